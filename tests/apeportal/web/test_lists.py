@@ -1,0 +1,30 @@
+from django.template import RequestContext, Template
+
+from apeportal.web.listing import Listing
+
+LIST = Template(
+    '{% filters search="Name" %}{% endfilters %}'
+    '{% table page "name:Name" "Count#" "(Actions)" %}'
+    "{% for row in page.rows %}<tr><td>{{ row }}</td></tr>{% endfor %}"
+    "{% empty %}Add the first one.{% endtable %}"
+)
+
+
+def shown(rf, query, rows):
+    page = Listing(rows, number=1, has_next=True, sort="name")
+    return LIST.render(RequestContext(rf.get(f"/things/?{query}"), {"page": page}))
+
+
+def test_sorting_and_paging_keep_the_filters(rf):
+    html = shown(rf, "q=a%22b&sort=name", ["<b>"])
+    assert "<td>&lt;b&gt;</td>" in html
+    assert 'href="?q=a%22b&amp;sort=-name">Name' in html
+    assert 'href="?q=a%22b&amp;sort=name&amp;page=2">Next' in html
+    assert '<input type="hidden" name="sort" value="name">' in html
+
+
+def test_an_empty_list_says_what_to_do_unless_a_filter_emptied_it(rf):
+    assert "Add the first one." in shown(rf, "q=&tab=old", [])
+    filtered = shown(rf, "q=x&tab=old", [])
+    assert "Add the first one." not in filtered
+    assert '<a href="/things/?tab=old">Clear the filters' in filtered
