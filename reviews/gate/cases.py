@@ -8,6 +8,7 @@ from apeportal.accounts.models import Membership
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Component
+from evidence.formats.globs import in_scope
 from evidence.formats.statements import EvidenceKind
 from evidence.offline.sign_offs import describe_sign_off
 from evidence.records.components import components_by_id
@@ -20,7 +21,7 @@ from reviews.gate.twins import with_twins
 from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.chain import SignedDecision
 from reviews.policies.inputs import Directory
-from reviews.policies.names import like, spellings
+from reviews.policies.names import spellings
 
 JUDGED_KINDS = (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT)
 
@@ -104,7 +105,7 @@ def cases(workspace: Workspace, subjects: Sequence[Subject], repository: str | N
     keys = list(TrustedKey.objects.of(workspace).only("name", "repositories", "secret"))
     needs_passkey = functools.cache(lambda: current_policy(workspace)[1].require_passkeys)
     places = [subject.repository if repository is None else repository for subject in subjects]
-    counted = [{k.pk: k for k in keys if not k.repositories or (at and like(at, k.repositories))} for at in places]
+    counted = [{key.pk: key for key in keys if in_scope(place, key.repositories)} for place in places]
     found = []
     for whole, place, keys_here in zip(with_twins(workspace, subjects, counted), places, counted, strict=True):
         found.append(case := _case(whole, place, keys_here))

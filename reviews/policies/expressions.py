@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from apeportal.errors import Invalid
 from evidence.formats.components import fold
+from evidence.formats.globs import like
 from evidence.formats.values import Json
 from reviews.policies.example import example_input
-from reviews.policies.names import like
 
 if TYPE_CHECKING:  # slow to load, and a workspace with no rules needs none of it
     import cel

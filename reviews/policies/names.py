@@ -1,22 +1,12 @@
 """Comparing names as people write them."""
 
 import re
-from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 
 from evidence.formats.components import fold
+from evidence.formats.globs import like as like
 
 SEPARATORS = re.compile(r"[\s<>(),;\"]+")
-
-
-def like(name: str, patterns: Iterable[str]) -> bool:
-    """In any letter case. Only * and ? are special: names of models hold brackets."""
-    return any(fnmatchcase(fold(name), fold(pattern).replace("[", "[[]")) for pattern in patterns)
-
-
-def within(repository: str, patterns: Iterable[str]) -> bool:
-    """A host or an organisation stands for every repository in it."""
-    return bool(repository) and any(like(repository, (pattern, f"{pattern}/*")) for pattern in patterns)
 
 
 def has_host(repository: str) -> bool:

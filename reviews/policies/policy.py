@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from apeportal.errors import Invalid
 from evidence.formats.addresses import repository_name
+from evidence.formats.globs import in_scope, within
 from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
 from reviews.policies.case import Effect, Severity
 from reviews.policies.integrity import FIXED_RULES
-from reviews.policies.names import has_host, within
+from reviews.policies.names import has_host
 from reviews.policies.ready import READY, Ready
 
 NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
@@ -47,7 +48,7 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         return sha256(canonical([self.name, self.expression, self.params, self.effect, self.reviewers]))
 
     def covers(self, repository: str) -> bool:
-        return not self.repositories or within(repository, self.repositories)
+        return in_scope(repository, self.repositories)
 
 
 class DueHours(msgspec.Struct, forbid_unknown_fields=True):
