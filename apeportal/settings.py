@@ -35,6 +35,8 @@ SESSION_COOKIE_AGE = 12 * 60 * 60
 # Predicate types, beyond those of the APE specification, to read as process or alignment evidence.
 APE_PREDICATE_TYPES = tuple(env.list("APEPORTAL_PREDICATE_TYPES", default=[]))
 SYNC_SECONDS = env.int("APEPORTAL_SYNC_SECONDS", 60)
+# How many files or logs a worker takes at a time from an import, a search or an erasure.
+PART_SIZE = env.int("APEPORTAL_PART_SIZE", 1000)
 
 INSTALLED_APPS = [
     "apeportal.workspaces",
@@ -219,5 +221,5 @@ LOGGING = {
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": env.str("APEPORTAL_LOG_FORMAT", "text")}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}},
+    "loggers": {"django.request": {"level": "ERROR"}, "apeportal.jobs.parts": {"level": "INFO"}},
 }

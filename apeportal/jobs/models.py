@@ -42,9 +42,7 @@ class Job(WorkspaceModel):
 
     @property
     def actor(self) -> Actor:
-        """The right to act was checked when the job was started."""
-        portal = Actor.portal(self.workspace)
-        return Actor(self.workspace, portal.roles, portal.via, self.user)
+        return Actor.on_behalf(self.workspace, self.user)
 
     @property
     def is_finished(self) -> bool:
@@ -55,6 +53,17 @@ class Job(WorkspaceModel):
         self.done, self.total = done, total or self.total
         if not Job.objects.filter(pk=self.pk, state=self.State.RUNNING).update(done=self.done, total=self.total):
             raise Cancelled
+
+
+class Part(WorkspaceModel):
+    """A share of some work, on offer to any worker until its result has been collected."""
+
+    whole = models.UUIDField()
+    function = models.TextField()
+    share = models.JSONField()
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    is_done = models.BooleanField(default=False)
+    result = models.JSONField(null=True)
 
 
 class JobFile(WorkspaceModel):

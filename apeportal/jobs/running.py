@@ -20,6 +20,10 @@ from apeportal.workspaces.models import Workspace
 logger = logging.getLogger(__name__)
 
 
+def dotted_path(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
 def start_job(
     actor: Actor, title: str, function: Callable[[Job], Any], *, cancellable: bool = True, **arguments: Any
 ) -> Job:
@@ -27,7 +31,7 @@ def start_job(
     job = Job.objects.create(
         workspace=actor.workspace,
         title=title,
-        function=f"{function.__module__}.{function.__name__}",
+        function=dotted_path(function),
         arguments=arguments,
         user=actor.user,
         cancellable=cancellable,

@@ -1,5 +1,6 @@
-"""The two Celery tasks, and the schedule that the apps declare."""
+"""The Celery tasks, and the schedule that the apps declare."""
 
+import contextlib
 import threading
 from typing import Any
 
@@ -8,6 +9,7 @@ from celery.signals import beat_init
 from django.utils.module_loading import import_string
 
 from apeportal.celery import app
+from apeportal.jobs.parts import do_part
 from apeportal.jobs.running import describe_crash, run_job
 from apeportal.web.features import features
 from apeportal.workspaces.locks import exclusively
@@ -17,6 +19,12 @@ from apeportal.workspaces.models import Workspace
 @app.task
 def job_task(job_id: int) -> None:
     run_job(job_id)
+
+
+@app.task
+def part_task(part_id: int) -> None:
+    with contextlib.suppress(Exception):  # whoever offered the part does it again, and reports the failure
+        do_part(part_id)
 
 
 @app.task

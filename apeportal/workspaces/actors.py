@@ -43,6 +43,11 @@ class Actor:
         """The portal's own scheduled work."""
         return cls(workspace, frozenset(Role), "portal")
 
+    @classmethod
+    def on_behalf(cls, workspace: "Workspace", user: "User | None") -> "Actor":
+        """Background work that someone started. Their right to act was checked then."""
+        return cls(workspace, frozenset(Role), "portal", user)
+
     @property
     def name(self) -> str:
         return self.user.username if self.user else f"({self.via})"
