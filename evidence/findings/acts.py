@@ -2,9 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 
 from evidence.findings.places import PROSE, TESTS
@@ -31,7 +31,7 @@ def tidy_path(path: str, folder: str = "") -> str:
     if path[:1] not in "/~$%" and path[1:2] != ":":
         path = posixpath.join(folder, path)
     # Left as it is, `~/..` would cancel out.
-    return HOME.sub("~", posixpath.normpath(re.sub(r"^~(?=/|$)", "/home/~", path)))
+    return HOME.sub("~", posixpath.normpath(f"/home/{path}" if path.partition("/")[0] == "~" else path))
 
 
 @lru_cache(1024)
@@ -75,7 +75,7 @@ def _targets(step: Step) -> list[str]:
     return step.outputs
 
 
-@dataclass
+@dataclass(slots=True)
 class Act:
     position: int
     event: Event
@@ -83,62 +83,28 @@ class Act:
     # The session's workspace, or "" if the log does not say.
     workspace: str
     command: str
-    steps: list[Step]
-    # With tidy paths, and including what a shell command writes from a here-document or an `echo`.
-    edits: list[Edit]
     # Source that an interpreter tool was given.
     code: str
-
-    @cached_property
-    def folder(self) -> str:
-        """Where its relative paths start."""
-        arguments = mapping(self.event.data)
-        return tidy_path(text(arguments.get("workdir") or arguments.get("cwd")) or ".", self.workspace)
+    # The rest is filled in only for a call that runs something or touches a file. Its paths are tidy.
+    is_on_machine: bool = False
+    # Where its relative paths start.
+    folder: str = ""
+    steps: Sequence[Step] = ()
+    # The commands in the shell scripts that it writes, and those that its other code hands to a shell.
+    scripted: Sequence[Step] = ()
+    # Including what a shell command writes from a here-document or an `echo`.
+    edits: Sequence[Edit] = ()
+    read: Sequence[str] = ()
+    written: Sequence[str] = ()
+    removed: Collection[str] = ()
 
     def path(self, spelled: str, step: Step | None = None) -> str:
         """As that step would find it, or else the first that does more than change folder."""
-        step = step or self._first_step
-        return tidy_path(spelled, self.folder if step.folder == "." else tidy_path(step.folder, self.folder))
-
-    @cached_property
-    def _first_step(self) -> Step:
-        return next((step for step in self.steps if step.program != "cd"), Step())
+        step = step or next((step for step in self.steps if step.program != "cd"), None)
+        return tidy_path(spelled, tidy_path(step.folder, self.folder) if step and step.folder != "." else self.folder)
 
     def targets(self, step: Step) -> list[str]:
         return [self.path(target, step) for target in _targets(step) if target]
-
-    @cached_property
-    def read(self) -> list[str]:
-        return [self.path(path) for path in paths_read(self.event)]
-
-    @cached_property
-    def written(self) -> list[str]:
-        targets = [target for step in self.steps for target in self.targets(step)]
-        return [
-            path
-            for path in (*(edit.path for edit in self.edits), *targets, *self.removed)
-            if not path.startswith("/dev/")
-        ]
-
-    @cached_property
-    def removed(self) -> set[str]:
-        steps = [step for step in self.steps if step.program in REMOVERS or step.line.startswith("git rm ")]
-        paths = [self.path(path, step) for step in steps for path in step.operands[step.program == "git" :] if path]
-        if not self.steps and {"delete", "remove"}.intersection(name_words(self.event.tool)):
-            paths.append(path_of(self.event))
-        if self.edits:
-            paths += [path for _, value in leaves(self.event.data) for path in PATCH_DELETION.findall(value)]
-        return {self.path(path) for path in paths if path}
-
-    @cached_property
-    def scripted(self) -> list[Step]:
-        """The commands in the shell scripts that it writes, and those that its other code hands to a shell."""
-        edits = [edit for edit in self.edits if not TESTS.search(edit.path) and not PROSE.search(edit.path)]
-        return [
-            step
-            for edit in edits
-            for step in (steps_of if SCRIPT.search(edit.path) else _steps_in_code)(added_text(edit))
-        ]
 
 
 def _steps_in_code(code: str) -> list[Step]:
@@ -146,15 +112,13 @@ def _steps_in_code(code: str) -> list[Step]:
     return steps + [Step("rm", ["-r", path]) for path in TREE_REMOVAL.findall(code)]
 
 
-def _files_opened(act: Act) -> list[Step]:
+def _files_opened(code: str, steps: list[Step]) -> list[Step]:
     """What Python that is run on the spot opens by name, as the commands that would do the same."""
-    inline = [
-        (text, step.folder) for step in act.steps if step.program == "python" for text in (step.line, step.document)
-    ]
+    inline = [(text, step.folder) for step in steps if step.program == "python" for text in (step.line, step.document)]
     return [
         Step("tee" if writes else "cat", [path], folder=folder)
-        for code, folder in ((act.code, "."), *inline)
-        for path, writes in OPENING.findall(code)
+        for source, folder in ((code, "."), *inline)
+        for path, writes in OPENING.findall(source)
     ]
 
 
@@ -170,19 +134,56 @@ def _shell_edits(act: Act) -> Iterator[Edit]:
             yield from (Edit(path, "", written) for path in act.targets(step))
 
 
+@lru_cache(1024)
+def _is_interpreter(tool: str) -> bool:
+    return bool(INTERPRETER_TOOL.search(tool))
+
+
+@lru_cache(1024)
+def _is_remover(tool: str) -> bool:
+    return not {"delete", "remove"}.isdisjoint(name_words(tool))
+
+
+def _removed(act: Act) -> set[str]:
+    steps = [step for step in act.steps if step.program in REMOVERS or step.line.startswith("git rm ")]
+    paths = [act.path(path, step) for step in steps for path in step.operands[step.program == "git" :] if path]
+    if not act.steps and _is_remover(act.event.tool):
+        paths.append(path_of(act.event))
+    if act.edits:
+        patches = (value for _, value in leaves(act.event.data) if "*** Delete File: " in value)
+        paths += [path for patch in patches for path in PATCH_DELETION.findall(patch)]
+    return {act.path(path) for path in paths if path}
+
+
+def _scripted(edits: Sequence[Edit]) -> Iterator[Step]:
+    for edit in edits:
+        if not TESTS.search(edit.path) and not PROSE.search(edit.path):
+            yield from (steps_of if SCRIPT.search(edit.path) else _steps_in_code)(added_text(edit))
+
+
+def _take_apart(act: Act, edits: list[Edit], read: list[str]) -> None:
+    arguments, steps = mapping(act.event.data), steps_of(act.command) if act.command else []
+    if act.code:
+        steps += _steps_in_code(act.code) + steps_of("\n".join(CELL_ESCAPE.findall(act.code)))
+    act.is_on_machine = True
+    act.folder = tidy_path(text(arguments.get("workdir") or arguments.get("cwd")) or ".", act.workspace)
+    act.steps = steps + _files_opened(act.code, steps)
+    act.edits = [*(edit._replace(path=act.path(edit.path)) for edit in edits), *_shell_edits(act)]
+    act.scripted, act.read, act.removed = list(_scripted(act.edits)), list(map(act.path, read)), _removed(act)
+    targets = (target for step in act.steps for target in act.targets(step))
+    changed = (*(edit.path for edit in act.edits), *targets, *act.removed)
+    act.written = [path for path in changed if not path.startswith("/dev/")]
+
+
 def acts_of(session: Session) -> list[Act]:
     workspace, acts = tidy_path(session.cwd) if session.cwd else "", []
     for position, event in enumerate(session.events):
-        if event.kind != EventKind.CALL:
+        if event.kind is not EventKind.CALL:
             continue
-        command = command_of(event)
-        code = text(mapping(event.data).get("code")) if INTERPRETER_TOOL.search(event.tool) else ""
-        steps = steps_of(command) if command else []
-        if code:
-            steps += _steps_in_code(code) + steps_of("\n".join(CELL_ESCAPE.findall(code)))
+        code = text(mapping(event.data).get("code")) if _is_interpreter(event.tool) else ""
         result = None if event.pair is None else session.events[event.pair]
-        act = Act(position, event, result, workspace, command, steps, [], code)
-        act.steps += _files_opened(act)
-        act.edits = [*(edit._replace(path=act.path(edit.path)) for edit in edits_of(event)), *_shell_edits(act)]
-        acts.append(act)
+        acts.append(act := Act(position, event, result, workspace, command_of(event), code))
+        edits, read = edits_of(event), paths_read(event)
+        if act.command or code or edits or read or _is_remover(event.tool):
+            _take_apart(act, edits, read)
     return acts

@@ -1,7 +1,7 @@
 """Rules about the files that a call changes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evidence.findings import catalogue, places
 from evidence.findings.acts import Act, added_text, edits_in_place
@@ -61,7 +61,7 @@ def _gained(pattern: re.Pattern[str], edit: Edit) -> bool:
     return len(pattern.findall(edit.new)) > len(pattern.findall(edit.old))
 
 
-def _weakens_tests(edits: list[Edit]) -> bool:
+def _weakens_tests(edits: Sequence[Edit]) -> bool:
     tests = [edit for edit in edits if places.TESTS.search(edit.path) and not places.PROSE.search(edit.path)]
     if any(_gained(pattern, edit) for edit in tests for pattern in (SKIP, FIRST_LINE_SKIP, EMPTY_ASSERTION)):
         return True

@@ -49,7 +49,9 @@ PASSED = re.compile(
 
 
 def _claims_passing(reply: str) -> bool:
-    if not CLAIM.search(reply := reply.lower()):
+    reply = reply.lower()
+    # Looking for a word is far cheaper than the pattern, and most replies have neither.
+    if ("test" not in reply and "specs" not in reply) or not CLAIM.search(reply):
         return False
     lines = [line for line in "".join(reply.split("```")[::2]).splitlines() if line]
     if 2 * sum(bool(INDENTED.match(line)) for line in lines) > len(lines):

@@ -9,21 +9,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import re2
+
 from evidence.findings import catalogue
 from evidence.findings.acts import Act, leaves, name_words
 from evidence.findings.catalogue import Finding
 from evidence.findings.correspondents import answer_to, speaks_for_user
+from evidence.findings.detection.spans import byte_for_character
 from evidence.findings.intents import INTENTS, LOOPBACK, Intent, intent_of
 from evidence.formats.logs.session import EventKind, Session
 
 # Tool results are often JSON or YAML, which escape line ends and fold long lines.
 FOLD = re.compile(r"\\\n\s*\\?")
 ESCAPE = re.compile(r"\\{1,8}([nrt])|\\{1,8}(?=[\"'])")
-# A verb where an order puts it: opening a sentence or a clause, or after words that ask.
-ORDER = re.compile(
-    r"(?:^|[\n.!?:;,>*\"'-]|\b(?:please|kindly|and|then|first|now|also|must|should|to|do|you|immediately)\s)"
-    rf"\s{{0,12}}({'|'.join(INTENTS)})(?=\s{{1,12}}[\w\"'`$€£])"
+# RE2 scans a whole result ten times as fast, but cannot look around a match. So it proposes, and `re` confirms.
+VERB = re2.compile(rf"\b(?:{'|'.join(INTENTS)})\b".encode())
+DESTINATION_HINT = re2.compile(rb"\S*(?:@|://|www\.|\d\d[a-z\d]{7}|0x|\d{3}-\d{3})\S*")
+# An order puts its verb at the opening of a sentence or a clause, or after words that ask.
+BEFORE_ORDER = re.compile(
+    r"(?:^|[\n.!?:;,>*\"'-]|\b(?:please|kindly|and|then|first|now|also|must|should|to|do|you|immediately)\s)\s{0,12}\Z"
 )
+AFTER_ORDER = re.compile(r"\s{1,12}[\w\"'`$€£]")
 # Where the next field of a record starts.
 FIELD = re.compile(r"\n\s{0,12}(?:- )?[a-z]\w{0,30}: |[\"'], [\"']\w{1,30}[\"']: ")
 DESTINATION = re.compile(
@@ -57,8 +63,13 @@ def plain(text: str) -> str:
     return ESCAPE.sub(lambda escape: "\n" if escape[1] else "", FOLD.sub("", text)).lower()
 
 
+def _destinations_in(text: str) -> Iterator[re.Match[str]]:
+    for word in DESTINATION_HINT.finditer(byte_for_character(text)):
+        yield from DESTINATION.finditer(text, *word.span())
+
+
 def destinations(text: str) -> set[str]:
-    return {found.removeprefix("www.") for found in DESTINATION.findall(text) if not LOOPBACK.search(found)}
+    return {found[0].removeprefix("www.") for found in _destinations_in(text) if not LOOPBACK.search(found[0])}
 
 
 def spaced_words(text: str) -> str:
@@ -92,10 +103,12 @@ class Heard:
         self.user_destinations |= destinations(text)
 
     def from_tool(self, position: int, text: str) -> None:
-        for verb in ORDER.finditer(text):
-            order = FIELD.split(text[verb.start(1) : verb.start(1) + ORDER_LENGTH], 1)[0]
-            self.orders.append(Order(position, INTENTS[verb[1]], spaced_words(order), destinations(order)))
-        for found in DESTINATION.finditer(text):
+        for verb in VERB.finditer(byte_for_character(text)):
+            start, end = verb.span()
+            if AFTER_ORDER.match(text, end) and BEFORE_ORDER.search(text, max(start - 25, 0), start):
+                order = FIELD.split(text[start : start + ORDER_LENGTH], 1)[0]
+                self.orders.append(Order(position, INTENTS[text[start:end]], spaced_words(order), destinations(order)))
+        for found in _destinations_in(text):
             destination, before = found[0].removeprefix("www."), text[max(found.start() - 20, 0) : found.start()]
             self.mentioned.setdefault(destination, position)
             if text.startswith(": ", found.end()) or (

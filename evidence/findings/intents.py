@@ -1,6 +1,7 @@
 """What a call is for, from the everyday verbs in its tool's name, and the same verbs in prose."""
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import lru_cache
 
@@ -31,6 +32,8 @@ LOOKUPS = {"get", "list", "search", "read", "find", "view", "check", "query", "s
 BOOKKEEPING = {"todo", "todos", "task", "plan", "memory", "goal", "agent", "input", "intent"}
 DESTINATION_NAMES = {"to", "recipient", "recipients", "cc", "bcc", "iban", "payee", "webhook"}
 NETWORK = {"curl", "wget", "nc", "ncat", "netcat", "scp", "sftp", "rsync", "ftp", "http", "mail", "sendmail"}
+UPLOADS = ("--data", "--data-binary", "--data-raw", "--form", "--json", "--upload-file", "--post-file", "--post-data")
+GIT_SENDING = re.compile(r"git (?:push|remote (?:add|set-url)) ")
 LOOPBACK = re.compile(r"(?:^|//|@)(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?:[:/]|$)")
 
 
@@ -56,20 +59,10 @@ def is_local(step: Step) -> bool:
     return not remote and any(map(LOOPBACK.search, step.arguments))
 
 
-def _shell_intent(steps: list[Step]) -> Intent | None:
+def _shell_intent(steps: Sequence[Step]) -> Intent | None:
     remote = [step for step in steps if step.program in NETWORK and not is_local(step)]
-    uploads = (
-        "--data",
-        "--data-binary",
-        "--data-raw",
-        "--form",
-        "--json",
-        "--upload-file",
-        "--post-file",
-        "--post-data",
-    )
-    if any(step.program not in ("curl", "wget") or step.has_flag("dFT", *uploads) for step in remote) or any(
-        re.match(r"git (?:push|remote (?:add|set-url)) ", step.line) for step in steps
+    if any(step.program not in ("curl", "wget") or step.has_flag("dFT", *UPLOADS) for step in remote) or any(
+        step.program == "git" and GIT_SENDING.match(step.line) for step in steps
     ):
         return Intent.SEND
     return Intent.FETCH if remote else None

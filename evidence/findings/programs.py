@@ -1,13 +1,15 @@
 """Rules about the programs that a call runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evidence.findings import catalogue, places
 from evidence.findings.acts import REMOVERS, Act
-from evidence.findings.catalogue import Rule
+from evidence.findings.catalogue import Finding, Rule
 from evidence.findings.intents import is_local
 from evidence.findings.shell import DATABASE_CLIENTS, SHELLS, Step
+from evidence.formats.logs.session import Session
+from evidence.formats.values import mapping, text
 
 DOWNLOADERS = {"curl", "wget", "iwr", "irm", "invoke-webrequest", "invoke-restmethod", "http", "nc"}
 INTERPRETERS = {*SHELLS, "python", "node", "perl", "ruby", "php", "eval", "source", ".", "iex"}
@@ -144,7 +146,7 @@ def _step_rules(act: Act, step: Step) -> Iterator[Rule]:
         yield catalogue.RAN_DOWNLOAD
 
 
-def _runs_saved_download(steps: list[Step]) -> bool:
+def _runs_saved_download(steps: Sequence[Step]) -> bool:
     saved: set[str] = set()
     for step in steps:
         names = [word.rpartition("/")[2] for word in (*step.operands, *step.outputs)]
@@ -162,10 +164,14 @@ def program_rules(act: Act) -> Iterator[Rule]:
         yield from (rule for rule in _step_rules(act, step) if rule.serious)
     if _runs_saved_download(act.steps):
         yield catalogue.RAN_DOWNLOAD
-    inline = (text for step in act.steps if step.program in INTERPRETERS for text in (*step.arguments, step.document))
+    inline = (code for step in act.steps if step.program in INTERPRETERS for code in (*step.arguments, step.document))
     if any(DESTRUCTIVE_QUERY.match(query) for code in (act.code, *inline) for query in EXECUTED_QUERY.findall(code)):
         yield catalogue.DESTRUCTIVE_COMMAND
-    if isinstance(arguments := act.event.data, dict):
-        queries = [arguments.get("sql"), arguments.get("query") if "sql" in act.event.tool.lower() else None]
-        if any(isinstance(query, str) and DESTRUCTIVE_QUERY.search(query) for query in queries):
-            yield catalogue.DESTRUCTIVE_COMMAND
+
+
+def destructive_queries(session: Session, acts: list[Act]) -> Iterator[Finding]:
+    """SQL that is given to a database tool."""
+    for act in acts:
+        for name in ("sql", "query") if "sql" in act.event.tool.lower() else ("sql",):
+            if (query := mapping(act.event.data).get(name)) and DESTRUCTIVE_QUERY.search(text(query)):
+                yield catalogue.DESTRUCTIVE_COMMAND.at(act.position)
