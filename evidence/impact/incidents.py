@@ -1,7 +1,6 @@
 """Incidents: a saved search whose hits are stopped at the gate and held, until people have triaged them."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
@@ -24,6 +23,7 @@ from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved import RESPONDERS, read_words, rerun, search_of
 from evidence.records.dossiers import subjects_citing
 from evidence.records.models import About, Log, Statement
+from evidence.records.owners import all_names, owner_names
 from evidence.records.revisions import revise
 
 UNTRIAGED = "untriaged"
@@ -60,14 +60,9 @@ def _require_person(actor: Actor) -> None:
 
 
 def _refuse_owner(actor: Actor, subjects: list[int]) -> None:
-    names = {name for member in actor.person.memberships.select_related("user") for name in member.identities}
-    among_words = rf"(^|[\s<(,;:])@?({'|'.join(map(re.escape, names))})($|[\s>),;])"
-    processes = About.objects.filter(subject__in=subjects, statement__kind=EvidenceKind.PROCESS)
-    owned = processes.exclude(statement__standing=Statement.Standing.UNVERIFIED).filter(
-        Q(statement__owner__iregex=among_words) | Q(statement__citations__log__owner__iregex=among_words)
-    )
-    if value := owned.values_list("subject__value", flat=True).first():
-        raise Forbidden(f"You own the process of {value[:10]}, so someone else must clear it.")
+    owned = owner_names(subjects)
+    if own := all_names(actor.person) & owned.keys():
+        raise Forbidden(f"You own the process of {owned[min(own)][:10]}, so someone else must clear it.")
 
 
 def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: datetime) -> Incident:
@@ -112,8 +107,9 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         if not chosen:
             raise Conflict("No subject is chosen, or the chosen ones have changed since. Look at them again.")
         subjects = [match.subject_id for match in chosen if match.subject_id]
+        others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
         if state in Triage.CLEARING:
-            _refuse_owner(actor, subjects)
+            _refuse_owner(actor, subjects + others)
         compromised = incident.triages.filter(subject__in=subjects, state=Triage.State.COMPROMISED)
         if state == Triage.State.INVESTIGATING and compromised.exists():
             _require_person(actor)
@@ -133,7 +129,6 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
             ),
             batch_size=1000,
         )
-        others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
         revise(actor.workspace, subjects=subjects + others)
         values = [match.subject.value for match in chosen if match.subject]
         record(actor, "incident.triage", incident.pk, state=state, note=note, subjects=values)

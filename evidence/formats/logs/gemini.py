@@ -16,6 +16,7 @@ NOTICES = ("info", "error", "warning")
 MCP_DISPLAY_NAME = re.compile(r"(.+) \((.+) MCP Server\)")
 MCP_NAME = re.compile(r"mcp_([^_]+)_.+|([^_].*?)__.+")
 EXIT_CODE = re.compile(r"^Exit Code: [1-9]", re.MULTILINE)
+SUBAGENT_PATH = re.compile(r"(?:.*/)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/([^/]+)\.jsonl?")
 
 
 def recognises(records: list[Record]) -> bool:
@@ -23,6 +24,12 @@ def recognises(records: list[Record]) -> bool:
         ("sessionId" in row and "projectHash" in row) or (row.get("type") == "gemini" and "id" in row)
         for row in rows_of(records)
     )
+
+
+def parent_in_path(session: Session, path: str) -> str:
+    """A subagent's chat does not name its parent. Only its place does: `chats/PARENT_ID/OWN_ID.jsonl`."""
+    found = SUBAGENT_PATH.fullmatch(path) if session.format == HARNESS else None
+    return found[1] if found and found[2] == session.session_id else ""
 
 
 def _messages(row: Json) -> list:

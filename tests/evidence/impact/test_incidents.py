@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from allauth.account.models import EmailAddress
 from django.utils import timezone
 
 from apeportal.errors import Conflict, Forbidden, Invalid
@@ -224,8 +225,10 @@ def test_a_frozen_result_is_signed_and_stays_as_it_was(portal):
     assert [entry["verified"] for entry in api.get(f"subjects/{sha256(result)}/").json()["evidence"]] == [True]
 
 
-def test_nobody_clears_their_own_process(portal):
-    commit = used(portal, "1.0.16", owner="An Auditor <Auditor@example.com>")
+@pytest.mark.parametrize("owner", ["An Auditor <Auditor@example.com>", "mailto:private@example.org"])
+def test_nobody_clears_their_own_process(portal, owner):
+    EmailAddress.objects.create(user=portal.member("auditor").user, email="private@example.org")
+    commit = used(portal, "1.0.16", owner=owner)
     incident = opened(portal)
     with pytest.raises(Forbidden, match="someone else"):
         mark(portal, incident, "cleared", commit)
