@@ -23,7 +23,7 @@ def save_many(rows: Sequence[models.Model]) -> None:
     if not rows:
         return
     meta = rows[0]._meta
-    names = [field.attname for field in meta.concrete_fields]
+    names = [field.attname for field in meta.concrete_fields if not field.generated]
     with connection.cursor() as cursor:
         if stored := [row.pk for row in rows if row.pk]:
             cursor.execute(f"DELETE FROM {meta.db_table} WHERE id = ANY(%s::bigint[])", [stored])

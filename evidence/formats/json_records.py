@@ -100,16 +100,24 @@ def read_records(data: bytes) -> list[Record]:
 
 
 def mend_document(data: bytes) -> list[Record]:
-    """A cut document, closed after the last whole member of its outermost list, and then the rest as unreadable."""
-    text, opened, end, closing = _text(data), "", 0, ""
+    """A cut document, closed after the last whole member of its outermost list, and then the rest as unreadable.
+
+    OTLP's outermost list often has one member, so a list of spans counts too.
+    """
+    text, opened, end, closing, key, spans = _text(data), "", 0, "", "", ""
     if not text.startswith(tuple(CLOSING)):
         return []
     for token in STRING_OR_BRACKET.finditer(text):
         if token[0] in CLOSING:
             opened += token[0]
-        elif token[0][0] != '"':
+            if token[0] == "[" and key == '"spans"' and opened.count("[") == 3:
+                spans = opened
+        elif token[0][0] == '"':
+            key = token[0]
+        else:
+            spans = "" if opened == spans else spans
             opened = opened[:-1]
-            if opened.endswith("[") and opened.count("[") == 1:
+            if opened.endswith("[") and (opened.count("[") == 1 or opened == spans):
                 end, closing = token.end(), opened
         if len(opened) > sys.getrecursionlimit():
             break

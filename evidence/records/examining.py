@@ -11,6 +11,7 @@ from evidence.formats.components import Component
 from evidence.formats.dsse import Envelope, envelope_member, known_mistake, read_envelope
 from evidence.formats.json_records import Record, mend_document, read_records
 from evidence.formats.keys import PublicKey
+from evidence.formats.logs.gemini import parent_in_path
 from evidence.formats.logs.reading import recognise, unknown_log
 from evidence.formats.logs.session import Session
 from evidence.formats.statements import Claims, read_claims
@@ -117,6 +118,8 @@ def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: boo
                 found.refusals.append(f"Line {record.line}: {refusal}" if len(records) > 1 else str(refusal))
     elif session is None and records and records[0].value is None:
         session = recognise(mend_document(data))
+    if session and not session.parent_id:
+        session.parent_id = parent_in_path(session, entry.path)
     if session or cited:
         found.log = prepare_log(data, session or unknown_log(data), found.digest)
     elif not found.evidence and not found.refusals:

@@ -88,12 +88,18 @@ class Subject(WorkspaceModel):
     process_type = models.TextField(blank=True)
     verified = models.BooleanField(default=False)
     ended_at = models.DateTimeField()
+    # False if `repository` and `ended_at` stand for all its process evidence: every statement is verified and dated,
+    # they name one repository, and they and their logs span at most a day. A search can then go by this row alone.
+    scattered = models.BooleanField(default=False)
     components = ArrayField(models.IntegerField(), default=list)
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "value", name="subject_value")]
         indexes = [
             models.Index("workspace", "ended_at", "id", name="subject_time", condition=Q(listed=True)),
+            models.Index(
+                "workspace", "ended_at", "id", name="subject_scattered", condition=Q(listed=True, scattered=True)
+            ),
             models.Index("workspace", "revision", "id", name="subject_revision"),
             GinIndex("components", name="subject_components", gin_pending_list_limit=256),
         ]

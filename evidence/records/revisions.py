@@ -37,6 +37,14 @@ UPDATE records_subject subject SET
                   s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
                   a.lists DESC, s.ended_at DESC NULLS LAST, s.id
          LIMIT 1),
+    scattered = (
+        SELECT coalesce(
+                   bool_or(s.standing <> 'verified' OR s.ended_at IS NULL) OR min(a.repository) <> max(a.repository)
+                   OR max(greatest(s.started_at, s.ended_at, l.started_at, l.ended_at))
+                      - min(least(s.started_at, s.ended_at, l.started_at, l.ended_at)) > interval '1 day', true)
+          FROM records_about a JOIN records_statement s ON s.id = a.statement_id AND s.kind = 'process'
+          LEFT JOIN records_citation c ON c.statement_id = s.id LEFT JOIN records_log l ON l.id = c.log_id
+         WHERE a.subject_id = subject.id),
     components = ARRAY(
         SELECT DISTINCT unnest(s.components || ARRAY(
             SELECT unnest(l.components) FROM records_citation c JOIN records_log l ON l.id = c.log_id
