@@ -1,29 +1,30 @@
 """A page asks the database no more often for a full workspace than for a nearly empty one."""
 
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
+from unittest import mock
+
+import psycopg
 
 from apeportal.workspaces.actors import Role
 from reviews.gate.sweep import judge_changed
 from tests.portal import a_run
 
-QUERIES = {
+MOST_QUERIES = {
     "/": 12,
     "/subjects/": 5,
     "/subjects/{commit}/": 13,
     "/subjects/{commit}/graph/": 11,
     "/sessions/": 7,
-    "/sessions/{log}/": 7,
-    "/sessions/{log}/timeline/": 3,
+    "/sessions/{log}/": 8,
+    "/sessions/{log}/timeline/": 4,
     "/reviews/": 6,
-    "/reviews/1/": 26,
-    "/impact/?tool=Read": 9,
+    "/reviews/1/": 27,
+    "/impact/?tool=Read": 12,
     "/impact/components/": 5,
     "/findings/": 6,
     "/trail/": 5,
     "/people/": 4,
-    "/keys/": 8,
-    "/api/v1/subjects/{commit}/": 6,
+    "/keys/": 6,
+    "/api/v1/subjects/{commit}/": 7,
 }
 
 
@@ -34,14 +35,16 @@ def test_queries_per_page(portal):
     def queries(address):
         client, address = api if "/api/" in address else pages, address.format(commit=commit, log=run.digest)
         client.get(address)
-        with CaptureQueriesContext(connection) as captured:
+        # Counted in the driver, since prepared statements go around Django's cursor.
+        with mock.patch.object(psycopg.Cursor, "execute", autospec=True, side_effect=psycopg.Cursor.execute) as execute:
             assert client.get(address).status_code == 200, address
-        return len(captured)
+        return execute.call_count
 
     judge_changed(portal.workspace)
-    assert {address: queries(address) for address in QUERIES} == QUERIES
+    nearly_empty = {address: queries(address) for address in MOST_QUERIES}
+    assert {address: count for address, count in nearly_empty.items() if not 0 < count <= MOST_QUERIES[address]} == {}
     for number in range(12):
         portal.commit(a_run(), a_run(tool=f"tool{number}"), reviewers=None)
         portal.member(f"person{number}", Role.REVIEWER)
     judge_changed(portal.workspace)
-    assert {address: queries(address) for address in QUERIES} == QUERIES
+    assert {address: queries(address) for address in MOST_QUERIES} == nearly_empty

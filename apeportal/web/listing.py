@@ -1,30 +1,81 @@
 """One page of a sorted list, with its state in the URL. Nothing is counted, so long lists cost no more."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Expression, F, Field, Func, QuerySet, Value
+from django.db.models.lookups import GreaterThan, LessThan
 from django.http import HttpRequest
 
+from apeportal.workspaces.models import Workspace
+
 PAGE_SIZE = 50
+# The parameters that say which part of a list is shown.
+PAGE, AFTER, BEFORE = PLACES = ("page", "after", "before")
 
 
 @dataclass
 class Listing:
     rows: list[Any]
-    number: int
-    has_next: bool
     sort: str
+    # The addresses of the pages on either side, or "".
+    previous: str
+    next: str
+
+
+def _sort(request: HttpRequest, sorts: Mapping[str, Any], default: str) -> str:
+    asked = request.GET.get("sort", "")
+    return asked if asked.removeprefix("-") in sorts else default
+
+
+def _number(request: HttpRequest, name: str) -> int:
+    asked = request.GET.get(name, "")
+    return int(asked) if asked.isdecimal() and len(asked) < 16 else 0
+
+
+def address(request: HttpRequest, **changes: Any) -> str:
+    """The same list from its start, with these parameters changed."""
+    query = request.GET.copy()
+    for name in (*PLACES, *changes):
+        query.pop(name, None)
+    query.update(changes)
+    return f"?{query.urlencode()}"
 
 
 def listing(request: HttpRequest, rows: QuerySet[Any], sorts: dict[str, str], default: str) -> Listing:
     """`sorts` maps each name that `?sort=` may give, with or without a leading minus, to a field."""
-    sort = request.GET.get("sort", default)
-    if sort.removeprefix("-") not in sorts:
-        sort = default
-    sign = "-" if sort.startswith("-") else ""
-    asked = request.GET.get("page", "")
-    number = max(int(asked), 1) if asked.isdecimal() and len(asked) < 9 else 1
-    start = (number - 1) * PAGE_SIZE
+    sort, number = _sort(request, sorts, default), _number(request, PAGE) or 1
+    sign, start = "-" if sort.startswith("-") else "", (number - 1) * PAGE_SIZE
     found = list(rows.order_by(sign + sorts[sort.removeprefix("-")], sign + "pk")[start : start + PAGE_SIZE + 1])
-    return Listing(found[:PAGE_SIZE], number, len(found) > PAGE_SIZE, sort)
+    previous = address(request, page=number - 1) if number > 1 else ""
+    return Listing(found[:PAGE_SIZE], sort, previous, address(request, page=number + 1) if found[PAGE_SIZE:] else "")
+
+
+def _pair(key: F | Expression, pk: F | Expression) -> Func:
+    return Func(key, pk, function="ROW", output_field=Field())
+
+
+def long_listing(
+    request: HttpRequest, workspace: Workspace, rows: QuerySet[Any], sorts: Mapping[str, F | Expression], default: str
+) -> Listing:
+    """As `listing`, but a page starts at a row, not a number, so the last costs no more than the first.
+
+    Each sort is never null, and has an index on (workspace, sort, id).
+    """
+    sort = _sort(request, sorts, default)
+    key, edge_id = sorts[sort.removeprefix("-")], _number(request, BEFORE) or _number(request, AFTER)
+    edge = rows.model.objects.of(workspace).filter(pk=edge_id).values_list(key).first() if edge_id else None
+    backwards = bool(edge and _number(request, BEFORE))
+    descending = sort.startswith("-") != backwards
+    if edge:
+        beyond = LessThan if descending else GreaterThan
+        rows = rows.filter(beyond(_pair(key, F("pk")), _pair(Value(edge[0]), Value(edge_id))))
+    order = (key.desc(), "-pk") if descending else (key.asc(), "pk")
+    found = list(rows.order_by(*order)[: PAGE_SIZE + 1])
+    shown, has_more = found[:PAGE_SIZE], len(found) > PAGE_SIZE
+    if backwards:
+        shown.reverse()
+    has_previous, has_next = (has_more, True) if backwards else (bool(edge), has_more)
+    previous = address(request, before=shown[0].pk) if shown and has_previous else ""
+    return Listing(shown, sort, previous, address(request, after=shown[-1].pk) if shown and has_next else "")

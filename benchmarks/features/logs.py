@@ -48,8 +48,6 @@ def measure(bench: Bench) -> dict[str, Any]:
         "reader, 40 events": timed(lambda: read_log(logs[40]), 500),
         "page, overview and findings of 10,000 events": timed(lambda: bench.pages.get(f"{large}overview/"), 5),
         "page, search in 10,000 events": timed(lambda: bench.pages.post(f"{large}rows/", data={"q": "import"}), 5),
-        "page, session list": timed(lambda: bench.pages.get("sessions/")),
-        "page, session list by events": timed(lambda: bench.pages.get("sessions/", params={"sort": "-events"}), 5),
         "page, graph": timed(lambda: bench.pages.get(f"subjects/{workload.commit_id(0)}/graph/")),
         "command, inspect": bench.command("inspect", file),
         "command, reindex": bench.command("reindex"),

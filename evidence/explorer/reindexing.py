@@ -17,8 +17,8 @@ from evidence.records.standing import Keyring
 from evidence.records.statements import describe, in_batches, judge_afresh, link
 
 BATCH = 500
-# An import's options may have given these, and the log cannot give them again.
-LABELS = ("repository", "owner")
+# An import's options or the file's path may have given these, and the log cannot give them again.
+LABELS = ("repository", "owner", "parent_id")
 
 
 @dataclass

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from apeportal.errors import Refusal
-from apeportal.web.listing import listing
+from apeportal.web.listing import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer import relatives
+from evidence.explorer.finding import logs_matching
 from evidence.explorer.previews import first_prompts
 from evidence.explorer.rows import duration
 from evidence.explorer.timeline_views import timeline_context
-from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.components import Kind, Use
 from evidence.formats.logs.reading import FORMATS
 from evidence.records.components import components_by_id, grouped
@@ -22,25 +22,12 @@ from evidence.records.dossiers import subjects_citing
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Log
 
-SORTS = {"ended": "dated_at", "events": "events", "calls": "tool_calls", "repository": "repository"}
+SORTS = {"ended": F("dated_at"), "events": F("events"), "calls": F("tool_calls")}
 STANDINGS = {
     "attested": Q(attested=True),
     "unattested": Q(attested=False),
     "partly unreadable": Q(unreadable_records__gt=0),
 }
-
-
-def _matching(logs: QuerySet[Log], query: str) -> QuerySet[Log]:
-    if is_digest(digest := read_digest(query), "sha256"):
-        return logs.filter(digest=digest)
-    if (named := logs.exclude(session_id="").filter(session_id=query)).exists():
-        return named
-    return logs.filter(
-        Q(digest__startswith=digest)
-        | Q(session_id__startswith=query)
-        | Q(repository__icontains=query)
-        | Q(owner__icontains=query)
-    )
 
 
 @page(*READERS)
@@ -50,10 +37,10 @@ def sessions(request: HttpRequest, actor: Actor) -> HttpResponse:
     logs = logs.filter(**{name: asked[name] for name in ("state", "format") if asked.get(name)})
     logs = logs.filter(STANDINGS.get(asked.get("standing", ""), Q()))
     if query := asked.get("q", "").strip():
-        logs = _matching(logs, query)
+        logs = logs.filter(logs_matching(workspace, query))
     elif not asked.get("state") and not asked.get("standing"):  # a filter must find every snapshot that it fits
         logs = relatives.latest_snapshots(workspace, logs)
-    found = listing(request, logs, SORTS, "-ended")
+    found = long_listing(request, workspace, logs, SORTS, "-ended")
     citing, snapshots = subjects_citing(workspace, found.rows), relatives.snapshot_counts(workspace, found.rows)
     components = components_by_id(workspace, (pk for log in found.rows for pk in log.components))
 
@@ -63,7 +50,16 @@ def sessions(request: HttpRequest, actor: Actor) -> HttpResponse:
 
     prompts = first_prompts(actor, found.rows) if asked.get("prompts") else {}
     rows = [
-        (log, prompts.get(log), names(log, Kind.HARNESS), names(log, Kind.MODEL), citing[log.pk], snapshots[log.pk])
+        {
+            "log": log,
+            "prompt": prompts.get(log),
+            "harnesses": names(log, Kind.HARNESS),
+            "models": names(log, Kind.MODEL),
+            "subjects": citing[log.pk],
+            "snapshots": snapshots[log.pk],
+            "repository": log.repository or next((subject.repository for subject in citing[log.pk]), ""),
+            "owner": log.owner or next((subject.owner for subject in citing[log.pk]), ""),
+        }
         for log in found.rows
     ]
     choices = {"states": Log.State.values, "formats": FORMATS, "standings": STANDINGS}

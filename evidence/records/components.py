@@ -1,8 +1,11 @@
 """Reading the component ids that logs, statements and subjects list."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from django.db.models import QuerySet
+
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind
 from evidence.records.models import Component
@@ -18,8 +21,13 @@ KIND_LABELS = {
 }
 
 
+@compiled("bigint")
+def _components(workspace: Workspace, ids: Collection[int]) -> QuerySet[Component]:
+    return Component.objects.of(workspace).filter(pk__in=ids)
+
+
 def components_by_id(workspace: Workspace, ids: Iterable[int]) -> dict[int, Component]:
-    return Component.objects.of(workspace).in_bulk(set(ids))
+    return {component.pk: component for component in _components(workspace, set(ids))}
 
 
 def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]]:

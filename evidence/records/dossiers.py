@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 
 from apeportal.errors import Invalid
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.statements import EvidenceKind, Resource
@@ -45,10 +47,20 @@ def find_subject(workspace: Workspace, value: str) -> Subject:
     return Subject.objects.of(workspace).find(value=read_digest(value))
 
 
+@compiled("text")
+def _links(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
+    links = About.objects.of(workspace).filter(subject__workspace=workspace, subject__value__in=values)
+    return links.select_related("statement").annotate(value=F("subject__value")).order_by("statement_id")
+
+
+@compiled("bigint")
+def _citations(workspace: Workspace, statements: Collection[int]) -> QuerySet[Citation]:
+    return Citation.objects.of(workspace).filter(statement__in=statements).select_related("log").order_by("pk")
+
+
 def _statements_about(workspace: Workspace, values: Collection[str]) -> dict[str, list[Statement]]:
     found = defaultdict(list)
-    links = About.objects.of(workspace).filter(subject__workspace=workspace, subject__value__in=values)
-    for link in links.select_related("statement").annotate(value=F("subject__value")).order_by("statement_id"):
+    for link in _links(workspace, values):
         found[link.value].append(link.statement)
     return found
 
@@ -57,7 +69,7 @@ def dossiers(workspace: Workspace, subjects: Sequence[Subject]) -> list[Dossier]
     about = _statements_about(workspace, [subject.value for subject in subjects])
     citing = {statement.pk for statements in about.values() for statement in statements}
     citations = defaultdict(list)
-    for citation in Citation.objects.of(workspace).filter(statement__in=citing).select_related("log").order_by("pk"):
+    for citation in _citations(workspace, citing):
         citations[citation.statement_id].append(citation)
     about_logs = _statements_about(workspace, {c.log.digest for cited in citations.values() for c in cited})
     found = [Dossier(subject, about[subject.value]) for subject in subjects]

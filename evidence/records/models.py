@@ -6,7 +6,8 @@ from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, Value
+from django.db.models.functions import Concat, Left, Upper
 from django.urls import reverse
 
 from apeportal.workspaces.models import DigestField, WorkspaceModel, append_only
@@ -15,6 +16,9 @@ from evidence.formats.statements import Claims, EvidenceKind, Resource, read_cla
 
 # For rows that imports write by the thousand, and whose targets are never deleted.
 UNCHECKED: dict = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False}
+# An index entry holds 2,700 bytes at most, so text from outside is sorted by its start.
+BY_REPOSITORY, BY_OWNER = Left("repository", 200), Left("owner", 200)
+LINE_END = Value("\n")
 
 
 class Purpose(models.TextChoices):
@@ -92,6 +96,12 @@ class Subject(WorkspaceModel):
     # they name one repository, and they and their logs span at most a day. A search can then go by this row alone.
     scattered = models.BooleanField(default=False)
     components = ArrayField(models.IntegerField(), default=list)
+    # A search reads every row, and folding the case there would take most of its time.
+    search_text = models.GeneratedField(
+        expression=Upper(Concat("title", LINE_END, "repository", LINE_END, "owner", output_field=models.TextField())),
+        output_field=models.TextField(),
+        db_persist=True,
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "value", name="subject_value")]
@@ -100,6 +110,8 @@ class Subject(WorkspaceModel):
             models.Index(
                 "workspace", "ended_at", "id", name="subject_scattered", condition=Q(listed=True, scattered=True)
             ),
+            models.Index("workspace", BY_REPOSITORY, "id", name="subject_repository", condition=Q(listed=True)),
+            models.Index("workspace", BY_OWNER, "id", name="subject_owner", condition=Q(listed=True)),
             models.Index("workspace", "revision", "id", name="subject_revision"),
             GinIndex("components", name="subject_components", gin_pending_list_limit=256),
         ]
@@ -157,13 +169,23 @@ class Log(WorkspaceModel):
     components = ArrayField(models.IntegerField(), default=list)
     # For each of `components`, the position of the first event that shows it.
     component_events = ArrayField(models.IntegerField(), default=list)
+    # Few values differ, and a search reads each of those once.
+    search_text = models.GeneratedField(
+        expression=Left(Upper(Concat("repository", LINE_END, "owner", output_field=models.TextField())), 650),
+        output_field=models.TextField(),
+        db_persist=True,
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "digest", name="log_digest")]
         indexes = [
             models.Index("workspace", "dated_at", "id", name="log_time"),
+            models.Index("workspace", "events", "id", name="log_events"),
+            models.Index("workspace", "tool_calls", "id", name="log_calls"),
+            models.Index("workspace", "search_text", name="log_search", condition=Q(search_text__gt="\n")),
             models.Index("workspace", "session_id", name="log_session", condition=~Q(session_id="")),
             models.Index("workspace", "parent_id", name="log_parent", condition=~Q(parent_id="")),
+            models.Index("workspace", name="log_stray_child", condition=Q(attested=False) & ~Q(parent_id="")),
             models.Index("workspace", "state", name="log_not_present", condition=~Q(state="present")),
             models.Index("workspace", "dated_at", "id", name="log_uncited", condition=Q(cited=False)),
             GinIndex("components", name="log_components", gin_pending_list_limit=256),
@@ -202,7 +224,10 @@ class Statement(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "digest", name="statement_digest")]
-        indexes = [models.Index("workspace", "ended_at", "id", name="statement_time")]
+        indexes = [
+            models.Index("workspace", "ended_at", "id", name="statement_time"),
+            GinIndex("signers", name="statement_signers", gin_pending_list_limit=256),
+        ]
 
     @cached_property
     def claims(self) -> Claims:

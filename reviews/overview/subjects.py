@@ -2,46 +2,42 @@
 
 from typing import Any
 
-from django.db.models import Q, prefetch_related_objects
+from django.db.models import F, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from apeportal.web.listing import listing
+from apeportal.web.listing import long_listing
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
-from evidence.formats.addresses import HEX, read_digest
+from evidence.explorer.finding import subjects_matching
 from evidence.formats.components import Kind
 from evidence.formats.statements import EvidenceKind
 from evidence.records.components import components_by_id, grouped
 from evidence.records.dossiers import Dossier, dossiers, find_subject
-from evidence.records.models import Statement, Subject
+from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
 from evidence.records.standing import Keyring
 from reviews.gate.models import Inquiry, Outcome, Review
 from reviews.gate.verdicts import verdict_of, verdicts
+from reviews.overview.judged import is_being_judged, stored_verdicts
 
-SORTS = {"ended": "ended_at", "repository": "repository", "owner": "owner"}
-SHORTEST_ID = 4
-
-
-def _matching(actor: Actor, query: str) -> Q:
-    digest = read_digest(query)
-    if len(digest) >= SHORTEST_ID and HEX.fullmatch(digest):
-        by_digest = Q(value__startswith=digest)
-        if Subject.objects.of(actor.workspace).filter(by_digest).exists():
-            return by_digest
-    return Q(listed=True) & (Q(title__icontains=query) | Q(repository__icontains=query) | Q(owner__icontains=query))
+SORTS = {"ended": F("ended_at"), "repository": BY_REPOSITORY, "owner": BY_OWNER}
 
 
 @page(*READERS)
 def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
-    query = request.GET.get("q", "").strip()
-    rows = Subject.objects.of(actor.workspace).filter(_matching(actor, query) if query else Q(listed=True))
-    if outcome := request.GET.get("verdict"):
-        rows = rows.filter(verdicts__current=True, verdicts__repository="", verdicts__outcome=outcome)
-    found = listing(request, rows.defer("components"), SORTS, "-ended")
-    judged = verdicts(actor.workspace, found.rows)
-    context = {"page": found, "rows": [(row, judged[row.pk]) for row in found.rows], "outcomes": Outcome.values}
+    workspace, query, outcome = actor.workspace, request.GET.get("q", "").strip(), request.GET.get("verdict")
+    rows = subjects_matching(workspace, query) if query else Subject.objects.of(workspace).filter(listed=True)
+    if outcome:
+        rows = rows.filter(pk__in=stored_verdicts(workspace).filter(outcome=outcome).values("subject"))
+    found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
+    judged = verdicts(workspace, found.rows)
+    context = {
+        "page": found,
+        "rows": [(row, judged[row.pk]) for row in found.rows],
+        "outcomes": Outcome.values,
+        "is_behind": outcome and is_being_judged(workspace),
+    }
     return render(request, "overview/subjects.html", context)
 
 

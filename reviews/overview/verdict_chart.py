@@ -1,11 +1,11 @@
 """Verdicts over time: the subjects that ended in each day, week or month, by their verdict now."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from django.db.models import Count, FilteredRelation, Q
-from django.db.models.functions import TruncDate
+from django.db.models import Count, DateField, QuerySet
+from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -15,6 +15,7 @@ from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.gate.models import Outcome
+from reviews.overview.judged import never_judged, stored_verdicts
 from reviews.reports.periods import Period, start_of
 
 SPANS = {"30": "30 days", "180": "6 months", "365": "Year"}
@@ -34,14 +35,23 @@ class Bar:
         return [(name, sum(self.counts[:at]), self.counts[at]) for at, name in enumerate(ORDER) if self.counts[at]]
 
 
+def _count_by_step(subjects: QuerySet[Subject], period: Period) -> Counter[date]:
+    days = subjects.filter(period.holds("ended_at"), listed=True).values_list(Cast("ended_at", DateField()))
+    counts: Counter[date] = Counter()
+    for day, count in days.annotate(count=Count("*")):
+        counts[start_of(period.unit, day)] += count
+    return counts
+
+
 def bars(workspace: Workspace, period: Period) -> list[Bar]:
-    subjects = Subject.objects.of(workspace).filter(period.holds("ended_at"), listed=True)
-    current = FilteredRelation("verdicts", condition=Q(verdicts__current=True, verdicts__repository=""))
-    by_day = subjects.annotate(now=current).values_list(TruncDate("ended_at"), "now__outcome").annotate(Count("pk"))
-    counts: dict[date, Counter[str]] = defaultdict(Counter)
-    for day, outcome, count in by_day:
-        counts[start_of(period.unit, day)][outcome or UNJUDGED] += count
-    return [Bar(step, [counts[step][name] for name in ORDER]) for step in period.steps]
+    """Most subjects pass, so those are what is left when the others have been counted."""
+    subjects = Subject.objects.of(workspace)
+    counts = {UNJUDGED: _count_by_step(never_judged(workspace), period)}
+    for outcome in (Outcome.BLOCK, Outcome.ESCALATE):
+        judged_so = stored_verdicts(workspace).filter(outcome=outcome).values("subject")
+        counts[outcome] = _count_by_step(subjects.filter(pk__in=judged_so), period)
+    counts[Outcome.PASS] = _count_by_step(subjects, period) - sum(counts.values(), Counter())
+    return [Bar(step, [counts[name][step] for name in ORDER]) for step in period.steps]
 
 
 @page(*READERS)

@@ -5,11 +5,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django import template
-from django.http import QueryDict
+from django.http import HttpRequest, QueryDict
 from django.template.base import FilterExpression, NodeList, Parser, Token
 from django.utils.safestring import SafeString
 
-from apeportal.web.listing import Listing
+from apeportal.web.listing import Listing, address
 
 register = template.Library()
 
@@ -33,13 +33,13 @@ def filters(context: template.Context, content: str, search: str = "") -> SafeSt
     return _fragment(context, "web/filters.html", controls=content, search=search, kept=kept)
 
 
-def _column(spec: str, sorted_by: str) -> dict[str, Any]:
+def _column(request: HttpRequest, spec: str, sorted_by: str) -> dict[str, Any]:
     sort, _, label = spec.rpartition(":")
     return {
         "label": label.strip("#()"),
         "is_number": label.endswith("#"),
         "is_unseen": label.startswith("("),
-        "sort": sort and (f"-{sort}" if sorted_by == sort else sort),
+        "address": sort and address(request, sort=f"-{sort}" if sorted_by == sort else sort),
         "order": {sort: "ascending", f"-{sort}": "descending"}.get(sorted_by, "none"),
     }
 
@@ -63,7 +63,7 @@ class Table(template.Node):
         page = rows if isinstance(rows, Listing) else None
         if page.rows if page else rows:
             specs = filter(None, (column.resolve(context) for column in self.columns))
-            columns = [_column(spec, page.sort if page else "") for spec in specs]
+            columns = [_column(context["request"], spec, page.sort if page else "") for spec in specs]
             body = self.body.render(context)
             is_grouped = body.lstrip().startswith("<tbody")
             return _fragment(context, "web/table.html", page=page, columns=columns, body=body, is_grouped=is_grouped)

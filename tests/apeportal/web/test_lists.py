@@ -11,15 +11,15 @@ LIST = Template(
 
 
 def shown(rf, query, rows):
-    page = Listing(rows, number=1, has_next=True, sort="name")
+    page = Listing(rows, sort="name", previous="", next="?page=2")
     return LIST.render(RequestContext(rf.get(f"/things/?{query}"), {"page": page}))
 
 
-def test_sorting_and_paging_keep_the_filters(rf):
-    html = shown(rf, "q=a%22b&sort=name", ["<b>"])
+def test_sorting_keeps_the_filters_and_filtering_keeps_the_sort(rf):
+    html = shown(rf, "q=a%22b&sort=name&after=7", ["<b>"])
     assert "<td>&lt;b&gt;</td>" in html
     assert 'href="?q=a%22b&amp;sort=-name">Name' in html
-    assert 'href="?q=a%22b&amp;sort=name&amp;page=2">Next' in html
+    assert 'href="?page=2">Next' in html
     assert '<input type="hidden" name="sort" value="name">' in html
 
 

@@ -3,7 +3,11 @@
 import json
 import re
 
+import pytest
+
 from apeportal.vault import store
+from apeportal.web import listing
+from evidence.explorer import finding
 from evidence.formats.logs import reading
 from evidence.formats.values import sha256
 from evidence.records.models import About, Citation, Log, Statement, Subject
@@ -96,3 +100,29 @@ def test_a_cut_document_is_imported_though_nothing_cites_it(portal):
     tally = portal.command("import", portal.registry(files | {"other": b'{"names": [{"a": 1}, {"b'}))
     assert (tally["logs"]["new"], len(tally["rejected"])) == (3, 1)
     assert set(Log.objects.values_list("tool_calls", "unreadable_records")) == {(1, 1)}
+
+
+@pytest.mark.parametrize("few", [0, 2000])
+def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeypatch, few):
+    monkeypatch.setattr(finding, "FEW_SUBJECTS", few)
+    commit = portal.commit(wanted := a_run(), intents=["Größe 100% prüfen"], owner="priya@example.com")
+    portal.commit(other := a_run(), intents=["100 more"])
+    reader = portal.pages("auditor")
+    for query in ("RIYA@", "PRÜFEN", "100%25", commit[:8], wanted.digest[:8], wanted.log["sessionId"][:13]):
+        assert listed(reader, f"q={query}") == {wanted.digest}, query
+    assert listed(reader, "q=shop/orders") == {wanted.digest, other.digest}
+    assert listed(portal.another_workspace().pages("outsider", "auditor"), "q=priya") == set()
+
+
+def test_paging_either_way_meets_each_session_once(portal, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    runs = [a_run(), a_run(), a_run(), a_run().reply("More."), a_run()]
+    portal.take(*(run.data for run in runs))
+    reader = portal.pages("auditor")
+    for sort in ("events", "-events", "-ended"):
+        pages = [reader.get(f"/sessions/?sort={sort}").context["page"]]
+        while pages[-1].next:
+            pages.append(reader.get(f"/sessions/{pages[-1].next}").context["page"])
+        in_order = Log.objects.order_by(sort.replace("ended", "dated_at"), "-pk" if sort[0] == "-" else "pk")
+        assert [log for page in pages for log in page.rows] == list(in_order)
+        assert [reader.get(f"/sessions/{page.previous}").context["page"] for page in pages[1:]] == pages[:-1]

@@ -1,0 +1,66 @@
+"""What the search boxes of the subject and session lists find. They read no log."""
+
+from django.db import connection
+from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Upper
+from django.db.models.lookups import IsNull
+
+from apeportal.workspaces.models import Workspace
+from evidence.formats.addresses import HEX, is_digest, read_digest
+from evidence.records.models import Citation, Log, Subject
+
+SHORTEST_ID = 4
+# Up to so many matching subjects, their logs are looked up. Past it, matches are common enough to meet on the way.
+FEW_SUBJECTS = 2000
+# Each step jumps along the index to the next value. DISTINCT would read an entry for every log.
+MATCHING_LABELS = """
+WITH RECURSIVE labels(text) AS (
+    SELECT E'\\n'
+    UNION ALL
+    SELECT (SELECT min(search_text) FROM records_log
+             WHERE workspace_id = %(workspace)s AND search_text > E'\\n' AND search_text > labels.text)
+      FROM labels WHERE text IS NOT NULL)
+SELECT text FROM labels WHERE strpos(text, upper(%(query)s)) > 0
+"""
+
+
+def _mentioning(workspace: Workspace, query: str) -> QuerySet[Subject]:
+    return Subject.objects.of(workspace).filter(listed=True, search_text__contains=Upper(Value(query)))
+
+
+def _could_be_id(digest: str) -> bool:
+    return len(digest) >= SHORTEST_ID and bool(HEX.fullmatch(digest))
+
+
+def subjects_matching(workspace: Workspace, query: str) -> QuerySet[Subject]:
+    """Those whose id starts with the query, and those with it in their title, repository or owner."""
+    found = _mentioning(workspace, query)
+    if _could_be_id(digest := read_digest(query)):
+        by_id = Subject.objects.of(workspace).filter(value__startswith=digest)
+        return by_id if is_digest(digest) and by_id.exists() else found | by_id
+    return found
+
+
+def _cited_for(workspace: Workspace, subjects: QuerySet[Subject]) -> Q:
+    citations = Citation.objects.of(workspace)
+    ids = list(subjects.values_list("pk", flat=True)[: FEW_SUBJECTS + 1])
+    if len(ids) <= FEW_SUBJECTS:
+        return Q(pk__in=list(citations.filter(statement__about__subject__in=ids).values_list("log", flat=True)))
+    # Given EXISTS, the planner would first list the logs of all these subjects.
+    subjects = subjects.filter(about__statement__citations__log=OuterRef("pk"))
+    return Q(IsNull(Subquery(subjects.values("pk")[:1]), False))
+
+
+def logs_matching(workspace: Workspace, query: str) -> Q:
+    """By digest, session id, repository or owner, and by whatever finds a subject that cites them."""
+    logs, digest = Log.objects.of(workspace), read_digest(query)
+    for exactly in (Q(digest=digest), Q(session_id=query)):
+        if logs.filter(exactly).exists():
+            return exactly
+    with connection.cursor() as cursor:
+        cursor.execute(MATCHING_LABELS, {"workspace": workspace.pk, "query": query})
+        labels = [text for (text,) in cursor.fetchall()]
+    found = Q(session_id__startswith=query) & ~Q(session_id="") | Q(search_text__in=labels, search_text__gt="\n")
+    if _could_be_id(digest):
+        found |= Q(digest__startswith=digest)
+    return found | _cited_for(workspace, subjects_matching(workspace, query))
