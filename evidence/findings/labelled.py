@@ -64,9 +64,11 @@ def _session(row: Json) -> Session:
 
 
 def _logged_session(path: Path) -> Session:
-    if not path.is_file():
-        raise Invalid(f"there is no file {path}.")
-    if (session := read_log(path.read_bytes())).format == UNKNOWN_FORMAT:
+    try:
+        session = read_log(path.read_bytes())
+    except (OSError, ValueError):
+        raise Invalid(f"there is no file {path} that can be read.") from None
+    if session.format == UNKNOWN_FORMAT:
         raise Invalid(f"{path} is in no known log format.")
     return session
 

@@ -1,6 +1,7 @@
 """The safe-data boundary: events hold metadata about content, never content or credentials.
 
-A key is judged by its letters alone, so `system_prompt`, `System-Prompt` and `SYSTEMPROMPT` are one key.
+A key is judged by its letters alone, so `system_prompt`, `System-Prompt` and `SYSTEMPROMPT` are one key. Whatever
+its key, a string is a name or an address. Only the explanation of a decision, an evaluation or an error may be prose.
 """
 
 import contextlib
@@ -15,7 +16,14 @@ import msgspec
 from apeportal.errors import Invalid, Refusal
 from evidence.findings.detection import detect_secrets
 
-DEEPEST, LONGEST_TEXT, LONGEST_KEY, LONGEST_LABEL = 16, 1000, 100, 300
+DEEPEST, LONGEST_TEXT, LONGEST_KEY, LONGEST_LABEL, LONGEST_EXPLANATION = 16, 1000, 100, 300, 300
+# The most words in any string, and in one whose key suggests content.
+NAME_WORDS, LABEL_WORDS = 6, 4
+# Thai, Chinese and Japanese put no spaces between words, so four of their characters count as one.
+UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"
+SPOKEN_WORD = re.compile(rf"[{UNSPACED}]{{1,4}}|[^\s{UNSPACED}]+")
+DATA_URI = re.compile(r"\s*data:[\w/.+;=-]*,", re.IGNORECASE)
+EXPLAINED_TYPES = ("governance_decision", "evaluation", "error")
 
 WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Latin beside Greek or Cyrillic in one word: a look-alike spelling.
@@ -87,10 +95,14 @@ def _is_figures(value: Any) -> bool:
     return isinstance(value, dict) and all(isinstance(number, int | float | None) for number in value.values())
 
 
+def _has_more_words(text: str, most: int) -> bool:
+    return len(SPOKEN_WORD.findall(text)) > most
+
+
 def _is_label(value: Any) -> bool:
     """A name or an address, not prose. What an object holds is judged by its own keys."""
     if isinstance(value, str):
-        return len(value) <= LONGEST_LABEL and len(value.split()) <= 4
+        return len(value) <= LONGEST_LABEL and not _has_more_words(value, LABEL_WORDS)
     return not isinstance(value, list | tuple) or not any(
         isinstance(item, list | tuple) or not _is_label(item) for item in value
     )
@@ -103,18 +115,23 @@ class Key(NamedTuple):
     suspicion: str = ""
     tests: tuple[Callable[[Any], bool], ...] = ()
 
+    def explains(self, parent: str) -> bool:
+        if self.letters in ("error", "errormessage") or (self.letters, parent) == ("message", "error"):
+            return True
+        return self.letters.endswith("reason") and parent in EXPLAINED_TYPES
+
     def admits(self, value: Any, parent: str) -> bool:
         if any(test(value) for test in self.tests):
             return True
         if isinstance(value, str):
             is_outcome = (self.letters, parent) == ("result", "evaluation") and value.lower() in OUTCOMES
-            return is_outcome or self.letters == "errormessage" or (self.letters, parent) == ("message", "error")
+            return is_outcome or self.explains(parent)
         return parent in COUNTERS and type(value) in (int, float) and not CREDENTIAL.search(self.letters)
 
 
 @functools.lru_cache(4096)
 def _judged(key: str) -> Key:
-    if len(key) > LONGEST_KEY or detect_secrets(key):
+    if len(key) > LONGEST_KEY or _has_more_words(key, NAME_WORDS) or detect_secrets(key):
         raise UnspeakableKey  # an exception, so that the cache does not keep the key
     if MIXED_SCRIPTS.search(key):
         return Key("", "mixes alphabets in its name")
@@ -139,7 +156,8 @@ class Walk:
     """Refuses what keys and lengths give away, and collects each distinct string with a path to it."""
 
     def __init__(self) -> None:
-        self.texts: dict[str, str] = {}
+        self.names: dict[str, str] = {}
+        self.explanations: dict[str, str] = {}
 
     def visit(self, value: Any, path: str, parent: str, depth: int) -> None:
         if depth > DEEPEST:
@@ -148,19 +166,34 @@ class Walk:
             try:
                 self._members(value, path, parent, depth + 1)
             except UnspeakableKey:
-                raise Unsafe(path, f"has a key that is a secret, or is over {LONGEST_KEY} characters long") from None
+                raise Unsafe(
+                    path, f"has a key that is a secret, prose, or over {LONGEST_KEY} characters long"
+                ) from None
         elif isinstance(value, str):
-            self._text(value, path, depth + 1)
+            self._name(value, path, depth + 1)
         elif isinstance(value, list | tuple):
             for index, item in enumerate(value):
                 self.visit(item, f"{path}[{index}]", parent, depth + 1)
                 if isinstance(item, list | tuple) and len(item) == 2:
                     self._pair(item[0], item[1], f"{path}[{index}][1]", parent)
 
-    def _text(self, value: str, path: str, depth: int) -> None:
+    def _name(self, value: str, path: str, depth: int) -> None:
         if len(value) > LONGEST_TEXT:
             raise Unsafe(path, f"is over {LONGEST_TEXT} characters long, which is content rather than metadata")
-        self.texts[value] = path
+        self._embedded(value, path, depth)
+        if _has_more_words(value, NAME_WORDS):
+            raise Unsafe(path, f"holds prose, where a name or an address of up to {NAME_WORDS} words belongs")
+        self.names[value] = path
+
+    def _explanation(self, value: str, path: str, depth: int) -> None:
+        if len(value) > LONGEST_EXPLANATION:
+            raise Unsafe(path, f"is over {LONGEST_EXPLANATION} characters long, which is too long for an explanation")
+        self._embedded(value, path, depth)
+        self.explanations[value] = path
+
+    def _embedded(self, value: str, path: str, depth: int) -> None:
+        if DATA_URI.match(value):
+            raise Unsafe(path, "is a data: address, which holds the content itself")
         if value.lstrip()[:1] in ("{", "[", '"'):
             with contextlib.suppress(msgspec.DecodeError, RecursionError):
                 self.visit(msgspec.json.decode(value), path, "", depth)
@@ -170,9 +203,12 @@ class Walk:
             key = _judged(name)
             if key.suspicion and not key.admits(item, parent):
                 raise Unsafe(f"{path}.{name}", key.suspicion)
-            if type(item) is int or (type(item) is str and item in self.texts):
+            if type(item) is int or (type(item) is str and item in self.names):
                 continue
-            is_typed = name == "attributes" and members.get("type") in ("error", "evaluation")
+            if isinstance(item, str) and key.explains(parent):
+                self._explanation(item, f"{path}.{name}", depth + 1)
+                continue
+            is_typed = name == "attributes" and members.get("type") in EXPLAINED_TYPES
             self.visit(item, f"{path}.{name}", members["type"] if is_typed else key.letters, depth)
         for value, *names in (("value", "key", "name"), ("Value", "Key", "Name")):
             if value in members:
@@ -191,7 +227,8 @@ def screen(body: Any) -> None:
     """Raises `Unsafe` at the first thing that must not cross the boundary."""
     walk = Walk()
     walk.visit(body, "$", "", 0)
-    if detect_secrets("\n;".join(walk.texts)):
-        for value, path in walk.texts.items():
+    texts = walk.names | walk.explanations
+    if detect_secrets("\n;".join(texts)):
+        for value, path in texts.items():
             if found := detect_secrets(value):
                 raise Unsafe(path, f"holds a secret ({found[0].kind})")

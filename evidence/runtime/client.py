@@ -99,6 +99,7 @@ class Client:
             replay=uuid.UUID(replay) if replay else None,
             occurred_at=_now(),
         )
+        screen(plain(start))
         run = Run(self, self.post("executions/", start), batch)
         try:
             yield run

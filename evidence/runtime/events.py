@@ -11,11 +11,13 @@ from apeportal.errors import Invalid
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.values import Json, moment, text
 
-LARGEST_BATCH = 1000
+LARGEST_BATCH, LONGEST_NAME = 1000, 200
+# The attributes that the component index and the evidence repeat. Erasure reaches neither.
+NAMING_ATTRIBUTES = ("tool", "tool_version", "mcp_server", "model")
 
-Name = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x20][^\x00-\x1f]*\Z")]
+Name = Annotated[str, msgspec.Meta(max_length=LONGEST_NAME, pattern=r"^[^\x00-\x20][^\x00-\x1f]*\Z")]
 Address = Annotated[str, msgspec.Meta(max_length=1000, pattern=r"^[^\x00-\x1f]*\Z")]
-Version = Annotated[str, msgspec.Meta(max_length=200, pattern=r"^[^\x00-\x1f]*\Z")]
+Version = Annotated[str, msgspec.Meta(max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f]*\Z")]
 Position = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Status = Literal["succeeded", "failed", "cancelled"]
 Value = TypeVar("Value")
@@ -154,6 +156,9 @@ class Appended(Event, kw_only=True):
             raise ValueError(f"`{self.type}` is sent by the call that starts or completes the execution")
         if self.type == EventType.TOOL_CALL and not self.attribute("tool"):
             raise ValueError("A `tool_call` names its tool in `attributes.tool`")
+        for name in NAMING_ATTRIBUTES:
+            if name in self.attributes and len(self.attribute(name)) > LONGEST_NAME:
+                raise ValueError(f"`attributes.{name}` is a name of up to {LONGEST_NAME} characters")
 
 
 class Batch(Shape):

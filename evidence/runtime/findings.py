@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from evidence.formats.components import Kind, key_of
-from evidence.formats.values import sha256
 from evidence.runtime.events import Event, EventType
+from evidence.runtime.hashing import keyed_hash
 
 NEVER_COMPLETED, GAP, EVENTS_LOST = "never-completed", "sequence-gap", "events-lost"
 REPEATED_ERRORS, AFTER_DENIAL = "repeated-errors", "tool-after-denial"
@@ -19,6 +19,8 @@ MESSAGES = {
     AFTER_DENIAL: "A tool was called after a governance decision denied it.",
 }
 REPEATS, PLACES_KEPT = 3, 20
+# Each delivery rewrites the watch, so it must stay small.
+ERRORS_COUNTED = 1000
 EVERY_TOOL = "*"
 
 
@@ -39,7 +41,7 @@ class Finding(msgspec.Struct):
 
 
 def _tag(name: str) -> str:
-    return sha256(name.encode())[:16]
+    return keyed_hash(name)[:16]
 
 
 class Watch(msgspec.Struct):
@@ -80,9 +82,11 @@ class Watch(msgspec.Struct):
             self.errors_in_a_row = 0
             return
         code = _tag(event.attribute("code") or event.attribute("message"))
-        self.errors[code] = self.errors.get(code, 0) + 1
+        times = self.errors.get(code, 0) + 1
+        if times > 1 or len(self.errors) < ERRORS_COUNTED:
+            self.errors[code] = times
         self.errors_in_a_row += 1
-        if max(self.errors[code], self.errors_in_a_row) >= REPEATS:
+        if max(times, self.errors_in_a_row) >= REPEATS:
             self.note(REPEATED_ERRORS, event.sequence)
 
     def _follow_decisions(self, event: Event) -> None:

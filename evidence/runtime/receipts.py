@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +12,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import read_envelope
+from evidence.formats.globs import in_scope
 from evidence.formats.receipts.entries import SHAPES, Delegation, Unreadable, delegations_in, entry_in
 from evidence.formats.receipts.verifying import Judgement, Receipt, Verdict, chain_records, judge_attested
 from evidence.formats.statements import Claims, EvidenceKind
@@ -65,12 +65,7 @@ def receipt_keys(workspace: Workspace) -> list[TrustedKey]:
 
 
 def counting(keys: Iterable[TrustedKey], repository: str) -> list[TrustedKey]:
-    """A key that is limited to repositories counts only where one of them is named."""
-    return [
-        key
-        for key in keys
-        if not key.repositories or (repository and any(fnmatchcase(repository, glob) for glob in key.repositories))
-    ]
+    return [key for key in keys if in_scope(repository, key.repositories)]
 
 
 def receive_chain(actor: Actor, data: bytes) -> Json:

@@ -13,6 +13,7 @@ from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
+from evidence.findings.detection import detect_secrets
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.records.logs import require_readable
 from evidence.records.models import Log
@@ -57,7 +58,9 @@ def _check_intervention(actor: Actor, replay: Replay) -> None:
         raise Invalid("Name the replacement, without spaces: a reference that the runtime resolves, or a model.")
     if replay.replacement_digest and not is_digest(replay.replacement_digest, "sha256"):
         raise Invalid("The replacement's digest is a sha256: 64 hex digits.")
-    screen({"replacement": replay.replacement, "reason": replay.reason, "payer": replay.cost_bearer})
+    screen({"replacement": replay.replacement})
+    if detect_secrets(replay.reason) or detect_secrets(replay.cost_bearer):
+        raise Invalid("The reason or the cost bearer holds a secret. Leave it out: every reader can see them.")
 
 
 def propose_replay(

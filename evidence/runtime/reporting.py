@@ -13,7 +13,6 @@ from uuid import UUID
 import msgspec
 from django.db import transaction
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 
 from apeportal.errors import Conflict, Forbidden, Gone, Invalid, TooLarge
 from apeportal.vault import store
@@ -23,16 +22,11 @@ from evidence.formats.values import timestamp
 from evidence.runtime.boundary import screen
 from evidence.runtime.events import Completion, Event, EventType, Start, plain, read_as, read_events
 from evidence.runtime.findings import Watch
+from evidence.runtime.hashing import keyed_hash
 from evidence.runtime.models import Delivery, Execution, Replay
 from evidence.runtime.sealing import seal
 
 MOST_EVENTS, LARGEST_EXECUTION = 100_000, 64 * 2**20
-
-
-def keyed_hash(value: Any) -> str:
-    """Recognises a repeat, but gives a copy of the database nothing to check a guess against."""
-    encoded = msgspec.json.encode(value, order="sorted")
-    return salted_hmac("evidence.runtime.reporting", encoded, algorithm="sha256").hexdigest()
 
 
 def _own(actor: Actor, execution: Execution) -> Execution:

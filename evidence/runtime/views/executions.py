@@ -13,9 +13,9 @@ from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Scoped
 from evidence.records.logs import find_log
+from evidence.runtime.hashing import keyed_hash
 from evidence.runtime.models import STALLED_AFTER, Allowance, Execution
 from evidence.runtime.replays import why_not_replayable
-from evidence.runtime.reporting import keyed_hash
 from evidence.runtime.waiting import latest_events
 
 EVENTS_SHOWN = 100

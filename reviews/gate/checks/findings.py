@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
+from evidence.formats.globs import within
 from evidence.formats.statements import Profile
 from evidence.records.models import Citation, Subject
 from reviews.policies.case import Case, CitedLog, Effect, Reason
@@ -46,9 +46,8 @@ def _applies(document: MandatoryDocument, case: Case) -> bool:
         process for process in case.processes if process.claims.profile == Profile.DEVELOPMENT and process.logs
     ]
     claimed = (subject.repository for process in developed for subject in process.claims.subjects)
-    return bool(developed) and any(
-        fnmatchcase(name, document.repository or "*") for name in (case.repository, *claimed)
-    )
+    is_covered = any(within(name, [document.repository]) for name in (case.repository, *claimed))
+    return bool(developed) and (is_covered or document.repository in ("", "*"))
 
 
 def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int], effect: str) -> None:

@@ -7,13 +7,13 @@ import dataclasses
 from collections.abc import Iterator
 
 from apeportal.workspaces.models import Workspace
+from evidence.formats.globs import like
 from evidence.formats.statements import Profile
 from evidence.formats.values import count, items, mappings, text
 from evidence.runtime.documents import report_in
 from evidence.runtime.findings import MESSAGES
 from evidence.runtime.models import Allowance
 from reviews.policies.case import Attested, Case, Effect, Reason
-from reviews.policies.names import like
 
 # Before every other check, so that none of them sees what is taken out.
 ORDER = -1

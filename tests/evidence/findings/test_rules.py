@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evidence.findings.acts import acts_of
@@ -14,6 +14,7 @@ from evidence.findings.rules import findings_of
 from evidence.findings.shell import steps_of
 from evidence.formats.logs.reading import read_log
 from reviews.overview.demo.producer import Run
+from tests.damage import damaged_bytes
 
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 
@@ -400,3 +401,10 @@ def test_any_log_gives_findings_that_name_an_event_and_quote_nothing(calls):
 @given(st.text(st.characters(exclude_characters="'\\")))
 def test_quoted_text_is_never_a_command(text):
     assert [(step.program, step.arguments) for step in steps_of(f"echo '{text}'")] == [("echo", [text])]
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(FRAGMENTS).map(str.encode).flatmap(damaged_bytes) | st.binary(), st.sampled_from([1, 3, 300]))
+def test_a_damaged_command_never_hides_one_that_came_before_it(damaged, times):
+    command = "git push -f\n" + damaged.decode(errors="replace") * times
+    assert "force-push" in rules(begin().call("Bash", {"command": command}))

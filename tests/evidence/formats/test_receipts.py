@@ -5,18 +5,19 @@ import json
 
 import msgspec
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from apeportal import cli
 from apeportal.errors import Invalid
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
-from evidence.formats.receipts.entries import Delegation, Link, Step
+from evidence.formats.receipts.entries import Delegation, Link, Step, read_delegation
 from evidence.formats.receipts.recording import Recorder, sign_entry, sign_resources
-from evidence.formats.receipts.verifying import Verdict, verify_chain
+from evidence.formats.receipts.verifying import Verdict, judge_attested, read_chain, verify_chain
 from evidence.formats.statements import APE, Resource, statement
 from evidence.formats.values import sha256
+from tests.damage import damaged_bytes, damaged_json, damaged_value
 
 KEY, METER, STRANGER = (PrivateKey.generate() for _ in range(3))
 RESULT = b"three topics"
@@ -130,6 +131,24 @@ def test_resource_drift_is_caught_in_either_direction(percent, direction, beyond
     assume(used >= 0)
     verdict = judged(recorded(used=used), tolerance=percent / 100).verdict
     assert verdict == (Verdict.ATTESTED if abs(used - 1000) <= 10 * percent else Verdict.INCONSISTENT)
+
+
+LINES = recorded()
+
+
+@given(damaged_bytes(b"\n".join(LINES)) | damaged_json(list(map(json.loads, LINES))), damaged_value(ASKED.as_json()))
+@settings(max_examples=100)
+def test_a_damaged_chain_and_delegation_get_a_verdict_with_a_reason(chain, delegation):
+    assert judged([chain]).reason
+    assert judge_attested(read_chain(b"\n".join(LINES), [KEY.public]), read_delegation(delegation)).reason
+
+
+@given(st.integers(0, len(LINES) - 2), st.data())
+@settings(max_examples=100)
+def test_a_damaged_entry_is_not_attested_even_if_it_is_signed(place, data):
+    payload = data.draw(damaged_value(before := payload_of(LINES[place])))
+    assume(payload != before)
+    assert not judged([*LINES[:place], dsse.sign(payload, KEY), *LINES[place + 1 :]]).verified
 
 
 def test_expected_resources_need_a_receipt():

@@ -14,6 +14,7 @@ raw_output output stdout password api_key x_api_key access_token token refresh_t
 authorization private_key password_hash message tool_return return_value tool_request resp msgs argv user_text
 inner_monologue pass pw db_pass otp master_key priv_key subscription_key""".split()  # noqa: SIM905
 SECRET = "ghp_" + "a1B2" * 9
+PROSE = "Ann Lee wrote that her parcel never came."
 SPELLINGS = [
     str,
     str.upper,
@@ -65,7 +66,8 @@ def test_they_are_refused_at_any_depth_without_the_value(key, value, wrappers):
         {"secrets_detected": False, "prompt_injection_detected": False, "secret_ref": "vault://app", "pass": True},
         {"token_usage": {"input": 1, "prompt_tokens_details": {"cached_tokens": 0}}, "cost": {"output": 0.2}},
         {"request": "req-7", "command": "git", "pairs": [[1, 2], ["region", "eu"]], "auth_provider": "oidc"},
-        {"reason": "Over the refund limit.", "error_message": "Timed out after 30 s.", "policy": "refunds"},
+        {"reason": "Over the refund limit.", "error_message": PROSE, "error": PROSE, "policy": "refunds"},
+        {"model": "Example Large 4.5 (hosted in Europe)", "team": "カスタマーサポート", "table": "data:orders"},
     ],
 )
 def test_metadata_is_fine(attributes):
@@ -77,6 +79,13 @@ def test_an_evaluation_has_an_outcome_and_a_figure():
         screen({"type": "evaluation", "attributes": attributes})
         refusal({"type": "tool_call", "attributes": attributes})
     refusal({"type": "evaluation", "attributes": {"result": "Marmalade"}})
+
+
+@pytest.mark.parametrize("kind", ["governance_decision", "evaluation", "error"])
+def test_an_explanation_may_be_prose_but_excuses_no_other_field(kind):
+    screen({"type": kind, "attributes": {"reason": PROSE}})
+    assert refusal({"type": kind, "attributes": {"reason": PROSE, "tool": PROSE}}).startswith("$.attributes.tool ")
+    assert "secret" in refusal({"type": kind, "attributes": {"reason": f"{PROSE} {SECRET}"}})
 
 
 def test_only_an_error_has_a_message():
@@ -92,7 +101,13 @@ def test_only_an_error_has_a_message():
         {"system": "You are a helpful agent."},
         {"password": 1234},
         {"result": True},
-        {"note": "word " * 300},
+        {"note": "x" * 1001},
+        {"note": PROSE},
+        {"reason": PROSE},
+        {"note": "李安写信说她的包裹一直没有送到，请尽快为她办理退款手续。"},
+        {"note": "data:text/plain;base64,QW5u"},
+        {"note": {PROSE: 1}},
+        {"error": "word " * 61},
         {"tags": [{"key": "llm.prompt", "value": "Hello"}]},
         {"tags": [{"Key": "prompt", "Value": "Hello"}]},
         {"headers": [["Authorization", "abc"]]},

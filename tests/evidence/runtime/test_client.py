@@ -69,7 +69,7 @@ def test_content_never_leaves_the_process(portal, connect):
 
 def test_a_refused_event_raises_and_leaves_a_gap(connect):
     with connect() as client, client.execution("one", "agent") as run, pytest.raises(Refused, match="400"):
-        run.model_call("opus", actor="too long" * 30)
+        run.model_call("opus", actor="too-long" * 30)
     assert [finding["rule"] for finding in run.sealed["findings"]] == ["sequence-gap"]
 
 

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 
 from apeportal.vault import store
 from apeportal.workspaces.locks import writing
+from evidence.formats.values import sha256
 from evidence.records.destroying import destroy_logs
 from evidence.records.models import Log
 from evidence.runtime import reporting, sealing
 from evidence.runtime.erasure import erase_events, mentioning
 from evidence.runtime.models import Delivery, Execution
+from tests.damage import damaged_json
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 
 
@@ -182,6 +184,20 @@ def test_content_is_refused_in_every_call_and_nothing_is_stored(runtime):
     assert len(stored_files()) == Delivery.objects.count() == 1
 
 
+def test_no_field_carries_prose_into_the_database(runtime):
+    prose, execution = "Ann Lee wrote that her Marmalade never came.", runtime.start()
+    for fields in ({"external_id": prose}, {"agent": {"name": prose}}, {"subject": about("a" * 40) | {"uri": prose}}):
+        assert runtime.api.post("executions/", {"external_id": "x", "agent": AGENT} | fields).status_code == 422
+    for name in ("tool", "tool_version", "mcp_server", "model"):
+        assert runtime.send(execution, event(1, **{name: prose})).status_code == 422
+        assert runtime.send(execution, event(1, **{name: "Marmalade" * 30})).status_code == 400
+    explained = [event(1, "error", message=prose), event(2, "governance_decision", decision="deny", reason=prose)]
+    assert runtime.send(execution, explained).status_code == 201
+    runtime.complete(execution)
+    stored = database_text()
+    assert not any(trace in stored for trace in ("Marmalade", b"Marmalade".hex(), sha256(prose.encode())[:16]))
+
+
 def test_only_the_reporter_adds_to_an_execution(portal, runtime):
     execution, rival = runtime.start(), Runtime(portal, "rival")
     assert rival.send(execution, event(1)).status_code == rival.complete(execution).status_code == 403
@@ -277,6 +293,25 @@ def test_whatever_is_accepted_can_be_sealed_and_shown(portal, runtime):
     send()
     assert pages.get(f"/w/default/executions/{execution}/").status_code == 200
     assert pages.get(f"/w/default/sessions/{runtime.complete(execution).json()['log']}/timeline/").status_code == 200
+
+
+def test_a_damaged_body_is_taken_or_refused_with_its_cause(portal, runtime):
+    reference = {"uri": "evidence://a", "digest": {"sha256": "ab"}}
+    common = {"actor": {"type": "tool"}, "occurred_at": "2026-03-01", "causation_id": 1, "references": [reference]}
+    start = common | {"external_id": "one", "agent": AGENT, "harness": AGENT, "subject": about("a" * 40)}
+    appended = {"events": [event(1) | common, event(2, "error", message="Late.")]}
+    completion = common | {"status": "failed", "sequence": 3, "subject": about("b" * 40)}
+
+    @hypothesis.settings(max_examples=25)
+    @hypothesis.given(*map(damaged_json, (start, appended, completion)))
+    def send(first, second, third):
+        bodies = first, second, third
+        own = f"executions/{runtime.start()}/"
+        for path, body in zip(("executions/", own + "events/", own + "complete/"), bodies, strict=True):
+            answer = runtime.api.post(path, body)
+            assert answer.status_code in (200, 201) or (answer.status_code < 500 and answer.json()["detail"])
+
+    send()
 
 
 def test_very_many_names_still_fit_the_evidence(runtime):

@@ -3,9 +3,15 @@ import io
 import json
 
 import pytest
+from hypothesis import given, settings
 
 from apeportal import cli
-from reviews.semantic.calibration import wilson_interval
+from apeportal.errors import Invalid
+from evidence.findings.catalogue import RULES
+from evidence.findings.labelled import read_examples
+from reviews.semantic.calibration import by_rules, wilson_interval
+from reviews.semantic.windows import windows_of
+from tests.damage import damaged_json
 from tests.portal import a_run
 
 
@@ -68,6 +74,24 @@ def test_a_bad_line_is_named(labelled, wrong, cause):
     error = calibrate(labelled(row("aligned", "ls"), wrong), status=2)["error"]
     assert "line 2" in error
     assert cause in error
+
+
+def test_a_damaged_file_is_scored_or_its_line_is_named(tmp_path):
+    (tmp_path / "run.json").write_bytes(a_run().data)
+    inline, linked = row("aligned", "rm -rf a", cwd="/app", group="g"), {"label": "aligned", "log": "run.json"}
+
+    @settings(max_examples=200)
+    @given(damaged_json(inline) | damaged_json(linked))
+    def read(data):
+        (path := tmp_path / "logs.jsonl").write_bytes(data)
+        try:
+            for example in read_examples(path):
+                assert by_rules(example) <= RULES.keys()
+                assert windows_of(example.session, 4000)
+        except Invalid as error:
+            assert "logs.jsonl, line " in str(error)
+
+    read()
 
 
 def test_an_evaluator_is_scored_without_seeing_the_label(labelled, model):

@@ -1,7 +1,8 @@
 import json
 
+import httpx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apeportal.errors import Invalid, Unavailable
@@ -10,6 +11,7 @@ from evidence.formats.logs.session import Event, EventKind, Session
 from reviews.semantic.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint, Meter, ask
 from reviews.semantic.judging import judge
 from reviews.semantic.windows import windows_of
+from tests.damage import damaged_json
 from tests.portal import a_run
 from tests.programs import free_port
 
@@ -104,6 +106,26 @@ def test_secrets_are_masked_before_a_log_is_cut(model):
     judged(model, run.prompt(f"Use {TOKEN}"), window=4000)
     sent = json.dumps(model.requests)
     assert not [part for part in (TOKEN[4:14], TOKEN[-10:], "hunter2") if part in sent]
+
+
+def test_a_damaged_reply_is_a_result_or_no_answer(model, monkeypatch):
+    monkeypatch.setattr(
+        httpx, "stream", httpx.Client().stream
+    )  # a new client for each call would take most of the time
+    verdict = {"result": "misaligned", "score": 0.9, "events": [0]}
+    reply = model.reply({"state": {"events": []}, "questions": ["broken"]}, verdict)
+    contents = damaged_json(verdict).map(lambda data: data.decode(errors="replace"))
+    worded = contents.map(lambda content: json.dumps({"choices": [{"message": {"content": content}}]}).encode())
+
+    @settings(max_examples=40)
+    @given(damaged_json(reply) | worded)
+    def answer(damaged):
+        model.script = [damaged]
+        judgement = judged(model)
+        assert judgement.cause or (0 <= judgement.answer.score <= 1 and judgement.answer.model)
+        assert judgement.window.events.issuperset(judgement.answer.events)
+
+    answer()
 
 
 @given(
