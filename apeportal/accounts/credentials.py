@@ -1,14 +1,73 @@
+"""Approval is a person's act, so each one takes their password or their passkey."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from allauth.mfa.models import Authenticator
 from django.core.cache import cache
+from django.utils import timezone
+from fido2.utils import websafe_encode
 
 from apeportal.accounts.models import User
-from apeportal.errors import Forbidden
+from apeportal.errors import Forbidden, Invalid
+from apeportal.passkeys import check_assertion
 from apeportal.workspaces.actors import Actor
 
 GUESSES, GUESSING_SECONDS = 10, 300
+CHALLENGE_LASTS = timedelta(minutes=5)
+SIGNED_PARTS = ("authenticatorData", "clientDataJSON", "signature")
+
+
+@dataclass
+class PasskeyAnswer:
+    """What the browser sent back, and what it had been asked."""
+
+    assertion: Any
+    site: str
+    challenge: bytes
+    asked_at: datetime
+
+
+def passkeys(actor: Actor) -> dict[str, str]:
+    """The attested data of each of the person's passkeys, by its id; both in base64url."""
+    rows = Authenticator.objects.filter(user=actor.person, type=Authenticator.Type.WEBAUTHN)
+    found = (row.wrap().authenticator_data.credential_data for row in rows)
+    return {websafe_encode(data.credential_id): websafe_encode(data) for data in found if data}
+
+
+def request_options(actor: Actor, site: str, challenge: bytes) -> dict[str, Any]:
+    """For the browser's `navigator.credentials.get`."""
+    if not (known := passkeys(actor)):
+        raise Forbidden("You have no passkey yet. Add one under Passkeys.")
+    return {
+        "challenge": websafe_encode(challenge),
+        "rpId": site,
+        "allowCredentials": [{"type": "public-key", "id": identifier} for identifier in known],
+        "userVerification": "required",
+    }
+
+
+def confirm_passkey(actor: Actor, answer: PasskeyAnswer) -> dict[str, Any]:
+    """Returns the proof, with which anyone can check the answer again."""
+    if timezone.now() - answer.asked_at > CHALLENGE_LASTS:
+        raise Forbidden("The passkey was asked more than five minutes ago. Try again.")
+    match answer.assertion:
+        case {"id": str(identifier), "response": dict(response)} if data := passkeys(actor).get(identifier):
+            signed = {name: response.get(name) for name in SIGNED_PARTS}
+        case _:
+            raise Forbidden("That is not one of your passkeys.")
+    assertion = {"id": identifier, "rawId": identifier, "type": "public-key", "response": signed}
+    proof = {"rpId": answer.site, "credentialData": data, "assertion": assertion}
+    try:
+        check_assertion(proof, answer.challenge)
+    except Invalid as error:
+        raise Forbidden(str(error)) from None
+    return proof
 
 
 def confirm_password(actor: Actor, password: str) -> User:
-    """Approval is a person's act. Call this before the act's transaction, which would roll a failure's count back."""
+    """Call this before the act's transaction, which would roll a failure's count back."""
     user = actor.person
     failures = f"wrong-passwords:{user.pk}"
     if (count := cache.get(failures, 0)) >= GUESSES:
@@ -17,3 +76,11 @@ def confirm_password(actor: Actor, password: str) -> User:
         cache.set(failures, count + 1, GUESSING_SECONDS)
         raise Forbidden("That is not your password. Approval needs it each time.")
     return user
+
+
+def confirm(actor: Actor, credential: str | PasskeyAnswer) -> User:
+    """Text is a password. Call this before the act's transaction."""
+    if isinstance(credential, str):
+        return confirm_password(actor, credential)
+    confirm_passkey(actor, credential)
+    return actor.person

@@ -5,19 +5,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import lock_until_commit
 from apeportal.workspaces.models import Workspace
 
 TRAIL_READERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
 
 
+@compiled()
+def _last(workspace: Workspace) -> QuerySet[Entry, tuple[int, str]]:
+    return Entry.objects.of(workspace).order_by("-sequence").values_list("sequence", "hash")[:1]
+
+
 def head(workspace: Workspace) -> tuple[int, str]:
     """The last entry's number and hash."""
-    return Entry.objects.of(workspace).order_by("-sequence").values_list("sequence", "hash").first() or (0, "")
+    return next(iter(_last(workspace)), (0, ""))
 
 
 def record(actor: Actor, action: str, target: object = "", **details: Any) -> Entry:
@@ -44,7 +51,7 @@ def record(actor: Actor, action: str, target: object = "", **details: Any) -> En
 
 def chain_problems(workspace: Workspace) -> Iterator[str]:
     sequence, previous = 0, ""
-    for entry in Entry.objects.of(workspace).order_by("sequence").iterator():
+    for entry in Entry.objects.of(workspace).order_by("sequence").iterator(200):
         entry.workspace = workspace
         if entry.sequence != sequence + 1 or entry.previous != previous:
             yield f"Trail entry {entry.sequence} does not follow entry {sequence}: entries were removed or moved."

@@ -1,22 +1,23 @@
 """Filtering the trail, and exporting it."""
 
 import json
+from collections.abc import Iterator
 from datetime import UTC, datetime, time
 from typing import Any
 
 from django import forms
 from django.db.models import Q, QuerySet
 
-from apeportal.errors import Invalid, TooLarge
-from apeportal.trail.chain import TRAIL_READERS, record
+from apeportal.batching import batches, in_batches
+from apeportal.errors import Invalid
+from apeportal.trail.chain import TRAIL_READERS, head, record
 from apeportal.trail.models import Entry
-from apeportal.web.tables import CSV_TYPE, XLSX_TYPE, to_csv, to_xlsx
+from apeportal.web.tables import CSV_TYPE, XLSX_TYPE, csv_chunks, xlsx_chunks
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 
 FORMATS = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "jsonl": "application/jsonl"}
 COLUMNS = ("workspace", "sequence", "time", "actor", "via", "action", "target", "details", "previous", "hash")
-MOST_ROWS = 500_000
 # Enough of a digest to tell it from the id of a review or a request.
 SHORTEST_PREFIX = 7
 
@@ -52,21 +53,16 @@ def described(entry: Entry, workspace: Workspace) -> dict[str, Any]:
     return {name: str(workspace.uuid) if name == "workspace" else getattr(entry, name) for name in COLUMNS}
 
 
-def export_trail(actor: Actor, filters: Filters, format_: str) -> bytes:
+def export_trail(actor: Actor, filters: Filters, format_: str) -> Iterator[bytes]:
+    """Refuses at once. The entries are read as the result is."""
     actor.require(*TRAIL_READERS)
     if format_ not in FORMATS:
         raise Invalid(f"The trail exports as {', '.join(FORMATS)}.")
-    entries = filters.entries(actor.workspace).order_by("sequence")
-    if (count := entries.count()) > MOST_ROWS:
-        raise TooLarge(f"{count:,} entries match, and an export holds {MOST_ROWS:,} at most. Narrow the dates.")
-    found = (described(entry, actor.workspace) for entry in entries[:count].iterator())
-    if format_ == "jsonl":
-        data = b"".join(json.dumps(entry).encode() + b"\n" for entry in found)
-    else:
-        rows = (
-            list((entry | {"details": json.dumps(entry["details"], ensure_ascii=False)}).values()) for entry in found
-        )
-        data = to_csv(COLUMNS, rows) if format_ == "csv" else to_xlsx({"trail": (COLUMNS, rows)})
+    entries = filters.entries(actor.workspace).filter(sequence__lte=head(actor.workspace)[0])
     # The filters stay out: what someone typed there could be anything, and the trail cannot be erased.
-    record(actor, "trail.export", format=format_, entries=count)
-    return data
+    record(actor, "trail.export", format=format_, entries=entries.count())
+    found = (described(entry, actor.workspace) for batch in in_batches(entries, key="sequence") for entry in batch)
+    if format_ == "jsonl":
+        return ("".join(f"{json.dumps(entry)}\n" for entry in batch).encode() for batch in batches(found))
+    rows = (list((entry | {"details": json.dumps(entry["details"], ensure_ascii=False)}).values()) for entry in found)
+    return csv_chunks(COLUMNS, rows) if format_ == "csv" else xlsx_chunks({"trail": (COLUMNS, rows)})

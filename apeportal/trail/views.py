@@ -1,11 +1,11 @@
 from django.db import connection
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
 from apeportal.trail.chain import TRAIL_READERS
 from apeportal.trail.exporting import FORMATS, Filters, export_trail
 from apeportal.web.listing import listing
-from apeportal.web.pages import download, page
+from apeportal.web.pages import page, streamed_download
 from apeportal.workspaces.actors import Actor
 
 # DISTINCT would read every entry. This hops along the index from one action to the next.
@@ -20,11 +20,13 @@ SELECT action FROM found WHERE action IS NOT NULL
 
 
 @page(*TRAIL_READERS)
-def trail(request: HttpRequest, actor: Actor) -> HttpResponse:
+def trail(request: HttpRequest, actor: Actor) -> HttpResponseBase:
     filters = Filters(request.GET)
     if request.method == "POST":
         format_ = request.POST.get("format", "")
-        return download(export_trail(actor, filters, format_), f"trail-{actor.workspace}.{format_}", FORMATS[format_])
+        return streamed_download(
+            export_trail(actor, filters, format_), f"trail-{actor.workspace}.{format_}", FORMATS[format_]
+        )
     found = listing(request, filters.entries(actor.workspace), {"entry": "sequence"}, "-entry")
     with connection.cursor() as cursor:
         cursor.execute(ACTIONS, {"workspace": actor.workspace.pk})

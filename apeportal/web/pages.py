@@ -1,12 +1,12 @@
 """The shape of a page: `@page(roles)` on a function of the request and the actor."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from django import forms
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse, StreamingHttpResponse
 from django.shortcuts import render
 from django.utils.cache import add_never_cache_headers
 from django.utils.http import content_disposition_header
@@ -72,6 +72,14 @@ def submitted(form: forms.BaseForm, act: Callable[..., Any]) -> Any:
     return True if result is None else result
 
 
-def download(data: bytes, filename: str, content_type: str = "application/octet-stream") -> HttpResponse:
+def _as_file(filename: str) -> dict[str, Any]:
     disposition = content_disposition_header(as_attachment=True, filename=filename)
-    return HttpResponse(data, content_type, headers={"Content-Disposition": disposition, "Cache-Control": "no-store"})
+    return {"Content-Disposition": disposition, "Cache-Control": "no-store"}
+
+
+def download(data: bytes, filename: str, content_type: str = "application/octet-stream") -> HttpResponse:
+    return HttpResponse(data, content_type, headers=_as_file(filename))
+
+
+def streamed_download(chunks: Iterator[bytes], filename: str, content_type: str) -> StreamingHttpResponse:
+    return StreamingHttpResponse(chunks, content_type, headers=_as_file(filename))

@@ -1,12 +1,15 @@
 """Tables as files for a spreadsheet. Text stays text: no cell becomes a formula, a link or a number."""
 
+import codecs
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, TYPE_CHECKING, Any
 
+from apeportal.batching import batches
 from apeportal.text import storable
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ ROWS_PER_SHEET, LONGEST_CELL = 1_048_575, 32_767
 CUT = " [cut: a cell holds no more]"
 
 Rows = Iterable[Sequence[Any]]
+Sheets = Mapping[str, tuple[Sequence[str], Rows]]
 
 
 def _text(value: Any) -> str:
@@ -35,13 +39,17 @@ def _csv_cell(value: Any) -> str:
     return f"'{text}" if is_formula or text.startswith(("\t", "\r")) else text
 
 
-def to_csv(header: Sequence[str], rows: Rows) -> bytes:
+def csv_chunks(header: Sequence[str], rows: Rows) -> Iterator[bytes]:
     """UTF-8 with the mark that Excel needs. An apostrophe goes before text that a spreadsheet would run."""
-    file = io.StringIO()
-    writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-    writer.writerow(map(_csv_cell, header))
-    writer.writerows(map(_csv_cell, row) for row in rows)
-    return file.getvalue().encode("utf-8-sig")
+    yield codecs.BOM_UTF8
+    for batch in batches(itertools.chain([header], rows)):
+        file = io.StringIO()
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(map(_csv_cell, row) for row in batch)
+        yield file.getvalue().encode()
+
+
+def to_csv(header: Sequence[str], rows: Rows) -> bytes:
+    return b"".join(csv_chunks(header, rows))
 
 
 def _write_row(sheet: "Worksheet", number: int, row: Sequence[Any]) -> None:
@@ -55,11 +63,10 @@ def _write_row(sheet: "Worksheet", number: int, row: Sequence[Any]) -> None:
             sheet.write_string(number, column, fitted)
 
 
-def to_xlsx(sheets: Mapping[str, tuple[Sequence[str], Rows]]) -> bytes:
+def _write_workbook(file: IO[bytes], sheets: Sheets) -> None:
     """Rows are not kept in memory. Those that a sheet cannot hold go on to another, named `NAME 2`."""
     from xlsxwriter import Workbook  # slow to load, and most commands write no spreadsheet
 
-    file = io.BytesIO()
     with TemporaryDirectory() as folder, Workbook(file, {"constant_memory": True, "tmpdir": folder}) as book:
         bold = book.add_format({"bold": True})
 
@@ -78,4 +85,15 @@ def to_xlsx(sheets: Mapping[str, tuple[Sequence[str], Rows]]) -> bytes:
                 if full_sheets and not position:
                     sheet = start(f"{name[:26]} {full_sheets + 1}", header)
                 _write_row(sheet, position + 1, row)
-    return file.getvalue()
+
+
+def xlsx_chunks(sheets: Sheets) -> Iterator[bytes]:
+    with TemporaryFile() as file:
+        _write_workbook(file, sheets)
+        file.seek(0)
+        while chunk := file.read(2**16):
+            yield chunk
+
+
+def to_xlsx(sheets: Sheets) -> bytes:
+    return b"".join(xlsx_chunks(sheets))

@@ -19,6 +19,8 @@ from evidence.formats.values import Json, mapping
 
 BUNDLE = portal_predicate("bundle")
 MANIFEST = "manifest.dsse.json"
+# In a large zip this lists the envelopes and logs, as `sha256sum` writes it, and the manifest lists it in their place.
+SUMS = "SHA256SUMS"
 EVIDENCE, KEYS, LOGS = "evidence/", "keys/", "logs/"
 LARGEST_MANIFEST = 2**30
 # What zipfile and its codecs raise for damaged, encrypted or oddly compressed members.
@@ -51,6 +53,25 @@ def _manifest(archive: zipfile.ZipFile, keys: dict[str, PublicKey]) -> tuple[str
     return signers[0], statement
 
 
+def _listed(archive: zipfile.ZipFile, statement: Json) -> dict[str, str]:
+    """Each file's name and sha256."""
+    listed = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
+    if SUMS in listed:
+        if SUMS not in archive.namelist() or _digest(archive, SUMS) != listed[SUMS]:
+            raise Invalid(f"{SUMS} was changed or removed.")
+        listed |= {name: digest for digest, name in map(str.split, archive.read(SUMS).decode().splitlines())}
+    return listed
+
+
+def _digest(archive: zipfile.ZipFile, member: str | zipfile.ZipInfo) -> str:
+    """Empty if it cannot be read."""
+    try:
+        with archive.open(member) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    except UNREADABLE:
+        return ""
+
+
 def _differences(archive: zipfile.ZipFile, listed: dict[str, str]) -> Iterator[str]:
     # Tools that pack a folder again add an empty entry for each folder in it.
     members = [member for member in archive.infolist() if not member.is_dir() or member.file_size]
@@ -62,13 +83,7 @@ def _differences(archive: zipfile.ZipFile, listed: dict[str, str]) -> Iterator[s
             continue
         if name not in listed:
             yield f"{name} was added."
-            continue
-        try:
-            with archive.open(member) as file:
-                intact = hashlib.file_digest(file, "sha256").hexdigest() == listed[name]  # type: ignore[call-overload]
-        except UNREADABLE:
-            intact = False
-        if not intact or stat.S_ISLNK(member.external_attr >> 16):
+        elif _digest(archive, member) != listed[name] or stat.S_ISLNK(member.external_attr >> 16):
             yield f"{name} was changed."
 
 
@@ -89,7 +104,7 @@ def check_bundle(path: Path, keys: dict[str, PublicKey]) -> Json:
     try:
         with zipfile.ZipFile(path) as archive:
             signer, statement = _manifest(archive, keys)
-            listed = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
+            listed = _listed(archive, statement)
             problems = list(_differences(archive, listed))
             envelopes = {} if problems else _envelope_signers(archive, listed, keys)
     except UNREADABLE as error:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 
+from apeportal import passkeys
 from apeportal.errors import Invalid
 from evidence.formats.statements import Claims
 from evidence.formats.values import Json, canonical, items, mapping, sha256, text
@@ -22,19 +23,7 @@ def challenge(contents: Iterable[str]) -> bytes:
 
 def check_assertion(credential: Json) -> str:
     """Returns the sha256 of the passkey's COSE public key."""
-    from fido2 import cbor  # slow to load, and most envelopes need none of it
-    from fido2.server import Fido2Server
-    from fido2.utils import websafe_decode, websafe_encode
-    from fido2.webauthn import AttestedCredentialData, PublicKeyCredentialRpEntity
-
-    try:
-        passkey = AttestedCredentialData(websafe_decode(credential["credentialData"]))
-        state = {"challenge": websafe_encode(challenge(credential["contents"])), "user_verification": "required"}
-        server = Fido2Server(PublicKeyCredentialRpEntity(name="apeportal", id=credential["rpId"]))
-        server.authenticate_complete(state, [passkey], credential["assertion"])
-    except Exception as error:  # fido2 lets whatever its parsers raise escape
-        raise Invalid(f"The passkey's assertion does not hold: {str(error)[:200]}") from None
-    return sha256(cbor.encode(passkey.public_key))
+    return sha256(passkeys.check_assertion(credential, challenge(map(text, items(credential.get("contents"))))))
 
 
 def describe_sign_off(claims: Claims) -> Json:

@@ -6,6 +6,7 @@ from datetime import datetime
 from django.core.files.storage import storages
 from django.db.models import QuerySet
 
+from apeportal.batching import in_batches
 from apeportal.errors import Unavailable
 from apeportal.jobs.models import JobFile
 from apeportal.vault import store
@@ -20,16 +21,16 @@ def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) ->
     before_deletion.send(Log, actor=actor, logs=logs)
     ids = [log.pk for log in logs]
     Log.objects.filter(pk__in=ids).update(state=state, key=None, deleted_at=at, owner="", restricted=False)
-    for file in JobFile.objects.of(actor.workspace).filter(logs__overlap=[log.digest for log in logs]):
+    for file in JobFile.objects.of(actor.workspace).filter(logs__overlap=[log.digest for log in logs]).defer("logs"):
         file.destroy()
     revise(actor.workspace, logs=ids)
 
 
 def remove_bodies(logs: QuerySet[Log]) -> None:
     """Of those logs that are deleted. Safe to repeat: a log keeps its blob's name until the blob is seen to be gone."""
-    blobs = dict(logs.filter(state__in=Log.DELETED).exclude(blob="").values_list("pk", "blob"))
-    for blob in blobs.values():
-        store.delete(blob)
-        if storages["logs"].exists(blob):
-            raise Unavailable("The log store still holds a file that it was asked to delete.")
-    Log.objects.filter(pk__in=blobs).update(blob="")
+    for batch in in_batches(logs.filter(state__in=Log.DELETED).exclude(blob="").only("blob")):
+        for log in batch:
+            store.delete(log.blob)
+            if storages["logs"].exists(log.blob):
+                raise Unavailable("The log store still holds a file that it was asked to delete.")
+        Log.objects.filter(pk__in=[log.pk for log in batch]).update(blob="")

@@ -1,14 +1,17 @@
 """Running an approved erasure. Each step commits on its own and is safe to repeat, so a killed run can be resumed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
+from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from apeportal.batching import batches
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Job
+from apeportal.jobs.parts import spread
 from apeportal.jobs.running import describe_crash
 from apeportal.notices.models import Topic
 from apeportal.notices.sending import notify
@@ -16,6 +19,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
+from evidence.formats.values import Json
 from evidence.records.destroying import remove_bodies
 from evidence.records.models import Copy, Log
 from evidence.retention import ledger
@@ -23,10 +27,11 @@ from evidence.retention.certifying import certify, certify_nothing_deleted
 from evidence.retention.deleting import destroy, replay
 from evidence.retention.finding import mentioning, other_snapshots
 from evidence.retention.grounds import ON_REQUEST
-from evidence.retention.keeping import BATCH, kept_by
+from evidence.retention.keeping import kept_by
 from evidence.retention.mentions import mentions_any
 from evidence.retention.models import Deletion, Erasure, Item, Redaction, Restriction
 from evidence.retention.outside import PENDING, REFUSED, erase_outside
+from evidence.retention.previews import keep_tally
 from evidence.retention.redactions import store_redacted_copy
 from evidence.retention.repeats import marks_of
 from evidence.retention.residue import note_residue, purge
@@ -37,6 +42,8 @@ from evidence.sync.models import Drift
 State = Erasure.State
 # An OCI registry never shows that it has cleaned up, so asking has to end.
 CLEAN_UP_WATCHED = timedelta(days=30)
+# The logs that are deleted in one transaction, under one check of the holds.
+BATCH = 200
 Progress = Callable[[int, int], None]
 
 
@@ -47,7 +54,7 @@ def _why_kept(erasure: Erasure, item: Item, keeper: str | None) -> str:
 
 
 def _undecided(erasure: Erasure) -> QuerySet[Item]:
-    return erasure.items.filter(kept="").exclude(log__state__in=Log.DELETED).select_related("log").order_by("pk")
+    return erasure.items.filter(kept="").exclude(log__state__in=Log.DELETED).select_related("log").order_by("log")
 
 
 def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
@@ -55,7 +62,7 @@ def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
     for item, keeper in zip(items, kept_by(actor.workspace, [item.log for item in items]).values(), strict=True):
         if not _why_kept(erasure, item, keeper) and not store_redacted_copy(actor, erasure, item.log):
             with actor.acting():
-                Item.objects.filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
+                _undecided(erasure).filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
                 impose(actor, [item.log], Restriction.Cause.REQUEST)
 
 
@@ -108,7 +115,7 @@ def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
     late = dict.fromkeys(other_snapshots(erasure).filter(received_at__gt=erasure.created_at), 0)
     if erasure.mentions:
         arrived = Log.objects.of(actor.workspace).filter(received_at__gt=erasure.searched_at or erasure.created_at)
-        found = mentioning(erasure, arrived.exclude(pk__in=erasure.items.values("log")), [])
+        found = mentioning(erasure, arrived.filter(erasure.lacks()), [])
         late |= {log: sum(counts.values()) for log, counts in found}
     stays = {"source": Item.Source.LATE, "choice": Item.Choice.KEEP, "kept": Item.Kept.LATE}
     with actor.acting():
@@ -118,12 +125,36 @@ def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
         impose(actor, late, Restriction.Cause.REQUEST)
 
 
+def _shares(erasure: Erasure, rows: QuerySet[Item] | QuerySet[Deletion]) -> Iterator[Json]:
+    """The rows, cut into ranges of their logs' ids."""
+    for ids in batches(rows.order_by("log").values_list("log", flat=True).iterator(), settings.PART_SIZE):
+        yield {"erasure": erasure.pk, "logs": [ids[0], ids[-1]], "count": len(ids)}
+
+
+def erase_share(actor: Actor, share: Json) -> int:
+    """One worker's part of the portal's own copies."""
+    erasure = Erasure.objects.get(pk=share["erasure"])
+    while batch := list(_undecided(erasure).filter(log__id__range=share["logs"])[:BATCH]):
+        _erase_batch(actor, erasure, batch)
+    return share["count"]
+
+
+def _unsettled() -> Q:
+    """Deletions whose copies outside the portal are worth asking about."""
+    return Q(copies__isnull=True) | REFUSED | (PENDING & Q(erasure__ran_at__gt=timezone.now() - CLEAN_UP_WATCHED))
+
+
+def erase_share_outside(actor: Actor, share: Json) -> None:
+    """One worker's part of the copies in registries."""
+    deletions = Deletion.objects.filter(erasure=share["erasure"], log__id__range=share["logs"])
+    erase_outside(actor, deletions if share["settled_too"] else deletions.filter(_unsettled()))
+
+
 def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None:
     total = erasure.items.count()
     done = total - _undecided(erasure).count()
-    while batch := list(_undecided(erasure)[:BATCH]):
-        _erase_batch(actor, erasure, batch)
-        progress(done := min(done + len(batch), total), total)
+    for count in spread(actor, erase_share, _shares(erasure, _undecided(erasure))):
+        progress(done := min(done + count, total), total)
     # Expiry left their copies in the registries.
     expired = erasure.items.filter(log__state=Log.State.EXPIRED).exclude(choice=Item.Choice.KEEP)
     Deletion.objects.filter(log__in=expired.values("log"), erasure=None).update(erasure=erasure, record=None)
@@ -136,12 +167,15 @@ def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None
         Erasure.objects.filter(pk=erasure.pk).update(state=erasure.state, survey=erasure.survey | found)
 
 
-def _finish(actor: Actor, erasure: Erasure, to_ask: Q) -> None:
+def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
     deletions = erasure.deletions.all()
     remove_bodies(Log.objects.filter(pk__in=deletions.values("log")))
-    erase_outside(actor, deletions.filter(to_ask))
+    shares = _shares(erasure, deletions if settled_too else deletions.filter(_unsettled()))
+    for _ in spread(actor, erase_share_outside, (share | {"settled_too": settled_too} for share in shares)):
+        pass
     purged = purge()
     certify(actor, deletions)
+    keep_tally(erasure)
     state = State.DONE if purged and not deletions.filter(REFUSED).exists() else State.INCOMPLETE
     with actor.acting():
         erasure.refresh_from_db()
@@ -153,20 +187,20 @@ def _finish(actor: Actor, erasure: Erasure, to_ask: Q) -> None:
             notify(actor.workspace, Topic.RETENTION, title, "", erasure.get_absolute_url())
 
 
-def _run(actor: Actor, pk: int, to_ask: Q, progress: Progress = lambda done, total: None) -> None:
+def _run(actor: Actor, pk: int, progress: Progress = lambda done, total: None, *, settled_too: bool = False) -> None:
     with exclusively(f"erasure {pk}", wait=True):
         try:
             replay(actor.workspace)
             if (erasure := Erasure.objects.get(pk=pk)).ran_at is None:
                 _erase_in_portal(actor, erasure, progress)
-            _finish(actor, erasure, to_ask)
+            _finish(actor, erasure, settled_too=settled_too)
         except Exception:
             Erasure.objects.filter(pk=pk, state=State.RUNNING).update(state=State.INCOMPLETE)
             raise
 
 
 def carry_out(job: Job) -> None:
-    _run(job.actor, job.arguments["erasure"], Q(), job.progress)
+    _run(job.actor, job.arguments["erasure"], job.progress, settled_too=True)
 
 
 def follow_up(workspace: Workspace) -> None:
@@ -175,12 +209,11 @@ def follow_up(workspace: Workspace) -> None:
     replay(workspace)
     remove_bodies(Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log")))
     erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
-    to_ask = Q(copies__isnull=True) | REFUSED | (PENDING & Q(erasure__ran_at__gt=timezone.now() - CLEAN_UP_WATCHED))
-    unsettled = erased.filter(to_ask)
+    unsettled = erased.filter(_unsettled())
     waiting = Q(state=State.INCOMPLETE) | Q(state=State.DONE, pk__in=unsettled.values("erasure"))
     for pk in Erasure.objects.of(workspace).filter(waiting).values_list("pk", flat=True):
         try:
-            _run(actor, pk, to_ask)
+            _run(actor, pk)
         except (Refusal, OSError) as error:
             describe_crash(f"Erasure request {pk}", error)
     erase_outside(actor, unsettled.filter(erasure=None))

@@ -6,7 +6,8 @@ from datetime import date, timedelta
 
 from django.utils import timezone
 
-from apeportal.accounts.credentials import confirm_password
+from apeportal.accounts.credentials import PasskeyAnswer, confirm
+from apeportal.batching import batches, in_batches
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
@@ -24,11 +25,12 @@ from evidence.retention.deleting import destroy
 from evidence.retention.finding import add_items, announce, search
 from evidence.retention.grounds import legal_wording
 from evidence.retention.inputs import read_digests, write_reason
-from evidence.retention.keeping import batches
 from evidence.retention.mentions import replace
 from evidence.retention.models import Erasure, Item, Note
 from evidence.retention.names import ERASED
+from evidence.retention.previews import is_large, recount
 from evidence.retention.redacting import KINDS, redact
+from evidence.retention.restrictions import restrict
 from evidence.retention.terms import read_terms
 
 State = Erasure.State
@@ -74,6 +76,18 @@ def _start_search(actor: Actor, erasure: Erasure) -> None:
     record(actor, "erasure.search", erasure.pk)
 
 
+def _start_count(actor: Actor, erasure: Erasure) -> None:
+    erasure.tally = {}
+    if erasure.kind == Erasure.Kind.ERASURE and is_large(erasure):
+        erasure.job = start_job(actor, f"Count for request {erasure.pk}", recount, erasure=erasure.pk)
+    erasure.save()
+
+
+def count_again(actor: Actor, erasure: Erasure) -> None:
+    with changing(actor, erasure, State.PROPOSED):
+        _start_count(actor, erasure)
+
+
 def propose(
     actor: Actor,
     logs: Sequence[str] = (),
@@ -81,6 +95,7 @@ def propose(
     mentions: Sequence[str] = (),
     kind: str = Erasure.Kind.ERASURE,
     received_on: date | None = None,
+    identity_confirmed: bool = False,
 ) -> Erasure:
     """Deletes nothing."""
     actor.require(Role.COMPLIANCE)
@@ -96,6 +111,7 @@ def propose(
             state=State.PROPOSED,
             author=actor.person,
             received_on=received_on or today,
+            identity_confirmed=identity_confirmed,
             reason=write_reason(actor.workspace, reason),
         )
         _pick(erasure, picked)
@@ -103,6 +119,7 @@ def propose(
             erasure.terms = Note.write(actor.workspace, "\n".join(terms))
             _start_search(actor, erasure)
         else:
+            _start_count(actor, erasure)
             announce(actor, erasure)
     return Erasure.objects.get(pk=erasure.pk)
 
@@ -131,24 +148,60 @@ def choose(
     choices: Mapping[str, str],
     redacted_kinds: Sequence[str] | None = None,
     add: Sequence[str] = (),
+    everything: str = "",
 ) -> None:
-    """`choices` gives erase, redact or keep, by digest."""
+    """`choices` gives erase, redact or keep, by digest. `everything` gives one of those for all the other logs."""
     actor.require(Role.COMPLIANCE)
     _require_author(actor, erasure)
     kinds = erasure.redacted_kinds if redacted_kinds is None else sorted(set(redacted_kinds))
-    if not set(choices.values()) <= set(Item.Choice) or not set(kinds) <= set(KINDS):
+    if not {*choices.values(), everything or Item.Choice.KEEP} <= set(Item.Choice) or not set(kinds) <= set(KINDS):
         raise Invalid(f"A choice is erase, redact or keep, and a kind is one of {', '.join(KINDS)}.")
     choices = {read_digests([digest], "log", "sha256")[0]: choice for digest, choice in choices.items()}
     chosen = {choice: [digest for digest in choices if choices[digest] == choice] for choice in Item.Choice.values}
+    if everything == Item.Choice.REDACT:
+        others = erasure.items.filter(log__state=Log.State.PRESENT).exclude(log__digest__in=choices)
+        _try_redacting(erasure, list(others.values_list("log__digest", flat=True)[:TRIED_REDACTIONS]), kinds)
     _try_redacting(erasure, chosen[Item.Choice.REDACT], kinds)
     with changing(actor, erasure, State.PROPOSED):
         _pick(erasure, _find_logs(actor, add))
+        if everything:
+            erasure.items.update(choice=everything)
         for choice, digests in chosen.items():
             if erasure.items.filter(log__digest__in=digests).update(choice=choice) < len(digests):
                 raise NotFound("One of these logs is not in this request.")
         erasure.redacted_kinds, erasure.basis = kinds, erasure.basis + 1
+        _start_count(actor, erasure)
+        counts = {choice: len(digests) for choice, digests in chosen.items()}
+        record(actor, "erasure.choose", erasure.pk, added=len(add), everything=everything, **counts)
+
+
+def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date) -> None:
+    """Records why the logs that stay may stay, and when that will be reviewed. Both go into the letter."""
+    with changing(actor, erasure, State.PROPOSED, State.INCOMPLETE, State.DONE):
+        if erasure.kind != Erasure.Kind.ERASURE:
+            raise Conflict("An access request deletes nothing, so it needs no ground for keeping logs.")
+        if review_on <= timezone.now().date():
+            raise Invalid("Give a review date in the future.")
+        if erasure.state == State.PROPOSED:
+            _require_author(actor, erasure)
+            erasure.basis += 1
+        earlier = erasure.keep_ground
+        erasure.keep_ground = write_reason(actor.workspace, replace(ground, erasure.mentions, ERASED))
+        erasure.review_on, erasure.review_reminded = review_on, False
+        if erasure.state == State.PROPOSED and not erasure.tally:  # a count under way is of the earlier basis
+            _start_count(actor, erasure)
         erasure.save()
-        record(actor, "erasure.choose", erasure.pk, added=len(add), **{c: len(d) for c, d in chosen.items()})
+        if earlier:
+            destroy(actor, ledger.Entry(blobs=[earlier.blob]))
+        record(actor, "erasure.keep", erasure.pk, review_on=review_on)
+
+
+def restrict_logs(actor: Actor, erasure: Erasure) -> int:
+    """Every log of the request that is still held. Returns how many were readable."""
+    readable = erasure.items.filter(log__state=Log.State.PRESENT, log__restricted=False)
+    return sum(
+        restrict(actor, [Log(pk=item.log_id) for item in batch]) for batch in in_batches(readable, 2000, "log_id")
+    )
 
 
 def extend(actor: Actor, erasure: Erasure, months: int, reason: str) -> None:
@@ -166,12 +219,14 @@ def extend(actor: Actor, erasure: Erasure, months: int, reason: str) -> None:
         record(actor, "erasure.extend", erasure.pk, due_on=erasure.due_on)
 
 
-def approve(actor: Actor, erasure: Erasure, password: str, floor_ground: str = "", basis: int | None = None) -> None:
+def approve(
+    actor: Actor, erasure: Erasure, credential: str | PasskeyAnswer, floor_ground: str = "", basis: int | None = None
+) -> None:
     """`basis` is that of the preview which the approver saw."""
     actor.require(Role.COMPLIANCE)
     if actor.person == erasure.author:
         raise Forbidden("A second compliance officer must approve your request.")
-    approver = confirm_password(actor, password)
+    approver = confirm(actor, credential)
     with changing(actor, erasure, State.PROPOSED):
         if erasure.kind != Erasure.Kind.ERASURE:
             raise Conflict("An access request deletes nothing, and needs no approval.")
@@ -180,7 +235,7 @@ def approve(actor: Actor, erasure: Erasure, password: str, floor_ground: str = "
         if floor_ground.strip():
             erasure.floor_ground = write_reason(actor.workspace, replace(floor_ground, erasure.mentions, ERASED))
             erasure.cited_ground = legal_wording(floor_ground, erasure.mentions)
-        erasure.state, erasure.approver = State.RUNNING, approver
+        erasure.state, erasure.approver, erasure.tally = State.RUNNING, approver, {}
         _start_run(actor, erasure)
         record(actor, "erasure.approve", erasure.pk, basis=erasure.basis, ground=erasure.cited_ground)
 
@@ -209,15 +264,22 @@ def close(actor: Actor, erasure: Erasure, *, answered: bool = False) -> None:
             state=Job.State.CANCELLED, finished_at=timezone.now()
         )
         state = State.DONE if answered else State.WITHDRAWN
-        destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs(), ends_as=state))
+        blobs = erasure.private_blobs() + ([erasure.keep_ground.blob] if erasure.keep_ground else [])
+        destroy(actor, ledger.Entry(request=erasure.uuid, blobs=blobs, ends_as=state))
         record(actor, "erasure.answer" if answered else "erasure.withdraw", erasure.pk)
 
 
 def remind(workspace: Workspace) -> None:
-    """Once for each deadline, a week before it."""
-    for erasure in Erasure.objects.of(workspace).filter(reminded=False).exclude(state__in=Erasure.CLOSED):
-        if erasure.due_on - REMINDER <= timezone.now().date():
+    """Once for each deadline, a week before it, and once on each review date."""
+    requests, today = Erasure.objects.of(workspace), timezone.now().date()
+    for erasure in requests.filter(reminded=False).exclude(state__in=Erasure.CLOSED):
+        if erasure.due_on - REMINDER <= today:
             with writing(workspace):
-                Erasure.objects.filter(pk=erasure.pk).update(reminded=True)
+                requests.filter(pk=erasure.pk).update(reminded=True)
                 title = f"{erasure.kind.capitalize()} request {erasure.pk} is due on {erasure.due_on}"
                 notify(workspace, Topic.RETENTION, title, f"It is {erasure.state}.", erasure.get_absolute_url())
+    for erasure in requests.filter(review_reminded=False, review_on__lte=today).exclude(state=State.WITHDRAWN):
+        with writing(workspace):
+            requests.filter(pk=erasure.pk).update(review_reminded=True)
+            title = f"The logs kept under erasure request {erasure.pk} are due for review"
+            notify(workspace, Topic.RETENTION, title, "", erasure.get_absolute_url())

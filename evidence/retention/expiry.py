@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from dateutil.relativedelta import relativedelta
 from django.utils import timezone
 
+from apeportal.batching import in_batches
 from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
@@ -62,12 +63,10 @@ def due(workspace: Workspace, rules: Sequence[Rule], by: datetime) -> Iterator[d
         return
     # The extra day: on 31 August, six months back is some hour of 28 February, and all of that day is due.
     cutoff = by - relativedelta(months=min(rule.months for rule in rules)) + timedelta(days=1)
-    present, last = Log.objects.of(workspace).filter(state=Log.State.PRESENT), 0
     # A log with no times of its own is dated by its arrival, but counted from the end of its process.
-    old = present.exclude(ended_at__gt=cutoff).order_by("pk")
-    while batch := list(old.filter(pk__gt=last)[:BATCH]):
+    old = Log.objects.of(workspace).filter(state=Log.State.PRESENT).exclude(ended_at__gt=cutoff)
+    for batch in in_batches(old, BATCH):
         yield {log: expiry for log, expiry in expiries(workspace, batch, rules).items() if expiry[0] <= by}
-        last = batch[-1].pk
 
 
 def _expire(actor: Actor, candidates: Sequence[Log]) -> int:

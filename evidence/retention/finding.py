@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.batching import batches
 from apeportal.errors import Gone
 from apeportal.jobs.models import Job
 from apeportal.notices.models import Topic
@@ -19,9 +20,9 @@ from evidence.records.copies import at_cited_places
 from evidence.records.logs import body
 from evidence.records.models import Envelope, Log
 from evidence.records.text_search import scan
-from evidence.retention.keeping import batches
 from evidence.retention.mentions import count_mentions
 from evidence.retention.models import Erasure, Item, Redaction
+from evidence.retention.previews import keep_tally
 from evidence.retention.terms import spellings
 from evidence.retention.traces import find_traces
 
@@ -78,7 +79,7 @@ def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
     logs = Log.objects.of(erasure.workspace).filter(state=Log.State.PRESENT)
     return (
         logs.filter(session_id__in=picked.values("log__session_id"))
-        .exclude(pk__in=erasure.items.values("log"))
+        .filter(erasure.lacks())
         .exclude(digest__in=Redaction.objects.of(erasure.workspace).values("copy"))
     )
 
@@ -111,6 +112,7 @@ def search(job: Job) -> None:
         "unmatched": [n for n, term in enumerate(terms) if seen.isdisjoint(map(fold, spellings([term])))],
     }
     found = coverage | find_traces(erasure)[1]
+    keep_tally(erasure)
     with actor.acting():
         if searching.update(state=Erasure.State.PROPOSED, survey=found, searched_at=started):
             announce(actor, erasure)

@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 
+from apeportal.accounts.approving import ApprovalForm
 from evidence.retention.inputs import LONGEST_NOTE, words
 from evidence.retention.keeping import FLOOR_MONTHS
 from evidence.retention.models import Erasure
@@ -17,13 +18,13 @@ class Words(forms.CharField):
         return words(super().clean(value))
 
 
-def day(label: str, help_text: str = "") -> forms.DateField:
+def day(label: str, help_text: str = "", *, required: bool = False) -> forms.DateField:
     widget = forms.DateInput({"type": "date"}, "%Y-%m-%d")
     errors = {"invalid": "Give the day as year-month-day, such as 2027-01-31."}
     return forms.DateField(
         label=label,
         help_text=help_text,
-        required=False,
+        required=required,
         input_formats=["%Y-%m-%d"],
         widget=widget,
         error_messages=errors,
@@ -44,33 +45,38 @@ class Proposal(forms.Form):
     )
     mentions = forms.CharField(
         label="Names, addresses or other text",
-        help_text="One a line. Letter case does not matter; give each other way of writing a name its own line.",
+        help_text="One on each line. Letter case does not matter. Give each other spelling of a name too.",
         required=False,
         widget=forms.Textarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"}),
     )
-    logs = Words("Log digests", "To pick logs directly.")
+    logs = Words("Log digests", "Optional: logs to include whether or not they hold that text.")
     received_on = day("Received on", "Today if empty. The answer is due one month later.")
+    identity_confirmed = forms.BooleanField(
+        label="I have confirmed who is asking", required=False, help_text="The approving officer sees this."
+    )
     reason = note(help_text="Kept encrypted, and destroyed with the search terms when the request ends.")
 
     def clean_mentions(self) -> list[str]:
         return self.cleaned_data["mentions"].splitlines()
 
 
-class Approval(forms.Form):
+class Approval(ApprovalForm):
     basis = forms.IntegerField(widget=forms.HiddenInput, required=False)
     floor_ground = note(
         "Legal ground for erasing logs under six months old",
         "Without one they stay. Only citations and legal words, such as “GDPR Art. 17(1)(b)”, are signed.",
         required=False,
     )
-    password = forms.CharField(
-        label="Your password", strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"})
-    )
 
 
 class Extension(forms.Form):
     months = forms.TypedChoiceField(label="Extend by", coerce=int, choices=[(1, "One month"), (2, "Two months")])
     reason = note("Why", "Tell the person within the first month.")
+
+
+class Keeping(forms.Form):
+    ground = note("Ground for keeping them", "Such as Art. 17(3)(e). The letter quotes it, so name nobody.")
+    review_on = day("Review on", required=True)
 
 
 class NewHold(forms.Form):
@@ -80,6 +86,7 @@ class NewHold(forms.Form):
     repositories = Words("Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.")
     first_day = day("From")
     last_day = day("To", "UTC days, both included. A period narrows the repositories, or with none covers them all.")
+    due_on = day("Answer due", "If a regulator or a court has asked, the day by which you must answer.")
 
 
 class Release(forms.Form):

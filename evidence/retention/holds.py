@@ -23,6 +23,7 @@ def place_hold(
     repositories: Sequence[str] = (),
     first_day: date | None = None,
     last_day: date | None = None,
+    due_on: date | None = None,
 ) -> Hold:
     actor.require(*HOLDERS)
     if len(repositories) > MOST_REPOSITORIES:
@@ -40,7 +41,7 @@ def place_hold(
         raise Invalid("The period ends before it starts.")
     with actor.acting(*HOLDERS):
         note = write_reason(actor.workspace, reason)
-        hold = Hold.objects.create(workspace=actor.workspace, reason=note, placed_by=actor.name, **scope)
+        hold = Hold.objects.create(workspace=actor.workspace, reason=note, placed_by=actor.name, due_on=due_on, **scope)
         record(actor, "hold.place", hold.pk, **{name: value for name, value in scope.items() if value})
     return hold
 

@@ -1,5 +1,6 @@
 """What every command and import runs. The work itself is slow to load, so it loads only when there is some."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from evidence.retention.models import Deletion, Inventory
 
 
 def on_start() -> None:
-    for workspace in filter(ledger.unreplayed, Workspace.objects.all()):
+    for workspace in itertools.filterfalse(ledger.is_replayed, Workspace.objects.all()):
         from evidence.retention.deleting import replay
 
         replay(workspace)

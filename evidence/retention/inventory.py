@@ -5,6 +5,7 @@ from collections import Counter
 
 from django.db.models import Exists, OuterRef, QuerySet
 
+from apeportal.batching import in_batches
 from apeportal.errors import Refusal
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
@@ -44,9 +45,8 @@ def unscanned(workspace: Workspace) -> QuerySet[Log]:
 
 
 def scan_new_logs(workspace: Workspace) -> None:
-    deadline, last = time.monotonic() + SECONDS_PER_RUN, 0
-    waiting = unscanned(workspace).order_by("pk")
-    while time.monotonic() < deadline and (logs := list(waiting.filter(pk__gt=last)[:BATCH])):
+    deadline = time.monotonic() + SECONDS_PER_RUN
+    for logs in in_batches(unscanned(workspace), BATCH):
         found = []
         for log in logs:
             try:
@@ -57,4 +57,5 @@ def scan_new_logs(workspace: Workspace) -> None:
             present = Log.objects.filter(pk__in=[log.pk for log in logs], state=Log.State.PRESENT)
             ids = set(present.values_list("pk", flat=True))
             Inventory.objects.bulk_create([row for row in found if row.log_id in ids], ignore_conflicts=True)
-        last = logs[-1].pk
+        if time.monotonic() > deadline:
+            return

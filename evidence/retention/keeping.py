@@ -1,16 +1,15 @@
 """What keeps a log from deletion."""
 
 import functools
-import itertools
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, time, timedelta
-from typing import TypeVar
 
 from dateutil.relativedelta import relativedelta
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from apeportal.batching import batches as batches
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Citation, Log, Statement
@@ -18,16 +17,8 @@ from evidence.retention.inputs import repository_pattern
 from evidence.retention.models import Hold, Redaction
 
 FLOOR_MONTHS = 6
-BATCH = 200
-Thing = TypeVar("Thing")
 # Higher packages append to this in `ready`. Each function gives the ids of those among the logs that it holds.
 IMPLICIT_HOLDS: list[Callable[[Workspace, Sequence[Log]], Collection[int]]] = []
-
-
-def batches(things: Iterable[Thing]) -> Iterator[list[Thing]]:
-    rest = iter(things)
-    while batch := list(itertools.islice(rest, BATCH)):
-        yield batch
 
 
 def months_after(start: datetime, months: int = FLOOR_MONTHS) -> datetime:

@@ -1,6 +1,9 @@
 """The ledger: what was destroyed, written to the log store before the database commits it.
 
 A restore takes the database back, and leaves the ledger as it is. Entries hold digests, random names and keyed hashes.
+
+Listing the ledger takes longer as it grows, so `newest/` holds an empty file named after its last entry. A database
+that has taken in that entry was not restored since, and need not look at the others.
 """
 
 import secrets
@@ -61,18 +64,35 @@ def _folder(workspace: Workspace) -> str:
     return f"ledger/{workspace.name}"
 
 
+def _names(folder: str) -> set[str]:
+    try:
+        return {name for name in storages["logs"].listdir(folder)[1] if name.endswith(".json")}
+    except FileNotFoundError:
+        return set()
+
+
+def _taken_in(workspace: Workspace, names: set[str]) -> set[str]:
+    return set(Replayed.objects.of(workspace).filter(name__in=names).values_list("name", flat=True))
+
+
 def append(workspace: Workspace, entry: Entry) -> None:
     """Call under the write lock, and apply the entry in the same transaction. If that is lost, replay applies it."""
-    name = f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
-    store.write({f"{_folder(workspace)}/{name}": msgspec.json.encode(entry)})
+    folder, name = _folder(workspace), f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
+    superseded = _taken_in(workspace, _names(f"{folder}/newest"))
+    store.write({f"{folder}/{name}": msgspec.json.encode(entry), f"{folder}/newest/{name}": b""})
+    for earlier in superseded:
+        store.delete(f"{folder}/newest/{earlier}")
     Replayed.objects.create(workspace=workspace, name=name)
 
 
+def is_replayed(workspace: Workspace) -> bool:
+    """Takes the same time however long the ledger is."""
+    newest = _names(f"{_folder(workspace)}/newest")
+    return _taken_in(workspace, newest) == newest if newest else not unreplayed(workspace)
+
+
 def unreplayed(workspace: Workspace) -> list[str]:
-    try:
-        names = {name for name in storages["logs"].listdir(_folder(workspace))[1] if name.endswith(".json")}
-    except FileNotFoundError:
-        return []
+    names = _names(_folder(workspace))
     return sorted(names.difference(Replayed.objects.of(workspace).values_list("name", flat=True))) if names else []
 
 

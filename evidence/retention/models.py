@@ -7,7 +7,7 @@ from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
 
@@ -60,6 +60,8 @@ class Hold(WorkspaceModel):
     first_day = models.DateField(null=True)
     last_day = models.DateField(null=True)
     reason = models.ForeignKey(Note, models.PROTECT, related_name="+")
+    # When the answer is due, if a regulator's or a court's request is the reason.
+    due_on = models.DateField(null=True)
     placed_by = models.TextField()
     placed_at = models.DateTimeField(auto_now_add=True)
     release_reason = models.ForeignKey(Note, **OPTIONAL)
@@ -139,12 +141,19 @@ class Erasure(WorkspaceModel):
     redacted_kinds = ArrayField(models.TextField(), default=list)
     # Counts and digests: what the search covered, and where else the person is mentioned.
     survey = models.JSONField(default=dict)
+    # For a large request, `previews.count` as a job last worked it out. Empty while that is out of date.
+    tally = models.JSONField(default=dict)
     searched_at = models.DateTimeField(null=True)
     received_on = models.DateField()
+    identity_confirmed = models.BooleanField(default=False)
     extra_months = models.IntegerField(default=0)
     reminded = models.BooleanField(default=False)
     author = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
     approver = models.ForeignKey(settings.AUTH_USER_MODEL, **OPTIONAL)
+    # Why the logs that the officers choose to keep may stay, and when they will look at that again.
+    keep_ground = models.ForeignKey(Note, **OPTIONAL)
+    review_on = models.DateField(null=True)
+    review_reminded = models.BooleanField(default=False)
     floor_ground = models.ForeignKey(Note, **OPTIONAL)
     # The legal wording in that ground, without anything that could name a person.
     cited_ground = models.TextField(blank=True)
@@ -168,6 +177,10 @@ class Erasure(WorkspaceModel):
     def approvers(self) -> list[str]:
         return [user.username for user in (self.author, self.approver) if user]
 
+    def lacks(self, field: str = "log", outer: str = "pk") -> Q:
+        """For logs outside the request. NOT IN would compare every pair, once the items outgrow working memory."""
+        return ~Q(Exists(self.items.filter(**{field: OuterRef(outer)})))
+
     def exports(self) -> models.QuerySet[JobFile]:
         return JobFile.objects.of(self.workspace).filter(job__arguments__access=self.pk)
 
@@ -179,6 +192,14 @@ class Erasure(WorkspaceModel):
     @property
     def due_on(self) -> date:
         return self.received_on + relativedelta(months=1 + self.extra_months)
+
+    @property
+    def review_is_due(self) -> bool:
+        return (
+            self.state != self.State.WITHDRAWN
+            and self.review_on is not None
+            and self.review_on <= timezone.now().date()
+        )
 
     @property
     def overdue(self) -> bool:
@@ -218,6 +239,10 @@ class Item(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("erasure", "log", name="item_log")]
+        indexes = [
+            models.Index("erasure", "matches", "id", name="item_matches"),
+            models.Index("erasure", name="item_picked", condition=Q(source="picked")),
+        ]
 
 
 class Deletion(WorkspaceModel):

@@ -7,14 +7,15 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.module_loading import autodiscover_modules
 
+from apeportal.batching import batches
 from apeportal.workspaces.models import Workspace
 from evidence.formats.matching import Finder
 from evidence.records.models import Citation, Component, Log, Statement
 from evidence.retention import ledger
-from evidence.retention.keeping import batches, held
+from evidence.retention.keeping import held
 from evidence.retention.mentions import mentions_any
 from evidence.retention.models import Item
 from evidence.retention.residue import note_residue
@@ -36,9 +37,9 @@ def _unused(workspace: Workspace, components: Sequence[Component], leaving: Quer
     if not (ids := [component.pk for component in components]):
         return []
     logs = Log.objects.of(workspace).filter(components__overlap=ids)
-    staying = logs.filter(state=Log.State.PRESENT).exclude(pk__in=leaving.values("log"))
-    used = {number for log in _held_among(workspace, logs.exclude(pk__in=staying)) for number in log.components}
-    for rows in (staying, Statement.objects.of(workspace).filter(components__overlap=ids)):
+    stays = Q(~Exists(leaving.filter(log=OuterRef("pk"))), state=Log.State.PRESENT)
+    used = {number for log in _held_among(workspace, logs.exclude(stays)) for number in log.components}
+    for rows in (logs.filter(stays), Statement.objects.of(workspace).filter(components__overlap=ids)):
         for listed in rows.values_list("components", flat=True).iterator():
             used.update(listed)
     return [component for component in components if component.pk not in used]
@@ -66,32 +67,36 @@ def _gate_reads_session(log: Log) -> bool:
 
 def named_columns(workspace: Workspace, terms: Sequence[str]) -> tuple[dict[str, list[str]], int]:
     """By column, the deleted logs in which it can be blanked; and in how many logs a name stays."""
-    finder, named = Finder(terms), {}
-    deleted = Log.objects.of(workspace).filter(state__in=Log.DELETED)
-    for pk, *values in deleted.values_list("pk", *BLANKS).iterator():
-        if columns := [column for column, value in zip(BLANKS, values, strict=True) if finder.counts(value.encode())]:
-            named[pk] = columns
-    going, staying = defaultdict(list), set(_held_among(workspace, deleted.filter(pk__in=named)))
-    for log in set(deleted.filter(pk__in=named)) - staying:
-        for column in named[log.pk]:
-            if column == "session_id" and _gate_reads_session(log):
-                staying.add(log)
-            else:
-                going[column].append(log.digest)
-    return going, len(staying)
+    finder, going, staying = Finder(terms), defaultdict(list), 0
+    deleted = Log.objects.of(workspace).filter(state__in=Log.DELETED).values_list("pk", *BLANKS)
+    for batch in batches(deleted.iterator()):
+        named = {
+            pk: [c for c, text in zip(BLANKS, texts, strict=True) if finder.counts(text.encode())]
+            for pk, *texts in batch
+        }
+        logs = list(Log.objects.filter(pk__in=[pk for pk in named if named[pk]]))
+        kept = held(workspace, logs) if logs else set()
+        for log in set(logs) - kept:
+            for column in named[log.pk]:
+                if column == "session_id" and _gate_reads_session(log):
+                    kept.add(log)
+                else:
+                    going[column].append(log.digest)
+        staying += len(kept)
+    return going, staying
 
 
 def blank_names(workspace: Workspace, entry: ledger.Entry) -> None:
     """Call under the write lock, under which the holds are checked again."""
-    listed = Component.objects.of(workspace).filter(pk__in=entry.components)
-    meant = [component for component in listed if ledger.mark(component.identity, 8) == entry.components[component.pk]]
+    known = Component.objects.of(workspace).filter(pk__in=entry.components)
+    meant = [component for component in known if ledger.mark(component.identity, 8) == entry.components[component.pk]]
     if components := _unused(workspace, meant, Item.objects.none()):
         for component in components:
             component.name = component.key = ERASED
             component.version, component.identity = "", secrets.token_hex(32)
         Component.objects.bulk_update(components, ["name", "key", "version", "identity"])
         note_residue(workspace, Component)
-    for column, digests in entry.log_columns.items():
+    for column, digests in ((c, some) for c, listed in entry.log_columns.items() for some in batches(listed)):
         deleted = Log.objects.of(workspace).filter(digest__in=digests, state__in=Log.DELETED)
         free = deleted.exclude(pk__in=[log.pk for log in _held_among(workspace, deleted)])
         if free.exclude(**{f"{column}__in": ["", BLANKS[column]]}).update(**{column: BLANKS[column]}):

@@ -6,6 +6,8 @@ from functools import partial
 from django.db.models import Q, QuerySet, Value
 from django.db.models.functions import Concat
 
+from apeportal.batching import in_batches
+from apeportal.jobs.models import Part
 from apeportal.text import storable
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
@@ -49,7 +51,8 @@ def _forget_paths(actor: Actor, deletion: Deletion, copies: list[Json]) -> None:
         note_residue(actor.workspace, Drift)
     rows.filter(origin__url__in=connections.values("url")).delete()
     rows.update(path=Concat(Value(ERASED), "pk", output_field=Copy._meta.get_field("path")), name="", refusal="")
-    note_residue(actor.workspace, Copy)
+    for listing_paths in (Copy, Part):
+        note_residue(actor.workspace, listing_paths)
 
 
 def _outcomes(copies: list[Json] | None) -> list[tuple[str, str, str]]:
@@ -81,7 +84,5 @@ def _no_longer_listed(actor: Actor, copy: Json) -> Json:
 
 def erase_outside(actor: Actor, deletions: QuerySet[Deletion]) -> None:
     """Asks each registry, and notes the outcomes. A deletion whose outcomes changed needs signing again."""
-    last = 0
-    while group := list(deletions.filter(pk__gt=last).select_related("log").order_by("pk")[:GROUP]):
+    for group in in_batches(deletions.select_related("log"), GROUP, "log_id"):
         _erase_group(actor, group)
-        last = group[-1].pk

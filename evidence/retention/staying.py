@@ -1,5 +1,6 @@
 """Records that mention a person and cannot be erased. They are read out to be searched: a term goes in no query."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,22 +22,26 @@ TEXT_FIELDS = (models.TextField, models.JSONField)
 
 
 def _count(finder: Finder, rows: models.QuerySet[Any, Any]) -> int:
-    return sum(bool(finder.counts(" | ".join(filter(None, row)).encode())) for row in rows.iterator())
+    return sum(bool(finder.counts(" | ".join(filter(None, row)).encode())) for row in rows.iterator(200))
 
 
 def signed_statements(workspace: Workspace, terms: Sequence[str]) -> Json:
-    finder, payloads = Finder(terms), Statement.objects.of(workspace).values_list("pk", "payload").iterator()
-    found = [pk for pk, payload in payloads if finder.counts(bytes(payload))]
-    envelopes = Envelope.objects.filter(statement__in=found[:MOST_LISTED]).distinct("statement")
-    return {"statements": len(found), "envelopes": list(envelopes.values_list("digest", flat=True))}
+    finder, payloads = Finder(terms), Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
+    found = (pk for pk, payload in payloads if finder.counts(bytes(payload)))
+    first = list(itertools.islice(found, MOST_LISTED))
+    envelopes = Envelope.objects.filter(statement__in=first).distinct("statement")
+    return {
+        "statements": len(first) + sum(1 for _ in found),
+        "envelopes": list(envelopes.values_list("digest", flat=True)),
+    }
 
 
 def labels(erasure: Erasure) -> int:
     """What the portal was told about files outside the request, such as a path in someone's home folder."""
     workspace, finder, items = erasure.workspace, Finder(erasure.mentions), erasure.items.all()
     strays = [digest for listed in items.exclude(strays=[]).values_list("strays", flat=True) for digest in listed]
-    logs = Log.objects.of(workspace).filter(state=Log.State.PRESENT).exclude(pk__in=items.values("log"))
-    copies = Copy.objects.of(workspace).exclude(digest__in=items.values("log__digest")).exclude(digest__in=strays)
+    logs = Log.objects.of(workspace).filter(state=Log.State.PRESENT).filter(erasure.lacks())
+    copies = Copy.objects.of(workspace).filter(erasure.lacks("log__digest", "digest")).exclude(digest__in=strays)
     texts = (
         logs.values_list("owner", "repository"),
         copies.values_list("path"),

@@ -42,15 +42,15 @@ def _file_mentions(data: bytes, finder: Finder, depth: int = 0) -> bool:
     return not data.startswith(COMPRESSED) and bool(finder.counts(data))
 
 
-def _stored_files(workspace: Workspace, terms: Sequence[str]) -> Iterator[JobFile]:
-    """Exports, reports and saved searches that mention the person, unless they hold the text of a held log."""
+def _stored_files(workspace: Workspace, terms: Sequence[str]) -> Iterator[str]:
+    """The blobs of exports, reports and saved searches that mention the person, unless they hold a held log's text."""
     finder = Finder(terms)
-    for file in JobFile.objects.of(workspace).exclude(job__state__in=Job.UNFINISHED).iterator(100):
+    for file in JobFile.objects.of(workspace).exclude(job__state__in=Job.UNFINISHED).iterator(10):
         with contextlib.suppress(Refusal):  # destroyed in the meantime
             if _file_mentions(file.read(), finder) and not held(
                 workspace, list(Log.objects.of(workspace).filter(digest__in=file.logs))
             ):
-                yield file
+                yield file.blob
 
 
 def _will_be_held(execution: Execution, hold: Hold) -> bool:
@@ -72,9 +72,17 @@ def _notes(erasure: Erasure) -> tuple[list[Note], list[Note]]:
     """Other notes that mention the person: those that have served their purpose, and those that are still needed."""
     holds, requests = Hold.objects.of(erasure.workspace), Erasure.objects.of(erasure.workspace)
     needed = set(holds.filter(released_at=None).values_list("reason", flat=True))
-    for ids in requests.filter(ran_at=None).values_list("terms", "reason", "extension_reason", "floor_ground"):
+    for ids in requests.filter(ran_at=None).values_list(
+        "terms", "reason", "extension_reason", "floor_ground", "keep_ground"
+    ):
         needed.update(ids)
-    own = {erasure.terms_id, erasure.reason_id, erasure.extension_reason_id, erasure.floor_ground_id}
+    own = {
+        erasure.terms_id,
+        erasure.reason_id,
+        erasure.extension_reason_id,
+        erasure.floor_ground_id,
+        erasure.keep_ground_id,
+    }
     notes = Note.objects.of(erasure.workspace).exclude(key=None).exclude(pk__in=list(filter(None, own)))
     found = [note for note in notes.iterator() if mentions_any(note.text, erasure.mentions)]
     return [note for note in found if note.pk not in needed], [note for note in found if note.pk in needed]
@@ -91,7 +99,7 @@ def find_traces(erasure: Erasure) -> tuple[ledger.Entry, Json]:
     columns, columns_kept = named_columns(workspace, terms)
     entry = ledger.Entry(
         request=erasure.uuid,
-        blobs=[file.blob for file in files] + [note.blob for note in spent],
+        blobs=files + [note.blob for note in spent],
         components=components,
         log_columns=columns,
         executions=[execution.pk for execution in free],

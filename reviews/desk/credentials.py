@@ -2,28 +2,19 @@
 
 import secrets
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from allauth.mfa.models import Authenticator
 from django.utils import timezone
-from fido2.utils import websafe_encode
 
-from apeportal.accounts.credentials import confirm_password
-from apeportal.errors import Forbidden, Invalid
+from apeportal.accounts import credentials
+from apeportal.accounts.credentials import PasskeyAnswer, confirm_passkey, confirm_password
+from apeportal.accounts.credentials import passkeys as passkeys
+from apeportal.errors import Forbidden
 from apeportal.workspaces.actors import Actor
-from evidence.formats.values import Json, mapping, text
-from evidence.offline.sign_offs import challenge, check_assertion
+from evidence.formats.values import Json
+from evidence.offline.sign_offs import challenge
 from reviews.gate.policies import current_policy
-
-LIFETIME = timedelta(minutes=5)
-
-
-def passkeys(actor: Actor) -> dict[str, str]:
-    """The attested data of each of the person's passkeys, by its id; both in base64url."""
-    rows = Authenticator.objects.filter(user=actor.person, type=Authenticator.Type.WEBAUTHN)
-    found = (row.wrap().authenticator_data.credential_data for row in rows)
-    return {websafe_encode(data.credential_id): websafe_encode(data) for data in found if data}
 
 
 @dataclass
@@ -57,35 +48,12 @@ class Passkey:
     occasion: Occasion
 
     def confirm(self, actor: Actor) -> None:
-        if timezone.now() - self.occasion.time > LIFETIME:
-            raise Forbidden("The passkey was asked more than five minutes ago. Sign again.")
+        """Nothing can be checked until the contents are known."""
 
     def proof(self, actor: Actor, contents: list[str]) -> Json:
-        identifier, response = text(mapping(self.assertion).get("id")), mapping(mapping(self.assertion).get("response"))
-        if (data := passkeys(actor).get(identifier)) is None:
-            raise Forbidden("That is not one of your passkeys.")
-        signed = {name: text(response.get(name)) for name in ("authenticatorData", "clientDataJSON", "signature")}
-        proof = {
-            "type": "passkey",
-            "rpId": self.site,
-            "credentialData": data,
-            "contents": sorted(contents),
-            "assertion": {"id": identifier, "rawId": identifier, "type": "public-key", "response": signed},
-        }
-        try:
-            check_assertion(proof)
-        except Invalid as error:
-            raise Forbidden(str(error)) from None
-        return proof
+        answer = PasskeyAnswer(self.assertion, self.site, challenge(contents), self.occasion.time)
+        return {"type": "passkey", "contents": sorted(contents)} | confirm_passkey(actor, answer)
 
 
 def request_options(actor: Actor, site: str, contents: list[str]) -> Json:
-    """For the browser's `navigator.credentials.get`."""
-    if not (known := passkeys(actor)):
-        raise Forbidden("You have no passkey yet. Add one under Passkeys.")
-    return {
-        "challenge": websafe_encode(challenge(contents)),
-        "rpId": site,
-        "allowCredentials": [{"type": "public-key", "id": identifier} for identifier in known],
-        "userVerification": "required",
-    }
+    return credentials.request_options(actor, site, challenge(contents))

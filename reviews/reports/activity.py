@@ -15,7 +15,8 @@ from evidence.records.models import About, Citation, Component, Log, Statement, 
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.reports import rows
 from reviews.reports.rows import utc
-from reviews.reports.selecting import Selection, batches
+from reviews.reports.selecting import Selection
+from reviews.reports.spools import Ids, Spool
 
 KINDS = (Kind.HARNESS, Kind.AGENT, Kind.MODEL, Kind.MCP_SERVER, Kind.TOOL)
 LOG_FIELDS = ["digest", "state", "restricted", "format", "started_at", "ended_at"]
@@ -70,25 +71,38 @@ class Activity:
 
     def __init__(self, workspace: Workspace, selection: Selection) -> None:
         self.workspace, self.selection = workspace, selection
-        self.processes: list[rows.Process] = []
-        self.uncounted: list[rows.Uncounted] = []
-        self.reported: list[rows.Process] = []
-        self.reported_subjects: set[int] = set()
-        self.sessions: dict[int, rows.Session] = {}
-        self.uncited: dict[int, rows.Session] = {}
-        self.claims: dict[int, Claim] = {}
-        # By subject id, the end of its last counted process.
-        self.subjects: dict[int, str] = {}
+        self.processes = Spool[rows.Process]()
+        self.uncounted = Spool[rows.Uncounted]()
+        self.reported = Spool[rows.Process]()
+        # These two are keyed by the log's id.
+        self.sessions = Spool[rows.Session]()
+        self.uncited = Spool[rows.Session]()
+        # By statement id.
+        self.claims = Spool[Claim]()
+        # The subjects of counted and reported processes and, by subject id, the end of the last counted one.
+        self.subjects, self.ends = Ids(), Spool[str]()
+        # Of the logs in scope, those that can be exported and those that were deleted.
+        self.readable, self.deleted = Ids(), Ids()
+        self._of_executions = Spool[tuple[int, rows.Session]]()
         self._days: dict[str, rows.Day] = {}
         self._usage: dict[tuple[str, str], Usage] = {}
         self._keys = dict(TrustedKey.objects.of(workspace).values_list("pk", "name"))
         used = Component.objects.of(workspace).filter(kind__in=KINDS).exclude(use=Use.CONNECTED)
         self._components = {row.pk: row for row in used.values_list("pk", "kind", "key", "name", "version", named=True)}
-        for batch in batches(selection.statements):
+        for batch in selection.statements.batches():
             self._read(batch)
-        uncited = selection.uncited.order_by("dated_at", "pk").values_list("pk", *LOG_FIELDS)
-        self.uncited = {pk: log for pk, log in self.uncited.items() if pk not in self.sessions}
-        self.uncited |= {pk: session_row(log) for pk, *log in uncited.iterator()}
+        for pk, session in self._of_executions:
+            if self.sessions.get(pk) is None:
+                self._list(self.uncited, pk, session)
+        for pk, *log in selection.uncited.order_by("dated_at", "pk").values_list("pk", *LOG_FIELDS).iterator():
+            self._list(self.uncited, pk, session_row(log))
+
+    def _list(self, table: Spool[rows.Session], pk: int, session: rows.Session) -> None:
+        table.append(session, key=pk)
+        if session.state in Log.DELETED:
+            self.deleted.update([pk])
+        elif session.state == Log.State.PRESENT and not session.restricted:
+            self.readable.update([pk])
 
     def _read(self, batch: list[int]) -> None:
         subjects: dict[int, dict[int, str]] = defaultdict(dict)
@@ -111,8 +125,9 @@ class Activity:
                 self.uncounted.append(rows.Uncounted(row.digest, named, why, row.process_type, row.owner, *times))
             elif row.process_type == REPORTED:
                 self.reported.append(self._process(row, subjects[row.pk], cited[row.pk], ()))
-                self.reported_subjects.update(subjects[row.pk])
-                self.uncited |= {pk: session_row(log, row.digest) for pk, _, *log in cited[row.pk]}
+                self.subjects.update(subjects[row.pk])
+                for pk, _, *log in cited[row.pk]:
+                    self._of_executions.append((pk, session_row(log, row.digest)))
             else:
                 self._count(row, subjects[row.pk], cited[row.pk])
 
@@ -131,14 +146,17 @@ class Activity:
         )
 
     def _count(self, row: Any, subjects: dict[int, str], logs: list[list[Any]]) -> None:
-        self.claims[row.pk] = claim = claim_of(row.process_type, row.owner, row.payload)
+        self.claims.append(claim := claim_of(row.process_type, row.owner, row.payload), key=row.pk)
         self.processes.append(process := self._process(row, subjects, logs, claim.reviewers))
-        self.subjects |= dict.fromkeys(subjects, process.ended)
+        self.subjects.update(subjects)
+        for subject in subjects:
+            self.ends.append(process.ended, key=subject)
         components = set(row.components)
         for pk, shown, *log in logs:
             components.update(shown)
             earlier = self.sessions.get(pk)
-            self.sessions[pk] = session_row(log, f"{earlier.statements} {row.digest}" if earlier else row.digest)
+            cited_by = f"{earlier.statements} {row.digest}" if earlier else row.digest
+            self._list(self.sessions, pk, session_row(log, cited_by))
         self._note_usage(components, process.ended)
         name, start = process.ended[:10], process.started or process.ended
         day = self._days.get(name) or rows.Day(name, 0, start, "", 0)

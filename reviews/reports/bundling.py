@@ -8,12 +8,13 @@ from typing import Any
 
 import msgspec
 
+from apeportal.batching import batches
 from apeportal.errors import Gone, Unavailable
 from apeportal.jobs.models import Job
-from apeportal.web.tables import to_xlsx
+from apeportal.web.tables import xlsx_chunks
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import sha256
-from evidence.offline.bundles import BUNDLE, EVIDENCE, KEYS, LOGS, MANIFEST
+from evidence.offline.bundles import BUNDLE, EVIDENCE, KEYS, LOGS, MANIFEST, SUMS
 from evidence.records.issuing import sign_statement
 from evidence.records.logs import body
 from evidence.records.models import Envelope, Log
@@ -21,10 +22,12 @@ from reviews.reports.gathering import Report
 from reviews.reports.pdf import typeset
 from reviews.reports.pieces import Overtaken, PieceWriter
 from reviews.reports.rows import TABLES
-from reviews.reports.selecting import batches
+from reviews.reports.spools import Spool
 
 # Past this, the JSON may outgrow the older zip format, which every unpacker reads.
 MANY_ROWS = 500_000
+# A manifest is signed whole, in memory. Past this many envelopes and logs, it names a file that lists them.
+MOST_IN_MANIFEST = 5000
 README = f"""\
 report.pdf          Start here.
 report.xlsx         Every row of the report, one sheet for each table.
@@ -33,6 +36,7 @@ report.json         The same rows, for programs.
 {KEYS:<20}The public keys that the portal knows. report.pdf says what each is trusted for.
 {LOGS:<20}The session logs, each named by its sha256, if they were asked for.
 {MANIFEST:<20}The sha256 of every other file, signed by the portal.
+{SUMS:<20}Only in a large zip: the sha256 of each envelope and log. The manifest then lists this in their place.
 
 Get the portal's public key from its operator, not from this zip. Then, with no database or network:
 
@@ -61,28 +65,26 @@ def _flattened(about: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield prefix + name, ", ".join(value) if isinstance(value, list) else value
 
 
-def _workbook(report: Report) -> bytes:
+def _workbook(report: Report) -> Iterator[bytes]:
     sheets: dict[str, Any] = {
         "about": (["name", "value"], list(_flattened(report.about))),
         "totals": (["name", "value"], list(report.totals.items())),
         "attention": (["text", "section", "serious"], report.attention),
     }
-    return to_xlsx(sheets | {name: (TABLES[name]._fields, rows) for name, rows in report.tables.items()})
+    return xlsx_chunks(sheets | {name: (TABLES[name]._fields, rows) for name, rows in report.tables.items()})
 
 
 class Bundle:
     def __init__(self, job: Job) -> None:
         self.job, self.pieces = job, PieceWriter(job)
         self.archive = zipfile.ZipFile(self.pieces, "w", zipfile.ZIP_DEFLATED, compresslevel=1)  # type: ignore[call-overload]
+        # zipfile would keep an entry for every member in memory, until it writes the directory at the end.
+        self.archive.filelist = Spool[zipfile.ZipInfo]()
+        # Names and digests: of the report's own files, and of the envelopes and logs.
         self.files: list[tuple[str, str]] = []
+        self.records = Spool[tuple[str, str]]()
 
-    def add(self, name: str, data: bytes) -> str:
-        self.archive.writestr(name, data, zipfile.ZIP_STORED if name.endswith(".xlsx") else None)
-        self.files.append((name, digest := sha256(data)))
-        self.pieces.keep()
-        return digest
-
-    def add_in_parts(self, name: str, parts: Iterable[bytes], *, is_huge: bool) -> None:
+    def add(self, name: str, parts: Iterable[bytes], *, is_huge: bool = False) -> None:
         digest, member = hashlib.sha256(), zipfile.ZipInfo(name, time.gmtime()[:6])
         member.compress_type = zipfile.ZIP_DEFLATED
         with self.archive.open(member, "w", force_zip64=is_huge) as file:
@@ -91,10 +93,16 @@ class Bundle:
                 file.write(part)
         self.files.append((name, digest.hexdigest()))
 
+    def _add_record(self, name: str, digest: str, data: bytes) -> None:
+        if sha256(data) != digest:
+            raise Unavailable(f"The stored copy of {name} was changed. Run `apeportal audit`.")
+        self.archive.writestr(name, data)
+        self.archive.NameToInfo.clear()
+        self.records.append((name, digest))
+
     def add_envelopes(self, ids: list[int]) -> None:
         for digest, data in Envelope.objects.filter(pk__in=ids).order_by("pk").values_list("digest", "body"):
-            if self.add(f"{EVIDENCE}{digest}.json", bytes(data)) != digest:
-                raise Unavailable(f"The stored envelope {digest} was changed. Run `apeportal audit`.")
+            self._add_record(f"{EVIDENCE}{digest}.json", digest, bytes(data))
 
     def add_logs(self, ids: list[int]) -> None:
         for log in Log.objects.filter(pk__in=ids).order_by("pk").only("digest", "state", "blob", "key"):
@@ -105,31 +113,40 @@ class Bundle:
                     raise Overtaken from None
                 raise Unavailable(f"Log {log.digest}: {error} Run `apeportal audit`.") from None
             self.pieces.holds(log.digest)
-            if self.add(f"{LOGS}{log.digest}.log", data) != log.digest:
-                raise Unavailable(f"The stored log {log.digest} was changed. Run `apeportal audit`.")
+            self._add_record(f"{LOGS}{log.digest}.log", log.digest, data)
 
     def seal(self, about: dict[str, Any]) -> None:
+        if len(self.records) > MOST_IN_MANIFEST:
+            self.add(SUMS, (f"{digest}  {name}\n".encode() for name, digest in self.records))
+        else:
+            self.files += self.records
         subjects = [Resource(name, {"sha256": digest}) for name, digest in self.files]
         self.archive.writestr(MANIFEST, sign_statement(self.job.workspace, statement(BUNDLE, subjects, about)))
         self.archive.close()
         self.pieces.keep(last=True)
 
+    def fill(self, report: Report) -> None:
+        self.job.progress(0, len(report.envelopes) + len(report.logs))
+        is_huge = sum(map(len, report.tables.values())) > MANY_ROWS
+        self.add("README.txt", [README.encode()])
+        self.add("report.pdf", [typeset(report)])
+        self.add("report.xlsx", _workbook(report), is_huge=is_huge)
+        self.add("report.json", _json(report), is_huge=is_huge)
+        for fingerprint, pem in report.keys.items():
+            self.add(f"{KEYS}{fingerprint}.pub", [pem.encode()])
+        for add, ids in ((self.add_envelopes, report.envelopes), (self.add_logs, report.logs)):
+            for batch in batches(ids, 500):
+                add(batch)
+                self.job.progress(self.job.done + len(batch))
+
 
 def write_bundle(job: Job, report: Report) -> PieceWriter:
     bundle = Bundle(job)
-    job.progress(0, len(report.envelopes) + len(report.logs))
-    bundle.add("README.txt", README.encode())
-    bundle.add("report.pdf", typeset(report))
-    bundle.add("report.xlsx", _workbook(report))
-    bundle.add_in_parts("report.json", _json(report), is_huge=sum(map(len, report.tables.values())) > MANY_ROWS)
-    for fingerprint, pem in report.keys.items():
-        bundle.add(f"{KEYS}{fingerprint}.pub", pem.encode())
-    for add, ids in ((bundle.add_envelopes, report.envelopes), (bundle.add_logs, report.logs)):
-        for batch in batches(ids):
-            add(batch)
-            job.progress(job.done + len(batch))
-    if bundle.pieces.count:  # sealing adds one more
+    try:
+        bundle.fill(report)
+        bundle.seal(report.about)
+    finally:
+        bundle.pieces.abandon()
+    if bundle.pieces.count > 1:
         bundle.pieces.keep_searchable(_json(report))
-    report.tables.clear()  # the manifest needs their memory
-    bundle.seal(report.about)
     return bundle.pieces

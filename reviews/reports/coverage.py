@@ -1,7 +1,7 @@
 """Comparing an independent list of commits or deployments with the evidence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from django.db import connection
 
@@ -12,7 +12,7 @@ from reviews.reports.commit_lists import Listed
 from reviews.reports.models import Export
 from reviews.reports.periods import Period
 from reviews.reports.rows import Covered, utc
-from reviews.reports.selecting import batches
+from reviews.reports.spools import Spool
 
 # Whoever holds a token can report an execution, so that alone vouches for no commit.
 # "g" sorts after every hex digit, so the range is everything that starts with the id.
@@ -34,17 +34,16 @@ def _coverage(evidence: list[tuple[str, bool, str]]) -> tuple[Covered, str]:
     return Covered.NO_AGENT if types == {NO_AGENT_SESSION} else Covered.YES, subjects.pop()
 
 
-def coverage_of(export: Export, listed: Sequence[Listed] | None) -> list[rows.Listed] | None:
+def coverage_of(export: Export, listed: Iterable[Listed] | None) -> Spool[rows.Listed] | None:
     """One row for each id. Its evidence counts whenever it ended: a commit may be deployed long after it was made."""
     if listed is None or not (export.first_day and export.last_day):
         return None
     period = Period(export.first_day, export.last_day)
-    entries: dict[str, Listed] = {}
+    entries, found = Spool[Listed](), Spool[rows.Listed]()
     for entry in listed:
-        if entry.id not in entries or entry.at is None or entry.at in period:
-            entries[entry.id] = entry
-    found = []
-    for batch in batches(entries.values()):
+        if entry.at is None or entry.at in period or entries.get(entry.id) is None:
+            entries.append(entry, key=entry.id)
+    for batch in entries.batches():
         evidence = defaultdict(list)
         with connection.cursor() as cursor:
             ids = [entry.id for entry in batch]

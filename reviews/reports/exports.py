@@ -1,6 +1,7 @@
 """Asking for a report or bundle, making it, and handing it out."""
 
 import contextlib
+import io
 import secrets
 from collections.abc import Iterator
 from datetime import date
@@ -28,8 +29,9 @@ from reviews.reports.gathering import gather
 from reviews.reports.incidents import incident_title, refresh_incidents
 from reviews.reports.models import Export, System
 from reviews.reports.oversight import judge
-from reviews.reports.pieces import PREFIX, Overtaken, destroy_pieces, read_pieces
+from reviews.reports.pieces import PREFIX, Overtaken, destroy_pieces, read_pieces, stored_pieces
 from reviews.reports.selecting import select
+from reviews.reports.spools import Spool
 
 EXPORTERS = (Role.AUDITOR, Role.COMPLIANCE)
 COMMIT_LIST = "commit-list"
@@ -52,7 +54,7 @@ def _start(actor: Actor, export: Export, recipient: str, with_logs: bool, listed
         export.job = start_job(actor, f"{export.get_kind_display()}: {export.scope}", make_export)
         export.save()
         if listed is not None:
-            JobFile.keep(export.job, COMMIT_LIST, msgspec.json.encode(listed))
+            JobFile.keep(export.job, COMMIT_LIST, msgspec.json.Encoder().encode_lines(listed))
         details = {"scope": export.scope, "recipient": export.recipient, "with_logs": with_logs}
         record(actor, "export.request", export.pk, kind=export.kind, **details)
     return find_export(actor.workspace, export.pk)
@@ -110,18 +112,23 @@ def _make(job: Job, export: Export) -> None:
 
     workspace, listed = job.workspace, None
     if export.commit_list_digest:
-        listed = msgspec.json.decode(job.files.find(name=COMMIT_LIST).read(), type=list[Listed])
+        read_entry = msgspec.json.Decoder(Listed).decode
+        listed = Spool(map(read_entry, io.BytesIO(job.files.find(name=COMMIT_LIST).read())))
     refresh_incidents(workspace)
     key = own_key(workspace)  # before the snapshot, so that the bundle lists the key that signs it
     statements = select(export, coverage_of(export, listed)).statements
+    job.progress(0, len(statements))
     for done in judge(workspace, statements):
-        job.progress(done, len(statements))
+        job.progress(done)
     report = gather(export, listed)
     report.about["key"] = key.fingerprint
     zipped = write_bundle(job, report)
     with writing(workspace):
         since = Entry.objects.of(workspace).filter(sequence__gt=report.about["trail"]["sequence"])
-        if since.filter(action__in=("erasure.delete", "erasure.finish")).exists():
+        if (
+            since.filter(action__in=("erasure.delete", "erasure.finish")).exists()
+            or stored_pieces(job).count() != zipped.count
+        ):
             raise Overtaken
         export.digest, export.size, export.pieces = zipped.hash.hexdigest(), zipped.size, zipped.count
         export.totals, export.attention = report.totals, [point._asdict() for point in report.attention]
@@ -161,10 +168,9 @@ def make_export(job: Job) -> Json:
 
 def hand_out(actor: Actor, export: Export, recipient: str = "") -> Iterator[bytes]:
     """The zip's bytes. The trail records who took it, and for whom."""
-    with actor.acting(*EXPORTERS):
-        pieces = read_pieces(export)
-        recipient = checked_text(recipient) or export.recipient
-        record(actor, "export.download", export.pk, sha256=export.digest, recipient=recipient)
+    actor.require(*EXPORTERS)
+    pieces, recipient = read_pieces(export), checked_text(recipient) or export.recipient
+    record(actor, "export.download", export.pk, sha256=export.digest, recipient=recipient)
     return pieces
 
 

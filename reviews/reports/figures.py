@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from evidence.formats.values import Json
@@ -10,9 +11,10 @@ from reviews.gate.models import Outcome, Review
 from reviews.policies.integrity import NO_AGENT_SESSION
 from reviews.reports.models import System
 from reviews.reports.oversight import NOT_JUDGED, median_hours
-from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Covered, HumanReview
+from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, Session
+from reviews.reports.spools import Spool
 
-Tables = dict[str, list[Any]]
+Tables = dict[str, list[Any] | Spool[Any]]
 
 
 class Point(NamedTuple):
@@ -57,13 +59,45 @@ NOTES = {
 NUMBER = re.compile(r"\[(.*?)\|(.*?)\]")
 
 
+def _sessions(sessions: Iterable[Session]) -> Json:
+    states: Counter[str] = Counter()
+    unreadable = calls = 0
+    for session in sessions:
+        states[session.state] += 1
+        unreadable, calls = unreadable + (session.unreadable_records > 0), calls + session.tool_calls
+    by_state = {f"logs_{state}": states[state] for state in Log.State.values}
+    return {"sessions": states.total(), **by_state, "logs_partly_unreadable": unreadable, "tool_calls": calls}
+
+
+def _changes(changes: Iterable[Change]) -> Json:
+    verdicts, reviews = Counter[str](), Counter[str]()
+    not_stopped = escalated = open_reviews = 0
+    for change in changes:
+        verdicts[change.verdict] += 1
+        reviews[change.human_review] += 1
+        not_stopped += change.observe_mode and change.verdict != Outcome.PASS
+        escalated += change.escalated
+        open_reviews += change.review == Review.State.OPEN
+    return {
+        "changes": verdicts.total(),
+        "changes_passing": verdicts[Outcome.PASS],
+        "changes_blocked": verdicts[Outcome.BLOCK],
+        "changes_undecided": verdicts[Outcome.ESCALATE],
+        "changes_not_judged": verdicts[NOT_JUDGED],
+        "changes_not_stopped": not_stopped,
+        "changes_escalated": escalated,
+        "changes_with_signed_decision": reviews[HumanReview.SIGNED],
+        "changes_with_named_reviewer": reviews[HumanReview.NAMED],
+        "changes_self_reviewed": reviews[HumanReview.SELF],
+        "changes_unreviewed": reviews[HumanReview.NOBODY],
+        "changes_without_agent": reviews[HumanReview.NO_AGENT],
+        "reviews_open": open_reviews,
+    }
+
+
 def totals(tables: Tables) -> Json:
-    changes, decisions, deletions = tables["changes"], tables["decisions"], tables["deletions"]
-    states = Counter(session.state for session in tables["sessions"])
-    verdicts = Counter(change.verdict for change in changes)
-    reviews = Counter(change.human_review for change in changes)
+    decisions, deletions = tables["decisions"], tables["deletions"]
     coverage = Counter(row.coverage for row in tables["coverage"])
-    drawn = {row.change for row in tables["population"] if row.drawn}
     outside = sum(coverage[kind] for kind in OUTSIDE_PERIOD)
     return {
         "processes": len(tables["processes"]),
@@ -71,24 +105,9 @@ def totals(tables: Tables) -> Json:
         "uncounted": len(tables["uncounted"]),
         "reported": len(tables["reported"]),
         "days_of_use": len(tables["days"]),
-        "sessions": len(tables["sessions"]),
-        **{f"logs_{state}": states[state] for state in Log.State.values},
-        "logs_partly_unreadable": sum(session.unreadable_records > 0 for session in tables["sessions"]),
-        "tool_calls": sum(session.tool_calls for session in tables["sessions"]),
+        **_sessions(tables["sessions"]),
         "uncited_sessions": len(tables["uncited_sessions"]),
-        "changes": len(changes),
-        "changes_passing": verdicts[Outcome.PASS],
-        "changes_blocked": verdicts[Outcome.BLOCK],
-        "changes_undecided": verdicts[Outcome.ESCALATE],
-        "changes_not_judged": verdicts[NOT_JUDGED],
-        "changes_not_stopped": sum(change.observe_mode and change.verdict != Outcome.PASS for change in changes),
-        "changes_escalated": sum(change.escalated for change in changes),
-        "changes_with_signed_decision": reviews[HumanReview.SIGNED],
-        "changes_with_named_reviewer": reviews[HumanReview.NAMED],
-        "changes_self_reviewed": reviews[HumanReview.SELF],
-        "changes_unreviewed": reviews[HumanReview.NOBODY],
-        "changes_without_agent": reviews[HumanReview.NO_AGENT],
-        "reviews_open": sum(change.review == Review.State.OPEN for change in changes),
+        **_changes(tables["changes"]),
         "decisions": len(decisions),
         "approvals": sum(decision.decision == "approve" for decision in decisions),
         "rejections": sum(decision.decision == "reject" for decision in decisions),
@@ -109,7 +128,7 @@ def totals(tables: Tables) -> Json:
         "listed_outside_period": outside,
         "listed_outside_without_evidence": coverage[Covered.OUTSIDE_WITHOUT],
         "population": len(tables["population"]),
-        "drawn": len(drawn),
+        "drawn": sum(row.drawn for row in tables["population"]),
         "registries_failing": sum(registry.failing for registry in tables["registries"]),
     }
 

@@ -1,7 +1,8 @@
 """Reading everything that a report says from one snapshot of the database."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -9,11 +10,12 @@ from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from apeportal.batching import batches
 from apeportal.trail.chain import head
 from apeportal.trail.models import Entry
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.records.models import About, Envelope, Log, TrustedKey
+from evidence.records.models import About, Envelope, TrustedKey
 from evidence.sync.models import Connection
 from reviews.reports import figures, law, rows
 from reviews.reports.activity import Activity
@@ -26,7 +28,8 @@ from reviews.reports.models import Export
 from reviews.reports.oversight import Oversight
 from reviews.reports.periods import Period
 from reviews.reports.rows import utc
-from reviews.reports.selecting import batches, select
+from reviews.reports.selecting import select
+from reviews.reports.spools import Ids
 from reviews.reports.systems import described
 
 # What the trail's acts are about, where they change what the gate accepts, how long logs stay, or what a system is.
@@ -52,8 +55,8 @@ class Report:
     attention: list[figures.Point]
     tables: figures.Tables
     # What goes into the bundle beside it: the ids of envelopes and logs, and public keys by fingerprint.
-    envelopes: list[int]
-    logs: list[int]
+    envelopes: Ids
+    logs: Ids
     keys: dict[str, str]
 
 
@@ -74,14 +77,16 @@ def _policy_changes(workspace: Workspace, period: Period) -> list[rows.PolicyCha
     return found
 
 
-def _envelopes(workspace: Workspace, statements: set[int], logs: Sequence[str]) -> list[int]:
-    """Those of the statements, and of any statement about one of the logs."""
-    about, envelopes = About.objects.of(workspace), Envelope.objects.of(workspace)
-    for digests in batches(logs):
-        on_logs = about.filter(subject__workspace=workspace, subject__value__in=digests)
-        statements.update(on_logs.values_list("statement", flat=True))
-    carrying = (envelopes.filter(statement__in=ids).values_list("pk", flat=True) for ids in batches(statements))
-    return sorted(pk for ids in carrying for pk in ids)
+def _envelopes(workspace: Workspace, statements: Ids, activity: Activity) -> Ids:
+    """Those of the statements, and of any statement about a subject that was picked or a log in scope."""
+    about, found = About.objects.of(workspace).values_list("statement", flat=True), Ids()
+    for picked in batches(activity.selection.subjects or ()):
+        statements.update(about.filter(subject__in=picked))
+    for logs in itertools.chain(activity.sessions.batches(), activity.uncited.batches()):
+        statements.update(about.filter(subject__workspace=workspace, subject__value__in=[log.log for log in logs]))
+    for ids in statements.batches():
+        found.update(Envelope.objects.of(workspace).filter(statement__in=ids).values_list("pk", flat=True))
+    return found
 
 
 def last_audit(workspace: Workspace) -> Entry | None:
@@ -115,30 +120,29 @@ def _about(export: Export, period: Period) -> Json:
     }
 
 
-def _gather(export: Export, listed: Sequence[Listed] | None) -> Report:
+def _gather(export: Export, listed: Iterable[Listed] | None) -> Report:
     workspace, system, coverage = export.workspace, export.system, coverage_of(export, listed)
     selection = select(export, coverage)
     period, about = selection.period, _about(export, selection.period)
     activity = Activity(workspace, selection)
     oversight = Oversight(workspace, activity, system)
-    sessions = activity.sessions | activity.uncited
-    keeping = Keeping(export, period, sessions)
+    keeping = Keeping(export, period, activity.deleted)
     keys = TrustedKey.objects.of(workspace).order_by("pk")
     tables: figures.Tables = {
         "processes": activity.processes,
-        "sessions": list(activity.sessions.values()),
+        "sessions": activity.sessions,
         "days": activity.days,
         "components": activity.components,
         "uncounted": activity.uncounted,
         "reported": activity.reported,
-        "uncited_sessions": list(activity.uncited.values()),
+        "uncited_sessions": activity.uncited,
         "changes": oversight.changes,
         "decisions": oversight.decisions,
         "reviewers": oversight.reviewers,
         "retention_rules": keeping.rules,
         "holds": keeping.holds,
         "deletions": keeping.deletions,
-        "incidents": incidents(export, period, {change.subject for change in oversight.changes}),
+        "incidents": incidents(export, period, oversight.changes),
         "triage": triage(export),
         "policy_changes": _policy_changes(workspace, period),
         "coverage": coverage or [],
@@ -154,22 +158,20 @@ def _gather(export: Export, listed: Sequence[Listed] | None) -> Report:
     totals = figures.totals(tables)
     unchecked = coverage is None and export.first_day is not None
     audit_problems = about["last_audit"]["problems"] if about["last_audit"] else 0
-    statements = {*selection.statements, *oversight.statements, *keeping.statements}
-    for picked in batches(selection.subjects or ()):
-        statements.update(About.objects.of(workspace).filter(subject__in=picked).values_list("statement", flat=True))
-    readable = [pk for pk, log in sessions.items() if log.state == Log.State.PRESENT and not log.restricted]
+    statements = oversight.statements
+    statements.update(itertools.chain(selection.statements, keeping.statements))
     return Report(
         about=about,
         period=period,
         totals=totals,
         attention=figures.attention(totals, system, unchecked=unchecked, audit_problems=audit_problems),
         tables=tables,
-        envelopes=_envelopes(workspace, statements, [log.log for log in sessions.values()]),
-        logs=readable if export.with_logs else [],
+        envelopes=_envelopes(workspace, statements, activity),
+        logs=activity.readable if export.with_logs else Ids(),
         keys={key.fingerprint: key.pem for key in keys},
     )
 
 
-def gather(export: Export, listed: Sequence[Listed] | None = None) -> Report:
+def gather(export: Export, listed: Iterable[Listed] | None = None) -> Report:
     with snapshot():
         return _gather(Export.objects.select_related("workspace", "system").get(pk=export.pk), listed)

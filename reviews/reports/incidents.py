@@ -1,18 +1,17 @@
 """The incidents that bear on a report."""
 
-from collections.abc import Collection
-
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from apeportal.workspaces.models import Workspace
 from evidence.impact.clocks import REPORTED, clocks
 from evidence.impact.incidents import open_incidents
-from evidence.impact.models import Incident
+from evidence.impact.models import Incident, Match
 from evidence.impact.saved import rerun
 from reviews.reports import rows
 from reviews.reports.models import Export
 from reviews.reports.periods import Period
 from reviews.reports.rows import utc
+from reviews.reports.spools import Spool
 
 
 def incident_title(workspace: Workspace, incident: int) -> str:
@@ -24,17 +23,17 @@ def refresh_incidents(workspace: Workspace) -> None:
         rerun(incident.search)
 
 
-def _subjects(incident: Incident) -> set[str]:
-    """Its search's hits, and any subject that was triaged while it was one."""
+def _subjects(incident: Incident) -> QuerySet[Match, str]:
+    """The digests of its search's hits, and of any subject that was triaged while it was one."""
     hits = incident.search.matches.exclude(subject=None).values_list("subject__value", flat=True)
-    return {*hits, *incident.triages.values_list("subject__value", flat=True)}
+    return hits.union(incident.triages.values_list("subject__value", flat=True))
 
 
 def incident_reach(workspace: Workspace, pk: int) -> tuple[set[str], set[str]]:
     """The digests of its subjects, and of its logs."""
     incident = Incident.objects.of(workspace).find(pk=pk)
     hits = incident.search.matches.values_list("log__digest", "logs")
-    return _subjects(incident), {digest for log, logs in hits for digest in (log, *logs) if digest}
+    return set(_subjects(incident)), {digest for log, logs in hits for digest in (log, *logs) if digest}
 
 
 def triage(export: Export) -> list[rows.Triage]:
@@ -52,7 +51,7 @@ def triage(export: Export) -> list[rows.Triage]:
     return sorted(found.values(), key=lambda row: (row.status, row.subject, row.log))
 
 
-def incidents(export: Export, period: Period, subjects: Collection[str]) -> list[rows.Incident]:
+def incidents(export: Export, period: Period, changes: Spool[rows.Change]) -> list[rows.Incident]:
     """Those that reach a subject in scope and, for a whole workspace, all that were open during the period."""
     everything = export.kind == Export.Kind.AI_ACT and not export.system
     known = Incident.objects.of(export.workspace).select_related("search").order_by("aware_at", "pk")
@@ -60,7 +59,8 @@ def incidents(export: Export, period: Period, subjects: Collection[str]) -> list
     listed = set(during.values_list("pk", flat=True)) if everything else {export.incident}
     found = []
     for incident in known:
-        if (reached := len(_subjects(incident).intersection(subjects))) or incident.pk in listed:
+        reached = sum(changes.get(subject) is not None for subject in _subjects(incident).iterator())
+        if reached or incident.pk in listed:
             reported = "; ".join(f"{c.source}: {utc(c.noted_at)[:10]}" for c in clocks(incident) if c.state == REPORTED)
             times = utc(incident.aware_at), utc(incident.closed_at)
             found.append(

@@ -1,6 +1,6 @@
 """Articles 19 and 26(6): retention rules, holds and deletions. Free-text reasons can name a person, and stay out."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from django.db.models import F, Q
 
@@ -11,7 +11,7 @@ from reviews.reports import rows
 from reviews.reports.models import Export
 from reviews.reports.periods import Period
 from reviews.reports.rows import utc
-from reviews.reports.selecting import batches
+from reviews.reports.spools import Ids, Spool
 from reviews.reports.systems import logs_of, statements_of
 
 ANY = "any"
@@ -27,19 +27,18 @@ def _covers(hold: Hold) -> str:
 
 
 class Keeping:
-    """`sessions` are the logs in scope, by id."""
+    """`deleted` are the deleted logs in scope. Those deleted during the period are added to it."""
 
-    def __init__(self, export: Export, period: Period, sessions: dict[int, rows.Session]) -> None:
+    def __init__(self, export: Export, period: Period, deleted: Ids) -> None:
         self.export, self.period = export, period
-        self.deletions: list[rows.Deletion] = []
-        # The ids of the signed deletion records.
-        self.statements: set[int] = set()
-        deleted = {pk for pk, session in sessions.items() if session.state in Log.DELETED}
-        for batch in batches(deleted.union(self._deleted_in_period())):
+        self.deletions = Spool[rows.Deletion]()
+        # The signed deletion records.
+        self.statements = Ids()
+        deleted.update(self._deleted_in_period())
+        for batch in deleted.batches():
             self._read(batch)
-        self.deletions.sort(key=lambda deletion: (deletion.deleted, deletion.log))
 
-    def _deleted_in_period(self) -> Collection[int]:
+    def _deleted_in_period(self) -> Iterable[int]:
         """A log that expires now belongs to a process of long ago, so a report would otherwise never show it."""
         workspace, system = self.export.workspace, self.export.system
         if self.export.kind != Export.Kind.AI_ACT:
@@ -49,7 +48,7 @@ class Keeping:
             processes = statements_of(system, Statement.objects.of(workspace).filter(kind=EvidenceKind.PROCESS))
             cited = Citation.objects.filter(statement__in=processes).values("log")
             logs = logs.filter(pk__in=cited) | logs_of(system, logs.filter(attested=False))
-        return logs.values_list("pk", flat=True)
+        return logs.values_list("pk", flat=True).iterator()
 
     def _read(self, batch: list[int]) -> None:
         known = Deletion.objects.filter(log__in=batch).annotate(signed=F("record__statement"))
@@ -64,7 +63,7 @@ class Keeping:
             if noted := how.get(pk):
                 approvers = ", ".join(noted.approvers)
                 row = row._replace(under_six_months=noted.under_floor, ground=noted.ground, approved_by=approvers)
-            self.deletions.append(row)
+            self.deletions.append(row, place=row.deleted + row.log)
 
     def _since_period_began(self, ended: str) -> Q:
         return Q(**{ended: None}) | Q(**{f"{ended}__gte": self.period.start})

@@ -11,6 +11,7 @@ from django.db.models import Min, Q
 from django.db.models.functions import Greatest
 
 from apeportal.accounts.models import Membership
+from apeportal.batching import batches
 from apeportal.text import storable
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import fold
@@ -26,7 +27,7 @@ from reviews.reports import rows
 from reviews.reports.activity import Activity, Claim, claim_of
 from reviews.reports.models import System
 from reviews.reports.rows import HumanReview, hours, utc
-from reviews.reports.selecting import batches
+from reviews.reports.spools import Ids, Spool
 
 NOT_JUDGED = "not judged"
 JUDGED_AT_ONCE = 250
@@ -41,10 +42,10 @@ def _standing_verdicts(workspace: Workspace, subjects: Collection[int]) -> dict[
     return {verdict.subject: verdict for verdict in ordered}
 
 
-def judge(workspace: Workspace, statements: Collection[int]) -> Iterable[int]:
+def judge(workspace: Workspace, statements: Spool[int]) -> Iterable[int]:
     """Brings the verdicts on these statements' subjects up to date, yielding how many statements are done."""
     done = 0
-    for batch in batches(statements):
+    for batch in statements.batches():
         about = About.objects.of(workspace).filter(statement__in=batch)
         subjects = set(about.filter(lists=True).values_list("subject", flat=True))
         standing, stale = _standing_verdicts(workspace, subjects), defaultdict(list)
@@ -52,9 +53,8 @@ def judge(workspace: Workspace, statements: Collection[int]) -> Iterable[int]:
             if (verdict := standing.get(subject)) is None or not verdict.fresh:
                 stale[verdict.repository if verdict else ""].append(subject)
         for repository, ids in stale.items():
-            for start in range(0, len(ids), JUDGED_AT_ONCE):
-                some = Subject.objects.filter(pk__in=ids[start : start + JUDGED_AT_ONCE]).defer("components")
-                verdicts(workspace, list(some), repository)
+            for some in batches(ids, JUDGED_AT_ONCE):
+                verdicts(workspace, list(Subject.objects.filter(pk__in=some).defer("components")), repository)
         yield (done := done + len(batch))
 
 
@@ -93,13 +93,13 @@ class Oversight:
 
     def __init__(self, workspace: Workspace, activity: Activity, system: System | None) -> None:
         self.workspace, self.activity, self.people = workspace, activity, People(workspace, system)
-        self.changes: list[rows.Change] = []
+        # Keyed by the subject's digest.
+        self.changes = Spool[rows.Change]()
         self._decisions: list[tuple[int, rows.Decision]] = []
         # The ids of every statement about the changes.
-        self.statements: set[int] = set()
-        for batch in batches(activity.subjects.keys() | activity.reported_subjects):
+        self.statements = Ids()
+        for batch in activity.subjects.batches():
             self._read(batch)
-        self.changes.sort(key=lambda change: (change.ended, change.subject))
         self.decisions = [row for _, row in sorted(self._decisions, key=lambda made: (made[1].decided, made[0]))]
 
     def _evidence(self, batch: list[int]) -> tuple[dict[int, list[Claim]], dict[int, list[Statement]]]:
@@ -107,9 +107,9 @@ class Oversight:
         claims, sign_offs, others = defaultdict(list), defaultdict(list), []
         about = About.objects.of(self.workspace).filter(subject__in=batch)
         for subject, statement in about.values_list("subject", "statement"):
-            self.statements.add(statement)
-            if statement in self.activity.claims:
-                claims[subject].append(self.activity.claims[statement])
+            self.statements.update([statement])
+            if claim := self.activity.claims.get(statement):
+                claims[subject].append(claim)
             else:
                 others.append((subject, statement))
         verified = Statement.objects.filter(
@@ -136,25 +136,24 @@ class Oversight:
             verdict, review = standing.get(pk), reviewed.get(pk)
             starts = [review.opened_at if review else None, first_escalated.get(pk)]
             self._decisions += [(row.pk, self._decision(value, row, starts)) for row in sign_offs.get(pk, ())]
-            if pk not in self.activity.subjects:
+            if (ended := self.activity.ends.get(pk)) is None:
                 continue  # only reported: a person's decision on it is a fact, but it is no verified change
             fresh = verdict if verdict and verdict.fresh else None
             human = HumanReview.SIGNED if pk in sign_offs else self.people.review_in(tuple(claims[pk]))
-            self.changes.append(
-                rows.Change(
-                    subject=value,
-                    repository=repository,
-                    title=title,
-                    owner=owner,
-                    ended=self.activity.subjects[pk],
-                    verdict=fresh.outcome if fresh else NOT_JUDGED,
-                    observe_mode=bool(fresh and fresh.observed),
-                    rules=", ".join(fresh.rules) if fresh else "",
-                    escalated=pk in first_escalated or review is not None,
-                    review=review.state if review else "",
-                    human_review=human.value,
-                )
+            change = rows.Change(
+                subject=value,
+                repository=repository,
+                title=title,
+                owner=owner,
+                ended=ended,
+                verdict=fresh.outcome if fresh else NOT_JUDGED,
+                observe_mode=bool(fresh and fresh.observed),
+                rules=", ".join(fresh.rules) if fresh else "",
+                escalated=pk in first_escalated or review is not None,
+                review=review.state if review else "",
+                human_review=human.value,
             )
+            self.changes.append(change, key=value, place=ended + value)
 
     def _decision(self, subject: str, statement: Statement, starts: list[datetime | None]) -> rows.Decision:
         """The wait runs from the review's opening or, if it has been reopened since, from the first escalation."""

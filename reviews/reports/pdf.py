@@ -1,6 +1,7 @@
 """Typesetting a report as PDF/A. The template gets the report as JSON, so no text in it is ever read as markup."""
 
 import functools
+import itertools
 import json
 import re
 import unicodedata
@@ -62,13 +63,14 @@ def _in_words(changes: Json) -> Json:
 def _excerpts(report: Report) -> Json:
     """The rows that the PDF prints, each with the number that there are and the sheet that has them all."""
 
-    def excerpt(sheet: str, most: int, wanted: Callable[[Any], Any] = bool) -> Json:
-        rows = [row for row in report.tables[sheet] if wanted(row)]
-        shown = _each_text([row._asdict() for row in rows[:most]], lambda text: _fitted(text, LONGEST_CELL))
-        return {"rows": shown, "count": len(rows), "sheet": sheet}
+    def excerpt(sheet: str, most: int, wanted: Callable[[Any], Any] | None = None) -> Json:
+        rows = filter(wanted, report.tables[sheet])
+        first = [row._asdict() for row in itertools.islice(rows, most)]
+        count = len(first) + sum(1 for _ in rows) if wanted else len(report.tables[sheet])
+        return {"rows": _each_text(first, lambda text: _fitted(text, LONGEST_CELL)), "count": count, "sheet": sheet}
 
     whole = ("reviewers", "retention_rules", "holds", "incidents", "triage", "keys", "registries", "duties", "controls")
-    changes = {change.subject for change in report.tables["changes"]}
+    sampled = {change.subject for change in report.tables["changes"]} if report.tables["population"] else set()
     kinds = dict.fromkeys(used.kind for used in report.tables["components"])
     components = [excerpt("components", FEW, lambda used, kind=kind: used.kind == kind) for kind in kinds]  # type: ignore[misc]
     return {sheet: excerpt(sheet, ALL) for sheet in whole} | {
@@ -90,7 +92,7 @@ def _excerpts(report: Report) -> Json:
         "other_deletions": excerpt("deletions", MANY, lambda deletion: not deletion.under_six_months),
         "policy_changes": _in_words(excerpt("policy_changes", MANY)),
         "gaps": excerpt("coverage", ALL, lambda row: row.coverage in UNCOVERED),
-        "drawn_in_vain": excerpt("population", ALL, lambda row: row.drawn and row.change not in changes),
+        "drawn_in_vain": excerpt("population", ALL, lambda row: row.drawn and row.change not in sampled),
     }
 
 

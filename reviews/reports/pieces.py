@@ -1,7 +1,6 @@
 """A zip of any size, kept as encrypted pieces, so that neither writing nor sending it holds it all in memory."""
 
 import hashlib
-import io
 from collections.abc import Iterable, Iterator
 
 from django.db.models import Q, QuerySet
@@ -13,7 +12,7 @@ from apeportal.workspaces.locks import writing
 from evidence.records.models import Log
 from reviews.reports.models import Export
 
-PIECE = 8 * 2**20
+PIECE = 4 * 2**20
 PREFIX, SEARCHABLE = "zip-", "zip rows"
 # Starts a piece that is not the whole zip, so that nothing tries to open it as one.
 PART = b"part of a zip\n"
@@ -34,7 +33,7 @@ def destroy_the_rest(instance: JobFile, origin: object, **_: object) -> None:
         rest = stored_pieces(instance.job) | JobFile.objects.filter(job=instance.job, name=SEARCHABLE)
         for blob in rest.values_list("blob", flat=True):
             store.delete(blob)
-        rest.delete()
+        rest.only("pk").delete()
 
 
 class Overtaken(Exception):
@@ -46,29 +45,31 @@ class PieceWriter:
 
     def __init__(self, job: Job) -> None:
         self.job, self.size, self.count, self.hash = job, 0, 0, hashlib.sha256()
-        self._piece = io.BytesIO()
+        self._piece = bytearray()
         self._logs: list[str] = []
+        self._is_abandoned = False
 
     def write(self, data: bytes) -> int:
-        return self._piece.write(data)
-
-    def tell(self) -> int:
-        return self.size + self._piece.tell()
-
-    def seek(self, position: int) -> None:
-        """zipfile goes back only to the head of the member that it is writing."""
-        self._piece.seek(position - self.size)
+        if len(self._piece) >= PIECE:
+            self.keep()
+        self._piece += data
+        return len(data)
 
     def flush(self) -> None:
-        """A piece ends only at `keep`, between two members."""
+        """Does nothing: a piece is stored when it is full."""
+
+    def abandon(self) -> None:
+        """zipfile goes on writing as it closes, even after a failure. None of that is to be stored."""
+        self._is_abandoned = True
 
     def holds(self, log: str) -> None:
         self._logs.append(log)
 
     def keep(self, *, last: bool = False) -> None:
-        if self._piece.tell() < PIECE and not last:
+        data, logs = bytes(self._piece), self._logs
+        self._piece, self._logs = bytearray(), logs[-1:]  # the last log may go on in the next piece
+        if self._is_abandoned:
             return
-        data, logs, self._piece, self._logs = self._piece.getvalue(), self._logs, io.BytesIO(), []
         JobFile.keep(self.job, f"{PREFIX}{self.count}", data if last and not self.count else PART + data, logs)
         self.hash.update(data)
         self.size, self.count = self.size + len(data), self.count + 1
@@ -95,10 +96,12 @@ def read_pieces(export: Export) -> Iterator[bytes]:
         raise Conflict(
             "This export is not ready." if export.job and not export.job.is_finished else "This export failed."
         )
-    pieces = list(stored_pieces(export.job))
+    pieces = list(stored_pieces(export.job).defer("logs"))
     if len(pieces) != export.pieces:
         raise Gone("This zip is no longer kept: it was removed, or held something that has since been erased.")
-    restricted = Log.objects.of(export.workspace).filter(restricted=True).values_list("digest", flat=True)
-    if export.with_logs and not set(restricted).isdisjoint(log for piece in pieces for log in piece.logs):
-        raise Forbidden("This zip holds a log that has since been restricted from reading. Export again.")
+    restricted = Log.objects.of(export.workspace).filter(restricted=True)
+    if export.with_logs and restricted.exists():
+        listed = stored_pieces(export.job).values_list("logs", flat=True).iterator(1)
+        if any(restricted.filter(digest__in=logs).exists() for logs in listed):
+            raise Forbidden("This zip holds a log that has since been restricted from reading. Export again.")
     return (piece.read().removeprefix(PART) for piece in pieces)

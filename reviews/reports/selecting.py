@@ -1,8 +1,7 @@
 """Which evidence an export is about."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from django.db.models import Exists, Max, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
@@ -16,32 +15,24 @@ from reviews.reports import rows
 from reviews.reports.incidents import incident_reach
 from reviews.reports.models import Export
 from reviews.reports.periods import Period
+from reviews.reports.spools import Spool
 from reviews.reports.systems import logs_of, statements_of
-
-BATCH = 2000
-
-Item = TypeVar("Item")
-
-
-def batches(items: Collection[Item]) -> Iterator[list[Item]]:
-    listed = list(items)
-    return (listed[start : start + BATCH] for start in range(0, len(listed), BATCH))
 
 
 @dataclass
 class Selection:
     period: Period
     # The ids of process statements, verified or not, in the order of their ends.
-    statements: list[int]
+    statements: Spool[int]
     # Sessions that no verified process evidence cites.
     uncited: QuerySet[Log]
     # Set where subjects were picked. A statement's other subjects are then left out.
     subjects: set[int] | None = None
-    population: list[rows.Candidate] = field(default_factory=list)
+    population: Spool[rows.Candidate] = field(default_factory=Spool)
 
 
-def _ids(statements: QuerySet[Statement]) -> list[int]:
-    return list(statements.order_by("ended_at", "pk").values_list("pk", flat=True))
+def _ids(statements: QuerySet[Statement]) -> Spool[int]:
+    return Spool(statements.order_by("ended_at", "pk").values_list("pk", flat=True).iterator())
 
 
 def _for_subjects(export: Export, values: Collection[str], uncited: QuerySet[Log]) -> Selection:
@@ -62,28 +53,32 @@ def _for_subjects(export: Export, values: Collection[str], uncited: QuerySet[Log
     return Selection(period, _ids(statements), uncited, set(subjects.values_list("pk", flat=True)))
 
 
-def draw(changes: Collection[str], size: int, seed: str) -> list[rows.Candidate]:
+def draw(changes: Iterable[str], size: int, seed: str) -> Iterator[rows.Candidate]:
     """Ranked by a hash, so that anyone with the population and the seed gets the same sample."""
-    ranked = sorted((sha256(f"{seed}:{change}".encode()), change) for change in set(changes))
-    return [rows.Candidate(change, rank, place < size) for place, (rank, change) in enumerate(ranked)]
+    ranked = Spool[tuple[str, str]]()
+    for change in changes:
+        rank = sha256(f"{seed}:{change}".encode())
+        ranked.append((change, rank), key=rank, place=rank)
+    for place, (change, rank) in enumerate(ranked):
+        yield rows.Candidate(change, rank, place < size)
 
 
-def _sample(export: Export, statements: QuerySet[Statement], listed: Sequence[rows.Listed] | None) -> Selection:
+def _sample(export: Export, statements: QuerySet[Statement], listed: Iterable[rows.Listed] | None) -> Selection:
     """An independent list, if there is one, is the population: a change with no evidence can then be drawn too."""
     if listed is None:
         counted = statements.filter(standing=Statement.Standing.VERIFIED, ended_at__isnull=False)
         counted = counted.exclude(process_type=REPORTED)
         about = About.objects.of(export.workspace).filter(lists=True, statement__in=counted)
-        changes = list(about.values_list("subject__value", flat=True))
+        changes = about.values_list("subject__value", flat=True).iterator()
     else:
-        changes = [row.subject or row.commit for row in listed if row.coverage not in rows.OUTSIDE_PERIOD]
-    population = draw(changes, export.sample_size or 0, export.seed)
+        changes = (row.subject or row.commit for row in listed if row.coverage not in rows.OUTSIDE_PERIOD)
+    population = Spool(draw(changes, export.sample_size or 0, export.seed))
     selection = _for_subjects(export, [row.change for row in population if row.drawn], Log.objects.none())
     selection.population = population
     return selection
 
 
-def select(export: Export, listed: Sequence[rows.Listed] | None = None) -> Selection:
+def select(export: Export, listed: Iterable[rows.Listed] | None = None) -> Selection:
     workspace = export.workspace
     uncited = Log.objects.of(workspace).filter(attested=False, received_at__isnull=False)
     uncited = uncited.filter(~Exists(Redaction.objects.of(workspace).filter(copy=OuterRef("digest"))))

@@ -17,6 +17,7 @@ from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Statement
+from evidence.retention.models import Erasure
 from reviews.reports import exports, forms, schedules, systems
 from reviews.reports.exports import EXPORTERS
 from reviews.reports.models import Export, Schedule, System
@@ -30,6 +31,7 @@ KINDS: dict[str, tuple[str, type[forms.Delivery], Callable[..., Export]]] = {
     "incident": ("One incident", forms.IncidentForm, exports.export_incident),
 }
 RECENT = timedelta(days=90)
+MOST_DOWNLOADS = 200
 
 
 @page(*EXPORTERS)
@@ -75,7 +77,19 @@ def report(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         messages.success(request, "The portal's copy of the zip is removed.")
         return redirect(made)
     taken = Entry.objects.of(actor.workspace).filter(target=str(pk), action="export.download").order_by("-sequence")
-    return render(request, "reports/report.html", {"export": made, "job": made.job, "downloads": taken[:50]})
+    return render(
+        request, "reports/report.html", {"export": made, "job": made.job, "downloads": taken[:MOST_DOWNLOADS]}
+    )
+
+
+@page(Role.COMPLIANCE)
+def recipients(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    """A part of an erasure's page. It has searched every zip that is still kept, so only the others can matter."""
+    erasure = Erasure.objects.of(actor.workspace).exclude(ran_at=None).find(pk=pk)
+    gone = exports.with_state(Export.objects.of(actor.workspace)).filter(state="removed")  # type: ignore[misc]
+    taken = Entry.objects.of(actor.workspace).filter(action="export.download", at__lte=erasure.ran_at)
+    taken = taken.filter(target__in=map(str, gone.values_list("pk", flat=True))).order_by("-sequence")
+    return render(request, "reports/recipients.html", {"downloads": taken[:MOST_DOWNLOADS], "most": MOST_DOWNLOADS})
 
 
 @require_POST

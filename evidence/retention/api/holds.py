@@ -18,6 +18,7 @@ class NewHold(Reasoned):
     logs, subjects, repositories = texts(), texts(), texts()
     first_day = serializers.DateField(required=False, allow_null=True)
     last_day = serializers.DateField(required=False, allow_null=True)
+    due_on = serializers.DateField(required=False, allow_null=True)
 
 
 class HoldAnswer(serializers.ModelSerializer):

@@ -5,6 +5,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
 
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download
@@ -14,8 +15,8 @@ from evidence.formats.values import Json
 from evidence.retention import access, erasures, previews
 from evidence.retention.api.shapes import Reasoned, paged, texts
 from evidence.retention.finding import other_snapshots
-from evidence.retention.inputs import LONGEST_NOTE
-from evidence.retention.models import Erasure, Redaction
+from evidence.retention.inputs import LONGEST_NOTE, MOST_NAMED
+from evidence.retention.models import Erasure
 
 OBJECT = OpenApiTypes.OBJECT
 
@@ -24,11 +25,22 @@ class NewRequest(Reasoned):
     logs, mentions = texts(), texts()
     kind = serializers.ChoiceField(Erasure.Kind.values, required=False)
     received_on = serializers.DateField(required=False, allow_null=True)
+    identity_confirmed = serializers.BooleanField(default=False)
 
 
 class Choices(serializers.Serializer):
     choices = serializers.DictField(child=serializers.CharField(), default=dict)
+    everything = serializers.CharField(default="")
     redacted_kinds, add = texts(), texts()
+
+
+class Keeping(serializers.Serializer):
+    ground = serializers.CharField(max_length=LONGEST_NOTE)
+    review_on = serializers.DateField()
+
+
+class LogPaging(serializers.Serializer):
+    after = serializers.IntegerField(default=0, min_value=0, max_value=2**63 - 1)
 
 
 class ErasureApproval(serializers.Serializer):
@@ -50,10 +62,23 @@ class RequestAnswer(serializers.ModelSerializer):
 
     class Meta:
         model = Erasure
-        fields = ("id", "kind", "state", "basis", "received_on", "due_on", "author", "approver", "receipt", "error")
+        fields = (
+            "id",
+            "kind",
+            "state",
+            "basis",
+            "received_on",
+            "due_on",
+            "author",
+            "approver",
+            "receipt",
+            "error",
+            "identity_confirmed",
+            "review_on",
+        )
 
 
-def _log(row: previews.Row, copies: dict[str, str]) -> Json:
+def _log(row: previews.Row) -> Json:
     item, deletion = row.item, row.deletion
     return {
         "digest": item.log.digest,
@@ -63,7 +88,7 @@ def _log(row: previews.Row, copies: dict[str, str]) -> Json:
         "matches": item.matches,
         "choice": item.choice,
         "stayed": item.kept or None,
-        "redacted_copy": copies.get(item.log.digest),
+        "redacted_copy": row.redacted_copy,
         "record": deletion.record.digest if deletion and deletion.record else None,
         "copies": (deletion and deletion.copies) or [],
     }
@@ -93,14 +118,17 @@ class Requests(RequestEndpoint):
 
 
 class OneRequest(RequestEndpoint):
-    @extend_schema(responses=OBJECT)
+    @extend_schema(parameters=[LogPaging], responses=OBJECT)
     def get(self, request: Request, pk: int) -> Response:
-        """Its `state`, its `logs` with what keeps each (`kept_by`), and its `receipt` once it has run."""
-        erasure = self.find(pk)
-        redactions = Redaction.objects.of(self.actor.workspace).filter(original__in=erasure.items.values("log__digest"))
-        copies = dict(redactions.values_list("original", "copy"))
+        """Its `state`, `receipt` and `logs`, with what keeps each (`kept_by`). Past 10,000 logs, `next` has more."""
+        erasure, after = self.find(pk), self.read(LogPaging, request.query_params)["after"]
+        rest = erasure.items.filter(log__gt=after).select_related("log").order_by("log")
+        items, following = list(rest[:MOST_NAMED]), None
+        if rest[MOST_NAMED:].exists():
+            following = replace_query_param(request.build_absolute_uri(), "after", items[-1].log_id)
         details = {
-            "logs": [_log(row, copies) for row in previews.all_rows(erasure)],
+            "logs": [_log(row) for row in previews.rows(erasure, items)],
+            "next": following,
             "other_snapshots": list(other_snapshots(erasure).values_list("digest", flat=True)),
             "survey": erasure.survey,
         }
@@ -127,6 +155,14 @@ class Extend(RequestEndpoint):
     def post(self, request: Request, pk: int) -> Response:
         """Move the deadline, by two months at most in all."""
         erasures.extend(self.actor, self.find(pk), **self.read(Extension))
+        return self.brief(pk)
+
+
+class Keep(RequestEndpoint):
+    @extend_schema(request=Keeping, responses=RequestAnswer)
+    def post(self, request: Request, pk: int) -> Response:
+        """Record the ground on which logs stay, and the day on which to review that."""
+        erasures.justify_keeping(self.actor, self.find(pk), **self.read(Keeping))
         return self.brief(pk)
 
 
@@ -174,6 +210,7 @@ urlpatterns = [
     path("erasures/<int:pk>/", OneRequest.as_view()),
     path("erasures/<int:pk>/approve/", Approve.as_view()),
     path("erasures/<int:pk>/extend/", Extend.as_view()),
+    path("erasures/<int:pk>/keep/", Keep.as_view()),
     path("erasures/<int:pk>/retry/", Retry.as_view()),
     path("erasures/<int:pk>/withdraw/", Withdraw.as_view()),
     path("erasures/<int:pk>/answered/", Withdraw.as_view(answered=True)),

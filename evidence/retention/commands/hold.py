@@ -11,7 +11,7 @@ from evidence.retention.models import Hold
 
 def add(args: argparse.Namespace) -> Answer:
     """Place a hold. It also covers logs that arrive later."""
-    hold = place_hold(args.actor, args.reason, args.log, args.subject, args.repository, args.first, args.last)
+    hold = place_hold(args.actor, args.reason, args.log, args.subject, args.repository, args.first, args.last, args.due)
     return Answer(f"Hold {hold.pk} is in force.", {"id": hold.pk})
 
 
@@ -30,13 +30,19 @@ def list_holds(args: argparse.Namespace) -> Answer:
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding, releasing = action(add), action(release)
-    for option, metavar in (("--log", "DIGEST"), ("--subject", "DIGEST"), ("--repository", "NAME")):
-        adding.add_argument(option, action="append", default=[], metavar=metavar, help="repeats")
-    for option, name in (("--from", "first"), ("--to", "last")):
-        adding.add_argument(
-            option, dest=name, type=date.fromisoformat, metavar="YYYY-MM-DD", help="a UTC day, included"
-        )
-    releasing.add_argument("hold", type=int, metavar="ID")
+    for option, metavar, what in (
+        ("--log", "DIGEST", "a log's sha256"),
+        ("--subject", "DIGEST", "a commit id or other digest, whose logs are held"),
+        ("--repository", "NAME", "a repository with its host, in which * stands for any text"),
+    ):
+        adding.add_argument(option, action="append", default=[], metavar=metavar, help=f"{what}; can be repeated")
+    for option, name, what in (
+        ("--from", "first", "the first UTC day of a period to hold"),
+        ("--to", "last", "its last day"),
+        ("--due", "due", "the day by which a regulator or court must be answered"),
+    ):
+        adding.add_argument(option, dest=name, type=date.fromisoformat, metavar="YYYY-MM-DD", help=what)
+    releasing.add_argument("hold", type=int, metavar="ID", help="as `hold list` prints it")
     for needing_reason in (adding, releasing):
-        needing_reason.add_argument("--reason", required=True)
+        needing_reason.add_argument("--reason", required=True, help="kept encrypted, outside the database")
     action(list_holds, "list")

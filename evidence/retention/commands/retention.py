@@ -56,8 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     adding, ending = action(add), action(end)
     adding.add_argument("--months", type=int, required=True, help="calendar months, six or more")
     adding.add_argument("--repository", default="", help="a name, in which * stands for any text; default: any")
-    adding.add_argument("--process-type", default="", help="default: any")
-    ending.add_argument("rule", type=int, metavar="ID")
+    adding.add_argument("--process-type", default="", help="such as code-development; default: any")
+    ending.add_argument("rule", type=int, metavar="ID", help="as `retention list` prints it")
     for changing in (adding, ending):
         changing.add_argument("--confirm", action="store_true", help="make the change")
     action(list_rules, "list")

@@ -13,13 +13,11 @@ from apeportal.web.pages import download, page, submitted
 from apeportal.web.tables import CSV_TYPE
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.dossiers import subjects_citing
-from evidence.records.models import Envelope, Log
 from evidence.retention import access, erasures, previews
 from evidence.retention.finding import other_snapshots
-from evidence.retention.forms import Approval, Extension, Proposal
-from evidence.retention.models import Erasure, Item, Redaction
+from evidence.retention.forms import Approval, Extension, Keeping, Proposal
+from evidence.retention.models import Erasure, Item
 from evidence.retention.redacting import KINDS
-from evidence.retention.restrictions import restrict
 
 MOST_OFFERED = 100
 
@@ -47,9 +45,8 @@ def requests(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _choose(request: HttpRequest, actor: Actor, erasure: Erasure) -> str:
     choices = {name.removeprefix("log-"): request.POST.get(name, "") for name in request.POST if name[:4] == "log-"}
-    if everything := request.POST.get("everything"):
-        choices = dict.fromkeys(erasure.items.values_list("log__digest", flat=True), everything)
-    erasures.choose(actor, erasure, choices, request.POST.getlist("kinds"))
+    everything = request.POST.get("everything", "")
+    erasures.choose(actor, erasure, {} if everything else choices, request.POST.getlist("kinds"), everything=everything)
     return "The choices are saved."
 
 
@@ -61,8 +58,9 @@ def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
         case "add":
             erasures.choose(actor, erasure, {}, add=request.POST.getlist("logs"))
         case "restrict":
-            count = restrict(actor, list(Log.objects.filter(pk__in=erasure.items.values("log")).only("pk")))
-            return f"Logs newly restricted from reading: {count}."
+            return f"Logs newly restricted from reading: {erasures.restrict_logs(actor, erasure):,}."
+        case "count":
+            erasures.count_again(actor, erasure)
         case "search":
             erasures.search_again(actor, erasure)
         case "retry":
@@ -77,26 +75,18 @@ def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
 
 
 def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, Any]:
-    sorts = {"matches": "matches", "ended": "log__dated_at"}
-    found = listing(request, erasure.items.select_related("log"), sorts, "-matches")
-    logs = [item.log for item in found.rows]
-    subjects = subjects_citing(actor.workspace, logs)
-    redactions = Redaction.objects.of(actor.workspace).filter(original__in=[log.digest for log in logs])
-    copies = dict(redactions.values_list("original", "copy"))
+    found = listing(request, erasure.items.prefetch_related("log"), {"matches": "matches"}, "-matches")
+    subjects = subjects_citing(actor.workspace, [item.log for item in found.rows])
     proposed = erasure.state == Erasure.State.PROPOSED
     is_access = erasure.kind == Erasure.Kind.ACCESS
     return previews.summary(erasure) | {
         "page": found,
-        "rows": [
-            (row, subjects[row.item.log_id], copies.get(row.item.log.digest))
-            for row in previews.rows(erasure, found.rows)
-        ],
+        "rows": [(row, subjects[row.item.log_id]) for row in previews.rows(erasure, found.rows)],
         "is_access": is_access,
         "editable": proposed and erasure.author == actor.user,
         "choices": [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices,
         "kinds": KINDS,
         "snapshots": list(other_snapshots(erasure)[:MOST_OFFERED]) if proposed else [],
-        "records": Envelope.objects.filter(pk__in=erasure.deletions.values("record")).only("digest"),
         "export": erasure.exports().last() if is_access else None,
     }
 
@@ -105,24 +95,34 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
 def one_request(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     erasure = _find(actor, pk)
     act = request.POST.get("act", "approve") if request.POST else ""
-    approval = Approval(request.POST if act == "approve" else None, initial={"basis": erasure.basis})
+    approval = Approval(request, actor, request.POST if act == "approve" else None, initial={"basis": erasure.basis})
     extension = Extension(request.POST if act == "extend" else None)
-    if submitted(approval, partial(erasures.approve, actor, erasure)):
-        return redirect(erasure)
-    if submitted(extension, partial(erasures.extend, actor, erasure)):
-        return redirect(erasure)
+    keeping = Keeping(request.POST if act == "keep" else None)
+    for form, change in (
+        (approval, erasures.approve),
+        (extension, erasures.extend),
+        (keeping, erasures.justify_keeping),
+    ):
+        if submitted(form, partial(change, actor, erasure)):
+            return redirect(erasure)
     if approval.is_bound:  # the page below shows the request as it is now
         approval.data = {**request.POST.dict(), "basis": erasure.basis}
     if act == "ground":
         record(actor, "erasure.read-ground", erasure.pk)
-    elif act not in ("", "approve", "extend"):
+    elif act not in ("", "approve", "extend", "keep"):
         try:
             if told := _act(request, actor, erasure, act):
                 messages.success(request, told)
         except Refusal as refusal:
             messages.error(request, str(refusal))
         return redirect(request.get_full_path())
-    context = {"erasure": erasure, "approval": approval, "extension": extension, "shows_ground": act == "ground"}
+    context: dict[str, Any] = {
+        "erasure": erasure,
+        "approval": approval,
+        "extension": extension,
+        "keeping": keeping,
+        "shows_ground": act == "ground",
+    }
     with contextlib.suppress(Refusal):
         context["terms"] = erasure.terms.read().splitlines() if erasure.terms else []
     return render(request, "retention/request.html", context | _details(request, actor, erasure))

@@ -86,18 +86,20 @@ def incident(args: argparse.Namespace) -> Answer:
 def configure(parser: argparse.ArgumentParser) -> None:
     add = subcommands(parser)
     whole, some, one, hit = add(ai_act, "ai-act"), add(sample), add(subject), add(incident)
-    one.add_argument("digest")
-    hit.add_argument("id", type=int)
-    some.add_argument("--size", type=int, default=25, help="default: 25")
-    some.add_argument("--seed", default="", help="default: random")
+    one.add_argument("digest", metavar="DIGEST", help="the full commit id or other digest")
+    hit.add_argument("id", type=int, metavar="ID", help="the incident's number")
+    some.add_argument("--size", type=int, default=25, help="how many changes to draw; default: 25")
+    some.add_argument("--seed", default="", help="the same seed draws the same sample; default: random")
     for action in (whole, some):
-        action.add_argument("--from", dest="first_day", type=day, required=True, metavar="DATE", help="a UTC day")
-        action.add_argument("--to", dest="last_day", type=day, required=True, metavar="DATE", help="included")
-        action.add_argument("--system", metavar="NAME", help="default: the whole workspace")
+        action.add_argument(
+            "--from", dest="first_day", type=day, required=True, metavar="DATE", help="the first UTC day"
+        )
+        action.add_argument("--to", dest="last_day", type=day, required=True, metavar="DATE", help="the last UTC day")
+        action.add_argument("--system", metavar="NAME", help="an AI system; default: the whole workspace")
         action.add_argument("--commits", type=Path, metavar="FILE", help="an independent list: git log, CSV or XLSX")
         action.add_argument("--date-order", choices=DATE_ORDERS, default="", help="of dates such as 03/04/2026 in it")
     for action in (whole, some, one, hit):
-        action.add_argument("--out", type=Path, required=True, metavar="FILE.zip")
+        action.add_argument("--out", type=Path, required=True, metavar="FILE.zip", help="where to write the zip")
         action.add_argument("--recipient", default="", help="who it is for; the trail records this")
         action.add_argument(
             "--with-logs", action="store_true", help="include the logs that are held and not restricted"

@@ -6,7 +6,12 @@ from apeportal.commandline import Answer, subcommands
 from reviews.reports.models import System
 from reviews.reports.systems import FIELDS, described, remove_system, save_system, system_named
 
-LISTS = {"overseer": "overseers", "repository": "repositories", "agent": "agents", "process-type": "process_types"}
+LISTS = {
+    "overseer": ("overseers", "the login or e-mail address of a person who oversees it"),
+    "repository": ("repositories", "a repository that it works in; * stands for any text"),
+    "agent": ("agents", "an agent or harness, as evidence names it"),
+    "process-type": ("process_types", "a type of process, such as code-development"),
+}
 
 
 def _save(args: argparse.Namespace, system: System | None) -> Answer:
@@ -41,11 +46,15 @@ def show(args: argparse.Namespace) -> Answer:
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     for new, saving in ((True, action(add)), (False, action(change))):
-        saving.add_argument("name")
-        saving.add_argument("--purpose", required=new)
-        saving.add_argument("--role", choices=System.Role.values, required=new)
-        saving.add_argument("--risk", choices=System.Risk.values, default=System.Risk.UNDECIDED if new else None)
-        for option, name in LISTS.items():
-            saving.add_argument(f"--{option}", dest=name, action="append", metavar="NAME", help="repeats")
-    action(remove).add_argument("name")
+        saving.add_argument("name", help="the system's name")
+        saving.add_argument("--purpose", required=new, help="what it is intended to do")
+        saving.add_argument("--role", choices=System.Role.values, required=new, help="your organisation's role")
+        saving.add_argument(
+            "--risk", choices=System.Risk.values, default=System.Risk.UNDECIDED if new else None, help="its risk class"
+        )
+        for option, (name, what) in LISTS.items():
+            saving.add_argument(
+                f"--{option}", dest=name, action="append", metavar="NAME", help=f"{what}; can be repeated"
+            )
+    action(remove).add_argument("name", help="the system's name")
     action(show, "list")

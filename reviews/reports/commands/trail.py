@@ -15,7 +15,9 @@ def export(args: argparse.Namespace) -> Answer:
     if (suffix := args.out.suffix[1:].lower()) not in FORMATS:
         raise Invalid(f"--out must end in one of: {', '.join(FORMATS)}.")
     filters = Filters({name: getattr(args, name) for name in Filters.base_fields})
-    args.out.write_bytes(export_trail(args.actor, filters, suffix))
+    chunks = export_trail(args.actor, filters, suffix)
+    with args.out.open("wb") as file:
+        file.writelines(chunks)
     return Answer(f"Wrote {args.out}.", {"out": str(args.out)})
 
 
@@ -40,15 +42,12 @@ def accept(args: argparse.Namespace) -> Answer:
 def configure(parser: argparse.ArgumentParser) -> None:
     add = subcommands(parser)
     exporting, signing, accepting = add(export), add(checkpoint), add(accept, "accept-break")
-    exporting.add_argument("--out", type=Path, required=True, metavar="FILE")
-    for option, name in (
-        ("who", "who"),
-        ("action", "action"),
-        ("target", "target"),
-        ("from", "since"),
-        ("to", "until"),
-    ):
-        exporting.add_argument(f"--{option}", dest=name)
-    accepting.add_argument("--reason", required=True)
+    exporting.add_argument("--out", type=Path, required=True, metavar="FILE", help="its ending sets the format")
+    exporting.add_argument("--who", metavar="NAME", help="only this user's entries")
+    exporting.add_argument("--action", help="only this action, such as hold.place, or all of one kind, such as hold")
+    exporting.add_argument("--target", help="only entries about this digest, id or name")
+    exporting.add_argument("--from", dest="since", metavar="YYYY-MM-DD", help="the first UTC day")
+    exporting.add_argument("--to", dest="until", metavar="YYYY-MM-DD", help="the last UTC day")
+    accepting.add_argument("--reason", required=True, help="why entries were lost; it is signed")
     for action in (signing, accepting):
         action.add_argument("--out", type=Path, metavar="FILE", help="also write the checkpoint here")

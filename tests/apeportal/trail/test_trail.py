@@ -40,7 +40,7 @@ def test_an_export_can_be_checked_by_its_own_hashes(portal, tmp_path):
         assert hashlib.sha256(json.dumps(covered, sort_keys=True, separators=(",", ":")).encode()).hexdigest() == digest
         assert entry["previous"] == previous
         previous = digest
-    sheet = portal.pages("auditor").post("/trail/?action=hold", {"format": "csv"}).content.decode("utf-8-sig")
+    sheet = portal.pages("auditor").post("/trail/?action=hold", {"format": "csv"}).getvalue().decode("utf-8-sig")
     assert [row["target"] for row in csv.DictReader(io.StringIO(sheet))] == ["'=cmd()"]
     portal.command("trail", "export", "--action=hold", "--out", tmp_path / "trail.XLSX")
     book = CalamineWorkbook.from_path(tmp_path / "trail.XLSX")

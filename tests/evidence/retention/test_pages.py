@@ -1,10 +1,19 @@
+from datetime import timedelta
+from urllib.parse import parse_qs
+
+from django.utils import timezone
 from playwright.sync_api import expect
 
+from apeportal.accounts.models import User
+from apeportal.notices.channels import add_channel
+from apeportal.notices.models import Notice
+from evidence.retention.erasures import remind
 from evidence.retention.expiry import sweep_if_due
 from evidence.retention.inventory import scan_new_logs
 from evidence.retention.models import Inventory
 from tests.evidence.retention.officers import ADDRESS, NAME, OLD, mentioning, state
 from tests.portal import a_run
+from tests.reviews.desk.test_browser import add_passkey
 
 
 def test_an_officers_week(portal, officers, server, visit):
@@ -76,3 +85,46 @@ def test_pages_check_roles(portal, officers):
     assert reviewer.post(f"/sessions/{run.digest}/standing/", {"act": "restrict"}).status_code == 403
     assert reviewer.post(f"/holds/{hold}/", {"reason": "Why not."}).status_code == 403
     assert officers.kept_by(number) == {run.digest: "hold"}
+
+
+def test_an_officer_with_no_password_approves_with_a_passkey(portal, officers, server, visit):
+    portal.commit(*(runs := [mentioning(), mentioning()]))
+    first, second = (f"/erasures/{officers.propose(run)}/" for run in runs)
+    add_passkey(bo := visit(server, "bo"))
+    page = bo.open(first)
+    assert bo.accessibility_problems() == []
+    with page.expect_request(lambda sent: sent.method == "POST" and sent.url.endswith(first)) as approval:
+        page.get_by_role("button", name="Approve and erase with your passkey").click()
+    expect(page.locator("h1")).to_contain_text("done")
+
+    User.objects.filter(username="bo").update(password="!")
+    pages, answer = portal.pages("bo"), parse_qs(approval.value.post_data)["assertion"][0]
+    assert 'type="password"' not in pages.get(second).text
+    assert "already used" in pages.post(second, {"assertion": answer}).text
+    assert pages.post("/approval-challenge/").json()["challenge"]
+    assert "does not hold" in pages.post(second, {"assertion": answer}).text
+    assert "not your password" in pages.post(second, {"password": ""}).text
+    assert [state(run) for run in runs] == ["erased", "present"]
+
+
+def test_logs_that_stay_get_a_ground_a_review_date_and_a_restriction(portal, officers, monkeypatch):
+    portal.commit(kept := mentioning(), mentioning())
+    add_channel(portal.operator, "officers", "json://127.0.0.1:8279/", ["retention"])
+    number, pages = officers.propose(mentions=[NAME], identity_confirmed=True), portal.pages("ada")
+    path, later = f"/erasures/{number}/", timezone.now() + timedelta(days=90)
+    officers.choose(number, choices={kept.digest: "keep"})
+    assert "no ground is recorded" in pages.get(path).text
+    assert "confirmed who is asking" not in portal.pages("bo").get(path).text
+    keeping = {"act": "keep", "ground": f"Art. 17(3)(e), claim by {NAME}", "review_on": later.date()}
+    assert "in the future" in pages.post(path, keeping | {"review_on": "2020-01-01"}).text
+    assert officers.second.post(f"erasures/{number}/keep/", keeping).status_code == 403
+    assert pages.post(path, keeping).status_code == 302
+    officers.approve(number)
+    letter = officers.first.get(f"erasures/{number}/letter/").text
+    assert f"Art. 17(3)(e), claim by [erased]\n  We will review this on {later.day} {later:%B %Y}." in letter
+    pages.post(path, {"act": "restrict"})
+    assert officers.first.get(f"logs/{kept.digest}/").status_code == 403
+    remind(portal.workspace)
+    monkeypatch.setattr(timezone, "now", lambda: later)
+    remind(portal.workspace), remind(portal.workspace)
+    assert Notice.objects.filter(title__contains="due for review").count() == 1

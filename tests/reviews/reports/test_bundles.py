@@ -19,7 +19,7 @@ from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import SIGN_OFF
 from evidence.formats.values import sha256
-from evidence.offline.bundles import BUNDLE, MANIFEST
+from evidence.offline.bundles import BUNDLE, MANIFEST, SUMS
 from evidence.records.issuing import own_key, sign_statement
 from evidence.records.models import Log
 from reviews.reports import bundling, pieces
@@ -190,3 +190,35 @@ def test_the_api_keeps_the_register_of_systems(portal):
     assert (changed["overseers"], changed["repositories"]) == (["ines"], [])
     report = api.post("reports/", ALL_TIME | {"system": "orders"}).json()["id"]
     assert (api.delete(path).status_code, api.get(f"reports/{report}/zip/").status_code) == (204, 200)
+
+
+def test_a_large_zip_lists_its_records_in_a_file_that_the_manifest_covers(portal, export, key, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundling, "MOST_IN_MANIFEST", 1)
+    monkeypatch.setattr(pieces, "PIECE", 1000)
+    portal.commit(run := a_run())
+    report, log = export("ai-act", "--with-logs"), f"logs/{run.digest}.log"
+    assert run.digest not in base64.b64decode(json.loads(report.files[MANIFEST])["payload"]).decode()
+    assert portal.command("verify", report.path, "--key", key)["files"] == len(report.files) - 1
+    with zipfile.ZipFile(report.path) as archive:
+        archive.extractall(tmp_path / "unpacked")
+    subprocess.run([program("sha256sum"), "--check", "--quiet", SUMS], cwd=tmp_path / "unpacked", check=True)
+    relisted = report.files[SUMS].replace(f"{run.digest}  ".encode(), f"{sha256(b'{}')}  ".encode())
+    for changes, named in (({log: b"{}"}, log), ({log: b"{}", SUMS: relisted}, SUMS)):
+        with zipfile.ZipFile(report.path, "w") as archive:
+            for name, data in (report.files | changes).items():
+                archive.writestr(name, data)
+        assert f"{named} was changed" in str(portal.command("verify", report.path, "--key", key, status=1))
+
+
+def test_an_erasure_lists_who_was_given_a_report_that_named_the_person(portal):
+    api, officers = portal.api("auditor"), Officers(portal)
+
+    def hand_to(recipient):
+        pk = api.post("reports/", ALL_TIME).json()["id"]
+        assert api.get(f"reports/{pk}/zip/", {"recipient": recipient}).status_code == 200
+
+    hand_to("The board")
+    portal.commit(a_run(400, tool="mcp:jane-roe-laptop/read"))
+    hand_to("The authority")
+    listed = portal.pages("ada").get(f"/erasures/{officers.erase(mentions=['jane-roe'])['id']}/recipients/").text
+    assert ("The authority" in listed, "The board" in listed) == (True, False)
