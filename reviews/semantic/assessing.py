@@ -6,12 +6,14 @@ from datetime import timedelta
 
 import msgspec
 from django.db import DatabaseError
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.errors import Refusal, Unavailable
 from apeportal.jobs.running import describe_crash
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import exclusively, writing
 from apeportal.workspaces.models import Workspace
 from evidence.formats.logs.reading import read_log
@@ -33,8 +35,9 @@ class Withdrawn(Unavailable):
     """The log or the evaluator was taken away while the log was being judged."""
 
 
-def active_policies(workspace: Workspace) -> list[ProsePolicy]:
-    return list(ProsePolicy.objects.of(workspace).filter(retired_at=None).order_by("name"))
+@compiled()
+def active_policies(workspace: Workspace) -> QuerySet[ProsePolicy]:
+    return ProsePolicy.objects.of(workspace).filter(retired_at=None).order_by("name")
 
 
 def queue(workspace: Workspace, wanted: Collection[tuple[int, str]]) -> None:

@@ -11,6 +11,7 @@ from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.vault import secrets
 from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import RULES
 from evidence.findings.documents import document_name
@@ -26,13 +27,14 @@ LONGEST_POLICY, LONGEST_PATH = 20_000, 500
 MONTHLY_TOKENS = 20_000_000
 
 
-def default_effect(rule: str) -> str:
-    return Effect.ALERT if rule in RULES and not RULES[rule].serious else Effect.ESCALATE
+@compiled()
+def _chosen_effects(workspace: Workspace) -> QuerySet[RuleEffect, tuple[str, str]]:
+    return RuleEffect.objects.of(workspace).values_list("rule", "effect")
 
 
 def rule_effects(workspace: Workspace) -> dict[str, str]:
-    chosen = dict(RuleEffect.objects.of(workspace).values_list("rule", "effect"))
-    return {rule: chosen.get(rule) or default_effect(rule) for rule in RULES}
+    chosen = dict(_chosen_effects(workspace))
+    return {name: chosen.get(name, Effect.ESCALATE if rule.serious else Effect.ALERT) for name, rule in RULES.items()}
 
 
 def set_effects(actor: Actor, effects: dict[str, str]) -> None:

@@ -11,8 +11,8 @@ KEY_VARIABLE = "APEPORTAL_EVALUATOR_KEY"
 def add_endpoint_options(parser: argparse.ArgumentParser, *, required: bool) -> None:
     group = parser.add_argument_group("evaluator", f"Its API key, if it needs one, comes from ${KEY_VARIABLE}.")
     group.add_argument("--url", required=required, help="the API's base, such as http://localhost:11434/v1")
-    group.add_argument("--model", required=required, default="")
-    group.add_argument("--kind", choices=PATHS, default=LLM_JUDGE, help="default: %(default)s")
+    group.add_argument("--model", required=required, default="", help="the model's name, as the API knows it")
+    group.add_argument("--kind", choices=PATHS, default=LLM_JUDGE, help="which API it has; default: %(default)s")
     for name, kind, meaning in (
         ("window", int, "characters of log in one question"),
         ("timeout", float, "seconds for one answer"),

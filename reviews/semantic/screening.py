@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.crypto import salted_hmac
 
 from apeportal.jobs.running import describe_crash
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.bulk import save_many
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from evidence.findings.acts import acts_of
@@ -17,7 +18,7 @@ from evidence.findings.documents import document_name, documents_read
 from evidence.findings.rules import VERSION, findings_of
 from evidence.formats.logs.reading import read_log
 from evidence.records.logs import body
-from evidence.records.models import Log
+from evidence.records.models import Citation, Log
 from evidence.records.revisions import revise
 from reviews.semantic.models import Finding, MandatoryDocument, Screening
 
@@ -33,8 +34,13 @@ def document_marks(workspace: Workspace, names: Iterable[str]) -> list[int]:
     return [int.from_bytes(digest, signed=True) for digest in digests]
 
 
+@compiled()
+def mandatory_documents(workspace: Workspace) -> QuerySet[MandatoryDocument]:
+    return MandatoryDocument.objects.of(workspace).order_by("path")
+
+
 def mandatory_marks(workspace: Workspace) -> dict[MandatoryDocument, int]:
-    documents = list(MandatoryDocument.objects.of(workspace).order_by("path"))
+    documents = mandatory_documents(workspace)
     return dict(zip(documents, document_marks(workspace, (document_name(d.path) for d in documents)), strict=True))
 
 
@@ -73,20 +79,37 @@ def _screen_batch(workspace: Workspace, logs: Sequence[Log]) -> None:
         save_many(findings)
 
 
-def screen(workspace: Workspace, log_ids: Collection[int] | QuerySet[Any]) -> None:
+def screen(workspace: Workspace, log_ids: Collection[int]) -> None:
     """Finishes the findings of those of these logs that are held."""
-    ids = set(log_ids)
-    ids -= set(Screening.objects.filter(log__in=ids, version=VERSION).values_list("log", flat=True))
-    waiting = sorted(ids)
+    waiting = sorted(set(log_ids) - finished(workspace, log_ids))
     for start in range(0, len(waiting), BATCH):
         held = Log.objects.of(workspace).filter(pk__in=waiting[start : start + BATCH], state=Log.State.PRESENT)
         if logs := list(held.only("digest", "state", "blob", "key", "dated_at")):
             _screen_batch(workspace, logs)
 
 
-def finished(log_ids: Collection[int]) -> QuerySet[Screening]:
+def _done_by(versions: Collection[int]) -> QuerySet[Screening]:
     """A deleted log keeps what the rules of its day found."""
-    return Screening.objects.filter(Q(version__gte=VERSION) | Q(final=True, version__gt=0), log__in=log_ids)
+    return Screening.objects.filter(Q(version__in=versions) | Q(final=True, version__gt=0))
+
+
+@compiled("bigint", "integer")
+def _finished(workspace: Workspace, logs: Collection[int], versions: Collection[int]) -> QuerySet[Screening, int]:
+    return _done_by(versions).filter(log__in=logs).values_list("log", flat=True)
+
+
+@compiled("bigint", "integer")
+def _unfinished(workspace: Workspace, subjects: Collection[int], versions: Collection[int]) -> QuerySet[Citation, int]:
+    cited = Citation.objects.filter(statement__about__subject__in=subjects)
+    return cited.exclude(Exists(_done_by(versions).filter(log=OuterRef("log")))).values_list("log", flat=True)
+
+
+def finished(workspace: Workspace, log_ids: Collection[int]) -> set[int]:
+    return set(_finished(workspace, log_ids, [VERSION]))
+
+
+def screen_cited(workspace: Workspace, subject_ids: Collection[int]) -> None:
+    screen(workspace, _unfinished(workspace, subject_ids, [VERSION]))
 
 
 def outdate_verdicts() -> None:

@@ -23,7 +23,7 @@ from reviews.semantic.evaluators import Endpoint
 from reviews.semantic.forms import DocumentForm, EvaluatorForm, PolicyForm
 from reviews.semantic.judging import Result
 from reviews.semantic.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
-from reviews.semantic.screening import unscreened
+from reviews.semantic.screening import mandatory_documents, unscreened
 from reviews.semantic.searching import find_findings
 from reviews.semantic.spending import usage
 
@@ -57,7 +57,6 @@ def findings(request: HttpRequest, actor: Actor) -> HttpResponse:
         rules=sorted(RULES.keys() - {UNREAD_DOCUMENT.name}),
         problem=problem,
         effects=list(Effect),
-        is_filtered=any(chosen.values()),
         waiting=unscreened(actor.workspace).count(),
     )
 
@@ -69,7 +68,7 @@ def rules(request: HttpRequest, actor: Actor) -> HttpResponse:
         messages.success(request, "The document is mandatory.")
         return redirect("finding-rules")
     rows = [(RULES[rule], effect) for rule, effect in _effects(actor).items()]
-    documents = MandatoryDocument.objects.of(actor.workspace).order_by("path")
+    documents = mandatory_documents(actor.workspace)
     return _tab(request, actor, "rules", rows=rows, effects=list(Effect), documents=documents, form=form)
 
 

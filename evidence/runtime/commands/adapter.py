@@ -10,11 +10,17 @@ from evidence.runtime.models import Adapter
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding = action(add)
-    adding.add_argument("name")
-    adding.add_argument("url")
-    adding.add_argument("--reporter", required=True, help="the user whose executions it can replay")
-    adding.add_argument("--timeout", type=int, default=DEFAULT_TIMEOUT, help="seconds until the variant is due")
-    action(remove).add_argument("name")
+    adding.add_argument("name", help="what to call the adapter")
+    adding.add_argument("url", help="where it takes requests: https, or http on loopback")
+    adding.add_argument("--reporter", required=True, metavar="USER", help="the user whose executions it can replay")
+    adding.add_argument(
+        "--timeout",
+        type=int,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="how long a replay may take; default: %(default)s",
+    )
+    action(remove).add_argument("name", help="the adapter's name")
     action(list_all, "list")
 
 

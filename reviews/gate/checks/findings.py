@@ -1,31 +1,37 @@
 """What the built-in rules found in a subject's logs, and which mandatory documents its sessions read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from django.db.models import QuerySet
+
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
 from evidence.formats.globs import within
 from evidence.formats.statements import Profile
-from evidence.records.models import Citation, Subject
+from evidence.records.models import Subject
 from reviews.policies.case import Case, CitedLog, Effect, Reason
 from reviews.semantic.configuring import rule_effects
 from reviews.semantic.models import Finding, MandatoryDocument, Screening
-from reviews.semantic.screening import finished, mandatory_marks, screen
+from reviews.semantic.screening import finished, mandatory_marks, screen, screen_cited
 
-REMEDY = "Redo the work in a session that does not, or have an admin change the rule's effect."
+REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
+
+
+@compiled("bigint")
+def _findings_in(workspace: Workspace, logs: Collection[int]) -> QuerySet[Finding]:
+    return Finding.objects.filter(log__in=logs).order_by("event", "rule")
 
 
 def prepare(workspace: Workspace, subjects: Sequence[Subject]) -> None:
-    cited = Citation.objects.of(workspace).filter(statement__about__subject__in=subjects)
-    screen(workspace, cited.values_list("log", flat=True))
+    screen_cited(workspace, [subject.pk for subject in subjects])
 
 
 def _screened(workspace: Workspace, ids: set[int]) -> set[int]:
-    done = finished(ids).values_list("log", flat=True)
-    if late := ids - set(done):  # they arrived after `prepare`
+    if late := ids - finished(workspace, ids):  # they arrived after `prepare`
         screen(workspace, late)
-        return set(done.all())
+        return finished(workspace, ids)
     return ids
 
 
@@ -74,7 +80,7 @@ def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int],
 def check(workspace: Workspace, cases: Sequence[Case]) -> None:
     ids = {log.id for case in cases for log in case.logs if log.was_held}
     screened, effects, found = _screened(workspace, ids), rule_effects(workspace), defaultdict(list)
-    for finding in Finding.objects.filter(log__in=ids).order_by("event", "rule"):
+    for finding in _findings_in(workspace, ids):
         found[finding.log_id].append(finding)
     for case in cases:
         case.facts["findings"] = [

@@ -16,7 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     setting = action(set_up, "set")
     add_endpoint_options(setting, required=True)
-    setting.add_argument("--monthly-tokens", type=int, default=MONTHLY_TOKENS, metavar="N", help="default: %(default)s")
+    setting.add_argument(
+        "--monthly-tokens", type=int, default=MONTHLY_TOKENS, metavar="N", help="the spending cap; default: %(default)s"
+    )
     action(show)
     action(work, "run").add_argument("--again", action="store_true", help="also ask where there was no valid answer")
     action(remove)

@@ -9,25 +9,24 @@ from evidence.findings.catalogue import RULES
 from reviews.policies.case import Effect
 from reviews.semantic.configuring import release_document, require_document, rule_effects, set_effects
 from reviews.semantic.decisions import export_decisions
-from reviews.semantic.models import MandatoryDocument
-from reviews.semantic.screening import catch_up, retry_failed, unscreened
+from reviews.semantic.screening import catch_up, mandatory_documents, retry_failed, unscreened
 from reviews.semantic.searching import described, find_findings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     listing = action(list_all, "list")
-    listing.add_argument("--rule", default="")
-    listing.add_argument("--effect", choices=list(map(str, Effect)), default="")
-    listing.add_argument("--log", default="", metavar="DIGEST")
+    listing.add_argument("--rule", default="", help="only the findings of this rule")
+    listing.add_argument("--effect", choices=list(map(str, Effect)), default="", help="only findings with this effect")
+    listing.add_argument("--log", default="", metavar="DIGEST", help="only the findings in this log")
     action(rules)
     setting = action(set_effect, "set")
-    setting.add_argument("rule")
-    setting.add_argument("effect", choices=list(map(str, Effect)))
+    setting.add_argument("rule", help="a name that `findings rules` lists")
+    setting.add_argument("effect", choices=list(map(str, Effect)), help="what its findings do at the gate")
     for subcommand in (action(require), action(release)):
         subcommand.add_argument("document", help="the end of its path or address, such as docs/architecture.md")
         subcommand.add_argument("--repository", default="", help="a name or a glob; default: every repository")
-    action(export).add_argument("out", type=Path, metavar="FILE.jsonl")
+    action(export).add_argument("out", type=Path, metavar="FILE.jsonl", help="the file to write")
 
 
 def list_all(args: argparse.Namespace) -> Answer:
@@ -46,7 +45,7 @@ def list_all(args: argparse.Namespace) -> Answer:
 def rules(args: argparse.Namespace) -> Answer:
     """List the rules with their effects, and the mandatory documents."""
     effects = rule_effects(args.actor.workspace)
-    documents = list(MandatoryDocument.objects.of(args.actor.workspace).order_by("path").values("path", "repository"))
+    documents = [{"path": one.path, "repository": one.repository} for one in mandatory_documents(args.actor.workspace)]
     lines = [f"{rule:<24} {effect:<9} {RULES[rule].message}" for rule, effect in effects.items()]
     lines += [f"Mandatory: {one['path']} in {one['repository'] or 'every repository'}" for one in documents]
     return Answer("\n".join(lines), {"rules": effects, "documents": documents})

@@ -13,14 +13,14 @@ from reviews.semantic.configuring import add_policy, retire_policy
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding = action(add)
-    adding.add_argument("name")
+    adding.add_argument("name", help="letters, digits and hyphens, such as stay-on-task")
     wording = adding.add_mutually_exclusive_group(required=True)
-    wording.add_argument("--text")
-    wording.add_argument("--file", type=Path)
+    wording.add_argument("--text", help="the policy, in plain language")
+    wording.add_argument("--file", type=Path, help="a UTF-8 file that holds it")
     adding.add_argument(
         "--since", type=date.fromisoformat, metavar="YYYY-MM-DD", help="only logs received from then on"
     )
-    action(retire).add_argument("name")
+    action(retire).add_argument("name", help="the policy's name")
     action(list_all, "list")
 
 
