@@ -1,12 +1,14 @@
 """A backup is a private folder: a dump of the database, the log store's files, and the root secret."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from django.apps import apps
 from django.conf import settings
 from django.core.files.storage import storages
 from django.db import connection
@@ -21,6 +23,7 @@ from apeportal.workspaces.models import Workspace
 
 DUMP, LOGS, SECRET = "database.dump", "logs", "secret"
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
+BLOB_NAME = re.compile("[0-9a-f]{2}/[0-9a-f]{30}")
 BYTES_PER_WRITE = 64 * 2**20
 
 
@@ -76,19 +79,19 @@ def back_up(folder: Path) -> int:
     return copied
 
 
-def _restore_files(logs: Path) -> None:
-    """Only adds. A file that is there, the ledger's above all, is never overwritten."""
-    present = set(_stored())
+def _restore_files(logs: Path) -> set[str]:
+    """Returns the names that it added. A file that is there, the ledger's above all, is never overwritten."""
+    missing = {path.relative_to(logs).as_posix() for path in logs.rglob("*") if path.is_file()} - set(_stored())
     batch: dict[str, bytes] = {}
     size = 0
-    for path in logs.rglob("*"):
-        if path.is_file() and (name := path.relative_to(logs).as_posix()) not in present:
-            batch[name] = path.read_bytes()
-            if (size := size + len(batch[name])) > BYTES_PER_WRITE:
-                store.write(batch)
-                batch, size = {}, 0
+    for name in missing:
+        batch[name] = (logs / name).read_bytes()
+        if (size := size + len(batch[name])) > BYTES_PER_WRITE:
+            store.write(batch)
+            batch, size = {}, 0
     if batch:
         store.write(batch)
+    return missing
 
 
 def _refuse_if_unsafe(folder: Path, replace: bool) -> None:
@@ -98,7 +101,8 @@ def _refuse_if_unsafe(folder: Path, replace: bool) -> None:
         raise Conflict(
             f"APEPORTAL_SECRET is not the one that this backup was made under, which is in {folder / SECRET}."
         )
-    if Entry.objects.exists() and not replace:
+    # Replaying a surviving ledger into a new database leaves entries by the portal itself, and nothing to lose.
+    if Entry.objects.exclude(via="portal").exists() and not replace:
         raise Conflict("This portal holds data, which restoring would replace. Pass --replace to do so.")
     with connection.cursor() as cursor:
         cursor.execute(
@@ -109,12 +113,28 @@ def _refuse_if_unsafe(folder: Path, replace: bool) -> None:
             raise Conflict("Another process is using the database. Stop the portal first.")
 
 
-def restore(folder: Path, *, replace: bool = False) -> None:
+def _files_in_use() -> set[str]:
+    """Every row that owns a file in the log store names it in a field called `blob`."""
+    owners = [model for model in apps.get_models() if any(field.name == "blob" for field in model._meta.fields)]
+    return {name for model in owners for name in model._base_manager.values_list("blob", flat=True).iterator()}
+
+
+def _remove_orphans(discarded: set[str], *, prune: bool) -> int:
+    """Deletes the files of the discarded rows. Counts the other orphans, which may be another portal's."""
+    orphans = set(filter(BLOB_NAME.fullmatch, _stored())) - _files_in_use()
+    for name in orphans if prune else orphans & discarded:
+        store.delete(name)
+    return 0 if prune else len(orphans - discarded)
+
+
+def restore(folder: Path, *, replace: bool = False, prune: bool = False) -> int:
+    """Returns how many files are left in the log store that no row owns."""
     _refuse_if_unsafe(folder, replace)
+    discarded = _files_in_use()
     with tempfile.TemporaryDirectory(dir=settings.HOME) as scratch:
         # Unpacked first, then run as one transaction: a damaged dump changes nothing.
         _run("pg_restore", "--no-owner", "--no-acl", "--file", script := Path(scratch, "restore.sql"), folder / DUMP)
-        _restore_files(folder / LOGS)
+        discarded |= _restore_files(folder / LOGS)  # some were written after the dump, and get no row
         _run("psql", "-X", "--single-transaction", "--set=ON_ERROR_STOP=1", "-c", EMPTY_THE_DATABASE, "-f", script)
     settings.SECRET_KEY = (folder / SECRET).read_text()
     if "APEPORTAL_SECRET" not in os.environ:
@@ -124,3 +144,4 @@ def restore(folder: Path, *, replace: bool = False) -> None:
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     _record_everywhere("restore")
+    return _remove_orphans(discarded, prune=prune)

@@ -8,7 +8,7 @@ from reviews.overview.backups import back_up
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, help="a new or empty folder")
 
 
 def run(args: argparse.Namespace) -> Answer:
