@@ -10,16 +10,14 @@ import importlib
 import json
 import os
 import sys
-import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from apeportal.commandline import COULD_NOT_RUN, YES, Answer, Parser, warn
+from apeportal.commandline import COULD_NOT_RUN, ROOT, YES, Answer, Parser, warn
 from apeportal.errors import Refusal
 from apeportal.memory import collect_rarely
 from apeportal.text import printable
 
-ROOT = Path(__file__).parent.parent
 DJANGO_COMMANDS = ("changepassword", "check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations")
 
 
@@ -33,11 +31,21 @@ def find_commands() -> dict[str, Path]:
 
 
 def usage(commands: dict[str, Path]) -> str:
-    lines = ["usage: apeportal COMMAND [--workspace NAME] [--json] [--help]", ""]
+    lines = ["usage: apeportal COMMAND [--workspace NAME] [--json] [--help]", "       apeportal --version", ""]
     for name, path in sorted(commands.items()):
         summary = ast.get_docstring(ast.parse(path.read_bytes())) or ""
         lines.append(f"  {name:<11} {summary.splitlines()[0]}")
-    return "\n".join([*lines, "", f"From Django: {', '.join(DJANGO_COMMANDS)}"])
+    lines += ["", f"From Django: {', '.join(DJANGO_COMMANDS)}"]
+    lines += ["Exit status: 0 yes or done, 1 no, 2 could not run, 3 waiting for review."]
+    return "\n".join([*lines, "To try it, run `apeportal up --demo`."])
+
+
+def parser_of(name: str, path: Path) -> Parser:
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    parser = Parser(prog=f"apeportal {name}", description=module.__doc__)
+    parser.set_defaults(run=getattr(module, "run", None))
+    module.configure(parser)
+    return parser
 
 
 def run_command(name: str, path: Path, argv: list[str], args: argparse.Namespace) -> Answer:
@@ -46,11 +54,7 @@ def run_command(name: str, path: Path, argv: list[str], args: argparse.Namespace
         from apeportal.local import boot
 
         boot.load_django()
-    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    parser = Parser(prog=f"apeportal {name}", description=module.__doc__)
-    parser.set_defaults(run=getattr(module, "run", None))
-    module.configure(parser)
-    parser.parse_args(argv, args)
+    parser_of(name, path).parse_args(argv, args)
     if needs_database:
         args.actor = boot.operator(args.workspace)
     return args.run(args)
@@ -66,16 +70,31 @@ def run_django(argv: list[str]) -> None:
     execute_from_command_line(["apeportal", *argv])
 
 
+def explain(error: Exception) -> str:
+    """The message of an unforeseen exception could quote a log, so only its type and place are shown."""
+    if isinstance(error, Refusal | OSError | ImportError):
+        return str(error)
+    from apeportal.logs import without_message
+
+    warn(without_message(error))
+    return f"Unexpected failure ({type(error).__name__}). The lines above say where."
+
+
 def execute(argv: list[str]) -> int:
     commands = find_commands()
     name = next((word for at, word in enumerate(argv) if word[:1] != "-" and argv[at - 1 : at] != ["--workspace"]), "")
     if name in DJANGO_COMMANDS:
         run_django(argv)
         return YES
+    if argv == ["--version"]:
+        from importlib.metadata import version
+
+        print("apeportal", version("apeportal"))
+        return YES
+    if name in ("", "help"):
+        print(usage(commands))
+        return YES if argv else COULD_NOT_RUN
     if name not in commands:
-        if name in ("", "help"):
-            print(usage(commands))
-            return YES if argv else COULD_NOT_RUN
         warn(f"apeportal: there is no command {name!r}.\n\n{usage(commands)}")
         return COULD_NOT_RUN
     argv = argv.copy()
@@ -85,10 +104,8 @@ def execute(argv: list[str]) -> int:
         answer = run_command(name, commands[name], argv, args)
     except Exception as error:
         # Status 1 means "no", so a crash must not end with Python's own status 1.
-        if not isinstance(error, Refusal | OSError):
-            traceback.print_exc()
-        warn(f"apeportal {name}: {error}")
-        answer = Answer("", {"error": str(error)}, COULD_NOT_RUN)
+        answer = Answer("", {"error": explain(error)}, COULD_NOT_RUN)
+        warn(f"apeportal {name}: {answer.data['error']}")
     if args.json:
         print(json.dumps(answer.data, default=str))
     elif answer.text:
@@ -100,11 +117,14 @@ def main() -> NoReturn:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "apeportal.settings")
     collect_rarely()
     try:
-        sys.exit(execute(sys.argv[1:]))
-    except (Refusal, OSError) as error:  # from one of Django's commands, or from printing the answer
-        warn(f"apeportal: {error}")
-        sys.exit(COULD_NOT_RUN)
+        status = execute(sys.argv[1:])
+        sys.stdout.flush()
     except KeyboardInterrupt:
-        sys.exit(130)
+        status = 130
     except BrokenPipeError:  # as after `| head`
-        sys.exit(141)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it exits
+        status = 141
+    except Exception as error:  # from one of Django's commands, or from printing the answer
+        warn(f"apeportal: {explain(error)}")
+        status = COULD_NOT_RUN
+    sys.exit(status)

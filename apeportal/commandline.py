@@ -4,11 +4,14 @@ import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from apeportal.text import printable
 
 YES, NO, COULD_NOT_RUN, WAITING = range(4)
+# The folder that holds the three packages.
+ROOT = Path(__file__).parent.parent
 
 
 @dataclass
@@ -24,7 +27,9 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON document")
-        self.add_argument("--workspace", metavar="NAME", default=argparse.SUPPRESS, help="default: default")
+        self.add_argument(
+            "--workspace", metavar="NAME", default=argparse.SUPPRESS, help="the workspace to act in, if not `default`"
+        )
 
 
 def subcommands(parser: argparse.ArgumentParser) -> Callable[..., argparse.ArgumentParser]:

@@ -33,6 +33,10 @@ def root_secret() -> str:
     return path.read_text().strip()
 
 
+def is_database_embedded() -> bool:
+    return not os.environ.get("DATABASE_URL")
+
+
 def socket_folder() -> Path:
     data = home() / "postgres"
     if len(bytes(data)) <= LONGEST_SOCKET_FOLDER and "," not in str(data):

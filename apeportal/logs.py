@@ -7,10 +7,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 
+def without_message(error: BaseException) -> str:
+    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+
+
 class Plain(logging.Formatter):
     def formatException(self, exception: Any) -> str:
-        kind, _, frames = exception
-        return "".join(traceback.format_tb(frames)) + getattr(kind, "__name__", "")
+        return without_message(exception[1])
 
 
 class Json(Plain):

@@ -1,17 +1,33 @@
 """Django settings. docs/deployment.md lists the environment variables."""
 
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import django.forms
 import environ
+import msgspec
 from csp.constants import NONE, SELF
 from psycopg.conninfo import make_conninfo
 
-from apeportal.home import home, root_secret, socket_folder
+from apeportal.errors import Invalid
+from apeportal.home import home, is_database_embedded, root_secret, socket_folder
 
 env = environ.Env()
+
+
+def matching(name: str, pattern: str, expected: str, default: str = "") -> str:
+    """An empty variable counts as unset. The value is never quoted, since it may hold a password."""
+    if not re.fullmatch(pattern, value := env.str(name, "") or default):
+        raise Invalid(f"{name} must be {expected}.")
+    return value
+
+
+def number(name: str, default: int) -> int:
+    return int(matching(name, "[1-9][0-9]*", "a whole number above zero", str(default)))
+
+
 PACKAGE = Path(__file__).parent
 # A wheel holds templates and static files inside the package; a checkout holds them beside it.
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
@@ -19,7 +35,12 @@ HOME = home()
 
 SECRET_KEY = root_secret()
 DEBUG = False
-PUBLIC_URL = env.str("APEPORTAL_URL", "http://localhost:8000").rstrip("/")
+PUBLIC_URL = matching(
+    "APEPORTAL_URL",
+    "https?://[^/]+/?",
+    "an address with no path, such as https://portal.example.com",
+    "http://localhost:8000",
+).rstrip("/")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", urlsplit(PUBLIC_URL).hostname]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https:"):  # TLS ends at one proxy in front, which sets X-Forwarded-Proto and -For
@@ -29,14 +50,14 @@ if PUBLIC_URL.startswith("https:"):  # TLS ends at one proxy in front, which set
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_REDIRECT_EXEMPT = ["^healthz$"]
     ALLAUTH_TRUSTED_PROXY_COUNT = 1
-CALLS_PER_MINUTE = env.int("APEPORTAL_CALLS_PER_MINUTE", 60_000)
+CALLS_PER_MINUTE = number("APEPORTAL_CALLS_PER_MINUTE", 60_000)
 SESSION_COOKIE_AGE = 12 * 60 * 60
 
 # Predicate types, beyond those of the APE specification, to read as process or alignment evidence.
 APE_PREDICATE_TYPES = tuple(env.list("APEPORTAL_PREDICATE_TYPES", default=[]))
-SYNC_SECONDS = env.int("APEPORTAL_SYNC_SECONDS", 60)
+SYNC_SECONDS = number("APEPORTAL_SYNC_SECONDS", 60)
 # How many files or logs a worker takes at a time from an import, a search or an erasure.
-PART_SIZE = env.int("APEPORTAL_PART_SIZE", 1000)
+PART_SIZE = number("APEPORTAL_PART_SIZE", 1000)
 
 INSTALLED_APPS = [
     "apeportal.workspaces",
@@ -91,7 +112,11 @@ TEMPLATES = [
         "DIRS": [ASSETS / "templates", Path(django.forms.__file__).parent / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["apeportal.web.templatetags.portal", "django.contrib.humanize.templatetags.humanize"],
+            "builtins": [
+                "apeportal.web.templatetags.portal",
+                "apeportal.web.templatetags.lists",
+                "django.contrib.humanize.templatetags.humanize",
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -101,12 +126,12 @@ TEMPLATES = [
     }
 ]
 
-EMBEDDED_DATABASE = not env.str("DATABASE_URL", "")
+EMBEDDED_DATABASE = is_database_embedded()
 database: dict[str, Any]
 if EMBEDDED_DATABASE:
     database = {"NAME": "postgres", "USER": "postgres", "HOST": str(socket_folder()), "PORT": 5432}
 else:
-    database = env.db_url("DATABASE_URL")
+    database = env.db_url_config(matching("DATABASE_URL", "postgres(ql)?://.+", "a postgres:// URL"))
 DATABASES = {
     "default": database
     | {"ENGINE": "django.db.backends.postgresql", "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": not EMBEDDED_DATABASE}
@@ -120,7 +145,9 @@ CACHES = {
     "process": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 3000}},
 }
 
-log_store = env.str("APEPORTAL_LOG_STORE", "") or str(HOME / "logs")
+log_store = matching(
+    "APEPORTAL_LOG_STORE", "(/|file:///|s3://).+", "an absolute path or s3://BUCKET", str(HOME / "logs")
+)
 logs = {"BACKEND": "apeportal.vault.folder.FolderStorage", "OPTIONS": {"location": log_store.removeprefix("file://")}}
 if log_store.startswith("s3://"):
     bucket, _, prefix = log_store.removeprefix("s3://").partition("/")
@@ -137,7 +164,7 @@ FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler
 DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = 320 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 
-CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "pgmq://localhost")
+CELERY_BROKER_URL = matching("CELERY_BROKER_URL", ".+://.*", "a URL, such as redis://HOST", "pgmq://localhost")
 if CELERY_BROKER_URL == "pgmq://localhost":
     connection = {name: database.get(name.upper()) or None for name in ("user", "password", "host", "port")}
     CELERY_BROKER_TRANSPORT_OPTIONS = {
@@ -167,15 +194,20 @@ MFA_ALLOW_UNVERIFIED_EMAIL = True
 
 OIDC_URL = env.str("APEPORTAL_OIDC_URL", "")
 OIDC_GROUPS_CLAIM = env.str("APEPORTAL_OIDC_GROUPS_CLAIM", "groups")
-OIDC_ROLES = env.json("APEPORTAL_OIDC_ROLES", {})
+try:
+    OIDC_ROLES = msgspec.json.decode(env.str("APEPORTAL_OIDC_ROLES", "") or "{}", type=dict[str, list[str]])
+except msgspec.DecodeError as error:
+    raise Invalid(
+        f"APEPORTAL_OIDC_ROLES must be a JSON object that gives each group a list of roles: {error}."
+    ) from None
 if OIDC_URL:
     INSTALLED_APPS += ["allauth.socialaccount", "allauth.socialaccount.providers.openid_connect"]
     SOCIALACCOUNT_ADAPTER = "apeportal.accounts.oidc.OidcAdapter"
     oidc_client = {
         "provider_id": "sso",
         "name": "single sign-on",
-        "client_id": env.str("APEPORTAL_OIDC_CLIENT_ID"),
-        "secret": env.str("APEPORTAL_OIDC_CLIENT_SECRET"),
+        "client_id": matching("APEPORTAL_OIDC_CLIENT_ID", ".+", "set with APEPORTAL_OIDC_URL"),
+        "secret": matching("APEPORTAL_OIDC_CLIENT_SECRET", ".+", "set with APEPORTAL_OIDC_URL"),
         "settings": {
             "server_url": OIDC_URL,
             "oauth_pkce_enabled": True,
@@ -212,6 +244,7 @@ SPECTACULAR_SETTINGS = {
 
 USE_I18N = False
 TIME_ZONE = "UTC"
+log_format = matching("APEPORTAL_LOG_FORMAT", "text|json", "text or json", "text")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -219,7 +252,7 @@ LOGGING = {
         "text": {"class": "apeportal.logs.Plain", "format": "%(asctime)s %(levelname)s %(message)s"},
         "json": {"class": "apeportal.logs.Json"},
     },
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": env.str("APEPORTAL_LOG_FORMAT", "text")}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": log_format}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {"django.request": {"level": "ERROR"}, "apeportal.jobs.parts": {"level": "INFO"}},
 }

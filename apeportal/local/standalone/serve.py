@@ -6,15 +6,15 @@ import sys
 
 from django.conf import settings
 
-from apeportal.commandline import Answer
+from apeportal.commandline import ROOT, Answer
 from apeportal.errors import Invalid, Unavailable
 from apeportal.local import boot, services
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("process", choices=("web", "worker", "scheduler"))
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("process", choices=("web", "worker", "scheduler"), help="run only one scheduler")
+    parser.add_argument("--host", default="127.0.0.1", help="for web; default: 127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000, help="for web; default: 8000")
 
 
 def run(args: argparse.Namespace) -> Answer:
@@ -28,4 +28,6 @@ def run(args: argparse.Namespace) -> Answer:
         start_scheduler().join()
         raise Unavailable("The scheduler stopped unexpectedly.")
     arguments = services.web_server(args.host, args.port) if args.process == "web" else services.worker()
+    os.environ["APEPORTAL_HOME"] = str(settings.HOME)
+    os.chdir(ROOT)  # Python, granian and Celery each import from the current folder
     os.execv(sys.executable, [sys.executable, "-m", *arguments])

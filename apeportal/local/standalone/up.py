@@ -3,23 +3,23 @@
 import argparse
 import http.client
 import json
-import logging
 import os
 import socket
+import subprocess
+import sys
 
-from django.conf import settings
-from django.utils.module_loading import import_string
-
-from apeportal.commandline import Answer, warn
+from apeportal.commandline import COULD_NOT_RUN, ROOT, Answer, warn
 from apeportal.errors import Invalid, Unavailable
-from apeportal.local import boot, postgres, services
+from apeportal.home import home, is_database_embedded
+from apeportal.local import postgres, services
+from apeportal.local.greeting import sign_in_lines
 from apeportal.local.supervisor import Supervisor
 
 LOOPBACK = "127.0.0.1"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--port", type=int, default=8000, help="default: 8000")
     parser.add_argument("--demo", action="store_true", help="fill a separate workspace with a generated company")
 
 
@@ -45,42 +45,43 @@ def answers(port: int) -> bool:
         probe.close()
 
 
-def announce(url: str, passwords: dict[str, str], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps({"url": url, "passwords": passwords}), flush=True)
-        return
-    lines = [f"apeportal is running at {url}"]
-    lines += [f"  Sign in as {name} with password {password}" for name, password in passwords.items()]
-    if passwords:
-        lines.append("  Passwords are shown once. `apeportal changepassword NAME` sets a new one.")
-    print("\n".join([*lines, "Press Ctrl-C to stop."]), flush=True)
+def initialise(*, demo: bool) -> dict:
+    """In another process, so that this one never loads Django, and stays small for as long as the portal runs."""
+    if demo:
+        warn("Preparing the demo workspace...")
+    command = [sys.executable, "-m", "apeportal", "init", "--json", *(["--demo"] if demo else [])]
+    done = subprocess.run(command, stdout=subprocess.PIPE, cwd=ROOT, start_new_session=True)
+    if done.returncode not in (0, COULD_NOT_RUN):
+        raise Unavailable(f"Preparing the database stopped unexpectedly (status {done.returncode}).")
+    return json.loads(done.stdout)
+
+
+def announce(prepared: dict, *, as_json: bool) -> None:
+    lines = [f"apeportal is running at {prepared['url']}", *sign_in_lines(prepared["passwords"])]
+    text = "\n  ".join([*lines, f"Its data is in {home()}"]) + "\nPress Ctrl-C to stop."
+    print(json.dumps(prepared) if as_json else text, flush=True)
 
 
 def run(args: argparse.Namespace) -> Answer:
     require_free(args.port)
-    os.environ.setdefault("APEPORTAL_URL", f"http://localhost:{args.port}")
-    actor = boot.operator(args.workspace)
-    from apeportal.accounts.people import add_first_admin
-    from apeportal.jobs.tasks import start_scheduler
-
+    os.environ["APEPORTAL_URL"] = os.environ.get("APEPORTAL_URL") or f"http://localhost:{args.port}"
+    os.environ["APEPORTAL_HOME"] = str(home())  # the children run in another folder
+    if is_database_embedded():
+        postgres.join()
     with Supervisor() as supervisor:
         # Before the web server, so that a script that waits for /healthz finds everything in place.
-        passwords = add_first_admin(actor)
-        if args.demo:
-            warn("Preparing the demo workspace...")
-            passwords |= import_string("reviews.overview.demo.workspace.fill_demo")()
+        if "error" in (prepared := initialise(demo=args.demo)):
+            return Answer("", prepared, COULD_NOT_RUN)
         supervisor.start("web server", *services.web_server(LOOPBACK, args.port))
-        supervisor.start("worker", *services.worker())
-        while not answers(args.port):
-            if not supervisor.pause(0.05):
-                return Answer("")
-        scheduler = start_scheduler()
-        announce(f"{settings.PUBLIC_URL}/{'w/demo/' if args.demo else ''}", passwords, args.json)
+        # Celery logs to standard error, and prints only its farewell on standard output.
+        supervisor.start(
+            "worker", *services.worker(), "--include=apeportal.local.scheduling", stdout=subprocess.DEVNULL
+        )
+        while not answers(args.port) and supervisor.pause(0.05):
+            pass
+        announce(prepared, as_json=args.json)  # even if told to stop, since the passwords are shown only once
         args.json = False
         while supervisor.pause(2):
-            if not scheduler.is_alive():
-                raise Unavailable("The scheduler stopped unexpectedly, so the portal has stopped.")
-            if settings.EMBEDDED_DATABASE and not postgres.is_running():
+            if is_database_embedded() and not postgres.is_running():
                 raise Unavailable("The database stopped unexpectedly, so the portal has stopped.")
-    logging.disable()  # the scheduler's threads outlive the database by a moment, and would complain
     return Answer("Stopped.")

@@ -24,7 +24,10 @@ def home(tmp_path_factory):
     return tmp_path_factory.mktemp("up") / ("a long name " * 9) / "home"
 
 
-def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path):
+def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path, tmp_path_factory, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+    for name in ("celery", "granian", "evidence"):
+        Path(f"{name}.py").write_text("raise SystemExit('An agent wrote this, in the current folder.')")
     apeportal, run = Installation(home, APEPORTAL_SYNC_SECONDS="1"), a_run()
     with apeportal.up() as up:
         assert list(up.passwords) == ["admin"]
@@ -34,7 +37,7 @@ def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path):
         (tmp_path / "log.json").write_bytes(run.data)
         log = f"{up.url}/api/v1/logs/{run.digest}/"
         eventually(lambda: httpx.get(log, headers={"Authorization": f"Bearer {token}"}).content == run.data)
-    assert up.returncode == 0
+    assert (up.returncode, capfd.readouterr().err) == (0, "")
     eventually(lambda: not processes_of(home))
     assert [path.name for path in home.iterdir() if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
