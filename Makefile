@@ -1,10 +1,12 @@
 PYTHON ?= python3
+PORT ?= 8000
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
 .PHONY: run test lint constraints
 
-run: .venv/installed
-	@$(BIN)/apeportal up --demo
+run: .venv/runnable
+	@$(BIN)/apeportal up --demo --port $(PORT)
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
@@ -19,7 +21,16 @@ lint: .venv/installed
 constraints:
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
-	touch $@
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make run PYTHON=python3.13")'
+	@$(PYTHON) -m venv .venv
+
+.venv/runnable: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv. The first time takes a minute or two."
+	@$(INSTALL) .
+	@touch $@
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, with the development tools."
+	@$(INSTALL) '.[dev]'
+	@touch $@ .venv/runnable
