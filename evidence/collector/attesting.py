@@ -13,13 +13,24 @@ from evidence.collector.outbox import Outbox, deliver
 from evidence.collector.sessions import whole_rows
 from evidence.collector.state import State
 from evidence.collector.trailers import agent_named
+from evidence.formats.logs import gemini
 from evidence.formats.logs.reading import UNKNOWN_FORMAT, read_log
 from evidence.formats.values import sha256
 from evidence.registries.protocol import LOGS, Registry
 
 
+def _subagents(path: Path, parent: str) -> Iterator[bytes]:
+    """Claude Code writes them beside the parent's file or in a folder named like it, and Gemini CLI under its id."""
+    nearby = [*path.parent.glob("agent-*.jsonl"), *(path.with_suffix("") / "subagents").rglob("agent-*.jsonl")]
+    for child in sorted(nearby):
+        if parent.encode(errors="replace") in (data := child.read_bytes()) and read_log(data).parent_id == parent:
+            yield data
+    for child in sorted(child for child in path.parent.glob("*/*.json*") if child.parent.name == parent):
+        if gemini.parent_in_path(read_log(data := child.read_bytes()), child.absolute().as_posix()):
+            yield data
+
+
 def with_subagents(paths: Iterable[Path]) -> Iterator[bytes]:
-    """Claude Code writes each subagent's transcript beside its parent's, or in a folder named like it."""
     for path in paths:
         session = read_log(data := path.read_bytes())
         if not data.strip():
@@ -27,14 +38,8 @@ def with_subagents(paths: Iterable[Path]) -> Iterator[bytes]:
         if session.format == UNKNOWN_FORMAT:
             warn(f"{path} is in no known format. It is cited, and a reviewer will be asked to read it.")
         yield data
-        nearby = [*path.parent.glob("agent-*.jsonl"), *(path.with_suffix("") / "subagents").rglob("agent-*.jsonl")]
-        for child in sorted(nearby) if session.session_id else ():
-            content = child.read_bytes()
-            if (
-                session.session_id.encode(errors="replace") in content
-                and read_log(content).parent_id == session.session_id
-            ):
-                yield content
+        if session.session_id:
+            yield from _subagents(path, session.session_id)
 
 
 class Attester:

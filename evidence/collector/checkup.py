@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,13 @@ class Checkup:
     def __init__(self, state: State, allowed: Allowed, portal: str) -> None:
         self.state, self.allowed, self.named = state, allowed, bool(portal)
         self.portal = portal or (allowed.to if allowed.to.startswith("http") else "")
+        self.head = git.commit_at("HEAD") if git.git("rev-parse", "--verify", "HEAD", may_fail=True) else None
+
+    @cached_property
+    def are_bindings_pushed(self) -> bool:
+        tip, remotes = bindings.own_tip(), git.git("remote").split()
+        listings = (git.git("ls-remote", name, bindings.own_ref(), timeout=REMOTE_SECONDS) for name in remotes)
+        return bool(tip) and any(tip in listing for listing in listings)
 
     def harnesses(self) -> Found:
         in_use = {name: harness for name, harness in HARNESSES.items() if harness.folder.is_dir()}
@@ -83,9 +91,9 @@ class Checkup:
             yield Health.BROKEN, f"Files still queued: {waiting}. Run `apeportal hook send`."
 
     def binding(self) -> Found:
-        if not git.git("rev-parse", "--verify", "HEAD", may_fail=True):
+        if not (head := self.head):
             yield Health.DOUBTFUL, "There is no commit yet."
-        elif logs := bindings.bound_logs([head := git.commit_at("HEAD")])[head.id]:
+        elif logs := bindings.bound_logs([head])[head.id]:
             yield Health.GOOD, f"Logs bound to HEAD: {len(logs)}."
         elif sessions_behind(self.allowed, head):
             yield Health.BROKEN, "A recorded session worked on HEAD, but is not bound. Run `apeportal hook bind`."
@@ -95,12 +103,11 @@ class Checkup:
             yield Health.GOOD, "No recorded session worked on HEAD."
 
     def push(self) -> Found:
-        remotes = git.git("remote").split()
-        if not remotes:
+        if not git.git("remote"):
             yield Health.DOUBTFUL, "The repository has no remote, so no CI job can see its bindings."
-        elif not (tip := bindings.own_tip()):
+        elif not bindings.own_tip():
             yield Health.GOOD, "There are no bindings to push yet."
-        elif any(tip in git.git("ls-remote", name, bindings.own_ref(), timeout=REMOTE_SECONDS) for name in remotes):
+        elif self.are_bindings_pushed:
             yield Health.GOOD, "The remote has this clone's bindings."
         elif git.git("branch", "--remotes", "--contains", "HEAD"):
             yield Health.BROKEN, f"HEAD was pushed without its bindings. Run `git push REMOTE {bindings.own_ref()}`."
@@ -122,13 +129,17 @@ class Checkup:
         if not self.portal:
             yield Health.DOUBTFUL, "The gate was not asked. Give --url and set APEPORTAL_TOKEN."
             return
+        if not (head := self.head):
+            return
         portal = None if is_folder(self.portal) else open_destination(self.state, self.portal, named=self.named)
         if not isinstance(portal, Portal):
             raise Invalid("--url is the portal's address, which starts with https://.")
         query = {"repository": self.allowed.repository} if self.allowed.repository else {}
-        answer = portal.http.ask("GET", f"gate/{git.commit_at('HEAD').id}/", params=query).json
+        answer = portal.http.ask("GET", f"gate/{head.id}/", params=query).json
         reasons = {text(reason.get("rule")): text(reason.get("message")) for reason in mappings(answer.get("reasons"))}
-        if "no-evidence" in reasons:
+        if "no-evidence" in reasons and not (bindings.bound_logs([head])[head.id] and self.are_bindings_pushed):
+            yield Health.DOUBTFUL, "The portal has no evidence for HEAD. Commit an agent's work, push it and ask again."
+        elif "no-evidence" in reasons:
             advice = "Has the CI job run, does the portal trust its key, and is the registry connected?"
             yield Health.BROKEN, f"The portal has no trusted evidence for HEAD. {advice}"
         elif missing := reasons.get("log-missing") or reasons.get("log-altered"):

@@ -1,4 +1,4 @@
-"""Signs in a commit that an agent worked on it."""
+"""Signs that an agent worked on a commit, or that a name is a program's."""
 
 import re
 
@@ -22,10 +22,18 @@ AGENT_LINE = re.compile(
     rf"|\W*generated (?:with|by) \[?(?:{AGENTS})\b",
     re.IGNORECASE,
 )
+# Accounts that GitHub and GitLab give to programs.
+BOT = re.compile(r"\[bot\]|\b(?:(?:project|group)_\d+_bot|service_account_)")
 
 
 def _is_agent(name: str, address: str) -> bool:
     return bool(AGENT_NAME.fullmatch(name.strip()) or AGENT_ADDRESS.search(address.strip()))
+
+
+def is_program(who: str) -> bool:
+    """`who` is a name, an address, or `@login <address>`."""
+    name, _, address = who.removeprefix("@").removesuffix(">").partition("<")
+    return bool(BOT.search(who)) or _is_agent(name, address or name)
 
 
 def agent_named(commit: Commit) -> str:

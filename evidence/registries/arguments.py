@@ -11,7 +11,9 @@ from evidence.registries.protocol import Credentials
 
 def add_credential_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--user", default="", help="a user name or an S3 access key id; none for a token")
-    parser.add_argument("--secret-stdin", action="store_true", help="read the password, secret key or token")
+    parser.add_argument(
+        "--secret-stdin", action="store_true", help="read the password, secret key or token from standard input"
+    )
 
 
 def given_credentials(args: argparse.Namespace, url: str) -> Credentials:
@@ -20,6 +22,10 @@ def given_credentials(args: argparse.Namespace, url: str) -> Credentials:
         if args.user:
             raise Invalid("--user needs --secret-stdin.")
         return Credentials() if is_folder(url) else environment_credentials(url)
-    if not (secret := (getpass.getpass("Secret: ") if sys.stdin.isatty() else sys.stdin.read()).strip("\ufeff \t\r\n")):
+    if not (
+        secret := (
+            getpass.getpass("Token, password or secret key: ") if sys.stdin.isatty() else sys.stdin.read()
+        ).strip("\ufeff \t\r\n")
+    ):
         raise Invalid("Standard input held no secret.")
     return Credentials(args.user, secret)

@@ -40,13 +40,14 @@ jobs:
           SOURCE: ${{ github.event.pull_request.head.repo.clone_url }}
           LOGIN: ${{ github.event.pull_request.user.login }}
         # The owner is named by login and by address, so that the portal knows them by either and refuses their sign-off.
-        # No reviewer is named, so each change waits for one. --reviewer "$owner" would let authors vouch for themselves.
+        # They are also named as the person who oversaw the agent, unless they are a bot. Without --reviewer, every
+        # change waits for a sign-off.
         run: |
           git fetch --quiet origin "refs/pull/$NUMBER/head" "$COMMIT"
           git fetch --quiet "${SOURCE:-origin}" '+refs/notes/apeportal/*:refs/notes/apeportal/*'
           owner="@$LOGIN <$(git log -1 --no-merges --format=%ae "$BASE..$HEAD")>"
           apeportal attest --commit "$COMMIT" --from-range "$BASE..$HEAD" --or-no-agent \
-            --repository "$REPOSITORY" --owner "$owner"
+            --repository "$REPOSITORY" --owner "$owner" --reviewer "$owner"
   gate:
     needs: attest
     # A skipped job would count as passed, so this one runs even when attest has failed.

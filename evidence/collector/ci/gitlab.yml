@@ -26,7 +26,8 @@ apeportal-attest:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE == "push"
   script:
-    # No reviewer is named, so each change waits for one. --reviewer "$owner" would let authors vouch for themselves.
+    # The author is named as the person who oversaw the agent, unless they are a bot. Without --reviewer, every change
+    # waits for a sign-off.
     - |
       git fetch --quiet origin '+refs/notes/apeportal/*:refs/notes/apeportal/*'
       base=${CI_MERGE_REQUEST_DIFF_BASE_SHA:-$CI_COMMIT_BEFORE_SHA}
@@ -39,7 +40,7 @@ apeportal-attest:
       fi
       owner=$(git log -1 --no-merges --format=%ae "$base..$head")
       apeportal attest --commit "$CI_COMMIT_SHA" --from-range "$base..$head" --or-no-agent \
-        --repository "$CI_PROJECT_URL" --owner "$owner"
+        --repository "$CI_PROJECT_URL" --owner "$owner" --reviewer "$owner"
 
 apeportal-gate:
   extends: .apeportal

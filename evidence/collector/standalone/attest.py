@@ -12,6 +12,7 @@ from evidence.collector.citing import Cited
 from evidence.collector.outbox import open_destination
 from evidence.collector.process import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT, Process, process_statement
 from evidence.collector.state import State
+from evidence.collector.trailers import is_program
 from evidence.formats import dsse
 from evidence.formats.addresses import repository_name
 from evidence.formats.json_records import read_records
@@ -26,21 +27,21 @@ RESULTS = ("COMPLETED", "FAILED", "CANCELLED", "APPROVED", "REJECTED")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("logs", nargs="*", type=Path, metavar="LOG", help="default: the sessions bound to or recorded for the commit")
-    add("--commit", metavar="SHA", help="default: HEAD")
+    add("logs", nargs="*", type=Path, metavar="LOG", help="session logs; default: those recorded for the commit")
+    add("--commit", metavar="SHA", help="the commit to attest; default: HEAD")
     add("--owner", default="", metavar="WHO", help="the accountable person; default: the commit's author")
     add("--reviewer", action="append", default=[], metavar="WHO", help="a person who oversaw the work; repeats")
-    add("--key", type=Path, metavar="KEY.pem", help="default: the PEM text in $APEPORTAL_SIGNING_KEY")
+    add("--key", type=Path, metavar="KEY.pem", help="the signing key; default: the PEM text in $APEPORTAL_SIGNING_KEY")
     add("--to", metavar="URL", help="a registry or a portal; default: $APEPORTAL_TO, or as `hook install` was told")
-    add("--repository", default="", metavar="URL", help="default: the remote named origin")
-    add("--mask-secrets", action="store_true", help="before a log is hashed and uploaded")
+    add("--repository", default="", metavar="URL", help="where the commit lives; default: the remote named origin")
+    add("--mask-secrets", action="store_true", help="replace secrets before a log is hashed and uploaded")
 
     add = parser.add_argument_group("where the logs come from").add_argument
     add("--from-range", metavar="BASE..HEAD", help="cite the logs of the commits that this one squashes or rebases")
     add("--each", metavar="RANGE", help="attest every commit in the range that has logs; HEAD is all history")
     add("--entire", action="store_true", help="read the transcripts that the Entire CLI keeps in the repository")
     add("--no-agent", action="store_true", help='sign "no agent session recorded"')
-    add("--or-no-agent", action="store_true", help="sign that only where no log is found")
+    add("--or-no-agent", action="store_true", help="the same, but only where no log is found")
 
     add = parser.add_argument_group("what the statement says").add_argument
     add(
@@ -53,11 +54,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--result", type=str.upper, choices=RESULTS, help="default: COMPLETED; a review must give its own")
     add("--change-class", type=str.upper, metavar="CLASS", help="for a review, such as NEGLIGIBLE")
-    add("--ticket", help="for support")
+    add("--ticket", metavar="ID", help="the ticket that a support process handled")
     add("--requirement", action="append", default=[], metavar="URL", help="a task that the work addressed; repeats")
-    add("--context", action="append", default=[], type=Path, metavar="FILE", help="a policy that it was given; repeats")
+    add(
+        "--context", action="append", default=[], type=Path, metavar="FILE", help="a policy that the agent had; repeats"
+    )
     add("--trace", default="", metavar="ID", help="the process's own identifier")
-    add("--delegations", type=Path, metavar="FILE.json", help="the list of tasks that it gave to subagents")
+    add("--delegations", type=Path, metavar="FILE.json", help="the tasks that the agent gave to subagents")
 
 
 def _refuse_contradictions(args: argparse.Namespace) -> None:
@@ -97,7 +100,16 @@ def _custom(args: argparse.Namespace) -> Json:
     return {name: value for name, value in custom.items() if value}
 
 
-class Run:
+def _people(names: list[str]) -> list[str]:
+    """The CI jobs name a change's author as its reviewer, and a bot oversees nothing."""
+    for name in filter(is_program, names := [name.strip() for name in names]):
+        warn(f"{name} is an agent or a bot, so it is not named as a reviewer.")
+    return [name for name in names if name and not is_program(name)]
+
+
+class Attestation:
+    """One run of the command."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         state = State()
         allowed = state.allowing(Path.cwd())
@@ -105,6 +117,7 @@ class Run:
         if not (to := named or (allowed and allowed.to)):
             raise Invalid("Give --to, or set APEPORTAL_TO.")
         self.args, self.key, self.custom = args, _key(args), _custom(args)
+        self.reviewers = _people(args.reviewer)
         if named:
             make_if_folder(to)
         self.attester = Attester(state, open_destination(state, to, named=bool(named)), masks=args.mask_secrets)
@@ -116,7 +129,7 @@ class Run:
             type=args.type if logs else NO_AGENT,
             result=args.result or "COMPLETED",
             owner=args.owner.strip(),
-            reviewers=[name for given in args.reviewer if (name := given.strip())],
+            reviewers=self.reviewers,
             repository=repository_name(args.repository) or (git.repository() if commit else ""),
             trace=args.trace,
             context=args.context,
@@ -182,7 +195,7 @@ def _line(signed: Json) -> str:
 
 def run(args: argparse.Namespace) -> Answer:
     _refuse_contradictions(args)
-    attesting = Run(args)
+    attesting = Attestation(args)
     signed, skipped = attesting.each() if args.each else ([attesting.one()], [])
     if outage := attesting.attester.outage:
         warn(f"{outage} The upload is queued: the next attest, or `apeportal hook send --to URL`, delivers it.")

@@ -29,15 +29,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = (installing := action(install)).add_argument
     add("harnesses", nargs="*", type=_harness, metavar="HARNESS", help=f"{', '.join(HARNESSES)}; default: those in use")
     add("--to", metavar="URL", help=f"where sessions go: {FORMS}")
-    add("--owner", metavar="WHO", help="default: git's user.email")
-    add("--mask-secrets", action=argparse.BooleanOptionalAction, help="before a log is hashed and uploaded")
+    add("--owner", metavar="WHO", help="whose sessions they are; default: git's user.email")
+    add("--mask-secrets", action=argparse.BooleanOptionalAction, help="replace secrets before a log is uploaded")
     add_credential_options(installing)
     action(uninstall)
     add = action(send).add_argument
     add("--all", action="store_true", help="also the sessions that are still going on")
     add("--to", metavar="URL", help="only what waits for this registry, with the environment's credentials")
-    action(bind).add_argument("commit", nargs="?", default="HEAD")
-    action(ci).add_argument("forge", choices=("github", "gitlab"))
+    action(bind).add_argument("commit", nargs="?", default="HEAD", help="default: HEAD")
+    action(ci).add_argument("forge", choices=("github", "gitlab"), help="where the job will run")
     for hook in git_hooks.HOOKS:
         (called := action(from_git, hook)).set_defaults(hook=hook)
         called.add_argument("arguments", nargs="*", help="as git gives them")
@@ -77,7 +77,7 @@ def _install_git_hooks(state: State) -> list[str]:
 
 
 def install(args: argparse.Namespace) -> Answer:
-    """Allow this repository, and set up the harnesses' hooks and git's. Running it again repairs or changes them."""
+    """Start recording in this repository: add hooks to the agents and to git. Run it again to repair or change them."""
     state, git_folder = State(), _git_folder()
     before = state.read("repositories").get(git_folder, {})
     if not (harnesses := args.harnesses or [name for name, harness in HARNESSES.items() if harness.folder.is_dir()]):
@@ -104,6 +104,7 @@ def install(args: argparse.Namespace) -> Answer:
     if "codex" in installed:
         lines.append("Codex runs a new hook only once you have trusted it: open /hooks in Codex.")
     lines.append(f"Sessions in {tree} go to {settings['to']}{', with secrets masked' * settings['masks']}.")
+    lines.append("Start a new agent session to record it. `apeportal doctor` checks the setup.")
     data = settings | {"harnesses": installed, "problems": left}
     return Answer("\n".join(lines), data, COULD_NOT_RUN if left else YES)
 
@@ -159,6 +160,6 @@ def ci(args: argparse.Namespace) -> Answer:
 
 
 def from_git(args: argparse.Namespace) -> Answer:
-    """For a git hook that a hook manager keeps. It never fails."""
+    """Call this from the git hook of that name, if a hook manager owns that hook. It never fails."""
     entry.main("", args.hook, "".join(args.arguments[:1]))
     return Answer("")

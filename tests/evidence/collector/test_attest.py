@@ -1,5 +1,6 @@
 import json
 import shutil
+import uuid
 
 import pytest
 
@@ -78,6 +79,17 @@ def test_a_real_transcript_brings_its_subagents_and_none_of_its_text(laptop, log
     assert [(file.uri, file.sha256) for file in claims.context] == [("CLAUDE.md", sha256(b"Be careful."))]
     assert (claims.notes, claims.base_commit.value) == ([], laptop.git("rev-parse", "HEAD~"))
     assert not [event for event in session.events if len(event.text) > 20 and event.text[:20] in str(claims.predicate)]
+
+
+def test_a_gemini_chat_brings_its_subagents(laptop):
+    parent, child, stranger = (str(uuid.uuid4()) for _ in range(3))
+    files = {"session.jsonl": parent, f"{parent}/{child}.jsonl": child, f"{stranger}/{child}.jsonl": stranger}
+    for name, session in files.items():
+        (path := laptop.folder / name).parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps({"sessionId": session, "projectHash": "a"}) + "\n")
+    laptop.commit({"vat.py": "x = 1"})
+    cited = laptop.attest(laptop.folder / "session.jsonl")["logs"]
+    assert cited == [sha256((laptop.folder / name).read_bytes()) for name in list(files)[:2]]
 
 
 def test_review_and_support_processes_conform(laptop, log, monkeypatch):

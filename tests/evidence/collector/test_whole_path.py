@@ -7,8 +7,10 @@ import shlex
 import subprocess
 import sys
 
+import pytest
 import yaml
 
+from evidence.collector.trailers import is_program
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import SIGN_OFF
 from evidence.records.models import Statement
@@ -71,7 +73,7 @@ def test_a_real_hook_log_ends_as_a_sign_off_that_oras_finds(portal, server, lapt
 
     jobs = shipped(laptop, "github")["jobs"]
     attest, gate = (jobs[job]["steps"][-1]["run"] for job in ("attest", "gate"))
-    event = {"NUMBER": "1", "BASE": base, "HEAD": commit, "COMMIT": commit, "LOGIN": "dev-gh"}
+    event = {"NUMBER": "1", "BASE": base, "HEAD": commit, "COMMIT": commit, "LOGIN": "helper[bot]"}
     event["REPOSITORY"] = REPOSITORY
     forge.run(attest, **event)
 
@@ -104,6 +106,7 @@ def test_gitlab_attests_a_squash_straight_to_the_portal(portal, server, laptop, 
     with monkeypatch.context() as shell:
         shell.setenv("APEPORTAL_TOKEN", forge.environment["APEPORTAL_TOKEN"])
         laptop.run("hook", "install", "claude", "--to", server)
+    assert laptop.run("doctor")["broken"] is None
     base = laptop.commit({"README.md": "Orders"})
     laptop.edit("vat.py")
     laptop.commit({"vat.py": "x = 1"})
@@ -114,8 +117,7 @@ def test_gitlab_attests_a_squash_straight_to_the_portal(portal, server, laptop, 
     jobs = shipped(laptop, "gitlab")
     event = {"CI_COMMIT_SHA": squash, "CI_COMMIT_BEFORE_SHA": base, "CI_PROJECT_URL": REPOSITORY}
     forge.run(jobs["apeportal-attest"]["script"][0], **event)
-    assert portal.gate(squash, REPOSITORY) == ("escalate", ["no-reviewer"])
-    assert approve(portal, "reviewer", squash).status_code == 201
+    assert portal.gate(squash, REPOSITORY) == ("pass", [])
     assert forge.run(jobs["apeportal-gate"]["script"][0], **event).startswith("pass")
 
 
@@ -133,3 +135,18 @@ def test_the_jobs_name_an_author_who_then_cannot_sign_off(portal, server, laptop
     forge.run(shipped(laptop, "gitlab")["apeportal-attest"]["script"][0], **event)
     attempts = [("dev", hub), ("dev-gh", hub), ("dev", lab), ("reviewer", hub), ("reviewer", lab)]
     assert [approve(portal, *attempt).status_code for attempt in attempts] == [403, 403, 403, 201, 201]
+
+
+@pytest.mark.parametrize(
+    ("who", "expected"),
+    [
+        ("@dependabot[bot] <49699333+dependabot[bot]@users.noreply.github.com>", True),
+        ("@Copilot <198982749+Copilot@users.noreply.github.com>", True),
+        ("project_7_bot_4ffca233d8298ea1@noreply.git.example.com", True),
+        ("noreply@anthropic.com", True),
+        ("@cmartin <claude@example.com>", False),
+        ("Claude Martin", False),
+    ],
+)
+def test_only_a_person_is_named_as_reviewer(who, expected):
+    assert is_program(who) == expected
