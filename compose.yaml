@@ -1,8 +1,10 @@
-# Set APEPORTAL_SECRET and POSTGRES_PASSWORD to long random words, in the environment or in .env.
+# Put APEPORTAL_SECRET and POSTGRES_PASSWORD in .env: long, random, letters and digits. Other settings go there too.
 x-portal: &portal
   build: .
+  init: true
   restart: unless-stopped
   volumes: [portal:/data]
+  env_file: [{ path: .env, required: false }]
   environment:
     APEPORTAL_SECRET: ${APEPORTAL_SECRET:?}
     APEPORTAL_URL: ${APEPORTAL_URL:-http://localhost:8000}

@@ -117,3 +117,7 @@ class Drift(WorkspaceModel):
     @property
     def change(self) -> str:
         return "changed" if self.found else "vanished"
+
+    @property
+    def tone(self) -> str:
+        return {"open": "warn", "restored": "good"}.get(self.state, "quiet")

@@ -42,7 +42,7 @@ def _act(request: HttpRequest, actor: Actor, connection: Connection) -> None:
     elif action in ("sync", "full"):
         connections.start_sync(actor, connection, full=action == "full")
     elif action == "accept" and (up_to := request.POST.get("up_to", "")).isdecimal() and len(up_to) < 19:
-        messages.success(request, f"Drifted files accepted: {drift.accept(actor, connection, int(up_to)):,}.")
+        messages.success(request, f"Changes accepted: {drift.accept(actor, connection, int(up_to)):,}.")
     else:
         raise Invalid("There is no such action.")
 

@@ -1,4 +1,4 @@
-"""Connect registries, sync them and see how they are doing."""
+"""Connect registries, sync them and see their state."""
 
 import argparse
 import dataclasses
@@ -17,13 +17,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding, changing, drifting = action(add), action(change), action(drift)
     for one in (adding, changing, drifting, action(test), action(remove)):
-        one.add_argument("name")
+        one.add_argument("name", help="the registry's name in the portal")
     adding.add_argument("url", help=FORMS.partition(" or a portal")[0])
     for one, flag in ((adding, "store_true"), (changing, argparse.BooleanOptionalAction)):
         one.add_argument("--write", action=flag, help="publish the portal's evidence there")
         one.add_argument("--erase", action=flag, help="delete erased logs there")
         add_credential_options(one)
-    drifting.add_argument("--accept", action="store_true", help="close them as known")
+    drifting.add_argument("--accept", action="store_true", help="mark them as known, so that they are no longer listed")
     syncing = action(sync)
     syncing.add_argument("name", nargs="?", help="default: every registry")
     syncing.add_argument("--full", action="store_true", help="read every file again, even if it is listed as unchanged")
@@ -59,7 +59,7 @@ def change(args: argparse.Namespace) -> Answer:
 
 
 def test(args: argparse.Namespace) -> Answer:
-    """See that a registry answers to its stored credentials. Nothing is written."""
+    """Check that a registry answers to its stored credentials. Nothing is written."""
     message = connections.check(args.actor, _named(args))
     return Answer(message, {"message": message})
 
@@ -77,13 +77,13 @@ def _describe(row: Json) -> str:
 
 
 def show(args: argparse.Namespace) -> Answer:
-    """Each registry's lag, last error and drift."""
+    """List the registries, with each one's lag, last error and drift."""
     rows = [health.summary(row) for row in Connection.objects.of(args.actor.workspace).order_by("name")]
     return Answer("\n".join(map(_describe, rows)) or "No registry is connected.", {"registries": rows})
 
 
 def drift(args: argparse.Namespace) -> Answer:
-    """The files that changed or vanished after they were read. Exit status 1 while there are any."""
+    """List the files that changed or vanished after they were read. Exit status 1 while there are any."""
     connection = _named(args)
     drifts = list(connection.drifts.filter(state=Drift.State.OPEN).order_by("pk"))
     if args.accept and drifts:

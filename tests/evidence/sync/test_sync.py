@@ -352,8 +352,8 @@ def test_an_admin_connects_watches_and_disconnects_in_a_browser(portal, server, 
     page.get_by_role("button", name="Sync now").click()
     page.get_by_text("it vanished").wait_for()
     assert admin.accessibility_problems() == []
-    page.get_by_role("button", name="Accept 1 as known").click()
-    for tab, text in {"Published": "Sign-off", "Not taken (1)": "notes.txt"}.items():
+    page.get_by_role("button", name="Accept 1 change").click()
+    for tab, text in {"Published": "Sign-off", "Rejected (1)": "notes.txt"}.items():
         page.get_by_role("link", name=tab).click()
         page.get_by_role("cell", name=text).wait_for()
     page.get_by_role("main").get_by_role("link", name="Settings").click()
