@@ -1,4 +1,3 @@
-import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +9,6 @@ SYNC_EACH_UP_TO = 16
 
 class FolderStorage(FileSystemStorage):
     """A private folder whose writes are on disk before the database points at them."""
-
-    def open_plainly(self, name: str) -> io.FileIO:
-        """For names that the portal made. Checking the path would take a third of a text search's time."""
-        return io.FileIO(f"{self.location}/{name}")
 
     def save_durably(self, blobs: Mapping[str, bytes]) -> None:
         root = str(self.location)

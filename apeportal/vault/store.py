@@ -1,5 +1,6 @@
 """The log store: ciphertext under random names. Each blob's key is in the database, so neither alone reveals it."""
 
+import functools
 import secrets
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from django.core.files.storage import storages
 from apeportal.errors import Unavailable
 from apeportal.vault import cipher
 from apeportal.vault.folder import FolderStorage
+from apeportal.vault.reading import Reader, read_blob, read_file
 
 # Long-lived, since each thread opens a client of its own.
 uploaders = ThreadPoolExecutor(8)
@@ -38,17 +40,27 @@ def put(data: bytes) -> tuple[str, bytes]:
     return name, key
 
 
-def read(name: str) -> bytes:
-    storage = storages["logs"]
-    with storage.open_plainly(name) if isinstance(storage, FolderStorage) else storage.open(name) as file:
+def is_local() -> bool:
+    return isinstance(storages["logs"], FolderStorage)
+
+
+def _download(name: str) -> bytes:
+    with storages["logs"].open(name) as file:
         return file.read()
 
 
+def reader() -> Reader:
+    """Gives a blob's ciphertext. That of a local store can be sent to another process."""
+    storage = storages["logs"]
+    return functools.partial(read_file, str(storage.location)) if isinstance(storage, FolderStorage) else _download
+
+
+def read(name: str) -> bytes:
+    return reader()(name)
+
+
 def get(name: str, key: bytes | memoryview) -> bytes:
-    try:
-        return cipher.decrypt(read(name), bytes(key))
-    except FileNotFoundError:
-        raise cipher.Damaged("The stored copy is lost from the log store.") from None
+    return read_blob(read, name, key)
 
 
 def delete(name: str) -> None:

@@ -1,10 +1,44 @@
-"""Writing many rows at once."""
+"""Finding and writing rows by the thousand, where the ORM's work on each value would outweigh the database's."""
 
+import functools
+import json
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import connection, models
+from django.db.models.base import ModelState
+
+Row = TypeVar("Row", bound=models.Model)
+
+
+class Among(models.Lookup):
+    """As `__in`, for text. The values travel as one parameter."""
+
+    lookup_name = "among"
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%s)))", [*parameters, json.dumps(list(self.rhs))]
+
+
+@functools.cache
+def _stored_fields(model: type[models.Model]) -> list[models.Field]:
+    return [field for field in model._meta.concrete_fields if not field.generated]
+
+
+@functools.cache
+def _defaults(model: type[models.Model]) -> dict[str, Any]:
+    return {field.attname: field.get_default() for field in _stored_fields(model)}
+
+
+def new_row(model: type[Row], **columns: Any) -> Row:
+    """As `model(**columns)`, for `save_many`. Rows share their defaults: replace a list, never add to it."""
+    row = model.__new__(model)
+    row.__dict__ = {"_state": ModelState(), **_defaults(model), **columns}
+    return row
 
 
 def copy_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -15,23 +49,30 @@ def copy_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[
             copy.write_row(row)
 
 
+def _column(field: models.Field, rows: Sequence[models.Model]) -> Iterable[Any]:
+    values = map(itemgetter(field.attname), map(vars, rows))
+    if isinstance(field, ArrayField) and isinstance(field.base_field, models.IntegerField):
+        return (f"{{{str(numbers)[1:-1]}}}" for numbers in values)  # the driver would look at each number
+    return values
+
+
 def save_many(rows: Sequence[models.Model]) -> None:
     """Inserts new rows and replaces stored ones by COPY, which spares compiling an SQL expression for each value.
 
-    Values go to the driver as they are, so the model can have no JSON field and no `auto_now`.
+    Values go to the driver as they are, so the model can have no JSON field, no `auto_now` and no deferred field.
     """
     if not rows:
         return
-    meta = rows[0]._meta
-    names = [field.attname for field in meta.concrete_fields if not field.generated]
+    model = type(rows[0])
+    table, fields = model._meta.db_table, _stored_fields(model)
     with connection.cursor() as cursor:
         if stored := [row.pk for row in rows if row.pk]:
-            cursor.execute(f"DELETE FROM {meta.db_table} WHERE id = ANY(%s::bigint[])", [stored])
+            cursor.execute(f"DELETE FROM {table} WHERE id = ANY(%s::bigint[])", [stored])
         if new := [row for row in rows if not row.pk]:
             cursor.execute(
                 "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) FROM generate_series(1, %s)",
-                [meta.db_table, len(new)],
+                [table, len(new)],
             )
             for row, (pk,) in zip(new, cursor.fetchall(), strict=True):
                 row.pk, row._state.adding = pk, False
-    copy_rows(type(rows[0]), names, map(attrgetter(*names), rows))
+    copy_rows(model, [field.attname for field in fields], zip(*(_column(field, rows) for field in fields), strict=True))

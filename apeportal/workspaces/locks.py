@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from django.db import connection, transaction
 
+from apeportal.workspaces.prepared import execute
+
 if TYPE_CHECKING:
     from apeportal.workspaces.models import Workspace
 
 
 def lock_until_commit(name: str) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+    execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
 
 
 @contextlib.contextmanager

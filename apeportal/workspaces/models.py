@@ -5,6 +5,7 @@ import pgtrigger
 from django.db import connection, models
 
 from apeportal.errors import NotFound
+from apeportal.workspaces.bulk import Among
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -69,6 +70,10 @@ class DigestField(models.CharField):
     def __init__(self, *args: Any, **options: Any) -> None:
         options.update(max_length=128, db_collation="C")
         super().__init__(*args, **options)
+
+
+DigestField.register_lookup(Among)
+models.TextField.register_lookup(Among)
 
 
 def append_only() -> list[pgtrigger.Trigger]:

@@ -3,9 +3,8 @@
 import contextlib
 import json
 import re
-import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import hyperscan
 
@@ -21,6 +20,7 @@ ANCHOR = re.compile(r"[a-z0-9._@-]+")
 LOOKALIKES = "\xdf\u0130\u0131\u0149\u017f\u1e9a\u1e9e\u212a\ufb00\ufb01\ufb02\ufb03\ufb04\ufb05\ufb06"
 STRAY_BACKSLASH = re.compile(r'\\(?!["/bfnrt]|u[0-9a-fA-F]{4})')
 ESCAPABLE = re.compile(r'["\\/\x00-\x1f]')
+ANY_ESCAPE = rb"\\u"
 NOT_ASCII = re.compile(r"[\x00-\x7f]?[^\x00-\x7f]+")
 
 Span = tuple[int, int]
@@ -106,24 +106,32 @@ def _signs(folded: str) -> Iterator[bytes]:
         yield b"".join(rb"\x%02x" % byte for byte in character.encode())
 
 
+def _compiled(patterns: Iterable[bytes]) -> hyperscan.Database:
+    database = hyperscan.Database()
+    database.compile(sorted(patterns), flags=hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_SINGLEMATCH)
+    return database
+
+
+def _shows_any(signs: hyperscan.Database, data: bytes) -> bool:
+    try:
+        signs.scan(data, match_event_handler=lambda *match: True)
+    except hyperscan.ScanTerminated:
+        return True
+    return False
+
+
 class Finder:
-    """Counts terms in logs. One pass over the raw bytes rules most logs out; the rest are parsed."""
+    """Counts terms in logs, for one thread. A look at the raw bytes rules most logs out; the rest are parsed."""
 
     def __init__(self, terms: Sequence[str]) -> None:
         self.folded = {term: fold(read_term(term)) for term in terms}
         self.has_escapable = any(ESCAPABLE.search(term) for term in self.folded.values())
         signs = {sign for folded in self.folded.values() for sign in _signs(folded)}
         # An envelope carries its transcript in base64, and a backslash can itself be escaped by number.
-        patterns = [*sorted(signs), b'"payloadType"', rb"\\u005c\\*u"]
-        self.signs, self.of_thread = hyperscan.Database(), threading.local()
-        self.signs.compile(patterns, flags=hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_SINGLEMATCH)
-
-    def _shows_a_sign(self, data: bytes) -> bool:
-        if not hasattr(self.of_thread, "scratch"):
-            self.of_thread.scratch = hyperscan.Scratch(self.signs)
-        seen: list[object] = []
-        self.signs.scan(data, match_event_handler=lambda *match: seen.append(match), scratch=self.of_thread.scratch)
-        return bool(seen)
+        signs |= {b'"payloadType"', rb"\\u005c\\*u"}
+        self.signs = _compiled(signs)
+        # Looking for any escape at all is three times as fast as looking for dozens of them.
+        self.rough_signs = _compiled({ANY_ESCAPE if sign.startswith(ANY_ESCAPE) else sign for sign in signs})
 
     def _folded_readings(self, record: Record) -> list[str]:
         """Undoing escapes is the slow part, and is left out where none can hide a term or lend it its first letter."""
@@ -137,7 +145,7 @@ class Finder:
 
     def counts(self, data: bytes) -> dict[str, int]:
         """How often each term occurs, for those that do."""
-        if not self._shows_a_sign(data):
+        if not (_shows_any(self.rough_signs, data) and _shows_any(self.signs, data)):
             return {}
         found = dict.fromkeys(self.folded, 0)
         for folded_readings in map(self._folded_readings, _records(data)):

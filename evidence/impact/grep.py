@@ -24,7 +24,7 @@ from evidence.impact.models import TextHit, TextSearch
 from evidence.impact.queries import Scope
 from evidence.records.logs import read_body
 from evidence.records.models import Citation, Log, Statement
-from evidence.records.text_search import scan
+from evidence.records.text_search import StoredTerms, scan
 
 KEPT_FOR = timedelta(days=7)
 MOST_TIED = 1000
@@ -78,6 +78,10 @@ def term_of(search: TextSearch) -> str:
     return file.read().decode(errors="surrogatepass")
 
 
+def terms_of_search(pk: int) -> list[str]:
+    return [term_of(TextSearch.objects.find(pk=pk))]
+
+
 def run_text_search(job: Job) -> Json:
     if not (search := TextSearch.objects.filter(job=job).first()):
         return {}
@@ -93,7 +97,8 @@ def run_text_search(job: Job) -> Json:
                 job.files.update(logs=digests[:MOST_TIED])  # erasing one of them then destroys the term
         batch.clear()
 
-    for log, counts in scan(job.workspace, [term_of(search)], logs.filter(restricted=False), keep_batch, damaged):
+    terms = StoredTerms(terms_of_search, search.pk)
+    for log, counts in scan(job.actor, terms, logs.filter(restricted=False), keep_batch, damaged):
         batch.append(TextHit(workspace_id=job.workspace_id, search=search, log=log, occurrences=sum(counts.values())))
         digests.append(log.digest)
     return {"searched": job.done - len(damaged), "not_searched": not_searched(logs, damaged)}

@@ -23,13 +23,12 @@ def catalogue(
     workspace: Workspace, sightings: Iterable[tuple[Iterable[components.Component], datetime]]
 ) -> dict[components.Component, int]:
     """Each component's id. Adds the new ones, and widens each one's period of use."""
-    periods: dict[components.Component, tuple[datetime, datetime]] = {}
-    for seen, at in sorted(sightings, key=lambda sighting: sighting[1]):
-        for component in seen:
-            periods[component] = (periods.get(component, (at,))[0], at)
-    if not periods:
+    in_order = sorted(sightings, key=lambda sighting: sighting[1])
+    first = {component: at for seen, at in reversed(in_order) for component in seen}
+    last = {component: at for seen, at in in_order for component in seen}
+    if not last:
         return {}
-    rows = {_columns(component): period for component, period in periods.items()}
+    rows = {_columns(component): (first[component], at) for component, at in last.items()}
     with connection.cursor() as cursor:
         cursor.execute(
             """
@@ -58,4 +57,4 @@ def catalogue(
             },
         )
         ids = dict(cursor.fetchall())
-    return {component: ids[_columns(component)[-1]] for component in periods}
+    return {component: ids[_columns(component)[-1]] for component in last}

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.dispatch import Signal
 
 from apeportal.text import storable
-from apeportal.workspaces.bulk import save_many
+from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import place, same_place
 from evidence.records.examining import Examined
@@ -30,10 +30,11 @@ def _last_step(address: str) -> str:
 
 def note_copies(origin: Origin, files: Sequence[Examined]) -> None:
     latest = {storable(file.entry.path): file for file in files}
-    ids = dict(origin.copies.filter(path__in=latest).values_list("path", "pk"))
+    ids = dict(origin.copies.filter(path__among=latest).values_list("path", "pk"))
     save_many(
         [
-            Copy(
+            new_row(
+                Copy,
                 id=ids.get(path),
                 workspace_id=origin.workspace_id,
                 origin_id=origin.pk,

@@ -128,7 +128,7 @@ def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: boo
 
 
 def fetch_and_examine(
-    source: Source, entries: list[Entry], ape_types: Collection[str], keys: list[PublicKey], cited: bool = False
+    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, entries: list[Entry]
 ) -> list[Examined]:
     """One bad file never stops the rest."""
     examined = []

@@ -1,42 +1,29 @@
 """Importing everything in a source: examine in parallel, then store in batches."""
 
-import itertools
-import json
-import multiprocessing
-import os
-from collections import deque
+import functools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import BooleanField
-from django.db.models.expressions import RawSQL
 
-from apeportal.memory import collect_rarely
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from evidence.formats.keys import PublicKey
 from evidence.records.copies import VANISHED, copies_read, mark_altered, note_copies
 from evidence.records.examining import Examined, fetch_and_examine
 from evidence.records.intake import IMPORTERS
 from evidence.records.logs import staging, store_logs
 from evidence.records.models import About, Citation, Component, Copy, Envelope, Log, Origin, Statement, Subject
+from evidence.records.reading_ahead import examine_all, groups
 from evidence.records.standing import Keyring
 from evidence.records.statements import store_evidence
 from evidence.records.uploads import Uploads
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
 
-FILES_PER_TASK, FILES_PER_BATCH, BYTES_PER_GROUP = 50, 1000, 64 * 2**20
-REMOTE_FILES_PER_TASK, REMOTE_THREADS = 4, 8
-WORTH_PROCESSES = 1000
-TASKS_AHEAD = 20
-
-Item = TypeVar("Item")
+FILES_PER_BATCH = 1000
 
 
 @dataclass
@@ -55,48 +42,6 @@ class Tally:
         summary = "Evidence: {new} new, {known} known.".format(**self.evidence)
         summary += " Logs: {new} new, {known} known.".format(**self.logs)
         return "\n".join([*lines, f"{summary} Rejected: {len(self.rejected)}."])
-
-
-def _groups(items: Iterable[Item], most: int, size: Callable[[Item], int]) -> Iterator[list[Item]]:
-    group: list[Item] = []
-    total = 0
-    for item in items:
-        group.append(item)
-        total += size(item)
-        if len(group) >= most or total >= BYTES_PER_GROUP:
-            yield group
-            group, total = [], 0
-    if group:
-        yield group
-
-
-def _among(column: str, values: list[str]) -> RawSQL:
-    """As `__in`, which takes longer to compile thousands of values than the database takes to find them."""
-    return RawSQL(f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%s)))", [json.dumps(values)], BooleanField())
-
-
-def _examine_all(
-    source: Source, entries: Iterator[Entry], keys: list[PublicKey], *, cited: bool = False
-) -> Iterator[Examined]:
-    first = list(itertools.islice(entries, WORTH_PROCESSES))
-    pool: Executor
-    local = isinstance(source, Folder | Uploads)
-    if isinstance(source, Folder) and len(first) == WORTH_PROCESSES:
-        pool = ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), collect_rarely)
-    else:
-        pool = ThreadPoolExecutor(2 if local else REMOTE_THREADS)
-    waiting: deque[tuple[Future[list[Examined]], int]] = deque()
-    try:
-        most = FILES_PER_TASK if local else REMOTE_FILES_PER_TASK
-        for group in _groups(itertools.chain(first, entries), most, lambda entry: entry.size):
-            task = pool.submit(fetch_and_examine, source, group, settings.APE_PREDICATE_TYPES, keys, cited)
-            waiting.append((task, sum(entry.size for entry in group)))
-            while len(waiting) > TASKS_AHEAD or sum(size for _, size in waiting) > 2 * BYTES_PER_GROUP:
-                yield from waiting.popleft()[0].result()
-        while waiting:
-            yield from waiting.popleft()[0].result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class Import:
@@ -122,9 +67,8 @@ class Import:
         self.refused: dict[str, list[str]] = {}
 
     def run(self) -> Tally:
-        keys = [key.public for key in Keyring(self.actor.workspace).keys]
-        self._take(_examine_all(self.source, self._entries(), keys))
-        self._take(_examine_all(self.source, iter(self._cited_strays()), keys, cited=True))
+        self._take_all(self._entries())
+        self.take(self._cited_strays(), cited=True)
         with self.actor.acting(*IMPORTERS):
             if self.files:
                 mark_altered(self.actor.workspace, Log.objects.all())
@@ -135,14 +79,14 @@ class Import:
         return self.tally
 
     def _entries(self) -> Iterator[Entry]:
-        for group in _groups(self.source.list(), 5000, lambda _: 0):
+        for group in groups(self.source.list(), 5000, lambda _: 0):
             if self.only_changed:
                 self._drop_unchanged(group)
             yield from group
 
     def _drop_unchanged(self, entries: list[Entry]) -> None:
         paths = [storable(entry.path) for entry in entries]
-        copies = self.origin.copies.filter(_among("path", paths)).exclude(stamp="")
+        copies = self.origin.copies.filter(path__among=paths).exclude(stamp="")
         known = {row[0]: row for row in copies.values_list("path", "stamp", "digest", "refusal", "pk", "envelopes")}
         self._still_listed([row[4] for row in known.values()])
         changed, digests = [], []
@@ -156,9 +100,7 @@ class Import:
             else:
                 digests.append(row[2])
         entries[:] = changed
-        logs = set(
-            Log.objects.of(self.actor.workspace).filter(_among("digest", digests)).values_list("digest", flat=True)
-        )
+        logs = set(Log.objects.of(self.actor.workspace).filter(digest__among=digests).values_list("digest", flat=True))
         self.tally.logs["known"] += sum(digest in logs for digest in digests)
 
     def _still_listed(self, copy_ids: list[int]) -> None:
@@ -171,19 +113,29 @@ class Import:
     def _cited_strays(self) -> list[Entry]:
         """Files that were not taken as logs, and that evidence turns out to cite."""
         logs = Log.objects.of(self.actor.workspace)
-        refused = self.origin.copies.filter(path__in=self.refused, digest__in=logs.values("digest"))
+        refused = self.origin.copies.filter(path__among=self.refused, digest__in=logs.values("digest"))
         awaited = self.origin.copies.filter(digest__in=logs.filter(state__in=Log.ABSENT).values("digest"))
         strays = (copies.exclude(stamp=VANISHED) for copies in (refused, awaited))
         paths = {path for copies in strays for path in copies.values_list("path", flat=True)}
         return [entry for entry in self.source.list() if storable(entry.path) in paths] if paths else []
 
-    def _take(self, files: Iterator[Examined]) -> None:
-        for batch in _groups(files, FILES_PER_BATCH, lambda file: file.entry.size):
+    def _take_all(self, entries: Iterable[Entry]) -> None:
+        self.take(entries, in_processes=isinstance(self.source, Folder))
+
+    def take(self, entries: Iterable[Entry], *, cited: bool = False, in_processes: bool = False) -> None:
+        keys = [key.public for key in Keyring(self.actor.workspace).keys]
+        examine = functools.partial(fetch_and_examine, self.source, settings.APE_PREDICATE_TYPES, keys, cited)
+        remote = not isinstance(self.source, Folder | Uploads)
+        files = examine_all(examine, entries, remote=remote, in_processes=in_processes)
+        for batch in groups(files, FILES_PER_BATCH, lambda file: file.entry.size):
             self._store(batch)
-            self.files += len(batch)
-            self._analyse(growth=3)
-            if self.progress:
-                self.progress(self.files)
+            self._count(len(batch))
+
+    def _count(self, files: int) -> None:
+        self.files += files
+        self._analyse(growth=3)
+        if self.progress:
+            self.progress(self.files)
 
     def _store(self, batch: list[Examined]) -> None:
         workspace = self.actor.workspace

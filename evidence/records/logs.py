@@ -10,7 +10,7 @@ from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.vault import store
 from apeportal.workspaces.actors import READERS, Actor
-from apeportal.workspaces.bulk import save_many
+from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import one_of_each
 from evidence.formats.addresses import read_digest
@@ -31,7 +31,7 @@ def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Stage
     A crash in between leaves ciphertext whose key was never stored.
     """
     wanted = {log.digest: log for log in logs}
-    held = Log.objects.of(workspace).filter(digest__in=wanted).exclude(state__in=Log.ABSENT)
+    held = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
     for digest in held.values_list("digest", flat=True):
         del wanted[digest]
     staged = {digest: (log, store.new_name()) for digest, log in wanted.items()}
@@ -47,13 +47,13 @@ def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Stage
 def index_logs(workspace: Workspace, read: Sequence[tuple[Log, dict, dict[Component, int]]]) -> None:
     """Saves each log with the facts and components that reading it gave."""
     for log, facts, _ in read:
-        for name, value in facts.items():
-            setattr(log, name, value)
+        vars(log).update(facts)
         log.dated_at = log.ended_at or log.received_at or log.dated_at
     ids = catalogue(workspace, ((components, log.dated_at) for log, _, components in read))
     for log, _, components in read:
         log.components = [ids[component] for component in components]
-        log.component_events = [min(position, max(log.events - 1, 0)) for position in components.values()]
+        last = max(log.events - 1, 0)
+        log.component_events = [position if position < last else last for position in components.values()]
     save_many([log for log, _, _ in read])
     revise(workspace, logs=[log.pk for log, _, _ in read])
 
@@ -61,9 +61,9 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, dict, dict[Compon
 def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     """Call under the write lock. Returns the logs that were not held before; a deleted log stays deleted."""
     workspace, now, arrived = actor.workspace, timezone.now(), []
-    known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__in=staged)}
+    known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__among=staged)}
     for digest in list(staged):
-        log = known.get(digest) or Log(workspace_id=workspace.pk, digest=digest)
+        log = known.get(digest) or new_row(Log, workspace_id=workspace.pk, digest=digest)
         if log.state in Log.ABSENT:
             prepared, log.blob = staged.pop(digest)
             log.state, log.key, log.size, log.received_at = Log.State.PRESENT.value, prepared.key, prepared.size, now

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.text import storable
-from apeportal.workspaces.bulk import copy_rows, save_many
+from apeportal.workspaces.bulk import copy_rows, new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
@@ -40,9 +40,11 @@ def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> Non
         for algorithm, value in reversed(resource.digests.items())
     }
     subjects = Subject.objects.of(workspace)
-    ids = dict(subjects.filter(value__in={value for _, value in named}).values_list("value", "pk"))
+    ids = dict(subjects.filter(value__among={value for _, value in named}).values_list("value", "pk"))
     new = {
-        value: Subject(workspace_id=workspace.pk, algorithm=algorithm, value=value, ended_at=statement.received_at)
+        value: new_row(
+            Subject, workspace_id=workspace.pk, algorithm=algorithm, value=value, ended_at=statement.received_at
+        )
         for (statement, value), (algorithm, _) in named.items()
         if value not in ids
     }
@@ -66,9 +68,12 @@ def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
         for resource in resources
         if resource.sha256
     }
-    ids = dict(Log.objects.of(workspace).filter(digest__in={digest for _, digest in cited}).values_list("digest", "pk"))
+    ids = dict(
+        Log.objects.of(workspace).filter(digest__among={digest for _, digest in cited}).values_list("digest", "pk")
+    )
     awaited = {
-        digest: Log(
+        digest: new_row(
+            Log,
             workspace_id=workspace.pk,
             digest=digest,
             state=Log.State.MISSING.value,
@@ -96,18 +101,19 @@ def link(workspace: Workspace, statements: Sequence[Statement]) -> None:
 def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[Envelope]:
     """Returns the envelopes that were not held before."""
     arrivals = {item.envelope.digest: item for item in evidence}
-    for digest in Envelope.objects.of(workspace).filter(digest__in=arrivals).values_list("digest", flat=True):
+    for digest in Envelope.objects.of(workspace).filter(digest__among=arrivals).values_list("digest", flat=True):
         del arrivals[digest]
     if not arrivals:
         return []
     now, carried = timezone.now(), defaultdict(list)
     for item in arrivals.values():
         carried[item.envelope.statement_digest].append(item)
-    statements = {row.digest: row for row in Statement.objects.of(workspace).filter(digest__in=carried)}
+    statements = {row.digest: row for row in Statement.objects.of(workspace).filter(digest__among=carried)}
     new = []
     for digest, (first, *_) in carried.items():
         if digest not in statements:
-            statements[digest] = statement = Statement(
+            statements[digest] = statement = new_row(
+                Statement,
                 workspace_id=workspace.pk,
                 digest=digest,
                 payload_type=storable(first.envelope.payload_type),
@@ -123,10 +129,11 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
     save_many(list(statements.values()))
     link(workspace, new)
     envelopes = [
-        Envelope(
+        new_row(
+            Envelope,
             workspace_id=workspace.pk,
             digest=digest,
-            statement=statements[item.envelope.statement_digest],
+            statement_id=statements[item.envelope.statement_digest].pk,
             body=item.envelope.raw,
             received_at=now,
             issued=item.issued,

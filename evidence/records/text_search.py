@@ -1,27 +1,64 @@
 """Scanning log bodies for text. There is no index of words: it would keep traces of erased logs."""
 
-import os
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.db.models import QuerySet
+from django.utils.module_loading import import_string
 
+from apeportal.jobs.parts import has_helpers, spread
+from apeportal.jobs.running import dotted_path
+from apeportal.processes import map_ahead, process_pool
 from apeportal.vault import store
 from apeportal.vault.cipher import Damaged
-from apeportal.workspaces.models import Workspace
-from evidence.formats.matching import Finder
+from apeportal.workspaces.actors import Actor
+from evidence.formats.matching import read_term
+from evidence.formats.values import Json
 from evidence.records.models import Log
+from evidence.records.scanning import Scanned, scan_stored
 
-BATCH = 2000
-# Decrypting, decompressing and matching release the interpreter's lock. Each thread holds one log at a time.
-THREADS = min(os.cpu_count() or 1, 4)
+WORTH_PROCESSES, THREADS = 1000, 4
+FEWEST_PARTS = 8
+STORED = ("pk", "blob", "key")
 
-Stored = tuple[int, str, bytes]
+
+class StoredTerms(NamedTuple):
+    """Terms that any worker can fetch from the log store by calling `read(pk)`, a module's own function."""
+
+    read: Callable[[int], list[str]]
+    pk: int
+
+
+def _newest_first(logs: QuerySet[Log], size: int, *columns: str) -> Iterator[list[Any]]:
+    rest = logs
+    while batch := list(rest.order_by("-pk").values_list(*columns)[:size]):
+        yield batch
+        rest = logs.filter(pk__lt=batch[-1][0])
+
+
+def scan_part(actor: Actor, share: Json) -> Scanned:
+    logs = Log.objects.of(actor.workspace).filter(pk__in=share["logs"], state=Log.State.PRESENT)
+    terms = import_string(share["read"])(share["pk"])
+    return scan_stored(store.reader(), terms, list(logs.values_list(*STORED)))
+
+
+def _scan_on_workers(actor: Actor, terms: StoredTerms, logs: QuerySet[Log], size: int) -> Iterator[Scanned]:
+    alike = {"read": dotted_path(terms.read), "pk": terms.pk}
+    shares = (alike | {"logs": [pk for (pk,) in batch]} for batch in _newest_first(logs, size, "pk"))
+    return spread(actor, scan_part, shares)
+
+
+def _scan_here(terms: list[str], logs: QuerySet[Log], size: int, total: int) -> Iterator[Scanned]:
+    pool = process_pool() if total >= WORTH_PROCESSES and store.is_local() else ThreadPoolExecutor(THREADS)
+    return map_ahead(pool, functools.partial(scan_stored, store.reader(), terms), _newest_first(logs, size, *STORED))
 
 
 def scan(
-    workspace: Workspace,
-    terms: list[str],
+    actor: Actor,
+    terms: list[str] | StoredTerms,
     logs: QuerySet[Log],
     progress: Callable[[int, int], object] | None = None,
     damaged: list[Log] | None = None,
@@ -31,32 +68,26 @@ def scan(
     Logs with no body are passed over; restricted ones are not. `progress(done, total)` is called after each batch.
     A stored copy that cannot be read is added to `damaged` or, if that is not given, raises `Damaged`.
     """
-    finder = Finder(terms)
-    present = logs.filter(workspace_id=workspace.pk, state=Log.State.PRESENT).order_by("-pk")
-    total, done, rest = present.count() if progress else 0, 0, present
-
-    def search(share: list[Stored]) -> dict[int, dict[str, int] | None]:
-        found: dict[int, dict[str, int] | None] = {}
-        for pk, blob, key in share:
-            try:
-                if counts := finder.counts(store.get(blob, key)):
-                    found[pk] = counts
-            except Damaged:
-                found[pk] = None
-        return found
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        while batch := list(rest.values_list("pk", "blob", "key")[:BATCH]):
-            shares = pool.map(search, [batch[start::THREADS] for start in range(THREADS)])
-            found = {pk: counts for share in shares for pk, counts in share.items()}
-            # Read again, since a log may have been deleted in the meantime.
-            for log in Log.objects.filter(pk__in=found, state=Log.State.PRESENT).order_by("-pk"):
-                if counts := found[log.pk]:
-                    yield log, counts
-                elif damaged is None:
-                    raise Damaged(f"The stored copy of log {log.digest} cannot be read, so it cannot be searched.")
-                else:
-                    damaged.append(log)
-            done, rest = done + len(batch), present.filter(pk__lt=batch[-1][0])
-            if progress:
-                progress(done, max(total, done))
+    listed = terms.read(terms.pk) if isinstance(terms, StoredTerms) else terms
+    for term in listed:
+        read_term(term)
+    present = logs.filter(workspace_id=actor.workspace.pk, state=Log.State.PRESENT)
+    total, done = present.count(), 0
+    size = min(settings.PART_SIZE, total // FEWEST_PARTS + 1)
+    if isinstance(terms, StoredTerms) and has_helpers(actor):
+        batches = _scan_on_workers(actor, terms, present, size)
+    else:
+        batches = _scan_here(listed, present, size, total)
+    for read, hits in batches:
+        found = dict(hits)
+        # Read again, since a log may have been deleted in the meantime.
+        for log in Log.objects.filter(pk__in=found, state=Log.State.PRESENT).order_by("-pk"):
+            if counts := found[log.pk]:
+                yield log, {term: count for term, count in zip(listed, counts, strict=True) if count}
+            elif damaged is None:
+                raise Damaged(f"The stored copy of log {log.digest} cannot be read, so it cannot be searched.")
+            else:
+                damaged.append(log)
+        done += read
+        if progress:
+            progress(done, max(total, done))

@@ -8,9 +8,14 @@ from pathlib import Path
 
 from apeportal.errors import Conflict, Invalid, NotFound, Unavailable
 from evidence.formats.values import sha256
-from evidence.registries.protocol import OTHER_BYTES, Ability, Deletion, Entry, Outcome
+from evidence.registries.protocol import EVIDENCE, OTHER_BYTES, Ability, Deletion, Entry, Outcome
 
 DRAFT_SUFFIX = ".apeportal-draft"
+
+
+def _logs_first(child: os.DirEntry[str]) -> tuple[bool, bool, str]:
+    """Evidence that is read before its logs is blocked until they come, and is summed up again for each of them."""
+    return child.name == EVIDENCE, not child.is_dir(follow_symlinks=False), child.name
 
 
 class Folder:
@@ -34,7 +39,7 @@ class Folder:
 
     def _walk(self, prefix: str) -> Iterator[Entry]:
         try:
-            children = sorted(os.scandir(f"{self.root}/{prefix}"), key=lambda child: child.name)
+            children = sorted(os.scandir(f"{self.root}/{prefix}"), key=_logs_first)
         except OSError as error:
             if not prefix:
                 raise Unavailable(f"{self.root} cannot be listed: {error.strerror}.") from None

@@ -19,7 +19,7 @@ from evidence.formats.values import Json
 from evidence.records.copies import at_cited_places
 from evidence.records.logs import body
 from evidence.records.models import Envelope, Log
-from evidence.records.text_search import scan
+from evidence.records.text_search import StoredTerms, scan
 from evidence.retention.mentions import count_mentions
 from evidence.retention.models import Erasure, Item, Redaction
 from evidence.retention.previews import keep_tally
@@ -27,12 +27,16 @@ from evidence.retention.terms import spellings
 from evidence.retention.traces import find_traces
 
 
+def mentions_of(pk: int) -> list[str]:
+    return Erasure.objects.get(pk=pk).mentions
+
+
 def mentioning(
     erasure: Erasure, logs: QuerySet[Log], damaged: list[Log], progress: Callable[[int, int], None] | None = None
 ) -> Iterator[tuple[Log, dict[str, int]]]:
     """Each log with how often each spelling occurs in it."""
     finder = Finder(erasure.mentions)
-    for log, _ in scan(erasure.workspace, erasure.mentions, logs, progress, damaged):
+    for log, _ in scan(Actor.portal(erasure.workspace), StoredTerms(mentions_of, erasure.pk), logs, progress, damaged):
         with contextlib.suppress(Gone):
             if matches := count_mentions(body(log), finder):
                 yield log, matches

@@ -51,7 +51,7 @@ def _note(actor: Actor, connection: Connection, changes: Sequence[tuple[Copy, Ex
 def note_changes(actor: Actor, connection: Connection, batch: Sequence[Examined]) -> int:
     """Call under the write lock, before the copies' rows are brought up to date."""
     files = {storable(file.entry.path): file for file in batch if file.digest}
-    before = connection.copies.filter(path__in=files).exclude(digest="")
+    before = connection.copies.filter(path__among=files).exclude(digest="")
     changes = [(c, files[c.path]) for c in before if c.digest != files[c.path].digest or c.stamp == VANISHED]
     return _note(actor, connection, changes) if changes else 0
 

@@ -1,18 +1,24 @@
 """One sync's pass over a registry: an import of what has changed, which also notices what has gone."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Max
 
 from apeportal.errors import Forbidden, NotFound, Refusal, Unavailable
+from apeportal.jobs.parts import has_helpers, spread
 from apeportal.workspaces.actors import Actor
+from evidence.formats.values import Json
 from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, note_copies
 from evidence.records.examining import Examined
 from evidence.records.importing import Import, Tally
 from evidence.records.models import Copy, Log, Origin
+from evidence.records.reading_ahead import groups
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Registry, Throttled
 from evidence.sync import drift
@@ -54,6 +60,17 @@ class Guarded:
         self.in_a_row = 0
         return data
 
+    def troubles(self) -> Json:
+        pause = self.stopped.seconds if isinstance(self.stopped, Throttled) else 0
+        return {"failures": self.failures, "first": self.first_failure, "stop": str(self.stopped or ""), "pause": pause}
+
+    def learn(self, troubles: Json) -> None:
+        """Of what another worker met."""
+        self.failures += troubles["failures"]
+        self.first_failure = self.first_failure or troubles["first"]
+        if troubles["stop"]:
+            self.stopped = Throttled(troubles["pause"]) if troubles["pause"] else Unavailable(troubles["stop"])
+
     def raise_failure(self) -> None:
         if self.stopped:
             raise self.stopped
@@ -86,12 +103,31 @@ class Pull(Import):
         self.connection, self.listed, self.drifted = connection, 0, 0
         self.latecomers: set[str] = set()
         # One byte for each id of a copy that was known before this pass, set once the listing has named it.
-        self.seen = bytearray((Copy.objects.aggregate(last=Max("pk"))["last"] or 0) + 1)
+        self.seen = bytearray()
 
     def _entries(self) -> Iterator[Entry]:
         # The rows of failed fetches say nothing of a file's bytes, and this pass writes them anew.
         self.origin.copies.filter(digest="").delete()
+        self.seen = bytearray((Copy.objects.aggregate(last=Max("pk"))["last"] or 0) + 1)
         return super()._entries()
+
+    def _take_all(self, entries: Iterable[Entry]) -> None:
+        if has_helpers(self.actor):
+            self._take_on_workers(entries)
+        else:
+            super()._take_all(entries)
+
+    def _take_on_workers(self, entries: Iterable[Entry]) -> None:
+        parts = groups(entries, settings.PART_SIZE, lambda entry: entry.size)
+        # As JSON text, which can spell a file name that PostgreSQL's own JSON cannot.
+        for result in spread(self.actor, pull_part, (json.dumps([self.connection.pk, part]) for part in parts)):
+            taken = json.loads(result)
+            self.tally += Tally(**taken["tally"])
+            self.refused |= taken["refused"]
+            self.drifted += taken["drifted"]
+            if self.guard:
+                self.guard.learn(taken["troubles"])
+            self._count(taken["files"])
 
     def _drop_unchanged(self, entries: list[Entry]) -> None:
         self.listed += len(entries)
@@ -135,3 +171,14 @@ class Pull(Import):
         if self.guard:
             self.guard.raise_failure()
         return tally
+
+
+def pull_part(actor: Actor, share: str) -> str:
+    connection_id, entries = json.loads(share)
+    pull = Pull(actor, Connection.objects.of(actor.workspace).find(pk=connection_id), None)
+    try:
+        pull.take(itertools.starmap(Entry, entries))
+    finally:
+        erase_latecomers(actor, pull.connection, sorted(pull.latecomers))
+    counts = {"files": pull.files, "tally": dataclasses.asdict(pull.tally), "drifted": pull.drifted}
+    return json.dumps(counts | {"refused": pull.refused, "troubles": pull.guard and pull.guard.troubles()})

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> Answer:
     logs = logs_in(workspace, scope)
     readable = logs.filter(restricted=False, state=Log.State.PRESENT)
     damaged: list[Log] = []
-    digests = [log.digest for log, _ in scan(workspace, [args.text], readable, damaged=damaged)]
+    digests = [log.digest for log, _ in scan(args.actor, [args.text], readable, damaged=damaged)]
     record(args.actor, "text.search", **scope.parameters)
     unseen = not_searched(logs, damaged)
     coverage = {"searched": readable.count() - len(damaged), "not_searched": unseen}

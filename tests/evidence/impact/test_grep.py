@@ -13,8 +13,9 @@ from evidence.records.models import Log
 from tests.portal import a_run
 
 
-def test_grep_finds_text_and_says_what_it_could_not_search(portal, monkeypatch):
-    monkeypatch.setattr(text_search, "BATCH", 2)
+@pytest.mark.parametrize("worth_processes", [1, 1000])
+def test_grep_finds_text_and_says_what_it_could_not_search(portal, monkeypatch, worth_processes):
+    monkeypatch.setattr(text_search, "WORTH_PROCESSES", worth_processes)
     runs = [
         a_run(days).prompt(name) for days, name in enumerate(["Jürgen", "JU\u0308RGEN", "Jurgen", "jürgen", "jürgen"])
     ]
@@ -33,7 +34,7 @@ def test_grep_finds_text_and_says_what_it_could_not_search(portal, monkeypatch):
     assert portal.command("grep", "jürgen", "--repository", "bank/*")["logs"] == []
     assert "1,000" in portal.command("grep", " ", status=2)["error"]
     with pytest.raises(Damaged):
-        list(text_search.scan(portal.workspace, ["x"], Log.objects.all()))
+        list(text_search.scan(portal.operator, ["x"], Log.objects.all()))
 
 
 def test_a_log_whose_commit_names_no_repository_is_in_every_one(portal):

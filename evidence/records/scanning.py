@@ -1,0 +1,22 @@
+"""Counting terms in stored logs. This half of a text search needs no database, so it runs in other processes."""
+
+from apeportal.vault.cipher import Damaged
+from apeportal.vault.reading import Reader, read_blob
+from evidence.formats.matching import Finder
+
+# A log's id, its blob's name and its key.
+Stored = tuple[int, str, bytes]
+# How many logs were read, and each hit's id with a count for each term, or None if it is damaged. No term is in it.
+Scanned = tuple[int, list[tuple[int, list[int] | None]]]
+
+
+def scan_stored(read: Reader, terms: list[str], logs: list[Stored]) -> Scanned:
+    finder = Finder(terms)
+    hits: list[tuple[int, list[int] | None]] = []
+    for pk, blob, key in logs:
+        try:
+            if counts := finder.counts(read_blob(read, blob, key)):
+                hits.append((pk, [counts.get(term, 0) for term in terms]))
+        except Damaged:
+            hits.append((pk, None))
+    return len(logs), hits
