@@ -6,12 +6,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.notices.models import Channel, Notice
 from apeportal.text import printable
 from apeportal.vault import secrets
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 
 MOST_ATTEMPTS = 30
@@ -28,6 +29,11 @@ def next_attempt(attempts: int) -> datetime:
     return timezone.now() + timedelta(seconds=min(5 * 2 ** min(attempts, 10), 3600))
 
 
+@compiled()
+def _channels(workspace: Workspace) -> QuerySet[Channel]:
+    return Channel.objects.of(workspace)
+
+
 def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, people: Collection[str] = ()) -> None:
     """Call inside the act's transaction, with a `Topic`. `people` are the e-mail addresses of those concerned.
 
@@ -36,7 +42,8 @@ def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, p
     body = printable(f"{body}\n{page_address(workspace, path)}".strip())
     Notice.objects.bulk_create(
         Notice(workspace=workspace, channel=channel, recipient=to, title=" ".join(printable(title).split()), body=body)
-        for channel in Channel.objects.of(workspace).filter(Q(topics=[]) | Q(topics__contains=[topic]))
+        for channel in _channels(workspace)
+        if topic in channel.topics or not channel.topics
         for to in (sorted(set(people) - {""}) if channel.personal else [""])
     )
 

@@ -1,26 +1,22 @@
 """Whose process it is."""
 
-from allauth.account.models import EmailAddress
 from django.db.models import BigIntegerField, Func
 
 from apeportal.accounts.models import Membership
 from apeportal.errors import Forbidden
 from apeportal.workspaces.actors import Actor
-from evidence.formats.statements import EvidenceKind
-from evidence.records.models import Statement, Subject
+from evidence.records.models import Subject
+from evidence.records.owners import all_names, owner_names
 from reviews.gate.cases import logins_of
 from reviews.gate.models import Review, Verdict
-from reviews.policies.names import spellings
 
 
 def owners(review: Review) -> set[str]:
-    """Every name that trusted evidence, or a log that it cites, gives an owner. Revoking a key disowns nobody."""
+    """Every name for an owner of its subject, or of a twin."""
     verdicts = Verdict.objects.filter(subject=review.subject_id, current=True)
     twins = verdicts.values_list(Func("twins", function="unnest", output_field=BigIntegerField()))
     subjects = Subject.objects.filter(pk=review.subject_id).values_list("pk").union(twins)
-    processes = Statement.objects.filter(about__subject__in=subjects, kind=EvidenceKind.PROCESS)
-    named = processes.exclude(standing=Statement.Standing.UNVERIFIED).values_list("owner", "citations__log__owner")
-    return {name for pair in named for owner in pair if owner for name in spellings(owner)}
+    return set(owner_names(subjects))
 
 
 def names_here(actor: Actor) -> set[str]:
@@ -29,14 +25,8 @@ def names_here(actor: Actor) -> set[str]:
     return set(logins_of([member]))
 
 
-def all_names(actor: Actor) -> set[str]:
-    """Every name that the person has anywhere in the portal. These names only take rights away."""
-    addresses = EmailAddress.objects.filter(user=actor.person).values_list("email", flat=True)
-    return set(logins_of(actor.person.memberships.select_related("user"))).union(*map(spellings, addresses))
-
-
 def owns(actor: Actor, review: Review) -> bool:
-    return actor.user is not None and not owners(review).isdisjoint(all_names(actor))
+    return actor.user is not None and not owners(review).isdisjoint(all_names(actor.user))
 
 
 def refuse_owner(actor: Actor, review: Review) -> None:

@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import read_digest
+from evidence.formats.people import spellings
 from reviews.desk.owners import names_here
 from reviews.gate.models import Review, SignOff
-from reviews.policies.names import spellings
 
 VIEWS = {
     "open": "Open",
@@ -46,7 +46,7 @@ def filtered(actor: Actor, query: Mapping[str, Any]) -> QuerySet[Review]:
     if cause := query.get("cause"):
         rows = rows.filter(rules=cause.split(","))
     if words := query.get("q", "").strip():
-        fields = ("subject__title", "subject__owner", "subject__repository", "repository", "pull_request")
+        fields = ("title", "owner", "claimed_repository", "repository", "pull_request")
         matching = Q(subject__value__startswith=read_digest(words))
         for field in fields:
             matching |= Q(**{f"{field}__icontains": words})
@@ -69,7 +69,7 @@ def neighbours(actor: Actor, review: Review, query: Mapping[str, Any]) -> tuple[
     rows = with_urgency(filtered(actor, query).filter(state=Review.State.OPEN)).order_by(F("urgency"), "pk")
     order = [
         pk
-        for pk, assignee, owner in rows.values_list("pk", "assignee", "subject__owner")[:LOOKED_AHEAD]
+        for pk, assignee, owner in rows.values_list("pk", "assignee", "owner")[:LOOKED_AHEAD]
         if pk == review.pk
         or (assignee in (None, actor.person.pk) and pk not in done and names.isdisjoint(spellings(owner)))
     ]

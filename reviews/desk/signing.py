@@ -59,7 +59,7 @@ def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str,
         "basis": verdict.basis,
         "policyVersion": verdict.policy_version,
     }
-    return Draft(review, review.subject.resource, predicate)
+    return Draft(review, case.resource or review.subject.resource, predicate)
 
 
 def drafts(actor: Actor, bases: dict[Review, str], decision: str, reason: str, occasion: Occasion) -> list[Draft]:

@@ -1,12 +1,15 @@
 """Asking the gate."""
 
 import json
+from collections.abc import Collection
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.errors import Invalid
 from apeportal.notices.sending import page_address
 from apeportal.workspaces.actors import READERS, Actor
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
@@ -16,9 +19,11 @@ from evidence.records.dossiers import full_digest
 from evidence.records.models import Subject
 from reviews.gate.cases import cases, directory
 from reviews.gate.following import speaks_for, waits
-from reviews.gate.models import Inquiry, Outcome, Review, Verdict
+from reviews.gate.judging import as_verdict, judge_groups, prepare
+from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.verdicts import as_verdict, prepare, rework, verdict_of
+from reviews.gate.storing import store
+from reviews.gate.verdicts import review_of, verdict_of
 from reviews.policies.case import Case, Effect, Reason
 from reviews.policies.deciding import Decision, current_approvals, decide
 from reviews.policies.inputs import Directory, rule_input
@@ -26,7 +31,8 @@ from reviews.policies.inputs import Directory, rule_input
 LONGEST_REPOSITORY = 500
 STORED = """
 SELECT (SELECT to_json(v)::text FROM (SELECT v.repository, v.outcome, v.observed, v.reasons, v.approvers,
-                                             v.approvals_needed, v.policy_version, v.rules) v),
+                                             v.approvals_needed, v.policy_version, v.rules, v.subject_id, v.twins,
+                                             v.basis) v),
        (SELECT to_json(r)::text FROM (SELECT id, state, repository, asked, reopened
                                         FROM gate_review WHERE subject_id = s.id) r),
        EXISTS (SELECT FROM gate_inquiry i WHERE i.workspace_id = w.id AND i.value = s.value
@@ -37,6 +43,12 @@ SELECT (SELECT to_json(v)::text FROM (SELECT v.repository, v.outcome, v.observed
  WHERE w.id = %s AND v.clock >= greatest(s.revision, w.revision)
    AND NOT EXISTS (SELECT FROM records_subject twin WHERE twin.id = ANY(v.twins) AND twin.revision > v.clock)
 """
+PUT_ON_RECORD = """
+INSERT INTO gate_inquiry (workspace_id, value, repository, outcome, rules, asked_at, post_at, posted, attempts, error)
+VALUES (%s, %s, %s, %s, %s::text[], %s, %s, '', 0, '')
+    ON CONFLICT (workspace_id, value, repository) DO UPDATE
+   SET (outcome, rules, asked_at, post_at) = (excluded.outcome, excluded.rules, excluded.asked_at, excluded.post_at)
+"""
 
 
 def named_repository(address: str) -> str:
@@ -45,17 +57,22 @@ def named_repository(address: str) -> str:
     return repository_name(address)
 
 
-def _subject(workspace: Workspace, digest: str) -> Subject | None:
-    return Subject.objects.of(workspace).filter(value=digest).defer("components").first()
+@compiled("text")
+def _subjects(workspace: Workspace, values: Collection[str]) -> QuerySet[Subject]:
+    return Subject.objects.of(workspace).filter(value__in=values).defer("components")
 
 
 def judge(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
     """The verdict on a digest, whether or not any evidence is about it."""
-    if subject := _subject(workspace, digest):
+    for subject in _subjects(workspace, [digest]):
         return subject, verdict_of(workspace, subject, repository)
+    return None, _without_evidence(workspace, digest, repository)
+
+
+def _without_evidence(workspace: Workspace, digest: str, repository: str) -> Verdict:
     version, policy = current_policy(workspace)
     decision = decide(Case(digest, repository=repository), policy, Directory())
-    return None, as_verdict(decision, repository, version, policy)
+    return as_verdict(decision, repository, version, policy)
 
 
 def _stored(workspace: Workspace, digest: str, repository: str) -> tuple[Verdict, Review | None, bool] | None:
@@ -63,8 +80,8 @@ def _stored(workspace: Workspace, digest: str, repository: str) -> tuple[Verdict
     row = execute(STORED, [digest, repository, workspace.pk]).fetchone()
     if row is None:
         return None
-    verdict, review, on_record = row
-    return Verdict(**json.loads(verdict)), review and Review(**json.loads(review)), on_record
+    verdict, own, on_record = Verdict(**json.loads(row[0])), row[1] and Review(**json.loads(row[1])), row[2]
+    return verdict, review_of(workspace, verdict) if verdict.twins and not own else own, on_record
 
 
 def _needs_review(verdict: Verdict, review: Review | None) -> bool:
@@ -76,33 +93,25 @@ def _needs_review(verdict: Verdict, review: Review | None) -> bool:
     return speaks_for(verdict, review, True) and not (review.asked and review.repository == verdict.repository)
 
 
-def _put_on_record(workspace: Workspace, digest: str, verdict: Verdict) -> None:
-    if verdict.repository:
-        fields = {"outcome": verdict.outcome, "rules": verdict.rules, "post_at": timezone.now()}
-        Inquiry.objects.bulk_create(
-            [Inquiry(workspace=workspace, value=digest, repository=verdict.repository, **fields)],
-            update_conflicts=True,
-            unique_fields=["workspace", "value", "repository"],
-            update_fields=["asked_at", *fields],
-        )
-
-
 def _work_out(workspace: Workspace, digest: str, repository: str) -> tuple[Verdict, Review | None]:
     """Judges, opens the review and records the question in one pass."""
-    if subject := _subject(workspace, digest):
-        prepare(workspace, [subject])
+    groups = []
+    if subjects := _subjects(workspace, [digest]):
+        prepare(workspace, subjects)
+        groups = judge_groups(workspace, subjects, repository)
     elif not repository:
-        return judge(workspace, digest, repository)[1], None
+        return _without_evidence(workspace, digest, repository), None
     with writing(workspace):
-        if subject := subject or _subject(workspace, digest):
-            rework(workspace, [subject], repository, asking=True)
-        if stored := _stored(workspace, digest, repository):
-            verdict, review, _ = stored
-        else:  # no evidence is about it, or a check revised it meanwhile
-            verdict = judge(workspace, digest, repository)[1]
-            review = Review.objects.filter(subject=subject).first() if subject else None
-        _put_on_record(workspace, digest, verdict)
-    return verdict, review
+        # Evidence that has arrived meanwhile would otherwise leave a block on record.
+        if subjects := subjects or _subjects(workspace, [digest]):
+            groups = groups or judge_groups(workspace, subjects, repository)
+            verdict = store(workspace, groups, asking=True)[subjects[0].pk]
+        else:
+            verdict = _without_evidence(workspace, digest, repository)
+        if repository:
+            now = timezone.now()
+            execute(PUT_ON_RECORD, [workspace.pk, digest, repository, verdict.outcome, verdict.rules, now, now])
+    return verdict, review_of(workspace, verdict) if subjects else None
 
 
 def _answer(workspace: Workspace, value: str, verdict: Verdict, review: Review | None = None) -> Json:

@@ -4,33 +4,43 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
+from django.db.models import QuerySet
+
 from apeportal.accounts.models import Membership
 from apeportal.errors import Invalid
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Component
 from evidence.formats.globs import in_scope
+from evidence.formats.people import spellings
 from evidence.formats.statements import EvidenceKind
 from evidence.offline.sign_offs import describe_sign_off
 from evidence.records.components import components_by_id
 from evidence.records.dossiers import Dossier
 from evidence.records.models import Log, Statement, Subject, TrustedKey
+from evidence.retention.names import ERASED
 from reviews.gate.checks import all_checks
-from reviews.gate.models import Review
+from reviews.gate.models import Clearance, Review
 from reviews.gate.policies import current_policy
 from reviews.gate.twins import with_twins
 from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.chain import SignedDecision
 from reviews.policies.inputs import Directory
-from reviews.policies.names import spellings
+from reviews.policies.policy import Rule, reads
 
 JUDGED_KINDS = (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT)
+
+
+@compiled()
+def _keys(workspace: Workspace) -> QuerySet[TrustedKey]:
+    return TrustedKey.objects.of(workspace).only("name", "repositories", "secret")
 
 
 def _cited_log(log: Log, citing: list[Statement]) -> CitedLog:
     too_late = log.deleted_at is not None and all(statement.received_at > log.deleted_at for statement in citing)
     was_held = log.received_at is not None
     cited = CitedLog(log.pk, log.digest, log.state, log.unreadable_records, was_held, too_late, log.components)
-    cited.component_events = log.component_events
+    cited.component_events, cited.session_id, cited.parent_id = log.component_events, log.session_id, log.parent_id
     cited.summary = {name: getattr(log, name) for name in ("format", "events", "tool_calls", "tokens")}
     return cited
 
@@ -102,7 +112,7 @@ def _add_desk(workspace: Workspace, signed: list[Case]) -> None:
 
 def cases(workspace: Workspace, subjects: Sequence[Subject], repository: str | None = "") -> list[Case]:
     """With None for the repository, each subject is taken at its word. No verdict may rest on that."""
-    keys = list(TrustedKey.objects.of(workspace).only("name", "repositories", "secret"))
+    keys = _keys(workspace)
     needs_passkey = functools.cache(lambda: current_policy(workspace)[1].require_passkeys)
     places = [subject.repository if repository is None else repository for subject in subjects]
     counted = [{key.pk: key for key in keys if in_scope(place, key.repositories)} for place in places]
@@ -125,10 +135,16 @@ def logins(workspace: Workspace) -> dict[str, str]:
     return logins_of(Membership.objects.of(workspace).select_related("user"))
 
 
-def directory(workspace: Workspace, found: Sequence[Case]) -> Directory:
-    ids = (number for case in found for log in case.logs for number in log.components)
-    components = {
-        number: Component(row.kind, row.name, row.version, row.use, row.key)
-        for number, row in components_by_id(workspace, ids).items()
-    }
-    return Directory(components, logins(workspace))
+def directory(workspace: Workspace, found: Sequence[Case], rules: Sequence[Rule] | None = None) -> Directory:
+    """With rules given, it holds only what they need."""
+    if rules is not None and not rules:
+        return Directory()
+    rows = components_by_id(workspace, {number for case in found for log in case.logs for number in log.components})
+    known = Directory({pk: Component(row.kind, row.name, row.version, row.use, row.key) for pk, row in rows.items()})
+    known.erased = {pk: set() for pk, row in rows.items() if row.name == ERASED}
+    if known.erased:
+        for cleared in Clearance.objects.of(workspace).filter(component__in=known.erased):
+            known.erased[cleared.component].add(cleared.question)
+    if rules is None or reads(rules, "independent_reviewers"):
+        known.logins = logins(workspace)
+    return known

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.forms import model_to_dict
 from django.utils import timezone
 
@@ -12,17 +12,23 @@ from apeportal.notices.sending import notify
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import text
-from evidence.records.models import Citation, Log, Statement, Subject
+from evidence.records.models import Citation, Log, Statement
+from reviews.gate.judging import Judged
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.policies import RECENT
-from reviews.policies.case import Effect
+from reviews.policies.case import Case, Effect
 from reviews.policies.deciding import basis_digest
 from reviews.policies.integrity import REJECTED
-from reviews.policies.policy import Policy
 
 State = Review.State
+
+
+@compiled("bigint")
+def reviews_of(workspace: Workspace, subjects: Collection[int]) -> QuerySet[Review]:
+    return Review.objects.filter(subject__in=subjects)
 
 
 def is_recent(*moments: datetime | None) -> bool:
@@ -55,10 +61,14 @@ def _state(verdict: Verdict, review: Review | None, may_open: bool) -> str | Non
     return State.APPROVED if approved else State.CLOSED
 
 
-def _pull_request(workspace: Workspace, verdict: Verdict) -> str:
-    statements = Statement.objects.of(workspace).filter(digest__in=verdict.basis["statements"]).order_by("pk")
-    claimed = (text(statement.claims.custom.get("pullRequest")) for statement in statements)
-    return storable(next(filter(None, claimed), "")).strip()[:500]
+def _describe(review: Review, case: Case) -> None:
+    """From the evidence that counts here. The subject's own summary may come from a key of another repository."""
+    processes = case.main_first
+    review.title = storable(next((claims.title for claims in processes), ""))
+    review.owner = storable(next((claims.owner for claims in processes), ""))
+    review.claimed_repository = storable(case.claimed_repository)
+    pull_requests = (text(claims.custom.get("pullRequest")) for claims in processes)
+    review.pull_request = storable(next(filter(None, pull_requests), "")).strip()[:500]
 
 
 def _announce(workspace: Workspace, review: Review) -> None:
@@ -69,35 +79,28 @@ def _announce(workspace: Workspace, review: Review) -> None:
     notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
 
 
-def follow(
-    workspace: Workspace,
-    policy: Policy,
-    subject: Subject,
-    verdict: Verdict,
-    review: Review | None,
-    *,
-    may_open: bool,
-    asked: bool = False,
-) -> Review | None:
+def follow(workspace: Workspace, judged: Judged, review: Review | None, *, may_open: bool, asked: bool) -> None:
+    verdict = judged.verdict
     if review and not speaks_for(verdict, review, may_open):
-        return review
+        return
     if (state := _state(verdict, review, may_open)) is None:
-        return None
+        return
     before = model_to_dict(review) if review else {}
     review = review or Review(workspace=workspace, opened_at=timezone.now())
-    review.subject, review.state, review.repository = subject, state, verdict.repository
+    review.subject, review.state, review.repository = judged.subject, state, verdict.repository
     review.asked = review.asked or asked or bool(verdict.repository)
     opens = state == State.OPEN and before.get("state") != State.OPEN
     if opens:
         review.opened_at, review.overdue_announced = timezone.now(), False
     if review.basis != (basis := basis_digest(verdict.basis)):
-        review.basis, review.pull_request = basis, _pull_request(workspace, verdict)
+        review.basis = basis
+        _describe(review, judged.case)
     escalations = [reason for reason in verdict.reasons if reason["effect"] == Effect.ESCALATE]
     if state == State.OPEN or not before:  # once it has ended, it keeps the reasons that people saw
         review.reasons, review.rules = escalations, sorted({reason["rule"] for reason in escalations})
         severities = (Review.Severity[reason["severity"].upper()] for reason in escalations)
         review.severity = min(severities, default=Review.Severity.NORMAL)
-        hours = getattr(policy.due_hours, Review.Severity(review.severity).name.lower())
+        hours = getattr(judged.policy.due_hours, Review.Severity(review.severity).name.lower())
         review.due_at = review.opened_at + timedelta(hours=hours)
     if state != State.OPEN:
         review.reopened = review.awaits_answer = False
@@ -105,7 +108,6 @@ def follow(
         review.save()
     if opens:
         _announce(workspace, review)
-    return review
 
 
 def held_by_reviews(workspace: Workspace, logs: Sequence[Log]) -> Collection[int]:

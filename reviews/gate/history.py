@@ -40,7 +40,7 @@ def try_rules(actor: Actor, rules: Sequence[Rule], last: int = TRIED) -> list[Tr
     trials = {rule.name: Trial(rule, len(subjects)) for rule in rules}
     for start in range(0, len(subjects), BATCH):
         found = cases(actor.workspace, batch := subjects[start : start + BATCH], None)
-        known = directory(actor.workspace, found)
+        known = directory(actor.workspace, found, rules)
         for subject, case in zip(batch, found, strict=True):
             for reason in rule_reasons(case, rules, known, current_approvals(case)):
                 trials[reason.rule].hits.append((subject, reason))

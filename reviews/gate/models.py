@@ -60,6 +60,10 @@ class Verdict(WorkspaceModel):
         ]
         indexes = [models.Index("workspace", "created_at", name="verdict_time")]
 
+    def is_like(self, other: "Verdict") -> bool:
+        """One sign-off would answer both."""
+        return (self.outcome, self.basis) == (other.outcome, other.basis)
+
 
 class Review(WorkspaceModel):
     class State(models.TextChoices):
@@ -83,7 +87,10 @@ class Review(WorkspaceModel):
     # The rules that escalated, sorted. Reviews with the same rules have one cause.
     rules = ArrayField(models.TextField(), default=list)
     severity = models.SmallIntegerField(choices=Severity, default=Severity.NORMAL)
-    # As the evidence claims it.
+    # As the evidence that counts for this repository claims them.
+    title = models.TextField(blank=True)
+    owner = models.TextField(blank=True)
+    claimed_repository = models.TextField(blank=True)
     pull_request = models.TextField(blank=True)
     due_at = models.DateTimeField(null=True)
     overdue_announced = models.BooleanField(default=False)
@@ -102,6 +109,10 @@ class Review(WorkspaceModel):
 
     def get_absolute_url(self) -> str:
         return reverse("review", args=[self.pk])
+
+    @property
+    def place(self) -> str:
+        return self.repository or self.claimed_repository
 
 
 class SignOff(WorkspaceModel):
@@ -123,6 +134,17 @@ class SignOff(WorkspaceModel):
 
     class Meta:
         triggers = append_only()
+
+
+class Clearance(WorkspaceModel):
+    """Before a component's name was erased, a rule was seen to give a subject the same answer without it."""
+
+    component = models.IntegerField()
+    # As `reviews.policies.deciding.question` gives it.
+    question = DigestField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("component", "question", name="clearance_once")]
 
 
 class Sweep(WorkspaceModel):

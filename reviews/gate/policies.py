@@ -16,9 +16,10 @@ from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.formats.values import Json
+from evidence.records.models import Purpose, TrustedKey
 from evidence.records.revisions import revise
 from reviews.gate.models import Inquiry, PolicyVersion, Review
-from reviews.policies.policy import Policy, checked_policy
+from reviews.policies.policy import Policy, checked_policy, reads
 
 RECENT = timedelta(days=7)
 LATEST = "SELECT number, document::text FROM gate_policyversion WHERE workspace_id = %s ORDER BY number DESC LIMIT 1"
@@ -104,8 +105,9 @@ def follow_names(instance: Membership | User, update_fields: frozenset[str] | No
         workspace = member.workspace
         imported = Q(sign_offs=None, state=Review.State.APPROVED)
         signed = Review.objects.of(workspace).filter(Q(sign_offs__reviewer=member.user_id) | imported)
+        signs_elsewhere = TrustedKey.objects.of(workspace).filter(secret=None, purposes__contains=[Purpose.SIGN_OFF])
         with writing(workspace):
-            if any("independent_reviewers" in rule.expression for rule in current_policy(workspace)[1].rules):
+            if signs_elsewhere.exists() or reads(current_policy(workspace)[1].rules, "independent_reviewers"):
                 workspace.revise()
             elif subjects := set(signed.values_list("subject", flat=True)):
                 revise(workspace, subjects=subjects)

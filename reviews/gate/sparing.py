@@ -9,9 +9,9 @@ from evidence.records.models import Subject
 from evidence.retention.keeping import batches
 from evidence.retention.names import ERASED, NEEDED_COMPONENTS
 from reviews.gate.cases import cases, directory
-from reviews.gate.models import Verdict
+from reviews.gate.models import Clearance, Verdict
 from reviews.gate.policies import current_policy
-from reviews.policies.deciding import current_approvals, rule_reasons
+from reviews.policies.deciding import applicable, current_approvals, question, rule_reasons
 
 
 def _places(workspace: Workspace, subjects: Sequence[Subject]) -> dict[str | None, Sequence[Subject]]:
@@ -25,18 +25,25 @@ def _places(workspace: Workspace, subjects: Sequence[Subject]) -> dict[str | Non
 
 
 def decisive(workspace: Workspace, ids: set[int]) -> set[int]:
-    """Judges each subject with and without the names."""
+    """Judges each subject with and without the names, and notes which rules have no need of them."""
     rules, needed = [rule for rule in current_policy(workspace)[1].rules if rule.enabled], set[int]()
     subjects = Subject.objects.of(workspace).filter(components__overlap=list(ids))
     for batch in batches(subjects.iterator() if rules else ()):
         found = [case for place, some in _places(workspace, batch).items() for case in cases(workspace, some, place)]
-        known = directory(workspace, found)
+        known = directory(workspace, found, rules)
         blanks = {n: c._replace(name=ERASED, key=ERASED, version="") for n, c in known.components.items() if n in ids}
-        blanked = dataclasses.replace(known, components=known.components | blanks)
+        blanked, cleared = dataclasses.replace(known, components=known.components | blanks), []
         for case in found:
-            approvals = current_approvals(case)
+            approvals, named = (
+                current_approvals(case),
+                {n for log in case.logs for n in ids.intersection(log.components)},
+            )
             if list(rule_reasons(case, rules, known, approvals)) != list(rule_reasons(case, rules, blanked, approvals)):
-                needed.update(number for log in case.logs for number in log.components if number in ids)
+                needed |= named
+            else:
+                cleared += [(number, question(rule, case)) for number in named for rule in applicable(rules, case)]
+        rows = (Clearance(workspace=workspace, component=number, question=asked) for number, asked in set(cleared))
+        Clearance.objects.bulk_create(rows, ignore_conflicts=True)
     return needed
 
 

@@ -6,10 +6,12 @@ from apeportal.errors import NotFound, Refusal
 from apeportal.notices.sending import next_attempt, page_address
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
+from evidence.formats.addresses import COMMIT_ALGORITHMS
 from evidence.records.models import Subject
 from reviews.gate.asking import judge
 from reviews.gate.forges import ForgeAway, forge_for, post_status
 from reviews.gate.models import Forge, Inquiry, Outcome, Review, Verdict
+from reviews.gate.verdicts import review_of
 
 ATTEMPTS_FOR_AN_UNKNOWN_COMMIT = 12
 BATCH = 500
@@ -24,22 +26,26 @@ def _description(verdict: Verdict) -> str:
     return f"Blocked: {rules}" if verdict.outcome == Outcome.BLOCK else f"Waiting for review: {rules}"
 
 
-def _page(subject: Subject | None) -> str:
+def _page(workspace: Workspace, subject: Subject | None, verdict: Verdict) -> str:
     if subject is None:
         return "gate/"
-    return (
-        Review.objects.filter(subject=subject).exclude(state=Review.State.CLOSED).first() or subject
-    ).get_absolute_url()
+    review = review_of(workspace, verdict)
+    return (review if review and review.state != Review.State.CLOSED else subject).get_absolute_url()
+
+
+def _is_commit(subject: Subject | None, value: str) -> bool:
+    """On any statement's word, so that no statement can stop a status from following its verdict."""
+    return subject.about.filter(algorithm__in=COMMIT_ALGORITHMS).exists() if subject else len(value) == 40
 
 
 def _post(workspace: Workspace, forge: Forge, inquiry: Inquiry) -> None:
     subject, verdict = judge(workspace, inquiry.value, inquiry.repository)
     status = f"would {verdict.outcome}" if verdict.observed else verdict.outcome
-    is_commit = subject.resource.is_commit if subject else len(inquiry.value) == 40
-    if is_commit and status != inquiry.posted:
+    if status != inquiry.posted and _is_commit(subject, inquiry.value):
         row = Inquiry.objects.filter(pk=inquiry.pk)
         row.update(posted="")  # if no answer comes, nobody knows what the forge has
-        outcome, url = Outcome.PASS if verdict.observed else verdict.outcome, page_address(workspace, _page(subject))
+        outcome = Outcome.PASS if verdict.observed else verdict.outcome
+        url = page_address(workspace, _page(workspace, subject, verdict))
         post_status(forge, inquiry.repository, inquiry.value, outcome, _description(verdict), url)
         row.update(posted=status)
 

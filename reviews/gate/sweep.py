@@ -7,7 +7,10 @@ from django.db.models import Max, Q
 
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
-from reviews.gate.models import Inquiry, Review, Sweep, Verdict
+from reviews.gate.following import reviews_of
+from reviews.gate.judging import subjects_by_id
+from reviews.gate.models import Review, Sweep, Verdict
+from reviews.gate.storing import inquiries_about
 from reviews.gate.verdicts import verdicts
 
 BATCH = 250
@@ -16,20 +19,18 @@ BATCH = 250
 def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Verdict]:
     """For each repository that the gate was told, and then for none."""
     by_value, asked = {subject.value: subject for subject in subjects}, defaultdict(list)
-    for value, repository in (
-        Inquiry.objects.of(workspace).filter(value__in=by_value).values_list("value", "repository")
-    ):
-        asked[repository].append(by_value[value])
+    for inquiry in inquiries_about(workspace, by_value):
+        asked[inquiry.repository].append(by_value[inquiry.value])
     for repository, group in asked.items():
         yield from verdicts(workspace, group, repository).values()
-    reviewed = set(Review.objects.of(workspace).filter(subject__in=subjects).values_list("subject", flat=True))
+    reviewed = {review.subject_id for review in reviews_of(workspace, [subject.pk for subject in subjects])}
     yield from verdicts(workspace, [s for s in subjects if s.listed or s.pk in reviewed]).values()
 
 
 def _judge(workspace: Workspace, subjects: Sequence[Subject]) -> None:
     twins = {pk for verdict in _verdicts(workspace, subjects) for pk in verdict.twins}
     if rest := twins - {subject.pk for subject in subjects}:
-        list(_verdicts(workspace, list(Subject.objects.filter(pk__in=rest).defer("components"))))
+        list(_verdicts(workspace, subjects_by_id(workspace, rest)))
 
 
 def _judge_all(workspace: Workspace, chosen: Q) -> None:

@@ -1,133 +1,83 @@
-"""Working out verdicts and storing them."""
+"""A subject's verdict now: the stored one if it is fresh, or else a new one."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from django.db.models import QuerySet
 from django.db.models.functions import Greatest
-from django.utils import timezone
 
-from apeportal.notices.models import Topic
-from apeportal.notices.sending import notify
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
-from apeportal.workspaces.prepared import execute
-from evidence.records.models import Subject
-from reviews.gate.cases import cases, directory
-from reviews.gate.checks import all_checks
-from reviews.gate.following import follow, is_recent
-from reviews.gate.models import Inquiry, Review, Verdict
-from reviews.gate.policies import current_policy
-from reviews.policies.case import Effect
-from reviews.policies.deciding import Decision, decide
-from reviews.policies.inputs import Directory
-from reviews.policies.policy import Policy
+from evidence.records.models import Citation, Subject
+from reviews.gate.following import is_recent, reviews_of, waits
+from reviews.gate.judging import Group, judge_each, judge_groups, prepare, subjects_by_id
+from reviews.gate.models import Review, Verdict
+from reviews.gate.storing import store
+from reviews.semantic.screening import unscreened
 
-DECIDED_FIELDS = ("outcome", "reasons", "basis", "approvers", "approvals_needed", "observed", "twins")
+# How much is stored in one hold of the write lock, for which a pipeline's question may be waiting.
+VERDICTS_A_TURN, VERDICTS_WORTH_A_REVIEW = 50, 20
 
 
-def as_verdict(decision: Decision, repository: str, version: int, policy: Policy) -> Verdict:
-    return Verdict(
-        **vars(decision) | {"reasons": [vars(reason) for reason in decision.reasons]},
-        rules=sorted({reason.rule for reason in decision.reasons}),
-        repository=repository,
-        observed=policy.observes(repository),
-        first_policy_version=version,
-        policy_version=version,
-    )
+@compiled("bigint", "text")
+def _unrevised(workspace: Workspace, subjects: Collection[int], repositories: Collection[str]) -> QuerySet[Verdict]:
+    current = Verdict.objects.filter(subject__in=subjects, repository__in=repositories, current=True)
+    return current.filter(clock__gte=Greatest("subject__revision", "workspace__revision"))
 
 
-def note_outcome(inquiry: Inquiry, verdict: Verdict) -> None:
-    if (inquiry.outcome, inquiry.rules) != (verdict.outcome, verdict.rules):
-        inquiry.outcome, inquiry.rules, inquiry.post_at = verdict.outcome, verdict.rules, timezone.now()
-        inquiry.save(update_fields=["outcome", "rules", "post_at"])  # the rest belongs to whoever is posting
+def _fresh(workspace: Workspace, subjects: Collection[int], repository: str) -> dict[int, Verdict]:
+    found = _unrevised(workspace, subjects, [repository])
+    twins = subjects_by_id(workspace, {pk for verdict in found for pk in verdict.twins})
+    revisions = {twin.pk: twin.revision for twin in twins}
+    return {v.subject_id: v for v in found if all(revisions[pk] <= v.clock for pk in v.twins)}
 
 
-def _alert(workspace: Workspace, subject: Subject, verdict: Verdict, earlier: list[Verdict]) -> None:
-    alerts = {reason["rule"] for reason in verdict.reasons if reason["effect"] == Effect.ALERT}
-    if new := sorted(alerts.difference(*(old.rules for old in earlier))):
-        title = f"Alert on {subject.value[:10]} {verdict.repository}"
-        notify(workspace, Topic.ALERTS, title, f"Rules: {', '.join(new)}.", subject.get_absolute_url())
-
-
-def _is_wanted(
-    subject: Subject, verdict: Verdict, review: Review | None, asked: dict[str, Inquiry], policy: Policy
-) -> bool:
-    """Importing a year of history floods nobody: people hear only of the last week's work and questions."""
-    inquiry = asked.get(verdict.repository)
-    if review and review.repository == verdict.repository and is_recent(review.opened_at):
-        return True
-    if verdict.repository:
-        return inquiry is not None and is_recent(inquiry.asked_at)
-    # Once a pipeline has named the repository, a verdict that had to assume every scope is of use to nobody.
-    return is_recent(subject.ended_at) and not asked and not policy.observes(subject.repository)
-
-
-def prepare(workspace: Workspace, subjects: Sequence[Subject]) -> None:
-    """The slow part of working out their verdicts, which needs no lock."""
-    for module in all_checks():
-        if hasattr(module, "prepare"):
-            module.prepare(workspace, subjects)
-
-
-def rework(
-    workspace: Workspace, subjects: Sequence[Subject], repository: str, *, asking: bool = False
-) -> dict[int, Verdict]:
-    """Call under the write lock. `asking`: this is the gate's answer to a question, which opens a review if need be."""
-    ids = [subject.pk for subject in subjects]
-    ((clock,),) = execute("SELECT clock FROM workspaces_workspace WHERE id = %s", [workspace.pk])
-    version, policy = current_policy(workspace)
-    current = Verdict.objects.of(workspace).filter(subject__in=ids, current=True)
-    before: dict[int, dict[str, Verdict]] = defaultdict(dict)
-    for verdict in current:
-        before[verdict.subject_id][verdict.repository] = verdict
-    inquiries: dict[str, dict[str, Inquiry]] = defaultdict(dict)
-    for inquiry in Inquiry.objects.of(workspace).filter(value__in=[subject.value for subject in subjects]):
-        inquiries[inquiry.value][inquiry.repository] = inquiry
-    reviews = {review.subject_id: review for review in Review.objects.of(workspace).filter(subject__in=ids)}
-    found = cases(workspace, subjects, repository)
-    changed, confirmed, replaced = [], [], []
-    known = directory(workspace, found) if policy.rules else Directory()
-    for subject, case in zip(subjects, found, strict=True):
-        review, old, asked = reviews.get(subject.pk), before[subject.pk].get(repository), inquiries[subject.value]
-        new = as_verdict(decide(case, policy, known), repository, version, policy)
-        new.workspace, new.subject, new.clock, new.twins = workspace, subject, clock, case.twins
-        if old and all(getattr(old, name) == getattr(new, name) for name in DECIDED_FIELDS):
-            old.clock, old.policy_version = clock, version
-            confirmed.append(old)
-        else:
-            changed.append(new)
-            replaced += [old.pk] if old else []
-        wanted = asking or _is_wanted(subject, new, review, asked, policy)
-        if wanted or (repository and not old):
-            _alert(workspace, subject, new, list(before[subject.pk].values()))
-        if repository in asked:
-            note_outcome(asked[repository], new)
-        if asking or repository in asked or not repository:  # only asking binds a review to a repository
-            follow(workspace, policy, subject, new, review, may_open=wanted, asked=asking)
-    if replaced:
-        Verdict.objects.filter(pk__in=replaced).update(current=False)
-    if confirmed:
-        Verdict.objects.filter(pk__in=[old.pk for old in confirmed]).update(clock=clock, policy_version=version)
-    return {verdict.subject_id: verdict for verdict in (*confirmed, *Verdict.objects.bulk_create(changed))}
+def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:
+    turn, work = [], 0
+    for group in groups:
+        turn.append(group)
+        may_open = waits(group[0].verdict) and (group[0].verdict.repository or is_recent(group[0].subject.ended_at))
+        if (work := work + (VERDICTS_WORTH_A_REVIEW if may_open else 1)) >= VERDICTS_A_TURN or group is groups[-1]:
+            yield turn
+            turn, work = [], 0
 
 
 def verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
-    """Each subject's verdict now, by its id. Stale ones are worked out again."""
-    ids = [subject.pk for subject in subjects]
-    stored = Verdict.objects.of(workspace).filter(subject__in=ids, repository=repository, current=True)
-    fresh = list(stored.filter(clock__gte=Greatest("subject__revision", "workspace__revision")))
-    twins = [pk for verdict in fresh for pk in verdict.twins]
-    revisions = dict(Subject.objects.filter(pk__in=twins).values_list("pk", "revision")) if twins else {}
-    found = {v.subject_id: v for v in fresh if all(revisions[pk] <= v.clock for pk in v.twins)}
-    if stale := list({subject.pk: subject for subject in subjects if subject.pk not in found}.values()):
+    """Each subject's verdict now, by its id. Stale ones are worked out again and stored."""
+    by_id = {subject.pk: subject for subject in subjects}
+    found = _fresh(workspace, by_id, repository)
+    if stale := [subject for pk, subject in by_id.items() if pk not in found]:
         prepare(workspace, stale)
-        with writing(workspace):
-            found |= rework(workspace, stale, repository)
+        for turn in _turns(judge_groups(workspace, stale, repository)):
+            with writing(workspace):
+                found |= store(workspace, turn)
+    return {pk: found[pk] for pk in by_id}
+
+
+def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
+    """For a list, which must not wait. It takes no lock, and leaves out subjects whose logs have yet to be read."""
+    found = _fresh(workspace, [subject.pk for subject in subjects], repository)
+    if stale := [subject for subject in subjects if subject.pk not in found]:
+        cited = Citation.objects.filter(statement__about__subject__in=stale)
+        links = list(cited.values_list("statement__about__subject", "log"))
+        unread = set(unscreened(workspace).filter(log__in={log for _, log in links}).values_list("log", flat=True))
+        slow = {subject for subject, log in links if log in unread}
+        quick = [subject for subject in stale if subject.pk not in slow]
+        found |= {pk: one.verdict for pk, one in judge_each(workspace, quick, repository).items()}
     return found
 
 
 def verdict_of(workspace: Workspace, subject: Subject, repository: str = "") -> Verdict:
     return verdicts(workspace, [subject], repository)[subject.pk]
+
+
+def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
+    """Its subject's review, or the one that it shares with a twin."""
+    reviews = {review.subject_id: review for review in reviews_of(workspace, [verdict.subject_id, *verdict.twins])}
+    if verdict.subject_id in reviews:
+        return reviews[verdict.subject_id]
+    of_twins = _fresh(workspace, reviews, verdict.repository)
+    return next((reviews[pk] for pk in sorted(of_twins) if of_twins[pk].is_like(verdict)), None)
 
 
 def refresh(workspace: Workspace, review: Review) -> Verdict:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from evidence.formats.statements import Claims, EvidenceKind
+from evidence.formats.statements import Claims, EvidenceKind, Profile, Resource
 from reviews.policies.chain import SignedDecision
 
 
@@ -65,6 +65,8 @@ class CitedLog:
     component_events: list[int] = field(default_factory=list)
     # What its row says of it, and deletion leaves: format, and counts.
     summary: dict[str, Any] = field(default_factory=dict)
+    session_id: str = ""
+    parent_id: str = ""
 
 
 @dataclass
@@ -96,6 +98,24 @@ class Case:
     @property
     def processes(self) -> list[Attested]:
         return [statement for statement in self.statements if statement.claims.kind == EvidenceKind.PROCESS]
+
+    @property
+    def main_first(self) -> list[Claims]:
+        """What the processes claim, development before the rest."""
+        return sorted((p.claims for p in self.processes), key=lambda claims: claims.profile != Profile.DEVELOPMENT)
+
+    @property
+    def resource(self) -> Resource | None:
+        """The subject as its evidence names it, by this one digest."""
+        for named in (named for claims in self.main_first for named in claims.subjects):
+            for algorithm, value in named.digests.items():
+                if value == self.subject:
+                    return Resource(named.uri, {algorithm: value})
+        return None
+
+    @property
+    def claimed_repository(self) -> str:
+        return resource.repository if (resource := self.resource) else ""
 
     @property
     def alignments(self) -> list[Attested]:

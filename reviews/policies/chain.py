@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from evidence.formats.people import spellings
 from evidence.formats.values import Json, mapping, mappings, text
-from reviews.policies.names import spellings
 
 APPROVE, REJECT = "approve", "reject"
 

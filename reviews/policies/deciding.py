@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from apeportal.text import storable
+from evidence.formats.people import spellings
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
@@ -13,8 +14,8 @@ from reviews.policies.case import Case, Effect, Reason, Severity
 from reviews.policies.chain import Chain, SignedDecision
 from reviews.policies.inputs import Directory, rule_input
 from reviews.policies.integrity import REJECTED, REOPENED, integrity_reasons
-from reviews.policies.names import has_host, one_person, spellings
-from reviews.policies.policy import Policy, Rule
+from reviews.policies.names import has_host, one_person
+from reviews.policies.policy import Policy, Rule, reads
 
 MOST_NAMED = 12
 
@@ -50,22 +51,49 @@ def _reason(rule: Rule, entries: list[Json], case: Case) -> Reason:
     return Reason(rule.name, effect, message, rule.remedy, log, event, rule.digest, rule.severity, rule.reviewers)
 
 
+def question(rule: Rule, case: Case) -> str:
+    """Names the asking of this rule about this subject."""
+    repository = case.repository if reads([rule], "repository") else ""
+    return sha256(canonical([rule.digest, rule.process_types, case.subject, repository]))
+
+
+def applicable(rules: Sequence[Rule], case: Case) -> list[Rule]:
+    """Where the repository is not known, every rule applies."""
+    types, known = {process.claims.process_type.lower() for process in case.processes}, has_host(case.repository)
+    return [
+        r for r in rules if (not known or r.covers(case.repository)) and types.intersection(r.process_types or types)
+    ]
+
+
 def rule_reasons(
     case: Case, rules: Sequence[Rule], directory: Directory, approvals: Sequence[SignedDecision] = ()
 ) -> Iterator[Reason]:
-    """Where the repository is not known, every rule applies. A rule that fails never lets a subject pass."""
+    """A rule that fails, or that needs a name which was erased before the rule saw it, never lets a subject pass."""
+    rules = applicable(rules, case)
+    erased = {number for log in case.logs for number in directory.erased.keys() & log.components}
 
     @functools.cache
-    def context(*process_types: str) -> "expressions.cel.Context":
-        return expressions.context_of(rule_input(case, directory, approvals, process_types))
+    def context(types: tuple[str, ...], nameless: frozenset[int]) -> "expressions.cel.Context":
+        seen = rule_input(case, directory, approvals, types, nameless=nameless, predicates=reads(rules, "predicate"))
+        return expressions.context_of(seen)
 
-    types = {process.claims.process_type.lower() for process in case.processes}
-    known = has_host(case.repository)
-    for rule in rules:
-        if (known and not rule.covers(case.repository)) or types.isdisjoint(rule.process_types or types):
-            continue
+    def run(rule: Rule, nameless: Iterable[int] = ()) -> list[Json] | None:
+        return expressions.matches(
+            rule.expression, context(tuple(rule.process_types), frozenset(nameless)), rule.params
+        )
+
+    def needs_erased_name(rule: Rule) -> bool:
+        """An expression that gets to its answer without reading a name would give that answer for any name."""
         try:
-            entries = expressions.matches(rule.expression, context(*rule.process_types), rule.params)
+            if unseen := [number for number in erased if question(rule, case) not in directory.erased[number]]:
+                run(rule, unseen)
+        except expressions.Failure:
+            return True
+        return False
+
+    for rule in rules:
+        try:
+            entries = run(rule)
         except expressions.Failure as failure:
             yield dataclasses.replace(
                 _reason(rule, [], case),
@@ -73,9 +101,16 @@ def rule_reasons(
                 message=f"The rule could not be evaluated. {failure}",
                 remedy="An admin must fix the rule.",
             )
-        else:
-            if entries is not None:
-                yield _reason(rule, entries, case)
+            continue
+        if entries is not None:
+            yield _reason(rule, entries, case)
+        elif needs_erased_name(rule):
+            yield dataclasses.replace(
+                _reason(rule, [], case),
+                effect=Effect.ALERT if rule.effect == Effect.ALERT else Effect.ESCALATE,
+                message="The rule cannot be checked: it needs the name of a component, which has been erased.",
+                remedy="Tell the reviewer what the session used.",
+            )
 
 
 def _completed(reason: Reason) -> Reason:
@@ -97,6 +132,8 @@ def _evidence(case: Case) -> Json:
 
 def _chain(case: Case) -> Chain:
     """An owner's approval counts for nothing, so it lifts no rejection either."""
+    if not case.sign_offs:
+        return Chain([])
     processes = [s for s in (*case.statements, *case.revoked) if s.claims.kind == EvidenceKind.PROCESS]
     owners = one_person({name for process in processes for name in spellings(process.claims.owner)}, case.logins)
     return Chain(
@@ -138,8 +175,7 @@ def _desk_reasons(case: Case, others: list[Reason]) -> Iterator[Reason]:
 def decide(case: Case, policy: Policy, directory: Directory) -> Decision:
     rules, approvals = [rule for rule in policy.rules if rule.enabled], current_approvals(case)
     # A rule that accepts more is in force only where its repository is known, or leaving that out would gain a pass.
-    types = {process.claims.process_type.lower() for process in case.processes}
-    accepted = {r.ready for r in rules if r.covers(case.repository) and types.intersection(r.process_types or types)}
+    accepted = {rule.ready for rule in applicable(rules, case) if rule.covers(case.repository)}
     found = [*integrity_reasons(case, accepted), *case.reasons, *rule_reasons(case, rules, directory, approvals)]
     reasons = list(dict.fromkeys(map(_completed, [*_desk_reasons(case, found), *found])))
     reasons.sort(

@@ -1,18 +1,20 @@
 """The one input that rules see. Deleting a log changes nothing in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from apeportal.text import storable
 from evidence.formats.components import Component, key_of
+from evidence.formats.people import spellings
 from evidence.formats.statements import Claims
 from evidence.formats.values import Json, text, timestamp
 from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.chain import SignedDecision
-from reviews.policies.names import one_person, spellings
+from reviews.policies.names import one_person
 
 DEEPEST = 24
+NAMING_FIELDS = ("name", "key", "version")
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Directory:
 
     components: dict[int, Component] = field(default_factory=dict)
     logins: dict[str, str] = field(default_factory=dict)
+    # The components whose names an erasure has blanked, each with the questions that were seen not to need the name.
+    erased: dict[int, set[str]] = field(default_factory=dict)
 
     def independent_reviewers(self, claims: Claims) -> list[str]:
         owner = one_person(spellings(claims.owner), self.logins)
@@ -38,19 +42,18 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return value if isinstance(value, int | float) else None
 
 
-def _statement(statement: Attested) -> Json:
+def _statement(statement: Attested, with_predicate: bool) -> Json:
     return {
         "digest": statement.digest,
         "result": statement.claims.result,
         "signers": sorted(statement.signers),
         "logs": sorted(statement.logs),
-        "predicate": statement.claims.predicate,
+        "predicate": statement.claims.predicate if with_predicate else {},
     }
 
 
-def _process(process: Attested, directory: Directory) -> Json:
-    claims = process.claims
-    return _statement(process) | {
+def _process(claims: Claims, directory: Directory) -> Json:
+    return {
         "type": claims.process_type.lower(),
         "profile": claims.profile,
         "owner": claims.owner,
@@ -79,37 +82,49 @@ def _key(component: Component) -> str:
     return component.key or key_of(component.kind, component.name)
 
 
-def _components(processes: Sequence[Attested], logs: Sequence[CitedLog], directory: Directory) -> Iterator[Json]:
+def _components(
+    processes: Sequence[Attested], logs: Sequence[CitedLog], directory: Directory, nameless: Collection[int]
+) -> Iterator[Json]:
     def entry(component: Component, declared: bool, log: str = "", event: int | None = None) -> Json:
-        return component._asdict() | {"key": _key(component), "declared": declared, "log": log, "event": event}
+        kind, name, version, use, _ = component
+        named = {"kind": str(kind), "name": name, "key": _key(component), "version": version, "use": str(use)}
+        return named | {"declared": declared, "log": log, "event": event}
 
     for log in logs:
         declared = {(c.kind, _key(c)) for p in processes if log.digest in p.logs for c in p.claims.components}
         for number, event in zip(log.components, log.component_events, strict=True):
             component = directory.components[number]
-            yield entry(component, (component.kind, _key(component)) in declared, log.digest, event)
+            whole = entry(component, (component.kind, _key(component)) in declared, log.digest, event)
+            yield {name: whole[name] for name in whole.keys() - NAMING_FIELDS} if number in nameless else whole
     for component in dict.fromkeys(c for process in processes for c in process.claims.components):
-        yield entry(component, True)
+        yield _plain(entry(component, True))
 
 
 def rule_input(
-    case: Case, directory: Directory, approvals: Sequence[SignedDecision] = (), process_types: Sequence[str] = ()
+    case: Case,
+    directory: Directory,
+    approvals: Sequence[SignedDecision] = (),
+    process_types: Sequence[str] = (),
+    *,
+    nameless: Collection[int] = (),
+    predicates: bool = True,
 ) -> Json:
-    """With process types, it holds only such processes, their logs and their components."""
+    """With process types, it holds only such processes, their logs and their components.
+
+    The `nameless` components lack the fields that name them. Predicates are slow to hand to CEL, and can be left out.
+    """
     processes = [p for p in case.processes if not process_types or p.claims.process_type.lower() in process_types]
     processes.sort(key=lambda process: process.digest)
     logs = [log for log in case.logs if not process_types or any(log.digest in p.logs for p in processes)]
     logs.sort(key=lambda log: log.digest)
     alignments = sorted(case.alignments, key=lambda alignment: alignment.digest)
-    return _plain(
-        {
-            "subject": case.subject,
-            "repository": case.repository,
-            "processes": [_process(process, directory) for process in processes],
-            "alignments": [_statement(each) | {"violations": each.claims.violations} for each in alignments],
-            "logs": [_log(log, alignments) for log in logs],
-            "components": list(_components(processes, logs, directory)),
-            "sign_offs": [{"digest": s.digest, "passkey": s.with_passkey} | s.reviewer for s in approvals],
-            "facts": case.facts,
-        }
-    )
+    seen = {
+        "subject": case.subject,
+        "repository": case.repository,
+        "processes": [_statement(each, predicates) | _process(each.claims, directory) for each in processes],
+        "alignments": [_statement(each, predicates) | {"violations": each.claims.violations} for each in alignments],
+        "logs": [_log(log, alignments) for log in logs],
+        "sign_offs": [{"digest": s.digest, "passkey": s.with_passkey} | s.reviewer for s in approvals],
+        "facts": case.facts,
+    }
+    return _plain(seen) | {"components": list(_components(processes, logs, directory, nameless))}

@@ -1,6 +1,7 @@
 """A workspace's policy: its rules and the desk's settings, as one checked value."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -49,6 +50,10 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     def covers(self, repository: str) -> bool:
         return in_scope(repository, self.repositories)
+
+
+def reads(rules: Iterable[Rule], field: str) -> bool:
+    return any(field in rule.expression for rule in rules)
 
 
 class DueHours(msgspec.Struct, forbid_unknown_fields=True):

@@ -18,7 +18,7 @@ from reviews.desk.queue import VIEWS, filtered, view_filters, with_urgency
 from reviews.gate.models import Inquiry, Review, Verdict
 from reviews.gate.verdicts import verdicts
 
-SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "due_at", "owner": "subject__owner"}
+SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "due_at", "owner": "owner"}
 OWN_PERIOD = timedelta(days=30)
 
 
@@ -66,7 +66,7 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
         "page": found,
         "rows": [(row, judged[row.pk], by_subject.get(row.pk)) for row in found.rows],
         "questions": reviews.filter(state=Review.State.OPEN, awaits_answer=True)
-        .alias(folded=Lower("subject__owner"))
+        .alias(folded=Lower("owner"))
         .filter(owned)
         .select_related("subject"),
         "names": sorted(names),

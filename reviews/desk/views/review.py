@@ -16,9 +16,10 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind
 from evidence.records.dossiers import dossiers
 from evidence.records.models import Subject, TrustedKey
+from evidence.records.owners import all_names
 from reviews.desk import handling
 from reviews.desk.novelty import novelty
-from reviews.desk.owners import all_names, owners
+from reviews.desk.owners import owners
 from reviews.desk.queue import neighbours
 from reviews.desk.views.deciding import form_context, seen_value, signed_form
 from reviews.gate.cases import logins_of
@@ -41,7 +42,7 @@ def _thread(review: Review) -> list[tuple[Any, Any]]:
 
 
 def _forge(actor: Actor, review: Review) -> tuple[Forge | None, str]:
-    repository = review.repository or review.subject.repository
+    repository = review.place
     return forge_for(actor.workspace, repository) if review.subject.resource.is_commit else None, repository
 
 
@@ -102,7 +103,7 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         messages.success(request, f"Your decision is signed. Review {done.pk} {state}.")
         return redirect(_address(request, following))
     verdict, owned_by = refresh(actor.workspace, review), owners(review)
-    is_owner = not owned_by.isdisjoint(all_names(actor))
+    is_owner = not owned_by.isdisjoint(all_names(actor.person))
     context = {"review": review, "verdict": verdict, "thread": _thread(review), "is_owner": is_owner}
     if not actor.may(*READERS):
         return render(request, "desk/own_review.html", context)

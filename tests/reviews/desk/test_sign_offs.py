@@ -282,3 +282,28 @@ def test_a_reopened_review_waits_even_if_its_rule_has_gone(portal):
     assert portal.gate(commit) == ("escalate", ["reopened"])
     reviewer.decide(commit)
     assert (portal.gate(commit), reviewer.review_of(commit)["state"]) == (("pass", []), "approved")
+
+
+def test_an_imported_approval_with_no_review_falls_when_its_signer_turns_out_to_be_the_owner(portal, outside):
+    commit, make = outside
+    Review.objects.all().delete()
+    portal.take(make(reviewer={"login": "octo"}))
+    assert portal.gate(commit)[0] == "pass"
+    member = portal.member("owner", "reviewer")
+    member.aliases = ["octo"]
+    member.save()
+    assert portal.gate(commit)[0] == "escalate"
+
+
+def test_a_key_of_another_repository_puts_no_words_on_a_review_or_in_a_sign_off(portal):
+    key, commit = PrivateKey.generate(), portal.commit(a_run(2), reviewers=None, intents=["Move the money"])
+    trust_key(portal.operator, "labs", key.public.pem.encode(), repositories=["git.example.com/labs"])
+    other = portal.statement([a_run()], commit, intents=["Fix a typo"], owner="someone@example.com")
+    subject = {"name": "https://git.example.com/labs/toy", "digest": {"gitTree": commit}}
+    portal.take(dsse.sign(other | {"subject": [subject]}, key))
+    reviewer, client = Reviewer(portal), portal.pages("reviewer")
+    for path in (f"/reviews/{reviewer.review_of(commit, REPOSITORY)['id']}/", "/reviews/"):
+        text = client.get(path).text
+        assert "Move the money" in text and not any(word in text for word in ("typo", "someone@", "labs/toy"))
+    (signed,) = json.loads(payload(reviewer.decide(commit, repository=REPOSITORY)))["subject"]
+    assert signed["digest"] == {"gitCommit": commit} and "labs" not in signed["name"]

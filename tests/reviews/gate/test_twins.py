@@ -1,8 +1,10 @@
 """Asking under another digest, or another spelling of the repository, gains no pass."""
 
+import pytest
+
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
-from reviews.gate.models import Inquiry
+from reviews.gate.models import Inquiry, Review
 from reviews.gate.sweep import judge_changed
 from reviews.overview.demo.producer import alignment_statement
 from tests.portal import a_run
@@ -63,3 +65,26 @@ def test_a_repository_with_no_host_escapes_no_scoped_rule(portal):
     commit = portal.commit()
     assert portal.gate(commit, "shop/orders") == ("block", ["always"])
     assert portal.gate(commit, "git.example.com/shop/other") == ("pass", [])
+
+
+@pytest.mark.parametrize("repository", ["", REPOSITORY])
+@pytest.mark.parametrize("digests", [(COMMIT, SHA256), (SHA256, COMMIT)])
+def test_two_digests_of_one_thing_share_one_review(portal, digests, repository):
+    attest(portal, {"gitCommit": COMMIT, "sha256": SHA256}, reviewers=None)
+    reviewer = Reviewer(portal)
+    first, second = (reviewer.review_of(digest, repository) for digest in digests)
+    judge_changed(portal.workspace)
+    assert first["id"] == second["id"] == Review.objects.get(subject__value=COMMIT).pk
+    assert reviewer.sign(first).status_code == 201
+    judge_changed(portal.workspace)
+    assert {inquiry.outcome for inquiry in Inquiry.objects.all()} <= {"pass"}
+    assert [reviewer.review_of(digest, repository)["state"] for digest in digests] == ["approved", "approved"]
+
+
+def test_two_commits_with_one_tree_each_get_their_own_review(portal):
+    reviewer = Reviewer(portal)
+    attest(portal, {"gitCommit": COMMIT, "gitTree": TREE}, reviewers=None)
+    reviewer.decide(TREE)
+    attest(portal, {"gitCommit": OTHER, "gitTree": TREE}, reviewers=None)
+    assert [reviewer.review_of(digest)["subject"] for digest in (COMMIT, OTHER, TREE)] == [COMMIT, OTHER, TREE]
+    assert [portal.gate(digest)[0] for digest in (COMMIT, OTHER, TREE)] == ["pass", "escalate", "escalate"]

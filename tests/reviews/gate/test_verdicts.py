@@ -1,15 +1,22 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
+from apeportal.workspaces.locks import writing
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
+from evidence.records.models import Subject
 from evidence.records.trust import revoke_key, trust_key
 from reviews.gate import sweep
 from reviews.gate.asking import ask
+from reviews.gate.judging import judge_groups
 from reviews.gate.models import Review, Verdict
+from reviews.gate.storing import store
 from reviews.gate.sweep import judge_changed
+from reviews.gate.verdicts import verdicts_at_hand
 from reviews.overview.demo.producer import alignment_statement, process_statement
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
@@ -105,3 +112,37 @@ def test_a_new_policy_reaches_every_subject_and_reopens_no_old_review(portal, mo
     judge_changed(portal.workspace)
     assert Verdict.objects.filter(current=True, outcome="escalate", policy_version=1).count() == 5
     assert Review.objects.get().state == "closed"
+
+
+@pytest.mark.parametrize("change", ["evidence", "policy"])
+def test_what_changes_between_judging_and_storing_is_judged_again(portal, change):
+    commits = [portal.commit(), portal.commit()]
+    subjects = [Subject.objects.get(value=commit) for commit in commits]
+    groups = judge_groups(portal.workspace, subjects, "")
+    assert [group[0].verdict.outcome for group in groups] == ["pass", "pass"]
+    if change == "evidence":
+        portal.commit(commit=commits[0], result="FAILED")
+    else:
+        use_policy(portal, always(effect="block", when=f'subject == "{commits[0]}"'))
+    with writing(portal.workspace):
+        stored = store(portal.workspace, groups)
+    assert [stored[subject.pk].outcome for subject in subjects] == ["block", "pass"]
+    assert not Verdict.objects.filter(subject=subjects[0], outcome="pass").exists()
+
+
+def test_a_list_neither_reads_logs_nor_waits_for_the_write_lock(portal):
+    portal.gate(screened := portal.commit())
+    portal.commit()
+    use_policy(portal, always())
+
+    def listed():
+        try:
+            return verdicts_at_hand(portal.workspace, list(Subject.objects.all()))
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor() as pool, writing(portal.workspace):
+        found = pool.submit(listed).result(timeout=60)
+    assert {pk: verdict.outcome for pk, verdict in found.items()} == {
+        Subject.objects.get(value=screened).pk: "escalate"
+    }
