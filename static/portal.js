@@ -1,5 +1,15 @@
 // Behaviour that every page shares, driven by data attributes.
 
+function announce(text) {
+  document.querySelector(".toast")?.remove();
+  const toast = Object.assign(document.createElement("p"), { className: "notice bad toast", role: "alert" });
+  toast.append(text);
+  toast.addEventListener("click", () => toast.remove());
+  document.querySelector("main").append(toast);
+}
+
+document.addEventListener("htmx:sendError", () => announce("The portal did not answer, so part of this page is missing or out of date. Reload it."));
+
 document.addEventListener("click", async ({ target }) => {
   const copy = target.closest("[data-copy]");
   if (copy) {
@@ -32,6 +42,9 @@ for (const zone of document.querySelectorAll("[data-drop]")) {
   zone.addEventListener("dragleave", () => zone.classList.remove("over"));
   zone.addEventListener("drop", (event) => {
     event.preventDefault();
+    zone.classList.remove("over");
+    const hasFolder = [...event.dataTransfer.items].some((item) => item.webkitGetAsEntry()?.isDirectory);
+    if (hasFolder) return announce("A folder cannot be uploaded. Open it and drop the files inside.");
     input.files = event.dataTransfer.files;
     input.form.requestSubmit();
   });

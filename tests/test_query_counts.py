@@ -10,7 +10,7 @@ from tests.portal import a_run
 
 MOST_QUERIES = {
     "/": 12,
-    "/subjects/": 5,
+    "/subjects/": 6,
     "/subjects/{commit}/": 13,
     "/subjects/{commit}/graph/": 11,
     "/sessions/": 7,

@@ -40,8 +40,7 @@ def add_member(
     with actor.acting(Role.ADMIN):
         user = User.objects.filter(username__iexact=name).first()
         if user is None:
-            if email and User.objects.filter(email__iexact=email).exists():
-                raise Conflict(f"Another account has the address {email}.")
+            _require_free(email)
             user = User(username=name, email=email.lower())
             _validate(user, password)
             user.set_password(password)
@@ -82,7 +81,33 @@ def _keep_an_admin(actor: Actor, member: Membership) -> None:
         raise Conflict("This is the workspace's only admin. Make someone else an admin first.")
 
 
-def change_member(actor: Actor, member: Membership, roles: Iterable[str], aliases: Iterable[str]) -> None:
+def _require_admin_of_all_their_workspaces(actor: Actor, member: Membership, remedy: str) -> None:
+    """An account is shared by its workspaces, so changing it here would reach into the others."""
+    administered = actor.person.memberships.filter(roles__contains=[Role.ADMIN]).values("workspace")
+    if member.user.memberships.exclude(workspace__in=administered).exists():
+        raise Forbidden(f"They also belong to a workspace where you are not an admin. {remedy}")
+
+
+def _require_free(email: str) -> None:
+    if email and User.objects.filter(email__iexact=email).exists():
+        raise Conflict(f"Another account has the address {email}.")
+
+
+def _change_email(actor: Actor, member: Membership, email: str) -> None:
+    """The old address becomes an alias in every workspace, since work that it owns is still theirs."""
+    _require_admin_of_all_their_workspaces(actor, member, "Add the address as an alias instead.")
+    _require_free(email)
+    old, member.user.email = member.user.email, email
+    member.user.save()
+    for membership in member.user.memberships.all():
+        membership.aliases = list(dict.fromkeys([*membership.aliases, old]))
+        membership.save()
+    record(actor, "member.change", member.user.username, email=email)
+
+
+def change_member(
+    actor: Actor, member: Membership, roles: Iterable[str], aliases: Iterable[str], email: str = ""
+) -> None:
     with actor.acting(Role.ADMIN):
         roles = sorted(set(roles))
         if Role.ADMIN not in roles:
@@ -90,6 +115,8 @@ def change_member(actor: Actor, member: Membership, roles: Iterable[str], aliase
         member.roles, member.aliases = roles, list(aliases)
         member.save()
         record(actor, "member.change", member.user.username, roles=member.roles, aliases=member.aliases)
+        if email and email.lower() != member.user.email.lower():
+            _change_email(actor, member, email.lower())
 
 
 def remove_member(actor: Actor, member: Membership) -> None:
@@ -103,9 +130,7 @@ def remove_member(actor: Actor, member: Membership) -> None:
 def reset_password(actor: Actor, member: Membership) -> str:
     """Their passkeys and one-time codes go too, since nothing else lets in someone who has lost them."""
     with actor.acting(Role.ADMIN):
-        administered = actor.person.memberships.filter(roles__contains=[Role.ADMIN]).values("workspace")
-        if member.user.memberships.exclude(workspace__in=administered).exists():
-            raise Forbidden("They also belong to a workspace where you are no admin. Use `apeportal changepassword`.")
+        _require_admin_of_all_their_workspaces(actor, member, "Use `apeportal changepassword`.")
         member.user.set_password(password := new_password())
         member.user.save()
         removed, _ = Authenticator.objects.filter(user=member.user).delete()

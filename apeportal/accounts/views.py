@@ -25,7 +25,8 @@ ROLES = {
 }
 
 
-class RolesForm(forms.Form):
+class MemberForm(forms.Form):
+    email = forms.EmailField(label="E-mail address")
     roles = forms.MultipleChoiceField(
         choices=ROLES,
         widget=forms.CheckboxSelectMultiple,
@@ -35,15 +36,14 @@ class RolesForm(forms.Form):
     aliases = SimpleArrayField(
         forms.CharField(),
         required=False,
-        help_text="Other logins and addresses that evidence knows them by, with commas between. "
-        "Nobody can approve work that is owned by one of their own.",
+        help_text="Their other logins and e-mail addresses, separated by commas. "
+        "They cannot approve work whose owner goes by one of these.",
     )
 
 
-class PersonForm(RolesForm):
+class PersonForm(MemberForm):
     name = forms.CharField(label="Sign-in name")
-    email = forms.EmailField(label="E-mail address")
-    field_order = ["name", "email"]
+    field_order = ["name"]
 
 
 class TokenForm(forms.Form):
@@ -54,7 +54,7 @@ def _member_page(request: HttpRequest, member: Membership, **context: object) ->
     shown = {
         "member": member,
         "tokens": member.tokens.order_by("-pk"),
-        "form": RolesForm(initial={"roles": member.roles, "aliases": member.aliases}),
+        "form": MemberForm(initial={"email": member.user.email, "roles": member.roles, "aliases": member.aliases}),
         "token_form": TokenForm(),
         "secret_kind": "password",
     }
@@ -79,7 +79,7 @@ def member(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     member = Membership.objects.of(actor.workspace).find(pk=pk)
     if request.method != "POST":
         return _member_page(request, member)
-    if not submitted(form := RolesForm(request.POST), partial(people.change_member, actor, member)):
+    if not submitted(form := MemberForm(request.POST), partial(people.change_member, actor, member)):
         return _member_page(request, member, form=form)
     messages.success(request, f"Saved {member.user.username}.")
     return redirect("members")
@@ -97,6 +97,7 @@ def add_token(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @require_POST
 def revoke_token(request: HttpRequest, actor: Actor, pk: int, token: int) -> HttpResponse:
     tokens.revoke_token(actor, token)
+    messages.success(request, "The token is revoked.")
     return redirect("member", pk)
 
 
@@ -110,5 +111,6 @@ def reset_password(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(Role.ADMIN)
 @require_POST
 def remove(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    people.remove_member(actor, Membership.objects.of(actor.workspace).find(pk=pk))
+    people.remove_member(actor, member := Membership.objects.of(actor.workspace).find(pk=pk))
+    messages.success(request, f"Removed {member.user.username}.")
     return redirect("members")

@@ -14,8 +14,10 @@ PADDING, CHARACTER = 10, 6.7
 
 
 def _fitted(words: str, width: float) -> str:
-    most = max(int(width / CHARACTER), 2)
-    return words if len(words) <= most else words[: most - 1] + "…"
+    """Shortened in the middle, since names of models and tools differ at their ends."""
+    most = max(int(width / CHARACTER), 3)
+    start = most // 3
+    return words if len(words) <= most else f"{words[:start]}…{words[start + 1 - most :]}"
 
 
 class Line(NamedTuple):

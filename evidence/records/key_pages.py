@@ -1,5 +1,8 @@
 """An admin's page for keys."""
 
+from functools import partial
+from typing import Any
+
 from django import forms
 from django.contrib import messages
 from django.contrib.postgres.forms import SimpleArrayField
@@ -15,9 +18,12 @@ from evidence.records.trust import DEFAULT_PURPOSES, GRANTABLE_PURPOSES, retire_
 
 
 class KeyForm(forms.Form):
-    name = forms.CharField(max_length=100)
+    name = forms.CharField(max_length=100, help_text="Whose key it is, such as ci-collector.")
+    file = forms.FileField(label="Public key file", required=False)
     pem = forms.CharField(
-        label="Public key", widget=forms.Textarea({"rows": 4, "placeholder": "-----BEGIN PUBLIC KEY-----"})
+        label="Or paste the key",
+        required=False,
+        widget=forms.Textarea({"rows": 4, "placeholder": "-----BEGIN PUBLIC KEY-----"}),
     )
     purposes = forms.MultipleChoiceField(
         label="Trust it for",
@@ -29,22 +35,27 @@ class KeyForm(forms.Form):
         forms.CharField(),
         label="Only in these repositories",
         required=False,
-        help_text="Names or globs with commas between, such as git.example.com/shop/*.",
+        help_text="Names or patterns separated by commas, such as git.example.com/shop/*.",
     )
+
+    def clean(self) -> dict[str, Any]:
+        file, pasted = self.cleaned_data.pop("file", None), self.cleaned_data.get("pem", "")
+        if bool(file) == bool(pasted) and not self.errors:
+            raise forms.ValidationError("Either choose the key's file or paste the key.")
+        return self.cleaned_data | {"pem": file.read() if file else pasted.encode()}
 
 
 @page(*READERS)
 def keys(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method == "POST":
         actor.require(Role.ADMIN)
-    form = KeyForm(request.POST or None)
-    if key := submitted(form, lambda pem, **terms: trust_key(actor, pem=pem.encode(), **terms)):
-        messages.success(request, f"Trusting {key.name}. Stored evidence has been checked against it.")
+    form = KeyForm(request.POST or None, request.FILES or None)
+    if key := submitted(form, partial(trust_key, actor)):
+        messages.success(request, f"{key.name} is now trusted. Stored evidence has been checked against it.")
         return redirect("keys")
-    context = {"own": own_key(actor.workspace), "form": form, "is_admin": actor.may(Role.ADMIN)}
-    return render(
-        request, "records/keys.html", context | {"keys": TrustedKey.objects.of(actor.workspace).order_by("name")}
-    )
+    own, known = own_key(actor.workspace), TrustedKey.objects.of(actor.workspace).order_by("name")
+    context = {"own": own, "keys": known, "form": form, "is_admin": actor.may(Role.ADMIN)}
+    return render(request, "records/keys.html", context)
 
 
 @page(*READERS)
@@ -58,7 +69,7 @@ def public_key(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 def withdraw(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     name = TrustedKey.objects.of(actor.workspace).find(pk=pk).name
     if "revoke" in request.POST:
-        messages.success(request, f"Revoked {name}, which had vouched for {revoke_key(actor, name)} statements.")
+        messages.success(request, f"Revoked {name}. Statements that it had vouched for: {revoke_key(actor, name):,}.")
     else:
         retire_key(actor, name)
         messages.success(request, f"Retired {name}. What it signed until now still counts.")

@@ -1,4 +1,7 @@
+from typing import Any
+
 from django.conf import settings
+from django.db.models import Max
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -10,7 +13,7 @@ from evidence.formats.json_records import read_records
 from evidence.formats.values import as_text
 from evidence.records.importing import Import
 from evidence.records.intake import IMPORTERS
-from evidence.records.models import Envelope, TrustedKey
+from evidence.records.models import Envelope, Statement, TrustedKey
 from evidence.records.standing import Keyring
 from evidence.records.uploads import Uploads
 
@@ -20,13 +23,17 @@ LARGEST_INDENTED = 2**20  # indenting can make a payload a hundred times as long
 @page(*IMPORTERS)
 def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     limits = {"megabytes": settings.FILE_UPLOAD_MAX_MEMORY_SIZE >> 20, "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES}
-    tally = None
+    context: dict[str, Any] = {"limits": limits, "is_reader": actor.may(*READERS)}
     if request.method == "POST":
         if not (files := request.FILES.getlist("files")):
             raise Invalid("No file arrived. One upload holds up to {files} files and {megabytes} MB.".format(**limits))
-        tally = Import(actor, Uploads((file.name or "file", file.read()) for file in files)).run()
-    trusts_nobody = not TrustedKey.objects.of(actor.workspace).filter(secret=None).exists()
-    return render(request, "records/upload.html", {"tally": tally, "limits": limits, "trusts_nobody": trusts_nobody})
+        envelopes = Envelope.objects.of(actor.workspace)
+        newest = Envelope.objects.aggregate(pk=Max("pk", default=0))["pk"]
+        context["tally"] = Import(actor, Uploads((file.name or "file", file.read()) for file in files)).run()
+        unverified = envelopes.filter(pk__gt=newest).exclude(statement__standing=Statement.Standing.VERIFIED)
+        context["unverified"] = context["tally"].evidence["new"] and unverified.count()
+    context["trusts_nobody"] = not TrustedKey.objects.of(actor.workspace).filter(secret=None).exists()
+    return render(request, "records/upload.html", context)
 
 
 @page(*READERS)

@@ -20,6 +20,7 @@ from evidence.sync.models import Connection, Drift
 from reviews.desk.owners import names_here
 from reviews.desk.queue import view_filters
 from reviews.gate.models import Review
+from reviews.overview.demo.tour import tour
 from reviews.policies.names import spellings
 from reviews.reports.exports import EXPORTERS, with_state
 from reviews.reports.gathering import last_audit
@@ -81,6 +82,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
     registries = list(Connection.objects.of(workspace).annotate(drifted=drifted).order_by("name"))
     context = {
         "is_empty": not Subject.objects.of(workspace).filter(listed=True).exists(),
+        "tour": workspace.is_demo and tour(workspace),
         "reviews": _reviews(actor),
         "incidents": incidents,
         "registries": registries,

@@ -32,9 +32,13 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
         rows = rows.filter(pk__in=stored_verdicts(workspace).filter(outcome=outcome).values("subject"))
     found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
     judged = verdicts(workspace, found.rows)
+    # A pipeline that names its repository can get another verdict, as keys and rules can be limited to one.
+    asked = list(Inquiry.objects.of(workspace).filter(value__in=[row.value for row in found.rows]))
     context = {
         "page": found,
-        "rows": [(row, judged[row.pk]) for row in found.rows],
+        "rows": [
+            (row, judged[row.pk], [answer for answer in asked if answer.value == row.value]) for row in found.rows
+        ],
         "outcomes": Outcome.values,
         "is_behind": outcome and is_being_judged(workspace),
     }

@@ -10,11 +10,22 @@ from apeportal.workspaces.actors import Role
 
 def configure(parser: argparse.ArgumentParser) -> None:
     adding = subcommands(parser)(add)
-    adding.add_argument("name")
-    adding.add_argument("--email", required=True)
-    adding.add_argument("--role", action="append", default=[], type=str.lower, choices=Role.values, help="repeats")
+    adding.add_argument("name", help="the name that they sign in with")
+    adding.add_argument("--email", required=True, help="their e-mail address, as evidence names them")
+    adding.add_argument(
+        "--role",
+        action="append",
+        default=[],
+        type=str.lower,
+        choices=Role.values,
+        help="what they may do; repeat it for several roles",
+    )
     adding.add_argument("--alias", action="append", default=[], help="another login or address of theirs; repeats")
-    adding.add_argument("--password-stdin", action="store_true", help="without it, they cannot sign in by password")
+    adding.add_argument(
+        "--password-stdin",
+        action="store_true",
+        help="read their password from standard input; without it they have none",
+    )
 
 
 def add(args: argparse.Namespace) -> Answer:

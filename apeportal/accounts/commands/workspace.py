@@ -9,7 +9,7 @@ from apeportal.workspaces.models import Workspace
 
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
-    action(add).add_argument("name")
+    action(add).add_argument("name", help="letters, digits, hyphens and underscores")
     action(list_all, "list")
 
 

@@ -16,7 +16,7 @@ LABELS = {"mcp_servers": "MCP servers", "mcp_servers_connected": "Only connected
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", type=Path)
+    parser.add_argument("log", type=Path, help="a session log or transcript file")
 
 
 def _versioned(session: Session, kind: Kind) -> list[Json]:

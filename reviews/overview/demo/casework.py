@@ -9,6 +9,7 @@ from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.values import timestamp
 from evidence.impact.advisories import add_advisories
 from evidence.runtime import reporting
+from evidence.runtime.allowances import allow_reporter
 from reviews.gate.policies import save_policy
 from reviews.policies.policy import checked_policy
 from reviews.reports.models import System
@@ -35,6 +36,7 @@ REFUND_STEPS = [
 
 def _report_execution(actor: Actor) -> None:
     runtime = add_member(actor, "demo-runtime", "demo-runtime@example.com", [Role.COLLECTOR], None).actor("token")
+    allow_reporter(actor, "demo-runtime", "*")  # or the gate would not take its word, and block the execution
     agent, now = {"name": "refund-agent", "version": "2.1.0"}, timestamp(timezone.now())
     execution, _ = reporting.start(runtime, {"external_id": "refund-1042", "agent": agent})
     events = [

@@ -31,7 +31,7 @@ def test_an_admin_manages_a_person_and_their_token_without_a_shell(portal, clien
 
 def test_the_last_admin_stays(portal):
     admin, page = portal.pages("admin"), f"/people/{portal.member('admin').pk}/"
-    assert "only admin" in admin.post(page, {"roles": ["auditor"]}).text
+    assert "only admin" in admin.post(page, {"email": "admin@example.com", "roles": ["auditor"]}).text
     assert admin.post(page + "remove/").status_code == 409
 
 

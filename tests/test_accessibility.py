@@ -1,0 +1,51 @@
+"""axe on every page: light and wide, then dark and as narrow as a phone."""
+
+import re
+
+from axe_playwright_python.base import AXE_SCRIPT
+from django.urls import resolve
+
+from apeportal.workspaces.actors import Role
+from tests.furnished import furnish
+from tests.test_every_url import addresses
+
+VARIANTS = [
+    *("/impact/?tool=Read", "/erasures/?new", "/subjects/?q=nothing", "/no/such/page/"),
+    *("/accounts/password/change/", "/accounts/2fa/"),
+]
+# The rules whose results depend on the colours or the width.
+VISUAL_RULES = ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
+PROBLEMS = """async (only) => {
+    const exclude = location.pathname === "/" ? [] : ["#menu"];  // it is the same on every page
+    const { violations } = await axe.run({ exclude }, { ...only, resultTypes: ["violations"], preload: false });
+    const problems = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)}`);
+    return document.documentElement.scrollWidth > innerWidth ? [...problems, "it scrolls sideways"] : problems;
+}"""
+IS_LOADED = "!document.querySelector('.htmx-request, .htmx-settling, [hx-trigger=load]:empty:not([data-answered])')"
+NOTE_ANSWERS = "document.addEventListener('htmx:afterRequest', ({ target }) => target.dataset.answered = 1)"
+
+
+def one_page_of_each_kind(client, candidates):
+    found = {}
+    for address in candidates:
+        if not address.startswith("/api/") and (kind := resolve(address).route) not in found:
+            answer = client.get(address)
+            if answer.status_code == 200 and re.match(rb"\s*<!DOCTYPE", answer.getvalue()):
+                found[kind] = address
+    return list(found.values())
+
+
+def test_every_page(portal, server, visit):
+    furnished, client = furnish(portal), portal.pages("everything", *Role.values)
+    pages = one_page_of_each_kind(client, addresses(*furnished))
+    assert {"/", "/reviews/1/", "/incidents/1/", f"/sessions/{furnished[1]}/"} <= set(pages)
+    visitor, problems = visit(server, "everything"), {}
+    page = visitor.page
+    page.add_init_script(f"{AXE_SCRIPT};{NOTE_ANSWERS}")
+    for address in (*pages, *VARIANTS):
+        visitor.open(address).wait_for_function(f"() => {IS_LOADED}")
+        for scheme, width, rules in (("light", 1400, {}), ("dark", 390, {"runOnly": VISUAL_RULES})):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 900})
+            problems[address, scheme] = page.evaluate(PROBLEMS, rules)
+    assert {where: found for where, found in problems.items() if found} == {}
