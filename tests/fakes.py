@@ -48,11 +48,12 @@ def serving(answer):
 
 
 class FakeArtifactory:
-    """Written from JFrog's client source and documentation. Its pages hold two items, whatever is asked for."""
+    """Written from JFrog's client source and documentation. Its pages hold `page` items, whatever is asked for."""
 
     TOKEN = "dummy"
 
-    def __init__(self):
+    def __init__(self, page=2):
+        self.page = page
         self.repositories, self.files, self.evidence, self.deletes = {"agents", "gitCommit-entity"}, {}, [], True
 
     def __call__(self, request):
@@ -111,7 +112,7 @@ class FakeArtifactory:
             if matches(item, wanted):
                 found.append(item | {"sha256": sha256(data), "size": len(data)})
         offset = int(given[1]) if (given := re.search(r"\.offset\((\d+)\)", query)) else 0
-        return 200, {"results": found[offset : offset + 2]}
+        return 200, {"results": found[offset : offset + self.page]}
 
     def attach(self, request, target):
         kind, *steps, name = target.split("/")
@@ -131,7 +132,7 @@ class FakeArtifactory:
         wanted = dict(re.findall(r'(\w+): "([^"]*)"', query))
         start = int(wanted.pop("after", 0))
         found = [node for node in self.evidence if wanted.items() <= node["subject"].items()]
-        end = start + 2 if "pageInfo" in query else len(found)
+        end = start + self.page if "pageInfo" in query else len(found)
         page = {
             "edges": [{"node": node} for node in found[start:end]],
             "pageInfo": {"hasNextPage": end < len(found), "endCursor": str(end)},

@@ -75,10 +75,10 @@ class Installation:
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)
 
-    def start(self, *words):
+    def start(self, *words, stderr=None):
         """A process in a group of its own, which `kill` ends whole."""
         return subprocess.Popen(
-            self.command(*words), env=self.environment, stdout=subprocess.DEVNULL, start_new_session=True
+            self.command(*words), env=self.environment, stdout=subprocess.DEVNULL, stderr=stderr, start_new_session=True
         )
 
     @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.batching import in_batches
 from apeportal.text import storable
 from apeportal.workspaces.bulk import copy_rows, new_row, save_many
 from apeportal.workspaces.models import Workspace
@@ -145,11 +146,8 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
     return envelopes
 
 
-def in_batches(statements: QuerySet[Statement]) -> Iterator[list[Statement]]:
-    last = 0
-    while batch := list(statements.filter(pk__gt=last).order_by("pk").prefetch_related("envelopes")[:BATCH]):
-        yield batch
-        last = batch[-1].pk
+def with_envelopes(statements: QuerySet[Statement]) -> Iterator[list[Statement]]:
+    return in_batches(statements.prefetch_related("envelopes"), BATCH)
 
 
 def judge_afresh(keyring: Keyring, statement: Statement) -> bool:
@@ -163,7 +161,7 @@ def judge_afresh(keyring: Keyring, statement: Statement) -> bool:
 def rejudge(workspace: Workspace, statements: QuerySet[Statement]) -> int:
     """Checks the stored envelopes against today's keys. Returns how many statements that changed."""
     keyring, changes = Keyring(workspace), 0
-    for batch in in_batches(statements):
+    for batch in with_envelopes(statements):
         if changed := [statement for statement in batch if judge_afresh(keyring, statement)]:
             save_many(changed)
             revise(workspace, statements=[statement.pk for statement in changed])

@@ -8,6 +8,7 @@ The seed fixes the order of the faults and the pauses between them. Exit status 
 import argparse
 import atexit
 import collections
+import contextlib
 import functools
 import json
 import random
@@ -20,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evidence.formats.dsse import parse_envelope
+from tests.fakes import serving
 from tests.faults.machine import Machine
 from tests.faults.users import Users
 from tests.programs import eventually
@@ -95,8 +97,10 @@ def main():
     )
     atexit.register(machine.stop)
     faults = [machine.kill_importer, machine.kill_worker, machine.kill_web_server, machine.kill_database]
-    faults += [machine.drop_registry, *([machine.fill_disk] if args.small_disk else [])]
-    users = Users(machine, folder, args.seed)
+    faults += [machine.drop_registries, *([machine.fill_disk] if args.small_disk else [])]
+    servers = contextlib.ExitStack()
+    atexit.register(servers.close)
+    users = Users(machine, folder, servers.enter_context(serving(machine.remote)), args.seed)
     machine.recover()
     with ThreadPoolExecutor(len(users.jobs())) as pool:
         working = [pool.submit(users.keep_doing, job) for job in users.jobs()]

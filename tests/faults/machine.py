@@ -1,6 +1,7 @@
 """A portal whose parts can be killed one by one, and the faults that befall it."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -10,7 +11,24 @@ import time
 from apeportal.errors import Unavailable
 from apeportal.home import root_secret, socket_folder
 from apeportal.local import postgres
+from tests.fakes import FakeArtifactory
 from tests.programs import Installation, eventually, free_port, is_healthy, kill
+
+
+class Remote(FakeArtifactory):
+    """While it is dropping, the next page of a listing and everything after that break off halfway."""
+
+    def __init__(self):
+        super().__init__(page=100)
+        self.dropping, self.dropped = False, threading.Event()
+
+    def __call__(self, request):
+        status, body = super().__call__(request)
+        if self.dropping and (self.dropped.is_set() or request.path.endswith("/aql")):
+            self.dropped.set()
+            whole = body if isinstance(body, bytes) else json.dumps(body).encode()
+            return status, whole[: len(whole) // 2], {"content-length": len(whole)}
+        return status, body
 
 
 class Machine:
@@ -26,8 +44,10 @@ class Machine:
             APEPORTAL_SECRET=root_secret(),
             APEPORTAL_SYNC_SECONDS="1",
             APEPORTAL_WEB_WORKERS="1",
+            APEPORTAL_PART_SIZE="2",
         )
-        self.services = {"web": None, "worker": None, "scheduler": None}
+        self.services = dict.fromkeys(["web", "worker 1", "worker 2", "scheduler"])
+        self.remote = Remote()
         self.importer, self.turn = None, threading.Lock()
 
     def recover(self):
@@ -38,7 +58,7 @@ class Machine:
                 postgres.ensure_running()
             for name, process in self.services.items():
                 if process is None or process.poll() is not None:
-                    self.services[name] = self.apeportal.start("serve", name, "--port", self.port)
+                    self.services[name] = self.apeportal.start("serve", name.split()[0], "--port", self.port)
             return is_healthy(self.url)
 
         eventually(everything_runs, 300)
@@ -57,7 +77,7 @@ class Machine:
         kill(self.importer)
 
     def kill_worker(self):
-        kill(self.services["worker"])
+        kill(self.services["worker 1" if self.pause < 0.5 else "worker 2"])
 
     def kill_web_server(self):
         kill(self.services["web"])
@@ -77,10 +97,14 @@ class Machine:
         time.sleep(1 + self.pause)
         filler.unlink()
 
-    def drop_registry(self):
+    def drop_registries(self):
+        self.remote.dropped.clear()
+        self.remote.dropping = True
+        eventually(self.remote.dropped.is_set)
         away = self.registry.rename(self.registry.with_name("away"))
-        time.sleep(1 + self.pause)
+        time.sleep(1 + 4 * self.pause)  # sometimes within a client's retries, and sometimes past them
         away.rename(self.registry)
+        self.remote.dropping = False
 
     def suffer(self, fault, pause):
         self.pause = pause

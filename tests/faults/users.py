@@ -29,13 +29,15 @@ class Commit:
 
 
 class Users:
-    def __init__(self, machine, folder, seed):
+    def __init__(self, machine, folder, remote_host, seed):
         self.machine, self.folder, self.chance, self.producer = machine, folder, random.Random(seed), Producer()
         self.acknowledged, self.in_registry, self.problems, self.working = [], [], [], True
         (folder / "key.pub").write_text(self.producer.key.public.pem)
         apeportal = machine.apeportal
         apeportal.run("trust", "add", folder / "key.pub", "--name=collector")
         apeportal.run("registry", "add", "main", machine.registry, "--write")
+        remote = f"artifactory+http://{remote_host}/agents"
+        apeportal.run("registry", "add", "remote", remote, "--secret-stdin", stdin=machine.remote.TOKEN)
         self.first, self.second = (self._member(name) for name in ("first", "second"))
 
     def _member(self, name):
@@ -71,6 +73,9 @@ class Users:
     def fill_registry(self):
         with self.machine.turn:
             self.in_registry += self._commits(1, self.machine.registry)
+        remote, commit = self.machine.remote, Commit(self.chance, self.producer)
+        remote.files = remote.files | {f"agents/{path}": data for path, data in commit.files.items()}
+        self.in_registry.append(commit)
         time.sleep(1)
 
     def upload(self):
