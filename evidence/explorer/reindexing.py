@@ -14,7 +14,7 @@ from evidence.records.logs import body, index_logs
 from evidence.records.models import About, Citation, Log, Statement
 from evidence.records.revisions import revise
 from evidence.records.standing import Keyring
-from evidence.records.statements import describe, in_batches, judge_afresh, link
+from evidence.records.statements import describe, judge_afresh, link, with_envelopes
 
 BATCH = 500
 # An import's options or the file's path may have given these, and the log cannot give them again.
@@ -74,7 +74,7 @@ def _reindex_statements(actor: Actor, batch: list[Statement]) -> None:
 def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
     """Each batch is a transaction of its own, so the portal stays in use and an interrupted run does no harm."""
     actor.require(Role.ADMIN)
-    done, statements = Reindexed(), in_batches(Statement.objects.of(actor.workspace))
+    done, statements = Reindexed(), with_envelopes(Statement.objects.of(actor.workspace))
     while True:
         with actor.acting(Role.ADMIN):
             if not (batch := next(statements, [])):

@@ -22,7 +22,7 @@ from evidence.formats.values import Json, sha256
 from evidence.records.logs import body
 from evidence.records.models import About, Citation, Envelope, Log, Statement
 from evidence.records.standing import Keyring
-from evidence.records.statements import SUMMED_UP, in_batches, judge_afresh
+from evidence.records.statements import SUMMED_UP, judge_afresh, with_envelopes
 from evidence.registries.protocol import EVIDENCE
 from evidence.retention.models import Deletion
 from evidence.runtime.models import Delivery
@@ -66,7 +66,7 @@ def _statement_problems(statement: Statement, keyring: Keyring) -> list[str]:
 
 def _evidence_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
     statements, keyring = Statement.objects.of(workspace), Keyring(workspace)
-    for batch in in_batches(statements):
+    for batch in with_envelopes(statements):
         if suspects := [statement.pk for statement in batch if _statement_problems(statement, keyring)]:
             with writing(workspace):  # a key may have been added or revoked since the audit began
                 keyring = Keyring(workspace)
