@@ -83,6 +83,8 @@ def known_mistake(record: Record) -> str:
         return "It is UTF-16. Save it as UTF-8."
     if record.raw.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
         return "It is compressed. Unpack it first."
+    if record.raw.startswith(b"-----BEGIN"):
+        return "It is a PEM file. To trust a public key, add it under Keys or with `apeportal trust add`."
     if "predicateType" in mapping(record.value):
         return "It is an unsigned statement. Sign it into a DSSE envelope first."
     if isinstance(record.value, list) and any(map(envelope_member, record.value)):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,12 @@ Verifier = ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey | rsa.RSAPublicK
 Signer = ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey | rsa.RSAPrivateKey
 CURVE_HASHES = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r1": hashes.SHA512()}
 SMALLEST_RSA_BITS = 2048
+WRONG_FILES = {
+    b"PRIVATE KEY": "That is a private key. Give its public half, and keep the private one to the signer.",
+    "-----BEGIN".encode("utf-16-le"): "The file is UTF-16. Save it as UTF-8.",
+    b"BEGIN CERTIFICATE": "That is a certificate. `openssl x509 -pubkey -noout -in FILE` prints its key.",
+    rb"\b(ssh|ecdsa-sha2)-\w+ AAAA": "That is an OpenSSH key. Give it as PEM: `ssh-keygen -e -m PKCS8 -f FILE`.",
+}
 
 
 class PublicKey:
@@ -31,8 +38,8 @@ class PublicKey:
 
     @classmethod
     def from_pem(cls, pem: bytes) -> "PublicKey":
-        if b"PRIVATE KEY" in pem:
-            raise Invalid("That is a private key. Give its public half, and keep the private one to the signer.")
+        if cause := next((cause for sign, cause in WRONG_FILES.items() if re.search(sign, pem)), None):
+            raise Invalid(cause)
         if pem.count(b"-----BEGIN") > 1:
             raise Invalid("The file holds several PEM blocks. Give one public key at a time.")
         try:

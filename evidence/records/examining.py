@@ -1,5 +1,6 @@
 """What a file is. This half of an import needs no database, so it runs in other processes."""
 
+import codecs
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -88,7 +89,7 @@ def _why_unknown(data: bytes, records: list[Record]) -> str:
     first = Record(records[0].value, data, 1) if records else Record(None, b"", 1)
     if mistake := known_mistake(first):
         return mistake
-    if first.value is None:
+    if first.value is None and data[:100].lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"[")):
         return "It is not valid JSON (it may be cut short), and no evidence cites it."
     return "It is neither an envelope nor a known log format, and no evidence cites it."
 

@@ -211,6 +211,8 @@ class Statement(WorkspaceModel):
     # The ids of the trusted keys that signed it, for whatever purpose, and of those whose signature counts.
     signers = ArrayField(models.IntegerField(), default=list)
     vouchers = ArrayField(models.IntegerField(), default=list)
+    # Only then can a newly trusted key change anything about it.
+    has_unknown_signer = models.BooleanField(default=False)
 
     kind = models.TextField(choices=[(kind.value, kind.value) for kind in EvidenceKind])
     predicate_type = models.TextField(blank=True)
@@ -226,6 +228,7 @@ class Statement(WorkspaceModel):
         constraints = [models.UniqueConstraint("workspace", "digest", name="statement_digest")]
         indexes = [
             models.Index("workspace", "ended_at", "id", name="statement_time"),
+            models.Index("workspace", "id", name="statement_unknown_signer", condition=Q(has_unknown_signer=True)),
             GinIndex("signers", name="statement_signers", gin_pending_list_limit=256),
         ]
 

@@ -34,6 +34,7 @@ UPDATE records_subject subject SET
           FROM records_about a JOIN records_statement s ON s.id = a.statement_id
          WHERE a.subject_id = subject.id
          ORDER BY s.kind = 'process' DESC, s.standing = 'verified' DESC, s.standing = 'revoked' DESC,
+                  EXISTS (SELECT FROM records_trustedkey k WHERE k.id = ANY(s.vouchers) AND k.repositories = '{}') DESC,
                   s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
                   a.lists DESC, s.ended_at DESC NULLS LAST, s.id
          LIMIT 1),

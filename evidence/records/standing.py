@@ -33,7 +33,9 @@ class Keyring:
         """Adds what these envelopes, with their times of arrival, do for the statement's standing."""
         signers, vouchers, purposes = set(statement.signers), set(statement.vouchers), purposes_for(statement)
         for envelope, received_at in envelopes:
-            for key in self.signers(envelope):
+            known = self.signers(envelope)
+            statement.has_unknown_signer |= len(known) < len(envelope.signatures)
+            for key in known:
                 signers.add(key.pk)
                 if purposes.isdisjoint(key.purposes) or (key.retired_at and received_at > key.retired_at):
                     continue

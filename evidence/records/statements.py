@@ -154,6 +154,7 @@ def judge_afresh(keyring: Keyring, statement: Statement) -> bool:
     """True if that changed its standing or its signers."""
     before = statement.standing, statement.signers, statement.vouchers
     statement.standing, statement.signers, statement.vouchers = Statement.Standing.UNVERIFIED, [], []
+    statement.has_unknown_signer = False
     keyring.judge(statement, ((parse_envelope(bytes(e.body)), e.received_at) for e in statement.envelopes.all()))
     return before != (statement.standing, statement.signers, statement.vouchers)
 

@@ -35,7 +35,7 @@ def trust_key(
         if keys.filter(name=name).exists():
             raise Conflict(f"Another key is named {name!r}.")
         key = keys.create(workspace=actor.workspace, name=name, pem=public.pem, fingerprint=public.fingerprint, **terms)
-        rejudge(actor.workspace, Statement.objects.of(actor.workspace))
+        rejudge(actor.workspace, Statement.objects.of(actor.workspace).filter(has_unknown_signer=True))
         record(actor, "trust.add", name, fingerprint=key.fingerprint, **terms)
     return key
 

@@ -11,7 +11,7 @@ from evidence.registries.opening import open_registry
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source")
+    parser.add_argument("source", help="a file, a folder, or a registry's URL")
     parser.add_argument("--repository", default="", metavar="URL", help="the repository that its logs worked on")
     parser.add_argument("--owner", default="", metavar="WHO", help="the person whose logs they are")
 

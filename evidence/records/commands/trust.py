@@ -13,13 +13,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding = action(add)
     adding.add_argument("key", type=Path, help="a PEM public key")
-    adding.add_argument("--name", required=True)
+    adding.add_argument("--name", required=True, help="what to call it in the portal")
     adding.add_argument(
-        "--for", dest="purposes", action="append", choices=GRANTABLE_PURPOSES, help="default: process and alignment"
+        "--for",
+        dest="purposes",
+        action="append",
+        choices=GRANTABLE_PURPOSES,
+        help="the kind of evidence that it may sign; repeats (default: process and alignment)",
     )
-    adding.add_argument("--repository", action="append", default=[], help="limit it to these; a glob; repeats")
-    action(revoke).add_argument("name")
-    action(retire).add_argument("name")
+    adding.add_argument(
+        "--repository",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="trust it only for these repositories; repeats",
+    )
+    for withdrawal in (revoke, retire):
+        action(withdrawal).add_argument("name", help="the key's name, as `trust list` shows it")
     action(export)
     action(rotate)
     action(list_all, "list")

@@ -53,7 +53,16 @@ def test_no_changed_payload_verifies(data):
     assert dataclasses.replace(envelope, payload=bytes(changed)).signers({"key": KEY.public}) == []
 
 
-@pytest.mark.parametrize(("pem", "cause"), [(KEY.pem, "private key"), (b"ssh-ed25519 AAAA", "not a PEM public key")])
+@pytest.mark.parametrize(
+    ("pem", "cause"),
+    [
+        (KEY.pem, "private key"),
+        (b"ssh-ed25519 AAAA", "OpenSSH"),
+        (KEY.public.pem.encode("utf-16"), "UTF-16"),
+        (b"-----BEGIN CERTIFICATE-----", "certificate"),
+        (b"\x30\x59", "not a PEM public key"),
+    ],
+)
 def test_a_wrong_key_file_is_named(pem, cause):
     with pytest.raises(Invalid, match=cause):
         PublicKey.from_pem(pem)

@@ -83,6 +83,7 @@ def test_common_mistakes_are_named_by_import_and_api_alike(portal):
         "empty": b"\n",
         "UTF-16": envelope.decode().encode("utf-16"),
         "compressed": gzip.compress(envelope),
+        "PEM file": portal.producer.key.public.pem.encode(),
         "one a line": b"[" + envelope + b"]",
     }
     for cause, data in mistakes.items():

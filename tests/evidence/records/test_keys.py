@@ -1,9 +1,12 @@
+import json
+
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import Resource, portal_predicate
 from evidence.records.issuing import issue
-from evidence.records.models import Statement, TrustedKey
-from tests.portal import a_run
+from evidence.records.models import Statement, Subject, TrustedKey
+from evidence.records.trust import trust_key
+from tests.portal import OWNER, a_run
 
 COMMIT = "a" * 40
 
@@ -32,3 +35,20 @@ def test_rotation_keeps_old_evidence_verified(portal):
     portal.command("trust", "add", pub, "--name", "another")  # judges everything again
     assert [statement.verified for statement in Statement.objects.all()] == [True, True]
     assert len({tuple(statement.vouchers) for statement in Statement.objects.all()}) == 2
+
+
+def test_a_new_key_finds_its_signature_beside_a_known_one(portal):
+    key, statement = PrivateKey.generate(), portal.statement([a_run()], COMMIT)
+    both = json.loads(portal.producer.sign(statement))
+    both["signatures"] += json.loads(dsse.sign(statement, key))["signatures"]
+    portal.take(json.dumps(both).encode())
+    trust_key(portal.operator, "second", key.public.pem.encode())
+    portal.command("trust", "revoke", "collector")
+    assert Statement.objects.get().verified
+
+
+def test_a_key_for_one_repository_does_not_speak_over_an_unlimited_one(portal):
+    trust_key(portal.operator, "team", (key := PrivateKey.generate()).public.pem.encode(), repositories=["team/*"])
+    portal.commit(a_run(days_ago=5), commit=COMMIT)
+    portal.take(dsse.sign(portal.statement([a_run()], COMMIT, owner="stranger"), key))
+    assert Subject.objects.get().owner == OWNER
