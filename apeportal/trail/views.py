@@ -1,10 +1,11 @@
 from django.db import connection
+from django.db.models import F
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
 from apeportal.trail.chain import TRAIL_READERS
 from apeportal.trail.exporting import FORMATS, Filters, export_trail
-from apeportal.web.listing import listing
+from apeportal.web.listing import long_listing
 from apeportal.web.pages import page, streamed_download
 from apeportal.workspaces.actors import Actor
 
@@ -27,7 +28,7 @@ def trail(request: HttpRequest, actor: Actor) -> HttpResponseBase:
         return streamed_download(
             export_trail(actor, filters, format_), f"trail-{actor.workspace}.{format_}", FORMATS[format_]
         )
-    found = listing(request, filters.entries(actor.workspace), {"entry": "sequence"}, "-entry")
+    found = long_listing(request, actor.workspace, filters.entries(actor.workspace), {"entry": F("sequence")}, "-entry")
     with connection.cursor() as cursor:
         cursor.execute(ACTIONS, {"workspace": actor.workspace.pk})
         acts = {action for (action,) in cursor.fetchall()}

@@ -27,6 +27,8 @@ def measure(bench: Bench) -> dict[str, Any]:
         "command, report with a commit list": bench.command(
             "report", "ai-act", *period, "--commits", listed, "--out", out
         ),
+        "command, report with every log": bench.command("report", "ai-act", *period, "--with-logs", "--out", out),
+        "command, export the trail": bench.command("trail", "export", "--out", bench.folder / "trail.csv"),
         "command, sample of 25 with logs": bench.command("report", "sample", *period, "--with-logs", "--out", out),
         "command, audit": bench.command("audit"),
         "API, report on every process": timed(lambda: by_api(**PERIOD), 1),

@@ -9,6 +9,27 @@ from evidence.findings.detection import detect
 from evidence.formats.values import sha256
 
 ERASED = 200
+# No command erases, as it takes two people. These do their part in a process whose memory can be measured.
+AS_OFFICER = """
+from apeportal.accounts.models import User
+from apeportal.batching import in_batches
+from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.records.models import Log
+from evidence.retention import erasures, finding
+from evidence.retention.models import Erasure, Item
+actor = Actor(Workspace.named("default"), frozenset(Role), "command", User.objects.get(username={name!r}))
+"""
+PROPOSE_A_TENTH = """
+erasure = erasures.propose(actor, mentions=["Jürgen Quaxmüller"], reason="Benchmark")
+for logs in in_batches(Log.objects.of(actor.workspace).filter(state="present"), 2000):
+    finding.add_items(erasure, dict.fromkeys(logs[::10], 1), Item.Source.MENTION)
+erasures.count_again(actor, erasure)
+"""
+APPROVE = f"""
+erasures.approve(actor, Erasure.objects.latest("pk"), {PASSWORD!r}, "Art. 17")
+assert Erasure.objects.latest("pk").state == "done"
+"""
 
 
 def _wait(bench: Bench, request: int, state: str) -> None:
@@ -16,8 +37,23 @@ def _wait(bench: Bench, request: int, state: str) -> None:
         time.sleep(0.05)
 
 
+def _delete_much(bench: Bench, approver: str) -> dict[str, Any]:
+    def as_officer(name: str, script: str) -> dict[str, float]:
+        return bench.command("shell", "--no-imports", "-c", AS_OFFICER.format(name=name) + script)
+
+    figures = {"search, and propose a tenth of all logs": as_officer("bench", PROPOSE_A_TENTH)}
+    request = f"erasures/{bench.api.get('erasures/').json()['results'][0]['id']}/"
+    figures["page, preview of that tenth"] = timed(lambda: bench.pages.get(request))
+    figures["erase that tenth and sign"] = as_officer(approver, APPROVE)
+    figures["page, outcome of that tenth"] = timed(lambda: bench.pages.get(request))
+    rule = bench.apeportal.json("retention", "add", "--months=6", "--repository=git.example.com/*7", "--confirm")
+    figures["command, expire another tenth"] = bench.command("retention", "sweep") | {"logs": rule["logs"]}
+    bench.apeportal.run("retention", "end", rule["id"], "--confirm")
+    return figures | {"command, start with that ledger": bench.command("hold", "list")}
+
+
 def measure(bench: Bench) -> dict[str, Any]:
-    """It erases only logs of its own, so that the other benchmarks find the workload as it was."""
+    """It deletes a fifth of the workload's logs for good, so with --keep run it after the others."""
     own = [workload.session(random.randrange(10**8, 10**9), 40).data for _ in range(ERASED)]
     for data in own:
         bench.api.put(f"logs/{sha256(data)}/", content=data)
@@ -51,4 +87,5 @@ def measure(bench: Bench) -> dict[str, Any]:
         "page, deleted logs": timed(lambda: bench.pages.get("retention/deleted/")),
         "page, personal data": timed(lambda: bench.pages.get("retention/personal-data/")),
         "command, preview a rule": bench.command("retention", "add", "--months", "6"),
+        **_delete_much(bench, second),
     }

@@ -1,6 +1,9 @@
 """Records that mention a person and cannot be erased. They are read out to be searched: a term goes in no query."""
 
+import base64
+import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,15 +22,24 @@ MOST_LISTED = 200
 # Erasure deals with these itself, or they are mere indexes of signed statements.
 OWN_APPS = ("records", "retention")
 TEXT_FIELDS = (models.TextField, models.JSONField)
+# A statement can carry a context artifact in base64.
+INLINE_ARTIFACT = re.compile(rb'"(?:data|content)"\s*:\s*"([\w+/=\\-]+)"')
 
 
 def _count(finder: Finder, rows: models.QuerySet[Any, Any]) -> int:
     return sum(bool(finder.counts(" | ".join(filter(None, row)).encode())) for row in rows.iterator(200))
 
 
+def _with_inline_artifacts(payload: bytes) -> Iterator[bytes]:
+    yield payload
+    for encoded in INLINE_ARTIFACT.findall(payload):
+        with contextlib.suppress(ValueError):  # plain text, which was searched with the rest
+            yield base64.b64decode(encoded + b"==", altchars=b"-_")
+
+
 def signed_statements(workspace: Workspace, terms: Sequence[str]) -> Json:
     finder, payloads = Finder(terms), Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
-    found = (pk for pk, payload in payloads if finder.counts(bytes(payload)))
+    found = (pk for pk, payload in payloads if any(map(finder.counts, _with_inline_artifacts(bytes(payload)))))
     first = list(itertools.islice(found, MOST_LISTED))
     envelopes = Envelope.objects.filter(statement__in=first).distinct("statement")
     return {

@@ -40,6 +40,7 @@ NOTES = {
         "reported": "[execution was|executions were] only reported by a runtime, and [is|are] not counted.",
         "processes_without_logs": "[process cites|processes cite] no log.",
         "uncited_sessions": "[session is|sessions are] cited by no verified evidence.",
+        "logs_restricted": "cited [log is|logs are] held, but restricted from reading.",
         "logs_partly_unreadable": "[log holds|logs hold] records that could not be read.",
     },
     "Human oversight": {
@@ -61,12 +62,19 @@ NUMBER = re.compile(r"\[(.*?)\|(.*?)\]")
 
 def _sessions(sessions: Iterable[Session]) -> Json:
     states: Counter[str] = Counter()
-    unreadable = calls = 0
+    unreadable = calls = restricted = 0
     for session in sessions:
         states[session.state] += 1
+        restricted += session.restricted
         unreadable, calls = unreadable + (session.unreadable_records > 0), calls + session.tool_calls
     by_state = {f"logs_{state}": states[state] for state in Log.State.values}
-    return {"sessions": states.total(), **by_state, "logs_partly_unreadable": unreadable, "tool_calls": calls}
+    return {
+        "sessions": states.total(),
+        **by_state,
+        "logs_restricted": restricted,
+        "logs_partly_unreadable": unreadable,
+        "tool_calls": calls,
+    }
 
 
 def _changes(changes: Iterable[Change]) -> Json:

@@ -1,9 +1,10 @@
 """Logs as compliance sees them: deleted, restricted, or holding personal data."""
 
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from apeportal.web.listing import listing
+from apeportal.web.listing import listing, long_listing
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.records.logs import find_log
@@ -52,7 +53,7 @@ def deleted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Deletion.objects.of(actor.workspace).select_related("log", "record").defer("record__body")
     if (state := request.GET.get("state")) in Log.DELETED:
         rows = rows.filter(log__state=state)
-    found = listing(request, rows, {"deleted": "id"}, "-deleted")
+    found = long_listing(request, actor.workspace, rows, {"deleted": F("id")}, "-deleted")
     return render(request, "retention/deleted.html", {"page": found, "states": [str(s) for s in Log.DELETED]})
 
 

@@ -3,12 +3,13 @@ from functools import partial
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apeportal.errors import Invalid, Refusal
 from apeportal.trail.chain import record
-from apeportal.web.listing import listing
+from apeportal.web.listing import listing, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.web.tables import CSV_TYPE
 from apeportal.workspaces.actors import Actor, Role
@@ -75,7 +76,9 @@ def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
 
 
 def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, Any]:
-    found = listing(request, erasure.items.prefetch_related("log"), {"matches": "matches"}, "-matches")
+    found = long_listing(
+        request, actor.workspace, erasure.items.prefetch_related("log"), {"matches": F("matches")}, "-matches"
+    )
     subjects = subjects_citing(actor.workspace, [item.log for item in found.rows])
     proposed = erasure.state == Erasure.State.PROPOSED
     is_access = erasure.kind == Erasure.Kind.ACCESS

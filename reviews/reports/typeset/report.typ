@@ -187,7 +187,8 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 
   == State of the cited logs
   #bars(
-    ("Held, with the signed digest", totals.logs_present, navy),
+    ("Held, with the signed digest", totals.logs_present - totals.logs_restricted, navy),
+    ("Held, but restricted from reading", totals.logs_restricted, amber),
     ("Expired under a retention rule", totals.logs_expired, grey),
     ("Erased on request", totals.logs_erased, grey),
     ("Replaced by a redacted copy", totals.logs_redacted, grey),

@@ -1,5 +1,6 @@
 """After an erasure there is no trace, and neither a crash nor a restore undoes it."""
 
+import base64
 import contextlib
 import html
 import json
@@ -137,6 +138,15 @@ def test_what_cannot_go_is_listed_as_staying(portal, officers):
     done = officers.erase(mentions=[NAME])
     assert (done["survey"]["statements"], done["survey"]["staying"]["Active holds and open requests"]) == (1, 1)
     assert "Signed statements that mention you: 1" in officers.first.get(f"erasures/{done['id']}/letter/").text
+
+
+def test_a_signed_statement_is_listed_as_staying_wherever_it_names_the_person(portal, officers):
+    inline = {"name": "notes", "data": base64.b64encode(f"About {NAME}".encode()).decode()}
+    fields = {"owner": NAME, "reviewers": [NAME], "processSummary": NAME, "custom": {"who": NAME}}
+    for name, value in (fields | {"contextArtifacts": [inline]}).items():
+        portal.commit(**{name: value})
+    portal.commit(contextArtifacts=[{"name": "plain", "data": "a"}])
+    assert officers.erase(mentions=[NAME])["survey"]["statements"] == 5
 
 
 def test_restoring_an_older_backup_brings_nothing_back(portal, officers, tmp_path):

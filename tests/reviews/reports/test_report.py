@@ -15,6 +15,7 @@ from evidence.formats.values import timestamp
 from evidence.impact.incidents import open_incident
 from evidence.impact.queries import Query
 from evidence.impact.saved import save_search
+from evidence.records.models import Log
 from evidence.retention.expiry import start_sweep
 from evidence.retention.holds import place_hold
 from evidence.retention.rules import confirm_change, draft_rule
@@ -229,6 +230,27 @@ def test_retention_lists_rules_holds_and_every_deletion(portal, export):
     assert b"Roe" not in report.files["report.json"]
     assert not any(name.startswith("logs/") for name in report.files)
     assert sum(name.startswith("evidence/") for name in report.files) == 3
+
+
+def test_a_lawful_deletion_is_told_apart_from_a_loss_and_from_tampering(portal, export):
+    runs = {name: a_run(400 if name == "expired" else 200) for name in (*Log.State.values, "restricted")}
+    runs["redacted"].reply("For Jane Roe.")
+    portal.take(*(portal.producer.sign(portal.statement([run], f"{n:040x}")) for n, run in enumerate(runs.values())))
+    portal.take(*(run.data for name, run in runs.items() if name not in Log.ABSENT))
+    portal.command("import", portal.registry({runs["altered"].path: a_run().data}))
+    officers, officer = Officers(portal), portal.actor("compliance")
+    number = officers.propose(runs["erased"], mentions=["Jane Roe"])
+    officers.choose(number, choices={runs["redacted"].digest: "redact"})
+    officers.approve(number)
+    officers.first.put(f"logs/{runs['restricted'].digest}/restriction/")
+    confirm_change(officer, draft_rule(officer, 12))
+    start_sweep(portal.operator)
+    report = export()
+    shown = {row["log"]: "restricted" if row["restricted"] else row["state"] for row in report.tables["sessions"]}
+    assert shown == {run.digest: name for name, run in runs.items()}
+    assert "1 cited log differs from the signed digest." in report.attention
+    assert "Held, with the signed digest 1 14% Held, but restricted from reading 1 14%" in report.text
+    assert portal.command("audit")["problems"] == []
 
 
 def test_coverage_lists_what_has_no_evidence(portal, export, tmp_path):
