@@ -7,6 +7,7 @@ from evidence.retention.inputs import LONGEST_NOTE, words
 from evidence.retention.keeping import FLOOR_MONTHS
 from evidence.retention.models import Erasure
 from evidence.retention.rules import MOST_MONTHS
+from evidence.retention.terms import LONGEST_TERM, MOST_TERMS, split_pasted
 
 
 class Words(forms.CharField):
@@ -47,6 +48,7 @@ class Proposal(forms.Form):
         label="Names, addresses or other text",
         help_text="One on each line. Letter case does not matter. Give each other spelling of a name too.",
         required=False,
+        max_length=MOST_TERMS * LONGEST_TERM,
         widget=forms.Textarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"}),
     )
     logs = Words("Log digests", "Optional: logs to include whether or not they hold that text.")
@@ -57,7 +59,7 @@ class Proposal(forms.Form):
     reason = note(help_text="Kept encrypted, and destroyed with the search terms when the request ends.")
 
     def clean_mentions(self) -> list[str]:
-        return self.cleaned_data["mentions"].splitlines()
+        return split_pasted(self.cleaned_data["mentions"])
 
 
 class Approval(ApprovalForm):

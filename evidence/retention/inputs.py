@@ -1,7 +1,9 @@
 """Reading what people type into holds, rules and requests."""
 
+import argparse
 import re
 from collections.abc import Iterable
+from datetime import date
 
 from apeportal.errors import Invalid
 from apeportal.text import storable
@@ -17,13 +19,23 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\s,;\"'\ufeff]+", text)
 
 
+def read_day(spelled: str) -> date:
+    """For a command's argument."""
+    try:
+        return date.fromisoformat(spelled)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{spelled!r} is not a date such as 2026-03-25") from None
+
+
 def read_digests(given: Iterable[str], what: str, algorithm: str = "") -> list[str]:
     digests = list(dict.fromkeys(map(read_digest, given)))
     if len(digests) > MOST_NAMED:
         raise Invalid(f"Name up to {MOST_NAMED:,} {what}s at a time.")
     for number, digest in enumerate(digests, 1):
         if not is_digest(digest, algorithm):
-            raise Invalid(f"{what.capitalize()} {number} is not a full {algorithm or 'hex'} digest.")
+            raise Invalid(
+                f"Entry {number} of the {what}s is not a full {algorithm or 'hex'} digest. Give digests only."
+            )
     return digests
 
 

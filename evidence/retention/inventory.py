@@ -18,6 +18,7 @@ from evidence.retention.models import Inventory
 from evidence.retention.redacting import kind_of
 
 BATCH, POSITIONS_PER_KIND = 100, 20
+BACKLOG_COUNTED = 1000
 # It shares the worker with the gate, so each run stops after this long.
 SECONDS_PER_RUN = 15
 # Wider than the context that detection reads, so that no event bears on the next.
@@ -39,14 +40,20 @@ def inventory_of(log: Log) -> Inventory:
     return Inventory(workspace_id=log.workspace_id, log=log, kinds=sorted(counts), counts=counts, positions=positions)
 
 
-def unscanned(workspace: Workspace) -> QuerySet[Log]:
+def _unscanned(workspace: Workspace) -> QuerySet[Log]:
     scanned = Inventory.objects.filter(log=OuterRef("pk"))
     return Log.objects.of(workspace).filter(~Exists(scanned), state=Log.State.PRESENT)
 
 
+def backlog(workspace: Workspace) -> int:
+    """How many of the newest logs are not yet scanned. The scan reaches those last, and counting all would be slow."""
+    newest = Log.objects.of(workspace).order_by("-pk").values("pk")[:BACKLOG_COUNTED]
+    return _unscanned(workspace).filter(pk__in=newest).count()
+
+
 def scan_new_logs(workspace: Workspace) -> None:
     deadline = time.monotonic() + SECONDS_PER_RUN
-    for logs in in_batches(unscanned(workspace), BATCH):
+    for logs in in_batches(_unscanned(workspace), BATCH):
         found = []
         for log in logs:
             try:

@@ -45,11 +45,18 @@ def _within(hold: Hold) -> Q:
     return scope
 
 
-def covered(workspace: Workspace, holds: Collection[Hold]) -> QuerySet[Log]:
+def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log] | None = None) -> QuerySet[Log]:
+    logs, citations = Log.objects.of(workspace), Citation.objects.of(workspace)
+    if among is not None:
+        logs, citations = logs.filter(pk__in=[log.pk for log in among]), citations.filter(log__in=among)
     scopes = [Q(digest__in={digest for hold in holds for digest in (*hold.logs, *hold.subjects)})]
     if subjects := {subject for hold in holds for subject in hold.subjects}:
-        scopes.append(_cited(statement__about__subject__value__in=subjects))
-    return Log.objects.of(workspace).filter(functools.reduce(operator.or_, [*scopes, *map(_within, holds)]))
+        # Read out, since a subquery here would have every log looked at.
+        cited = citations.filter(
+            statement__about__subject__workspace=workspace, statement__about__subject__value__in=subjects
+        )
+        scopes.append(Q(pk__in=list(cited.values_list("log", flat=True))))
+    return logs.filter(functools.reduce(operator.or_, [*scopes, *map(_within, holds)]))
 
 
 def active_holds(workspace: Workspace) -> list[Hold]:
@@ -67,7 +74,7 @@ def cited_as(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, Log]:
 def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     originals = cited_as(workspace, logs)
     asked = list({*logs, *originals.values()})
-    named = covered(workspace, active_holds(workspace)).filter(pk__in=[log.pk for log in asked])
+    named = covered(workspace, active_holds(workspace), asked)
     ids = set(named.values_list("pk", flat=True)).union(*(holding(workspace, asked) for holding in IMPLICIT_HOLDS))
     return {log for log, original in originals.items() if log.pk in ids or original.pk in ids}
 

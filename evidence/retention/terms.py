@@ -13,7 +13,15 @@ from evidence.formats.matching import fold
 
 MOST_TERMS, LONGEST_TERM = 100, 300
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+ADDRESS = re.compile(r"\(?(?:mailto:)?([^\s<>()\",:@]{1,64}@[^\s<>()\",@]{1,255}\.\w+)\)?")
+AROUND_A_NAME = ' \xa0\ufeff,<>"\u201c\u201d\u2022'
 APOSTROPHE = "\u2019"
+
+
+def split_pasted(text: str) -> list[str]:
+    """Spreadsheet cells, a list with semicolons, or `Ann Smith <ann@example.com>`. A comma can be part of a name."""
+    parts = (part for cell in re.split(r"[\t;\r\n]", text) for part in ADDRESS.split(cell))
+    return [term for part in parts if (term := part.strip(AROUND_A_NAME))]
 
 
 def read_terms(given: Iterable[str]) -> list[str]:

@@ -109,6 +109,10 @@ def _id_in(value: Any) -> str:
     return found[1] if found else ""
 
 
+def _is_date(value: Any) -> bool:
+    return isinstance(value, date) or bool(WHOLE_DATE.match(_cell(value)))
+
+
 def _named_columns(row: Sequence[Any]) -> dict[str, int]:
     words = [re.sub(r"[\W_]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", _cell(cell))).strip().lower() for cell in row]
     columns: dict[str, int] = {}
@@ -132,8 +136,12 @@ def _columns(rows: Sequence[Sequence[Any]], where: str) -> tuple[int, dict[str, 
         raise Invalid(f"{where} {first + 1} has several ids. Head the column to check with Commit or SHA.")
     if skipped := next((at + 1 for at in range(first) if LIKE_ENTRY.match(" ".join(map(_cell, rows[at])))), 0):
         raise Invalid(f"{where} {skipped} is not laid out like the rest. Give one commit id a line, or a CSV file.")
-    dated = (at for at, cell in enumerate(rows[first]) if isinstance(cell, date) or WHOLE_DATE.match(_cell(cell)))
-    return first, {"id": ids[0]} | ({} if (at := next(dated, None)) is None else {"at": at})
+    if (dated := next((at for at, cell in enumerate(rows[first]) if _is_date(cell)), None)) is None:
+        return first, {"id": ids[0]}
+    # A dated row just above is data whose id is unreadable, and must not be passed over as a title.
+    while first and len(rows[first - 1]) == len(rows[first]) and _is_date(rows[first - 1][dated]):
+        first -= 1
+    return first, {"id": ids[0], "at": dated}
 
 
 def _table(rows: Sequence[Sequence[Any]], where: str = "Row") -> Iterator[Found]:
@@ -183,7 +191,7 @@ def _workbook(data: bytes) -> Iterator[Found]:
 def _entries(data: bytes) -> list[Found]:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return list(_workbook(data))
-    text = COLOUR.sub("", data.decode(json.detect_encoding(data), "replace"))
+    text = COLOUR.sub("", data.decode(json.detect_encoding(data), "replace")).replace("\xa0", " ")
     lines = [line.rstrip() for line in io.StringIO(text, newline=None)]
     if any(LONG_ENTRY.fullmatch(line) for line in lines[:HEADER_WITHIN]):
         return list(_long_log(lines))

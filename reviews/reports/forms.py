@@ -6,6 +6,7 @@ from django import forms
 from apeportal.text import printable
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
+from evidence.retention.forms import day
 from reviews.reports.commit_lists import DATE_ORDERS
 from reviews.reports.exports import LARGEST_SAMPLE, LONGEST_TEXT
 from reviews.reports.models import Schedule, System
@@ -71,10 +72,8 @@ class Delivery(InWorkspace):
 
 
 class PeriodForm(ForSystem, Delivery):
-    first_day = forms.DateField(label="From", widget=forms.DateInput({"type": "date"}))
-    last_day = forms.DateField(
-        label="To", widget=forms.DateInput({"type": "date"}), help_text="UTC days, both included."
-    )
+    first_day = day("From", required=True)
+    last_day = day("To", "UTC days, both included.", required=True)
     commit_list = forms.FileField(
         label="Independent list of commits or deployments",
         required=False,

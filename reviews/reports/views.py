@@ -32,6 +32,8 @@ KINDS: dict[str, tuple[str, type[forms.Delivery], Callable[..., Export]]] = {
 }
 RECENT = timedelta(days=90)
 MOST_DOWNLOADS = 200
+# A system's page tries its lists on this many processes.
+MATCHED = 1000
 
 
 @page(*EXPORTERS)
@@ -126,13 +128,15 @@ def system(request: HttpRequest, actor: Actor, pk: int | None = None) -> HttpRes
     if saved := submitted(form, partial(systems.save_system, actor, known)):
         messages.success(request, "The AI system is saved.")
         return redirect(saved)
-    recent = Statement.objects.of(actor.workspace).filter(
-        kind=EvidenceKind.PROCESS, standing=Statement.Standing.VERIFIED, ended_at__gte=timezone.now() - RECENT
+    verified = Statement.objects.of(actor.workspace).filter(
+        kind=EvidenceKind.PROCESS, standing=Statement.Standing.VERIFIED
     )
+    latest = list(verified.exclude(ended_at=None).order_by("-ended_at").values_list("pk", flat=True)[:MATCHED])
     context = {
         "system": known,
         "form": form,
-        "processes": known and systems.statements_of(known, recent).count(),
+        "processes": known and systems.statements_of(known, verified.filter(pk__in=latest)).count(),
+        "latest": len(latest),
         "may_edit": actor.may(Role.COMPLIANCE),
         "may_export": actor.may(*EXPORTERS),
     }

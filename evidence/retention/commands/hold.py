@@ -1,10 +1,10 @@
 """Keep logs from deletion."""
 
 import argparse
-from datetime import date
 
 from apeportal.commandline import Answer, subcommands
 from evidence.retention.holds import place_hold, release_hold
+from evidence.retention.inputs import read_day
 from evidence.retention.keeping import active_holds
 from evidence.retention.models import Hold
 
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--to", "last", "its last day"),
         ("--due", "due", "the day by which a regulator or court must be answered"),
     ):
-        adding.add_argument(option, dest=name, type=date.fromisoformat, metavar="YYYY-MM-DD", help=what)
+        adding.add_argument(option, dest=name, type=read_day, metavar="YYYY-MM-DD", help=what)
     releasing.add_argument("hold", type=int, metavar="ID", help="as `hold list` prints it")
     for needing_reason in (adding, releasing):
         needing_reason.add_argument("--reason", required=True, help="kept encrypted, outside the database")

@@ -11,7 +11,7 @@ from evidence.records.logs import find_log
 from evidence.records.models import Log
 from evidence.retention.expiry import expiries, rules_in_force
 from evidence.retention.holds import HOLDERS
-from evidence.retention.inventory import unscanned
+from evidence.retention.inventory import backlog
 from evidence.retention.keeping import held
 from evidence.retention.models import Deletion, Inventory, Redaction, Restriction
 from evidence.retention.redacting import KINDS
@@ -62,7 +62,7 @@ def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Restriction.objects.of(actor.workspace).filter(lifted_at=None, log__restricted=True).select_related("log")
     if (cause := request.GET.get("cause")) in Restriction.Cause.values:
         rows = rows.filter(cause=cause)
-    found = listing(request, rows, {"since": "placed_at"}, "-since")
+    found = long_listing(request, actor.workspace, rows, {"since": F("id")}, "-since")
     return render(request, "retention/restricted.html", {"page": found, "causes": Restriction.Cause.values})
 
 
@@ -75,6 +75,6 @@ def personal_data(request: HttpRequest, actor: Actor) -> HttpResponse:
         "page": found,
         "rows": [(inventory.log, _found(inventory)) for inventory in found.rows],
         "kinds": KINDS,
-        "unscanned": unscanned(actor.workspace).count(),
+        "unscanned": backlog(actor.workspace),
     }
     return render(request, "retention/personal_data.html", context)

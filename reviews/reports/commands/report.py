@@ -3,23 +3,16 @@
 import argparse
 import tempfile
 from collections.abc import Callable
-from datetime import date
 from functools import partial
 from pathlib import Path
 
 from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Invalid, Unavailable
+from evidence.retention.inputs import read_day
 from reviews.reports import exports
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.models import Export
 from reviews.reports.systems import system_named
-
-
-def day(spelled: str) -> date:
-    try:
-        return date.fromisoformat(spelled)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{spelled!r} is not a date such as 2026-03-25") from None
 
 
 def _saved(args: argparse.Namespace, start: Callable[..., Export]) -> Answer:
@@ -92,9 +85,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     some.add_argument("--seed", default="", help="the same seed draws the same sample; default: random")
     for action in (whole, some):
         action.add_argument(
-            "--from", dest="first_day", type=day, required=True, metavar="DATE", help="the first UTC day"
+            "--from", dest="first_day", type=read_day, required=True, metavar="DATE", help="the first UTC day"
         )
-        action.add_argument("--to", dest="last_day", type=day, required=True, metavar="DATE", help="the last UTC day")
+        action.add_argument(
+            "--to", dest="last_day", type=read_day, required=True, metavar="DATE", help="the last UTC day"
+        )
         action.add_argument("--system", metavar="NAME", help="an AI system; default: the whole workspace")
         action.add_argument("--commits", type=Path, metavar="FILE", help="an independent list: git log, CSV or XLSX")
         action.add_argument("--date-order", choices=DATE_ORDERS, default="", help="of dates such as 03/04/2026 in it")

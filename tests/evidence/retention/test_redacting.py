@@ -14,7 +14,7 @@ from evidence.formats.matching import Finder
 from evidence.retention.grounds import legal_wording
 from evidence.retention.mentions import count_mentions
 from evidence.retention.redacting import redact
-from evidence.retention.terms import read_terms, spellings
+from evidence.retention.terms import read_terms, spellings, split_pasted
 from tests.evidence.retention.officers import NAME, mentioning
 
 FILLER = st.text('"\\\n/{}[]: xé😀\ud800', max_size=6)
@@ -122,3 +122,18 @@ def test_pasted_terms_are_cleaned():
 )
 def test_a_ground_keeps_only_legal_wording(ground, signed):
     assert legal_wording(ground, ["lee child"]) == signed
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "Smith, Ann\r\nann@example.com\r\n",
+        "Smith, Ann\tann@example.com",
+        '\ufeff"Smith, Ann","ann@example.com"',
+        "Smith, Ann; ann@example.com;",
+        '"Smith, Ann" <ann@example.com>',
+        "\u2022 Smith, Ann (mailto:ann@example.com)",
+    ],
+)
+def test_a_pasted_name_and_address_are_searched_for_apart(pasted):
+    assert split_pasted(pasted) == ["Smith, Ann", "ann@example.com"]

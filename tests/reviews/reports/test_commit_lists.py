@@ -107,6 +107,7 @@ def test_an_ambiguous_date_needs_its_order():
         (f"commit,date\n{A},25/03/2026\n{B},03/25/2026", "one order"),
         (f"1.23457E+11\n{A}", "Line 1 is not laid out"),
         (f"{A},{A[::-1]}", "several ids"),
+        (f"pending,2026-03-24\n{A},2026-03-25", "Line 1 has 'pending'"),
     ],
 )
 def test_no_entry_is_dropped_or_guessed(text, message):
