@@ -2,10 +2,11 @@
 
 from django.utils import timezone
 
+from evidence.impact.freezing import freeze
 from evidence.impact.grep import start_text_search
 from evidence.impact.incidents import open_incident
 from evidence.impact.queries import Query, Scope
-from evidence.impact.saved import freeze, save_search
+from evidence.impact.saved import save_search
 from evidence.retention.erasures import propose
 from evidence.retention.holds import place_hold
 from evidence.retention.rules import draft_rule

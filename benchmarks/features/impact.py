@@ -3,7 +3,7 @@ import time
 from typing import Any
 
 from benchmarks.harness import Bench, timed
-from benchmarks.workload import COMMON_TOOL, NEEDLE, RARE_TOOL
+from benchmarks.workload import COMMON_TOOL, NEEDLE, RARE_TOOL, START
 
 RANGE = ">=1.4,<2"
 
@@ -14,12 +14,19 @@ def measure(bench: Bench) -> dict[str, Any]:
         while answer["next"]:
             answer = bench.api.get(answer["next"]).json()
 
-    def text_search() -> None:
-        path = f"text-searches/{bench.api.post('text-searches/', json={'text': NEEDLE}).json()['id']}/"
-        while (state := bench.api.get(path).json()["state"]) in ("waiting", "running"):
+    def job(path: str, **asked: Any) -> dict[str, Any]:
+        path += f"{bench.api.post(path, json=asked).json()['id']}/"
+        while (answer := bench.api.get(path).json())["state"] in ("waiting", "running"):
             time.sleep(0.05)
-        if state != "done":
-            raise RuntimeError(f"The text search ended as {state}.")
+        if answer["state"] != "done":
+            raise RuntimeError(f"{path} ended as {answer['state']}.")
+        return answer
+
+    def export(query: dict[str, str]) -> None:
+        bench.api.get(job("impact/exports/", query=query, format="csv")["files"][0])
+
+    def page(**query: str) -> Any:
+        return timed(lambda: bench.pages.get("impact/", params=query))
 
     common, rare = {"tool": COMMON_TOOL}, {"tool": RARE_TOOL}
     affected = {"package": {"ecosystem": "npm", "name": "server19-mcp"}, "versions": ["1.4.2"]}
@@ -30,10 +37,14 @@ def measure(bench: Bench) -> dict[str, Any]:
         "API, all hits of a common tool": timed(lambda: every_hit(COMMON_TOOL), 3),
         "API, all hits of a common tool in a range": timed(lambda: every_hit(COMMON_TOOL, RANGE), 3),
         "API, first 100 hits of an advisory": timed(lambda: bench.api.get("impact/?advisory=BENCH-1")),
-        "API, text search": timed(text_search, 3),
-        "API, CSV of a rare tool": timed(lambda: bench.api.get("impact/export/csv/", params=rare), 3),
+        "API, text search": timed(lambda: job("text-searches/", text=NEEDLE), 3),
+        "API, CSV of a rare tool": timed(lambda: export(rare), 3),
+        "API, CSV of a common tool": timed(lambda: export(common), 1),
         "API, save a common search": timed(lambda: bench.api.post("saved-searches/", json={"query": common}), 1),
-        "page, a common tool": timed(lambda: bench.pages.get("impact/", params=common)),
+        "page, a common tool": page(**common),
+        "page, a common tool on the first day": page(**common, to=f"{START:%Y-%m-%d}"),
+        "page, a common tool in one repository": page(**common, repository="shop/service7"),
+        "page, what a key signed": page(signer="workload"),
         "page, its summary for the first time": timed(lambda: bench.pages.get("impact/summary/", params=common), 1),
         "page, suggestions": timed(lambda: bench.pages.get("impact/suggestions/", params={"q": "tool1"})),
         "page, inventory": timed(lambda: bench.pages.get("impact/components/")),

@@ -95,6 +95,14 @@ def _versions(entry: Json, ecosystem: str) -> Versions:
     return Versions(tuple(intervals), incomplete or not intervals)
 
 
+def _time(identifier: str, content: Json, name: str) -> datetime | None:
+    """Go's database writes the year 1 where it has no time."""
+    given = content.get(name)
+    if given and not moment(given) and not text(given).startswith("0001-01-01"):
+        raise Invalid(f'{identifier}: "{name}" is not a time such as 2026-05-26T20:50:05Z.')
+    return moment(given)
+
+
 def read_record(value: Any) -> Record:
     content = mapping(value)
     if not 0 < len(identifier := storable(text(content.get("id"))).strip()) <= LONGEST_NAME:
@@ -108,9 +116,7 @@ def read_record(value: Any) -> Record:
                 affected.append(Affected(package_key(ecosystem, name), _versions(entry, ecosystem)))
             except Invalid as error:
                 raise Invalid(f"{identifier}: {error}") from None
-    withdrawn_at = moment(content.get("withdrawn"))
-    if content.get("withdrawn") and not withdrawn_at:
-        raise Invalid(f'{identifier}: "withdrawn" is not a time such as 2026-05-26T20:50:05Z.')
+    modified_at, withdrawn_at = _time(identifier, content, "modified"), _time(identifier, content, "withdrawn")
     if not affected and not withdrawn_at:
         raise Invalid(f'{identifier} names no package under "affected", so there is nothing to search for.')
     aliases = [
@@ -118,7 +124,7 @@ def read_record(value: Any) -> Record:
         for item in items(content.get("aliases"))
         if 0 < len(alias := storable(text(item)).strip()) <= LONGEST_NAME
     ]
-    return Record(identifier, aliases, moment(content.get("modified")), withdrawn_at, affected, content)
+    return Record(identifier, aliases, modified_at, withdrawn_at, affected, content)
 
 
 def _documents(data: bytes) -> Iterator[tuple[str, bytes]]:

@@ -39,6 +39,9 @@ def mappings(value: Any) -> list[Json]:
 
 
 def count(value: Any) -> int:
+    """Some exporters write numbers as text."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 13:
+        return int(value)
     return int(value) if type(value) in (int, float) and 0 < value < 2**40 else 0
 
 

@@ -1,7 +1,7 @@
 import dataclasses
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponseBase
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -10,19 +10,24 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.errors import Invalid
+from apeportal.jobs.running import cancel_job
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download
 from evidence.formats.addresses import read_digest
 from evidence.impact import grep, inventory
 from evidence.impact.advisories import add_advisories, decide_label
 from evidence.impact.answers import incident_answer, incident_summary, saved_answer
+from evidence.impact.candidates import Position
 from evidence.impact.coverage import coverage
-from evidence.impact.exports import export_response
+from evidence.impact.export_jobs import find_export, read_export, start_export
+from evidence.impact.exports import TYPES, Export
+from evidence.impact.following import follow
+from evidence.impact.freezing import freeze
 from evidence.impact.incidents import open_incident, triage
 from evidence.impact.models import Incident, Label, SavedSearch, Snapshot, Triage
 from evidence.impact.queries import FILTERS, SELECTORS, Query, Scope
 from evidence.impact.rotation import start_secret_scan
-from evidence.impact.saved import RESPONDERS, freeze, rerun, save_search
+from evidence.impact.saved import RESPONDERS, rerun, save_search
 from evidence.impact.search import Search
 
 OBJECT, BYTES = OpenApiTypes.OBJECT, OpenApiTypes.BINARY
@@ -70,23 +75,59 @@ def _page(request: Request, rows: Any) -> tuple[list[Any], str | None]:
 
 
 class Impact(Endpoint):
-    @extend_schema(parameters=_parameters(*QUERY, *PAGING), responses=OBJECT)
+    @extend_schema(parameters=_parameters(*QUERY, *PAGING, "details"), responses=OBJECT)
     def get(self, request: Request) -> Response:
-        """The subjects and sessions that a component touched: `results`, `next` and `coverage`. Give one selector."""
-        given = _only(request.query_params, *QUERY, *PAGING)
-        search = Search.for_request(self.actor.workspace, Query.read(given))
-        hits, cursor = search.page(_limit(request), given.get("cursor", ""), given.get("status", ""))
-        return Response({"results": hits, "next": _next(request, cursor), "coverage": coverage(search)})
+        """The subjects and sessions that a component touched: `results`, `next` and `coverage`. Give one selector.
 
-
-class ImpactExport(Endpoint):
-    @extend_schema(parameters=_parameters(*QUERY), responses={(200, "*/*"): BYTES})
-    def get(self, request: Request, kind: str) -> HttpResponse:
-        """Every hit, as `csv`, `xlsx` or `json`."""
-        given = _only(request.query_params, *QUERY)
-        return export_response(
-            self.actor, Search(self.actor.workspace, Query.read(given)), kind, given.get("status", "")
+        With `details=true`, each result also has its `title`, `relatives` and `sign_offs`.
+        """
+        workspace, given = self.actor.workspace, _only(request.query_params, *QUERY, *PAGING, "details")
+        if (details := given.get("details", "").lower()) not in ("", "true", "false"):
+            raise Invalid("details is true or false.")
+        search = Search.for_request(workspace, Query.read(given))
+        hits, rest = search.page(_limit(request), Position.read(given.get("cursor", "")), given.get("status", ""))
+        results = [entry.as_json() for entry in follow(workspace, hits)] if details == "true" else hits
+        return Response(
+            {"results": results, "next": _next(request, rest and rest.cursor), "coverage": coverage(search)}
         )
+
+
+class NewImpactExport(serializers.Serializer):
+    query = serializers.DictField(child=serializers.CharField(), help_text="The parameters of `GET impact/`.")
+    format = serializers.ChoiceField(list(TYPES))
+
+
+class Exports(Endpoint):
+    @extend_schema(request=NewImpactExport, responses={202: OBJECT})
+    def post(self, request: Request) -> Response:
+        """Start an export of every hit."""
+        given = self.read(NewImpactExport)
+        search = Search(self.actor.workspace, Query.read(_only(given["query"], *QUERY)))
+        export = Export(search, given["format"], given["query"].get("status", ""))
+        return Response({"id": start_export(self.actor, export).pk}, 202)
+
+
+class ExportDetail(Endpoint):
+    @extend_schema(responses=OBJECT)
+    def get(self, request: Request, pk: int) -> Response:
+        """Its `state`, the hits `done` so far and, once it is done, the addresses of its `files`."""
+        job = find_export(self.actor, pk)
+        files = [request.build_absolute_uri(f"{name}/") for name in job.result.get("files", ())]
+        return Response({"state": job.state, "done": job.done, "error": job.error, "files": files})
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, pk: int) -> Response:
+        """Cancel it."""
+        cancel_job(self.actor, find_export(self.actor, pk))
+        return Response(status=204)
+
+
+class ExportFile(Endpoint):
+    @extend_schema(responses={(200, "*/*"): BYTES}, operation_id="impact_exports_file")
+    def get(self, request: Request, pk: int, name: str) -> HttpResponseBase:
+        """One of its files."""
+        job = find_export(self.actor, pk)
+        return download(read_export(job, name), name, TYPES[job.arguments["kind"]])
 
 
 class Components(Endpoint):
@@ -165,7 +206,7 @@ class Freeze(Endpoint):
 
 class FrozenResult(Endpoint):
     @extend_schema(responses={(200, "application/json"): BYTES})
-    def get(self, request: Request, pk: int) -> HttpResponse:
+    def get(self, request: Request, pk: int) -> HttpResponseBase:
         """The bytes whose digest was signed."""
         snapshot = Snapshot.objects.of(self.actor.workspace).find(pk=pk)
         return download(bytes(snapshot.result), "impact-result.json", "application/json")
@@ -261,7 +302,9 @@ class TextSearchDetail(Endpoint):
 
 urlpatterns = [
     path("impact/", Impact.as_view()),
-    path("impact/export/<slug:kind>/", ImpactExport.as_view()),
+    path("impact/exports/", Exports.as_view()),
+    path("impact/exports/<int:pk>/", ExportDetail.as_view()),
+    path("impact/exports/<int:pk>/<str:name>/", ExportFile.as_view()),
     path("components/", Components.as_view()),
     path("advisories/", Advisories.as_view()),
     path("labels/", Labels.as_view()),

@@ -10,12 +10,19 @@ class ImpactConfig(features.Feature):
     )
     schedule = {
         "evidence.impact.saved.rerun_all": 15,
+        "evidence.impact.coverage.count_ahead": 60,
         "evidence.impact.feeds.read_due_feeds": 300,
         "evidence.impact.grep.forget_old_searches": 3600,
+        "evidence.impact.export_jobs.destroy_old_exports": 3600,
     }
 
     def ready(self) -> None:
-        from evidence.impact.incidents import held_logs
+        from evidence.explorer.signals import logs_reread
+        from evidence.impact.incidents import held_logs, on_logs_read, on_statements_revised
+        from evidence.records.signals import logs_arrived, statements_revised
         from evidence.retention.keeping import IMPLICIT_HOLDS
 
         IMPLICIT_HOLDS.append(held_logs)
+        logs_arrived.connect(on_logs_read)
+        logs_reread.connect(on_logs_read)
+        statements_revised.connect(on_statements_revised)

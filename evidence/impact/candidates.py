@@ -3,18 +3,67 @@
 Each page comes back as one JSON value: decoding that costs a fraction of what rows of arrays do.
 """
 
+import itertools
+import re
 from collections.abc import Collection
-from datetime import datetime
-from typing import Any, NamedTuple
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from django.db import connection
 
+from apeportal.errors import Invalid
 from apeportal.workspaces import prepared
 from apeportal.workspaces.models import Workspace
+from evidence.formats.values import EARLIEST
 from evidence.impact.clues import Clues
-from evidence.impact.queries import SIGNER, Query
+from evidence.impact.queries import SIGNER, Query, Scope
 from evidence.impact.weighing import CitedLog, Claim
+
+MICROSECOND = timedelta(microseconds=1)
+FEW = 10_000
+
+
+def sql_array(values: Collection[Any] | None) -> str:
+    return "{" + ",".join(map(str, values or ())) + "}"
+
+
+class Narrowing(NamedTuple):
+    """Limits a search, for callers that know where to look. None is no limit."""
+
+    subjects: Collection[int] | None = None
+    logs: Collection[int] | None = None
+    # Only subjects that have changed since this reading of the workspace's clock.
+    changed_after: int | None = None
+    # With `subjects`: the digests of the only statements that count, besides sign-offs.
+    statements: Collection[str] | None = None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        lists = {name: sql_array(getattr(self, name)) for name in ("subjects", "logs", "statements")}
+        return lists | {"revision": self.changed_after}
+
+
+class Position(NamedTuple):
+    """The last subject or log that a search has dealt with. Subjects come first, then logs that no evidence cites."""
+
+    among_logs: bool = False
+    at: datetime | None = None
+    pk: int = 0
+
+    @classmethod
+    def read(cls, cursor: str) -> Self:
+        if not cursor:
+            return cls()
+        found = re.fullmatch(r"([sl])(\d{1,18})\.(\d{1,18})", cursor)
+        if not found or int(found[2]) > 23 * 10**16:
+            raise Invalid("The cursor is not one that a search gave. Start again from the first page.")
+        return cls(found[1] == "l", EARLIEST + int(found[2]) * MICROSECOND, int(found[3]))
+
+    @property
+    def cursor(self) -> str:
+        return f"{'l' if self.among_logs else 's'}{(self.at - EARLIEST) // MICROSECOND}.{self.pk}" if self.at else ""
 
 
 class Candidate(msgspec.Struct, array_like=True, gc=False):
@@ -24,16 +73,20 @@ class Candidate(msgspec.Struct, array_like=True, gc=False):
     in_scope: bool | None
     repository: str
     owner: str
-    verified: bool
     subject: str | None
     claims: list[Claim]
     log: CitedLog | None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.subject is None, self.at, self.pk)
 
 
 class Marks(NamedTuple):
     """Where the ids that are searched for stand, for subject `s`, statement `st` and log `l`."""
 
-    subject_has: str
+    # Ways for a subject to have them. Each is a query of its own, since no index serves an OR of them.
+    subject_has: tuple[str, ...]
     counts: str
     statement: str
     log: str
@@ -41,19 +94,25 @@ class Marks(NamedTuple):
 
 
 COMPONENTS = Marks(
-    "s.components && %(sightings)s::int[]", "st.kind = 'process'", "st.components", "l.components", "l.component_events"
+    ("s.components && %(sightings)s::int[]",),
+    "st.kind = 'process'",
+    "st.components",
+    "l.components",
+    "l.component_events",
 )
-SIGNERS_OF_LOG = """ARRAY(
-    SELECT unnest(o.signers) FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
-     WHERE oc.log_id = l.id AND oc.as_subject)"""
 SIGNERS = Marks(
-    f"""EXISTS (SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-                 WHERE a.subject_id = s.id AND (st.signers && %(ids)s::int[] OR EXISTS (
-                       SELECT FROM records_citation c JOIN records_log l ON l.id = c.log_id
-                        WHERE c.statement_id = st.id AND {SIGNERS_OF_LOG} && %(ids)s::int[])))""",
+    (
+        """EXISTS (SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
+                    WHERE a.subject_id = s.id AND st.{signed})""",
+        """EXISTS (SELECT FROM records_about a JOIN records_citation c ON c.statement_id = a.statement_id
+                     JOIN records_citation oc ON oc.log_id = c.log_id AND oc.as_subject
+                     JOIN records_statement o ON o.id = oc.statement_id
+                    WHERE a.subject_id = s.id AND o.{signed})""",
+    ),
     "true",
     "st.signers",
-    SIGNERS_OF_LOG,
+    """ARRAY(SELECT unnest(o.signers) FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
+              WHERE oc.log_id = l.id AND oc.as_subject)""",
     "'{}'::int[]",
 )
 PROCESSES = """SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
@@ -70,117 +129,105 @@ SUBJECT_IN_WINDOW = f"""CASE
 SUBJECT_IN_REPOSITORIES = f"""CASE
     WHEN EXISTS ({PROCESSES} AND a.repository ~* %(repositories)s) THEN true
     WHEN {ALL_VERIFIED} AND (s.repository <> '' OR s.algorithm NOT IN ('gitCommit', 'sha1')) THEN false END"""
+# What the row alone rules out, for a subject that is not `scattered`.
+NEAR_WINDOW = """ended_at BETWEEN %(since)s::timestamptz - interval '1 day'
+                              AND %(until)s::timestamptz + interval '1 day'"""
+IN_KNOWN_REPOSITORIES = "listed AND left(repository, 200) = ANY(%(known)s::text[])"
+# Hops from each repository to the next along their index, which holds the first 200 characters.
+KNOWN_REPOSITORIES = """
+WITH RECURSIVE known (name) AS (
+    SELECT '' UNION ALL
+    SELECT (SELECT left(repository, 200) FROM records_subject
+             WHERE workspace_id = %s AND listed AND left(repository, 200) > name ORDER BY 1 LIMIT 1)
+      FROM known WHERE name IS NOT NULL
+) SELECT name FROM known WHERE name <> '' AND (name ~* %s OR length(name) = 200)
+"""
 ONLY_STATEMENTS = "AND (st.digest = ANY(%(statements)s::text[]) OR st.kind = 'sign-off')"
 LOG_IN_REPOSITORIES = "nullif(l.repository, '') ~* %(repositories)s"
 LOG = """CASE WHEN {marks.log} && %(ids)s::int[]
               THEN json_build_array(l.digest, l.received_at IS NOT NULL, {marks.log}, {marks.events})
               ELSE json_build_array(l.digest, l.received_at IS NOT NULL, '[]'::json, '[]'::json) END"""
+SUBJECT_ROWS = """(
+    SELECT id, ended_at, repository, owner, verified, algorithm, value FROM records_subject s
+     WHERE workspace_id = %(workspace)s AND {wanted} AND (ended_at, id) < (%(at)s::timestamptz, %(pk)s)
+     ORDER BY ended_at DESC, id DESC LIMIT %(limit)s)"""
+# Subjects outside the scope come back too, so that the limit bounds the work. OFFSET has the scope worked out once.
 SUBJECTS = """
-SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, verified, value, ARRAY(
+SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, value, ARRAY(
            SELECT json_build_array(st.standing = 'verified', {marks.statement}, ARRAY(
                       SELECT {log} FROM records_citation c JOIN records_log l ON l.id = c.log_id
                        WHERE c.statement_id = st.id
                          AND (NOT c.as_subject OR l.digest = page.value AND l.state <> 'missing')))
              FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-            WHERE a.subject_id = page.id AND {marks.counts} {statements}), NULL) ORDER BY ended_at DESC, id DESC)::text
-  FROM (SELECT id, ended_at, {scope} AS in_scope, repository, owner, verified, value FROM records_subject s
-         WHERE workspace_id = %(workspace)s AND {has} AND {narrowed} AND ({scope}) IS NOT false
-           AND (ended_at, id) < (%(at)s::timestamptz, %(pk)s)
-         ORDER BY ended_at DESC, id DESC LIMIT %(limit)s) page
+            WHERE in_scope IS NOT false AND a.subject_id = page.id AND {marks.counts} {statements}), NULL)
+       ORDER BY ended_at DESC, id DESC)::text
+  FROM (SELECT *, {scope} AS in_scope
+          FROM (SELECT * FROM ({rows}) ways ORDER BY ended_at DESC, id DESC LIMIT %(limit)s) s OFFSET 0) page
 """
 # A redacted copy is left out: its original still hits.
-IS_UNCITED = """NOT cited AND NOT EXISTS (
-    SELECT FROM retention_redaction r WHERE (r.workspace_id, r.copy) = (l.workspace_id, l.digest))"""
+NOT_A_COPY = (
+    "NOT EXISTS (SELECT FROM retention_redaction r WHERE (r.workspace_id, r.copy) = (l.workspace_id, l.digest))"
+)
 UNCITED_LOGS = """
 SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
   FROM (SELECT id, dated_at,
-               json_build_array(id, dated_at, {scope}, repository, owner, false, NULL, '[]'::json, {log}) AS entry
+               json_build_array(id, dated_at, {scope}, repository, owner, NULL, '[]'::json, {log}) AS entry
           FROM records_log l
-         WHERE workspace_id = %(workspace)s AND {uncited} AND {marks.log} && %(sightings)s::int[] AND {narrowed}
-           AND ({scope}) IS NOT false AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
+         WHERE workspace_id = %(workspace)s AND NOT cited AND {not_a_copy} AND {marks.log} && %(sightings)s::int[]
+           AND {narrowed} AND ({scope}) IS NOT false AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
          ORDER BY dated_at DESC, id DESC LIMIT %(limit)s) page
 """
-# UNION ends the walk if logs name each other as parents.
-UNCITED_CHILDREN = f"""
-WITH RECURSIVE up (child, id, parent_id) AS (
-    SELECT id, id, parent_id FROM records_log l
-     WHERE workspace_id = %(workspace)s AND parent_id <> '' AND {IS_UNCITED} AND components && %(sightings)s::int[]
-    UNION SELECT up.child, l.id, l.parent_id FROM up JOIN records_log l
-       ON l.workspace_id = %(workspace)s AND l.session_id <> '' AND l.session_id = up.parent_id
-)
-SELECT DISTINCT a.subject_id, l.digest, l.components, l.component_events
-  FROM up JOIN records_log l ON l.id = up.child
-  JOIN records_citation c ON c.log_id = up.id AND NOT c.as_subject
-  JOIN records_statement st ON st.id = c.statement_id AND st.kind = 'process'
-  JOIN records_about a ON a.statement_id = st.id AND a.lists
- ORDER BY 1, 2
-"""
-Children = dict[int, list[CitedLog]]
 decode = msgspec.json.Decoder(list[Candidate]).decode
 
 
-class Narrowing(NamedTuple):
-    """Limits a search, for callers that know where to look. None is no limit."""
-
-    subjects: Collection[int] | None = None
-    logs: Collection[int] | None = None
-    # Only subjects that have changed since this reading of the workspace's clock.
-    changed_after: int | None = None
-    # The digests of the only statements that count, besides sign-offs.
-    statements: Collection[str] | None = None
-
-
-class Position(NamedTuple):
-    """The last hit of a page. Subjects come first, then logs that no evidence cites."""
-
-    among_logs: bool = False
-    at: datetime | None = None
-    pk: int = 0
-
-
-def _array(values: Collection[Any] | None) -> str:
-    return "{" + ",".join(map(str, values or ())) + "}"
-
-
-def uncited_children(workspace: Workspace, query: Query, clues: Clues) -> Children:
-    """By subject id, the logs that list a clue, that no evidence cites, and that descend from one of its sessions."""
-    found: Children = {}
-    if clues.sightings and query.selector != SIGNER:
-        with connection.cursor() as cursor:
-            cursor.execute(UNCITED_CHILDREN, {"workspace": workspace.pk, "sightings": _array(clues.sightings)})
-            for subject, digest, components, events in cursor:
-                found.setdefault(subject, []).append(CitedLog(digest, True, components, events))
-    return found
+def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
+    """Those of the scope that a subject is in."""
+    with connection.cursor() as cursor:
+        cursor.execute(KNOWN_REPOSITORIES, [workspace.pk, scope.repository_pattern])
+        return [name for (name,) in cursor]
 
 
 class Candidates:
+    """`parents` are subjects that list no clue themselves, but have a subagent's log that does."""
+
     def __init__(
-        self, workspace: Workspace, query: Query, clues: Clues, narrowing: Narrowing, children: Children
+        self, workspace: Workspace, query: Query, clues: Clues, narrowing: Narrowing, parents: Collection[int]
     ) -> None:
         self.marks, self.narrowing, scope = SIGNERS if query.selector == SIGNER else COMPONENTS, narrowing, query.scope
-        self.has_window, self.has_repositories = bool(scope.since or scope.until), bool(scope.repositories)
-        self.has = self.marks.subject_has
-        if children:
-            self.has = f"({self.has} OR s.id = ANY(%(parents)s::bigint[]))"
-        self.values: dict[str, Any] = {
-            "parents": _array(children),
+        self.filters = bool(scope.since or scope.until), bool(scope.repositories)
+        self.values = narrowing.values | {
+            "parents": sql_array(parents),
             "workspace": workspace.pk,
-            "ids": _array(clues.by_id),
-            "sightings": _array(clues.sightings),
+            "ids": sql_array(clues.by_id),
+            "sightings": sql_array(clues.sightings),
             "since": scope.since or "-infinity",
             "until": scope.until or "infinity",
             "repositories": scope.repository_pattern,
-            "subjects": _array(narrowing.subjects),
-            "logs": _array(narrowing.logs),
-            "revision": narrowing.changed_after,
-            "statements": _array(narrowing.statements),
         }
+        if scope.repositories and narrowing.subjects is None:
+            self.values["known"] = ["", *known_repositories(workspace, scope)]
+        self.ways = [*self.marks.subject_has, *["id = ANY(%(parents)s::bigint[])"] * bool(parents)]
+        if query.selector == SIGNER:
+            signed = "signers && %(ids)s::int[]"
+            signed = self._by_id("records_statement", signed) if narrowing.subjects is None else signed
+            self.ways = [way.format(signed=signed) for way in self.ways]
 
-    def _page(self, sql: str, scope: tuple[str, str], after: Position, limit: int, **parts: str) -> list[Candidate]:
-        tests = [test for test, applies in zip(scope, (self.has_window, self.has_repositories), strict=True) if applies]
-        sql = sql.format(
-            marks=self.marks, log=LOG.format(marks=self.marks), scope=" AND ".join(tests) or "true", **parts
-        )
+    def _by_id(self, table: str, condition: str) -> str:
+        """The same condition as a list of ids, if few rows meet it.
+
+        PostgreSQL cannot tell that a key or a repository is rare, and would walk every subject to fill a page.
+        """
+        with connection.cursor() as cursor:
+            sql = f"SELECT id FROM {table} WHERE workspace_id = %(workspace)s AND {condition} LIMIT {FEW}"
+            cursor.execute(sql, self.values)
+            ids = [pk for (pk,) in cursor]
+        return f"id = ANY('{sql_array(ids)}'::bigint[])" if len(ids) < FEW else condition
+
+    def _scope(self, window: str, repositories: str) -> str:
+        return " AND ".join(itertools.compress((window, repositories), self.filters)) or "true"
+
+    def _page(self, sql: str, after: Position, limit: int, **parts: str) -> list[Candidate]:
+        sql = sql.format(marks=self.marks, log=LOG.format(marks=self.marks), **parts)
         with connection.cursor() as cursor:
             values = self.values | {"at": after.at or "infinity", "pk": after.pk, "limit": limit}
             if after.at or self.narrowing != Narrowing():
@@ -192,18 +239,28 @@ class Candidates:
                 (page,) = prepared.execute(cursor.mogrify(sql, values).replace("%", "%%")).fetchall()[0]
         return decode(page or "[]")
 
+    @cached_property
+    def places(self) -> list[str]:
+        """Where subjects are looked for."""
+        if self.narrowing.subjects is not None:
+            return ["id = ANY(%(subjects)s::bigint[])"]
+        if self.narrowing.changed_after is not None:
+            return ["listed AND revision > %(revision)s"]
+        if not any(self.filters):
+            return ["listed"]
+        placed = self._by_id("records_subject", IN_KNOWN_REPOSITORIES) if "known" in self.values else ""
+        return [f"listed AND {self._scope(NEAR_WINDOW, placed)}", "listed AND scattered"]
+
     def subjects(self, after: Position, limit: int) -> list[Candidate]:
-        narrowing = self.narrowing
-        narrowed = "listed" if narrowing.subjects is None else "id = ANY(%(subjects)s::bigint[])"
-        if narrowing.changed_after is not None:
-            narrowed += " AND revision > %(revision)s"
-        statements = "" if narrowing.statements is None else ONLY_STATEMENTS
-        scope = SUBJECT_IN_WINDOW.format(statements=statements), SUBJECT_IN_REPOSITORIES.format(statements=statements)
-        return self._page(SUBJECTS, scope, after, limit, has=self.has, narrowed=narrowed, statements=statements)
+        wanted = map(" AND ".join, itertools.product(self.ways, self.places))
+        rows = " UNION ".join(SUBJECT_ROWS.format(wanted=conditions) for conditions in wanted)
+        statements = "" if self.narrowing.statements is None else ONLY_STATEMENTS
+        scope = self._scope(SUBJECT_IN_WINDOW, SUBJECT_IN_REPOSITORIES).format(statements=statements)
+        return self._page(SUBJECTS, after, limit, rows=rows, scope=scope, statements=statements)
 
     def uncited_logs(self, after: Position, limit: int) -> list[Candidate]:
         if self.narrowing.logs is not None and not self.narrowing.logs:
             return []
         narrowed = "true" if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
-        scope = OVERLAPS.format("l"), LOG_IN_REPOSITORIES
-        return self._page(UNCITED_LOGS, scope, after, limit, uncited=IS_UNCITED, narrowed=narrowed)
+        scope = self._scope(OVERLAPS.format("l"), LOG_IN_REPOSITORIES)
+        return self._page(UNCITED_LOGS, after, limit, scope=scope, not_a_copy=NOT_A_COPY, narrowed=narrowed)

@@ -277,7 +277,7 @@ def _signers(workspace: Workspace, name: str) -> Clues:
     ]
     if not keys:
         raise Invalid(
-            f"No key has the name or fingerprint {name[:80]!r}. A signature tells its key only once it is added."
+            f"No key has the name or fingerprint {name[:80]!r}. Add the key under Keys to search for what it signed."
         )
     return Clues({key.pk: Clue(Row(key.pk, SIGNER, key.name, "", Use.USED, key.name), Fit.INSIDE) for key in keys})
 

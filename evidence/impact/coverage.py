@@ -1,9 +1,9 @@
 """What a search looked at, and what it could not see."""
 
-import time
+import re
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.cache import caches
 from django.db import connection
@@ -12,24 +12,24 @@ from django.utils import timezone
 from apeportal.workspaces import prepared
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
+from evidence.impact.candidates import known_repositories
 from evidence.impact.clues import Fit
 from evidence.impact.search import Search
 from evidence.records.models import Component, Log
 from evidence.retention.names import ERASED
 
 SILENT_AFTER = timedelta(days=7)
-# A count that took longer than this is reused for a while although evidence arrives, and says when it was made.
-SLOW_SECONDS, REUSE_FACTOR = 0.25, 30
+# With this many logs, counting is too slow for a page. The schedule does it, and answers reuse its count.
+MANY_LOGS, GOOD_FOR_SECONDS = 100_000, 180
 LOGS = """
 SELECT state, count(*), count(*) FILTER (WHERE unreadable_records > 0), count(*) FILTER (WHERE NOT attested),
-       count(*) FILTER (WHERE restricted)
+       count(*) FILTER (WHERE restricted), max(received_at)
   FROM records_log WHERE workspace_id = %s AND (cited OR state <> 'missing') GROUP BY state
 """
 STATEMENTS = """
 SELECT vouchers, count(*), max(received_at) FROM records_statement
  WHERE workspace_id = %s AND kind = 'process' GROUP BY vouchers
 """
-REPOSITORIES = "SELECT DISTINCT repository FROM records_subject WHERE workspace_id = %s AND listed"
 # These change without moving the workspace's clock.
 SOURCES = """
 SELECT 0, name::text, synced_at, error FROM sync_connection WHERE workspace_id = %s
@@ -41,16 +41,22 @@ SELECT id, name, added_at, '' FROM records_trustedkey
 """
 
 
+class Count(NamedTuple):
+    clock: int
+    figures: Json
+
+
 def _rows(sql: str, values: Any) -> list[tuple]:
     with connection.cursor() as cursor:
         cursor.execute(sql, values)
         return cursor.fetchall()
 
 
-def _count(workspace: Workspace) -> Json:
+def _figures(workspace: Workspace) -> Json:
     logs, statements = _rows(LOGS, [workspace.pk]), _rows(STATEMENTS, [workspace.pk])
     return {
         "counted_at": timezone.now(),
+        "last_received_at": max(filter(None, (row[-1] for row in (*logs, *statements))), default=None),
         "logs": dict.fromkeys(Log.State.values, 0) | {state: count for state, count, *_ in logs},
         "unreadable": sum(row[2] for row in logs),
         "unverified": sum(row[3] for row in logs),
@@ -62,20 +68,30 @@ def _count(workspace: Workspace) -> Json:
     }
 
 
+def count_now(workspace: Workspace) -> Count:
+    key = f"coverage:{workspace.pk}"
+    if not (count := caches["process"].get(key)) or count.clock != workspace.clock:
+        caches["process"].set(key, count := Count(workspace.clock, _figures(workspace)), None)
+    return count
+
+
+def count_ahead(workspace: Workspace) -> None:
+    if Log.objects.of(workspace)[MANY_LOGS:].exists():
+        caches["default"].set(f"coverage:{workspace.pk}", count_now(workspace), GOOD_FOR_SECONDS)
+
+
 def _counts(workspace: Workspace) -> Json:
-    key, began = f"coverage:{workspace.pk}", time.time()
-    clock, good_until, counts = caches["process"].get(key, (None, 0, None))
-    if clock != workspace.clock and began > good_until:
-        counts, seconds = _count(workspace), time.time() - began
-        good_until = began + seconds * REUSE_FACTOR if seconds > SLOW_SECONDS else 0
-        caches["process"].set(key, (workspace.clock, good_until, counts), None)
-    return counts
+    key = f"coverage:{workspace.pk}"
+    if not (count := caches["process"].get(key)) or count.clock != workspace.clock:
+        count = caches["default"].get(key) or count_now(workspace)
+        caches["process"].set(key, count, None)
+    return count.figures
 
 
 def _some(count: int, noun: str, rest: str) -> str:
-    """`rest` has both forms of its verb, as in "is/are missing"."""
-    verbs, _, tail = rest.partition(" ")
-    return f"{count:,} {noun}{'s' * (count != 1)} {verbs.split('/')[count != 1]} {tail}"
+    """`rest` has both forms of a word where they differ, as in "is/are missing"."""
+    rest = re.sub(r"(\w+)/(\w+)", r"\1" if count == 1 else r"\2", rest)
+    return f"{count:,} {noun}{'s' * (count != 1)} {rest}"
 
 
 def _gaps(found: Json) -> Iterator[str]:
@@ -87,9 +103,11 @@ def _gaps(found: Json) -> Iterator[str]:
     if found["unreadable"]:
         yield _some(found["unreadable"], "log", "is/are partly or wholly unreadable.")
     if found["unverified"]:
-        yield _some(found["unverified"], "log", "has/have no verified evidence.")
+        yield _some(found["unverified"], "log", "has/have no verified evidence, so its/their commits are uncertain.")
     if found["unverified_statements"]:
-        yield _some(found["unverified_statements"], "statement", "is/are unverified: searched, but clearing nothing.")
+        yield _some(
+            found["unverified_statements"], "statement", "is/are unverified, and can add a hit but not rule one out."
+        )
     if found["erased_names"]:
         yield _some(found["erased_names"], "component name", "was/were erased for naming a person.")
     for registry in found["registries"]:
@@ -120,10 +138,7 @@ def coverage(search: Search) -> Json:
     notes = list(clues.notes)
     if not clues.sightings and not notes:
         notes.append("No log or statement has ever listed a component of that name.")
-    if query.scope.repositories and not _rows(
-        f"SELECT FROM ({REPOSITORIES}) known WHERE repository ~* %s LIMIT 1",
-        [search.workspace.pk, query.scope.repository_pattern],
-    ):
+    if query.scope.repositories and not known_repositories(search.workspace, query.scope):
         notes.append("No evidence names any of those repositories. Check their spelling.")
     names = sorted({clues.by_id[pk].row.name for pk in clues.sightings})
     searched = query.parameters | {"matched_names": names[:50], "matched_name_count": len(names)}
@@ -140,6 +155,8 @@ def sentences(found: Json) -> list[str]:
     logs = found["logs"]
     deleted = sum(logs[state] for state in Log.DELETED)
     lines = [f"Searched {found['statements']:,} statements, {logs['present']:,} logs held and {deleted:,} deleted."]
+    if found["last_received_at"]:
+        lines.append(f"The newest arrived at {found['last_received_at']:%Y-%m-%d %H:%M} UTC.")
     lines += [
         f"Registry {registry['name']} was last synced at {registry['synced_at']:%Y-%m-%d %H:%M} UTC."
         for registry in found["registries"]

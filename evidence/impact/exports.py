@@ -1,19 +1,19 @@
-"""A search's whole result as a file."""
+"""A search's whole result as files, made a piece at a time so that memory stays flat."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
-from django.http import HttpResponse
 
+from apeportal.batching import batches
 from apeportal.errors import Invalid
 from apeportal.trail.chain import record
-from apeportal.web.pages import download
 from apeportal.web.tables import CSV_TYPE, XLSX_TYPE, to_csv, to_xlsx
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.coverage import coverage, sentences
-from evidence.impact.following import follow
+from evidence.impact.following import Followed, follow
 from evidence.impact.models import Incident, Triage
 from evidence.impact.search import BATCH, Hit, Search, read_status
 
@@ -21,60 +21,93 @@ TYPES = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "json": "application/json"}
 HEADER: tuple[str, ...] = ("Status", "Subject", "Title", "Repository", "Owner", "Ended", "Verified", "Why", "Logs")
 HEADER += ("Parent and child sessions", "Their other subjects", "Sign-offs")
 TRIAGE_HEADER = ("Triage", "Triage note", "Triaged by", "Triaged at")
+TRIAGE_FIELDS = ("state", "note", "decided_by", "decided_at")
+# A workbook cannot be cut into pieces, and an erasure must be able to open it.
+HITS_PER_WORKBOOK = 50_000
 
 
-def _triage_cells(triage: Triage | None, hit: Hit) -> list[Any]:
-    if not triage:
-        return [""] * len(TRIAGE_HEADER)
+def _triage_cells(triage: Triage, hit: Hit) -> list[Any]:
     lapsed = triage.state in Triage.CLEARING and not triage.clears(hit.status, hit.logs)
     return [triage.state + " (lapsed)" * lapsed, triage.note, triage.decided_by, triage.decided_at]
 
 
-def _rows(search: Search, hits: Iterator[Hit], incident: Incident | None) -> Iterator[list[Any]]:
-    triages = {triage.subject_id: triage for triage in incident.triages.all()} if incident else {}
-    while batch := list(itertools.islice(hits, BATCH)):
-        for entry in follow(search.workspace, batch):
-            hit = entry.hit
-            yield [
-                *(hit.status, hit.subject, entry.title, hit.repository, hit.owner, hit.ended_at, hit.verified),
-                " ".join(dict.fromkeys(reason.message for reason in hit.reasons)),
-                " ".join(hit.logs),
-                " ".join(relative.log.digest for relative in entry.relatives),
-                " ".join({subject.value: 0 for relative in entry.relatives for subject in relative.subjects}),
-                "; ".join(f"{decision} by {reviewer}" for decision, reviewer in entry.sign_offs),
-                *(_triage_cells(triages.get(hit.id) if hit.subject else None, hit) if incident else ()),
-            ]
+def _cells(entry: Followed) -> list[Any]:
+    hit = entry.hit
+    return [
+        *(hit.status, hit.subject, entry.title, hit.repository, hit.owner, hit.ended_at, hit.verified),
+        " ".join(dict.fromkeys(reason.message for reason in hit.reasons)),
+        " ".join(hit.logs),
+        " ".join(relative.log.digest for relative in entry.relatives),
+        " ".join(dict.fromkeys(subject.value for relative in entry.relatives for subject in relative.subjects)),
+        "; ".join(f"{sign_off.decision} by {sign_off.reviewer}" for sign_off in entry.sign_offs),
+    ]
 
 
-def with_status(search: Search, status: str) -> Iterable[Hit]:
-    status = read_status(status)
-    return (hit for hit in search.hits() if status in ("", hit.status))
-
-
-def export(actor: Actor, search: Search, kind: str, status: str = "", incident: Incident | None = None) -> bytes:
+class Export:
     """A CSV file holds the rows alone; the others hold the coverage too."""
-    actor.require(*READERS)
-    if kind not in TYPES:
-        raise Invalid(f"An export is one of: {', '.join(TYPES)}.")
-    covered, hits = coverage(search), iter(with_status(search, status))
-    header = HEADER + TRIAGE_HEADER if incident else HEADER
-    if kind == "json":
-        data = msgspec.json.encode({"results": list(hits), "next": None, "coverage": covered})
-    elif kind == "csv":
-        data = to_csv(header, _rows(search, hits, incident))
-    else:
+
+    def __init__(self, search: Search, kind: str, status: str = "", incident: Incident | None = None) -> None:
+        if kind not in TYPES:
+            raise Invalid(f"An export is one of: {', '.join(TYPES)}.")
+        self.search, self.kind, self.status, self.incident = search, kind, read_status(status), incident
+        self.name = f"incident-{incident.pk}" if incident else "impact"
+        self.header = HEADER + TRIAGE_HEADER if incident else HEADER
+        # Of the hits that have been written so far, by status.
+        self.counts: Counter[str] = Counter()
+
+    def _entries(self, progress: Callable[[int], object]) -> Iterator[tuple[Followed, list[Any]]]:
+        """Each hit and, in an incident, the cells of its triage."""
+        for _, found in self.search.batches():
+            progress(self.counts.total())
+            hits, triages = [hit for hit in found if self.status in ("", hit.status)], {}
+            self.counts.update(hit.status for hit in hits)
+            if self.incident:
+                decided = self.incident.triages.filter(subject__in=[hit.id for hit in hits if hit.subject])
+                triages = {triage.subject_id: triage for triage in decided}
+            for entry in follow(self.search.workspace, hits):
+                triage = triages.get(entry.hit.id) if entry.hit.subject else None
+                yield entry, _triage_cells(triage, entry.hit) if triage else [None] * len(TRIAGE_HEADER)
+
+    def _json(self, entries: Iterator[tuple[Followed, list[Any]]]) -> Iterator[bytes]:
+        def described(entry: Followed, triage: list[Any]) -> bytes:
+            decision = dict(zip(TRIAGE_FIELDS, triage, strict=True)) if triage[0] else None
+            return msgspec.json.encode(entry.as_json() | ({"triage": decision} if self.incident else {}))
+
+        yield b'{"coverage":' + msgspec.json.encode(coverage(self.search)) + b',"next":null,"results":[\n'
+        for number, batch in enumerate(batches(itertools.starmap(described, entries), BATCH)):
+            yield b",\n" * bool(number) + b",\n".join(batch)
+        yield b"\n]}\n"
+
+    def _csv(self, rows: Iterator[list[Any]]) -> Iterator[bytes]:
+        yield (head := to_csv(self.header, []))
+        for batch in batches(rows, BATCH):
+            yield to_csv(self.header, batch).removeprefix(head)
+
+    def _workbooks(self, rows: Iterator[list[Any]]) -> Iterator[bytes]:
+        covered = coverage(self.search)
         lines = [
-            f"{search.query}{f', only {status}' * bool(status)}",
+            f"{self.search.query}{f', only {self.status}' * bool(self.status)}",
             f"Counted at {covered['counted_at']:%Y-%m-%d %H:%M} UTC.",
+            f"A workbook holds up to {HITS_PER_WORKBOOK:,} hits. Any more are in further files.",
         ]
-        about = [[line] for line in lines + sentences(covered)]
-        data = to_xlsx({"Hits": (header, _rows(search, hits, incident)), "Coverage": (["Coverage"], about)})
-    record(actor, "impact.export", search.query.selector, format=kind, incident=incident and incident.pk)
-    return data
+        about = (["Coverage"], [[line] for line in lines + sentences(covered)])
+        first = list(itertools.islice(rows, 1))
+        while True:
+            hits = itertools.chain(first, itertools.islice(rows, HITS_PER_WORKBOOK - 1))
+            yield to_xlsx({"Hits": (self.header, hits), "Coverage": about})
+            if not (first := list(itertools.islice(rows, 1))):
+                return
 
-
-def export_response(
-    actor: Actor, search: Search, kind: str, status: str = "", incident: Incident | None = None
-) -> HttpResponse:
-    name = f"incident-{incident.pk}" if incident else "impact"
-    return download(export(actor, search, kind, status, incident), f"{name}.{kind}", TYPES[kind])
+    def pieces(self, actor: Actor, progress: Callable[[int], object] = bool) -> Iterator[tuple[str, bytes]]:
+        """Each piece comes with the end of its file's name: `.csv`, or `.xlsx` and then `-2.xlsx`."""
+        actor.require(*READERS)
+        incident = self.incident and self.incident.pk
+        record(actor, "impact.export", self.search.query.selector, format=self.kind, incident=incident)
+        entries = self._entries(progress)
+        rows = ((_cells(entry) + triage)[: len(self.header)] for entry, triage in entries)
+        if self.kind == "xlsx":
+            return (
+                (f"-{number}.xlsx" if number > 1 else ".xlsx", book)
+                for number, book in enumerate(self._workbooks(rows), 1)
+            )
+        return ((f".{self.kind}", piece) for piece in (self._csv(rows) if self.kind == "csv" else self._json(entries)))

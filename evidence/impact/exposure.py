@@ -1,16 +1,15 @@
 """A result summed up: counts, exposure over time, and a graph from the component through sessions to subjects."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from django.urls import reverse
 
 from evidence.impact.following import Followed
-from evidence.impact.search import Hit
+from evidence.impact.search import Search
 from evidence.impact.weighing import AFFECTED
 
 # Past this, the page sums up only the newest hits and says so. Exports and saved searches have no limit.
@@ -43,14 +42,15 @@ class Bar(NamedTuple):
 @dataclass
 class Exposure:
     statuses: Counter[str] = field(default_factory=Counter)
-    # The statuses of the subjects with verified evidence, which are those that the gate would stop.
+    # The statuses of the subjects that an incident would stop at the gate.
     at_gate: Counter[str] = field(default_factory=Counter)
     days: Counter[tuple[date, bool]] = field(default_factory=Counter)
     repositories: Counter[str] = field(default_factory=Counter)
     owners: Counter[str] = field(default_factory=Counter)
     sessions: int = 0
     without_subject: int = 0
-    is_partial: bool = False
+    # If the search was not read to its end: how far back it was read.
+    back_to: datetime | None = None
 
     @property
     def leading_repositories(self) -> list[tuple[str, int]]:
@@ -90,19 +90,20 @@ class Exposure:
         return bars
 
 
-def exposure(hits: Iterable[Hit], most: int | None = MOST_SUMMED) -> Exposure:
-    found, logs, rest = Exposure(), set(), iter(hits)
-    for hit in itertools.islice(rest, most):
+def exposure(search: Search) -> Exposure:
+    hits, rest = search.page(MOST_SUMMED, effort=MOST_SUMMED)
+    found, logs = Exposure(back_to=rest and rest.at), set()
+    for hit in hits:
         found.statuses[hit.status] += 1
         found.days[hit.ended_at.date(), hit.status == AFFECTED] += 1
         found.repositories[hit.repository] += 1
         found.owners[hit.owner] += 1
         found.without_subject += not hit.subject
-        if gravest := next((reason for reason in hit.reasons if reason.verified), None):
+        if gravest := next((reason for reason in hit.reasons if reason.verified or reason.in_child), None):
             found.at_gate[gravest.status] += 1
         logs.update(hit.logs)
     del found.repositories[""], found.owners[""]
-    found.sessions, found.is_partial = len(logs), next(rest, None) is not None
+    found.sessions = len(logs)
     return found
 
 

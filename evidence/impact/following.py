@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import msgspec
 from django.db import connection
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
-from evidence.formats.values import mapping, text
+from evidence.formats.values import Json, mapping, text
 from evidence.impact.search import Hit
 from evidence.records.dossiers import subjects_citing
 from evidence.records.models import About, Log, Subject
@@ -39,14 +41,28 @@ class Relative:
     subjects: list[Subject]
 
 
+class SignOff(NamedTuple):
+    decision: str
+    reviewer: str
+    time: str
+
+
 @dataclass
 class Followed:
     hit: Hit
     title: str = ""
     logs: list[Log] = field(default_factory=list)
     relatives: list[Relative] = field(default_factory=list)
-    # Decision and reviewer, of verified sign-offs, oldest first.
-    sign_offs: list[tuple[str, str]] = field(default_factory=list)
+    # Verified ones, oldest first.
+    sign_offs: list[SignOff] = field(default_factory=list)
+
+    def as_json(self) -> Json:
+        relatives = [
+            {"log": each.log.digest, "relation": each.relation, "subjects": [other.value for other in each.subjects]}
+            for each in self.relatives
+        ]
+        sign_offs = [sign_off._asdict() for sign_off in self.sign_offs]
+        return msgspec.structs.asdict(self.hit) | {"title": self.title, "relatives": relatives, "sign_offs": sign_offs}
 
 
 def relatives(workspace: Workspace, logs: Collection[int]) -> dict[int, dict[int, str]]:
@@ -59,14 +75,15 @@ def relatives(workspace: Workspace, logs: Collection[int]) -> dict[int, dict[int
     return found
 
 
-def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[tuple[str, str]]]:
+def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[SignOff]]:
     links = About.objects.of(workspace).filter(
         subject__in=subjects, statement__kind=EvidenceKind.SIGN_OFF, statement__standing="verified"
     )
     found = defaultdict(list)
     for link in links.select_related("statement").order_by("statement"):
         said = link.statement.claims.predicate
-        found[link.subject_id].append((text(said.get("decision")), text(mapping(said.get("reviewer")).get("name"))))
+        reviewer = text(mapping(said.get("reviewer")).get("name"))
+        found[link.subject_id].append(SignOff(text(said.get("decision")), reviewer, text(said.get("time"))))
     return found
 
 

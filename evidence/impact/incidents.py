@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
@@ -13,6 +14,8 @@ from apeportal.notices.models import Topic
 from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.bulk import save_many
+from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import timestamp
@@ -20,7 +23,7 @@ from evidence.impact.candidates import Narrowing
 from evidence.impact.clocks import DUTIES, OUTCOMES
 from evidence.impact.following import relatives
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
-from evidence.impact.saved import RESPONDERS, read_words, rerun, search_of
+from evidence.impact.saved import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
 from evidence.records.dossiers import subjects_citing
 from evidence.records.models import About, Log, Statement
 from evidence.records.owners import all_names, owner_names
@@ -30,10 +33,9 @@ UNTRIAGED = "untriaged"
 LONGEST_NOTE = 2000
 
 
-def open_incidents(workspace: Workspace) -> list[Incident]:
-    return list(
-        Incident.objects.of(workspace).filter(closed_at=None).select_related("search__workspace").order_by("pk")
-    )
+@compiled()
+def open_incidents(workspace: Workspace) -> QuerySet[Incident]:
+    return Incident.objects.of(workspace).filter(closed_at=None).select_related("search__workspace").order_by("pk")
 
 
 def second_digests(workspace: Workspace) -> QuerySet:
@@ -56,7 +58,7 @@ def _require_open(incident: Incident) -> None:
 
 def _require_person(actor: Actor) -> None:
     if actor.via != "page":
-        raise Forbidden("This lifts a stop at the gate, so only a person who is signed in to the pages can do it.")
+        raise Forbidden("This lets commits through the gate, so it needs a person signed in to the pages, not a token.")
 
 
 def _refuse_owner(actor: Actor, subjects: list[int]) -> None:
@@ -65,22 +67,29 @@ def _refuse_owner(actor: Actor, subjects: list[int]) -> None:
         raise Forbidden(f"You own the process of {owned[min(own)][:10]}, so someone else must clear it.")
 
 
+def _require_past(aware_at: datetime) -> None:
+    if aware_at > timezone.now() + timedelta(minutes=1):
+        raise Invalid("The time of becoming aware is in the future. Times are in UTC.")
+
+
 def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: datetime) -> Incident:
     title = read_words(title, "a title")
-    if aware_at > timezone.now() + timedelta(minutes=1):
-        raise Invalid("The time of becoming aware lies in the future. Times are in UTC.")
+    _require_past(aware_at)
     actor.require(*RESPONDERS)
-    saved = rerun(saved)
+    saved = rerun_if_quick(saved)  # the gate searches for itself, so a long count must not delay the stop
     with actor.acting(*RESPONDERS):
         if already := saved.incidents.filter(closed_at=None).first():
             raise Conflict(f"Incident {already.pk} is already open on this search.")
         incident = saved.incidents.create(
             workspace=actor.workspace, title=title, aware_at=aware_at, opened_by=actor.name
         )
+        counts = {"affected": saved.affected, "possible": saved.possible} if saved.is_current else {}
         actor.workspace.revise()
-        counts = {"affected": saved.affected, "possible": saved.possible}
         record(actor, "incident.open", incident.pk, search=saved.pk, aware_at=aware_at, **counts)
-        body = f"{saved.affected} affected and {saved.possible} possible. Opened by {actor.name}."
+        hits = (
+            "{affected:,} affected and {possible:,} possible".format(**counts) if counts else "Hits are being counted"
+        )
+        body = f"{hits}. Opened by {actor.name}."
         notify(actor.workspace, Topic.INCIDENTS, f"Incident {incident.pk}: {title}", body, incident.get_absolute_url())
     return incident
 
@@ -103,10 +112,11 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         note = read_words(note, "a reason", LONGEST_NOTE)
     with actor.acting(*RESPONDERS):
         _require_open(incident)
-        chosen = list(matches.filter(search=incident.search_id).exclude(subject=None).select_related("subject"))
+        own = matches.filter(search=incident.search_id).exclude(subject=None)
+        chosen = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
         if not chosen:
             raise Conflict("No subject is chosen, or the chosen ones have changed since. Look at them again.")
-        subjects = [match.subject_id for match in chosen if match.subject_id]
+        subjects = [match.subject_id for match in chosen]
         others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
         if state in Triage.CLEARING:
             _refuse_owner(actor, subjects + others)
@@ -115,24 +125,22 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
             _require_person(actor)
         decided = {"state": state, "note": note, "decided_by": actor.name, "decided_at": timezone.now()}
         incident.triages.filter(subject__in=subjects).delete()
-        Triage.objects.bulk_create(
-            (
-                Triage(
-                    workspace=actor.workspace,
-                    incident=incident,
-                    subject=m.subject,
-                    status=m.status,
-                    logs=m.logs,
-                    **decided,
-                )
-                for m in chosen
-            ),
-            batch_size=1000,
-        )
+        decided |= {"workspace_id": actor.workspace.pk, "incident_id": incident.pk}
+        save_many([Triage(subject_id=m.subject_id, status=m.status, logs=m.logs, **decided) for m in chosen])
         revise(actor.workspace, subjects=subjects + others)
-        values = [match.subject.value for match in chosen if match.subject]
+        values = [match.subject__value for match in chosen]
         record(actor, "incident.triage", incident.pk, state=state, note=note, subjects=values)
     return len(chosen)
+
+
+def correct_awareness(actor: Actor, incident: Incident, aware_at: datetime) -> None:
+    """Moves every reporting deadline, so the trail keeps both times."""
+    _require_past(aware_at)
+    with actor.acting(*RESPONDERS):
+        _require_open(incident)
+        record(actor, "incident.aware", incident.pk, before=incident.aware_at, aware_at=aware_at)
+        incident.aware_at = aware_at
+        incident.save(update_fields=["aware_at"])
 
 
 def note_report(actor: Actor, incident: Incident, duty: str, outcome: str) -> None:
@@ -183,6 +191,23 @@ def redefining(actor: Actor) -> Iterator[None]:
         raise Forbidden("This would change what an open incident stops, which a token may not. Do it in the pages.")
     else:
         workspace.revise()
+
+
+def _revise_ancestors(workspace: Workspace, logs: QuerySet[Log]) -> None:
+    """An incident looks below a subject's sessions, so a subagent's log can make the verdicts above it stale."""
+    if children := list(logs.exclude(parent_id="").values_list("pk", flat=True)):
+        families = relatives(workspace, children).values()
+        revise(workspace, logs={pk for family in families for pk, relation in family.items() if relation == "parent"})
+
+
+def on_logs_read(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+    if any(log.parent_id for log in logs) and open_incidents(actor.workspace):
+        _revise_ancestors(actor.workspace, Log.objects.filter(pk__in=[log.pk for log in logs]))
+
+
+def on_statements_revised(workspace: Workspace, statements: list[int], **_: Any) -> None:
+    if open_incidents(workspace):
+        _revise_ancestors(workspace, Log.objects.filter(citations__statement__in=statements))
 
 
 def held_logs(workspace: Workspace, logs: Sequence[Log]) -> set[int]:

@@ -7,6 +7,7 @@ from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Case, F, Func, Max, Min, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import Length
 
+from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, fold, key_of, package_parts
 from evidence.formats.values import Json
@@ -83,7 +84,8 @@ def near_names(workspace: Workspace, name: str) -> list[tuple[str, str]]:
 
 def read_box(workspace: Workspace, text: str, selector: str) -> dict[str, str]:
     """What was typed into the one box, as the parameters of a query."""
-    text = text.strip()
+    if (text := text.strip()).startswith("{"):
+        raise Invalid("That looks like an OSV record. Paste it under Advisories, and the portal will search for it.")
     is_component = Component.objects.of(workspace).filter(name__iexact=text).exists()
     if selector == ANY and not is_component:
         if (

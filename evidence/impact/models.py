@@ -94,9 +94,14 @@ class SavedSearch(WorkspaceModel):
     possible = models.IntegerField(default=0)
     saved_by = models.TextField()
     saved_at = models.DateTimeField(auto_now_add=True)
+    freezing = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
 
     def get_absolute_url(self) -> str:
         return reverse("saved-search", args=[self.pk])
+
+    @property
+    def is_current(self) -> bool:
+        return self.ran_at is not None and self.clock == self.workspace.clock
 
 
 class Match(WorkspaceModel):
@@ -109,7 +114,10 @@ class Match(WorkspaceModel):
     logs = ArrayField(models.TextField())
 
     class Meta:
-        indexes = [models.Index("search", "subject", name="match_subject")]
+        indexes = [
+            models.Index("search", "subject", "log", name="match_subject"),
+            models.Index("search", "status", "id", name="match_status"),
+        ]
 
 
 class Difference(WorkspaceModel):

@@ -1,55 +1,80 @@
-"""The kinds of secrets that an incident's sessions saw, so that they can be rotated. No secret is kept."""
+"""The kinds of secrets and personal data that an incident's sessions saw. No value is kept."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from apeportal.batching import in_batches
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from evidence.findings.detection import detect_secrets
+from evidence.findings.detection import PERSONAL_KINDS, detect
 from evidence.formats.logs.reading import read_log
 from evidence.formats.matching import unescape
-from evidence.formats.values import Json, as_text, sha256
+from evidence.formats.values import Json, as_text
 from evidence.impact.following import relatives
-from evidence.impact.models import Incident
+from evidence.impact.models import Incident, SavedSearch
 from evidence.impact.saved import RESPONDERS, rerun
 from evidence.records.logs import body
 from evidence.records.models import Log
 
-EXAMPLES, BATCH = 10, 200
+EXAMPLES = 10
+
+
+@dataclass
+class Seen:
+    """One kind of secret or personal data."""
+
+    # Hashes of the values, only to count them.
+    values: set[int] = field(default_factory=set)
+    # By log, the first event that shows one.
+    places: dict[str, int] = field(default_factory=dict)
 
 
 def start_secret_scan(actor: Actor, incident: Incident) -> None:
     with actor.acting(*RESPONDERS):
-        title = f"Secrets seen in incident {incident.pk}"
+        title = f"Secrets and personal data in incident {incident.pk}"
         incident.secrets_job = start_job(actor, title, list_secrets, incident=incident.pk)
         incident.save(update_fields=["secrets_job"])
         record(actor, "incident.scan", incident.pk)
 
 
+def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
+    """The logs of the hits, and those above and below them, each once."""
+    logs, given, done = Log.objects.of(job.workspace), set[int](), 0
+    for matches in in_batches(saved.matches.all()):
+        job.progress(done, saved.affected + saved.possible)
+        hit = set(logs.filter(digest__in={d for match in matches for d in match.logs}).values_list("pk", flat=True))
+        ids = hit.union(*relatives(job.workspace, hit).values()) - given
+        yield from logs.filter(pk__in=ids).order_by("pk")
+        given |= ids
+        done += len(matches)
+
+
 def list_secrets(job: Job) -> Json:
     saved = rerun(Incident.objects.get(pk=job.arguments["incident"]).search)
-    digests = {digest for logs in saved.matches.values_list("logs", flat=True) for digest in logs}
-    hit = set(Log.objects.of(job.workspace).filter(digest__in=digests).values_list("pk", flat=True))
-    ids, unread = sorted(hit.union(*relatives(job.workspace, hit).values())), 0
-    places: dict[str, dict[str, int]] = defaultdict(dict)
-    distinct = defaultdict(set)
-    for start in range(0, len(ids), BATCH):
-        job.progress(start, len(ids))
-        for log in Log.objects.filter(pk__in=ids[start : start + BATCH]):
-            try:
-                events = None if log.restricted else read_log(body(log)).events
-            except Refusal:
-                events = None
-            unread += events is None
-            for position, event in enumerate(events or ()):
-                text = f"{event.text}\n{unescape(as_text(event.data))}"
-                for secret in detect_secrets(text):
-                    places[secret.kind].setdefault(log.digest, position)
-                    distinct[secret.kind].add(sha256(text[secret.start : secret.end].encode(errors="replace")))
-    kinds = [
-        {"kind": kind, "distinct": len(distinct[kind]), "logs": len(seen), "examples": list(seen.items())[:EXAMPLES]}
-        for kind, seen in sorted(places.items())
-    ]
-    return {"read": len(ids) - unread, "unread": unread, "kinds": kinds}
+    kinds: dict[str, Seen] = defaultdict(Seen)
+    answer: Json = {"read": 0, "unread": 0, "kinds": [], "personal_data": []}
+    for log in _sessions(job, saved):
+        try:
+            events = None if log.restricted else read_log(body(log)).events
+        except Refusal:
+            events = None
+        answer["unread" if events is None else "read"] += 1
+        for position, event in enumerate(events or ()):
+            text = f"{event.text}\n{unescape(as_text(event.data))}"
+            for found in detect(text):
+                kinds[found.kind].places.setdefault(log.digest, position)
+                kinds[found.kind].values.add(hash(text[found.start : found.end]))
+    for kind, seen in sorted(kinds.items()):
+        examples = list(seen.places.items())[:EXAMPLES]
+        entry = {
+            "kind": PERSONAL_KINDS.get(kind, kind),
+            "distinct": len(seen.values),
+            "logs": len(seen.places),
+            "examples": examples,
+        }
+        answer["personal_data" if kind in PERSONAL_KINDS else "kinds"].append(entry)
+    return answer

@@ -1,8 +1,5 @@
 """Saved searches. Each keeps its matches, and reports how they change."""
 
-from collections import Counter
-
-import msgspec
 from django.db.models import Count, Q
 from django.utils import timezone
 
@@ -15,19 +12,16 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.bulk import save_many
 from apeportal.workspaces.locks import exclusively, writing
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import Resource, portal_predicate
-from evidence.formats.values import Json, sha256, timestamp
+from evidence.formats.values import Json
 from evidence.impact.candidates import Narrowing
-from evidence.impact.clues import advisories_named
-from evidence.impact.coverage import coverage
-from evidence.impact.models import Difference, Match, SavedSearch, Snapshot, Status
-from evidence.impact.queries import ADVISORY, Query
-from evidence.impact.search import Search
-from evidence.records.issuing import issue
+from evidence.impact.models import Difference, Match, SavedSearch, Status
+from evidence.impact.queries import Query
+from evidence.impact.search import AT_ONCE, EVERYWHERE, Hit, Search
+from evidence.records.models import Subject
 
 RESPONDERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
-IMPACT_RESULT = portal_predicate("impact-result")
 EXAMPLES, EXAMPLES_IN_NOTICE = 100, 10
+STORED_AT_ONCE = 20_000
 
 
 def read_words(text: str, what: str, longest: int = 200) -> str:
@@ -40,8 +34,8 @@ def search_of(saved: SavedSearch) -> Search:
     return Search(saved.workspace, Query.read(saved.query))
 
 
-def save_search(actor: Actor, query: Query, name: str = "", *, announce: bool = False) -> SavedSearch:
-    """Saving the same query again gives the search that is already saved."""
+def keep_search(actor: Actor, query: Query, name: str = "") -> SavedSearch:
+    """Saves it without running it. Saving the same query again gives the search that is already saved."""
     name = read_words(name or str(query)[:200], "a name")
     Search(actor.workspace, query)  # refuses an unknown advisory or key
     with actor.acting(*READERS):
@@ -50,13 +44,17 @@ def save_search(actor: Actor, query: Query, name: str = "", *, announce: bool = 
                 workspace=actor.workspace, name=name, query=query.parameters, saved_by=actor.name
             )
             record(actor, "search.save", saved.pk, selector=query.selector)
-    return rerun(saved, announce=announce)
+    return saved
+
+
+def save_search(actor: Actor, query: Query, name: str = "", *, announce: bool = False) -> SavedSearch:
+    return rerun(keep_search(actor, query, name), announce=announce)
 
 
 def forget_search(actor: Actor, saved: SavedSearch) -> None:
     with actor.acting(*(READERS if saved.saved_by == actor.name else RESPONDERS)):
         if saved.incidents.exists() or saved.snapshots.exists():
-            raise Conflict("An incident or a frozen result rests on this search, so it stays.")
+            raise Conflict("This search cannot be deleted, because an incident or a frozen result uses it.")
         record(actor, "search.forget", saved.pk)
         saved.delete()
 
@@ -73,90 +71,111 @@ def _announce(saved: SavedSearch, difference: Difference) -> None:
     )
 
 
-def _run(saved: SavedSearch, clock: int, announce: bool) -> None:
-    search = search_of(saved)
-    stored, narrowing = saved.matches.all(), Narrowing()
-    if saved.ran_at and saved.basis == search.basis:
-        narrowing = Narrowing(changed_after=saved.clock)
-        stored = stored.filter(Q(subject=None) | Q(subject__revision__gt=saved.clock))
-    # Read first: a subject that changes during the search is then at worst found twice, and never dropped.
-    fields = ("pk", "subject", "log", "subject__value", "status", "logs")
-    before = {(row.subject, row.log): row for row in stored.values_list(*fields, named=True)}
-    fresh, replaced, changes = [], [], []
+class Run:
+    """One run of a saved search. It looks only at subjects that have changed, unless an advisory or a label has."""
 
-    def note(subject: str | None, logs: list[str], was: str | None, now: str | None) -> None:
-        changes.append({"subject": subject, "log": None if subject else logs[0], "before": was, "after": now})
+    def __init__(self, saved: SavedSearch) -> None:
+        self.saved, self.clock, self.search = saved, saved.workspace.clock, search_of(saved)
+        is_whole = not saved.ran_at or saved.basis != self.search.basis
+        self.narrowing = EVERYWHERE if is_whole else Narrowing(changed_after=saved.clock)
+        self.difference = Difference(workspace=saved.workspace, search=saved, new=0, changed=0, gone=0, examples=[])
+        # Not yet stored: matches to add, by subject and log, and the ids of those to delete.
+        self.fresh: dict[tuple[int | None, int | None], Match] = {}
+        self.outdated: list[int] = []
 
-    for hit in search.hits(narrowing):
-        subject, log = (hit.id, None) if hit.subject else (None, hit.id)
-        old = before.pop((subject, log), None)
-        if not old or (old.status, set(old.logs)) != (hit.status, set(hit.logs)):
-            row = {"subject_id": subject, "log_id": log, "status": hit.status, "logs": hit.logs}
-            fresh.append(Match(workspace_id=saved.workspace_id, search_id=saved.pk, **row))
-            replaced += [old.pk] if old else []
-            note(hit.subject, hit.logs, old and old.status, hit.status)
-    for old in before.values():
-        note(old.subject__value, old.logs, old.status, None)
-    with writing(saved.workspace):
-        if not SavedSearch.objects.filter(pk=saved.pk).exists():
-            return
-        announce = announce or saved.ran_at is not None
-        saved.clock, saved.basis, saved.ran_at = clock, search.basis, timezone.now()
-        if changes:
-            again = [match.subject_id for match in fresh if match.subject_id] if narrowing.changed_after else []
-            saved.matches.filter(
-                Q(pk__in=[*replaced, *(old.pk for old in before.values())]) | Q(subject__in=again)
-            ).delete()
-            save_many(fresh)
+    @property
+    def is_quick(self) -> bool:
+        has_many = self.narrowing == EVERYWHERE and self.saved.affected + self.saved.possible > AT_ONCE
+        return not has_many and self.search.is_quick(self.narrowing)
+
+    def _at_stake(self) -> set[int]:
+        """The matches that are gone unless this run finds them again."""
+        ids = self.saved.matches.values_list("pk", flat=True)
+        if self.narrowing == EVERYWHERE:
+            return set(ids)
+        changed = Subject.objects.of(self.saved.workspace).filter(revision__gt=self.saved.clock)
+        return {*ids.filter(subject=None), *ids.filter(subject__in=changed)}
+
+    def _note(self, subject: str | None, logs: list[str], before: str | None, after: str | None) -> None:
+        if len(examples := self.difference.examples) < EXAMPLES:
+            examples.append({"subject": subject, "log": None if subject else logs[0], "before": before, "after": after})
+
+    def _compare(self, hits: list[Hit]) -> list[int]:
+        """Returns the ids of the matches that these hits had."""
+        keyed = {(hit.id, None) if hit.subject else (None, hit.id): hit for hit in hits}
+        subjects, logs = zip(*keyed, strict=True)
+        rows = self.saved.matches.filter(Q(subject__in=subjects) | Q(subject=None, log__in=logs))
+        stored = {(match.subject_id, match.log_id): match for match in rows}
+        for (subject, log), hit in keyed.items():
+            old = stored.get((subject, log))
+            if old and (old.status, set(old.logs)) == (hit.status, set(hit.logs)):
+                continue
+            row: Json = {"subject_id": subject, "log_id": log, "status": hit.status, "logs": hit.logs}
+            self.fresh[subject, log] = Match(workspace_id=self.saved.workspace_id, search_id=self.saved.pk, **row)
+            self.outdated += [old.pk] if old else []
+            self.difference.changed += bool(old)
+            self.difference.new += not old
+            self._note(hit.subject, hit.logs, old and old.status, hit.status)
+        return [match.pk for match in stored.values()]
+
+    def _store(self) -> bool:
+        """Call under the write lock. False if the search has been deleted meanwhile."""
+        saved, row = self.saved, SavedSearch.objects.filter(pk=self.saved.pk)
+        if not row.exists():
+            return False
+        if self.fresh or self.outdated:
+            Match.objects.filter(pk__in=self.outdated).delete()
+            save_many(list(self.fresh.values()))
             counts = dict(saved.matches.values_list("status").annotate(Count("pk")))
             saved.affected, saved.possible = counts.get(Status.AFFECTED, 0), counts.get(Status.POSSIBLE, 0)
-        saved.save()
-        if changes and announce:
-            counted = {"new": len(fresh) - len(replaced), "changed": len(replaced), "gone": len(before)}
-            _announce(
-                saved, saved.differences.create(workspace=saved.workspace, examples=changes[:EXAMPLES], **counted)
-            )
+            row.update(affected=saved.affected, possible=saved.possible)
+            self.fresh, self.outdated = {}, []
+        return True
+
+    def finish(self, announce: bool) -> None:
+        saved, difference = self.saved, self.difference
+        # Read first: a subject that changes during the search is then at worst found twice, and never dropped.
+        gone = self._at_stake()
+        for _, hits in self.search.batches(self.narrowing):
+            gone.difference_update(self._compare(hits) if hits else ())
+            if len(self.fresh) >= STORED_AT_ONCE:
+                with writing(saved.workspace):
+                    if not self._store():
+                        return
+        lost = Match.objects.filter(pk__in=sorted(gone)[:EXAMPLES]).values_list("subject__value", "logs", "status")
+        for subject, logs, status in lost:
+            self._note(subject, logs, status, None)
+        difference.gone, self.outdated = len(gone), [*self.outdated, *gone]
+        with writing(saved.workspace):
+            if not self._store():
+                return
+            if difference.examples and (announce or saved.ran_at):
+                difference.save()
+                _announce(saved, difference)
+            saved.clock, saved.basis, saved.ran_at = self.clock, self.search.basis, timezone.now()
+            saved.save(update_fields=["clock", "basis", "ran_at"])
+
+
+def _reread(saved: SavedSearch) -> SavedSearch:
+    return SavedSearch.objects.select_related("workspace").filter(pk=saved.pk).first() or saved
 
 
 def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
-    """Looks only at subjects that have changed, unless an advisory or a label has. Call outside the write lock.
-
-    The first run is no difference, and is reported only with `announce`.
-    """
+    """Call outside the write lock. The first run is no difference, and is reported only with `announce`."""
     with exclusively(f"saved search {saved.pk}", wait=True):
-        saved = SavedSearch.objects.select_related("workspace").filter(pk=saved.pk).first() or saved
-        if not saved.ran_at or saved.clock != saved.workspace.clock:
-            _run(saved, saved.workspace.clock, announce)
+        if not (saved := _reread(saved)).is_current:
+            Run(saved).finish(announce)
+    return saved
+
+
+def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
+    """For pages. A long run is left to the schedule, and until then the search is not `is_current`."""
+    with exclusively(f"saved search {saved.pk}") as ours:
+        if not (saved := _reread(saved)).is_current and ours and (run := Run(saved)).is_quick:
+            run.finish(announce=False)
     return saved
 
 
 def rerun_all(workspace: Workspace) -> None:
     for saved in SavedSearch.objects.of(workspace).only("pk"):
         rerun(saved)
-
-
-def freeze(actor: Actor, saved: SavedSearch) -> Snapshot:
-    """Signs the digest of the result as it is now. The result can be too long to go in the statement itself."""
-    actor.require(*RESPONDERS)
-    saved.workspace.refresh_from_db()
-    search = search_of(saved)
-    covered = msgspec.to_builtins(coverage(search))
-    results = [{"subject": hit.subject, "status": hit.status, "logs": hit.logs} for hit in search.hits()]
-    result = msgspec.json.encode({"results": results})
-    records = advisories_named(actor.workspace, search.query.name) if search.query.selector == ADVISORY else []
-    del covered["searched"]["matched_names"], covered["unconfirmed_labels"]  # from logs, and evidence is for good
-    predicate: Json = {
-        "query": saved.query,
-        "advisories": [{"id": advisory.identifier, "sha256": sha256(advisory.data)} for advisory in records],
-        "counts": dict.fromkeys(Status.values, 0) | Counter(entry["status"] for entry in results),
-        "coverage": covered,
-        "frozenBy": actor.name,
-        "frozenAt": timestamp(timezone.now()),
-    }
-    with actor.acting(*RESPONDERS):
-        subject = Resource("impact-result.json", {"sha256": sha256(result)})
-        envelope = issue(actor.workspace, IMPACT_RESULT, [subject], predicate)
-        record(actor, "search.freeze", saved.pk, evidence=envelope.digest)
-        return saved.snapshots.create(
-            workspace=actor.workspace, envelope=envelope, result=result, hits=len(results), frozen_by=actor.name
-        )

@@ -1,27 +1,27 @@
 """From a component to the subjects and logs that it touched."""
 
-import itertools
-import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 from django.core.cache import caches
 
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import EARLIEST, canonical, sha256
-from evidence.impact.candidates import Candidate, Candidates, Children, Narrowing, Position, uncited_children
+from evidence.formats.values import canonical, sha256
+from evidence.impact.candidates import Candidate, Candidates, Narrowing, Position
+from evidence.impact.children import Children, unattested_children
 from evidence.impact.clues import Clues, clues_for
-from evidence.impact.queries import Query
+from evidence.impact.queries import SIGNER, Query
 from evidence.impact.weighing import AFFECTED, POSSIBLE, Reason, Scales
 
 BATCH = 2000
-MICROSECOND = timedelta(microseconds=1)
+# How many subjects and logs can be looked at while a person waits for a page.
+AT_ONCE = 2000
 EVERYWHERE, START = Narrowing(), Position()
-UNPLACED = " Nothing verified says whether it lies in the time window and the repositories."
+UNPLACED = " No verified evidence says whether it is in the dates and repositories that were searched."
 
 
 class Hit(msgspec.Struct, gc=False):
@@ -37,18 +37,11 @@ class Hit(msgspec.Struct, gc=False):
     verified: bool
     id: int
 
-    @property
-    def cursor(self) -> str:
-        return f"{'s' if self.subject else 'l'}{(self.ended_at - EARLIEST) // MICROSECOND}.{self.id}"
 
-
-def read_cursor(cursor: str) -> Position:
-    if not cursor:
-        return START
-    found = re.fullmatch(r"([sl])(\d{1,18})\.(\d{1,18})", cursor)
-    if not found or int(found[2]) > 23 * 10**16:
-        raise Invalid("The cursor is not one that a search gave. Start again from the first page.")
-    return Position(found[1] == "l", EARLIEST + int(found[2]) * MICROSECOND, int(found[3]))
+class Page(NamedTuple):
+    hits: list[Hit]
+    # Where the search goes on, or None at its end.
+    rest: Position | None
 
 
 def read_status(status: str) -> str:
@@ -74,9 +67,14 @@ class Search:
             caches["process"].set(key, (search.clues, search.children), 60)
         return search
 
+    def _children(self, narrowing: Narrowing) -> Children:
+        if self.query.selector == SIGNER or not self.clues.sightings:
+            return {}
+        return unattested_children(self.workspace, self.clues.sightings, narrowing)
+
     @cached_property
     def children(self) -> Children:
-        return uncited_children(self.workspace, self.query, self.clues)
+        return self._children(EVERYWHERE)
 
     @property
     def basis(self) -> str:
@@ -85,36 +83,58 @@ class Search:
         return sha256(canonical([self.clues.basis, children]))
 
     def _hit(self, found: Candidate, children: Children) -> Hit | None:
+        if found.in_scope is False:
+            return None
         if found.log:
             reasons, logs = list(filter(None, [self.scales.of_log(found.log, False)])), [found.log.digest]
         else:
             reasons, logs = self.scales.of_subject(found.claims, children.get(found.pk, ()))
         if not reasons:
             return None
-        if not found.in_scope:
+        if found.in_scope is None:
             for reason in reasons:
                 reason.status, reason.message = POSSIBLE, reason.message + UNPLACED
         status, verified = reasons[0].status, reasons[0].verified
         return Hit(found.subject, status, logs, reasons, found.repository, found.owner, found.at, verified, found.pk)
 
-    def hits(self, narrowing: Narrowing = EVERYWHERE, after: Position = START, expected: int = BATCH) -> Iterator[Hit]:
-        """One for each subject, newest first, then one for each log that no evidence cites."""
+    def batches(
+        self, narrowing: Narrowing = EVERYWHERE, after: Position = START, size: int = BATCH, largest: int = BATCH
+    ) -> Iterator[tuple[list[Candidate], list[Hit]]]:
+        """What was looked at, and the hits among it: subjects, newest first, then logs that no evidence cites."""
         if not self.clues.sightings:
             return
-        children = self.children if narrowing.statements is None else {}
+        children = self.children if narrowing.subjects is None else self._children(narrowing)
         candidates = Candidates(self.workspace, self.query, self.clues, narrowing, children)
         for among_logs in (True,) if after.among_logs else (False, True):
             fetch = candidates.uncited_logs if among_logs else candidates.subjects
-            position, limit = after if after.among_logs == among_logs else START, expected
-            while True:
-                batch = fetch(position, limit)
-                yield from filter(None, (self._hit(found, children) for found in batch))
+            position, limit = after if after.among_logs == among_logs else START, min(size, largest)
+            while batch := fetch(position, limit):
+                yield batch, [hit for found in batch if (hit := self._hit(found, children))]
                 if len(batch) < limit:
                     break
-                position, limit = Position(among_logs, batch[-1].at, batch[-1].pk), min(limit * 2, BATCH)
+                position, limit = batch[-1].position, min(limit * 4, largest)
 
-    def page(self, limit: int, cursor: str = "", status: str = "") -> tuple[list[Hit], str | None]:
-        """The hits, and the cursor of the next page if there is one."""
-        status, hits = read_status(status), self.hits(after=read_cursor(cursor), expected=limit + 1)
-        found = list(itertools.islice((hit for hit in hits if status in ("", hit.status)), limit + 1))
-        return found[:limit], found[limit - 1].cursor if len(found) > limit else None
+    def hits(self, narrowing: Narrowing = EVERYWHERE, expected: int = BATCH) -> Iterator[Hit]:
+        return (hit for _, hits in self.batches(narrowing, size=expected) for hit in hits)
+
+    def page(
+        self,
+        limit: int,
+        after: Position = START,
+        status: str = "",
+        effort: int | None = None,
+        narrowing: Narrowing = EVERYWHERE,
+    ) -> Page:
+        """With `effort`, it stops once it has looked at about that many subjects and logs, even with too few hits."""
+        status, found, looked_at = read_status(status), [], 0
+        for batch, hits in self.batches(narrowing, after, limit + 1, min(effort or BATCH, BATCH)):
+            found += [hit for hit in hits if status in ("", hit.status)]
+            if len(found) > limit:
+                last = found[limit - 1]
+                return Page(found[:limit], Position(not last.subject, last.ended_at, last.id))
+            if effort and (looked_at := looked_at + len(batch)) >= effort:
+                return Page(found, batch[-1].position)
+        return Page(found, None)
+
+    def is_quick(self, narrowing: Narrowing = EVERYWHERE) -> bool:
+        return self.page(AT_ONCE, effort=AT_ONCE, narrowing=narrowing).rest is None

@@ -1,12 +1,15 @@
 from django.urls import path
 
-from evidence.impact.views import advisories, incidents, saved, searching, text
+from evidence.impact.views import advisories, exports, incidents, saved, searching, text
 
 urlpatterns = [
     path("impact/", searching.impact, name="impact"),
+    path("impact/hits/", searching.more_hits, name="impact-hits"),
     path("impact/summary/", searching.summary, name="impact-summary"),
     path("impact/suggestions/", searching.suggest, name="impact-suggestions"),
-    path("impact/export/<slug:kind>/", searching.export, name="impact-export"),
+    path("impact/exports/", exports.start, name="impact-exports"),
+    path("impact/exports/<int:pk>/", exports.export, name="impact-export"),
+    path("impact/exports/<int:pk>/<str:name>/", exports.export_file, name="impact-export-file"),
     path("impact/components/", searching.components, name="components"),
     path("impact/advisories/", advisories.advisories, name="advisories"),
     path("impact/advisories/<int:pk>/", advisories.advisory, name="advisory"),
@@ -22,5 +25,5 @@ urlpatterns = [
     path("incidents/", incidents.incidents, name="incidents"),
     path("incidents/new/", incidents.new_incident, name="new-incident"),
     path("incidents/<int:pk>/", incidents.incident, name="incident"),
-    path("incidents/<int:pk>/export/<slug:kind>/", incidents.export, name="incident-export"),
+    path("incidents/<int:incident>/export/", exports.start, name="incident-export"),
 ]

@@ -14,7 +14,7 @@ AFFECTED, POSSIBLE = "affected", "possible"
 TIES = (Tie.CONFIRMED, Tie.SUGGESTED, Tie.ONLY_IF_RECORDED)
 Ids = frozenset[int]
 NOTHING: Ids = frozenset()
-IN_A_CHILD = " That was in a child session, which no evidence cites."
+IN_A_CHILD = " That was in a subagent's session, which no verified evidence cites."
 
 
 class CitedLog(msgspec.Struct, array_like=True, gc=False):
@@ -32,13 +32,15 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     logs: list[CitedLog]
 
 
-class Reason(msgspec.Struct, gc=False):
+class Reason(msgspec.Struct, gc=False, omit_defaults=True):
     status: str
     message: str
     # Where it shows: an event of a log or, with no log, a statement.
     log: str | None
     event: int | None
     verified: bool
+    # The log is a subagent's, below one that the subject's evidence cites.
+    in_child: bool = False
 
 
 class Finding(NamedTuple):
@@ -51,7 +53,7 @@ def _doubts(seen: Clue, version: Clue | None, is_recorded: bool, is_unvouched: b
     if seen.tie == Tie.SUGGESTED and not is_recorded:
         yield "nobody has confirmed that it is this package"
     if seen.is_guess:
-        yield "it stands in a here-document" if seen.row.kind == Kind.PACKAGE else "its name is guessed"
+        yield "it is named only inside a here-document" if seen.row.kind == Kind.PACKAGE else "its name is guessed"
     if seen.row.use == Use.CONNECTED:
         yield "it was connected but never called"
     if version is None:
@@ -144,8 +146,8 @@ class Scales:
                     reasons.append(Reason(finding.status, finding.message, None, None, claim.verified))
         for child in children:
             vouched = NOTHING.union(*(ids for claim, ids in listed if claim.verified))
-            if reason := self.of_log(child, False, vouched):
-                reasons.append(Reason(POSSIBLE, reason.message + IN_A_CHILD, child.digest, reason.event, False))
+            if child.digest not in logs and (reason := self.of_log(child, False, vouched)):
+                reasons.append(Reason(POSSIBLE, reason.message + IN_A_CHILD, child.digest, reason.event, False, True))
                 logs.append(child.digest)
         if len(reasons) > 1:
             reasons.sort(key=lambda reason: (reason.status != AFFECTED, not reason.verified))

@@ -42,10 +42,10 @@ def label(args: argparse.Namespace) -> Answer:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
-    action(add).add_argument("file", type=Path, metavar="FILE")
-    action(watch).add_argument("url", metavar="URL")
-    action(unwatch).add_argument("url", metavar="URL")
+    action(add).add_argument("file", type=Path, metavar="FILE", help="an OSV record, a JSON list of them, or a zip")
+    action(watch).add_argument("url", metavar="URL", help="an address that serves such a file")
+    action(unwatch).add_argument("url", metavar="URL", help="as it was given to watch")
     labelling = action(label)
     labelling.add_argument("package", metavar="PACKAGE", help="such as npm:postmark-mcp")
     labelling.add_argument("label", metavar="LABEL", help="such as postmark")
-    labelling.add_argument("--reject", action="store_true", help="say that it is not")
+    labelling.add_argument("--reject", action="store_true", help="record that the label is not this package")

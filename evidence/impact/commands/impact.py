@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from apeportal.batching import batches
 from apeportal.commandline import Answer
 from apeportal.errors import Invalid
 from evidence.formats.osv import read_advisories
@@ -13,20 +14,34 @@ from evidence.formats.values import Json
 from evidence.impact.arguments import add_scope
 from evidence.impact.clues import of_advisories
 from evidence.impact.coverage import coverage, sentences
-from evidence.impact.exports import export, with_status
-from evidence.impact.queries import ADVISORY, SELECTORS, Query
+from evidence.impact.exports import Export
+from evidence.impact.following import follow
+from evidence.impact.queries import ADVISORY, SELECTORS, SIGNER, Query
 from evidence.impact.saved import save_search
-from evidence.impact.search import Search
+from evidence.impact.search import BATCH, Search, read_status
+
+EXAMPLES = {
+    "any": "a name of any of the kinds below, except a key or an advisory; * stands for anything",
+    "harness": "the program that ran the agent, such as claude-code",
+    "agent": "an agent's name or id",
+    "model": "such as claude-opus-4 or 'anthropic/*'",
+    "mcp_server": "the name that logs give the server, such as postmark",
+    "tool": "such as Bash or mcp:orders/list_routes",
+    "package": "such as nx, npm:nx or pypi:requests",
+    "context": "the address, file name or sha256 of a file that the agent was given",
+    SIGNER: "a key's name, or at least 8 digits of its fingerprint",
+    ADVISORY: "an OSV file, or the id of an advisory that was added",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     selectors = parser.add_mutually_exclusive_group(required=True)
-    for selector, label in SELECTORS.items():
-        help_text = "an OSV file, or the id of an advisory that was added" if selector == ADVISORY else label.lower()
-        selectors.add_argument("--" + selector.replace("_", "-"), metavar="NAME", help=help_text)
+    for selector in SELECTORS:
+        selectors.add_argument("--" + selector.replace("_", "-"), metavar="NAME", help=EXAMPLES[selector])
     parser.add_argument("--versions", metavar="RANGE", help="such as '>=1.0.16,<2'")
     add_scope(parser)
     parser.add_argument("--status", default="", help="affected or possible; default: both")
+    parser.add_argument("--details", action="store_true", help="with --json: add parents, children and sign-offs")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write the result as .csv, .xlsx or .json")
     parser.add_argument("--save", action="store_true", help="run it again as evidence arrives, and notify")
 
@@ -45,19 +60,33 @@ def _search(args: argparse.Namespace) -> Search:
     return Search(workspace, query, of_advisories(workspace, records))
 
 
+def _write(args: argparse.Namespace, search: Search) -> tuple[Counter[str], list[str]]:
+    export, paths = Export(search, args.out.suffix[1:].lower(), args.status), []
+    for end, piece in export.pieces(args.actor):
+        path = args.out.with_stem(args.out.stem + end.partition(".")[0])
+        with path.open("ab" if path in paths else "wb") as file:
+            file.write(piece)
+        paths.append(path)
+    return export.counts, [f"Wrote {path}." for path in dict.fromkeys(paths)]
+
+
 def run(args: argparse.Namespace) -> Answer:
-    search = _search(args)
-    if args.out:
-        args.out.write_bytes(export(args.actor, search, args.out.suffix[1:].lower(), args.status))
-    covered, hits = coverage(search), list(with_status(search, args.status))
+    search, status = _search(args), read_status(args.status)
+    covered = coverage(search)
+    hits = [hit for hit in search.hits() if status in ("", hit.status)] if args.json or not args.out else []
     answer: Json = {"results": hits, "next": None, "coverage": covered}
+    if args.details:
+        answer["results"] = [e.as_json() for batch in batches(hits, BATCH) for e in follow(search.workspace, batch)]
     if args.save:
         answer["saved_search"] = save_search(args.actor, search.query).pk
-    lines = [
-        f"{hit.status:<9} {hit.subject or 'log ' + hit.logs[0]}  {hit.ended_at:%Y-%m-%d}  {hit.repository or '-'}  "
-        + hit.reasons[0].message
-        for hit in ([] if args.out or args.json else hits)
-    ]
-    counts = Counter(hit.status for hit in hits)
+    if args.out:
+        counts, lines = _write(args, search)
+    else:
+        counts = Counter(hit.status for hit in hits)
+        lines = [
+            f"{hit.status:<9} {hit.subject or 'log ' + hit.logs[0]}  {hit.ended_at:%Y-%m-%d}  {hit.repository or '-'}  "
+            + hit.reasons[0].message
+            for hit in ([] if args.json else hits)
+        ]
     lines += [f"{counts['affected']:,} affected, {counts['possible']:,} possible.", *sentences(covered)]
     return Answer("\n".join(lines), msgspec.to_builtins(answer))

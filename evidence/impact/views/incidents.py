@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count, Max, Q
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -14,15 +14,23 @@ from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.candidates import Narrowing
 from evidence.impact.clocks import clocks
 from evidence.impact.coverage import coverage
-from evidence.impact.exports import TYPES, export_response
-from evidence.impact.exposure import exposure
+from evidence.impact.exports import TYPES
 from evidence.impact.following import follow
-from evidence.impact.incidents import UNTRIAGED, close_incident, note_report, open_incident, triage, triage_list
-from evidence.impact.models import Incident, Status, Triage
+from evidence.impact.freezing import start_freeze
+from evidence.impact.incidents import (
+    UNTRIAGED,
+    close_incident,
+    correct_awareness,
+    note_report,
+    open_incident,
+    triage,
+    triage_list,
+)
+from evidence.impact.models import Incident, Match, Status, Triage
 from evidence.impact.queries import Query, read_time
 from evidence.impact.rotation import start_secret_scan
-from evidence.impact.saved import RESPONDERS, freeze, rerun, save_search, search_of
-from evidence.impact.search import Search
+from evidence.impact.saved import RESPONDERS, keep_search, rerun_if_quick, search_of
+from evidence.impact.search import AT_ONCE, Search
 
 
 class IncidentForm(forms.Form):
@@ -56,22 +64,17 @@ def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
     query = Query.read(request.GET)
     initial = {"title": f"{query.name} {query.versions}".strip()[:200], "aware_at": f"{timezone.now():%Y-%m-%dT%H:%M}"}
     form = IncidentForm(request.POST or None, initial=initial)
-    if opened := submitted(form, lambda **fields: open_incident(actor, save_search(actor, query), **fields)):
+    if opened := submitted(form, lambda **fields: open_incident(actor, keep_search(actor, query), **fields)):
         start_secret_scan(actor, opened)
         return redirect(opened)
-    search = Search(actor.workspace, query)
-    context = {
-        "form": form,
-        "query": query,
-        "exposure": exposure(search.hits(), most=None),
-        "rows": follow(actor.workspace, search.page(10)[0]),
-        "coverage": coverage(search),
-    }
+    search = Search.for_request(actor.workspace, query)
+    rows = follow(actor.workspace, search.page(10, effort=AT_ONCE).hits)
+    context = {"form": form, "query": query, "rows": rows, "coverage": coverage(search)}
     return render(request, "impact/new_incident.html", context)
 
 
 def _filtered(request: HttpRequest) -> Q:
-    fields = {"status": "status", "triage": "triage", "repository": "subject__repository__icontains"}
+    fields = {"status": "status", "triage": "triage", "q": "subject__repository__icontains"}
     return Q(**{field: request.GET[name].strip() for name, field in fields.items() if request.GET.get(name)})
 
 
@@ -84,12 +87,15 @@ def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     if "duty" in given:
         note_report(actor, incident, given["duty"], given.get("outcome", ""))
         return "The reporting clock is updated."
+    if "aware_at" in given:
+        correct_awareness(actor, incident, read_time(given["aware_at"]))
+        return "The reporting deadlines now count from the new time."
     if "scan" in given:
         start_secret_scan(actor, incident)
-        return "The sessions are being read for secrets."
+        return "The sessions are being read for secrets and personal data."
     if "freeze" in given:
-        freeze(actor, incident.search)
-        return "The result is frozen and signed."
+        start_freeze(actor, incident.search)
+        return "The signed result is listed under Frozen results."
     if "conclusion" in given:
         close_incident(actor, incident, given["conclusion"])
         return "The incident is closed."
@@ -112,7 +118,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         except Refusal as refusal:
             messages.error(request, str(refusal))
         return redirect(f"{row.get_absolute_url()}?{request.GET.urlencode()}".rstrip("?"))
-    row.search = saved = rerun(row.search)
+    row.search = saved = rerun_if_quick(row.search)
     matches, search = triage_list(row), search_of(saved)
     chosen = matches.filter(_filtered(request))
     found = listing(request, chosen, {"status": "status", "triage": "triage", "ended": "subject__ended_at"}, "status")
@@ -122,7 +128,9 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         for entry in follow(workspace, list(search.hits(Narrowing(subjects, logs))))
     }
     decisions = {decision.subject_id: decision for decision in row.triages.filter(subject__in=subjects)}
-    states = dict(matches.exclude(subject=None).values_list("triage").annotate(Count("pk")))
+    # Counted from the decisions and the saved totals, since there can be very many matches.
+    total = saved.affected + saved.possible - saved.matches.filter(subject=None).count()
+    cleared = matches.filter(subject__in=row.triages.values("subject"), triage__in=Triage.CLEARING).count()
     context = {
         "incident": row,
         "saved": saved,
@@ -133,9 +141,11 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
             for match in found.rows
             if (key := (match.subject_id, match.log_id)) in followed
         ],
-        "everything": chosen.exclude(subject=None).aggregate(count=Count("pk"), newest=Max("pk")),
-        "cleared": sum(states.get(state, 0) for state in Triage.CLEARING),
-        "waiting": sum(count for state, count in states.items() if state not in Triage.CLEARING),
+        "newest": Match.objects.order_by("-pk").values_list("pk", flat=True).first(),
+        "is_filtered": bool(_filtered(request)),
+        "total": total,
+        "cleared": cleared,
+        "waiting": total - cleared,
         "statuses": Status.values,
         "states": Triage.State.values,
         "triage_filters": [UNTRIAGED, *Triage.State.values],
@@ -147,9 +157,3 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "may_triage": actor.may(*RESPONDERS) and not row.closed_at,
     }
     return render(request, "impact/incident.html", context)
-
-
-@page(*READERS)
-def export(request: HttpRequest, actor: Actor, pk: int, kind: str) -> HttpResponse:
-    row = Incident.objects.of(actor.workspace).find(pk=pk)
-    return export_response(actor, search_of(row.search), kind, incident=row)

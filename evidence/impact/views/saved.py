@@ -1,20 +1,20 @@
-from django.contrib import messages
 from django.db.models import Exists, OuterRef
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from apeportal.web.listing import listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
+from evidence.impact.freezing import start_freeze
 from evidence.impact.models import Incident, SavedSearch, Snapshot
 from evidence.impact.queries import Query
-from evidence.impact.saved import RESPONDERS, forget_search, freeze, rerun, save_search
+from evidence.impact.saved import RESPONDERS, forget_search, keep_search, rerun_if_quick
 
 
 @page(*READERS)
 def saved_searches(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method == "POST":
-        return redirect(save_search(actor, Query.read(request.GET)))
+        return redirect(keep_search(actor, Query.read(request.GET)))
     in_incident = Exists(Incident.objects.filter(search=OuterRef("pk"), closed_at=None))
     rows = SavedSearch.objects.of(actor.workspace).annotate(in_incident=in_incident)
     sorts = {"name": "name", "affected": "affected", "possible": "possible", "saved": "saved_at"}
@@ -30,11 +30,10 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         forget_search(actor, saved)
         return redirect("saved-searches")
     if "freeze" in request.POST:
-        freeze(actor, saved)
-        messages.success(request, "The result is frozen and signed.")
+        start_freeze(actor, saved)
         return redirect(saved)
     context = {
-        "saved": rerun(saved),
+        "saved": rerun_if_quick(saved),
         "query": Query.read(saved.query),
         "page": listing(request, saved.differences.all(), {"at": "at"}, "-at"),
         "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
@@ -46,6 +45,6 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 
 @page(*READERS)
-def frozen_result(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+def frozen_result(request: HttpRequest, actor: Actor, pk: int) -> HttpResponseBase:
     snapshot = Snapshot.objects.of(actor.workspace).find(pk=pk)
     return download(bytes(snapshot.result), "impact-result.json", "application/json")

@@ -1,5 +1,6 @@
-"""The search page, its fragments and its exports, and the component inventory."""
+"""The search page, its fragments, and the component inventory."""
 
+import re
 from typing import Any
 
 from django.core.cache import caches
@@ -13,28 +14,41 @@ from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.values import sha256
 from evidence.impact import inventory
+from evidence.impact.candidates import Position
 from evidence.impact.coverage import coverage, workspace_coverage
-from evidence.impact.exports import TYPES, export_response
+from evidence.impact.exports import TYPES
 from evidence.impact.exposure import GRAPHED, exposure, graph
 from evidence.impact.following import follow
 from evidence.impact.models import Advisory, Incident, SavedSearch
 from evidence.impact.queries import ADVISORY, ANY, FILTERS, SELECTORS, SIGNER, Query
 from evidence.impact.saved import RESPONDERS
-from evidence.impact.search import Search
+from evidence.impact.search import AT_ONCE, Search
 from evidence.records.components import KIND_LABELS
+
+
+def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
+    """If the search stops before the page is full, its last row asks for the rest, with the number `shown`."""
+    given = request.GET
+    shown = int(given["shown"]) if re.fullmatch(r"[0-9]{1,9}", given.get("shown", "")) else 0
+    limit = PAGE_SIZE - shown % PAGE_SIZE
+    hits, rest = search.page(limit, Position.read(given.get("cursor", "")), given.get("status", ""), AT_ONCE)
+    rows = follow(search.workspace, hits)
+    return {
+        "query": search.query,
+        "rows": rows,
+        "rest": rest,
+        "shown": shown + len(hits),
+        "is_full": len(hits) == limit,
+    }
 
 
 def _results(request: HttpRequest, actor: Actor, query: Query) -> dict[str, Any]:
     workspace, search = actor.workspace, Search.for_request(actor.workspace, query)
-    hits, cursor = search.page(PAGE_SIZE, request.GET.get("cursor", ""), request.GET.get("status", ""))
-    rows, is_unknown = follow(workspace, hits), not search.clues.sightings and query.selector not in (ADVISORY, SIGNER)
+    found, is_unknown = _rows(request, search), not search.clues.sightings and query.selector not in (ADVISORY, SIGNER)
     named = Advisory.objects.of(workspace).filter(names__contains=[query.name.upper()]).defer("record")
-    return {
-        "query": query,
-        "rows": rows,
-        "cursor": cursor,
-        "graph": graph(query.name, rows),
-        "graphed": min(GRAPHED, len(rows)),
+    return found | {
+        "graph": graph(query.name, found["rows"]),
+        "graphed": min(GRAPHED, len(found["rows"])),
         "coverage": coverage(search),
         "near": inventory.near_names(workspace, query.name) if is_unknown else [],
         "advisories": named if query.selector == ADVISORY else [],
@@ -72,12 +86,19 @@ def impact(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 @page(*READERS)
+def more_hits(request: HttpRequest, actor: Actor) -> HttpResponse:
+    search = Search.for_request(actor.workspace, Query.read(request.GET))
+    return render(request, "impact/hit_rows.html", _rows(request, search))
+
+
+@page(*READERS)
 def summary(request: HttpRequest, actor: Actor) -> HttpResponse:
     """This reads every hit, so the page loads it apart."""
     workspace, query = actor.workspace, Query.read(request.GET)
     key = f"exposure:{workspace.pk}:{workspace.clock}:{sha256(query.encoded.encode())}"
-    found = caches["process"].get_or_set(key, lambda: exposure(Search.for_request(workspace, query).hits()))
-    return render(request, "impact/summary.html", {"exposure": found, "query": query})
+    found = caches["process"].get_or_set(key, lambda: exposure(Search.for_request(workspace, query)))
+    template = "impact/consequences.html" if "incident" in request.GET else "impact/summary.html"
+    return render(request, template, {"exposure": found, "query": query})
 
 
 @page(*READERS)
@@ -85,11 +106,6 @@ def suggest(request: HttpRequest, actor: Actor) -> HttpResponse:
     text = request.GET.get("q", "").strip()[:200]
     found = inventory.suggestions(actor.workspace, text, request.GET.get("kind", ANY)) if text else []
     return render(request, "impact/suggestions.html", {"suggestions": found})
-
-
-@page(*READERS)
-def export(request: HttpRequest, actor: Actor, kind: str) -> HttpResponse:
-    return export_response(actor, Search(actor.workspace, Query.read(request.GET)), kind, request.GET.get("status", ""))
 
 
 @page(*READERS)

@@ -11,7 +11,9 @@ from evidence.offline.verifiers import verifiers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path)
+    parser.add_argument(
+        "file", type=Path, help="envelopes, a Sigstore bundle, a receipt chain, a Testigo packet or an exported zip"
+    )
     parser.add_argument("--key", type=Path, action="append", required=True, help="a PEM public key; repeats")
     for verifier in verifiers():
         if hasattr(verifier, "configure"):

@@ -31,11 +31,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--orchestrator-key", type=Path, metavar="KEY", help="the PEM public key that signed it")
     group.add_argument("--session", default="", help="which of its delegations, if it has several")
     group.add_argument("--result", type=Path, metavar="FILE", help="the result that the subagent returned")
-    group.add_argument("--task", metavar="SHA256", help="this and the rest stand in for --delegation")
-    group.add_argument("--nonce")
-    group.add_argument("--safety-check", action="append", metavar="NAME", help="repeats")
-    group.add_argument("--resource", action="append", type=_resource, metavar="NAME=AMOUNT", help="repeats")
-    group.add_argument("--tolerance", type=float, help="0.2, the default, is 20%%")
+    group.add_argument(
+        "--task", metavar="SHA256", help="the task's digest; this and the options below replace --delegation"
+    )
+    group.add_argument("--nonce", help="the nonce that the subagent was given")
+    group.add_argument("--safety-check", action="append", metavar="NAME", help="a check that must have passed; repeats")
+    group.add_argument(
+        "--resource",
+        action="append",
+        type=_resource,
+        metavar="NAME=AMOUNT",
+        help="expected use, such as tokens=5000; repeats",
+    )
+    group.add_argument("--tolerance", type=float, help="how far use may differ from that; 0.2, the default, is 20%%")
 
 
 def asked_for(args: argparse.Namespace) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from apeportal.workspaces.models import Workspace
+from evidence.formats.values import canonical, sha256
 from evidence.impact.candidates import Narrowing
 from evidence.impact.incidents import open_incidents, second_digests
 from evidence.impact.models import Incident, Status, Triage
@@ -20,13 +21,18 @@ def _reason(incident: Incident, hit: Hit, triages: list[Triage | None]) -> Reaso
     else:
         effect, verb = Effect.ESCALATE, "may be affected by"
     message, where = f"It {verb} incident {incident.pk}: {incident.title}", hit.reasons[0]
-    return Reason(
-        "incident", effect, message, "An auditor can clear it in the incident's triage.", where.log or "", where.event
-    )
+    # No approval names a subagent's log that nothing cites, so one that arrives later must change the reason itself.
+    children = [reason.log for reason in hit.reasons if reason.in_child]
+    remedy = "An auditor can clear it in the incident's triage."
+    digest = sha256(canonical(children)) if children else ""
+    return Reason("incident", effect, message, remedy, where.log or "", where.event, digest)
 
 
 def check(workspace: Workspace, cases: Sequence[Case]) -> None:
-    """Searches afresh, so a verdict never waits for a saved search to run. Only evidence that counts here is seen."""
+    """Searches afresh, so a verdict never waits for a saved search to run.
+
+    Only evidence that counts here is seen, with the logs that it cites and those of their subagents.
+    """
     if not (incidents := open_incidents(workspace)):
         return
     by_id: dict[int, list[Case]] = {}

@@ -14,13 +14,13 @@ def test_from_a_pasted_advisory_to_an_exported_list_and_a_cleared_incident(porta
     assert auditor.accessibility_problems() == []
     page.get_by_label("Paste an OSV record").fill(osv().decode())
     page.get_by_role("button", name="Add and search").click()
-    expect(main).to_contain_text("nobody has confirmed")
+    expect(main).to_contain_text("Until an auditor answers")
     page.get_by_role("button", name="Yes, it is").click()
     expect(page.locator(".tiles .figure")).to_have_text(["1", "1", "2", "1"])
     expect(page.locator(f"svg a[href*='{affected}']")).to_be_visible()
     assert auditor.accessibility_problems() == []
     with page.expect_download() as download:
-        page.get_by_role("link", name="CSV").click()
+        page.get_by_role("button", name="CSV").click()
     rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
     assert {row["Subject"]: row["Status"] for row in rows} == {affected: "affected", possible: "possible"}
 

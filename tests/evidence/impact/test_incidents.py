@@ -36,6 +36,14 @@ def mark(portal, incident, state, *commits):
     return triage(portal.actor("auditor"), incident, matches, state, "Looked at it.")
 
 
+def approve(portal, commit):
+    reviewer = portal.api("reviewer")
+    review = reviewer.get(f"gate/{commit}/").json()["review"]
+    basis = reviewer.get(f"reviews/{review}/").json()["basis"]
+    decision = {"decision": "approve", "reason": "Fine.", "basis": basis, "password": portal.PASSWORD}
+    assert reviewer.post(f"reviews/{review}/sign-off/", decision).status_code == 201
+
+
 def test_a_saved_search_notifies_with_the_difference_and_stops_nothing(portal):
     Channel.objects.create(workspace=portal.workspace, address=b"")
     add_advisories(portal.operator, osv())
@@ -90,19 +98,17 @@ def test_an_incident_stops_hits_until_triage_clears_them(portal):
 
 
 def test_an_earlier_approval_does_not_survive_an_incident(portal):
-    commit, reviewer = used(portal, "", reviewers=None), portal.api("reviewer")
-    review = reviewer.get(f"gate/{commit}/").json()["review"]
-    basis = reviewer.get(f"reviews/{review}/").json()["basis"]
-    decision = {"decision": "approve", "reason": "Fine.", "basis": basis, "password": portal.PASSWORD}
-    assert reviewer.post(f"reviews/{review}/sign-off/", decision).status_code == 201
+    approve(portal, commit := used(portal, "", reviewers=None))
     assert portal.gate(commit)[0] == "pass"
     incident = opened(portal)
     assert portal.gate(commit)[0] == "escalate"
     mark(portal, incident, "cleared", commit)
     assert portal.gate(commit)[0] == "pass"
-    export = portal.pages("auditor").get(f"/incidents/{incident.pk}/export/csv/").content.decode("utf-8-sig")
-    (row,) = csv.DictReader(io.StringIO(export))
+    pages, address = portal.pages("auditor"), f"/incidents/{incident.pk}/export/"
+    (row,) = csv.DictReader(io.StringIO(pages.post(address, {"format": "csv"}).getvalue().decode("utf-8-sig")))
     assert (row["Sign-offs"], row["Triage"]) == ("approve by reviewer", "cleared")
+    (hit,) = json.loads(pages.post(address, {"format": "json"}).getvalue())["results"]
+    assert ([s["reviewer"] for s in hit["sign_offs"]], hit["triage"]["state"]) == (["reviewer"], "cleared")
 
 
 def test_a_clearance_does_not_reach_later_evidence(portal):
@@ -128,6 +134,33 @@ def test_unverified_evidence_neither_opens_nor_closes_the_gate(portal):
     forged(portal, [a_run(tool=SEND)], clean, tools=[{"name": SEND, "version": "1.0.16"}])
     forged(portal, [run], doubtful, tools=[{"name": SEND, "version": "1.0.0"}])
     assert (portal.gate(clean), portal.gate(doubtful)) == (PASSED, ESCALATED)
+
+
+def test_a_subagent_that_no_evidence_cites_escalates_its_parents_commit(portal):
+    commit, incident = portal.commit(parent := a_run()), opened(portal)
+    child = a_run(tool=SEND, parent=(middle := a_run(parent=parent)))
+    portal.take(child.data)
+    assert portal.gate(commit) == PASSED
+    portal.take(middle.data)
+    assert portal.gate(commit) == ESCALATED
+    forged(portal, [child])
+    assert portal.gate(commit) == ESCALATED
+    approve(portal, commit)
+    assert portal.gate(commit)[0] == "pass"
+    portal.take((second := a_run(tool=SEND, parent=parent)).data)
+    assert portal.gate(commit) == ESCALATED
+    mark(portal, incident, "compromised", commit)
+    assert portal.gate(commit) == BLOCKED
+    portal.commit(child, second)  # they are another commit's after all
+    assert portal.gate(commit)[0] == "pass"
+
+
+def test_unverified_evidence_does_not_tie_a_subagent_to_a_commit_at_the_gate(portal):
+    commit = portal.commit()
+    opened(portal)
+    forged(portal, [parent := a_run()], commit)
+    portal.take(a_run(tool=SEND, parent=parent).data)
+    assert portal.gate(commit) == PASSED
 
 
 def test_a_changed_advisory_or_label_changes_verdicts_at_once(portal):
@@ -193,11 +226,13 @@ def test_clocks_run_from_awareness(portal):
         "ai-act": ("02-12 02", "overdue"),
         "cra-final": ("02-28 02", "overdue"),
     }
+    portal.pages("auditor").post(incident.get_absolute_url(), {"aware_at": "2026-01-27T23:00"})
+    assert f"{clocks(Incident.objects.get())[0].due_at:%m-%d %H}" == "01-28 23"
 
 
-def test_it_lists_the_kinds_of_secrets_and_keeps_none(portal):
+def test_it_lists_the_kinds_of_secrets_and_personal_data_and_keeps_none(portal):
     token = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
-    run = a_run(tool=SEND).call("Read", {"file_path": ".env"}, f"TOKEN={token}")
+    run = a_run(tool=SEND).call("Read", {"file_path": ".env"}, f"TOKEN={token}").reply("Sent to jo.ek@gmail.com.")
     used(portal, "1.0.16", run=run)
     used(portal, "1.0.0", run=a_run(tool=SEND).call("Read", {}, f"TOKEN={token[:-1]}9"))
     pages = portal.pages("auditor")
@@ -207,7 +242,10 @@ def test_it_lists_the_kinds_of_secrets_and_keeps_none(portal):
     result = Incident.objects.get().secrets_job.result
     (kind,) = result["kinds"]
     assert (kind["distinct"], kind["examples"], result["read"]) == (1, [[run.digest, 5]], 1)
-    assert kind["kind"] in page.text
+    assert [(seen["kind"], seen["examples"]) for seen in result["personal_data"]] == [
+        ("E-mail address", [[run.digest, 6]])
+    ]
+    assert kind["kind"] in page.text and "jo.ek" not in page.text + json.dumps(result)
     assert token not in page.text + json.dumps(result)
 
 

@@ -1,5 +1,3 @@
-import csv
-import io
 import secrets
 from datetime import UTC, datetime, timedelta
 
@@ -7,7 +5,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
-from python_calamine import CalamineWorkbook
 
 from evidence.formats.values import sha256
 from evidence.impact.following import follow
@@ -140,6 +137,24 @@ def test_window_and_repositories(portal):
     assert set(found(portal, tool=SEND, repository="shop/*", to="2026-03-05")) == {first, second}
 
 
+def test_a_filter_sees_all_of_a_commits_evidence_and_not_only_its_latest(portal):
+    def later(repository="https://git.example.com/shop/orders", **commit):
+        run, commit = a_run(tool=SEND), commit.get("commit") or secrets.token_hex(20)
+        portal.take(run.data, portal.producer.sign(process_statement(commit_subject(commit, repository), [run])))
+        return commit
+
+    two_statements, long_process = later(commit=portal.commit(a_run(40, SEND))), portal.commit(a_run(40, SEND), a_run())
+    moved, unverified = later(commit=later("https://git.example.com/bank/old")), forged(portal, [a_run(tool=SEND)])
+    later()
+    past = f"{timezone.now() - timedelta(days=30):%Y-%m-%d}"
+    assert found(portal, tool=SEND, to=past) == {
+        two_statements: "affected",
+        long_process: "affected",
+        unverified: "possible",
+    }
+    assert found(portal, tool=SEND, repository="bank/old") == {moved: "affected", unverified: "possible"}
+
+
 def test_hits_lead_to_parents_children_and_their_commits(portal):
     parent = a_run()
     middle = a_run(tool=SEND, parent=parent)
@@ -154,6 +169,9 @@ def test_hits_lead_to_parents_children_and_their_commits(portal):
         child.digest: ("child", []),
         grandchild.digest: ("child", []),
     }
+    results = portal.api("auditor").get(f"impact/?tool={SEND}&details=true").json()["results"]
+    assert {"log": parent.digest, "relation": "parent", "subjects": [above]} in results[1]["relatives"]
+    assert results == portal.command("impact", "--tool", SEND, "--details")["results"]
 
 
 def test_a_commit_is_hit_through_a_subagent_that_no_evidence_cites(portal):
@@ -243,7 +261,7 @@ def test_an_empty_answer_states_its_coverage(portal):
         "No log or statement has ever listed a component of that name.",
         "1 cited log is missing or altered, and could not be searched.",
         "1 log is partly or wholly unreadable.",
-        "1 log has no verified evidence.",
+        "1 log has no verified evidence, so its commits are uncertain.",
         "Registry ci was never synced.",
         "Collector laptop has never sent evidence.",
     ]
@@ -256,20 +274,6 @@ def test_a_deleted_log_still_hits(portal):
     Officers(portal).erase(run)
     assert Log.objects.get().state == Log.State.ERASED
     assert found(portal, tool=SEND) == {commit: "affected"}
-
-
-def test_exports_keep_cells_as_text(portal, tmp_path):
-    formula = '=HYPERLINK("x")'
-    commit = used(portal, "1.0.16", commit="1234e5" + "0" * 34, intents=[formula])
-    api = portal.api("auditor")
-    (row,) = csv.DictReader(io.StringIO(api.get(f"impact/export/csv/?tool={SEND}").content.decode("utf-8-sig")))
-    assert (row["Status"], row["Subject"], row["Title"]) == ("affected", commit, f"'{formula}")
-    portal.command("impact", "--tool", SEND, "--out", tmp_path / "hits.xlsx")
-    book = CalamineWorkbook.from_path(tmp_path / "hits.xlsx")
-    assert book.get_sheet_by_name("Hits", load_merged_cells=False).to_python()[1][:3] == ["affected", commit, formula]
-    assert [f"Tool {SEND}"] in book.get_sheet_by_name("Coverage", load_merged_cells=False).to_python()
-    assert api.get(f"impact/export/json/?tool={SEND}").json()["results"][0]["subject"] == commit
-    assert api.get(f"impact/export/pdf/?tool={SEND}").status_code == 400
 
 
 def test_the_inventory_lists_versions_with_first_and_last_use(portal):

@@ -65,7 +65,7 @@ def test_odd_characters_are_kept(layout, written, read):
     assert ((EventKind.PROMPT, f"{ASKED}{read}!", "") in told, unreadable) == (True, 0)
 
 
-@pytest.mark.parametrize("layout", ["ape", "gemini-cli", "atif"])
+@pytest.mark.parametrize("layout", ["ape", "gemini-cli", "atif", "otlp/openinference"])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_cut_document_is_read_up_to_the_cut(layout, indent):
     data = json.dumps(SAMPLES[layout][0], indent=indent).encode()
@@ -79,6 +79,12 @@ def test_a_member_of_a_cut_record_is_no_record(layout):
     for row in clean.splitlines():
         for cut in (row[: end + 1] for end in range(len(row) - 1) if row[end] == ord("}")):
             assert story(clean + cut) == story(cut + clean) == (*story(clean)[:2], 1)
+
+
+def test_token_counts_may_be_text():
+    row = claude_row("assistant", "Done.")
+    row["message"]["usage"] = {"input_tokens": "5", "output_tokens": 2}
+    assert read_log(lines(row)).tokens == 7
 
 
 def test_events_keep_the_files_order_whatever_their_times():
