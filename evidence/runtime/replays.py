@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apeportal.accounts.credentials import confirm_password
+from apeportal.accounts.credentials import PasskeyAnswer, confirm
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.jobs.running import start_job
 from apeportal.notices.models import Topic
@@ -112,11 +112,11 @@ def _attempt(actor: Actor, replay: Replay, action: str) -> None:
     start_job(actor, f"Replay {replay.pk}", call_adapter, cancellable=False, replay=replay.pk, attempt=replay.attempts)
 
 
-def approve_replay(actor: Actor, replay: Replay, password: str) -> None:
+def approve_replay(actor: Actor, replay: Replay, credential: str | PasskeyAnswer) -> None:
     actor.require(*READERS)
     if actor.person == replay.requester:
         raise Forbidden("A second person must approve your replay.")
-    approver = confirm_password(actor, password)
+    approver = confirm(actor, credential)
     with actor.acting(*READERS):
         _expect(replay, State.PROPOSED)
         replay.decider = approver

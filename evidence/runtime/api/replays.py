@@ -62,7 +62,7 @@ class Approve(OnReplay):
     @extend_schema(request=ReplayApproval, responses={202: OBJECT})
     def post(self, request: Request, pk: int) -> Response:
         """Approve someone else's replay, and have the adapter called."""
-        approve_replay(self.actor, replay := self.replay, **self.read(ReplayApproval))
+        approve_replay(self.actor, replay := self.replay, self.read(ReplayApproval)["password"])
         return _answer(replay, 202)
 
 

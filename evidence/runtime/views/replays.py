@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
+from apeportal.accounts.approving import ApprovalForm
 from apeportal.errors import Conflict, Refusal
 from apeportal.text import printable
 from apeportal.web.listing import listing
@@ -51,10 +52,6 @@ class Proposal(forms.Form):
         calls = [(e.sequence, printable(f"{e.sequence} · {e.summary}")) for e in events if e.type in TARGETS.values()]
         if len(calls) <= LONGEST_MENU:
             self.fields["sequence"].widget = forms.Select(choices=[("", "Choose a call"), *calls])
-
-
-class Approval(forms.Form):
-    password = forms.CharField(label="Your password", widget=forms.PasswordInput, strip=False)
 
 
 @page(Role.AUDITOR)
@@ -103,7 +100,7 @@ def replay(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     if act := {"decline": decline_replay, "retry": retry_replay}.get(request.POST.get("act", "")):
         act(actor, replay)
         return redirect(replay)
-    form = Approval(request.POST or None)
+    form = ApprovalForm(request, actor, request.POST or None)
     if submitted(form, partial(approve_replay, actor, replay)):
         return redirect(replay)
     context = {
