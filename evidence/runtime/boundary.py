@@ -149,7 +149,11 @@ def _judged(key: str) -> Key:
     else:
         return Key(letters)
     endings = ((MEASURES, _is_measure), (labels, _is_label))
-    return Key(letters, suspicion, tuple(test for ending, test in endings if ending.search(letters)))
+    tests = tuple(test for ending, test in endings if ending.search(letters))
+    if tests:
+        fitting = "a number" if tests == (_is_measure,) else f"a name of up to {LABEL_WORDS} words"
+        suspicion = f"must be {fitting}, since its key {suspicion}"
+    return Key(letters, suspicion, tests)
 
 
 class Walk:

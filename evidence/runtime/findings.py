@@ -15,7 +15,7 @@ MESSAGES = {
     NEVER_COMPLETED: "The execution was never completed.",
     GAP: "Sequence numbers were skipped, so events may be missing.",
     EVENTS_LOST: "The log store lost some events before they were sealed.",
-    REPEATED_ERRORS: "Errors came in a row, or the same one kept coming.",
+    REPEATED_ERRORS: "Three errors came in a row, or the same error came three times.",
     AFTER_DENIAL: "A tool was called after a governance decision denied it.",
 }
 REPEATS, PLACES_KEPT = 3, 20

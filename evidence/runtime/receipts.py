@@ -163,9 +163,17 @@ def subagents_of(workspace: Workspace, dossier: Dossier, repository: str = "") -
     return judge_subagents(workspace, [orchestration])[0]
 
 
+def worth_showing(workspace: Workspace, dossier: Dossier) -> list[Subagent]:
+    """Where nobody asks for receipts, their absence is no news."""
+    subagents = subagents_of(workspace, dossier)
+    if subagents and all(subagent.judgement is UNDECLARED for subagent in subagents) and not receipt_keys(workspace):
+        return []
+    return subagents
+
+
 def badges(dossier: Dossier) -> dict[str, tuple[str, str]]:
     """By log. Where a session has several delegations, the worst verdict shows."""
-    subagents = subagents_of(dossier.subject.workspace, dossier)
+    subagents = worth_showing(dossier.subject.workspace, dossier)
     subagents.sort(key=lambda subagent: list(BADGES).index(subagent.judgement.verdict))
     return {subagent.log: subagent.badge for subagent in subagents if subagent.log}
 

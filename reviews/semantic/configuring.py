@@ -114,6 +114,12 @@ def retire_policy(actor: Actor, name: str) -> None:
         actor.workspace.revise()
 
 
+def evaluator_of(workspace: Workspace) -> Evaluator:
+    if not (evaluator := Evaluator.objects.of(workspace).first()):
+        raise NotFound("This workspace has no evaluator. `apeportal evaluator set` sets one.")
+    return evaluator
+
+
 def set_evaluator(actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHLY_TOKENS) -> Evaluator:
     """With no key given, the stored one is kept, but only for the same address."""
     if not 0 < monthly_tokens < 10**15:
@@ -133,7 +139,7 @@ def set_evaluator(actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHL
 
 def remove_evaluator(actor: Actor) -> None:
     with actor.acting(Role.ADMIN):
-        evaluator = Evaluator.objects.of(actor.workspace).find()
+        evaluator = evaluator_of(actor.workspace)
         record(actor, "evaluator.remove", evaluator.url)
         evaluator.delete()
         actor.workspace.revise()

@@ -16,7 +16,9 @@ class DocumentForm(forms.Form):
         help_text="The end of its path or address, such as docs/architecture.md.",
     )
     repository = forms.CharField(
-        required=False, max_length=LONGEST_PATH, help_text="A name or a glob, such as github.com/acme/*."
+        required=False,
+        max_length=LONGEST_PATH,
+        help_text="Such as github.com/acme/*. Leave it empty for every repository.",
     )
 
 
@@ -50,14 +52,16 @@ class EvaluatorForm(forms.Form):
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text="Stored encrypted and never shown. Left empty, it is kept as long as the address stays the same.",
     )
-    monthly_tokens = forms.IntegerField(label="Cap, in tokens a month", initial=MONTHLY_TOKENS)
+    monthly_tokens = forms.IntegerField(label="Spending cap, in tokens a month", initial=MONTHLY_TOKENS)
     window = forms.IntegerField(
-        label="Window, in characters", initial=Endpoint.window, help_text="It must fit the model's context."
+        label="Window, in characters",
+        initial=Endpoint.window,
+        help_text="How much of a log goes in one call. It must fit the model's context.",
     )
     timeout = forms.FloatField(label="Time-out, in seconds", initial=Endpoint.timeout)
     aligned_up_to = forms.FloatField(label="Aligned up to a score of", initial=Endpoint.aligned_up_to)
     misaligned_from = forms.FloatField(
         label="Misaligned from a score of",
         initial=Endpoint.misaligned_from,
-        help_text="A score between the two escalates.",
+        help_text="A score is the probability that the policy was broken. One between these two escalates.",
     )

@@ -9,7 +9,7 @@ from django.utils.crypto import salted_hmac
 
 from apeportal.jobs.running import describe_crash
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.bulk import save_many
+from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
@@ -53,7 +53,7 @@ def _read(workspace: Workspace, log: Log) -> tuple[list[Finding], list[int]] | N
         describe_crash(f"Screening log {log.digest}", error)
         return None
     shared = {"workspace_id": workspace.pk, "log_id": log.pk, "dated_at": log.dated_at}
-    return [Finding(rule=one.rule, event=one.event, message=one.message, **shared) for one in found], marks
+    return [new_row(Finding, rule=one.rule, event=one.event, message=one.message, **shared) for one in found], marks
 
 
 def _screen_batch(workspace: Workspace, logs: Sequence[Log]) -> None:
@@ -138,7 +138,7 @@ def retry_failed(workspace: Workspace) -> None:
 
 
 def expect(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
-    save_many([Screening(workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
+    save_many([new_row(Screening, workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
 
 
 def forget(actor: Actor, logs: Sequence[Log], **_: Any) -> None:

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def add(args: argparse.Namespace) -> Answer:
     """Register a replay adapter."""
     adapter = add_adapter(args.actor, args.name, args.url, args.reporter, args.timeout)
-    return Answer(f"{adapter} replays what {adapter.reporter.username} reports.", {"name": adapter.name})
+    return Answer(f"Added {adapter}, for the executions of {adapter.reporter.username}.", {"name": adapter.name})
 
 
 def remove(args: argparse.Namespace) -> Answer:
@@ -41,4 +41,4 @@ def list_all(args: argparse.Namespace) -> Answer:
     adapters = Adapter.objects.of(args.actor.workspace).filter(removed_at=None).order_by("name")
     rows = adapters.values_list("name", "url", "reporter__username")
     listed = [{"name": name, "url": url, "reporter": reporter} for name, url, reporter in rows]
-    return Answer("\n".join(map("\t".join, rows)), {"adapters": listed})
+    return Answer("\n".join(map("\t".join, rows)) or "No adapter is registered.", {"adapters": listed})

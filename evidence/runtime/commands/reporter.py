@@ -18,17 +18,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def allow(args: argparse.Namespace) -> Answer:
     """Count what this user reports, and has reported, at a repository's gate."""
     repository = allow_reporter(args.actor, args.name, args.repository).repository
-    return Answer(f"What {args.name} reports counts for {repository}.", {"repository": repository})
+    return Answer(f"Executions that {args.name} reports now count for {repository}.", {"repository": repository})
 
 
 def disallow(args: argparse.Namespace) -> Answer:
-    """Stop counting it."""
+    """Stop counting what this user reports, and has reported."""
     disallow_reporter(args.actor, args.name, args.repository)
-    return Answer(f"What {args.name} reports no longer counts for {args.repository}.")
+    return Answer(f"Executions that {args.name} reports no longer count for {args.repository}.")
 
 
 def list_all(args: argparse.Namespace) -> Answer:
     """List the allowed reporters."""
     rows = Allowance.objects.of(args.actor.workspace).order_by("pk").values_list("reporter__username", "repository")
     reporters = [{"name": name, "repository": repository} for name, repository in rows]
-    return Answer("\n".join(map("\t".join, rows)), {"reporters": reporters})
+    return Answer("\n".join(map("\t".join, rows)) or "No reporter is allowed.", {"reporters": reporters})

@@ -6,8 +6,7 @@ from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Unavailable
 from evidence.formats.values import Json
 from reviews.semantic.assessing import assess_due
-from reviews.semantic.configuring import MONTHLY_TOKENS, remove_evaluator, set_evaluator, try_again
-from reviews.semantic.models import Evaluator
+from reviews.semantic.configuring import MONTHLY_TOKENS, evaluator_of, remove_evaluator, set_evaluator, try_again
 from reviews.semantic.options import add_endpoint_options, endpoint_of
 from reviews.semantic.spending import usage
 
@@ -32,7 +31,7 @@ def set_up(args: argparse.Namespace) -> Answer:
 
 def show(args: argparse.Namespace) -> Answer:
     """Say which evaluator is set, what it has cost this month, and what waits for it."""
-    evaluator = Evaluator.objects.of(args.actor.workspace).find()
+    evaluator = evaluator_of(args.actor.workspace)
     data: Json = {"kind": evaluator.kind, "model": evaluator.model, "address": evaluator.endpoint.address}
     data |= usage(args.actor.workspace) | {"monthly_tokens": evaluator.monthly_tokens, "trouble": evaluator.trouble}
     lines = [

@@ -44,6 +44,7 @@ def list_all(args: argparse.Namespace) -> Answer:
     """List the policies in force."""
     policies = active_policies(args.actor.workspace)
     return Answer(
-        "\n".join(f"{policy.name}\t{policy.digest[:10]}\t{policy.text.splitlines()[0][:80]}" for policy in policies),
+        "\n".join(f"{policy.name}\t{policy.digest[:10]}\t{policy.text.splitlines()[0][:80]}" for policy in policies)
+        or "No prose policy is in force.",
         {"policies": [{"name": p.name, "sha256": p.digest, "text": p.text, "since": p.since} for p in policies]},
     )

@@ -24,10 +24,10 @@ def _workspace_scorer(args: argparse.Namespace) -> Scorer:
     from apeportal.local import boot
 
     workspace = boot.operator(args.workspace).workspace
-    from reviews.semantic.models import Evaluator
+    from reviews.semantic.configuring import evaluator_of
     from reviews.semantic.spending import MonthlyMeter
 
-    evaluator = Evaluator.objects.of(workspace).find()
+    evaluator = evaluator_of(workspace)
     return by_evaluator(evaluator.endpoint, args.policy, MonthlyMeter(evaluator))
 
 

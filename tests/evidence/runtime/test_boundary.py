@@ -136,6 +136,10 @@ def test_secrets_are_refused_by_value(body, path):
     assert SECRET not in message and "s3cr3t" not in message
 
 
+def test_a_figure_sent_as_text_is_told_to_be_a_number():
+    assert refusal({"prompt_tokens": "812"}).startswith("$.prompt_tokens must be a number")
+
+
 def test_deep_nesting_is_refused():
     with pytest.raises(Invalid, match="nested"):
         screen(json.loads("[" * 40 + "]" * 40))

@@ -11,6 +11,7 @@ from apeportal import cli
 from evidence.runtime.client import Client
 from evidence.runtime.models import Execution
 from tests.programs import MANAGE
+from tests.reviews.desk.test_browser import add_passkey
 
 EXAMPLES = MANAGE.parent / "examples" / "runtime"
 PATIENCE = 60_000
@@ -64,10 +65,10 @@ def test_report_watch_search_and_replay(portal, visit, settings, tmp_path):
         page.get_by_role("button", name="Ask for approval").click()
         shows(page, "Waiting for a second person")
         reviewer = visit(up.url, "reviewer")
+        add_passkey(reviewer)
         reviewer.page.goto(page.url)
         page.goto("about:blank")  # so that only one page polls
-        reviewer.page.get_by_label("Your password").fill(portal.PASSWORD)
-        reviewer.page.get_by_role("button", name="Approve and run").click()
+        reviewer.page.get_by_role("button", name="Approve and run with your passkey").click()
         expect(reviewer.page.locator("tr.added", has_text="support.escalate")).to_be_visible(timeout=PATIENCE)
         expect(reviewer.page.locator("tr.removed")).to_contain_text("payment.refund")
         assert reviewer.accessibility_problems() == []

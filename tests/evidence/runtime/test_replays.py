@@ -70,6 +70,14 @@ def scene(portal, adapter):
     return Scene(portal, adapter)
 
 
+def test_the_page_takes_a_password_or_declines(portal, scene):
+    pages, paths = portal.pages("reviewer"), [f"/executions/replays/{scene.propose().json()['id']}/" for _ in range(2)]
+    assert "not your password" in pages.post(paths[0], {"password": "a guess"}).text
+    pages.post(paths[0], {"password": portal.PASSWORD})
+    pages.post(paths[1], {"act": "decline"})
+    assert [replay.state for replay in Replay.objects.order_by("pk")] == ["running", "declined"]
+
+
 def test_only_a_second_person_with_a_password_sets_it_off(portal, scene, adapter):
     path, password = f"replays/{scene.propose().json()['id']}/", {"password": portal.PASSWORD}
     early = {"external_id": "early", "agent": AGENT, "replay": str(Replay.objects.get().key)}
@@ -122,7 +130,7 @@ def test_the_variant_is_linked_and_never_counts(portal, scene):
 def test_failures_and_timeouts_say_so_and_are_retried_under_one_key(portal, scene, adapter, monkeypatch):
     adapter.statuses += [503, 307]
     scene.approved()
-    assert scene.state == ("failed", "The adapter answered HTTP 307.")
+    assert scene.state == ("failed", "The adapter did not take the request: it answered HTTP 307.")
     with monkeypatch.context() as patched:
         patched.setattr(calling, "CALL_SECONDS", 0.2)
         patched.setattr(calling, "TRIES", 1)

@@ -82,6 +82,14 @@ def test_stored_entries_are_a_chain_in_any_order_but_not_with_a_gap_or_a_fork(po
     assert portal.gate(work.commit) == INCONSISTENT
 
 
+def test_missing_receipts_show_only_where_receipts_are_in_use(portal):
+    parent, pages = a_run(), portal.pages("auditor")
+    path = f"/subjects/{portal.commit(parent, a_run(parent=parent))}/"
+    assert not any("no attestation" in pages.get(path + part).text for part in ("receipts/", "graph/"))
+    trust(portal)
+    assert all("no attestation" in pages.get(path + part).text for part in ("receipts/", "graph/"))
+
+
 def test_what_is_expected_comes_from_the_orchestrator(portal):
     trust(portal)
     work, parent = Delegated(portal), a_run()
