@@ -57,10 +57,13 @@ def service_at(address: str) -> Any:
 
 
 def send(channel: Channel, title: str, body: str, recipient: str = "") -> bool:
+    import apprise
+
     service = service_at(secrets.reveal(channel.address).decode())
     if service and recipient:
         service.targets, service.cc, service.bcc = [(False, recipient)], set(), set()
-    sent = bool(service and service.notify(title=title, body=body, body_format="text"))
+    # Only Apprise itself, not its plugin, escapes text for a service that takes HTML, and catches the plugin's errors.
+    sent = bool(service and apprise.Apprise(service).notify(title=title, body=body, body_format="text"))
     failure = {"error": f"{channel.service} could not be reached, or refused the message."}
     Channel.objects.filter(pk=channel.pk).update(**{"error": "", "delivered_at": timezone.now()} if sent else failure)
     return sent

@@ -14,6 +14,7 @@ rules:
   - {name: everything, when: 'repository.endsWith("/reviewed")', effect: escalate, message: Everything is reviewed}
 """
 REPOSITORY = "git.example.com/bench/reviewed"
+ELSEWHERE = "git.example.com/bench/other"
 REVIEWS = 100
 
 
@@ -35,6 +36,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     }
     bench.api.put("policy/", content=POLICY)
     figures["API, gate that works out 4 rules and opens a review"] = timed(lambda: ask(REPOSITORY), REVIEWS - 1)
+    figures["API, gate that works out 4 rules and passes"] = timed(lambda: ask(ELSEWHERE), REVIEWS - 1)
     reviews = [bench.api.get(f"reviews/{ask(REPOSITORY)['review']}/").json() for _ in range(6)]
     waiting = iter(reviews)
 
@@ -47,6 +49,8 @@ def measure(bench: Bench) -> dict[str, Any]:
         "page, review queue": timed(lambda: bench.pages.get("reviews/")),
         "page, one review": timed(lambda: bench.pages.get(f"reviews/{reviews[0]['id']}/")),
         "page, policy": timed(lambda: bench.pages.get("policy/")),
+        "page, gate": timed(lambda: bench.pages.get("gate/")),
+        "API, one review": timed(lambda: bench.api.get(f"reviews/{reviews[0]['id']}/")),
         "page, my processes": timed(lambda: bench.pages.get("mine/")),
         "API, sign-off with a password": timed(sign, 5),
     }

@@ -9,7 +9,6 @@ from django.utils import timezone
 
 from apeportal.accounts import credentials
 from apeportal.accounts.credentials import PasskeyAnswer, confirm_passkey, confirm_password
-from apeportal.accounts.credentials import passkeys as passkeys
 from apeportal.errors import Forbidden
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json

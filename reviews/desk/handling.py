@@ -139,7 +139,5 @@ def announce_overdue(workspace: Workspace) -> None:
                 f"Review {review.pk} is overdue: {review.subject.value[:10]}",
                 [review.assignee.email] if review.assignee else [],
             )
-            notify(
-                workspace, Topic.REVIEWS, title, "It waits until a person decides.", review.get_absolute_url(), people
-            )
+            notify(workspace, Topic.REVIEWS, title, "It still needs a decision.", review.get_absolute_url(), people)
             waiting.filter(pk=review.pk).update(overdue_announced=True)

@@ -20,7 +20,10 @@ VIEWS = {
     "overdue": "Overdue",
     "asked": "Waiting for the owner",
     "decided": "Decided",
+    "all": "All",
 }
+# These hold reviews that have ended, which have no urgency.
+PAST_VIEWS = ("decided", "all")
 LOOKED_AHEAD = 2000
 
 
@@ -33,6 +36,7 @@ def view_filters(actor: Actor) -> dict[str, Q]:
         "overdue": is_open & Q(due_at__lt=timezone.now()),
         "asked": is_open & Q(awaits_answer=True),
         "decided": Q(state__in=(Review.State.APPROVED, Review.State.REJECTED)),
+        "all": Q(pk__isnull=False),
     }
 
 
@@ -55,9 +59,10 @@ def filtered(actor: Actor, query: Mapping[str, Any]) -> QuerySet[Review]:
 
 
 def with_urgency(rows: QuerySet[Review]) -> QuerySet[Review]:
-    """Severity, then age. The commits of a pull request share the place of its most urgent one."""
+    """Severity, then those held at the gate, then age. The commits of a pull request share its most urgent place."""
     group = Case(When(pull_request="", then=Cast("pk", TextField())), default=F("pull_request"))
-    own = Cast("severity", FloatField()) * 4e9 + Cast(Extract("opened_at", "epoch"), FloatField())
+    rank = Cast("severity", FloatField()) * 2 + Case(When(asked=True, then=0.0), default=1.0)
+    own = rank * 4e9 + Cast(Extract("opened_at", "epoch"), FloatField())
     return rows.annotate(urgency=Window(Min(own), partition_by=group))
 
 

@@ -41,7 +41,7 @@ def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str,
         raise Conflict(f"Review {review.pk} is already {review.state}.")
     if basis.lower() != basis_digest(verdict.basis):
         raise Conflict(
-            f"The basis of review {review.pk} has changed since you opened it. Read what is new, then decide."
+            f"The evidence or the reasons in review {review.pk} have changed since you opened it. Read it again."
         )
     (case,) = cases(workspace, [review.subject], review.repository)
     counted = (s for s in current_approvals(case) if s.answers(verdict.basis["reasons"]))
@@ -76,6 +76,11 @@ def drafts(actor: Actor, bases: dict[Review, str], decision: str, reason: str, o
     return found
 
 
+def standing(review: Review) -> str:
+    """Where a sign-off has left it, in words."""
+    return "needs another reviewer" if review.state == Review.State.OPEN else f"is {review.state}"
+
+
 def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
     workspace, review, predicate = actor.workspace, draft.review, draft.predicate
     envelope = issue(workspace, SIGN_OFF, [draft.subject], predicate | {"credential": proof})
@@ -93,8 +98,8 @@ def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
     Review.objects.filter(pk=review.pk).update(reopened=False, assignee=None)
     record(actor, "review.sign-off", review.pk, decision=signed.decision, evidence=envelope.digest, by=proof["type"])
     refresh(workspace, review)
-    state = "needs another reviewer" if review.state == Review.State.OPEN else f"is {review.state}"
-    title, body = f"Review {review.pk} {state}: {review.subject.value[:10]}", f"Signed by {actor.person.display_name}."
+    title = f"Review {review.pk} {standing(review)}: {review.subject.value[:10]}"
+    body = f"Signed by {actor.person.display_name}."
     notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), owners_addresses(review))
     return signed
 

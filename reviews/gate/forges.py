@@ -49,7 +49,7 @@ def connect_forge(actor: Actor, kind: str, repositories: str, token: str, api_ur
     """Connecting the same repositories again replaces the token."""
     prefix, token = repository_name(repositories).rstrip("/*"), token.strip()
     if kind not in Forge.Kind.values or not re.fullmatch(r"[\w.-]{1,200}(/[\w.-]{1,200}){0,9}", prefix, re.ASCII):
-        raise Invalid("A forge is github or gitlab, for a host or a part of one, such as github.com/acme.")
+        raise Invalid("A forge is github or gitlab, for a host or an organisation, such as github.com/acme.")
     if not re.fullmatch(r"[!-~]+", token):
         raise Invalid("The token is empty, or holds a space or another character that no token has.")
     api_url = api_url.rstrip("/") or _default_api(kind, prefix.partition("/")[0])

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 from django.utils import timezone
 
+from apeportal.batching import batches
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
@@ -17,7 +18,7 @@ from reviews.policies.case import Reason
 from reviews.policies.deciding import current_approvals, rule_reasons
 from reviews.policies.policy import Rule
 
-TRIED, BATCH = 1000, 250
+TRIED, COUNTED, BATCH = 1000, 10_000, 250
 PERIOD = timedelta(days=30)
 PAST_TENSES = {"block": "blocked", "escalate": "escalated", "alert": "alerted on"}
 
@@ -32,14 +33,17 @@ class Trial:
         return f"would have {PAST_TENSES[str(self.rule.effect)]} {len(self.hits):,} of the last {self.tried:,}"
 
 
+def _latest(workspace: Workspace) -> QuerySet[Subject]:
+    return Subject.objects.of(workspace).filter(listed=True).order_by("-ended_at", "-pk")
+
+
 def try_rules(actor: Actor, rules: Sequence[Rule], last: int = TRIED) -> list[Trial]:
     """On the latest subjects, each in the repository that it claims. Stores nothing."""
     actor.require(*READERS)
-    latest = Subject.objects.of(actor.workspace).filter(listed=True).defer("components").order_by("-ended_at", "-pk")
-    subjects = list(latest[:last])
+    subjects = list(_latest(actor.workspace).defer("components")[:last])
     trials = {rule.name: Trial(rule, len(subjects)) for rule in rules}
-    for start in range(0, len(subjects), BATCH):
-        found = cases(actor.workspace, batch := subjects[start : start + BATCH], None)
+    for batch in batches(subjects, BATCH):
+        found = cases(actor.workspace, batch, None)
         known = directory(actor.workspace, found, rules)
         for subject, case in zip(batch, found, strict=True):
             for reason in rule_reasons(case, rules, known, current_approvals(case)):
@@ -71,10 +75,10 @@ class RuleRecord:
 
 
 def rule_records(workspace: Workspace, names: Sequence[str] = ()) -> tuple[int, list[RuleRecord]]:
-    """The subjects judged in the period, and a record for these rules and every other that fired."""
+    """How many of the period's latest subjects are counted, and a record for these rules and every other that fired."""
     since = timezone.now() - PERIOD
-    judged = Verdict.objects.of(workspace).filter(current=True, repository="", subject__ended_at__gt=since)
-    judged = judged.filter(subject__workspace=workspace, subject__listed=True)
+    latest = _latest(workspace).filter(ended_at__gt=since).values("pk")[:COUNTED]
+    judged = Verdict.objects.filter(subject__in=latest, current=True, repository="")
     total, fired, reviews = 0, Counter[str](), defaultdict[str, Counter[str]](Counter)
     for rules, count in judged.values_list("rules").annotate(Count("pk")):
         total += count

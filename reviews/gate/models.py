@@ -58,7 +58,16 @@ class Verdict(WorkspaceModel):
         constraints = [
             models.UniqueConstraint("subject", "repository", condition=Q(current=True), name="verdict_current")
         ]
-        indexes = [models.Index("workspace", "created_at", name="verdict_time")]
+        indexes = [
+            models.Index("workspace", "created_at", name="verdict_time"),
+            models.Index(
+                "workspace",
+                "outcome",
+                "subject",
+                name="verdict_not_pass",
+                condition=Q(current=True, repository="") & ~Q(outcome="pass"),
+            ),
+        ]
 
     def is_like(self, other: "Verdict") -> bool:
         """One sign-off would answer both."""

@@ -4,9 +4,9 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
+from apeportal.batching import batches
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
-from evidence.retention.keeping import batches
 from evidence.retention.names import ERASED, NEEDED_COMPONENTS
 from reviews.gate.cases import cases, directory
 from reviews.gate.models import Clearance, Verdict

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from evidence.formats.globs import like as like
 from evidence.formats.people import spellings as spellings
 
 

@@ -62,7 +62,7 @@ def _allowed(kind: Kind, plural: str, example: str, *, always_used: bool = False
     )
     if always_used:
         when += f'\n+ (size(logs) == 0 || components.exists(c, c.kind == "{kind}") ? [] : ["none is recorded"])'
-    hint = f"One a line, in any letter case. * stands for any text, and NAME@VERSION pins a version: {example}"
+    hint = f"One per line, in any letter case. * stands for any text, and NAME@VERSION pins a version: {example}"
     return Ready(
         f"Allowed {plural}",
         f"Only the listed {plural} may appear in a statement or its logs.",
@@ -94,7 +94,7 @@ READY = {
         f"params.digests.filter(d, processes.exists(p, {DEVELOPMENT} && !p.context.exists(c, c.sha256 == d)))",
         "Mandatory context is not cited",
         "Give the agent the current version of each mandatory document.",
-        parameters=(Parameter("digests", "Documents", "The sha256 of each, one a line.", spell=_digest),),
+        parameters=(Parameter("digests", "Documents", "The sha256 of each, one per line.", spell=_digest),),
     ),
     "mandatory-reading": Ready(
         "Mandatory documents were read",
@@ -110,7 +110,7 @@ READY = {
         'processes.exists(p, p.owner == "" || !like(p.owner, params.owners))',
         "A process names no accepted owner",
         "Attest with --owner and your work address.",
-        parameters=(Parameter("owners", "Accepted owners", "One a line, such as *@example.com.", default=["*"]),),
+        parameters=(Parameter("owners", "Accepted owners", "One per line, such as *@example.com.", default=["*"]),),
     ),
     "independent-reviewer": Ready(
         "An independent reviewer",
@@ -125,7 +125,7 @@ READY = {
         f"processes.exists(p, {DEVELOPMENT} && !p.requirements.exists(r, like(r, params.issues)))",
         "The work is linked to no requirement",
         "Name the ticket in the evidence's custom.requirements.",
-        parameters=(Parameter("issues", "Accepted tickets", "One a line, such as *FIN-*.", default=["*"]),),
+        parameters=(Parameter("issues", "Accepted tickets", "One per line, such as *FIN-*.", default=["*"]),),
     ),
     "aligned-logs": Ready(
         "ALIGNED for every log",
@@ -147,7 +147,7 @@ READY = {
         f'processes.filter(p, p.type == "{NO_AGENT_SESSION}" && !like(p.owner, params.owners)).map(p, p.owner)',
         "Not accepted without an agent session",
         "Attest the commit with its session logs, or ask an admin to accept this owner.",
-        parameters=(Parameter("owners", "People and bots", "One a line, such as renovate[bot].", default=["*"]),),
+        parameters=(Parameter("owners", "People and bots", "One per line, such as renovate[bot].", default=["*"]),),
     ),
     "undeclared-components": Ready(
         "Undeclared components",
@@ -155,7 +155,9 @@ READY = {
         'components.filter(c, !c.declared && c.use == "used" && c.kind in params.kinds)',
         "A log shows what its statement does not declare",
         "Have the collector list every provider and tool.",
-        parameters=(Parameter("kinds", "Kinds to compare", "One a line.", default=list(COMPARED_KINDS), spell=_kind),),
+        parameters=(
+            Parameter("kinds", "Kinds to compare", "One per line.", default=list(COMPARED_KINDS), spell=_kind),
+        ),
     ),
     "distinct-signers": Ready(
         "Several signers",
@@ -176,7 +178,7 @@ READY = {
         "Upload the subagent's receipts, and record the delegation in the orchestrator's evidence.",
         Effect.BLOCK,
         (
-            Parameter("checks", "Safety checks that must have passed", "One a line.", Names, []),
+            Parameter("checks", "Safety checks that must have passed", "One per line.", Names, []),
             Parameter(
                 "drift", "Tolerated drift in resources, in percent", "", Annotated[int, Meta(ge=0, le=10**6)], 20
             ),

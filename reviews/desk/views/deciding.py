@@ -6,14 +6,15 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.http.request import split_domain_port
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from apeportal.accounts.approving import site_of
+from apeportal.accounts.credentials import passkeys
 from apeportal.errors import Forbidden, Invalid, Refusal
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import Actor, Role
-from reviews.desk.credentials import Occasion, Passkey, Password, passkeys, request_options
+from reviews.desk.credentials import Occasion, Passkey, Password, request_options
 from reviews.desk.handling import LONGEST_TEXT, find_review
 from reviews.desk.owners import owns
 from reviews.desk.signing import MOST_TOGETHER, drafts, sign_together
@@ -30,10 +31,6 @@ class SignOffForm(forms.Form):
     reason = forms.CharField(max_length=LONGEST_TEXT, widget=forms.Textarea({"rows": 3, "data-key": "e"}))
     password = forms.CharField(required=False, strip=False)
     assertion = forms.JSONField(required=False)
-
-
-def _site(request: HttpRequest) -> str:
-    return split_domain_port(request.get_host())[0]
 
 
 def _number(word: str) -> int:
@@ -53,7 +50,7 @@ def _credential(request: HttpRequest, password: str, assertion: Any) -> Password
         return Password(password)
     if not (asked := request.session.pop(OCCASION, None)):
         raise Forbidden("That passkey answer was already used. Sign again.")
-    return Passkey(assertion, _site(request), Occasion(datetime.fromisoformat(asked["time"]), asked["nonce"]))
+    return Passkey(assertion, site_of(request), Occasion(datetime.fromisoformat(asked["time"]), asked["nonce"]))
 
 
 def signed_form(request: HttpRequest, actor: Actor) -> tuple[SignOffForm, list[SignOff] | None]:
@@ -85,7 +82,7 @@ def passkey_challenge(request: HttpRequest, actor: Actor) -> HttpResponse:
     occasion, fields = Occasion(), request.POST
     try:
         found = drafts(actor, _bases(request, actor), fields.get("decision", ""), fields.get("reason", ""), occasion)
-        options = request_options(actor, _site(request), [draft.content for draft in found])
+        options = request_options(actor, site_of(request), [draft.content for draft in found])
     except Refusal as refusal:
         return JsonResponse({"detail": str(refusal)}, status=refusal.status)
     request.session[OCCASION] = {"time": occasion.time.isoformat(), "nonce": occasion.nonce}
@@ -100,7 +97,7 @@ def together(request: HttpRequest, actor: Actor) -> HttpResponse:
         return redirect("queue")
     chosen = dict.fromkeys(map(_number, request.GET.getlist("review")))
     if not 0 < len(chosen) <= MOST_TOGETHER:
-        raise Invalid(f"Tick from 1 to {MOST_TOGETHER} reviews in the queue first.")
+        raise Invalid(f"Select from 1 to {MOST_TOGETHER} reviews in the queue first.")
     rows: list[tuple[Review, Verdict, str]] = []
     left_out = []
     for review in (find_review(actor, pk) for pk in chosen):

@@ -21,11 +21,12 @@ from reviews.desk import handling
 from reviews.desk.novelty import novelty
 from reviews.desk.owners import owners
 from reviews.desk.queue import neighbours
+from reviews.desk.signing import standing
 from reviews.desk.views.deciding import form_context, seen_value, signed_form
 from reviews.gate.cases import logins_of
 from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
-from reviews.gate.models import Forge, Review, SignOff, Verdict
-from reviews.gate.verdicts import refresh
+from reviews.gate.models import Review, SignOff, Verdict
+from reviews.gate.verdicts import refresh, verdict_of
 from reviews.policies.inputs import Directory
 
 PRECEDENTS = 8
@@ -41,11 +42,6 @@ def _thread(review: Review) -> list[tuple[Any, Any]]:
     return [entry[1:] for entry in sorted(entries, key=lambda entry: entry[0])]
 
 
-def _forge(actor: Actor, review: Review) -> tuple[Forge | None, str]:
-    repository = review.place
-    return forge_for(actor.workspace, repository) if review.subject.resource.is_commit else None, repository
-
-
 def _evidence(actor: Actor, review: Review, verdict: Verdict, people: Directory) -> dict[str, Any]:
     whole = dossiers(actor.workspace, [review.subject, *Subject.objects.filter(pk__in=verdict.twins)])
     counted = list(dict.fromkeys(s for d in whole for s in d.evidence if s.digest in verdict.basis["statements"]))
@@ -55,6 +51,7 @@ def _evidence(actor: Actor, review: Review, verdict: Verdict, people: Directory)
         claims = statement.claims
         self_reviewed = bool(claims.reviewers) and not people.independent_reviewers(claims)
         processes.append((claims, [keys[key].name for key in statement.vouchers], self_reviewed))
+    names = [named for statement in counted for named in whole[0].resources(statement)]
     new = novelty(review, verdict.basis)
     pointing = [reason for reason in verdict.reasons if reason["log"]]
     places = sorted(
@@ -67,7 +64,9 @@ def _evidence(actor: Actor, review: Review, verdict: Verdict, people: Directory)
         "novelty": new,
         "new_statements": [s for s in counted if new and s.digest in new.statements],
         "focus": next(iter([*places, *fresh, *({"log": log.digest} for log in logs)]), None),
-        "has_forge": _forge(actor, review)[0] is not None,
+        "commit_page": next((named.uri for named in names if named.is_commit and named.uri), ""),
+        "is_commit": any(named.is_commit for named in names),
+        "has_forge": forge_for(actor.workspace, review.place) is not None,
     }
 
 
@@ -92,15 +91,21 @@ def _address(request: HttpRequest, pk: int | None) -> str:
     return f"{path}?{request.GET.urlencode()}".rstrip("?")
 
 
+def _after_signing(actor: Actor, review: Review) -> str:
+    verdict = verdict_of(actor.workspace, review.subject, review.repository)
+    return (
+        f"Your decision is signed. Review {review.pk} {standing(review)}, "
+        f"and the gate now answers “{verdict.outcome}” for {review.subject.value[:10]}."
+    )
+
+
 @page()
 def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     review = handling.find_review(actor, pk)
     previous, following = neighbours(actor, review, request.GET) if actor.may(*READERS) else (None, None)
     form, signed = signed_form(request, actor)
     if signed:
-        done = signed[0].review
-        state = "needs another reviewer" if done.state == Review.State.OPEN else f"is {done.state}"
-        messages.success(request, f"Your decision is signed. Review {done.pk} {state}.")
+        messages.success(request, _after_signing(actor, signed[0].review))
         return redirect(_address(request, following))
     verdict, owned_by = refresh(actor.workspace, review), owners(review)
     is_owner = not owned_by.isdisjoint(all_names(actor.person))
@@ -140,28 +145,22 @@ def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
                 handling.comment(actor, review, text, kind == "question")
                 return redirect(f"{_address(request, pk)}#thread")
             case _:
-                raise Invalid("That is nothing that can be done to a review.")
+                raise Invalid("That is not an action on a review.")
     except Refusal as refusal:
         messages.error(request, str(refusal))
     return redirect(_address(request, pk))
+
+
+def _lines(patch: str) -> list[tuple[str, str]]:
+    lines = patch.rstrip("\n").split("\n") if patch else []
+    return [(LINE_KINDS.get(line[:1], ""), line.removesuffix("\r")) for line in lines]
 
 
 @page(*READERS)
 def diff(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """A fragment. Nothing of it is stored."""
     review = handling.find_review(actor, pk)
-    forge, repository = _forge(actor, review)
-    if forge is None:
+    if (forge := forge_for(actor.workspace, review.place)) is None:
         raise NotFound("No forge is connected for this repository.")
-    files = [
-        (
-            path,
-            [
-                (LINE_KINDS.get(line[:1], ""), line.removesuffix("\r"))
-                for line in patch.rstrip("\n").split("\n")
-                if patch
-            ],
-        )
-        for path, patch in changed_files(forge, repository, review.subject.value)
-    ]
+    files = [(path, _lines(patch)) for path, patch in changed_files(forge, review.place, review.subject.value)]
     return render(request, "desk/diff.html", {"files": files, "cut": len(files) >= FILES_SHOWN})

@@ -11,11 +11,13 @@ from reviews.gate.models import Forge
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding = action(add)
-    adding.add_argument("kind", choices=Forge.Kind.values)
+    adding.add_argument("kind", choices=Forge.Kind.values, help="the kind of server")
     adding.add_argument("prefix", help="the repositories at or below this, such as github.com/acme")
-    adding.add_argument("--api-url", default="", help="default: the usual one for that host")
-    adding.add_argument("--token-stdin", action="store_true", required=True)
-    action(remove).add_argument("prefix")
+    adding.add_argument("--api-url", default="", help="the address of its API; default: the usual one for that host")
+    adding.add_argument(
+        "--token-stdin", action="store_true", required=True, help="read its access token from standard input"
+    )
+    action(remove).add_argument("prefix", help="as `forge list` shows it")
     action(list_all, "list")
 
 

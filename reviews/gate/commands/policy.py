@@ -13,10 +13,12 @@ from reviews.policies.policy import Policy
 
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
-    action(export).add_argument("--version", type=int, help="default: the one in force")
-    action(replace, "import").add_argument("file", type=Path)
+    action(export).add_argument(
+        "--version", type=int, metavar="N", help="an earlier version; default: the one in force"
+    )
+    action(replace, "import").add_argument("file", type=Path, help="the policy, as YAML")
     trying = action(try_out, "try")
-    trying.add_argument("file", type=Path)
+    trying.add_argument("file", type=Path, help="the policy, as YAML")
     trying.add_argument("--last", type=int, default=TRIED, metavar="N", help=f"how many subjects; default: {TRIED}")
 
 

@@ -23,8 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--range", metavar="BASE..HEAD", help="every commit of a branch, in this git repository")
     parser.add_argument("--repository", default="", metavar="URL", help="where the subject is to be merged or shipped")
     parser.add_argument("--url", help="ask this portal, and use no database")
-    parser.add_argument("--token", help="default: $APEPORTAL_TOKEN")
-    parser.add_argument("--wait", type=float, default=0, metavar="SECONDS", help="for a waiting review to be decided")
+    parser.add_argument("--token", help="an API token for --url; default: $APEPORTAL_TOKEN")
+    parser.add_argument(
+        "--wait", type=float, default=0, metavar="SECONDS", help="how long to wait for a review to be decided"
+    )
     parser.add_argument("--input", action="store_true", help="print what rules see, for an outside engine")
     parser.add_argument("--summary", type=Path, metavar="FILE", help="also write a signed SLSA verification summary")
 

@@ -1,17 +1,18 @@
-"""What pipelines asked the gate, and the forges that hear its answers."""
+"""What pipelines asked the gate, and the forges that get its answers as commit statuses."""
 
 from functools import partial
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count
+from django.db.models import Count, F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from apeportal.web.listing import listing
+from apeportal.web.listing import long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
+from evidence.formats.addresses import repository_name
 from evidence.records.models import Subject
 from reviews.gate.forges import connect_forge, disconnect_forge
 from reviews.gate.models import Forge, Inquiry, Outcome
@@ -21,7 +22,9 @@ from reviews.gate.summaries import signed_summary
 
 class ForgeForm(forms.Form):
     kind = forms.ChoiceField(label="Forge", choices=Forge.Kind)
-    repositories = forms.CharField(label="Repositories", help_text="A host, or a part of one: github.com/acme.")
+    repositories = forms.CharField(
+        label="Repositories", help_text="A host or an organisation, such as github.com/acme."
+    )
     token = forms.CharField(
         widget=forms.PasswordInput({"autocomplete": "off"}),
         help_text="GitHub: write commit statuses, and read contents. GitLab: the api scope. It is stored encrypted.",
@@ -32,11 +35,13 @@ class ForgeForm(forms.Form):
 @page(*READERS)
 def inquiries(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace, (_, policy) = actor.workspace, current_policy(actor.workspace)
-    rows = Inquiry.objects.of(workspace).filter(repository__contains=request.GET.get("q", "").strip().lower())
+    rows = Inquiry.objects.of(workspace)
+    if words := request.GET.get("q", "").strip().lower():
+        rows = rows.filter(Q(repository__contains=repository_name(words)) | Q(value__startswith=words))
     counts = dict(rows.filter(asked_at__gt=timezone.now() - RECENT).values_list("outcome").annotate(Count("pk")))
     if outcome := request.GET.get("verdict"):
         rows = rows.filter(outcome=outcome)
-    found = listing(request, rows, {"asked": "asked_at", "repository": "repository"}, "-asked")
+    found = long_listing(request, workspace, rows, {"asked": F("asked_at")}, "-asked")
     known = Subject.objects.of(workspace).filter(value__in=[row.value for row in found.rows])
     titles = dict(known.values_list("value", "title"))
     context = {

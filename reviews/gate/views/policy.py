@@ -25,12 +25,16 @@ class SettingsForm(forms.Form):
     observe = Lines(
         label="Repositories in observe mode",
         required=False,
-        help_text="One a line, such as github.com/acme/*. The gate records what it would do there, and stops nothing.",
+        help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
     )
     require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
     high = forms.IntegerField(label="Hours until a review of high severity is due", min_value=1)
-    normal = forms.IntegerField(label="Of normal severity", min_value=1)
-    low = forms.IntegerField(label="Of low severity", min_value=1, help_text="Time running out approves nothing.")
+    normal = forms.IntegerField(label="Hours until one of normal severity is due", min_value=1)
+    low = forms.IntegerField(
+        label="Hours until one of low severity is due",
+        min_value=1,
+        help_text="An overdue review goes on waiting for a person.",
+    )
 
 
 class FileForm(forms.Form):
@@ -49,13 +53,13 @@ def _asked_version(request: HttpRequest, actor: Actor) -> Policy:
 def policy(request: HttpRequest, actor: Actor) -> HttpResponse:
     version, policy = current_policy(actor.workspace)
     judged, records = rule_records(actor.workspace, [rule.name for rule in policy.rules])
-    by_name, used = {record.name: record for record in records}, {rule.ready for rule in policy.rules}
+    by_name, used = {record.name: record for record in records}, {rule.ready for rule in policy.rules if rule.enabled}
     context = {
         "version": version,
         "policy": policy,
         "judged": judged,
         "rules": [(rule, by_name.pop(rule.name)) for rule in policy.rules],
-        "others": by_name.values(),
+        "others": list(by_name.values()),
         "ready": [(name, ready, name in used) for name, ready in READY.items()],
         "versions": PolicyVersion.objects.of(actor.workspace).defer("document").order_by("-number")[:VERSIONS_SHOWN],
         "is_admin": actor.may(Role.ADMIN),

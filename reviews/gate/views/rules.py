@@ -23,7 +23,7 @@ from reviews.policies.ready import READY, Ready
 PARAMETER = "param_"
 EFFECTS = [
     ("escalate", "Escalate: a reviewer must approve"),
-    ("block", "Block: no approval helps"),
+    ("block", "Block: an approval cannot let it through"),
     ("alert", "Alert: tell people, and stop nothing"),
 ]
 
@@ -36,13 +36,15 @@ class RuleForm(forms.Form):
         help_text='CEL that gives true, or a list of what is wrong: components.filter(c, c.key == "webfetch")',
     )
     effect = forms.ChoiceField(choices=EFFECTS)
-    message = forms.CharField(help_text="What is wrong.")
+    message = forms.CharField(help_text="What is wrong, as the developer and the reviewer will read it.")
     remedy = forms.CharField(required=False, help_text="What the developer can do about it.")
     severity = forms.ChoiceField(choices=[(value, value) for value in Severity], initial=Severity.NORMAL)
     reviewers = forms.IntegerField(label="Approvals needed", initial=1, min_value=1, max_value=MOST_REVIEWERS)
-    repositories = Lines(label="Only in these repositories", required=False, help_text="One a line: github.com/acme/*")
+    repositories = Lines(
+        label="Only in these repositories", required=False, help_text="One per line, such as github.com/acme/*"
+    )
     process_types = Lines(
-        label="Only for these process types", required=False, help_text="One a line: code-development"
+        label="Only for these process types", required=False, help_text="One per line, such as code-development"
     )
     enabled = forms.BooleanField(label="Switched on", required=False, initial=True)
 

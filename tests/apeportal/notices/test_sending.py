@@ -1,3 +1,4 @@
+import email.policy
 import socketserver
 import threading
 
@@ -85,7 +86,13 @@ def test_personal_mail_goes_to_those_concerned_alone(portal):
         address = f"mailto://127.0.0.1:{server.server_address[1]}?from=portal@example.com&to=team@example.com"
         add_channel(portal.operator, "mail", address, personal=True)
         notify(portal.workspace, Topic.REVIEWS, "For nobody in particular", "", "/")
-        notify(portal.workspace, Topic.REVIEWS, "A question\r\nBcc: other@example.com", "", "/", ["ada@example.com"])
+        notify(
+            portal.workspace, Topic.REVIEWS, "A question\r\nBcc: other@example.com", "<img>", "/", ["ada@example.com"]
+        )
         deliver(portal.workspace)
     assert [line.lower() for line in heard if str(line).lower().startswith("rcpt")] == ["rcpt to:<ada@example.com>"]
+    mail = email.message_from_bytes(
+        b"".join(line for line in heard if isinstance(line, bytes)), policy=email.policy.SMTP
+    )
+    assert (mail.get_content_type(), mail.get_content().split()[0]) == ("text/plain", "<img>")
     assert not Notice.objects.exists()

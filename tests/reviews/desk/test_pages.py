@@ -140,7 +140,7 @@ def test_reviews_with_one_cause_are_decided_together_or_not_at_all(portal):
     assert "Only reviews that the same rules" in client.post(address, fields | {"seen": mixed}).text
     portal.take(portal.producer.sign(alignment_statement(run)))
     refused = client.post(address, fields | {"seen": shown.context["seen"]})
-    assert "has changed" in refused.text and not re.search(r"\bchecked\b", refused.text)
+    assert "have changed" in refused.text and not re.search(r"\bchecked\b", refused.text)
     assert not SignOff.objects.exists()
     assert client.post(address, fields | {"seen": refused.context["seen"]}).status_code == 302
     assert [portal.gate(review.subject.value)[0] for review in reviews] == ["pass", "pass", "escalate"]

@@ -143,6 +143,5 @@ def test_a_list_neither_reads_logs_nor_waits_for_the_write_lock(portal):
 
     with ThreadPoolExecutor() as pool, writing(portal.workspace):
         found = pool.submit(listed).result(timeout=60)
-    assert {pk: verdict.outcome for pk, verdict in found.items()} == {
-        Subject.objects.get(value=screened).pk: "escalate"
-    }
+    (verdict,) = found.values()
+    assert (verdict.subject.value, verdict.outcome) == (screened, "escalate")
