@@ -1,7 +1,10 @@
 """A workspace with one of nearly everything, each with the id 1."""
 
+import json
+
 from django.utils import timezone
 
+from evidence.impact.advisories import add_advisories
 from evidence.impact.freezing import freeze
 from evidence.impact.grep import start_text_search
 from evidence.impact.incidents import open_incident
@@ -11,6 +14,10 @@ from evidence.retention.erasures import propose
 from evidence.retention.holds import place_hold
 from evidence.retention.rules import draft_rule
 from evidence.runtime import reporting
+from reviews.overview.demo.casework import ADVISORY
+from reviews.reports.exports import export_subject
+from reviews.reports.models import System
+from reviews.reports.systems import save_system
 from tests.portal import a_run
 
 SAID, TITLE = "quince marmalade", "Sharpen the scythe"
@@ -29,5 +36,8 @@ def furnish(portal):
     place_hold(actor, "A dispute.", [run.digest])
     draft_rule(actor, 12)
     propose(actor, logs=[], mentions=[SAID], reason="They asked.")
+    export_subject(actor, commit)
+    add_advisories(actor, json.dumps(ADVISORY).encode())
+    save_system(actor, name="Orders", purpose="Writes code.", role=System.Role.DEPLOYER, risk=System.Risk.UNDECIDED)
     execution, _ = reporting.start(actor, {"external_id": "one", "agent": {"name": "support", "version": "1"}})
     return commit, run.digest, execution.pk

@@ -38,7 +38,7 @@ def one_page_of_each_kind(client, candidates):
 def test_every_page(portal, server, visit):
     furnished, client = furnish(portal), portal.pages("everything", *Role.values)
     pages = one_page_of_each_kind(client, addresses(*furnished))
-    assert {"/", "/reviews/1/", "/incidents/1/", f"/sessions/{furnished[1]}/"} <= set(pages)
+    assert {"/", "/reviews/1/", "/incidents/1/", "/reports/1/", f"/sessions/{furnished[1]}/"} <= set(pages)
     visitor, problems = visit(server, "everything"), {}
     page = visitor.page
     page.add_init_script(f"{AXE_SCRIPT};{NOTE_ANSWERS}")

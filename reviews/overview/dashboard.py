@@ -11,6 +11,7 @@ from django.utils import timezone
 from apeportal.trail.chain import TRAIL_READERS
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor, Role
+from evidence.formats.people import spellings
 from evidence.impact.clocks import clocks
 from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident
@@ -21,7 +22,6 @@ from reviews.desk.owners import names_here
 from reviews.desk.queue import view_filters
 from reviews.gate.models import Review
 from reviews.overview.demo.tour import tour
-from reviews.policies.names import spellings
 from reviews.reports.exports import EXPORTERS, with_state
 from reviews.reports.gathering import last_audit
 from reviews.reports.models import Export
@@ -45,24 +45,20 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     waiting = Review.objects.of(actor.workspace).filter(views["open"])
     found = waiting.aggregate(**{name: Count("pk", filter=views[name]) for name in ("open", "mine", "overdue")})
     if actor.may(Role.REVIEWER):
-        free = waiting.filter(Q(assignee=None) | views["mine"]).select_related("subject").defer("subject__components")
+        free = waiting.filter(Q(assignee=None) | views["mine"])
         names, first = names_here(actor), free.order_by("severity", "opened_at")[:LOOKED_AT]
-        found["next"] = [review for review in first if names.isdisjoint(spellings(review.subject.owner))][:SHOWN]
+        found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:SHOWN]
     return found
 
 
 def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
     found = []
     for incident in incidents:
-        if running := sorted(
-            (clock for clock in clocks(incident) if not clock.noted_at), key=lambda clock: clock.due_at
-        ):
-            first, more = running[0], f", then {len(running) - 1} more that may apply" if running[1:] else ""
-            found.append(
-                Deadline(
-                    first.due_at, incident.title, f"{first.title} ({first.source}){more}", incident.get_absolute_url()
-                )
-            )
+        if running := [clock for clock in clocks(incident) if not clock.noted_at]:
+            first = min(running, key=lambda clock: clock.due_at)
+            more = f", then {len(running) - 1} more that may apply" if running[1:] else ""
+            about = f"{first.title} ({first.source}){more}"
+            found.append(Deadline(first.due_at, incident.title, about, incident.get_absolute_url()))
     if actor.may(Role.COMPLIANCE):
         for request in Erasure.objects.of(actor.workspace).exclude(state__in=Erasure.CLOSED):
             approvable = request.state == Erasure.State.PROPOSED and request.kind == Erasure.Kind.ERASURE

@@ -18,7 +18,7 @@ from evidence.records.dossiers import Dossier, dossiers, find_subject
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
 from evidence.records.standing import Keyring
 from reviews.gate.models import Inquiry, Outcome, Review
-from reviews.gate.verdicts import verdict_of, verdicts
+from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
 from reviews.overview.judged import is_being_judged, stored_verdicts
 
 SORTS = {"ended": F("ended_at"), "repository": BY_REPOSITORY, "owner": BY_OWNER}
@@ -31,13 +31,13 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
     if outcome:
         rows = rows.filter(pk__in=stored_verdicts(workspace).filter(outcome=outcome).values("subject"))
     found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
-    judged = verdicts(workspace, found.rows)
+    judged = verdicts_at_hand(workspace, found.rows)
     # A pipeline that names its repository can get another verdict, as keys and rules can be limited to one.
     asked = list(Inquiry.objects.of(workspace).filter(value__in=[row.value for row in found.rows]))
     context = {
         "page": found,
         "rows": [
-            (row, judged[row.pk], [answer for answer in asked if answer.value == row.value]) for row in found.rows
+            (row, judged.get(row.pk), [answer for answer in asked if answer.value == row.value]) for row in found.rows
         ],
         "outcomes": Outcome.values,
         "is_behind": outcome and is_being_judged(workspace),
@@ -80,12 +80,14 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     subject = find_subject(workspace, digest)
     subject.workspace = workspace
     (dossier,) = dossiers(workspace, [subject])
-    reviews, vouched = Review.objects.of(workspace).filter(subject=subject), _vouched_components(dossier)
+    own_review, vouched = Review.objects.of(workspace).filter(subject=subject).first(), _vouched_components(dossier)
+    verdict = verdict_of(workspace, subject, _repository_asked(subject, own_review))
+    review = review_of(workspace, verdict)
     components = [c for c in components_by_id(workspace, subject.components).values() if c.kind != Kind.CONTEXT]
     context = {
         "subject": subject,
-        "verdict": verdict_of(workspace, subject, _repository_asked(subject, reviews.first())),
-        "review": reviews.exclude(state=Review.State.CLOSED).first(),
+        "verdict": verdict,
+        "review": review if review and review.state != Review.State.CLOSED else None,
         "evidence": _evidence_rows(workspace, dossier.evidence),
         "processes": [statement for statement in dossier.statements if statement.kind == EvidenceKind.PROCESS],
         "logs": dossier.logs,

@@ -36,7 +36,7 @@ def filters(context: template.Context, content: str, search: str = "") -> SafeSt
 def _column(request: HttpRequest, spec: str, sorted_by: str) -> dict[str, Any]:
     sort, _, label = spec.rpartition(":")
     return {
-        "label": label.strip("#()"),
+        "label": label[1:-1] if label.startswith("(") else label.removesuffix("#"),
         "is_number": label.endswith("#"),
         "is_unseen": label.startswith("("),
         "address": sort and address(request, sort=f"-{sort}" if sorted_by == sort else sort),

@@ -15,10 +15,8 @@ from apeportal.text import INVISIBLE, code_point
 from apeportal.web.features import Section, features
 from apeportal.web.listing import Listing
 from apeportal.web.pages import actor_of
-from apeportal.web.templatetags import lists
 
 register = template.Library()
-register.tags.update(lists.register.tags)
 
 ICONS = {"good": "✓", "bad": "✕", "warn": "▲", "quiet": "○"}
 WORDS = {

@@ -1,4 +1,4 @@
-"""What the demo's people have in hand: a policy, an advisory, a registered AI system and a reported execution."""
+"""What the demo's people have in hand: a policy, an advisory, an AI system, an execution and some pipelines."""
 
 import json
 
@@ -8,8 +8,10 @@ from apeportal.accounts.people import add_member
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.values import timestamp
 from evidence.impact.advisories import add_advisories
+from evidence.records.models import Subject
 from evidence.runtime import reporting
 from evidence.runtime.allowances import allow_reporter
+from reviews.gate.asking import ask
 from reviews.gate.policies import save_policy
 from reviews.policies.policy import checked_policy
 from reviews.reports.models import System
@@ -26,6 +28,7 @@ ADVISORY = {
         }
     ],
 }
+PIPELINES = 5
 REFUND_STEPS = [
     ("model_call", "model", {"model": "openai/gpt-4.1", "prompt_tokens": 812}),
     ("tool_call", "tool", {"tool": "payment.check", "duration_ms": 84}),
@@ -60,3 +63,10 @@ def add_casework(actor: Actor) -> None:
         process_types=["support-process"],
     )
     _report_execution(actor)
+
+
+def run_pipelines(actor: Actor) -> None:
+    """The latest commits' pipelines ask the gate, as they would before a merge."""
+    commits = Subject.objects.of(actor.workspace).filter(listed=True).exclude(repository="")
+    for commit in commits.order_by("-ended_at")[:PIPELINES]:
+        ask(actor, commit.value, commit.repository)

@@ -15,7 +15,7 @@ from evidence.records.trust import trust_key
 from evidence.registries.folder import Folder
 from evidence.sync.connections import connect, sync
 from reviews.gate.sweep import judge_changed
-from reviews.overview.demo.casework import add_casework
+from reviews.overview.demo.casework import add_casework, run_pipelines
 from reviews.overview.demo.company import Company
 
 NAME = "demo"
@@ -28,7 +28,9 @@ def _add_people(actor: Actor) -> dict[str, str]:
     for admin in admins:
         add_member(actor, admin.username, admin.email, Role.values, None)
     password = new_password()
-    add_member(actor, SECOND_OFFICER, "demo-officer@example.com", Role.values[:3], password)
+    add_member(
+        actor, SECOND_OFFICER, "demo-officer@example.com", [Role.REVIEWER, Role.AUDITOR, Role.COMPLIANCE], password
+    )
     return {SECOND_OFFICER: password}
 
 
@@ -49,5 +51,6 @@ def fill_demo() -> dict[str, str]:
     trust_key(actor, "demo-collector", company.key.public.pem.encode())
     add_casework(actor)
     sync(actor, connect(actor, "demo-registry", str(location), writes=True, erases=True))
+    run_pipelines(actor)
     judge_changed(actor.workspace)
     return passwords

@@ -4,7 +4,7 @@ from apeportal.web.listing import Listing
 
 LIST = Template(
     '{% filters search="Name" %}{% endfilters %}'
-    '{% table page "name:Name" "Count#" "(Actions)" %}'
+    '{% table page "name:Name" "Size (MB)#" "(Actions)" %}'
     "{% for row in page.rows %}<tr><td>{{ row }}</td></tr>{% endfor %}"
     "{% empty %}Add the first one.{% endtable %}"
 )
@@ -17,6 +17,7 @@ def shown(rf, query, rows):
 
 def test_sorting_keeps_the_filters_and_filtering_keeps_the_sort(rf):
     html = shown(rf, "q=a%22b&sort=name&after=7", ["<b>"])
+    assert ">Size (MB)</th>" in html
     assert "<td>&lt;b&gt;</td>" in html
     assert 'href="?q=a%22b&amp;sort=-name">Name' in html
     assert 'href="?page=2">Next' in html

@@ -30,7 +30,7 @@ def test_each_role_sees_what_it_needs(portal):
     assert "No evidence yet" in portal.pages("admin").get("/").text
     a_busy_day(portal)
     reviewer, auditor, officer = (portal.pages(role).get("/") for role in ("reviewer", "auditor", "compliance"))
-    assert [review.subject.title for review in reviewer.context["reviews"]["next"]] == ["Round the VAT"]
+    assert [review.title for review in reviewer.context["reviews"]["next"]] == ["Round the VAT"]
     assert "Deadlines" not in reviewer.text and "Round the VAT" not in auditor.text
     assert (auditor.context["overdue"], auditor.context["deadlines"][0].title) == (1, "Bad mail server")
     about = [[deadline.about for deadline in page.context["deadlines"]] for page in (auditor, officer)]
