@@ -33,7 +33,12 @@ assert Erasure.objects.latest("pk").state == "done"
 
 
 def _wait(bench: Bench, request: int, state: str) -> None:
-    while next(row for row in bench.api.get("erasures/").json()["results"] if row["id"] == request)["state"] != state:
+    while True:
+        found = next(row for row in bench.api.get("erasures/").json()["results"] if row["id"] == request)
+        if found["error"]:
+            raise RuntimeError(found["error"])
+        if found["state"] == state:
+            return
         time.sleep(0.05)
 
 

@@ -51,7 +51,7 @@ class Proposal(forms.Form):
         max_length=MOST_TERMS * LONGEST_TERM,
         widget=forms.Textarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"}),
     )
-    logs = Words("Log digests", "Optional: logs to include whether or not they hold that text.")
+    logs = Words("Log digests", "Logs to include whether or not they hold that text.")
     received_on = day("Received on", "Today if empty. The answer is due one month later.")
     identity_confirmed = forms.BooleanField(
         label="I have confirmed who is asking", required=False, help_text="The approving officer sees this."
@@ -66,7 +66,7 @@ class Approval(ApprovalForm):
     basis = forms.IntegerField(widget=forms.HiddenInput, required=False)
     floor_ground = note(
         "Legal ground for erasing logs under six months old",
-        "Without one they stay. Only citations and legal words, such as “GDPR Art. 17(1)(b)”, are signed.",
+        "Without one, those logs stay. The signed record quotes only its legal wording, such as “GDPR Art. 17(1)(b)”.",
         required=False,
     )
 

@@ -132,7 +132,8 @@ def _make(job: Job, export: Export) -> None:
             raise Overtaken
         export.digest, export.size, export.pieces = zipped.hash.hexdigest(), zipped.size, zipped.count
         export.totals, export.attention = report.totals, [point._asdict() for point in report.attention]
-        export.save(update_fields=["digest", "size", "pieces", "totals", "attention"])
+        export.key = key
+        export.save(update_fields=["digest", "key", "size", "pieces", "totals", "attention"])
         counts = {"envelopes": len(report.envelopes), "logs": len(report.logs)}
         record(job.actor, "export.finish", export.pk, sha256=export.digest, recipient=export.recipient, **counts)
         if export.author == Actor.portal(workspace).name:

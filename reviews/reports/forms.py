@@ -31,9 +31,9 @@ class SystemForm(forms.Form):
     overseers = LinesField(
         label="Assigned overseers",
         required=False,
-        help_text="Logins or e-mail addresses, one a line. A report marks decisions by anyone else.",
+        help_text="Logins or e-mail addresses, one on each line. A report marks decisions by anyone else.",
     )
-    repositories = LinesField(required=False, help_text="One a line. A * stands for anything: github.com/acme/*")
+    repositories = LinesField(required=False, help_text="One on each line. A * stands for anything: github.com/acme/*")
     agents = LinesField(required=False, help_text="Names of agents or harnesses as evidence gives them: claude-code")
     process_types = LinesField(
         required=False,
@@ -82,7 +82,10 @@ class PeriodForm(ForSystem, Delivery):
     date_order = forms.ChoiceField(
         label="Order of dates such as 03/04/2026 in that list",
         required=False,
-        choices=[("", "Tell from the list"), *((order, order.replace("-", " ").capitalize()) for order in DATE_ORDERS)],
+        choices=[
+            ("", "Work it out from the list"),
+            *((order, order.replace("-", " ").capitalize()) for order in DATE_ORDERS),
+        ],
     )
     field_order = ["system", "first_day", "last_day", "sample_size", "seed", "commit_list", "date_order"]
 

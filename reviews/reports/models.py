@@ -4,6 +4,7 @@ from django.urls import reverse
 
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import DigestField, WorkspaceModel
+from evidence.records.models import TrustedKey
 
 
 class System(WorkspaceModel):
@@ -69,6 +70,7 @@ class Export(WorkspaceModel):
 
     # The rest is filled in when the zip is complete.
     digest = DigestField(blank=True)
+    key = models.ForeignKey(TrustedKey, models.PROTECT, null=True, related_name="+")
     size = models.BigIntegerField(default=0)
     pieces = models.IntegerField(default=0)
     totals = models.JSONField(default=dict)

@@ -95,6 +95,7 @@ def test_the_api_makes_a_report_and_the_trail_names_each_recipient(portal):
         ("auditor", "export.finish", "The authority"),
         ("auditor", "export.download", "Counsel"),
     ]
+    assert f"/keys/{own_key(portal.workspace).pk}/" in portal.pages("auditor").get(f"/reports/{pk}/").text
     assert portal.another_workspace().api("auditor").get(f"reports/{pk}/zip/").status_code == 404
     for wrong in (
         {},
