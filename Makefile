@@ -22,7 +22,7 @@ constraints:
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make run PYTHON=python3.13")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 15) else "Name a Python from 3.11 to 3.14: make run PYTHON=python3.13")'
 	@$(PYTHON) -m venv .venv
 
 .venv/runnable: pyproject.toml constraints.txt | $(BIN)/pip

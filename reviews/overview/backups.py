@@ -20,6 +20,7 @@ from apeportal.trail.models import Entry
 from apeportal.vault import store
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.retention.deleting import replay
 
 DUMP, LOGS, SECRET = "database.dump", "logs", "secret"
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
@@ -140,7 +141,9 @@ def restore(folder: Path, *, replace: bool = False, prune: bool = False) -> int:
     if "APEPORTAL_SECRET" not in os.environ:
         (settings.HOME / SECRET).write_text(settings.SECRET_KEY)
     connection.close()
-    boot.start_database()  # migrates an older backup, and replays the ledger of deletions
+    boot.start_database()  # migrates an older backup
+    for workspace in Workspace.objects.all():
+        replay(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     _record_everywhere("restore")
