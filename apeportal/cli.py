@@ -63,8 +63,9 @@ def run_command(name: str, path: Path, argv: list[str], args: argparse.Namespace
 def run_django(argv: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
-    from apeportal.local import boot
+    from apeportal.local import boot, postgres
 
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(postgres.program("psql").parent)])  # for dbshell
     boot.load_django()
     boot.start_database(migrate=argv[0] not in ("check", "makemigrations", "migrate", "showmigrations"))
     execute_from_command_line(["apeportal", *argv])

@@ -3,12 +3,16 @@
 import logging
 import os
 import threading
+import warnings
 from typing import Any
 
 from celery.signals import worker_ready
 
 from apeportal.commandline import COULD_NOT_RUN
 from apeportal.jobs.tasks import start_scheduler
+
+# kombu hides this warning of its own call in a way that fails when two threads connect at once.
+warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
 
 
 def _schedule() -> None:

@@ -85,13 +85,17 @@ class State:
 
     def start(self, *words: str) -> None:
         """In the background, with no tie to the caller's pipes, which a harness would wait on."""
-        command = self.command(*words)
-        nowhere = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
-        os.posix_spawn(command[0], command, os.environ, file_actions=nowhere, setsid=True)
+        from subprocess import DEVNULL, Popen  # most events start nothing. os.posix_spawn lacks setsid in some builds
+
+        Popen(self.command(*words), stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
 
     def note_error(self, action: str, error: Exception) -> str:
-        """Another exception's message could quote a log, so only its kind is kept."""
-        message = str(error) if isinstance(error, Refusal | OSError) else f"Unexpected {type(error).__name__}."
+        """Another exception's message could quote a log, so only its kind and place are kept."""
+        from traceback import extract_tb
+
+        place = "".join(f" in {Path(at.filename).name}:{at.lineno}" for at in extract_tb(error.__traceback__)[-1:])
+        unexpected = f"Unexpected {type(error).__name__}{place}."
+        message = str(error) if isinstance(error, Refusal | OSError) else unexpected
         with contextlib.suppress(OSError):
             full = self.errors.exists() and self.errors.stat().st_size > LARGEST_ERROR_LOG
             with self.errors.open("w" if full else "a", errors="replace") as file:

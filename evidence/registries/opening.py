@@ -9,7 +9,8 @@ from apeportal.errors import Invalid, NotFound
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Credentials, Registry
 
-FORMS = "a folder's path, s3://BUCKET/PREFIX, oci://HOST/NAME, artifactory://HOST/REPOSITORY or a portal's https://HOST"
+READABLE_FORMS = "a folder's path, s3://BUCKET/PREFIX, oci://HOST/NAME, artifactory://HOST/REPOSITORY"
+FORMS = f"{READABLE_FORMS} or a portal's https://HOST"
 # Each kind's options, as its URL's query gives them.
 OPTIONS = {"s3": ("endpoint", "region"), "oci": (), "artifactory": ("evidence",), "http": (), "https": ()}
 # An address whose scheme was forgotten. Made as a folder, it would put logs in the working tree.

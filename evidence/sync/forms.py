@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 
+from evidence.registries.opening import is_folder
 from evidence.registries.protocol import Credentials
 
 
@@ -34,3 +35,8 @@ class ConnectionForm(SettingsForm):
     name = forms.CharField(max_length=50, help_text="Letters, digits, hyphens and underscores.")
     url = forms.CharField(label="URL", max_length=2000)
     field_order = ["name", "url"]
+
+    def clean_url(self) -> str:
+        if is_folder(url := self.cleaned_data["url"]) and not url.startswith(("/", "file:///")):
+            raise forms.ValidationError("Start a folder's path with /, or a URL with s3://, oci:// or artifactory://.")
+        return url

@@ -64,7 +64,8 @@ def publish(connection: Connection) -> None:
         return
     with exclusively(f"publish {connection.pk}", wait=True):
         try:
-            _publish(connection)
+            if unpublished(connection).exists():
+                _publish(connection)
         except Refusal as refusal:
             note_failure(connection, "publishing_error", refusal)
             raise

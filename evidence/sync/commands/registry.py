@@ -6,7 +6,7 @@ import dataclasses
 from apeportal.commandline import COULD_NOT_RUN, NO, YES, Answer, subcommands, warn
 from evidence.formats.values import Json
 from evidence.registries.arguments import add_credential_options, given_credentials
-from evidence.registries.opening import FORMS, make_if_folder
+from evidence.registries.opening import READABLE_FORMS, make_if_folder
 from evidence.registries.protocol import Credentials
 from evidence.sync import connections, health
 from evidence.sync.drift import accept
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     adding, changing, drifting = action(add), action(change), action(drift)
     for one in (adding, changing, drifting, action(test), action(remove)):
         one.add_argument("name", help="the registry's name in the portal")
-    adding.add_argument("url", help=FORMS.partition(" or a portal")[0])
+    adding.add_argument("url", help=READABLE_FORMS)
     for one, flag in ((adding, "store_true"), (changing, argparse.BooleanOptionalAction)):
         one.add_argument("--write", action=flag, help="publish the portal's evidence there")
         one.add_argument("--erase", action=flag, help="delete erased logs there")

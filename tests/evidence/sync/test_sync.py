@@ -344,6 +344,9 @@ def test_an_admin_connects_watches_and_disconnects_in_a_browser(portal, server, 
     page.get_by_role("link", name="Connect a registry").click()
     assert admin.accessibility_problems() == []
     page.get_by_label("Name", exact=True).fill("main")
+    page.get_by_label("URL").fill("reviews")
+    page.get_by_label("URL").press("Enter")
+    page.get_by_text("Start a folder's path with /").wait_for()
     page.get_by_label("URL").fill(str(folder))
     page.get_by_label("Publish sign-offs").check()
     page.get_by_role("button", name="Test and connect").click()
