@@ -3,8 +3,10 @@
 import json
 import resource
 import subprocess
+import zipfile
 
 from evidence.formats.values import sha256
+from evidence.offline.bundles import MANIFEST
 from evidence.records.logs import body, find_log
 from tests.portal import a_run
 
@@ -45,3 +47,16 @@ def test_files_past_a_limit_are_refused_by_name(portal, tmp_path):
     assert "20,000,000 commas" in reasons["commas"]
     assert "300 MB" in reasons["large"]
     assert "not valid JSON" in reasons["nested"]
+
+
+def test_a_zip_that_unpacks_past_the_limit_is_refused(portal, tmp_path):
+    (key := tmp_path / "key.pub").write_text(portal.producer.key.public.pem)
+    with (
+        zipfile.ZipFile(tmp_path / "export.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open(MANIFEST, "w") as member,
+    ):
+        for _ in range(600):
+            member.write(bytes(MB))
+    answer = capped(portal, 300, "verify", tmp_path / "export.zip", "--key", key)
+    assert not answer.get("verified")
+    assert "limit" in json.dumps(answer)

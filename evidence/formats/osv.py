@@ -3,8 +3,6 @@
 import io
 import json
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +14,7 @@ from evidence.formats.components import ecosystem_name, package_key
 from evidence.formats.json_records import LARGEST_FILE, read_records
 from evidence.formats.values import Json, canonical, items, mapping, mappings, moment, text
 from evidence.formats.versions import NATIVE, SEMVER, Interval, Versions, rank
+from evidence.formats.zips import UNREADABLE, open_zip
 
 LARGEST_RECORD, LARGEST_UNPACKED = 16 * 2**20, 4 * 2**30
 LONGEST_NAME = 300
@@ -132,7 +131,7 @@ def _documents(data: bytes) -> Iterator[tuple[str, bytes]]:
         yield "", re.sub(rb"\A\s*```\w*|```\s*\Z", b"", data)  # pasted from a chat or a ticket
         return
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        with open_zip(io.BytesIO(data)) as archive:
             members = [
                 member
                 for member in archive.infolist()
@@ -145,7 +144,7 @@ def _documents(data: bytes) -> Iterator[tuple[str, bytes]]:
             for member in members:
                 with archive.open(member) as file:
                     yield f"{member.filename}: ", file.read(LARGEST_RECORD)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OSError):
+    except UNREADABLE:
         raise Invalid("The zip is damaged, or needs a password.") from None
 
 

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from apeportal.errors import Invalid
 from apeportal.jobs.running import cancel_job
 from apeportal.web.endpoints import Endpoint
-from apeportal.web.pages import download
+from apeportal.web.pages import download, streamed_download
 from evidence.formats.addresses import read_digest
 from evidence.impact import grep, inventory
 from evidence.impact.advisories import add_advisories, decide_label
@@ -127,7 +127,7 @@ class ExportFile(Endpoint):
     def get(self, request: Request, pk: int, name: str) -> HttpResponseBase:
         """One of its files."""
         job = find_export(self.actor, pk)
-        return download(read_export(job, name), name, TYPES[job.arguments["kind"]])
+        return streamed_download(read_export(job, name), name, TYPES[job.arguments["kind"]])
 
 
 class Components(Endpoint):

@@ -12,8 +12,8 @@ from evidence.impact.following import Followed
 from evidence.impact.search import Search
 from evidence.impact.weighing import AFFECTED
 
-# Past this, the page sums up only the newest hits and says so. Exports and saved searches have no limit.
-MOST_SUMMED = 20_000
+# The page sums up only this many of the newest subjects and logs, and says so.
+MOST_SUMMED = 5000
 MOST_BARS, CHART_WIDTH, CHART_HEIGHT = 60, 600, 80
 GRAPHED, ROW_HEIGHT, COLUMN_WIDTH, NODE_WIDTH = 12, 44, 290, 220
 LEADING = 6

@@ -113,7 +113,7 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
     with actor.acting(*RESPONDERS):
         _require_open(incident)
         own = matches.filter(search=incident.search_id).exclude(subject=None)
-        chosen = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
+        chosen: list[Any] = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
         if not chosen:
             raise Conflict("No subject is chosen, or the chosen ones have changed since. Look at them again.")
         subjects = [match.subject_id for match in chosen]

@@ -115,7 +115,7 @@ class Run:
             self.outdated += [old.pk] if old else []
             self.difference.changed += bool(old)
             self.difference.new += not old
-            self._note(hit.subject, hit.logs, old and old.status, hit.status)
+            self._note(hit.subject, hit.logs, old.status if old else None, hit.status)
         return [match.pk for match in stored.values()]
 
     def _store(self) -> bool:

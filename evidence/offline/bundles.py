@@ -3,10 +3,8 @@
 import base64
 import hashlib
 import json
-import lzma
 import stat
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,15 +14,13 @@ from evidence.formats import dsse
 from evidence.formats.keys import PublicKey
 from evidence.formats.statements import portal_predicate
 from evidence.formats.values import Json, mapping
+from evidence.formats.zips import UNREADABLE, open_zip
 
 BUNDLE = portal_predicate("bundle")
 MANIFEST = "manifest.dsse.json"
 # In a large zip this lists the envelopes and logs, as `sha256sum` writes it, and the manifest lists it in their place.
 SUMS = "SHA256SUMS"
 EVIDENCE, KEYS, LOGS = "evidence/", "keys/", "logs/"
-LARGEST_MANIFEST = 2**30
-# What zipfile and its codecs raise for damaged, encrypted or oddly compressed members.
-UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
 
 
 def _as_signed(envelope: dsse.Envelope, key: PublicKey) -> bytes:
@@ -37,10 +33,11 @@ def _as_signed(envelope: dsse.Envelope, key: PublicKey) -> bytes:
 def _manifest(archive: zipfile.ZipFile, keys: dict[str, PublicKey]) -> tuple[str, Json]:
     if MANIFEST not in archive.namelist():
         raise Invalid(f"The zip has no {MANIFEST}.")
-    if archive.getinfo(MANIFEST).file_size > LARGEST_MANIFEST:
-        raise Invalid(f"{MANIFEST} is over the limit of 1 GB.")
+    with archive.open(MANIFEST) as file:
+        if len(raw := file.read(dsse.LARGEST_ENVELOPE + 1)) > dsse.LARGEST_ENVELOPE:
+            raise Invalid(f"{MANIFEST} is over the limit of {dsse.LARGEST_ENVELOPE >> 20} MB.")
     try:
-        envelope = dsse.parse_envelope(archive.read(MANIFEST))
+        envelope = dsse.parse_envelope(raw)
     except Invalid as error:
         raise Invalid(f"{MANIFEST} was changed. {error}") from None
     if not (signers := envelope.signers(keys)):
@@ -102,7 +99,7 @@ def _envelope_signers(archive: zipfile.ZipFile, listed: dict[str, str], given: d
 
 def check_bundle(path: Path, keys: dict[str, PublicKey]) -> Json:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open_zip(path) as archive:
             signer, statement = _manifest(archive, keys)
             listed = _listed(archive, statement)
             problems = list(_differences(archive, listed))

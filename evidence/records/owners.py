@@ -1,9 +1,10 @@
 """Whose process it is. Nobody may review or clear their own."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from allauth.account.models import EmailAddress
-from django.db.models import Min
+from django.db.models import Min, QuerySet
 
 from apeportal.accounts.models import User
 from evidence.formats.people import spellings
@@ -11,7 +12,7 @@ from evidence.formats.statements import EvidenceKind
 from evidence.records.models import About, Statement
 
 
-def owner_names(subjects: Iterable[int]) -> dict[str, str]:
+def owner_names(subjects: Iterable[int] | QuerySet[Any, Any]) -> dict[str, str]:
     """Every name that trusted evidence, or a log that it cites, gives an owner, with a subject that they own.
 
     Revoking a key disowns nobody.

@@ -2,7 +2,7 @@ from django import forms
 from django.contrib import messages
 from django.core.files.uploadedfile import UploadedFile
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
@@ -68,7 +68,7 @@ def advisories(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 @page(*READERS)
-def advisory(request: HttpRequest, actor: Actor, pk: int) -> HttpResponseBase:
+def advisory(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     row = Advisory.objects.of(actor.workspace).find(pk=pk)
     if "download" in request.GET:
         return download(bytes(row.record), f"advisory-{row.pk}.json", "application/json")

@@ -2,7 +2,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from apeportal.web.pages import download, page
+from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.export_jobs import find_export, is_kept, read_export, start_export
 from evidence.impact.exports import TYPES, Export
@@ -37,4 +37,4 @@ def export(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(*READERS)
 def export_file(request: HttpRequest, actor: Actor, pk: int, name: str) -> HttpResponseBase:
     job = find_export(actor, pk)
-    return download(read_export(job, name), name, TYPES[job.arguments["kind"]])
+    return streamed_download(read_export(job, name), name, TYPES[job.arguments["kind"]])

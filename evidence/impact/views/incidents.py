@@ -75,7 +75,10 @@ def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _filtered(request: HttpRequest) -> Q:
     fields = {"status": "status", "triage": "triage", "q": "subject__repository__icontains"}
-    return Q(**{field: request.GET[name].strip() for name, field in fields.items() if request.GET.get(name)})
+    wanted = Q(**{field: request.GET[name].strip() for name, field in fields.items() if request.GET.get(name)})
+    if (state := request.GET.get("triage")) in Triage.State.values:  # so that the search starts from the few decisions
+        wanted &= Q(subject__in=Triage.objects.filter(state=state).values("subject"))
+    return wanted
 
 
 def _numbers(request: HttpRequest, name: str) -> list[int]:

@@ -1,5 +1,5 @@
 from django.db.models import Exists, OuterRef
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apeportal.web.listing import listing
@@ -45,6 +45,6 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 
 @page(*READERS)
-def frozen_result(request: HttpRequest, actor: Actor, pk: int) -> HttpResponseBase:
+def frozen_result(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     snapshot = Snapshot.objects.of(actor.workspace).find(pk=pk)
     return download(bytes(snapshot.result), "impact-result.json", "application/json")

@@ -41,17 +41,21 @@ def check(workspace: Workspace, cases: Sequence[Case]) -> None:
             by_id.setdefault(subject, []).append(case)
     counted = {statement.digest for case in cases for statement in case.statements}
     revoked = {statement.digest for case in cases for statement in case.revoked}
+    hits = []
+    for incident in incidents:
+        search = search_of(incident.search)
+        statements = counted | revoked if search.query.selector == SIGNER else counted
+        hits += [(incident, hit) for hit in search.hits(Narrowing(by_id, logs=(), statements=statements))]
+    if not hits:
+        return
     mains: dict[int, list[int]] = {}
     for second, main in second_digests(workspace).filter(subject__in=by_id):
         mains.setdefault(second, []).append(main)
     decided = Triage.objects.of(workspace).filter(incident__in=incidents, subject__in=set(by_id).union(*mains.values()))
     triages = {(triage.incident_id, triage.subject_id): triage for triage in decided}
-    for incident in incidents:
-        search = search_of(incident.search)
-        statements = counted | revoked if search.query.selector == SIGNER else counted
-        for hit in search.hits(Narrowing(by_id, logs=(), statements=statements)):
-            deciding = [hit.id] if (incident.pk, hit.id) in triages else mains.get(hit.id, [hit.id])
-            found = [triages.get((incident.pk, subject)) for subject in deciding]
-            if not all(triage and triage.clears(hit.status, hit.logs) for triage in found):
-                for case in by_id[hit.id]:
-                    case.reasons.append(_reason(incident, hit, found))
+    for incident, hit in hits:
+        deciding = [hit.id] if (incident.pk, hit.id) in triages else mains.get(hit.id, [hit.id])
+        found = [triages.get((incident.pk, subject)) for subject in deciding]
+        if not all(triage and triage.clears(hit.status, hit.logs) for triage in found):
+            for case in by_id[hit.id]:
+                case.reasons.append(_reason(incident, hit, found))

@@ -114,6 +114,13 @@ def test_the_later_revision_wins_and_withdrawal_clears(portal):
     assert found(portal, advisory="MAL-2025-1") == {}
 
 
+def test_a_zip_that_cannot_be_unpacked_within_a_limit_is_refused(portal):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("a.json", osv())
+    with pytest.raises(Invalid, match="other than deflate"):
+        add_advisories(portal.operator, packed.getvalue())
+
+
 def test_a_zip_gives_its_good_records_and_names_the_bad(portal):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("good.json", b"\xef\xbb\xbf" + osv(summary="nul \x00 \ud800", details="\ud800"))
