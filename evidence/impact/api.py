@@ -23,7 +23,7 @@ from evidence.impact.export_jobs import find_export, read_export, start_export
 from evidence.impact.exports import TYPES, Export
 from evidence.impact.following import follow
 from evidence.impact.freezing import freeze
-from evidence.impact.incidents import open_incident, triage
+from evidence.impact.incidents import MOST_TRIAGED, open_incident, triage
 from evidence.impact.models import Incident, Label, SavedSearch, Snapshot, Triage
 from evidence.impact.queries import FILTERS, SELECTORS, Query, Scope
 from evidence.impact.rotation import start_secret_scan
@@ -249,7 +249,7 @@ class IncidentDetail(Endpoint):
 
 
 class TriageDecision(serializers.Serializer):
-    subjects = serializers.ListField(child=serializers.CharField(), min_length=1, max_length=10_000)
+    subjects = serializers.ListField(child=serializers.CharField(), min_length=1, max_length=MOST_TRIAGED)
     state = serializers.ChoiceField(Triage.State.values)
     note = serializers.CharField(default="")
 

@@ -87,6 +87,7 @@ class Marks(NamedTuple):
 
     # Ways for a subject to have them. Each is a query of its own, since no index serves an OR of them.
     subject_has: tuple[str, ...]
+    log_has: str
     counts: str
     statement: str
     log: str
@@ -95,6 +96,7 @@ class Marks(NamedTuple):
 
 COMPONENTS = Marks(
     ("s.components && %(sightings)s::int[]",),
+    "l.components && %(sightings)s::int[]",
     "st.kind = 'process'",
     "st.components",
     "l.components",
@@ -109,6 +111,8 @@ SIGNERS = Marks(
                      JOIN records_statement o ON o.id = oc.statement_id
                     WHERE a.subject_id = s.id AND o.{signed})""",
     ),
+    """EXISTS (SELECT FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
+                WHERE oc.log_id = l.id AND oc.as_subject AND o.{signed})""",
     "true",
     "st.signers",
     """ARRAY(SELECT unnest(o.signers) FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
@@ -173,7 +177,7 @@ SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
   FROM (SELECT id, dated_at,
                json_build_array(id, dated_at, {scope}, repository, owner, NULL, '[]'::json, {log}) AS entry
           FROM records_log l
-         WHERE workspace_id = %(workspace)s AND NOT cited AND {not_a_copy} AND {marks.log} && %(sightings)s::int[]
+         WHERE workspace_id = %(workspace)s AND NOT cited AND {not_a_copy} AND {has}
            AND {narrowed} AND ({scope}) IS NOT false AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
          ORDER BY dated_at DESC, id DESC LIMIT %(limit)s) page
 """
@@ -206,11 +210,11 @@ class Candidates:
         }
         if scope.repositories and narrowing.subjects is None:
             self.values["known"] = ["", *known_repositories(workspace, scope)]
-        self.ways = [*self.marks.subject_has, *["id = ANY(%(parents)s::bigint[])"] * bool(parents)]
-        if query.selector == SIGNER:
-            signed = "signers && %(ids)s::int[]"
-            signed = self._by_id("records_statement", signed) if narrowing.subjects is None else signed
-            self.ways = [way.format(signed=signed) for way in self.ways]
+        self.signed = "signers && %(ids)s::int[]"
+        if query.selector == SIGNER and narrowing.subjects is None:
+            self.signed = self._by_id("records_statement", self.signed)
+        self.ways = [way.format(signed=self.signed) for way in self.marks.subject_has]
+        self.ways += ["id = ANY(%(parents)s::bigint[])"] * bool(parents)
 
     def _by_id(self, table: str, condition: str) -> str:
         """The same condition as a list of ids, if few rows meet it.
@@ -263,4 +267,5 @@ class Candidates:
             return []
         narrowed = "true" if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
         scope = self._scope(OVERLAPS.format("l"), LOG_IN_REPOSITORIES)
-        return self._page(UNCITED_LOGS, after, limit, scope=scope, not_a_copy=NOT_A_COPY, narrowed=narrowed)
+        has = self.marks.log_has.format(signed=self.signed)
+        return self._page(UNCITED_LOGS, after, limit, has=has, scope=scope, not_a_copy=NOT_A_COPY, narrowed=narrowed)

@@ -18,6 +18,7 @@ from evidence.impact.exports import Export
 from evidence.impact.models import Incident
 from evidence.impact.queries import Query
 from evidence.impact.search import Search
+from evidence.retention.models import Erasure
 
 KEPT_FOR = timedelta(days=1)
 
@@ -42,8 +43,9 @@ def _make(job: Job) -> Json:
     names = [JobFile.keep(job, export.name + end, piece).name for end, piece in export.pieces(job.actor, job.progress)]
     with writing(workspace):
         # An erasure does not search the files of a job that is still running.
-        if trail.filter(sequence__gt=began, action__in=("erasure.delete", "erasure.finish")).exists():
-            raise Conflict("An erasure ran during the export. Export again.")
+        has_erased = trail.filter(sequence__gt=began, action__in=("erasure.delete", "erasure.finish")).exists()
+        if has_erased or Erasure.objects.of(workspace).filter(state=Erasure.State.RUNNING).exists():
+            raise Conflict("An erasure ran during the export. Export again when it has finished.")
         job.progress(export.counts.total())
     return {"hits": export.counts.total(), "files": list(dict.fromkeys(names)), "pieces": len(names)}
 

@@ -31,6 +31,8 @@ from evidence.records.revisions import revise
 
 UNTRIAGED = "untriaged"
 LONGEST_NOTE = 2000
+# Triage holds the write lock, so one act takes only this many subjects.
+MOST_TRIAGED = 10_000
 
 
 @compiled()
@@ -115,7 +117,7 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         own = matches.filter(search=incident.search_id).exclude(subject=None)
         chosen: list[Any] = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
         if not chosen:
-            raise Conflict("No subject is chosen, or the chosen ones have changed since. Look at them again.")
+            raise Conflict("Nothing was marked. No subject is chosen, or the chosen ones have changed since.")
         subjects = [match.subject_id for match in chosen]
         others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
         if state in Triage.CLEARING:

@@ -18,6 +18,7 @@ from evidence.impact.exports import TYPES
 from evidence.impact.following import follow
 from evidence.impact.freezing import start_freeze
 from evidence.impact.incidents import (
+    MOST_TRIAGED,
     UNTRIAGED,
     close_incident,
     correct_awareness,
@@ -85,6 +86,17 @@ def _numbers(request: HttpRequest, name: str) -> list[int]:
     return [int(value) for value in request.POST.getlist(name) if value.isdecimal() and len(value) < 19]
 
 
+def _triage(request: HttpRequest, actor: Actor, incident: Incident) -> str:
+    # A match that changes gets a new id, so neither choice reaches a hit that the person has not seen.
+    state, matches, ids = request.POST.get("state", ""), triage_list(incident), _numbers(request, "match")
+    if newest_seen := _numbers(request, "all"):
+        every = matches.filter(_filtered(request), pk__lte=newest_seen[0]).exclude(subject=None).exclude(triage=state)
+        ids = list(every.values_list("pk", flat=True)[: MOST_TRIAGED + 1])
+    count = triage(actor, incident, matches.filter(pk__in=ids[:MOST_TRIAGED]), state, request.POST.get("note", ""))
+    more = " That is the most at one time. Apply it again for the rest." if ids[MOST_TRIAGED:] else ""
+    return f"Marked {count:,} {'subject' if count == 1 else 'subjects'} as {state}.{more}"
+
+
 def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     given = request.POST
     if "duty" in given:
@@ -102,12 +114,7 @@ def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     if "conclusion" in given:
         close_incident(actor, incident, given["conclusion"])
         return "The incident is closed."
-    # A match that changes gets a new id, so neither choice reaches a hit that the person has not seen.
-    chosen = Q(pk__in=_numbers(request, "match"))
-    if newest_seen := _numbers(request, "all"):
-        chosen = _filtered(request) & Q(pk__lte=newest_seen[0])
-    count = triage(actor, incident, triage_list(incident).filter(chosen), given.get("state", ""), given.get("note", ""))
-    return f"Marked {count:,} {'subject' if count == 1 else 'subjects'} as {given['state']}."
+    return _triage(request, actor, incident)
 
 
 @page(*READERS)

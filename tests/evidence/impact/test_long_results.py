@@ -87,6 +87,21 @@ def test_a_cancelled_export_stops_and_leaves_nothing(portal, commits, monkeypatc
     assert (answer["state"], answer["files"], JobFile.objects.count()) == ("cancelled", [], 0)
 
 
+def test_an_export_that_an_erasure_overtakes_is_not_kept(portal, commits, monkeypatch):
+    api, follow, officers = portal.api("auditor"), exports.follow, Officers(portal)
+    waiting = [officers.propose(mentions=["Ingrid Voss"])]
+
+    def erase_and_follow(*arguments):
+        while waiting:
+            officers.approve(waiting.pop())
+        return follow(*arguments)
+
+    monkeypatch.setattr(exports, "follow", erase_and_follow)
+    job = api.post("impact/exports/", {"query": {"tool": SEND}, "format": "csv"}).json()["id"]
+    assert "An erasure ran" in api.get(f"impact/exports/{job}/").json()["error"]
+    assert not JobFile.objects.filter(job=job).exists()
+
+
 def test_a_page_that_finds_little_stops_early_and_goes_on(portal, commits):
     pages = portal.pages("auditor")
     texts = [pages.get("/impact/", {"tool": SEND, "versions": ">=1", "status": "possible"}).text]
@@ -103,6 +118,11 @@ def test_an_incident_stops_commits_before_its_hits_are_counted(portal, commits, 
     saved.rerun_all(portal.workspace)
     page = pages.post(Incident.objects.get().get_absolute_url(), {"freeze": ""}, follow=True)
     assert "being counted" not in page.text and "Apply to all 5" in page.text
+    monkeypatch.setattr("evidence.impact.views.incidents.MOST_TRIAGED", 3)
+    clearing, address = {"all": 99, "state": "cleared", "note": "Looked."}, Incident.objects.get().get_absolute_url()
+    assert "Marked 3 subjects as cleared. That is the most" in pages.post(address, clearing, follow=True).text
+    assert "Marked 2 subjects as cleared." in pages.post(address, clearing, follow=True).text
+    assert pages.get(address, {"triage": "cleared"}).text.count('name="match"') == 5
     counted = SavedSearch.objects.get()
     assert (counted.affected, counted.snapshots.get().hits, counted.freezing.state) == (5, 5, "done")
 

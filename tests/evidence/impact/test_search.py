@@ -90,7 +90,8 @@ def test_revoking_a_key_brings_back_what_it_cleared_and_its_subjects_can_be_foun
     revoke_key(portal.operator, "collector")
     assert found(portal, tool=SEND, versions=">=1") == {commit: "possible"}
     assert found(portal, signer="collector") == {commit: "affected", other: "affected"}
-    assert found(portal, signer=checker.key.public.fingerprint[:12]) == {commit: "affected"}
+    portal.take((alone := a_run()).data, a_run().data, checker.sign(alignment_statement(alone)))
+    assert found(portal, signer=checker.key.public.fingerprint[:12]) == {commit: "affected", alone.digest: "affected"}
 
 
 def test_a_checker_is_not_the_coder(portal):
