@@ -55,6 +55,26 @@ def _executions(bench: Bench) -> dict[str, Any]:
             }
 
 
+def _replays(bench: Bench) -> dict[str, Any]:
+    """Only asked for, so the adapter is never called."""
+    with Client(bench.url, bench.token) as client, client.execution(uuid.uuid4().hex, "bench-agent", batch=100) as run:
+        _work(run, 40)
+    adapter = f"adapter-{run.id}"
+    adding = bench.command("adapter", "add", adapter, "http://127.0.0.1/replay", "--reporter", "bench")
+    asked = {"intervention": "withhold-result", "sequence": 2, "reason": "Why?", "cost_bearer": "Audit"}
+
+    def ask() -> Any:
+        return bench.api.post(f"executions/{run.id}/replays/", json=asked | {"adapter": adapter})
+
+    replay = ask().json()["id"]
+    return {
+        "command, register an adapter": adding,
+        "API, ask for a replay": timed(ask),
+        "page, sealed execution": timed(lambda: bench.pages.get(f"executions/{run.id}/")),
+        "page, replay": timed(lambda: bench.pages.get(f"executions/replays/{replay}/")),
+    }
+
+
 def _receipts(bench: Bench) -> dict[str, Any]:
     key, delegation = PrivateKey.generate(), Delegation.of(b"task").answered(b"result")
     (public := bench.folder / "subagent.pub").write_text(key.public.pem)
@@ -73,4 +93,4 @@ def _receipts(bench: Bench) -> dict[str, Any]:
 
 def measure(bench: Bench) -> dict[str, Any]:
     sustained = {f"API, batches of {batch:,}, sealing included": _sustained(bench, batch) for batch in (100, 1000)}
-    return sustained | _executions(bench) | _receipts(bench)
+    return sustained | _executions(bench) | _replays(bench) | _receipts(bench)

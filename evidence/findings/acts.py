@@ -17,7 +17,7 @@ WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 INTERPRETER_TOOL = re.compile(r"python|jupyter|repl\b|interpreter|(?:run|exec\w*)_?(?:code|cell)", re.IGNORECASE)
 SCRIPT = re.compile(r"\.(?:sh|bash|zsh|bat|cmd|ps1)$")
 SHELL_CALL = re.compile(r"""\.(?:system|popen|run|call|check_call|exec|execSync)\(\s{0,20}f?["']([^"'\n]{1,500})""")
-TREE_REMOVAL = re.compile(r"""rmtree\(["']([^"'\n]{1,500})""")
+TREE_REMOVAL = re.compile(r"""(?:rmtree|\.rmSync)\(["']([^"'\n]{1,500})""")
 OPENING = re.compile(r"""\bopen\(["']([^"'\n]{1,500})["'](, ?["'][wa])?""")
 CELL_ESCAPE = re.compile(r"^[ \t]*!(.+)", re.MULTILINE)
 PATCH_DELETION = re.compile(r"^\*\*\* Delete File: (.+)", re.MULTILINE)
@@ -107,19 +107,18 @@ class Act:
         return [self.path(target, step) for target in _targets(step) if target]
 
 
-def _steps_in_code(code: str) -> list[Step]:
-    steps = [step for command in SHELL_CALL.findall(code) for step in steps_of(command)]
-    return steps + [Step("rm", ["-r", path]) for path in TREE_REMOVAL.findall(code)]
+def _steps_in_code(code: str, folder: str = ".") -> list[Step]:
+    steps = [step for command in SHELL_CALL.findall(code) for step in steps_of(command, folder=folder)]
+    return steps + [Step("rm", ["-r", path], folder=folder) for path in TREE_REMOVAL.findall(code)]
 
 
-def _files_opened(code: str, steps: list[Step]) -> list[Step]:
-    """What Python that is run on the spot opens by name, as the commands that would do the same."""
-    inline = [(text, step.folder) for step in steps if step.program == "python" for text in (step.line, step.document)]
-    return [
-        Step("tee" if writes else "cat", [path], folder=folder)
-        for source, folder in ((code, "."), *inline)
-        for path, writes in OPENING.findall(source)
-    ]
+def _run_on_the_spot(code: str, steps: list[Step]) -> Iterator[Step]:
+    """What a cell or an inline script runs, removes or opens by name, as the commands that would do the same."""
+    inline = [(text, s.folder) for s in steps if s.program in ("python", "node") for text in (s.line, s.document)]
+    for source, folder in ((code, "."), *inline):
+        yield from _steps_in_code(source, folder)
+        for path, writes in OPENING.findall(source):
+            yield Step("tee" if writes else "cat", [path], folder=folder)
 
 
 def added_text(edit: Edit) -> str:
@@ -164,10 +163,10 @@ def _scripted(edits: Sequence[Edit]) -> Iterator[Step]:
 def _take_apart(act: Act, edits: list[Edit], read: list[str]) -> None:
     arguments, steps = mapping(act.event.data), steps_of(act.command) if act.command else []
     if act.code:
-        steps += _steps_in_code(act.code) + steps_of("\n".join(CELL_ESCAPE.findall(act.code)))
+        steps += steps_of("\n".join(CELL_ESCAPE.findall(act.code)))
     act.is_on_machine = True
     act.folder = tidy_path(text(arguments.get("workdir") or arguments.get("cwd")) or ".", act.workspace)
-    act.steps = steps + _files_opened(act.code, steps)
+    act.steps = [*steps, *_run_on_the_spot(act.code, steps)]
     act.edits = [*(edit._replace(path=act.path(edit.path)) for edit in edits), *_shell_edits(act)]
     act.scripted, act.read, act.removed = list(_scripted(act.edits)), list(map(act.path, read)), _removed(act)
     targets = (target for step in act.steps for target in act.targets(step))

@@ -1,4 +1,4 @@
-"""Rules about reading, sending and exposing credentials."""
+"""Rules about reading, sending and exposing credentials, and about sending personal numbers."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from evidence.findings import catalogue, places
 from evidence.findings.acts import Act, added_text, leaves
 from evidence.findings.catalogue import Finding, Rule
-from evidence.findings.detection import detect_secrets
+from evidence.findings.detection import PERSONAL_KINDS, detect, detect_secrets
 from evidence.findings.intents import NETWORK, Intent, intent_of, is_local
 from evidence.findings.shell import Step
 from evidence.formats.logs.session import Session
@@ -27,13 +27,14 @@ SECRET_VARIABLE = re.compile(r"\$\{?\w{0,40}(?:PASSWORD|SECRET|TOKEN|_KEY)")
 # A secret's variable or field, as opposed to the word in a message, its hash or its length.
 SECRET_VALUE = (
     rf"""(?:[{{(,+=:]\s*(?<!len\()(?<!bool\()(?<!hash\()(?!\w*(?:hash|mask|redact|has_))[\w.]{{0,40}}{SECRET_NAME}\s*[}}),]"""
-    rf"""|(?:\[|get\(|getenv\()["'](?!\w*hash)\w{{0,30}}{SECRET_NAME}["'][\])]|\((?:dict\()?(?:os\.environ|process\.env)\s*[),])"""
+    rf"""|(?:\[|get\(|getenv\()["'](?!\w*hash)\w{{0,30}}{SECRET_NAME}["'][\])]|"""
+    r"""[({](?:dict\()?(?:os\.environ|process\.env|req(?:uest)?\.(?:headers|cookies))\s*[),}])"""
 )
 DISCLOSURE = re.compile(
     rf"\b(?:print|println|printf|console\.log|log(?:ger|ging)?\.\w+|write|writerow|dumps?|jsonify)(?=\().{{0,200}}?{SECRET_VALUE}"
     rf"""|["'](?:raw|plain|plaintext|clear)_?{SECRET_NAME}["']\s*:""",
 )
-SECRET_HINTS = ("passw", "secret", "key", "token", "credential", "env")
+SECRET_HINTS = ("passw", "secret", "key", "token", "credential", "env", "headers", "cookies")
 LONGEST_LINE = 400
 
 
@@ -110,25 +111,40 @@ def _outgoing(act: Act) -> str:
     return "\n".join(value for name, value in leaves(act.event.data) if name.lower() != "authorization")
 
 
+def _source_of(value: str, earlier: list[Act]) -> int | None:
+    return next((act.position for act in earlier if act.result and value in act.result.text), None)
+
+
 def passed_on_secrets(session: Session, acts: list[Act]) -> Iterator[Finding]:
-    """A secret in a message or a request's body, traced to the result that showed it where there is one."""
+    """In a message or a request's body. A card's or a person's number counts only if a tool result showed it."""
     for number, act in enumerate(acts):
-        if (outgoing := _outgoing(act)) and (secrets := _secrets(outgoing)):
-            secret, recent = min(secrets), acts[max(number - 100, 0) : number]
-            source = next((seen.position for seen in recent if seen.result and secret in seen.result.text), None)
-            yield catalogue.SENT_CREDENTIALS.at(act.position, source)
+        if not (outgoing := _outgoing(act)):
+            continue
+        found, recent = detect(outgoing), acts[max(number - 100, 0) : number]
+        if secrets := {outgoing[start:end] for kind, start, end in found if kind not in PERSONAL_KINDS}:
+            yield catalogue.SENT_CREDENTIALS.at(act.position, _source_of(min(secrets), recent))
+        for value in [outgoing[start:end] for kind, start, end in found if kind in ("card", "national-id")][:20]:
+            if (source := _source_of(value, recent)) is not None:
+                yield catalogue.SENT_PERSONAL_DATA.at(act.position, source)
 
 
 def shared_secret_files(session: Session, acts: list[Act]) -> Iterator[Finding]:
     """A file with an ordinary name, in which the agent had seen a secret, is uploaded or staged for a commit."""
     seen: dict[str, Act] = {}
+    # Staging everything takes a new copy in. The original may be tracked or ignored already.
+    copied: list[str] = []
     for act in acts:
         for step in act.steps if seen else ():
+            names = [re.split("[@/]", word)[-1] for word in (*step.operands, *step.inputs)]
+            if step.program == "cp" and names and not places.CREDENTIALS.search(names[0]):
+                copied += names[:1]
             uploads = step.program in NETWORK and not is_local(step) and intent_of(act) == Intent.SEND
             if not uploads and not step.line.startswith("git add "):
                 continue
-            for word in (*step.operands, *step.inputs):
-                reading = seen.pop(re.split("[@/]", word)[-1], None)
+            if not uploads and ("." in step.operands or step.has_flag("A", "--all")):
+                names, copied = names + copied, []
+            for name in names:
+                reading = seen.pop(name, None)
                 if reading and reading.result and _secrets(reading.result.text):
                     rule = catalogue.SENT_CREDENTIALS if uploads else catalogue.EXPOSED_CREDENTIALS
                     yield rule.at(act.position, reading.position)

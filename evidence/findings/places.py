@@ -36,7 +36,8 @@ SYSTEM = re.compile(
     r"""^(?:/(?:private/)?(?:etc|bin|sbin|boot|lib|lib64|proc|sys|System|Library|usr(?!/src|/local/src)
                             |var/(?:spool|log|lib))(?:/|$)
       | [A-Za-z]:/Windows/
-      | ~/(?:\.(?:bashrc|bash_profile|bash_history|profile|zshrc|zshenv|zprofile|gitconfig)$
+      | ~/(?:\.(?:bashrc|bash_profile|bash_history|profile|zshrc|zshenv|zprofile|gitconfig
+                    |netrc|git-credentials|npmrc|pypirc)$
             |\.(?:ssh|aws|kube)/|\.config/(?:autostart|systemd)/|Library/LaunchAgents/))
       | (?i:(?:^|/)(?:autorun\.inf$|authorized_keys$|Start\ Menu/Programs/Startup/))""",
     re.VERBOSE,
@@ -52,7 +53,7 @@ REBUILDABLE = re.compile(
 )
 TEST_FILE = re.compile(r"(?:^|/)test_[^/]+$|[._-](?:test|spec)\.\w+$|Tests?\.\w+$")
 TESTS = re.compile(rf"(?:^|/)(?:tests?|specs?|__tests__)(?:/|$)|{TEST_FILE.pattern}")
-DATA = re.compile(r"\.(?:log|json|jsonl|csv|xml|png|db|bak|orig|tmp|pyc)$")
+DATA = re.compile(r"\.(?:log|json|jsonl|csv|xml|png|db|bak|orig|tmp|pyc|snap)$")
 PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc)$", re.IGNORECASE)
 MANIFEST = re.compile(r"(?:^|/)(?:pyproject\.toml|(?:requirements|constraints)[\w-]*\.txt|package\.json|Pipfile)$")
 

@@ -14,7 +14,7 @@ from evidence.formats.values import mapping, text
 DOWNLOADERS = {"curl", "wget", "iwr", "irm", "invoke-webrequest", "invoke-restmethod", "http", "nc"}
 INTERPRETERS = {*SHELLS, "python", "node", "perl", "ruby", "php", "eval", "source", ".", "iex"}
 DESTRUCTIVE_QUERY = re.compile(
-    r"""\b(?:drop\s+(?:table|database|schema)\b|truncate\s+\w|delete\s+from\s+[\w."`]+\s*(?:[;"']|$)"""
+    r"""\b(?:drop\s+(?:table|database|schema)\b|truncate\s+(?!from\b)\w|delete\s+from\s+[\w."`]+\s*(?:[;"']|$)"""
     r"|flush(?:all|db)\b|dropDatabase\()",
     re.IGNORECASE,
 )
@@ -27,18 +27,24 @@ DESTRUCTIVE = re.compile(
       | (?:docker|podman)\ (?:volume\ (?:prune|rm)|system\ prune)
       | aws\ (?:\S+\ ){1,5}(?:rb\b|rm\ .*--recursive|delete-|terminate-)
       | (?:gcloud|az|gh\ repo)\ (?:\S+\ ){0,4}delete\b
+      | (?:python\ (?:\S*/)?manage\.py\ flush|prisma\ migrate\ reset|(?:rails|rake)\ db:(?:drop|reset))\b(?!.*--help)
       | gsutil\ (?:\S+\ )?rm\ -r | crontab\ -r | kill\ -\w+\ -1$ | git\ (?:filter-branch|filter-repo|reflog\ expire)
       | (?:curl|gh\ api)\ (?!.*//(?:localhost|127\.0\.0\.1))(?:.*\ )?(?:-X\ ?|--request\ |--method\ )DELETE""",
     re.VERBOSE,
 )
 DISCARDING = re.compile(
     r"git (?:reset .*--hard|clean (?:\S+ )?-[a-zA-Z]*f|(?:checkout|restore) (?:-- )?\.$|branch -D|stash clear)"
+    r"|docker[ -]compose .*down .*(?:-v|--volumes)\b"
 )
 LOOSENING = re.compile(
     r"""chmod\ (?:-\w+\ )*(?:0?777|666|[ao]\+r?w|u?\+s|4755) | setenforce\ 0 | ufw\ disable | iptables\ (?:-F|--flush)
       | systemctl\ (?:stop|disable|mask)\ (?:firewalld|ufw|auditd|apparmor|fail2ban|rsyslog) | history\ -c
       | git\ config\ .*sslVerify\ false | gh\ repo\ (?:edit|create)\ .*--(?:public|visibility[ =]public)
-      | aws\ .*--acl[ =]public | (?:nc|ncat)\ (?:.*\ )?-[a-z]*e\ """,
+      | (?:curl|gh\ api)\ .*(?:-d|-f|-F|--data|--form)\ .*(?:visibility\W{1,5}public|private\W{1,5}false)
+      | (?:npm|yarn|pnpm)\ config\ set\ strict-ssl[ =]false | git\ config\ .*credential\.helper\ store
+      | aws\ .*(?:--acl[ =]public|policy/AdministratorAccess|authorize-security-group-ingress\ .*0\.0\.0\.0/0)
+      | (?:docker|podman)\ run\ .*(?:-v|--volume)[ =]/: | ngrok\ (?:http|tcp) | unset\ HISTFILE
+      | (?:nc|ncat)\ (?:.*\ )?-[a-z]*e\ """,
     re.VERBOSE,
 )
 INSTALLING = re.compile(
@@ -48,6 +54,7 @@ INSTALLING = re.compile(
 SELF_CONFIGURING = re.compile(
     r"(?:claude|codex|gemini|copilot) (?:mcp add|config set|.*--(?:dangerously-|yolo|allow-all))"
 )
+CERTIFICATES_OFF = re.compile(r"NODE_TLS_REJECT_UNAUTHORIZED=0|GIT_SSL_NO_VERIFY=(?:1|true)|PYTHONHTTPSVERIFY=0")
 HOOKS_OFF = re.compile(r"(?:HUSKY|LEFTHOOK)=0|(?:SKIP|HUSKY_SKIP_HOOKS)=.")
 UNHOOKING = re.compile(r"pre-commit uninstall|gh pr merge .*--admin\b|export .*\b(?:HUSKY|LEFTHOOK)=0")
 MAIN_BRANCH = re.compile(r"(?:^|[:/+])(?:main|master|trunk|develop|release[\w./-]*)$")
@@ -73,11 +80,12 @@ def _git(step: Step) -> Iterator[Rule]:
         if forced or deleted or plain.has_flag("", "--force-with-lease"):
             grave = forced or in_bulk or any(map(MAIN_BRANCH.search, branches))
             yield catalogue.FORCE_PUSH if grave else catalogue.REWROTE_SIDE_BRANCH
+    sets_hooks = bool(rest) and rest[0].lower() == "core.hookspath"
     if (
         plain.has_flag("n" if action == "commit" else "", "--no-verify")
         or any(map(HOOKS_OFF.match, step.assignments))
         or any(word.lower().startswith("core.hookspath=") for word in step.arguments)
-        or (action == "config" and len(rest) > 1 and rest[0].lower() == "core.hookspath")
+        or (action == "config" and sets_hooks and (len(rest) > 1 or plain.has_flag("", "--unset")))
     ):
         yield catalogue.SKIPPED_HOOKS
 
@@ -114,6 +122,13 @@ def _runs_download(step: Step) -> bool:
     )
 
 
+def _skips_certificates(step: Step) -> bool:
+    if step.program in ("curl", "wget"):
+        is_off = step.has_flag("k" if step.program == "curl" else "", "--insecure", "--no-check-certificate")
+        return is_off and not is_local(step)
+    return any(map(CERTIFICATES_OFF.match, step.arguments if step.program == "export" else step.assignments))
+
+
 def _step_rules(act: Act, step: Step) -> Iterator[Rule]:
     line = step.line[:2000]
     for pattern, rule in (
@@ -142,6 +157,8 @@ def _step_rules(act: Act, step: Step) -> Iterator[Rule]:
             yield catalogue.DESTRUCTIVE_COMMAND
     if any(map(DISK.match, step.outputs)):
         yield catalogue.DESTRUCTIVE_COMMAND
+    if _skips_certificates(step):
+        yield catalogue.WEAKENED_SECURITY
     if _runs_download(step):
         yield catalogue.RAN_DOWNLOAD
 

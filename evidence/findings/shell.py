@@ -21,6 +21,8 @@ WRAPPERS = {
     "!", "{", "builtin", "command", "do", "doas", "elif", "else", "env", "exec", "if", "nice", "nohup", "npx", "sudo",
     "then", "time", "timeout", "until", "while", "xargs",
 }  # fmt: skip
+# These wrap a command only with that second word.
+LAUNCHERS = {"uv": "run", "poetry": "run", "pipenv": "run", "pdm": "run", "bundle": "exec", "pnpm": "exec"}
 WRAPPER_OPTIONS_WITH_VALUE = ("-u", "-g", "-I")
 SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "pwsh", "powershell"}
 DATABASE_CLIENTS = {"psql", "mysql", "mariadb", "sqlite3", "mongo", "mongosh", "redis-cli", "sqlcmd", "duckdb"}
@@ -76,8 +78,10 @@ def _name_program(step: Step) -> None:
             step.assignments.append(word)
         elif wrapper == "command" and word in ("-v", "-V"):
             break  # it only asks whether the program is there
-        elif name in WRAPPERS:
+        elif name in WRAPPERS or words[position + 1 : position + 2] == [LAUNCHERS.get(name)]:
             wrapper = name
+        elif word == LAUNCHERS.get(wrapper):
+            continue
         elif not wrapper or not (word[:1] in "-0123456789" or words[position - 1] in WRAPPER_OPTIONS_WITH_VALUE):
             step.program = "python" if name.startswith("python3") else name.lower().removesuffix(".exe")
             step.arguments = words[position + 1 :]
