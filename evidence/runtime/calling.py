@@ -74,5 +74,5 @@ def call_adapter(job: Job) -> None:
         if answer.is_success:
             end_attempt(job.actor, replay, Replay.State.RUNNING)
         else:
-            error = f"The adapter did not take the request: it answered HTTP {answer.status_code}."
-            end_attempt(job.actor, replay, Replay.State.FAILED, error)
+            cause = f"The adapter did not take the request: it answered HTTP {answer.status_code}."
+            end_attempt(job.actor, replay, Replay.State.FAILED, cause)
