@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -20,7 +20,7 @@ from evidence.formats.values import Json
 from evidence.records.dossiers import Dossier
 from evidence.records.examining import read_evidence
 from evidence.records.intake import IMPORTERS
-from evidence.records.models import About, Log, Purpose, Statement, TrustedKey
+from evidence.records.models import About, Purpose, Statement, TrustedKey
 from evidence.records.revisions import revise
 from evidence.records.statements import store_evidence
 from evidence.runtime.documents import report_in
@@ -35,11 +35,17 @@ BADGES = {
 UNDECLARED = Judgement(Verdict.NONE, "The orchestrator's evidence records no delegation for this session.")
 
 
+class SessionLog(Protocol):
+    digest: str
+    session_id: str
+    parent_id: str
+
+
 class Orchestration(NamedTuple):
     """The process evidence that counts for one subject, the logs that it cites, and the gate's repository."""
 
     claims: list[Claims]
-    logs: list[Log]
+    logs: Sequence[SessionLog]
     repository: str = ""
 
 

@@ -1,13 +1,7 @@
 """Each delegated session's receipt verdict, for rules to read. Receipts that contradict the work always escalate."""
 
-from collections.abc import Collection
-
-from django.db.models import QuerySet
-
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.receipts.verifying import Verdict
-from evidence.records.models import Log
 from evidence.runtime.models import AwaitedReceipts
 from evidence.runtime.receipts import Orchestration, Subagent, judge_subagents
 from reviews.policies.case import Case, Effect, Reason
@@ -19,18 +13,9 @@ def _inconsistency(subagent: Subagent) -> Reason:
     return Reason("receipt-inconsistent", Effect.ESCALATE, message, remedy, subagent.log)
 
 
-@compiled("bigint")
-def _sessions(workspace: Workspace, logs: Collection[int]) -> QuerySet[Log]:
-    return Log.objects.filter(pk__in=logs).only("digest", "session_id", "parent_id")
-
-
 def check(workspace: Workspace, cases: list[Case]) -> None:
-    logs = {log.pk: log for log in _sessions(workspace, {log.id for case in cases for log in case.logs})}
     orchestrations = [
-        Orchestration(
-            [process.claims for process in case.processes], [logs[log.id] for log in case.logs], case.repository
-        )
-        for case in cases
+        Orchestration([process.claims for process in case.processes], case.logs, case.repository) for case in cases
     ]
     awaited = []
     for case, subagents in zip(cases, judge_subagents(workspace, orchestrations), strict=True):
