@@ -1,7 +1,7 @@
 """The safe-data boundary: events hold metadata about content, never content or credentials.
 
 A key is judged by its letters alone, so `system_prompt`, `System-Prompt` and `SYSTEMPROMPT` are one key. Whatever
-its key, a string is a name or an address. Only the explanation of a decision, an evaluation or an error may be prose.
+its key, a string is a name or an address. Only the explanation of a decision, an outcome or an error may be prose.
 """
 
 import contextlib
@@ -23,7 +23,8 @@ NAME_WORDS, LABEL_WORDS = 6, 4
 UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"
 SPOKEN_WORD = re.compile(rf"[{UNSPACED}]{{1,4}}|[^\s{UNSPACED}]+")
 DATA_URI = re.compile(r"\s*data:[\w/.+;=-]*,", re.IGNORECASE)
-EXPLAINED_TYPES = ("governance_decision", "evaluation", "error")
+COMPLETION = "execution_completed"
+EXPLAINED_TYPES = ("governance_decision", "evaluation", "error", COMPLETION)
 
 WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Latin beside Greek or Cyrillic in one word: a look-alike spelling.
@@ -212,8 +213,8 @@ class Walk:
             if isinstance(item, str) and key.explains(parent):
                 self._explanation(item, f"{path}.{name}", depth + 1)
                 continue
-            is_typed = name == "attributes" and members.get("type") in EXPLAINED_TYPES
-            self.visit(item, f"{path}.{name}", members["type"] if is_typed else key.letters, depth)
+            kind = members.get("type", COMPLETION if "status" in members else "") if name == "attributes" else ""
+            self.visit(item, f"{path}.{name}", kind if kind in EXPLAINED_TYPES else key.letters, depth)
         for value, *names in (("value", "key", "name"), ("Value", "Key", "Name")):
             if value in members:
                 label = members.get(names[0], members.get(names[1]))

@@ -88,6 +88,10 @@ def test_an_explanation_may_be_prose_but_excuses_no_other_field(kind):
     assert "secret" in refusal({"type": kind, "attributes": {"reason": f"{PROSE} {SECRET}"}})
 
 
+def test_a_completion_may_give_its_reason():
+    assert screen({"status": "cancelled", "attributes": {"reason": PROSE}}) is None
+
+
 def test_only_an_error_has_a_message():
     screen({"type": "error", "attributes": {"message": "Timed out."}})
     assert "message" in refusal({"type": "model_call", "attributes": {"message": "Hello."}})
