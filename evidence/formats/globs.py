@@ -1,14 +1,21 @@
 """Matching names and repositories against the patterns that people type."""
 
+import functools
+import re
 from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from evidence.formats.components import fold
 
 
+@functools.lru_cache(1000)
+def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(translate(fold(pattern).replace("[", "[[]")) for pattern in patterns) or "(?!)")
+
+
 def like(name: str, patterns: Iterable[str]) -> bool:
     """In any letter case. Only * and ? are special: names of models hold brackets."""
-    return any(fnmatchcase(fold(name), fold(pattern).replace("[", "[[]")) for pattern in patterns)
+    return bool(_expression(tuple(patterns)).match(fold(name)))
 
 
 def within(repository: str, patterns: Iterable[str]) -> bool:

@@ -114,4 +114,8 @@ def held_by_reviews(workspace: Workspace, logs: Sequence[Log]) -> Collection[int
     """A reviewer must be able to read what they sign off."""
     of_open_review = Q(statement__about__subject__reviews__state=State.OPEN)
     citations = Citation.objects.of(workspace).filter(of_open_review, log__in=logs)
-    return set(citations.filter(statement__standing=Statement.Standing.VERIFIED).values_list("log", flat=True))
+    held = set(citations.filter(statement__standing=Statement.Standing.VERIFIED).values_list("log", flat=True))
+    waiting = Review.objects.of(workspace).filter(state=State.OPEN).values("subject")
+    with_twins = Verdict.objects.filter(subject__in=waiting, current=True).exclude(twins=[])
+    shown = {digest for digests in with_twins.values_list("basis__logs", flat=True) for digest in digests}
+    return held | {log.pk for log in logs if log.digest in shown}

@@ -1,5 +1,6 @@
 """The one input that rules see. Deleting a log changes nothing in it."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,26 +79,24 @@ def _log(log: CitedLog, alignments: Sequence[Attested]) -> Json:
     }
 
 
-def _key(component: Component) -> str:
-    return component.key or key_of(component.kind, component.name)
+@functools.lru_cache(10_000)
+def _described(component: Component) -> Json:
+    """Most subjects use the same few."""
+    return _plain(component._asdict() | {"key": component.key or key_of(component.kind, component.name)})
 
 
 def _components(
     processes: Sequence[Attested], logs: Sequence[CitedLog], directory: Directory, nameless: Collection[int]
 ) -> Iterator[Json]:
-    def entry(component: Component, declared: bool, log: str = "", event: int | None = None) -> Json:
-        kind, name, version, use, _ = component
-        named = {"kind": str(kind), "name": name, "key": _key(component), "version": version, "use": str(use)}
-        return named | {"declared": declared, "log": log, "event": event}
-
+    stated = {process.digest: list(map(_described, process.claims.components)) for process in processes}
     for log in logs:
-        declared = {(c.kind, _key(c)) for p in processes if log.digest in p.logs for c in p.claims.components}
+        declared = {(c["kind"], c["key"]) for p in processes if log.digest in p.logs for c in stated[p.digest]}
         for number, event in zip(log.components, log.component_events, strict=True):
-            component = directory.components[number]
-            whole = entry(component, (component.kind, _key(component)) in declared, log.digest, event)
-            yield {name: whole[name] for name in whole.keys() - NAMING_FIELDS} if number in nameless else whole
+            entry = _described(directory.components[number])
+            entry = entry | {"declared": (entry["kind"], entry["key"]) in declared, "log": log.digest, "event": event}
+            yield {name: entry[name] for name in entry.keys() - NAMING_FIELDS} if number in nameless else entry
     for component in dict.fromkeys(c for process in processes for c in process.claims.components):
-        yield _plain(entry(component, True))
+        yield _described(component) | {"declared": True, "log": "", "event": None}
 
 
 def rule_input(

@@ -62,7 +62,7 @@ def test_a_noisy_rule_is_one_chore_and_is_marked_as_noisy(portal):
         portal.commit()
     judge_changed(portal.workspace)
     client, reviews = portal.pages("reviewer"), list(Review.objects.all())
-    assert "9 more under the same rules" in client.get(f"/reviews/{reviews[0].pk}/").text
+    assert "9 more like this" in client.get(f"/reviews/{reviews[0].pk}/").text
     assert not client.get("/policy/").context["rules"][0][1].noisy
     fields = {"decision": "approve", "reason": "False alarms.", "password": portal.PASSWORD}
     client.post("/reviews/together/", fields | {"seen": [f"{review.pk}:{review.basis}" for review in reviews]})

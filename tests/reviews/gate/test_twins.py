@@ -4,6 +4,8 @@ import pytest
 
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
+from evidence.records.models import Log
+from reviews.gate.following import held_by_reviews
 from reviews.gate.models import Inquiry, Review
 from reviews.gate.sweep import judge_changed
 from reviews.overview.demo.producer import alignment_statement
@@ -88,3 +90,11 @@ def test_two_commits_with_one_tree_each_get_their_own_review(portal):
     attest(portal, {"gitCommit": OTHER, "gitTree": TREE}, reviewers=None)
     assert [reviewer.review_of(digest)["subject"] for digest in (COMMIT, OTHER, TREE)] == [COMMIT, OTHER, TREE]
     assert [portal.gate(digest)[0] for digest in (COMMIT, OTHER, TREE)] == ["pass", "escalate", "escalate"]
+
+
+def test_an_open_review_keeps_the_logs_that_are_cited_under_its_other_digest(portal):
+    attest(portal, {"gitCommit": COMMIT, "sha256": SHA256}, reviewers=None)
+    attest(portal, {"sha256": SHA256})
+    portal.gate(COMMIT)
+    logs = list(Log.objects.filter(state="present"))
+    assert len(logs) == 2 and held_by_reviews(portal.workspace, logs) == {log.pk for log in logs}
