@@ -15,7 +15,7 @@ def owners(review: Review) -> set[str]:
     """Every name for an owner of its subject, or of a twin."""
     verdicts = Verdict.objects.filter(subject=review.subject_id, current=True)
     twins = verdicts.values_list(Func("twins", function="unnest", output_field=BigIntegerField()))
-    subjects = Subject.objects.filter(pk=review.subject_id).values_list("pk").union(twins)
+    subjects = Subject.objects.filter(pk=review.subject_id).values_list("pk", flat=True).union(twins)
     return set(owner_names(subjects))
 
 

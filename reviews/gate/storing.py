@@ -18,7 +18,7 @@ from reviews.gate.models import Inquiry, Review, Verdict
 from reviews.policies.case import Effect
 
 DECIDED_FIELDS = ("outcome", "reasons", "basis", "approvers", "approvals_needed", "observed", "twins")
-COLUMNS = [field.column for field in Verdict._meta.concrete_fields if field.name not in ("id", "created_at")]
+COLUMNS = [field.attname for field in Verdict._meta.concrete_fields if field.name not in ("id", "created_at")]
 # The ORM would take longer to build these than the lock should be held.
 INSERT = f"""
 INSERT INTO gate_verdict ({", ".join(COLUMNS)}, created_at)

@@ -56,9 +56,9 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
         owned |= Q(folded__startswith=f"@{name} <")
     # Cheaper to test, and true of every subject that they own.
     mentioned = Q(*(("search_text__contains", Upper(Value(name))) for name in names), _connector=Q.OR)
-    subjects = Subject.objects.of(workspace).filter(mentioned, listed=True).defer("components")
-    subjects = subjects.alias(folded=Lower("owner")).filter(owned)
-    found = listing(request, subjects.filter(ended_at__gt=timezone.now() - OWN_PERIOD), {"ended": "ended_at"}, "-ended")
+    subjects = Subject.objects.of(workspace).alias(folded=Lower("owner")).filter(mentioned, owned, listed=True)
+    recent = subjects.filter(ended_at__gt=timezone.now() - OWN_PERIOD).defer("components")
+    found = listing(request, recent, {"ended": "ended_at"}, "-ended")
     # Each is shown as the gate last answered its pipeline.
     asked = Inquiry.objects.of(workspace).filter(value__in=[row.value for row in found.rows]).order_by("asked_at")
     repositories = dict(asked.values_list("value", "repository"))
