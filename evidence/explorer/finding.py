@@ -10,8 +10,10 @@ from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.records.models import Citation, Log, Subject
 
 SHORTEST_ID = 4
-# Up to so many matching subjects, their logs are looked up. Past it, matches are common enough to meet on the way.
-FEW_SUBJECTS = 2000
+# A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up
+# first pays only if they are few. For any other search, such as for a retired repository, it pays for many more.
+COMMON, LATEST = 20, 4000
+FEW, MANY = 3000, 30_000
 # Each step jumps along the index to the next value. DISTINCT would read an entry for every log.
 MATCHING_LABELS = """
 WITH RECURSIVE labels(text) AS (
@@ -42,13 +44,14 @@ def subjects_matching(workspace: Workspace, query: str) -> QuerySet[Subject]:
 
 
 def _cited_for(workspace: Workspace, subjects: QuerySet[Subject]) -> Q:
-    citations = Citation.objects.of(workspace)
-    ids = list(subjects.values_list("pk", flat=True)[: FEW_SUBJECTS + 1])
-    if len(ids) <= FEW_SUBJECTS:
-        return Q(pk__in=list(citations.filter(statement__about__subject__in=ids).values_list("log", flat=True)))
-    # Given EXISTS, the planner would first list the logs of all these subjects.
-    subjects = subjects.filter(about__statement__citations__log=OuterRef("pk"))
-    return Q(IsNull(Subquery(subjects.values("pk")[:1]), False))
+    latest = Subject.objects.of(workspace).filter(listed=True).order_by("-ended_at").values("pk")[:LATEST]
+    most = FEW if subjects.filter(pk__in=latest).count() >= COMMON else MANY
+    if len(ids := list(subjects.values_list("pk", flat=True)[: most + 1])) <= most:
+        citations = Citation.objects.of(workspace).filter(statement__about__subject__in=ids)
+        return Q(pk__in=list(citations.values_list("log", flat=True)))
+    # Given EXISTS, the planner would look all their logs up after all.
+    citing = subjects.filter(about__statement__citations__log=OuterRef("pk"))
+    return Q(IsNull(Subquery(citing.values("pk")[:1]), False))
 
 
 def logs_matching(workspace: Workspace, query: str) -> Q:

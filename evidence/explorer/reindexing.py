@@ -1,8 +1,9 @@
 """Rebuilding the index from the stored bytes, after a reader has improved."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from apeportal.batching import in_batches
 from apeportal.trail.chain import record
 from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor, Role
@@ -26,13 +27,6 @@ class Reindexed:
     logs: int = 0
     statements: int = 0
     damaged: list[dict[str, str]] = field(default_factory=list)
-
-
-def _present_logs(actor: Actor) -> Iterator[list[Log]]:
-    last, logs = 0, Log.objects.of(actor.workspace).filter(state=Log.State.PRESENT).order_by("pk")
-    while batch := list(logs.filter(pk__gt=last)[:BATCH]):
-        yield batch
-        last = batch[-1].pk
 
 
 def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
@@ -82,7 +76,7 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
             _reindex_statements(actor, batch)
         done.statements += len(batch)
         progress(done)
-    for logs in _present_logs(actor):
+    for logs in in_batches(Log.objects.of(actor.workspace).filter(state=Log.State.PRESENT), BATCH):
         _reindex_logs(actor, logs, done)
         progress(done)
     record(actor, "reindex", logs=done.logs, statements=done.statements, damaged=len(done.damaged))

@@ -186,6 +186,8 @@ class Log(WorkspaceModel):
             models.Index("workspace", "session_id", name="log_session", condition=~Q(session_id="")),
             models.Index("workspace", "parent_id", name="log_parent", condition=~Q(parent_id="")),
             models.Index("workspace", name="log_stray_child", condition=Q(attested=False) & ~Q(parent_id="")),
+            models.Index("workspace", "attested", "format", name="log_kind"),
+            models.Index("workspace", name="log_unreadable", condition=Q(unreadable_records__gt=0)),
             models.Index("workspace", "state", name="log_not_present", condition=~Q(state="present")),
             models.Index("workspace", "dated_at", "id", name="log_uncited", condition=Q(cited=False)),
             GinIndex("components", name="log_components", gin_pending_list_limit=256),

@@ -6,6 +6,7 @@ from django.db.models import Case, Exists, F, OuterRef, TextField, When
 from django.db.models.fields.json import KT
 from django.db.models.functions import Collate
 
+from apeportal.batching import in_batches
 from apeportal.errors import Invalid, Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
@@ -103,12 +104,11 @@ def _log_problem(log: Log) -> str:
 
 def _log_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
     logs = Log.objects.of(workspace)
-    present, last = logs.filter(state=Log.State.PRESENT).only("digest", "state", "blob", "key").order_by("pk"), 0
-    while batch := list(present.filter(pk__gt=last)[:LOGS_A_STEP]):
+    present = logs.filter(state=Log.State.PRESENT).only("digest", "state", "blob", "key")
+    for batch in in_batches(present, LOGS_A_STEP):
         for log in batch:
             if (problem := _log_problem(log)) and present.filter(pk=log.pk).exists():  # not deleted meanwhile
                 yield f"Log {log.digest}: {problem}"
-        last = batch[-1].pk
         progress(len(batch))
     for digest, state in logs.filter(state__in=Log.DELETED, key__isnull=False).values_list("digest", "state"):
         yield f"Log {digest} was {state}, but its key is still in the database."

@@ -102,9 +102,10 @@ def test_a_cut_document_is_imported_though_nothing_cites_it(portal):
     assert set(Log.objects.values_list("tool_calls", "unreadable_records")) == {(1, 1)}
 
 
-@pytest.mark.parametrize("few", [0, 2000])
-def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeypatch, few):
-    monkeypatch.setattr(finding, "FEW_SUBJECTS", few)
+@pytest.mark.parametrize("threshold", [0, 2000])
+def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeypatch, threshold):
+    monkeypatch.setattr(finding, "FEW", threshold)
+    monkeypatch.setattr(finding, "MANY", threshold)
     commit = portal.commit(wanted := a_run(), intents=["Größe 100% prüfen"], owner="priya@example.com")
     portal.commit(other := a_run(), intents=["100 more"])
     reader = portal.pages("auditor")
