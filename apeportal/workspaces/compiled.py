@@ -33,10 +33,14 @@ class _Argument:
 
 class _Compiled:
     def __init__(self, build: Callable[..., QuerySet[Any, Any]], types: tuple[str, ...]) -> None:
-        stand_ins = (RawSQL(f"ANY %s::{name}[]", [_Argument(at)]) for at, name in enumerate(types, 1))
+        # The subquery hides the array's length from PostgreSQL, which would otherwise plan each call afresh.
+        arrays = (f"ANY (SELECT %s::{name}[])::{name}[]" for name in types)
+        stand_ins = (RawSQL(array, [_Argument(at)]) for at, array in enumerate(arrays, 1))
         self.queryset: Any = build(Workspace(pk=SOME_WORKSPACE), *stand_ins)
         self.compiler = self.queryset.query.get_compiler("default")
         sql, values = self.compiler.as_sql()
+        converters = self.compiler.get_converters([column for column, *_ in self.compiler.select])
+        self.compiler.get_converters = lambda _: converters
         self.sql = sql.replace("IN (ANY ", "= ANY(")
         self.values = [_Argument(0) if value == SOME_WORKSPACE else value for value in values]
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
 from django.db.models import QuerySet
 
@@ -15,8 +16,8 @@ from evidence.formats.globs import in_scope
 from evidence.formats.people import spellings
 from evidence.formats.statements import EvidenceKind
 from evidence.offline.sign_offs import describe_sign_off
-from evidence.records.components import components_by_id
 from evidence.records.dossiers import Dossier
+from evidence.records.models import Component as ComponentRow
 from evidence.records.models import Log, Statement, Subject, TrustedKey
 from evidence.retention.names import ERASED
 from reviews.gate.checks import all_checks
@@ -135,13 +136,18 @@ def logins(workspace: Workspace) -> dict[str, str]:
     return logins_of(Membership.objects.of(workspace).select_related("user"))
 
 
+@compiled("bigint")
+def _components(workspace: Workspace, ids: Collection[int]) -> QuerySet[ComponentRow, tuple[Any, ...]]:
+    return ComponentRow.objects.filter(pk__in=ids).values_list("pk", *Component._fields)
+
+
 def directory(workspace: Workspace, found: Sequence[Case], rules: Sequence[Rule] | None = None) -> Directory:
     """With rules given, it holds only what they need."""
     if rules is not None and not rules:
         return Directory()
-    rows = components_by_id(workspace, {number for case in found for log in case.logs for number in log.components})
-    known = Directory({pk: Component(row.kind, row.name, row.version, row.use, row.key) for pk, row in rows.items()})
-    known.erased = {pk: set() for pk, row in rows.items() if row.name == ERASED}
+    rows = _components(workspace, {number for case in found for log in case.logs for number in log.components})
+    known = Directory({pk: Component(*fields) for pk, *fields in rows})
+    known.erased = {pk: set() for pk, component in known.components.items() if component.name == ERASED}
     if known.erased:
         for cleared in Clearance.objects.of(workspace).filter(component__in=known.erased):
             known.erased[cleared.component].add(cleared.question)
