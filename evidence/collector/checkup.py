@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apeportal.errors import Invalid, Refusal
-from evidence.collector import bindings, git, git_hooks, harness_hooks, sessions
+from evidence.collector import bindings, git, git_hooks, harness_hooks, mcp, sessions
 from evidence.collector.attribution import sessions_behind
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.outbox import Outbox, open_destination
@@ -65,6 +65,8 @@ class Checkup:
                 yield Health.BROKEN, f"{harness.label}'s hooks are switched off in {harness.hooks_file}."
             else:
                 yield Health.GOOD, f"{harness.label} has the hook."
+            for path in mcp.unreadable_files(name, git.working_tree()):
+                yield Health.DOUBTFUL, f"{path} cannot be read, so its MCP servers are not recorded."
 
     def recording(self) -> Found:
         if times := [path.stat().st_mtime for path in sessions.recorded(self.allowed)]:

@@ -18,31 +18,40 @@ from evidence.formats.packages import package_components
 from evidence.formats.values import Json, items, mapping, text
 
 COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
 IMAGE = re.compile(r"([a-z0-9][a-z0-9._/-]*(?::\d+/[a-z0-9._/-]+)?)(?::([\w.-]+))?(?:@(sha256:[0-9a-f]{64}))?")
 # Every other option of `docker run` is taken to have a value, so that no value is mistaken for the image.
 DOCKER_SWITCHES = re.compile(r"-[ditqP]+|--(?:rm|init|interactive|tty|detach|privileged|read-only|quiet)|--[\w-]+=.*")
 
 
-def _read(path: Path) -> Json:
+def _read(path: Path) -> Json | None:
+    """None for a file that is there and cannot be read."""
     try:
-        content = path.read_text(encoding="utf-8-sig")
+        content = path.read_text(encoding="utf-8-sig") if path.exists() else ""
         if path.suffix == ".toml":
             import tomllib
 
             return tomllib.loads(content)
         try:
-            return mapping(json.loads(content))
-        except ValueError:  # Gemini's and Cursor's settings may have comments
-            return mapping(json.loads(COMMENT.sub(r"\1", content)))
+            return mapping(json.loads(content.strip() or "{}"))
+        except ValueError:  # Gemini's and Cursor's settings may have comments and trailing commas
+            return mapping(json.loads(LAST_COMMA.sub(r"\1", COMMENT.sub(r"\1", content))))
     except (OSError, ValueError):
-        return {}
+        return None
+
+
+def _files(harness: str, project: Path) -> tuple[Path, Path]:
+    return HARNESSES[harness].personal_servers, project / HARNESSES[harness].project_servers
+
+
+def unreadable_files(harness: str, project: Path) -> list[Path]:
+    return [path for path in _files(harness, project) if _read(path) is None]
 
 
 def _tables(harness: str, project: Path) -> Iterator[Any]:
     """A later table overrides an earlier one."""
-    spec = HARNESSES[harness]
-    personal = _read(spec.personal_servers)
-    for settings in (personal, _read(project / spec.project_servers)):
+    personal, shared = (_read(path) or {} for path in _files(harness, project))
+    for settings in (personal, shared):
         yield settings.get("mcpServers") or settings.get("mcp_servers")
     yield mapping(mapping(personal.get("projects")).get(str(project))).get("mcpServers")
 

@@ -31,9 +31,8 @@ BYTES_PER_WRITE = 64 * 2**20
 def _run(name: str, *arguments: str | Path) -> None:
     """One of PostgreSQL's programs, connected to the portal's database. An outside server needs its own version's."""
     program = postgres.program(name) if settings.EMBEDDED_DATABASE else shutil.which(name) or postgres.program(name)
-    parameters = connection.connection.info.get_parameters() | {"password": connection.connection.info.password}
-    names = {"dbname": "PGDATABASE"} | {n: f"PG{n.upper()}" for n in ("host", "port", "user", "password", "sslmode")}
-    environment = os.environ | {variable: parameters[name] for name, variable in names.items() if parameters.get(name)}
+    options = (option for option in connection.connection.pgconn.info if option.envvar and option.val)
+    environment = os.environb | {option.envvar: option.val for option in options}
     done = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True)
     if done.returncode:
         raise Unavailable(f"{name} failed: {done.stderr.strip()}")

@@ -81,7 +81,9 @@ def _refuse_contradictions(args: argparse.Namespace) -> None:
 
 
 def _key(args: argparse.Namespace) -> PrivateKey:
-    if not (pem := args.key.read_bytes() if args.key else os.environb.get(b"APEPORTAL_SIGNING_KEY")):
+    if args.key:
+        return PrivateKey.from_pem(args.key.read_bytes())
+    if not (pem := os.environb.get(b"APEPORTAL_SIGNING_KEY")):
         raise Invalid("Give --key, or set APEPORTAL_SIGNING_KEY. `apeportal keygen` makes a key.")
     return PrivateKey.from_pem(pem)
 

@@ -201,3 +201,12 @@ def test_the_collector_loads_neither_django_nor_a_registrys_libraries():
     modules = ", ".join(f"evidence.collector.standalone.{name}" for name in ("attest", "hook", "keygen"))
     code = f"import sys, {modules}; print(sorted({{'django', 'botocore', 'httpx'}} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_server_list_is_read_or_doctor_says_that_it_is_not(laptop):
+    laptop.install()
+    (listing := laptop.tree / ".mcp.json").write_text('{"mcpServers": {"a,}": {"url": "https://a.example"}, /**/}}')
+    laptop.event("Stop")
+    assert laptop.rows()[0]["apeportal"]["mcp_servers"] == [{"name": "a,}", "url": "https://a.example"}]
+    listing.write_text('{"mcpServers": {')
+    assert any(str(listing) in link["message"] for link in laptop.run("doctor")["links"])
