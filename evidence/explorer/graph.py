@@ -127,8 +127,7 @@ class Graph:
         badges, nodes = [given(self.dossier) for given in BADGES], {}
         for log in logs:
             title = f"{'Subagent' if log.parent_id else 'Session'} {log.digest[:10]}"
-            state = "restricted" if log.restricted and log.state == Log.State.PRESENT else log.state
-            nodes[log] = node = Node("session", title, log.get_absolute_url(), state)
+            nodes[log] = node = Node("session", title, log.get_absolute_url(), log.shown_state)
             node.detail = f"{log.events:,} event{'s' * (log.events != 1)}" if log.received_at else ""
             node.badges = [badge[log.digest] for badge in badges if log.digest in badge]
             node.badges += [("partly unreadable", "warn")] * bool(log.unreadable_records)

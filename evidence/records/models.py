@@ -196,6 +196,10 @@ class Log(WorkspaceModel):
     def get_absolute_url(self) -> str:
         return reverse("session", args=[self.digest])
 
+    @property
+    def shown_state(self) -> str:
+        return "restricted" if self.restricted and self.state == self.State.PRESENT else self.state
+
 
 class Statement(WorkspaceModel):
     """A payload, however many envelopes carry it."""

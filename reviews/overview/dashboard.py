@@ -76,7 +76,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
     incidents = open_incidents(workspace)
     drifted = Count("drifts", filter=Q(drifts__state=Drift.State.OPEN))
     registries = list(Connection.objects.of(workspace).annotate(drifted=drifted).order_by("name"))
-    context = {
+    context: dict[str, Any] = {
         "is_empty": not Subject.objects.of(workspace).filter(listed=True).exists(),
         "tour": workspace.is_demo and tour(workspace),
         "reviews": _reviews(actor),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import F, prefetch_related_objects
+from django.db.models import Expression, F, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -21,7 +21,7 @@ from reviews.gate.models import Inquiry, Outcome, Review
 from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
 from reviews.overview.judged import is_being_judged, stored_verdicts
 
-SORTS = {"ended": F("ended_at"), "repository": BY_REPOSITORY, "owner": BY_OWNER}
+SORTS: dict[str, F | Expression] = {"ended": F("ended_at"), "repository": BY_REPOSITORY, "owner": BY_OWNER}
 
 
 @page(*READERS)

@@ -13,7 +13,6 @@ from django.utils.safestring import SafeString, mark_safe
 
 from apeportal.text import INVISIBLE, code_point
 from apeportal.web.features import Section, features
-from apeportal.web.listing import Listing
 from apeportal.web.pages import actor_of
 
 register = template.Library()
@@ -73,15 +72,6 @@ def link(address: str, label: str = "") -> SafeString:
     if str(address).lower().startswith(("https://", "http://")) and not INVISIBLE.search(address):
         return format_html('<a href="{}" rel="noreferrer nofollow">{}</a>', address, visible(label or address))
     return visible(label or address)
-
-
-@register.simple_tag(takes_context=True)
-def sort_header(context: template.Context, page: Listing, name: str, label: str) -> SafeString:
-    query = context["request"].GET.copy()
-    query.pop("page", None)
-    query["sort"] = f"-{name}" if page.sort == name else name
-    order = {name: "ascending", f"-{name}": "descending"}.get(page.sort, "none")
-    return format_html('<th scope="col" aria-sort="{}"><a href="?{}">{}</a></th>', order, query.urlencode(), label)
 
 
 @register.simple_tag(takes_context=True)
