@@ -109,6 +109,7 @@ class Piece:
             "summary": mask_secrets(summary_of(event)) if is_call else "",
             "label": shortened(event.label) if event.kind not in UNLABELLED or event.label == "rewritten" else "",
             "failed": timeline.failed(row),
+            "failure": "denied" if event.reported and event.label == "governanceDecision" else "error",
             "redacted": any(part.event.redacted for part in parts),
             "unanswered": is_call and event.pair is None and not event.reported,
             "took": _time_taken(event, parts[-1].event) if len(parts) > 1 else "",

@@ -59,7 +59,7 @@ def test_zooming_panning_and_following_the_graph(portal, server, visit):
     visitor = visit(server, "auditor")
     page = visitor.open(f"/subjects/{commit}/graph/full/")
     node = page.locator(f"svg a[href*='{run.digest}']")
-    page.get_by_text("The same as a list").click()
+    page.get_by_text("Show as a list").click()
     assert visitor.accessibility_problems() == []
     width = node.bounding_box()["width"]
     for _ in range(3):
