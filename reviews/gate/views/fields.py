@@ -1,10 +1,11 @@
+import re
 from typing import Any
 
 from django import forms
 
 
 class Lines(forms.CharField):
-    """A list, typed one entry a line or separated by commas."""
+    """A list, typed one entry per line, or separated by commas or semicolons."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(widget=forms.Textarea({"rows": 3, "spellcheck": "false"}), **options)
@@ -13,4 +14,4 @@ class Lines(forms.CharField):
         return "\n".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
-        return [entry.strip() for entry in super().clean(value).replace(",", "\n").splitlines() if entry.strip()]
+        return [entry.strip() for entry in re.split(r"[,;\r\n]", super().clean(value)) if entry.strip()]

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from evidence.records.issuing import own_key, sign_statement
 from reviews.gate.models import Review, SignOff
+from reviews.gate.policies import current_policy
 from tests.portal import Portal, a_run
 from tests.reviews.desk_support import SIGN_OFF_SCHEMA, always, ready, use_policy
 
@@ -150,8 +151,9 @@ def test_an_admin_manages_the_policy_in_the_pages(portal, server, visit, tmp_pat
         return portal.gate(commit)[0]
 
     page.get_by_role("link", name=re.compile("Switch on.*Allowed models")).click()
-    page.get_by_label("Allowed models").fill("gpt-5*")
+    page.get_by_label("Allowed models").fill("gpt-5*; o3,gemini-*")
     assert save(1) == "escalate"
+    assert current_policy(portal.workspace)[1].rules[0].params == {"allowed": ["gemini-*", "gpt-5*", "o3"]}
     page.get_by_role("link", name="allowed-models").click()
     page.get_by_label("Switched on").uncheck()
     assert save(2) == "pass"
