@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from evidence.collector.git import Commit
+from evidence.collector.masking import mask_log
 from evidence.collector.trailers import agent_named
 from evidence.formats.components import Kind
 from evidence.formats.logs.reading import read_log
@@ -194,3 +195,9 @@ def test_entire_history_is_brought_in(laptop):
 def test_a_mistake_is_explained_and_nothing_is_uploaded(laptop, log, words, complaint):
     assert complaint in laptop.attest(log, *words, status=2)["error"]
     assert laptop.uploaded() == {}
+
+
+@pytest.mark.parametrize("levels", [800, 5000])
+def test_a_deeply_nested_row_is_masked(levels):
+    row = b'{"a":' + b"[" * levels + b'"%s"' + b"]" * levels + b"}\n"
+    assert mask_log(row % (b"ghp_" + b"aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6")) == row % b"[secret]"
