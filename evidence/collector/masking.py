@@ -33,4 +33,4 @@ def mask_log(data: bytes) -> bytes:
     """A log with no secret keeps its bytes, and so its digest."""
     records = read_records(data)
     lines = [_masked_record(record) for record in records]
-    return data if lines == [record.raw for record in records] else b"\n".join(lines) + b"\n"
+    return data if lines == [record.raw for record in records] else b"\n".join(lines).removesuffix(b"\n") + b"\n"
