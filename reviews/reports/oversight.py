@@ -15,6 +15,7 @@ from apeportal.batching import batches
 from apeportal.text import storable
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import fold
+from evidence.formats.people import spellings
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import mapping, moment, text
 from evidence.records.models import About, Statement, Subject
@@ -22,7 +23,6 @@ from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.verdicts import verdicts
 from reviews.policies.integrity import NO_AGENT_SESSION
-from reviews.policies.names import spellings
 from reviews.reports import rows
 from reviews.reports.activity import Activity, Claim, claim_of
 from reviews.reports.models import System
