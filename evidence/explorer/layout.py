@@ -57,7 +57,7 @@ class Box:
 
     @property
     def title(self) -> str:
-        return _fitted(self.node.title, self.width - 2 * PADDING - len(self.corner) * (CHARACTER - 1))
+        return _fitted(self.node.title, self.width - 2 * PADDING - len(self.corner) * CHARACTER)
 
     @property
     def lines(self) -> list[Line]:
