@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import psycopg
-from django.db import connection, models
+from django.db import connections, models
 
 Row = TypeVar("Row", bound=models.Model)
 
 
 def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
+    connection = connections["default"]
     connection.close_if_health_check_failed()
     connection.ensure_connection()
     connection.validate_no_broken_transaction()

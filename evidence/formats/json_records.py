@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from apeportal.errors import TooLarge
+
 LARGEST_FILE = 300 * 2**20
 REPAIR_ATTEMPTS = 500
 PADDING = " \t\r\n\ufeff"
@@ -31,6 +33,11 @@ class Record(NamedTuple):
     value: Any
     raw: bytes
     line: int
+
+
+def refuse_oversize(size: int, what: str = "It") -> None:
+    if size > LARGEST_FILE:
+        raise TooLarge(f"{what} is over the limit of {LARGEST_FILE >> 20} MB for one file.")
 
 
 def _whole(raw: bytes) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from apeportal.errors import Invalid, TooLarge
 from apeportal.text import storable
 from evidence.formats.components import ecosystem_name, package_key
-from evidence.formats.json_records import LARGEST_FILE, read_records
+from evidence.formats.json_records import read_records, refuse_oversize
 from evidence.formats.values import Json, canonical, items, mapping, mappings, moment, text
 from evidence.formats.versions import NATIVE, SEMVER, Interval, Versions, rank
 from evidence.formats.zips import UNREADABLE, open_zip
@@ -158,8 +158,7 @@ def _flaw(document: bytes) -> str:
 
 def read_advisories(data: bytes) -> Iterator[Record | Invalid]:
     """Each record, or why it cannot be read. One bad record does not stop the rest."""
-    if len(data) > LARGEST_FILE:
-        raise TooLarge(f"It is over the limit of {LARGEST_FILE >> 20} MB for one file.")
+    refuse_oversize(len(data))
     is_empty = True
     for where, document in _documents(data):
         records = read_records(document)

@@ -10,14 +10,14 @@ from apeportal.text import storable
 from apeportal.vault import cipher
 from evidence.formats.components import Component
 from evidence.formats.dsse import Envelope, envelope_member, known_mistake, read_envelope
-from evidence.formats.json_records import Record, mend_document, read_records
+from evidence.formats.json_records import Record, mend_document, read_records, refuse_oversize
 from evidence.formats.keys import PublicKey
 from evidence.formats.logs.gemini import parent_in_path
 from evidence.formats.logs.reading import recognise, unknown_log
 from evidence.formats.logs.session import Session
 from evidence.formats.statements import Claims, read_claims
 from evidence.formats.values import sha256
-from evidence.records.limits import refuse_crowded, refuse_excessive, refuse_oversize
+from evidence.records.limits import refuse_crowded, refuse_excessive
 from evidence.registries.protocol import Entry, Source
 
 LONGEST_ID = 300

@@ -7,7 +7,7 @@ import msgspec
 
 from apeportal.errors import TooLarge
 from evidence.formats.dsse import LARGEST_ENVELOPE, Envelope
-from evidence.formats.json_records import LARGEST_FILE
+from evidence.formats.json_records import refuse_oversize
 from evidence.formats.statements import Claims
 
 MOST_LINES, MOST_PUNCTUATION = 2_000_000, 20_000_000
@@ -15,11 +15,6 @@ MOST_REFERENCES = 10_000
 # How deep a parser can go depends on its caller's stack, and stored evidence must read the same for every caller.
 DEEPEST_EVIDENCE = 100
 STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
-
-
-def refuse_oversize(size: int) -> None:
-    if size > LARGEST_FILE:
-        raise TooLarge(f"It is over the limit of {LARGEST_FILE >> 20} MB for one file.")
 
 
 def _is_one_document(data: bytes) -> bool:

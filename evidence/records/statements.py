@@ -147,7 +147,10 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
 
 
 def with_envelopes(statements: QuerySet[Statement]) -> Iterator[list[Statement]]:
-    return in_batches(statements.prefetch_related("envelopes"), BATCH)
+    for batch in in_batches(statements.prefetch_related("envelopes"), BATCH):
+        yield batch
+        for statement in batch:  # it and its envelopes refer to each other, and would pile up in memory
+            vars(statement).pop("_prefetched_objects_cache", None)
 
 
 def judge_afresh(keyring: Keyring, statement: Statement) -> bool:

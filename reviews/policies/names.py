@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from evidence.formats.people import spellings as spellings
-
 
 def has_host(repository: str) -> bool:
     """False for a name such as `acme/orders`, which could be anywhere."""

@@ -44,7 +44,7 @@ def add(args: argparse.Namespace) -> Answer:
 def revoke(args: argparse.Namespace) -> Answer:
     """For a stolen key: evidence that only it vouches for stops counting."""
     changed = revoke_key(args.actor, args.name)
-    return Answer(f"Revoked {args.name}, which had vouched for {changed} statements.", {"statements": changed})
+    return Answer(f"Revoked {args.name}. Statements that it had vouched for: {changed:,}.", {"statements": changed})
 
 
 def retire(args: argparse.Namespace) -> Answer:
