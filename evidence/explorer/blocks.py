@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evidence.formats.logs import calls
 from evidence.formats.logs.session import Event, EventKind
@@ -26,6 +26,14 @@ class Block(NamedTuple):
     text: str
     title: str = ""
     folded: bool = False
+
+
+def written_out(value: Any) -> str:
+    """A value that was only just shallow enough to parse can be too deep to write from inside a template."""
+    try:
+        return as_text(value)
+    except RecursionError:
+        return "⟨This value is nested too deeply to show. Download the log to read it.⟩"
 
 
 def diff_of(edit: calls.Edit) -> str:
@@ -60,9 +68,9 @@ def _arguments(arguments: Json) -> Iterator[Block]:
         if isinstance(value, str) and (len(value) > LONGEST_INLINE or "\n" in value):
             yield Block("output", value, name)
         elif isinstance(value, dict | list) and value:
-            yield Block("json", as_text(value), name, folded=True)
+            yield Block("json", written_out(value), name, folded=True)
         else:
-            short[name] = as_text(value) or ("null" if value is None else '""')
+            short[name] = written_out(value) or ("null" if value is None else '""')
     if short:
         yield Block("arguments", "   ".join(f"{name}: {value}" for name, value in short.items()))
 
@@ -78,7 +86,7 @@ def _call_blocks(call: Event) -> Iterator[Block]:
         named = edit.path == (before.path if before else summary)
         yield Block("changes", diff_of(edit), "" if named else edit.path)
     if not arguments and call.data and not command:
-        yield Block("output", as_text(call.data), "as written" if edits else "", folded=bool(edits))
+        yield Block("output", written_out(call.data), "as written" if edits else "", folded=bool(edits))
     sides = [side for edit in edits for side in (edit.old, edit.new)]
     rest = {name: value for name, value in rest.items() if name not in EDIT_KEYS or value not in sides}
     for block in _arguments(rest):
@@ -111,5 +119,5 @@ def blocks_of(event: Event) -> list[Block]:
     if event.reported:
         blocks += _arguments(mapping(mapping(event.data).get("attributes")))
     elif event.data is not None and not event.text:
-        blocks.append(Block("json", as_text(event.data), "record", folded=True))
+        blocks.append(Block("json", written_out(event.data), "record", folded=True))
     return blocks

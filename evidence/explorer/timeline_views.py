@@ -14,7 +14,7 @@ from apeportal.trail.chain import record
 from apeportal.web.pages import page
 from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.actors import READERS, Actor
-from evidence.explorer.blocks import Block, blocks_of
+from evidence.explorer.blocks import Block, blocks_of, written_out
 from evidence.explorer.excerpts import Excerpt
 from evidence.explorer.rows import Piece, shortened
 from evidence.explorer.strip import strip_of
@@ -22,7 +22,6 @@ from evidence.explorer.timeline import Choice, Timeline
 from evidence.formats.logs.reading import read_log
 from evidence.formats.logs.session import Event, Session
 from evidence.formats.matching import read_term
-from evidence.formats.values import as_text
 from evidence.records.logs import body, find_log, read_body, require_readable
 from evidence.records.models import Log, TrustedKey
 
@@ -119,7 +118,7 @@ def _member(things: Any, number: int | None) -> Any:
 def _record_block(session: Session, event: Event) -> Block:
     result = event if event.pair is None else session.events[event.pair]
     sources = [event.source] if result.source is event.source else [event.source, result.source]
-    return Block("json", "\n".join(map(as_text, sources)))
+    return Block("json", "\n".join(map(written_out, sources)))
 
 
 @page(*READERS)

@@ -127,3 +127,13 @@ def test_paging_either_way_meets_each_session_once(portal, monkeypatch):
         in_order = Log.objects.order_by(sort.replace("ended", "dated_at"), "-pk" if sort[0] == "-" else "pk")
         assert [log for page in pages for log in page.rows] == list(in_order)
         assert [reader.get(f"/sessions/{page.previous}").context["page"] for page in pages[1:]] == pages[:-1]
+
+
+def test_a_call_nested_nearly_as_deep_as_can_be_parsed_is_shown(portal):
+    call, reader = (
+        lines(claude_row("assistant", tool_use("Bash", "c2", command="make deep", x="DEEP"))),
+        portal.pages("auditor"),
+    )
+    for depth in range(820, 1000, 20):
+        portal.take(data := lines(*SAMPLES["claude-code"]) + call.replace(b'"DEEP"', b"[" * depth + b"]" * depth))
+        assert "make deep" in reader.get(f"/sessions/{sha256(data)}/").text
