@@ -1,13 +1,15 @@
 """What the search boxes of the subject and session lists find. They read no log."""
 
 from django.db import connection
-from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models import BooleanField, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Upper
 from django.db.models.lookups import IsNull
 
 from apeportal.workspaces.models import Workspace
+from apeportal.workspaces.prepared import execute
 from evidence.formats.addresses import HEX, is_digest, read_digest
-from evidence.records.models import Citation, Log, Subject
+from evidence.records.models import Log, Subject
 
 SHORTEST_ID = 4
 # A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up
@@ -23,6 +25,12 @@ WITH RECURSIVE labels(text) AS (
              WHERE workspace_id = %(workspace)s AND search_text > E'\\n' AND search_text > labels.text)
       FROM labels WHERE text IS NOT NULL)
 SELECT text FROM labels WHERE strpos(text, upper(%(query)s)) > 0
+"""
+LOGS_OF_SUBJECTS = """
+SELECT ARRAY(
+    SELECT log_id FROM records_citation WHERE statement_id = ANY(ARRAY(
+        SELECT statement_id FROM records_about WHERE subject_id = ANY(ARRAY(
+            SELECT json_array_elements_text(%s::json)::bigint)))))::text
 """
 
 
@@ -47,8 +55,9 @@ def _cited_for(workspace: Workspace, subjects: QuerySet[Subject]) -> Q:
     latest = Subject.objects.of(workspace).filter(listed=True).order_by("-ended_at").values("pk")[:LATEST]
     most = FEW if subjects.filter(pk__in=latest).count() >= COMMON else MANY
     if len(ids := list(subjects.values_list("pk", flat=True)[: most + 1])) <= most:
-        citations = Citation.objects.of(workspace).filter(statement__about__subject__in=ids)
-        return Q(pk__in=list(citations.values_list("log", flat=True)))
+        ((logs,),) = execute(LOGS_OF_SUBJECTS, [str(ids)])
+        # As text: `__in` takes longer to compile thousands of ids than the database takes to find them.
+        return Q(RawSQL("records_log.id = ANY(%s::bigint[])", [logs], BooleanField()))
     # Given EXISTS, the planner would look all their logs up after all.
     citing = subjects.filter(about__statement__citations__log=OuterRef("pk"))
     return Q(IsNull(Subquery(citing.values("pk")[:1]), False))

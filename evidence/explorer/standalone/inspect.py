@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from apeportal.commandline import Answer
-from apeportal.errors import Invalid, TooLarge
+from apeportal.errors import Invalid
 from evidence.findings.rules import findings_of
 from evidence.formats.components import Kind, Use
-from evidence.formats.json_records import LARGEST_FILE
+from evidence.formats.json_records import refuse_oversize
 from evidence.formats.logs.reading import UNKNOWN_FORMAT, read_log
 from evidence.formats.logs.session import Session
 from evidence.formats.values import Json, sha256, timestamp
@@ -67,8 +67,7 @@ def _words(value: object) -> str:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    if args.log.stat().st_size > LARGEST_FILE:
-        raise TooLarge(f"{args.log} is over the limit of {LARGEST_FILE >> 20} MB for one file.")
+    refuse_oversize(args.log.stat().st_size, str(args.log))
     data = args.log.read_bytes()
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Invalid(f"{args.log} is UTF-16. Save it as UTF-8.")

@@ -59,7 +59,7 @@ def test_an_officer_registers_a_system_reports_on_it_and_audits(portal, server, 
     page.get_by_label("organisation's role").select_option("deployer")
     page.get_by_label("Repositories").fill("git.example.com/shop/*\n")
     page.get_by_role("button", name="Save").click()
-    is_accessible_with("belong to it: 5")
+    is_accessible_with("It matches 5 of")
 
     page.get_by_role("link", name="Report on it").click()
     (tmp_path / "list.csv").write_text(f"commit\n{'f' * 40}\n")
