@@ -1,18 +1,60 @@
-"""The arguments to `python -m` that run each of the portal's processes."""
+"""The portal's long-running processes: `python -m apeportal.local.services web HOST PORT`, or `worker [scheduler]`.
 
+Each imports only what it needs. granian's and Celery's own commands would add megabytes to every process.
+"""
+
+import logging
 import os
+import sys
+import threading
+import warnings
 
 
-def web_server(host: str, port: int) -> list[str]:
-    workers = os.environ.get("APEPORTAL_WEB_WORKERS", "2")
-    return [
-        "granian", "apeportal.wsgi:application", "--interface=wsgi", f"--host={host}", f"--port={port}",
-        f"--workers={workers}", "--blocking-threads=4", "--log-level=error", "--no-ws", "--workers-kill-timeout=3",
-    ]  # fmt: skip
+def web_server(host: str, port: str) -> None:
+    from granian import Granian
+    from granian.constants import Interfaces
+    from granian.log import LogLevels
+
+    Granian(
+        "apeportal.wsgi:application",
+        address=host,
+        port=int(port),
+        interface=Interfaces.WSGI,
+        workers=int(os.environ.get("APEPORTAL_WEB_WORKERS") or 2),
+        blocking_threads=4,
+        log_level=LogLevels.error,
+        websockets=False,
+        workers_kill_timeout=3,
+    ).serve()
 
 
-def worker() -> list[str]:
-    return [
-        "celery", "--app=apeportal.celery", "--quiet", "worker", "--pool=threads", "--concurrency=6",
-        "--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=warning",
-    ]  # fmt: skip
+def _schedule() -> None:
+    from apeportal.jobs.tasks import start_scheduler
+
+    start_scheduler().join()
+    logging.getLogger(__name__).error("The scheduler stopped unexpectedly.")
+    os._exit(1)
+
+
+def worker(scheduler: str = "") -> None:
+    from apeportal.celery import app
+
+    # Celery logs to standard error. All that it prints is "Warm shutdown".
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    # kombu hides this warning of its own call in a way that fails when two threads connect at once.
+    warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
+    alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+    process = app.Worker(pool_cls="threads", concurrency=6, loglevel="warning", quiet=True, **alone)
+    if scheduler:
+        threading.Thread(target=_schedule, daemon=True).start()
+    process.start()
+    sys.exit(process.exitcode)
+
+
+if __name__ in ("__main__", "__mp_main__"):  # the latter in each of granian's workers
+    # httpx and Django REST framework load these if they can, for a command line and pages that the portal does not use.
+    sys.modules.update(dict.fromkeys(["httpx._main", "pygments"]))  # type: ignore[arg-type]
+
+if __name__ == "__main__":
+    name, *arguments = sys.argv[1:]
+    (web_server if name == "web" else worker)(*arguments)

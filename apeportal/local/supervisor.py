@@ -11,7 +11,6 @@ from apeportal.commandline import ROOT
 from apeportal.errors import Unavailable
 
 GRACE_SECONDS = 5
-STDERR = 2
 # Runs beside each child and ends its process group when our end of the pipe closes, even if we were killed.
 WATCHDOG = 'exec 3<&0; (trap "" TERM; read _ <&3; kill -TERM 0; sleep 5; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 
@@ -26,12 +25,12 @@ class Supervisor:
             signal.signal(number, lambda *_: self.stopping.set())
         return self
 
-    def start(self, name: str, module: str, *arguments: str, stdout: int = STDERR) -> None:
+    def start(self, name: str, module: str, *arguments: str) -> None:
         """Not in the current folder, from which Python, granian and Celery would each import any namesake module."""
         self.children[name] = subprocess.Popen(
             ["sh", "-c", WATCHDOG, name, sys.executable, "-m", module, *arguments],
             stdin=subprocess.PIPE,
-            stdout=stdout,
+            stdout=sys.stderr,
             cwd=ROOT,
             start_new_session=True,
         )

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> Answer:
 
         start_scheduler().join()
         raise Unavailable("The scheduler stopped unexpectedly.")
-    arguments = services.web_server(args.host, args.port) if args.process == "web" else services.worker()
+    arguments = ["web", args.host, str(args.port)] if args.process == "web" else ["worker"]
     os.environ["APEPORTAL_HOME"] = str(settings.HOME)
     os.chdir(ROOT)  # Python, granian and Celery each import from the current folder
-    os.execv(sys.executable, [sys.executable, "-m", *arguments])
+    os.execv(sys.executable, [sys.executable, "-m", services.__name__, *arguments])

@@ -1,7 +1,7 @@
 """Run the database, web server, worker and scheduler on loopback, until Ctrl-C."""
 
 import argparse
-import http.client
+import contextlib
 import json
 import os
 import socket
@@ -35,14 +35,11 @@ def require_free(port: int) -> None:
 
 
 def answers(port: int) -> bool:
-    probe = http.client.HTTPConnection(LOOPBACK, port, timeout=30)
-    try:
-        probe.request("GET", "/healthz")
-        return probe.getresponse().status == 200
-    except OSError:
-        return False
-    finally:
-        probe.close()
+    """Without http.client, which would load TLS and make this process a fifth larger."""
+    with contextlib.suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=30) as probe:
+        probe.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        return probe.makefile("rb").read().startswith(b"HTTP/1.1 200")
+    return False
 
 
 def initialise(*, demo: bool) -> dict:
@@ -72,11 +69,8 @@ def run(args: argparse.Namespace) -> Answer:
         # Before the web server, so that a script that waits for /healthz finds everything in place.
         if "error" in (prepared := initialise(demo=args.demo)):
             return Answer("", prepared, COULD_NOT_RUN)
-        supervisor.start("web server", *services.web_server(LOOPBACK, args.port))
-        # Celery logs to standard error, and prints only its farewell on standard output.
-        supervisor.start(
-            "worker", *services.worker(), "--include=apeportal.local.scheduling", stdout=subprocess.DEVNULL
-        )
+        supervisor.start("web server", services.__name__, "web", LOOPBACK, str(args.port))
+        supervisor.start("worker", services.__name__, "worker", "scheduler")
         while not answers(args.port) and supervisor.pause(0.05):
             pass
         announce(prepared, as_json=args.json)  # even if told to stop, since the passwords are shown only once

@@ -45,7 +45,7 @@ def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path, tmp_pa
 def test_up_says_when_a_child_dies(home, capfd):
     with Installation(home).up() as up:
         assert up.passwords == {}
-        worker = subprocess.check_output(["pgrep", "-P", str(up.pid), "-f", "celery"])
+        worker = subprocess.check_output(["pgrep", "-P", str(up.pid), "-f", "services worker"])
         os.kill(int(worker), signal.SIGKILL)
         assert up.wait(120) == 2
     assert "The worker stopped unexpectedly" in capfd.readouterr().err
