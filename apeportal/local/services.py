@@ -52,8 +52,8 @@ def worker(scheduler: str = "") -> None:
 
 
 if __name__ in ("__main__", "__mp_main__"):  # the latter in each of granian's workers
-    # httpx and Django REST framework load these if they can, for a command line and pages that the portal does not use.
-    sys.modules.update(dict.fromkeys(["httpx._main", "pygments"]))  # type: ignore[arg-type]
+    # httpx loads its own command line, with rich and click, if it can.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
