@@ -6,10 +6,10 @@ from typing import Annotated
 
 import msgspec
 
-from apeportal.errors import Invalid, TooLarge
+from apeportal.errors import Invalid
 from evidence.findings.detection import detect_secrets
 from evidence.formats.components import Kind, Use
-from evidence.formats.json_records import LARGEST_FILE
+from evidence.formats.json_records import refuse_oversize
 from evidence.formats.logs.reading import read_log
 from evidence.formats.values import sha256
 from evidence.registries.protocol import Registry, log_path
@@ -51,8 +51,7 @@ def _if_name(given: str) -> str:
 def cite(data: bytes, registry: Registry) -> Cited:
     if not data.strip():
         raise Invalid("A log is empty.")
-    if len(data) > LARGEST_FILE:
-        raise TooLarge(f"A log is over the limit of {LARGEST_FILE >> 20} MB for one file.")
+    refuse_oversize(len(data), "A log")
     session, digest = read_log(data), sha256(data)
 
     def named(kind: Kind) -> tuple[Named, ...]:

@@ -9,7 +9,7 @@ import httpx
 
 from apeportal.errors import Conflict, Forbidden, Gone, Invalid, NotFound, Refusal, TooLarge, Unavailable
 from apeportal.text import storable
-from evidence.formats.json_records import LARGEST_FILE, read_records
+from evidence.formats.json_records import read_records, refuse_oversize
 from evidence.formats.values import Json, mapping, mappings, text
 from evidence.registries.pauses import ATTEMPTS, asked_pause
 from evidence.registries.protocol import Credentials
@@ -95,8 +95,7 @@ class Http:
             body = bytearray()
             for chunk in response.iter_bytes():
                 body += chunk
-                if len(body) > LARGEST_FILE:
-                    raise TooLarge(f"It is over the limit of {LARGEST_FILE >> 20} MB for one file.")
+                refuse_oversize(len(body))
         if response.is_error:
             body = self._without_credentials(body)
         following = response.links.get("next", {}).get("url", "")

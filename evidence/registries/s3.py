@@ -14,8 +14,8 @@ import botocore.config
 import botocore.session
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooLarge, Unavailable
-from evidence.formats.json_records import LARGEST_FILE
+from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
+from evidence.formats.json_records import refuse_oversize
 from evidence.formats.values import Json
 from evidence.registries.pauses import ATTEMPTS, asked_pause
 from evidence.registries.protocol import OTHER_BYTES, Ability, Credentials, Deletion, Entry, Outcome
@@ -117,8 +117,7 @@ class S3:
     def fetch(self, path: str) -> bytes:
         found = self._call("get_object", Key=self.prefix + path)
         with _explained(), contextlib.closing(found["Body"]) as body:
-            if found["ContentLength"] > LARGEST_FILE:
-                raise TooLarge(f"It is over the limit of {LARGEST_FILE >> 20} MB for one file.")
+            refuse_oversize(found["ContentLength"])
             return body.read()
 
     def publish(self, path: str, data: bytes) -> str:

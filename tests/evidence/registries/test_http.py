@@ -74,6 +74,6 @@ def test_a_sign_in_page_is_not_an_empty_listing():
 
 
 def test_a_file_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(http, "LARGEST_FILE", 10)
+    monkeypatch.setattr("evidence.formats.json_records.LARGEST_FILE", 10)
     with serving(lambda _: (200, b"x" * 11)) as host, pytest.raises(TooLarge):
         artifactory_at(host).fetch("a")
