@@ -70,9 +70,10 @@ def spread(actor: Actor, function: Callable[[Actor, Any], Any], shares: Iterable
     if not has_helpers(actor):
         yield from (function(actor, share) for share in shares)
         return
-    alike = {"workspace": actor.workspace, "user": actor.user, "function": dotted_path(function), "whole": uuid.uuid4()}
+    whole = uuid.uuid4()
+    alike = {"workspace": actor.workspace, "user": actor.user, "function": dotted_path(function), "whole": whole}
     offered: deque[int] = deque()
-    with exclusively(f"whole {alike['whole']}"):
+    with exclusively(f"whole {whole}"):
         try:
             for share in shares:
                 offered.append(_offer(Part(share=share, **alike)))
@@ -81,7 +82,7 @@ def spread(actor: Actor, function: Callable[[Actor, Any], Any], shares: Iterable
             while offered:
                 yield _first_result(offered)
         finally:
-            Part.objects.filter(whole=alike["whole"]).delete()
+            Part.objects.filter(whole=whole).delete()
 
 
 def drop_abandoned(workspace: Workspace) -> None:

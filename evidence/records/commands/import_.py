@@ -5,6 +5,7 @@ import dataclasses
 import sys
 
 from apeportal.commandline import Answer
+from apeportal.memory import collecting_hardly_ever
 from evidence.formats.addresses import repository_name
 from evidence.records.importing import Import
 from evidence.registries.opening import open_registry
@@ -23,5 +24,6 @@ def show_progress(files: int) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     labels = {"repository": repository_name(args.repository), "owner": args.owner}
-    tally = Import(args.actor, open_registry(args.source), progress=show_progress, labels=labels).run()
+    with collecting_hardly_ever():
+        tally = Import(args.actor, open_registry(args.source), progress=show_progress, labels=labels).run()
     return Answer(str(tally), dataclasses.asdict(tally))
