@@ -30,6 +30,12 @@ class Migration(migrations.Migration):
                 ("saved_by", models.TextField()),
                 ("saved_at", models.DateTimeField(auto_now_add=True)),
                 (
+                    "freezing",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.SET_NULL, related_name="+", to="jobs.job"
+                    ),
+                ),
+                (
                     "workspace",
                     models.ForeignKey(
                         db_constraint=False,
@@ -400,7 +406,10 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "indexes": [models.Index(models.F("search"), models.F("subject"), name="match_subject")],
+                "indexes": [
+                    models.Index(models.F("search"), models.F("subject"), models.F("log"), name="match_subject"),
+                    models.Index(models.F("search"), models.F("status"), models.F("id"), name="match_status"),
+                ],
             },
         ),
         migrations.AddConstraint(

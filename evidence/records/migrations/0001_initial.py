@@ -1,6 +1,7 @@
 import django.contrib.postgres.fields
 import django.contrib.postgres.indexes
 import django.db.models.deletion
+import django.db.models.functions.text
 import pgtrigger.compiler
 import pgtrigger.migrations
 from django.db import migrations, models
@@ -92,6 +93,7 @@ class Migration(migrations.Migration):
                         base_field=models.IntegerField(), default=list, size=None
                     ),
                 ),
+                ("has_unknown_signer", models.BooleanField(default=False)),
                 (
                     "kind",
                     models.TextField(
@@ -178,6 +180,21 @@ class Migration(migrations.Migration):
                     "component_events",
                     django.contrib.postgres.fields.ArrayField(
                         base_field=models.IntegerField(), default=list, size=None
+                    ),
+                ),
+                (
+                    "search_text",
+                    models.GeneratedField(
+                        db_persist=True,
+                        expression=django.db.models.functions.text.Left(
+                            django.db.models.functions.text.Upper(
+                                django.db.models.functions.text.Concat(
+                                    "repository", models.Value("\n"), "owner", output_field=models.TextField()
+                                )
+                            ),
+                            650,
+                        ),
+                        output_field=models.TextField(),
                     ),
                 ),
                 (
@@ -286,10 +303,28 @@ class Migration(migrations.Migration):
                 ("process_type", models.TextField(blank=True)),
                 ("verified", models.BooleanField(default=False)),
                 ("ended_at", models.DateTimeField()),
+                ("scattered", models.BooleanField(default=False)),
                 (
                     "components",
                     django.contrib.postgres.fields.ArrayField(
                         base_field=models.IntegerField(), default=list, size=None
+                    ),
+                ),
+                (
+                    "search_text",
+                    models.GeneratedField(
+                        db_persist=True,
+                        expression=django.db.models.functions.text.Upper(
+                            django.db.models.functions.text.Concat(
+                                "title",
+                                models.Value("\n"),
+                                "repository",
+                                models.Value("\n"),
+                                "owner",
+                                output_field=models.TextField(),
+                            )
+                        ),
+                        output_field=models.TextField(),
                     ),
                 ),
                 (
@@ -447,6 +482,21 @@ class Migration(migrations.Migration):
             model_name="statement",
             index=models.Index(models.F("workspace"), models.F("ended_at"), models.F("id"), name="statement_time"),
         ),
+        migrations.AddIndex(
+            model_name="statement",
+            index=models.Index(
+                models.F("workspace"),
+                models.F("id"),
+                condition=models.Q(("has_unknown_signer", True)),
+                name="statement_unknown_signer",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="statement",
+            index=django.contrib.postgres.indexes.GinIndex(
+                models.F("signers"), gin_pending_list_limit=256, name="statement_signers"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="statement",
             constraint=models.UniqueConstraint(models.F("workspace"), models.F("digest"), name="statement_digest"),
@@ -454,6 +504,23 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="log",
             index=models.Index(models.F("workspace"), models.F("dated_at"), models.F("id"), name="log_time"),
+        ),
+        migrations.AddIndex(
+            model_name="log",
+            index=models.Index(models.F("workspace"), models.F("events"), models.F("id"), name="log_events"),
+        ),
+        migrations.AddIndex(
+            model_name="log",
+            index=models.Index(models.F("workspace"), models.F("tool_calls"), models.F("id"), name="log_calls"),
+        ),
+        migrations.AddIndex(
+            model_name="log",
+            index=models.Index(
+                models.F("workspace"),
+                models.F("search_text"),
+                condition=models.Q(("search_text__gt", "\n")),
+                name="log_search",
+            ),
         ),
         migrations.AddIndex(
             model_name="log",
@@ -471,6 +538,24 @@ class Migration(migrations.Migration):
                 models.F("parent_id"),
                 condition=models.Q(("parent_id", ""), _negated=True),
                 name="log_parent",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="log",
+            index=models.Index(
+                models.F("workspace"),
+                condition=models.Q(("attested", False), models.Q(("parent_id", ""), _negated=True)),
+                name="log_stray_child",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="log",
+            index=models.Index(models.F("workspace"), models.F("attested"), models.F("format"), name="log_kind"),
+        ),
+        migrations.AddIndex(
+            model_name="log",
+            index=models.Index(
+                models.F("workspace"), condition=models.Q(("unreadable_records__gt", 0)), name="log_unreadable"
             ),
         ),
         migrations.AddIndex(
@@ -561,6 +646,36 @@ class Migration(migrations.Migration):
                 models.F("id"),
                 condition=models.Q(("listed", True)),
                 name="subject_time",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="subject",
+            index=models.Index(
+                models.F("workspace"),
+                models.F("ended_at"),
+                models.F("id"),
+                condition=models.Q(("listed", True), ("scattered", True)),
+                name="subject_scattered",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="subject",
+            index=models.Index(
+                models.F("workspace"),
+                django.db.models.functions.text.Left("repository", 200),
+                models.F("id"),
+                condition=models.Q(("listed", True)),
+                name="subject_repository",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="subject",
+            index=models.Index(
+                models.F("workspace"),
+                django.db.models.functions.text.Left("owner", 200),
+                models.F("id"),
+                condition=models.Q(("listed", True)),
+                name="subject_owner",
             ),
         ),
         migrations.AddIndex(

@@ -59,6 +59,7 @@ class Migration(migrations.Migration):
                 ),
                 ("first_day", models.DateField(null=True)),
                 ("last_day", models.DateField(null=True)),
+                ("due_on", models.DateField(null=True)),
                 ("placed_by", models.TextField()),
                 ("placed_at", models.DateTimeField(auto_now_add=True)),
                 ("released_by", models.TextField(blank=True)),
@@ -116,10 +117,14 @@ class Migration(migrations.Migration):
                     django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), default=list, size=None),
                 ),
                 ("survey", models.JSONField(default=dict)),
+                ("tally", models.JSONField(default=dict)),
                 ("searched_at", models.DateTimeField(null=True)),
                 ("received_on", models.DateField()),
+                ("identity_confirmed", models.BooleanField(default=False)),
                 ("extra_months", models.IntegerField(default=0)),
                 ("reminded", models.BooleanField(default=False)),
+                ("review_on", models.DateField(null=True)),
+                ("review_reminded", models.BooleanField(default=False)),
                 ("cited_ground", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("ran_at", models.DateTimeField(null=True)),
@@ -168,6 +173,12 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "floor_ground",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="retention.note"
+                    ),
+                ),
+                (
+                    "keep_ground",
                     models.ForeignKey(
                         null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="retention.note"
                     ),
@@ -424,6 +435,10 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "indexes": [
+                    models.Index(models.F("erasure"), models.F("matches"), models.F("id"), name="item_matches"),
+                    models.Index(models.F("erasure"), condition=models.Q(("source", "picked")), name="item_picked"),
+                ],
                 "constraints": [models.UniqueConstraint(models.F("erasure"), models.F("log"), name="item_log")],
             },
         ),

@@ -43,6 +43,9 @@ class Migration(migrations.Migration):
                     django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), default=list, size=None),
                 ),
                 ("severity", models.SmallIntegerField(choices=[(0, "High"), (1, "Normal"), (2, "Low")], default=1)),
+                ("title", models.TextField(blank=True)),
+                ("owner", models.TextField(blank=True)),
+                ("claimed_repository", models.TextField(blank=True)),
                 ("pull_request", models.TextField(blank=True)),
                 ("due_at", models.DateTimeField(null=True)),
                 ("overdue_announced", models.BooleanField(default=False)),
@@ -196,6 +199,29 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Clearance",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("component", models.IntegerField()),
+                ("question", apeportal.workspaces.models.DigestField(db_collation="C", max_length=128)),
+                (
+                    "workspace",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="workspaces.workspace",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(models.F("component"), models.F("question"), name="clearance_once")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Forge",
@@ -367,6 +393,16 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="verdict",
             index=models.Index(models.F("workspace"), models.F("created_at"), name="verdict_time"),
+        ),
+        migrations.AddIndex(
+            model_name="verdict",
+            index=models.Index(
+                models.F("workspace"),
+                models.F("outcome"),
+                models.F("subject"),
+                condition=models.Q(("current", True), ("repository", ""), models.Q(("outcome", "pass"), _negated=True)),
+                name="verdict_not_pass",
+            ),
         ),
         migrations.AddConstraint(
             model_name="verdict",

@@ -10,6 +10,7 @@ class Migration(migrations.Migration):
 
     dependencies = [
         ("jobs", "0001_initial"),
+        ("records", "0001_initial"),
         ("workspaces", "0001_initial"),
     ]
 
@@ -143,6 +144,15 @@ class Migration(migrations.Migration):
                     "job",
                     models.OneToOneField(
                         null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.job"
+                    ),
+                ),
+                (
+                    "key",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="records.trustedkey",
                     ),
                 ),
                 (

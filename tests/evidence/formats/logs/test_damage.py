@@ -95,7 +95,7 @@ def test_events_keep_the_files_order_whatever_their_times():
 
 
 def test_a_row_nested_too_deeply_costs_only_that_row():
-    _, told, unreadable = story(lines(*SAMPLES["claude-code"]) + b'{"a":' + b"[" * 5000 + b"]" * 5000 + b"}")
+    _, told, unreadable = story(lines(*SAMPLES["claude-code"]) + b'{"a":' + b"[" * 10**6 + b"]" * 10**6 + b"}")
     assert (len(told), unreadable) == (4, 1)
 
 
