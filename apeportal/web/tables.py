@@ -6,10 +6,11 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any
 
 from apeportal.batching import batches
+from apeportal.scratch import scratch_folder
 from apeportal.text import storable
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def _write_workbook(file: IO[bytes], sheets: Sheets) -> None:
     """Rows are not kept in memory. Those that a sheet cannot hold go on to another, named `NAME 2`."""
     from xlsxwriter import Workbook  # slow to load, and most commands write no spreadsheet
 
-    with TemporaryDirectory() as folder, Workbook(file, {"constant_memory": True, "tmpdir": folder}) as book:
+    with scratch_folder() as folder, Workbook(file, {"constant_memory": True, "tmpdir": folder}) as book:
         bold = book.add_format({"bold": True})
 
         def start(name: str, header: Sequence[str]) -> "Worksheet":

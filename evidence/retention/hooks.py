@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from apeportal.scratch import sweep_scratch
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
@@ -12,6 +13,7 @@ from evidence.retention.models import Deletion, Inventory
 
 
 def on_start() -> None:
+    sweep_scratch()
     for workspace in itertools.filterfalse(ledger.is_replayed, Workspace.objects.all()):
         from evidence.retention.deleting import replay
 

@@ -5,6 +5,7 @@ import time
 
 from django.db import OperationalError, connection, models
 
+from apeportal.scratch import sweep_scratch
 from apeportal.workspaces.models import Workspace
 from evidence.retention.models import Residue
 
@@ -42,6 +43,7 @@ def _rewrite(tables: set[str]) -> bool:
 
 def purge() -> bool:
     """Tables are shared, so this is for every workspace. False if one was busy: the next call tries again."""
+    sweep_scratch()
     residue = dict(Residue.objects.values_list("pk", "table"))
     with contextlib.suppress(OperationalError):
         if not residue or _rewrite(set(residue.values())):

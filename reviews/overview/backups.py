@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from django.db import connection
 
 from apeportal.errors import Conflict, Invalid, Unavailable
 from apeportal.local import boot, postgres
+from apeportal.scratch import scratch_folder
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from apeportal.vault import store
@@ -131,9 +131,9 @@ def restore(folder: Path, *, replace: bool = False, prune: bool = False) -> int:
     """Returns how many files are left in the log store that no row owns."""
     _refuse_if_unsafe(folder, replace)
     discarded = _files_in_use()
-    with tempfile.TemporaryDirectory(dir=settings.HOME) as scratch:
+    with scratch_folder() as scratch:
         # Unpacked first, then run as one transaction: a damaged dump changes nothing.
-        _run("pg_restore", "--no-owner", "--no-acl", "--file", script := Path(scratch, "restore.sql"), folder / DUMP)
+        _run("pg_restore", "--no-owner", "--no-acl", "--file", script := scratch / "restore.sql", folder / DUMP)
         discarded |= _restore_files(folder / LOGS)  # some were written after the dump, and get no row
         _run("psql", "-X", "--single-transaction", "--set=ON_ERROR_STOP=1", "-c", EMPTY_THE_DATABASE, "-f", script)
     settings.SECRET_KEY = (folder / SECRET).read_text()
