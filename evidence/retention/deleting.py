@@ -86,6 +86,8 @@ def _replay_entry(actor: Actor, name: str) -> None:
     impose(actor, [log for log in kept if log.pk not in decided], Restriction.Cause.LEDGER)
     going = {digest: log for digest, log in logs.items() if log not in kept}
     _apply(actor, entry, going)
+    if going or entry.ends_as == Erasure.State.INCOMPLETE:
+        _requests(workspace, entry).update(tally={})  # it was counted before this happened
     if entry.record:
         _take_record(workspace, entry)
     if going:

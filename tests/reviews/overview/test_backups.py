@@ -2,6 +2,8 @@ from django.db import connection
 
 from apeportal.vault import store
 from evidence.records.models import Log
+from evidence.retention import previews
+from evidence.retention.models import Erasure
 from reviews.overview.backups import EMPTY_THE_DATABASE
 from tests.evidence.retention.officers import Officers, mentioning, state
 
@@ -32,3 +34,13 @@ def test_a_lost_database_is_restored_beside_its_ledger(portal, settings, tmp_pat
     assert portal.command("restore", tmp_path / "backup", "--prune")["orphans"] == 0
     assert (state(erased), state(kept)) == ("erased", "present")
     assert stored(settings) == {Log.objects.get(digest=kept.digest).blob}
+
+
+def test_a_letter_after_a_restore_is_not_written_from_the_previews_counts(portal, tmp_path, monkeypatch):
+    monkeypatch.setattr(previews, "COUNTED_AT_ONCE", 1)
+    portal.commit(*(runs := [mentioning(), mentioning()]))
+    number = (officers := Officers(portal)).propose(*runs)
+    portal.command("backup", tmp_path / "backup")
+    officers.approve(number)
+    portal.command("restore", tmp_path / "backup", "--replace")
+    assert "Session logs erased: 2." in previews.letter(Erasure.objects.get(pk=number))
