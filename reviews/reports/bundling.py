@@ -79,6 +79,7 @@ class Bundle:
         self.job, self.pieces = job, PieceWriter(job)
         self.archive = zipfile.ZipFile(self.pieces, "w", zipfile.ZIP_DEFLATED, compresslevel=1)  # type: ignore[call-overload]
         # zipfile would keep an entry for every member in memory, until it writes the directory at the end.
+        # `filelist` is undocumented. Python 3.11, 3.13 and 3.14 only append to it, count it and loop over it.
         self.archive.filelist = Spool[zipfile.ZipInfo]()
         # Names and digests: of the report's own files, and of the envelopes and logs.
         self.files: list[tuple[str, str]] = []
