@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -34,7 +35,7 @@ def _with_inline_artifacts(payload: bytes) -> Iterator[bytes]:
     yield payload
     for encoded in INLINE_ARTIFACT.findall(payload):
         with contextlib.suppress(ValueError):  # plain text, which was searched with the rest
-            yield base64.b64decode(encoded + b"==", altchars=b"-_")
+            yield base64.b64decode(json.loads(b'"%b=="' % encoded), altchars=b"-_")
 
 
 def signed_statements(workspace: Workspace, terms: Sequence[str]) -> Json:
