@@ -12,7 +12,7 @@ from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
 from reviews.policies.case import Case, Effect, Reason, Severity
 from reviews.policies.chain import Chain, SignedDecision
-from reviews.policies.inputs import Directory, rule_input
+from reviews.policies.inputs import NAMING_FIELDS, Directory, rule_input
 from reviews.policies.integrity import REJECTED, REOPENED, integrity_reasons
 from reviews.policies.names import has_host, one_person
 from reviews.policies.policy import Policy, Rule, reads
@@ -87,6 +87,7 @@ def rule_reasons(
         try:
             if unseen := [number for number in erased if question(rule, case) not in directory.erased[number]]:
                 run(rule, unseen)
+                return reads([rule], "components") and expressions.may_test_for(rule.expression, NAMING_FIELDS)
         except expressions.Failure:
             return True
         return False

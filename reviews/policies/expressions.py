@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from apeportal.errors import Invalid
@@ -22,6 +22,8 @@ BUILT_IN = re.compile(
 STRINGS_AND_COMMENTS = re.compile(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//.*')
 BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)")
 FIELD = re.compile(r"\.\s*([A-Za-z_]\w*)\b(?!\s*\()")
+# has(c.key), "key" in c, c.?key and c[?"key"]: these go on quietly where a plain read would fail.
+PRESENCE_TEST = r"""(?s)\bhas\s*\(.*\.\s*(?:{0})\s*\)|["'](?:{0})["'].*\bin\b|[.\[]\s*\?"""
 
 
 @functools.lru_cache(1000)
@@ -57,6 +59,11 @@ def matches(expression: str, context: "cel.Context", params: Json) -> list[Json]
     if isinstance(answer, list) and all(isinstance(entry, str | dict) for entry in answer):
         return [entry if isinstance(entry, dict) else {"name": entry} for entry in answer] or None
     raise Failure("It must give true or false, or a list of names or of entries of the input.")
+
+
+def may_test_for(expression: str, fields: Iterable[str]) -> bool:
+    """Whether it could ask if one of these fields is there. It errs towards yes."""
+    return bool(re.search(PRESENCE_TEST.format("|".join(fields)), expression))
 
 
 def _field_names(value: Any) -> Iterator[str]:

@@ -1,3 +1,5 @@
+import pytest
+
 from evidence.records.models import Component
 from tests.evidence.retention.officers import Officers
 from tests.portal import a_run
@@ -29,3 +31,14 @@ def test_a_rule_added_after_an_erasure_never_passes_on_a_name_that_it_cannot_see
     assert portal.gate(commit) == ("escalate", ["later"])
     Reviewer(portal).decide(commit)
     assert portal.gate(commit)[0] == "pass"
+
+
+@pytest.mark.parametrize("guard", ["has(c.key)", "has( (c) . name )", "has(c.version)", "'key' in c"])
+def test_testing_for_a_field_does_not_hide_that_its_name_was_erased(portal, guard):
+    rule = always("later", "block", when=f'components.exists(c, {guard} && like(c.key, ["*-notes"]))')
+    use_policy(portal, earlier := rule | {"name": "earlier", "when": rule["when"].replace("notes", "mail")})
+    commit = portal.commit(a_run(400, tool="mcp:jdoe77-notes/read"))
+    Officers(portal).erase(mentions=["jdoe77"])
+    use_policy(portal, earlier, rule)
+    assert portal.gate(commit) == ("escalate", ["later"])
+    assert portal.gate(portal.commit()) == ("pass", [])
