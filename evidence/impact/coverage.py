@@ -85,7 +85,7 @@ def _counts(workspace: Workspace) -> Json:
     if not (count := caches["process"].get(key)) or count.clock != workspace.clock:
         count = caches["default"].get(key) or count_now(workspace)
         caches["process"].set(key, count, None)
-    return count.figures
+    return count.figures | {"outdated": count.clock < workspace.clock}
 
 
 def _some(count: int, noun: str, rest: str) -> str:
@@ -96,6 +96,11 @@ def _some(count: int, noun: str, rest: str) -> str:
 
 def _gaps(found: Json) -> Iterator[str]:
     logs = found["logs"]
+    if found["outdated"]:
+        yield (
+            f"The workspace has changed since its evidence was counted at {found['counted_at']:%H:%M:%S} UTC. "
+            "The hits are current, but a log that arrived or went missing since then is not in these counts."
+        )
     if not any(logs.values()) and not found["statements"]:
         yield "This workspace holds no evidence yet."
     if absent := sum(logs[state] for state in Log.ABSENT):

@@ -51,9 +51,17 @@ def save_search(actor: Actor, query: Query, name: str = "", *, announce: bool = 
     return rerun(keep_search(actor, query, name), announce=announce)
 
 
+def is_in_use(saved: SavedSearch) -> bool:
+    return saved.incidents.exists() or saved.snapshots.exists()
+
+
+def roles_to_forget(actor: Actor, saved: SavedSearch) -> tuple[Role, ...]:
+    return READERS if saved.saved_by == actor.name else RESPONDERS
+
+
 def forget_search(actor: Actor, saved: SavedSearch) -> None:
-    with actor.acting(*(READERS if saved.saved_by == actor.name else RESPONDERS)):
-        if saved.incidents.exists() or saved.snapshots.exists():
+    with actor.acting(*roles_to_forget(actor, saved)):
+        if is_in_use(saved):
             raise Conflict("This search cannot be deleted, because an incident or a frozen result uses it.")
         record(actor, "search.forget", saved.pk)
         saved.delete()
@@ -137,6 +145,8 @@ class Run:
         # Read first: a subject that changes during the search is then at worst found twice, and never dropped.
         gone = self._at_stake()
         for _, hits in self.search.batches(self.narrowing):
+            if not SavedSearch.objects.filter(pk=saved.pk).exists():  # cancelled
+                return
             gone.difference_update(self._compare(hits) if hits else ())
             if len(self.fresh) >= STORED_AT_ONCE:
                 with writing(saved.workspace):

@@ -8,7 +8,7 @@ from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.freezing import start_freeze
 from evidence.impact.models import Incident, SavedSearch, Snapshot
 from evidence.impact.queries import Query
-from evidence.impact.saved import RESPONDERS, forget_search, keep_search, rerun_if_quick
+from evidence.impact.saved import RESPONDERS, forget_search, is_in_use, keep_search, rerun_if_quick, roles_to_forget
 
 
 @page(*READERS)
@@ -38,6 +38,7 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "page": listing(request, saved.differences.all(), {"at": "at"}, "-at"),
         "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
         "incidents": saved.incidents.order_by("-pk"),
+        "may_forget": actor.may(*roles_to_forget(actor, saved)) and not is_in_use(saved),
         "may_respond": actor.may(*RESPONDERS),
         "tab": "saved",
     }

@@ -130,8 +130,28 @@ def test_an_incident_stops_commits_before_its_hits_are_counted(portal, commits, 
 def test_a_large_workspace_reuses_the_schedules_count_but_never_signs_it(portal, commits, monkeypatch):
     monkeypatch.setattr(coverage, "MANY_LOGS", 4)
     coverage.count_ahead(portal.workspace)
-    portal.commit()
     api = portal.api("auditor")
-    assert api.get(f"impact/?tool={SEND}").json()["coverage"]["statements"] == 5
+    assert not api.get(f"impact/?tool={SEND}").json()["coverage"]["outdated"]
+    portal.commit()
+    covered = api.get(f"impact/?tool={SEND}").json()["coverage"]
+    assert (covered["statements"], covered["outdated"]) == (5, True)
+    assert "has changed since" in covered["gaps"][0]
+    assert covered["gaps"][0] in portal.pages("auditor").get("/impact/", {"tool": SEND}).text
     search = api.post("saved-searches/", {"query": {"tool": SEND}}).json()["id"]
     assert predicate(api.post(f"saved-searches/{search}/freeze/").json()["evidence"])["coverage"]["statements"] == 6
+
+
+def test_cancelling_a_first_count_stops_it_and_drops_the_search(portal, commits, monkeypatch):
+    pages, compare, batches = portal.pages("auditor"), saved.Run._compare, []
+    assert ">Cancel</button>" in pages.post(f"/impact/saved/?tool={SEND}", follow=True).text
+    address = SavedSearch.objects.get().get_absolute_url()
+    assert ">Cancel</button>" not in portal.pages("reviewer").get(address).text
+
+    def cancel_and_compare(run, hits):
+        batches.append(pages.post(address, {"forget": ""}))
+        return compare(run, hits)
+
+    monkeypatch.setattr(saved, "STORED_AT_ONCE", 100)
+    monkeypatch.setattr(saved.Run, "_compare", cancel_and_compare)
+    saved.rerun_all(portal.workspace)
+    assert (len(batches), SavedSearch.objects.count()) == (1, 0)
