@@ -90,7 +90,7 @@ def file(request: HttpRequest, actor: Actor) -> HttpResponse:
         new = read_policy(text.encode())
         if "try" in request.POST:
             context["trials"] = try_rules(actor, [rule for rule in new.rules if rule != current.rule(rule.name)])
-            context["changes"] = differences(current, new) or ["nothing"]
+            context["changes"] = differences(current, new) or ["no change"]
             return number
 
         def unless_changed(old: Policy) -> Policy:
