@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from apeportal.memory import collect_rarely
 
-MOST_PROCESSES, TASKS_AHEAD, BYTES_AHEAD = 8, 40, 128 * 2**20
+MOST_PROCESSES, TASKS_AHEAD, BYTES_AHEAD = 8, 20, 128 * 2**20
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -10,7 +10,7 @@ from evidence.records.examining import Examined
 from evidence.registries.protocol import Entry
 
 BYTES_PER_GROUP = 64 * 2**20
-FILES_PER_TASK, REMOTE_FILES_PER_TASK, REMOTE_THREADS = 50, 4, 8
+FILES_PER_TASK, REMOTE_FILES_PER_TASK, REMOTE_THREADS = 125, 4, 8
 WORTH_PROCESSES = 1000
 
 Item = TypeVar("Item")
