@@ -171,6 +171,7 @@ if CELERY_BROKER_URL == "pgmq://localhost":
         "init_extension": False,
         "conn_string": make_conninfo(**connection | database.get("OPTIONS", {}), dbname=database["NAME"]),
         "wait_time_seconds": 2,
+        "poll_interval_ms": 25,
         "polling_interval": 0.05,
     }
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False

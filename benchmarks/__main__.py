@@ -17,6 +17,8 @@ from benchmarks.harness import PASSWORD, Bench, measure_command
 from tests.programs import Installation
 
 ROLES = [f"--role={role}" for role in ("reviewer", "auditor", "compliance", "collector", "admin")]
+# These run last, in this order: they make every verdict stale, or delete logs.
+DISTURBING = ["gate", "retention", "logs"]
 JUDGE_EVERYTHING = """
 from apeportal.workspaces.models import Workspace
 from reviews.gate.sweep import judge_changed
@@ -46,7 +48,8 @@ def fill(apeportal: Installation, folder: Path, source: Path, sessions: int) -> 
 
 
 def main() -> None:
-    every = [module.name for module in pkgutil.iter_modules(features.__path__)]
+    names = (module.name for module in pkgutil.iter_modules(features.__path__))
+    every = sorted(names, key=lambda name: (DISTURBING.index(name) if name in DISTURBING else -1, name))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("features", nargs="*", default=every)
     parser.add_argument("--sessions", type=int, default=200)

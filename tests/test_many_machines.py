@@ -77,7 +77,7 @@ def test_stateless_processes_share_the_work(portal, tmp_path):
         assert first.get(f"logs/{old[0].digest}/").content == old[0].data
 
         search = f"text-searches/{first.post('text-searches/', json={'text': 'quillfeather'}).json()['id']}/"
-        eventually(lambda: first.get(search).json()["state"] == "done")
+        eventually(lambda: first.get(search, params={"wait": 5}).json()["state"] == "done")
         assert set(first.get(search).json()["logs"]) == {run.digest for run in old}
         assert erase(mentions=["Marisol Quillfeather"]) == {run.digest for run in old}
         assert {api.put(f"logs/{old[0].digest}/", content=old[0].data).status_code for api in (first, second)} == {410}

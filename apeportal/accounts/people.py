@@ -100,7 +100,7 @@ def _change_email(actor: Actor, member: Membership, email: str) -> None:
     old, member.user.email = member.user.email, email
     member.user.save()
     for membership in member.user.memberships.all():
-        membership.aliases = list(dict.fromkeys([*membership.aliases, old]))
+        membership.aliases = list(dict.fromkeys(filter(None, [*membership.aliases, old])))
         membership.save()
     record(actor, "member.change", member.user.username, email=email)
 

@@ -1,6 +1,7 @@
 """Starting, running and cancelling jobs. The row is the truth; a message only gets the work started early."""
 
 import logging
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -16,6 +17,9 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
+from apeportal.workspaces.prepared import execute
+
+IS_UNFINISHED = "SELECT 1 FROM jobs_job WHERE id = %s AND state IN ('waiting', 'running')"
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +77,14 @@ def run_job(job_id: int, *, wait: bool = False) -> None:
         except Exception as error:
             outcome = {"state": Job.State.FAILED, "error": describe_crash(f"Job {job_id}", error)}
         unfinished.update(finished_at=timezone.now(), **outcome)
+
+
+def wait_for(job: Job, seconds: float) -> None:
+    """Until it has finished or the time is up. Then `job` is read again."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and execute(IS_UNFINISHED, [job.pk]).fetchone():
+        time.sleep(0.01)
+    job.refresh_from_db()
 
 
 def cancel_job(actor: Actor, job: Job) -> None:

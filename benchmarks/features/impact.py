@@ -16,7 +16,7 @@ def measure(bench: Bench) -> dict[str, Any]:
 
     def job(path: str, **asked: Any) -> dict[str, Any]:
         path += f"{bench.api.post(path, json=asked).json()['id']}/"
-        while (answer := bench.api.get(path).json())["state"] in ("waiting", "running"):
+        while (answer := bench.api.get(path, params={"wait": 5}).json())["state"] in ("waiting", "running"):
             time.sleep(0.05)
         if answer["state"] != "done":
             raise RuntimeError(f"{path} ended as {answer['state']}.")

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.errors import Invalid
-from apeportal.jobs.running import cancel_job
+from apeportal.jobs.running import cancel_job, wait_for
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download, streamed_download
 from evidence.formats.addresses import read_digest
@@ -34,6 +34,7 @@ OBJECT, BYTES = OpenApiTypes.OBJECT, OpenApiTypes.BINARY
 DEFAULT_LIMIT, LARGEST_LIMIT = 100, 1000
 QUERY = (*SELECTORS, *FILTERS, "status")
 PAGING = ("limit", "cursor")
+LONGEST_WAIT = 5
 
 
 def _parameters(*names: str) -> list[OpenApiParameter]:
@@ -283,10 +284,14 @@ class TextSearches(Endpoint):
 
 
 class TextSearchDetail(Endpoint):
-    @extend_schema(parameters=_parameters(*PAGING), responses=OBJECT)
+    @extend_schema(parameters=_parameters(*PAGING, "wait"), responses=OBJECT)
     def get(self, request: Request, pk: int) -> Response:
-        """Its `state`, its progress, the `logs` found so far and, once it is done, its `coverage`."""
+        """Its `state`, its progress, the `logs` found so far and, once it is done, its `coverage`.
+
+        With `wait`, the answer is held back for up to that many seconds, until the search has finished.
+        """
         search = grep.find_text_search(self.actor, pk)
+        wait_for(search.job, _number(request, "wait", 0, LONGEST_WAIT))
         logs, following = _page(
             request, grep.readable_hits(search).order_by("pk").values_list("log__digest", flat=True)
         )

@@ -13,7 +13,6 @@ from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import Json
 from evidence.impact.exports import Export
 from evidence.impact.models import Incident
 from evidence.impact.queries import Query
@@ -35,25 +34,26 @@ def _destroy(files: QuerySet[JobFile]) -> None:
         file.destroy()
 
 
-def _make(job: Job) -> Json:
+def _make(job: Job) -> None:
     workspace, terms, trail = job.workspace, job.arguments, Entry.objects.of(job.workspace)
     began = trail.latest("sequence").sequence
     incident = Incident.objects.of(workspace).filter(pk=terms["incident"]).first()
     export = Export(Search(workspace, Query.read(terms["query"])), terms["kind"], terms["status"], incident)
     names = [JobFile.keep(job, export.name + end, piece).name for end, piece in export.pieces(job.actor, job.progress)]
     with writing(workspace):
-        # An erasure does not search the files of a job that is still running.
+        # An erasure does not search the files of a job that is still running, so this one ends under the lock.
         has_erased = trail.filter(sequence__gt=began, action__in=("erasure.delete", "erasure.finish")).exists()
         if has_erased or Erasure.objects.of(workspace).filter(state=Erasure.State.RUNNING).exists():
             raise Conflict("An erasure ran during the export. Export again when it has finished.")
         job.progress(export.counts.total())
-    return {"hits": export.counts.total(), "files": list(dict.fromkeys(names)), "pieces": len(names)}
+        result = {"hits": export.counts.total(), "files": list(dict.fromkeys(names)), "pieces": len(names)}
+        Job.objects.filter(pk=job.pk).update(state=Job.State.DONE, result=result, finished_at=timezone.now())
 
 
-def make_export(job: Job) -> Json:
+def make_export(job: Job) -> None:
     _destroy(job.files.all())  # those of a run that was cut short
     try:
-        return _make(job)
+        _make(job)
     except Exception:
         _destroy(job.files.all())
         raise

@@ -21,7 +21,7 @@ from evidence.records.models import Log
 from evidence.records.scanning import Scanned, scan_stored
 
 WORTH_PROCESSES, THREADS = 1000, 4
-FEWEST_PARTS = 8
+FEWEST_BATCHES, LARGEST_BATCH = 8, 2500
 STORED = ("pk", "blob", "key")
 
 
@@ -73,9 +73,9 @@ def scan(
         read_term(term)
     present = logs.filter(workspace_id=actor.workspace.pk, state=Log.State.PRESENT)
     total, done = present.count(), 0
-    size = min(settings.PART_SIZE, total // FEWEST_PARTS + 1)
+    size = min(total // FEWEST_BATCHES + 1, LARGEST_BATCH)
     if isinstance(terms, StoredTerms) and has_helpers(actor):
-        batches = _scan_on_workers(actor, terms, present, size)
+        batches = _scan_on_workers(actor, terms, present, min(size, settings.PART_SIZE))
     else:
         batches = _scan_here(listed, present, size, total)
     for read, hits in batches:

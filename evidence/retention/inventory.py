@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from apeportal.batching import in_batches
 from apeportal.errors import Refusal
+from apeportal.jobs.models import Job
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from evidence.findings.detection import detect
@@ -19,7 +20,7 @@ from evidence.retention.redacting import kind_of
 
 BATCH, POSITIONS_PER_KIND = 100, 20
 BACKLOG_COUNTED = 1000
-# It shares the worker with the gate, so each run stops after this long.
+# It shares the worker with the gate, so each run stops after this long, or once a job is running.
 SECONDS_PER_RUN = 15
 # Wider than the context that detection reads, so that no event bears on the next.
 BETWEEN_EVENTS = "\n" + "\0" * 40
@@ -64,5 +65,5 @@ def scan_new_logs(workspace: Workspace) -> None:
             present = Log.objects.filter(pk__in=[log.pk for log in logs], state=Log.State.PRESENT)
             ids = set(present.values_list("pk", flat=True))
             Inventory.objects.bulk_create([row for row in found if row.log_id in ids], ignore_conflicts=True)
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or Job.objects.of(workspace).filter(state=Job.State.RUNNING).exists():
             return

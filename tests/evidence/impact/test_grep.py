@@ -4,6 +4,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from apeportal.jobs import running
 from apeportal.jobs.models import Job, JobFile
 from apeportal.vault import store
 from apeportal.vault.cipher import Damaged
@@ -73,3 +74,14 @@ def test_excerpts_are_text_and_mask_secrets(portal):
     assert ("?event=4" in excerpt, token in excerpt) == (True, False)
     Log.objects.update(restricted=True)
     assert pages.get(f"{address}{run.digest}/").status_code == 403
+
+
+def test_waiting_for_a_search_ends_when_it_does(portal, monkeypatch):
+    portal.commit(run := a_run())
+    api = portal.api("auditor")
+    monkeypatch.setattr(running, "_send", lambda job_id: None)
+    path = f"text-searches/{api.post('text-searches/', {'text': 'rounding'}).json()['id']}/"
+    assert api.get(path).json()["state"] == "waiting"
+    assert api.get(f"{path}?wait=6").status_code == 400
+    monkeypatch.setattr(running.time, "sleep", lambda seconds: running.run_job(Job.objects.get().pk))
+    assert api.get(f"{path}?wait=5").json()["logs"] == [run.digest]
