@@ -1,5 +1,6 @@
-"""The dashboard, and each sort, filter and search of the subject and session lists."""
+"""Every page in the menu, and each sort, filter and search of the subject and session lists."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,10 @@ SESSIONS = (
 
 def measure(bench: Bench) -> dict[str, Any]:
     either = ("", f"after={bench.sessions // 4}", *(f"q={words}" for words in SEARCHES))
+    menu = bench.pages.get("").text.partition('id="menu"')[2].partition("</nav>")[0]
     addresses = [
-        *("?", "verdict-chart/?days=30", "verdict-chart/?days=365"),
+        *dict.fromkeys(re.findall(r'href="/w/default/([^"]*)"', menu)),
+        *("verdict-chart/?days=30", "verdict-chart/?days=365"),
         *(f"subjects/?{query}" for query in (*either, *SUBJECTS, "verdict=escalate&q=developer10@")),
         *(f"sessions/?{query}" for query in (*either, *SESSIONS)),
     ]

@@ -82,7 +82,14 @@ def measure(bench: Bench) -> dict[str, Any]:
         placed = bench.api.post("holds/", json={"repositories": ["*"], "reason": "Benchmark"}).json()
         bench.api.post(f"holds/{placed['id']}/release/", json={"reason": "Benchmark"})
 
-    return {
+    scope = {"repositories": ["git.example.com/shop/service7"], "reason": "Benchmark"}
+    held = f"holds/{bench.api.post('holds/', json=scope).json()['id']}/"
+    on_hold = {
+        "page, a hold on a repository": timed(lambda: bench.pages.get(held)),
+        "page, the logs that it covers": timed(lambda: bench.pages.get(f"{held}logs/"), 5),
+    }
+    bench.api.post(f"{held}release/", json={"reason": "Benchmark"})
+    return on_hold | {
         "detection, one log": timed(lambda: detect(next(texts).decode()), 100),
         "API, place and release a hold": timed(hold),
         "API, search every log and record for a person": timed(search, 1),

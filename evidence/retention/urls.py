@@ -11,6 +11,7 @@ urlpatterns = [
     path("holds/", holds.holds, name="holds"),
     path("holds/new/", holds.new_hold, name="hold-new"),
     path("holds/<int:pk>/", holds.one_hold, name="hold"),
+    path("holds/<int:pk>/logs/", holds.held_logs, name="held-logs"),
     path("retention/", rules.rules, name="retention"),
     path("retention/rules/<int:pk>/", rules.one_rule, name="retention-rule"),
     path("retention/deleted/", logs.deleted, name="deleted-logs"),

@@ -46,7 +46,13 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "hold": hold,
         "form": form,
         "may_hold": actor.may(*HOLDERS),
-        **log_table(request, actor, covered(actor.workspace, [hold])),
         "unknown": len(hold.logs) - Log.objects.of(actor.workspace).filter(digest__in=hold.logs).count(),
     }
     return render(request, "retention/hold.html", context)
+
+
+@page(*READERS)
+def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    """Loaded after the hold's page, since a repository or a period can take a look at every log."""
+    logs = covered(actor.workspace, [Hold.objects.of(actor.workspace).find(pk=pk)])
+    return render(request, "retention/held_logs.html", log_table(request, actor, logs))
