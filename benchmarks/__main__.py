@@ -6,9 +6,11 @@ A feature is a module in benchmarks/features with `measure(bench)`, which return
 import argparse
 import importlib
 import json
+import os
 import pkgutil
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +38,9 @@ def fill(apeportal: Installation, folder: Path, source: Path, sessions: int) -> 
     apeportal.run("trust", "add", next(source.glob("*.pub")), "--name=workload")
 
     def stored() -> int:
-        files = (path for part in ("logs", "postgres/base") for path in (folder / "home" / part).rglob("*"))
-        return sum(path.stat().st_blocks * 512 for path in files)
+        # Not `rglob`, whose memory would count towards the peak of every command started from this process.
+        walks = (walk for part in ("logs", "postgres/base") for walk in os.walk(folder / "home" / part))
+        return sum(Path(parent, name).stat().st_blocks * 512 for parent, *names in walks for name in chain(*names))
 
     empty, imported = stored(), measure_command(apeportal, "import", source / "registry")
     show("import", {"command": imported, "sessions/s": round(sessions / imported["seconds"])})
