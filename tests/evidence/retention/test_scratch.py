@@ -12,7 +12,7 @@ import os, sys
 from apeportal.web.tables import to_xlsx
 
 def rows():
-    yield from [[sys.argv[1]]] * 1000
+    yield from [[sys.argv[1]]] * 20_000
     os.kill(os.getpid(), 9)
 
 to_xlsx({"people": (["name"], rows())})
