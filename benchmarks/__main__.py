@@ -4,12 +4,15 @@ A feature is a module in benchmarks/features with `measure(bench)`, which return
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import os
 import pkgutil
+import signal
 import tempfile
 import time
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,17 @@ judge_changed(Workspace.named("default"))
 def show(feature: str, figures: dict[str, Any]) -> None:
     for name, figure in figures.items():
         print(f"{feature}: {name}: {json.dumps(figure)}", flush=True)
+
+
+@contextlib.contextmanager
+def database_running(apeportal: Installation) -> Iterator[None]:
+    """Otherwise each command would start and stop PostgreSQL."""
+    holder = apeportal.start("shell", "--no-imports", "-c", "import signal; signal.pause()")
+    try:
+        yield
+    finally:
+        holder.send_signal(signal.SIGINT)
+        holder.wait()
 
 
 def fill(apeportal: Installation, folder: Path, source: Path, sessions: int) -> None:
@@ -66,7 +80,8 @@ def main() -> None:
         if not source.exists():
             workload.write(source, args.sessions, args.events)
         if not (folder / "home").exists():
-            fill(apeportal, folder, source, args.sessions)
+            with database_running(apeportal):
+                fill(apeportal, folder, source, args.sessions)
         began = time.perf_counter()
         with apeportal.up() as up:
             show("up", {"seconds to start": round(time.perf_counter() - began, 1)})
