@@ -7,13 +7,11 @@ import argparse
 import contextlib
 import importlib
 import json
-import os
 import pkgutil
 import signal
 import tempfile
 import time
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +50,8 @@ def fill(apeportal: Installation, folder: Path, source: Path, sessions: int) -> 
     apeportal.run("trust", "add", next(source.glob("*.pub")), "--name=workload")
 
     def stored() -> int:
-        # Not `rglob`, whose memory would count towards the peak of every command started from this process.
-        walks = (walk for part in ("logs", "postgres/base") for walk in os.walk(folder / "home" / part))
-        return sum(Path(parent, name).stat().st_blocks * 512 for parent, *names in walks for name in chain(*names))
+        files = (path for part in ("logs", "postgres/base") for path in (folder / "home" / part).rglob("*"))
+        return sum(path.stat().st_blocks * 512 for path in files)
 
     empty, imported = stored(), measure_command(apeportal, "import", source / "registry")
     show("import", {"command": imported, "sessions/s": round(sessions / imported["seconds"])})

@@ -1,9 +1,10 @@
 """What a benchmark has to work with: a running portal that holds the workload, and ways to time it."""
 
 import functools
-import os
+import json
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,13 @@ import httpx
 from tests.programs import Installation
 
 PASSWORD = "only for this benchmark"
+# A process starts with its parent's peak memory as its own, so a small one stands between.
+MEASURED = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print([status, time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss])
+"""
 
 
 def timed(call: Callable[[], Any], runs: int = 20) -> dict[str, float]:
@@ -64,10 +72,9 @@ class Bench:
 
 def measure_command(apeportal: Installation, *words: Any) -> dict[str, float]:
     """One run: its seconds, and the peak memory of its largest process."""
-    began = time.perf_counter()
-    process = subprocess.Popen(apeportal.command(*words), env=apeportal.environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in (0, 3):
-        raise RuntimeError(f"apeportal {words[0]} ended with status {process.returncode}")
-    return {"seconds": round(time.perf_counter() - began, 2), "peak_mb": usage.ru_maxrss // 1024}
+    command = [sys.executable, "-S", "-c", MEASURED, *apeportal.command(*words)]
+    output = subprocess.run(command, env=apeportal.environment, stdout=subprocess.PIPE, check=True).stdout
+    status, seconds, kilobytes = json.loads(output)
+    if status not in (0, 3):
+        raise RuntimeError(f"apeportal {words[0]} ended with status {status}")
+    return {"seconds": round(seconds, 2), "peak_mb": kilobytes // 1024}
