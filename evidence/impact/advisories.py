@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.batching import batches
 from apeportal.errors import Invalid
 from apeportal.text import storable
 from apeportal.trail.chain import record
@@ -81,7 +82,7 @@ def add_advisories(actor: Actor, data: bytes) -> Added:
     """Takes what can be read, and is refused if nothing can."""
     actor.require(*RESPONDERS)
     added, entries = Added(), read_advisories(data)
-    while batch := list(itertools.islice(entries, BATCH)):
+    for batch in batches(entries, BATCH):
         refusals = [storable(str(entry)) for entry in batch if isinstance(entry, Invalid)]
         added.refused, added.refusals = added.refused + len(refusals), [*added.refusals, *refusals][:LISTED]
         if records := [entry for entry in batch if isinstance(entry, Record)]:

@@ -8,6 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.db import connection
 
+from apeportal.batching import batches
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
@@ -79,7 +80,7 @@ class Import:
         return self.tally
 
     def _entries(self) -> Iterator[Entry]:
-        for group in groups(self.source.list(), 5000, lambda _: 0):
+        for group in batches(self.source.list(), 5000):
             if self.only_changed:
                 self._drop_unchanged(group)
             yield from group

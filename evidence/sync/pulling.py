@@ -10,6 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Max
 
+from apeportal.batching import batches
 from apeportal.errors import Forbidden, NotFound, Refusal, Unavailable
 from apeportal.jobs.parts import has_helpers, spread
 from apeportal.workspaces.actors import Actor
@@ -155,7 +156,7 @@ class Pull(Import):
         known = self.origin.copies.filter(pk__lt=len(self.seen)).exclude(stamp__in=["", VANISHED])
         unlisted = (pk for pk in known.values_list("pk", flat=True).iterator(20_000) if not self.seen[pk])
         with ThreadPoolExecutor(THREADS) as pool:
-            while ids := list(itertools.islice(unlisted, BATCH)):
+            for ids in batches(unlisted, BATCH):
                 copies = list(Copy.objects.filter(pk__in=ids))
                 if gone := list(itertools.compress(copies, pool.map(self._is_gone, copies))):
                     self.drifted += drift.note_vanished(self.actor, self.connection, gone)
