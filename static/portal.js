@@ -50,7 +50,14 @@ for (const zone of document.querySelectorAll("[data-drop]")) {
   });
 }
 
-document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
-});
+// data-confirm="Question?", on a form or on one of its buttons. It listens on the way down, so that it comes before htmx.
+document.addEventListener(
+  "submit",
+  (event) => {
+    const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
+    if (!question || confirm(question)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
