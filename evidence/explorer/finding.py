@@ -66,13 +66,13 @@ def _cited_for(workspace: Workspace, subjects: QuerySet[Subject]) -> Q:
 def logs_matching(workspace: Workspace, query: str) -> Q:
     """By digest, session id, repository or owner, and by whatever finds a subject that cites them."""
     logs, digest = Log.objects.of(workspace), read_digest(query)
-    for exactly in (Q(digest=digest), Q(session_id=query)):
+    for exactly in (Q(digest=digest), Q(claimed_id=query)):
         if logs.filter(exactly).exists():
             return exactly
     with connection.cursor() as cursor:
         cursor.execute(MATCHING_LABELS, {"workspace": workspace.pk, "query": query})
         labels = [text for (text,) in cursor.fetchall()]
-    found = Q(session_id__startswith=query) & ~Q(session_id="") | Q(search_text__in=labels, search_text__gt="\n")
+    found = Q(claimed_id__startswith=query) & ~Q(claimed_id="") | Q(search_text__in=labels, search_text__gt="\n")
     if _could_be_id(digest):
         found |= Q(digest__startswith=digest)
     return found | _cited_for(workspace, subjects_matching(workspace, query))

@@ -114,11 +114,11 @@ class Graph:
     def _sessions(self, statements: dict[Statement, Node]) -> dict[Log, Node]:
         """The cited logs, and the subagents of theirs that are held though not cited."""
         logs = self.dossier.logs
-        cited, known = set(logs), {log.session_id for log in logs}
+        cited, known = set(logs), {log.claimed_id for log in logs}
         sought = known - {""}
         for _ in range(GENERATIONS_SOUGHT):
-            children = [child for child in children_of(self.workspace, sought) if child.session_id not in known]
-            logs, sought = logs + children, {child.session_id for child in children}
+            children = [child for child in children_of(self.workspace, sought) if child.claimed_id not in known]
+            logs, sought = logs + children, {child.claimed_id for child in children}
             known |= sought
         if uncited := [log.digest for log in logs if log not in cited]:
             judged = dossiers(self.workspace, list(Subject.objects.of(self.workspace).filter(value__in=uncited)))
@@ -138,7 +138,7 @@ class Graph:
         return nodes
 
     def _as_tree(self) -> list[Node]:
-        by_id = {log.session_id: node for log, node in self.logs.items() if log.session_id}
+        by_id = {log.claimed_id: node for log, node in self.logs.items() if log.claimed_id}
         below: dict[Node | None, list[Node]] = defaultdict(list)
         for log, node in self.logs.items():
             if (parent := by_id.get(log.parent_id)) and node not in parent.lineage():

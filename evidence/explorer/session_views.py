@@ -81,7 +81,7 @@ def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "other_subjects": [subject for subject in through_others if subject not in citing[log.pk]],
         "snapshots": snapshots,
         "parent": relatives.parent_of(log),
-        "children": relatives.children_of(workspace, [log.session_id]),
+        "children": relatives.children_of(workspace, [log.claimed_id]),
         "components": grouped(components_by_id(workspace, log.components).values()),
     }
     if log.state == Log.State.PRESENT:

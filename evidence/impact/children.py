@@ -16,7 +16,7 @@ WITH RECURSIVE up (child, id, parent_id) AS (
      WHERE workspace_id = %(workspace)s AND parent_id <> '' AND NOT attested AND components && %(sightings)s::int[]
        AND {not_a_copy} AND {among}
     UNION SELECT up.child, l.id, l.parent_id FROM up JOIN records_log l
-       ON l.workspace_id = %(workspace)s AND l.session_id <> '' AND l.session_id = up.parent_id
+       ON l.workspace_id = %(workspace)s AND l.claimed_id <> '' AND l.claimed_id = up.parent_id
 )
 SELECT DISTINCT a.subject_id, l.digest, l.components, l.component_events
   FROM up JOIN records_log l ON l.id = up.child AND up.id <> up.child
@@ -26,11 +26,11 @@ SELECT DISTINCT a.subject_id, l.digest, l.components, l.component_events
  ORDER BY 1, 2
 """
 BELOW_SUBJECTS = """id = ANY(ARRAY(
-    WITH RECURSIVE down (id, session_id) AS (
-        SELECT l.id, l.session_id FROM records_about a JOIN records_citation c ON c.statement_id = a.statement_id
+    WITH RECURSIVE down (id, claimed_id) AS (
+        SELECT l.id, l.claimed_id FROM records_about a JOIN records_citation c ON c.statement_id = a.statement_id
           JOIN records_log l ON l.id = c.log_id WHERE a.subject_id = ANY(%(subjects)s::bigint[])
-        UNION SELECT l.id, l.session_id FROM down JOIN records_log l
-           ON l.workspace_id = %(workspace)s AND l.parent_id <> '' AND l.parent_id = down.session_id
+        UNION SELECT l.id, l.claimed_id FROM down JOIN records_log l
+           ON l.workspace_id = %(workspace)s AND l.parent_id <> '' AND l.parent_id = down.claimed_id
     ) SELECT id FROM down))"""
 
 

@@ -18,16 +18,16 @@ from evidence.records.models import About, Log, Subject
 # Ancestors and descendants. UNION ends the walk if logs name each other as parents.
 RELATIVES = """
 WITH RECURSIVE start AS (
-    SELECT id, session_id, parent_id FROM records_log
+    SELECT id, claimed_id, parent_id FROM records_log
      WHERE workspace_id = %(workspace)s AND id = ANY(%(logs)s::bigint[])
 ), up (origin, id, parent_id) AS (
     SELECT id, id, parent_id FROM start
     UNION SELECT up.origin, l.id, l.parent_id FROM up JOIN records_log l
-       ON l.workspace_id = %(workspace)s AND l.session_id <> '' AND l.session_id = up.parent_id
-), down (origin, id, session_id) AS (
-    SELECT id, id, session_id FROM start
-    UNION SELECT down.origin, l.id, l.session_id FROM down JOIN records_log l
-       ON l.workspace_id = %(workspace)s AND l.parent_id <> '' AND l.parent_id = down.session_id
+       ON l.workspace_id = %(workspace)s AND l.claimed_id <> '' AND l.claimed_id = up.parent_id
+), down (origin, id, claimed_id) AS (
+    SELECT id, id, claimed_id FROM start
+    UNION SELECT down.origin, l.id, l.claimed_id FROM down JOIN records_log l
+       ON l.workspace_id = %(workspace)s AND l.parent_id <> '' AND l.parent_id = down.claimed_id
 )
 SELECT origin, id, 'parent' FROM up WHERE id <> origin UNION ALL SELECT origin, id, 'child' FROM down WHERE id <> origin
 """

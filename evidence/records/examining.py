@@ -53,8 +53,13 @@ class Examined:
 
 def log_facts(session: Session) -> dict[str, Any]:
     started_at, ended_at = session.period
-    names = ("session_id", "parent_id", "repository", "owner")
-    return {name: storable(getattr(session, name))[:LONGEST_ID] for name in names} | {
+    names = {
+        "claimed_id": session.session_id,
+        "parent_id": session.parent_id,
+        "repository": session.repository,
+        "owner": session.owner,
+    }
+    return {column: storable(name)[:LONGEST_ID] for column, name in names.items()} | {
         "format": session.format,
         "started_at": started_at,
         "ended_at": ended_at,

@@ -16,7 +16,7 @@ from evidence.records.copies import VANISHED, copies_read, mark_altered, note_co
 from evidence.records.examining import Examined, fetch_and_examine
 from evidence.records.intake import IMPORTERS
 from evidence.records.logs import staging, store_logs
-from evidence.records.models import About, Citation, Component, Copy, Envelope, Log, Origin, Statement, Subject
+from evidence.records.models import About, Citation, Component, Copy, Envelope, Log, Origin, Session, Statement, Subject
 from evidence.records.reading_ahead import examine_all, groups
 from evidence.records.standing import Keyring
 from evidence.records.statements import store_evidence
@@ -161,7 +161,7 @@ class Import:
         """Tables grow faster than autovacuum notices, and plans made for small tables are slow on large ones."""
         new = self.tally.logs["new"] + self.tally.evidence["new"]
         if new >= max(FILES_PER_BATCH, self.analysed_at * growth):
-            tables = (About, Citation, Component, Copy, Envelope, Log, Statement, Subject)
+            tables = (About, Citation, Component, Copy, Envelope, Log, Session, Statement, Subject)
             with connection.cursor() as cursor:
                 cursor.execute("ANALYZE (SKIP_LOCKED) " + ", ".join(model._meta.db_table for model in tables))
             self.analysed_at = new

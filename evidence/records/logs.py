@@ -10,7 +10,7 @@ from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.vault import store
 from apeportal.workspaces.actors import READERS, Actor
-from apeportal.workspaces.bulk import new_row, save_many
+from apeportal.workspaces.bulk import new_row
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import one_of_each
 from evidence.formats.addresses import read_digest
@@ -19,6 +19,7 @@ from evidence.records.catalogue import catalogue
 from evidence.records.examining import PreparedLog
 from evidence.records.models import Log
 from evidence.records.revisions import revise
+from evidence.records.sessions import save_in_sessions
 from evidence.records.signals import logs_arrived
 
 Staged = dict[str, tuple[PreparedLog, str]]
@@ -54,7 +55,7 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, dict, dict[Compon
         log.components = [ids[component] for component in components]
         last = max(log.events - 1, 0)
         log.component_events = [position if position < last else last for position in components.values()]
-    save_many([log for log, _, _ in read])
+    save_in_sessions(workspace, [log for log, _, _ in read])
     revise(workspace, logs=[log.pk for log, _, _ in read])
 
 

@@ -19,6 +19,8 @@ UNCHECKED: dict = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_i
 # An index entry holds 2,700 bytes at most, so text from outside is sorted by its start.
 BY_REPOSITORY, BY_OWNER = Left("repository", 200), Left("owner", 200)
 LINE_END = Value("\n")
+# Stands where an erasure has blanked a name.
+ERASED = "[erased]"
 
 
 class Purpose(models.TextChoices):
@@ -124,8 +126,28 @@ class Subject(WorkspaceModel):
         return Resource(self.uri, {self.algorithm: self.value})
 
 
+class Session(WorkspaceModel):
+    """All that one agent run left: its snapshots, hook log and transcript, and those of its subagents and forks.
+
+    `evidence.records.sessions` says which logs belong together. The columns sum those logs up, for the list.
+    """
+
+    log_count = models.IntegerField(default=1)
+    dated_at = models.DateTimeField()
+    # Each agent's longest log counts, since its other logs repeat the same events.
+    events = models.IntegerField(default=0)
+    tool_calls = models.IntegerField(default=0)
+
+    class Meta:
+        indexes = [
+            models.Index("workspace", "dated_at", "id", name="session_time"),
+            models.Index("workspace", "events", "id", name="session_events"),
+            models.Index("workspace", "tool_calls", "id", name="session_calls"),
+        ]
+
+
 class Log(WorkspaceModel):
-    """A log that is held, was held, or is only cited."""
+    """A log that is stored, was stored, or is only cited."""
 
     class State(models.TextChoices):
         PRESENT = "present"
@@ -139,6 +161,7 @@ class Log(WorkspaceModel):
     DELETED = (State.ERASED, State.EXPIRED, State.REDACTED)
 
     digest = DigestField()
+    session = models.ForeignKey(Session, related_name="logs", **UNCHECKED)
     state = models.TextField(choices=State, default=State.MISSING)
     # Kept, but not to be read.
     restricted = models.BooleanField(default=False)
@@ -154,7 +177,8 @@ class Log(WorkspaceModel):
     deletion = models.ForeignKey("Statement", null=True, related_name="+", **UNCHECKED)
 
     format = models.TextField(blank=True)
-    session_id = models.TextField(blank=True, db_collation="C")
+    # The id that the log gives its own session, and that of the session which started it or which it continues.
+    claimed_id = models.TextField(blank=True, db_collation="C")
     parent_id = models.TextField(blank=True, db_collation="C")
     repository = models.TextField(blank=True)
     owner = models.TextField(blank=True)
@@ -180,10 +204,9 @@ class Log(WorkspaceModel):
         constraints = [models.UniqueConstraint("workspace", "digest", name="log_digest")]
         indexes = [
             models.Index("workspace", "dated_at", "id", name="log_time"),
-            models.Index("workspace", "events", "id", name="log_events"),
-            models.Index("workspace", "tool_calls", "id", name="log_calls"),
             models.Index("workspace", "search_text", name="log_search", condition=Q(search_text__gt="\n")),
-            models.Index("workspace", "session_id", name="log_session", condition=~Q(session_id="")),
+            models.Index("session", name="log_of_session"),
+            models.Index("workspace", "claimed_id", name="log_claimed_id", condition=~Q(claimed_id="")),
             models.Index("workspace", "parent_id", name="log_parent", condition=~Q(parent_id="")),
             models.Index("workspace", name="log_stray_child", condition=Q(attested=False) & ~Q(parent_id="")),
             models.Index("workspace", "attested", "format", name="log_kind"),

@@ -16,6 +16,7 @@ from evidence.records.catalogue import catalogue
 from evidence.records.examining import Evidence
 from evidence.records.models import About, Citation, Envelope, Log, Statement, Subject
 from evidence.records.revisions import revise
+from evidence.records.sessions import save_in_sessions
 from evidence.records.standing import Keyring
 
 SUMMED_UP = ("predicate_type", "process_type", "result", "owner", "title")
@@ -85,7 +86,7 @@ def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
         for statement, digest in cited
         if digest not in ids
     }
-    save_many(list(awaited.values()))
+    save_in_sessions(workspace, list(awaited.values()))
     ids |= {digest: log.pk for digest, log in awaited.items()}
     links = (
         (workspace.pk, statement.pk, ids[digest], storable(resource.uri), as_subject)

@@ -14,6 +14,7 @@ from evidence.formats.dsse import parse_envelope
 from evidence.records.destroying import destroy_logs, remove_bodies
 from evidence.records.examining import read_evidence
 from evidence.records.models import Envelope, Log
+from evidence.records.sessions import save_in_sessions
 from evidence.records.statements import store_evidence
 from evidence.retention import ledger
 from evidence.retention.certifying import attach, certify
@@ -34,8 +35,10 @@ def _requests(workspace: Workspace, entry: ledger.Entry) -> QuerySet[Erasure]:
 def _logs(workspace: Workspace, entry: ledger.Entry) -> dict[str, Log]:
     """Those still to be deleted. A log that this database has never heard of gets a row, to be its tombstone."""
     digests = [loss.digest for loss in entry.losses]
-    unheard = (Log(workspace=workspace, digest=digest, dated_at=entry.at) for digest in digests)
-    Log.objects.bulk_create(unheard, ignore_conflicts=True)
+    unheard = set(digests).difference(
+        Log.objects.of(workspace).filter(digest__in=digests).values_list("digest", flat=True)
+    )
+    save_in_sessions(workspace, [Log(workspace=workspace, digest=digest, dated_at=entry.at) for digest in unheard])
     logs = Log.objects.of(workspace).filter(digest__in=digests).exclude(state__in=Log.DELETED)
     return {log.digest: log for log in logs}
 

@@ -79,10 +79,10 @@ def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) ->
 
 def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
     """Logs outside the request that have the session id of one that was picked, and so may repeat its text."""
-    picked = erasure.items.filter(source=Item.Source.PICKED).exclude(log__session_id="")
+    picked = erasure.items.filter(source=Item.Source.PICKED).exclude(log__claimed_id="")
     logs = Log.objects.of(erasure.workspace).filter(state=Log.State.PRESENT)
     return (
-        logs.filter(session_id__in=picked.values("log__session_id"))
+        logs.filter(claimed_id__in=picked.values("log__claimed_id"))
         .filter(erasure.lacks())
         .exclude(digest__in=Redaction.objects.of(erasure.workspace).values("copy"))
     )

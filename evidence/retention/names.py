@@ -13,16 +13,17 @@ from django.utils.module_loading import autodiscover_modules
 from apeportal.batching import batches
 from apeportal.workspaces.models import Workspace
 from evidence.formats.matching import Finder
-from evidence.records.models import Citation, Component, Log, Statement
+from evidence.records.models import ERASED, Citation, Component, Log, Statement
 from evidence.retention import ledger
 from evidence.retention.keeping import held
 from evidence.retention.mentions import mentions_any
 from evidence.retention.models import Item
 from evidence.retention.residue import note_residue
 
-ERASED = "[erased]"
 # The gate knows a subagent by its having a parent, so that one is never emptied.
 BLANKS = {"session_id": "", "parent_id": ERASED, "repository": ""}
+# By the name that ledger entries give each of those, its column.
+COLUMNS = {"session_id": "claimed_id", "parent_id": "parent_id", "repository": "repository"}
 # Higher packages append to this from a module called `sparing`. Each gives the components that must keep their name.
 NEEDED_COMPONENTS: list[Callable[[Workspace, set[int]], Collection[int]]] = []
 
@@ -61,17 +62,17 @@ def _gate_reads_session(log: Log) -> bool:
     """Its reasons name a subagent by its session id, and evidence ties a delegation to its log by it."""
     payloads = Citation.objects.filter(log=log).values_list("statement__payload", flat=True)
     return log.cited and (
-        bool(log.parent_id) or any(mentions_any(bytes(p).decode(errors="replace"), [log.session_id]) for p in payloads)
+        bool(log.parent_id) or any(mentions_any(bytes(p).decode(errors="replace"), [log.claimed_id]) for p in payloads)
     )
 
 
 def named_columns(workspace: Workspace, terms: Sequence[str]) -> tuple[dict[str, list[str]], int]:
     """By column, the deleted logs in which it can be blanked; and in how many logs a name stays."""
     finder, going, staying = Finder(terms), defaultdict(list), 0
-    deleted = Log.objects.of(workspace).filter(state__in=Log.DELETED).values_list("pk", *BLANKS)
+    deleted = Log.objects.of(workspace).filter(state__in=Log.DELETED).values_list("pk", *COLUMNS.values())
     for batch in batches(deleted.iterator()):
         named = {
-            pk: [c for c, text in zip(BLANKS, texts, strict=True) if finder.counts(text.encode())]
+            pk: [c for c, text in zip(COLUMNS, texts, strict=True) if finder.counts(text.encode())]
             for pk, *texts in batch
         }
         logs = list(Log.objects.filter(pk__in=[pk for pk in named if named[pk]]))
@@ -96,8 +97,9 @@ def blank_names(workspace: Workspace, entry: ledger.Entry) -> None:
             component.version, component.identity = "", secrets.token_hex(32)
         Component.objects.bulk_update(components, ["name", "key", "version", "identity"])
         note_residue(workspace, Component)
-    for column, digests in ((c, some) for c, listed in entry.log_columns.items() for some in batches(listed)):
+    for name, digests in ((c, some) for c, listed in entry.log_columns.items() for some in batches(listed)):
         deleted = Log.objects.of(workspace).filter(digest__in=digests, state__in=Log.DELETED)
         free = deleted.exclude(pk__in=[log.pk for log in _held_among(workspace, deleted)])
-        if free.exclude(**{f"{column}__in": ["", BLANKS[column]]}).update(**{column: BLANKS[column]}):
+        column, blank = COLUMNS[name], BLANKS[name]
+        if free.exclude(**{f"{column}__in": ["", blank]}).update(**{column: blank}):
             note_residue(workspace, Log)

@@ -40,7 +40,7 @@ def _opening_mark(events: Sequence[Event]) -> str:
 
 def marks_of(log: Log, terms: Sequence[str]) -> dict[str, Any]:
     """The opening runs to the first mention of the person or, without one, to the first reply."""
-    marks: dict[str, Any] = {"session_mark": log.session_id and mark(log.session_id)}
+    marks: dict[str, Any] = {"session_mark": log.claimed_id and mark(log.claimed_id)}
     with contextlib.suppress(Refusal):  # a log that is missing or damaged can still be erased
         if log.started_at and (events := _conversation(log)):
             ends = [n for n, event in enumerate(events, 1) if mentions_any(event_text(event), terms)]
@@ -52,7 +52,7 @@ def marks_of(log: Log, terms: Sequence[str]) -> dict[str, Any]:
 
 def repeating(actor: Actor, logs: Sequence[Log]) -> list[Log]:
     erased = Deletion.objects.of(actor.workspace).filter(cause=Deletion.Cause.ERASURE)
-    names = {log: {mark(name) for name in (log.session_id, log.parent_id) if name} for log in logs}
+    names = {log: {mark(name) for name in (log.claimed_id, log.parent_id) if name} for log in logs}
     known = set(erased.filter(session_mark__in=set().union(*names.values())).values_list("session_mark", flat=True))
     openings = []
     if starts := [log.started_at for log in logs if log.started_at]:

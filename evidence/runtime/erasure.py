@@ -70,7 +70,7 @@ def erase_events(actor: Actor, executions: Sequence[Execution]) -> int:
 
 def erase_with_logs(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
     """Late events, the external id and what its replays say of it go with the log."""
-    if ids := [log.pk for log in logs if log.session_id.startswith("execution-")]:
+    if ids := [log.pk for log in logs if log.claimed_id.startswith("execution-")]:
         executions = Execution.objects.of(actor.workspace).filter(log__in=ids)
         _erase(actor.workspace, executions)
         _close(executions)

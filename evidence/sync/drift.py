@@ -15,9 +15,9 @@ from evidence.sync.models import Connection, Drift
 
 def _has_only_grown(log: Log, file: Examined) -> bool:
     """A session that was still being written, and that no evidence cites."""
-    if log.cited or not file.log or not log.session_id:
+    if log.cited or not file.log or not log.claimed_id:
         return False
-    return file.log.facts["session_id"] == log.session_id and file.log.size > log.size
+    return file.log.facts["claimed_id"] == log.claimed_id and file.log.size > log.size
 
 
 def _note(actor: Actor, connection: Connection, changes: Sequence[tuple[Copy, Examined | None]]) -> int:

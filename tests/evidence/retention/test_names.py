@@ -53,10 +53,10 @@ def test_a_hold_keeps_the_names_of_a_log_that_has_already_gone(portal, officers)
     officers.erase(run)
     hold = officers.hold(logs=[run.digest])
     officers.erase(mentions=[LOGIN])
-    assert named_components() and Log.objects.get().session_id == LOGIN
+    assert named_components() and Log.objects.get().claimed_id == LOGIN
     officers.release(hold)
     officers.erase(mentions=[LOGIN])
-    assert (named_components(), Log.objects.get(digest=run.digest).session_id) == (0, "")
+    assert (named_components(), Log.objects.get(digest=run.digest).claimed_id) == (0, "")
 
 
 def test_file_names_go_with_their_log_or_are_listed_as_staying(portal, officers):

@@ -1,0 +1,146 @@
+"""Which logs make one session.
+
+Logs are one session if they claim the same session id, or if one names the other's id as its parent. That joins
+snapshots, the hook log, the transcript, subagents and forks, in whatever order they arrive. A log with no id is a
+session of its own. Sessions merge and never split.
+
+An id is a claim that any uploader can make. So belonging may add a hold, a hit or a reason, and never clears one.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from datetime import datetime
+
+from django.db import connection
+from django.db.models import Case, Q, QuerySet, When
+
+from apeportal.workspaces.bulk import new_row, save_many
+from apeportal.workspaces.models import Workspace
+from evidence.records.models import ERASED, Log, Session
+
+# ATIF writers often give every file the same placeholder for an id. A generated id is this long, and has a digit.
+SHORTEST_GENERATED_ID = 16
+SUM_UP = """
+UPDATE records_session session SET (log_count, dated_at, events, tool_calls) = (
+    SELECT sum(log_count), max(dated_at), least(sum(events), 2147483647), least(sum(tool_calls), 2147483647)
+      FROM (SELECT count(*) AS log_count, max(dated_at) AS dated_at, max(events) AS events,
+                   max(tool_calls) AS tool_calls
+              FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents)
+ WHERE id = ANY(%s::bigint[])
+"""
+
+# An id, with the log's start where the id alone may be a placeholder.
+Name = tuple[str, datetime | None]
+
+
+def _names(claimed_id: str, parent_id: str, log_format: str, started_at: datetime | None) -> list[Name]:
+    """What a log is joined to others by."""
+    is_generated = len(claimed_id) >= SHORTEST_GENERATED_ID and any(map(str.isdigit, claimed_id))
+    if log_format == "atif" and not is_generated:
+        return [(claimed_id, started_at)] if claimed_id and started_at else []
+    return [(name, None) for name in (claimed_id, parent_id) if name not in ("", ERASED)]
+
+
+def _stored_names(workspace: Workspace, names: Collection[Name]) -> Iterator[tuple[int, Name]]:
+    """The stored sessions that go by one of these names, each with the name."""
+    ids = {name for name, started_at in names if started_at is None}
+    named = Q(claimed_id__among=ids) & ~Q(claimed_id="") | Q(parent_id__among=ids) & ~Q(parent_id="")
+    if placeholders := [name for name in names if name[1]]:
+        claimed_ids, starts = zip(*placeholders, strict=True)
+        named |= Q(claimed_id__among=set(claimed_ids), started_at__in=starts) & ~Q(claimed_id="")
+    logs = Log.objects.of(workspace).filter(named).annotate(start=Case(When(format="atif", then="started_at")))
+    for session_id, *facts in logs.values_list("session", "claimed_id", "parent_id", "format", "start").distinct():
+        for name in _names(*facts):
+            if name in names:
+                yield session_id, name
+
+
+class _Groups:
+    """Sets that merge when two of their members are linked."""
+
+    def __init__(self) -> None:
+        self.leaders: dict[Hashable, Hashable] = {}
+
+    def leader(self, member: Hashable) -> Hashable:
+        while (above := self.leaders.get(member, member)) != member:
+            self.leaders[member] = self.leaders.get(above, above)  # keeps the paths short
+            member = self.leaders[member]
+        return member
+
+    def link(self, one: Hashable, other: Hashable) -> None:
+        self.leaders[self.leader(one)] = self.leader(other)
+
+
+def _group(workspace: Workspace, logs: Sequence[Log]) -> list[tuple[list[Log], set[int]]]:
+    """These logs by session, each group with the ids of the stored sessions that it joins."""
+    groups = _Groups()
+    names, stored = set(), set()
+    for log in logs:
+        for name in _names(log.claimed_id, log.parent_id, log.format, log.started_at):
+            names.add(name)
+            groups.link(log.digest, name)
+        if log.session_id:
+            stored.add(log.session_id)
+            groups.link(log.digest, log.session_id)
+    for session_id, name in _stored_names(workspace, names) if names else ():
+        stored.add(session_id)
+        groups.link(session_id, name)
+    found: dict[Hashable, tuple[list[Log], set[int]]] = defaultdict(lambda: ([], set()))
+    for log in logs:
+        found[groups.leader(log.digest)][0].append(log)
+    for session_id in stored:
+        found[groups.leader(session_id)][1].add(session_id)
+    return list(found.values())
+
+
+def _merge(session_ids: Collection[int]) -> int:
+    """Moves their logs into the largest of these sessions, and returns its id."""
+    if len(session_ids) == 1:
+        return next(iter(session_ids))
+    sessions = Session.objects.filter(pk__in=session_ids)
+    largest, *others = sessions.order_by("-log_count", "pk").values_list("pk", flat=True)
+    Log.objects.filter(session__in=others).update(session=largest)
+    sessions.exclude(pk=largest).delete()
+    return largest
+
+
+def _new_session(log: Log) -> Session:
+    return new_row(
+        Session, workspace_id=log.workspace_id, dated_at=log.dated_at, events=log.events, tool_calls=log.tool_calls
+    )
+
+
+def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
+    """Saves new or reread logs, each in its session. Call under the write lock, with rows that were read under it."""
+    groups = _group(workspace, logs)
+    new = {members[0].digest: _new_session(members[0]) for members, stored in groups if not stored}
+    save_many(list(new.values()))
+    changed = []
+    for members, stored in groups:
+        session_id = _merge(stored) if stored else new[members[0].digest].pk
+        for log in members:
+            log.session_id = session_id
+        if stored or len(members) > 1:
+            changed.append(session_id)
+    save_many(logs)
+    if changed:
+        with connection.cursor() as cursor:
+            cursor.execute(SUM_UP, [changed])
+
+
+def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Log]) -> QuerySet[Log]:
+    """These logs, given as rows or ids, and every other log of their sessions.
+
+    Sessions are looked up afresh, since a row in hand may name one that has been merged away.
+    """
+    if not isinstance(logs, QuerySet):
+        logs = Log.objects.filter(pk__in=[log if isinstance(log, int) else log.pk for log in logs])
+    return Log.objects.of(workspace).filter(session__in=logs.values("session"))
+
+
+def session_logs(workspace: Workspace, logs: Iterable[Log | int]) -> dict[int, list[Log]]:
+    """For each of these logs and the others of their sessions, by its id: all the logs of its session, oldest first."""
+    by_session = defaultdict(list)
+    for log in whole_sessions(workspace, logs).order_by("pk"):
+        by_session[log.session_id].append(log)
+    return {log.pk: members for members in by_session.values() for log in members}

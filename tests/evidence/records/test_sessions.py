@@ -1,0 +1,108 @@
+"""Which logs make one session."""
+
+import itertools
+import json
+import random
+
+import pytest
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from evidence.formats.values import sha256
+from evidence.records.models import Log, Session
+from evidence.records.sessions import whole_sessions
+from tests.log_samples import SAMPLES, claude_row, hook, lines, tool_use
+from tests.portal import a_run
+
+FIRST, SECOND = claude_row("user", "Fix the rounding."), claude_row("assistant", tool_use("Read"), "2")
+ONE_RUN = {
+    "snapshot": lines(FIRST),
+    "transcript": lines(FIRST, SECOND),
+    "hook log": lines(hook("UserPromptSubmit", prompt="Fix the rounding.")),
+    "subagent": lines(claude_row("assistant", tool_use("Grep"), isSidechain=True, agentId="a1")),
+    "fork": lines(FIRST | {"sessionId": "s2", "forkedFrom": {"sessionId": "s1"}}),
+    "fork's subagent": lines(claude_row("user", "Look.", sessionId="s2", isSidechain=True, agentId="a2")),
+}
+
+
+def grouping():
+    digests = {}
+    for session, digest in Log.objects.values_list("session", "digest"):
+        digests.setdefault(session, set()).add(digest)
+    assert set(Session.objects.values_list("pk", flat=True)) == set(digests)
+    return {frozenset(group) for group in digests.values()}
+
+
+def as_groups(*groups):
+    return {frozenset(map(sha256, group)) for group in groups}
+
+
+def summaries():
+    return sorted(Session.objects.values_list("log_count", "dated_at", "events", "tool_calls"))
+
+
+def trajectory(session_id, started, note=""):
+    steps = [{"source": "user", "message": "Go.", "timestamp": started}]
+    return lines(SAMPLES["atif"][0] | {"session_id": session_id, "steps": steps, "notes": note})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_runs_logs_are_one_session_in_whatever_order_they_arrive(portal, seed):
+    stranger, generator = a_run().data, random.Random(seed)
+    files = generator.sample([*ONE_RUN.values(), stranger], len(ONE_RUN) + 1)
+    while files:
+        count = generator.randint(1, 2)
+        portal.take(*files[:count])
+        del files[:count]
+    assert grouping() == as_groups(ONE_RUN.values(), [stranger])
+    session = Log.objects.get(digest=sha256(ONE_RUN["snapshot"])).session
+    assert (session.log_count, session.events, session.tool_calls) == (6, 5, 2)
+
+
+def test_a_log_that_was_only_cited_joins_its_session_when_it_arrives(portal):
+    parent = a_run()
+    child = a_run(parent=parent)
+    portal.take(parent.data, portal.producer.sign(portal.statement([child], "c" * 40)))
+    awaited = Log.objects.get(digest=child.digest)
+    assert grouping() == as_groups([parent.data], [child.data])
+    portal.take(child.data)
+    assert grouping() == as_groups([parent.data, child.data])
+    assert whole_sessions(portal.workspace, [awaited]).count() == 2  # from a row that names a session which is gone
+
+
+def test_sessions_do_not_cross_workspaces(portal):
+    portal.take(ONE_RUN["snapshot"])
+    portal.another_workspace().take(ONE_RUN["transcript"])
+    assert grouping() == as_groups([ONE_RUN["snapshot"]], [ONE_RUN["transcript"]])
+
+
+def test_a_placeholder_id_joins_only_trajectories_that_start_together(portal):
+    generated, monday, tuesday = "5f0c3f0e-7a11-4c57-9d0b-2f6f1d1c9e42", "2026-03-02T09:00:00Z", "2026-03-03T09:00:00Z"
+    groups = [
+        [trajectory("SESSION", monday), trajectory("SESSION", monday, "again")],
+        [trajectory("SESSION", tuesday)],
+        [trajectory("SESSION", None)],
+        [trajectory("SESSION", None, "another")],
+        [trajectory(generated, monday), trajectory(generated, tuesday), lines(FIRST | {"sessionId": generated})],
+    ]
+    for file in itertools.chain(*groups):
+        portal.take(file)
+    assert grouping() == as_groups(*groups)
+
+
+def test_the_upgrade_groups_stored_logs_as_an_import_does(portal):
+    chain = [a_run()]
+    for _ in range(5):
+        chain.append(a_run(parent=chain[-1]))
+    placeholders = [trajectory("SESSION", start, note) for start in ("2026-03-02T09:00:00Z", None) for note in "ab"]
+    unnamed = [json.dumps({"timeline": [], "provider": {}, "note": note}).encode() for note in "ab"]
+    portal.take(*ONE_RUN.values(), *(run.data for run in reversed(chain)), *placeholders, *unnamed)
+    imported = grouping(), summaries()
+    migration = MigrationExecutor(connection).loader.get_migration("records", "0002_sessions")
+    (group_logs,) = [operation.code for operation in migration.operations if hasattr(operation, "code")]
+    with connection.schema_editor() as editor:
+        editor.execute("DELETE FROM records_session")
+        group_logs(None, editor)
+    assert (grouping(), summaries()) == imported
+    portal.take(a_run().data)
+    assert len(grouping()) == len(imported[0]) + 1
