@@ -9,7 +9,7 @@ from reviews.gate.sweep import judge_changed
 from tests.portal import a_run
 
 MOST_QUERIES = {
-    "/": 12,
+    "/": 24,
     "/subjects/": 6,
     "/subjects/{commit}/": 13,
     "/subjects/{commit}/graph/": 11,

@@ -22,6 +22,7 @@ from reviews.desk.owners import names_here
 from reviews.desk.queue import view_filters
 from reviews.gate.models import Review
 from reviews.overview.demo.tour import tour
+from reviews.overview.failures import failures
 from reviews.reports.exports import EXPORTERS, with_state
 from reviews.reports.gathering import last_audit
 from reviews.reports.models import Export
@@ -79,6 +80,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
     context: dict[str, Any] = {
         "is_empty": not Subject.objects.of(workspace).filter(listed=True).exists(),
         "tour": workspace.is_demo and tour(workspace),
+        "failures": failures(actor),
         "reviews": _reviews(actor),
         "incidents": incidents,
         "registries": registries,

@@ -1,0 +1,89 @@
+"""What is failing, for the people who can mend it. Today shows the list."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Count, Exists, OuterRef
+from django.urls import reverse
+from django.utils import timezone
+
+from apeportal.jobs.models import Job
+from apeportal.notices.models import Channel
+from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.impact.models import Feed
+from evidence.sync.models import Connection
+from reviews.gate.models import Inquiry
+from reviews.semantic.models import Evaluator
+
+FAILED_JOBS_SHOWN_FOR = timedelta(days=3)
+MOST_JOBS = 5
+
+
+@dataclass(frozen=True)
+class Failure:
+    title: str
+    cause: str
+    # The page on which to mend it. Empty if that is done on the server.
+    url: str = ""
+    at: datetime | None = None
+
+
+def failures(actor: Actor) -> list[Failure]:
+    workspace = actor.workspace
+    found: list[Failure] = []
+    if actor.may(Role.ADMIN):
+        found += _registries(workspace)
+        found += _forges(workspace)
+        found += _channels(workspace)
+        found += _evaluator(workspace)
+        found += _feeds(workspace)
+    found += _jobs(actor)
+    return found
+
+
+def _registries(workspace: Workspace) -> Iterator[Failure]:
+    failing = Connection.objects.of(workspace).exclude(error="", publishing_error="")
+    for registry in failing.order_by("name"):
+        cause = registry.error or registry.publishing_error
+        yield Failure(f"Registry {registry.name} is failing", cause, registry.get_absolute_url(), registry.tried_at)
+
+
+def _forges(workspace: Workspace) -> Iterator[Failure]:
+    unposted = Inquiry.objects.of(workspace).filter(post_at__isnull=False).exclude(error="")
+    for error in unposted.values_list("error", flat=True).distinct().order_by("error"):
+        yield Failure("Commit statuses are not reaching a forge", error, reverse("forges"))
+
+
+def _channels(workspace: Workspace) -> Iterator[Failure]:
+    failing = Channel.objects.of(workspace).exclude(error="").annotate(waiting=Count("notices"))
+    for channel in failing.order_by("name"):
+        cause = f"{channel.error} Notices waiting: {channel.waiting:,}." if channel.waiting else channel.error
+        yield Failure(f"Channel {channel.name} is failing", cause, reverse("channels"))
+
+
+def _evaluator(workspace: Workspace) -> Iterator[Failure]:
+    for evaluator in Evaluator.objects.of(workspace).exclude(trouble=""):
+        yield Failure("The evaluator is failing", evaluator.trouble, reverse("evaluator"))
+
+
+def _feeds(workspace: Workspace) -> Iterator[Failure]:
+    for feed in Feed.objects.of(workspace).exclude(error="").order_by("pk"):
+        yield Failure(f"Advisories from {feed.host} cannot be read", feed.error, reverse("advisories"))
+
+
+def _jobs(actor: Actor) -> Iterator[Failure]:
+    """Recent failures that nobody has started again. An admin sees everyone's, and others their own."""
+    jobs = Job.objects.of(actor.workspace)
+    started_again = jobs.filter(function=OuterRef("function"), title=OuterRef("title"), pk__gt=OuterRef("pk"))
+    failed = jobs.filter(state=Job.State.FAILED, finished_at__gt=timezone.now() - FAILED_JOBS_SHOWN_FOR)
+    failed = failed.exclude(Exists(started_again)).defer("arguments", "result")
+    if not actor.may(Role.ADMIN):
+        failed = failed.filter(user=actor.user)
+    url = f"{reverse('jobs')}?state={Job.State.FAILED}"
+    latest = list(failed.order_by("-finished_at")[: MOST_JOBS + 1])
+    for job in latest[:MOST_JOBS]:
+        yield Failure(f"Job failed: {job.title}", job.error, url, job.finished_at)
+    if len(latest) > MOST_JOBS:
+        yield Failure("More jobs have failed", "The Jobs page lists them all.", url)
