@@ -1,10 +1,12 @@
 """PostgreSQL advisory locks. They end with their connection, so a killed process leaves none behind."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from django.db import connection, transaction
+import psycopg
+from django.db import OperationalError, connection, transaction
 
 from apeportal.workspaces.prepared import execute
 
@@ -12,8 +14,33 @@ if TYPE_CHECKING:
     from apeportal.workspaces.models import Workspace
 
 
+# The transaction in which this thread last took a write lock. The lock lasts until the outermost block ends.
+_writer = threading.local()
+
+
 def lock_until_commit(name: str) -> None:
     execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
+def try_lock_until_commit(name: str, seconds: float) -> bool:
+    """Takes the lock unless that means waiting longer than `seconds`."""
+    ((is_ours,),) = execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+    if is_ours or not seconds:
+        return is_ours
+    try:
+        with transaction.atomic():
+            execute("SELECT set_config('lock_timeout', %s, true)", [f"{seconds * 1000:.0f}"])
+            lock_until_commit(name)
+            execute("SET LOCAL lock_timeout TO DEFAULT")
+    except OperationalError as error:
+        if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable):
+            raise
+        return False
+    return True
+
+
+def holds_write_lock() -> bool:
+    return connection.in_atomic_block and connection.atomic_blocks[0] is getattr(_writer, "transaction", None)
 
 
 @contextlib.contextmanager
@@ -25,7 +52,18 @@ def writing(workspace: "Workspace") -> Iterator[None]:
     """
     with transaction.atomic():
         lock_until_commit(f"workspace {workspace.pk}")
+        _writer.transaction = connection.atomic_blocks[0]
         yield
+
+
+@contextlib.contextmanager
+def writing_if_free(workspace: "Workspace", seconds: float = 0) -> Iterator[bool]:
+    """As `writing`, for a reader that has something worth storing. Yields False if the lock stays taken that long."""
+    with transaction.atomic():
+        is_ours = try_lock_until_commit(f"workspace {workspace.pk}", seconds)
+        if is_ours:
+            _writer.transaction = connection.atomic_blocks[0]
+        yield is_ours
 
 
 @contextlib.contextmanager
