@@ -16,6 +16,7 @@ from django.db import connection
 from apeportal.errors import Invalid
 from apeportal.workspaces import prepared
 from apeportal.workspaces.models import Workspace
+from evidence.formats.repositories import SQL_MATCH, as_like
 from evidence.formats.values import EARLIEST
 from evidence.impact.clues import Clues
 from evidence.impact.queries import SIGNER, Query, Scope
@@ -130,8 +131,9 @@ SUBJECT_IN_WINDOW = f"""CASE
          SELECT FROM records_citation c JOIN records_log l ON l.id = c.log_id
           WHERE c.statement_id = st.id AND {OVERLAPS.format("l")}))) THEN true
     WHEN {ALL_VERIFIED} AND NOT EXISTS ({PROCESSES} AND st.ended_at IS NULL) THEN false END"""
+IN_REPOSITORIES = SQL_MATCH.format(column="{}", patterns="%(repositories)s")
 SUBJECT_IN_REPOSITORIES = f"""CASE
-    WHEN EXISTS ({PROCESSES} AND a.repository ~* %(repositories)s) THEN true
+    WHEN EXISTS ({PROCESSES} AND {IN_REPOSITORIES.format("a.repository")}) THEN true
     WHEN {ALL_VERIFIED} AND (s.repository <> '' OR s.algorithm NOT IN ('gitCommit', 'sha1')) THEN false END"""
 # What the row alone rules out, for a subject that is not `scattered`.
 NEAR_WINDOW = """ended_at BETWEEN %(since)s::timestamptz - interval '1 day'
@@ -144,10 +146,10 @@ WITH RECURSIVE known (name) AS (
     SELECT (SELECT left(repository, 200) FROM records_subject
              WHERE workspace_id = %s AND listed AND left(repository, 200) > name ORDER BY 1 LIMIT 1)
       FROM known WHERE name IS NOT NULL
-) SELECT name FROM known WHERE name <> '' AND (name ~* %s OR length(name) = 200)
+) SELECT name FROM known WHERE name <> '' AND ((name || '/') LIKE ANY(%s::text[]) OR length(name) = 200)
 """
 ONLY_STATEMENTS = "AND (st.digest = ANY(%(statements)s::text[]) OR st.kind = 'sign-off')"
-LOG_IN_REPOSITORIES = "nullif(l.repository, '') ~* %(repositories)s"
+LOG_IN_REPOSITORIES = IN_REPOSITORIES.format("nullif(l.repository, '')")
 LOG = """CASE WHEN {marks.log} && %(ids)s::int[]
               THEN json_build_array(l.digest, l.received_at IS NOT NULL, {marks.log}, {marks.events})
               ELSE json_build_array(l.digest, l.received_at IS NOT NULL, '[]'::json, '[]'::json) END"""
@@ -187,7 +189,7 @@ decode = msgspec.json.Decoder(list[Candidate]).decode
 def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
     """Those of the scope that a subject is in."""
     with connection.cursor() as cursor:
-        cursor.execute(KNOWN_REPOSITORIES, [workspace.pk, scope.repository_pattern])
+        cursor.execute(KNOWN_REPOSITORIES, [workspace.pk, as_like(scope.patterns)])
         return [name for (name,) in cursor]
 
 
@@ -206,7 +208,7 @@ class Candidates:
             "sightings": sql_array(clues.sightings),
             "since": scope.since or "-infinity",
             "until": scope.until or "infinity",
-            "repositories": scope.repository_pattern,
+            "repositories": as_like(scope.patterns),
         }
         if scope.repositories and narrowing.subjects is None:
             self.values["known"] = ["", *known_repositories(workspace, scope)]

@@ -38,7 +38,7 @@ def _make(job: Job) -> None:
     workspace, terms, trail = job.workspace, job.arguments, Entry.objects.of(job.workspace)
     began = trail.latest("sequence").sequence
     incident = Incident.objects.of(workspace).filter(pk=terms["incident"]).first()
-    export = Export(Search(workspace, Query.read(terms["query"])), terms["kind"], terms["status"], incident)
+    export = Export(Search(workspace, Query.stored(terms["query"])), terms["kind"], terms["status"], incident)
     names = [JobFile.keep(job, export.name + end, piece).name for end, piece in export.pieces(job.actor, job.progress)]
     with writing(workspace):
         # An erasure does not search the files of a job that is still running, so this one ends under the lock.

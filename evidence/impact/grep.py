@@ -24,6 +24,7 @@ from evidence.impact.models import TextHit, TextSearch
 from evidence.impact.queries import Scope
 from evidence.records.logs import read_body
 from evidence.records.models import Citation, Log, Statement
+from evidence.records.repositories import within
 from evidence.records.text_search import StoredTerms, scan
 
 KEPT_FOR = timedelta(days=7)
@@ -48,12 +49,12 @@ def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
     if scope.until:
         logs = logs.exclude(started_at__gt=scope.until)
     if scope.repositories:
-        citing, pattern = Citation.objects.filter(log=OuterRef("pk")), scope.repository_pattern
-        claimed = Exists(citing.filter(statement__about__repository__iregex=pattern))
+        citing = Citation.objects.filter(log=OuterRef("pk"))
+        claimed = Exists(citing.filter(within("statement__about__repository", scope.patterns)))
         named = Q(statement__about__repository__gt="") | Q(statement__about__algorithm__in=NOT_COMMITS)
         vouching = citing.filter(statement__kind=EvidenceKind.PROCESS, statement__standing=Statement.Standing.VERIFIED)
         placed = Exists(vouching.filter(named, statement__about__lists=True))
-        logs = logs.filter(claimed | Q(repository__iregex=pattern) | (Q(repository="") & ~placed))
+        logs = logs.filter(claimed | within("repository", scope.patterns) | (Q(repository="") & ~placed))
     return logs
 
 

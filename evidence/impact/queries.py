@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 
 from apeportal.errors import Invalid
 from apeportal.text import storable
-from evidence.formats.addresses import repository_name
 from evidence.formats.components import Kind
+from evidence.formats.repositories import on_any_host, read_patterns
 from evidence.formats.values import items, moment
 from evidence.formats.versions import Versions, read_range
 from evidence.records.components import KIND_LABELS
@@ -20,7 +20,7 @@ ANY, SIGNER, ADVISORY = "any", "signer", "advisory"
 SELECTORS = {ANY: "Any component", **{str(kind): label for kind, label in KIND_LABELS.items()}}
 SELECTORS |= {SIGNER: "Signing key", ADVISORY: "Advisory"}
 FILTERS = ("versions", "from", "to", "repository")
-LONGEST_NAME, MOST_REPOSITORIES = 2000, 200
+LONGEST_NAME = 2000
 
 
 def read_time(text: str, *, end_of_day: bool = False) -> datetime:
@@ -30,10 +30,8 @@ def read_time(text: str, *, end_of_day: bool = False) -> datetime:
 
 
 def _repositories(given: Iterable[str]) -> tuple[str, ...]:
-    names = [repository_name(name) for text in given for name in storable(text).replace(",", " ").split()]
-    if len(names) > MOST_REPOSITORIES or any(not 0 < len(name) < 300 or name.count("*") > 5 for name in names):
-        raise Invalid(f"Give up to {MOST_REPOSITORIES} repositories, like github.com/org/repo or org/*.")
-    return tuple(names)
+    typed = [name for text in given for name in storable(text).replace(",", " ").split()]
+    return tuple(read_patterns(typed, needs_host=False))
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,8 @@ class Scope:
         return cls(since, until, _repositories(listed))
 
     @property
-    def repository_pattern(self) -> str:
-        """A regular expression. A name may leave out its host or its organisation."""
-        names = "|".join(".*".join(map(re.escape, name.split("*"))) for name in self.repositories)
-        return rf"(^|[/:])({names})(\.git)?/?$"
+    def patterns(self) -> list[str]:
+        return on_any_host(self.repositories)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -96,6 +92,13 @@ class Query:
             raise Invalid(f"A range of versions does not apply to a search by {SELECTORS[selector].lower()}.")
         read_range(versions)
         return cls(selector, name, versions, Scope.read(given))
+
+    @classmethod
+    def stored(cls, parameters: Mapping[str, Any]) -> Self:
+        """From `parameters`. Its repositories are not checked again: an open incident must never become unreadable."""
+        query = cls.read({**parameters, "repository": []})
+        repositories = tuple(filter(None, parameters.get("repository", "").split(",")))
+        return replace(query, scope=replace(query.scope, repositories=repositories))
 
     @cached_property
     def range(self) -> Versions:

@@ -31,7 +31,7 @@ def read_words(text: str, what: str, longest: int = 200) -> str:
 
 
 def search_of(saved: SavedSearch) -> Search:
-    return Search(saved.workspace, Query.read(saved.query))
+    return Search(saved.workspace, Query.stored(saved.query))
 
 
 def keep_search(actor: Actor, query: Query, name: str = "") -> SavedSearch:

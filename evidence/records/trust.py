@@ -7,8 +7,8 @@ from django.utils import timezone
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
-from evidence.formats.addresses import repository_name
 from evidence.formats.keys import PublicKey
+from evidence.formats.repositories import read_patterns
 from evidence.records.models import Purpose, Statement, TrustedKey
 from evidence.records.statements import rejudge
 
@@ -21,7 +21,7 @@ def trust_key(
 ) -> TrustedKey:
     """Applies to what is already stored. Trusting the same key in the same way again changes nothing."""
     public = PublicKey.from_pem(pem)
-    terms = {"purposes": sorted(map(str, set(purposes))), "repositories": sorted(map(repository_name, repositories))}
+    terms = {"purposes": sorted(map(str, set(purposes))), "repositories": sorted(read_patterns(repositories))}
     if not 0 < len(name.strip()) <= 100:
         raise Invalid("A key needs a name of up to 100 characters.")
     if not terms["purposes"] or not set(terms["purposes"]) <= set(GRANTABLE_PURPOSES):

@@ -1,6 +1,5 @@
 """When retention rules let a log go, and the sweep that deletes it then."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -14,12 +13,12 @@ from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.formats.repositories import EVERYTHING, matches
 from evidence.records.destroying import remove_bodies
 from evidence.records.models import Log
 from evidence.retention import ledger
 from evidence.retention.certifying import certify
 from evidence.retention.deleting import destroy, replay
-from evidence.retention.inputs import repository_pattern
 from evidence.retention.keeping import cited_as, counted_from, held, months_after, verified_processes
 from evidence.retention.models import Deletion, Rule
 
@@ -35,8 +34,7 @@ def _longest(rules: Sequence[Rule], repository: str, process_type: str) -> int:
         (
             rule.months
             for rule in rules
-            if rule.process_type in ("", process_type.lower())
-            and re.match(repository_pattern(rule.repository or "*"), repository, re.IGNORECASE)
+            if rule.process_type in ("", process_type.lower()) and matches(repository, [rule.repository or EVERYTHING])
         ),
         default=0,
     )

@@ -8,11 +8,11 @@ from django.utils import timezone
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
-from evidence.retention.inputs import read_digests, read_repository, write_reason
+from evidence.formats.repositories import read_patterns
+from evidence.retention.inputs import read_digests, write_reason
 from evidence.retention.models import Hold
 
 HOLDERS = (Role.AUDITOR, Role.COMPLIANCE)
-MOST_REPOSITORIES = 100
 
 
 def place_hold(
@@ -26,12 +26,10 @@ def place_hold(
     due_on: date | None = None,
 ) -> Hold:
     actor.require(*HOLDERS)
-    if len(repositories) > MOST_REPOSITORIES:
-        raise Invalid(f"Name up to {MOST_REPOSITORIES} repositories at a time. A * stands for any text.")
     scope = {
         "logs": read_digests(logs, "log", "sha256"),
         "subjects": read_digests(subjects, "subject"),
-        "repositories": sorted(set(map(read_repository, repositories)) - {""}),
+        "repositories": sorted(read_patterns(filter(str.strip, repositories))),
         "first_day": first_day,
         "last_day": last_day,
     }

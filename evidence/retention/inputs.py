@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from datetime import date
 
 from apeportal.errors import Invalid
-from apeportal.text import storable
 from apeportal.workspaces.models import Workspace
-from evidence.formats.addresses import is_digest, read_digest, repository_name
+from evidence.formats.addresses import is_digest, read_digest
 from evidence.retention.models import Note
 
 LONGEST_NOTE, MOST_NAMED, LONGEST_NAME = 5000, 10_000, 300
@@ -37,20 +36,6 @@ def read_digests(given: Iterable[str], what: str, algorithm: str = "") -> list[s
                 f"Entry {number} of the {what}s is not a full {algorithm or 'hex'} digest. Give digests only."
             )
     return digests
-
-
-def read_repository(given: str) -> str:
-    name = repository_name(storable(given))
-    host, *path = name.split("/")
-    has_host = "*" in host or len(path) > ("." not in host)  # `shop/orders` would match nothing
-    if given.strip() and (len(name) > LONGEST_NAME or " " in name or not has_host):
-        raise Invalid("Give a repository with its host, such as git.example.com/shop/orders or git.example.com/shop/*.")
-    return name
-
-
-def repository_pattern(name: str) -> str:
-    """A regular expression that Python and PostgreSQL read alike. An organisation stands for its repositories."""
-    return "^" + ".*".join(map(re.escape, re.split(r"\*+", name))) + "(/|$)"
 
 
 def write_reason(workspace: Workspace, text: str) -> Note:

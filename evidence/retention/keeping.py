@@ -12,7 +12,7 @@ from django.utils import timezone
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Citation, Log, Statement
-from evidence.retention.inputs import repository_pattern
+from evidence.records.repositories import within
 from evidence.retention.models import Hold, Redaction
 
 FLOOR_MONTHS = 6
@@ -26,16 +26,16 @@ def months_after(start: datetime, months: int = FLOOR_MONTHS) -> datetime:
     return end if end.day == start.day else datetime.combine(end + timedelta(days=1), time.min, end.tzinfo)
 
 
-def _cited(**lookups: object) -> Q:
+def _cited(*conditions: Q, **lookups: object) -> Q:
     """By any evidence, verified or not: a hold errs towards keeping."""
-    return Q(Exists(Citation.objects.filter(log=OuterRef("pk"), **lookups)))
+    return Q(Exists(Citation.objects.filter(*conditions, log=OuterRef("pk"), **lookups)))
 
 
 def _within(hold: Hold) -> Q:
     scope = Q()
     if hold.repositories:
-        pattern = "|".join(map(repository_pattern, hold.repositories))
-        scope = Q(repository__iregex=pattern) | _cited(statement__about__repository__iregex=pattern)
+        scope = within("repository", hold.repositories)
+        scope |= _cited(within("statement__about__repository", hold.repositories))
     if hold.first_day or hold.last_day:
         start = datetime.combine(hold.first_day or datetime.min, time.min, UTC)  # noqa: DTZ901
         end = datetime.combine(hold.last_day or datetime.max, time.max, UTC)  # noqa: DTZ901

@@ -10,9 +10,10 @@ from apeportal.jobs.running import start_job
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
+from evidence.formats.repositories import read_pattern
 from evidence.formats.values import Json
 from evidence.retention.expiry import due, rules_in_force
-from evidence.retention.inputs import LONGEST_NAME, read_repository
+from evidence.retention.inputs import LONGEST_NAME
 from evidence.retention.keeping import FLOOR_MONTHS, held
 from evidence.retention.models import Rule
 
@@ -55,7 +56,7 @@ def draft_rule(actor: Actor, months: int, repository: str = "", process_type: st
         rule = Rule.objects.create(
             workspace=actor.workspace,
             months=months,
-            repository=read_repository(repository),
+            repository=read_pattern(repository) if repository.strip() else "",
             process_type=storable(process_type).strip().lower(),
             set_by=actor.name,
         )

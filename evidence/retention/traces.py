@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,10 +12,10 @@ from apeportal.jobs.models import Job, JobFile
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.matching import Finder
+from evidence.formats.repositories import EVERYTHING, matches
 from evidence.formats.values import Json
 from evidence.records.models import Log
 from evidence.retention import ledger
-from evidence.retention.inputs import repository_pattern
 from evidence.retention.keeping import active_holds, held
 from evidence.retention.mentions import mentions_any
 from evidence.retention.models import Erasure, Hold, Item, Note
@@ -56,7 +55,7 @@ def _stored_files(workspace: Workspace, terms: Sequence[str]) -> Iterator[str]:
 def _will_be_held(execution: Execution, hold: Hold) -> bool:
     """Whether the hold will cover the log that an unsealed execution becomes."""
     subject = subject_of(execution, "")
-    in_repository = any(re.match(repository_pattern(name), subject.repository) for name in hold.repositories or "*")
+    in_repository = matches(subject.repository, hold.repositories or [EVERYTHING])
     in_period = (hold.first_day or date.min) <= execution.heard_at.date() and execution.started_at.date() <= (
         hold.last_day or date.max
     )

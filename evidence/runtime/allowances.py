@@ -1,16 +1,15 @@
 """Whose reported executions count at the gate, and for which repositories."""
 
 from apeportal.accounts.people import member_named
-from apeportal.errors import Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.addresses import repository_name
+from evidence.formats.repositories import read_pattern
 from evidence.runtime.models import Allowance
 
 
 def allow_reporter(actor: Actor, reporter: str, repository: str) -> Allowance:
-    if not 0 < len(repository := repository_name(repository)) <= 300:
-        raise Invalid("Name a repository or a glob of up to 300 characters, or * for every gate.")
+    repository = read_pattern(repository)
     with actor.acting(Role.ADMIN):
         user = member_named(actor.workspace, reporter).user
         allowance, new = Allowance.objects.get_or_create(

@@ -12,9 +12,9 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import read_envelope
-from evidence.formats.globs import in_scope
 from evidence.formats.receipts.entries import SHAPES, Delegation, Unreadable, delegations_in, entry_in
 from evidence.formats.receipts.verifying import Judgement, Receipt, Verdict, chain_records, judge_attested
+from evidence.formats.repositories import in_scope
 from evidence.formats.statements import Claims, EvidenceKind
 from evidence.formats.values import Json
 from evidence.records.dossiers import Dossier

@@ -12,8 +12,8 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Component
-from evidence.formats.globs import in_scope
 from evidence.formats.people import spellings
+from evidence.formats.repositories import in_scope
 from evidence.formats.statements import EvidenceKind
 from evidence.offline.sign_offs import describe_sign_off
 from evidence.records.dossiers import Dossier

@@ -17,12 +17,15 @@ from apeportal.vault import secrets
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import repository_name
+from evidence.formats.repositories import matches, read_pattern
 from evidence.formats.values import mapping, mappings, text
+from evidence.records.repositories import within
 from reviews.gate.models import Forge, Inquiry
 from reviews.gate.policies import RECENT
 
 CONTEXT = "apeportal/gate"
 PROJECT = re.compile(r"[\w.-]+(/[\w.-]+)+", re.ASCII)
+ALL_BELOW = re.compile(r"(/\*)+$")
 FILES_SHOWN = 100
 
 
@@ -47,9 +50,11 @@ def _default_api(kind: str, host: str) -> str:
 
 def connect_forge(actor: Actor, kind: str, repositories: str, token: str, api_url: str = "") -> Forge:
     """Connecting the same repositories again replaces the token."""
-    prefix, token = repository_name(repositories).rstrip("/*"), token.strip()
-    if kind not in Forge.Kind.values or not re.fullmatch(r"[\w.-]{1,200}(/[\w.-]{1,200}){0,9}", prefix, re.ASCII):
-        raise Invalid("A forge is github or gitlab, for a host or an organisation, such as github.com/acme.")
+    prefix = ALL_BELOW.sub("", read_pattern(repositories))
+    token = token.strip()
+    # The host has no wildcard: a forge has one address, and gets the statuses of no other host's repositories.
+    if kind not in Forge.Kind.values or not re.fullmatch(r"[\w.-]+(/[\w.*-]+)*", prefix, re.ASCII):
+        raise Invalid("A forge is github or gitlab, for one host or repositories on it, such as github.com/acme.")
     if not re.fullmatch(r"[!-~]+", token):
         raise Invalid("The token is empty, or holds a space or another character that no token has.")
     api_url = api_url.rstrip("/") or _default_api(kind, prefix.partition("/")[0])
@@ -61,7 +66,7 @@ def connect_forge(actor: Actor, kind: str, repositories: str, token: str, api_ur
     with actor.acting(Role.ADMIN):
         forge, _ = Forge.objects.update_or_create(fields, workspace=actor.workspace, prefix=prefix)
         now = timezone.now()
-        asked = Inquiry.objects.of(actor.workspace).filter(asked_at__gt=now - RECENT, repository__startswith=prefix)
+        asked = Inquiry.objects.of(actor.workspace).filter(within("repository", [prefix]), asked_at__gt=now - RECENT)
         asked.update(post_at=now, attempts=0)
         record(actor, "forge.connect", prefix, kind=kind, api=api_url)
     return forge
@@ -69,16 +74,17 @@ def connect_forge(actor: Actor, kind: str, repositories: str, token: str, api_ur
 
 def disconnect_forge(actor: Actor, prefix: str) -> None:
     with actor.acting(Role.ADMIN):
-        Forge.objects.of(actor.workspace).find(prefix=repository_name(prefix)).delete()
+        Forge.objects.of(actor.workspace).find(prefix=ALL_BELOW.sub("", repository_name(prefix))).delete()
         record(actor, "forge.disconnect", prefix)
 
 
 def forge_for(workspace: Workspace, repository: str) -> Forge | None:
+    """Of the forges that cover the repository, the one whose pattern spells out most of its name."""
     steps = repository.split("/")
     if not PROJECT.fullmatch(repository.partition("/")[2]) or {".", ".."} & set(steps):
         return None
-    prefixes = ["/".join(steps[: count + 1]) for count in range(len(steps))]
-    forge = Forge.objects.of(workspace).filter(prefix__in=prefixes).order_by("-prefix").first()
+    covering = [forge for forge in Forge.objects.of(workspace).order_by("pk") if matches(repository, [forge.prefix])]
+    forge = max(covering, key=lambda forge: len(forge.prefix.replace("*", "")), default=None)
     # A GitHub repository is OWNER/NAME. More steps would name another call of its API.
     return None if forge and forge.kind == Forge.Kind.GITHUB and len(steps) != 3 else forge
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from apeportal.text import storable
 from evidence.formats.people import spellings
+from evidence.formats.repositories import has_host
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
@@ -14,7 +15,7 @@ from reviews.policies.case import Case, Effect, Reason, Severity
 from reviews.policies.chain import Chain, SignedDecision
 from reviews.policies.inputs import NAMING_FIELDS, Directory, rule_input
 from reviews.policies.integrity import REJECTED, REOPENED, integrity_reasons
-from reviews.policies.names import has_host, one_person
+from reviews.policies.names import one_person
 from reviews.policies.policy import Policy, Rule, reads
 
 MOST_NAMED = 12

@@ -9,13 +9,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from apeportal.errors import Invalid
-from evidence.formats.addresses import repository_name
-from evidence.formats.globs import in_scope, within
+from evidence.formats.repositories import in_scope, read_patterns
 from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
 from reviews.policies.case import Effect, Severity
 from reviews.policies.integrity import FIXED_RULES
-from reviews.policies.names import has_host
 from reviews.policies.ready import READY, Ready
 
 NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
@@ -77,7 +75,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
         return sha256(canonical(self.document))
 
     def observes(self, repository: str) -> bool:
-        return within(repository, self.observe)
+        return bool(self.observe) and in_scope(repository, self.observe)
 
     def rule(self, name: str) -> Rule | None:
         return next((rule for rule in self.rules if rule.name == name), None)
@@ -88,18 +86,6 @@ def _convert(value: Any, shape: Any, what: str) -> Any:
         return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
         raise Invalid(f"{what}: {error}") from None
-
-
-def _repository(pattern: str) -> str:
-    """A pattern that could match nothing would switch its rule off unnoticed."""
-    name = repository_name(pattern)
-    if "?" in pattern or " " in name or not has_host(name):
-        raise Invalid(f"The repository {pattern!r} needs its host, and no wildcard but *, as in github.com/acme/*.")
-    return name
-
-
-def _repositories(patterns: list[str]) -> list[str]:
-    return list(dict.fromkeys(map(_repository, patterns)))
 
 
 def _params(given: Json, ready: Ready) -> Json:
@@ -140,7 +126,7 @@ def _completed(rule: Rule) -> Rule:
     return replace(
         rule,
         when=rule.when.replace("\r\n", "\n").strip(),
-        repositories=_repositories(rule.repositories),
+        repositories=read_patterns(rule.repositories),
         process_types=process_types,
     )
 
@@ -156,4 +142,4 @@ def checked_policy(document: Any) -> Policy:
             rules[rule.name] = _completed(rule)
         except Invalid as error:
             raise Invalid(f"Rule {rule.name[:60]!r}: {error}") from None
-    return replace(policy, rules=list(rules.values()), observe=_repositories(policy.observe))
+    return replace(policy, rules=list(rules.values()), observe=read_patterns(policy.observe))

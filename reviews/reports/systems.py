@@ -1,6 +1,5 @@
 """The register of AI systems, and which evidence belongs to each."""
 
-import re
 from collections.abc import Iterable
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -13,10 +12,11 @@ from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.formats.addresses import repository_name
 from evidence.formats.components import Kind, fold
+from evidence.formats.repositories import on_any_host, read_patterns
 from evidence.formats.values import Json
 from evidence.records.models import About, Component, Log, Statement
+from evidence.records.repositories import within
 from reviews.reports.models import System
 
 FIELDS = ("name", "purpose", "role", "risk", "overseers", "repositories", "agents", "process_types")
@@ -38,7 +38,8 @@ def save_system(actor: Actor, system: System | None = None, **fields: object) ->
         system = systems.find(pk=system.pk) if system else System(workspace=actor.workspace)
         for name, value in fields.items():
             setattr(system, name, storable(value).strip() if isinstance(value, str) else _tidy(value))  # type: ignore[arg-type]
-        system.repositories = _tidy(map(repository_name, system.repositories))
+        if "repositories" in fields:
+            system.repositories = read_patterns(system.repositories, needs_host=False)
         if not (0 < len(system.name) <= LONGEST_NAME and system.purpose):
             raise Invalid(f"An AI system needs a name of up to {LONGEST_NAME} characters, and a purpose.")
         if systems.filter(name__iexact=system.name).exclude(pk=system.pk).exists():
@@ -65,9 +66,7 @@ def system_named(workspace: Workspace, name: str) -> System:
 
 
 def _in_repositories(system: System) -> Q:
-    """A name may leave out its host."""
-    globs = (".*".join(map(re.escape, glob.split("*"))) for glob in system.repositories)
-    return Q(repository__regex=f"^([^/]+/)?({'|'.join(globs)})$")
+    return within("repository", on_any_host(system.repositories))
 
 
 def _by_agents(system: System) -> Q:

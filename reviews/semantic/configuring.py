@@ -16,6 +16,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import RULES
 from evidence.findings.documents import document_name
 from evidence.formats.addresses import repository_name
+from evidence.formats.repositories import read_pattern
 from evidence.formats.values import sha256
 from reviews.policies.case import Effect
 from reviews.semantic.evaluators import Endpoint
@@ -54,13 +55,9 @@ def set_effects(actor: Actor, effects: dict[str, str]) -> None:
 
 
 def require_document(actor: Actor, path: str, repository: str = "") -> MandatoryDocument:
-    path, repository = path.strip(), repository_name(repository)
-    if (
-        not document_name(path)
-        or "*" in path
-        or max(len(path), len(repository)) > LONGEST_PATH
-        or not (path + repository).isprintable()
-    ):
+    path = path.strip()
+    repository = read_pattern(repository) if repository.strip() else ""
+    if not document_name(path) or "*" in path or len(path) > LONGEST_PATH or not path.isprintable():
         raise Invalid(f"Give one document's path or address, with no wildcard, in at most {LONGEST_PATH} characters.")
     with actor.acting(Role.ADMIN):
         document, new = MandatoryDocument.objects.get_or_create(

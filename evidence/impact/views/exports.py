@@ -30,7 +30,7 @@ def start(request: HttpRequest, actor: Actor, incident: int | None = None) -> Ht
 @page(*READERS)
 def export(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     job = find_export(actor, pk)
-    context = {"job": job, "query": Query.read(job.arguments["query"]), "is_kept": is_kept(job)}
+    context = {"job": job, "query": Query.stored(job.arguments["query"]), "is_kept": is_kept(job)}
     return render(request, "impact/export.html", context)
 
 

@@ -34,7 +34,7 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         return redirect(saved)
     context = {
         "saved": rerun_if_quick(saved),
-        "query": Query.read(saved.query),
+        "query": Query.stored(saved.query),
         "page": listing(request, saved.differences.all(), {"at": "at"}, "-at"),
         "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
         "incidents": saved.incidents.order_by("-pk"),

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
-from evidence.formats.globs import within
+from evidence.formats.repositories import EVERYTHING, matches
 from evidence.formats.statements import Profile
 from evidence.records.models import Subject
 from reviews.policies.case import Case, CitedLog, Effect, Reason
@@ -52,8 +52,8 @@ def _applies(document: MandatoryDocument, case: Case) -> bool:
         process for process in case.processes if process.claims.profile == Profile.DEVELOPMENT and process.logs
     ]
     claimed = (subject.repository for process in developed for subject in process.claims.subjects)
-    is_covered = any(within(name, [document.repository]) for name in (case.repository, *claimed))
-    return bool(developed) and (is_covered or document.repository in ("", "*"))
+    patterns = [document.repository or EVERYTHING]
+    return bool(developed) and any(matches(name, patterns) for name in (case.repository, *claimed))
 
 
 def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int], effect: str) -> None:

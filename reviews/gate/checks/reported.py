@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from apeportal.workspaces.models import Workspace
-from evidence.formats.globs import like
+from evidence.formats.repositories import matches
 from evidence.formats.statements import Profile
 from evidence.formats.values import count, items, mappings, text
 from evidence.runtime.documents import report_in
@@ -67,4 +67,4 @@ def check(workspace: Workspace, cases: list[Case]) -> None:
     if reported:
         allowances = list(Allowance.objects.of(workspace).values_list("reporter__username", "repository"))
         for case in reported:
-            _discount(case, workspace, {name for name, glob in allowances if like(case.repository, [glob])})
+            _discount(case, workspace, {name for name, pattern in allowances if matches(case.repository, [pattern])})

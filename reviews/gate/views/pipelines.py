@@ -14,6 +14,7 @@ from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import repository_name
 from evidence.records.models import Subject
+from evidence.records.repositories import within
 from reviews.gate.forges import connect_forge, disconnect_forge
 from reviews.gate.models import Forge, Inquiry, Outcome
 from reviews.gate.policies import RECENT, current_policy
@@ -71,5 +72,5 @@ def forges(request: HttpRequest, actor: Actor) -> HttpResponse:
         return redirect("forges")
     failing = Inquiry.objects.of(actor.workspace).filter(post_at__isnull=False).exclude(error="").order_by("-post_at")
     rows = Forge.objects.of(actor.workspace).order_by("prefix")
-    context = {"forges": [(row, failing.filter(repository__startswith=row.prefix).first()) for row in rows]}
+    context = {"forges": [(row, failing.filter(within("repository", [row.prefix])).first()) for row in rows]}
     return render(request, "gate/forges.html", context | {"form": form})

@@ -48,7 +48,8 @@ def test_a_new_key_finds_its_signature_beside_a_known_one(portal):
 
 
 def test_a_key_for_one_repository_does_not_speak_over_an_unlimited_one(portal):
-    trust_key(portal.operator, "team", (key := PrivateKey.generate()).public.pem.encode(), repositories=["team/*"])
+    key = PrivateKey.generate()
+    trust_key(portal.operator, "team", key.public.pem.encode(), repositories=["git.example.com/team/*"])
     portal.commit(a_run(days_ago=5), commit=COMMIT)
     portal.take(dsse.sign(portal.statement([a_run()], COMMIT, owner="stranger"), key))
     assert Subject.objects.get().owner == OWNER
