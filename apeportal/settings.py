@@ -103,6 +103,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "apeportal.web.middleware.refuse_nul",
     "apeportal.accounts.middleware.choose_workspace",
+    "apeportal.web.submissions.once_per_submission",
 ]
 ROOT_URLCONF = "apeportal.urls"
 FORM_RENDERER = "django.forms.renderers.TemplatesSetting"

@@ -61,3 +61,8 @@ document.addEventListener(
   },
   { capture: true },
 );
+
+// The server does a repeated form once. This keeps the second half of a double click off the next page's buttons.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] [type=submit]")) event.preventDefault();
+});

@@ -1,8 +1,8 @@
 """Who is acting, where, and with which rights."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from django.db import models
@@ -26,12 +26,22 @@ class Role(models.TextChoices):
 READERS = (Role.REVIEWER, Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
 
 
+@dataclass
+class Acts:
+    """What a form needs to know of the acts that it leads to."""
+
+    done: int = 0
+    # The next act calls this once it has the write lock. It refuses by raising.
+    precondition: Callable[[], None] | None = None
+
+
 @dataclass(frozen=True)
 class Actor:
     workspace: "Workspace"
     roles: frozenset[str]
     via: Literal["page", "token", "command", "portal"]
     user: "User | None" = None
+    acts: Acts = field(default_factory=Acts, compare=False, repr=False)
 
     @classmethod
     def operator(cls, workspace: "Workspace") -> "Actor":
@@ -71,4 +81,8 @@ class Actor:
         """The frame of a business act: the right to act, then one transaction under the write lock."""
         self.require(*roles)
         with writing(self.workspace):
+            if precondition := self.acts.precondition:
+                self.acts.precondition = None
+                precondition()
             yield
+        self.acts.done += 1
