@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from django.db.models import Q, QuerySet
 from django.dispatch import Signal
+from django.utils.crypto import salted_hmac
 
 from apeportal.text import storable
 from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import place, same_place
 from evidence.records.examining import Examined
-from evidence.records.models import Citation, Copy, Log, Origin, Statement
+from evidence.records.models import ERASED, Citation, Copy, Log, Origin, Statement
 from evidence.records.revisions import revise
 
 UPLOADS = "upload:"
@@ -28,9 +29,25 @@ def _last_step(address: str) -> str:
     return "".join(place(address)[-1:])
 
 
+def hidden_path(path: str) -> str:
+    """Stands for the path of an erased log, which may name the person. It only recognises that path again."""
+    return ERASED + salted_hmac("evidence.records.copies", storable(path), algorithm="sha256").hexdigest()[:32]
+
+
+def erased_among(workspace_id: int, files: Sequence[Examined]) -> set[str]:
+    """The digests of those files that are logs which a person's request has removed."""
+    logs = Log.objects.filter(workspace_id=workspace_id, digest__among=[file.digest for file in files])
+    return set(logs.filter(state__in=(Log.State.ERASED, Log.State.REDACTED)).values_list("digest", flat=True))
+
+
 def note_copies(origin: Origin, files: Sequence[Examined]) -> None:
     latest = {storable(file.entry.path): file for file in files}
     ids = dict(origin.copies.filter(path__among=latest).values_list("path", "pk"))
+    erased = erased_among(origin.workspace_id, files)
+    if unnamed := [path for path, file in latest.items() if file.digest in erased and path not in ids]:
+        hidden = {hidden_path(path): latest.pop(path) for path in unnamed}
+        ids.update(origin.copies.filter(path__among=hidden).values_list("path", "pk"))
+        latest.update(hidden)
     save_many(
         [
             new_row(

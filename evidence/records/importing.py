@@ -12,11 +12,23 @@ from apeportal.batching import batches
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from evidence.records.copies import VANISHED, copies_read, mark_altered, note_copies
+from evidence.records.copies import VANISHED, copies_read, erased_among, hidden_path, mark_altered, note_copies
 from evidence.records.examining import Examined, fetch_and_examine
 from evidence.records.intake import IMPORTERS
 from evidence.records.logs import staging, store_logs
-from evidence.records.models import About, Citation, Component, Copy, Envelope, Log, Origin, Session, Statement, Subject
+from evidence.records.models import (
+    ERASED,
+    About,
+    Citation,
+    Component,
+    Copy,
+    Envelope,
+    Log,
+    Origin,
+    Session,
+    Statement,
+    Subject,
+)
 from evidence.records.reading_ahead import examine_all, groups
 from evidence.records.standing import Keyring
 from evidence.records.statements import store_evidence
@@ -62,10 +74,17 @@ class Import:
     ) -> None:
         actor.require(*IMPORTERS)
         self.actor, self.source, self.only_changed, self.progress = actor, source, only_changed, progress
-        self.origin = Origin.objects.get_or_create(workspace=actor.workspace, url=source.url)[0]
         self.tally, self.files, self.analysed_at = Tally(), 0, 0
         self.labels = {name: value for name, value in (labels or {}).items() if value}
         self.refused: dict[str, list[str]] = {}
+
+    @functools.cached_property
+    def origin(self) -> Origin:
+        """Stored on first use. The address of a source that has only erased logs may name the person."""
+        return Origin.objects.get_or_create(workspace=self.actor.workspace, url=self.source.url)[0]
+
+    def _is_known_source(self) -> bool:
+        return Origin.objects.of(self.actor.workspace).filter(url=self.source.url).exists()
 
     def run(self) -> Tally:
         self._take_all(self._entries())
@@ -85,10 +104,20 @@ class Import:
                 self._drop_unchanged(group)
             yield from group
 
+    @functools.cached_property
+    def _hides_paths(self) -> bool:
+        return self.origin.copies.filter(path__startswith=ERASED).exists()
+
+    def _known_copies(self, paths: list[str]) -> dict[str, tuple[str, str, str, str, int, int]]:
+        copies = self.origin.copies.filter(path__among=paths).exclude(stamp="")
+        return {row[0]: row for row in copies.values_list("path", "stamp", "digest", "refusal", "pk", "envelopes")}
+
     def _drop_unchanged(self, entries: list[Entry]) -> None:
         paths = [storable(entry.path) for entry in entries]
-        copies = self.origin.copies.filter(path__among=paths).exclude(stamp="")
-        known = {row[0]: row for row in copies.values_list("path", "stamp", "digest", "refusal", "pk", "envelopes")}
+        known = self._known_copies(paths)
+        if self._hides_paths:
+            hidden = {hidden_path(path): path for path in paths if path not in known}
+            known |= {hidden[stand_in]: row for stand_in, row in self._known_copies(list(hidden)).items()}
         self._still_listed([row[4] for row in known.values()])
         changed, digests = [], []
         for path, entry in zip(paths, entries, strict=True):
@@ -108,11 +137,15 @@ class Import:
         """For a sync, which reports the files that are not."""
 
     def _note(self, batch: list[Examined]) -> None:
+        if not self._is_known_source() and erased_among(self.actor.workspace.pk, batch) == {f.digest for f in batch}:
+            return
         copies_read.send(Import, actor=self.actor, origin=self.origin, files=batch)
         note_copies(self.origin, batch)
 
     def _cited_strays(self) -> list[Entry]:
         """Files that were not taken as logs, and that evidence turns out to cite."""
+        if not self._is_known_source():
+            return []
         logs = Log.objects.of(self.actor.workspace)
         refused = self.origin.copies.filter(path__among=self.refused, digest__in=logs.values("digest"))
         awaited = self.origin.copies.filter(digest__in=logs.filter(state__in=Log.ABSENT).values("digest"))

@@ -1,9 +1,11 @@
 """A folder, or one file, as a registry."""
 
 import contextlib
+import itertools
 import os
+import posixpath
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from apeportal.errors import Conflict, Invalid, NotFound, Unavailable
@@ -96,6 +98,11 @@ class Folder:
                 draft.unlink()
             raise Unavailable(f"{path} cannot be written: {error.strerror}.") from None
         return path
+
+    def is_mounted(self, path: str, others: Iterable[str]) -> bool:
+        """A bare mount point is a folder too. So this takes the file, its subfolder or another known file as proof."""
+        signs = itertools.chain([path, posixpath.dirname(path)], others)
+        return any(sign and os.path.lexists(self.root / sign) for sign in signs)
 
     def delete(self, path: str, digest: str) -> Deletion:
         if not self.root.is_dir():

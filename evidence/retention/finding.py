@@ -1,8 +1,7 @@
 """Which logs a request concerns."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -16,10 +15,10 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.formats.matching import Finder, fold
 from evidence.formats.values import Json
-from evidence.records.copies import at_cited_places
 from evidence.records.logs import body
-from evidence.records.models import Envelope, Log
+from evidence.records.models import Log
 from evidence.records.text_search import StoredTerms, scan
+from evidence.retention.altered_copies import find_altered_copies
 from evidence.retention.mentions import count_mentions
 from evidence.retention.models import Erasure, Item, Redaction
 from evidence.retention.previews import keep_tally
@@ -42,32 +41,18 @@ def mentioning(
                 yield log, matches
 
 
-def _altered_copies(erasure: Erasure, logs: Sequence[Log]) -> dict[Log, set[str]]:
-    """The digests of other bytes at each log's cited place, in sources where the log itself is not at that place."""
-    standing = at_cited_places(erasure.workspace, Log.objects.filter(pk__in=[log.pk for log in logs]))
-    found = defaultdict(set)
-    for log in logs:
-        sound = {copy.origin_id for copy in standing.get(log.pk, ()) if copy.digest == log.digest}
-        found[log] = {copy.digest for copy in standing.get(log.pk, ()) if copy.origin_id not in sound}
-    envelopes = Envelope.objects.of(erasure.workspace).filter(digest__in=set().union(*found.values()))
-    evidence = set(envelopes.values_list("digest", flat=True))
-    return {log: digests - evidence for log, digests in found.items()}
-
-
 def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) -> None:
     """With their altered copies. One that is a log in its own right is an item too, with its own holds."""
     workspace = erasure.workspace
-    altered = _altered_copies(erasure, list(matches)) if erasure.kind == Erasure.Kind.ERASURE else {}
-    others = list(Log.objects.of(workspace).filter(digest__in=set().union(*altered.values())))
-    known = {log.digest for log in others}
+    altered = find_altered_copies(workspace, list(matches) if erasure.kind == Erasure.Kind.ERASURE else [])
     items = [
-        Item(log=log, source=source, matches=count, strays=sorted(altered.get(log, set()) - known))
+        Item(log=log, source=source, matches=count, strays=sorted(altered.strays[log]))
         for log, count in matches.items()
     ]
     copies = [
-        Item(log=log, source=Item.Source.ALTERED, choice=Item.Choice.KEEP if log.attested else Item.Choice.ERASE)
-        for log in others
-        if log.state not in Log.DELETED and log not in matches
+        Item(log=log, source=Item.Source.ALTERED, choice=Item.Choice.ERASE if goes else Item.Choice.KEEP)
+        for log, goes in altered.logs.items()
+        if log not in matches
     ]
     for item in (*items, *copies):
         item.workspace, item.erasure = workspace, erasure

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 
-from django.db.models import Q, QuerySet, Value
-from django.db.models.functions import Concat
+from django.db.models import Q, QuerySet
 
 from apeportal.batching import in_batches
 from apeportal.jobs.models import Part
 from apeportal.text import storable
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
-from evidence.records.models import Copy, Log
+from evidence.records.copies import hidden_path
+from evidence.records.models import ERASED, Copy, Log
 from evidence.registries.protocol import Outcome
 from evidence.retention.keeping import active_holds, held
 from evidence.retention.models import Deletion
-from evidence.retention.names import ERASED
 from evidence.retention.residue import note_residue
-from evidence.sync.erasing import erase_copies
+from evidence.sync.erasing import NOT_MOUNTED, erase_copies
 from evidence.sync.models import Connection, Drift
 
 REFUSED = Q(copies__contains=[{"outcome": Outcome.REFUSED.value}])
@@ -50,7 +49,9 @@ def _forget_paths(actor: Actor, deletion: Deletion, copies: list[Json]) -> None:
     if drifts.filter(expected__in=_digests(deletion)).delete()[0]:
         note_residue(actor.workspace, Drift)
     rows.filter(origin__url__in=connections.values("url")).delete()
-    rows.update(path=Concat(Value(ERASED), "pk", output_field=Copy._meta.get_field("path")), name="", refusal="")
+    for pk, origin, path in rows.values_list("pk", "origin", "path"):
+        Copy.objects.filter(origin=origin, path=hidden_path(path)).delete()
+        Copy.objects.filter(pk=pk).update(path=hidden_path(path), name="", refusal="")
     for listing_paths in (Copy, Part):
         note_residue(actor.workspace, listing_paths)
 
@@ -59,12 +60,21 @@ def _outcomes(copies: list[Json] | None) -> list[tuple[str, str, str]]:
     return sorted((copy["digest"], copy["place"], copy["outcome"]) for copy in copies or ())
 
 
+def _as_last_seen(copy: Json, deletion: Deletion) -> Json:
+    """A folder from which the portal has deleted the last file looks like a bare mount point."""
+    same = [old for old in deletion.copies or () if (old["digest"], old["place"]) == (copy["digest"], copy["place"])]
+    if copy["detail"] == NOT_MOUNTED and {old["outcome"] for old in same} == {Outcome.GONE}:
+        return same[0]
+    return copy
+
+
 def _erase_group(actor: Actor, deletions: Sequence[Deletion]) -> None:
     digests = [digest for deletion in deletions for digest in _digests(deletion)]
     found = [_copy(*copy) for copy in erase_copies(actor.workspace, digests, partial(_is_held, actor, deletions))]
     with actor.acting():
         for deletion in deletions:
             now = [copy for copy in found if copy["digest"] in _digests(deletion)]
+            now = [_as_last_seen(copy, deletion) for copy in now]
             asked = {(copy["digest"], copy["place"]) for copy in now}
             earlier = [copy for copy in deletion.copies or () if (copy["digest"], copy["place"]) not in asked]
             copies = now + [_no_longer_listed(actor, copy) for copy in earlier]

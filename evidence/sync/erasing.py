@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from apeportal.errors import Refusal, Unavailable
@@ -11,13 +11,17 @@ from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records.copies import UPLOADS
-from evidence.records.models import Copy, Log
-from evidence.registries.protocol import Deletion, Outcome
+from evidence.records.copies import UPLOADS, hidden_path
+from evidence.records.models import ERASED, Copy, Envelope, Log
+from evidence.registries.folder import Folder
+from evidence.registries.protocol import Deletion, Outcome, Registry
 from evidence.sync.models import Connection, Drift
 
 # After this many, a registry is taken to be down, and its other copies are reported as refused without waiting.
 MOST_OUTAGES = 3
+# A folder is taken for unmounted if it lacks this many of the first files that were read from it.
+MOST_WITNESSES = 1000
+NOT_MOUNTED = "The folder has none of the files that were read from it, so it may not be mounted."
 # Each says which of these logs must be kept. A hold wins even after the portal's own copy has gone.
 HOLDS: list[Callable[[Workspace, list[Log]], Collection[Log]]] = []
 
@@ -38,10 +42,36 @@ def _places(workspace: Workspace, digests: list[str]) -> list[tuple[str, str, st
     return sorted({*copies.values_list("origin__url", "path", "digest"), *overwritten})
 
 
+class _OpenRegistry:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.registry: Registry = connection.open()
+
+    @functools.cached_property
+    def _hidden_paths(self) -> dict[str, str]:
+        """The real paths behind those that the database does not spell out."""
+        stored = set(self.connection.copies.filter(path__startswith=ERASED).values_list("path", flat=True))
+        listed = ((hidden_path(entry.path), entry.path) for entry in self.registry.list())
+        return {hidden: path for hidden, path in listed if hidden in stored}
+
+    def _witnesses(self) -> Iterator[str]:
+        """Not the portal's own evidence, which it publishes into a bare mount point as well."""
+        issued = Envelope.objects.of(self.connection.workspace).filter(issued=True).values("digest")
+        copies = self.connection.copies.exclude(digest="").exclude(digest__in=issued).order_by("pk")
+        yield from copies.values_list("path", flat=True)[:MOST_WITNESSES]
+
+    def delete(self, path: str, digest: str) -> Deletion:
+        if path.startswith(ERASED):
+            path = self._hidden_paths.get(path, path)
+        if isinstance(self.registry, Folder) and not self.registry.is_mounted(path, self._witnesses()):
+            return Deletion(Outcome.REFUSED, NOT_MOUNTED)
+        return self.registry.delete(path, digest)
+
+
 def _erase(
     places: list[tuple[str, str, str]], connections: dict[str, Connection], is_held: Callable[[str], bool]
 ) -> list[CopyOutcome]:
-    opened, outcomes = functools.cache(Connection.open), []
+    opened, outcomes = functools.cache(_OpenRegistry), []
     outages: Counter[str] = Counter()
     for url, path, digest in places:
         connection = connections.get(url)
