@@ -4,11 +4,10 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import get_script_prefix, set_script_prefix
 
 from apeportal.errors import NotFound, TooLarge
-from apeportal.web.middleware import Handler, content_length
+from apeportal.web.middleware import LARGEST_ANONYMOUS_BODY, Handler, content_length
 from apeportal.web.pages import refusal_page
 
 PREFIX = re.compile(r"/w/([-\w]+)(/.*)", re.ASCII)
-LARGEST_ANONYMOUS_BODY = 2**20
 
 
 def choose_workspace(handle: Handler) -> Handler:

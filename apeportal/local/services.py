@@ -10,24 +10,6 @@ import threading
 import warnings
 
 
-def web_server(host: str, port: str) -> None:
-    from granian import Granian
-    from granian.constants import Interfaces
-    from granian.log import LogLevels
-
-    Granian(
-        "apeportal.wsgi:application",
-        address=host,
-        port=int(port),
-        interface=Interfaces.WSGI,
-        workers=int(os.environ.get("APEPORTAL_WEB_WORKERS") or 2),
-        blocking_threads=4,
-        log_level=LogLevels.error,
-        websockets=False,
-        workers_kill_timeout=3,
-    ).serve()
-
-
 def _schedule() -> None:
     from apeportal.jobs.tasks import start_scheduler
 
@@ -57,4 +39,9 @@ if __name__ in ("__main__", "__mp_main__"):  # the latter in each of granian's w
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
-    (web_server if name == "web" else worker)(*arguments)
+    if name == "web":
+        from apeportal.local.web_server import serve
+
+        serve(*arguments)
+    else:
+        worker(*arguments)

@@ -35,10 +35,6 @@ class Endpoint(APIView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         """A body is read only once the caller is known, and only up to the limit."""
         super().initial(request, *args, **kwargs)
-        environ = request.META
-        if not environ.get("CONTENT_LENGTH") and "chunked" in environ.get("HTTP_TRANSFER_ENCODING", "").lower():
-            body = environ["wsgi.input"].read(self.largest_body + 1)  # Django would take it for empty
-            request._request._body, environ["CONTENT_LENGTH"] = body, str(len(body))
         if content_length(request) > self.largest_body:
             raise TooLarge(f"The body is over the limit of {self.largest_body >> 20} MB for this call.")
 

@@ -4,6 +4,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
+LARGEST_ANONYMOUS_BODY = 2**16
+
 
 def content_length(request: HttpRequest) -> int:
     length = request.META.get("CONTENT_LENGTH") or ""

@@ -1,5 +1,4 @@
 import gzip
-import io
 import json
 
 import pytest
@@ -8,7 +7,6 @@ from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
 from evidence.records import examining, limits
-from evidence.records.api import LogBytes
 from evidence.records.models import Subject
 from tests.portal import OWNER, a_run
 
@@ -17,22 +15,6 @@ COMMIT = "a" * 40
 
 def nested(levels):
     return json.loads("[" * levels + "]" * levels)
-
-
-def chunked(body):
-    """As a web server hands over a body that came with no length."""
-    return {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": "", "HTTP_TRANSFER_ENCODING": "chunked"}
-
-
-def test_a_body_needs_no_length_and_is_read_only_up_to_the_limit(portal, monkeypatch):
-    api, run = portal.api("collector"), a_run()
-    assert api.generic("PUT", f"logs/{run.digest}/", **chunked(run.data)).status_code == 201
-    start = json.dumps({"external_id": "1", "agent": {"name": "a", "version": "1"}}).encode()
-    assert api.generic("POST", "executions/", **chunked(start)).status_code == 201
-    monkeypatch.setattr(LogBytes, "largest_body", 10)
-    endless = chunked(run.data)
-    assert api.generic("PUT", f"logs/{run.digest}/", **endless).status_code == 413
-    assert endless["wsgi.input"].tell() == 11
 
 
 def test_a_body_past_its_limit_is_refused_unread(portal, client):
