@@ -66,7 +66,8 @@ def test_stateless_processes_share_the_work(portal, tmp_path):
         def erase(**what):
             request = f"erasures/{first.post('erasures/', json=what | {'reason': 'Asked.'}).json()['id']}/"
             eventually(lambda: second.get(request).json()["state"] == "proposed")
-            approval = {"password": portal.PASSWORD, "floor_ground": "GDPR Art. 17"}
+            basis = second.get(request).json()["basis"]
+            approval = {"password": portal.PASSWORD, "basis": basis, "floor_ground": "GDPR Art. 17"}
             assert second.post(f"{request}approve/", json=approval).status_code == 202
             eventually(lambda: first.get(request).json()["state"] == "done")
             return {log["digest"] for log in first.get(request).json()["logs"]}

@@ -16,7 +16,7 @@ from apeportal.batching import in_batches
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
-from evidence.retention import erasures, finding
+from evidence.retention import erasures, finding, previews
 from evidence.retention.models import Erasure, Item
 actor = Actor(Workspace.named("default"), frozenset(Role), "command", User.objects.get(username={name!r}))
 """
@@ -27,7 +27,8 @@ for logs in in_batches(Log.objects.of(actor.workspace).filter(state="present"), 
 erasures.count_again(actor, erasure)
 """
 APPROVE = f"""
-erasures.approve(actor, Erasure.objects.latest("pk"), {PASSWORD!r}, "Art. 17")
+erasure = Erasure.objects.latest("pk")
+erasures.approve(actor, erasure, {PASSWORD!r}, previews.summary(erasure)["basis"], "Art. 17")
 assert Erasure.objects.latest("pk").state == "done"
 """
 
@@ -74,7 +75,8 @@ def measure(bench: Bench) -> dict[str, Any]:
         _wait(bench, asked.json()["id"], "proposed")
 
     def erase() -> None:
-        approval = {"password": PASSWORD, "floor_ground": "Art. 17"}
+        basis = bench.api.get(f"erasures/{request}/").json()["basis"]
+        approval = {"password": PASSWORD, "basis": basis, "floor_ground": "Art. 17"}
         bench.api.post(f"erasures/{request}/approve/", json=approval, headers=approver)
         _wait(bench, request, "done")
 

@@ -1,7 +1,9 @@
 """Showing the person's passages: to the officer who decides, and to the person who asks for a copy."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+from django.db.models import QuerySet
 
 from apeportal.errors import Conflict, Gone, NotFound
 from apeportal.jobs.models import Job, JobFile
@@ -34,17 +36,31 @@ def _rows(job: Job, erasure: Erasure, logs: list[Log]) -> Iterator[tuple]:
             yield log.digest, log.ended_at, log.repository, event, "".join(text)
 
 
+def _included(erasure: Erasure) -> QuerySet[Item]:
+    return erasure.items.filter(log__state=Log.State.PRESENT).exclude(choice=Item.Choice.KEEP)
+
+
+def _is_current(erasure: Erasure, digests: Collection[str]) -> bool:
+    return set(digests) == set(_included(erasure).values_list("log__digest", flat=True))
+
+
 def export(job: Job) -> None:
     erasure = Erasure.objects.of(job.workspace).get(pk=job.arguments["access"])
-    included = erasure.items.filter(log__state=Log.State.PRESENT).exclude(choice=Item.Choice.KEEP)
-    logs = [item.log for item in included.select_related("log").order_by("log__dated_at")]
+    logs = [item.log for item in _included(erasure).select_related("log").order_by("log__dated_at")]
+    digests = [log.digest for log in logs]
     data = to_csv(HEADER, _rows(job, erasure, logs))
     with changing(job.actor, erasure, Erasure.State.PROPOSED):
-        if included.count() != len(logs):
-            raise Gone("One of the logs was deleted or left out in the meantime. Export again.")
+        if not _is_current(erasure, digests):
+            raise Gone("One of the logs was deleted, included or left out in the meantime. Export again.")
         for earlier in erasure.exports():
             earlier.destroy()
-        JobFile.keep(job, f"request-{erasure.pk}-passages.csv", data, [log.digest for log in logs])
+        JobFile.keep(job, f"request-{erasure.pk}-passages.csv", data, digests)
+
+
+def current_export(erasure: Erasure) -> JobFile | None:
+    """Never one that was made for other choices than the request has now."""
+    file = erasure.exports().last()
+    return file if file and _is_current(erasure, file.logs) else None
 
 
 def start_export(actor: Actor, erasure: Erasure) -> None:
@@ -58,7 +74,7 @@ def start_export(actor: Actor, erasure: Erasure) -> None:
 
 def read_export(actor: Actor, erasure: Erasure) -> tuple[bytes, str]:
     actor.require(Role.COMPLIANCE)
-    if (file := erasure.exports().last()) is None:
-        raise NotFound("This request has no export. One is destroyed with its request, or with any of its logs.")
+    if (file := current_export(erasure)) is None:
+        raise NotFound("This request has no export of its logs as they are now chosen. Export again.")
     record(actor, "erasure.download", erasure.pk, logs=file.logs)
     return file.read(), file.name

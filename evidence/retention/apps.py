@@ -11,6 +11,7 @@ class RetentionConfig(features.Feature):
     )
     schedule = {
         "evidence.retention.carrying_out.follow_up": 600,
+        "evidence.retention.rounds.return_waiting": 60,
         "evidence.retention.expiry.sweep_if_due": 3600,
         "evidence.retention.erasures.remind": 3600,
         "evidence.retention.inventory.scan_new_logs": 60,

@@ -36,6 +36,7 @@ from evidence.retention.redactions import store_redacted_copy
 from evidence.retention.repeats import marks_of
 from evidence.retention.residue import note_residue, purge
 from evidence.retention.restrictions import impose
+from evidence.retention.rounds import is_unfinished, return_waiting
 from evidence.retention.traces import find_traces
 from evidence.sync.models import Drift
 
@@ -47,20 +48,22 @@ BATCH = 200
 Progress = Callable[[int, int], None]
 
 
-def _why_kept(erasure: Erasure, item: Item, keeper: str | None) -> str:
-    if keeper == Item.Kept.HOLD or (keeper and not erasure.floor_ground_id):
-        return keeper or ""
-    return Item.Kept.CHOICE if item.choice == Item.Choice.KEEP else ""
+def _why_kept(erasure: Erasure, keeper: str | None) -> str:
+    """For an approved log, which a hold or new evidence can still keep."""
+    if keeper == Item.Kept.FLOOR and erasure.cited_ground:
+        return ""
+    return keeper or ""
 
 
 def _undecided(erasure: Erasure) -> QuerySet[Item]:
-    return erasure.items.filter(kept="").exclude(log__state__in=Log.DELETED).select_related("log").order_by("log")
+    approved = erasure.items.filter(approved=True, kept="")
+    return approved.exclude(log__state__in=Log.DELETED).select_related("log").order_by("log")
 
 
 def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
     """A copy is committed before its original is deleted, so that no crash loses both."""
     for item, keeper in zip(items, kept_by(actor.workspace, [item.log for item in items]).values(), strict=True):
-        if not _why_kept(erasure, item, keeper) and not store_redacted_copy(actor, erasure, item.log):
+        if not _why_kept(erasure, keeper) and not store_redacted_copy(actor, erasure, item.log):
             with actor.acting():
                 _undecided(erasure).filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
                 impose(actor, [item.log], Restriction.Cause.REQUEST)
@@ -76,7 +79,7 @@ def _named_in_paths(erasure: Erasure, items: Sequence[Item]) -> set[str]:
 def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
     workspace, terms = actor.workspace, erasure.mentions
     _make_copies(actor, erasure, [item for item in batch if item.choice == Item.Choice.REDACT])
-    marks = {item.pk: marks_of(item.log, terms) for item in batch if item.choice != Item.Choice.KEEP}
+    marks = {item.pk: marks_of(item.log, terms) for item in batch}
     named = _named_in_paths(erasure, batch)
     with actor.acting():
         items = list(_undecided(erasure).filter(pk__in=[item.pk for item in batch]))
@@ -85,7 +88,7 @@ def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
         copied = set(redactions.values_list("original", flat=True))
         for item in items:
             log, redacting = item.log, item.choice == Item.Choice.REDACT
-            if why := _why_kept(erasure, item, keepers[log]):
+            if why := _why_kept(erasure, keepers[log]):
                 staying[why].append(item.pk)
             elif not redacting or log.digest in copied:  # else its hold has just ended, and the next batch has it
                 loss = ledger.Loss(
@@ -101,7 +104,7 @@ def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
                 )
                 losses.append(loss)
         for why, ids in staying.items():
-            Item.objects.filter(pk__in=ids).update(kept=why)
+            Item.objects.filter(pk__in=ids).update(kept=why, approved=False)
         if losses:
             if any(mentions_any(item.log.owner, terms) for item in items):
                 note_residue(workspace, Log)
@@ -156,11 +159,10 @@ def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None
     for count in spread(actor, erase_share, _shares(erasure, _undecided(erasure))):
         progress(done := min(done + count, total), total)
     # Expiry left their copies in the registries.
-    expired = erasure.items.filter(log__state=Log.State.EXPIRED).exclude(choice=Item.Choice.KEEP)
+    expired = erasure.items.filter(log__state=Log.State.EXPIRED, approved=True)
     Deletion.objects.filter(log__in=expired.values("log"), erasure=None).update(erasure=erasure, record=None)
     entry, found = find_traces(erasure) if erasure.mentions else (ledger.Entry(request=erasure.uuid), {})
     _restrict_latecomers(actor, erasure)  # after the executions, one of which may have become a log meanwhile
-    entry.blobs += erasure.private_blobs()
     entry.ends_as = State.INCOMPLETE.value  # what a replay leaves, for `follow_up` to finish
     with actor.acting():
         destroy(actor, entry)
@@ -176,22 +178,40 @@ def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
     purged = purge()
     certify(actor, deletions)
     keep_tally(erasure)
-    state = State.DONE if purged and not deletions.filter(REFUSED).exists() else State.INCOMPLETE
     with actor.acting():
+        revision = erasure.revision
         erasure.refresh_from_db()
-        if erasure.receipt is None:
-            certify_nothing_deleted(actor, erasure)
-        if Erasure.objects.filter(pk=erasure.pk).exclude(state=state).update(state=state):
-            record(actor, "erasure.finish", erasure.pk, state=state, deleted=deletions.count())
-            title = f"Erasure request {erasure.pk} is {state}"
-            notify(actor.workspace, Topic.RETENTION, title, "", erasure.get_absolute_url())
+        if erasure.revision == revision and erasure.state in (State.RUNNING, State.INCOMPLETE, State.DONE):
+            _conclude(actor, erasure, is_clean=purged and not deletions.filter(REFUSED).exists())
+
+
+def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
+    """Call under the write lock. A request that waits keeps its terms, for the next round."""
+    waiting = bool(erasure.reason.key) and is_unfinished(erasure)
+    if not waiting and erasure.reason.key:
+        destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs()))
+    if erasure.receipt is None:
+        certify_nothing_deleted(actor, erasure)
+    state = State.DONE if is_clean and not waiting else State.INCOMPLETE
+    if (state, waiting) != (erasure.state, erasure.waiting):
+        Erasure.objects.filter(pk=erasure.pk).update(state=state, waiting=waiting)
+        record(actor, "erasure.finish", erasure.pk, state=state, deleted=erasure.deletions.count())
+        text = "Some of it has to be kept for now. It comes back for approval when it can go on." if waiting else ""
+        notify(
+            actor.workspace,
+            Topic.RETENTION,
+            f"Erasure request {erasure.pk} is {state}",
+            text,
+            erasure.get_absolute_url(),
+        )
 
 
 def _run(actor: Actor, pk: int, progress: Progress = lambda done, total: None, *, settled_too: bool = False) -> None:
     with exclusively(f"erasure {pk}", wait=True):
         try:
             replay(actor.workspace)
-            if (erasure := Erasure.objects.get(pk=pk)).ran_at is None:
+            erasure = Erasure.objects.get(pk=pk)
+            if erasure.ran_at is None and erasure.state in (State.RUNNING, State.INCOMPLETE):
                 _erase_in_portal(actor, erasure, progress)
             _finish(actor, erasure, settled_too=settled_too)
         except Exception:
@@ -201,6 +221,8 @@ def _run(actor: Actor, pk: int, progress: Progress = lambda done, total: None, *
 
 def carry_out(job: Job) -> None:
     _run(job.actor, job.arguments["erasure"], job.progress, settled_too=True)
+    if job.arguments.get("retry"):
+        return_waiting(job.workspace)
 
 
 def follow_up(workspace: Workspace) -> None:
@@ -210,7 +232,7 @@ def follow_up(workspace: Workspace) -> None:
     remove_bodies(Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log")))
     erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
     unsettled = erased.filter(_unsettled())
-    waiting = Q(state=State.INCOMPLETE) | Q(state=State.DONE, pk__in=unsettled.values("erasure"))
+    waiting = Q(state=State.INCOMPLETE) | Q(pk__in=unsettled.values("erasure")) & ~Q(state=State.RUNNING)
     for pk in Erasure.objects.of(workspace).filter(waiting).values_list("pk", flat=True):
         try:
             _run(actor, pk)
@@ -219,3 +241,4 @@ def follow_up(workspace: Workspace) -> None:
     erase_outside(actor, unsettled.filter(erasure=None))
     certify(actor, Deletion.objects.of(workspace).filter(erasure=None))
     purge()
+    return_waiting(workspace)

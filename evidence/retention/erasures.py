@@ -17,20 +17,22 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
+from evidence.formats.values import Json
 from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.retention import ledger
 from evidence.retention.carrying_out import carry_out
 from evidence.retention.deleting import destroy
-from evidence.retention.finding import add_items, announce, search
+from evidence.retention.finding import add_items, announce
 from evidence.retention.grounds import legal_wording
 from evidence.retention.inputs import read_digests, write_reason
 from evidence.retention.mentions import replace
-from evidence.retention.models import Erasure, Item, Note
+from evidence.retention.models import Erasure, Item, Note, Restriction
 from evidence.retention.names import ERASED
-from evidence.retention.previews import is_large, recount
+from evidence.retention.previews import Preview, is_large, preview, recount
 from evidence.retention.redacting import KINDS, redact
-from evidence.retention.restrictions import restrict
+from evidence.retention.restrictions import impose, lift_for_request
+from evidence.retention.rounds import reopen, start_search
 from evidence.retention.terms import read_terms
 
 State = Erasure.State
@@ -67,13 +69,6 @@ def _pick(erasure: Erasure, logs: Sequence[Log]) -> None:
     for batch in batches(logs):
         listed = set(erasure.items.filter(log__in=batch).values_list("log", flat=True))
         add_items(erasure, {log: 0 for log in batch if log.pk not in listed}, Item.Source.PICKED)
-
-
-def _start_search(actor: Actor, erasure: Erasure) -> None:
-    erasure.state, erasure.job = State.SEARCHING, start_job(actor, f"Search for request {erasure.pk}", search)
-    erasure.basis += 1
-    erasure.save()
-    record(actor, "erasure.search", erasure.pk)
 
 
 def _start_count(actor: Actor, erasure: Erasure) -> None:
@@ -117,7 +112,7 @@ def propose(
         _pick(erasure, picked)
         if terms:
             erasure.terms = Note.write(actor.workspace, "\n".join(terms))
-            _start_search(actor, erasure)
+            start_search(actor, erasure)
         else:
             _start_count(actor, erasure)
             announce(actor, erasure)
@@ -127,9 +122,9 @@ def propose(
 def search_again(actor: Actor, erasure: Erasure) -> None:
     """Choices already made are kept."""
     with changing(actor, erasure, State.SEARCHING, State.PROPOSED):
-        if not erasure.terms:
+        if not erasure.mentions and erasure.state == State.PROPOSED:
             raise Conflict("This request names logs, and has nothing to search for.")
-        _start_search(actor, erasure)
+        start_search(actor, erasure)
 
 
 def _try_redacting(erasure: Erasure, digests: list[str], kinds: Sequence[str]) -> None:
@@ -165,11 +160,14 @@ def choose(
     with changing(actor, erasure, State.PROPOSED):
         _pick(erasure, _find_logs(actor, add))
         if everything:
-            erasure.items.update(choice=everything)
+            erasure.items.update(choice=everything, kept="")
         for choice, digests in chosen.items():
-            if erasure.items.filter(log__digest__in=digests).update(choice=choice) < len(digests):
+            if erasure.items.filter(log__digest__in=digests).update(choice=choice, kept="") < len(digests):
                 raise NotFound("One of these logs is not in this request.")
-        erasure.redacted_kinds, erasure.basis = kinds, erasure.basis + 1
+        erasure.redacted_kinds = kinds
+        erasure.revision += 1
+        for export in erasure.exports():  # it may hold a log that is now left out
+            export.destroy()
         _start_count(actor, erasure)
         counts = {choice: len(digests) for choice, digests in chosen.items()}
         record(actor, "erasure.choose", erasure.pk, added=len(add), everything=everything, **counts)
@@ -184,11 +182,11 @@ def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date
             raise Invalid("Give a review date in the future.")
         if erasure.state == State.PROPOSED:
             _require_author(actor, erasure)
-            erasure.basis += 1
+            erasure.revision += 1
         earlier = erasure.keep_ground
         erasure.keep_ground = write_reason(actor.workspace, replace(ground, erasure.mentions, ERASED))
         erasure.review_on, erasure.review_reminded = review_on, False
-        if erasure.state == State.PROPOSED and not erasure.tally:  # a count under way is of the earlier basis
+        if erasure.state == State.PROPOSED and not erasure.tally:  # a count under way is of the earlier revision
             _start_count(actor, erasure)
         erasure.save()
         if earlier:
@@ -197,51 +195,95 @@ def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date
 
 
 def restrict_logs(actor: Actor, erasure: Erasure) -> int:
-    """Every log of the request that is still held. Returns how many were readable."""
-    readable = erasure.items.filter(log__state=Log.State.PRESENT, log__restricted=False)
-    return sum(
-        restrict(actor, [Log(pk=item.log_id) for item in batch]) for batch in in_batches(readable, 2000, "log_id")
-    )
+    """Every stored log of the request, but those kept as perhaps somebody else's. Returns how many were readable."""
+    actor.require(Role.COMPLIANCE)
+    stored = erasure.items.filter(log__state=Log.State.PRESENT)
+    restricted = 0
+    for batch in in_batches(stored.exclude(source__in=Item.DOUBTFUL, choice=Item.Choice.KEEP), 2000, "log_id"):
+        with changing(actor, erasure, *(state for state in State if state != State.WITHDRAWN)):
+            restricted += impose(actor, [Log(pk=item.log_id) for item in batch], Restriction.Cause.OFFICER, erasure)
+    return restricted
+
+
+def _add_to_note(actor: Actor, earlier: Note | None, text: str) -> Note:
+    latest = write_reason(actor.workspace, text)
+    if earlier is None:
+        return latest
+    both = Note.write(actor.workspace, f"{earlier.text}\n{latest.text}".strip())
+    destroy(actor, ledger.Entry(blobs=[earlier.blob, latest.blob]))
+    return both
 
 
 def extend(actor: Actor, erasure: Erasure, months: int, reason: str) -> None:
     with changing(actor, erasure, State.SEARCHING, State.PROPOSED):
         if not 0 < months <= MOST_EXTRA_MONTHS - erasure.extra_months:
             raise Invalid(f"A deadline can be extended by {MOST_EXTRA_MONTHS} months in all.")
-        earlier = erasure.extension_reason
-        erasure.extension_reason = write_reason(actor.workspace, reason)
-        if earlier:
-            both, latest = f"{earlier.text}\n{erasure.extension_reason.text}", erasure.extension_reason
-            erasure.extension_reason = Note.write(actor.workspace, both)
-            destroy(actor, ledger.Entry(blobs=[earlier.blob, latest.blob]))
+        erasure.extension_reason = _add_to_note(actor, erasure.extension_reason, reason)
         erasure.extra_months, erasure.reminded = erasure.extra_months + months, False
         erasure.save()
         record(actor, "erasure.extend", erasure.pk, due_on=erasure.due_on)
 
 
 def approve(
-    actor: Actor, erasure: Erasure, credential: str | PasskeyAnswer, floor_ground: str = "", basis: int | None = None
+    actor: Actor, erasure: Erasure, credential: str | PasskeyAnswer, basis: int | None, floor_ground: str = ""
 ) -> None:
-    """`basis` is that of the preview which the approver saw."""
+    """Marks what the approver saw as going, and starts the job that deletes it. `basis` is that of their preview."""
     actor.require(Role.COMPLIANCE)
     if actor.person == erasure.author:
         raise Forbidden("A second compliance officer must approve your request.")
     approver = confirm(actor, credential)
+    if erasure.kind != Erasure.Kind.ERASURE:
+        raise Conflict("An access request deletes nothing, and needs no approval.")
+    if basis is None:
+        raise Invalid("Give the `basis` of the request as you read it, so that only what you saw is deleted.")
+    erasure.refresh_from_db()
+    revision = erasure.revision
+    seen = preview(erasure)  # outside the lock: a hold that comes meanwhile is checked as each log is deleted
     with changing(actor, erasure, State.PROPOSED):
-        if erasure.kind != Erasure.Kind.ERASURE:
-            raise Conflict("An access request deletes nothing, and needs no approval.")
-        if basis not in (None, erasure.basis):
-            raise Conflict("The request has changed since you opened it. Read it again.")
-        if floor_ground.strip():
-            erasure.floor_ground = write_reason(actor.workspace, replace(floor_ground, erasure.mentions, ERASED))
-            erasure.cited_ground = legal_wording(floor_ground, erasure.mentions)
-        erasure.state, erasure.approver, erasure.tally = State.RUNNING, approver, {}
-        _start_run(actor, erasure)
-        record(actor, "erasure.approve", erasure.pk, basis=erasure.basis, ground=erasure.cited_ground)
+        if seen.basis == basis and erasure.revision == revision:
+            _take_ground(actor, erasure, floor_ground)
+            _mark_approved(erasure, seen)
+            erasure.state = State.RUNNING
+            erasure.approver = approver
+            erasure.basis = basis
+            erasure.revision += 1
+            erasure.tally = {}
+            _start_run(actor, erasure)
+            record(actor, "erasure.approve", erasure.pk, basis=basis, ground=erasure.cited_ground)
+            return
+        _start_count(actor, erasure)  # the totals of a large request are out of date too
+    raise Conflict("What would be deleted has changed since you read this request. Nothing was deleted. Read it again.")
 
 
-def _start_run(actor: Actor, erasure: Erasure) -> None:
-    erasure.job = start_job(actor, f"Erasure request {erasure.pk}", carry_out, cancellable=False, erasure=erasure.pk)
+def _take_ground(actor: Actor, erasure: Erasure, ground: str) -> None:
+    """A ground counts only for the approval that gives it. An earlier one stays on record."""
+    erasure.cited_ground = ""
+    if not ground.strip():
+        return
+    erasure.cited_ground = legal_wording(ground, erasure.mentions)
+    erasure.floor_ground = _add_to_note(actor, erasure.floor_ground, replace(ground, erasure.mentions, ERASED))
+
+
+def _mark_approved(erasure: Erasure, seen: Preview) -> None:
+    for keeper, ids in seen.items.items():
+        goes = keeper is None or (keeper == Item.Kept.FLOOR and bool(erasure.cited_ground))
+        for batch in batches(ids, 5000):
+            erasure.items.filter(pk__in=batch).update(approved=goes, kept="" if goes else keeper)
+    for items in (erasure.items, erasure.events):
+        items.filter(choice=Item.Choice.KEEP, kept="").update(kept=Item.Kept.CHOICE)
+
+
+def resume(actor: Actor, erasure: Erasure) -> None:
+    """Brings a waiting request back before its time, to give a ground for young logs or to keep them for good."""
+    with changing(actor, erasure, State.INCOMPLETE):
+        if not erasure.waiting:
+            raise Conflict("This request waits for no hold and no six-month period.")
+        reopen(actor, erasure)
+
+
+def _start_run(actor: Actor, erasure: Erasure, *, retry: bool = False) -> None:
+    arguments: Json = {"erasure": erasure.pk, "retry": retry}
+    erasure.job = start_job(actor, f"Erasure request {erasure.pk}", carry_out, cancellable=False, **arguments)
     erasure.save()
 
 
@@ -251,28 +293,33 @@ def check_again(actor: Actor, erasure: Erasure) -> None:
         if erasure.kind != Erasure.Kind.ERASURE:
             raise Conflict("An access request deletes nothing.")
         erasure.state = State.RUNNING
-        _start_run(actor, erasure)
+        _start_run(actor, erasure, retry=True)
         record(actor, "erasure.retry", erasure.pk)
 
 
 def close(actor: Actor, erasure: Erasure, *, answered: bool = False) -> None:
     """Withdraws a request, or ends an access request that was answered. Its terms, reasons and export are destroyed."""
-    with changing(actor, erasure, State.PROPOSED, *([] if answered else [State.SEARCHING])):
+    with changing(actor, erasure, State.PROPOSED, *([] if answered else [State.SEARCHING, State.INCOMPLETE])):
+        if erasure.state == State.INCOMPLETE and not erasure.waiting:
+            raise Conflict("This request has been approved, and is being carried out.")
         if answered and erasure.kind != Erasure.Kind.ACCESS:
             raise Conflict("An erasure request ends when it has run.")
         Job.objects.filter(pk=erasure.job_id or 0, state__in=Job.UNFINISHED).update(
             state=Job.State.CANCELLED, finished_at=timezone.now()
         )
         state = State.DONE if answered else State.WITHDRAWN
+        if not answered:
+            lift_for_request(actor, erasure)
         blobs = erasure.private_blobs() + ([erasure.keep_ground.blob] if erasure.keep_ground else [])
         destroy(actor, ledger.Entry(request=erasure.uuid, blobs=blobs, ends_as=state))
+        Erasure.objects.filter(pk=erasure.pk).update(state=state, waiting=False, revision=erasure.revision + 1)
         record(actor, "erasure.answer" if answered else "erasure.withdraw", erasure.pk)
 
 
 def remind(workspace: Workspace) -> None:
     """Once for each deadline, a week before it, and once on each review date."""
     requests, today = Erasure.objects.of(workspace), timezone.now().date()
-    for erasure in requests.filter(reminded=False).exclude(state__in=Erasure.CLOSED):
+    for erasure in requests.filter(reminded=False, waiting=False, returned_at=None).exclude(state__in=Erasure.CLOSED):
         if erasure.due_on - REMINDER <= today:
             with writing(workspace):
                 requests.filter(pk=erasure.pk).update(reminded=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from datetime import datetime
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -76,17 +77,18 @@ def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
 def announce(actor: Actor, erasure: Erasure) -> None:
     record(actor, "erasure.propose", erasure.pk, kind=erasure.kind, logs=erasure.items.count())
     if erasure.kind == Erasure.Kind.ERASURE:
-        title, due = f"Erasure request {erasure.pk} awaits a second officer", f"It is due on {erasure.due_on}."
-        notify(actor.workspace, Topic.RETENTION, title, due, erasure.get_absolute_url())
+        if erasure.returned_at:
+            title = f"Erasure request {erasure.pk} can go on, and awaits a new approval"
+            text = f"It was received on {erasure.received_on}, and has had to wait."
+        else:
+            title = f"Erasure request {erasure.pk} awaits a second officer"
+            text = f"It is due on {erasure.due_on}."
+        notify(actor.workspace, Topic.RETENTION, title, text, erasure.get_absolute_url())
 
 
-def search(job: Job) -> None:
-    actor, logs = job.actor, Log.objects.of(job.workspace)
-    searching = Erasure.objects.of(job.workspace).filter(job=job, state=Erasure.State.SEARCHING)
-    with actor.acting():  # so that every log that arrived before this moment has been committed
-        erasure, started = searching.first(), timezone.now()
-    if erasure is None:
-        return
+def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Json:
+    """Lists what mentions the person, and returns the survey."""
+    logs = Log.objects.of(job.workspace)
     damaged: list[Log] = []
     seen: set[str] = set()
     for batch in batches(mentioning(erasure, logs, damaged, job.progress)):
@@ -100,8 +102,18 @@ def search(job: Job) -> None:
         "damaged": len(damaged),
         "unmatched": [n for n, term in enumerate(terms) if seen.isdisjoint(map(fold, spellings([term])))],
     }
-    found = coverage | find_traces(erasure)[1]
+    return coverage | find_traces(erasure)[1]
+
+
+def search(job: Job) -> None:
+    actor = job.actor
+    searching = Erasure.objects.of(job.workspace).filter(job=job, state=Erasure.State.SEARCHING)
+    with actor.acting():  # so that every log that arrived before this moment has been committed
+        erasure, started = searching.first(), timezone.now()
+    if erasure is None:
+        return
+    survey = _search_for_names(job, erasure, started) if erasure.mentions else {}
     keep_tally(erasure)
     with actor.acting():
-        if searching.update(state=Erasure.State.PROPOSED, survey=found, searched_at=started):
+        if searching.update(state=Erasure.State.PROPOSED, survey=survey, searched_at=started if survey else None):
             announce(actor, erasure)

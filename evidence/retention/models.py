@@ -17,6 +17,7 @@ from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.models import DigestField, Workspace, WorkspaceModel
 from evidence.records.models import UNCHECKED, Envelope, Log
 from evidence.retention.terms import spellings
+from evidence.runtime.models import Delivery, Execution
 
 OPTIONAL: dict = {"on_delete": models.PROTECT, "null": True, "related_name": "+"}
 
@@ -130,10 +131,18 @@ class Erasure(WorkspaceModel):
     uuid = models.UUIDField(default=uuid.uuid4, unique=True)
     kind = models.TextField(choices=Kind, default=Kind.ERASURE)
     state = models.TextField(choices=State, default=State.SEARCHING)
-    # Counts changes to what is proposed, so that an approval is of what the approver saw.
-    basis = models.IntegerField(default=0)
+    # Counts changes to what is proposed, so that work which began before one is not stored after it.
+    revision = models.IntegerField(default=0)
+    # `previews.Preview.basis` as it was last approved.
+    basis = models.BigIntegerField(default=0)
+    # It has run, and stays `incomplete` since something that was to go had to be kept.
+    waiting = models.BooleanField(default=False)
+    # When it last came back from waiting, for a new approval.
+    returned_at = models.DateTimeField(null=True)
+    # The stored files and notes that mention the person: as the search found them, and then as they were approved.
+    trace_blobs = ArrayField(models.TextField(), default=list)
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
-    # One a line. These three notes are destroyed once the request has run.
+    # One a line. These three notes are destroyed when the request ends.
     terms = models.ForeignKey(Note, **OPTIONAL)
     reason = models.ForeignKey(Note, models.PROTECT, related_name="+")
     extension_reason = models.ForeignKey(Note, **OPTIONAL)
@@ -155,11 +164,11 @@ class Erasure(WorkspaceModel):
     review_on = models.DateField(null=True)
     review_reminded = models.BooleanField(default=False)
     floor_ground = models.ForeignKey(Note, **OPTIONAL)
-    # The legal wording in that ground, without anything that could name a person.
+    # The legal wording in the latest approval's ground, without anything that could name a person.
     cited_ground = models.TextField(blank=True)
     receipt = models.ForeignKey(Envelope, **OPTIONAL)
     created_at = models.DateTimeField(auto_now_add=True)
-    # When the portal's own copies had all been dealt with.
+    # When the portal's own copies had been dealt with under the latest approval.
     ran_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -180,6 +189,18 @@ class Erasure(WorkspaceModel):
     def lacks(self, field: str = "log", outer: str = "pk") -> Q:
         """For logs outside the request. NOT IN would compare every pair, once the items outgrow working memory."""
         return ~Q(Exists(self.items.filter(**{field: OuterRef(outer)})))
+
+    def outstanding(self) -> models.QuerySet["Item"]:
+        """The logs that are to go and have not. Of an expired one, that is its copies in registries."""
+        erased = Deletion.objects.filter(log=OuterRef("log")).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
+        chosen = self.items.exclude(choice=Item.Choice.KEEP).exclude(kept=Item.Kept.UNREDACTABLE)
+        return chosen.filter(~Exists(erased))
+
+    def outstanding_events(self) -> models.QuerySet["EventsItem"]:
+        stored = Q(execution__log=None, execution__erased_at=None) | Exists(
+            Delivery.objects.filter(execution=OuterRef("execution")).exclude(key=None)
+        )
+        return self.events.filter(stored, erased=False).exclude(choice=Item.Choice.KEEP)
 
     def exports(self) -> models.QuerySet[JobFile]:
         return JobFile.objects.of(self.workspace).filter(job__arguments__access=self.pk)
@@ -203,11 +224,13 @@ class Erasure(WorkspaceModel):
 
     @property
     def overdue(self) -> bool:
-        return self.state not in self.CLOSED and self.due_on < timezone.now().date()
+        """A request that has had to wait was answered then."""
+        is_answered = self.state in self.CLOSED or self.waiting or self.returned_at is not None
+        return not is_answered and self.due_on < timezone.now().date()
 
 
-class Item(WorkspaceModel):
-    """One log in a request."""
+class AbstractItem(WorkspaceModel):
+    """Something that a request found, and what is to become of it."""
 
     class Choice(models.TextChoices):
         ERASE = "erase"  # in an access request: include
@@ -217,25 +240,55 @@ class Item(WorkspaceModel):
     class Source(models.TextChoices):
         PICKED = "picked", "picked directly"
         MENTION = "mention", "mentions the person"
+        FRAGMENT = "fragment", "has the text only inside a longer word or name"
+        VARIANT = "variant", "has only another spelling of the name"
+        SESSION = "session", "shares events or evidence with a log of its session"
+        CLAIM = "claim", "only claims the session's id: nothing else ties it to the session"
         ALTERED = "altered", "stands at the cited place of another log here"
         LATE = "late", "arrived after the search"
 
     class Kept(models.TextChoices):
-        HOLD = "hold", "a legal hold, an open review or an open incident covers it"
-        FLOOR = "floor", "logs are kept for at least six months"
+        HOLD = "hold", "a legal hold, an open review or an open incident covered it"
+        FLOOR = "floor", "it was under six months old"
         CHOICE = "choice", "the officers decided to keep it"
         UNREDACTABLE = "unredactable", "it could not be redacted, and is restricted until an officer decides"
-        LATE = "late", "it arrived after the search, and is restricted until an officer decides"
+        LATE = "late", "it arrived after the search, and waits for an officer to decide"
+
+    # These may be about somebody else, so they are kept unless an officer decides otherwise.
+    DOUBTFUL = (Source.FRAGMENT, Source.VARIANT, Source.CLAIM)
+
+    source = models.TextField(choices=Source)
+    matches = models.IntegerField(default=0)
+    choice = models.TextField(choices=Choice, default=Choice.ERASE)
+    # The approver saw it as going. Nothing else is ever deleted.
+    approved = models.BooleanField(default=False)
+    # Why it stayed under the latest approval.
+    kept = models.TextField(choices=Kept, blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class EventsItem(AbstractItem):
+    """An execution's events that are in no log: it is not sealed yet, or they came late."""
+
+    erasure = models.ForeignKey(Erasure, models.CASCADE, related_name="events", db_index=False)
+    execution = models.ForeignKey(Execution, models.PROTECT, related_name="+")
+    # Its newest delivery when it was approved. If there is a newer one, nobody has approved that.
+    last_delivery = models.BigIntegerField(default=0)
+    erased = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("erasure", "execution", name="events_item_execution")]
+
+
+class Item(AbstractItem):
+    """One log in a request."""
 
     erasure = models.ForeignKey(Erasure, models.CASCADE, related_name="items", db_index=False)
     log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
-    source = models.TextField(choices=Source)
-    matches = models.IntegerField(default=0)
-    # Digests of files that stand at its cited place with other bytes, and that the portal does not hold.
+    # Digests of files that stand at its cited place with other bytes, and that the portal does not store.
     strays = ArrayField(models.TextField(), default=list)
-    choice = models.TextField(choices=Choice, default=Choice.ERASE)
-    # Why it stayed, once the request has run.
-    kept = models.TextField(choices=Kept, blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint("erasure", "log", name="item_log")]
@@ -298,6 +351,8 @@ class Restriction(WorkspaceModel):
 
     log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
     cause = models.TextField(choices=Cause)
+    # The request from whose page an officer placed it. Withdrawing that request lifts it.
+    erasure = models.ForeignKey(Erasure, **OPTIONAL)
     placed_by = models.TextField()
     placed_at = models.DateTimeField(auto_now_add=True)
     lifted_at = models.DateTimeField(null=True)

@@ -1,8 +1,9 @@
 """What a request will do or has done, for its page, the API and the letter."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from django.template.loader import render_to_string
@@ -11,19 +12,21 @@ from django.utils import timezone
 from apeportal.batching import in_batches
 from apeportal.errors import Conflict
 from apeportal.jobs.models import Job
-from evidence.formats.values import Json
+from evidence.formats.values import Json, canonical
 from evidence.records.models import Log
 from evidence.retention.keeping import counted_from, kept_by, months_after
 from evidence.retention.models import Deletion, Erasure, Item, Redaction
 
 # A page counts this many logs as it opens. A job counts a larger request.
 COUNTED_AT_ONCE = 200
+# Few enough for JavaScript to read the number exactly.
+BASIS_BYTES = 6
 
 
 @dataclass
 class Row:
     item: Item
-    # "hold" or "floor": as things stand or, once the log has been dealt with, as they stood.
+    # "hold" or "floor", as things stand.
     kept_by: str | None
     floor_ends: datetime
     deletion: Deletion | None
@@ -34,14 +37,28 @@ class Row:
         return self.deletion is not None and self.deletion.erasure_id == self.item.erasure_id
 
     @property
+    def is_outstanding(self) -> bool:
+        item, deletion = self.item, self.deletion
+        if deletion and (deletion.erasure_id or deletion.cause != Deletion.Cause.RETENTION):
+            return False
+        return item.choice != Item.Choice.KEEP and item.kept != Item.Kept.UNREDACTABLE
+
+    @property
     def fate(self) -> str:
-        """A deleted state, a reason for having stayed, a keeper, or the choice that waits to be carried out."""
+        """A deleted state, a reason for staying, or the choice that waits to be carried out.
+
+        "freed" is a log that had to stay, and that nothing keeps any longer.
+        """
         item = self.item
         if item.log.state in Log.DELETED:
             return item.log.state if self.is_ours and item.log.state != Log.State.EXPIRED else "gone"
-        if item.choice == Item.Choice.KEEP and not item.kept:
-            return Item.Kept.CHOICE
-        return item.kept or self.kept_by or item.choice
+        if item.kept in (Item.Kept.LATE, Item.Kept.UNREDACTABLE):
+            return item.kept
+        if item.choice == Item.Choice.KEEP:
+            return "doubtful" if item.source in Item.DOUBTFUL else Item.Kept.CHOICE
+        if item.approved and self.kept_by != Item.Kept.HOLD:
+            return item.choice
+        return self.kept_by or ("freed" if item.kept else item.choice)
 
 
 def rows(erasure: Erasure, items: Sequence[Item]) -> list[Row]:
@@ -51,57 +68,93 @@ def rows(erasure: Erasure, items: Sequence[Item]) -> list[Row]:
     deletions = {deletion.log_id: deletion for deletion in records}
     redactions = Redaction.objects.of(erasure.workspace).filter(original__in=[log.digest for log in logs])
     copies = dict(redactions.values_list("original", "copy"))
-
-    def keeper(item: Item) -> str | None:
-        if item.kept or item.log.state in Log.DELETED:
-            return item.kept if item.kept in (Item.Kept.HOLD, Item.Kept.FLOOR) else None
-        return keepers[item.log]
-
     return [
-        Row(item, keeper(item), months_after(starts[item.log]), deletions.get(item.log_id), copies.get(item.log.digest))
+        Row(
+            item,
+            None if item.log.state in Log.DELETED else keepers[item.log],
+            months_after(starts[item.log]),
+            deletions.get(item.log_id),
+            copies.get(item.log.digest),
+        )
         for item in items
     ]
+
+
+def _all_rows(erasure: Erasure, shown: Sequence[Row]) -> Iterator[Row]:
+    """Rows that are on show are not worked out again, so that the totals and the basis agree with them."""
+    known = {row.item.pk: row for row in shown}
+    for batch in in_batches(erasure.items.select_related("log"), 1000, "log_id"):
+        others = [item for item in batch if item.pk not in known]
+        fresh = {row.item.pk: row for row in rows(erasure, others)} if others else {}
+        for item in batch:
+            yield known.get(item.pk) or fresh[item.pk]
+
+
+@dataclass
+class Preview:
+    """What approving a request would delete now."""
+
+    # A fingerprint of exactly that. An approval must quote it.
+    basis: int = 0
+    # The ids of the items that are to go, by what keeps them: None, "floor" or "hold".
+    items: dict[str | None, list[int]] = field(default_factory=dict)
+    fates: Counter[str] = field(default_factory=Counter)
+    floor_ends: str = ""
+    # By place and outcome, the copies of what has been deleted.
+    copies: Counter[tuple[str, str]] = field(default_factory=Counter)
+    records: set[str] = field(default_factory=set)
+
+
+def preview(erasure: Erasure, shown: Sequence[Row] = ()) -> Preview:
+    """Looks at every log of the request."""
+    found = Preview()
+    fingerprint = hashlib.sha256(canonical([str(erasure.uuid), str(erasure.returned_at), erasure.redacted_kinds]))
+    for row in _all_rows(erasure, shown):
+        item = row.item
+        found.fates[str(row.fate)] += 1
+        if row.is_outstanding:
+            found.items.setdefault(row.kept_by, []).append(item.pk)
+            if row.kept_by != Item.Kept.HOLD:
+                fingerprint.update(canonical([item.log.digest, item.choice, row.kept_by, item.strays]))
+        if row.fate == Item.Kept.FLOOR:
+            found.floor_ends = max(found.floor_ends, str(row.floor_ends.date()))
+        if row.deletion and row.is_ours:
+            found.copies.update((copy["place"], copy["outcome"]) for copy in row.deletion.copies or ())
+            if row.deletion.record:
+                found.records.add(row.deletion.record.digest)
+    found.basis = int.from_bytes(fingerprint.digest()[:BASIS_BYTES])
+    return found
 
 
 def is_large(erasure: Erasure) -> bool:
     return erasure.items.order_by("log")[COUNTED_AT_ONCE:].exists()
 
 
-def count(erasure: Erasure) -> Json:
-    """Reads every log of the request."""
-    fates: Counter[str] = Counter()
-    copies: Counter[tuple[str, str]] = Counter()
-    floor_ends, records = "", set()
-    for batch in in_batches(erasure.items.select_related("log"), 1000, "log_id"):
-        for row in rows(erasure, batch):
-            fates[str(row.fate)] += 1
-            if row.fate == Item.Kept.FLOOR:
-                floor_ends = max(floor_ends, str(row.floor_ends.date()))
-            if row.deletion and row.is_ours:
-                copies.update((copy["place"], copy["outcome"]) for copy in row.deletion.copies or ())
-                records.add(row.deletion.record.digest if row.deletion.record else "")
+def count(erasure: Erasure, shown: Sequence[Row] = ()) -> Json:
+    found = preview(erasure, shown)
     return {
-        "fates": dict(fates),
-        "floor_ends": floor_ends,
-        "copies": [(place, outcome, number) for (place, outcome), number in sorted(copies.items())],
-        "records": sorted(records - {""}),
+        "basis": found.basis,
+        "fates": dict(found.fates),
+        "floor_ends": found.floor_ends,
+        "copies": [(place, outcome, number) for (place, outcome), number in sorted(found.copies.items())],
+        "records": sorted(found.records),
     }
 
 
 def keep_tally(erasure: Erasure) -> None:
     """Stores nothing if the request has changed meanwhile: that change starts another count."""
     tally = count(erasure) | {"counted_at": timezone.now().isoformat()} if is_large(erasure) else {}
-    Erasure.objects.filter(pk=erasure.pk, basis=erasure.basis, approver=erasure.approver_id).update(tally=tally)
+    Erasure.objects.filter(pk=erasure.pk, revision=erasure.revision).update(tally=tally)
 
 
 def recount(job: Job) -> None:
     keep_tally(Erasure.objects.of(job.workspace).get(pk=job.arguments["erasure"]))
 
 
-def summary(erasure: Erasure) -> Json:
+def summary(erasure: Erasure, shown: Sequence[Row] = ()) -> Json:
     """Empty for a large request that waits to be counted."""
     if not is_large(erasure):
-        return count(erasure)
+        return count(erasure, shown)
     return erasure.tally and erasure.tally | {"counted_at": datetime.fromisoformat(erasure.tally["counted_at"])}
 
 
@@ -109,7 +162,7 @@ def letter(erasure: Erasure) -> str:
     """Plain text for the officer to address and send. It is written from counts, and names nobody."""
     if erasure.kind != Erasure.Kind.ERASURE or erasure.receipt is None:
         raise Conflict("The letter is written once an erasure has run.")
-    found = summary(erasure) or count(erasure)
+    found = count(erasure)
     outcomes: Counter[str] = Counter()
     for _, outcome, number in found["copies"]:
         outcomes[outcome] += number

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
+from apeportal.batching import batches
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.models import Log
-from evidence.retention.models import Restriction
+from evidence.retention.models import Erasure, Restriction
 
 
 def _present(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[int, str]:
@@ -15,15 +17,33 @@ def _present(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[i
     return dict(rows.filter(restricted=restricted).values_list("pk", "digest"))
 
 
-def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause) -> int:
-    """Call under the write lock. Returns how many were not restricted before."""
-    if readable := _present(actor, logs, restricted=False):
+def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause, request: Erasure | None = None) -> int:
+    """Call under the write lock. Returns how many were not restricted before.
+
+    A log that only other requests restrict gets a row too, so that it stays restricted if those are withdrawn.
+    """
+    readable = _present(actor, logs, restricted=False)
+    restricted = _present(actor, logs, restricted=True)
+    lasting = Restriction.objects.filter(Q(erasure=None) | Q(erasure=request), log__in=restricted, lifted_at=None)
+    lacking = restricted.keys() - set(lasting.values_list("log", flat=True))
+    Restriction.objects.bulk_create(
+        Restriction(workspace=actor.workspace, log_id=pk, cause=cause, placed_by=actor.name, erasure=request)
+        for pk in (*readable, *lacking)
+    )
+    if readable:
         Log.objects.filter(pk__in=readable).update(restricted=True)
-        Restriction.objects.bulk_create(
-            Restriction(workspace=actor.workspace, log_id=pk, cause=cause, placed_by=actor.name) for pk in readable
-        )
         record(actor, "log.restrict", cause=cause, logs=sorted(readable.values()))
     return len(readable)
+
+
+def lift_for_request(actor: Actor, request: Erasure) -> None:
+    """Call under the write lock. A log that is also restricted for another reason stays so."""
+    in_force = Restriction.objects.of(actor.workspace).filter(lifted_at=None)
+    own = in_force.filter(erasure=request)
+    only_own = own.filter(~Exists(in_force.filter(log=OuterRef("log")).exclude(erasure=request)))
+    for batch in batches(list(only_own.values_list("log", flat=True)), 2000):
+        lift(actor, [Log(pk=pk) for pk in batch])
+    own.update(lifted_at=timezone.now())
 
 
 def restrict(actor: Actor, logs: Collection[Log]) -> int:

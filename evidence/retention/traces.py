@@ -71,7 +71,7 @@ def _notes(erasure: Erasure) -> tuple[list[Note], list[Note]]:
     """Other notes that mention the person: those that have served their purpose, and those that are still needed."""
     holds, requests = Hold.objects.of(erasure.workspace), Erasure.objects.of(erasure.workspace)
     needed = set(holds.filter(released_at=None).values_list("reason", flat=True))
-    for ids in requests.filter(ran_at=None).values_list(
+    for ids in requests.exclude(state__in=Erasure.CLOSED).values_list(
         "terms", "reason", "extension_reason", "floor_ground", "keep_ground"
     ):
         needed.update(ids)

@@ -108,7 +108,8 @@ class Users:
         if commit := self._recent(lambda c: (c.kind == "good" or c.approved) and not c.erasure_tried):
             request = self.first.post("erasures/", json={"logs": [commit.run.digest], "reason": "Asked."})
             address, commit.erasure_tried = f"erasures/{request.raise_for_status().json()['id']}/", True
-            self.second.post(f"{address}approve/", json={"password": PASSWORD}).raise_for_status()
+            approval = {"password": PASSWORD, "basis": request.json()["basis"]}
+            self.second.post(f"{address}approve/", json=approval).raise_for_status()
             commit.erasure = address
             self.first.put(f"logs/{commit.run.digest}/", content=commit.run.data)  # a collector sends it again
 

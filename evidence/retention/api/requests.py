@@ -46,7 +46,7 @@ class LogPaging(serializers.Serializer):
 class ErasureApproval(serializers.Serializer):
     password = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
     floor_ground = serializers.CharField(required=False, allow_blank=True, allow_null=True, max_length=LONGEST_NOTE)
-    basis = serializers.IntegerField(required=False)
+    basis = serializers.IntegerField(help_text="As `GET erasures/ID/` gave it.")
 
 
 class Extension(Reasoned):
@@ -59,6 +59,15 @@ class RequestAnswer(serializers.ModelSerializer):
     approver = serializers.CharField(source="approver.username", default=None)
     receipt = serializers.CharField(source="receipt.digest", default=None)
     error = serializers.CharField(source="job.error", default="")
+    basis = serializers.SerializerMethodField()
+
+    def get_basis(self, erasure: Erasure) -> int:
+        """Stands for what approving would delete. In a list, 0 while a large request is being counted."""
+        if erasure.state != Erasure.State.PROPOSED or erasure.kind != Erasure.Kind.ERASURE:
+            return erasure.basis
+        if "rows" in self.context:
+            return previews.preview(erasure, self.context["rows"]).basis
+        return previews.summary(erasure).get("basis", 0)
 
     class Meta:
         model = Erasure
@@ -67,6 +76,8 @@ class RequestAnswer(serializers.ModelSerializer):
             "kind",
             "state",
             "basis",
+            "waiting",
+            "returned_at",
             "received_on",
             "due_on",
             "author",
@@ -84,6 +95,7 @@ def _log(row: previews.Row) -> Json:
         "digest": item.log.digest,
         "kept_by": row.kept_by,
         "state": item.log.state,
+        "session": item.log.session_id,
         "source": item.source,
         "matches": item.matches,
         "choice": item.choice,
@@ -126,13 +138,14 @@ class OneRequest(RequestEndpoint):
         items, following = list(rest[:MOST_NAMED]), None
         if rest[MOST_NAMED:].exists():
             following = replace_query_param(request.build_absolute_uri(), "after", items[-1].log_id)
+        rows = previews.rows(erasure, items)
         details = {
-            "logs": [_log(row) for row in previews.rows(erasure, items)],
+            "logs": [_log(row) for row in rows],
             "next": following,
             "other_snapshots": list(other_snapshots(erasure).values_list("digest", flat=True)),
             "survey": erasure.survey,
         }
-        return Response({**RequestAnswer(erasure).data, **details})
+        return Response({**RequestAnswer(erasure, context={"rows": rows}).data, **details})
 
     @extend_schema(request=Choices, responses=RequestAnswer)
     def patch(self, request: Request, pk: int) -> Response:
@@ -145,8 +158,12 @@ class Approve(RequestEndpoint):
     @extend_schema(request=ErasureApproval, responses={202: RequestAnswer})
     def post(self, request: Request, pk: int) -> Response:
         """As a second officer. `floor_ground` lets logs under six months old go. 409 if `basis` is out of date."""
-        erasure, given = self.find(pk), self.read(ErasureApproval)
-        erasures.approve(self.actor, erasure, given["password"], given.get("floor_ground") or "", given.get("basis"))
+        erasure = self.find(pk)
+        approval = ErasureApproval(data=request.data, partial=True)  # who may not approve is told that first
+        approval.is_valid(raise_exception=True)
+        given = approval.validated_data
+        ground = given.get("floor_ground") or ""
+        erasures.approve(self.actor, erasure, given.get("password", ""), given.get("basis"), ground)
         return self.brief(pk, 202)
 
 
@@ -175,12 +192,20 @@ class Retry(RequestEndpoint):
         return self.brief(pk, 202)
 
 
+class Resume(RequestEndpoint):
+    @extend_schema(request=None, responses={202: RequestAnswer})
+    def post(self, request: Request, pk: int) -> Response:
+        """Propose a `waiting` request again now, rather than when its hold or six-month period ends."""
+        erasures.resume(self.actor, self.find(pk))
+        return self.brief(pk, 202)
+
+
 class Withdraw(RequestEndpoint):
     answered = False
 
     @extend_schema(request=None, responses=RequestAnswer)
     def post(self, request: Request, pk: int) -> Response:
-        """End a request without deleting any log. Its search terms, reasons and export are destroyed."""
+        """End a request. Its search terms, reasons and export are destroyed. Withdrawing lifts its restrictions."""
         erasures.close(self.actor, self.find(pk), answered=self.answered)
         return self.brief(pk)
 
@@ -212,6 +237,7 @@ urlpatterns = [
     path("erasures/<int:pk>/extend/", Extend.as_view()),
     path("erasures/<int:pk>/keep/", Keep.as_view()),
     path("erasures/<int:pk>/retry/", Retry.as_view()),
+    path("erasures/<int:pk>/resume/", Resume.as_view()),
     path("erasures/<int:pk>/withdraw/", Withdraw.as_view()),
     path("erasures/<int:pk>/answered/", Withdraw.as_view(answered=True)),
     path("erasures/<int:pk>/letter/", Letter.as_view()),

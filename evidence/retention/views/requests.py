@@ -66,6 +66,8 @@ def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
             erasures.search_again(actor, erasure)
         case "retry":
             erasures.check_again(actor, erasure)
+        case "resume":
+            erasures.resume(actor, erasure)
         case "export":
             access.start_export(actor, erasure)
         case "withdraw" | "answer":
@@ -82,15 +84,16 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
     subjects = subjects_citing(actor.workspace, [item.log for item in found.rows])
     proposed = erasure.state == Erasure.State.PROPOSED
     is_access = erasure.kind == Erasure.Kind.ACCESS
-    return previews.summary(erasure) | {
+    rows = previews.rows(erasure, found.rows)
+    return previews.summary(erasure, rows) | {
         "page": found,
-        "rows": [(row, subjects[row.item.log_id]) for row in previews.rows(erasure, found.rows)],
+        "rows": [(row, subjects[row.item.log_id]) for row in rows],
         "is_access": is_access,
         "editable": proposed and erasure.author == actor.user,
         "choices": [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices,
         "kinds": KINDS,
         "snapshots": list(other_snapshots(erasure)[:MOST_OFFERED]) if proposed else [],
-        "export": erasure.exports().last() if is_access else None,
+        "export": access.current_export(erasure) if is_access else None,
     }
 
 
@@ -98,7 +101,7 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
 def one_request(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     erasure = _find(actor, pk)
     act = request.POST.get("act", "approve") if request.POST else ""
-    approval = Approval(request, actor, request.POST if act == "approve" else None, initial={"basis": erasure.basis})
+    approval = Approval(request, actor, request.POST if act == "approve" else None)
     extension = Extension(request.POST if act == "extend" else None)
     keeping = Keeping(request.POST if act == "keep" else None)
     for form, change in (
@@ -108,8 +111,6 @@ def one_request(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     ):
         if submitted(form, partial(change, actor, erasure)):
             return redirect(erasure)
-    if approval.is_bound:  # the page below shows the request as it is now
-        approval.data = {**request.POST.dict(), "basis": erasure.basis}
     if act == "ground":
         record(actor, "erasure.read-ground", erasure.pk)
     elif act not in ("", "approve", "extend", "keep"):
@@ -128,7 +129,11 @@ def one_request(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     }
     with contextlib.suppress(Refusal):
         context["terms"] = erasure.terms.read().splitlines() if erasure.terms else []
-    return render(request, "retention/request.html", context | _details(request, actor, erasure))
+    context |= _details(request, actor, erasure)
+    approval.initial["basis"] = context.get("basis")
+    if approval.is_bound:  # it was refused, and the page now shows the request as it is
+        approval.data = {**request.POST.dict(), "basis": context.get("basis")}
+    return render(request, "retention/request.html", context)
 
 
 @page(Role.COMPLIANCE)

@@ -46,8 +46,12 @@ class Officers:
     def kept_by(self, number):
         return {log["digest"]: log["kept_by"] for log in self.read(number)["logs"]}
 
+    def try_approving(self, number, **approval):
+        seen = {"password": self.portal.PASSWORD, "basis": self.read(number)["basis"]}
+        return self.second.post(f"erasures/{number}/approve/", seen | approval)
+
     def approve(self, number, **approval):
-        answer = self.second.post(f"erasures/{number}/approve/", {"password": self.portal.PASSWORD} | approval)
+        answer = self.try_approving(number, **approval)
         assert answer.status_code == 202, answer.content
         return self.read(number)
 

@@ -31,7 +31,7 @@ def test_a_request_from_search_to_letter(portal, officers):
     assert (officers.read(number)["state"], officers.kept_by(number), state(old)) == ("proposed", keepers, "present")
 
     done = officers.approve(number)
-    assert (done["state"], officers.kept_by(number)) == ("done", keepers)
+    assert (done["state"], officers.kept_by(number)) == ("incomplete", keepers)
     assert [state(run) for run in (old, young, on_hold, other)] == ["erased", "present", "present", "present"]
     signed = predicate(done["receipt"])
     assert signed["approvers"] == ["ada", "bo"]
@@ -56,10 +56,11 @@ def test_approval_needs_a_second_officer_their_password_and_the_same_basis(porta
     assert portal.another_workspace().api("cy", "compliance").post(path, password).status_code == 404
     assert officers.second.patch(f"erasures/{number}/", {}, "application/json").status_code == 403
     assert officers.choose(number, choices={run.digest: "erase"}).status_code == 200
+    assert officers.second.post(path, password).status_code == 400
     assert officers.second.post(path, password | {"basis": 0}).status_code == 409
     assert state(run) == "present"
-    assert officers.approve(number, basis=1)["state"] == "done"
-    assert officers.second.post(path, password).status_code == 409
+    assert officers.approve(number)["state"] == "done"
+    assert officers.try_approving(number).status_code == 409
 
 
 def test_a_ground_lifts_the_floor_but_no_hold_and_is_signed_without_names(portal, officers):

@@ -47,7 +47,7 @@ def test_an_officers_week(portal, officers, server, visit):
     expect(page.get_by_role("status")).to_contain_text("restricted from reading: 3")
 
     stale.get_by_label("Legal ground").fill("GDPR Art. 17(1)(a)")
-    for words in ("has changed since", "done"):
+    for words in ("has changed since", "incomplete"):
         stale.get_by_label("Your password").fill(portal.PASSWORD)
         press("Approve and erase", stale)
         expect(stale.locator("main")).to_contain_text(words)

@@ -29,7 +29,7 @@ def test_an_erasure_goes_in_parts_that_each_check_the_holds_and_has_one_receipt(
     monkeypatch.setattr(parts, "_offer", hold_once_begun)
     done = officers.approve(number)
     assert offered == ["erase_share"] * 3 + ["erase_share_outside"] * 2
-    assert (done["state"], [run.digest for run in runs if state(run) == "present"]) == ("done", [last])
+    assert (done["state"], [run.digest for run in runs if state(run) == "present"]) == ("incomplete", [last])
     assert {log["sha256"] for log in predicate(done["receipt"])["logs"]} == {run.digest for run in runs} - {last}
 
 
@@ -51,7 +51,7 @@ def test_a_large_request_is_counted_by_a_job_and_not_by_its_page(portal, officer
     pages.post(f"/erasures/{number}/", {"act": "count"})
     assert fates() == {"erase": 1, "hold": 1, "choice": 1}
     officers.approve(number)
-    assert fates() == {"erased": 1, "hold": 1, "floor": 1}
+    assert fates() == {"erased": 1, "hold": 1, "choice": 1}
 
 
 def test_the_api_pages_a_requests_logs(portal, officers, monkeypatch):
