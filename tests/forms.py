@@ -15,7 +15,8 @@ class Form:
     values: dict = field(default_factory=dict)
     # The names of the controls that show a value and let a person change it.
     prefilled: set = field(default_factory=set)
-    buttons: list = field(default_factory=list)
+    # What each button adds to the values, by its label.
+    buttons: dict = field(default_factory=dict)
 
     def send(self, typed=None, *, follow=True, **fields):
         data = self.values | (typed or {}) | fields
@@ -27,7 +28,7 @@ class FormReader(HTMLParser):
         super().__init__()
         self.client, self.page = client, page
         self.forms = []
-        self.form = self.select = self.option = None
+        self.form = self.select = self.option = self.button = None
         self.text = ""
 
     def handle_starttag(self, tag, attributes):
@@ -48,6 +49,8 @@ class FormReader(HTMLParser):
             self.select = name
         elif tag == "option":
             self.option = attributes
+        elif tag == "button":
+            self.button = {name: attributes.get("value", "")} if name else {}
         elif tag == "input" and name and kind in ("checkbox", "radio"):
             if "checked" in attributes:
                 self.add(name, attributes.get("value", "on"))
@@ -61,7 +64,7 @@ class FormReader(HTMLParser):
         if tag == "form":
             self.form = None
         elif self.form and tag == "button":
-            self.form.buttons.append(self.text.partition("\0")[0].strip())
+            self.form.buttons[self.text.partition("\0")[0].strip()] = self.button
         elif self.form and tag == "textarea":
             self.add(self.select, self.text.removeprefix("\n").replace("\n", "\r\n"))
         elif self.form and tag == "option" and ("selected" in self.option or self.select not in self.form.values):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from django import forms
-from django.http import QueryDict
+from django.http import HttpRequest, QueryDict
 from django.utils.crypto import salted_hmac
 
 from apeportal.errors import Conflict
@@ -30,9 +30,7 @@ def edited(actor: Actor, form: forms.BaseForm, stored: Callable[[], Values], act
     """
     values = stored()
     form.initial = {**values, **form.initial}
-    form.fields[OPENED] = forms.CharField(
-        widget=forms.HiddenInput, required=False, initial=_stamp(_shown(form, values))
-    )
+    form.fields[OPENED] = forms.CharField(widget=forms.HiddenInput, required=False, initial=stamp(_shown(form, values)))
 
     def act_unless_changed(**fields: Any) -> Any:
         if not (opened := fields.pop(OPENED, "")):
@@ -41,6 +39,28 @@ def edited(actor: Actor, form: forms.BaseForm, stored: Callable[[], Values], act
             return act(**fields)
 
     return submitted(form, act_unless_changed)
+
+
+@contextlib.contextmanager
+def unless_changed(request: HttpRequest, actor: Actor, stored: Callable[[], Values]) -> Iterator[None]:
+    """Around an act on some of the things that a page listed with `{% opened things %}`.
+
+    `stored` reads those that the act would replace or remove. It is refused if one is new or different.
+    """
+    opened = request.POST.get(OPENED)
+
+    def check() -> None:
+        if opened is None:
+            return
+        seen = set(opened.split())
+        if changed := [name for name, value in stored().items() if _digest(name, value) not in seen]:
+            raise Conflict(
+                f"Nothing was done, because {', '.join(changed)} changed after you opened the page. "
+                "The page now shows it as it is. Check it, and send the form again."
+            )
+
+    with precondition(actor, check):
+        yield
 
 
 @contextlib.contextmanager
@@ -75,7 +95,7 @@ def _digest(name: str, value: Any) -> str:
     return salted_hmac("apeportal.web.edits", json.dumps([name, _text(value)]), algorithm="sha256").hexdigest()[:16]
 
 
-def _stamp(shown: Values) -> str:
+def stamp(shown: Values) -> str:
     return " ".join(_digest(name, value) for name, value in shown.items())
 
 
@@ -92,7 +112,7 @@ def _require_unchanged(form: forms.BaseForm, opened: set[str], now: Values) -> N
         if _digest(name, typed[name]) in opened:  # they left it alone
             value = now[name]
             data.setlist(form.add_prefix(name), list(value) if isinstance(value, list | tuple) else [value])
-    data[form.add_prefix(OPENED)] = _stamp(now)
+    data[form.add_prefix(OPENED)] = stamp(now)
     form.data = data
     changes = " ".join(_describe(form[name].label, now[name]) for name in changed)
     raise Conflict(

@@ -7,6 +7,7 @@ from django.shortcuts import render
 
 from apeportal.errors import Invalid
 from apeportal.web.pages import download, page
+from apeportal.web.submissions import repeatable
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.addresses import read_digest
 from evidence.formats.json_records import read_records
@@ -33,7 +34,7 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
         unverified = envelopes.filter(pk__gt=newest).exclude(statement__standing=Statement.Standing.VERIFIED)
         context["unverified"] = context["tally"].evidence["new"] and unverified.count()
     context["trusts_nobody"] = not TrustedKey.objects.of(actor.workspace).filter(secret=None).exists()
-    return render(request, "records/upload.html", context)
+    return repeatable(render(request, "records/upload.html", context))
 
 
 @page(*READERS)

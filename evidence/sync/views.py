@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apeportal.errors import Invalid, Refusal
+from apeportal.web.edits import edited
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -92,10 +93,11 @@ def change(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         messages.success(request, f"Disconnected {name}. What was imported from it stays.")
         return redirect("registries")
     given = request.POST if request.method == "POST" else None
-    form = SettingsForm(given, initial={"writes": connection.writes, "erases": connection.erases})
+    form = SettingsForm(given)
     if is_folder(connection.url):
         del form.fields["user"], form.fields["secret"]
-    if submitted(form, functools.partial(connections.change, actor, connection)):
+    stored = Connection.objects.of(actor.workspace).values("writes", "erases")
+    if edited(actor, form, lambda: stored.find(name=name), functools.partial(connections.change, actor, connection)):
         messages.success(request, "Saved.")
         return redirect(connection)
     return render(request, "sync/settings.html", {"form": form, "connection": connection})

@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from apeportal.trail.models import Entry
+from apeportal.web.edits import edited
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -124,8 +125,12 @@ def system(request: HttpRequest, actor: Actor, pk: int | None = None) -> HttpRes
         systems.remove_system(actor, known)
         messages.success(request, "The AI system is removed. Its reports stay.")
         return redirect("systems")
-    form = forms.SystemForm(request.POST or None, initial=systems.described(known) if known else None)
-    if saved := submitted(form, partial(systems.save_system, actor, known)):
+
+    def stored() -> dict[str, object]:
+        return systems.described(System.objects.of(actor.workspace).find(pk=pk)) if known else {}
+
+    form = forms.SystemForm(request.POST or None)
+    if saved := edited(actor, form, stored, partial(systems.save_system, actor, known)):
         messages.success(request, "The AI system is saved.")
         return redirect(saved)
     verified = Statement.objects.of(actor.workspace).filter(

@@ -1,5 +1,9 @@
+from typing import Any
+
 from django import forms
 
+from evidence.findings.catalogue import RULES
+from reviews.policies.case import Effect
 from reviews.semantic.configuring import LONGEST_PATH, LONGEST_POLICY, MONTHLY_TOKENS
 from reviews.semantic.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint
 
@@ -7,6 +11,20 @@ KINDS = [
     (LLM_JUDGE, "LLM judge, at an OpenAI-compatible API"),
     (DECISION_MODEL, "Decision model, at the System One API"),
 ]
+
+
+class EffectsForm(forms.Form):
+    """A field for each rule. One that is not sent keeps its effect."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        for name, rule in RULES.items():
+            self.fields[name] = forms.ChoiceField(
+                label=rule.title,
+                choices=[(effect.value, effect.value) for effect in Effect],
+                required=False,
+                widget=forms.Select({"aria-label": f"Effect of {rule.title}"}),
+            )
 
 
 class DocumentForm(forms.Form):

@@ -9,7 +9,8 @@ from django.shortcuts import redirect, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_POST
 
-from apeportal.errors import Refusal
+from apeportal.errors import Conflict, Refusal
+from apeportal.web.edits import edited, unless_changed
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -20,7 +21,7 @@ from reviews.semantic import configuring
 from reviews.semantic.assessing import active_policies
 from reviews.semantic.decisions import export_decisions
 from reviews.semantic.evaluators import Endpoint
-from reviews.semantic.forms import DocumentForm, EvaluatorForm, PolicyForm
+from reviews.semantic.forms import DocumentForm, EffectsForm, EvaluatorForm, PolicyForm
 from reviews.semantic.judging import Result
 from reviews.semantic.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
 from reviews.semantic.screening import mandatory_documents, unscreened
@@ -63,21 +64,28 @@ def findings(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*READERS)
 def rules(request: HttpRequest, actor: Actor) -> HttpResponse:
-    form = DocumentForm(request.POST or None)
-    if submitted(form, partial(configuring.require_document, actor)):
-        messages.success(request, "The document is mandatory.")
-        return redirect("finding-rules")
-    rows = [(RULES[rule], effect) for rule, effect in _effects(actor).items()]
-    documents = mandatory_documents(actor.workspace)
-    return _tab(request, actor, "rules", rows=rows, effects=list(Effect), documents=documents, form=form)
+    return _rules_tab(request, actor, DocumentForm(request.POST or None), EffectsForm())
 
 
 @require_POST
 @page(Role.ADMIN)
 def set_effects(request: HttpRequest, actor: Actor) -> HttpResponse:
-    configuring.set_effects(actor, {rule: request.POST.get(rule, "") for rule in RULES if rule in request.POST})
-    messages.success(request, "The effects are saved, and verdicts follow them.")
-    return redirect("finding-rules")
+    return _rules_tab(request, actor, DocumentForm(), EffectsForm(request.POST))
+
+
+def _rules_tab(request: HttpRequest, actor: Actor, form: DocumentForm, effects_form: EffectsForm) -> HttpResponse:
+    def save_effects(**effects: str) -> None:
+        configuring.set_effects(actor, {rule: effect for rule, effect in effects.items() if effect})
+
+    if edited(actor, effects_form, partial(configuring.rule_effects, actor.workspace), save_effects):
+        messages.success(request, "The effects are saved, and verdicts follow them.")
+        return redirect("finding-rules")
+    if submitted(form, partial(configuring.require_document, actor)):
+        messages.success(request, "The document is mandatory.")
+        return redirect("finding-rules")
+    rows = [(RULES[rule], effect, effects_form[rule]) for rule, effect in _effects(actor).items()]
+    documents = mandatory_documents(actor.workspace)
+    return _tab(request, actor, "rules", rows=rows, effects_form=effects_form, documents=documents, form=form)
 
 
 @require_POST
@@ -88,10 +96,19 @@ def release_document(request: HttpRequest, actor: Actor, pk: int) -> HttpRespons
     return redirect("finding-rules")
 
 
+def _wordings(actor: Actor, **lookup: str) -> dict[str, str]:
+    active = ProsePolicy.objects.of(actor.workspace).filter(retired_at=None, **lookup)
+    return {f"the policy {name}": digest for name, digest in active.values_list("name", "digest")}
+
+
 @page(*READERS)
 def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
+    def add(name: str, **fields: Any) -> ProsePolicy:
+        with unless_changed(request, actor, partial(_wordings, actor, name__iexact=name)):
+            return configuring.add_policy(actor, name, **fields)
+
     form = PolicyForm(request.POST or None)
-    if submitted(form, partial(configuring.add_policy, actor)):
+    if submitted(form, add):
         messages.success(request, "The policy is in force.")
         return redirect("prose-policies")
     every = ProsePolicy.objects.of(actor.workspace)
@@ -106,6 +123,7 @@ def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
         "policies",
         form=form,
         policies=active_policies(actor.workspace),
+        wordings=_wordings(actor),
         retired=every.filter(retired_at__isnull=False).order_by("-retired_at"),
         has_evaluator=Evaluator.objects.of(actor.workspace).exists(),
         page=shown,
@@ -117,7 +135,11 @@ def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
 @require_POST
 @page(Role.ADMIN)
 def retire_policy(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
-    configuring.retire_policy(actor, name)
+    try:
+        with unless_changed(request, actor, partial(_wordings, actor, name=name)):
+            configuring.retire_policy(actor, name)
+    except Conflict as conflict:
+        messages.error(request, str(conflict))
     return redirect("prose-policies")
 
 
@@ -134,11 +156,15 @@ def evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
     def save(monthly_tokens: int, **settings: Any) -> Evaluator:
         return configuring.set_evaluator(actor, Endpoint(**settings), monthly_tokens)
 
-    current = Evaluator.objects.of(actor.workspace).first()
-    form = EvaluatorForm(request.POST or None, initial=model_to_dict(current) if current else None)
-    if submitted(form, save):
+    def stored() -> dict[str, Any]:
+        row = Evaluator.objects.of(actor.workspace).first()
+        return model_to_dict(row) if row else {}
+
+    form = EvaluatorForm(request.POST or None)
+    if edited(actor, form, stored, save):
         messages.success(request, "The evaluator is set.")
         return redirect("evaluator")
+    current = Evaluator.objects.of(actor.workspace).first()
     return _tab(request, actor, "evaluator", form=form, evaluator=current, usage=usage(actor.workspace))
 
 

@@ -12,6 +12,7 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from apeportal.text import INVISIBLE, code_point
+from apeportal.web import edits
 from apeportal.web.features import Section, features
 from apeportal.web.pages import actor_of
 
@@ -53,6 +54,12 @@ def digest(value: str, url_name: str = "") -> SafeString:
         value,
         value[:10],
     )
+
+
+@register.simple_tag
+def opened(things: edits.Values) -> SafeString:
+    """The hidden field that `edits.unless_changed` reads."""
+    return format_html('<input type="hidden" name="{}" value="{}">', edits.OPENED, edits.stamp(things))
 
 
 @register.filter

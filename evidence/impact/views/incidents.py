@@ -1,18 +1,20 @@
+from contextlib import AbstractContextManager
 from datetime import datetime
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Q
+from django.db.models import Max, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from apeportal.errors import Invalid, Refusal
+from apeportal.errors import Conflict, Invalid, Refusal
+from apeportal.web.edits import precondition, unless_changed
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.candidates import Narrowing
-from evidence.impact.clocks import clocks
+from evidence.impact.clocks import DUTIES, clocks
 from evidence.impact.coverage import coverage
 from evidence.impact.exports import TYPES
 from evidence.impact.following import follow
@@ -32,6 +34,8 @@ from evidence.impact.queries import Query, read_time
 from evidence.impact.rotation import start_secret_scan
 from evidence.impact.saved import RESPONDERS, keep_search, rerun_if_quick, search_of
 from evidence.impact.search import AT_ONCE, Search
+
+AWARENESS = "the time of becoming aware"
 
 
 class IncidentForm(forms.Form):
@@ -86,24 +90,56 @@ def _numbers(request: HttpRequest, name: str) -> list[int]:
     return [int(value) for value in request.POST.getlist(name) if value.isdecimal() and len(value) < 19]
 
 
+def _latest_decision(decisions: QuerySet[Triage]) -> int:
+    """Deciding again makes a new row, so ids tell what came later."""
+    return decisions.aggregate(latest=Max("pk", default=0))["latest"]
+
+
+def _require_no_new_decision(request: HttpRequest, incident: Incident, matches: QuerySet[Match]) -> None:
+    for seen in _numbers(request, "decided"):
+        later = incident.triages.filter(subject__in=matches.values("subject"), pk__gt=seen)
+        if decision := later.select_related("subject").first():
+            raise Conflict(
+                f"Nothing was marked, because {decision.decided_by} marked {decision.subject.value[:10]} as "
+                f"{decision.state} after you opened the page. Check the list, and apply yours again."
+            )
+
+
+def _clock_settings(incident: Incident) -> dict[str, object]:
+    incident.refresh_from_db(fields=["aware_at", "reported"])
+    reports = {_report_name(duty): incident.reported.get(duty, {}).get("outcome") for duty in DUTIES}
+    return {AWARENESS: incident.aware_at} | reports
+
+
+def _report_name(duty: str) -> str:
+    return f"the report “{DUTIES[duty].title if duty in DUTIES else duty}”"
+
+
 def _triage(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     # A match that changes gets a new id, so neither choice reaches a hit that the person has not seen.
     state, matches, ids = request.POST.get("state", ""), triage_list(incident), _numbers(request, "match")
     if newest_seen := _numbers(request, "all"):
         every = matches.filter(_filtered(request), pk__lte=newest_seen[0]).exclude(subject=None).exclude(triage=state)
         ids = list(every.values_list("pk", flat=True)[: MOST_TRIAGED + 1])
-    count = triage(actor, incident, matches.filter(pk__in=ids[:MOST_TRIAGED]), state, request.POST.get("note", ""))
+    chosen = matches.filter(pk__in=ids[:MOST_TRIAGED])
+    with precondition(actor, lambda: _require_no_new_decision(request, incident, chosen)):
+        count = triage(actor, incident, chosen, state, request.POST.get("note", ""))
     more = " That is the most at one time. Apply it again for the rest." if ids[MOST_TRIAGED:] else ""
     return f"Marked {count:,} {'subject' if count == 1 else 'subjects'} as {state}.{more}"
 
 
 def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
+    def unless_clock_changed(name: str) -> AbstractContextManager[None]:
+        return unless_changed(request, actor, lambda: {name: _clock_settings(incident).get(name)})
+
     given = request.POST
     if "duty" in given:
-        note_report(actor, incident, given["duty"], given.get("outcome", ""))
+        with unless_clock_changed(_report_name(given["duty"])):
+            note_report(actor, incident, given["duty"], given.get("outcome", ""))
         return "The reporting clock is updated."
     if "aware_at" in given:
-        correct_awareness(actor, incident, read_time(given["aware_at"]))
+        with unless_clock_changed(AWARENESS):
+            correct_awareness(actor, incident, read_time(given["aware_at"]))
         return "The reporting deadlines now count from the new time."
     if "scan" in given:
         start_secret_scan(actor, incident)
@@ -125,9 +161,9 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         actor.require(*RESPONDERS)
         try:
             messages.success(request, _act(request, actor, row))
+            return redirect(f"{row.get_absolute_url()}?{request.GET.urlencode()}".rstrip("?"))
         except Refusal as refusal:
             messages.error(request, str(refusal))
-        return redirect(f"{row.get_absolute_url()}?{request.GET.urlencode()}".rstrip("?"))
     row.search = saved = rerun_if_quick(row.search)
     matches, search = triage_list(row), search_of(saved)
     chosen = matches.filter(_filtered(request))
@@ -160,6 +196,9 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "states": Triage.State.values,
         "triage_filters": [UNTRIAGED, *Triage.State.values],
         "clocks": clocks(row),
+        "clock_settings": _clock_settings(row),
+        "decided": _latest_decision(row.triages.all()),
+        "ticked": _numbers(request, "match"),
         "coverage": coverage(search),
         "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
         "formats": TYPES,

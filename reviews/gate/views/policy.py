@@ -7,12 +7,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from msgspec.structs import replace
 
-from apeportal.errors import Conflict
-from apeportal.web.pages import download, page, submitted
+from apeportal.web.edits import edited
+from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor, Role
 from reviews.gate.history import rule_records, try_rules
 from reviews.gate.models import PolicyVersion
-from reviews.gate.policies import change_policy, current_policy, differences, policy_at
+from reviews.gate.policies import change_policy, current_policy, differences, policy_at, save_policy
 from reviews.gate.views.fields import Lines
 from reviews.policies.files import read_policy, write_policy
 from reviews.policies.policy import DueHours, Policy
@@ -41,7 +41,6 @@ class FileForm(forms.Form):
     text = forms.CharField(
         label="The policy, as YAML", widget=forms.Textarea({"rows": 24, "class": "code", "spellcheck": "false"})
     )
-    version = forms.IntegerField(widget=forms.HiddenInput)
 
 
 def _asked_version(request: HttpRequest, actor: Actor) -> Policy:
@@ -73,9 +72,12 @@ def settings(request: HttpRequest, actor: Actor) -> HttpResponse:
         changes = {"observe": observe, "require_passkeys": require_passkeys, "due_hours": DueHours(**hours)}
         return change_policy(actor, lambda old: replace(old, **changes))
 
-    _, policy = current_policy(actor.workspace)
-    form = SettingsForm(request.POST or None, initial=policy.document | msgspec.structs.asdict(policy.due_hours))
-    if (version := submitted(form, save)) is not None:
+    def stored() -> dict[str, object]:
+        _, policy = current_policy(actor.workspace)
+        return policy.document | msgspec.structs.asdict(policy.due_hours)
+
+    form = SettingsForm(request.POST or None)
+    if (version := edited(actor, form, stored, save)) is not None:
         messages.success(request, f"Version {version} is in force.")
         return redirect("policy")
     return render(request, "gate/settings.html", {"form": form})
@@ -86,23 +88,19 @@ def file(request: HttpRequest, actor: Actor) -> HttpResponse:
     number, current = current_policy(actor.workspace)
     context: dict[str, object] = {}
 
-    def try_or_save(text: str, version: int) -> int:
+    def try_or_save(text: str) -> int:
         new = read_policy(text.encode())
         if "try" in request.POST:
             context["trials"] = try_rules(actor, [rule for rule in new.rules if rule != current.rule(rule.name)])
             context["changes"] = differences(current, new) or ["no change"]
             return number
+        return save_policy(actor, new)
 
-        def unless_changed(old: Policy) -> Policy:
-            if old != policy_at(actor.workspace, version):
-                raise Conflict("Someone has changed the policy since you opened it. Copy your text, and open it again.")
-            return new
+    def stored() -> dict[str, str]:
+        return {"text": write_policy(current_policy(actor.workspace)[1])}
 
-        return change_policy(actor, unless_changed)
-
-    initial = {"text": write_policy(_asked_version(request, actor)), "version": number}
-    form = FileForm(request.POST or None, initial=initial)
-    if (saved := submitted(form, try_or_save)) is not None and not context:
+    form = FileForm(request.POST or None, initial={"text": write_policy(_asked_version(request, actor))})
+    if (saved := edited(actor, form, stored, try_or_save)) is not None and not context:
         messages.success(request, f"Version {saved} is in force.")
         return redirect("policy")
     return render(request, "gate/file.html", context | {"form": form})

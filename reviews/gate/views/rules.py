@@ -9,7 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apeportal.errors import NotFound
-from apeportal.web.pages import page, submitted
+from apeportal.web.edits import edited
+from apeportal.web.pages import page
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.values import Json, as_text
 from reviews.gate.history import try_rules
@@ -78,7 +79,11 @@ def rule(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
     if name and "remove" in request.POST:
         messages.success(request, f"{name} is removed. Version {remove_rule(actor, name)} is in force.")
         return redirect("policy")
-    initial = _initial(current_policy(actor.workspace)[1], name, request.GET.get("ready", ""))
+
+    def stored() -> Json:
+        return _initial(current_policy(actor.workspace)[1], name, request.GET.get("ready", ""))
+
+    initial = stored()
     form, trials = RuleForm(request.POST or None, initial=initial), []
     if ready := READY.get(initial["ready"]):
         form.fill_in(ready)
@@ -91,7 +96,7 @@ def rule(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
         trials.extend(try_rules(actor, checked_policy({"rules": [document]}).rules))
         return None
 
-    if (version := submitted(form, try_or_save)) is not None and not trials:
+    if (version := edited(actor, form, stored, try_or_save)) is not None and not trials:
         messages.success(request, f"The rule is saved. Version {version} is in force.")
         return redirect("policy")
     context = {"form": form, "name": name, "ready": ready, "trials": trials, "example": as_text(example_input())}

@@ -200,8 +200,7 @@ def test_an_admin_tries_a_ready_rule_on_history_and_then_saves_it(portal):
     assert portal.gate(commits[1]) == ("pass", [])
     admin.post("/policy/settings/", {"observe": "git.example.com/*", "high": 1, "normal": 2, "low": 3})
     assert current_policy(portal.workspace)[1].observes(REPOSITORY)
-    assert "Someone has changed" in admin.post("/policy/file/", {"text": "rules: []", "version": 1}).text
-    assert admin.post("/policy/file/", {"text": "rules: []", "version": 3}).status_code == 302
+    assert admin.post("/policy/file/", {"text": "rules: []"}).status_code == 302
 
 
 def test_the_policy_travels_as_one_file(portal, tmp_path):
