@@ -1,15 +1,17 @@
 """What the search boxes of the subject and session lists find. They read no log."""
 
+from typing import Any
+
 from django.db import connection
-from django.db.models import BooleanField, OuterRef, Q, QuerySet, Subquery, Value
-from django.db.models.expressions import RawSQL
+from django.db.models import F, Lookup, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Upper
 from django.db.models.lookups import IsNull
 
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.formats.addresses import HEX, is_digest, read_digest
-from evidence.records.models import Log, Subject
+from evidence.formats.components import Kind, Use
+from evidence.records.models import Component, Log, Subject
 
 SHORTEST_ID = 4
 # A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up
@@ -34,6 +36,16 @@ SELECT ARRAY(
 """
 
 
+class InArray(Lookup):
+    """As `__in`, for an array's text. Compiling thousands of ids takes longer than the database takes to find them."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(%s::bigint[])", [*parameters, self.rhs]
+
+
 def _mentioning(workspace: Workspace, query: str) -> QuerySet[Subject]:
     return Subject.objects.of(workspace).filter(listed=True, search_text__contains=Upper(Value(query)))
 
@@ -56,15 +68,18 @@ def _cited_for(workspace: Workspace, subjects: QuerySet[Subject]) -> Q:
     most = FEW if subjects.filter(pk__in=latest).count() >= COMMON else MANY
     if len(ids := list(subjects.values_list("pk", flat=True)[: most + 1])) <= most:
         ((logs,),) = execute(LOGS_OF_SUBJECTS, [str(ids)])
-        # As text: `__in` takes longer to compile thousands of ids than the database takes to find them.
-        return Q(RawSQL("records_log.id = ANY(%s::bigint[])", [logs], BooleanField()))
+        return Q(InArray(F("pk"), logs))
     # Given EXISTS, the planner would look all their logs up after all.
     citing = subjects.filter(about__statement__citations__log=OuterRef("pk"))
     return Q(IsNull(Subquery(citing.values("pk")[:1]), False))
 
 
+def harnesses_and_models(workspace: Workspace) -> QuerySet[Component]:
+    return Component.objects.of(workspace).filter(kind__in=(Kind.HARNESS, Kind.MODEL), use=Use.USED)
+
+
 def logs_matching(workspace: Workspace, query: str) -> Q:
-    """By digest, session id, repository or owner, and by whatever finds a subject that cites them."""
+    """By digest, session id, repository, owner, harness or model, and by whatever finds a subject that cites them."""
     logs, digest = Log.objects.of(workspace), read_digest(query)
     for exactly in (Q(digest=digest), Q(claimed_id=query)):
         if logs.filter(exactly).exists():
@@ -75,4 +90,6 @@ def logs_matching(workspace: Workspace, query: str) -> Q:
     found = Q(claimed_id__startswith=query) & ~Q(claimed_id="") | Q(search_text__in=labels, search_text__gt="\n")
     if _could_be_id(digest):
         found |= Q(digest__startswith=digest)
+    if named := list(harnesses_and_models(workspace).filter(name__icontains=query).values_list("pk", flat=True)):
+        found |= Q(components__overlap=named)
     return found | _cited_for(workspace, subjects_matching(workspace, query))

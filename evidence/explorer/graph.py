@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from urllib.parse import urlencode
 
 from django.db.models import prefetch_related_objects
@@ -11,18 +12,21 @@ from django.urls import reverse
 from apeportal.text import printable
 from apeportal.web.templatetags.portal import TONES
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.relatives import children_of
 from evidence.formats.components import Kind, Use
 from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
 from evidence.formats.values import mapping, text
 from evidence.records.components import KIND_LABELS, components_by_id, grouped
 from evidence.records.dossiers import Dossier, dossiers
 from evidence.records.models import Log, Statement, Subject
+from evidence.records.outline import recording_key
+from evidence.records.sessions import uncited_logs
 
 # Higher packages add a state to sessions: each gives (word, tone) by log digest.
 BADGES: list[Callable[[Dossier], dict[str, tuple[str, str]]]] = []
 MOST_SHOWN = {"sign-offs": 4, "evidence": 6, "sessions": 8, "components": 14}
-MOST_VERDICTS, GENERATIONS_SOUGHT = 3, 3
+MOST_VERDICTS = 3
+# A subagent that makes the commit itself starts just after the last event of the log that the commit cites.
+SPAWN_TIME = timedelta(minutes=1)
 URGENCY = {"bad": 0, "warn": 1, "good": 2, "quiet": 2}
 
 
@@ -111,15 +115,21 @@ class Graph:
             return [self._subject_node(known, "Base")]
         return [Node("base", f"Base {values[0][:10]}", f"{reverse('subjects')}?q={values[0]}", "no evidence")]
 
+    def _uncited(self) -> list[Log]:
+        """Of the sessions' other logs that had begun when the work ended, the longest snapshot of each."""
+        processes = [statement for statement in self.dossier.statements if statement.kind == EvidenceKind.PROCESS]
+        logs = uncited_logs(self.workspace, processes).order_by("size", "pk")
+        if ends := [one.ended_at for one in [*processes, *self.dossier.logs] if one.ended_at]:
+            logs = logs.exclude(started_at__gt=max(ends) + SPAWN_TIME)
+        longest = {(log.session_id, recording_key(log)): log for log in logs}
+        for log in self.dossier.logs:
+            longest.pop((log.session_id, recording_key(log)), None)
+        return sorted(longest.values(), key=lambda log: log.started_at or log.dated_at)
+
     def _sessions(self, statements: dict[Statement, Node]) -> dict[Log, Node]:
-        """The cited logs, and the subagents of theirs that are held though not cited."""
-        logs = self.dossier.logs
-        cited, known = set(logs), {log.claimed_id for log in logs}
-        sought = known - {""}
-        for _ in range(GENERATIONS_SOUGHT):
-            children = [child for child in children_of(self.workspace, sought) if child.claimed_id not in known]
-            logs, sought = logs + children, {child.claimed_id for child in children}
-            known |= sought
+        """The cited logs, and the rest of their sessions."""
+        cited = set(self.dossier.logs)
+        logs = self.dossier.logs + self._uncited()
         if uncited := [log.digest for log in logs if log not in cited]:
             judged = dossiers(self.workspace, list(Subject.objects.of(self.workspace).filter(value__in=uncited)))
             self.about_logs |= {one.subject.value: one.statements for one in judged}
@@ -138,10 +148,12 @@ class Graph:
         return nodes
 
     def _as_tree(self) -> list[Node]:
-        by_id = {log.claimed_id: node for log, node in self.logs.items() if log.claimed_id}
+        by_id = {log.claimed_id: node for log, node in reversed(self.logs.items()) if log.claimed_id}
         below: dict[Node | None, list[Node]] = defaultdict(list)
         for log, node in self.logs.items():
-            if (parent := by_id.get(log.parent_id)) and node not in parent.lineage():
+            # An uncited hook log or transcript is drawn under the cited log of the same agent.
+            above = log.parent_id or ("" if node.sources else log.claimed_id)
+            if (parent := by_id.get(above)) and node not in parent.lineage():
                 node.parent = parent
             below[node.parent].append(node)
         ordered, pending = [], below[None][::-1]

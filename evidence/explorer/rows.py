@@ -1,19 +1,25 @@
 """One piece of a timeline, ready for its template."""
 
+import bisect
 import json
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 
 from django.urls import reverse
 
-from apeportal.text import printable
+from apeportal.text import printable, storable
+from apeportal.workspaces.models import Workspace
 from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, blocks_of, summary_of
+from evidence.explorer.commit_marks import CommitMark, commit_marks
 from evidence.explorer.excerpts import Excerpt
-from evidence.explorer.relatives import subagent_logs
 from evidence.explorer.timeline import Choice, Timeline
 from evidence.findings.detection import mask_secrets
 from evidence.formats.logs.session import Event, EventKind
 from evidence.records.models import Log
+from evidence.records.outline import Outline
+from evidence.records.sessions import outlines
 
 ROWS_PER_PIECE, ROWS_BEFORE_LINKED, DEEPEST_SHOWN = 40, 3, 3
 TITLES = {
@@ -62,6 +68,7 @@ class Piece:
         self, log: Log, timeline: Timeline, choice: Choice, start: int | None, stop: int | None, *, whole_page: bool
     ) -> None:
         self.log, self.timeline, self.choice, self.whole_page = log, timeline, choice, whole_page
+        self.workspace = Workspace(pk=log.workspace_id)  # enough to scope a query
         self.chosen = timeline.chosen(choice)
         self.linked = None if choice.event is None else timeline.row_of(choice.event)
         self.is_first = start is None and stop is None
@@ -97,7 +104,37 @@ class Piece:
         ]
         return Part(position, event, excerpts)
 
-    def _row(self, number: int, children: dict[int, list[Log]]) -> dict:
+    @cached_property
+    def outline(self) -> Outline:
+        return outlines(self.workspace, [self.log])[self.log.pk]
+
+    @cached_property
+    def marks(self) -> list[CommitMark]:
+        return commit_marks(self.workspace, self.outline, self.log, self.timeline.events)
+
+    def _marks_by_row(self) -> dict[int, list[CommitMark]]:
+        """Each mark follows the last chosen row that came before its commit."""
+        rows, found = sorted(self.chosen), defaultdict(list)
+        for mark in self.marks:
+            if mark.event is not None and (before := bisect.bisect(rows, mark.event)):
+                found[rows[before - 1]].append(mark)
+        return found
+
+    def _subagents_by_call(self) -> dict[int, list[Log]]:
+        """The subagents that this log's calls started, and that have logs of their own."""
+        session = self.timeline.session
+        root = self.log.parent_id if session.agent_id else self.log.claimed_id
+        calls = {}
+        for agent, call in session.spawns.items():
+            calls[storable(agent)] = calls[storable(f"{root}/{agent}")] = call
+        found = defaultdict(list)
+        for recording in self.outline.recordings:
+            child = recording.longest
+            if child.parent_id == root and child.claimed_id in calls:
+                found[calls[child.claimed_id]].append(child)
+        return found
+
+    def _row(self, number: int, children: dict[int, list[Log]], marks: dict[int, list[CommitMark]]) -> dict:
         timeline, row = self.timeline, self.chosen[number]
         event, parts = timeline.events[row], [self._part(position) for position in timeline.positions(row)]
         is_call, agent_before = event.kind == EventKind.CALL, timeline.events[self.chosen[number - 1]].agent
@@ -116,8 +153,9 @@ class Piece:
             "depth": min(timeline.depths[event.agent], DEEPEST_SHOWN),
             "agent": shortened(event.agent) if number == self.start or event.agent != agent_before else "",
             "children": children.get(row, []),
+            "marks": marks.get(row, []),
         }
 
     def rows(self) -> list[dict]:
-        children = subagent_logs(self.log, self.timeline.session, self.chosen[self.start : self.stop])
-        return [self._row(number, children) for number in range(self.start, self.stop)]
+        children, marks = self._subagents_by_call(), self._marks_by_row()
+        return [self._row(number, children, marks) for number in range(self.start, self.stop)]

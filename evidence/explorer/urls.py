@@ -1,9 +1,9 @@
 from django.urls import path
 
-from evidence.explorer import graph_views, session_views, timeline_views
+from evidence.explorer import graph_views, session_list, session_views, timeline_views
 
 urlpatterns = [
-    path("sessions/", session_views.sessions, name="sessions"),
+    path("sessions/", session_list.sessions, name="sessions"),
     path("sessions/<str:digest>/", session_views.session, name="session"),
     path("sessions/<str:digest>/timeline/", timeline_views.timeline, name="timeline"),
     path("sessions/<str:digest>/timeline/rows/", timeline_views.rows, name="timeline-rows"),

@@ -13,10 +13,12 @@ from datetime import datetime
 
 from django.db import connection
 from django.db.models import Case, Q, QuerySet, When
+from django.db.models.expressions import RawSQL
 
 from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import ERASED, Log, Session
+from evidence.records.models import ERASED, Log, Session, Statement
+from evidence.records.outline import Outline
 
 # ATIF writers often give every file the same placeholder for an id. A generated id is this long, and has a digit.
 SHORTEST_GENERATED_ID = 16
@@ -27,6 +29,22 @@ UPDATE records_session session SET (log_count, dated_at, events, tool_calls) = (
                    max(tool_calls) AS tool_calls
               FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents)
  WHERE id = ANY(%s::bigint[])
+"""
+# For statement `st`, the logs that may have led to its subject though it does not cite them: those of the sessions that
+# it cites. Left out are the other snapshots of a cited log, which speaks for that file as it stood then, and logs that
+# began later and that verified evidence gives to other work. The minute covers a subagent that made the commit itself.
+UNCITED_LOGS = """
+SELECT other.* FROM (
+    SELECT l.session_id, greatest(max(l.ended_at), st.ended_at) AS ended_at
+      FROM records_citation c JOIN records_log l ON l.id = c.log_id
+     WHERE c.statement_id = st.id AND NOT c.as_subject GROUP BY l.session_id) cited
+  JOIN records_session session ON session.id = cited.session_id AND session.log_count > 1
+  JOIN records_log other ON other.session_id = session.id
+ WHERE NOT (other.attested AND coalesce(other.started_at > cited.ended_at + interval '1 minute', false))
+   AND (other.session_id, other.claimed_id, other.format, coalesce(other.started_at, 'epoch')) NOT IN (
+       SELECT l.session_id, l.claimed_id, l.format, coalesce(l.started_at, 'epoch')
+         FROM records_citation c JOIN records_log l ON l.id = c.log_id
+        WHERE c.statement_id = st.id AND NOT c.as_subject)
 """
 
 # An id, with the log's start where the id alone may be a placeholder.
@@ -136,6 +154,20 @@ def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Lo
     if not isinstance(logs, QuerySet):
         logs = Log.objects.filter(pk__in=[log if isinstance(log, int) else log.pk for log in logs])
     return Log.objects.of(workspace).filter(session__in=logs.values("session"))
+
+
+def outlines(workspace: Workspace, logs: Iterable[Log | int]) -> dict[int, Outline]:
+    """For each of these logs and the others of their sessions, by its id: the outline of its session."""
+    by_session = defaultdict(list)
+    for log in whole_sessions(workspace, logs):
+        by_session[log.session_id].append(log)
+    return {log.pk: outline for outline in map(Outline, by_session.values()) for log in outline.logs}
+
+
+def uncited_logs(workspace: Workspace, statements: Collection[Statement]) -> QuerySet[Log]:
+    """The logs that may have led to these statements' subjects, though one of the statements does not cite them."""
+    sql = f"SELECT o.id FROM records_statement st, LATERAL ({UNCITED_LOGS}) o WHERE st.id = ANY(%s::bigint[])"
+    return Log.objects.of(workspace).filter(pk__in=RawSQL(sql, [[statement.pk for statement in statements]]))
 
 
 def session_logs(workspace: Workspace, logs: Iterable[Log | int]) -> dict[int, list[Log]]:

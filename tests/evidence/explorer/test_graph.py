@@ -1,3 +1,4 @@
+from datetime import timedelta
 from xml.etree import ElementTree
 
 from django.db import connection
@@ -6,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from evidence.formats.statements import SIGN_OFF
 from evidence.records.issuing import issue
 from evidence.records.models import Subject
-from reviews.overview.demo.producer import alignment_statement
+from reviews.overview.demo.producer import Run, alignment_statement
 from tests.portal import a_run
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -79,3 +80,18 @@ def test_sessions_that_name_each_other_as_parent_are_both_drawn(portal):
     other = a_run(parent=one)
     one.log["parentSessionId"] = other.log["sessionId"]
     assert sum("/sessions/" in url for url in drawn(portal.pages("auditor"), portal.commit(one, other)).values()) == 2
+
+
+def test_a_commit_is_drawn_with_what_its_session_had_begun_by_then(portal):
+    def sessions(commit):
+        return {url.split("/sessions/")[1][:64] for url in drawn(reader, commit).values() if "/sessions/" in url}
+
+    parent, reader = a_run(), portal.pages("auditor")
+    early, first_snapshot = Run(parent.end, parent=parent).prompt("Commit it."), parent.digest
+    first = portal.commit(parent)
+    late = Run(parent.end + timedelta(minutes=5), parent=parent).prompt("Test it.")
+    second = portal.commit(parent.event("afterAgentResponse", seconds=600, text="Done."))
+    second_snapshot = parent.digest
+    portal.take(early.data, late.data, parent.reply("Anything else?").data)
+    assert sessions(first) == {first_snapshot, early.digest}
+    assert sessions(second) == {second_snapshot, early.digest, late.digest}

@@ -5,13 +5,15 @@ import re
 
 import pytest
 
+from apeportal.trail.models import Entry
 from apeportal.vault import store
 from apeportal.web import listing
 from evidence.explorer import finding
 from evidence.formats.logs import reading
 from evidence.formats.values import sha256
-from evidence.records.models import About, Citation, Log, Statement, Subject
-from tests.log_samples import ANSWERED, ASKED, SAMPLES, claude_row, lines, tool_use
+from evidence.records.models import About, Citation, Log, Session, Statement, Subject
+from reviews.overview.demo.producer import provider
+from tests.log_samples import ANSWERED, ASKED, SAMPLES, claude_row, hook, lines, tool_use
 from tests.portal import a_run
 
 
@@ -22,16 +24,44 @@ def listed(client, query=""):
 def test_a_newcomer_browses_a_transcript_folder(portal):
     early, late = lines(*SAMPLES["claude-code"][:2]), lines(*SAMPLES["claude-code"])
     subagent = lines(claude_row("user", "Look.", isSidechain=True, agentId="a1"))
-    codex = lines(*SAMPLES["codex"])
+    codex = lines(*SAMPLES["codex"]).replace(b'"s1"', b'"c1"')
     files = {"p/s1.jsonl": late, "old/s1.jsonl": early, "p/s1/subagents/agent-a1.jsonl": subagent, "rollout": codex}
     assert portal.command("import", portal.registry(files))["logs"]["new"] == 4
     reader = portal.pages("auditor")
-    assert listed(reader) == {sha256(late), sha256(subagent), sha256(codex)}
-    assert "2&nbsp;snapshots" in reader.get("/sessions/").text
-    assert listed(reader, "q=s1&format=claude-code") == {sha256(early), sha256(late)}
-    assert listed(reader, "q=HOST.test/a") == {sha256(codex)}
-    assert ASKED not in reader.get("/sessions/").text
-    assert ASKED in reader.get("/sessions/?prompts=1").text
+    assert listed(reader) == {sha256(late), sha256(codex)}
+    page = reader.get("/sessions/").text
+    assert (page.count(f">{ASKED}</a>"), "3&nbsp;logs" in page, "1&nbsp;subagent" in page) == (2, True, True)
+    for query in ("q=s1", f"q={sha256(early)}", "q=s1/a1", "q=CLAUDE-c", "harness=claude-code", "format=claude-code"):
+        assert listed(reader, query) == {sha256(late)}, query
+    assert listed(reader, "q=HOST.test/a") == listed(reader, "harness=Codex") == {sha256(codex)}
+
+
+def test_a_session_is_found_by_a_model_that_only_its_subagent_used(portal):
+    parent = a_run()
+    portal.take(parent.data, a_run(parent=parent, stack=provider(model="small/helper-1")).data, a_run().data)
+    reader = portal.pages("auditor")
+    assert "<option >small/helper-1</option>" in reader.get("/sessions/").text
+    assert listed(reader, "q=helper") == listed(reader, "model=small/helper-1") == {parent.digest}
+    assert listed(reader, "model=helper") == set()
+
+
+def test_an_attested_session_is_one_attested_row_whatever_else_it_left(portal):
+    portal.commit(run := a_run())
+    portal.take(run.reply("And more.").data, a_run(parent=run).data, (stranger := a_run()).data)
+    reader = portal.pages("auditor")
+    assert listed(reader, "standing=attested") == {run.digest}
+    assert listed(reader, "standing=unattested") == {stranger.digest}
+
+
+def test_a_sessions_name_is_in_the_trail_as_seen_and_goes_with_its_log(portal):
+    portal.take((run := a_run(400)).data)
+    reader = portal.pages("auditor")
+    assert all("Fix the rounding." in reader.get("/sessions/").text for _ in range(2))
+    assert [entry.details["logs"] for entry in Entry.objects.filter(action="log.preview")] == [[run.digest]]
+    Log.objects.update(restricted=True)
+    assert "Fix the rounding." not in reader.get("/sessions/").text
+    Log.objects.update(restricted=False, state="erased", key=None)
+    assert "Fix the rounding." not in reader.get("/sessions/").text + reader.get(f"/sessions/{run.digest}/").text
 
 
 def test_untimed_logs_that_share_a_placeholder_id_are_not_snapshots(portal):
@@ -45,6 +75,35 @@ def test_a_session_shows_the_commits_of_all_its_snapshots(portal):
     commits = [portal.commit(run), portal.commit(run), portal.commit(run.prompt("And the tests."))]
     page = portal.pages("auditor").get(f"/sessions/{run.digest}/").text
     assert set(re.findall(r"/subjects/([0-9a-f]{40})/", page)) == set(commits)
+
+
+def cite(portal, commit, *logs):
+    cited = [{"uri": "log", "digest": {"sha256": sha256(log)}} for log in logs]
+    portal.take(*logs, portal.producer.sign(portal.statement([a_run()], commit * 40, sessionsLogs=cited)))
+
+
+def story(client, log):
+    """The timeline's events by number, with each commit's letter: in capitals if it cites these very bytes."""
+    page = client.get(f"/sessions/{sha256(log)}/").text
+    steps = re.findall(r'data-event="(\d+)"|<li class="commit">.*?/subjects/(\w).*?(up to here|about here)', page, re.S)
+    return "".join(event or (commit.upper() if where == "up to here" else commit) for event, commit, where in steps)
+
+
+def test_the_timeline_marks_where_each_commit_was_made(portal):
+    rows = [claude_row("user", f"Step {n}.", str(n), timestamp=f"2026-03-01T10:0{n}:00Z") for n in range(5)]
+    hook_log = lines(hook("UserPromptSubmit", prompt="Step 2.", timestamp="2026-03-01T10:02:30Z"))
+    cite(portal, "a", lines(*rows[:2]))
+    cite(portal, "b", hook_log)
+    cite(portal, "c", lines(*rows[:4]))
+    portal.take(whole := lines(*rows))
+    reader = portal.pages("auditor")
+    assert listed(reader) == {sha256(whole)}
+    assert story(reader, whole) == "01A2b3C4"
+    assert story(reader, lines(*rows[:2])) == "01A"
+    assert f'/sessions/{sha256(whole)}/">Open the whole session' in reader.get(f"/sessions/{sha256(hook_log)}/").text
+    # Anyone can upload a log that claims the id. No commit vouches for what it says.
+    portal.take(rewritten := whole.replace(b"Step 1.", b"Step one."))
+    assert story(reader, rewritten) == "01a2b3c4"
 
 
 def test_inspect(portal, tmp_path):
@@ -124,8 +183,8 @@ def test_paging_either_way_meets_each_session_once(portal, monkeypatch):
         pages = [reader.get(f"/sessions/?sort={sort}").context["page"]]
         while pages[-1].next:
             pages.append(reader.get(f"/sessions/{pages[-1].next}").context["page"])
-        in_order = Log.objects.order_by(sort.replace("ended", "dated_at"), "-pk" if sort[0] == "-" else "pk")
-        assert [log for page in pages for log in page.rows] == list(in_order)
+        in_order = Session.objects.order_by(sort.replace("ended", "dated_at"), "-pk" if sort[0] == "-" else "pk")
+        assert [session for page in pages for session in page.rows] == list(in_order)
         assert [reader.get(f"/sessions/{page.previous}").context["page"] for page in pages[1:]] == pages[:-1]
 
 

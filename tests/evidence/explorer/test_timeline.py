@@ -47,7 +47,7 @@ def test_odd_names_are_stored_and_shown(portal, reader):
     assert "full name" in page
     assert version in page
     assert reader.get(f"{path}?download").content == data
-    assert "claude-code" in reader.get("/sessions/?prompts=1").text
+    assert "claude-code" in reader.get("/sessions/").text
 
 
 def test_markup_stays_text_and_unreadable_parts_are_shown(portal, reader):
@@ -126,7 +126,7 @@ def test_secrets_are_masked_everywhere_until_revealed(portal, reader):
     run.log["timeline"][0]["prompt"] = f"Use {TOKEN}"
     path = held(portal, run.call("Edit", {"file_path": "k", "old_string": PEM, "new_string": ""}).data)
     page = reader.get(path)
-    views = [page, reader.get(f"{path}timeline/text/?event=4"), reader.get("/sessions/?prompts=1")]
+    views = [page, reader.get(f"{path}timeline/text/?event=4"), reader.get("/sessions/")]
     views += [reader.post(f"{path}timeline/rows/", {"q": "QUJD"}), *map(reader.post, buttons(page, "more"))]
     assert [view.status_code for view in views if "a1a1" not in view.text and "REVGR0" not in view.text] == [200] * len(
         views
@@ -164,7 +164,7 @@ def test_no_piece_of_a_log_is_given_to_one_who_may_not_read_it(portal, reader):
     assert statuses(portal.another_workspace().pages("outsider", "auditor")) == {404}
     Log.objects.update(restricted=True)
     assert statuses(reader) == {403}
-    assert ASKED not in reader.get(path).text + reader.get("/sessions/?prompts=1").text
+    assert ASKED not in reader.get(path).text + reader.get("/sessions/").text
     Log.objects.update(state="erased", key=None)
     assert statuses(reader) == {410}
     assert "This log was erased" in reader.get(path).text
