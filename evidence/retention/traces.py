@@ -9,6 +9,7 @@ from datetime import date
 
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Job, JobFile
+from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.matching import Finder
@@ -26,6 +27,8 @@ from evidence.runtime import erasure as runtime
 from evidence.runtime.documents import subject_of
 from evidence.runtime.models import Execution
 
+# The trail's action for a job's stored file that mentioned the person.
+FILE_ERASED = "file.erase"
 DEEPEST_ARCHIVE = 2
 # Such bytes hold any short name by chance. The exports that have them keep the same facts as text too.
 COMPRESSED = (b"%PDF", b"part of a zip\n")
@@ -125,9 +128,13 @@ def find_traces(erasure: Erasure) -> tuple[ledger.Entry, Json]:
 def remove_traces(actor: Actor, entry: ledger.Entry) -> None:
     """Call under the write lock. Safe to repeat."""
     workspace = actor.workspace
-    for model in (Note, JobFile):
-        for stored in model.objects.of(workspace).filter(blob__in=entry.blobs):
-            stored.destroy()
+    for note in Note.objects.of(workspace).filter(blob__in=entry.blobs):
+        note.destroy()
+    files = list(JobFile.objects.of(workspace).filter(blob__in=entry.blobs))
+    for job in sorted({file.job_id for file in files}):
+        record(actor, FILE_ERASED, job, request=str(entry.request))
+    for file in files:
+        file.destroy()
     blank_names(workspace, entry)
     if executions := _free(workspace, list(Execution.objects.of(workspace).filter(pk__in=entry.executions))):
         runtime.erase_events(actor, executions)

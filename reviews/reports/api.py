@@ -20,7 +20,7 @@ from reviews.reports.responses import zip_response
 OBJECT = OpenApiTypes.OBJECT
 NEWEST = 100
 # By kind: the fields that it needs, and those that it may also have.
-PERIOD_OPTIONS = {"system", "commit_list", "commit_list_base64", "date_order"}
+PERIOD_OPTIONS = {"system", "commit_list", "commit_list_base64", "date_order", "date_column"}
 TAKES = {
     Export.Kind.AI_ACT: ({"from", "to"}, PERIOD_OPTIONS),
     Export.Kind.SAMPLE: ({"from", "to", "sample_size"}, {"seed", *PERIOD_OPTIONS}),
@@ -36,6 +36,7 @@ class ReportRequest(serializers.Serializer):
     commit_list = serializers.CharField(required=False, trim_whitespace=False, help_text="git log output or CSV.")
     commit_list_base64 = serializers.CharField(required=False, help_text="The same, or an XLSX file, in base64.")
     date_order = serializers.ChoiceField(DATE_ORDERS, required=False)
+    date_column = serializers.CharField(required=False, help_text="Of several columns of dates: a heading or a number.")
     sample_size = serializers.IntegerField(required=False)
     seed = serializers.CharField(required=False)
     subject = serializers.CharField(required=False)

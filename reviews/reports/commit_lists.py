@@ -5,7 +5,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
@@ -23,7 +24,8 @@ HEADER_WITHIN = 30
 
 ID = "[0-9a-f]{7,128}"
 CELL_ID = re.compile(rf"(?:\S*/commits?/|\S*sha256:|['\"=]+)?({ID})[\"/]?", re.IGNORECASE)
-COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# A terminal's colours, the padding of a fixed-width export, and the fence around a list pasted from a chat.
+DECORATION = re.compile(r"\x1b\[[0-9;]*m|\x00|^```\w*(?=\r?$)", re.MULTILINE)
 GRAPH = r"[*|\\/_. -]*"
 LONG_ENTRY = re.compile(rf"(?:[*|]{GRAPH})?commit ({ID})(?: .*)?", re.IGNORECASE)
 SHORT_ENTRY = re.compile(rf"{GRAPH}({ID})(?: +(.*))?", re.IGNORECASE)
@@ -32,14 +34,33 @@ LOG_FIELD = re.compile(rf"{GRAPH}?(Author|Date|CommitDate|committer):? +(.*)")
 LIKE_ENTRY = re.compile(rf"{ID}\b|\d[.,]\d+E\+", re.IGNORECASE)
 NO_DATA = re.compile(r"$|#(?!\d)|(grand )?total", re.IGNORECASE)
 NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2\d{2}(?:\d{2})?\b")
-WHOLE_DATE = re.compile(r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d\d")
+MONTH_NAME = r"[^\W\d_]{3,10}\.?"
+# How a date starts, in any language. One that is then not understood is refused, which is better than passed over.
+LIKE_DATE = re.compile(
+    rf"""(?:{MONTH_NAME},?\ )?  # the day of the week
+    (?: \d{{4}}[/.年-]\ ?\d\d?[/.月-]\ ?\d\d?
+      | \d\d?[/-]\d\d?[/-]\d\d | \d\d?\.\ ?\d\d?\.\ ?\d{{4}} | \d\d\.\d\d\.\d\d\b
+      | \d\d?(?:st|nd|rd|th|\.)?[\ /-]?(?:de\ )?{MONTH_NAME},?[\ /-]?(?:de\ )?(?:\d{{4}}|\d\d)\b
+      | {MONTH_NAME}\ +\d\d?(?:st|nd|rd|th)?,?\ (?:[\d:]{{8}}\ )?(?:[A-Z]{{3,4}}\ )?\d{{4}}
+      | 20\d\d[01]\d[0-3]\d(?:T|$) )""",
+    re.VERBOSE,
+)
+# A spreadsheet's count of days, or Unix time. Only a heading can tell these from the number of a build.
+DATE_AS_NUMBER = re.compile(r"\d{5}(?:[.,]\d+)?|\d{10}(?:\d{3}| [+-]\d{4})?")
+SURE_DATE_HEADING = re.compile(r"\b(date|timestamp|when|datum|fecha)\b|\w at$")
+DATE_HEADING = re.compile(
+    r"\b(time|day|data|merged|committed|deployed|created|authored|released|pushed|updated|closed)( on)?$"
+)
+VERSION_HEADING = re.compile(r"\b(version|tag|release|build|branch)\b")
+# What `git log --format` gives for a date, after the id.
+LEADING_DATE = re.compile(
+    r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?(?: ?(?:Z|[+-]\d\d:?\d\d))?)?"
+    r"|\w{3} \w{3} \d\d? [\d:]{8} \d{4} [+-]\d{4}|\w{3}, \d\d? \w{3} \d{4} [\d:]{8} [+-]\d{4})(?: +(.*))?"
+)
+ROWS_SAMPLED = 500
 # For each column, what its header may say, the surest first.
 HEADERS: dict[str, tuple[str, ...]] = {
     "id": (r"\b(sha\d*|hash|digest|oid)\b|\bcommit id\b|^commits?$", r"\b(commit|revision|rev)\b(?!.*(date|time|by))"),
-    "at": (
-        *(rf"{act}\w* (date|time|at|on)\b" for act in ("deploy", "merge", "commit")),
-        r"\b(date|time|timestamp|when|at|datum)\b",
-    ),
     "author": (r"^(author|committer|deployer|user|owner|(\w+ )?by)( name| e ?mail)?$",),
     "title": (r"\b(subject|title|message|summary|description)\b",),
 }
@@ -96,7 +117,11 @@ def _short_log(lines: list[str]) -> list[Found] | None:
     entries = [(n, SHORT_ENTRY.fullmatch(line)) for n, line in enumerate(lines, 1) if not NO_ENTRY.fullmatch(line)]
     if not all(entry for _, entry in entries):
         return None
-    return [Found(f"Line {number}", entry[1], title=entry[2] or "") for number, entry in entries if entry]
+    found = [Found(f"Line {number}", entry[1], title=entry[2] or "") for number, entry in entries if entry]
+    dated = [LEADING_DATE.fullmatch(entry.title) for entry in found]
+    if not all(dated):
+        return found
+    return [entry._replace(at=at[1], title=at[2] or "") for entry, at in zip(found, dated, strict=True) if at]
 
 
 def _cell(value: Any) -> str:
@@ -110,11 +135,54 @@ def _id_in(value: Any) -> str:
 
 
 def _is_date(value: Any) -> bool:
-    return isinstance(value, date) or bool(WHOLE_DATE.match(_cell(value)))
+    return isinstance(value, date) or bool(LIKE_DATE.match(_cell(value)))
+
+
+def _words(heading: Any) -> str:
+    """`createdAt` and `created_at` as `created at`."""
+    return re.sub(r"[\W_]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", _cell(heading))).strip().lower()
+
+
+def _holds_dates(heading: str, cells: list[Any]) -> bool:
+    """Most cells are enough, so that a stray word among dates is refused and does not hide the column."""
+    names_a_date = SURE_DATE_HEADING.search(heading) or DATE_HEADING.search(heading)
+    if VERSION_HEADING.search(heading) and not names_a_date:  # such as 2026.3.25
+        return False
+    dated = sum(_is_date(cell) or bool(names_a_date and DATE_AS_NUMBER.fullmatch(_cell(cell))) for cell in cells)
+    return bool(cells) and dated * 2 >= len(cells)
+
+
+def _date_column(
+    header: Sequence[Any], rows: Sequence[Sequence[Any]], taken: Collection[int], chosen: str
+) -> int | None:
+    """The place of the column of dates, whatever its heading. `chosen` is a heading, or a number counted from 1."""
+    sample = rows[:: len(rows) // ROWS_SAMPLED + 1]
+    cells: dict[int, list[Any]] = defaultdict(list)
+    for row in sample:
+        for at, cell in enumerate(row):
+            if _cell(cell):
+                cells[at].append(cell)
+    headings = {at: _cell(header[at]) if at < len(header) else "" for at in sorted({*cells, *range(len(header))})}
+    dated = [at for at in headings if at not in taken and _holds_dates(_words(headings[at]), cells[at])]
+    choices = ", ".join(repr(headings[at][:40]) if headings[at] else str(at + 1) for at in dated) or "none"
+    if chosen:
+        for at, heading in headings.items():
+            if chosen.casefold() in (heading.casefold(), str(at + 1)):
+                return at
+        raise Invalid(f"The list has no column {chosen[:80]!r}. Its columns of dates are: {choices}.")
+    if len(dated) > 1:
+        raise Invalid(
+            f"The list has several columns of dates: {choices}. "
+            "Say which of them places an entry in the period (--date-column)."
+        )
+    if dated:
+        return dated[0]
+    # Its cells are then refused one by one.
+    return next((at for at in headings if at not in taken and SURE_DATE_HEADING.search(_words(headings[at]))), None)
 
 
 def _named_columns(row: Sequence[Any]) -> dict[str, int]:
-    words = [re.sub(r"[\W_]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", _cell(cell))).strip().lower() for cell in row]
+    words = [_words(cell) for cell in row]
     columns: dict[str, int] = {}
     for name, patterns in HEADERS.items():
         fitting = (at for pattern in patterns for at, word in enumerate(words) if re.search(pattern, word))
@@ -124,7 +192,7 @@ def _named_columns(row: Sequence[Any]) -> dict[str, int]:
 
 
 def _columns(rows: Sequence[Sequence[Any]], where: str) -> tuple[int, dict[str, int]] | None:
-    """The first row of data, and the place of each column. None if the rows hold no id."""
+    """The first row of data, and the place of each column but the date's. None if the rows hold no id."""
     first = next((at for at, row in enumerate(rows[:HEADER_WITHIN]) if any(map(_id_in, row))), None)
     if first is None:
         return None
@@ -141,14 +209,17 @@ def _columns(rows: Sequence[Sequence[Any]], where: str) -> tuple[int, dict[str, 
     # A dated row just above is data whose id is unreadable, and must not be passed over as a title.
     while first and len(rows[first - 1]) == len(rows[first]) and _is_date(rows[first - 1][dated]):
         first -= 1
-    return first, {"id": ids[0], "at": dated}
+    return first, {"id": ids[0]}
 
 
-def _table(rows: Sequence[Sequence[Any]], where: str = "Row") -> Iterator[Found]:
+def _table(rows: Sequence[Sequence[Any]], where: str, date_column: str) -> Iterator[Found]:
     if not (layout := _columns(rows, where)):
         return
     start, columns = layout
-    header = rows[start - 1] if start else None
+    header = rows[start - 1] if start else []
+    entries = [row for row in rows[start:] if len(row) > columns["id"] and _id_in(row[columns["id"]])]
+    if (dated := _date_column(header, entries, columns.values(), date_column)) is not None:
+        columns["at"] = dated
     for number, row in enumerate(rows[start:], start + 1):
         cells = {name: row[at] if at < len(row) else "" for name, at in columns.items()}
         if commit := _id_in(cells["id"]):
@@ -174,7 +245,7 @@ def _delimited(text: str) -> list[list[str]]:
         raise Invalid(f"The list is not readable as CSV: {error}.") from None
 
 
-def _workbook(data: bytes) -> Iterator[Found]:
+def _workbook(data: bytes, date_column: str) -> Iterator[Found]:
     try:
         if data.startswith(b"PK") and sum(f.file_size for f in ZipFile(io.BytesIO(data)).infolist()) > LARGEST_SHEET:
             raise TooLarge(f"The workbook unpacks to over {LARGEST_SHEET >> 20} MB. Save the list as CSV.")
@@ -183,19 +254,31 @@ def _workbook(data: bytes) -> Iterator[Found]:
             yield from _table(
                 workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False),
                 f"Sheet {name}, row",
+                date_column,
             )
     except (CalamineError, BadZipFile) as error:
         raise Invalid(f"The list is not a workbook that can be read: {error}.") from None
 
 
-def _entries(data: bytes) -> list[Found]:
+def _text(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid(
+            f"The list is not in UTF-8, so its names would come out wrong: see line {line}. "
+            "In Excel, save it as “CSV UTF-8” or as a workbook (.xlsx)."
+        ) from None
+
+
+def _entries(data: bytes, date_column: str) -> list[Found]:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return list(_workbook(data))
-    text = COLOUR.sub("", data.decode(json.detect_encoding(data), "replace")).replace("\xa0", " ")
+        return list(_workbook(data, date_column))
+    text = DECORATION.sub("", _text(data)).replace("\xa0", " ")
     lines = [line.rstrip() for line in io.StringIO(text, newline=None)]
     if any(LONG_ENTRY.fullmatch(line) for line in lines[:HEADER_WITHIN]):
         return list(_long_log(lines))
-    return _short_log(lines) or list(_table(_delimited(text), "Line"))
+    return _short_log(lines) or list(_table(_delimited(text), "Line", date_column))
 
 
 def _day_first(entries: list[Found], order: str) -> bool:
@@ -247,11 +330,11 @@ def _moment(entry: Found, day_first: bool) -> datetime | None:
         raise Invalid(f"{entry.where}: {spelled[:80]!r} is not a full date. Write it as 2026-03-25.") from None
 
 
-def read_commit_list(data: bytes, date_order: str = "") -> list[Listed]:
+def read_commit_list(data: bytes, date_order: str = "", date_column: str = "") -> list[Listed]:
     """Every entry, in the list's order. A time with no zone is UTC."""
     if len(data) > LARGEST_LIST:
         raise TooLarge(f"The list is over the limit of {LARGEST_LIST >> 20} MB. `git log --format=%H,%cI` is shorter.")
-    if not (entries := _entries(data)):
+    if not (entries := _entries(data, date_column.strip())):
         raise Invalid(
             "The list holds no commit ids. Give `git log` output, or a CSV or XLSX file with a column of them."
         )

@@ -30,6 +30,7 @@ from reviews.reports.incidents import incident_title, refresh_incidents
 from reviews.reports.models import Export, System
 from reviews.reports.oversight import judge
 from reviews.reports.pieces import PREFIX, Overtaken, destroy_pieces, read_pieces, stored_pieces
+from reviews.reports.recipients import note_logs
 from reviews.reports.selecting import select
 from reviews.reports.spools import Spool
 
@@ -68,6 +69,7 @@ def export_period(
     system: System | None = None,
     commit_list: bytes | None = None,
     date_order: str = "",
+    date_column: str = "",
     sample_size: int | None = None,
     seed: str = "",
     recipient: str = "",
@@ -89,7 +91,8 @@ def export_period(
         export.scope = f"{sample_size:,} from {scope}, seed {export.seed}"
     listed = None
     if commit_list is not None:
-        listed, export.commit_list_digest = read_commit_list(commit_list, date_order), sha256(commit_list)
+        listed = read_commit_list(commit_list, date_order, date_column)
+        export.commit_list_digest = sha256(commit_list)
     return _start(actor, export, recipient, with_logs, listed)
 
 
@@ -123,6 +126,7 @@ def _make(job: Job, export: Export) -> None:
     report = gather(export, listed)
     report.about["key"] = key.fingerprint
     zipped = write_bundle(job, report)
+    note_logs(export, report)
     with writing(workspace):
         since = Entry.objects.of(workspace).filter(sequence__gt=report.about["trail"]["sequence"])
         if (
@@ -133,7 +137,8 @@ def _make(job: Job, export: Export) -> None:
         export.digest, export.size, export.pieces = zipped.hash.hexdigest(), zipped.size, zipped.count
         export.totals, export.attention = report.totals, [point._asdict() for point in report.attention]
         export.key = key
-        export.save(update_fields=["digest", "key", "size", "pieces", "totals", "attention"])
+        export.logs_noted = True
+        export.save(update_fields=["digest", "key", "size", "pieces", "totals", "attention", "logs_noted"])
         counts = {"envelopes": len(report.envelopes), "logs": len(report.logs)}
         record(job.actor, "export.finish", export.pk, sha256=export.digest, recipient=export.recipient, **counts)
         if export.author == Actor.portal(workspace).name:

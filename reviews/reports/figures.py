@@ -30,7 +30,10 @@ GAPS = {
         "logs_missing": "cited [log has|logs have] not been received.",
         "uncounted": "process [statement is|statements are] unverified or undated, and not counted.",
     },
-    "Human oversight": {"changes_unreviewed": "[change was|changes were] reviewed by no person."},
+    "Human oversight": {
+        "changes_unreviewed": "[change was|changes were] reviewed by no person.",
+        "changes_waiting_unasked": "[change needs|changes need] a decision, but nobody was asked to make it.",
+    },
     "Retention": {"deletions_under_six_months": "[log was|logs were] deleted before six months had passed."},
     "Incidents": {"incidents_open": "[incident is|incidents are] open."},
     "Coverage": {"listed_without_evidence": "listed [commit has|commits have] no verified evidence."},
@@ -40,7 +43,7 @@ NOTES = {
         "reported": "[execution was|executions were] only reported by a runtime, and [is|are] not counted.",
         "processes_without_logs": "[process cites|processes cite] no log.",
         "uncited_sessions": "[session is|sessions are] cited by no verified evidence.",
-        "logs_restricted": "cited [log is|logs are] held, but restricted from reading.",
+        "logs_restricted": "cited [log is|logs are] stored, but restricted from reading.",
         "logs_partly_unreadable": "[log holds|logs hold] records that could not be read.",
     },
     "Human oversight": {
@@ -79,12 +82,15 @@ def _sessions(sessions: Iterable[Session]) -> Json:
 
 def _changes(changes: Iterable[Change]) -> Json:
     verdicts, reviews = Counter[str](), Counter[str]()
-    not_stopped = escalated = open_reviews = 0
+    not_stopped = escalated = open_reviews = unasked = waiting_unasked = 0
     for change in changes:
         verdicts[change.verdict] += 1
         reviews[change.human_review] += 1
         not_stopped += change.observe_mode and change.verdict != Outcome.PASS
         escalated += change.escalated
+        if change.escalated and not change.review and change.human_review != HumanReview.SIGNED:
+            unasked += 1
+            waiting_unasked += change.verdict == Outcome.ESCALATE and not change.observe_mode
         open_reviews += change.review == Review.State.OPEN
     return {
         "changes": verdicts.total(),
@@ -94,6 +100,9 @@ def _changes(changes: Iterable[Change]) -> Json:
         "changes_not_judged": verdicts[NOT_JUDGED],
         "changes_not_stopped": not_stopped,
         "changes_escalated": escalated,
+        "changes_put_to_a_person": escalated - unasked,
+        "changes_unasked": unasked,
+        "changes_waiting_unasked": waiting_unasked,
         "changes_with_signed_decision": reviews[HumanReview.SIGNED],
         "changes_with_named_reviewer": reviews[HumanReview.NAMED],
         "changes_self_reviewed": reviews[HumanReview.SELF],

@@ -1,16 +1,21 @@
 import re
+import secrets
+from datetime import timedelta
 from typing import Any
 
 from django import forms
 
 from apeportal.text import printable
+from apeportal.web import memos
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
 from evidence.retention.forms import day
-from reviews.reports.commit_lists import DATE_ORDERS
+from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.exports import LARGEST_SAMPLE, LONGEST_TEXT
 from reviews.reports.models import Schedule, System
 from reviews.reports.systems import LONGEST_NAME
+
+LIST_KEPT_FOR = timedelta(hours=1)
 
 
 class LinesField(forms.CharField):
@@ -23,15 +28,26 @@ class LinesField(forms.CharField):
         return re.split("[\n,;]", super().clean(value))
 
 
+class PeopleField(LinesField):
+    """A comma separates addresses. In `Müller, Anna` it is part of the name."""
+
+    def clean(self, value: Any) -> list[str]:
+        people = []
+        for line in re.split("[\n;]", forms.CharField.clean(self, value)):
+            parts = [part for part in line.split(",") if part.strip()]
+            people += parts if all("@" in part for part in parts) else [line]
+        return people
+
+
 class SystemForm(forms.Form):
     name = forms.CharField(max_length=LONGEST_NAME)
     purpose = forms.CharField(widget=forms.Textarea(attrs={"rows": 2}), help_text="What it is intended to do.")
     role = forms.ChoiceField(label="Your organisation's role", choices=[("", "Choose"), *System.Role.choices])
     risk = forms.ChoiceField(label="Risk class", choices=System.Risk.choices, initial=System.Risk.UNDECIDED)
-    overseers = LinesField(
+    overseers = PeopleField(
         label="Assigned overseers",
         required=False,
-        help_text="Logins or e-mail addresses, one on each line. A report marks decisions by anyone else.",
+        help_text="Logins, e-mail addresses or names, one on each line. A report marks decisions by anyone else.",
     )
     repositories = LinesField(required=False, help_text="One on each line. A * stands for anything: github.com/acme/*")
     agents = LinesField(required=False, help_text="Names of agents or harnesses as evidence gives them: claude-code")
@@ -87,10 +103,36 @@ class PeriodForm(ForSystem, Delivery):
             *((order, order.replace("-", " ").capitalize()) for order in DATE_ORDERS),
         ],
     )
-    field_order = ["system", "first_day", "last_day", "sample_size", "seed", "commit_list", "date_order"]
+    date_column = forms.CharField(
+        label="Column of dates in that list",
+        required=False,
+        max_length=LONGEST_TEXT,
+        help_text="Its heading or its number, if the list has several.",
+    )
+    # Names the list that was sent with a refused form. A browser does not send a file again.
+    kept_list = forms.CharField(required=False, widget=forms.HiddenInput)
+    field_order = ["system", "first_day", "last_day", "sample_size", "seed", "commit_list", "date_order", "date_column"]
 
-    def clean_commit_list(self) -> bytes | None:
-        return (file := self.cleaned_data["commit_list"]) and file.read()
+    def clean(self) -> dict[str, Any]:
+        ticket = self.cleaned_data.pop("kept_list", "")
+        if file := self.cleaned_data.get("commit_list"):
+            self.cleaned_data["commit_list"] = file.read()
+        elif ticket and "commit_list" in self.cleaned_data:
+            self.cleaned_data["commit_list"] = memos.read(f"commit list {ticket}")
+            if self.cleaned_data["commit_list"] is None:
+                self.add_error("commit_list", "The list that you sent is no longer kept. Choose the file again.")
+        return self.cleaned_data
+
+    def keep_list(self) -> None:
+        """Call before a refused form is shown again, so that the next try has the same list."""
+        data = self.cleaned_data.get("commit_list")
+        if not data or len(data) > LARGEST_LIST:
+            return
+        if "commit_list" in self.files:
+            ticket = secrets.token_urlsafe(24)
+            memos.write(f"commit list {ticket}", data, LIST_KEPT_FOR)
+            self.data = {**self.data.dict(), "kept_list": ticket}  # type: ignore[attr-defined]
+        self["commit_list"].help_text = "The list that you sent is kept. Choose a file only to replace it."
 
 
 class SampleForm(PeriodForm):

@@ -75,6 +75,10 @@ class Export(WorkspaceModel):
     pieces = models.IntegerField(default=0)
     totals = models.JSONField(default=dict)
     attention = models.JSONField(default=list)
+    # False for a report that was made before `ExportedLogs` were recorded.
+    logs_noted = models.BooleanField(default=False)
+    # When the portal's copy of the zip went.
+    removed_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name = "report"
@@ -87,6 +91,14 @@ class Export(WorkspaceModel):
     def filename(self) -> str:
         which = self.subject[:12] or self.incident or f"{self.first_day}-to-{self.last_day}"
         return f"{self.kind}-{which}.zip"
+
+
+class ExportedLogs(WorkspaceModel):
+    """A batch of the logs that a report lists or, `with_text`, includes. It outlives the zip."""
+
+    export = models.ForeignKey(Export, models.CASCADE, related_name="logs")
+    ids = ArrayField(models.BigIntegerField())
+    with_text = models.BooleanField()
 
 
 class Schedule(WorkspaceModel):

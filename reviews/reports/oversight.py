@@ -70,13 +70,25 @@ class People:
         members = Membership.objects.of(workspace).select_related("user")
         self._accounts = {fold(name): fold(member.user.username) for member in members for name in member.identities}
         self.review_in = functools.lru_cache(10_000)(self._review_in)
-        self._overseers = self.known_as(system.overseers) if system and system.overseers else None
+        self._overseers = self._exactly(system.overseers) if system and system.overseers else None
 
     def known_as(self, people: Iterable[str]) -> set[str]:
         return {self._accounts.get(name, name) for person in people for name in spellings(person)}
 
+    def _exactly(self, people: Iterable[str]) -> set[str]:
+        """As `known_as`, but `Müller, Anna` is Anna Müller, and not every Anna or Müller."""
+        names = set()
+        for person in people:
+            parts = [fold(part) for part in person.split(",")]
+            if len(parts) == 1 or all(part in self._accounts for part in parts):
+                names |= spellings(person)
+            else:
+                names |= {name for name in spellings(person) if name not in parts or "@" in name}
+                names.add(" ".join(reversed([part.partition("<")[0].strip() for part in parts])))
+        return {self._accounts.get(name, name) for name in names}
+
     def oversees(self, *names: str) -> bool | None:
-        return None if self._overseers is None else not self._overseers.isdisjoint(self.known_as(names))
+        return None if self._overseers is None else not self._overseers.isdisjoint(self._exactly(names))
 
     def _review_in(self, claims: tuple[Claim, ...]) -> HumanReview:
         if all(claim.process_type == NO_AGENT_SESSION for claim in claims):

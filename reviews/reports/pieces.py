@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from apeportal.errors import Conflict, Forbidden, Gone
 from apeportal.jobs.models import Job, JobFile
@@ -34,6 +35,7 @@ def destroy_the_rest(instance: JobFile, origin: object, **_: object) -> None:
         for blob in rest.values_list("blob", flat=True):
             store.delete(blob)
         rest.only("pk").delete()
+        Export.objects.filter(job=instance.job, pieces__gt=0).update(removed_at=timezone.now())
 
 
 class Overtaken(Exception):

@@ -23,6 +23,7 @@ from reviews.reports import exports, forms, schedules, systems
 from reviews.reports.exports import EXPORTERS
 from reviews.reports.models import Export, Schedule, System
 from reviews.reports.periods import start_of
+from reviews.reports.recipients import handouts
 from reviews.reports.responses import zip_response
 
 KINDS: dict[str, tuple[str, type[forms.Delivery], Callable[..., Export]]] = {
@@ -68,6 +69,8 @@ def export(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = form_class(actor.workspace, request.POST or None, request.FILES or None, initial=initial)
     if made := submitted(form, partial(act, actor)):
         return redirect(made)
+    if form.is_bound and isinstance(form, forms.PeriodForm):
+        form.keep_list()
     tabs = [(name, label) for name, (label, _, _) in KINDS.items()]
     return render(request, "reports/export.html", {"form": form, "kind": kind, "tabs": tabs})
 
@@ -87,12 +90,9 @@ def report(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 @page(Role.COMPLIANCE)
 def recipients(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    """A part of an erasure's page. It has searched every zip that is still kept, so only the others can matter."""
+    """A part of an erasure's page."""
     erasure = Erasure.objects.of(actor.workspace).exclude(ran_at=None).find(pk=pk)
-    gone = exports.with_state(Export.objects.of(actor.workspace)).filter(state="removed")  # type: ignore[misc]
-    taken = Entry.objects.of(actor.workspace).filter(action="export.download", at__lte=erasure.ran_at)
-    taken = taken.filter(target__in=map(str, gone.values_list("pk", flat=True))).order_by("-sequence")
-    return render(request, "reports/recipients.html", {"downloads": taken[:MOST_DOWNLOADS], "most": MOST_DOWNLOADS})
+    return render(request, "reports/recipients.html", {"handouts": handouts(erasure)})
 
 
 @require_POST

@@ -50,6 +50,7 @@ def _period(args: argparse.Namespace, sample_size: int | None = None, seed: str 
         system=system_named(args.actor.workspace, args.system) if args.system is not None else None,
         commit_list=commit_list,
         date_order=args.date_order,
+        date_column=args.date_column,
         sample_size=sample_size,
         seed=seed,
     )
@@ -93,9 +94,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action.add_argument("--system", metavar="NAME", help="an AI system; default: the whole workspace")
         action.add_argument("--commits", type=Path, metavar="FILE", help="an independent list: git log, CSV or XLSX")
         action.add_argument("--date-order", choices=DATE_ORDERS, default="", help="of dates such as 03/04/2026 in it")
+        action.add_argument("--date-column", default="", metavar="HEADING", help="if it has several columns of dates")
     for action in (whole, some, one, hit):
         action.add_argument("--out", type=Path, required=True, metavar="FILE.zip", help="where to write the zip")
         action.add_argument("--recipient", default="", help="who it is for; the trail records this")
         action.add_argument(
-            "--with-logs", action="store_true", help="include the logs that are held and not restricted"
+            "--with-logs", action="store_true", help="include the logs that are stored and not restricted"
         )

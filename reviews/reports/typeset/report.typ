@@ -64,10 +64,10 @@
 #figures(
   figure-of("processes", "verified process", "verified processes"),
   figure-of("sessions", "session log cited", "session logs cited"),
-  figure-of("logs_present", "cited log is held", "cited logs are held"),
+  figure-of("logs_present", "cited log is stored", "cited logs are stored"),
   figure-of("deletions", "log deletion listed", "log deletions listed"),
   figure-of("changes", "change or case", "changes or cases"),
-  (n("changes_escalated"), "escalated to a person"),
+  (n("changes_put_to_a_person"), "put to a person"),
   figure-of("decisions", "signed decision", "signed decisions"),
   figure-of("incidents", "incident", "incidents"),
 )
@@ -139,7 +139,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Process", [One piece of work, in one or more sessions. A signed statement describes it and cites each log by digest.]),
   ("Change", [What a process was about: a commit or a case. Statements call it their subject.]),
   ("Verified", [Signed by a key that the organisation trusts for that kind of evidence, and not merely reported by a runtime. Nothing else is counted.]),
-  ("Gate", [The automatic check of a change's evidence. It passes, blocks, or escalates to a person.]),
+  ("Gate", [The automatic check of a change's evidence. It passes, blocks, or escalates, which means that a person must decide.]),
 )
 
 #if not whole {
@@ -187,8 +187,8 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 
   == State of the cited logs
   #bars(
-    ("Held, with the signed digest", totals.logs_present - totals.logs_restricted, navy),
-    ("Held, but restricted from reading", totals.logs_restricted, amber),
+    ("Stored, with the signed digest", totals.logs_present - totals.logs_restricted, navy),
+    ("Stored, but restricted from reading", totals.logs_restricted, amber),
     ("Expired under a retention rule", totals.logs_expired, grey),
     ("Erased on request", totals.logs_erased, grey),
     ("Replaced by a redacted copy", totals.logs_redacted, grey),
@@ -253,7 +253,9 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Gate", auto, "verdict", words),
 )
 #if totals.changes + totals.decisions == 0 [There is no change to oversee in this scope.] else [
-  The gate escalated #n("changes_escalated") of #counted(totals.changes, "change", "changes") to a person.
+  The gate escalated #n("changes_escalated") of #counted(totals.changes, "change", "changes").
+  #if totals.changes_put_to_a_person > 0 [A person was asked to decide on #n("changes_put_to_a_person").]
+  #if totals.changes_unasked > 0 [For #n("changes_unasked"), nobody was asked: no review was opened.]
   #if totals.decisions == 0 [No decision has been signed.] else [
     Reviewers signed #counted(totals.approvals, "approval", "approvals") and
     #counted(totals.rejections, "rejection", "rejections").

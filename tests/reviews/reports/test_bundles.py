@@ -209,17 +209,3 @@ def test_a_large_zip_lists_its_records_in_a_file_that_the_manifest_covers(portal
             for name, data in (report.files | changes).items():
                 archive.writestr(name, data)
         assert f"{named} was changed" in str(portal.command("verify", report.path, "--key", key, status=1))
-
-
-def test_an_erasure_lists_who_was_given_a_report_that_named_the_person(portal):
-    api, officers = portal.api("auditor"), Officers(portal)
-
-    def hand_to(recipient):
-        pk = api.post("reports/", ALL_TIME).json()["id"]
-        assert api.get(f"reports/{pk}/zip/", {"recipient": recipient}).status_code == 200
-
-    hand_to("The board")
-    portal.commit(a_run(400, tool="mcp:jane-roe-laptop/read"))
-    hand_to("The authority")
-    listed = portal.pages("ada").get(f"/erasures/{officers.erase(mentions=['jane-roe'])['id']}/recipients/").text
-    assert ("The authority" in listed, "The board" in listed) == (True, False)

@@ -15,8 +15,8 @@ A, B = "a1" * 20, "0123456789" * 4
 MARCH_25, APRIL_3 = datetime(2026, 3, 25, tzinfo=UTC), datetime(2026, 4, 3, tzinfo=UTC)
 
 
-def read(text, order="", encoding="utf-8"):
-    return [(entry.id, entry.at) for entry in read_commit_list(text.encode(encoding), order)]
+def read(text, order="", encoding="utf-8", column=""):
+    return [(entry.id, entry.at) for entry in read_commit_list(text.encode(encoding), order, column)]
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +68,52 @@ def test_a_long_log_gives_dates_authors_and_titles(git):
         f'sep=,\nheadSha,createdAt\n"{A}","3/25/2026 12:00 AM"\n"{B}","4/3/2026 12:00 AM"',
         f"commit,deployed at\nhttps://git.example.com/a/commit/{A},25 Mar 2026 02:00 GMT+2\n {B} ,April 3 2026",
         f"{A},2026-03-25T00:00:00Z\n{B},2026-04-03T00:00:00Z",
+        f"```csv\r\nsha,date\r\n{A}\x00\x00,2026-03-25\r\n{B},2026-04-03\r\n```\r\n",
         f"sha,date\n{A},46106\nsha,date\n{B},46115",
     ],
 )
 def test_tables_as_people_save_them(text):
     assert read(text) == [(A, MARCH_25), (B, APRIL_3)]
+
+
+@pytest.mark.parametrize("heading", ["Merged", "Committed", "Deployed", "Created", "Fecha", "Ausgeliefert", "日付", ""])
+@pytest.mark.parametrize(
+    "days", [("2026-03-25", "2026-04-03"), ("25.03.2026", "03.04.2026"), ("25-Mar-26", "April 3, 2026")]
+)
+def test_a_column_of_dates_is_the_date_whatever_its_heading(heading, days):
+    text = f"Version;Commit;{heading};Build\n2026.1.10;{A};{days[0]};46001\n2026.1.11;{B};{days[1]};46002"
+    assert read(text) == [(A, MARCH_25), (B, APRIL_3)]
+
+
+def test_only_a_heading_makes_a_number_a_date():
+    assert read(f"Commit,Merged,Run\n{A},46106,46001") == [(A, MARCH_25)]
+    assert read(f"Commit,Merged,Run,App\n{A},yes,46001,2.14.10") == [(A, None)]
+
+
+def test_of_several_columns_of_dates_one_must_be_chosen():
+    rows = f"{A},2026-03-25,2026-04-03"
+    with pytest.raises(Invalid, match="several columns of dates: 'Commit date', 'Deployed'"):
+        read(text := f"SHA,Commit date,Deployed\n{rows}")
+    assert read(text, column="deployed") == [(A, APRIL_3)]
+    with pytest.raises(Invalid, match=r"no column 'Merged'. Its columns of dates are: 'Commit date', 'Deployed'"):
+        read(text, column="Merged")
+    with pytest.raises(Invalid, match="several columns of dates: 2, 3"):
+        read(rows)
+    assert read(rows, column="2") == [(A, MARCH_25)]
+
+
+@pytest.mark.parametrize("date", ["%cI", "%ci", "%cd", "%cD", "%cs"])
+def test_a_date_that_follows_the_id_after_a_space(git, date):
+    listed = read_commit_list(git("log", f"--format=%h {date} %s"))
+    assert {entry.at for entry in listed} == {MARCH_25}
+    assert listed[0].title == "Merge"
+
+
+def test_a_list_that_is_not_unicode_is_refused_with_the_way_to_save_it():
+    text = f"Commit;Author\r\n{A};Ann\r\n{B};Jürgen\r\n"
+    with pytest.raises(Invalid, match=r"not in UTF-8.*line 3.*CSV UTF-8"):
+        read(text, encoding="cp1252")
+    assert read_commit_list(text.encode("utf-8-sig"))[1].author == "Jürgen"
 
 
 def test_what_powershell_writes():
@@ -107,6 +148,8 @@ def test_an_ambiguous_date_needs_its_order():
         (f"commit,date\n{A},25/03/2026\n{B},03/25/2026", "one order"),
         (f"1.23457E+11\n{A}", "Line 1 is not laid out"),
         (f"{A},{A[::-1]}", "several ids"),
+        (f"Commit,Deployed\n{A},2026-03-25\n{B},pending", "Line 3: 'pending' is not a full date"),
+        (f"Commit,Entregado\n{A},25 de marzo de 2026", "not a full date"),
         (f"pending,2026-03-24\n{A},2026-03-25", "Line 1 has 'pending'"),
     ],
 )

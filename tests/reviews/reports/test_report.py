@@ -7,10 +7,12 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.utils import timezone
 
 from apeportal.accounts.models import Membership
+from apeportal.web.models import Memo
 from evidence.formats.values import timestamp
 from evidence.impact.incidents import open_incident
 from evidence.impact.queries import Query
@@ -23,9 +25,10 @@ from evidence.runtime.models import Allowance
 from reviews.gate.models import Review
 from reviews.overview.demo.producer import Producer, Run, commit_subject, process_statement, provider
 from reviews.reports import gathering, law
-from reviews.reports.models import System
+from reviews.reports.models import Export, System
 from tests.evidence.retention.officers import Officers
 from tests.evidence.runtime.runtime import Runtime, about
+from tests.forms import form_in, open_form
 from tests.portal import OWNER, a_run
 from tests.reviews.desk_support import Reviewer, always, use_policy
 
@@ -172,6 +175,45 @@ def test_oversight_says_who_decided_what_and_how_fast(portal, export):
     assert earlier.column("changes", "human_review") == ["reviewer named"]
 
 
+def test_an_escalation_that_opened_no_review_was_put_to_nobody(portal, export):
+    first, *_ = (portal.commit(a_run(days_ago=40), reviewers=None) for _ in range(3))
+    report = export()
+    assert report.totals["changes_put_to_a_person"] == 0
+    assert "The gate escalated 3 of 3 changes. For 3, nobody was asked: no review was opened." in report.text
+    assert "3 changes need a decision, but nobody was asked to make it." in report.attention
+    portal.gate(first)
+    assert "A person was asked to decide on 1. For 2, nobody was asked" in export().text
+
+
+def test_an_overseer_written_surname_first_is_one_person(portal, export):
+    typed = {"name": "Orders", "purpose": "Takes orders.", "role": "deployer"}
+    form = open_form(portal.pages("compliance"), "/systems/new/", "Save")
+    form.send(typed, overseers="Müller, Anna\r\nines@example.com, omar@example.com")
+    assert System.objects.get().overseers == ["Müller, Anna", "ines@example.com", "omar@example.com"]
+    Membership.objects.filter(pk=portal.member("amueller", "reviewer").pk).update(aliases=["Anna Müller"])
+    for login in ("amueller", "anna", "omar"):
+        Reviewer(portal, login).decide(portal.commit(reviewers=None))
+    assert export("ai-act", "--system=Orders").column("decisions", "assigned_overseer") == [True, False, True]
+
+
+def test_a_commit_list_is_kept_while_its_questions_are_answered(portal):
+    text = f"Commit,Merged,Deployed\n{'e' * 40},03/04/2026,05/06/2026\n{'f' * 40},01/02/2026,03/04/2026\n"
+    form = open_form(portal.pages("auditor"), "/reports/new/", "Make the report")
+    typed = {"first_day": "2026-04-01", "last_day": "2026-04-30", "recipient": "The board"}
+    answer = form.send(typed, commit_list=SimpleUploadedFile("list.csv", text.encode()))
+    assert "several columns of dates" in answer.text and "The list that you sent is kept" in answer.text
+    answer = form_in(answer, "Make the report").send(date_column="Merged")
+    assert "could have the day or the month first" in answer.text
+    form_in(answer, "Make the report").send(date_order="day-first")
+    made = Export.objects.get()
+    assert made.commit_list_digest == hashlib.sha256(text.encode()).hexdigest()
+    assert (made.totals["listed_without_evidence"], made.totals["listed_outside_period"]) == (1, 1)
+
+    Memo.objects.update(expires_at=timezone.now())
+    assert "Choose the file again" in form_in(answer, "Make the report").send(date_order="month-first").text
+    assert Export.objects.count() == 1
+
+
 def test_a_system_takes_the_processes_that_match_all_of_its_lists(portal, export):
     def commit(number, repository, harness="Claude-Code", **predicate):
         run = a_run(stack=provider(harness))
@@ -249,7 +291,7 @@ def test_a_lawful_deletion_is_told_apart_from_a_loss_and_from_tampering(portal, 
     shown = {row["log"]: "restricted" if row["restricted"] else row["state"] for row in report.tables["sessions"]}
     assert shown == {run.digest: name for name, run in runs.items()}
     assert "1 cited log differs from the signed digest." in report.attention
-    assert "Held, with the signed digest 1 14% Held, but restricted from reading 1 14%" in report.text
+    assert "Stored, with the signed digest 1 14% Stored, but restricted from reading 1 14%" in report.text
     assert portal.command("audit")["problems"] == []
 
 
