@@ -12,7 +12,8 @@ from csp.constants import NONE, SELF
 from psycopg.conninfo import make_conninfo
 
 from apeportal.errors import Invalid
-from apeportal.home import home, is_database_embedded, root_secret, socket_folder
+from apeportal.home import home, is_database_embedded, socket_folder
+from apeportal.vault.root_secret import root_secret
 
 env = environ.Env()
 
@@ -33,7 +34,7 @@ PACKAGE = Path(__file__).parent
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 HOME = home()
 
-SECRET_KEY = root_secret()
+SECRET_KEY = root_secret(HOME)
 DEBUG = False
 PUBLIC_URL = matching(
     "APEPORTAL_URL",
@@ -146,12 +147,12 @@ CACHES = {
     "process": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 3000}},
 }
 
-log_store = matching(
+LOG_STORE = matching(
     "APEPORTAL_LOG_STORE", "(/|file:///|s3://).+", "an absolute path or s3://BUCKET", str(HOME / "logs")
 )
-logs = {"BACKEND": "apeportal.vault.folder.FolderStorage", "OPTIONS": {"location": log_store.removeprefix("file://")}}
-if log_store.startswith("s3://"):
-    bucket, _, prefix = log_store.removeprefix("s3://").partition("/")
+logs = {"BACKEND": "apeportal.vault.folder.FolderStorage", "OPTIONS": {"location": LOG_STORE.removeprefix("file://")}}
+if LOG_STORE.startswith("s3://"):
+    bucket, _, prefix = LOG_STORE.removeprefix("s3://").partition("/")
     logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": {"bucket_name": bucket, "location": prefix}}
 STORAGES = {
     "logs": logs,

@@ -15,7 +15,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import sync_playwright
 
-from apeportal.local import postgres
+from apeportal.local import identity, postgres
+from apeportal.vault.root_secret import keep_secret
 from tests.portal import Portal
 from tests.programs import program
 from tests.visitor import Visitor
@@ -53,6 +54,8 @@ def portal(cluster, settings, tmp_path):
     settings.HOME.mkdir()
     logs = settings.STORAGES["logs"] | {"OPTIONS": {"location": str(settings.HOME / "logs")}}
     settings.STORAGES = settings.STORAGES | {"logs": logs}
+    keep_secret(settings.HOME, settings.SECRET_KEY)
+    identity.adopt_parts()
     caches["process"].clear()
     yield Portal(tmp_path)
     connection.close()

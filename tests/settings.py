@@ -2,12 +2,17 @@ import atexit
 import os
 import shutil
 import tempfile
+from pathlib import Path
+
+from apeportal.vault.root_secret import keep_secret, new_secret
 
 home = tempfile.mkdtemp(prefix="apeportal-test-")
 atexit.register(shutil.rmtree, home, ignore_errors=True)
 for name in ("DATABASE_URL", "CELERY_BROKER_URL", "APEPORTAL_LOG_STORE", "APEPORTAL_URL", "APEPORTAL_SECRET"):
     os.environ.pop(name, None)
 os.environ |= {"APEPORTAL_HOME": home, "AWS_EC2_METADATA_DISABLED": "true", "DJANGO_ALLOW_ASYNC_UNSAFE": "1"}
+
+keep_secret(Path(home), new_secret())
 
 from apeportal.settings import *  # noqa: E402, F403
 

@@ -36,19 +36,42 @@ def _connect() -> None:
             time.sleep(0.2)
 
 
-def start_database(*, migrate: bool = True) -> None:
-    from apeportal.web.features import features
-    from apeportal.workspaces.locks import exclusively
+def is_database_absent() -> bool:
+    return settings.EMBEDDED_DATABASE and not (postgres.data_folder() / "PG_VERSION").exists()
 
+
+def connect(*, create: bool = True) -> None:
+    """Starts the embedded database if need be, and checks nothing."""
+    if not create and is_database_absent():
+        raise Unavailable(f"The database in {postgres.data_folder()} is missing.")
     if settings.EMBEDDED_DATABASE:
         postgres.join()
     _connect()
-    if not migrate:
-        return
+
+
+def apply_migrations() -> None:
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def start_database(*, migrate: bool = True) -> None:
+    """Refuses, having changed nothing, if the database, the root secret or the log store is missing or foreign."""
+    from apeportal.local import identity
+    from apeportal.vault import ownership
+    from apeportal.web.features import features
+    from apeportal.workspaces.locks import exclusively
+
+    # Asked twice, since another first start may make the database and then label the store in between.
+    if is_database_absent() and ownership.is_used() and is_database_absent():
+        raise identity.missing_database()
+    connect()
     with exclusively("migrate", wait=True):
-        executor = MigrationExecutor(connection)
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            call_command("migrate", verbosity=0, skip_checks=True)
+        identity.check_parts()
+        if not migrate:
+            return
+        apply_migrations()
+        identity.adopt_parts()
     for feature in features():
         feature.on_start()
 

@@ -5,8 +5,8 @@ from django.utils.crypto import salted_hmac
 from apeportal.vault import cipher
 
 
-def _key() -> bytes:
-    return salted_hmac("apeportal.vault.secrets", "v1", algorithm="sha256").digest()
+def _key(root_secret: str | None = None) -> bytes:
+    return salted_hmac("apeportal.vault.secrets", "v1", root_secret, algorithm="sha256").digest()
 
 
 def conceal(secret: bytes) -> bytes:
@@ -15,3 +15,11 @@ def conceal(secret: bytes) -> bytes:
 
 def reveal(stored: bytes | memoryview) -> bytes:
     return cipher.decrypt(bytes(stored), _key())
+
+
+def opens(stored: bytes | memoryview, root_secret: str) -> bool:
+    try:
+        cipher.decrypt(bytes(stored), _key(root_secret))
+    except cipher.Damaged:
+        return False
+    return True

@@ -2,9 +2,10 @@
 
 import functools
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import storages
 
@@ -13,6 +14,8 @@ from apeportal.vault import cipher
 from apeportal.vault.folder import FolderStorage
 from apeportal.vault.reading import Reader, read_blob, read_file
 
+# The file that says whose store this is.
+LABEL = "portal.json"
 # Long-lived, since each thread opens a client of its own.
 uploaders = ThreadPoolExecutor(8)
 
@@ -22,7 +25,21 @@ def new_name() -> str:
     return f"{name[:2]}/{name[2:]}"
 
 
+def address() -> str:
+    """For messages."""
+    storage = storages["logs"]
+    return str(storage.location) if isinstance(storage, FolderStorage) else settings.LOG_STORE
+
+
 def write(blobs: Mapping[str, bytes]) -> None:
+    """A folder that was moved or unmounted while the portal runs is not made anew."""
+    if is_local() and not storages["logs"].exists(LABEL):
+        raise Unavailable(f"The log store {address()} is missing, or has lost its {LABEL}.")
+    write_unchecked(blobs)
+
+
+def write_unchecked(blobs: Mapping[str, bytes]) -> None:
+    """Also into a store that has no label yet."""
     storage = storages["logs"]
     if isinstance(storage, FolderStorage):
         try:
@@ -65,3 +82,19 @@ def get(name: str, key: bytes | memoryview) -> bytes:
 
 def delete(name: str) -> None:
     storages["logs"].delete(name)
+
+
+def listing(folder: str = "") -> tuple[list[str], list[str]]:
+    """The folders and the files in a folder, which need not exist."""
+    try:
+        return storages["logs"].listdir(folder)
+    except FileNotFoundError:
+        return [], []
+
+
+def names(folder: str = "") -> Iterator[str]:
+    """Of every file that the portal may have written. A disk's own lost+found is not open to it."""
+    folders, files = listing(folder)
+    yield from (folder + name for name in files)
+    for name in sorted(set(folders) - {"lost+found"}):
+        yield from names(f"{folder}{name}/")

@@ -42,6 +42,14 @@ class Workspace(models.Model):
         self.save(update_fields=["revision"])
 
 
+class Identity(models.Model):
+    """One row: the label that ties this database to its log store and its root secret."""
+
+    portal = models.UUIDField()
+    store = models.UUIDField()
+    proof = models.TextField()
+
+
 class Scoped(models.QuerySet[Row]):
     def of(self, workspace: Workspace) -> Self:
         """The one way to scope a query."""

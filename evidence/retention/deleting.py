@@ -78,9 +78,11 @@ def _take_record(workspace: Workspace, entry: ledger.Entry) -> None:
 
 def _replay_entry(actor: Actor, name: str) -> None:
     workspace = actor.workspace
-    if (entry := ledger.read(workspace, name)) is None:
-        logger.warning("Ledger entry %s of workspace %s is damaged, and was passed over.", name, workspace)
-        record(actor, "ledger.damaged", name)
+    try:
+        entry = ledger.read(workspace, name)
+    except ledger.PassedOver as reason:
+        logger.warning("Ledger entry %s of workspace %s %s, and was passed over.", name, workspace, reason)
+        record(actor, reason.action, name)
         Replayed.objects.create(workspace=workspace, name=name)
         return
     logs = _logs(workspace, entry)

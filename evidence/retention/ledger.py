@@ -1,23 +1,30 @@
 """The ledger: what was destroyed, written to the log store before the database commits it.
 
 A restore takes the database back, and leaves the ledger as it is. Entries hold digests, random names and keyed hashes.
+Each has a seal, and one whose seal is not this portal's is never applied.
 
 Listing the ledger takes longer as it grows, so `newest/` holds an empty file named after its last entry. A database
 that has taken in that entry was not restored since, and need not look at the others.
 """
 
 import secrets
+from collections.abc import Iterator
 from datetime import datetime
 from uuid import UUID
 
 import msgspec
-from django.core.files.storage import storages
+from django.conf import settings
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from apeportal.vault import store
-from apeportal.workspaces.models import Workspace
-from evidence.retention.models import Replayed
+from apeportal.trail.models import Entry as TrailEntry
+from apeportal.vault import ownership, store
+from apeportal.workspaces.models import Identity, Workspace
+from evidence.retention.models import Deletion, Replayed
+
+# The trail's names for an entry that was passed over.
+DAMAGED = "ledger.damaged"
+FOREIGN = "ledger.foreign"
 
 
 class Loss(msgspec.Struct, omit_defaults=True):
@@ -54,6 +61,12 @@ class Entry(msgspec.Struct, omit_defaults=True):
     record: bytes = b""
 
 
+def loss_of(deletion: Deletion) -> Loss:
+    """As the entry that deleted the log gave it."""
+    fields = {name: getattr(deletion, name) for name in Loss.__struct_fields__ if hasattr(Deletion, name)}
+    return Loss(digest=deletion.log.digest, state=deletion.log.state, **fields)
+
+
 def mark(value: str | bytes, length: int = 16) -> str:
     """Recognises a value again. It is short, and means nothing without the portal's secret."""
     return salted_hmac("apeportal.retention.mark", value, algorithm="sha256").hexdigest()[:length]
@@ -61,14 +74,15 @@ def mark(value: str | bytes, length: int = 16) -> str:
 
 def _folder(workspace: Workspace) -> str:
     """By name, so that it also covers a workspace that is made anew after its database was lost."""
-    return f"ledger/{workspace.name}"
+    return f"{ownership.LEDGER}/{workspace.name}"
+
+
+def path_of(workspace: Workspace, name: str) -> str:
+    return f"{_folder(workspace)}/{name}"
 
 
 def _names(folder: str) -> set[str]:
-    try:
-        return {name for name in storages["logs"].listdir(folder)[1] if name.endswith(".json")}
-    except FileNotFoundError:
-        return set()
+    return {name for name in store.listing(folder)[1] if name.endswith(".json")}
 
 
 def _taken_in(workspace: Workspace, names: set[str]) -> set[str]:
@@ -79,7 +93,10 @@ def append(workspace: Workspace, entry: Entry) -> None:
     """Call under the write lock, and apply the entry in the same transaction. If that is lost, replay applies it."""
     folder, name = _folder(workspace), f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
     superseded = _taken_in(workspace, _names(f"{folder}/newest"))
-    store.write({f"{folder}/{name}": msgspec.json.encode(entry), f"{folder}/newest/{name}": b""})
+    path = path_of(workspace, name)
+    data = msgspec.json.encode(entry)
+    seal = ownership.seal_path(Identity.objects.get().portal, settings.SECRET_KEY, path, data)
+    store.write({seal: b"", path: data, f"{folder}/newest/{name}": b""})
     for earlier in superseded:
         store.delete(f"{folder}/newest/{earlier}")
     Replayed.objects.create(workspace=workspace, name=name)
@@ -96,10 +113,39 @@ def unreplayed(workspace: Workspace) -> list[str]:
     return sorted(names.difference(Replayed.objects.of(workspace).values_list("name", flat=True))) if names else []
 
 
-def read(workspace: Workspace, name: str) -> Entry | None:
-    """None for a damaged entry, such as one whose writer died before it had deleted anything."""
-    with storages["logs"].open(f"{_folder(workspace)}/{name}") as file:
+class PassedOver(Exception):
+    """An entry that must not be applied."""
+
+    def __init__(self, action: str, reason: str) -> None:
+        super().__init__(reason)
+        self.action = action
+
+
+def read(workspace: Workspace, name: str) -> Entry:
+    path = path_of(workspace, name)
+    data = store.read(path)
+    try:
+        entry = msgspec.json.decode(data, type=Entry)
+    except msgspec.DecodeError:  # as when its writer died, before it had deleted anything
+        raise PassedOver(DAMAGED, "is damaged") from None
+    if not ownership.is_sealed(Identity.objects.get().portal, settings.SECRET_KEY, path, data):
+        raise PassedOver(FOREIGN, "does not bear this portal's seal")
+    return entry
+
+
+def _applied(workspace: Workspace) -> Iterator[str]:
+    passed_over = TrailEntry.objects.of(workspace).filter(action__in=[DAMAGED, FOREIGN]).values("target")
+    return Replayed.objects.of(workspace).exclude(name__in=passed_over).values_list("name", flat=True).iterator()
+
+
+def applied_paths(workspace: Workspace) -> Iterator[str]:
+    return (path_of(workspace, name) for name in _applied(workspace))
+
+
+def lost_entries(workspace: Workspace) -> Iterator[str]:
+    """Those that this database has applied, and that a restored one could not."""
+    for name in _applied(workspace):
         try:
-            return msgspec.json.decode(file.read(), type=Entry)
-        except msgspec.DecodeError:
-            return None
+            read(workspace, name)
+        except (FileNotFoundError, PassedOver):
+            yield name

@@ -1,15 +1,19 @@
 """Signed checkpoints of the trail. A hash chain alone cannot show that its end was cut off or written anew."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from django.core.files.storage import storages
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import TRAIL_READERS, head, record
 from apeportal.trail.models import Entry
+from apeportal.vault import store
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
@@ -71,6 +75,25 @@ def _parsed(stored: QuerySet[Envelope]) -> Iterator[dsse.Envelope]:
             continue  # the audit of envelopes reports it
 
 
+def _folder(workspace: Workspace) -> str:
+    return f"checkpoints/{workspace.uuid}"
+
+
+def _keep_in_log_store(workspace: Workspace, envelope: Envelope) -> None:
+    """There it outlives whatever is done to the database."""
+    path = f"{_folder(workspace)}/{envelope.digest}.json"
+    if not storages["logs"].exists(path):
+        store.write({path: bytes(envelope.body)})
+
+
+def _only_in_log_store(workspace: Workspace) -> Iterator[dsse.Envelope]:
+    _, names = store.listing(_folder(workspace))
+    in_database = {f"{digest}.json" for digest in stored_checkpoints(workspace).values_list("digest", flat=True)}
+    for name in set(names) - in_database:
+        with contextlib.suppress(Invalid):  # its writer died, and the database has it if it was committed
+            yield dsse.parse_envelope(store.read(f"{_folder(workspace)}/{name}"))
+
+
 def latest_checkpoint(workspace: Workspace) -> Checkpoint | None:
     issued = stored_checkpoints(workspace).filter(issued=True)
     return next(read_checkpoints(workspace, _parsed(issued[:1])), None)
@@ -78,7 +101,8 @@ def latest_checkpoint(workspace: Workspace) -> Checkpoint | None:
 
 def broken_checkpoints(workspace: Workspace, outside: Iterable[Checkpoint] = ()) -> list[Checkpoint]:
     stored = read_checkpoints(workspace, _parsed(stored_checkpoints(workspace)))
-    known = {checkpoint.digest: checkpoint for checkpoint in (*stored, *outside)}.values()
+    kept = read_checkpoints(workspace, _only_in_log_store(workspace))
+    known = {checkpoint.digest: checkpoint for checkpoint in (*stored, *kept, *outside)}.values()
     accepted = {digest for checkpoint in known for digest in checkpoint.accepts}
     entries = Entry.objects.of(workspace).filter(sequence__in=[checkpoint.sequence for checkpoint in known])
     hashes = dict(entries.values_list("sequence", "hash"))
@@ -100,7 +124,9 @@ def _sign(workspace: Workspace, **more: object) -> Envelope:
     sequence, hash_ = head(workspace)
     predicate: Json = {"workspace": str(workspace.uuid), "sequence": sequence, "hash": hash_}
     predicate |= {"time": timestamp(timezone.now()), **more}
-    return issue(workspace, CHECKPOINT, [trail_resource(workspace)], predicate)
+    envelope = issue(workspace, CHECKPOINT, [trail_resource(workspace)], predicate)
+    transaction.on_commit(lambda: _keep_in_log_store(workspace, envelope))
+    return envelope
 
 
 def sign_checkpoint(actor: Actor) -> Envelope:
@@ -123,6 +149,8 @@ def accept_break(actor: Actor, reason: str) -> Envelope:
 
 
 def checkpoint_when_due(workspace: Workspace) -> None:
+    if newest := stored_checkpoints(workspace).filter(issued=True).first():
+        _keep_in_log_store(workspace, newest)  # it is not there after an upgrade, or a crash just past its commit
     last = latest_checkpoint(workspace)
     unsigned = Entry.objects.of(workspace).filter(sequence__gt=last.sequence if last else 0).order_by("sequence")
     oldest = unsigned.values_list("at", flat=True).first()

@@ -1,6 +1,10 @@
+import shutil
+import uuid
+
+import pytest
 from django.db import connection
 
-from apeportal.vault import store
+from apeportal.vault import ownership, store
 from evidence.records.models import Log
 from evidence.retention import previews
 from evidence.retention.models import Erasure
@@ -44,3 +48,50 @@ def test_a_letter_after_a_restore_is_not_written_from_the_previews_counts(portal
     officers.approve(number)
     portal.command("restore", tmp_path / "backup", "--replace")
     assert "Session logs erased: 2." in previews.letter(Erasure.objects.get(pk=number))
+
+
+def test_the_folder_alone_reveals_nothing(portal, settings, tmp_path):
+    portal.commit(erased := mentioning(), kept := mentioning())
+    Officers(portal).erase(erased)
+    portal.command("backup", backup := tmp_path / "backup")
+    log = Log.objects.get(digest=kept.digest)
+    assert {path.name for path in backup.iterdir()} == {"logs", "portal.enc", "portal.json"}
+    assert {path.name for path in (backup / "logs").glob("*/*")} == {name[3:] for name in stored(settings)}
+    everything = b"".join(path.read_bytes() for path in backup.rglob("*") if path.is_file())
+    for telling in (settings.SECRET_KEY, "PGDMP", "default", erased.digest, bytes(log.key).hex()):
+        assert telling.encode() not in everything
+    secret = (settings.HOME / "secret").rename(tmp_path / "kept elsewhere")
+    assert "--secret" in portal.command("restore", backup, "--replace", status=2)["error"]
+    portal.command("restore", backup, "--replace", "--secret", secret)
+    assert portal.command("audit")["problems"] == []
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(path.read_bytes()[:-1])])
+def test_a_backup_and_a_restore_check_their_files(portal, settings, tmp_path, damage):
+    portal.commit(run := mentioning())
+    blob = Log.objects.get().blob
+    portal.command("backup", sound := tmp_path / "sound")
+    damage(settings.HOME / "logs" / blob)
+    assert run.digest in portal.command("backup", tmp_path / "second", status=2)["error"]
+    assert list((tmp_path / "second").iterdir()) == []
+
+    damage(shutil.copytree(sound, tmp_path / "rotten") / "logs" / blob)
+    assert blob in portal.command("restore", tmp_path / "rotten", "--replace", status=2)["error"]
+    portal.command("restore", sound, "--replace")
+    assert portal.command("audit")["problems"] == []
+
+
+def test_a_later_backup_supplies_the_deletions_of_a_lost_store(portal, settings, tmp_path):
+    portal.commit(erased := mentioning())
+    portal.command("backup", tmp_path / "monday")
+    Officers(portal).erase(erased)
+    portal.command("backup", tmp_path / "tuesday")
+    shutil.rmtree(settings.HOME / "logs")
+    portal.command("restore", tmp_path / "monday", "--replace", "--ledger-from", tmp_path / "tuesday")
+    assert state(erased) == "erased"
+
+
+def test_a_backup_is_not_restored_into_another_portals_store(portal, tmp_path):
+    portal.command("backup", tmp_path / "backup")
+    ownership.write_label(ownership.Label(uuid.uuid4(), uuid.uuid4(), "theirs"))
+    assert "another portal" in portal.command("restore", tmp_path / "backup", "--replace", status=2)["error"]

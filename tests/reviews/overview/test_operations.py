@@ -21,7 +21,7 @@ def test_a_backup_restores_on_a_new_machine(tmp_path):
         (tmp_path / "files" / name).write_bytes(data)
     old.run("trust", "add", tmp_path / "files/pub", "--name=ci")
     old.run("import", tmp_path / "files")
-    assert old.json("backup", tmp_path / "backup") == {"files": 1}
+    assert old.json("backup", tmp_path / "backup", "--with-secret") == {"files": 1}
     assert "--replace" in old.run("restore", tmp_path / "backup", status=2).stderr
 
     new.run("restore", tmp_path / "backup")
@@ -29,9 +29,9 @@ def test_a_backup_restores_on_a_new_machine(tmp_path):
     assert (tmp_path / "new/secret").read_text() == (tmp_path / "old/secret").read_text()
     assert len(list(tmp_path.glob("new/logs/*/*"))) == 1
 
-    dump = tmp_path / "backup/database.dump"
+    dump = tmp_path / "backup/portal.enc"
     dump.write_bytes(dump.read_bytes()[:-300])
-    assert "pg_restore failed" in new.run("restore", tmp_path / "backup", "--replace", status=2).stderr
+    assert "is damaged" in new.run("restore", tmp_path / "backup", "--replace", status=2).stderr
     assert new.json("gate", "a" * 40)["verdict"] == "pass"
 
 
