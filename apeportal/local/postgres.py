@@ -127,8 +127,8 @@ def _lock_file(name: str) -> IO[str]:
 
 
 @functools.cache
-def join() -> None:
-    """Keep the server running for as long as this process lives."""
+def stay() -> None:
+    """Keep the server running for as long as this process lives, whoever starts it."""
     turn, users = _lock_file("postgres.turn"), _lock_file("postgres.users")
     data, owner = data_folder(), os.getpid()
 
@@ -142,4 +142,11 @@ def join() -> None:
     with _locked(turn):
         fcntl.flock(users, fcntl.LOCK_SH)
         atexit.register(leave)
+
+
+@functools.cache
+def join() -> None:
+    """Start the server if need be, and keep it running."""
+    stay()
+    with _lock_file("postgres.turn") as turn, _locked(turn):
         ensure_running()

@@ -24,7 +24,7 @@ from evidence.retention.models import Deletion, Replayed
 from evidence.sync.models import Connection
 from reviews.gate.models import Forge
 from reviews.overview.blobs import OwnedBlob, blob_models, blobs_of
-from reviews.semantic.models import Evaluator
+from reviews.semantic.models import Evaluator, Screening
 
 
 def _require_database() -> None:
@@ -93,6 +93,7 @@ def _give_up(actor: Actor, owned: OwnedBlob) -> None:
         owned.row().update(state=Log.State.MISSING, key=None, blob="", received_at=None)
         copies = Copy.objects.of(actor.workspace).filter(digest__in=digests).exclude(stamp=VANISHED)
         copies.update(stamp=TO_BE_READ_AGAIN)
+        Screening.objects.filter(log=owned.pk, log__state=Log.State.MISSING).delete()
         revise(actor.workspace, logs=[owned.pk])
         for digest in digests:
             record(actor, "log.lost", digest)
