@@ -26,9 +26,13 @@ def _start() -> None:
     threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
+def cores() -> int:
+    return min(os.cpu_count() or 1, MOST_PROCESSES)
+
+
 def process_pool() -> Executor:
     """Its processes start afresh, without Django, and end with this one even if it is killed."""
-    return ProcessPoolExecutor(min(os.cpu_count() or 1, MOST_PROCESSES), multiprocessing.get_context("spawn"), _start)
+    return ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn"), _start)
 
 
 def map_ahead(

@@ -1,22 +1,18 @@
 """What a statement may say of a log: its digest, its place, names and times. Never its text."""
 
-import re
 from datetime import datetime
 from typing import Annotated
 
 import msgspec
 
 from apeportal.errors import Invalid
-from evidence.findings.detection import detect_secrets
+from evidence.findings.names import LONGEST_NAME, as_name
 from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.logs.reading import read_log
 from evidence.formats.values import sha256
 from evidence.registries.protocol import Registry, log_path
 
-LONGEST_NAME = 200
-# A few words with no quotes or operators. The longest real ones read "search (github MCP Server)".
-NAME = re.compile(r"[\w.:/@+()\[\]-]+(?: [\w.:/@+()\[\]-]+){0,4}")
 Name = Annotated[str, msgspec.Meta(max_length=LONGEST_NAME)]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
@@ -42,12 +38,6 @@ class Cited(msgspec.Struct, frozen=True):
             raise ValueError("A log's place must be named by its digest")
 
 
-def _if_name(given: str) -> str:
-    """A model can write its arguments where a tool's name belongs, and a harness its banner for a version."""
-    name = given.strip().partition("\n")[0]
-    return name if len(name) <= LONGEST_NAME and NAME.fullmatch(name) and not detect_secrets(name) else ""
-
-
 def cite(data: bytes, registry: Registry) -> Cited:
     if not data.strip():
         raise Invalid("A log is empty.")
@@ -56,7 +46,7 @@ def cite(data: bytes, registry: Registry) -> Cited:
 
     def named(kind: Kind) -> tuple[Named, ...]:
         used = (part for part in session.components if part.kind == kind and part.use != Use.CONNECTED)
-        return tuple(dict.fromkeys(Named(name, _if_name(p.version)) for p in used if (name := _if_name(p.name))))
+        return tuple(dict.fromkeys(Named(name, as_name(p.version)) for p in used if (name := as_name(p.name))))
 
     kinds = (named(Kind.HARNESS), named(Kind.AGENT), named(Kind.MODEL), named(Kind.TOOL))
     return Cited(digest, registry.address(log_path(digest)), *kinds, *session.period)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from apeportal.batching import in_batches
+from apeportal.budget import OverBudget
+from apeportal.errors import Refusal
 from apeportal.trail.chain import record
-from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.bulk import save_many
 from evidence.explorer.signals import logs_reread
-from evidence.formats.logs.reading import read_log
-from evidence.records.examining import log_facts
-from evidence.records.logs import body, index_logs
+from evidence.records.examining import PARSING, index_of
+from evidence.records.logs import analyse_each, index_logs
 from evidence.records.models import About, Citation, Log, Statement
 from evidence.records.revisions import revise
 from evidence.records.standing import Keyring
@@ -30,14 +30,17 @@ class Reindexed:
 
 
 def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
-    read, damaged = {}, {}
+    read, damaged, over_budget = {}, {}, []
     for log in batch:
-        try:
-            session = read_log(body(log))
-        except Damaged as error:
-            damaged[log.pk] = str(error)
+        log.over_budget = ""  # a newer reader gets another try
+    for log, outcome in analyse_each(batch, index_of):
+        if isinstance(outcome, OverBudget):
+            # What an earlier reader found in it stays.
+            over_budget.append(log.pk)
+        if isinstance(outcome, Refusal):
+            damaged[log.pk] = str(outcome)
         else:
-            read[log.pk] = log_facts(session), session.components
+            read[log.pk] = outcome
     with actor.acting(Role.ADMIN):
         # Fetched again under the lock: one may have been deleted, restricted or cited since.
         logs = list(Log.objects.of(actor.workspace).filter(pk__in=[*read, *damaged], state=Log.State.PRESENT))
@@ -48,6 +51,7 @@ def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
             if log.pk in read
         ]
         index_logs(actor.workspace, fresh)
+        Log.objects.filter(pk__in=over_budget).update(over_budget=PARSING)
         logs_reread.send(Log, actor=actor, logs=[log for log, _, _ in fresh])
     done.logs += len(fresh)
 

@@ -11,9 +11,15 @@ from apeportal.errors import Unavailable
 from apeportal.jobs.models import JobFile
 from apeportal.vault import store
 from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
 from evidence.records.revisions import revise
-from evidence.records.signals import before_deletion
+from evidence.records.signals import before_deletion, deletion_planned
+
+
+def finish_reading(workspace: Workspace, logs: Sequence[Log]) -> None:
+    """Call before taking the write lock to delete these. The commits of a log that goes unscreened escalate."""
+    deletion_planned.send(Log, workspace=workspace, logs=logs)
 
 
 def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) -> None:

@@ -5,22 +5,27 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from apeportal import budget
 from apeportal.errors import Invalid, Refusal
-from apeportal.text import storable
 from apeportal.vault import cipher
+from evidence.findings.names import as_id, is_label, without_text
 from evidence.formats.components import Component
-from evidence.formats.dsse import Envelope, envelope_member, known_mistake, read_envelope
+from evidence.formats.dsse import Envelope, envelope_member, known_mistake, parse_envelope, read_envelope
 from evidence.formats.json_records import Record, mend_document, read_records, refuse_oversize
 from evidence.formats.keys import PublicKey
 from evidence.formats.logs.gemini import parent_in_path
-from evidence.formats.logs.reading import recognise, unknown_log
+from evidence.formats.logs.reading import UNKNOWN_FORMAT, read_log, recognise, unknown_log
 from evidence.formats.logs.session import Session
 from evidence.formats.statements import Claims, read_claims
 from evidence.formats.values import sha256
 from evidence.records.limits import refuse_crowded, refuse_excessive
+from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
 
 LONGEST_ID = 300
+# The stages at which a log can go over its budget.
+PARSING = "parsing"
+FINDINGS = "findings"
 TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
 
 
@@ -33,6 +38,8 @@ class PreparedLog:
     # The columns of its row that come from reading it.
     facts: dict[str, Any]
     components: dict[Component, int]
+    # By number of events, the mark of its opening, where that must be compared with an erased log's.
+    openings: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -51,15 +58,23 @@ class Examined:
     refusals: list[str] = field(default_factory=list)
 
 
-def log_facts(session: Session) -> dict[str, Any]:
+def log_index(session: Session) -> tuple[dict[str, Any], dict[Component, int]]:
+    """All that the database keeps of a log: the columns of its row, and its components. Neither holds its text."""
+    components: dict[Component, int] = {}
+    left_out = 0
+    for component, position in session.components.items():
+        kept = without_text(component)
+        components.setdefault(kept, position)
+        left_out += kept != component
+    labels = {"repository": session.repository, "owner": session.owner.strip()}
+    for column, label in labels.items():
+        if not is_label(label):
+            labels[column] = ""
+            left_out += 1
     started_at, ended_at = session.period
-    names = {
-        "claimed_id": session.session_id,
-        "parent_id": session.parent_id,
-        "repository": session.repository,
-        "owner": session.owner,
-    }
-    return {column: storable(name)[:LONGEST_ID] for column, name in names.items()} | {
+    facts = {
+        "claimed_id": as_id(session.session_id),
+        "parent_id": as_id(session.parent_id),
         "format": session.format,
         "started_at": started_at,
         "ended_at": ended_at,
@@ -67,14 +82,33 @@ def log_facts(session: Session) -> dict[str, Any]:
         "tool_calls": session.tool_calls,
         "unreadable_records": session.unreadable_records,
         "tokens": min(session.tokens, 2**62),
+        "names_left_out": left_out,
+        "over_budget": "",
     }
+    return facts | labels, components
 
 
-def prepare_log(data: bytes, session: Session, digest: str = "") -> PreparedLog:
+def index_of(data: bytes) -> tuple[dict[str, Any], dict[Component, int]]:
+    return log_index(read_log(data))
+
+
+def _prepared(data: bytes, digest: str, facts: dict[str, Any], components: dict[Component, int]) -> PreparedLog:
     key = cipher.new_key()
-    return PreparedLog(
-        digest or sha256(data), len(data), key, cipher.encrypt(data, key), log_facts(session), session.components
-    )
+    return PreparedLog(digest, len(data), key, cipher.encrypt(data, key), facts, components)
+
+
+def _unread(data: bytes) -> PreparedLog:
+    """A log that is over its budget is stored all the same, as one unreadable record."""
+    facts, components = log_index(Session(UNKNOWN_FORMAT, unreadable_records=1))
+    return _prepared(data, sha256(data), facts | {"over_budget": PARSING}, components)
+
+
+def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
+    """Reads it within its budget, and encrypts it."""
+    try:
+        return _prepared(data, digest or sha256(data), *budget.run(index_of, data))
+    except budget.OverBudget:
+        return _unread(data)
 
 
 class CarriesTranscript(Invalid):
@@ -90,6 +124,12 @@ def read_evidence(envelope: Envelope, ape_types: Collection[str]) -> Evidence:
     return Evidence(envelope, claims)
 
 
+def evidence_in(data: bytes, ape_types: Collection[str]) -> Evidence:
+    """For an upload. Telling whether it carries a transcript reads that transcript, so this needs a budget."""
+    refuse_crowded(data)
+    return read_evidence(parse_envelope(data), ape_types)
+
+
 def _why_unknown(data: bytes, records: list[Record]) -> str:
     first = Record(records[0].value, data, 1) if records else Record(None, b"", 1)
     if mistake := known_mistake(first):
@@ -102,8 +142,6 @@ def _why_unknown(data: bytes, records: list[Record]) -> str:
 def _why_failed(error: Exception) -> str:
     if isinstance(error, Refusal):
         return str(error)
-    if isinstance(error, RecursionError):
-        return "Its JSON is nested too deeply."
     if isinstance(error, MemoryError):
         return "There is not enough memory to read it."
     return f"The portal failed on it ({type(error).__name__})."  # the error's message could quote the file
@@ -127,25 +165,63 @@ def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: boo
     if session and not session.parent_id:
         session.parent_id = parent_in_path(session, entry.path)
     if session or cited:
-        found.log = prepare_log(data, session or unknown_log(data), found.digest)
+        found.log = _prepared(data, found.digest, *log_index(session or unknown_log(data)))
     elif not found.evidence and not found.refusals:
         found.refusals.append(_why_unknown(data, records))
     return found
+
+
+def _examine_file(
+    entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool
+) -> Examined:
+    """Runs in a helper, which reads a folder's file itself. The files of one batch share `keys`."""
+    data = content if isinstance(content, bytes) else content.fetch(entry.path)
+    try:
+        found = examine(entry, data, ape_types, cited=cited)
+    except RecursionError:
+        raise Invalid("Its JSON is nested too deeply.") from None
+    for item in found.evidence:
+        if signers := item.envelope.signers({key: key for key in keys}):
+            keys[:] = dict.fromkeys([*signers, *keys])  # the next envelope is likely by the same key
+    return found
+
+
+def _refused(entry: Entry, error: Exception) -> Examined:
+    """With no stamp, it is tried again next time."""
+    return Examined(entry._replace(stamp=""), refusals=[_why_failed(error)])
+
+
+def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
+    try:
+        log = _unread(content if isinstance(content, bytes) else content.fetch(entry.path))
+    except Exception as error:
+        return _refused(entry, error)
+    return Examined(entry, log.digest, log)
 
 
 def fetch_and_examine(
     source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, entries: list[Entry]
 ) -> list[Examined]:
     """One bad file never stops the rest."""
-    examined = []
+    examined: dict[Entry, Examined] = {}
+    contents: dict[Entry, bytes | Folder] = {}
     for entry in entries:
         try:
             refuse_oversize(entry.size)
-            examined.append(examine(entry, source.fetch(entry.path), ape_types, cited=cited))
+            contents[entry] = source if isinstance(source, Folder) else source.fetch(entry.path)
         except Exception as error:
-            # With no stamp, it is tried again next time.
-            examined.append(Examined(entry._replace(stamp=""), refusals=[_why_failed(error)]))
-    for item in (item for file in examined for item in file.evidence):
-        if signers := item.envelope.signers({key: key for key in keys}):
-            keys = list(dict.fromkeys([*signers, *keys]))  # the next envelope is likely by the same key
-    return examined
+            examined[entry] = _refused(entry, error)
+    calls = [
+        budget.Call(
+            (entry, content, ape_types, keys, cited), len(content) if isinstance(content, bytes) else entry.size
+        )
+        for entry, content in contents.items()
+    ]
+    for entry, outcome in zip(contents, budget.run_each(_examine_file, calls), strict=True):
+        if isinstance(outcome, budget.OverBudget):
+            examined[entry] = _over_budget(entry, contents[entry])
+        elif isinstance(outcome, Refusal):
+            examined[entry] = _refused(entry, outcome)
+        else:
+            examined[entry] = outcome
+    return [examined[entry] for entry in entries]

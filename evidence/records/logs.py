@@ -1,28 +1,33 @@
 """Storing, indexing and reading logs."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from django.utils import timezone
 
-from apeportal.errors import Forbidden, Gone, NotFound
+from apeportal import budget
+from apeportal.errors import Forbidden, Gone, NotFound, Refusal
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.vault import store
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.bulk import new_row
+from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import one_of_each
 from evidence.formats.addresses import read_digest
 from evidence.formats.components import Component
 from evidence.records.catalogue import catalogue
-from evidence.records.examining import PreparedLog
+from evidence.records.examining import PARSING, PreparedLog
 from evidence.records.models import Log
+from evidence.records.reading_ahead import BYTES_PER_TASK, FILES_PER_TASK, groups
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
-from evidence.records.signals import logs_arrived
+from evidence.records.signals import logs_arrived, logs_staged
 
 Staged = dict[str, tuple[PreparedLog, str]]
+Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -38,6 +43,7 @@ def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Stage
     staged = {digest: (log, store.new_name()) for digest, log in wanted.items()}
     try:
         if staged:
+            logs_staged.send(Log, workspace=workspace, prepared=list(wanted.values()))
             store.write({name: log.ciphertext for log, name in staged.values()})
         yield staged
     finally:
@@ -63,6 +69,7 @@ def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     """Call under the write lock. Returns the logs that were not held before; a deleted log stays deleted."""
     workspace, now, arrived = actor.workspace, timezone.now(), []
     known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__among=staged)}
+    by_digest = {digest: prepared for digest, (prepared, _) in staged.items()}
     for digest in list(staged):
         log = known.get(digest) or new_row(Log, workspace_id=workspace.pk, digest=digest)
         if log.state in Log.ABSENT:
@@ -72,7 +79,7 @@ def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     logs = [log for log, _, _ in arrived]
     if logs:
         index_logs(workspace, arrived)
-        logs_arrived.send(Log, actor=actor, logs=logs)
+        logs_arrived.send(Log, actor=actor, logs=logs, prepared=by_digest)
     return logs
 
 
@@ -86,7 +93,9 @@ def find_log(workspace: Workspace, digest: str) -> Log:
 
 
 def body(log: Log) -> bytes:
-    """For the portal's own use. What a person sees goes through `read_body`."""
+    """For the portal's own use. What a person sees goes through `read_body`. To parse it, use `analyse`."""
+    if holds_write_lock():
+        raise RuntimeError("A log must not be read under the write lock, for which every other writer waits.")
     if log.state in Log.DELETED:
         raise Gone(f"This log was {log.state}. Its evidence stays.")
     if log.key is None:
@@ -94,10 +103,47 @@ def body(log: Log) -> bytes:
     return store.get(log.blob, log.key)
 
 
+def _budgeted_call(log: Log, arguments: tuple[Any, ...], most_seconds: float) -> budget.Call:
+    data = body(log)
+    if log.over_budget == PARSING:
+        raise budget.OverBudget("This log takes more time or memory to read than its budget. It can be downloaded.")
+    return budget.Call((data, *arguments), len(data), most_seconds)
+
+
+def analyse_each(
+    logs: Iterable[Log], function: Callable[..., Result], *arguments: Any, most_seconds: float = float("inf")
+) -> Iterator[tuple[Log, Result | Refusal]]:
+    """Each log with `function(its body, *arguments)`, worked out within its budget, or with why that failed."""
+    for batch in groups(logs, FILES_PER_TASK, lambda log: log.size, BYTES_PER_TASK):
+        calls = {}
+        for log in batch:
+            try:
+                calls[log] = _budgeted_call(log, arguments, most_seconds)
+            except Refusal as refusal:
+                yield log, refusal
+        yield from zip(calls, budget.run_each(function, list(calls.values())), strict=True)
+
+
+def analyse(log: Log, function: Callable[..., Result], *arguments: Any) -> Result:
+    """As `analyse_each` for one log, but it raises the refusal."""
+    ((_, outcome),) = analyse_each([log], function, *arguments)
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return outcome
+
+
 def require_readable(actor: Actor, log: Log) -> None:
     actor.require(*READERS)
     if log.restricted and log.state == Log.State.PRESENT:
         raise Forbidden("A compliance officer has restricted this log from reading.")
+
+
+def analyse_for(actor: Actor, log: Log, function: Callable[..., Result], *arguments: Any) -> Result:
+    """As `analyse`, for a result that a person will see. The trail records who read the log."""
+    require_readable(actor, log)
+    result = analyse(log, function, *arguments)
+    record(actor, "log.read", log.digest)
+    return result
 
 
 def read_body(actor: Actor, log: Log) -> bytes:

@@ -2,9 +2,13 @@
 
 from django.dispatch import Signal
 
-# With `actor` and `logs`, inside the import's transaction, before anyone can read the logs.
+# With `workspace` and the `prepared` logs that are new, before the write lock is taken.
+logs_staged = Signal()
+# With `actor`, `logs` and by digest those as `prepared`, in the import's transaction, before anyone can read them.
 logs_arrived = Signal()
-# With `actor` and `logs`, inside the deletion's transaction, while the bodies can still be read.
+# With `workspace` and `logs`, before the write lock is taken: the last chance to read them.
+deletion_planned = Signal()
+# With `actor` and `logs`, inside the deletion's transaction.
 before_deletion = Signal()
 # With `workspace` and the ids of `statements` that arrived or changed their standing, inside that transaction.
 statements_revised = Signal()

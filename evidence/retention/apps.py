@@ -18,12 +18,13 @@ class RetentionConfig(features.Feature):
     }
 
     def ready(self) -> None:
-        from evidence.records.signals import before_deletion, logs_arrived
+        from evidence.records.signals import before_deletion, logs_arrived, logs_staged
         from evidence.retention import hooks
         from evidence.retention.keeping import held
         from evidence.sync.erasing import HOLDS
 
         HOLDS.append(held)
+        logs_staged.connect(hooks.on_staging)
         logs_arrived.connect(hooks.on_arrival)
         before_deletion.connect(hooks.on_deletion)
 

@@ -20,7 +20,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.records.destroying import remove_bodies
+from evidence.records.destroying import finish_reading, remove_bodies
 from evidence.records.models import Copy, Log
 from evidence.retention import ledger
 from evidence.retention.certifying import certify, certify_nothing_deleted
@@ -79,6 +79,7 @@ def _named_in_paths(erasure: Erasure, items: Sequence[Item]) -> set[str]:
 def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
     workspace, terms = actor.workspace, erasure.mentions
     _make_copies(actor, erasure, [item for item in batch if item.choice == Item.Choice.REDACT])
+    finish_reading(workspace, [item.log for item in batch])
     marks = {item.pk: marks_of(item.log, terms) for item in batch}
     named = _named_in_paths(erasure, batch)
     with actor.acting():

@@ -1,8 +1,8 @@
 """What every command and import runs. The work itself is slow to load, so it loads only when there is some."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from apeportal.scratch import sweep_scratch
 from apeportal.workspaces.actors import Actor
@@ -10,6 +10,9 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
 from evidence.retention import ledger
 from evidence.retention.models import Deletion, Inventory
+
+if TYPE_CHECKING:
+    from evidence.records.examining import PreparedLog
 
 
 def on_start() -> None:
@@ -20,11 +23,22 @@ def on_start() -> None:
         replay(workspace)
 
 
-def on_arrival(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
-    if Deletion.objects.of(actor.workspace).filter(cause=Deletion.Cause.ERASURE).exists():
+def _has_erased(workspace: Workspace) -> bool:
+    return Deletion.objects.of(workspace).filter(cause=Deletion.Cause.ERASURE).exists()
+
+
+def on_staging(workspace: Workspace, prepared: Sequence["PreparedLog"], **_: Any) -> None:
+    if _has_erased(workspace):
+        from evidence.retention.repeats import mark_openings
+
+        mark_openings(workspace, prepared)
+
+
+def on_arrival(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, "PreparedLog"], **_: Any) -> None:
+    if _has_erased(actor.workspace):
         from evidence.retention.repeats import restrict_repeats
 
-        restrict_repeats(actor, logs)
+        restrict_repeats(actor, logs, prepared)
 
 
 def on_deletion(logs: Sequence[Log], **_: Any) -> None:

@@ -2,16 +2,16 @@
 
 from django.utils import timezone
 
+from apeportal.budget import OverBudget
 from apeportal.errors import Invalid, NotFound
 from apeportal.trail.chain import record
 from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor
-from evidence.formats.logs.reading import read_log
 from evidence.formats.statements import Resource, portal_predicate
 from evidence.formats.values import timestamp
 from evidence.records.examining import prepare_log
 from evidence.records.issuing import issue
-from evidence.records.logs import body, staging, store_logs
+from evidence.records.logs import analyse, staging, store_logs
 from evidence.records.models import Log
 from evidence.retention.keeping import cited_as
 from evidence.retention.mentions import mentions_any
@@ -25,10 +25,10 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
     """False if the log cannot be redacted. Safe to repeat."""
     workspace = actor.workspace
     try:
-        data = redact(body(log), erasure.mentions, erasure.redacted_kinds)
-    except (Invalid, NotFound, Damaged):
+        data = analyse(log, redact, erasure.mentions, erasure.redacted_kinds)
+    except (Invalid, NotFound, Damaged, OverBudget):
         return False
-    copy, redactions = prepare_log(data, read_log(data)), Redaction.objects.of(workspace)
+    copy, redactions = prepare_log(data), Redaction.objects.of(workspace)
     if Log.objects.of(workspace).filter(digest=copy.digest, state__in=Log.DELETED).exists():
         return False
     if not mentions_any(log.repository, erasure.mentions):

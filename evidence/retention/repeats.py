@@ -5,74 +5,92 @@ events at the same times.
 """
 
 import contextlib
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
+from django.db.models import QuerySet
 from django.urls import reverse
 
+from apeportal import budget
 from apeportal.errors import Refusal
 from apeportal.notices.models import Topic
 from apeportal.notices.sending import notify
+from apeportal.vault import cipher
 from apeportal.workspaces.actors import Actor
-from evidence.formats.logs.reading import read_log
-from evidence.formats.logs.session import Event, EventKind
-from evidence.formats.values import canonical
-from evidence.records.logs import body
+from apeportal.workspaces.models import Workspace
+from evidence.records.examining import PreparedLog
+from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.retention.ledger import mark
-from evidence.retention.mentions import event_text, mentions_any
 from evidence.retention.models import Deletion, Redaction, Restriction
+from evidence.retention.openings import openings, own_opening
 from evidence.retention.restrictions import impose
 
-# A fork copies the conversation, and may leave out the harness's bookkeeping before it.
-SPOKEN = (EventKind.PROMPT, EventKind.REPLY, EventKind.CALL, EventKind.RESULT)
 SAME_START = timedelta(minutes=5)
-
-
-def _conversation(log: Log) -> list[Event]:
-    return [event for event in read_log(body(log)).events if event.kind in SPOKEN]
-
-
-def _opening_mark(events: Sequence[Event]) -> str:
-    return mark(canonical([(event.kind, str(event.at), event_text(event)) for event in events]), 8)
+OPENING_MARK_LENGTH = 8
 
 
 def marks_of(log: Log, terms: Sequence[str]) -> dict[str, Any]:
-    """The opening runs to the first mention of the person or, without one, to the first reply."""
+    """What a later snapshot or fork is known by. This reads the log, so call it before taking the write lock."""
     marks: dict[str, Any] = {"session_mark": log.claimed_id and mark(log.claimed_id)}
-    with contextlib.suppress(Refusal):  # a log that is missing or damaged can still be erased
-        if log.started_at and (events := _conversation(log)):
-            ends = [n for n, event in enumerate(events, 1) if mentions_any(event_text(event), terms)]
-            ends += [n for n, event in enumerate(events, 1) if event.kind == EventKind.REPLY] + [len(events)]
-            opening = events[: ends[0]]
-            marks |= {"opening_mark": _opening_mark(opening), "opening_events": ends[0], "started_at": log.started_at}
+    if log.started_at:
+        with contextlib.suppress(Refusal):  # a log that is missing, damaged or over its budget can still be erased
+            count, opening = analyse(log, own_opening, terms)
+            if count:
+                opening_mark = mark(opening, OPENING_MARK_LENGTH)
+                marks |= {"opening_mark": opening_mark, "opening_events": count, "started_at": log.started_at}
     return marks
 
 
-def repeating(actor: Actor, logs: Sequence[Log]) -> list[Log]:
-    erased = Deletion.objects.of(actor.workspace).filter(cause=Deletion.Cause.ERASURE)
+def _erased(workspace: Workspace) -> QuerySet[Deletion]:
+    return Deletion.objects.of(workspace).filter(cause=Deletion.Cause.ERASURE)
+
+
+def _erased_openings(workspace: Workspace, starts: Collection[datetime]) -> dict[datetime, set[tuple[int, str]]]:
+    """For each start, the length and mark of the opening of each erased log that started at about that time."""
+    if not starts:
+        return {}
+    near = _erased(workspace).filter(started_at__range=(min(starts) - SAME_START, max(starts) + SAME_START))
+    known = list(near.values_list("started_at", "opening_events", "opening_mark"))
+    return {
+        start: {(count, found) for at, count, found in known if at and abs(at - start) <= SAME_START}
+        for start in starts
+    }
+
+
+def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None:
+    """Does the reading that `repeating` needs, before the write lock is taken."""
+    dated = [log for log in prepared if log.facts["started_at"]]
+    erased = _erased_openings(workspace, {log.facts["started_at"] for log in dated})
+    for log in dated:
+        if counts := {count for count, _ in erased[log.facts["started_at"]]}:
+            with contextlib.suppress(Refusal):
+                found = budget.run(openings, cipher.decrypt(log.ciphertext, log.key), counts)
+                log.openings = {count: mark(opening, OPENING_MARK_LENGTH) for count, opening in found.items()}
+
+
+def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, PreparedLog]) -> list[Log]:
     names = {log: {mark(name) for name in (log.claimed_id, log.parent_id) if name} for log in logs}
-    known = set(erased.filter(session_mark__in=set().union(*names.values())).values_list("session_mark", flat=True))
-    openings = []
-    if starts := [log.started_at for log in logs if log.started_at]:
-        near = erased.filter(started_at__range=(min(starts) - SAME_START, max(starts) + SAME_START))
-        openings = list(near.values_list("started_at", "opening_events", "opening_mark"))
+    erased = _erased(actor.workspace).filter(session_mark__in=set().union(*names.values()))
+    known = set(erased.values_list("session_mark", flat=True))
+    erased_openings = _erased_openings(actor.workspace, {log.started_at for log in logs if log.started_at})
 
-    def is_fork(log: Log) -> bool:
-        start = log.started_at
-        alike = {(n, found) for at, n, found in openings if at and start and abs(at - start) <= SAME_START}
-        events = _conversation(log) if alike else []
-        return any(_opening_mark(events[:count]) == found for count, found in alike)
+    def may_be_fork(log: Log) -> bool:
+        """An opening that was not read, say since the other log was erased only a moment ago, is left to an officer."""
+        own = prepared[log.digest].openings
+        alike = erased_openings[log.started_at] if log.started_at else set()
+        return any(count not in own or own[count] == erased_mark for count, erased_mark in alike)
 
-    found = [log for log in logs if names[log] & known or is_fork(log)]
+    found = [log for log in logs if names[log] & known or may_be_fork(log)]
     redactions = Redaction.objects.of(actor.workspace).filter(copy__in=[log.digest for log in found])
     copies = set(redactions.values_list("copy", flat=True))
     return [log for log in found if log.digest not in copies]
 
 
-def restrict_repeats(actor: Actor, logs: Sequence[Log]) -> None:
-    if count := impose(Actor.portal(actor.workspace), found := repeating(actor, logs), Restriction.Cause.REPEAT):
+def restrict_repeats(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, PreparedLog]) -> None:
+    found = repeating(actor, logs, prepared)
+    if count := impose(Actor.portal(actor.workspace), found, Restriction.Cause.REPEAT):
         for log in found:
             log.restricted = True
         title = f"Logs that repeat an erased session were restricted: {count}"

@@ -14,7 +14,6 @@ from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
-from evidence.formats.logs.reading import read_log
 from evidence.formats.statements import APE
 from evidence.records.examining import LONGEST_ID, prepare_log
 from evidence.records.issuing import issue
@@ -56,7 +55,7 @@ def _seal(actor: Actor, execution: Execution) -> None:
     events = _gather(execution, waiting)
     watch = Watch.load(execution.watch)
     data = log_of(execution, events)
-    prepared = prepare_log(data, read_log(data))
+    prepared = prepare_log(data)
     subject, predicate = subject_of(execution, prepared.digest), predicate_of(execution, events, prepared.digest)
     prepared.facts |= {"owner": execution.reporter.username, "repository": subject.repository[:LONGEST_ID]}
     with staging(workspace, [prepared]) as staged, actor.acting():

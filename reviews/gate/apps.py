@@ -11,7 +11,11 @@ class GateConfig(features.Feature):
         features.Link("Settings", 10, "Policy", "policy", READERS),
         features.Link("Settings", 60, "Forges", "forges", (Role.ADMIN,)),
     )
-    schedule = {"reviews.gate.sweep.judge_changed": 3, "reviews.gate.statuses.post_statuses": 3}
+    schedule = {
+        "reviews.gate.sweep.judge_changed": 3,
+        "reviews.gate.asking.record_deferred": 3,
+        "reviews.gate.statuses.post_statuses": 3,
+    }
 
     def ready(self) -> None:
         from apeportal.accounts.models import Membership, User

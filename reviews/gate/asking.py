@@ -3,14 +3,14 @@
 import json
 from collections.abc import Collection
 
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from apeportal.errors import Invalid
 from apeportal.notices.sending import page_address
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import writing
+from apeportal.workspaces.locks import writing, writing_if_free
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.formats.addresses import repository_name
@@ -19,16 +19,18 @@ from evidence.records.dossiers import full_digest
 from evidence.records.models import Subject
 from reviews.gate.cases import cases, directory
 from reviews.gate.following import speaks_for, waits
-from reviews.gate.judging import as_verdict, judge_groups, prepare
-from reviews.gate.models import Outcome, Review, Verdict
+from reviews.gate.judging import Group, as_verdict, judge_groups, judge_in_full
+from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.storing import store
-from reviews.gate.verdicts import review_of, verdict_of
+from reviews.gate.storing import store, unstored
+from reviews.gate.verdicts import READER_PATIENCE, renew_verdicts, review_of, verdict_of
 from reviews.policies.case import Case, Effect, Reason
 from reviews.policies.deciding import Decision, current_approvals, decide
 from reviews.policies.inputs import Directory, rule_input
 
 LONGEST_REPOSITORY = 500
+# The seconds that a question waits for the write lock if it has a review to open, so that the answer can name it.
+REVIEW_PATIENCE = 3
 STORED = """
 SELECT (SELECT to_json(v)::text FROM (SELECT v.repository, v.outcome, v.observed, v.reasons, v.approvers,
                                              v.approvals_needed, v.policy_version, v.rules, v.subject_id, v.twins,
@@ -69,6 +71,13 @@ def judge(workspace: Workspace, digest: str, repository: str) -> tuple[Subject |
     return None, _without_evidence(workspace, digest, repository)
 
 
+def judge_in_background(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
+    """As `judge`, but does not wait for a slow log."""
+    for subject in _subjects(workspace, [digest]):
+        return subject, renew_verdicts(workspace, [subject], repository)[subject.pk]
+    return None, _without_evidence(workspace, digest, repository)
+
+
 def _without_evidence(workspace: Workspace, digest: str, repository: str) -> Verdict:
     version, policy = current_policy(workspace)
     decision = decide(Case(digest, repository=repository), policy, Directory())
@@ -93,25 +102,51 @@ def _needs_review(verdict: Verdict, review: Review | None) -> bool:
     return speaks_for(verdict, review, True) and not (review.asked and review.repository == verdict.repository)
 
 
-def _work_out(workspace: Workspace, digest: str, repository: str) -> tuple[Verdict, Review | None]:
-    """Judges, opens the review and records the question in one pass."""
-    groups = []
-    if subjects := _subjects(workspace, [digest]):
-        prepare(workspace, subjects)
+def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: list[Group]) -> Verdict:
+    """Call under the write lock. Stores the verdict, opens the review and records the question."""
+    # Evidence that has arrived meanwhile would otherwise leave a block on record.
+    if not groups and (subjects := _subjects(workspace, [digest])):
         groups = judge_groups(workspace, subjects, repository)
-    elif not repository:
-        return _without_evidence(workspace, digest, repository), None
-    with writing(workspace):
-        # Evidence that has arrived meanwhile would otherwise leave a block on record.
-        if subjects := subjects or _subjects(workspace, [digest]):
-            groups = groups or judge_groups(workspace, subjects, repository)
-            verdict = store(workspace, groups, asking=True)[subjects[0].pk]
+    if groups:
+        verdict = store(workspace, groups, asking=True)[groups[0][0].subject.pk]
+    else:
+        verdict = _without_evidence(workspace, digest, repository)
+    if repository:
+        now = timezone.now()
+        execute(PUT_ON_RECORD, [workspace.pk, digest, repository, verdict.outcome, verdict.rules, now, now])
+    return verdict
+
+
+def _work_out(workspace: Workspace, digest: str, repository: str) -> Verdict:
+    """During a long write the answer is the same, and `record_deferred` does the rest once that is over."""
+    subjects = _subjects(workspace, [digest])
+    if not subjects and not repository:
+        return _without_evidence(workspace, digest, repository)
+    groups = judge_in_full(workspace, subjects, repository) if subjects else []
+    judged = groups[0][0].verdict if groups else None
+    patience = REVIEW_PATIENCE if judged and waits(judged) else READER_PATIENCE
+    with writing_if_free(workspace, patience) as is_free:
+        if is_free:
+            verdict = _put_on_record(workspace, digest, repository, groups)
+        elif groups:
+            verdict = unstored(workspace, groups)[subjects[0].pk]
         else:
             verdict = _without_evidence(workspace, digest, repository)
-        if repository:
-            now = timezone.now()
-            execute(PUT_ON_RECORD, [workspace.pk, digest, repository, verdict.outcome, verdict.rules, now, now])
-    return verdict, review_of(workspace, verdict) if subjects else None
+    if verdict.is_provisional and not (judged and judged.is_provisional):
+        return _work_out(workspace, digest, repository)  # a log arrived meanwhile, and is not read under the lock
+    if verdict.is_provisional or not is_free:
+        DeferredQuestion.objects.create(workspace=workspace, value=digest, repository=repository)
+    return verdict
+
+
+def record_deferred(workspace: Workspace) -> None:
+    deferred = DeferredQuestion.objects.of(workspace)
+    for digest, repository, last in deferred.values_list("value", "repository").annotate(last=Max("pk")):
+        subjects = _subjects(workspace, [digest])
+        groups = judge_groups(workspace, subjects, repository) if subjects else []
+        with writing(workspace):
+            if not _put_on_record(workspace, digest, repository, groups).is_provisional:
+                deferred.filter(value=digest, repository=repository, pk__lte=last).delete()
 
 
 def _answer(workspace: Workspace, value: str, verdict: Verdict, review: Review | None = None) -> Json:
@@ -141,7 +176,8 @@ def ask(actor: Actor, value: str, repository: str = "") -> Json:
         return _answer(workspace, "", as_verdict(decision, repository, *current_policy(workspace)))
     verdict, review, on_record = _stored(workspace, digest, repository) or (None, None, False)
     if verdict is None or _needs_review(verdict, review) or (repository and not on_record):
-        verdict, review = _work_out(workspace, digest, repository)
+        verdict = _work_out(workspace, digest, repository)
+        review = review_of(workspace, verdict) if verdict.subject_id else None
     return _answer(workspace, digest, verdict, review)
 
 

@@ -1,21 +1,27 @@
 """Working out verdicts. This takes no lock and stores nothing."""
 
+import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
 from apeportal.workspaces.compiled import compiled
+from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.records.models import Subject
 from reviews.gate.cases import cases, directory
-from reviews.gate.checks import all_checks
 from reviews.gate.models import Verdict
 from reviews.gate.policies import current_policy
 from reviews.policies.case import Case
 from reviews.policies.deciding import Decision, decide
 from reviews.policies.policy import Policy
+from reviews.semantic.screening import screen
+
+# Of a process's threads, so few may wait for slow logs that others are left to answer about other commits.
+slow_readers = threading.BoundedSemaphore(3)
+SECONDS_FOR_A_TURN = 3
 
 
 @dataclass
@@ -52,13 +58,6 @@ def as_verdict(decision: Decision, repository: str, version: int, policy: Policy
     )
 
 
-def prepare(workspace: Workspace, subjects: Sequence[Subject]) -> None:
-    """The part that can be slow, such as finishing their logs' findings."""
-    for module in all_checks():
-        if hasattr(module, "prepare"):
-            module.prepare(workspace, subjects)
-
-
 def judge_each(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> dict[int, Judged]:
     """By subject id. The clock is read first, so whatever changes meanwhile makes these verdicts stale."""
     clock, _ = read_clock(workspace)
@@ -69,6 +68,7 @@ def judge_each(workspace: Workspace, subjects: Sequence[Subject], repository: st
         verdict = as_verdict(decide(case, policy, known), repository, version, policy)
         verdict.workspace_id, verdict.subject_id = workspace.pk, subject.pk
         verdict.clock, verdict.twins = clock, case.twins
+        verdict.is_provisional = case.is_provisional
         judged[subject.pk] = Judged(subject, case, policy, verdict)
     return judged
 
@@ -83,3 +83,16 @@ def judge_groups(workspace: Workspace, subjects: Sequence[Subject], repository: 
             alike = [pk for pk in first.case.twins if pk in judged and judged[pk].verdict.is_like(first.verdict)]
             groups.append([first, *map(judged.pop, alike)])
     return groups
+
+
+def judge_in_full(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Group]:
+    """As `judge_groups`, but waits for the findings of slow logs, unless too many others are waiting for such."""
+    groups = judge_groups(workspace, subjects, repository)
+    unscreened = {pk for group in groups for one in group for pk in one.case.unscreened}
+    if not unscreened or holds_write_lock() or not slow_readers.acquire(timeout=SECONDS_FOR_A_TURN):
+        return groups
+    try:
+        screen(workspace, unscreened)
+    finally:
+        slow_readers.release()
+    return judge_groups(workspace, subjects, repository)

@@ -54,6 +54,9 @@ class Verdict(WorkspaceModel):
     clock = models.BigIntegerField()
     created_at = models.DateTimeField(auto_now_add=True)
 
+    # True only of one that is not stored, since findings are on their way.
+    is_provisional = False
+
     class Meta:
         constraints = [
             models.UniqueConstraint("subject", "repository", condition=Q(current=True), name="verdict_current")
@@ -166,6 +169,16 @@ class Sweep(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", name="sweep_workspace")]
+
+
+class DeferredQuestion(WorkspaceModel):
+    """The gate answered this, but could not yet put it on record or open its review."""
+
+    value = DigestField()
+    repository = models.TextField(blank=True)
+
+    class Meta:
+        indexes = [models.Index("workspace", name="deferred_question")]
 
 
 class Inquiry(WorkspaceModel):

@@ -112,13 +112,15 @@ def store(workspace: Workspace, groups: Sequence[Group], *, asking: bool = False
     for inquiry in inquiries_about(workspace, [one.subject.value for one in judged.values()]):
         inquiries[inquiry.value].append(inquiry)
     reviews = {review.subject_id: review for review in reviews_of(workspace, judged)}
-    _save(list(judged.values()), before)
+    _save([one for one in judged.values() if not one.verdict.is_provisional], before)
     for group in groups:
         repository = group[0].verdict.repository
         asked = [inquiry for one in group for inquiry in inquiries[one.subject.value]]
         asked_here = [inquiry for inquiry in asked if inquiry.repository == repository]
         for inquiry in asked_here:
             _note_outcome(inquiry, group[0].verdict)
+        if group[0].verdict.is_provisional:
+            continue
         # Several have a review only if they got it before evidence made them twins.
         reviewed = [one for one in group if one.subject.pk in reviews]
         for one in reviewed or [max(group, key=lambda one: one.subject.listed)]:
@@ -129,3 +131,8 @@ def store(workspace: Workspace, groups: Sequence[Group], *, asking: bool = False
             if asking or asked_here or not repository:  # only asking binds a review to a repository
                 follow(workspace, one, review, may_open=wanted, asked=asking)
     return {pk: one.verdict for pk, one in judged.items()}
+
+
+def unstored(workspace: Workspace, groups: Sequence[Group]) -> dict[int, Verdict]:
+    """What `store` would return, for whoever cannot wait for the write lock."""
+    return {one.subject.pk: one.verdict for group in _up_to_date(workspace, groups) for one in group}

@@ -11,7 +11,7 @@ from reviews.gate.following import reviews_of
 from reviews.gate.judging import subjects_by_id
 from reviews.gate.models import Review, Sweep, Verdict
 from reviews.gate.storing import inquiries_about
-from reviews.gate.verdicts import verdicts
+from reviews.gate.verdicts import renew_verdicts
 
 BATCH = 250
 
@@ -22,9 +22,9 @@ def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Ver
     for inquiry in inquiries_about(workspace, by_value):
         asked[inquiry.repository].append(by_value[inquiry.value])
     for repository, group in asked.items():
-        yield from verdicts(workspace, group, repository).values()
+        yield from renew_verdicts(workspace, group, repository).values()
     reviewed = {review.subject_id for review in reviews_of(workspace, [subject.pk for subject in subjects])}
-    yield from verdicts(workspace, [s for s in subjects if s.listed or s.pk in reviewed]).values()
+    yield from renew_verdicts(workspace, [s for s in subjects if s.listed or s.pk in reviewed]).values()
 
 
 def _judge(workspace: Workspace, subjects: Sequence[Subject]) -> None:

@@ -6,17 +6,19 @@ from django.db.models import QuerySet
 from django.db.models.functions import Greatest
 
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import writing
+from apeportal.workspaces.locks import writing, writing_if_free
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Citation, Subject
 from reviews.gate.following import is_recent, reviews_of, waits
-from reviews.gate.judging import Group, judge_each, judge_groups, prepare, subjects_by_id
+from reviews.gate.judging import Group, judge_each, judge_groups, judge_in_full, subjects_by_id
 from reviews.gate.models import Review, Verdict
-from reviews.gate.storing import store
+from reviews.gate.storing import store, unstored
 from reviews.semantic.screening import unscreened
 
 # How much is stored in one hold of the write lock, for which a pipeline's question may be waiting.
 VERDICTS_A_TURN, VERDICTS_WORTH_A_REVIEW = 50, 20
+# The seconds that a reader waits for the write lock, to store what it worked out. Most writes are over by then.
+READER_PATIENCE = 0.5
 
 
 @compiled("bigint", "text")
@@ -43,15 +45,27 @@ def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:
 
 
 def verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
-    """Each subject's verdict now, by its id. Stale ones are worked out again and stored."""
+    """Each subject's verdict now, by its id. Stale ones are worked out again, and stored unless a long write is on."""
     by_id = {subject.pk: subject for subject in subjects}
     found = _fresh(workspace, by_id, repository)
     if stale := [subject for pk, subject in by_id.items() if pk not in found]:
-        prepare(workspace, stale)
+        for turn in _turns(judge_in_full(workspace, stale, repository)):
+            with writing_if_free(workspace, READER_PATIENCE) as is_free:
+                if is_free:
+                    found |= store(workspace, turn)
+                else:
+                    found |= unstored(workspace, turn)
+    return {pk: found[pk] for pk in by_id}
+
+
+def renew_verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
+    """For work in the background, which waits for the write lock but not for a slow log. Some may be provisional."""
+    found = _fresh(workspace, [subject.pk for subject in subjects], repository)
+    if stale := [subject for subject in subjects if subject.pk not in found]:
         for turn in _turns(judge_groups(workspace, stale, repository)):
             with writing(workspace):
                 found |= store(workspace, turn)
-    return {pk: found[pk] for pk in by_id}
+    return {subject.pk: found[subject.pk] for subject in subjects}
 
 
 def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:

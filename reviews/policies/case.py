@@ -67,6 +67,8 @@ class CitedLog:
     summary: dict[str, Any] = field(default_factory=dict)
     session_id: str = ""
     parent_id: str = ""
+    # Reading it takes more time or memory than it is given, so it was not checked.
+    over_budget: bool = False
 
 
 @dataclass
@@ -83,6 +85,10 @@ class Case:
     # Statements of either sort that only a revoked key vouches for.
     revoked: list[Attested] = field(default_factory=list)
     logs: list[CitedLog] = field(default_factory=list)
+    # The ids of the stored logs whose findings are still to come, or failed to.
+    unscreened: list[int] = field(default_factory=list)
+    # Some findings are on their way, so its verdict is not stored and opens no review.
+    is_provisional: bool = False
     sign_offs: list[SignedDecision] = field(default_factory=list)
     # Only if there are sign-offs: those from before a reopening, and members' logins by each name that they go by.
     set_aside: set[str] = field(default_factory=set)

@@ -81,6 +81,9 @@ def _log(log: CitedLog) -> Iterator[Reason]:
     elif log.deleted_before_cited:
         message = f"Log {name} was deleted before this evidence cited it."
         yield _escalate("log-deleted", message, "Tell the reviewer what the session did.", log.digest)
+    elif log.over_budget:
+        message = f"Log {name} was not checked: reading it takes more time or memory than a log of its size is given."
+        yield _escalate("log-unreadable", message, "A reviewer must download the log and read it.", log.digest)
     elif log.unreadable_records:
         message = f"Log {name} cannot be read, in whole or in part."
         yield _escalate("log-unreadable", message, "Attest only once the harness has finished writing.", log.digest)

@@ -22,6 +22,10 @@ class Screening(WorkspaceModel):
     version = models.IntegerField(default=0)
     # The last try failed, and a verdict may say so.
     failed = models.BooleanField(default=False)
+    # It was too slow to screen on the spot, or the gate has yet to hear how that ended.
+    deferred = models.BooleanField(default=False)
+    # These rules could not read it within its budget.
+    over_budget = models.BooleanField(default=False)
     # The log is deleted, so nothing more can be learnt.
     final = models.BooleanField(default=False)
     # A keyed hash of each name of each document that the session read.
@@ -29,7 +33,10 @@ class Screening(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("log", name="screening_log")]
-        indexes = [models.Index("workspace", "version", "log", name="screening_due", condition=Q(final=False))]
+        indexes = [
+            models.Index("workspace", "version", "log", name="screening_due", condition=Q(final=False)),
+            models.Index("workspace", name="screening_deferred", condition=Q(deferred=True)),
+        ]
 
 
 class Finding(WorkspaceModel):

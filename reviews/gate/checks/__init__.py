@@ -1,7 +1,7 @@
 """What other features add to a case before the rules see it, one module each.
 
-A module may define `prepare(workspace, subjects)`, for slow work before the write lock is taken, and defines
-`check(workspace, cases)`, which changes the cases in place with a fixed number of queries. A lower `ORDER` runs first.
+A module defines `check(workspace, cases)`, which changes the cases in place with a fixed number of queries. A lower
+`ORDER` runs first.
 """
 
 import functools

@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterator, Sequence
 from django.db.models import QuerySet
 
 from apeportal.workspaces.compiled import compiled
+from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
 from evidence.formats.repositories import EVERYTHING, matches
 from evidence.formats.statements import Profile
-from evidence.records.models import Subject
+from evidence.records.models import Log
 from reviews.policies.case import Case, CitedLog, Effect, Reason
 from reviews.semantic.configuring import rule_effects
 from reviews.semantic.models import Finding, MandatoryDocument, Screening
-from reviews.semantic.screening import finished, mandatory_marks, screen, screen_cited
+from reviews.semantic.screening import is_finished, mandatory_marks, screen_quickly, screenings
 
 REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
 
@@ -24,15 +25,30 @@ def _findings_in(workspace: Workspace, logs: Collection[int]) -> QuerySet[Findin
     return Finding.objects.filter(log__in=logs).order_by("event", "rule")
 
 
-def prepare(workspace: Workspace, subjects: Sequence[Subject]) -> None:
-    screen_cited(workspace, [subject.pk for subject in subjects])
+def _screened(workspace: Workspace, ids: set[int]) -> dict[int, Screening]:
+    """Under the write lock, a log that has only just arrived stays unread."""
+    rows = screenings(workspace, ids)
+    if holds_write_lock() or all(map(is_finished, rows.values())):
+        return rows
+    screen_quickly(workspace, rows.values())
+    return screenings(workspace, ids)
 
 
-def _screened(workspace: Workspace, ids: set[int]) -> set[int]:
-    if late := ids - finished(workspace, ids):  # they arrived after `prepare`
-        screen(workspace, late)
-        return finished(workspace, ids)
-    return ids
+def _note_screening(case: Case, log: CitedLog, screening: Screening) -> None:
+    if is_finished(screening):
+        log.over_budget = screening.over_budget
+        return
+    name = log.digest[:10]
+    if log.state == Log.State.PRESENT:
+        case.unscreened.append(log.id)
+    if log.state == Log.State.PRESENT and not screening.failed:
+        case.is_provisional = True
+        message = f"Log {name} is still being checked for findings."
+        remedy = "Ask again in a moment."
+    else:
+        message = f"Log {name} could not be checked for findings."
+        remedy = "`apeportal audit` says whether the stored log is damaged."
+    case.reasons.append(Reason("findings-pending", Effect.ESCALATE, message, remedy, log.digest))
 
 
 def _reasons(log: CitedLog, findings: list[Finding], effects: dict[str, str]) -> Iterator[Reason]:
@@ -90,8 +106,6 @@ def check(workspace: Workspace, cases: Sequence[Case]) -> None:
         ]
         for log in case.logs:
             case.reasons += _reasons(log, found[log.id], effects)
-            if log.was_held and log.id not in screened:
-                message = f"Log {log.digest[:10]} could not be checked for findings."
-                remedy = "`apeportal audit` says whether the stored log is damaged."
-                case.reasons.append(Reason("findings-pending", Effect.ESCALATE, message, remedy, log.digest))
+            if log.was_held:
+                _note_screening(case, log, screened[log.id])
     _check_documents(workspace, cases, ids, effects[UNREAD_DOCUMENT.name])

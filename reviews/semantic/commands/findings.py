@@ -9,7 +9,7 @@ from evidence.findings.catalogue import RULES
 from reviews.policies.case import Effect
 from reviews.semantic.configuring import release_document, require_document, rule_effects, set_effects
 from reviews.semantic.decisions import export_decisions
-from reviews.semantic.screening import catch_up, mandatory_documents, retry_failed, unscreened
+from reviews.semantic.screening import catch_up, mandatory_documents, retry_failed, screen_deferred, unscreened
 from reviews.semantic.searching import described, find_findings
 
 
@@ -35,6 +35,7 @@ def list_all(args: argparse.Namespace) -> Answer:
     if not args.log:
         retry_failed(workspace)
         catch_up(workspace)
+        screen_deferred(workspace)
     found = described(workspace, list(find_findings(workspace, args.rule, args.effect, args.log)))
     if waiting := unscreened(workspace).filter(failed=True).count():
         warn(f"{waiting} logs could not be read, so their findings are missing.")

@@ -1,13 +1,12 @@
 import gzip
 import json
 
-import pytest
-
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
 from evidence.records import examining, limits
 from evidence.records.models import Subject
+from tests.costly import crash_on_private
 from tests.portal import OWNER, a_run
 
 COMMIT = "a" * 40
@@ -45,17 +44,11 @@ def test_evidence_nests_only_as_deep_as_every_caller_can_read(portal):
     assert api.post("evidence/", portal.producer.sign(statement | {"more": nested(99)})).json()["verified"]
 
 
-@pytest.mark.parametrize(("error", "cause"), [(MemoryError, "not enough memory"), (KeyError, "(KeyError)")])
-def test_a_crash_on_one_file_stops_nothing_and_quotes_nothing(portal, monkeypatch, error, cause):
-    def read_records(data, read=examining.read_records):
-        if data == b"private":
-            raise error(data)
-        return read(data)
-
-    monkeypatch.setattr(examining, "read_records", read_records)
+def test_a_crash_on_one_file_stops_nothing_and_quotes_nothing(portal, monkeypatch):
+    monkeypatch.setattr(examining, "_examine_file", crash_on_private)
     tally = portal.take(b"private", a_run().data)
     (rejected,) = tally.rejected
-    assert cause in rejected["reason"] and "private" not in rejected["reason"]
+    assert "(KeyError)" in rejected["reason"] and "private" not in rejected["reason"]
     assert tally.logs["new"] == 1
 
 

@@ -65,13 +65,13 @@ def test_a_log_that_cannot_be_read_never_passes_and_is_tried_again(portal):
 
 def test_new_rules_read_held_logs_again(portal, monkeypatch):
     commit = portal.commit(forcing())
-    with monkeypatch.context() as earlier:
-        earlier.setattr(screening, "findings_of", lambda session, acts: [])
-        assert portal.gate(commit) == ("pass", [])
+    screening.catch_up(portal.workspace)
+    Finding.objects.all().delete()  # as if the earlier rules had found nothing
+    assert portal.gate(commit) == ("pass", [])
     monkeypatch.setattr(screening, "VERSION", screening.VERSION + 1)
     apps.get_app_config("semantic").on_start()
     with monkeypatch.context() as broken:
-        broken.setattr(screening, "findings_of", None)
+        broken.setattr(screening, "screen_log", int)
         assert portal.gate(commit) == ("escalate", ["findings-pending"])
     screening.retry_failed(portal.workspace)
     assert portal.gate(commit) == ("escalate", ["force-push"])
