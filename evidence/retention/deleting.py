@@ -11,7 +11,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import parse_envelope
-from evidence.records.destroying import destroy_logs, remove_bodies
+from evidence.records.destroying import destroy_logs, finish_reading, remove_bodies
 from evidence.records.examining import read_evidence
 from evidence.records.models import Envelope, Log
 from evidence.records.sessions import save_in_sessions
@@ -99,6 +99,14 @@ def _replay_entry(actor: Actor, name: str) -> None:
         record(actor, "ledger.replay", name, logs=sorted(going))
     if not kept:  # otherwise it is replayed until the holds have ended
         Replayed.objects.create(workspace=workspace, name=name)
+
+
+def finish_before_replay(workspace: Workspace) -> None:
+    """For a restore, which can bring back logs whose findings were still to come. `replay` itself reads no log."""
+    for name in ledger.unreplayed(workspace):
+        if entry := ledger.read(workspace, name):
+            logs = Log.objects.of(workspace).filter(digest__among=[loss.digest for loss in entry.losses])
+            finish_reading(workspace, list(logs))
 
 
 def replay(workspace: Workspace) -> None:

@@ -25,7 +25,7 @@ from apeportal.vault.folder import FolderStorage
 from apeportal.vault.root_secret import SECRET_FILE, flush, keep_secret
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.retention.deleting import replay
+from evidence.retention.deleting import finish_before_replay, replay
 from reviews.overview import backup_files
 from reviews.overview.backup_files import ARCHIVE, BLOB_NAME, DUMP, LOGS, MANIFEST, Backup
 from reviews.overview.blobs import owned_blobs
@@ -301,6 +301,8 @@ def restore(
     connection.close()
     boot.apply_migrations()
     identity.label_parts(portal)
+    for workspace in Workspace.objects.all():
+        finish_before_replay(workspace)
     boot.start_database()
     for workspace in Workspace.objects.all():
         replay(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries

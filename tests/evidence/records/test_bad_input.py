@@ -23,16 +23,14 @@ def test_a_body_past_its_limit_is_refused_unread(portal, client):
     assert client.post("/accounts/login/", {"login": "x"}, **claimed).status_code == 413
 
 
-def test_crowded_files_are_refused_but_an_indented_document_is_not(portal, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_LINES", 10)
-    monkeypatch.setattr(limits, "MOST_PUNCTUATION", 1000)
-    tally = portal.take(b"x\n" * 11, b"[]," * 501, json.dumps(a_run().log, indent=2).encode())
-    assert [file["reason"].removeprefix("It is over the limit of ")[:8] for file in tally.rejected] == [
-        "10 lines",
-        "1,000 co",
-    ]
+def test_crowded_files_are_refused_but_an_indented_document_is_not(portal):
+    indented = json.dumps(a_run().log, indent=2).encode().replace(b"\n", b"\n" * limits.MOST_LINES, 1)
+    brackets = b"[" * (limits.MOST_PUNCTUATION + 1)
+    tally = portal.take(b"x\n" * (limits.MOST_LINES + 1), brackets, indented)
+    lines, commas = (file["reason"] for file in tally.rejected)
+    assert "2,000,000 lines" in lines and "20,000,000 commas" in commas
     assert tally.logs["new"] == 1
-    assert portal.api("collector").put(f"logs/{sha256(b'[' * 1001)}/", b"[" * 1001).status_code == 413
+    assert portal.api("collector").put(f"logs/{sha256(brackets)}/", brackets).status_code == 413
 
 
 def test_evidence_nests_only_as_deep_as_every_caller_can_read(portal):
