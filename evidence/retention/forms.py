@@ -84,14 +84,14 @@ class Keeping(forms.Form):
 class NewHold(forms.Form):
     reason = note(help_text="Kept encrypted, outside the database and the trail.")
     logs = Words("Log digests")
-    subjects = Words("Subjects", "Full commit ids or other digests. Covers every log that their evidence cites.")
+    subjects = Words("Subjects", "Full commit ids or other digests. Covers every session that their evidence cites.")
     repositories = Words("Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.")
     first_day = day("From")
     last_day = day("To", "UTC days, both included. A period narrows the repositories, or with none covers them all.")
     due_on = day("Answer due", "If a regulator or a court has asked, the day by which you must answer.")
 
 
-class Release(forms.Form):
+class Release(ApprovalForm):
     reason = note("Reason for releasing it")
 
 
@@ -101,3 +101,8 @@ class NewRule(forms.Form):
     )
     repository = forms.CharField(required=False, help_text="Any if empty. A * stands for any text.")
     process_type = forms.CharField(required=False, help_text="Any if empty. Such as code-development or support-case.")
+    removes_copies = forms.BooleanField(
+        label="Also delete the copies in registries",
+        required=False,
+        help_text="In those that allow erasing. A copy that stays cannot be found by a later request for erasure.",
+    )

@@ -5,6 +5,7 @@ from datetime import date
 
 from django.utils import timezone
 
+from apeportal.accounts.credentials import PasskeyAnswer, confirm
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
@@ -44,7 +45,10 @@ def place_hold(
     return hold
 
 
-def release_hold(actor: Actor, hold: Hold, reason: str) -> None:
+def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | PasskeyAnswer) -> None:
+    """The next sweep may delete what the hold kept, so this is a person's act."""
+    actor.require(*HOLDERS)
+    confirm(actor, credential)
     with actor.acting(*HOLDERS):
         hold.refresh_from_db()
         if hold.released_at:

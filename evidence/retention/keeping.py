@@ -1,7 +1,6 @@
-"""What keeps a log from deletion."""
+"""What keeps a log from deletion. Holds and requests keep whole sessions."""
 
-import functools
-import operator
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, time, timedelta
 
@@ -9,11 +8,14 @@ from dateutil.relativedelta import relativedelta
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from apeportal.jobs.models import Job
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
+from evidence.records.copies import VOUCHED_FOR
 from evidence.records.models import Citation, Log, Statement
 from evidence.records.repositories import within
-from evidence.retention.models import Hold, Redaction
+from evidence.records.sessions import whole_sessions
+from evidence.retention.models import Erasure, Hold, Item, Redaction
 
 FLOOR_MONTHS = 6
 # Higher packages append to this in `ready`. Each function gives the ids of those among the logs that it holds.
@@ -31,31 +33,40 @@ def _cited(*conditions: Q, **lookups: object) -> Q:
     return Q(Exists(Citation.objects.filter(*conditions, log=OuterRef("pk"), **lookups)))
 
 
-def _within(hold: Hold) -> Q:
+def _in_sessions_with(logs: QuerySet[Log], condition: Q) -> Q:
+    return Q(session__in=logs.filter(condition).values("session"))
+
+
+def _in_broad_scope(hold: Hold, logs: QuerySet[Log]) -> Q:
+    """One log of a session may name the repository, and another fall within the period."""
     scope = Q()
     if hold.repositories:
-        scope = within("repository", hold.repositories)
-        scope |= _cited(within("statement__about__repository", hold.repositories))
+        cited = _cited(within("statement__about__repository", hold.repositories))
+        scope &= _in_sessions_with(logs, within("repository", hold.repositories) | cited)
     if hold.first_day or hold.last_day:
         start = datetime.combine(hold.first_day or datetime.min, time.min, UTC)  # noqa: DTZ901
         end = datetime.combine(hold.last_day or datetime.max, time.max, UTC)  # noqa: DTZ901
         overlaps = Q(dated_at__gte=start) & (Q(started_at__lte=end) | Q(dated_at__lte=end))
-        scope &= overlaps | _cited(statement__ended_at__range=(start, end))
+        scope &= _in_sessions_with(logs, overlaps | _cited(statement__ended_at__range=(start, end)))
     return scope
 
 
 def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log] | None = None) -> QuerySet[Log]:
+    """Every log of the sessions that these holds cover. `among` must be whole sessions."""
     logs, citations = Log.objects.of(workspace), Citation.objects.of(workspace)
     if among is not None:
         logs, citations = logs.filter(pk__in=[log.pk for log in among]), citations.filter(log__in=among)
-    scopes = [Q(digest__in={digest for hold in holds for digest in (*hold.logs, *hold.subjects)})]
+    named = Q(digest__in={digest for hold in holds for digest in (*hold.logs, *hold.subjects)})
     if subjects := {subject for hold in holds for subject in hold.subjects}:
         # Read out, since a subquery here would have every log looked at.
         cited = citations.filter(
             statement__about__subject__workspace=workspace, statement__about__subject__value__in=subjects
         )
-        scopes.append(Q(pk__in=list(cited.values_list("log", flat=True))))
-    return logs.filter(functools.reduce(operator.or_, [*scopes, *map(_within, holds)]))
+        named |= Q(pk__in=list(cited.values_list("log", flat=True)))
+    scope = Q(session__in=list(logs.filter(named).values_list("session", flat=True)))
+    for hold in holds:
+        scope |= _in_broad_scope(hold, logs)
+    return logs.filter(scope)
 
 
 def active_holds(workspace: Workspace) -> list[Hold]:
@@ -70,29 +81,68 @@ def cited_as(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, Log]:
     return {log: originals.get(firsts.get(log.digest, ""), log) for log in logs}
 
 
+def _sharing_session(logs: Sequence[Log], members: Sequence[Log], ids: Collection[int]) -> set[Log]:
+    """Those of `logs` in whose session is a log with one of these ids. `members` are all the logs of their sessions."""
+    sessions = {member.session_id for member in members if member.pk in ids}
+    inside = {member.pk for member in members if member.session_id in sessions}
+    return {log for log in logs if log.pk in inside}
+
+
 def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    """Those whose session a legal hold, an open review or an open incident covers."""
+    members = list(whole_sessions(workspace, logs))
+    ids = set(covered(workspace, active_holds(workspace), members).values_list("pk", flat=True))
+    for holding in IMPLICIT_HOLDS:
+        ids.update(holding(workspace, members))
+    return _sharing_session(logs, members, ids)
+
+
+def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    """Those whose session an open access request needs, or in which officers keep a log on a legal ground.
+
+    A review date that has passed ends nothing: the officers decide, by erasing the log.
+    """
+    requests = Erasure.objects.of(workspace)
+    access = requests.filter(kind=Erasure.Kind.ACCESS).exclude(state__in=Erasure.CLOSED)
+    if access.filter(state=Erasure.State.SEARCHING, job__state__in=Job.UNFINISHED).exists():
+        return set(logs)  # it may yet find any of them
+    grounded = requests.exclude(keep_ground=None).exclude(state=Erasure.State.WITHDRAWN)
+    stays = Q(choice=Item.Choice.KEEP) | ~Q(kept="")
+    members = list(whole_sessions(workspace, logs))
+    items = Item.objects.filter(Q(erasure__in=access) | Q(stays, erasure__in=grounded))
+    stored = [log for log in members if log.state == Log.State.PRESENT]
+    return _sharing_session(logs, members, set(items.filter(log__in=stored).values_list("log", flat=True)))
+
+
+def kept_from_expiry(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    return held(workspace, logs) | kept_for_requests(workspace, logs) if logs else set()
+
+
+def process_citations(workspace: Workspace, logs: Collection[Log]) -> QuerySet[Citation]:
+    return Citation.objects.of(workspace).filter(log__in=logs, statement__kind=EvidenceKind.PROCESS)
+
+
+def counted_from(workspace: Workspace, logs: Sequence[Log], *, unverified_too: bool = False) -> dict[Log, datetime]:
+    """The later of each log's end and the ends of the processes that cite it, even if their key was revoked since.
+
+    A log with no times of its own counts from its arrival, unless a verified process dates it.
+    """
     originals = cited_as(workspace, logs)
-    asked = list({*logs, *originals.values()})
-    named = covered(workspace, active_holds(workspace), asked)
-    ids = set(named.values_list("pk", flat=True)).union(*(holding(workspace, asked) for holding in IMPLICIT_HOLDS))
-    return {log for log, original in originals.items() if log.pk in ids or original.pk in ids}
-
-
-def verified_processes(workspace: Workspace, logs: Collection[Log]) -> QuerySet[Citation]:
-    return Citation.objects.of(workspace).filter(
-        log__in=logs, statement__kind=EvidenceKind.PROCESS, statement__standing=Statement.Standing.VERIFIED
-    )
-
-
-def counted_from(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, datetime]:
-    """The later of each log's end and the ends of the verified processes that cite it or, failing both, its arrival."""
-    originals = cited_as(workspace, logs)
-    citations = verified_processes(workspace, list(originals.values()))
-    process_ends = dict(citations.values_list("log").annotate(Max("statement__ended_at")))
-    return {
-        log: max(filter(None, (original.ended_at, process_ends.get(original.pk))), default=original.dated_at)
-        for log, original in originals.items()
-    }
+    citations = process_citations(workspace, list(originals.values())).exclude(statement__ended_at=None)
+    if not unverified_too:
+        citations = citations.filter(VOUCHED_FOR)
+    ends, dated = defaultdict(list), set()
+    for log_id, standing, end in citations.values_list("log", "statement__standing").annotate(
+        Max("statement__ended_at")
+    ):
+        ends[log_id].append(end)
+        if standing == Statement.Standing.VERIFIED:
+            dated.add(log_id)
+    found = {}
+    for log, original in originals.items():
+        own = [original.dated_at] if original.ended_at or original.pk not in dated else []
+        found[log] = max(own + ends[original.pk])
+    return found
 
 
 def kept_by(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, str | None]:

@@ -51,7 +51,7 @@ class Note(WorkspaceModel):
 
 
 class Hold(WorkspaceModel):
-    """Covers its logs, its subjects' logs, and its repositories' logs within its period, whenever they arrive."""
+    """Covers the sessions of its logs, of its subjects, and of its repositories within its period."""
 
     logs = ArrayField(models.TextField(), default=list)
     subjects = ArrayField(models.TextField(), default=list)
@@ -96,6 +96,8 @@ class Rule(WorkspaceModel):
     repository = models.TextField(blank=True)
     process_type = models.TextField(blank=True)
     months = models.IntegerField()
+    # Whether an expired log is also deleted from the registries that are connected with `--erase`.
+    removes_copies = models.BooleanField(default=False)
     state = models.TextField(choices=State, default=State.DRAFT)
     preview = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
     set_by = models.TextField()
@@ -315,6 +317,8 @@ class Deletion(WorkspaceModel):
     strays = ArrayField(models.TextField(), default=list)
     # The name of one of its files mentions the person.
     named_in_path = models.BooleanField(default=False)
+    # It expired under rules that remove registry copies. An erasure always does.
+    removes_copies = models.BooleanField(default=False)
     # For each copy outside the portal: digest, place, outcome and detail. Null until the registries are asked.
     copies = models.JSONField(null=True)
     # Null until the outcomes as they stand have been signed.
@@ -389,3 +393,5 @@ class Residue(WorkspaceModel):
     """A table whose files may still hold a name that was blanked in it."""
 
     table = models.TextField()
+    # The dead rows are gone, and only a rewrite of the table is still to come.
+    vacuumed = models.BooleanField(default=False)

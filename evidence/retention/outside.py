@@ -1,4 +1,4 @@
-"""The copies of erased logs that lie outside the portal."""
+"""The copies of deleted logs that lie outside the portal."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,18 +9,20 @@ from apeportal.batching import in_batches
 from apeportal.jobs.models import Part
 from apeportal.text import storable
 from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.records.copies import hidden_path
+from evidence.records.copies import UPLOADS, VANISHED, hidden_path
 from evidence.records.models import ERASED, Copy, Log
 from evidence.registries.protocol import Outcome
 from evidence.retention.keeping import active_holds, held
-from evidence.retention.models import Deletion
+from evidence.retention.models import Deletion, Erasure
 from evidence.retention.residue import note_residue
 from evidence.sync.erasing import NOT_MOUNTED, erase_copies
 from evidence.sync.models import Connection, Drift
 
 REFUSED = Q(copies__contains=[{"outcome": Outcome.REFUSED.value}])
 PENDING = Q(copies__contains=[{"outcome": Outcome.PENDING.value}])
+NOT_OURS = Q(copies__contains=[{"outcome": Outcome.NOT_OURS.value}])
 GROUP = 20
 
 
@@ -96,3 +98,30 @@ def erase_outside(actor: Actor, deletions: QuerySet[Deletion]) -> None:
     """Asks each registry, and notes the outcomes. A deletion whose outcomes changed needs signing again."""
     for group in in_batches(deletions.select_related("log"), GROUP, "log_id"):
         _erase_group(actor, group)
+
+
+def known_copies(workspace: Workspace, logs: QuerySet[Log]) -> QuerySet[Copy]:
+    """The files of these logs that were in a registry, or in a source that was imported once, when it was last read."""
+    copies = Copy.objects.of(workspace).filter(digest__in=logs.values("digest"))
+    return copies.exclude(origin__url=UPLOADS).exclude(stamp=VANISHED)
+
+
+def count_erasable_copies(workspace: Workspace, logs: Sequence[Log]) -> int:
+    """How many copies of these logs are in registries that allow erasing."""
+    erasing = Connection.objects.of(workspace).filter(erases=True).values("url")
+    copies = known_copies(workspace, Log.objects.filter(pk__in=[log.pk for log in logs]))
+    return copies.filter(origin__url__in=erasing).count()
+
+
+def count_expired_copies(workspace: Workspace, apart_from: Erasure | None = None) -> int:
+    """How many copies of expired logs stay outside the portal, where no search for a name reaches them.
+
+    A request counts the copies of the logs that it took over by itself, so `apart_from` leaves those out.
+    """
+    deletions = Deletion.objects.of(workspace).filter(cause=Deletion.Cause.RETENTION)
+    if apart_from:
+        deletions = deletions.exclude(erasure=apart_from)
+    never_asked = Log.objects.filter(pk__in=deletions.filter(copies__isnull=True).values("log"))
+    left = deletions.filter(REFUSED | PENDING | NOT_OURS).values_list("copies", flat=True).iterator()
+    still_there = sum(copy["outcome"] != Outcome.GONE for copies in left for copy in copies)
+    return known_copies(workspace, never_asked).count() + still_there

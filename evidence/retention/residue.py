@@ -1,15 +1,24 @@
-"""PostgreSQL keeps a blanked value in dead rows, statistics and its write-ahead log until they are rewritten."""
+"""PostgreSQL keeps a blanked value in dead rows, statistics and its write-ahead log until they are rewritten.
 
-import contextlib
+A rewrite shuts every reader out of its table, and the gate reads these tables. So only a small one is rewritten while
+the portal serves. A large one is vacuumed, which locks nobody out but can leave bytes in its files' free space. Its
+rewrite is left to the operator.
+"""
+
 import time
 
 from django.db import OperationalError, connection, models
 
+from apeportal.errors import Unavailable
 from apeportal.scratch import sweep_scratch
 from apeportal.workspaces.models import Workspace
 from evidence.retention.models import Residue
 
 PATIENCE_SECONDS = 5
+# Readers queue behind a rewrite that waits for its lock, so it soon gives way to them.
+LOCK_WAIT = "50ms"
+# With its indexes. See docs/retention.md for how long a table of this size is locked.
+SMALL_TABLE_BYTES = 8 * 2**20
 OLDER_TRANSACTIONS = """
 SELECT count(*) FROM pg_stat_activity
  WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
@@ -21,32 +30,69 @@ def note_residue(workspace: Workspace, model: type[models.Model]) -> None:
     Residue.objects.create(workspace=workspace, table=model._meta.db_table)
 
 
-def _rewrite(tables: set[str]) -> bool:
+def _pause(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise Unavailable("The database is busy. Try again when its long transactions have ended.")
+    time.sleep(0.2)
+
+
+def _run_when_free(statement: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with connection.cursor() as cursor:
+        cursor.execute(f"SET lock_timeout = '{LOCK_WAIT}'")
+        try:
+            while True:
+                try:
+                    cursor.execute(statement)
+                    return
+                except OperationalError:
+                    _pause(deadline)
+        finally:
+            cursor.execute("RESET lock_timeout")
+
+
+def _vacuum(table: str, *, any_size: bool) -> bool:
+    """True if the table was rewritten."""
+    with connection.cursor() as cursor:
+        size = cursor.execute("SELECT pg_total_relation_size(%s)", [table]).fetchone()[0]
+    rewrites = any_size or size <= SMALL_TABLE_BYTES
+    options = "FULL, ANALYZE" if rewrites else "INDEX_CLEANUP ON, TRUNCATE OFF, ANALYZE"
+    _run_when_free(f"VACUUM ({options}) {connection.ops.quote_name(table)}")
+    return rewrites
+
+
+def _clean(rows: models.QuerySet[Residue], *, any_size: bool) -> list[str]:
+    """Returns the tables that it dealt with."""
+    residue = dict(rows.values_list("pk", "table"))
+    if not residue:
+        return []
+    tables = sorted(set(residue.values()))
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_current_xact_id()::xid::text, current_setting('is_superuser') = 'on'")
         now, is_superuser = cursor.fetchone()
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while cursor.execute(OLDER_TRANSACTIONS, [now]).fetchone()[0]:  # the rewrite would keep what they can see
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.1)
-        cursor.execute(f"SET lock_timeout = '{PATIENCE_SECONDS}s'")
-        try:
-            cursor.execute("VACUUM (FULL, ANALYZE) " + ", ".join(map(connection.ops.quote_name, sorted(tables))))
-            if is_superuser:
-                for statement in ("VACUUM FULL pg_statistic", "SELECT pg_switch_wal()", "CHECKPOINT"):
-                    cursor.execute(statement)
-        finally:
-            cursor.execute("RESET lock_timeout")
-    return True
+        while cursor.execute(OLDER_TRANSACTIONS, [now]).fetchone()[0]:  # a vacuum keeps what they can see
+            _pause(deadline)
+        rewritten = [table for table in tables if _vacuum(table, any_size=any_size)]
+        if is_superuser:
+            _vacuum("pg_statistic", any_size=any_size)
+            cursor.execute("SELECT pg_switch_wal()")
+            cursor.execute("CHECKPOINT")
+    Residue.objects.filter(pk__in=residue).update(vacuumed=True)
+    Residue.objects.filter(pk__in=residue, table__in=rewritten).delete()
+    return tables
 
 
 def purge() -> bool:
     """Tables are shared, so this is for every workspace. False if one was busy: the next call tries again."""
     sweep_scratch()
-    residue = dict(Residue.objects.values_list("pk", "table"))
-    with contextlib.suppress(OperationalError):
-        if not residue or _rewrite(set(residue.values())):
-            Residue.objects.filter(pk__in=residue).delete()
-            return True
-    return False
+    try:
+        _clean(Residue.objects.filter(vacuumed=False), any_size=False)
+    except (Unavailable, OperationalError):
+        return False
+    return True
+
+
+def rewrite_tables() -> list[str]:
+    """Rewrites the large tables too, and returns their names. Every workspace waits meanwhile."""
+    return _clean(Residue.objects.all(), any_size=True)

@@ -12,10 +12,12 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.repositories import read_pattern
 from evidence.formats.values import Json
-from evidence.retention.expiry import due, rules_in_force
+from evidence.retention.expiry import due
 from evidence.retention.inputs import LONGEST_NAME
-from evidence.retention.keeping import FLOOR_MONTHS, held
+from evidence.retention.keeping import FLOOR_MONTHS, kept_from_expiry
 from evidence.retention.models import Rule
+from evidence.retention.outside import count_erasable_copies
+from evidence.retention.periods import rules_in_force
 
 OVERSEERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
 MOST_MONTHS, LISTED = 1200, 100
@@ -28,12 +30,14 @@ def preview(job: Job) -> Json:
     workspace, now = job.workspace, timezone.now()
     rule, in_force = Rule.objects.of(workspace).find(pk=job.arguments["rule"]), rules_in_force(workspace)
     after = [other for other in in_force if other != rule] + [rule] * (rule.state == Rule.State.DRAFT)
-    found: Json = {"basis": [other.pk for other in in_force], "logs": 0, "bytes": 0, "held": 0, "soon": 0, "listed": []}
+    found: Json = dict.fromkeys(("logs", "bytes", "copies", "held", "soon"), 0)
+    found.update(basis=[other.pk for other in in_force], listed=[])
     for batch in due(workspace, after, now + SOON):
-        kept = held(workspace, list(batch))
-        going = [log for log, (at, _) in batch.items() if at <= now and log not in kept]
+        kept = kept_from_expiry(workspace, list(batch))
+        going = [log for log, expiry in batch.items() if expiry.at <= now and log not in kept]
         found["logs"] += len(going)
         found["bytes"] += sum(log.size for log in going)
+        found["copies"] += count_erasable_copies(workspace, [log for log in going if batch[log].removes_copies])
         found["held"] += len(kept)
         found["soon"] += len(batch) - len(going) - len(kept)
         found["listed"] = [*found["listed"], *(log.digest for log in going)][:LISTED]
@@ -46,7 +50,9 @@ def _start_preview(actor: Actor, rule: Rule) -> None:
     rule.save()
 
 
-def draft_rule(actor: Actor, months: int, repository: str = "", process_type: str = "") -> Rule:
+def draft_rule(
+    actor: Actor, months: int, repository: str = "", process_type: str = "", removes_copies: bool = False
+) -> Rule:
     """Deletes nothing."""
     with actor.acting(Role.COMPLIANCE):
         if not FLOOR_MONTHS <= months <= MOST_MONTHS:
@@ -56,6 +62,7 @@ def draft_rule(actor: Actor, months: int, repository: str = "", process_type: st
         rule = Rule.objects.create(
             workspace=actor.workspace,
             months=months,
+            removes_copies=removes_copies,
             repository=read_pattern(repository) if repository.strip() else "",
             process_type=storable(process_type).strip().lower(),
             set_by=actor.name,
@@ -97,6 +104,8 @@ def confirm_change(actor: Actor, rule: Rule) -> None:
             rule.state, rule.ended_at = Rule.State.ENDED, now
         rule.save()
         scope = {"months": rule.months, "repository": rule.repository, "process_type": rule.process_type}
+        if rule.removes_copies:
+            scope["removes_copies"] = True
         record(actor, "retention.start" if starting else "retention.end", rule.pk, due=job.result["logs"], **scope)
 
 

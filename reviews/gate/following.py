@@ -15,7 +15,8 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import text
-from evidence.records.models import Citation, Log, Statement
+from evidence.records.copies import VOUCHED_FOR
+from evidence.records.models import Citation, Log
 from reviews.gate.judging import Judged
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.policies import RECENT
@@ -114,7 +115,7 @@ def held_by_reviews(workspace: Workspace, logs: Sequence[Log]) -> Collection[int
     """A reviewer must be able to read what they sign off."""
     of_open_review = Q(statement__about__subject__reviews__state=State.OPEN)
     citations = Citation.objects.of(workspace).filter(of_open_review, log__in=logs)
-    held = set(citations.filter(statement__standing=Statement.Standing.VERIFIED).values_list("log", flat=True))
+    held = set(citations.filter(VOUCHED_FOR).values_list("log", flat=True))
     waiting = Review.objects.of(workspace).filter(state=State.OPEN).values("subject")
     with_twins = Verdict.objects.filter(subject__in=waiting, current=True).exclude(twins=[])
     shown = {digest for digests in with_twins.values_list("basis__logs", flat=True) for digest in digests}

@@ -73,7 +73,13 @@ class Keeping:
         rules = Rule.objects.of(self.export.workspace).filter(self._since_period_began("ended_at"))
         return [
             rows.RetentionRule(
-                r.repository or ANY, r.process_type or ANY, r.months, utc(r.started_at), utc(r.ended_at), r.set_by
+                r.repository or ANY,
+                r.process_type or ANY,
+                r.months,
+                utc(r.started_at),
+                utc(r.ended_at),
+                r.set_by,
+                r.removes_copies,
             )
             for r in rules.exclude(started_at=None).order_by("started_at", "pk")
         ]

@@ -117,6 +117,7 @@ class RetentionRule(NamedTuple):
     since: str
     until: str
     set_by: str
+    removes_copies: bool
 
 
 class Hold(NamedTuple):

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.web.endpoints import Endpoint
-from apeportal.workspaces.actors import Role
+from apeportal.workspaces.actors import Actor, Role
 from evidence.records.logs import find_log
 from evidence.retention.api.shapes import Reasoned, paged, texts
 from evidence.retention.holds import HOLDERS, place_hold, release_hold
@@ -21,13 +21,28 @@ class NewHold(Reasoned):
     due_on = serializers.DateField(required=False, allow_null=True)
 
 
-class HoldAnswer(serializers.ModelSerializer):
+class HoldOutline(serializers.ModelSerializer):
     state = serializers.CharField()
-    reason = serializers.CharField(source="reason.text")
 
     class Meta:
         model = Hold
+        exclude: tuple[str, ...] = ("workspace", "reason", "release_reason")
+
+
+class HoldAnswer(HoldOutline):
+    reason = serializers.CharField(source="reason.text", required=False, help_text="For auditors and officers only.")
+
+    class Meta(HoldOutline.Meta):
         exclude = ("workspace", "release_reason")
+
+
+class HoldRelease(Reasoned):
+    password = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+
+
+def answer_for(actor: Actor) -> type[HoldOutline]:
+    """A reason can name a person, so only those who place holds read it."""
+    return HoldAnswer if actor.may(*HOLDERS) else HoldOutline
 
 
 class Holds(Endpoint):
@@ -36,11 +51,11 @@ class Holds(Endpoint):
     @extend_schema(operation_id="holds_list", responses=OpenApiTypes.OBJECT)
     def get(self, request: Request) -> Response:
         """Every hold, newest first, as `results` and `next`."""
-        return paged(request, Hold.objects.of(self.actor.workspace).select_related("reason"), HoldAnswer)
+        return paged(request, Hold.objects.of(self.actor.workspace).select_related("reason"), answer_for(self.actor))
 
     @extend_schema(request=NewHold, responses={201: HoldAnswer})
     def post(self, request: Request) -> Response:
-        """Keep logs from deletion, including those that arrive later. A period narrows the repositories."""
+        """Keep whole sessions from deletion, including logs that arrive later. A period narrows the repositories."""
         return Response(HoldAnswer(place_hold(self.actor, **self.read(NewHold))).data, 201)
 
 
@@ -48,17 +63,18 @@ class OneHold(Endpoint):
     @extend_schema(responses=HoldAnswer)
     def get(self, request: Request, pk: int) -> Response:
         """One hold."""
-        return Response(HoldAnswer(Hold.objects.of(self.actor.workspace).find(pk=pk)).data)
+        return Response(answer_for(self.actor)(Hold.objects.of(self.actor.workspace).find(pk=pk)).data)
 
 
 class Release(Endpoint):
     roles = HOLDERS
 
-    @extend_schema(request=Reasoned, responses=HoldAnswer)
+    @extend_schema(request=HoldRelease, responses=HoldAnswer)
     def post(self, request: Request, pk: int) -> Response:
-        """End a hold; 409 if it has ended."""
+        """End a hold, with the password of the token's user. 403 without it; 409 if the hold has ended."""
         hold = Hold.objects.of(self.actor.workspace).find(pk=pk)
-        release_hold(self.actor, hold, **self.read(Reasoned))
+        given = self.read(HoldRelease)
+        release_hold(self.actor, hold, given["reason"], given["password"])
         return Response(HoldAnswer(hold).data)
 
 
@@ -67,7 +83,7 @@ class LogRestriction(Endpoint):
 
     @extend_schema(request=None, responses=OpenApiTypes.OBJECT)
     def put(self, request: Request, digest: str) -> Response:
-        """Restrict a log from reading, at once. `restricted` stays false for a log that is not held."""
+        """Restrict a log from reading, at once. `restricted` stays false for a log that is not stored."""
         restrict(self.actor, [find_log(self.actor.workspace, digest)])
         return Response({"restricted": find_log(self.actor.workspace, digest).restricted})
 

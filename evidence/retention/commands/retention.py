@@ -8,6 +8,7 @@ from apeportal.jobs.models import Job
 from evidence.formats.values import Json
 from evidence.retention.expiry import start_sweep
 from evidence.retention.models import Rule
+from evidence.retention.residue import rewrite_tables
 from evidence.retention.rules import abandon_change, confirm_change, draft_rule, preview_change
 
 
@@ -19,7 +20,8 @@ def _result(job_id: int | None) -> Json:
 
 def _previewed(args: argparse.Namespace, rule: Rule) -> Answer:
     found = _result(rule.preview_id)
-    text = "Logs that the next sweep would delete: {logs}. Within 30 days: {soon} more. Kept by holds: {held}."
+    text = "Logs that the next sweep would delete: {logs}, with {copies} registry copies."
+    text += " Within 30 days: {soon} more. Kept by holds and requests: {held}."
     (confirm_change if args.confirm else abandon_change)(args.actor, rule)
     outcome = f"Rule {rule.pk} is {rule.state}." if args.confirm else "Nothing has changed. Add --confirm to go ahead."
     return Answer(f"{text.format(**found)}\n{outcome}", found | {"id": rule.pk, "confirmed": args.confirm})
@@ -27,7 +29,7 @@ def _previewed(args: argparse.Namespace, rule: Rule) -> Answer:
 
 def add(args: argparse.Namespace) -> Answer:
     """Show what a new rule would delete and, with --confirm, put it in force."""
-    return _previewed(args, draft_rule(args.actor, args.months, args.repository, args.process_type))
+    return _previewed(args, draft_rule(args.actor, args.months, args.repository, args.process_type, args.remove_copies))
 
 
 def end(args: argparse.Namespace) -> Answer:
@@ -37,11 +39,16 @@ def end(args: argparse.Namespace) -> Answer:
     return _previewed(args, rule)
 
 
+def _describe(rule: Rule) -> str:
+    copies = "removes registry copies" if rule.removes_copies else "leaves registry copies"
+    return f"{rule.pk}  {rule.months} months  {rule.repository or '*'}  {rule.process_type or '*'}  {copies}"
+
+
 def list_rules(args: argparse.Namespace) -> Answer:
     """List the rules in force."""
     in_force = Rule.objects.of(args.actor.workspace).filter(state__in=Rule.IN_FORCE).order_by("pk")
-    rules = list(in_force.values("id", "months", "repository", "process_type"))
-    lines = [f"{r['id']}  {r['months']} months  {r['repository'] or '*'}  {r['process_type'] or '*'}" for r in rules]
+    rules = list(in_force.values("id", "months", "repository", "process_type", "removes_copies"))
+    lines = [_describe(rule) for rule in in_force]
     return Answer("\n".join(lines) or "There is no rule, so nothing expires.", {"rules": rules})
 
 
@@ -51,14 +58,22 @@ def sweep(args: argparse.Namespace) -> Answer:
     return Answer(f"Expired: {found['expired']}.", found)
 
 
+def rewrite(args: argparse.Namespace) -> Answer:
+    """Rewrite the large tables in which an erasure blanked a name. Pages and the gate wait meanwhile."""
+    tables = rewrite_tables()
+    return Answer(f"Rewritten: {', '.join(tables)}." if tables else "No table needs it.", {"tables": tables})
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     action = subcommands(parser)
     adding, ending = action(add), action(end)
     adding.add_argument("--months", type=int, required=True, help="calendar months, six or more")
     adding.add_argument("--repository", default="", help="a name, in which * stands for any text; default: any")
     adding.add_argument("--process-type", default="", help="such as code-development; default: any")
+    adding.add_argument("--remove-copies", action="store_true", help="also in registries connected with --erase")
     ending.add_argument("rule", type=int, metavar="ID", help="as `retention list` prints it")
     for changing in (adding, ending):
         changing.add_argument("--confirm", action="store_true", help="make the change")
     action(list_rules, "list")
     action(sweep)
+    action(rewrite)

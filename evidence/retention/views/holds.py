@@ -1,6 +1,7 @@
 from functools import partial
 
 from django.contrib import messages
+from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -37,7 +38,8 @@ def new_hold(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*READERS)
 def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    hold, form = Hold.objects.of(actor.workspace).find(pk=pk), Release(request.POST or None)
+    hold = Hold.objects.of(actor.workspace).find(pk=pk)
+    form = Release(request, actor, request.POST or None)
     if form.is_bound:
         actor.require(*HOLDERS)
     if submitted(form, partial(release_hold, actor, hold)):
@@ -55,4 +57,7 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """Loaded after the hold's page, since a repository or a period can take a look at every log."""
     logs = covered(actor.workspace, [Hold.objects.of(actor.workspace).find(pk=pk)])
-    return render(request, "retention/held_logs.html", log_table(request, actor, logs))
+    counts = logs.aggregate(
+        sessions=Count("session", distinct=True), stored=Count("pk", filter=Q(state=Log.State.PRESENT))
+    )
+    return render(request, "retention/held_logs.html", log_table(request, actor, logs) | counts)

@@ -9,11 +9,11 @@ from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.records.logs import find_log
 from evidence.records.models import Log
-from evidence.retention.expiry import expiries, rules_in_force
 from evidence.retention.holds import HOLDERS
 from evidence.retention.inventory import backlog
-from evidence.retention.keeping import held
+from evidence.retention.keeping import held, kept_for_requests
 from evidence.retention.models import Deletion, Inventory, Redaction, Restriction
+from evidence.retention.periods import expiries, rules_in_force
 from evidence.retention.redacting import KINDS
 from evidence.retention.restrictions import lift, restrict
 from evidence.retention.rules import OVERSEERS
@@ -41,6 +41,7 @@ def standing(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "replacement": redactions.filter(original=log.digest).last(),
         "restriction": Restriction.objects.filter(log=log, lifted_at=None).last() if log.restricted else None,
         "held": bool(held(workspace, [log])),
+        "requested": bool(kept_for_requests(workspace, [log])),
         "expiry": expiries(workspace, [log], rules_in_force(workspace)).get(log),
         "found": _found(Inventory.objects.filter(log=log).first()),
         "may_hold": actor.may(*HOLDERS),

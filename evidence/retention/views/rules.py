@@ -10,7 +10,7 @@ from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import Actor
 from evidence.records.models import Log
 from evidence.retention.forms import NewRule
-from evidence.retention.models import Rule
+from evidence.retention.models import Residue, Rule
 from evidence.retention.rules import OVERSEERS, PENDING, abandon_change, confirm_change, draft_rule, preview_change
 from evidence.retention.views.tables import log_table
 
@@ -24,7 +24,12 @@ def rules(request: HttpRequest, actor: Actor) -> HttpResponse:
         return redirect(rule)
     sorts = {"state": "state", "repository": "repository", "months": "months"}
     found = listing(request, Rule.objects.of(actor.workspace), sorts, "state")
-    return render(request, "retention/rules.html", {"form": form, "page": found})
+    context = {
+        "form": form,
+        "page": found,
+        "awaits_rewrite": Residue.objects.of(actor.workspace).filter(vacuumed=True).exists(),
+    }
+    return render(request, "retention/rules.html", context)
 
 
 @page(*OVERSEERS)

@@ -64,4 +64,5 @@ class Officers:
         return answer.json()["id"]
 
     def release(self, number):
-        assert self.first.post(f"holds/{number}/release/", {"reason": "Settled."}).status_code == 200
+        release = {"reason": "Settled.", "password": self.portal.PASSWORD}
+        assert self.first.post(f"holds/{number}/release/", release).status_code == 200

@@ -3,8 +3,13 @@
 import pytest
 
 from evidence.records.models import Copy
+from evidence.registries.protocol import Outcome
+from evidence.retention.expiry import sweep_if_due
+from evidence.retention.models import Deletion
+from evidence.retention.outside import count_expired_copies
 from tests.evidence.retention.officers import NAME, OLD, mentioning, predicate, state
 from tests.evidence.retention.test_finality import dump
+from tests.evidence.retention.test_keeping import rule
 from tests.portal import a_run
 
 
@@ -96,3 +101,25 @@ def test_importing_an_erased_log_again_stores_no_file_name(portal, officers):
     portal.command("registry", "sync", "--full")
     assert [path.name for path in connected.rglob("*.json")] == ["other.json"]
     assert b"Quaxm" not in dump()
+
+
+def test_a_rule_can_remove_registry_copies(portal, officers):
+    removed, left, on_hold = (a_run(OLD) for _ in range(3))
+    portal.commit(removed), portal.commit(on_hold), portal.commit(left, processType="code-review")
+    folder = connect(portal, {run.path: run.data for run in (removed, left, on_hold)}, "--erase")
+    portal.command("import", laptop := portal.registry({removed.path: removed.data}, "laptop"))
+    officers.hold(logs=[on_hold.digest])
+    rule(portal, 7, "--process-type", "code-review")
+    preview = rule(portal, 6, "--remove-copies")
+    assert (preview["logs"], preview["copies"]) == (2, 1)
+
+    share = folder.rename(folder.with_name("unmounted"))
+    assert portal.command("retention", "sweep") == {"expired": 2}
+    assert count_expired_copies(portal.workspace) == 3
+    share.rename(folder)
+    sweep_if_due(portal.workspace)
+    assert [(folder / run.path).exists() for run in (removed, left, on_hold)] == [False, True, True]
+    assert (laptop / removed.path).exists()
+    record = Deletion.objects.get(log__digest=removed.digest).record.digest
+    assert outcomes({"receipt": record}) == {"(portal)": "gone", "ours": "gone", "(imported once)": Outcome.NOT_OURS}
+    assert count_expired_copies(portal.workspace) == 2

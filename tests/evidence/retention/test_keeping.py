@@ -1,5 +1,6 @@
 """Holds, the floor and retention rules."""
 
+import io
 import sys
 from datetime import UTC, datetime, timedelta
 
@@ -62,9 +63,43 @@ def test_a_hold_needs_a_role_a_reason_and_a_scope(portal, officers):
     number = portal.api("auditor").post("holds/", good).json()["id"]
     assert officers.first.post(f"holds/{number}/release/").status_code == 400
     assert portal.command("hold", "list")["holds"] == [{"id": number, "reason": "A claim."}]
-    portal.command("hold", "release", number, "--reason", "Settled.")
-    assert officers.first.post(f"holds/{number}/release/", {"reason": "Again."}).status_code == 409
+    officers.release(number)
+    again = {"reason": "Again.", "password": portal.PASSWORD}
+    assert officers.first.post(f"holds/{number}/release/", again).status_code == 409
     assert [hold["state"] for hold in officers.first.get("holds/").json()["results"]] == ["released"]
+
+
+def test_releasing_a_hold_takes_a_persons_password(portal, officers, monkeypatch):
+    by_api, by_page, by_command = (officers.hold(logs=["0" * 64]) for _ in range(3))
+    pages, reason = portal.pages("auditor"), {"reason": "Settled."}
+    portal.member("reviewer")
+
+    def command(user, password, status):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(password + "\n"))
+        options = ("--reason", "Settled.", "--user", user, "--password-stdin")
+        portal.command("hold", "release", by_command, *options, status=status)
+
+    for password in ({}, {"password": "wrong"}):
+        assert officers.first.post(f"holds/{by_api}/release/", reason | password).status_code == 403
+        assert "not your password" in pages.post(f"/holds/{by_page}/", reason | password, follow=True).text
+    command("auditor", "wrong", 2)
+    command("reviewer", portal.PASSWORD, 2)
+    assert len(portal.command("hold", "list")["holds"]) == 3
+
+    officers.release(by_api)
+    pages.post(f"/holds/{by_page}/", reason | {"password": portal.PASSWORD})
+    command("auditor", portal.PASSWORD, 0)
+    released_by = [hold["released_by"] for hold in officers.first.get("holds/").json()["results"]]
+    assert released_by == ["auditor", "auditor", "ada"]
+
+
+@pytest.mark.parametrize(("role", "may_read"), [("reviewer", False), ("admin", False), ("auditor", True)])
+def test_a_holds_reasons_are_for_auditors_and_officers(portal, officers, role, may_read):
+    officers.release(number := officers.hold(logs=["0" * 64], reason="Claim by Zorblat"))
+    for path in ("holds/", f"holds/{number}/"):
+        for answer in (portal.api(role).get(path), portal.pages(role).get(f"/{path}", follow=True)):
+            assert (answer.status_code, "Zorblat" in answer.text) == (200, may_read)
+    assert ("Settled." in portal.pages(role).get(f"/holds/{number}/", follow=True).text) == may_read
 
 
 def test_a_hold_placed_while_an_erasure_runs_wins(portal, officers, monkeypatch):
