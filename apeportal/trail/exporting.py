@@ -1,12 +1,15 @@
 """Filtering the trail, and exporting it."""
 
 import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, time
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
 
 from apeportal.batching import batches, in_batches
 from apeportal.errors import Invalid
@@ -20,6 +23,35 @@ FORMATS = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "jsonl": "application/jsonl"}
 COLUMNS = ("workspace", "sequence", "time", "actor", "via", "action", "target", "details", "previous", "hash")
 # Enough of a digest to tell it from the id of a review or a request.
 SHORTEST_PREFIX = 7
+DIGEST = re.compile(f"(?:sha256:)?([0-9a-f]{{{SHORTEST_PREFIX},128}})")
+
+
+def _with_redacted_copies(trail: QuerySet[Entry], digest: str) -> list[str]:
+    """A redacted copy holds the rest of the log's text, and can be redacted in its turn."""
+    digests = [digest]
+    for original in digests:
+        redactions = trail.filter(action="log.redact", target__startswith=original)
+        digests += set(redactions.values_list(KT("details__copy"), flat=True)) - set(digests)
+    return digests
+
+
+def _about_digest(trail: QuerySet[Entry], digest: str) -> QuerySet[Entry]:
+    """An act on many logs, such as a download or an erasure, lists them in its details."""
+    about = Q()
+    for value in _with_redacted_copies(trail, digest):
+        # An execution's events can be read before they are sealed into the log.
+        sealed = trail.filter(action="execution.seal", details__log__startswith=value).values("target")
+        about |= Q(action="execution.read", target__in=sealed)
+        about |= Q(target__istartswith=value) | Q(details_text__contains=f'"{value}')
+    return trail.alias(details_text=Cast("details", TextField())).filter(about)
+
+
+def _about(trail: QuerySet[Entry], target: str) -> QuerySet[Entry]:
+    if digest := DIGEST.fullmatch(target.lower()):
+        return _about_digest(trail, digest[1])
+    if len(target) < SHORTEST_PREFIX:
+        return trail.filter(target__iexact=target)
+    return trail.filter(target__istartswith=target)
 
 
 class Filters(forms.Form):
@@ -34,13 +66,12 @@ class Filters(forms.Form):
         if not self.is_valid():
             raise Invalid("Write the trail's dates as 2026-03-25.")
         asked, entries = self.cleaned_data, Entry.objects.of(workspace)
+        if asked["target"]:
+            entries = _about(entries, asked["target"])
         if asked["who"]:
             entries = entries.filter(actor__iexact=asked["who"])
         if action := asked["action"].lower():
             entries = entries.filter(Q(action=action) | Q(action__startswith=f"{action}."))
-        if target := asked["target"]:
-            is_short = len(target) < SHORTEST_PREFIX
-            entries = entries.filter(target__iexact=target) if is_short else entries.filter(target__istartswith=target)
         if asked["since"]:
             entries = entries.filter(at__gte=datetime.combine(asked["since"], time.min, UTC))
         if asked["until"]:

@@ -173,10 +173,12 @@ def make_export(job: Job) -> Json:
 
 
 def hand_out(actor: Actor, export: Export, recipient: str = "") -> Iterator[bytes]:
-    """The zip's bytes. The trail records who took it, and for whom."""
+    """The zip's bytes. The trail records who took it, for whom, and which logs were in it."""
     actor.require(*EXPORTERS)
     pieces, recipient = read_pieces(export), checked_text(recipient) or export.recipient
     record(actor, "export.download", export.pk, sha256=export.digest, recipient=recipient)
+    for logs in stored_pieces(export.job).exclude(logs=[]).values_list("logs", flat=True).iterator(1):
+        record(actor, "log.export", export=export.pk, recipient=recipient, logs=logs)
     return pieces
 
 
