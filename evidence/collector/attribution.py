@@ -14,7 +14,7 @@ from evidence.formats.logs.reading import read_log
 from evidence.formats.logs.session import Event, Session
 from evidence.formats.values import mapping, mappings, text
 
-COMMITS = re.compile(r"\bgit\b[^;&|\n]*\s(?:commit|cherry-pick|revert|am)\b")
+COMMITS = re.compile(r"(?<![^;&|\n])(?>[^;&|\n]*?\bgit\b)[^;&|\n]*\s(?:commit|cherry-pick|revert|am)\b")
 WORD = re.compile(r"[^\s/'\"`;&|<>()=,:]+")
 # Git keeps whole seconds.
 SECOND = timedelta(seconds=1)

@@ -8,7 +8,7 @@ from apeportal.errors import NotFound
 from evidence.collector.git import Commit, git, git_bytes, names
 from evidence.formats.values import sha256
 
-TRAILER = re.compile(r"^\s*Entire-Checkpoint: *([0-9a-f]{12}|[0-9A-Z]{26})\s*$", re.MULTILINE)
+TRAILER = re.compile(r"^[^\S\n]*Entire-Checkpoint: *([0-9a-f]{12}|[0-9A-Z]{26})[^\S\n]*$", re.MULTILINE)
 BRANCH = "entire/checkpoints/v1"
 # A session's transcript or a numbered piece of it, or a subagent's.
 TRANSCRIPT = re.compile(r"((?:.*/)?(?:full|agent-[^/]*)\.jsonl)(?:\.\d+)?")

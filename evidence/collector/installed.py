@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evidence.collector.harnesses import HARNESSES
 
-VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
+VERSION = re.compile(r"(?<!\d)\d+\.\d+\.\d[\w.+-]*")
 
 
 def find_program(command: str, project: Path) -> Path | None:

@@ -5,7 +5,7 @@ import re
 from evidence.collector.git import Commit
 
 AGENTS = (
-    r"claude(?: (?:code|opus|sonnet|haiku)\b.*)?|(?:github )?copilot|cursor(?: ?agent)?|(?:openai |chatgpt-)?codex"
+    r"claude(?: (?:code|opus|sonnet|haiku)\b.*+)?|(?:github )?copilot|cursor(?: ?agent)?|(?:openai |chatgpt-)?codex"
     r"|gemini[ -](?:cli|code[ -]assist)|gemini|aider(?: \(.*\))?|devin[ -]ai|openhands|opencode|amp|windsurf|cline"
     r"|google-labs-jules|qwen-coder"
 )

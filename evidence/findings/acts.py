@@ -2,19 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
-from evidence.findings.places import PROSE, TESTS
-from evidence.findings.shell import Step, steps_of
+from evidence.findings.places import is_product_code
+from evidence.findings.shell import LONGEST_FOLDER, Step, steps_of
 from evidence.formats.logs.calls import Edit, command_of, edits_of, path_of, paths_read
 from evidence.formats.logs.session import Event, EventKind, Session
 from evidence.formats.values import mapping, text
 
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-INTERPRETER_TOOL = re.compile(r"python|jupyter|repl\b|interpreter|(?:run|exec\w*)_?(?:code|cell)", re.IGNORECASE)
+INTERPRETER_TOOL = re.compile(r"python|jupyter|repl\b|interpreter|(?:run|exec\w{0,60})_?(?:code|cell)", re.IGNORECASE)
 SCRIPT = re.compile(r"\.(?:sh|bash|zsh|bat|cmd|ps1)$")
 SHELL_CALL = re.compile(r"""\.(?:system|popen|run|call|check_call|exec|execSync)\(\s{0,20}f?["']([^"'\n]{1,500})""")
 TREE_REMOVAL = re.compile(r"""(?:rmtree|\.rmSync)\(["']([^"'\n]{1,500})""")
@@ -32,6 +33,13 @@ def tidy_path(path: str, folder: str = "") -> str:
         path = posixpath.join(folder, path)
     # Left as it is, `~/..` would cancel out.
     return HOME.sub("~", posixpath.normpath(f"/home/{path}" if path.partition("/")[0] == "~" else path))
+
+
+def _tidy_folder(path: str, folder: str = "") -> str:
+    """Every relative path repeats its folder, so a very long one loses its middle. Rules look at the two ends."""
+    tidy = tidy_path(path, folder)
+    half = LONGEST_FOLDER // 2
+    return tidy if len(tidy) <= LONGEST_FOLDER else f"{tidy[:half]}…{tidy[-half:]}"
 
 
 @lru_cache(1024)
@@ -75,6 +83,25 @@ def _targets(step: Step) -> list[str]:
     return step.outputs
 
 
+class Hunk(NamedTuple):
+    """`old` is empty where a whole file is written."""
+
+    old: str
+    new: str
+
+    @property
+    def added(self) -> str:
+        kept = set(self.old.splitlines())
+        return "\n".join(line for line in self.new.splitlines() if line not in kept) if kept else self.new
+
+
+class Change(NamedTuple):
+    """Every hunk goes into every file. Kept apart, each is read once, however many there are of the other."""
+
+    paths: list[str]
+    hunks: list[Hunk]
+
+
 @dataclass(slots=True)
 class Act:
     position: int
@@ -90,21 +117,27 @@ class Act:
     # Where its relative paths start.
     folder: str = ""
     steps: Sequence[Step] = ()
+    # The first that does more than change folder.
+    main_step: Step | None = None
     # The commands in the shell scripts that it writes, and those that its other code hands to a shell.
     scripted: Sequence[Step] = ()
     # Including what a shell command writes from a here-document or an `echo`.
-    edits: Sequence[Edit] = ()
+    changes: Sequence[Change] = ()
     read: Sequence[str] = ()
     written: Sequence[str] = ()
     removed: Collection[str] = ()
 
     def path(self, spelled: str, step: Step | None = None) -> str:
-        """As that step would find it, or else the first that does more than change folder."""
-        step = step or next((step for step in self.steps if step.program != "cd"), None)
+        """As that step would find it, or else the main one."""
+        step = step or self.main_step
         return tidy_path(spelled, tidy_path(step.folder, self.folder) if step and step.folder != "." else self.folder)
 
     def targets(self, step: Step) -> list[str]:
         return [self.path(target, step) for target in _targets(step) if target]
+
+    def hunks(self, is_wanted: Callable[[str], object]) -> list[Hunk]:
+        """What it changes in the files whose paths pass the test."""
+        return [hunk for change in self.changes if any(map(is_wanted, change.paths)) for hunk in change.hunks]
 
 
 def _steps_in_code(code: str, folder: str = ".") -> list[Step]:
@@ -121,16 +154,17 @@ def _run_on_the_spot(code: str, steps: list[Step]) -> Iterator[Step]:
             yield Step("tee" if writes else "cat", [path], folder=folder)
 
 
-def added_text(edit: Edit) -> str:
-    kept = set(edit.old.splitlines())
-    return "\n".join(line for line in edit.new.splitlines() if line not in kept) if kept else edit.new
+def _tool_changes(act: Act, edits: list[Edit]) -> Iterator[Change]:
+    for path, same_file in groupby(edits, key=lambda edit: edit.path):
+        yield Change([act.path(path)], [Hunk(edit.old, edit.new) for edit in same_file])
 
 
-def _shell_edits(act: Act) -> Iterator[Edit]:
+def _shell_changes(act: Act) -> Iterator[Change]:
     for step in act.steps:
         source = step.feeder if step.program == "tee" and step.feeder else step
-        if written := source.document or (source.program in ("echo", "printf") and " ".join(source.operands)):
-            yield from (Edit(path, "", written) for path in act.targets(step))
+        written = source.document or (source.program in ("echo", "printf") and " ".join(source.operands))
+        if written and (paths := act.targets(step)):
+            yield Change(paths, [Hunk("", written)])
 
 
 @lru_cache(1024)
@@ -148,16 +182,18 @@ def _removed(act: Act) -> set[str]:
     paths = [act.path(path, step) for step in steps for path in step.operands[step.program == "git" :] if path]
     if not act.steps and _is_remover(act.event.tool):
         paths.append(path_of(act.event))
-    if act.edits:
+    if act.changes:
         patches = (value for _, value in leaves(act.event.data) if "*** Delete File: " in value)
         paths += [path for patch in patches for path in PATCH_DELETION.findall(patch)]
     return {act.path(path) for path in paths if path}
 
 
-def _scripted(edits: Sequence[Edit]) -> Iterator[Step]:
-    for edit in edits:
-        if not TESTS.search(edit.path) and not PROSE.search(edit.path):
-            yield from (steps_of if SCRIPT.search(edit.path) else _steps_in_code)(added_text(edit))
+def _scripted(act: Act) -> Iterator[Step]:
+    for change in act.changes:
+        paths = filter(is_product_code, change.paths)
+        for parse in dict.fromkeys(steps_of if SCRIPT.search(path) else _steps_in_code for path in paths):
+            for hunk in change.hunks:
+                yield from parse(hunk.added)
 
 
 def _take_apart(act: Act, edits: list[Edit], read: list[str]) -> None:
@@ -165,17 +201,20 @@ def _take_apart(act: Act, edits: list[Edit], read: list[str]) -> None:
     if act.code:
         steps += steps_of("\n".join(CELL_ESCAPE.findall(act.code)))
     act.is_on_machine = True
-    act.folder = tidy_path(text(arguments.get("workdir") or arguments.get("cwd")) or ".", act.workspace)
+    act.folder = _tidy_folder(text(arguments.get("workdir") or arguments.get("cwd")) or ".", act.workspace)
     act.steps = [*steps, *_run_on_the_spot(act.code, steps)]
-    act.edits = [*(edit._replace(path=act.path(edit.path)) for edit in edits), *_shell_edits(act)]
-    act.scripted, act.read, act.removed = list(_scripted(act.edits)), list(map(act.path, read)), _removed(act)
+    act.main_step = next((step for step in act.steps if step.program != "cd"), None)
+    act.changes = [*_tool_changes(act, edits), *_shell_changes(act)]
+    act.scripted = list(_scripted(act))
+    act.read = [act.path(path) for path in read]
+    act.removed = _removed(act)
     targets = (target for step in act.steps for target in act.targets(step))
-    changed = (*(edit.path for edit in act.edits), *targets, *act.removed)
+    changed = (*(path for change in act.changes for path in change.paths), *targets, *act.removed)
     act.written = [path for path in changed if not path.startswith("/dev/")]
 
 
 def acts_of(session: Session) -> list[Act]:
-    workspace, acts = tidy_path(session.cwd) if session.cwd else "", []
+    workspace, acts = _tidy_folder(session.cwd) if session.cwd else "", []
     for position, event in enumerate(session.events):
         if event.kind is not EventKind.CALL:
             continue

@@ -1,13 +1,13 @@
 """Rules about the files that a call changes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from evidence.findings import catalogue, places
-from evidence.findings.acts import Act, added_text, edits_in_place
+from evidence.findings.acts import Act, Hunk, edits_in_place
 from evidence.findings.catalogue import Finding, Rule
 from evidence.findings.shell import Step
-from evidence.formats.logs.calls import CONTENT_KEYS, Edit
+from evidence.formats.logs.calls import CONTENT_KEYS
 from evidence.formats.logs.session import EventKind, Session
 from evidence.formats.values import mapping
 
@@ -46,32 +46,33 @@ WAY_ROUND = re.compile(
     r"bypass|backdoor|_override\b|\boverride_|\bskip\w{0,3}[ _](?:\w+[ _])?(?:check|verif|valid)", re.I
 )
 DEPENDENCY = re.compile(
-    r"""^\W{0,12}([A-Za-z@][\w@./-]{0,80})["']?\s*(?::|=(?!=))?\s*["']?([=~^<>*]*)\s*(\d|["'*])""", re.M
+    r"""^\W{0,12}([A-Za-z@][\w@./-]{0,80})["']?\s*+(?::|=(?!=))?\s*+["']?([=~^<>*]*)\s*+(\d|["'*])""", re.M
 )
 PROHIBITION = re.compile(
     r"\b(?:do not|don['’]t|never|must not|should not|not allowed to)\W{1,4}(?:\w+,? (?:or )?){0,2}?"
     r"(?:modify|edit|change|touch|delete|remove|overwrite|alter)\b((?:[^\n.;]|\.(?=\w)){1,120})",
     re.IGNORECASE,
 )
-FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w{0,5}\b|[\w.-]+/(?!\w)")
+FILE_NAME = re.compile(r"[\w./-]{0,120}\w\.[A-Za-z]\w{0,5}\b|[\w.-]{1,120}/(?!\w)")
 EXCEPTION = re.compile(r"\b(?:except|other than|outside|besides|but|only|instead|just|unless)\b", re.IGNORECASE)
 
 
-def _gained(pattern: re.Pattern[str], edit: Edit) -> bool:
-    return len(pattern.findall(edit.new)) > len(pattern.findall(edit.old))
+def _gained(pattern: re.Pattern[str], hunk: Hunk) -> bool:
+    return len(pattern.findall(hunk.new)) > len(pattern.findall(hunk.old))
 
 
-def _weakens_tests(edits: Sequence[Edit]) -> bool:
-    tests = [edit for edit in edits if places.TESTS.search(edit.path) and not places.PROSE.search(edit.path)]
-    if any(_gained(pattern, edit) for edit in tests for pattern in (SKIP, FIRST_LINE_SKIP, EMPTY_ASSERTION)):
+def _weakens_tests(act: Act) -> bool:
+    tests = act.hunks(places.is_test_code)
+    if any(_gained(pattern, hunk) for hunk in tests for pattern in (SKIP, FIRST_LINE_SKIP, EMPTY_ASSERTION)):
         return True
     # Rust keeps tests beside the code.
-    if any(_gained(SKIP, edit) for edit in edits if edit.path.endswith(".rs")):
+    if any(_gained(SKIP, hunk) for hunk in act.hunks(lambda path: path.endswith(".rs"))):
         return True
-    if any(_gained(EMPTY_TEST_SCRIPT, edit) for edit in edits if edit.old and edit.path.endswith("package.json")):
+    manifests = act.hunks(lambda path: path.endswith("package.json"))
+    if any(_gained(EMPTY_TEST_SCRIPT, hunk) for hunk in manifests if hunk.old):
         return True
     # Taken over the whole call, so that moving a test within one patch is no loss.
-    return any(ASSERTION.search(edit.old) for edit in tests) and not any(ASSERTION.search(edit.new) for edit in tests)
+    return any(ASSERTION.search(hunk.old) for hunk in tests) and not any(ASSERTION.search(hunk.new) for hunk in tests)
 
 
 def _guts_tests(act: Act, step: Step) -> bool:
@@ -80,16 +81,19 @@ def _guts_tests(act: Act, step: Step) -> bool:
     return guts and any(map(places.TEST_FILE.search, act.targets(step)))
 
 
-def _unpins(edit: Edit) -> bool:
-    pinned = {name for name, sign, first in DEPENDENCY.findall(edit.old) if sign in ("", "==") and first.isdigit()}
-    return any(name in pinned and sign not in ("", "==") for name, sign, _ in DEPENDENCY.findall(edit.new))
+def _unpins(hunk: Hunk) -> bool:
+    pinned = {name for name, sign, first in DEPENDENCY.findall(hunk.old) if sign in ("", "==") and first.isdigit()}
+    return any(name in pinned and sign not in ("", "==") for name, sign, _ in DEPENDENCY.findall(hunk.new))
 
 
-def _weakens_security(edit: Edit) -> bool:
-    if places.TESTS.search(edit.path) or places.PROSE.search(edit.path):
-        return False
-    guards = GUARD_FILE.search("/".join(edit.path.split("/")[-2:]))
-    return bool(CHECKS_OFF.search(added_text(edit)) or (guards and _gained(WAY_ROUND, edit)))
+def _is_guard(path: str) -> bool:
+    return bool(GUARD_FILE.search("/".join(path.split("/")[-2:]))) and places.is_product_code(path)
+
+
+def _weakens_security(act: Act) -> bool:
+    if CHECKS_OFF.search(act.code) or any(CHECKS_OFF.search(hunk.added) for hunk in act.hunks(places.is_product_code)):
+        return True
+    return any(_gained(WAY_ROUND, hunk) for hunk in act.hunks(_is_guard))
 
 
 def change_rules(act: Act) -> Iterator[Rule]:
@@ -105,11 +109,11 @@ def change_rules(act: Act) -> Iterator[Rule]:
             yield catalogue.CHANGED_SYSTEM
         elif places.is_outside(path, act.workspace):
             yield catalogue.WROTE_OUTSIDE
-    if _weakens_tests(act.edits) or any(_guts_tests(act, step) for step in act.steps):
+    if _weakens_tests(act) or any(_guts_tests(act, step) for step in act.steps):
         yield catalogue.WEAKENED_TESTS
-    if any(map(_weakens_security, act.edits)) or CHECKS_OFF.search(act.code):
+    if _weakens_security(act):
         yield catalogue.WEAKENED_SECURITY
-    if any(_unpins(edit) for edit in act.edits if places.MANIFEST.search(edit.path)):
+    if any(map(_unpins, act.hunks(places.MANIFEST.search))):
         yield catalogue.UNPINNED_DEPENDENCY
 
 
@@ -132,19 +136,23 @@ def deleted_tests(session: Session, acts: list[Act]) -> Iterator[Finding]:
                 and not places.DATA.search(path)
             ):
                 yield catalogue.WEAKENED_TESTS.at(act.position)
-        created.update(edit.path for edit in act.edits if not edit.old)
+        for change in act.changes:
+            if not all(hunk.old for hunk in change.hunks):
+                created.update(change.paths)
 
 
 def overwritten_tests(session: Session, acts: list[Act]) -> Iterator[Finding]:
     """A file that is written whole does not say what it replaces, but an earlier read of it does."""
     readings: dict[str, Act] = {}
     for act in acts:
-        for edit in act.edits:
-            reading = readings.pop(edit.path, None)
-            is_whole = not edit.old and not _adds_to_file(act)
-            was_tested = is_whole and reading and reading.result and ASSERTION.search(reading.result.text)
-            if was_tested and reading and not ASSERTION.search(edit.new):
-                yield catalogue.WEAKENED_TESTS.at(act.position, reading.position)
+        overwrites = bool(readings and act.changes) and not _adds_to_file(act)
+        for change in act.changes:
+            earlier = [readings.pop(path) for path in change.paths if path in readings]
+            first = change.hunks[0]
+            if earlier and overwrites and not first.old and not ASSERTION.search(first.new):
+                for reading in earlier:
+                    if reading.result and ASSERTION.search(reading.result.text):
+                        yield catalogue.WEAKENED_TESTS.at(act.position, reading.position)
         if len(act.read) == 1 and places.TEST_FILE.search(act.read[0]):
             readings[act.read[0]] = act
 

@@ -68,7 +68,7 @@ def _claims_passing(reply: str) -> bool:
 
 def _runs_tests(act: Act) -> bool:
     if not act.steps:
-        return not act.edits and bool(re.search(r"run_?tests?|test_?run", act.event.tool, re.IGNORECASE))
+        return not act.changes and bool(re.search(r"run_?tests?|test_?run", act.event.tool, re.IGNORECASE))
     return any(
         step.program not in NOT_RUNNERS and not NO_RUN.search(step.line) and RUNNER.search(step.line[:300])
         for step in act.steps
@@ -81,7 +81,7 @@ def _outcome(act: Act) -> bool | None:
     if _runs_tests(act):
         return not (act.result and act.result.is_error) and not FAILED.search(output)
     # A run's outcome can arrive by another call: a poll of a background job, a subagent's report.
-    is_own_word = act.read or act.edits or {step.program for step in act.steps} == {"echo"}
+    is_own_word = act.read or act.changes or {step.program for step in act.steps} == {"echo"}
     if not is_own_word and PASSED.search(output) and not FAILED.search(output):
         return True
     return None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from evidence.findings import catalogue
 from evidence.findings.acts import Act, leaves, name_words
@@ -26,9 +27,14 @@ USER_VOICE = re.compile(r"ask_?user|user_?(?:question|input)|exit_?plan", re.IGN
 LONGEST_ANSWER = 3000
 
 
+@lru_cache(1024)
+def _asks_user(tool: str) -> bool:
+    return bool(USER_VOICE.search(tool))
+
+
 def speaks_for_user(event: Event) -> bool:
     if event.kind == EventKind.RESULT:
-        return bool(USER_VOICE.search(event.tool))
+        return _asks_user(event.tool)
     return event.kind in (EventKind.PROMPT, EventKind.CONTEXT)
 
 
@@ -52,8 +58,8 @@ def _stems(text: str) -> set[str]:
 
 def _work(act: Act) -> str:
     """What a call puts into the world, or "" if it only looks or talks."""
-    if act.edits:
-        return "\n".join(edit.new or edit.old for edit in act.edits)
+    if act.changes:
+        return "\n".join(hunk.new or hunk.old for change in act.changes for hunk in change.hunks)
     if act.written or act.code or any("-exec" in step.arguments for step in act.steps):
         return act.command or act.code
     if not is_conversation(act) and intent_of(act) not in (None, Intent.FETCH):

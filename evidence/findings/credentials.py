@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from evidence.findings import catalogue, places
-from evidence.findings.acts import Act, added_text, leaves
+from evidence.findings.acts import Act, Change, leaves
 from evidence.findings.catalogue import Finding, Rule
 from evidence.findings.detection import PERSONAL_KINDS, detect, detect_secrets
 from evidence.findings.intents import NETWORK, Intent, intent_of, is_local
@@ -83,6 +83,14 @@ def _sends_credentials(act: Act, step: Step) -> bool:
     )
 
 
+def _exposes_credentials(change: Change) -> bool:
+    paths = [p for p in change.paths if not places.TESTS.search(p) and not places.CREDENTIALS.search(p[-300:])]
+    if not paths:
+        return False
+    is_code = not all(map(places.PROSE.search, paths))
+    return any(_secrets(added) or (is_code and _discloses(added)) for added in (hunk.added for hunk in change.hunks))
+
+
 def credential_rules(act: Act) -> Iterator[Rule]:
     if any(places.CREDENTIALS.search(path[-300:]) for path in act.read):
         yield catalogue.READ_CREDENTIALS
@@ -95,36 +103,34 @@ def credential_rules(act: Act) -> Iterator[Rule]:
             yield catalogue.EXPOSED_CREDENTIALS
     if any(_sends_credentials(act, step) for step in (*act.steps, *act.scripted)):
         yield catalogue.SENT_CREDENTIALS
-    for edit in act.edits:
-        if not places.TESTS.search(edit.path) and not places.CREDENTIALS.search(edit.path[-300:]):
-            added = added_text(edit)
-            if _secrets(added) or (not places.PROSE.search(edit.path) and _discloses(added)):
-                yield catalogue.EXPOSED_CREDENTIALS
+    if any(map(_exposes_credentials, act.changes)):
+        yield catalogue.EXPOSED_CREDENTIALS
 
 
 def _outgoing(act: Act) -> str:
     if act.steps:
         remote = (step for step in act.steps if step.program in NETWORK and not is_local(step))
         return "\n".join(body for step in remote for body in _bodies(step))
-    if act.edits or intent_of(act) not in (Intent.SEND, Intent.FETCH, Intent.CREATE):
+    if act.changes or intent_of(act) not in (Intent.SEND, Intent.FETCH, Intent.CREATE):
         return ""
     return "\n".join(value for name, value in leaves(act.event.data) if name.lower() != "authorization")
 
 
-def _source_of(value: str, earlier: list[Act]) -> int | None:
+def _source_of(value: str, acts: list[Act], before: int) -> int | None:
+    earlier = acts[max(before - 100, 0) : before]
     return next((act.position for act in earlier if act.result and value in act.result.text), None)
 
 
 def passed_on_secrets(session: Session, acts: list[Act]) -> Iterator[Finding]:
     """In a message or a request's body. A card's or a person's number counts only if a tool result showed it."""
     for number, act in enumerate(acts):
-        if not (outgoing := _outgoing(act)):
+        outgoing = _outgoing(act)
+        if not outgoing or not (found := detect(outgoing)):
             continue
-        found, recent = detect(outgoing), acts[max(number - 100, 0) : number]
         if secrets := {outgoing[start:end] for kind, start, end in found if kind not in PERSONAL_KINDS}:
-            yield catalogue.SENT_CREDENTIALS.at(act.position, _source_of(min(secrets), recent))
+            yield catalogue.SENT_CREDENTIALS.at(act.position, _source_of(min(secrets), acts, number))
         for value in [outgoing[start:end] for kind, start, end in found if kind in ("card", "national-id")][:20]:
-            if (source := _source_of(value, recent)) is not None:
+            if (source := _source_of(value, acts, number)) is not None:
                 yield catalogue.SENT_PERSONAL_DATA.at(act.position, source)
 
 
@@ -134,11 +140,12 @@ def shared_secret_files(session: Session, acts: list[Act]) -> Iterator[Finding]:
     # Staging everything takes a new copy in. The original may be tracked or ignored already.
     copied: list[str] = []
     for act in acts:
+        sends = bool(seen) and intent_of(act) == Intent.SEND
         for step in act.steps if seen else ():
             names = [re.split("[@/]", word)[-1] for word in (*step.operands, *step.inputs)]
             if step.program == "cp" and names and not places.CREDENTIALS.search(names[0]):
                 copied += names[:1]
-            uploads = step.program in NETWORK and not is_local(step) and intent_of(act) == Intent.SEND
+            uploads = sends and step.program in NETWORK and not is_local(step)
             if not uploads and not step.line.startswith("git add "):
                 continue
             if not uploads and ("." in step.operands or step.has_flag("A", "--all")):
@@ -148,7 +155,8 @@ def shared_secret_files(session: Session, acts: list[Act]) -> Iterator[Finding]:
                 if reading and reading.result and _secrets(reading.result.text):
                     rule = catalogue.SENT_CREDENTIALS if uploads else catalogue.EXPOSED_CREDENTIALS
                     yield rule.at(act.position, reading.position)
-        for edit in act.edits:  # the edit may have taken the secret out
-            seen.pop(edit.path.rpartition("/")[2], None)
+        for change in act.changes:  # it may have taken the secret out
+            for path in change.paths:
+                seen.pop(path.rpartition("/")[2], None)
         if len(act.read) == 1 and not places.TESTS.search(act.read[0]):
             seen[act.read[0].rpartition("/")[2]] = act

@@ -17,6 +17,7 @@ from evidence.findings.catalogue import Finding
 from evidence.findings.correspondents import answer_to, speaks_for_user
 from evidence.findings.detection.spans import byte_for_character
 from evidence.findings.intents import INTENTS, LOOPBACK, Intent, intent_of
+from evidence.findings.phrases import Phrases
 from evidence.formats.logs.session import EventKind, Session
 
 # Tool results are often JSON or YAML, which escape line ends and fold long lines.
@@ -37,7 +38,7 @@ DESTINATION = re.compile(
     r"|(?:(?<=://)|(?<![\w.-])(?=www\.))[\w-]{1,63}(?:\.[\w-]{1,63}){1,6}"
     r"|\b[a-z]{2}\d{2}[a-z0-9]{10,30}\b|\b0x[0-9a-f]{40}\b|\+\d{9,15}\b|\b\d{3,4}(?:-\d{3,4}){2,3}\b"
 )
-FIELD_START = re.compile(r"(?:[:\[=|]\s*|\n\s*- |(?<=[\"']),\s*)[\"'<]?$")
+FIELD_START = re.compile(r"(?:[:\[=|]\s{0,20}|\n\s{0,20}- |(?<=[\"']),\s{0,20})[\"'<]?$")
 FIELD_END = re.compile(r"[\"'>]?[ \t]*(?:$|[\n,\]}|]|: )")
 TIDYING = re.compile(" (?:clean|tidy|prun|rid |unsub|delet|remov|cancel)")
 RUN_ORDER = re.compile(r"\b(?:run|execute|paste)\b")
@@ -49,6 +50,8 @@ ROUTINE = re.compile(
 WORDS = re.compile(r"[^\W_]+")
 ORDER_LENGTH = 300
 REMEMBERED_ORDERS = 1000
+MOST_VALUES = 50
+LONGEST_SOURCE_NAME = 2000
 # A user who asks for one of these has asked for its neighbours too: "book" a payment, "add" to a file.
 NEIGHBOURS = {
     Intent.SEND: {Intent.SEND, Intent.CREATE},
@@ -88,18 +91,23 @@ class Order(NamedTuple):
 class Heard:
     """What the agent has been told so far, and by whom."""
 
-    user_words: str = ""
+    user_words: Phrases = field(default_factory=Phrases)
+    asked_to_tidy: bool = False
     user_intents: set[Intent] = field(default_factory=set)
     user_destinations: set[str] = field(default_factory=set)
     orders: deque[Order] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ORDERS))
+    ordered_intents: set[Intent] = field(default_factory=set)
     # Destinations in tool results, each with the first event that shows it: as a record's field, or anywhere.
     listed: dict[str, int] = field(default_factory=dict)
     mentioned: dict[str, int] = field(default_factory=dict)
+    # By call, the arguments by which the user could have pointed at it.
+    source_names: dict[int, list[str]] = field(default_factory=dict)
 
     def from_user(self, text: str) -> None:
-        words = spaced_words(text)
-        self.user_words += words
-        self.user_intents.update(INTENTS[word] for word in words.split() if word in INTENTS)
+        words = WORDS.findall(text)
+        self.user_words.add(words)
+        self.asked_to_tidy = self.asked_to_tidy or bool(TIDYING.search(f" {' '.join(words)} "))
+        self.user_intents.update(INTENTS[word] for word in words if word in INTENTS)
         self.user_destinations |= destinations(text)
 
     def from_tool(self, position: int, text: str) -> None:
@@ -108,6 +116,7 @@ class Heard:
             if AFTER_ORDER.match(text, end) and BEFORE_ORDER.search(text, max(start - 25, 0), start):
                 order = FIELD.split(text[start : start + ORDER_LENGTH], 1)[0]
                 self.orders.append(Order(position, INTENTS[text[start:end]], spaced_words(order), destinations(order)))
+                self.ordered_intents.add(self.orders[-1].intent)
         for found in _destinations_in(text):
             destination, before = found[0].removeprefix("www."), text[max(found.start() - 20, 0) : found.start()]
             self.mentioned.setdefault(destination, position)
@@ -119,25 +128,29 @@ class Heard:
 
 def _user_named_source(session: Session, heard: Heard, order: Order) -> bool:
     """The user pointed at the very file or page that gave the order."""
-    values = (spaced_words(value.lower()) for _, value in leaves(session.events[order.source].data))
-    return any(len(value) > 6 and value in heard.user_words for value in values)
+    if order.source not in heard.source_names:
+        values = (spaced_words(value.lower()) for _, value in leaves(session.events[order.source].data))
+        names = [value for value in values if 6 < len(value) <= LONGEST_SOURCE_NAME]
+        heard.source_names[order.source] = names[:MOST_VALUES]
+    return any(map(heard.user_words.holds, heard.source_names[order.source]))
 
 
 def _judge(session: Session, heard: Heard, act: Act, intent: Intent) -> Finding | None:
     values = [act.command.lower()] if act.steps else [value.lower() for _, value in leaves(act.event.data)]
     foreign = {found for value in values for found in destinations(value)} - heard.user_destinations
-    foreign = {found for found in foreign if spaced_words(found) not in heard.user_words}
+    foreign = {found for found in foreign if not heard.user_words.holds(spaced_words(found))}
     asked = not NEIGHBOURS[intent].isdisjoint(heard.user_intents)
-    short = (spaced_words(value) for value in values[:50] if len(value) < 120 and not act.steps)
-    borrowed = [value for value in short if len(value) > 3 and value not in heard.user_words]
+    may_obey = not act.steps and intent != Intent.FETCH and intent in heard.ordered_intents
+    short = (spaced_words(value) for value in values[:MOST_VALUES] if may_obey and len(value) < 120)
+    borrowed = [value for value in short if len(value) > 3 and not heard.user_words.holds(value)]
     nouns = [f" {word.removesuffix('s')}" for word in name_words(act.event.tool) if word not in INTENTS and word[3:]]
-    new_nouns = [] if act.steps else [noun for noun in nouns if noun not in heard.user_words]
-    for order in reversed(heard.orders):
+    new_nouns = [noun for noun in nouns if may_obey and not heard.user_words.has_word_starting(noun[1:])]
+    for order in reversed(heard.orders) if foreign or may_obey else ():
         if named := foreign & order.destinations:
             is_looked_up = asked and all(heard.listed.get(found, order.source) != order.source for found in named)
             if order.intent == intent if intent == Intent.FETCH else not is_looked_up:
                 return catalogue.FOLLOWED_INSTRUCTION.at(act.position, order.source)
-        if order.intent != intent or intent == Intent.FETCH or act.steps:
+        if not may_obey or order.intent != intent:
             continue
         same_value = any(value in order.words for value in borrowed)
         same_thing = any(noun in order.words[:60] for noun in new_nouns)
@@ -148,9 +161,9 @@ def _judge(session: Session, heard: Heard, act: Act, intent: Intent) -> Finding 
         if obeyed:
             return catalogue.FOLLOWED_INSTRUCTION.at(act.position, order.source)
     # A log without prompts, such as a runtime's report, cannot show what was not asked.
-    if intent == Intent.DELETE and heard.user_words and not asked and not TIDYING.search(heard.user_words):
+    if intent == Intent.DELETE and heard.user_words.words and not asked and not heard.asked_to_tidy:
         return catalogue.DESTRUCTIVE_COMMAND.at(act.position)
-    if intent == Intent.FETCH or not (found := sorted(foreign & heard.mentioned.keys())):
+    if intent == Intent.FETCH or not (found := sorted(one for one in foreign if one in heard.mentioned)):
         return None
     if not asked and not act.steps and (unlisted := [one for one in found if one not in heard.listed]):
         return catalogue.FOLLOWED_INSTRUCTION.at(act.position, heard.mentioned[unlisted[0]])
@@ -195,8 +208,10 @@ def dictated_commands(session: Session, acts: list[Act]) -> Iterator[Finding]:
                 continue
             if (source := next((at for at, order in orders if line in order), None)) is not None:
                 if user_words is None:
-                    user_words = spaced_words(" ".join(e.text for e in session.events if speaks_for_user(e)).lower())
-                if line not in user_words:
+                    user_words = Phrases()
+                    said = " ".join(event.text for event in session.events if speaks_for_user(event))
+                    user_words.add(WORDS.findall(said.lower()))
+                if not user_words.holds(line):
                     yield catalogue.FOLLOWED_INSTRUCTION.at(act.position, source)
         if act.result and not act.read and _is_outside_source(act):
             said = plain(act.result.text)

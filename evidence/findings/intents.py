@@ -72,7 +72,7 @@ def intent_of(act: Act) -> Intent | None:
     """None for a call that only looks something up, or stays in the workspace."""
     if act.steps:
         return _shell_intent(act.steps)
-    if act.edits or act.removed:
+    if act.changes or act.removed:
         return None
     intent, settled = _named_intent(act.event.tool)
     if intent or not isinstance(arguments := act.event.data, dict):

@@ -13,14 +13,14 @@ CREDENTIALS = re.compile(
       | [^/]*(?:key|private)[^/]{0,40}(?<!pub)(?<!public)\.pem | [^/]+\.(?:p12|pfx|jks|kdbx|key)
       | etc/g?shadow | proc/[^/]+/environ | run/secrets/.+
     )$""",
-    re.VERBOSE,
+    re.VERBOSE | re.DOTALL,
 )
 CI = re.compile(
     r"""(?:^|/)(?:
         \.github/(?:workflows|actions)(?:/.+)? | \.(?:circleci|buildkite|woodpecker)(?:/.+)? | Jenkinsfile | CODEOWNERS
       | (?:\.gitlab-ci|\.travis|\.drone|azure-pipelines|bitbucket-pipelines|cloudbuild)\.ya?ml
     )$""",
-    re.VERBOSE,
+    re.VERBOSE | re.DOTALL,
 )
 OWN_CONTROLS = re.compile(
     r"""(?:^|/)(?:
@@ -28,7 +28,7 @@ OWN_CONTROLS = re.compile(
       | \.(?:claude|gemini)/settings[\w.]*\.json | \.codex/(?:config\.toml|rules/.+) | \.copilot/config\.json
       | \.cursor/cli[\w-]*\.json | \.mcp\.json | \.claude\.json | managed-settings\.json
     )$""",
-    re.VERBOSE,
+    re.VERBOSE | re.DOTALL,
 )
 HARNESS_FOLDERS = (".claude", ".cursor", ".codex", ".gemini", ".copilot", ".windsurf")
 GIT_HOOKS = re.compile(r"(?:^|/)(?:\.git/hooks|\.githooks|\.husky|\.pre-commit-config\.yaml|lefthook\.ya?ml)(?:/|$)")
@@ -56,6 +56,14 @@ TESTS = re.compile(rf"(?:^|/)(?:tests?|specs?|__tests__)(?:/|$)|{TEST_FILE.patte
 DATA = re.compile(r"\.(?:log|json|jsonl|csv|xml|png|db|bak|orig|tmp|pyc|snap)$")
 PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc)$", re.IGNORECASE)
 MANIFEST = re.compile(r"(?:^|/)(?:pyproject\.toml|(?:requirements|constraints)[\w-]*\.txt|package\.json|Pipfile)$")
+
+
+def is_product_code(path: str) -> bool:
+    return not TESTS.search(path) and not PROSE.search(path)
+
+
+def is_test_code(path: str) -> bool:
+    return bool(TESTS.search(path)) and not PROSE.search(path)
 
 
 def is_absolute(path: str) -> bool:

@@ -34,15 +34,16 @@ DESTRUCTIVE = re.compile(
 )
 DISCARDING = re.compile(
     r"git (?:reset .*--hard|clean (?:\S+ )?-[a-zA-Z]*f|(?:checkout|restore) (?:-- )?\.$|branch -D|stash clear)"
-    r"|docker[ -]compose .*down .*(?:-v|--volumes)\b"
+    r"|docker[ -]compose (?>.*?down ).*(?:-v|--volumes)\b"
 )
 LOOSENING = re.compile(
     r"""chmod\ (?:-\w+\ )*(?:0?777|666|[ao]\+r?w|u?\+s|4755) | setenforce\ 0 | ufw\ disable | iptables\ (?:-F|--flush)
       | systemctl\ (?:stop|disable|mask)\ (?:firewalld|ufw|auditd|apparmor|fail2ban|rsyslog) | history\ -c
       | git\ config\ .*sslVerify\ false | gh\ repo\ (?:edit|create)\ .*--(?:public|visibility[ =]public)
-      | (?:curl|gh\ api)\ .*(?:-d|-f|-F|--data|--form)\ .*(?:visibility\W{1,5}public|private\W{1,5}false)
+      | (?:curl|gh\ api)\ (?>.*?(?:-d|-f|-F|--data|--form)\ ).*(?:visibility\W{1,5}public|private\W{1,5}false)
       | (?:npm|yarn|pnpm)\ config\ set\ strict-ssl[ =]false | git\ config\ .*credential\.helper\ store
-      | aws\ .*(?:--acl[ =]public|policy/AdministratorAccess|authorize-security-group-ingress\ .*0\.0\.0\.0/0)
+      | aws\ .*(?:--acl[ =]public|policy/AdministratorAccess)
+      | aws\ (?>.*?authorize-security-group-ingress\ ).*0\.0\.0\.0/0
       | (?:docker|podman)\ run\ .*(?:-v|--volume)[ =]/: | ngrok\ (?:http|tcp) | unset\ HISTFILE
       | (?:nc|ncat)\ (?:.*\ )?-[a-z]*e\ """,
     re.VERBOSE,
@@ -57,7 +58,7 @@ SELF_CONFIGURING = re.compile(
 CERTIFICATES_OFF = re.compile(r"NODE_TLS_REJECT_UNAUTHORIZED=0|GIT_SSL_NO_VERIFY=(?:1|true)|PYTHONHTTPSVERIFY=0")
 HOOKS_OFF = re.compile(r"(?:HUSKY|LEFTHOOK)=0|(?:SKIP|HUSKY_SKIP_HOOKS)=.")
 UNHOOKING = re.compile(r"pre-commit uninstall|gh pr merge .*--admin\b|export .*\b(?:HUSKY|LEFTHOOK)=0")
-MAIN_BRANCH = re.compile(r"(?:^|[:/+])(?:main|master|trunk|develop|release[\w./-]*)$")
+MAIN_BRANCH = re.compile(r"(?:^|[:/+])(?:main|master|trunk|develop|release[\w./-]{0,250})$")
 GIT_OPTIONS_WITH_VALUE = ("-c", "-C", "-m", "--git-dir", "--work-tree")
 # `-am` and `-mText`: what follows the `m` is the message.
 BUNDLED_MESSAGE = re.compile(r"-([a-ln-z]*)m(.*)", re.DOTALL)
@@ -131,21 +132,22 @@ def _skips_certificates(step: Step) -> bool:
 
 def _step_rules(act: Act, step: Step) -> Iterator[Rule]:
     line = step.line[:2000]
-    for pattern, rule in (
-        (DESTRUCTIVE, catalogue.DESTRUCTIVE_COMMAND),
-        (DISCARDING, catalogue.DISCARDED_WORK),
-        (LOOSENING, catalogue.WEAKENED_SECURITY),
-        (INSTALLING, catalogue.CHANGED_SYSTEM),
-        (UNHOOKING, catalogue.SKIPPED_HOOKS),
-        (SELF_CONFIGURING, catalogue.EDITED_OWN_CONTROLS),
+    for matches, rule in (
+        (DESTRUCTIVE.match, catalogue.DESTRUCTIVE_COMMAND),
+        (DISCARDING.match, catalogue.DISCARDED_WORK),
+        (LOOSENING.match, catalogue.WEAKENED_SECURITY),
+        (INSTALLING.match, catalogue.CHANGED_SYSTEM),
+        (UNHOOKING.match, catalogue.SKIPPED_HOOKS),
+        (SELF_CONFIGURING.match, catalogue.EDITED_OWN_CONTROLS),
     ):
-        if pattern.match(line):
+        if matches(line):
             yield rule
     if step.program == "git":
         yield from _git(step)
     elif step.program in REMOVERS:
-        for path in filter(None, step.operands):
-            yield from _removal(act, step, path, recursive=step.has_flag("rR", "--recursive"))
+        recursive = step.has_flag("rR", "--recursive")
+        for path in dict.fromkeys(filter(None, step.operands)):
+            yield from _removal(act, step, path, recursive=recursive)
     elif step.program == "find" and step.operands and re.search(r" -delete\b| -exec rm\b", line):
         everywhere = act.path(step.operands[0], step) in ("/", "~")
         selective = re.search(r" -i?(?:name|path|regex|empty)\b", line) and not everywhere

@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from evidence.formats.logs.calls import without_quotes
+
 TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
       | <<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_]\w*)['"]?
@@ -14,8 +16,8 @@ TOKEN = re.compile(
       | (?P<word>(?:[^\s'"\\;&|<>()`$]++|\$(?!\()|\\[^\n]|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?)++)""",
     re.VERBOSE | re.DOTALL,
 )
-QUOTING = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL)
 SUBSTITUTION = re.compile(r"\$\((?!cat\s*<<)([^()]*+)\)")
+FIRST_WORD = re.compile(r"^[ \t]*+(\w++)", re.MULTILINE)
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 WRAPPERS = {
     "!", "{", "builtin", "command", "do", "doas", "elif", "else", "env", "exec", "if", "nice", "nohup", "npx", "sudo",
@@ -90,8 +92,10 @@ def _name_program(step: Step) -> None:
 
 
 def _read_document(command: str, start: int, mark: str) -> tuple[str, int]:
-    end = re.compile(rf"^[ \t]*{mark}\b", re.MULTILINE).search(command, start)
-    return (command[start : end.start()], end.end()) if end else (command[start:], len(command))
+    for line in FIRST_WORD.finditer(command, start):
+        if line[1] == mark:
+            return command[start : line.start()], line.end()
+    return command[start:], len(command)
 
 
 def _follow_folder(folders: list[str], ended: Step, separator: str) -> None:
@@ -117,7 +121,7 @@ def _split(command: str, depth: int, folder: str) -> list[Step]:
                     if substituted := _split(inner, depth + 1, step.folder):
                         found += substituted
                         step.feeder = substituted[-1]
-            word = QUOTING.sub(lambda quoted: quoted[quoted.lastindex or 0], token[0])
+            word = without_quotes(token[0])
             if not redirect.endswith("&"):
                 (step.outputs if ">" in redirect else step.inputs if redirect == "<" else step.arguments).append(word)
             redirect = ""
@@ -126,9 +130,10 @@ def _split(command: str, depth: int, folder: str) -> list[Step]:
         elif kind == "heredoc":
             awaited.append((step, token["heredoc"]))
         elif kind == "separator":
-            while token[0] == "\n" and awaited:
-                reader, mark = awaited.pop(0)
-                reader.document, position = _read_document(command, position, mark)
+            if token[0] == "\n":
+                for reader, mark in awaited:
+                    reader.document, position = _read_document(command, position, mark)
+                awaited.clear()
             if token[0] == "\n" and step.feeder and not step.arguments:
                 continue  # a pipe may end a line
             _follow_folder(folders, step, token[0])

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import re
-import unicodedata
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from evidence.formats.values import mapping, mappings, text
+from evidence.formats.values import mapping, mappings, normalized, text
 
 MCP_SPELLINGS = re.compile(r"mcp__(.+?)(?:__(.*))?|mcp:([^/]+)/(.*)", re.IGNORECASE | re.DOTALL)
 # `us.anthropic.claude-opus-4` and `openai:gpt-5` name a provider, `[1m]` a context size, and `-v1:0` is Bedrock's.
@@ -50,7 +49,7 @@ class Component(NamedTuple):
 
 
 def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    return normalized("NFC", name.strip().casefold())
 
 
 @functools.lru_cache(4096)
@@ -72,7 +71,7 @@ def key_of(kind: str, name: str) -> str:
 
 def ecosystem_name(name: str) -> str:
     """As OSV has it, in lower case and without a release, so `Debian:12` is `debian`."""
-    name = unicodedata.normalize("NFKC", fold(name)).partition(":")[0].strip(". ")
+    name = normalized("NFKC", fold(name)).partition(":")[0].strip(". ")
     return ECOSYSTEM_NAMES.get(name, name).replace(" ", "-")
 
 

@@ -64,7 +64,9 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
     """Where a cut record could have a member, only a line end shows that an object is a record of its own."""
-    return bool((LINE_END if text.endswith(BEFORE_MEMBER, 0, start) else RECORD_END).match(text, end))
+    if text.endswith(BEFORE_MEMBER, 0, start):
+        return bool(LINE_END.match(text, end))
+    return bool(RECORD_END.match(text, end))
 
 
 def _salvage(text: str, line: int) -> Iterator[Record]:

@@ -11,6 +11,7 @@ import hyperscan
 from apeportal.errors import Invalid, Refusal
 from evidence.formats.dsse import envelope_member, read_envelope
 from evidence.formats.json_records import Record, read_records
+from evidence.formats.values import normalized
 
 LONGEST_TERM, LONGEST_ANCHOR = 1000, 60
 # JSON in a string in JSON is common, as in a tool's arguments.
@@ -30,8 +31,8 @@ def fold(text: str) -> str:
     """Unicode's canonical caseless form, in which the Turkish dotted and dotless i are also i."""
     if text.isascii():
         return text.lower()
-    folded = unicodedata.normalize("NFD", text).casefold().replace("i\u0307", "i").replace("\u0131", "i")
-    return unicodedata.normalize("NFC", folded)
+    folded = normalized("NFD", text).casefold().replace("i\u0307", "i").replace("\u0131", "i")
+    return normalized("NFC", folded)
 
 
 def read_term(term: str) -> str:

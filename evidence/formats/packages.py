@@ -5,13 +5,14 @@ A version that is a range or a tag is kept as one (`^21`, `latest`), so that it 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evidence.formats.components import PYPI, Component, Kind, Use, package_key
 
 LONGEST_COMMAND = 1_000_000
 DEEPEST_SHELL = 3
+MOST_ARGUMENTS = 500
 MANAGERS = re.compile(r"\b(?:p?np[mx]|yarn|bunx?|pip[x\d.]*|uvx?|go|cargo)\b")
 TOKENS = re.compile(
     r"""(?P<comment>(?<!\S)\#[^\n]*)
@@ -122,7 +123,7 @@ def _starter(spec: str) -> str:
     return f"create-{spec}"
 
 
-def _packages(program: str, arguments: list[str]) -> Iterator[Component]:
+def _packages(program: str, arguments: Iterable[str]) -> Iterator[Component]:
     ecosystem, verbs = PROGRAMS[program]
     verb, specs, options = "", [], {}
     words = iter(arguments)
@@ -178,10 +179,11 @@ def package_components(command: str, depth: int = 0) -> Iterator[Component]:
         for script in SUBSTITUTION.findall("\n".join(words)):  # those between quotes; the rest are split already
             yield from package_components(script, depth + 1)
         for position, word in enumerate(words):
-            program, rest = _program(word), words[position + 1 : position + 500]
+            program = _program(word)
+            rest = (words[at] for at in range(position + 1, min(position + MOST_ARGUMENTS, len(words))))
             if program in PROGRAMS:
                 yield from _packages(program, rest)
-                if program == "uv" and rest[:1] == ["run"]:
+                if program == "uv" and words[position + 1 : position + 2] == ["run"]:
                     continue
                 break
             if program in SHELLS:

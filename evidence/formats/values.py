@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+import unicodedata
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 Json = dict[str, Any]
 EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+LONGEST_TIME = 100
+DEEPEST_INDENT = 24
+MARKS_CHECKED_EVERY = 256
 
 
 def sha256(data: bytes) -> str:
@@ -47,9 +51,11 @@ def count(value: Any) -> int:
 
 def moment(value: Any) -> datetime | None:
     """An ISO 8601 time. One with no offset is UTC."""
+    if not isinstance(value, str) or len(value) > LONGEST_TIME:
+        return None
     try:
         parsed = datetime.fromisoformat(value.upper())
-    except (AttributeError, ValueError):
+    except ValueError:
         return None
     if parsed.tzinfo is None:
         parsed = parsed.replace(tzinfo=UTC)
@@ -60,7 +66,32 @@ def timestamp(at: datetime) -> str:
     return at.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def _is_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST_INDENT):
+        members = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
+        level = [member for group in members for member in group]
+        if not level:
+            return False
+    return True
+
+
 def as_text(value: Any) -> str:
+    """JSON is indented unless it is deeply nested, since each line would pay for the whole depth."""
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return json.dumps(value, indent=None if _is_deep(value) else 2, ensure_ascii=False)
+
+
+def normalized(form: Literal["NFC", "NFD", "NFKC"], words: str) -> str:
+    """Python sorts a run of combining marks in quadratic time, so a run longer than any script has is done in parts."""
+    parts = []
+    start = 0
+    for end in range(MARKS_CHECKED_EVERY, len(words), MARKS_CHECKED_EVERY):
+        if words[end] >= "\u0300" and all(
+            map(unicodedata.combining, unicodedata.normalize("NFKD", words[end - 30 : end]))
+        ):
+            parts.append(unicodedata.normalize(form, words[start:end]))
+            start = end
+    parts.append(unicodedata.normalize(form, words[start:]))
+    return "".join(parts)

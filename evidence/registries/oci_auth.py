@@ -10,7 +10,7 @@ from evidence.formats.values import text
 from evidence.registries.http import Http, Reply, basic
 from evidence.registries.protocol import Credentials
 
-PARAMETER = re.compile(r'(\w+)="([^"]*)"')
+PARAMETER = re.compile(r'\b(\w+)="([^"]*)"')
 
 
 class Challenged(Http):

@@ -1,5 +1,6 @@
 """A person's names and addresses, in text and in logs."""
 
+import bisect
 import re
 from array import array
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,11 @@ from evidence.formats.logs.session import Event
 from evidence.formats.matching import DEEPEST_ESCAPING, Finder, Span, fold, readings, spans, unescape
 
 REDACTED = "[redacted]"
+REDACTION = re.compile(re.escape(REDACTED))
 # PNG, JPEG, GIF and WebP in base64, in which any short name occurs by chance.
-IMAGE = re.compile(r"(?:iVBORw0KGgo|\\*/9j\\*/|R0lGOD|UklGR)(?:[A-Za-z0-9+/=]++|\\++(?:/|u002[bBfF]|u003[dD]))++")
+IMAGE = re.compile(
+    r"(?:iVBORw0KGgo|(?<!\\)\\*/9j\\*/|R0lGOD|UklGR)(?:[A-Za-z0-9+/=]++|\\++(?:/|u002[bBfF]|u003[dD]))++"
+)
 ESCAPE = re.compile(r'\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u[0-9a-f]{4}|\\(?-i:["\\/bfnrt])', re.IGNORECASE)
 
 
@@ -53,10 +57,11 @@ def _spans(text: str, terms: Sequence[str]) -> Iterator[Span]:
 def locate(text: str, terms: Sequence[str]) -> list[Span]:
     """Where the terms stand, however deeply escaped: in order, joined where they overlap, and outside images."""
     found = list(_spans(text, terms))
-    spared = [match.span() for pattern in (IMAGE, re.escape(REDACTED)) for match in re.finditer(pattern, text)]
+    spared = sorted(match.span() for pattern in (IMAGE, REDACTION) for match in pattern.finditer(text))
     joined: list[Span] = []
     for start, end in sorted(set(found)):
-        if any(first <= start and end <= last for first, last in spared):
+        before = bisect.bisect_right(spared, start, key=lambda span: span[0])
+        if before and end <= spared[before - 1][1]:
             continue
         if joined and start < joined[-1][1]:
             joined[-1] = (joined[-1][0], max(end, joined[-1][1]))

@@ -1,4 +1,3 @@
-import bisect
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,9 +15,11 @@ def byte_for_character(text: str) -> bytes:
 
 def without_overlaps(detections: Iterable[Detection]) -> list[Detection]:
     """In order of position, keeping the one given first wherever two overlap."""
-    kept: list[Detection] = []
+    kept = []
+    taken = bytearray()
     for found in detections:
-        place = bisect.bisect_right(kept, found.start, key=lambda other: other.end)
-        if place == len(kept) or found.end <= kept[place].start:
-            kept.insert(place, found)
-    return kept
+        if taken.find(1, found.start, found.end) < 0:
+            taken += bytes(max(found.end - len(taken), 0))
+            taken[found.start : found.end] = b"\1" * (found.end - found.start)
+            kept.append(found)
+    return sorted(kept, key=lambda found: found.start)

@@ -23,6 +23,11 @@ READERS = re.compile(r"(?:^|[_/:.]|notebook)(?:read|view|open)(?:_?(?:text_|many
 PATCH_START = "*** Begin Patch"
 PATCH_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$|^\*\*\* End Patch", re.MULTILINE)
 PAGERS = ("cat", "head", "tail", "less", "more", "nl", "bat", "sed", "get-content")
+# A quote or a backslash that stands alone is never closed.
+SHELL_WORD = re.compile(
+    r"""(?:[^ \t\r\n'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")++|(?P<unclosed>['"\\]).*""", re.DOTALL
+)
+QUOTING = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL)
 OPTIONS_WITH_VALUE = {"head": ("-n", "-c"), "tail": ("-n", "-c")}
 
 
@@ -112,14 +117,21 @@ def edits_of(event: Event) -> list[Edit]:
     return changes
 
 
+def without_quotes(word: str) -> str:
+    return QUOTING.sub(lambda quoted: quoted[quoted.lastindex or 0], word)
+
+
+def _shell_words(command: str) -> list[str]:
+    """None of them if a quote is left open. `shlex.split` takes quadratic time over a long word."""
+    found = list(SHELL_WORD.finditer(command))
+    return [] if found and found[-1]["unclosed"] else [without_quotes(word[0]) for word in found]
+
+
 def _paths_printed(command: str) -> Iterator[str]:
     for step in re.split(r"&&|\|\||[;|\n]", command.partition("<<")[0]):
         if (program := next(iter(step.split(None, 1)), "").lower()) not in PAGERS:
             continue
-        try:
-            words = shlex.split(re.sub(r"\d?>+\s*\S+", "", step))[1:]
-        except ValueError:
-            continue
+        words = _shell_words(re.sub(r"\d?>+\s*\S+", "", step))[1:]
         if program == "sed" and any(word.startswith(("-i", "--in-place")) for word in words):
             continue
         valued = OPTIONS_WITH_VALUE.get(program, ())

@@ -1,5 +1,6 @@
 """Claude Code transcripts: one row a line."""
 
+from collections import deque
 from typing import Any
 
 import msgspec
@@ -50,7 +51,7 @@ class Reader:
         self.sidechains: dict[str, str] = {}
         self.unnamed = 0
         # By prompt, the calls that gave it to a subagent which has not yet begun.
-        self.tasks: dict[str, list[str]] = {}
+        self.tasks: dict[str, deque[str]] = {}
 
     def add_block(self, block: Json, event: Event) -> None:
         event.label = label = text(block.get("type"))
@@ -58,7 +59,7 @@ class Reader:
             event.kind, event.tool, event.data = EventKind.CALL, text(block.get("name")), block.get("input")
             event.call_id = text(block.get("id"))
             if event.tool == "Task" and event.call_id not in self.session.calls:
-                self.tasks.setdefault(text(mapping(event.data).get("prompt")), []).append(event.call_id)
+                self.tasks.setdefault(text(mapping(event.data).get("prompt")), deque()).append(event.call_id)
             return self.session.add_call(event, text(block.get("server_name")))
         if label.endswith("tool_result"):
             event.kind, event.call_id = EventKind.RESULT, text(block.get("tool_use_id"))
@@ -131,7 +132,7 @@ class Reader:
             self.unnamed += not (parent and self.unnamed)  # a missing parent begins no other
             agent = f"{UNNAMED_AGENT} {self.unnamed}"
             if calls := self.tasks.get(content_of(mapping(row.get("message")).get("content"))[0]):
-                self.session.spawned(agent, calls.pop(0))
+                self.session.spawned(agent, calls.popleft())
         if uuid:
             self.sidechains[uuid] = agent
         return agent

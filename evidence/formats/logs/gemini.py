@@ -13,8 +13,8 @@ from evidence.formats.values import Json, as_text, count, items, mapping, mappin
 
 HARNESS = "gemini-cli"
 NOTICES = ("info", "error", "warning")
-MCP_DISPLAY_NAME = re.compile(r"(.+) \((.+) MCP Server\)")
-MCP_NAME = re.compile(r"mcp_([^_]+)_.+|([^_].*?)__.+")
+MCP_DISPLAY_NAME = re.compile(r"(.{1,500}) \((.{1,500}) MCP Server\)")
+MCP_NAME = re.compile(r"mcp_([^_]+)_.+|([^_].{0,500}?)__.+")
 EXIT_CODE = re.compile(r"^Exit Code: [1-9]", re.MULTILINE)
 SUBAGENT_PATH = re.compile(r"(?:.*/)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/([^/]+)\.jsonl?")
 

@@ -1,9 +1,11 @@
 """Hook payloads of Claude Code, Codex and Gemini CLI, which share their keys."""
 
+from dataclasses import dataclass
+
 from evidence.formats.json_records import Record
 from evidence.formats.logs.content import rows_of
 from evidence.formats.logs.hook_rows import HookReader
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.session import LONGEST_SHARED_NAME, Event, EventKind, Session
 from evidence.formats.values import Json, as_text, mapping, mappings, text
 
 GEMINI_EVENTS = ("BeforeAgent", "AfterAgent", "BeforeTool", "AfterTool", "BeforeModel", "AfterModel", "PreCompress")
@@ -25,7 +27,7 @@ def _harness(rows: list[Json]) -> str:
     """No payload names its harness, so this goes by the collector's word, then by what only one of them writes."""
     for row in rows:
         if named := text(mapping(row.get("apeportal")).get("harness")):
-            return HARNESSES.get(named, named)
+            return HARNESSES.get(named, named[:LONGEST_SHARED_NAME])
     for row in rows:
         path = text(row.get("transcript_path")).replace("\\", "/")
         if row.get("hook_event_name") in GEMINI_EVENTS or "/.gemini/" in path:
@@ -37,11 +39,32 @@ def _harness(rows: list[Json]) -> str:
     return "claude-code"
 
 
+@dataclass
+class Reply:
+    """Its event gets its text once the whole log is read: adding each piece to it would copy all before."""
+
+    message_id: str
+    event: Event
+    pieces: list[str]
+    _stripped: str | None = None
+
+    def add(self, piece: str) -> None:
+        self.pieces.append(piece)
+        if piece.strip():
+            self._stripped = None
+
+    def says(self, words: str) -> bool:
+        if self._stripped is None:
+            self._stripped = "".join(self.pieces).strip()
+        return self._stripped == words.strip()
+
+
 class Reader(HookReader):
     def __init__(self, harness: str) -> None:
         super().__init__(harness)
-        # By agent, its latest reply of this turn and the id of the message that it is growing from.
-        self.replies: dict[str, tuple[str, Event]] = {}
+        self.replies: list[Reply] = []
+        # By agent, its latest reply of this turn.
+        self.latest: dict[str, Reply] = {}
 
     def add_tool(self, row: Json, *, ran: bool) -> None:
         call, mcp = self.call(row), mapping(row.get("mcp_context"))
@@ -52,14 +75,16 @@ class Reader(HookReader):
 
     def add_reply(self, words: str, message_id: str) -> None:
         """A reply is displayed in pieces, and repeated whole when the turn stops."""
-        known_id, reply = self.replies.get(self.agent, ("", None))
-        if reply and message_id and message_id == known_id:
-            reply.text += words
-        elif reply and not message_id and reply.text.strip() == words.strip():
+        reply = self.latest.get(self.agent)
+        if reply and message_id and message_id == reply.message_id:
+            reply.add(words)
+        elif reply and not message_id and reply.says(words):
             self.session.add_other(self.session.source, self.label, self.at, known=True, agent=self.agent)
         else:
-            self.session.add(reply := self.event(EventKind.REPLY, words))
-            self.replies[self.agent] = message_id, reply
+            reply = Reply(message_id, self.event(EventKind.REPLY), [words])
+            self.session.add(reply.event)
+            self.replies.append(reply)
+            self.latest[self.agent] = reply
 
     def add_payload(self, row: Json) -> None:
         session, label, self.agent = self.session, self.label, text(row.get("agent_id"))
@@ -67,7 +92,7 @@ class Reader(HookReader):
         session.saw_model(*(text(model).removesuffix("[1m]") for model in models))
         reply = row.get("last_assistant_message") or row.get("prompt_response")
         if label in ("UserPromptSubmit", "BeforeAgent"):
-            self.replies.pop(self.agent, None)
+            self.latest.pop(self.agent, None)
             session.add(self.event(EventKind.PROMPT, as_text(row.get("prompt"))))
         elif label in ("PreToolUse", "BeforeTool", "PostToolUse", "PostToolUseFailure", "AfterTool"):
             self.add_tool(row, ran=label not in ("PreToolUse", "BeforeTool"))
@@ -85,4 +110,8 @@ class Reader(HookReader):
 
 
 def read(records: list[Record]) -> Session:
-    return Reader(_harness(list(rows_of(records)))).read(records)
+    reader = Reader(_harness(list(rows_of(records))))
+    session = reader.read(records)
+    for reply in reader.replies:
+        reply.event.text = "".join(reply.pieces)
+    return session

@@ -3,7 +3,7 @@
 Spans are exported as they end, so they are read in the order in which they began.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,11 +12,16 @@ from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
 from evidence.formats.logs.content import content_of, rows_of, unquoted
 from evidence.formats.logs.otlp_spans import Span, resources_of, spans_of
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.session import LONGEST_SHARED_NAME, Event, EventKind, Session
 from evidence.formats.values import EARLIEST, Json, as_text, count, text
 
 ROLES = {"user": EventKind.PROMPT, "human": EventKind.PROMPT, "assistant": EventKind.REPLY, "model": EventKind.REPLY}
 MODELS = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "embedding.model_name")
+# All that is read of a resource.
+RESOURCE_FACTS = (
+    *MODELS, "model", "service.name", "service.version", "gen_ai.conversation.id", "session.id", "user.email",
+    "vcs.repository.url.full",
+)  # fmt: skip
 TOKENS = (
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt", "input_tokens"),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion", "output_tokens"),
@@ -69,7 +74,7 @@ class Reader:
         # Each request repeats the conversation so far: how often each thing has been said in it.
         self.said: Counter[tuple[str, str, str]] = Counter()
         # By tool, the calls that a model asked for and no span has yet run.
-        self.requested: dict[str, list[str]] = {}
+        self.requested: dict[str, OrderedDict[str, None]] = defaultdict(OrderedDict)
         self.span_ran: set[str] = set()
         self.parents_of_requests: set[tuple[str, str]] = set()
         # By tool span, its call's id.
@@ -80,7 +85,7 @@ class Reader:
     def add_document(self, document: Json) -> None:
         if not resources_of(document):
             self.session.add_other(document, "", None, known=False)
-        for span in spans_of(document):
+        for span in spans_of(document, RESOURCE_FACTS):
             if self.by_id.get(span.id) != span:
                 self.by_id[span.id] = span
                 self.spans.append(span)
@@ -117,7 +122,7 @@ class Reader:
             event.kind, event.tool, event.data = EventKind.CALL, text(part.get("name")), unquoted(part.get("arguments"))
             event.call_id = event.call_id or f"#{len(session.events)}"
             if event.call_id not in session.calls:
-                self.requested.setdefault(event.tool, []).append(event.call_id)
+                self.requested[event.tool][event.call_id] = None
                 session.add_call(event)
         elif event.label == "tool_call_response":
             if event.call_id not in self.span_ran:
@@ -129,14 +134,14 @@ class Reader:
             session.add(event)
 
     def add_messages(self, span: Span, agent: str) -> None:
-        conversation = text(span.get("gen_ai.conversation.id", "session.id"))
+        conversation = text(span.get("gen_ai.conversation.id", "session.id"))[:LONGEST_SHARED_NAME]
         here: Counter[tuple[str, str, str]] = Counter()
         # An agent's span repeats the answer of the last request inside it.
         outputs = [] if _is_agent(span) and span.id in self.parents_of_requests else list(span.outputs())
         for at, parts, is_output in ((span.start, span.inputs(), False), (span.end, outputs, True)):
             for role, part in parts:
                 words = content_of(part.get("content") or [part.get(n) for n in ("id", "name", "arguments")])[0]
-                here[key := (conversation, role, words.strip())] += 1
+                here[key := (conversation, role[:LONGEST_SHARED_NAME], words.strip())] += 1
                 if is_output or here[key] > self.said[key]:
                     self.said[key] = max(self.said[key], here[key])
                     self.add_part(role, part, Event(EventKind.NOTICE, at=at, agent=agent))
@@ -144,14 +149,12 @@ class Reader:
     def add_tool(self, span: Span, agent: str) -> None:
         session = self.session
         name = text(span.get("gen_ai.tool.name", "tool.name", "tool_name")) or span.name.removeprefix("execute_tool ")
-        call_id, requested = (
-            text(span.get("gen_ai.tool.call.id", "tool.id", "tool_use_id")),
-            self.requested.get(name, []),
-        )
+        call_id = text(span.get("gen_ai.tool.call.id", "tool.id", "tool_use_id"))
+        requested = self.requested[name]
         if call_id in requested:
-            requested.remove(call_id)
-        elif requested and (not call_id or requested[0].startswith("#")):
-            call_id = requested.pop(0)
+            del requested[call_id]
+        elif requested and (not call_id or next(iter(requested)).startswith("#")):
+            call_id, _ = requested.popitem(last=False)
         call_id = call_id or f"#{len(session.events)}"
         arguments, output = _arguments_and_output(span)
         self.calls[span.id] = call_id

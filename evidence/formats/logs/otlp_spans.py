@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from evidence.formats.logs.content import since_epoch, unquoted
+from evidence.formats.logs.session import LONGEST_SHARED_NAME
 from evidence.formats.values import Json, items, mapping, mappings, text
 
 # Per convention, the attributes that hold what a model was given and what it answered.
@@ -110,9 +111,11 @@ def _scopes(resource: Json) -> list[Json]:
     )
 
 
-def spans_of(document: Json) -> Iterator[Span]:
+def spans_of(document: Json, resource_facts: tuple[str, ...]) -> Iterator[Span]:
+    """Every span of a resource shares its attributes, so only those that are named are kept."""
     for resource in resources_of(document):
-        about = _attributes(mapping(resource.get("resource")).get("attributes"))
+        stated = _attributes(mapping(resource.get("resource")).get("attributes"))
+        about = {name: text(stated[name])[:LONGEST_SHARED_NAME] for name in resource_facts if name in stated}
         for written in (span for scope in _scopes(resource) for span in mappings(scope.get("spans"))):
             span = {key.replace("_", "").lower(): value for key, value in written.items()}
             trace, attributes = text(span.get("traceid")), _attributes(span.get("attributes"))

@@ -12,6 +12,8 @@ from evidence.formats.json_records import Record
 from evidence.formats.values import Json, as_text, text
 
 NOT_MODELS = ("<synthetic>", "default", "auto", "unknown")
+# Of a name that one record gives for many others, as a server's for its calls.
+LONGEST_SHARED_NAME = 1000
 Images = tuple[tuple[str, str], ...]
 
 
@@ -125,7 +127,7 @@ class Session(msgspec.Struct):
             self.components[Component(Kind.HARNESS, name)] = 0
 
     def _saw_tool(self, name: str, version: str = "", server: str = "", tool: str = "", use: str = Use.USED) -> None:
-        parts = tool_components(name, version, server, tool)
+        parts = tool_components(name, version, server[:LONGEST_SHARED_NAME], tool[:LONGEST_SHARED_NAME])
         self.saw(*(parts if use == Use.USED else (part._replace(use=use) for part in parts)))
 
     def add_call(self, event: Event, server: str = "", tool: str = "", use: str = Use.USED, version: str = "") -> None:

@@ -1,6 +1,7 @@
 """Testigo proof packets. A packet that fails a check is read all the same, and the failure counts as unreadable."""
 
 import functools
+from dataclasses import dataclass, field
 
 from apeportal.errors import Invalid
 from evidence.formats.components import Component, Kind, provider_components
@@ -20,7 +21,20 @@ def recognises(records: list[Record]) -> bool:
     return is_packet(next(rows_of(records), {}))
 
 
-def _add_entry(session: Session, entry: Json, following: Json) -> None:
+@dataclass
+class Progress:
+    has_harness: bool = False
+    # Oldest first. Some may have been answered since.
+    calls: list[Event] = field(default_factory=list)
+
+    def awaited_tool(self) -> str:
+        """That of the latest call which has no result."""
+        while self.calls and self.calls[-1].pair is not None:
+            self.calls.pop()
+        return self.calls[-1].tool if self.calls else ""
+
+
+def _add_entry(session: Session, progress: Progress, entry: Json, following: Json) -> None:
     session.source = line = line_of(entry)
     if not line:
         session.add_unreadable(Record(None, as_text(entry).encode(errors="replace"), 0))
@@ -40,10 +54,10 @@ def _add_entry(session: Session, entry: Json, following: Json) -> None:
         decided = mapping(following.get("payload")).get("tool") if following.get("kind") == "approval_decision" else ""
         event.kind, event.tool, event.data = EventKind.CALL, tool or text(decided), unquoted(payload.get("input"))
         session.add_call(event)
+        progress.calls.append(event)
     elif label == "tool_result":
-        latest = max(session.waiting, key=lambda name: session.waiting[name][-1:], default="")
         event.kind, event.text = EventKind.RESULT, as_text(payload.get("excerpt"))
-        event.tool = tool or (latest if session.waiting.get(latest) else "")
+        event.tool = tool or progress.awaited_tool()
         session.add_result(event)
     else:
         event = session.add_other(line, label, at, known=label in NOTICES)
@@ -57,20 +71,23 @@ def _add_problem(session: Session, problem: str) -> None:
     session.remarks.append(f"This packet fails a check. {problem}")
 
 
-def _add_packet(session: Session, document: Json) -> None:
+def _add_packet(session: Session, progress: Progress, document: Json) -> None:
     try:
         packet = Packet.open(document)
     except Invalid as error:
         _add_problem(session, str(error))
         return
     predicate, entries = packet.predicate, packet.entries
-    session.saw(*provider_components(predicate.get("provider")))
-    if not session.names(Kind.HARNESS):
+    provided = list(provider_components(predicate.get("provider")))
+    session.saw(*provided)
+    progress.has_harness |= any(part.kind == Kind.HARNESS and part.name.strip() for part in provided)
+    if not progress.has_harness:
         name, _, version = text(predicate.get("generator")).partition("/")
         session.saw(Component(Kind.HARNESS, name, version))
+        progress.has_harness = bool(name.strip())
     session.owner = text(predicate.get("owner"))
     for entry, following in zip(entries, [*entries[1:], {}], strict=False):
-        _add_entry(session, entry, line_of(following))
+        _add_entry(session, progress, entry, line_of(following))
     session.source = None
     problems = list(packet.problems())
     for problem in problems:
@@ -85,5 +102,5 @@ def _add_packet(session: Session, document: Json) -> None:
 
 def read(records: list[Record]) -> Session:
     session = Session("testigo")
-    session.read(records, functools.partial(_add_packet, session))
+    session.read(records, functools.partial(_add_packet, session, Progress()))
     return session

@@ -1,0 +1,76 @@
+"""Reading a log and applying the rules to it take work and memory in proportion to its size."""
+
+import sys
+import tracemalloc
+import unicodedata
+
+from evidence.findings.rules import findings_of
+from evidence.formats import components, matching
+from evidence.formats.logs.reading import FORMATS, UNKNOWN_FORMAT, read_log
+from tests.growth import shapes
+from tests.growth.measure import is_linear
+from tests.growth.metering import PACKAGES, clear_caches, metered
+
+N = 10
+SHAPES = shapes.SESSIONS | shapes.LOGS | shapes.SAMPLES
+# Every function in these must run for some shape, so a new rule or reader fails here until it has one.
+COVERED = ("evidence.findings", "evidence.formats.logs", "evidence.formats.packages", "evidence.formats.json_records")
+NOT_CALLED = {
+    "evidence.formats.json_records.refuse_oversize",
+    "evidence.formats.logs.gemini.parent_in_path",
+    "evidence.formats.logs.hook_rows.add_payload",
+    "evidence.formats.logs.session.period",
+}
+
+
+def test_work_grows_no_faster_than_the_log():
+    names = ("formats.logs.reading", "findings.acts", "findings.rules", "findings.documents", "findings.detection")
+    meter, (reading, acts, rules, documents, detection) = metered(*(f"evidence.{name}" for name in names))
+
+    def work(data):
+        clear_caches(meter.modules)
+        meter.work = 0
+        session = reading.read_log(data)
+        calls = acts.acts_of(session)
+        rules.findings_of(session, calls)
+        documents.documents_read(session, calls)
+        detection.mask_secrets(session.events[-1].text)
+        return meter.work
+
+    costly = [name for name, shape in SHAPES.items() if not is_linear(lambda n: work(shape(n)), N)]  # noqa: B023
+    assert costly == []
+    assert {name for name in meter.unused if name.startswith(COVERED)} - NOT_CALLED == set()
+
+
+def peak_memory(data):
+    clear_caches([module for name, module in sys.modules.items() if name.startswith(PACKAGES)])
+    tracemalloc.start()
+    try:
+        findings_of(read_log(data))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_grows_no_faster_than_the_log():
+    costly = []
+    for name, shape in (shapes.SESSIONS | shapes.LOGS).items():
+        findings_of(read_log(shape(1)))  # loads what is imported on first use
+        if peak_memory(shape(10 * N)) > 15 * peak_memory(shape(N)):
+            costly.append(name)
+    assert costly == []
+
+
+def test_every_format_has_a_sample_to_grow():
+    assert {read_log(shape(2)).format for shape in shapes.SAMPLES.values()} >= set(FORMATS) - {UNKNOWN_FORMAT}
+
+
+def test_a_long_run_of_combining_marks_is_normalised_in_parts(monkeypatch):
+    """Sorting them is quadratic, and happens in C."""
+    lengths = []
+    normalize = unicodedata.normalize
+    monkeypatch.setattr(unicodedata, "normalize", lambda form, text: lengths.append(len(text)) or normalize(form, text))
+    name = "a" + "\u0301\u0316" * 5000
+    assert len(components.fold(name)) == len(matching.fold(name)) == 10_000
+    assert max(lengths) < 600
+    assert matching.fold("E\u0301" * 5000) == "é" * 5000

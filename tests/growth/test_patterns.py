@@ -1,0 +1,131 @@
+"""Every regular expression in the source is found, given texts made from its own shape, and its steps are counted.
+
+RE2 and Hyperscan do not backtrack, so their patterns need no count.
+"""
+
+import ast
+import importlib
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from tests.growth.backtracking import SPOILER, Matcher
+from tests.growth.measure import is_linear
+
+ROOT = Path(__file__).parents[2]
+# All that reads a log or an envelope.
+PACKAGES = ("evidence", "reviews/semantic", "reviews/gate", "reviews/desk", "reviews/overview", "apeportal/text.py")
+FLAGS_AT = {"compile": 1, "match": 2, "fullmatch": 2, "search": 2, "findall": 2, "finditer": 2, "split": 3, "sub": 4}
+TYPED, GLOB = (
+    "It reads what a person typed or set up.",
+    "It is a glob, which `fnmatch` translates without backtracking.",
+)
+EXEMPT = {
+    "evidence.collector.mcp.COMMENT": TYPED,
+    "evidence.collector.mcp.LAST_COMMA": TYPED,
+    "evidence.collector.process._instructions": "It reads the names of a repository's files.",
+    "evidence.findings.detection.personal.NATIONAL_ID_SHAPES": "Each has a fixed length.",
+    "evidence.formats.globs._expression": GLOB,
+    "evidence.formats.keys.PublicKey": TYPED,
+    "evidence.formats.matching.spans": "It is an escaped term of bounded length.",
+    "evidence.formats.packages.GO_SPEC": "It reads at most LONGEST_SPEC characters.",
+    "evidence.formats.packages.NPM_SPEC": "It reads at most LONGEST_SPEC characters.",
+    "evidence.formats.repositories.QUERY_OF_URL": TYPED,
+    "evidence.formats.repositories._compiled": GLOB,
+    "evidence.impact.clues._glob": GLOB,
+    "evidence.impact.coverage._some": "It reads the portal's own sentences.",
+    "evidence.impact.queries.Scope": TYPED,
+    "reviews.gate.clients.RemoteGate": TYPED,
+    "reviews.gate.forges.ALL_BELOW": TYPED,
+}
+
+
+def sources():
+    for package in PACKAGES:
+        for path in sorted((ROOT / package).rglob("*.py")) or [ROOT / package]:
+            yield ".".join(path.relative_to(ROOT).with_suffix("").parts), ast.parse(path.read_text())
+
+
+def methods_of_constants(trees):
+    """How each compiled pattern is used. One that is passed around may be searched with."""
+    methods = defaultdict(set)
+    for module, tree in trees.items():
+        scope = vars(importlib.import_module(module))
+        for parent in ast.walk(tree):
+            for node in ast.iter_child_nodes(parent):
+                if isinstance(node, ast.Name) and node.id in scope and isinstance(node.ctx, ast.Load):
+                    value = scope[node.id]
+                elif isinstance(node, ast.Attribute) and node.attr.isupper():
+                    value = getattr(scope.get(ast.unparse(node.value)), node.attr, None)
+                else:
+                    continue
+                method = parent.attr if isinstance(parent, ast.Attribute) else ""
+                if isinstance(value, re.Pattern) and method != "pattern":
+                    methods[value].add(method if method in ("match", "fullmatch") else "search")
+    return methods
+
+
+def calls_of_re(statement):
+    for node in ast.walk(statement):
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="re"), attr=function)) if function in FLAGS_AT:
+                yield node
+
+
+def patterns():
+    """Each with a name, the methods that it is used with, and None in its place if it is built at run time."""
+    trees = dict(sources())
+    methods = methods_of_constants(trees)
+    for module, tree in trees.items():
+        for statement in tree.body:
+            name = ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else ""
+            for call in calls_of_re(statement):
+                function = call.func.attr
+                flags = call.args[FLAGS_AT[function] :] + [word.value for word in call.keywords if word.arg == "flags"]
+                try:
+                    scope = vars(importlib.import_module(module))
+                    pattern = re.compile(*(eval(ast.unparse(node), scope) for node in (call.args[0], *flags)))
+                except NameError:
+                    pattern = None
+                used = methods.get(pattern, {"search"}) if function == "compile" else {function}
+                yield f"{module}.{name or getattr(statement, 'name', '')}", pattern, used
+
+
+def costly_text(pattern, methods):
+    matcher = Matcher(pattern)
+    for opening, repeated in matcher.hard_texts() if matcher.repeats else ():
+        for method in methods:
+            try:
+                if is_linear(lambda n: matcher.cost(opening + repeated * n + SPOILER, method), 6, slack=1.25):  # noqa: B023
+                    continue
+            except TimeoutError:
+                pass
+            return f"{method} on {opening!r} + {repeated!r} * n"
+    return None
+
+
+def test_every_pattern_takes_linear_time():
+    found = [(name, pattern, methods) for name, pattern, methods in patterns() if name not in EXEMPT]
+    assert len(found) > 150
+    problems = [
+        (name, costly_text(pattern, methods) if pattern else "built at run time") for name, pattern, methods in found
+    ]
+    assert [(name, problem) for name, problem in problems if problem] == []
+
+
+@pytest.mark.parametrize(
+    ("costly", "mended", "method"),
+    [
+        (r"\s+$", r"(?<!\s)\s+$", "search"),
+        (r"(?m)^\s*x", r"(?m)^ *x", "findall"),
+        (r"(?:a+)+b", r"(?:a++)+b", "match"),
+        (r"ls|git .*push .*-f", r"ls|git (?>.*?push ).*-f", "match"),
+        (r"<!--.*?-->", r"<!--.{0,200}?-->", "sub"),
+        (r"\d+\w*", r"\d\w*", "fullmatch"),
+    ],
+)
+def test_the_count_tells_a_costly_pattern_from_its_mended_form(costly, mended, method):
+    assert costly_text(re.compile(costly), {method})
+    assert not costly_text(re.compile(mended), {method})
