@@ -104,6 +104,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "apeportal.web.middleware.refuse_nul",
     "apeportal.accounts.middleware.choose_workspace",
+    "apeportal.accounts.middleware.require_own_password",
     "apeportal.web.submissions.once_per_submission",
 ]
 ROOT_URLCONF = "apeportal.urls"
@@ -183,7 +184,13 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 
 AUTH_USER_MODEL = "accounts.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
-AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
+    {"NAME": "apeportal.accounts.passwords.NotIssuedValidator"},
+]
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "home"
 ACCOUNT_ADAPTER = "apeportal.accounts.adapters.AccountAdapter"
@@ -193,10 +200,12 @@ ACCOUNT_SIGNUP_FIELDS = ["username*", "email*", "password1*"]
 ACCOUNT_SESSION_REMEMBER = True
 MFA_SUPPORTED_TYPES = ["webauthn", "totp", "recovery_codes"]
 MFA_PASSKEY_LOGIN_ENABLED = True
+MFA_FORMS = {"add_webauthn": "apeportal.accounts.forms.AddPasskeyForm"}
 MFA_ALLOW_UNVERIFIED_EMAIL = True
 
 OIDC_URL = env.str("APEPORTAL_OIDC_URL", "")
 OIDC_GROUPS_CLAIM = env.str("APEPORTAL_OIDC_GROUPS_CLAIM", "groups")
+OIDC_TOKEN_DAYS = number("APEPORTAL_OIDC_TOKEN_DAYS", 30)
 try:
     OIDC_ROLES = msgspec.json.decode(env.str("APEPORTAL_OIDC_ROLES", "") or "{}", type=dict[str, list[str]])
 except msgspec.DecodeError as error:

@@ -26,7 +26,7 @@
     const button = target.closest("[data-passkey]");
     if (!button?.form.reportValidity()) return;
     button.disabled = true;
-    const problem = await confirmWithPasskey(button).catch((error) => `Nothing was done. ${error.message}`);
+    const problem = await confirmWithPasskey(button).catch(passkeyProblem);
     if (!problem) return;
     Object.assign(button.form.querySelector("[data-problem]"), { textContent: problem, hidden: false });
     button.disabled = false;

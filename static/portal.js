@@ -10,6 +10,26 @@ function announce(text) {
 
 document.addEventListener("htmx:sendError", () => announce("The portal did not answer, so part of this page is missing or out of date. Reload it."));
 
+// In place of the browser's own words for a passkey that failed.
+function passkeyProblem({ name }) {
+  if (!isSecureContext) return "Browsers allow passkeys only over HTTPS or at localhost.";
+  if (name === "SecurityError") {
+    const named = location.origin.replace(location.hostname, "localhost");
+    const advice = location.hostname === "127.0.0.1" ? `Open ${named} instead.` : "Open the portal by its name.";
+    return `Browsers do not allow passkeys at this address. ${advice}`;
+  }
+  if (name === "InvalidStateError") return "This device already has a passkey for your account.";
+  if (name === "NotAllowedError") {
+    return "No passkey was used: it was cancelled, it took too long, or this device has none that fits. Try again, or use your password.";
+  }
+  return "The passkey could not be used, so nothing was done. Reload the page and try again.";
+}
+
+document.addEventListener("allauth.error", (event) => {
+  event.preventDefault();
+  announce(passkeyProblem(event.detail.exception));
+});
+
 document.addEventListener("click", async ({ target }) => {
   const copy = target.closest("[data-copy]");
   if (copy) {

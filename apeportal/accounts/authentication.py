@@ -6,7 +6,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed, Throttled
 from rest_framework.request import Request
 
-from apeportal.accounts.models import Membership, User
+from apeportal.accounts.models import Membership, Token, User
 from apeportal.accounts.tokens import token_hash
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
@@ -35,10 +35,13 @@ class TokenAuthentication(BaseAuthentication):
         if scheme.lower() != "bearer":
             return None
         token = token_hash(secret.strip())
-        if not (found := one_of_each((Membership, User, Workspace), BY_TOKEN, [token])):
+        if not (found := one_of_each((Membership, User, Workspace, Token), BY_TOKEN, [token])):
             raise AuthenticationFailed("This token is unknown or revoked.")
+        member, member.user, member.workspace, row = found
+        row.member = member
+        if row.state != "active":
+            raise AuthenticationFailed(f"This token {row.state} on {row.ends_at:%Y-%m-%d}. {row.remedy}")
         _count_call(token)
-        member, member.user, member.workspace = found
         return member.user, member.actor("token")
 
     def authenticate_header(self, request: Request) -> str:

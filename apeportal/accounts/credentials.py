@@ -75,6 +75,8 @@ def confirm_password(actor: Actor, password: str) -> User:
     if not user.check_password(password):
         cache.set(failures, count + 1, GUESSING_SECONDS)
         raise Forbidden("That is not your password. Approval needs it each time.")
+    if user.must_change_password:
+        raise Forbidden("An admin has seen this password, so it approves nothing. Sign in and choose your own first.")
     return user
 
 

@@ -1,13 +1,15 @@
 import re
 
+from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
-from django.urls import get_script_prefix, set_script_prefix
+from django.urls import get_script_prefix, reverse, set_script_prefix
 
 from apeportal.errors import NotFound, TooLarge
 from apeportal.web.middleware import LARGEST_ANONYMOUS_BODY, Handler, content_length
 from apeportal.web.pages import refusal_page
 
 PREFIX = re.compile(r"/w/([-\w]+)(/.*)", re.ASCII)
+OPEN_WITH_ISSUED_PASSWORD = ("/api/", "/healthz", "/accounts/password/change/", "/accounts/logout/")
 
 
 def choose_workspace(handle: Handler) -> Handler:
@@ -38,5 +40,19 @@ def choose_workspace(handle: Handler) -> Handler:
             return handle(request)
         finally:
             set_script_prefix(outer)
+
+    return middleware
+
+
+def require_own_password(handle: Handler) -> Handler:
+    """Someone whose password an admin has seen can only change it, or sign out."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if request.path_info.startswith(OPEN_WITH_ISSUED_PASSWORD):
+            return handle(request)
+        if request.user.is_authenticated and request.user.must_change_password:
+            afterwards = request.get_full_path() if request.method == "GET" else reverse("home")
+            return redirect_to_login(afterwards, reverse("account_change_password"))
+        return handle(request)
 
     return middleware

@@ -1,21 +1,46 @@
+from datetime import datetime, timedelta
 from typing import Literal
 
+from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Lower
+from django.utils import timezone
 
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 
+EARLIEST_WARNING = timedelta(days=30)
+
 
 class User(AbstractUser):
+    # The hash of the last password that an admin was shown.
+    issued_password = models.TextField(blank=True, default="", db_default="")
+    # Their last single sign-on. Null for an account that has never used it.
+    vouched_at = models.DateTimeField(null=True, blank=True)
+
     class Meta:
         constraints = [models.UniqueConstraint(Lower("username"), name="user_name_in_any_case")]
 
     @property
     def display_name(self) -> str:
         return self.get_full_name() or self.username
+
+    @property
+    def must_change_password(self) -> bool:
+        return bool(self.issued_password) and self.password == self.issued_password
+
+    @property
+    def has_authenticator_app(self) -> bool:
+        return self.authenticator_set.filter(type="totp").exists()  # type: ignore[attr-defined]
+
+    @property
+    def tokens_lapse_at(self) -> datetime | None:
+        """The identity provider does not say when it drops someone, so their tokens need a recent sign-in."""
+        if not (settings.OIDC_URL and self.vouched_at):
+            return None
+        return self.vouched_at + timedelta(days=settings.OIDC_TOKEN_DAYS)
 
 
 class Membership(WorkspaceModel):
@@ -35,6 +60,10 @@ class Membership(WorkspaceModel):
     def identities(self) -> set[str]:
         return {name.strip().casefold() for name in (self.user.username, self.user.email, *self.aliases) if name}
 
+    @property
+    def active_tokens(self) -> list["Token"]:
+        return [token for token in self.tokens.all() if token.state == "active"]
+
 
 class Token(WorkspaceModel):
     member = models.ForeignKey(Membership, models.CASCADE, related_name="tokens")
@@ -42,3 +71,36 @@ class Token(WorkspaceModel):
     hash = DigestField(unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
     revoked_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField()
+    # The end that a notice has announced.
+    announced_end = models.DateTimeField(null=True)
+
+    @property
+    def ends_at(self) -> datetime:
+        """When it expires or, if that is sooner, lapses."""
+        return min(self.expires_at, self.member.user.tokens_lapse_at or self.expires_at)
+
+    @property
+    def state(self) -> Literal["active", "revoked", "expired", "lapsed"]:
+        now = timezone.now()
+        if self.revoked_at:
+            return "revoked"
+        if self.expires_at <= now:
+            return "expired"
+        return "lapsed" if self.ends_at <= now else "active"
+
+    @property
+    def lapses_first(self) -> bool:
+        return self.ends_at < self.expires_at
+
+    @property
+    def is_ending(self) -> bool:
+        """In the last quarter of its term, and within 30 days of the end."""
+        term = timedelta(days=settings.OIDC_TOKEN_DAYS) if self.lapses_first else self.expires_at - self.created_at
+        return self.state == "active" and self.ends_at - timezone.now() < min(term / 4, EARLIEST_WARNING)
+
+    @property
+    def remedy(self) -> str:
+        if self.lapses_first and self.state != "expired":
+            return f"{self.member.user.username} renews it by signing in to the portal."
+        return "An admin can make a new one under People."

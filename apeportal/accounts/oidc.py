@@ -9,8 +9,10 @@ from allauth.socialaccount.models import SocialLogin
 from django.conf import settings
 from django.db import transaction
 from django.http import HttpRequest
+from django.utils import timezone
 
 from apeportal.accounts.models import Membership, User
+from apeportal.accounts.people import apply_roles, close_if_unused
 from apeportal.errors import Forbidden
 from apeportal.trail.chain import record
 from apeportal.web.pages import refusal_page
@@ -39,9 +41,15 @@ def _apply(user: User, granted: dict[str, set[str]]) -> None:
             if member:
                 member.delete()
                 record(actor, "member.remove", user.username, by="oidc")
+                apply_roles(actor, user, ())
         elif not member or member.roles != roles:
             Membership.objects.update_or_create(workspace=workspace, user=user, defaults={"roles": roles})
             record(actor, "member.change", user.username, roles=roles, by="oidc")
+            apply_roles(actor, user, roles)
+    user.vouched_at = timezone.now()
+    user.save(update_fields=["vouched_at"])
+    if not granted:
+        close_if_unused(user)
 
 
 class OidcAdapter(DefaultSocialAccountAdapter):

@@ -11,17 +11,52 @@ from django.db import models, transaction
 from apeportal.accounts.models import Membership, User
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.trail.chain import record
+from apeportal.web.features import features
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
 
-def _validate(row: models.Model, password: str | None = None) -> None:
+def _validate(row: models.Model) -> None:
     try:
         row.full_clean(exclude=["password"])
-        if password is not None:
-            validate_password(password)
     except ValidationError as error:
         raise Invalid(" ".join(error.messages)) from None
+
+
+def _start_afresh(user: User, password: str | None, *, issued: bool = False) -> int:
+    """Replaces every way into the account, and returns how many passkeys and codes went.
+
+    Sessions are bound to the password's hash, so they end too. Even an unusable password has a new hash each time.
+    """
+    if password is not None:
+        try:
+            validate_password(password, user)
+        except ValidationError as error:
+            raise Invalid(" ".join(error.messages)) from None
+    user.set_password(password)
+    user.issued_password = user.password if issued and password else ""
+    user.save(update_fields=["password", "issued_password"])
+    removed, _ = Authenticator.objects.filter(user=user).delete()
+    return removed
+
+
+def _lock_account(user: User) -> None:
+    """An account spans workspaces, so one workspace's write lock does not cover it."""
+    user.refresh_from_db(from_queryset=User.objects.select_for_update(no_key=True))
+
+
+def close_if_unused(user: User) -> None:
+    """An account that belongs to no workspace stays, since sign-offs name it, but nobody can get into it."""
+    _lock_account(user)
+    if not user.memberships.exists():
+        _start_afresh(user, None)
+
+
+def apply_roles(actor: Actor, user: User, roles: Iterable[str]) -> None:
+    """Has each feature take from the person what they may no longer have in the actor's workspace."""
+    for feature in features():
+        if hasattr(feature, "on_roles_changed"):
+            feature.on_roles_changed(actor, user, frozenset(roles))
 
 
 def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:
@@ -36,19 +71,24 @@ def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:
 def add_member(
     actor: Actor, name: str, email: str, roles: Iterable[str], password: str | None, aliases: Iterable[str] = ()
 ) -> Membership:
-    """Someone who already has an account, through another workspace, keeps its password."""
+    """Someone who belongs to another workspace keeps their password. Someone who was removed from all starts afresh.
+
+    A password that is issued through a page must be changed at the first sign-in.
+    """
     with actor.acting(Role.ADMIN):
         user = User.objects.filter(username__iexact=name).first()
         if user is None:
             _require_free(email)
             user = User(username=name, email=email.lower())
-            _validate(user, password)
-            user.set_password(password)
+            _validate(user)
             user.save()
         elif user.memberships.filter(workspace=actor.workspace).exists():
             raise Conflict(f"{name} is already a member of workspace {actor.workspace}.")
         elif user.email != email.lower():
             raise Conflict(f"The name {name} is taken by an account with another e-mail address.")
+        _lock_account(user)
+        if not user.memberships.exists():
+            _start_afresh(user, password, issued=actor.via == "page")
         member = Membership(workspace=actor.workspace, user=user, roles=sorted(set(roles)), aliases=list(aliases))
         member.save()
         record(actor, "member.add", user.username, roles=member.roles)
@@ -75,6 +115,14 @@ def add_first_admin(actor: Actor) -> dict[str, str]:
     return {"admin": password}
 
 
+def _require_current(member: Membership) -> None:
+    """Reads it again under the lock, since saving a removed member would bring them back."""
+    try:
+        member.refresh_from_db()
+    except Membership.DoesNotExist:
+        raise NotFound("They have been removed from this workspace.") from None
+
+
 def _keep_an_admin(actor: Actor, member: Membership) -> None:
     admins = Membership.objects.of(actor.workspace).filter(roles__contains=[Role.ADMIN])
     if Role.ADMIN in member.roles and not admins.exclude(pk=member.pk).exists():
@@ -98,7 +146,7 @@ def _change_email(actor: Actor, member: Membership, email: str) -> None:
     _require_admin_of_all_their_workspaces(actor, member, "Add the address as an alias instead.")
     _require_free(email)
     old, member.user.email = member.user.email, email
-    member.user.save()
+    member.user.save(update_fields=["email"])
     for membership in member.user.memberships.all():
         membership.aliases = list(dict.fromkeys(filter(None, [*membership.aliases, old])))
         membership.save()
@@ -109,30 +157,36 @@ def change_member(
     actor: Actor, member: Membership, roles: Iterable[str], aliases: Iterable[str], email: str = ""
 ) -> None:
     with actor.acting(Role.ADMIN):
+        _require_current(member)
         roles = sorted(set(roles))
         if Role.ADMIN not in roles:
             _keep_an_admin(actor, member)
         member.roles, member.aliases = roles, list(aliases)
         member.save()
         record(actor, "member.change", member.user.username, roles=member.roles, aliases=member.aliases)
+        apply_roles(actor, member.user, roles)
         if email and email.lower() != member.user.email.lower():
             _change_email(actor, member, email.lower())
 
 
 def remove_member(actor: Actor, member: Membership) -> None:
-    """Their tokens go too. Their account stays, since sign-offs name it."""
+    """Their tokens and claims go too. If this was their last workspace, so do their sessions and credentials."""
     with actor.acting(Role.ADMIN):
+        _require_current(member)
         _keep_an_admin(actor, member)
         member.delete()
         record(actor, "member.remove", member.user.username)
+        apply_roles(actor, member.user, ())
+        close_if_unused(member.user)
 
 
 def reset_password(actor: Actor, member: Membership) -> str:
     """Their passkeys and one-time codes go too, since nothing else lets in someone who has lost them."""
     with actor.acting(Role.ADMIN):
+        if member.user == actor.user:
+            raise Forbidden("Change your own under Password, in the menu.")
         _require_admin_of_all_their_workspaces(actor, member, "Use `apeportal changepassword`.")
-        member.user.set_password(password := new_password())
-        member.user.save()
-        removed, _ = Authenticator.objects.filter(user=member.user).delete()
+        password = new_password()
+        removed = _start_afresh(member.user, password, issued=True)
         record(actor, "member.reset-password", member.user.username, authenticators=removed)
     return password

@@ -2,95 +2,72 @@
 
 from functools import partial
 
-from django import forms
 from django.contrib import messages
-from django.contrib.postgres.forms import SimpleArrayField
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from apeportal.accounts import people, tokens
+from apeportal.accounts.forms import MemberForm, PersonForm, TokenForm
 from apeportal.accounts.models import Membership
+from apeportal.web.edits import edited
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
+from apeportal.web.submissions import SECRET_PARAMETER, redirect_with_secret, secret_to_show
 from apeportal.workspaces.actors import Actor, Role
 
-ROLES = {
-    Role.REVIEWER.value: "Reviewer: reads, and signs off on escalations",
-    Role.AUDITOR.value: "Auditor: reads, searches, opens incidents and places holds",
-    Role.COMPLIANCE.value: "Compliance officer: reads, reports, sets retention and erases",
-    Role.COLLECTOR.value: "Collector: uploads evidence and logs, and reads nothing",
-    Role.ADMIN.value: "Admin: reads, and manages people, keys, registries and policies",
-}
 
+def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, token_form: TokenForm) -> HttpResponse:
+    members = Membership.objects.of(actor.workspace).select_related("user")
+    member = members.find(pk=pk)
 
-class MemberForm(forms.Form):
-    email = forms.EmailField(label="E-mail address")
-    roles = forms.MultipleChoiceField(
-        choices=ROLES,
-        widget=forms.CheckboxSelectMultiple,
-        required=False,
-        help_text="Someone with no role sees only their own processes.",
-    )
-    aliases = SimpleArrayField(
-        forms.CharField(),
-        required=False,
-        help_text="Their other logins and e-mail addresses, separated by commas. "
-        "They cannot approve work whose owner goes by one of these.",
-    )
+    def stored() -> dict[str, object]:
+        now = members.find(pk=pk)
+        return {"email": now.user.email, "roles": now.roles, "aliases": now.aliases}
 
-
-class PersonForm(MemberForm):
-    name = forms.CharField(label="Sign-in name")
-    field_order = ["name"]
-
-
-class TokenForm(forms.Form):
-    label = forms.CharField(label="What the token is for", max_length=100)
-
-
-def _member_page(request: HttpRequest, member: Membership, **context: object) -> HttpResponse:
-    shown = {
+    if edited(actor, form, stored, partial(people.change_member, actor, member)):
+        messages.success(request, f"Saved {member.user.username}.")
+        return redirect("members")
+    if token := submitted(token_form, partial(tokens.add_token, actor, member)):
+        return redirect_with_secret(request, reverse("member", args=[pk]), token=token)
+    context = {
         "member": member,
-        "tokens": member.tokens.order_by("-pk"),
-        "form": MemberForm(initial={"email": member.user.email, "roles": member.roles, "aliases": member.aliases}),
-        "token_form": TokenForm(),
-        "secret_kind": "password",
+        "tokens": tokens.tokens_of(actor.workspace).filter(member=member),
+        "form": form,
+        "token_form": token_form,
+        "secret": secret_to_show(request),
+        "secret_was_shown": SECRET_PARAMETER in request.GET,
     }
-    return render(request, "accounts/member.html", shown | context)
+    return render(request, "accounts/member.html", context)
 
 
 @page(Role.ADMIN)
 def members(request: HttpRequest, actor: Actor) -> HttpResponse:
     form, password = PersonForm(request.POST or None), people.new_password()
     if member := submitted(form, partial(people.add_member, actor, password=password)):
-        return _member_page(request, member, secret=password if member.user.check_password(password) else None)
+        if member.user.check_password(password):
+            return redirect_with_secret(request, reverse("member", args=[member.pk]), password=password)
+        messages.success(request, f"Added {member.user.username}, who keeps the password of their other workspace.")
+        return redirect("member", member.pk)
     rows = Membership.objects.of(actor.workspace).select_related("user")
     if query := request.GET.get("q", "").strip():
         rows = rows.filter(Q(user__username__icontains=query) | Q(user__email__icontains=query))
-    counted = rows.annotate(live_tokens=Count("tokens", filter=Q(tokens__revoked_at=None)))
-    found = listing(request, counted, {"name": "user__username", "seen": "user__last_login"}, "name")
+    orders = {"name": "user__username", "seen": "user__last_login"}
+    found = listing(request, rows.prefetch_related("tokens"), orders, "name")
     return render(request, "accounts/members.html", {"page": found, "form": form})
 
 
 @page(Role.ADMIN)
 def member(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    member = Membership.objects.of(actor.workspace).find(pk=pk)
-    if request.method != "POST":
-        return _member_page(request, member)
-    if not submitted(form := MemberForm(request.POST), partial(people.change_member, actor, member)):
-        return _member_page(request, member, form=form)
-    messages.success(request, f"Saved {member.user.username}.")
-    return redirect("members")
+    return _member_page(request, actor, pk, MemberForm(request.POST or None), TokenForm())
 
 
 @page(Role.ADMIN)
 @require_POST
 def add_token(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    member, form = Membership.objects.of(actor.workspace).find(pk=pk), TokenForm(request.POST)
-    token = submitted(form, partial(tokens.add_token, actor, member))
-    return _member_page(request, member, secret=token, secret_kind="token", token_form=TokenForm() if token else form)
+    return _member_page(request, actor, pk, MemberForm(), TokenForm(request.POST))
 
 
 @page(Role.ADMIN)
@@ -105,7 +82,7 @@ def revoke_token(request: HttpRequest, actor: Actor, pk: int, token: int) -> Htt
 @require_POST
 def reset_password(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     member = Membership.objects.of(actor.workspace).find(pk=pk)
-    return _member_page(request, member, secret=people.reset_password(actor, member))
+    return redirect_with_secret(request, reverse("member", args=[pk]), password=people.reset_password(actor, member))
 
 
 @page(Role.ADMIN)

@@ -11,6 +11,7 @@ class Topic(models.TextChoices):
     RETENTION = "retention", "Retention, holds and erasure"
     REGISTRIES = "registries", "Registries"
     REPORTS = "reports", "Reports and audits"
+    TOKENS = "tokens", "API tokens that will soon stop working"
 
 
 class Channel(WorkspaceModel):

@@ -1,5 +1,10 @@
+from typing import TYPE_CHECKING
+
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS
+from apeportal.workspaces.actors import READERS, Actor, Role
+
+if TYPE_CHECKING:
+    from apeportal.accounts.models import User
 
 
 class DeskConfig(features.Feature):
@@ -9,3 +14,9 @@ class DeskConfig(features.Feature):
         features.Link("Work", 25, "My processes", "my-processes", ()),
     )
     schedule = {"reviews.desk.handling.announce_overdue": 60}
+
+    def on_roles_changed(self, actor: Actor, user: "User", roles: frozenset[str]) -> None:
+        from reviews.desk.handling import release_claims_of
+
+        if Role.REVIEWER not in roles:
+            release_claims_of(actor, user)

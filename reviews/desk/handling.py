@@ -2,6 +2,7 @@
 
 from django.utils import timezone
 
+from apeportal.accounts.models import User
 from apeportal.accounts.people import member_named
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.notices.models import Topic
@@ -75,6 +76,15 @@ def release(actor: Actor, review: Review) -> None:
         if not Review.objects.filter(pk=review.pk, assignee=actor.person).update(assignee=None):
             raise Conflict("You have not claimed this review.")
         record(actor, "review.release", review.pk)
+
+
+def release_claims_of(actor: Actor, user: User) -> None:
+    """Part of the act that takes the reviewer's role from them."""
+    claimed = Review.objects.of(actor.workspace).filter(assignee=user)
+    released = list(claimed.values_list("pk", flat=True))
+    claimed.update(assignee=None)
+    for pk in released:
+        record(actor, "review.release", pk, claimed_by=user.username)
 
 
 def hand_over(actor: Actor, review: Review, to: str) -> None:

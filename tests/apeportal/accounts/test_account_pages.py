@@ -11,6 +11,51 @@ DEVICE = {"protocol": "ctap2", "transport": "internal"} | dict.fromkeys(
 )
 
 
+def plug_in_device(page):
+    device = page.context.new_cdp_session(page)
+    device.send("WebAuthn.enable")
+    device.send("WebAuthn.addVirtualAuthenticator", {"options": DEVICE})
+
+
+def test_a_passkey_added_with_the_defaults_works_at_the_address_that_up_prints(portal, visit):
+    with portal.installation().up() as up:
+        portal.installation().run(
+            "user", "add", "sam", "--email=sam@example.com", "--password-stdin", stdin=portal.PASSWORD
+        )
+        visitor = visit(up.url, "sam")
+        page = visitor.page
+        plug_in_device(page)
+        page.get_by_role("link", name="Passkeys").click()
+        page.get_by_role("link", name="Add a passkey").click()
+        page.get_by_role("button", name="Add").click()
+        page.get_by_text("Security key added").wait_for()
+        page.get_by_role("button", name="Sign out").click()
+        page.get_by_role("button", name="Use a passkey").click()
+        page.get_by_role("button", name="Sign out").click()
+
+        page.get_by_label("Name or e-mail").fill("sam")
+        page.get_by_label("Password").fill(portal.PASSWORD)
+        page.get_by_role("button", name="Sign in", exact=True).click()
+        page.get_by_role("button", name="Use your passkey").wait_for()
+        assert not page.get_by_label("code").is_visible()
+        assert visitor.accessibility_problems() == []
+        page.get_by_role("button", name="Use your passkey").click()
+        page.get_by_role("link", name="Passkeys").click()
+        page.get_by_text("You have 1 passkey").wait_for()
+
+
+def test_a_passkey_that_cannot_be_used_says_why(portal, server, visit):
+    portal.member("auditor")
+    page = visit(server, "auditor").page
+    plug_in_device(page)
+    page.get_by_role("button", name="Sign out").click()
+    page.get_by_role("button", name="Use a passkey").click()
+    page.get_by_role("alert").get_by_text("No passkey was used").wait_for()
+    page.goto(server.replace("localhost", "127.0.0.1") + "/accounts/login/")
+    page.get_by_role("button", name="Use a passkey").click()
+    page.get_by_role("alert").get_by_text(f"Open {server}").wait_for()
+
+
 def test_a_person_adds_a_passkey_signs_in_with_it_and_changes_their_password(portal, server, visit):
     member = portal.member("auditor")
     visitor = visit(server, "auditor")
@@ -21,11 +66,8 @@ def test_a_person_adds_a_passkey_signs_in_with_it_and_changes_their_password(por
     page.wait_for_url("**/activate/")
     assert page.locator("main img").evaluate("image => image.naturalWidth") > 0
 
-    device = page.context.new_cdp_session(page)
-    device.send("WebAuthn.enable")
-    device.send("WebAuthn.addVirtualAuthenticator", {"options": DEVICE})
-    visitor.open("/accounts/2fa/webauthn/add/").get_by_label("Passwordless").check()
-    page.get_by_role("button", name="Add").click()
+    plug_in_device(page)
+    visitor.open("/accounts/2fa/webauthn/add/").get_by_role("button", name="Add").click()
     page.get_by_text("Security key added").wait_for()
     visitor.open("/accounts/2fa/webauthn/")
     assert visitor.accessibility_problems() == []
@@ -47,7 +89,7 @@ def test_a_reset_lets_in_someone_who_lost_their_passkey(portal, client):
     Authenticator.objects.create(user=member.user, type=Authenticator.Type.TOTP, data={"secret": "lost"})
     password = reset_password(portal.actor("admin"), member)
     client.post("/accounts/login/", {"login": "auditor", "password": password})
-    assert client.get("/jobs/").status_code == 200
+    assert "Choose your own" in client.get("/jobs/", follow=True).text
 
 
 def test_adding_a_known_account_says_that_it_keeps_its_password(portal, monkeypatch, capsys):

@@ -32,12 +32,14 @@ def test_people_and_tokens(portal, server, visit):
     expect(page.get_by_role("status")).to_contain_text("Saved")
     assert portal.member("noor").identities == {"noor", "noor@example.com", "nor@example.com"}
     (noor := Client()).post("/accounts/login/", {"login": "noor@example.com", "password": password})
+    own = "quiet lantern orchard"
+    noor.post("/accounts/password/change/", {"oldpassword": password, "password1": own, "password2": own})
     assert noor.get("/subjects/").status_code == 200
 
     page.get_by_role("link", name="noor").click()
     page.get_by_role("button", name="Remove").click()
     expect(page.get_by_role("status")).to_contain_text("Removed noor")
-    assert noor.get("/subjects/").status_code == 403
+    assert "/accounts/login/" in noor.get("/subjects/")["Location"]
 
 
 def test_an_address_is_not_changed_from_one_of_its_two_workspaces(portal):

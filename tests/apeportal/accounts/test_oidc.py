@@ -1,11 +1,14 @@
 import json
 import re
+from datetime import timedelta
 
 import httpx
 import oidc_provider_mock
 from django.contrib.auth.hashers import make_password
+from django.db.models import F
 
 from apeportal.accounts.models import Membership, User
+from apeportal.accounts.tokens import add_token
 
 
 def sign_in(url, subject):
@@ -32,6 +35,18 @@ def test_groups_decide_roles_at_each_sign_in(portal):
             assert roles_with("security", "leads") == (200, {"default": ["auditor", "reviewer"], "audit": ["admin"]})
             assert roles_with("leads") == (200, {"default": ["reviewer"]})
 
+            token = add_token(portal.operator, Membership.objects.get(user__email="sam@example.com"))
+
+            def call():
+                headers = {"Authorization": f"Bearer {token}"}
+                return httpx.get(f"{up.url}/api/v1/reviews/", headers=headers, timeout=60)
+
+            assert call().status_code == 200
+            User.objects.update(vouched_at=F("vouched_at") - timedelta(days=30))
+            assert call().status_code == 401 and "by signing in" in call().json()["detail"]
+            roles_with("leads")
+            assert call().status_code == 200
+
             sam = User.objects.get(email="sam@example.com")
             sam.password = make_password("set inside the portal", hasher="pbkdf2_sha256")
             sam.save()
@@ -41,3 +56,4 @@ def test_groups_decide_roles_at_each_sign_in(portal):
                 assert "signs in through single sign-on" in browser.post("/accounts/login/", data=form).text
 
             assert roles_with("sales") == (403, {})
+            assert call().status_code == 401

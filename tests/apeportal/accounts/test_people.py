@@ -13,12 +13,12 @@ def shown_secret(response):
 def test_an_admin_manages_a_person_and_their_token_without_a_shell(portal, client):
     admin = portal.pages("admin")
     person = {"name": "ci", "email": "CI@example.com", "roles": ["collector"], "aliases": "ci-bot, bot@example.com"}
-    password = shown_secret(admin.post("/people/", person))
+    password = shown_secret(admin.post("/people/", person, follow=True))
     member = Membership.objects.get(user__username="ci")
     assert member.identities == {"ci", "ci@example.com", "ci-bot", "bot@example.com"}
     assert client.post("/accounts/login/", {"login": "ci", "password": password}).status_code == 302
 
-    token = shown_secret(admin.post(f"/people/{member.pk}/tokens/", {"label": "pipeline"}))
+    token = shown_secret(admin.post(f"/people/{member.pk}/tokens/", {"label": "pipeline"}, follow=True))
     api = Api(headers={"Authorization": f"Bearer {token}"})
     assert token not in str(Token.objects.values())
     assert api.get(UNKNOWN).status_code == 200
@@ -26,7 +26,7 @@ def test_an_admin_manages_a_person_and_their_token_without_a_shell(portal, clien
     assert api.get(UNKNOWN).status_code == 401
 
     admin.post(f"/people/{member.pk}/remove/")
-    assert client.get("/upload/").status_code == 403
+    assert "/accounts/login/" in client.get("/upload/")["Location"]
 
 
 def test_the_last_admin_stays(portal):

@@ -1,0 +1,59 @@
+from allauth.mfa.webauthn.forms import AddWebAuthnForm
+from django import forms
+from django.contrib.postgres.forms import SimpleArrayField
+
+from apeportal.accounts.tokens import DEFAULT_DAYS, MOST_DAYS
+from apeportal.workspaces.actors import Role
+
+ROLES = {
+    Role.REVIEWER.value: "Reviewer: reads, and signs off on escalations",
+    Role.AUDITOR.value: "Auditor: reads, searches, opens incidents and places holds",
+    Role.COMPLIANCE.value: "Compliance officer: reads, reports, sets retention and erases",
+    Role.COLLECTOR.value: "Collector: uploads evidence and logs, and reads nothing",
+    Role.ADMIN.value: "Admin: reads, and manages people, keys, registries and policies",
+}
+
+
+class MemberForm(forms.Form):
+    email = forms.EmailField(label="E-mail address")
+    roles = forms.MultipleChoiceField(
+        choices=ROLES,
+        widget=forms.CheckboxSelectMultiple,
+        required=False,
+        help_text="Someone with no role sees only their own processes.",
+    )
+    aliases = SimpleArrayField(
+        forms.CharField(),
+        required=False,
+        help_text="Their other logins and e-mail addresses, separated by commas. "
+        "They cannot approve work whose owner goes by one of these.",
+    )
+
+
+class PersonForm(MemberForm):
+    name = forms.CharField(label="Sign-in name")
+    field_order = ["name"]
+
+
+class TokenForm(forms.Form):
+    label = forms.CharField(label="What the token is for", max_length=100)
+    days = forms.IntegerField(
+        label="Days until it expires",
+        required=False,
+        min_value=1,
+        max_value=MOST_DAYS,
+        widget=forms.NumberInput({"placeholder": DEFAULT_DAYS}),
+    )
+
+    def clean_days(self) -> int:
+        return self.cleaned_data["days"] or DEFAULT_DAYS
+
+
+class AddPasskeyForm(AddWebAuthnForm):
+    """allauth's default makes a key that "Use a passkey" on the sign-in page cannot find."""
+
+    passwordless = forms.BooleanField(
+        required=False,
+        initial=True,
+        help_text="Sign in with this passkey alone. Untick it for a security key that follows your password.",
+    )
