@@ -50,8 +50,6 @@ def _expire(actor: Actor, candidates: Sequence[Log]) -> int:
         losses = [_loss(log, expiry) for log, expiry in going.items()]
         if losses:
             destroy(actor, ledger.Entry(losses=losses))
-            with_copies = [log for log, expiry in going.items() if expiry.removes_copies]
-            Deletion.objects.filter(log__in=with_copies).update(removes_copies=True)
             record(actor, "retention.expire", logs=[loss.digest for loss in losses])
     remove_bodies(Log.objects.filter(pk__in=[log.pk for log in going]))
     _settle(actor)
@@ -68,7 +66,8 @@ def _settle(actor: Actor, *, retry: bool = False) -> None:
 
 def _loss(log: Log, expiry: Expiry) -> ledger.Loss:
     ground = f"Retention period of {expiry.months} months"
-    return ledger.Loss(log.digest, Log.State.EXPIRED.value, Deletion.Cause.RETENTION.value, ground)
+    cause = Deletion.Cause.RETENTION.value
+    return ledger.Loss(log.digest, Log.State.EXPIRED.value, cause, ground, removes_copies=expiry.removes_copies)
 
 
 def sweep(job: Job) -> dict[str, int]:

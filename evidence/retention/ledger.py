@@ -38,6 +38,7 @@ class Loss(msgspec.Struct, omit_defaults=True):
     under_floor: bool = False
     strays: list[str] = []
     named_in_path: bool = False
+    removes_copies: bool = False
     session_mark: str = ""
     opening_mark: str = ""
     opening_events: int = 0

@@ -16,6 +16,7 @@ from evidence.formats.values import Json, canonical
 from evidence.records.models import Log
 from evidence.retention.keeping import counted_from, kept_by, months_after
 from evidence.retention.models import Deletion, Erasure, Item, Redaction
+from evidence.retention.outside import count_expired_copies
 
 # A page counts this many logs as it opens. A job counts a larger request.
 COUNTED_AT_ONCE = 200
@@ -173,5 +174,6 @@ def letter(erasure: Erasure) -> str:
         "kept": [(why, found["fates"][why], label) for why, label in Item.Kept.choices if why in found["fates"]],
         "floor_ends": found["floor_ends"] and date.fromisoformat(found["floor_ends"]),
         "outcomes": sorted(outcomes.items()),
+        "expired_copies": count_expired_copies(erasure.workspace, apart_from=erasure) if erasure.terms_id else 0,
     }
     return render_to_string("retention/letter.txt", context)

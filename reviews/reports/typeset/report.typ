@@ -342,17 +342,22 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Repository", 1.4fr, "repository", words),
   ("Process type", 1fr, "process_type", words),
   ("Months", auto, "months", num),
+  ("Registry copies", auto, "removes_copies", removes => if removes [deleted] else [left]),
   ("Since", auto, "since", day),
   ("Until", auto, "until", until => if until == "" [in force] else { day(until) }),
   ("Set by", 0.8fr, "set_by", who),
 )
+#note[
+  A session's logs expire together, by the longest rule that any of them could fall under. A hold, an open review, incident
+  or access request, or a recorded ground for keeping a log defers that.
+]
 
 == Legal holds
 #rows(
   tables.holds,
   empty: [None.],
   ("No.", auto, "hold", num),
-  ("Covers", 2fr, "covers", words),
+  ("Covers the whole sessions of", 2fr, "covers", words),
   ("Placed by", 1fr, "placed_by", who),
   ("Placed", auto, "placed", day),
   ("Released", auto, "released", released => if released == "" [in force] else { day(released) }),

@@ -1,12 +1,13 @@
 """Copies in registries: which are a log's own, when they count as gone, and what is remembered of their names."""
 
+import re
+
 import pytest
 
 from evidence.records.models import Copy
 from evidence.registries.protocol import Outcome
 from evidence.retention.expiry import sweep_if_due
 from evidence.retention.models import Deletion
-from evidence.retention.outside import count_expired_copies
 from tests.evidence.retention.officers import NAME, OLD, mentioning, predicate, state
 from tests.evidence.retention.test_finality import dump
 from tests.evidence.retention.test_keeping import rule
@@ -103,7 +104,12 @@ def test_importing_an_erased_log_again_stores_no_file_name(portal, officers):
     assert b"Quaxm" not in dump()
 
 
-def test_a_rule_can_remove_registry_copies(portal, officers):
+def copies_in_letter(officers):
+    letter = officers.first.get(f"erasures/{officers.erase(mentions=[NAME])['id']}/letter/").text
+    return int(re.search(r"retention period here has ended: (\d+)", letter)[1])
+
+
+def test_a_rule_can_remove_registry_copies_and_the_letter_counts_those_that_stay(portal, officers):
     removed, left, on_hold = (a_run(OLD) for _ in range(3))
     portal.commit(removed), portal.commit(on_hold), portal.commit(left, processType="code-review")
     folder = connect(portal, {run.path: run.data for run in (removed, left, on_hold)}, "--erase")
@@ -115,11 +121,13 @@ def test_a_rule_can_remove_registry_copies(portal, officers):
 
     share = folder.rename(folder.with_name("unmounted"))
     assert portal.command("retention", "sweep") == {"expired": 2}
-    assert count_expired_copies(portal.workspace) == 3
+    assert copies_in_letter(officers) == 3
     share.rename(folder)
     sweep_if_due(portal.workspace)
     assert [(folder / run.path).exists() for run in (removed, left, on_hold)] == [False, True, True]
     assert (laptop / removed.path).exists()
     record = Deletion.objects.get(log__digest=removed.digest).record.digest
     assert outcomes({"receipt": record}) == {"(portal)": "gone", "ours": "gone", "(imported once)": Outcome.NOT_OURS}
-    assert count_expired_copies(portal.workspace) == 2
+    assert copies_in_letter(officers) == 2
+    officers.erase(left)
+    assert ((folder / left.path).exists(), copies_in_letter(officers)) == (False, 1)
