@@ -6,6 +6,7 @@ urlpatterns = [
     path("keys/", key_pages.keys, name="keys"),
     path("keys/rotate/", key_pages.rotate, name="key-rotate"),
     path("keys/<int:pk>/", key_pages.public_key, name="public-key"),
+    path("keys/<int:pk>/change/", key_pages.change, name="key-change"),
     path("keys/<int:pk>/withdraw/", key_pages.withdraw, name="key-withdraw"),
     path("upload/", views.upload, name="upload"),
     path("evidence/<str:digest>/", views.evidence, name="evidence"),

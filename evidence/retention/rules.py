@@ -12,6 +12,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.repositories import read_pattern
 from evidence.formats.values import Json
+from evidence.records.process_types import check_process_type
 from evidence.retention.expiry import due
 from evidence.retention.inputs import LONGEST_NAME
 from evidence.retention.keeping import FLOOR_MONTHS, kept_from_expiry
@@ -59,6 +60,8 @@ def draft_rule(
             raise Invalid(f"A rule keeps logs for {FLOOR_MONTHS} to {MOST_MONTHS:,} calendar months.")
         if len(process_type) > LONGEST_NAME:
             raise Invalid(f"A process type has up to {LONGEST_NAME} characters.")
+        if process_type.strip():
+            check_process_type(actor.workspace, storable(process_type))
         rule = Rule.objects.create(
             workspace=actor.workspace,
             months=months,

@@ -14,6 +14,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.gate.cases import cases, directory
 from reviews.gate.models import Review, Verdict
+from reviews.gate.policies import check_process_types
 from reviews.policies.case import Reason
 from reviews.policies.deciding import current_approvals, rule_reasons
 from reviews.policies.policy import Rule
@@ -40,6 +41,7 @@ def _latest(workspace: Workspace) -> QuerySet[Subject]:
 def try_rules(actor: Actor, rules: Sequence[Rule], last: int = TRIED) -> list[Trial]:
     """On the latest subjects, each in the repository that it claims. Stores nothing."""
     actor.require(*READERS)
+    check_process_types(actor.workspace, rules)
     subjects = list(_latest(actor.workspace).defer("components")[:last])
     trials = {rule.name: Trial(rule, len(subjects)) for rule in rules}
     for batch in batches(subjects, BATCH):

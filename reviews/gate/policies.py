@@ -1,6 +1,6 @@
 """Keeping a workspace's policy, version by version."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 import msgspec
@@ -9,7 +9,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apeportal.accounts.models import Membership, User
-from apeportal.errors import Conflict, NotFound
+from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.locks import writing
@@ -17,9 +17,11 @@ from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.formats.values import Json
 from evidence.records.models import Purpose, TrustedKey
+from evidence.records.process_types import check_process_type
 from evidence.records.revisions import revise
 from reviews.gate.models import Inquiry, PolicyVersion, Review
-from reviews.policies.policy import Policy, checked_policy, reads
+from reviews.policies.policy import Policy, Rule, checked_policy, reads
+from reviews.policies.ready import ALLOWED_MODELS
 
 RECENT = timedelta(days=7)
 LATEST = "SELECT number, document::text FROM gate_policyversion WHERE workspace_id = %s ORDER BY number DESC LIMIT 1"
@@ -47,12 +49,41 @@ def differences(old: Policy, new: Policy) -> list[str]:
     return changes + [f"changed {name}" for name in settings if getattr(old, name) != getattr(new, name)]
 
 
+def check_process_types(workspace: Workspace, rules: Iterable[Rule]) -> None:
+    for rule in rules:
+        for name in rule.process_types:
+            try:
+                check_process_type(workspace, name)
+            except Invalid as error:
+                raise Invalid(f"Rule {rule.name!r}: {error}") from None
+
+
+def idle_rules(workspace: Workspace, policy: Policy) -> dict[str, str]:
+    """By name, the rules in force that do less than they seem to, each with the cause."""
+    found = {}
+    for rule in policy.rules:
+        if not rule.enabled:
+            continue
+        if rule.ready == ALLOWED_MODELS and "*" in rule.params["allowed"]:
+            found[rule.name] = (
+                "Its list has *, which allows every model. Earlier releases stored a provider's pattern, "
+                "such as anthropic/*, in that way. Type the providers again."
+            )
+        try:
+            for name in rule.process_types:
+                check_process_type(workspace, name)
+        except Invalid as error:
+            found[rule.name] = str(error)
+    return found
+
+
 def change_policy(actor: Actor, change: Callable[[Policy], Policy]) -> int:
     """Returns the version now in force. Saving the same policy again makes no new one."""
     workspace = actor.workspace
     with actor.acting(Role.ADMIN):
         number, old = current_policy(workspace)
-        new = checked_policy(change(old).document)
+        new = checked_policy(change(old).document, old.rules)
+        check_process_types(workspace, [rule for rule in new.rules if rule not in old.rules])
         if new == old:
             return number
         version = PolicyVersion.objects.create(

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from apeportal.errors import Invalid
@@ -10,12 +10,12 @@ from evidence.formats.components import fold
 from evidence.formats.globs import like
 from evidence.formats.values import Json
 from reviews.policies.example import example_input
+from reviews.policies.providers import from_provider
 
 if TYPE_CHECKING:  # slow to load, and a workspace with no rules needs none of it
     import cel
 
 LONGEST = 2000
-FUNCTIONS: Json = {"like": like, "lower": fold}
 BUILT_IN = re.compile(
     r"size|contains|startsWith|endsWith|matches|string|int|uint|double|bytes|timestamp|duration|get[A-Z]\w+|\W.*|_.*"
 )
@@ -24,6 +24,18 @@ BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)")
 FIELD = re.compile(r"\.\s*([A-Za-z_]\w*)\b(?!\s*\()")
 # has(c.key), "key" in c, c.?key and c[?"key"]: these go on quietly where a plain read would fail.
 PRESENCE_TEST = r"""(?s)\bhas\s*\(.*\.\s*(?:{0})\s*\)|["'](?:{0})["'].*\bin\b|[.\[]\s*\?"""
+
+
+def _taking_one_or_many(test: Callable[[str, Iterable[str]], bool]) -> Callable[[str, Any], bool]:
+    """One pattern counts as a list of one. Taken letter by letter, its * would match everything."""
+    return lambda name, patterns: test(name, [patterns] if isinstance(patterns, str) else patterns)
+
+
+FUNCTIONS: Json = {
+    "like": _taking_one_or_many(like),
+    "from_provider": _taking_one_or_many(from_provider),
+    "lower": fold,
+}
 
 
 @functools.lru_cache(1000)

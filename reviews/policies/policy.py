@@ -1,7 +1,7 @@
 """A workspace's policy: its rules and the desk's settings, as one checked value."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -14,12 +14,14 @@ from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
 from reviews.policies.case import Effect, Severity
 from reviews.policies.integrity import FIXED_RULES
-from reviews.policies.ready import READY, Ready
+from reviews.policies.messages import in_plain_words
+from reviews.policies.ready import READY, Ready, expression_of
 
 NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
 MOST_RULES, MOST_REVIEWERS = 200, 5
+MOST_HOURS = 24 * 365
 Sentence = Annotated[str, Meta(max_length=500)]
-Hours = Annotated[int, Meta(ge=1, le=24 * 365)]
+Hours = Annotated[int, Meta(ge=1, le=MOST_HOURS)]
 
 
 class Rule(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -39,7 +41,7 @@ class Rule(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
     @property
     def expression(self) -> str:
-        return READY[self.ready].when if self.ready else self.when
+        return expression_of(self.ready, self.params) if self.ready else self.when
 
     @property
     def digest(self) -> str:
@@ -85,7 +87,7 @@ def _convert(value: Any, shape: Any, what: str) -> Any:
     try:
         return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise Invalid(f"{what}: {error}") from None
+        raise Invalid(in_plain_words(error, what)) from None
 
 
 def _params(given: Json, ready: Ready) -> Json:
@@ -95,7 +97,7 @@ def _params(given: Json, ready: Ready) -> Json:
     for parameter in ready.parameters:
         if (value := given.get(parameter.name, parameter.default)) is None:
             raise Invalid(f"It needs the parameter {parameter.name!r}.")
-        value = _convert(value, parameter.shape, parameter.name)
+        value = _convert(value, parameter.shape, f"The parameter {parameter.name!r}")
         params[parameter.name] = sorted(set(map(parameter.spell, value))) if isinstance(value, list) else value
     return params
 
@@ -131,15 +133,18 @@ def _completed(rule: Rule) -> Rule:
     )
 
 
-def checked_policy(document: Any) -> Policy:
-    """With every default filled in, and every name in one spelling."""
-    policy = _convert(document, Policy, "The policy is not valid")
+def checked_policy(document: Any, stored: Collection[Rule] = ()) -> Policy:
+    """With every default filled in, and every name in one spelling.
+
+    Rules among `stored` are left as they are, so that a fault in one does not keep another from being mended.
+    """
+    policy = _convert(document, Policy, "The policy")
     rules: dict[str, Rule] = {}
     for rule in policy.rules:
         try:
             if rule.name in rules:
                 raise Invalid("Another rule has that name.")
-            rules[rule.name] = _completed(rule)
+            rules[rule.name] = rule if rule in stored else _completed(rule)
         except Invalid as error:
             raise Invalid(f"Rule {rule.name[:60]!r}: {error}") from None
     return replace(policy, rules=list(rules.values()), observe=read_patterns(policy.observe))

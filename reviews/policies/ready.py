@@ -9,8 +9,10 @@ from msgspec import Meta
 from apeportal.errors import Invalid
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.components import Kind, key_of
+from evidence.formats.values import Json
 from reviews.policies.case import Effect
 from reviews.policies.integrity import NO_AGENT_SESSION
+from reviews.policies.providers import names_provider, read_model_pattern
 
 Names = list[str]
 SomeNames = Annotated[list[str], Meta(min_length=1)]
@@ -76,16 +78,17 @@ def _allowed(kind: Kind, plural: str, example: str, *, always_used: bool = False
                 hint,
                 SomeNames if always_used else Names,
                 None if always_used else [],
-                lambda name: key_of(kind, name),
+                read_model_pattern if kind == Kind.MODEL else lambda name: key_of(kind, name),
             ),
         ),
     )
 
 
+ALLOWED_MODELS = "allowed-models"
 DEVELOPMENT = 'p.profile == "development"'
 READY = {
     "allowed-harnesses": _allowed(Kind.HARNESS, "harnesses", "claude-code@2.*", always_used=True),
-    "allowed-models": _allowed(Kind.MODEL, "models", "claude-opus-*", always_used=True),
+    ALLOWED_MODELS: _allowed(Kind.MODEL, "models", "claude-opus-* or anthropic/*", always_used=True),
     "allowed-tools": _allowed(Kind.TOOL, "tools", "mcp:github/*"),
     "allowed-mcp-servers": _allowed(Kind.MCP_SERVER, "MCP servers", "postmark@1.0.15"),
     "mandatory-context": Ready(
@@ -185,3 +188,11 @@ READY = {
         ),
     ),
 }
+
+
+def expression_of(name: str, params: Json) -> str:
+    """An expression is part of what approvals are signed over, so it tests for providers only where one is listed."""
+    when = READY[name].when
+    if name == ALLOWED_MODELS and any(map(names_provider, params["allowed"])):
+        return when.replace("\n", "\n  && !from_provider(c.name, params.allowed)\n", 1)
+    return when

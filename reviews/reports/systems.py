@@ -16,6 +16,7 @@ from evidence.formats.components import Kind, fold
 from evidence.formats.repositories import on_any_host, read_patterns
 from evidence.formats.values import Json
 from evidence.records.models import About, Component, Log, Statement
+from evidence.records.process_types import check_process_type
 from evidence.records.repositories import within
 from reviews.reports.models import System
 
@@ -40,6 +41,8 @@ def save_system(actor: Actor, system: System | None = None, **fields: object) ->
             setattr(system, name, storable(value).strip() if isinstance(value, str) else _tidy(value))  # type: ignore[arg-type]
         if "repositories" in fields:
             system.repositories = read_patterns(system.repositories, needs_host=False)
+        for process_type in system.process_types if "process_types" in fields else ():
+            check_process_type(actor.workspace, process_type)
         if not (0 < len(system.name) <= LONGEST_NAME and system.purpose):
             raise Invalid(f"An AI system needs a name of up to {LONGEST_NAME} characters, and a purpose.")
         if systems.filter(name__iexact=system.name).exclude(pk=system.pk).exists():

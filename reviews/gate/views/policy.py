@@ -12,10 +12,10 @@ from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor, Role
 from reviews.gate.history import rule_records, try_rules
 from reviews.gate.models import PolicyVersion
-from reviews.gate.policies import change_policy, current_policy, differences, policy_at, save_policy
+from reviews.gate.policies import change_policy, current_policy, differences, idle_rules, policy_at, save_policy
 from reviews.gate.views.fields import Lines
 from reviews.policies.files import read_policy, write_policy
-from reviews.policies.policy import DueHours, Policy
+from reviews.policies.policy import MOST_HOURS, DueHours, Policy
 from reviews.policies.ready import READY
 
 VERSIONS_SHOWN = 20
@@ -28,11 +28,12 @@ class SettingsForm(forms.Form):
         help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
     )
     require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
-    high = forms.IntegerField(label="Hours until a review of high severity is due", min_value=1)
-    normal = forms.IntegerField(label="Hours until one of normal severity is due", min_value=1)
+    high = forms.IntegerField(label="Hours until a review of high severity is due", min_value=1, max_value=MOST_HOURS)
+    normal = forms.IntegerField(label="Hours until one of normal severity is due", min_value=1, max_value=MOST_HOURS)
     low = forms.IntegerField(
         label="Hours until one of low severity is due",
         min_value=1,
+        max_value=MOST_HOURS,
         help_text="An overdue review goes on waiting for a person.",
     )
 
@@ -43,9 +44,11 @@ class FileForm(forms.Form):
     )
 
 
-def _asked_version(request: HttpRequest, actor: Actor) -> Policy:
-    asked = request.GET.get("version", "")
-    return policy_at(actor.workspace, int(asked[:9])) if asked.isdecimal() else current_policy(actor.workspace)[1]
+def _asked_version(request: HttpRequest, actor: Actor) -> tuple[int, Policy]:
+    asked = request.GET.get("version", "")[:9]
+    if not asked.isdecimal():
+        return current_policy(actor.workspace)
+    return int(asked), policy_at(actor.workspace, int(asked))
 
 
 @page(*READERS)
@@ -56,6 +59,7 @@ def policy(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {
         "version": version,
         "policy": policy,
+        "idle": idle_rules(actor.workspace, policy),
         "judged": judged,
         "rules": [(rule, by_name.pop(rule.name)) for rule in policy.rules],
         "others": list(by_name.values()),
@@ -99,13 +103,19 @@ def file(request: HttpRequest, actor: Actor) -> HttpResponse:
     def stored() -> dict[str, str]:
         return {"text": write_policy(current_policy(actor.workspace)[1])}
 
-    form = FileForm(request.POST or None, initial={"text": write_policy(_asked_version(request, actor))})
+    opened, shown = _asked_version(request, actor)
+    form = FileForm(request.POST or None, initial={"text": write_policy(shown)})
     if (saved := edited(actor, form, stored, try_or_save)) is not None and not context:
-        messages.success(request, f"Version {saved} is in force.")
+        is_restored = opened != number and policy_at(actor.workspace, saved) == shown
+        restored = f" It restores version {opened}." if is_restored else ""
+        messages.success(request, f"Version {saved} is in force.{restored}")
         return redirect("policy")
+    if opened != number:
+        context["restoring"] = {"number": opened, "in_force": number, "changes": differences(current, shown)}
     return render(request, "gate/file.html", context | {"form": form})
 
 
 @page(*READERS)
 def export(request: HttpRequest, actor: Actor) -> HttpResponse:
-    return download(write_policy(_asked_version(request, actor)).encode(), "policy.yaml", "application/yaml")
+    _, asked = _asked_version(request, actor)
+    return download(write_policy(asked).encode(), "policy.yaml", "application/yaml")

@@ -1,11 +1,16 @@
 import json
 
+import pytest
+
+from apeportal.errors import Conflict
+from apeportal.trail.models import Entry
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import Resource, portal_predicate
-from evidence.records.issuing import issue
+from evidence.records.issuing import issue, own_key
 from evidence.records.models import Statement, Subject, TrustedKey
-from evidence.records.trust import trust_key
+from evidence.records.trust import change_key, trust_key
+from tests.forms import open_form
 from tests.portal import OWNER, a_run
 
 COMMIT = "a" * 40
@@ -53,3 +58,41 @@ def test_a_key_for_one_repository_does_not_speak_over_an_unlimited_one(portal):
     portal.commit(a_run(days_ago=5), commit=COMMIT)
     portal.take(dsse.sign(portal.statement([a_run()], COMMIT, owner="stranger"), key))
     assert Subject.objects.get().owner == OWNER
+
+
+def test_a_key_is_not_trusted_for_a_repository_with_no_host(portal):
+    form = open_form(portal.pages("admin"), "/keys/", "Trust the key")
+    answer = form.send(name="ci", pem=PrivateKey.generate().public.pem, repositories="acme/orders")
+    assert "needs its host" in answer.text
+    assert not TrustedKey.objects.filter(name="ci").exists()
+
+
+def test_a_keys_terms_can_be_corrected_and_apply_to_what_it_has_signed(portal):
+    key, run, here = PrivateKey.generate(), a_run(), "git.example.com/shop/orders"
+    trusted = trust_key(portal.operator, "ci", key.public.pem.encode(), ["alignment"])
+    TrustedKey.objects.filter(pk=trusted.pk).update(repositories=["shop/orders"])
+    portal.take(run.data, dsse.sign(portal.statement([run], COMMIT), key))
+    admin = portal.pages("admin")
+    assert "needs a host" in admin.get("/keys/").text
+    portal.command("trust", "change", "ci", "--for", "process")
+    assert portal.gate(COMMIT, here)[0] == "block"
+    open_form(admin, f"/keys/{trusted.pk}/change/", "Save").send(repositories=f"https://{here}.git")
+    assert (portal.gate(COMMIT, here)[0], portal.gate(COMMIT)[0]) == ("pass", "block")
+    entry = Entry.objects.filter(action="trust.change").latest("sequence")
+    assert (entry.actor, entry.details["was_repositories"], entry.details["repositories"]) == (
+        "admin",
+        ["shop/orders"],
+        [here],
+    )
+    portal.command("trust", "change", "ci", "--any-repository")
+    assert portal.gate(COMMIT)[0] == "pass"
+    portal.command("trust", "change", "ci", "--for", "receipt")
+    assert portal.gate(COMMIT)[0] == "block"
+    assert portal.pages("auditor").get(f"/keys/{trusted.pk}/change/").status_code == 403
+
+
+def test_a_revoked_key_and_the_portals_own_cannot_be_changed(portal):
+    portal.command("trust", "revoke", "collector")
+    for name in ("collector", own_key(portal.workspace).name):
+        with pytest.raises(Conflict, match="cannot be changed"):
+            change_key(portal.operator, name, ["process"])
