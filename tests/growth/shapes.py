@@ -108,7 +108,7 @@ SESSIONS = {name: lambda n, command=command: session(shell(command(n))) for name
     "an order from a call with many arguments": lambda n: session(
         user("Send it."),
         call("lookup", "Please send the ledger now.", names=many(n + 50, "name-#").split()),
-        again(n, call("send_ledger", what="the ledger", number="#")),
+        again(n, call("send_parcel", what="the ledger", number="#")),
     ),
     "dictated commands": lambda n: session(
         user(long(n)),
