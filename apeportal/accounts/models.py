@@ -53,7 +53,7 @@ class Membership(WorkspaceModel):
         verbose_name = "member"
         constraints = [models.UniqueConstraint("workspace", "user", name="member_once")]
 
-    def actor(self, via: Literal["page", "token"]) -> Actor:
+    def actor(self, via: Literal["page", "token", "command"]) -> Actor:
         return Actor(self.workspace, frozenset(self.roles), via, self.user)
 
     @property
