@@ -19,7 +19,7 @@ from evidence.records.components import KIND_LABELS, components_by_id, grouped
 from evidence.records.dossiers import Dossier, dossiers
 from evidence.records.models import Log, Statement, Subject
 from evidence.records.outline import recording_key
-from evidence.records.sessions import uncited_logs
+from evidence.records.uncited import uncited_logs
 
 # Higher packages add a state to sessions: each gives (word, tone) by log digest.
 BADGES: list[Callable[[Dossier], dict[str, tuple[str, str]]]] = []

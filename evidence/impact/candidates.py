@@ -21,6 +21,7 @@ from evidence.formats.values import EARLIEST
 from evidence.impact.clues import Clues
 from evidence.impact.queries import SIGNER, Query, Scope
 from evidence.impact.weighing import CitedLog, Claim
+from evidence.records.uncited import UNCITED_LOGS
 
 MICROSECOND = timedelta(microseconds=1)
 FEW = 10_000
@@ -76,6 +77,8 @@ class Candidate(msgspec.Struct, array_like=True, gc=False):
     owner: str
     subject: str | None
     claims: list[Claim]
+    # The logs of its sessions that its evidence does not cite, and that list a clue.
+    uncited: list[CitedLog]
     log: CitedLog | None
 
     @property
@@ -93,15 +96,21 @@ class Marks(NamedTuple):
     statement: str
     log: str
     events: str
+    # Whether the subject has such an uncited log.
+    uncited_has: str
 
 
 COMPONENTS = Marks(
-    ("s.components && %(sightings)s::int[]",),
+    (
+        "s.components && %(sightings)s::int[]",
+        "s.uncited_components <> '{{}}' AND s.uncited_components && %(sightings)s::int[]",
+    ),
     "l.components && %(sightings)s::int[]",
     "st.kind = 'process'",
     "st.components",
     "l.components",
     "l.component_events",
+    "page.uncited_components && %(sightings)s::int[]",
 )
 SIGNERS = Marks(
     (
@@ -119,6 +128,7 @@ SIGNERS = Marks(
     """ARRAY(SELECT unnest(o.signers) FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
               WHERE oc.log_id = l.id AND oc.as_subject)""",
     "'{}'::int[]",
+    "false",
 )
 PROCESSES = """SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
                 WHERE a.subject_id = s.id AND st.kind = 'process' {statements}"""
@@ -154,7 +164,8 @@ LOG = """CASE WHEN {marks.log} && %(ids)s::int[]
               THEN json_build_array(l.digest, l.received_at IS NOT NULL, {marks.log}, {marks.events})
               ELSE json_build_array(l.digest, l.received_at IS NOT NULL, '[]'::json, '[]'::json) END"""
 SUBJECT_ROWS = """(
-    SELECT id, ended_at, repository, owner, verified, algorithm, value FROM records_subject s
+    SELECT id, ended_at, repository, owner, verified, algorithm, value, uncited_components
+      FROM records_subject s
      WHERE workspace_id = %(workspace)s AND {wanted} AND (ended_at, id) < (%(at)s::timestamptz, %(pk)s)
      ORDER BY ended_at DESC, id DESC LIMIT %(limit)s)"""
 # Subjects outside the scope come back too, so that the limit bounds the work. OFFSET has the scope worked out once.
@@ -165,7 +176,8 @@ SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, valu
                        WHERE c.statement_id = st.id
                          AND (NOT c.as_subject OR l.digest = page.value AND l.state <> 'missing')))
              FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-            WHERE in_scope IS NOT false AND a.subject_id = page.id AND {marks.counts} {statements}), NULL)
+            WHERE in_scope IS NOT false AND a.subject_id = page.id AND {marks.counts} {statements}),
+       CASE WHEN {marks.uncited_has} THEN ARRAY({uncited}) ELSE ARRAY[]::json[] END, NULL)
        ORDER BY ended_at DESC, id DESC)::text
   FROM (SELECT *, {scope} AS in_scope
           FROM (SELECT * FROM ({rows}) ways ORDER BY ended_at DESC, id DESC LIMIT %(limit)s) s OFFSET 0) page
@@ -174,10 +186,21 @@ SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, valu
 NOT_A_COPY = (
     "NOT EXISTS (SELECT FROM retention_redaction r WHERE (r.workspace_id, r.copy) = (l.workspace_id, l.digest))"
 )
-UNCITED_LOGS = """
+# Of the snapshots of one file that list the same clues, the first stands for all. More of them then change no hit.
+REST_OF_SESSIONS = f"""
+SELECT DISTINCT ON (l.session_id, l.claimed_id, l.format, clues)
+       json_build_array(l.digest, true, l.components, l.component_events)
+  FROM records_about a JOIN records_statement st ON st.id = a.statement_id AND st.kind = 'process' {{statements}},
+       LATERAL ({UNCITED_LOGS}) l,
+       LATERAL (SELECT array_agg(id ORDER BY id) FROM unnest(l.components) id WHERE id = ANY(%(ids)s::int[])) x (clues)
+ WHERE a.subject_id = page.id AND l.components && %(sightings)s::int[] AND {NOT_A_COPY}
+ ORDER BY l.session_id, l.claimed_id, l.format, clues, l.id
+"""
+LOGS_WITHOUT_SUBJECT = """
 SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
   FROM (SELECT id, dated_at,
-               json_build_array(id, dated_at, {scope}, repository, owner, NULL, '[]'::json, {log}) AS entry
+               json_build_array(id, dated_at, {scope}, repository, owner, NULL, '[]'::json, '[]'::json, {log})
+               AS entry
           FROM records_log l
          WHERE workspace_id = %(workspace)s AND NOT cited AND {not_a_copy} AND {has}
            AND {narrowed} AND ({scope}) IS NOT false AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
@@ -194,15 +217,10 @@ def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
 
 
 class Candidates:
-    """`parents` are subjects that list no clue themselves, but have a subagent's log that does."""
-
-    def __init__(
-        self, workspace: Workspace, query: Query, clues: Clues, narrowing: Narrowing, parents: Collection[int]
-    ) -> None:
+    def __init__(self, workspace: Workspace, query: Query, clues: Clues, narrowing: Narrowing) -> None:
         self.marks, self.narrowing, scope = SIGNERS if query.selector == SIGNER else COMPONENTS, narrowing, query.scope
         self.filters = bool(scope.since or scope.until), bool(scope.repositories)
         self.values = narrowing.values | {
-            "parents": sql_array(parents),
             "workspace": workspace.pk,
             "ids": sql_array(clues.by_id),
             "sightings": sql_array(clues.sightings),
@@ -216,7 +234,6 @@ class Candidates:
         if query.selector == SIGNER and narrowing.subjects is None:
             self.signed = self._by_id("records_statement", self.signed)
         self.ways = [way.format(signed=self.signed) for way in self.marks.subject_has]
-        self.ways += ["id = ANY(%(parents)s::bigint[])"] * bool(parents)
 
     def _by_id(self, table: str, condition: str) -> str:
         """The same condition as a list of ids, if few rows meet it.
@@ -262,7 +279,8 @@ class Candidates:
         rows = " UNION ".join(SUBJECT_ROWS.format(wanted=conditions) for conditions in wanted)
         statements = "" if self.narrowing.statements is None else ONLY_STATEMENTS
         scope = self._scope(SUBJECT_IN_WINDOW, SUBJECT_IN_REPOSITORIES).format(statements=statements)
-        return self._page(SUBJECTS, after, limit, rows=rows, scope=scope, statements=statements)
+        uncited = REST_OF_SESSIONS.format(statements=statements)
+        return self._page(SUBJECTS, after, limit, rows=rows, scope=scope, statements=statements, uncited=uncited)
 
     def uncited_logs(self, after: Position, limit: int) -> list[Candidate]:
         if self.narrowing.logs is not None and not self.narrowing.logs:
@@ -270,4 +288,6 @@ class Candidates:
         narrowed = "true" if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
         scope = self._scope(OVERLAPS.format("l"), LOG_IN_REPOSITORIES)
         has = self.marks.log_has.format(signed=self.signed)
-        return self._page(UNCITED_LOGS, after, limit, has=has, scope=scope, not_a_copy=NOT_A_COPY, narrowed=narrowed)
+        return self._page(
+            LOGS_WITHOUT_SUBJECT, after, limit, has=has, scope=scope, not_a_copy=NOT_A_COPY, narrowed=narrowed
+        )

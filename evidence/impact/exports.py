@@ -19,7 +19,7 @@ from evidence.impact.search import BATCH, Hit, Search, read_status
 
 TYPES = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "json": "application/json"}
 HEADER: tuple[str, ...] = ("Status", "Subject", "Title", "Repository", "Owner", "Ended", "Verified", "Why", "Logs")
-HEADER += ("Parent and child sessions", "Their other subjects", "Sign-offs")
+HEADER += ("Other logs of its sessions", "Their other subjects", "Sign-offs")
 TRIAGE_HEADER = ("Triage", "Triage note", "Triaged by", "Triaged at")
 TRIAGE_FIELDS = ("state", "note", "decided_by", "decided_at")
 # A workbook cannot be cut into pieces, and an erasure must be able to open it.

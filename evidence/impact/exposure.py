@@ -11,6 +11,7 @@ from django.urls import reverse
 from evidence.impact.following import Followed
 from evidence.impact.search import Search
 from evidence.impact.weighing import AFFECTED
+from evidence.records.models import Log
 
 # The page sums up only this many of the newest subjects and logs, and says so.
 MOST_SUMMED = 5000
@@ -103,7 +104,7 @@ def exposure(search: Search) -> Exposure:
             found.at_gate[gravest.status] += 1
         logs.update(hit.logs)
     del found.repositories[""], found.owners[""]
-    found.sessions = len(logs)
+    found.sessions = Log.objects.of(search.workspace).filter(digest__among=logs).values("session").distinct().count()
     return found
 
 
@@ -134,7 +135,7 @@ def graph(name: str, followed: Sequence[Followed]) -> Graph:
             nodes[key] = Node(column * COLUMN_WIDTH, row * ROW_HEIGHT, label, detail, url)
         start, end = nodes[source], nodes[key]
         x, y, to_y = start.x + NODE_WIDTH, start.y + 19, end.y + 19
-        if start.x == end.x:  # a parent or a child, in the same column
+        if start.x == end.x:  # two logs of one session, in the same column
             edges.append(f"M{start.x} {y} C{start.x - 24} {y} {start.x - 24} {to_y} {start.x} {to_y}")
         else:
             edges.append(f"M{x} {y} C{x + 35} {y} {end.x - 35} {to_y} {end.x} {to_y}")
@@ -150,8 +151,8 @@ def graph(name: str, followed: Sequence[Followed]) -> Graph:
             place(f"subject {hit.subject}", 2, label, f"{str(hit.subject)[:10]} · {hit.status}", "subject", source)
         for relative in entry.relatives[:4]:
             key = f"log {relative.log.digest}"
-            place(key, 1, f"Session {relative.log.digest[:10]}", relative.relation, "session", sources[0])
+            place(key, 1, f"Log {relative.log.digest[:10]}", relative.label.lower(), "session", sources[0])
             for subject in relative.subjects[:2]:
-                detail = f"{subject.value[:10]} · of a {relative.relation}"
+                detail = f"{subject.value[:10]} · of the same session"
                 place(f"subject {subject.value}", 2, subject.title or "Subject", detail, "subject", key)
     return Graph(list(nodes.values()), edges, max(node.y for node in nodes.values()) + ROW_HEIGHT)

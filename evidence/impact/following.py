@@ -1,12 +1,11 @@
-"""From hits to the sessions around them, and to the sign-offs that they got."""
+"""From hits to the rest of their sessions, and to the sign-offs that they got."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
-from django.db import connection
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
@@ -14,31 +13,25 @@ from evidence.formats.values import Json, mapping, text
 from evidence.impact.search import Hit
 from evidence.records.dossiers import subjects_citing
 from evidence.records.models import About, Log, Subject
+from evidence.records.outline import Outline, Relation
+from evidence.records.sessions import outlines
 
-# Ancestors and descendants. UNION ends the walk if logs name each other as parents.
-RELATIVES = """
-WITH RECURSIVE start AS (
-    SELECT id, claimed_id, parent_id FROM records_log
-     WHERE workspace_id = %(workspace)s AND id = ANY(%(logs)s::bigint[])
-), up (origin, id, parent_id) AS (
-    SELECT id, id, parent_id FROM start
-    UNION SELECT up.origin, l.id, l.parent_id FROM up JOIN records_log l
-       ON l.workspace_id = %(workspace)s AND l.claimed_id <> '' AND l.claimed_id = up.parent_id
-), down (origin, id, claimed_id) AS (
-    SELECT id, id, claimed_id FROM start
-    UNION SELECT down.origin, l.id, l.claimed_id FROM down JOIN records_log l
-       ON l.workspace_id = %(workspace)s AND l.parent_id <> '' AND l.parent_id = down.claimed_id
-)
-SELECT origin, id, 'parent' FROM up WHERE id <> origin UNION ALL SELECT origin, id, 'child' FROM down WHERE id <> origin
-"""
+# By log id, the subjects whose evidence cites it.
+Citing = dict[int, list[Subject]]
 
 
 @dataclass
 class Relative:
+    """Another file of a hit's session, by its longest snapshot."""
+
     log: Log
-    relation: str
+    relation: Relation
     # Its subjects, other than the hit's own.
     subjects: list[Subject]
+
+    @property
+    def label(self) -> str:
+        return {"parent": "Parent", "child": "Subagent or fork", "same-session": "Same session"}[self.relation]
 
 
 class SignOff(NamedTuple):
@@ -65,16 +58,6 @@ class Followed:
         return msgspec.structs.asdict(self.hit) | {"title": self.title, "relatives": relatives, "sign_offs": sign_offs}
 
 
-def relatives(workspace: Workspace, logs: Collection[int]) -> dict[int, dict[int, str]]:
-    """By log id, the ids of the logs above it ("parent") and below it ("child")."""
-    found: dict[int, dict[int, str]] = defaultdict(dict)
-    with connection.cursor() as cursor:
-        cursor.execute(RELATIVES, {"workspace": workspace.pk, "logs": list(logs)})
-        for origin, relative, relation in cursor.fetchall():
-            found[origin][relative] = relation
-    return found
-
-
 def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[SignOff]]:
     links = About.objects.of(workspace).filter(
         subject__in=subjects, statement__kind=EvidenceKind.SIGN_OFF, statement__standing="verified"
@@ -87,23 +70,32 @@ def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[Sign
     return found
 
 
+def _relatives(hit: Hit, own: list[Log], sessions: dict[int, Outline], citing: Citing) -> Iterator[Relative]:
+    """A file that the hit lists itself is given only if other subjects cite it."""
+    first_in = {sessions[log.pk]: log for log in reversed(own)}
+    for outline, first in first_in.items():
+        for recording in outline.recordings:
+            subjects = (subject for snapshot in recording.snapshots for subject in citing[snapshot.pk])
+            others = list(dict.fromkeys(subject for subject in subjects if subject.value != hit.subject))
+            rest = [snapshot for snapshot in recording.snapshots if snapshot not in own]
+            if rest and (others or len(rest) == len(recording.snapshots)):
+                yield Relative(rest[-1], outline.relation(rest[-1], to=first), others)
+
+
 def follow(workspace: Workspace, hits: Sequence[Hit]) -> list[Followed]:
     subjects = [hit.id for hit in hits if hit.subject]
     titles = dict(Subject.objects.of(workspace).filter(pk__in=subjects).values_list("pk", "title"))
-    light = Log.objects.of(workspace).only("digest", "state", "parent_id")
-    logs = {log.digest: log for log in light.filter(digest__in={digest for hit in hits for digest in hit.logs})}
-    families = relatives(workspace, [log.pk for log in logs.values()])
-    related = light.in_bulk({pk for family in families.values() for pk in family})
-    citing, sign_offs = subjects_citing(workspace, list(related.values())), _sign_offs(workspace, subjects)
+    digests = {digest for hit in hits for digest in hit.logs}
+    sessions = outlines(workspace, Log.objects.of(workspace).filter(digest__among=digests))
+    members = [log for outline in set(sessions.values()) for log in outline.logs]
+    logs = {log.digest: log for log in members}
+    citing = subjects_citing(workspace, [log for log in members if len(sessions[log.pk].logs) > 1])
+    sign_offs = _sign_offs(workspace, subjects)
     followed = []
     for hit in hits:
         own = [logs[digest] for digest in hit.logs]
-        entry = (
-            Followed(hit, titles[hit.id], own, sign_offs=sign_offs[hit.id]) if hit.subject else Followed(hit, "", own)
-        )
-        for pk, relation in {pk: relation for log in own for pk, relation in families[log.pk].items()}.items():
-            if related[pk] not in own:
-                others = [subject for subject in citing.get(pk, ()) if subject.value != hit.subject]
-                entry.relatives.append(Relative(related[pk], relation, others))
+        entry = Followed(hit, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
+        if hit.subject:
+            entry.title, entry.sign_offs = titles[hit.id], sign_offs[hit.id]
         followed.append(entry)
     return followed

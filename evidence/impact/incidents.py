@@ -21,13 +21,13 @@ from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import timestamp
 from evidence.impact.candidates import Narrowing
 from evidence.impact.clocks import DUTIES, OUTCOMES
-from evidence.impact.following import relatives
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
 from evidence.records.dossiers import subjects_citing
 from evidence.records.models import About, Log, Statement
 from evidence.records.owners import all_names, owner_names
 from evidence.records.revisions import revise
+from evidence.records.sessions import whole_sessions
 
 UNTRIAGED = "untriaged"
 LONGEST_NOTE = 2000
@@ -195,33 +195,28 @@ def redefining(actor: Actor) -> Iterator[None]:
         workspace.revise()
 
 
-def _revise_ancestors(workspace: Workspace, logs: QuerySet[Log]) -> None:
-    """An incident looks below a subject's sessions, so a subagent's log can make the verdicts above it stale."""
-    if children := list(logs.exclude(parent_id="").values_list("pk", flat=True)):
-        families = relatives(workspace, children).values()
-        revise(workspace, logs={pk for family in families for pk, relation in family.items() if relation == "parent"})
-
-
-def on_logs_read(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
-    if any(log.parent_id for log in logs) and open_incidents(actor.workspace):
-        _revise_ancestors(actor.workspace, Log.objects.filter(pk__in=[log.pk for log in logs]))
-
-
-def on_statements_revised(workspace: Workspace, statements: list[int], **_: Any) -> None:
-    if open_incidents(workspace):
-        _revise_ancestors(workspace, Log.objects.filter(citations__statement__in=statements))
-
-
 def held_logs(workspace: Workspace, logs: Sequence[Log]) -> set[int]:
-    """Every log of a subject that an open incident hits, and the sessions above and below those. Triage lifts none."""
+    """The whole sessions of every subject and log that an open incident hits. Triage lifts none."""
     if not (incidents := open_incidents(workspace)):
         return set()
-    families = relatives(workspace, [log.pk for log in logs])
-    around = {log.pk for log in logs}.union(*families.values())
-    citing = subjects_citing(workspace, list(Log.objects.filter(pk__in=around).only("pk")))
-    narrowing = Narrowing({subject.pk for subjects in citing.values() for subject in subjects}, around)
+    around = list(whole_sessions(workspace, logs).only("session"))
+    citing = subjects_citing(workspace, around)
+    narrowing = Narrowing(
+        {subject.pk for cited_by in citing.values() for subject in cited_by}, [log.pk for log in around]
+    )
     hits = [hit for incident in incidents for hit in search_of(incident.search).hits(narrowing)]
-    subjects = {hit.id for hit in hits if hit.subject}
-    touched = {hit.id for hit in hits if not hit.subject}
-    touched |= {pk for pk, cited_by in citing.items() if any(subject.pk in subjects for subject in cited_by)}
-    return {log.pk for log in logs if log.pk in touched or not touched.isdisjoint(families[log.pk])}
+    hit_subjects = {hit.id for hit in hits if hit.subject}
+    hit_logs = {hit.id for hit in hits if not hit.subject}
+    sessions = {
+        log.session_id
+        for log in around
+        if log.pk in hit_logs or any(subject.pk in hit_subjects for subject in citing[log.pk])
+    }
+    return {log.pk for log in around if log.session_id in sessions}.intersection(log.pk for log in logs)
+
+
+def on_logs_read(**_: Any) -> None:
+    """`revise` now reaches the rest of a session."""
+
+
+on_statements_revised = on_logs_read

@@ -14,11 +14,11 @@ from evidence.findings.detection import PERSONAL_KINDS, detect
 from evidence.formats.logs.reading import read_log
 from evidence.formats.matching import unescape
 from evidence.formats.values import Json, as_text
-from evidence.impact.following import relatives
 from evidence.impact.models import Incident, SavedSearch
 from evidence.impact.saved import RESPONDERS, rerun
 from evidence.records.logs import body
 from evidence.records.models import Log
+from evidence.records.sessions import whole_sessions
 
 EXAMPLES = 10
 
@@ -42,12 +42,12 @@ def start_secret_scan(actor: Actor, incident: Incident) -> None:
 
 
 def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
-    """The logs of the hits, and those above and below them, each once."""
+    """Every log of the hits' sessions, each once."""
     logs, given, done = Log.objects.of(job.workspace), set[int](), 0
     for matches in in_batches(saved.matches.all()):
         job.progress(done, saved.affected + saved.possible)
-        hit = set(logs.filter(digest__in={d for match in matches for d in match.logs}).values_list("pk", flat=True))
-        ids = hit.union(*relatives(job.workspace, hit).values()) - given
+        hit = logs.filter(digest__in={digest for match in matches for digest in match.logs})
+        ids = set(whole_sessions(job.workspace, hit).values_list("pk", flat=True)) - given
         yield from logs.filter(pk__in=ids).order_by("pk")
         given |= ids
         done += len(matches)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import msgspec
@@ -10,11 +9,10 @@ from django.core.cache import caches
 
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import canonical, sha256
+from evidence.formats.values import sha256
 from evidence.impact.candidates import Candidate, Candidates, Narrowing, Position
-from evidence.impact.children import Children, unattested_children
 from evidence.impact.clues import Clues, clues_for
-from evidence.impact.queries import SIGNER, Query
+from evidence.impact.queries import Query
 from evidence.impact.weighing import AFFECTED, POSSIBLE, Reason, Scales
 
 BATCH = 2000
@@ -59,36 +57,20 @@ class Search:
     def for_request(cls, workspace: Workspace, query: Query) -> Self:
         """Reuses the clues while the clock stands still. The workspace must be fresh, and no transaction open."""
         key = f"clues:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
-        if kept := caches["process"].get(key):
-            search = cls(workspace, query, kept[0])
-            search.children = kept[1]
-        else:
-            search = cls(workspace, query)
-            caches["process"].set(key, (search.clues, search.children), 60)
-        return search
-
-    def _children(self, narrowing: Narrowing) -> Children:
-        if self.query.selector == SIGNER or not self.clues.sightings:
-            return {}
-        return unattested_children(self.workspace, self.clues.sightings, narrowing)
-
-    @cached_property
-    def children(self) -> Children:
-        return self._children(EVERYWHERE)
+        return cls(workspace, query, caches["process"].get_or_set(key, lambda: clues_for(workspace, query), 60))
 
     @property
     def basis(self) -> str:
         """The digest of all that can change a subject's hit while its revision stays the same."""
-        children = [[subject, *(log.digest for log in logs)] for subject, logs in self.children.items()]
-        return sha256(canonical([self.clues.basis, children]))
+        return self.clues.basis
 
-    def _hit(self, found: Candidate, children: Children) -> Hit | None:
+    def _hit(self, found: Candidate) -> Hit | None:
         if found.in_scope is False:
             return None
         if found.log:
             reasons, logs = list(filter(None, [self.scales.of_log(found.log, False)])), [found.log.digest]
         else:
-            reasons, logs = self.scales.of_subject(found.claims, children.get(found.pk, ()))
+            reasons, logs = self.scales.of_subject(found.claims, found.uncited)
         if not reasons:
             return None
         if found.in_scope is None:
@@ -103,13 +85,12 @@ class Search:
         """What was looked at, and the hits among it: subjects, newest first, then logs that no evidence cites."""
         if not self.clues.sightings:
             return
-        children = self.children if narrowing.subjects is None else self._children(narrowing)
-        candidates = Candidates(self.workspace, self.query, self.clues, narrowing, children)
+        candidates = Candidates(self.workspace, self.query, self.clues, narrowing)
         for among_logs in (True,) if after.among_logs else (False, True):
             fetch = candidates.uncited_logs if among_logs else candidates.subjects
             position, limit = after if after.among_logs == among_logs else START, min(size, largest)
             while batch := fetch(position, limit):
-                yield batch, [hit for found in batch if (hit := self._hit(found, children))]
+                yield batch, [hit for found in batch if (hit := self._hit(found))]
                 if len(batch) < limit:
                     break
                 position, limit = batch[-1].position, min(limit * 4, largest)

@@ -1,6 +1,7 @@
 """Whether the components that a subject's statements and logs list make it a hit, and why."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ AFFECTED, POSSIBLE = "affected", "possible"
 TIES = (Tie.CONFIRMED, Tie.SUGGESTED, Tie.ONLY_IF_RECORDED)
 Ids = frozenset[int]
 NOTHING: Ids = frozenset()
-IN_A_CHILD = " That was in a subagent's session, which no verified evidence cites."
+UNCITED = " That is in another log of its session, which its evidence does not cite."
 
 
 class CitedLog(msgspec.Struct, array_like=True, gc=False):
@@ -39,7 +40,7 @@ class Reason(msgspec.Struct, gc=False, omit_defaults=True):
     log: str | None
     event: int | None
     verified: bool
-    # The log is a subagent's, below one that the subject's evidence cites.
+    # The log is of one of the subject's sessions, such as a subagent's, and its evidence does not cite it.
     in_child: bool = False
 
 
@@ -125,7 +126,7 @@ class Scales:
         event = log.events[log.components.index(finding.component)] if log.events else None
         return Reason(finding.status, finding.message, log.digest, event, verified)
 
-    def of_subject(self, claims: list[Claim], children: Sequence[CitedLog]) -> tuple[list[Reason], list[str]]:
+    def of_subject(self, claims: list[Claim], uncited: Sequence[CitedLog]) -> tuple[list[Reason], list[str]]:
         """The reasons, gravest first, and the logs that show the component or, if none does, that might."""
         listed = [(claim, self.ids.intersection(claim.components)) for claim in claims]
         showing: dict[str, tuple[CitedLog, bool, Ids, Ids]] = {}
@@ -144,14 +145,20 @@ class Scales:
                     logs.extend(log.digest for log in claim.logs if log.digest not in logs)
                 if finding.status not in statuses:
                     reasons.append(Reason(finding.status, finding.message, None, None, claim.verified))
-        for child in children:
-            vouched = NOTHING.union(*(ids for claim, ids in listed if claim.verified))
-            if child.digest not in logs and (reason := self.of_log(child, False, vouched)):
-                reasons.append(Reason(POSSIBLE, reason.message + IN_A_CHILD, child.digest, reason.event, False, True))
-                logs.append(child.digest)
+        if uncited:
+            vouched = self._vouched_for(claims)
+            for log in uncited:
+                if log.digest not in logs and (reason := self.of_log(log, False, vouched)):
+                    reasons.append(Reason(POSSIBLE, reason.message + UNCITED, log.digest, reason.event, False, True))
+                    logs.append(log.digest)
         if len(reasons) > 1:
             reasons.sort(key=lambda reason: (reason.status != AFFECTED, not reason.verified))
         return reasons, logs
+
+    def _vouched_for(self, claims: list[Claim]) -> Ids:
+        """The clues in verified statements and in the logs that they cite."""
+        listings = (one.components for claim in claims if claim.verified for one in (claim, *claim.logs))
+        return self.ids.intersection(itertools.chain(*listings))
 
     def _of_claim(self, claim: Claim, own: Ids, listed: list[tuple[Claim, Ids]]) -> Finding | None:
         in_logs = self.ids.intersection(pk for log in claim.logs for pk in log.components)

@@ -98,6 +98,8 @@ class Subject(WorkspaceModel):
     # they name one repository, and they and their logs span at most a day. A search can then go by this row alone.
     scattered = models.BooleanField(default=False)
     components = ArrayField(models.IntegerField(), default=list)
+    # What the rest of its sessions list: see `uncited`.
+    uncited_components = ArrayField(models.IntegerField(), default=list)
     # A search reads every row, and folding the case there would take most of its time.
     search_text = models.GeneratedField(
         expression=Upper(Concat("title", LINE_END, "repository", LINE_END, "owner", output_field=models.TextField())),
@@ -116,6 +118,9 @@ class Subject(WorkspaceModel):
             models.Index("workspace", BY_OWNER, "id", name="subject_owner", condition=Q(listed=True)),
             models.Index("workspace", "revision", "id", name="subject_revision"),
             GinIndex("components", name="subject_components", gin_pending_list_limit=256),
+            GinIndex(
+                "uncited_components", name="subject_uncited", condition=~Q(uncited_components=[]), fastupdate=False
+            ),
         ]
 
     def get_absolute_url(self) -> str:
@@ -212,7 +217,6 @@ class Log(WorkspaceModel):
             models.Index("session", name="log_of_session"),
             models.Index("workspace", "claimed_id", name="log_claimed_id", condition=~Q(claimed_id="")),
             models.Index("workspace", "parent_id", name="log_parent", condition=~Q(parent_id="")),
-            models.Index("workspace", name="log_stray_child", condition=Q(attested=False) & ~Q(parent_id="")),
             models.Index("workspace", "attested", "format", name="log_kind"),
             models.Index("workspace", name="log_unreadable", condition=Q(unreadable_records__gt=0)),
             models.Index("workspace", "state", name="log_not_present", condition=~Q(state="present")),

@@ -41,7 +41,7 @@ class Recording:
 
 
 def recording_key(log: Log) -> tuple[object, ...]:
-    """Snapshots of one file have this in common. `sessions.UNCITED_LOGS` says the same in SQL."""
+    """Snapshots of one file have this in common. `uncited.RECORDING` says the same in SQL."""
     return log.claimed_id, log.format, log.started_at
 
 

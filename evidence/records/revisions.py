@@ -6,6 +6,7 @@ from django.db import connection
 
 from apeportal.workspaces.models import Workspace
 from evidence.records.signals import statements_revised
+from evidence.records.uncited import index_uncited_components, statements_beside
 
 MARK_CITED = """
 UPDATE records_log l SET cited = now.cited, attested = now.attested
@@ -15,6 +16,7 @@ UPDATE records_log l SET cited = now.cited, attested = now.attested
                    SELECT log_id FROM records_citation WHERE statement_id = ANY(%(statements)s::bigint[])))
          GROUP BY c.log_id) now
  WHERE l.id = now.log_id AND (l.cited, l.attested) <> (now.cited, now.attested)
+RETURNING l.id
 """
 # A statement bears on its own subjects and, if one of them is a log, on every subject that cites that log.
 BORNE_ON = """
@@ -64,13 +66,16 @@ def revise(
     subjects: Collection[int] = (),
 ) -> None:
     """These rows, by id, have changed: sum their subjects up again, and make those subjects' verdicts stale."""
-    changed = {"statements": list(statements), "logs": list(logs)}
     revision = workspace.tick()
     with connection.cursor() as cursor:
+        changed_logs = list(logs)
         if statements:
-            cursor.execute(MARK_CITED, changed)
-        cursor.execute(BORNE_ON, changed)
+            cursor.execute(MARK_CITED, {"statements": list(statements)})
+            changed_logs += [log_id for (log_id,) in cursor]
+        beside = statements_beside(changed_logs)
+        cursor.execute(BORNE_ON, {"statements": [*statements, *beside], "logs": list(logs)})
         if borne_on := [*subjects, *(row[0] for row in cursor.fetchall())]:
             cursor.execute(SUM_UP, {"revision": revision, "subjects": borne_on})
+            index_uncited_components(borne_on)
     if statements:
         statements_revised.send(None, workspace=workspace, statements=list(statements))

@@ -13,12 +13,12 @@ from datetime import datetime
 
 from django.db import connection
 from django.db.models import Case, Q, QuerySet, When
-from django.db.models.expressions import RawSQL
 
 from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import ERASED, Log, Session, Statement
+from evidence.records.models import ERASED, Log, Session
 from evidence.records.outline import Outline
+from evidence.records.revisions import revise
 
 # ATIF writers often give every file the same placeholder for an id. A generated id is this long, and has a digit.
 SHORTEST_GENERATED_ID = 16
@@ -29,22 +29,6 @@ UPDATE records_session session SET (log_count, dated_at, events, tool_calls) = (
                    max(tool_calls) AS tool_calls
               FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents)
  WHERE id = ANY(%s::bigint[])
-"""
-# For statement `st`, the logs that may have led to its subject though it does not cite them: those of the sessions that
-# it cites. Left out are the other snapshots of a cited log, which speaks for that file as it stood then, and logs that
-# began later and that verified evidence gives to other work. The minute covers a subagent that made the commit itself.
-UNCITED_LOGS = """
-SELECT other.* FROM (
-    SELECT l.session_id, greatest(max(l.ended_at), st.ended_at) AS ended_at
-      FROM records_citation c JOIN records_log l ON l.id = c.log_id
-     WHERE c.statement_id = st.id AND NOT c.as_subject GROUP BY l.session_id) cited
-  JOIN records_session session ON session.id = cited.session_id AND session.log_count > 1
-  JOIN records_log other ON other.session_id = session.id
- WHERE NOT (other.attested AND coalesce(other.started_at > cited.ended_at + interval '1 minute', false))
-   AND (other.session_id, other.claimed_id, other.format, coalesce(other.started_at, 'epoch')) NOT IN (
-       SELECT l.session_id, l.claimed_id, l.format, coalesce(l.started_at, 'epoch')
-         FROM records_citation c JOIN records_log l ON l.id = c.log_id
-        WHERE c.statement_id = st.id AND NOT c.as_subject)
 """
 
 # An id, with the log's start where the id alone may be a placeholder.
@@ -111,15 +95,16 @@ def _group(workspace: Workspace, logs: Sequence[Log]) -> list[tuple[list[Log], s
     return list(found.values())
 
 
-def _merge(session_ids: Collection[int]) -> int:
-    """Moves their logs into the largest of these sessions, and returns its id."""
+def _merge(session_ids: Collection[int]) -> tuple[int, list[int]]:
+    """Moves their logs into the largest of these sessions. Returns its id, and those of the logs that moved."""
     if len(session_ids) == 1:
-        return next(iter(session_ids))
+        return next(iter(session_ids)), []
     sessions = Session.objects.filter(pk__in=session_ids)
     largest, *others = sessions.order_by("-log_count", "pk").values_list("pk", flat=True)
+    moved = list(Log.objects.filter(session__in=others).values_list("pk", flat=True))
     Log.objects.filter(session__in=others).update(session=largest)
     sessions.exclude(pk=largest).delete()
-    return largest
+    return largest, moved
 
 
 def _new_session(log: Log) -> Session:
@@ -133,9 +118,10 @@ def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
     groups = _group(workspace, logs)
     new = {members[0].digest: _new_session(members[0]) for members, stored in groups if not stored}
     save_many(list(new.values()))
-    changed = []
+    changed, moved = [], []
     for members, stored in groups:
-        session_id = _merge(stored) if stored else new[members[0].digest].pk
+        session_id, merged_in = _merge(stored) if stored else (new[members[0].digest].pk, [])
+        moved += merged_in
         for log in members:
             log.session_id = session_id
         if stored or len(members) > 1:
@@ -144,6 +130,8 @@ def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
     if changed:
         with connection.cursor() as cursor:
             cursor.execute(SUM_UP, [changed])
+    if moved:
+        revise(workspace, logs=moved)
 
 
 def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Log]) -> QuerySet[Log]:
@@ -156,23 +144,9 @@ def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Lo
     return Log.objects.of(workspace).filter(session__in=logs.values("session"))
 
 
-def outlines(workspace: Workspace, logs: Iterable[Log | int]) -> dict[int, Outline]:
+def outlines(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Log]) -> dict[int, Outline]:
     """For each of these logs and the others of their sessions, by its id: the outline of its session."""
     by_session = defaultdict(list)
-    for log in whole_sessions(workspace, logs):
+    for log in whole_sessions(workspace, logs).defer("component_events", "search_text"):
         by_session[log.session_id].append(log)
     return {log.pk: outline for outline in map(Outline, by_session.values()) for log in outline.logs}
-
-
-def uncited_logs(workspace: Workspace, statements: Collection[Statement]) -> QuerySet[Log]:
-    """The logs that may have led to these statements' subjects, though one of the statements does not cite them."""
-    sql = f"SELECT o.id FROM records_statement st, LATERAL ({UNCITED_LOGS}) o WHERE st.id = ANY(%s::bigint[])"
-    return Log.objects.of(workspace).filter(pk__in=RawSQL(sql, [[statement.pk for statement in statements]]))
-
-
-def session_logs(workspace: Workspace, logs: Iterable[Log | int]) -> dict[int, list[Log]]:
-    """For each of these logs and the others of their sessions, by its id: all the logs of its session, oldest first."""
-    by_session = defaultdict(list)
-    for log in whole_sessions(workspace, logs).order_by("pk"):
-        by_session[log.session_id].append(log)
-    return {log.pk: members for members in by_session.values() for log in members}

@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--versions", metavar="RANGE", help="such as '>=1.0.16,<2'")
     add_scope(parser)
     parser.add_argument("--status", default="", help="affected or possible; default: both")
-    parser.add_argument("--details", action="store_true", help="with --json: add parents, children and sign-offs")
+    parser.add_argument("--details", action="store_true", help="with --json: add related logs and sign-offs")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write the result as .csv, .xlsx or .json")
     parser.add_argument("--save", action="store_true", help="run it again as evidence arrives, and notify")
 

@@ -21,17 +21,17 @@ def _reason(incident: Incident, hit: Hit, triages: list[Triage | None]) -> Reaso
     else:
         effect, verb = Effect.ESCALATE, "may be affected by"
     message, where = f"It {verb} incident {incident.pk}: {incident.title}", hit.reasons[0]
-    # No approval names a subagent's log that nothing cites, so one that arrives later must change the reason itself.
-    children = [reason.log for reason in hit.reasons if reason.in_child]
+    # No approval names a log that the evidence does not cite, so one that arrives later must change the reason itself.
+    uncited = [reason.log for reason in hit.reasons if reason.in_child]
     remedy = "An auditor can clear it in the incident's triage."
-    digest = sha256(canonical(children)) if children else ""
+    digest = sha256(canonical(uncited)) if uncited else ""
     return Reason("incident", effect, message, remedy, where.log or "", where.event, digest)
 
 
 def check(workspace: Workspace, cases: Sequence[Case]) -> None:
     """Searches afresh, so a verdict never waits for a saved search to run.
 
-    Only evidence that counts here is seen, with the logs that it cites and those of their subagents.
+    Only evidence that counts here is seen, with the logs that it cites and the rest of their sessions.
     """
     if not (incidents := open_incidents(workspace)):
         return

@@ -151,8 +151,8 @@ def test_a_subagent_that_no_evidence_cites_escalates_its_parents_commit(portal):
     assert portal.gate(commit) == ESCALATED
     mark(portal, incident, "compromised", commit)
     assert portal.gate(commit) == BLOCKED
-    portal.commit(child, second)  # they are another commit's after all
-    assert portal.gate(commit)[0] == "pass"
+    portal.commit(child, second)  # that they are another commit's too clears nothing
+    assert portal.gate(commit) == BLOCKED
 
 
 def test_unverified_evidence_does_not_tie_a_subagent_to_a_commit_at_the_gate(portal):
@@ -177,7 +177,7 @@ def test_a_changed_advisory_or_label_changes_verdicts_at_once(portal):
     assert portal.gate(commit) == PASSED
 
 
-def test_an_open_incident_holds_the_logs_and_their_relatives(portal):
+def test_an_open_incident_holds_whole_sessions(portal):
     def held():
         return {
             log.digest for log, keeper in kept_by(portal.workspace, list(Log.objects.all())).items() if keeper == "hold"
@@ -188,9 +188,10 @@ def test_an_open_incident_holds_the_logs_and_their_relatives(portal):
     portal.commit(a_run(400))
     assert held() == set()
     incident = opened(portal)
-    portal.take(stray.data, (child := a_run(400, parent=stray)).data)
+    child, sibling, snapshot = a_run(400, parent=stray), a_run(400, parent=beside), hit.digest
+    portal.take(stray.data, child.data, sibling.data, hit.reply("Anything else?").data)
     mark(portal, incident, "cleared", commit)
-    assert held() == {run.digest for run in (hit, beside, stray, child)}
+    assert held() == {snapshot, *(run.digest for run in (hit, beside, stray, child, sibling))}
     close_incident(portal.actor("auditor"), incident, "Done.")
     assert held() == set()
 

@@ -23,6 +23,7 @@ from reviews.overview.demo.producer import (
 )
 from tests.evidence.impact.scenes import SEND, forged, found, hits, hooked, used
 from tests.evidence.retention.officers import Officers
+from tests.log_samples import claude_row, hook, lines
 from tests.portal import a_run
 
 
@@ -162,13 +163,14 @@ def test_hits_lead_to_parents_children_and_their_commits(portal):
     child = a_run(parent=middle)
     grandchild = a_run(parent=child)
     above = portal.commit(parent)
-    portal.take(middle.data, child.data, grandchild.data, a_run(parent=parent).data)
+    portal.take(middle.data, child.data, grandchild.data, (sibling := a_run(parent=parent)).data)
     _, entry = follow(portal.workspace, hits(portal, tool=SEND))
     assert entry.hit.subject is None
     assert {r.log.digest: (r.relation, [s.value for s in r.subjects]) for r in entry.relatives} == {
         parent.digest: ("parent", [above]),
         child.digest: ("child", []),
         grandchild.digest: ("child", []),
+        sibling.digest: ("same-session", []),
     }
     results = portal.api("auditor").get(f"impact/?tool={SEND}&details=true").json()["results"]
     assert {"log": parent.digest, "relation": "parent", "subjects": [above]} in results[1]["relatives"]
@@ -188,7 +190,35 @@ def test_a_commit_is_hit_through_a_subagent_that_no_evidence_cites(portal):
     assert found(portal, tool=SEND)[safe] == "affected"
     assert rerun(saved).possible == len(results) == 3
     elsewhere = used(portal, "1.0.16", run=child)
-    assert [match.subject.value for match in rerun(saved).matches.exclude(subject=None)] == [elsewhere]
+    matches = rerun(saved).matches.exclude(subject=None)
+    assert dict(matches.values_list("subject__value", "status")) == {elsewhere: "affected", commit: "possible"}
+
+
+def test_a_use_hits_the_commits_of_its_session_from_then_on(portal):
+    before = portal.commit(run := a_run())
+    saved = save_search(portal.operator, Query("tool", SEND))
+    helper = Run(run.end + timedelta(minutes=10), parent=run).prompt("Mail it.").call(SEND)
+    portal.take(helper.data)
+    assert found(portal, tool=SEND)[before] == "possible"  # until evidence says which work it was part of
+    assert rerun(saved).possible == 1
+    citing = portal.commit(run.event("afterAgentResponse", seconds=900, text="Sent."), helper)
+    after = portal.commit(run.prompt("One more thing."))
+    assert found(portal, tool=SEND) == {citing: "affected", after: "possible"}
+    assert {match.subject.value for match in rerun(saved).matches.all()} == {citing, after}
+    last = portal.commit(run.call("Deploy"))
+    portal.take(run.reply("Done.").data)
+    assert [hit.subject for hit in hits(portal, tool="Deploy")] == [last, None]
+
+
+def test_a_commit_that_cites_the_hook_log_is_hit_by_what_only_the_transcript_shows(portal):
+    hook_log, commit = lines(hook("UserPromptSubmit", prompt="Go.")), "c" * 40
+    cited = [{"uri": "log", "digest": {"sha256": sha256(hook_log)}}]
+    portal.take(hook_log, portal.producer.sign(portal.statement([a_run()], commit, sessionsLogs=cited)))
+    rows = [claude_row("assistant", "On it.", str(n), message={"model": "recalled-1"}) for n in range(3)]
+    for count in (1, 2, 3):
+        portal.take(lines(*rows[:count]))
+        (hit,) = (hit for hit in hits(portal, model="recalled-1") if hit.subject)
+        assert (hit.subject, hit.status, hit.logs) == (commit, "possible", [sha256(lines(rows[0]))])
 
 
 def test_each_subject_of_a_statement_and_each_commit_of_a_log_hits_once(portal):

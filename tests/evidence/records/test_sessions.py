@@ -1,16 +1,19 @@
 """Which logs make one session."""
 
+import importlib
 import itertools
 import json
 import random
+from datetime import timedelta
 
 import pytest
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from evidence.formats.values import sha256
-from evidence.records.models import Log, Session
+from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.sessions import whole_sessions
+from reviews.overview.demo.producer import Run
 from tests.log_samples import SAMPLES, claude_row, hook, lines, tool_use
 from tests.portal import a_run
 
@@ -106,3 +109,18 @@ def test_the_upgrade_groups_stored_logs_as_an_import_does(portal):
     assert (grouping(), summaries()) == imported
     portal.take(a_run().data)
     assert len(grouping()) == len(imported[0]) + 1
+
+
+def test_the_upgrade_indexes_uncited_logs_as_an_import_does(portal):
+    portal.commit(run := a_run())
+    late = Run(run.end + timedelta(hours=1), parent=run).call("Later")
+    portal.take(a_run(tool="Grep", parent=run).data)
+    portal.commit(run.event("afterAgentResponse", seconds=7200, text="Done.").call("Edit"), late)
+    indexed = Subject.objects.order_by("pk").values_list("uncited_components", flat=True)
+    imported = list(indexed)
+    names = [set(Component.objects.filter(pk__in=ids, kind="tool").values_list("name", flat=True)) for ids in imported]
+    assert names == [{"Grep"}, {"Grep"}]
+    Subject.objects.update(uncited_components=[])
+    with connection.cursor() as cursor:
+        cursor.execute(importlib.import_module("evidence.records.migrations.0005_uncited_components").FILL)
+    assert list(indexed.all()) == imported
