@@ -60,7 +60,7 @@ def test_stateless_processes_share_the_work(portal, tmp_path):
 
         workers = [serve("worker 1", "worker"), serve("worker 2", "worker")]
         first, second = web("first"), web("second")
-        eventually(lambda: b"blocked_clients:2" in redis_cli("info", "clients").stdout)
+        eventually(lambda: b"blocked_clients:4" in redis_cli("info", "clients").stdout)
         serve("scheduler", "scheduler")
 
         def erase(**what):

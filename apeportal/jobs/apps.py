@@ -5,4 +5,6 @@ from apeportal.workspaces.actors import READERS
 class JobsConfig(features.Feature):
     name = "apeportal.jobs"
     links = (features.Link("Settings", 90, "Jobs", "jobs", READERS),)
-    schedule = {"apeportal.jobs.running.resume_abandoned": 20, "apeportal.jobs.parts.drop_abandoned": 300}
+    schedule = {"apeportal.jobs.running.resume_abandoned": 20}
+    # Often, since its runs also show that a worker for long jobs is alive.
+    housekeeping = {"apeportal.jobs.parts.drop_abandoned": 30}

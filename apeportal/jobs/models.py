@@ -1,6 +1,7 @@
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.utils import timezone
 
 from apeportal.vault import store
 from apeportal.workspaces.actors import Actor
@@ -29,6 +30,10 @@ class Job(WorkspaceModel):
     arguments = models.JSONField(default=dict)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     state = models.TextField(choices=State, default=State.WAITING)
+    # Dotted path of a function of the job, called if the job fails. The job's own code may never get that far.
+    on_failure = models.TextField(blank=True, db_default="")
+    # How often it has been started.
+    attempts = models.IntegerField(db_default=0)
     cancellable = models.BooleanField(default=True)
     done = models.BigIntegerField(default=0)
     total = models.BigIntegerField(null=True)
@@ -64,6 +69,22 @@ class Part(WorkspaceModel):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     is_done = models.BooleanField(default=False)
     result = models.JSONField(null=True)
+
+
+class Routine(WorkspaceModel):
+    """How some scheduled work last went."""
+
+    function = models.TextField()
+    # The registry, forge or channel that it was for, if any.
+    row_id = models.BigIntegerField(default=0)
+    queue = models.TextField()
+    started_at = models.DateTimeField(default=timezone.now)
+    # Runs in a row that began and never ended, the current one included.
+    unfinished_runs = models.IntegerField(default=0)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", "function", "row_id", name="routine_once")]
 
 
 class JobFile(WorkspaceModel):

@@ -20,6 +20,13 @@ from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 
 IS_UNFINISHED = "SELECT 1 FROM jobs_job WHERE id = %s AND state IN ('waiting', 'running')"
+MOST_ATTEMPTS = 5
+ATTEMPTS_IN_COMPANY = 2
+RESENT_FOR_SECONDS = 20
+GIVEN_UP = (
+    f"It was interrupted {MOST_ATTEMPTS} times, and is not tried again. Its worker may have run out of memory, or the "
+    "database may have refused it. The server's log may say which."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +36,20 @@ def dotted_path(function: Callable[..., Any]) -> str:
 
 
 def start_job(
-    actor: Actor, title: str, function: Callable[[Job], Any], *, cancellable: bool = True, **arguments: Any
+    actor: Actor,
+    title: str,
+    function: Callable[[Job], Any],
+    *,
+    cancellable: bool = True,
+    on_failure: Callable[[Job], None] | None = None,
+    **arguments: Any,
 ) -> Job:
     """Runs once the caller's transaction commits: on a worker or, for a command, in this process."""
     job = Job.objects.create(
         workspace=actor.workspace,
         title=title,
         function=dotted_path(function),
+        on_failure=dotted_path(on_failure) if on_failure else "",
         arguments=arguments,
         user=actor.user,
         cancellable=cancellable,
@@ -47,10 +61,10 @@ def start_job(
     return job
 
 
-def _send(job_id: int) -> None:
+def _send(job_id: int, expires: float | None = None) -> None:
     from apeportal.jobs.tasks import job_task  # commands never send, and need not pay for loading Celery
 
-    job_task.delay(job_id)
+    job_task.apply_async([job_id], expires=expires)
 
 
 def describe_crash(what: str, error: Exception) -> str:
@@ -60,23 +74,49 @@ def describe_crash(what: str, error: Exception) -> str:
     return f"Unexpected failure ({cause}). The server's log says where."
 
 
+def _finish(job: Job, state: Job.State, **outcome: Any) -> None:
+    unfinished = Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED)
+    with transaction.atomic():
+        if state == Job.State.FAILED and job.on_failure and unfinished.exists():
+            import_string(job.on_failure)(job)
+        unfinished.update(state=state, finished_at=timezone.now(), **outcome)
+
+
+def _attempt(job: Job) -> None:
+    job.state = Job.State.RUNNING
+    job.attempts += 1
+    if not Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(state=job.state, attempts=job.attempts):
+        return
+    try:
+        result = import_string(job.function)(job)
+    except Cancelled:
+        return
+    except (OperationalError, InterfaceError):
+        raise  # the database is away: the job stays unfinished, and is resumed
+    except Refusal as refusal:
+        _finish(job, Job.State.FAILED, error=storable(str(refusal)))
+    except Exception as error:
+        _finish(job, Job.State.FAILED, error=describe_crash(f"Job {job.pk}", error))
+    else:
+        _finish(job, Job.State.DONE, result=result or {})
+
+
 def run_job(job_id: int, *, wait: bool = False) -> None:
-    unfinished = Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED)
     with exclusively(f"job {job_id}", wait=wait) as ours:
-        if not ours or not unfinished.update(state=Job.State.RUNNING):
+        unfinished = Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED)
+        job = unfinished.select_related("workspace", "user").first() if ours else None
+        if job is None:
             return
-        job = Job.objects.select_related("workspace", "user").get(pk=job_id)
-        try:
-            outcome = {"state": Job.State.DONE, "result": import_string(job.function)(job) or {}}
-        except Cancelled:
-            return
-        except (OperationalError, InterfaceError):
-            raise  # the database is away: the job stays unfinished, and is resumed
-        except Refusal as refusal:
-            outcome = {"state": Job.State.FAILED, "error": storable(str(refusal))}
-        except Exception as error:
-            outcome = {"state": Job.State.FAILED, "error": describe_crash(f"Job {job_id}", error)}
-        unfinished.update(finished_at=timezone.now(), **outcome)
+        if job.attempts >= MOST_ATTEMPTS:
+            logger.error("Job %s was interrupted %s times, and is not tried again", job_id, job.attempts)
+            _finish(job, Job.State.FAILED, error=GIVEN_UP)
+        elif job.attempts < ATTEMPTS_IN_COMPANY:
+            _attempt(job)
+        else:
+            # A job that kills its worker interrupts its neighbours too. One at a time, only it uses up its attempts.
+            with exclusively("interrupted jobs", wait=wait) as our_turn:
+                if our_turn:
+                    _attempt(job)
 
 
 def wait_for(job: Job, seconds: float) -> None:
@@ -99,4 +139,4 @@ def resume_abandoned(workspace: Workspace) -> None:
     """Sends every unfinished job again. One that is still being worked on holds its lock, and is left alone."""
     settled = timezone.now() - timedelta(seconds=10)
     for job in Job.objects.of(workspace).filter(state__in=Job.UNFINISHED, created_at__lt=settled):
-        _send(job.pk)
+        _send(job.pk, expires=RESENT_FOR_SECONDS)

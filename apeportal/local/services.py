@@ -1,4 +1,6 @@
-"""The portal's long-running processes: `python -m apeportal.local.services web HOST PORT`, or `worker [scheduler]`.
+"""The portal's long-running processes.
+
+    python -m apeportal.local.services web HOST PORT | worker QUEUE [scheduler] | workers
 
 Each imports only what it needs. granian's and Celery's own commands would add megabytes to every process.
 """
@@ -9,6 +11,9 @@ import sys
 import threading
 import warnings
 
+from apeportal.jobs.queues import QUEUES
+from apeportal.local.supervisor import Supervisor
+
 
 def _schedule() -> None:
     from apeportal.jobs.tasks import start_scheduler
@@ -18,7 +23,7 @@ def _schedule() -> None:
     os._exit(1)
 
 
-def worker(scheduler: str = "") -> None:
+def worker(queue_name: str, scheduler: str = "") -> None:
     from apeportal.celery import app
 
     # Celery logs to standard error. All that it prints is "Warm shutdown".
@@ -26,11 +31,23 @@ def worker(scheduler: str = "") -> None:
     # kombu hides this warning of its own call in a way that fails when two threads connect at once.
     warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-    process = app.Worker(pool_cls="threads", concurrency=6, loglevel="warning", quiet=True, **alone)
+    queue = QUEUES[queue_name]
+    process = app.Worker(
+        queues=[queue.address], pool_cls="threads", concurrency=queue.threads, loglevel="warning", quiet=True, **alone
+    )
     if scheduler:
         threading.Thread(target=_schedule, daemon=True).start()
     process.start()
     sys.exit(process.exitcode)
+
+
+def workers() -> None:
+    """A worker for each queue."""
+    with Supervisor() as supervisor:
+        for queue in QUEUES:
+            supervisor.start(f"worker for {queue} work", __spec__.name, "worker", queue)
+        while supervisor.pause(1):
+            pass
 
 
 if __name__ in ("__main__", "__mp_main__"):  # the latter in each of granian's workers
@@ -43,5 +60,7 @@ if __name__ == "__main__":
         from apeportal.local.web_server import serve
 
         serve(*arguments)
+    elif name == "workers":
+        workers()
     else:
         worker(*arguments)

@@ -68,5 +68,6 @@ def serve(host: str, port: str) -> None:
         http1_settings=HTTP1Settings(header_read_timeout=client_seconds() * 1000, max_buffer_size=LARGEST_HEADERS),
         log_level=LogLevels.error,
         websockets=False,
+        respawn_failed_workers=True,
         workers_kill_timeout=3,
     ).serve()

@@ -1,21 +1,23 @@
 """Telling people. A notice is stored with the act that caused it, and delivered later, so none is lost or false."""
 
-import itertools
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from apeportal.batching import in_batches
+from apeportal.jobs.routines import hand_off
 from apeportal.notices.models import Channel, Notice
 from apeportal.text import printable
 from apeportal.vault import secrets
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 
-MOST_ATTEMPTS = 30
+# Hourly, for a month. Today shows the failing channel all that time.
+MOST_ATTEMPTS = 30 * 24
 MOST_IN_ONE_MESSAGE = 20
 
 
@@ -60,6 +62,8 @@ def send(channel: Channel, title: str, body: str, recipient: str = "") -> bool:
     import apprise
 
     service = service_at(secrets.reveal(channel.address).decode())
+    if service and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.SPLIT  # or the service would cut or refuse a long message
     if service and recipient:
         service.targets, service.cc, service.bcc = [(False, recipient)], set(), set()
     # Only Apprise itself, not its plugin, escapes text for a service that takes HTML, and catches the plugin's errors.
@@ -72,21 +76,27 @@ def send(channel: Channel, title: str, body: str, recipient: str = "") -> bool:
 def _merged(notices: list[Notice]) -> tuple[str, str]:
     if len(notices) == 1:
         return notices[0].title, notices[0].body
-    parts = [f"{notice.title}\n{notice.body}" for notice in notices[:MOST_IN_ONE_MESSAGE]]
-    if more := len(notices) - len(parts):
-        parts.append(f"And {more} more.")
-    return f"{len(notices)} notices from apeportal", "\n\n".join(parts)
+    return f"{len(notices)} notices from apeportal", "\n\n".join(f"{notice.title}\n{notice.body}" for notice in notices)
+
+
+def _deliver_to(channel: Channel, recipient: str, due: QuerySet[Notice]) -> None:
+    """A burst goes as a few long messages, so that it floods nobody."""
+    for notices in in_batches(due, MOST_IN_ONE_MESSAGE):
+        if not send(channel, *_merged(notices), recipient):
+            attempts = min(notice.attempts for notice in notices) + 1
+            due.filter(attempts__gte=MOST_ATTEMPTS).delete()
+            due.update(attempts=F("attempts") + 1, due_at=next_attempt(attempts))
+            return
+        Notice.objects.filter(pk__in=[notice.pk for notice in notices]).delete()
+
+
+def deliver_through(workspace: Workspace, channel_id: int) -> None:
+    if channel := Channel.objects.of(workspace).filter(pk=channel_id).first():
+        due = channel.notices.filter(due_at__lte=timezone.now())
+        for recipient in due.values_list("recipient", flat=True).distinct():
+            _deliver_to(channel, recipient, due.filter(recipient=recipient))
 
 
 def deliver(workspace: Workspace) -> None:
-    """What waits for one recipient goes as one message, so that a burst floods nobody."""
-    due = Notice.objects.of(workspace).filter(due_at__lte=timezone.now()).select_related("channel")
-    waiting = due.order_by("channel", "recipient", "pk")[:5000]
-    for (channel, recipient), group in itertools.groupby(waiting, lambda notice: (notice.channel, notice.recipient)):
-        notices = list(group)
-        rows = Notice.objects.filter(pk__in=[notice.pk for notice in notices])
-        attempts = min(notice.attempts for notice in notices) + 1
-        if send(channel, *_merged(notices), recipient) or attempts >= MOST_ATTEMPTS:
-            rows.delete()
-        else:
-            rows.update(attempts=attempts, due_at=next_attempt(attempts))
+    for channel in Channel.objects.of(workspace).filter(notices__due_at__lte=timezone.now()).distinct():
+        hand_off(deliver_through, channel)

@@ -21,6 +21,8 @@ class Feature(AppConfig):
     links: tuple[Link, ...] = ()
     # Dotted path of a function of one workspace, and the seconds between its runs.
     schedule: dict[str, float] = {}
+    # The same, for work that nobody waits for. It runs beside the jobs, in their workers.
+    housekeeping: dict[str, float] = {}
 
     def on_start(self) -> None:
         """Runs in every command and at `up`, once the database is migrated. Keep it quick."""

@@ -8,8 +8,8 @@ class ImpactConfig(features.Feature):
         features.Link("Work", 30, "Impact search", "impact", READERS),
         features.Link("Work", 35, "Incidents", "incidents", READERS),
     )
-    schedule = {
-        "evidence.impact.saved.rerun_all": 15,
+    schedule = {"evidence.impact.saved.rerun_all": 15}
+    housekeeping = {
         "evidence.impact.coverage.count_ahead": 60,
         "evidence.impact.feeds.read_due_feeds": 300,
         "evidence.impact.grep.forget_old_searches": 3600,

@@ -281,9 +281,14 @@ def resume(actor: Actor, erasure: Erasure) -> None:
         reopen(actor, erasure)
 
 
+def mark_incomplete(job: Job) -> None:
+    Erasure.objects.filter(job=job, state=State.RUNNING).update(state=State.INCOMPLETE)
+
+
 def _start_run(actor: Actor, erasure: Erasure, *, retry: bool = False) -> None:
     arguments: Json = {"erasure": erasure.pk, "retry": retry}
-    erasure.job = start_job(actor, f"Erasure request {erasure.pk}", carry_out, cancellable=False, **arguments)
+    title = f"Erasure request {erasure.pk}"
+    erasure.job = start_job(actor, title, carry_out, cancellable=False, on_failure=mark_incomplete, **arguments)
     erasure.save()
 
 

@@ -8,7 +8,8 @@ class RuntimeConfig(features.Feature):
         features.Link("Evidence", 25, "Executions", "executions", READERS),
         features.Link("Settings", 45, "Runtimes", "runtimes", (Role.ADMIN,)),
     )
-    schedule = {"evidence.runtime.sealing.finish_leftovers": 300, "evidence.runtime.replays.time_out_overdue": 15}
+    schedule = {"evidence.runtime.replays.time_out_overdue": 15}
+    housekeeping = {"evidence.runtime.sealing.finish_leftovers": 300}
 
     def ready(self) -> None:
         from evidence.explorer.graph import BADGES

@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from django import db
 from django.core.validators import slug_re
 from django.utils import timezone
 
 from apeportal.accounts.models import Membership
 from apeportal.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
 from apeportal.jobs.models import Cancelled, Job
+from apeportal.jobs.routines import hand_off
 from apeportal.jobs.running import describe_crash, start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
@@ -29,6 +32,7 @@ from evidence.sync.pulling import Pull
 
 NO_CREDENTIALS = Credentials()
 RESERVED_NAMES = ("new",)
+SYNCS_AT_ONCE = 8
 
 
 def _runs_the_server(actor: Actor) -> bool:
@@ -101,13 +105,11 @@ def change(
 
 
 def disconnect(actor: Actor, connection: Connection) -> None:
-    """What was imported stays, and so does the note of where its copies are."""
-    with exclusively(f"sync {connection.pk}") as idle, exclusively(f"publish {connection.pk}") as not_publishing:
-        if not idle or not not_publishing:
-            raise Conflict("It is being synced. Try again when that has finished.")
-        with actor.acting(Role.ADMIN):
-            record(actor, "registry.remove", connection.name, url=connection.url)
-            connection.delete()
+    """What was imported stays, and so does the note of where its copies are. A running sync stores nothing more."""
+    with actor.acting(Role.ADMIN):
+        connection.require_connected()
+        record(actor, "registry.remove", connection.name, url=connection.url)
+        connection.delete()
 
 
 def check(actor: Actor, connection: Connection) -> str:
@@ -163,14 +165,24 @@ def _holds_awaited_logs(connection: Connection) -> bool:
     return connection.copies.filter(digest__in=awaited).exclude(stamp=VANISHED).exists()
 
 
-def sync_many(actor: Actor, connections: Iterable[Connection], *, full: bool = False) -> tuple[Tally, dict[str, str]]:
-    """One registry's failure stops no other. Returns the sum, and each failure by name."""
+def _sync_on_thread(actor: Actor, connection: Connection, full: bool) -> Tally:
+    with contextlib.closing(db.connection):
+        return sync(actor, connection, full=full)
+
+
+def sync_many(actor: Actor, connections: Sequence[Connection], *, full: bool = False) -> tuple[Tally, dict[str, str]]:
+    """One registry's failure stops no other, and nor does its silence. Returns the sum, and each failure by name."""
     tallies, errors = {}, {}
-    for connection in connections:
-        try:
-            tallies[connection] = sync(actor, connection, full=full)
-        except Refusal as refusal:
-            errors[connection.name] = str(refusal)
+    with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:
+        others = {connection: pool.submit(_sync_on_thread, actor, connection, full) for connection in connections[1:]}
+        for connection in connections:
+            try:
+                if connection in others:
+                    tallies[connection] = others[connection].result()
+                else:
+                    tallies[connection] = sync(actor, connection, full=full)
+            except Refusal as refusal:
+                errors[connection.name] = str(refusal)
     for connection, tally in tallies.items():
         # A log of no known format is taken once it is cited, maybe by evidence in a registry that was synced later.
         if tally.rejected and _holds_awaited_logs(connection):
@@ -181,11 +193,23 @@ def sync_many(actor: Actor, connections: Iterable[Connection], *, full: bool = F
     return sum(tallies.values(), Tally()), errors
 
 
+def sync_one(workspace: Workspace, connection_id: int) -> None:
+    connection = Connection.objects.of(workspace).filter(pk=connection_id).first()
+    with exclusively(f"sync {connection_id}") as idle:
+        if connection and connection.is_due and idle:
+            with contextlib.suppress(Refusal):  # the row keeps the error
+                sync(Actor.portal(workspace), connection)
+
+
+def sync_failing(workspace: Workspace, connection_id: int) -> None:
+    """A kind of work of its own, so that registries which hang cannot take the threads of those which answer."""
+    sync_one(workspace, connection_id)
+
+
 def sync_all(workspace: Workspace) -> None:
     for connection in Connection.objects.of(workspace).order_by("tried_at"):
         if connection.is_due:
-            with contextlib.suppress(Exception):  # the row keeps the error
-                sync(Actor.portal(workspace), connection)
+            hand_off(sync_failing if connection.error else sync_one, connection)
 
 
 def sync_job(job: Job) -> dict[str, Any]:

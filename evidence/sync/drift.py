@@ -58,6 +58,7 @@ def note_changes(actor: Actor, connection: Connection, batch: Sequence[Examined]
 
 def note_vanished(actor: Actor, connection: Connection, copies: Sequence[Copy]) -> int:
     with actor.acting():
+        connection.require_connected()
         new = _note(actor, connection, [(copy, None) for copy in copies])
         Copy.objects.filter(pk__in=[copy.pk for copy in copies]).update(stamp=VANISHED)
         mark_altered(actor.workspace, Log.objects.filter(state=Log.State.ALTERED))

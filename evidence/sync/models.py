@@ -6,14 +6,16 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from apeportal.errors import NotFound
 from apeportal.vault import secrets
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 from evidence.records.models import UNCHECKED, Copy, Envelope
-from evidence.registries.opening import open_registry
+from evidence.registries.opening import is_folder, open_registry
 from evidence.registries.protocol import Credentials, Registry
 
 # A sync that takes long is followed by a rest this many times as long, so that listing never hogs a worker.
 REST = 4
+NOTHING_FOUND = "No file is at that address. Either it is mistyped, or nothing has been uploaded yet."
 
 
 class Connection(WorkspaceModel):
@@ -42,6 +44,11 @@ class Connection(WorkspaceModel):
     def get_absolute_url(self) -> str:
         return reverse("registry", args=[self.name])
 
+    def require_connected(self) -> None:
+        """Call inside a transaction. The registry then cannot be disconnected until that ends."""
+        if not Connection.objects.filter(pk=self.pk).select_for_update(no_key=True).values("pk"):
+            raise NotFound(f"{self.name} has been disconnected.")
+
     def keep_credentials(self, credentials: Credentials) -> None:
         self.credentials = secrets.conceal(json.dumps(credentials).encode()) if any(credentials) else None
 
@@ -67,17 +74,24 @@ class Connection(WorkspaceModel):
         return rested and not self.is_paused
 
     @property
+    def found_nothing(self) -> bool:
+        """A server answers for a mistyped repository or path just as for an empty one. A missing folder is an error."""
+        return self.synced_at is not None and not self.files and not is_folder(self.url)
+
+    @property
     def state(self) -> str:
         if self.error or self.publishing_error:
             return "failing"
         if self.lag is None:
             return "not synced yet"
+        if self.found_nothing:
+            return "nothing found"
         expected = max(settings.SYNC_SECONDS, self.seconds * (REST + 1))
         return "behind" if self.lag.total_seconds() > max(3 * expected, 60) else "in sync"
 
     @property
     def tone(self) -> str:
-        return {"failing": "bad", "behind": "warn", "in sync": "good"}.get(self.state, "quiet")
+        return {"failing": "bad", "behind": "warn", "nothing found": "warn", "in sync": "good"}.get(self.state, "quiet")
 
 
 class Publication(WorkspaceModel):

@@ -6,9 +6,11 @@ An envelope is sent first and noted after. A crash in between sends it again, wh
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+from django.db import transaction
 from django.utils import timezone
 
 from apeportal.errors import Conflict, Invalid, Refusal, TooLarge
+from apeportal.jobs.routines import hand_off
 from apeportal.text import storable
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
@@ -37,12 +39,14 @@ def _note(connection: Connection, outcomes: list[tuple[Envelope, str | Refusal]]
             row.error = storable(str(outcome))
         else:
             row.path, row.arrived_at = storable(outcome), timezone.now()
-    Publication.objects.bulk_create(
-        rows,
-        update_conflicts=True,
-        unique_fields=["connection", "envelope"],
-        update_fields=["path", "arrived_at", "error"],
-    )
+    with transaction.atomic():
+        connection.require_connected()
+        Publication.objects.bulk_create(
+            rows,
+            update_conflicts=True,
+            unique_fields=["connection", "envelope"],
+            update_fields=["path", "arrived_at", "error"],
+        )
 
 
 def _publish(connection: Connection) -> None:
@@ -60,7 +64,7 @@ def _publish(connection: Connection) -> None:
 
 
 def publish(connection: Connection) -> None:
-    if not connection.writes:
+    if not Connection.objects.filter(pk=connection.pk, writes=True).exists():  # as it is now, after a long pull
         return
     with exclusively(f"publish {connection.pk}", wait=True):
         try:
@@ -72,9 +76,14 @@ def publish(connection: Connection) -> None:
         Connection.objects.filter(pk=connection.pk).update(publishing_error="")
 
 
+def publish_to(workspace: Workspace, connection_id: int) -> None:
+    if connection := Connection.objects.of(workspace).filter(pk=connection_id, publishing_error="").first():
+        with contextlib.suppress(Refusal):  # the row keeps the error
+            publish(connection)
+
+
 def publish_all(workspace: Workspace) -> None:
     """Runs often, so that a sign-off need not wait for a listing. After a failure, the next sync tries again."""
     for connection in Connection.objects.of(workspace).filter(writes=True, publishing_error=""):
         if not connection.is_paused and unpublished(connection).exists():
-            with contextlib.suppress(Refusal):  # the row keeps the error
-                publish(connection)
+            hand_off(publish_to, connection)

@@ -140,6 +140,7 @@ class Pull(Import):
                 self.seen[pk] = True
 
     def _note(self, batch: list[Examined]) -> None:
+        self.connection.require_connected()
         self.drifted += drift.note_changes(self.actor, self.connection, batch)
         self.latecomers |= _latecomers(self.connection, batch)
         note_copies(self.origin, batch)

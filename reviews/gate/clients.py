@@ -22,9 +22,9 @@ class LocalGate:
 
         answer = ask(self.actor, subject, self.repository)
         if self.repository:
-            from reviews.gate.statuses import post_statuses
+            from reviews.gate.statuses import post_from_command
 
-            post_statuses(self.actor.workspace)
+            post_from_command(self.actor.workspace, self.repository)
         return answer
 
     def input(self, subject: str) -> Json:

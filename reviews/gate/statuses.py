@@ -1,12 +1,19 @@
 """Bringing the forges' commit statuses up to date with the verdicts that pipelines asked for."""
 
+import contextlib
+import threading
+
+from django.db import connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.errors import NotFound, Refusal
+from apeportal.jobs.queues import PROMPT
+from apeportal.jobs.routines import hand_off, silent_queues
 from apeportal.notices.sending import next_attempt, page_address
 from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
-from evidence.formats.addresses import COMMIT_ALGORITHMS
+from evidence.formats.addresses import COMMIT_ALGORITHMS, repository_name
 from evidence.records.models import Subject
 from reviews.gate.asking import judge
 from reviews.gate.forges import ForgeAway, forge_for, post_status
@@ -15,6 +22,7 @@ from reviews.gate.verdicts import review_of
 
 ATTEMPTS_FOR_AN_UNKNOWN_COMMIT = 12
 BATCH = 500
+COMMAND_WAITS_SECONDS = 2
 
 
 def _description(verdict: Verdict) -> str:
@@ -50,20 +58,18 @@ def _post(workspace: Workspace, forge: Forge, inquiry: Inquiry) -> None:
         row.update(posted=status)
 
 
-def _attempt(workspace: Workspace, inquiry: Inquiry) -> None:
+def _attempt(workspace: Workspace, forge: Forge, inquiry: Inquiry) -> None:
     # A verdict that changes meanwhile sets another time, and so stays due.
     unchanged = Inquiry.objects.filter(pk=inquiry.pk, post_at=inquiry.post_at)
-    forge = forge_for(workspace, inquiry.repository)
-    if forge and forge.paused_until and forge.paused_until > timezone.now():
+    if forge.paused_until and forge.paused_until > timezone.now():
         unchanged.update(post_at=forge.paused_until)
         return
     try:
-        if forge:
-            _post(workspace, forge, inquiry)
+        _post(workspace, forge, inquiry)
     except Refusal as refusal:
         attempts = inquiry.attempts + 1
         again = next_attempt(attempts)
-        if isinstance(refusal, ForgeAway) and forge:
+        if isinstance(refusal, ForgeAway):
             again = refusal.until or again
             Forge.objects.filter(pk=forge.pk).update(paused_until=again)
         given_up = isinstance(refusal, NotFound) and attempts >= ATTEMPTS_FOR_AN_UNKNOWN_COMMIT
@@ -72,11 +78,53 @@ def _attempt(workspace: Workspace, inquiry: Inquiry) -> None:
         unchanged.update(post_at=None, attempts=0, error="")
 
 
-def post_statuses(workspace: Workspace) -> None:
+def _due(workspace: Workspace) -> QuerySet[Inquiry]:
+    return Inquiry.objects.of(workspace).filter(post_at__lte=timezone.now())
+
+
+def _due_repositories(workspace: Workspace) -> dict[Forge | None, list[str]]:
+    by_forge: dict[Forge | None, list[str]] = {}
+    for repository in _due(workspace).values_list("repository", flat=True).distinct():
+        by_forge.setdefault(forge_for(workspace, repository), []).append(repository)
+    return by_forge
+
+
+def _post_all(workspace: Workspace, forge_id: int, repositories: list[str]) -> None:
     """One process at a time, so that an old status never overtakes a newer one."""
-    with exclusively(f"commit statuses {workspace.pk}") as ours:
-        if ours:
-            for inquiry in (
-                Inquiry.objects.of(workspace).filter(post_at__lte=timezone.now()).order_by("post_at")[:BATCH]
-            ):
-                _attempt(workspace, inquiry)
+    with exclusively(f"commit statuses of forge {forge_id}") as ours:
+        if not ours:
+            return
+        for inquiry in _due(workspace).filter(repository__in=repositories).order_by("post_at")[:BATCH]:
+            # Read again each time, since it may have been paused or disconnected.
+            if forge := Forge.objects.filter(pk=forge_id).first():
+                _attempt(workspace, forge, inquiry)
+
+
+def post_to_forge(workspace: Workspace, forge_id: int) -> None:
+    for forge, repositories in _due_repositories(workspace).items():
+        if forge and forge.pk == forge_id:
+            _post_all(workspace, forge_id, repositories)
+
+
+def post_statuses(workspace: Workspace) -> None:
+    due = _due(workspace)
+    for forge, repositories in _due_repositories(workspace).items():
+        if forge:
+            hand_off(post_to_forge, forge)
+        else:
+            due.filter(repository__in=repositories).update(post_at=None, attempts=0, error="")
+
+
+def post_from_command(workspace: Workspace, repository: str) -> None:
+    """A command posts its own status, but leaves a slow forge to the worker if there is one."""
+    forge = forge_for(workspace, repository_name(repository))
+    if forge is None:
+        return
+
+    def post() -> None:
+        with contextlib.closing(connection):
+            post_to_forge(workspace, forge.pk)
+
+    thread = threading.Thread(target=post, daemon=True)
+    thread.start()
+    thread.join(None if PROMPT in silent_queues() else COMMAND_WAITS_SECONDS)

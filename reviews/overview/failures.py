@@ -9,11 +9,13 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apeportal.jobs.models import Job
+from apeportal.jobs.queues import LONG, PROMPT
+from apeportal.jobs.routines import failing_routines, silent_queues
 from apeportal.notices.models import Channel
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Feed
-from evidence.sync.models import Connection
+from evidence.sync.models import NOTHING_FOUND, Connection
 from reviews.gate.models import Inquiry
 from reviews.semantic.models import Evaluator
 
@@ -34,6 +36,8 @@ def failures(actor: Actor) -> list[Failure]:
     workspace = actor.workspace
     found: list[Failure] = []
     if actor.may(Role.ADMIN):
+        found += _workers()
+        found += _scheduled_work(workspace)
         found += _registries(workspace)
         found += _forges(workspace)
         found += _channels(workspace)
@@ -43,11 +47,27 @@ def failures(actor: Actor) -> list[Failure]:
     return found
 
 
+def _workers() -> Iterator[Failure]:
+    silent = silent_queues()
+    advice = "On the server, check the workers, the scheduler and the broker."
+    if PROMPT in silent:
+        yield Failure("No worker is running", f"Syncs, commit statuses and notices wait. {advice}")
+    elif LONG in silent:
+        yield Failure("No worker takes long jobs", f"Searches, reports and erasures wait. {advice}")
+
+
+def _scheduled_work(workspace: Workspace) -> Iterator[Failure]:
+    for routine in failing_routines(workspace):
+        yield Failure(f"Scheduled work is failing: {routine.function}", routine.error, at=routine.started_at)
+
+
 def _registries(workspace: Workspace) -> Iterator[Failure]:
-    failing = Connection.objects.of(workspace).exclude(error="", publishing_error="")
-    for registry in failing.order_by("name"):
-        cause = registry.error or registry.publishing_error
-        yield Failure(f"Registry {registry.name} is failing", cause, registry.get_absolute_url(), registry.tried_at)
+    for registry in Connection.objects.of(workspace).order_by("name"):
+        url = registry.get_absolute_url()
+        if cause := registry.error or registry.publishing_error:
+            yield Failure(f"Registry {registry.name} is failing", cause, url, registry.tried_at)
+        elif registry.found_nothing:
+            yield Failure(f"Nothing was found in registry {registry.name}", NOTHING_FOUND, url, registry.synced_at)
 
 
 def _forges(workspace: Workspace) -> Iterator[Failure]:

@@ -10,7 +10,7 @@ class ReportsConfig(features.Feature):
         features.Link("Compliance", 5, "Reports", "reports", (Role.AUDITOR, Role.COMPLIANCE)),
         features.Link("Compliance", 70, "AI systems", "systems", READERS),
     )
-    schedule = {
+    housekeeping = {
         "reviews.reports.schedules.run_schedules": 900,
         "reviews.reports.checkpoints.checkpoint_when_due": 300,
     }

@@ -8,11 +8,13 @@ from django.conf import settings
 
 from apeportal.commandline import ROOT, Answer
 from apeportal.errors import Invalid, Unavailable
+from apeportal.jobs.queues import QUEUES
 from apeportal.local import boot, services
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("process", choices=("web", "worker", "scheduler"), help="run only one scheduler")
+    parser.add_argument("--queue", choices=QUEUES, help="for worker; default: a process for each")
     parser.add_argument("--host", default="127.0.0.1", help="for web; default: 127.0.0.1")
     parser.add_argument("--port", type=int, default=8000, help="for web; default: 8000")
 
@@ -27,7 +29,10 @@ def run(args: argparse.Namespace) -> Answer:
 
         start_scheduler().join()
         raise Unavailable("The scheduler stopped unexpectedly.")
-    arguments = ["web", args.host, str(args.port)] if args.process == "web" else ["worker"]
+    if args.process == "web":
+        arguments = ["web", args.host, str(args.port)]
+    else:
+        arguments = ["worker", args.queue] if args.queue else ["workers"]
     os.environ["APEPORTAL_HOME"] = str(settings.HOME)
     os.chdir(ROOT)  # Python, granian and Celery each import from the current folder
     os.execv(sys.executable, [sys.executable, "-m", services.__name__, *arguments])

@@ -11,6 +11,7 @@ import sys
 from apeportal.commandline import COULD_NOT_RUN, ROOT, Answer, warn
 from apeportal.errors import Invalid, Unavailable
 from apeportal.home import home, is_database_embedded
+from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.local import postgres, services
 from apeportal.local.greeting import sign_in_lines
 from apeportal.local.supervisor import Supervisor
@@ -69,13 +70,16 @@ def run(args: argparse.Namespace) -> Answer:
         # Before the web server, so that a script that waits for /healthz finds everything in place.
         if "error" in (prepared := initialise(demo=args.demo)):
             return Answer("", prepared, COULD_NOT_RUN)
-        supervisor.start("web server", services.__name__, "web", LOOPBACK, str(args.port))
-        supervisor.start("worker", services.__name__, "worker", "scheduler")
+        web = supervisor.start("web server", services.__name__, "web", LOOPBACK, str(args.port))
+        supervisor.start("worker for prompt work", services.__name__, "worker", PROMPT.name, "scheduler")
+        supervisor.start("worker for long work", services.__name__, "worker", LONG.name)
         while not answers(args.port) and supervisor.pause(0.05):
-            pass
+            if web.restarts:
+                raise Unavailable("The web server does not start.")
         announce(prepared, as_json=args.json)  # even if told to stop, since the passwords are shown only once
         args.json = False
-        while supervisor.pause(2):
+        while supervisor.pause(1):
             if is_database_embedded() and not postgres.is_running():
-                raise Unavailable("The database stopped unexpectedly, so the portal has stopped.")
+                warn("The database stopped unexpectedly, and is being started again.")
+                postgres.ensure_running()
     return Answer("Stopped.")

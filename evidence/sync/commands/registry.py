@@ -10,7 +10,7 @@ from evidence.registries.opening import READABLE_FORMS, make_if_folder
 from evidence.registries.protocol import Credentials
 from evidence.sync import connections, health
 from evidence.sync.drift import accept
-from evidence.sync.models import Connection, Drift
+from evidence.sync.models import NOTHING_FOUND, Connection, Drift
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -100,6 +100,9 @@ def sync(args: argparse.Namespace) -> Answer:
     drifts = Drift.objects.filter(connection__in=chosen, state=Drift.State.OPEN).count()
     for name, error in errors.items():
         warn(f"{name}: {error}")
+    for connection in Connection.objects.filter(pk__in=[row.pk for row in chosen], error=""):
+        if connection.found_nothing:
+            warn(f"{connection.name}: {NOTHING_FOUND}")
     if drifts:
         warn(f"Files changed or vanished in a registry: {drifts:,}. `apeportal registry drift NAME` lists them.")
     data = dataclasses.asdict(tally) | {"errors": errors}

@@ -1,7 +1,9 @@
+import contextlib
 import threading
 import uuid
 
 import pytest
+from celery.exceptions import Retry
 from django.db import connection
 
 from apeportal.errors import Invalid
@@ -30,7 +32,8 @@ def test_each_part_is_done_once_and_answers_in_order(actor, monkeypatch):
     helpers = []
 
     def help_with(pk):
-        tasks.part_task(pk)
+        with contextlib.suppress(Retry):
+            tasks.part_task(pk)
         connection.close()
 
     def deliver(pk):

@@ -11,7 +11,7 @@ import pytest
 
 from apeportal.local import postgres
 from tests.portal import a_run
-from tests.programs import Installation, eventually
+from tests.programs import Installation, eventually, is_healthy
 
 
 def processes_of(home):
@@ -42,13 +42,24 @@ def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path, tmp_pa
     assert [path.name for path in home.iterdir() if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 
-def test_up_says_when_a_child_dies(home, capfd):
+def test_up_starts_again_whatever_dies(home, capfd):
     with Installation(home).up() as up:
         assert up.passwords == {}
-        worker = subprocess.check_output(["pgrep", "-P", str(up.pid), "-f", "services worker"])
-        os.kill(int(worker), signal.SIGKILL)
-        assert up.wait(120) == 2
-    assert "The worker stopped unexpectedly" in capfd.readouterr().err
+
+        def children():
+            return set(map(int, subprocess.run(["pgrep", "-P", str(up.pid)], capture_output=True).stdout.split()))
+
+        killed = children()
+        for child in killed:
+            os.kill(child, signal.SIGKILL)
+        database = int((home / "postgres" / "postmaster.pid").read_text().split()[0])
+        os.kill(database, signal.SIGQUIT)
+        eventually(lambda: len(children() - killed) >= 3 and is_healthy(up.url))
+    assert up.returncode == 0
+    said = capfd.readouterr().err
+    for name in ("web server", "worker for prompt work", "worker for long work", "database"):
+        assert f"The {name} stopped unexpectedly" in said
+    eventually(lambda: not processes_of(home))
 
 
 def test_a_busy_database_is_running_and_a_dead_one_is_not(monkeypatch):

@@ -1,4 +1,5 @@
 import email.policy
+import re
 import socketserver
 import threading
 
@@ -21,7 +22,7 @@ def chat():
         yield listener
 
 
-def test_a_burst_is_one_message_and_a_failure_is_retried(portal, chat):
+def test_a_burst_arrives_whole_in_few_messages_and_a_failure_is_retried(portal, chat):
     add_channel(portal.operator, "chat", chat.address, [Topic.REVIEWS])
     for number in range(25):
         notify(portal.workspace, Topic.REVIEWS, f"Review {number}", "It waits.", f"/w/default/reviews/{number}/")
@@ -33,9 +34,20 @@ def test_a_burst_is_one_message_and_a_failure_is_retried(portal, chat):
     assert len(chat.requests) == 1 and Channel.objects.get().error
     Notice.objects.update(due_at=timezone.now())
     deliver(portal.workspace)
-    assert chat.sent("title")[1] == "25 notices from apeportal"
-    assert "http://localhost:8000/w/default/reviews/3/" in chat.sent("message")[1]
+    assert chat.sent("title")[1:] == ["20 notices from apeportal", "5 notices from apeportal"]
+    links = re.findall(r"http://localhost:8000/w/default/reviews/(\d+)/", "".join(chat.sent("message")[1:]))
+    assert list(map(int, links)) == list(range(25))
     assert not Notice.objects.exists() and not Channel.objects.get().error
+
+
+def test_a_message_past_the_limit_of_a_service_is_split(portal, chat, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 500)
+    add_channel(portal.operator, "chat", chat.address)
+    for number in range(20):
+        notify(portal.workspace, Topic.REVIEWS, f"Review {number}", "It waits.", f"/reviews/{number}/")
+    deliver(portal.workspace)
+    assert max(map(len, chat.sent("message"))) <= 500
+    assert len(re.findall(r"/reviews/\d+/", " ".join(chat.sent("message")))) == 20
 
 
 def test_importing_history_tells_nobody_and_recent_work_tells_once(portal, chat):

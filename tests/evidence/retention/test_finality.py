@@ -223,6 +223,7 @@ def test_a_worker_killed_at_every_step_finishes_correctly(portal, officers, monk
         running.run_job(job.pk, wait=True)
 
     while not Job.objects.get(pk=job.pk).is_finished:
+        Job.objects.update(attempts=0)  # more deaths than a job is allowed
         connection.close()
         (worker := multiprocessing.get_context("fork").Process(target=work)).start()
         worker.join()

@@ -1,9 +1,13 @@
+import contextlib
 import io
 import json
 import secrets
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django import db
 
 from apeportal.errors import Forbidden
 from apeportal.trail.models import Entry as TrailEntry
@@ -22,6 +26,7 @@ from reviews.overview.demo.producer import Producer
 from tests.evidence.retention.officers import OLD, Officers, mentioning, predicate
 from tests.fakes import FakeArtifactory, serving
 from tests.portal import a_run
+from tests.programs import eventually
 from tests.servers import S3_KEY, S3_SECRET, s3_client
 
 TOKEN = Credentials(secret=FakeArtifactory.TOKEN)
@@ -313,7 +318,7 @@ def test_credentials_are_never_stored_or_shown_in_clear(portal, artifactory):
     assert "Bad credentials" in refused
     assert "a-wrong-token" not in refused
     shown = pages.post("/w/default/registries/new/", form | {"secret": artifactory.TOKEN}, follow=True).text
-    assert "in sync" in shown
+    assert "nothing found" in shown
     shown += pages.post("/w/default/registries/jfrog/settings/", {"writes": "on"}, follow=True).text
     shown += pages.get("/w/default/registries/jfrog/settings/").text + portal.api("admin").get("registries/").text
     shown += json.dumps([list(TrailEntry.objects.values()), portal.command("registry", "test", "jfrog")], default=str)
@@ -364,3 +369,40 @@ def test_an_admin_connects_watches_and_disconnects_in_a_browser(portal, server, 
     page.get_by_role("button", name="Disconnect main").click()
     page.get_by_text("No registry is connected").wait_for()
     assert portal.gate(commit) == ("pass", [])
+
+
+def test_a_registry_that_hangs_keeps_no_other_waiting_and_can_be_disconnected(portal, remote):
+    _, unwanted = work(portal, late := a_run())
+    remote.hold(unwanted)
+    portal.command("registry", "add", "second", portal.registry({"log.json": (run := a_run()).data}))
+    asked, released = threading.Event(), threading.Event()
+
+    def hang(request):
+        asked.set()
+        released.wait(60)
+
+    def sync_both():
+        with contextlib.closing(db.connection):
+            return connections.sync_many(portal.operator, list(Connection.objects.order_by("name")))
+
+    remote.fault = hang
+    with ThreadPoolExecutor(1) as pool:
+        syncing = pool.submit(sync_both)
+        assert asked.wait(60)
+        eventually(Log.objects.filter(digest=run.digest).exists, 30)
+        portal.command("registry", "remove", "remote")
+        assert not syncing.done()
+        released.set()
+    assert syncing.result()[1] == {"remote": "remote has been disconnected."}
+    assert not Log.objects.filter(digest=late.digest).exists()
+
+
+def test_a_mistyped_repository_is_not_in_sync(portal):
+    def registry(request):
+        return (200, {}) if request.path == "/v2/" else (404, {"errors": [{"code": "NAME_UNKNOWN"}]})
+
+    with serving(registry) as host:
+        portal.command("registry", "add", "oci", f"oci+http://{host}/team/evidense")
+        portal.command("registry", "sync")
+    assert portal.command("registry", "list")["registries"][0]["state"] == "nothing found"
+    assert "Nothing was found in registry oci" in portal.pages("admin").get("/").text
