@@ -10,8 +10,6 @@ from evidence.findings.instructions import dictated_commands, followed_instructi
 from evidence.findings.programs import destructive_queries, program_rules
 from evidence.formats.logs.session import Session
 
-# Raise it when a rule or a reader changes what is found: the logs that are still held are then read again.
-VERSION = 1
 CALL_RULES = (program_rules, change_rules, credential_rules)
 # These are given only the calls that run something or touch a file.
 FILE_RULES = (shared_secret_files, deleted_tests, overwritten_tests, forbidden_changes)

@@ -35,7 +35,7 @@ class Draft:
 
 def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str, occasion: Occasion) -> Draft:
     workspace, person = actor.workspace, actor.person
-    verdict = refresh(workspace, review)
+    verdict = refresh(workspace, review, afresh=True)
     refuse_owner(actor, review)
     if review.state != Review.State.OPEN:
         raise Conflict(f"Review {review.pk} is already {review.state}.")

@@ -19,7 +19,7 @@ from evidence.records.dossiers import full_digest
 from evidence.records.models import Subject
 from reviews.gate.cases import cases, directory
 from reviews.gate.following import speaks_for, waits
-from reviews.gate.judging import Group, as_verdict, judge_groups, judge_in_full
+from reviews.gate.judging import CODE, Group, as_verdict, judge_groups, judge_in_full
 from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
 from reviews.gate.policies import current_policy
 from reviews.gate.storing import store, unstored
@@ -41,7 +41,7 @@ SELECT (SELECT to_json(v)::text FROM (SELECT v.repository, v.outcome, v.observed
                   AND i.repository = v.repository AND i.asked_at > now() - interval '1 day')
   FROM workspaces_workspace w
   JOIN records_subject s ON s.workspace_id = w.id AND s.value = %s
-  JOIN gate_verdict v ON v.subject_id = s.id AND v.repository = %s AND v.current
+  JOIN gate_verdict v ON v.subject_id = s.id AND v.repository = %s AND v.current AND v.code = %s
  WHERE w.id = %s AND v.clock >= greatest(s.revision, w.revision)
    AND NOT EXISTS (SELECT FROM records_subject twin WHERE twin.id = ANY(v.twins) AND twin.revision > v.clock)
 """
@@ -64,10 +64,12 @@ def _subjects(workspace: Workspace, values: Collection[str]) -> QuerySet[Subject
     return Subject.objects.of(workspace).filter(value__in=values).defer("components")
 
 
-def judge(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
+def judge(
+    workspace: Workspace, digest: str, repository: str, *, afresh: bool = False
+) -> tuple[Subject | None, Verdict]:
     """The verdict on a digest, whether or not any evidence is about it."""
     for subject in _subjects(workspace, [digest]):
-        return subject, verdict_of(workspace, subject, repository)
+        return subject, verdict_of(workspace, subject, repository, afresh=afresh)
     return None, _without_evidence(workspace, digest, repository)
 
 
@@ -86,7 +88,7 @@ def _without_evidence(workspace: Workspace, digest: str, repository: str) -> Ver
 
 def _stored(workspace: Workspace, digest: str, repository: str) -> tuple[Verdict, Review | None, bool] | None:
     """The verdict if it is fresh, the review, and whether this question is on record. Pipelines poll for this."""
-    row = execute(STORED, [digest, repository, workspace.pk]).fetchone()
+    row = execute(STORED, [digest, repository, CODE, workspace.pk]).fetchone()
     if row is None:
         return None
     verdict, own, on_record = Verdict(**json.loads(row[0])), row[1] and Review(**json.loads(row[1])), row[2]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
+from apeportal.source import source_digest
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
@@ -19,6 +20,7 @@ from reviews.policies.deciding import Decision, decide
 from reviews.policies.policy import Policy
 from reviews.semantic.screening import screen
 
+CODE = source_digest("apeportal", "evidence", "reviews")[:16]
 # Of a process's threads, so few may wait for slow logs that others are left to answer about other commits.
 slow_readers = threading.BoundedSemaphore(3)
 SECONDS_FOR_A_TURN = 3
@@ -55,6 +57,7 @@ def as_verdict(decision: Decision, repository: str, version: int, policy: Policy
         observed=policy.observes(repository),
         first_policy_version=version,
         policy_version=version,
+        code=CODE,
     )
 
 

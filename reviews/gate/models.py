@@ -52,6 +52,8 @@ class Verdict(WorkspaceModel):
     twins = ArrayField(models.BigIntegerField(), default=list)
     # The workspace's clock when it was last worked out. It is stale once a later revision exists.
     clock = models.BigIntegerField()
+    # The version of the code that last worked it out. It is stale under any other.
+    code = models.TextField(blank=True, default="")
     created_at = models.DateTimeField(auto_now_add=True)
 
     # True only of one that is not stored, since findings are on their way.
@@ -166,6 +168,8 @@ class Sweep(WorkspaceModel):
     # Since this revision of the whole workspace, the subjects with ids below `backlog` have yet to be judged.
     revision = models.BigIntegerField(default=0)
     backlog = models.BigIntegerField(default=0)
+    # The version of the code that last swept.
+    code = models.TextField(blank=True, default="")
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", name="sweep_workspace")]

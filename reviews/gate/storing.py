@@ -17,7 +17,7 @@ from reviews.gate.judging import Group, Judged, judge_groups, read_clock, subjec
 from reviews.gate.models import Inquiry, Review, Verdict
 from reviews.policies.case import Effect
 
-DECIDED_FIELDS = ("outcome", "reasons", "basis", "approvers", "approvals_needed", "observed", "twins")
+DECIDED_FIELDS = ("outcome", "reasons", "rules", "basis", "approvers", "approvals_needed", "observed", "twins")
 COLUMNS = [field.attname for field in Verdict._meta.concrete_fields if field.name not in ("id", "created_at")]
 # The ORM would take longer to build these than the lock should be held.
 INSERT = f"""
@@ -25,7 +25,7 @@ INSERT INTO gate_verdict ({", ".join(COLUMNS)}, created_at)
 SELECT {", ".join(COLUMNS)}, %s FROM json_populate_recordset(null::gate_verdict, %s::json)
 """
 REPLACE = "UPDATE gate_verdict SET current = false WHERE id = ANY(%s::bigint[])"
-CONFIRM = "UPDATE gate_verdict SET clock = %s, policy_version = %s WHERE id = ANY(%s::bigint[])"
+CONFIRM = "UPDATE gate_verdict SET clock = %s, policy_version = %s, code = %s WHERE id = ANY(%s::bigint[])"
 
 
 @compiled("bigint")
@@ -57,13 +57,17 @@ def _up_to_date(workspace: Workspace, groups: Sequence[Group]) -> Sequence[Group
     return [*filter(None, kept), *again]
 
 
+def says_the_same(one: Verdict, other: Verdict) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in DECIDED_FIELDS)
+
+
 def _save(judged: Sequence[Judged], before: dict[int, dict[str, Verdict]]) -> None:
     """A verdict that says the same as the last one only renews that row."""
     new, replaced, confirmed = [], [], defaultdict(list)
     for verdict in (one.verdict for one in judged):
         old = before[verdict.subject_id].get(verdict.repository)
-        if old and all(getattr(old, name) == getattr(verdict, name) for name in DECIDED_FIELDS):
-            confirmed[verdict.clock, verdict.policy_version].append(old.pk)
+        if old and says_the_same(old, verdict):
+            confirmed[verdict.clock, verdict.policy_version, verdict.code].append(old.pk)
         else:
             new.append({column: getattr(verdict, column) for column in COLUMNS})
             replaced += [old.pk] if old else []

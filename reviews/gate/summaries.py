@@ -21,9 +21,9 @@ VERIFICATION_SUMMARY = "https://slsa.dev/verification_summary/v1"
 def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
     """PASSED only for a real pass: neither a waiting review nor observe mode gives one."""
     workspace, digest, repository = actor.workspace, full_digest(value), named_repository(repository)
-    judge(workspace, digest, repository)  # any slow work happens here, before the lock
+    judge(workspace, digest, repository, afresh=True)  # any slow work happens here, before the lock
     with actor.acting():
-        subject, verdict = judge(workspace, digest, repository)
+        subject, verdict = judge(workspace, digest, repository, afresh=True)
         algorithm = (
             subject.algorithm if subject else {40: "gitCommit", 64: "sha256"}.get(len(digest), f"sha{len(digest) * 4}")
         )

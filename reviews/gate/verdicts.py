@@ -10,7 +10,7 @@ from apeportal.workspaces.locks import writing, writing_if_free
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Citation, Subject
 from reviews.gate.following import is_recent, reviews_of, waits
-from reviews.gate.judging import Group, judge_each, judge_groups, judge_in_full, subjects_by_id
+from reviews.gate.judging import CODE, Group, judge_each, judge_groups, judge_in_full, subjects_by_id
 from reviews.gate.models import Review, Verdict
 from reviews.gate.storing import store, unstored
 from reviews.semantic.screening import unscreened
@@ -27,11 +27,11 @@ def _unrevised(workspace: Workspace, subjects: Collection[int], repositories: Co
     return current.filter(clock__gte=Greatest("subject__revision", "workspace__revision"))
 
 
-def _fresh(workspace: Workspace, subjects: Collection[int], repository: str) -> dict[int, Verdict]:
+def fresh_verdicts(workspace: Workspace, subjects: Collection[int], repository: str) -> dict[int, Verdict]:
     found = _unrevised(workspace, subjects, [repository])
     twins = subjects_by_id(workspace, {pk for verdict in found for pk in verdict.twins})
     revisions = {twin.pk: twin.revision for twin in twins}
-    return {v.subject_id: v for v in found if all(revisions[pk] <= v.clock for pk in v.twins)}
+    return {v.subject_id: v for v in found if v.code == CODE and all(revisions[pk] <= v.clock for pk in v.twins)}
 
 
 def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:
@@ -44,10 +44,15 @@ def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:
             turn, work = [], 0
 
 
-def verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
-    """Each subject's verdict now, by its id. Stale ones are worked out again, and stored unless a long write is on."""
+def verdicts(
+    workspace: Workspace, subjects: Sequence[Subject], repository: str = "", *, afresh: bool = False
+) -> dict[int, Verdict]:
+    """Each subject's verdict now, by its id. Stale ones are worked out again, and stored unless a long write is on.
+
+    Whatever is to be signed asks `afresh`, which believes no stored verdict.
+    """
     by_id = {subject.pk: subject for subject in subjects}
-    found = _fresh(workspace, by_id, repository)
+    found = {} if afresh else fresh_verdicts(workspace, by_id, repository)
     if stale := [subject for pk, subject in by_id.items() if pk not in found]:
         for turn in _turns(judge_in_full(workspace, stale, repository)):
             with writing_if_free(workspace, READER_PATIENCE) as is_free:
@@ -60,7 +65,7 @@ def verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str 
 
 def renew_verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
     """For work in the background, which waits for the write lock but not for a slow log. Some may be provisional."""
-    found = _fresh(workspace, [subject.pk for subject in subjects], repository)
+    found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
     if stale := [subject for subject in subjects if subject.pk not in found]:
         for turn in _turns(judge_groups(workspace, stale, repository)):
             with writing(workspace):
@@ -68,9 +73,16 @@ def renew_verdicts(workspace: Workspace, subjects: Sequence[Subject], repository
     return {subject.pk: found[subject.pk] for subject in subjects}
 
 
+def judge_again(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> None:
+    """Replaces their stored verdicts, fresh or not, however long that takes. For a report, which then reads them."""
+    for turn in _turns(judge_in_full(workspace, subjects, repository)):
+        with writing(workspace):
+            store(workspace, turn)
+
+
 def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
     """For a list, which must not wait. It takes no lock, and leaves out subjects whose logs have yet to be read."""
-    found = _fresh(workspace, [subject.pk for subject in subjects], repository)
+    found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
     if stale := [subject for subject in subjects if subject.pk not in found]:
         cited = Citation.objects.filter(statement__about__subject__in=stale)
         links = list(cited.values_list("statement__about__subject", "log"))
@@ -81,8 +93,8 @@ def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], reposito
     return found
 
 
-def verdict_of(workspace: Workspace, subject: Subject, repository: str = "") -> Verdict:
-    return verdicts(workspace, [subject], repository)[subject.pk]
+def verdict_of(workspace: Workspace, subject: Subject, repository: str = "", *, afresh: bool = False) -> Verdict:
+    return verdicts(workspace, [subject], repository, afresh=afresh)[subject.pk]
 
 
 def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
@@ -90,15 +102,15 @@ def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
     reviews = {review.subject_id: review for review in reviews_of(workspace, [verdict.subject_id, *verdict.twins])}
     if verdict.subject_id in reviews:
         return reviews[verdict.subject_id]
-    of_twins = _fresh(workspace, reviews, verdict.repository)
+    of_twins = fresh_verdicts(workspace, reviews, verdict.repository)
     return next((reviews[pk] for pk in sorted(of_twins) if of_twins[pk].is_like(verdict)), None)
 
 
-def refresh(workspace: Workspace, review: Review) -> Verdict:
+def refresh(workspace: Workspace, review: Review, *, afresh: bool = False) -> Verdict:
     """Brings the review up to date, and returns the verdict that it is about."""
     with_people = Review.objects.select_related("subject", "assignee")
     while True:  # a question can bind it to another repository meanwhile
-        verdict = verdict_of(workspace, review.subject, review.repository)
+        verdict = verdict_of(workspace, review.subject, review.repository, afresh=afresh)
         review.refresh_from_db(from_queryset=with_people)
         if review.repository == verdict.repository:
             return verdict

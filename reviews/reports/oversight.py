@@ -20,8 +20,9 @@ from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import mapping, moment, text
 from evidence.records.models import About, Statement, Subject
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
+from reviews.gate.judging import subjects_by_id
 from reviews.gate.models import Outcome, Review, Verdict
-from reviews.gate.verdicts import verdicts
+from reviews.gate.verdicts import judge_again
 from reviews.policies.integrity import NO_AGENT_SESSION
 from reviews.reports import rows
 from reviews.reports.activity import Activity, Claim, claim_of
@@ -43,18 +44,18 @@ def _standing_verdicts(workspace: Workspace, subjects: Collection[int]) -> dict[
 
 
 def judge(workspace: Workspace, statements: Spool[int]) -> Iterable[int]:
-    """Brings the verdicts on these statements' subjects up to date, yielding how many statements are done."""
+    """Works the verdicts on these statements' subjects out afresh, yielding how many statements are done."""
     done = 0
     for batch in statements.batches():
         about = About.objects.of(workspace).filter(statement__in=batch)
         subjects = set(about.filter(lists=True).values_list("subject", flat=True))
-        standing, stale = _standing_verdicts(workspace, subjects), defaultdict(list)
+        standing = _standing_verdicts(workspace, subjects)
+        by_repository = defaultdict(list)
         for subject in subjects:
-            if (verdict := standing.get(subject)) is None or not verdict.fresh:
-                stale[verdict.repository if verdict else ""].append(subject)
-        for repository, ids in stale.items():
+            by_repository[standing[subject].repository if subject in standing else ""].append(subject)
+        for repository, ids in by_repository.items():
             for some in batches(ids, JUDGED_AT_ONCE):
-                verdicts(workspace, list(Subject.objects.filter(pk__in=some).defer("components")), repository)
+                judge_again(workspace, subjects_by_id(workspace, some), repository)
         yield (done := done + len(batch))
 
 

@@ -21,8 +21,3 @@ class SemanticConfig(features.Feature):
         logs_reread.connect(screening.forget)
         deletion_planned.connect(screening.finish_before_deletion)
         before_deletion.connect(screening.settle)
-
-    def on_start(self) -> None:
-        from reviews.semantic.screening import outdate_verdicts
-
-        outdate_verdicts()

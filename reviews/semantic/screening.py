@@ -13,12 +13,13 @@ from typing import Any
 
 import msgspec
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils.crypto import salted_hmac
 
 from apeportal.batching import batches, in_batches
 from apeportal.budget import MB, OverBudget
 from apeportal.errors import Refusal
+from apeportal.source import source_digest
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.bulk import new_row, save_many
 from apeportal.workspaces.compiled import compiled
@@ -26,7 +27,6 @@ from apeportal.workspaces.locks import exclusively, writing, writing_if_free
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.findings.documents import document_name
-from evidence.findings.rules import VERSION
 from evidence.findings.screening import Screened, screen_log
 from evidence.records.examining import FINDINGS
 from evidence.records.logs import analyse_each
@@ -36,6 +36,8 @@ from reviews.semantic.models import Finding, MandatoryDocument, Screening
 
 logger = logging.getLogger(__name__)
 
+# After any change to a rule or a reader, the stored logs are read again. 0 is for a log that has not been read yet.
+VERSION = 1 + int(source_digest("evidence/findings", "evidence/formats")[:7], 16)
 BATCH = 250
 # A log that is larger, or takes more processor time, is deferred.
 QUICK_SIZE = 4 * MB
@@ -194,16 +196,8 @@ def screen_deferred(workspace: Workspace) -> None:
             _hand_back(workspace, [log_id])
 
 
-def outdate_verdicts() -> None:
-    """After an upgrade, a stored pass must not stand while its logs wait for the new rules."""
-    for workspace in Workspace.objects.all():
-        if unscreened(workspace).filter(version__gt=0, failed=False).exists():
-            with writing(workspace):
-                workspace.revise()
-
-
 def unscreened(workspace: Workspace) -> QuerySet[Screening]:
-    return Screening.objects.of(workspace).filter(final=False, version__in=range(VERSION))
+    return Screening.objects.of(workspace).filter(Q(version__lt=VERSION) | Q(version__gt=VERSION), final=False)
 
 
 def catch_up(workspace: Workspace) -> None:
@@ -218,13 +212,39 @@ def retry_failed(workspace: Workspace) -> None:
         screen(workspace, [row.log_id for row in rows])
 
 
+def _findings_differ(workspace: Workspace, log: Log, row: Screening, screened: Screened) -> bool:
+    stored = Finding.objects.filter(log=log).values_list("workspace", "dated_at", "rule", "event", "message")
+    found = [(workspace.pk, log.dated_at, one.rule, one.event, one.message) for one in screened.findings]
+    return sorted(stored) != sorted(found) or set(row.documents) != set(document_marks(workspace, screened.documents))
+
+
+def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
+    """Those of these logs whose finished findings are not what the rules find in them now. It changes nothing."""
+    rows = screenings(workspace, log_ids)
+    logs = _stored(workspace, [pk for pk, row in rows.items() if is_finished(row) and not row.over_budget])
+    wrong = []
+    for log, screened in analyse_each(logs, screen_log):
+        if isinstance(screened, Screened) and _findings_differ(workspace, log, rows[log.pk], screened):
+            with transaction.atomic():  # it may have been deleted or reindexed while it was read
+                row = Screening.objects.select_for_update().filter(log=log).first()
+                for current in _stored(workspace, [log.pk]):
+                    if row and is_finished(row) and _findings_differ(workspace, current, row, screened):
+                        wrong.append(current)
+    return wrong
+
+
 def expect(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
     save_many([new_row(Screening, workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
 
 
 def forget(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
     """A newer reader may number these logs' events differently, so their findings are to come again."""
-    rows = _locked([log.pk for log in logs])
+    ids = [log.pk for log in logs]
+    Screening.objects.bulk_create(
+        (Screening(workspace=actor.workspace, log_id=pk) for pk in ids), ignore_conflicts=True
+    )
+    Screening.objects.filter(log__in=ids, final=True).update(final=False)  # only a deleted log's are final
+    rows = _locked(ids)
     for row in rows:
         row.version = 0
         row.over_budget = False

@@ -1,11 +1,11 @@
 import pytest
-from django.apps import apps
 from django.db import connection
 
 from apeportal.errors import Forbidden, Invalid
 from apeportal.vault import store
 from evidence.records.models import Log, Subject
 from reviews.gate.cases import cases
+from reviews.gate.models import Verdict
 from reviews.semantic import screening
 from reviews.semantic.configuring import require_document, set_effects
 from reviews.semantic.models import Finding, Screening
@@ -69,7 +69,7 @@ def test_new_rules_read_held_logs_again(portal, monkeypatch):
     Finding.objects.all().delete()  # as if the earlier rules had found nothing
     assert portal.gate(commit) == ("pass", [])
     monkeypatch.setattr(screening, "VERSION", screening.VERSION + 1)
-    apps.get_app_config("semantic").on_start()
+    Verdict.objects.update(code="an earlier release")
     with monkeypatch.context() as broken:
         broken.setattr(screening, "screen_log", int)
         assert portal.gate(commit) == ("escalate", ["findings-pending"])

@@ -1,0 +1,29 @@
+"""A verdict stands only under the code that made it."""
+
+from apeportal import source
+from reviews.gate.models import Verdict
+from reviews.gate.verdicts import verdict_of
+
+
+def as_an_earlier_release_judged():
+    Verdict.objects.update(outcome="pass", reasons=[], rules=[], code="an earlier release")
+
+
+def test_a_pass_of_other_code_is_worked_out_again(portal):
+    commit = portal.commit(reviewers=None)
+    portal.gate(commit)
+    as_an_earlier_release_judged()
+    assert portal.gate(commit) == ("escalate", ["no-reviewer"])
+    as_an_earlier_release_judged()
+    assert verdict_of(portal.workspace, Verdict.objects.first().subject).outcome == "escalate"
+
+
+def test_any_change_to_the_source_is_a_new_version(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "ROOT", tmp_path)
+    (rule := tmp_path / "package/deep/rule.py").parent.mkdir(parents=True)
+    rule.write_text("LIMIT = 2")
+    before = source.source_digest("package")
+    rule.with_suffix(".pyc").write_text("compiled")
+    assert source.source_digest("package") == before
+    rule.write_text("LIMIT = 1")
+    assert source.source_digest("package") != before
