@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.dispatch import Signal
 from django.utils.crypto import salted_hmac
 
@@ -81,10 +81,30 @@ def at_cited_places(workspace: Workspace, logs: QuerySet[Log], citations: Q = VO
     return {log_id: copies for log_id, copies in found.items() if copies}
 
 
+def stand_ins(workspace: Workspace, logs: QuerySet[Log]) -> dict[int, list[Copy]]:
+    """By log id, the files at its cited places, and the uploads of the cited name that no evidence cites.
+
+    A name alone says too little to delete a file by, so `at_cited_places` leaves uploads out.
+    """
+    found = at_cited_places(workspace, logs, BEST_KNOWN)
+    citations = Citation.objects.of(workspace)
+    cited_as = defaultdict(set)
+    for log_id, uri in citations.filter(BEST_KNOWN, log__in=logs).values_list("log_id", "uri"):
+        cited_as[storable(_last_step(uri))].add(log_id)
+    if not cited_as:
+        return found
+    uploads = Copy.objects.of(workspace).filter(origin__url=UPLOADS, path__among=cited_as, envelopes=0)
+    is_cited = Exists(citations.filter(log__workspace=workspace, log__digest=OuterRef("digest")))
+    for copy in uploads.exclude(digest="").exclude(is_cited):
+        for log_id in cited_as[copy.path]:
+            found.setdefault(log_id, []).append(copy)
+    return found
+
+
 def mark_altered(workspace: Workspace, logs: QuerySet[Log]) -> None:
     """Tells missing from altered among these logs. Call under the write lock."""
     absent = logs.filter(workspace=workspace, state__in=Log.ABSENT)
-    standing, changed = at_cited_places(workspace, absent, BEST_KNOWN), defaultdict(list)
+    standing, changed = stand_ins(workspace, absent), defaultdict(list)
     for log_id, digest, state in absent.values_list("pk", "digest", "state"):
         altered = any(copy.digest != digest and copy.stamp != VANISHED for copy in standing.get(log_id, ()))
         if state != (now := Log.State.ALTERED if altered else Log.State.MISSING):

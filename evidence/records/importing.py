@@ -13,6 +13,7 @@ from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.records.copies import VANISHED, copies_read, erased_among, hidden_path, mark_altered, note_copies
+from evidence.records.doubts import Doubt, altered_logs, doubtful_envelopes
 from evidence.records.examining import Examined, fetch_and_examine
 from evidence.records.intake import IMPORTERS
 from evidence.records.logs import staging, store_logs
@@ -77,6 +78,8 @@ class Import:
         self.tally, self.files, self.analysed_at = Tally(), 0, 0
         self.labels = {name: value for name, value in (labels or {}).items() if value}
         self.refused: dict[str, list[str]] = {}
+        self._paths: set[str] = set()
+        self._doubtful_envelopes: list[Doubt] = []
 
     @functools.cached_property
     def origin(self) -> Origin:
@@ -97,6 +100,11 @@ class Import:
             {"source": path, "reason": storable(reason)} for path, reasons in self.refused.items() for reason in reasons
         ]
         return self.tally
+
+    def doubts(self) -> list[Doubt]:
+        """Call after `run`."""
+        logs = altered_logs(self.origin, self._paths) if self._is_known_source() else ()
+        return sorted({*self._doubtful_envelopes, *logs})
 
     def _entries(self) -> Iterator[Entry]:
         for group in batches(self.source.list(), 5000):
@@ -177,7 +185,9 @@ class Import:
         for log in logs:
             log.facts |= self.labels
         with staging(workspace, logs) as staged, self.actor.acting(*IMPORTERS):
-            new_logs, new_evidence = len(store_logs(self.actor, staged)), len(store_evidence(workspace, evidence))
+            new_logs = len(store_logs(self.actor, staged))
+            new_envelopes = {envelope.digest for envelope in store_evidence(workspace, evidence)}
+            new_evidence = len(new_envelopes)
             self._note(batch)
             if new_logs or new_evidence:
                 record(self.actor, "import", self.source.url, evidence=new_evidence, logs=new_logs)
@@ -185,7 +195,9 @@ class Import:
             {"new": new_evidence, "known": len(evidence) - new_evidence},
             {"new": new_logs, "known": len(logs) - new_logs},
         )
+        self._doubtful_envelopes += doubtful_envelopes(workspace, batch, new_envelopes)
         for file in batch:
+            self._paths.add(storable(file.entry.path))
             self.refused.pop(storable(file.entry.path), None)
             if file.refusals:
                 self.refused[storable(file.entry.path)] = file.refusals

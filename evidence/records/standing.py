@@ -5,11 +5,11 @@ from datetime import datetime
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
-from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
+from evidence.formats.statements import PORTAL_PREFIX, Claims, EvidenceKind
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey
 
 
-def purposes_for(statement: Statement) -> set[str]:
+def purposes_for(statement: Statement | Claims) -> set[str]:
     if statement.kind in (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT, EvidenceKind.SIGN_OFF):
         return {statement.kind}
     if statement.predicate_type.startswith(f"{PORTAL_PREFIX}receipt"):

@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Max
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -14,7 +13,7 @@ from evidence.formats.json_records import read_records
 from evidence.formats.values import as_text
 from evidence.records.importing import Import
 from evidence.records.intake import IMPORTERS
-from evidence.records.models import Envelope, Statement, TrustedKey
+from evidence.records.models import Envelope, TrustedKey
 from evidence.records.standing import Keyring
 from evidence.records.uploads import Uploads
 
@@ -28,11 +27,9 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method == "POST":
         if not (files := request.FILES.getlist("files")):
             raise Invalid("No file arrived. One upload holds up to {files} files and {megabytes} MB.".format(**limits))
-        envelopes = Envelope.objects.of(actor.workspace)
-        newest = Envelope.objects.aggregate(pk=Max("pk", default=0))["pk"]
-        context["tally"] = Import(actor, Uploads((file.name or "file", file.read()) for file in files)).run()
-        unverified = envelopes.filter(pk__gt=newest).exclude(statement__standing=Statement.Standing.VERIFIED)
-        context["unverified"] = context["tally"].evidence["new"] and unverified.count()
+        run = Import(actor, Uploads((file.name or "file", file.read()) for file in files))
+        context["tally"] = run.run()
+        context["doubts"] = run.doubts()
     context["trusts_nobody"] = not TrustedKey.objects.of(actor.workspace).filter(secret=None).exists()
     return repeatable(render(request, "records/upload.html", context))
 

@@ -10,6 +10,8 @@ from evidence.formats.addresses import repository_name
 from evidence.records.importing import Import
 from evidence.registries.opening import open_registry
 
+MOST_DOUBTS_PRINTED = 50
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a file, a folder, or a registry's URL")
@@ -25,5 +27,13 @@ def show_progress(files: int) -> None:
 def run(args: argparse.Namespace) -> Answer:
     labels = {"repository": repository_name(args.repository), "owner": args.owner}
     with collecting_hardly_ever():
-        tally = Import(args.actor, open_registry(args.source), progress=show_progress, labels=labels).run()
-    return Answer(str(tally), dataclasses.asdict(tally))
+        job = Import(args.actor, open_registry(args.source), progress=show_progress, labels=labels)
+        tally = job.run()
+    doubts = job.doubts()
+    lines = [f"{doubt.status.capitalize()} {doubt.source}: {doubt.reason}" for doubt in doubts[:MOST_DOUBTS_PRINTED]]
+    if len(doubts) > len(lines):
+        lines.append(f"{len(doubts) - len(lines):,} more are altered or unverified. --json lists them all.")
+    data = dataclasses.asdict(tally)
+    if doubts:
+        data["doubts"] = [dataclasses.asdict(doubt) for doubt in doubts]
+    return Answer("\n".join([*lines, str(tally)]), data)

@@ -62,7 +62,7 @@ def test_keys_and_uploads(portal, server, visit):
     evidence = dsse.sign(portal.statement([run], commit), key)
     page.locator("[type=file]").set_input_files([file("log.json", run.data), file("evidence.json", evidence)])
     page.get_by_role("button", name="Import").click()
-    expect(page.get_by_role("status")).to_contain_text("No trusted key vouches for 1")
+    expect(page.get_by_role("status")).to_contain_text("No trusted key signed these bytes")
 
     admin.open("/keys/").get_by_label("Name", exact=True).fill("ci")
     page.get_by_label("Public key file").set_input_files(file("ci.pub", key.public.pem.encode()))
