@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from evidence.formats.people import spellings
-from evidence.formats.values import Json, mapping, mappings, text
+from evidence.formats.values import Json, items, mapping, mappings, text
 
 APPROVE, REJECT = "approve", "reject"
 
@@ -39,8 +39,11 @@ class SignedDecision:
     def with_passkey(self) -> bool:
         return mapping(self.predicate.get("credential")).get("type") == "passkey"
 
-    def saw(self, evidence: Json) -> bool:
-        return all(self.basis.get(part) == value for part, value in evidence.items())
+    def saw(self, evidence: Json, good_news: Collection[str] = ()) -> bool:
+        """Whether it was given for this evidence. Statements among `good_news` may have come since."""
+        signed = items(self.basis.get("statements"))
+        statements = [digest for digest in evidence["statements"] if digest in signed or digest not in good_news]
+        return all(self.basis.get(part) == value for part, value in (evidence | {"statements": statements}).items())
 
     def answers(self, reasons: list[Json]) -> bool:
         """A reason that has since gone away takes nothing from an approval."""

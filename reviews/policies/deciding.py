@@ -151,8 +151,9 @@ def last_sign_off(case: Case) -> str | None:
 
 
 def current_approvals(case: Case) -> list[SignedDecision]:
-    """Those given for this very evidence, by someone other than an owner."""
-    return [approval for approval in _chain(case).approvals(case.set_aside) if approval.saw(_evidence(case))]
+    """Those given for this very evidence, by someone other than an owner. A later ALIGNED takes nothing from them."""
+    aligned = {alignment.digest for alignment in case.alignments if alignment.claims.result == "ALIGNED"}
+    return [approval for approval in _chain(case).approvals(case.set_aside) if approval.saw(_evidence(case), aligned)]
 
 
 def _one_each(case: Case, approvals: list[SignedDecision]) -> list[str]:
