@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from django.db.models import Exists, OuterRef
+
 from apeportal.text import storable
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, Use
@@ -20,7 +22,7 @@ from reviews.reports.spools import Ids, Spool
 
 KINDS = (Kind.HARNESS, Kind.AGENT, Kind.MODEL, Kind.MCP_SERVER, Kind.TOOL)
 LOG_FIELDS = ["digest", "state", "restricted", "format", "started_at", "ended_at"]
-LOG_FIELDS += ["events", "tool_calls", "unreadable_records"]
+LOG_FIELDS += ["events", "tool_calls", "unreadable_records", "session", "claimed_id"]
 STATEMENT_FIELDS = ["pk", "digest", "standing", "vouchers", "process_type", "result", "owner", "components"]
 STATEMENT_FIELDS += ["started_at", "ended_at", "received_at", "payload"]
 NOT_VERIFIED = {
@@ -44,9 +46,26 @@ def claim_of(process_type: str, owner: str, payload: bytes) -> Claim:
     return Claim(process_type, owner, tuple(filter(None, reviewers)))
 
 
-def session_row(log: Iterable[Any], statements: str = "") -> rows.Session:
-    digest, state, restricted, format_, started, ended, *counts = log
-    return rows.Session(digest, state, restricted, statements, format_, utc(started), utc(ended), *counts)
+class LogTable(Spool[rows.Session]):
+    """One row for each log, keyed by its id, in which each tool call counts once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # For each agent of each session, the most calls that one of its logs has.
+        self._calls = Spool[int]()
+
+    def add(self, pk: int, log: Iterable[Any], statement: str, *, session_cited: bool) -> rows.Session:
+        """`log` holds LOG_FIELDS."""
+        if earlier := self.get(pk):
+            row = earlier._replace(statements=f"{earlier.statements} {statement}".strip())
+        else:
+            digest, state, restricted, log_format, started, ended, events, calls, unreadable, session, agent = log
+            counted = self._calls.get(key := f"{session} {agent}") or 0
+            self._calls.append(max(calls, counted), key)
+            described = (digest, state, restricted, statement, log_format, utc(started), utc(ended))
+            row = rows.Session(*described, events, calls, unreadable, session, session_cited, max(calls - counted, 0))
+        self.append(row, key=pk)
+        return row
 
 
 def _in_order(versions: set[str]) -> str:
@@ -74,16 +93,15 @@ class Activity:
         self.processes = Spool[rows.Process]()
         self.uncounted = Spool[rows.Uncounted]()
         self.reported = Spool[rows.Process]()
-        # These two are keyed by the log's id.
-        self.sessions = Spool[rows.Session]()
-        self.uncited = Spool[rows.Session]()
+        self.sessions = LogTable()
+        self.uncited = LogTable()
         # By statement id.
         self.claims = Spool[Claim]()
         # The subjects of counted and reported processes and, by subject id, the end of the last counted one.
         self.subjects, self.ends = Ids(), Spool[str]()
         # Of the logs in scope, those that can be exported and those that were deleted.
         self.readable, self.deleted = Ids(), Ids()
-        self._of_executions = Spool[tuple[int, rows.Session]]()
+        self._of_executions = Spool[tuple[int, list[Any], str]]()
         self._days: dict[str, rows.Day] = {}
         self._usage: dict[tuple[str, str], Usage] = {}
         self._keys = dict(TrustedKey.objects.of(workspace).values_list("pk", "name"))
@@ -91,14 +109,15 @@ class Activity:
         self._components = {row.pk: row for row in used.values_list("pk", "kind", "key", "name", "version", named=True)}
         for batch in selection.statements.batches():
             self._read(batch)
-        for pk, session in self._of_executions:
+        for pk, log, statement in self._of_executions:
             if self.sessions.get(pk) is None:
-                self._list(self.uncited, pk, session)
-        for pk, *log in selection.uncited.order_by("dated_at", "pk").values_list("pk", *LOG_FIELDS).iterator():
-            self._list(self.uncited, pk, session_row(log))
+                self._note_state(pk, self.uncited.add(pk, log, statement, session_cited=False))
+        session_cited = Exists(Log.objects.filter(session=OuterRef("session"), attested=True))
+        uncited = selection.uncited.order_by("dated_at", "pk").values_list("pk", session_cited, *LOG_FIELDS)
+        for pk, is_cited, *log in uncited.iterator():
+            self._note_state(pk, self.uncited.add(pk, log, "", session_cited=is_cited))
 
-    def _list(self, table: Spool[rows.Session], pk: int, session: rows.Session) -> None:
-        table.append(session, key=pk)
+    def _note_state(self, pk: int, session: rows.Session) -> None:
         if session.state in Log.DELETED:
             self.deleted.update([pk])
         elif session.state == Log.State.PRESENT and not session.restricted:
@@ -127,7 +146,7 @@ class Activity:
                 self.reported.append(self._process(row, subjects[row.pk], cited[row.pk], ()))
                 self.subjects.update(subjects[row.pk])
                 for pk, _, *log in cited[row.pk]:
-                    self._of_executions.append((pk, session_row(log, row.digest)))
+                    self._of_executions.append((pk, log, row.digest))
             else:
                 self._count(row, subjects[row.pk], cited[row.pk])
 
@@ -154,9 +173,7 @@ class Activity:
         components = set(row.components)
         for pk, shown, *log in logs:
             components.update(shown)
-            earlier = self.sessions.get(pk)
-            cited_by = f"{earlier.statements} {row.digest}" if earlier else row.digest
-            self._list(self.sessions, pk, session_row(log, cited_by))
+            self._note_state(pk, self.sessions.add(pk, log, row.digest, session_cited=True))
         self._note_usage(components, process.ended)
         name, start = process.ended[:10], process.started or process.ended
         day = self._days.get(name) or rows.Day(name, 0, start, "", 0)

@@ -12,7 +12,7 @@ from reviews.policies.integrity import NO_AGENT_SESSION
 from reviews.reports.models import System
 from reviews.reports.oversight import NOT_JUDGED, median_hours
 from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, Session
-from reviews.reports.spools import Spool
+from reviews.reports.spools import Ids, Spool
 
 Tables = dict[str, list[Any] | Spool[Any]]
 
@@ -63,16 +63,23 @@ NOTES = {
 NUMBER = re.compile(r"\[(.*?)\|(.*?)\]")
 
 
+def _distinct(logs: Iterable[Session]) -> int:
+    sessions = Ids()
+    sessions.update(log.session for log in logs)
+    return len(sessions)
+
+
 def _sessions(sessions: Iterable[Session]) -> Json:
     states: Counter[str] = Counter()
     unreadable = calls = restricted = 0
     for session in sessions:
         states[session.state] += 1
         restricted += session.restricted
-        unreadable, calls = unreadable + (session.unreadable_records > 0), calls + session.tool_calls
+        unreadable, calls = unreadable + (session.unreadable_records > 0), calls + session.new_tool_calls
     by_state = {f"logs_{state}": states[state] for state in Log.State.values}
     return {
-        "sessions": states.total(),
+        "sessions": _distinct(sessions),
+        "logs": states.total(),
         **by_state,
         "logs_restricted": restricted,
         "logs_partly_unreadable": unreadable,
@@ -123,7 +130,8 @@ def totals(tables: Tables) -> Json:
         "reported": len(tables["reported"]),
         "days_of_use": len(tables["days"]),
         **_sessions(tables["sessions"]),
-        "uncited_sessions": len(tables["uncited_sessions"]),
+        "uncited_sessions": _distinct(log for log in tables["uncited_sessions"] if not log.session_cited),
+        "uncited_logs_of_cited_sessions": sum(log.session_cited for log in tables["uncited_sessions"]),
         **_changes(tables["changes"]),
         "decisions": len(decisions),
         "approvals": sum(decision.decision == "approve" for decision in decisions),

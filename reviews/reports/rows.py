@@ -37,6 +37,8 @@ class Uncounted(NamedTuple):
 
 
 class Session(NamedTuple):
+    """One log of a session."""
+
     log: str
     state: str
     restricted: bool
@@ -47,6 +49,12 @@ class Session(NamedTuple):
     events: int
     tool_calls: int
     unreadable_records: int
+    # The logs of one session have the same number.
+    session: int
+    # Whether verified evidence cites any log of that session.
+    session_cited: bool
+    # Those of its calls that no earlier row of this table has: snapshots and hook logs repeat a transcript's.
+    new_tool_calls: int = 0
 
 
 class Day(NamedTuple):

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from django.db.models import Exists, Max, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import sha256
 from evidence.records.models import About, Log, Statement, Subject
+from evidence.records.sessions import whole_sessions
+from evidence.records.uncited import uncited_logs
 from evidence.retention.models import Redaction
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.reports import rows
@@ -24,7 +27,7 @@ class Selection:
     period: Period
     # The ids of process statements, verified or not, in the order of their ends.
     statements: Spool[int]
-    # Sessions that no verified process evidence cites.
+    # Logs that no verified process evidence cites.
     uncited: QuerySet[Log]
     # Set where subjects were picked. A statement's other subjects are then left out.
     subjects: set[int] | None = None
@@ -35,18 +38,27 @@ def _ids(statements: QuerySet[Statement]) -> Spool[int]:
     return Spool(statements.order_by("ended_at", "pk").values_list("pk", flat=True).iterator())
 
 
-def _for_subjects(export: Export, values: Collection[str], uncited: QuerySet[Log]) -> Selection:
-    """With no period given, it runs from the first of their processes to today."""
+def _unattested(workspace: Workspace) -> QuerySet[Log]:
+    logs = Log.objects.of(workspace).filter(attested=False, received_at__isnull=False)
+    return logs.filter(~Exists(Redaction.objects.of(workspace).filter(copy=OuterRef("digest"))))
+
+
+def _for_subjects(export: Export, values: Collection[str], logs: Collection[str] = ()) -> Selection:
+    """These subjects and logs, with the rest of their sessions. With no period given, it runs from then to today."""
     subjects = Subject.objects.of(export.workspace).filter(value__in=values)
     about = About.objects.of(export.workspace).filter(subject__in=subjects)
     statements = Statement.objects.of(export.workspace).filter(
         kind=EvidenceKind.PROCESS, pk__in=about.values("statement")
     )
+    verified = statements.filter(standing=Statement.Standing.VERIFIED)
+    beside_subjects = uncited_logs(export.workspace, list(verified.only("pk")))
+    beside_logs = whole_sessions(export.workspace, Log.objects.of(export.workspace).filter(digest__among=logs))
+    ids = {*beside_subjects.values_list("pk", flat=True), *beside_logs.values_list("pk", flat=True)}
+    uncited = _unattested(export.workspace).filter(pk__in=ids)
     if export.first_day and export.last_day:
         period = Period(export.first_day, export.last_day)
     else:
         now = timezone.now()
-        verified = statements.filter(standing=Statement.Standing.VERIFIED)
         ends = [*verified.aggregate(Min("ended_at"), Max("ended_at")).values(), now]
         ends = [at for at in (*ends, *uncited.aggregate(Min("dated_at")).values()) if at]
         period = Period(min(ends).date(), max(ends).date())
@@ -73,24 +85,23 @@ def _sample(export: Export, statements: QuerySet[Statement], listed: Iterable[ro
     else:
         changes = (row.subject or row.commit for row in listed if row.coverage not in rows.OUTSIDE_PERIOD)
     population = Spool(draw(changes, export.sample_size or 0, export.seed))
-    selection = _for_subjects(export, [row.change for row in population if row.drawn], Log.objects.none())
+    selection = _for_subjects(export, [row.change for row in population if row.drawn])
     selection.population = population
     return selection
 
 
 def select(export: Export, listed: Iterable[rows.Listed] | None = None) -> Selection:
     workspace = export.workspace
-    uncited = Log.objects.of(workspace).filter(attested=False, received_at__isnull=False)
-    uncited = uncited.filter(~Exists(Redaction.objects.of(workspace).filter(copy=OuterRef("digest"))))
     if export.incident:
         subjects, logs = incident_reach(workspace, export.incident)
-        return _for_subjects(export, subjects, uncited.filter(digest__in=logs))
+        return _for_subjects(export, subjects, logs)
     if not (export.first_day and export.last_day):
-        return _for_subjects(export, [export.subject], Log.objects.none())
+        return _for_subjects(export, [export.subject])
     period = Period(export.first_day, export.last_day)
     # A process with no end cannot be counted in any period. It is listed in the one in which it arrived.
     dated = period.holds("ended_at") | Q(ended_at=None) & period.holds("received_at")
     statements = statements_of(export.system, Statement.objects.of(workspace).filter(dated, kind=EvidenceKind.PROCESS))
     if export.kind == Export.Kind.SAMPLE:
         return _sample(export, statements, listed)
-    return Selection(period, _ids(statements), logs_of(export.system, uncited.filter(period.holds("dated_at"))))
+    uncited = _unattested(workspace).filter(period.holds("dated_at"))
+    return Selection(period, _ids(statements), logs_of(export.system, uncited))

@@ -63,7 +63,7 @@
 #v(4pt)
 #figures(
   figure-of("processes", "verified process", "verified processes"),
-  figure-of("sessions", "session log cited", "session logs cited"),
+  figure-of("sessions", "session cited", "sessions cited"),
   figure-of("logs_present", "cited log is stored", "cited logs are stored"),
   figure-of("deletions", "log deletion listed", "log deletions listed"),
   figure-of("changes", "change or case", "changes or cases"),
@@ -135,7 +135,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 
 == Terms
 #facts(
-  ("Session", [One run of an AI agent. Its log records the prompts, tool calls and answers.]),
+  ("Session", [One run of an AI agent. Its logs record the prompts, tool calls and answers.]),
   ("Process", [One piece of work, in one or more sessions. A signed statement describes it and cites each log by digest.]),
   ("Change", [What a process was about: a commit or a case. Statements call it their subject.]),
   ("Verified", [Signed by a key that the organisation trusts for that kind of evidence, and not merely reported by a runtime. Nothing else is counted.]),
@@ -163,7 +163,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 #if totals.processes == 0 [There is no verified process in this scope.] else [
   #counted(totals.processes, "verified process", "verified processes") ended on
   #counted(totals.days_of_use, "day", "days"). Use began at #time(charts.first_start) and last ended at
-  #time(charts.last_end). The evidence cites #counted(totals.sessions, "session log", "session logs"), in which
+  #time(charts.last_end). The evidence cites #counted(totals.logs, "log", "logs") of #counted(totals.sessions, "session", "sessions"), in which
   #counted(totals.tool_calls, "tool call is", "tool calls are") recorded. Sheet “processes” has the start and end of each use.
 
   #if whole [
@@ -197,7 +197,8 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   )
   #note[
     Processes that cite no log: #n("processes_without_logs"). Logs with unreadable records: #n("logs_partly_unreadable").
-    Further sessions that no verified evidence cites: #n("uncited_sessions").
+    Further sessions that no verified evidence cites: #n("uncited_sessions"). Further logs of cited sessions:
+    #n("uncited_logs_of_cited_sessions").
   ]
 
   #if tables.absent_logs.count > 0 [

@@ -80,7 +80,7 @@ def test_the_counts_match_those_worked_out_from_what_was_generated(portal, expor
     for name, rows in report.tables.items():
         assert report.sheets[name][1:] == [[as_cell(value) for value in row.values()] for row in rows]
     assert dict(report.sheets["totals"][1:]) == {name: as_cell(value) for name, value in report.totals.items()}
-    assert f"{len(counted)} {sessions} {sessions - lost} 0 verified processes session logs cited" in report.text
+    assert f"{len(counted)} {sessions} {sessions - lost} 0 verified processes sessions cited" in report.text
     assert f"{lost} cited logs have not been received." in report.text
     assert "compliant" not in report.text.lower()
     assert b"<pdfaid:part>2</pdfaid:part>" in report.files["report.pdf"]
@@ -383,3 +383,17 @@ def test_every_figure_comes_from_one_snapshot(portal, export, monkeypatch):
     assert portal.gate(commit)[0] == "pass"
     assert (report.totals["decisions"], report.totals["changes_undecided"]) == (0, 1)
     assert sum(name.startswith("evidence/") for name in report.files) == 1
+
+
+def test_a_session_and_its_calls_count_once_however_many_logs_it_left(portal, export):
+    first = portal.commit(run := a_run())
+    portal.commit(run.call("Edit"))
+    subagent, stranger = a_run(parent=run), a_run()
+    portal.take(run.call("Bash").data, subagent.data, stranger.data, stranger.reply("More.").data)
+    report = export()
+    names = ("sessions", "logs", "tool_calls", "uncited_sessions", "uncited_logs_of_cited_sessions")
+    assert [report.totals[name] for name in names] == [1, 2, 2, 1, 2]
+    assert "The evidence cites 2 logs of 1 session, in which 2 tool calls are recorded" in report.text
+    bundle = export("subject", first, "--with-logs")
+    assert bundle.column("uncited_sessions", "log") == [subagent.digest]
+    assert subagent.data in bundle.files.values()
