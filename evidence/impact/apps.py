@@ -17,12 +17,7 @@ class ImpactConfig(features.Feature):
     }
 
     def ready(self) -> None:
-        from evidence.explorer.signals import logs_reread
-        from evidence.impact.incidents import held_logs, on_logs_read, on_statements_revised
-        from evidence.records.signals import logs_arrived, statements_revised
+        from evidence.impact.incidents import held_logs
         from evidence.retention.keeping import IMPLICIT_HOLDS
 
         IMPLICIT_HOLDS.append(held_logs)
-        logs_arrived.connect(on_logs_read)
-        logs_reread.connect(on_logs_read)
-        statements_revised.connect(on_statements_revised)

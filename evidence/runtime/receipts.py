@@ -37,7 +37,7 @@ UNDECLARED = Judgement(Verdict.NONE, "The orchestrator's evidence records no del
 
 class SessionLog(Protocol):
     digest: str
-    session_id: str
+    claimed_id: str
     parent_id: str
 
 
@@ -132,7 +132,7 @@ def _subagents(
     found = []
     for delegation in delegations:
         assignment, session = _assignment(delegation), delegation.session
-        logs = [log.digest for log in orchestration.logs if session and session in (log.session_id, log.digest)]
+        logs = [log.digest for log in orchestration.logs if session and session in (log.claimed_id, log.digest)]
         judgement = judge_attested(_chain(stored.get(assignment, ()), keys), delegation)
         if assignment and sharing[assignment] > 1:
             judgement = Judgement(Verdict.INCONSISTENT, "Several sessions were given this one task and nonce.")
@@ -143,7 +143,7 @@ def _subagents(
         found += [Subagent(session, log, judgement, assignment) for log in logs or [""]]
     covered = {subagent.log for subagent in found}
     return found + [
-        Subagent(log.session_id, log.digest, UNDECLARED)
+        Subagent(log.claimed_id, log.digest, UNDECLARED)
         for log in orchestration.logs
         if log.parent_id and log.digest not in covered
     ]

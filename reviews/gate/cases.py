@@ -41,7 +41,7 @@ def _cited_log(log: Log, citing: list[Statement]) -> CitedLog:
     too_late = log.deleted_at is not None and all(statement.received_at > log.deleted_at for statement in citing)
     was_held = log.received_at is not None
     cited = CitedLog(log.pk, log.digest, log.state, log.unreadable_records, was_held, too_late, log.components)
-    cited.component_events, cited.session_id, cited.parent_id = log.component_events, log.claimed_id, log.parent_id
+    cited.component_events, cited.claimed_id, cited.parent_id = log.component_events, log.claimed_id, log.parent_id
     cited.summary = {name: getattr(log, name) for name in ("format", "events", "tool_calls", "tokens")}
     return cited
 

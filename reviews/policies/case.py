@@ -65,7 +65,7 @@ class CitedLog:
     component_events: list[int] = field(default_factory=list)
     # What its row says of it, and deletion leaves: format, and counts.
     summary: dict[str, Any] = field(default_factory=dict)
-    session_id: str = ""
+    claimed_id: str = ""
     parent_id: str = ""
     # Reading it takes more time or memory than it is given, so it was not checked.
     over_budget: bool = False
