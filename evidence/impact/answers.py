@@ -2,10 +2,12 @@
 
 from django.db.models import Count
 
+from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
 from evidence.impact.clocks import clocks
 from evidence.impact.incidents import triage_list
 from evidence.impact.models import Incident, SavedSearch
+from evidence.impact.saved import RESPONDERS
 
 
 def saved_answer(saved: SavedSearch) -> Json:
@@ -14,15 +16,17 @@ def saved_answer(saved: SavedSearch) -> Json:
     }
 
 
-def incident_summary(incident: Incident) -> Json:
-    fields = ("title", "state", "aware_at", "opened_at", "opened_by", "closed_at", "conclusion")
-    return {"id": incident.pk, "search": saved_answer(incident.search)} | {
+def incident_summary(actor: Actor, incident: Incident) -> Json:
+    """The conclusion can name a person, so it is null for a reviewer."""
+    fields = ("title", "state", "aware_at", "opened_at", "opened_by", "closed_at")
+    conclusion = incident.conclusion if actor.may(*RESPONDERS) else None
+    return {"id": incident.pk, "search": saved_answer(incident.search), "conclusion": conclusion} | {
         name: getattr(incident, name) for name in fields
     }
 
 
-def incident_answer(incident: Incident) -> Json:
-    return incident_summary(incident) | {
+def incident_answer(actor: Actor, incident: Incident) -> Json:
+    return incident_summary(actor, incident) | {
         "triage": dict(triage_list(incident).exclude(subject=None).values_list("triage").annotate(Count("pk"))),
         "clocks": [clock._asdict() for clock in clocks(incident)],
         "secrets": incident.secrets_job.result or None if incident.secrets_job else None,

@@ -228,7 +228,7 @@ class Incidents(Endpoint):
         rows, following = _page(
             request, Incident.objects.of(self.actor.workspace).select_related("search").order_by("-pk")
         )
-        return Response({"results": list(map(incident_summary, rows)), "next": following})
+        return Response({"results": [incident_summary(self.actor, row) for row in rows], "next": following})
 
     @extend_schema(request=NewIncident, responses={201: OBJECT})
     def post(self, request: Request) -> Response:
@@ -237,7 +237,7 @@ class Incidents(Endpoint):
         saved = SavedSearch.objects.of(self.actor.workspace).find(pk=given.pop("search"))
         incident = open_incident(self.actor, saved, **given)
         start_secret_scan(self.actor, incident)
-        return Response(incident_answer(incident), 201)
+        return Response(incident_answer(self.actor, incident), 201)
 
 
 class IncidentDetail(Endpoint):
@@ -246,7 +246,7 @@ class IncidentDetail(Endpoint):
         """An incident's counts, triage, reporting clocks and kinds of secrets."""
         incident = Incident.objects.of(self.actor.workspace).find(pk=pk)
         incident.search = rerun(incident.search)
-        return Response(incident_answer(incident))
+        return Response(incident_answer(self.actor, incident))
 
 
 class TriageDecision(serializers.Serializer):

@@ -23,7 +23,12 @@ KEPT_FOR = timedelta(days=1)
 
 
 def start_export(actor: Actor, export: Export) -> Job:
-    terms = {"kind": export.kind, "status": export.status, "incident": export.incident and export.incident.pk}
+    terms = {
+        "kind": export.kind,
+        "status": export.status,
+        "incident": export.incident and export.incident.pk,
+        "with_notes": export.with_notes,
+    }
     title = f"Export impact hits as {export.kind.upper()}"
     with actor.acting(*READERS):
         return start_job(actor, title, make_export, cancellable=True, query=export.search.query.parameters, **terms)
@@ -38,7 +43,8 @@ def _make(job: Job) -> None:
     workspace, terms, trail = job.workspace, job.arguments, Entry.objects.of(job.workspace)
     began = trail.latest("sequence").sequence
     incident = Incident.objects.of(workspace).filter(pk=terms["incident"]).first()
-    export = Export(Search(workspace, Query.stored(terms["query"])), terms["kind"], terms["status"], incident)
+    search = Search(workspace, Query.stored(terms["query"]))
+    export = Export(search, terms["kind"], terms["status"], incident, with_notes=terms.get("with_notes", False))
     names = [JobFile.keep(job, export.name + end, piece).name for end, piece in export.pieces(job.actor, job.progress)]
     with writing(workspace):
         # An erasure does not search the files of a job that is still running, so this one ends under the lock.

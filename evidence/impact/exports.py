@@ -26,9 +26,10 @@ TRIAGE_FIELDS = ("state", "note", "decided_by", "decided_at")
 HITS_PER_WORKBOOK = 50_000
 
 
-def _triage_cells(triage: Triage, hit: Hit) -> list[Any]:
+def _triage_cells(triage: Triage, hit: Hit, *, with_note: bool) -> list[Any]:
     lapsed = triage.state in Triage.CLEARING and not triage.clears(hit.status, hit.logs)
-    return [triage.state + " (lapsed)" * lapsed, triage.note, triage.decided_by, triage.decided_at]
+    note = triage.note if with_note else None
+    return [triage.state + " (lapsed)" * lapsed, note, triage.decided_by, triage.decided_at]
 
 
 def _cells(entry: Followed) -> list[Any]:
@@ -46,10 +47,13 @@ def _cells(entry: Followed) -> list[Any]:
 class Export:
     """A CSV file holds the rows alone; the others hold the coverage too."""
 
-    def __init__(self, search: Search, kind: str, status: str = "", incident: Incident | None = None) -> None:
+    def __init__(
+        self, search: Search, kind: str, status: str = "", incident: Incident | None = None, *, with_notes: bool = False
+    ) -> None:
         if kind not in TYPES:
             raise Invalid(f"An export is one of: {', '.join(TYPES)}.")
         self.search, self.kind, self.status, self.incident = search, kind, read_status(status), incident
+        self.with_notes = with_notes
         self.name = f"incident-{incident.pk}" if incident else "impact"
         self.header = HEADER + TRIAGE_HEADER if incident else HEADER
         # Of the hits that have been written so far, by status.
@@ -63,10 +67,13 @@ class Export:
             self.counts.update(hit.status for hit in hits)
             if self.incident:
                 decided = self.incident.triages.filter(subject__in=[hit.id for hit in hits if hit.subject])
-                triages = {triage.subject_id: triage for triage in decided}
+                triages = {triage.subject_id: triage for triage in decided.prefetch_related("reason")}
             for entry in follow(self.search.workspace, hits):
                 triage = triages.get(entry.hit.id) if entry.hit.subject else None
-                yield entry, _triage_cells(triage, entry.hit) if triage else [None] * len(TRIAGE_HEADER)
+                if triage:
+                    yield entry, _triage_cells(triage, entry.hit, with_note=self.with_notes)
+                else:
+                    yield entry, [None] * len(TRIAGE_HEADER)
 
     def _json(self, entries: Iterator[tuple[Followed, list[Any]]]) -> Iterator[bytes]:
         def described(entry: Followed, triage: list[Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,6 +14,7 @@ from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.notices.models import Topic
 from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
+from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.bulk import save_many
 from apeportal.workspaces.compiled import compiled
@@ -24,15 +26,17 @@ from evidence.impact.clocks import DUTIES, OUTCOMES
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
 from evidence.records.dossiers import subjects_citing
-from evidence.records.models import About, Log, Statement
+from evidence.records.models import ERASED, About, Log, Statement
 from evidence.records.owners import all_names, owner_names
 from evidence.records.revisions import revise
 from evidence.records.sessions import whole_sessions
+from evidence.retention.models import Note
 
 UNTRIAGED = "untriaged"
 LONGEST_NOTE = 2000
 # Triage holds the write lock, so one act takes only this many subjects.
 MOST_TRIAGED = 10_000
+DECISIONS_SHOWN = 50
 
 
 @compiled()
@@ -125,14 +129,37 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         compromised = incident.triages.filter(subject__in=subjects, state=Triage.State.COMPROMISED)
         if state == Triage.State.INVESTIGATING and compromised.exists():
             _require_person(actor)
-        decided = {"state": state, "note": note, "decided_by": actor.name, "decided_at": timezone.now()}
+        reason = Note.write(actor.workspace, note).pk if note else None
+        decided = {"state": state, "reason_id": reason, "decided_by": actor.name, "decided_at": timezone.now()}
         incident.triages.filter(subject__in=subjects).delete()
         decided |= {"workspace_id": actor.workspace.pk, "incident_id": incident.pk}
         save_many([Triage(subject_id=m.subject_id, status=m.status, logs=m.logs, **decided) for m in chosen])
         revise(actor.workspace, subjects=subjects + others)
         values = [match.subject__value for match in chosen]
-        record(actor, "incident.triage", incident.pk, state=state, note=note, subjects=values)
+        record(actor, "incident.triage", incident.pk, state=state, note_id=reason, subjects=values)
     return len(chosen)
+
+
+@dataclass
+class Decision:
+    at: datetime
+    by: str
+    state: str
+    subjects: list[str]
+    note: str
+
+
+def latest_decisions(incident: Incident) -> list[Decision]:
+    """From the trail, newest first. It has only the ids of the notes, which an erasure can destroy."""
+    trail = Entry.objects.filter(workspace=incident.workspace_id, action="incident.triage", target=str(incident.pk))
+    entries = list(trail.order_by("-sequence")[:DECISIONS_SHOWN])
+    notes = Note.objects.in_bulk([entry.details["note_id"] for entry in entries if entry.details.get("note_id")])
+    decisions = []
+    for entry in entries:
+        note = notes.get(entry.details.get("note_id"))
+        text = (note.text or ERASED) if note else entry.details.get("note", "")
+        decisions.append(Decision(entry.at, entry.actor, entry.details["state"], entry.details["subjects"], text))
+    return decisions
 
 
 def correct_awareness(actor: Actor, incident: Incident, aware_at: datetime) -> None:
@@ -172,10 +199,11 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
             waiting = sum(hit.id not in decided or not decided[hit.id].clears(hit.status, hit.logs) for hit in late)
         if waiting:
             raise Conflict(f"Every subject must be cleared or remediated first. Still waiting: {waiting:,}.")
-        incident.closed_at, incident.conclusion = timezone.now(), conclusion
-        incident.save(update_fields=["closed_at", "conclusion"])
+        incident.closed_at = timezone.now()
+        incident.conclusion_note = Note.write(actor.workspace, conclusion)
+        incident.save(update_fields=["closed_at", "conclusion_note"])
         actor.workspace.revise()
-        record(actor, "incident.close", incident.pk, conclusion=conclusion)
+        record(actor, "incident.close", incident.pk, note_id=incident.conclusion_note_id)
         title = f"Incident {incident.pk} is closed: {incident.title}"
         notify(actor.workspace, Topic.INCIDENTS, title, f"Closed by {actor.name}.", incident.get_absolute_url())
 

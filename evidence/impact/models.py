@@ -9,7 +9,8 @@ from django.urls import reverse
 
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import WorkspaceModel
-from evidence.records.models import UNCHECKED, Envelope, Log, Subject
+from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Subject
+from evidence.retention.models import Note
 
 
 class Status(models.TextChoices):
@@ -143,7 +144,9 @@ class Incident(WorkspaceModel):
     opened_by = models.TextField()
     opened_at = models.DateTimeField(auto_now_add=True)
     closed_at = models.DateTimeField(null=True)
-    conclusion = models.TextField(blank=True)
+    conclusion_note = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
+    # From release 0.1.0, which also wrote it into the trail.
+    plain_conclusion = models.TextField(blank=True)
     secrets_job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
 
     class Meta:
@@ -155,6 +158,10 @@ class Incident(WorkspaceModel):
     @property
     def state(self) -> str:
         return "closed" if self.closed_at else "open"
+
+    @property
+    def conclusion(self) -> str:
+        return (self.conclusion_note.text or ERASED) if self.conclusion_note else self.plain_conclusion
 
 
 class Triage(WorkspaceModel):
@@ -171,7 +178,9 @@ class Triage(WorkspaceModel):
     incident = models.ForeignKey(Incident, models.PROTECT, related_name="triages", db_index=False)
     subject = models.ForeignKey(Subject, related_name="+", **UNCHECKED)
     state = models.TextField(choices=State)
-    note = models.TextField(blank=True)
+    reason = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+", db_index=False)
+    # From release 0.1.0, which also wrote it into the trail.
+    plain_reason = models.TextField(blank=True)
     # The hit as it was decided on. A clearance does not reach a later log, or a graver status.
     status = models.TextField(choices=Status)
     logs = ArrayField(models.TextField())
@@ -180,6 +189,10 @@ class Triage(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("incident", "subject", name="triage_subject")]
+
+    @property
+    def note(self) -> str:
+        return (self.reason.text or ERASED) if self.reason else self.plain_reason
 
     def clears(self, status: str, logs: list[str]) -> bool:
         covers = set(logs) <= set(self.logs) and status in (self.status, Status.POSSIBLE)

@@ -2,7 +2,7 @@
 
 Logs are one session if they claim the same session id, or if one names the other's id as its parent. That joins
 snapshots, the hook log, the transcript, subagents and forks, in whatever order they arrive. A log with no id is a
-session of its own. Sessions merge and never split.
+session of its own. A redacted copy is in its original's. Sessions merge and never split.
 
 An id is a claim that any uploader can make. So belonging may add a hold, a hit or a reason, and never clears one.
 """
@@ -131,6 +131,16 @@ def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
         with connection.cursor() as cursor:
             cursor.execute(SUM_UP, [changed])
     if moved:
+        revise(workspace, logs=moved)
+
+
+def join(workspace: Workspace, digests: Collection[str]) -> None:
+    """Makes one session of these logs' sessions, whatever ids they claim. Call under the write lock."""
+    logs = Log.objects.of(workspace).filter(digest__in=digests)
+    session_id, moved = _merge(set(logs.values_list("session", flat=True)))
+    if moved:
+        with connection.cursor() as cursor:
+            cursor.execute(SUM_UP, [[session_id]])
         revise(workspace, logs=moved)
 
 

@@ -13,6 +13,7 @@ from evidence.records.examining import prepare_log
 from evidence.records.issuing import issue
 from evidence.records.logs import analyse, staging, store_logs
 from evidence.records.models import Log
+from evidence.records.sessions import join
 from evidence.retention.keeping import cited_as
 from evidence.retention.mentions import mentions_any
 from evidence.retention.models import Erasure, Redaction
@@ -48,5 +49,6 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
                 workspace=workspace, original=log.digest, copy=copy.digest, first=first.digest, statement=statement
             )
             store_logs(actor, staged)
+            join(workspace, [log.digest, copy.digest])  # the copy's session id may have been redacted
             record(actor, "log.redact", log.digest, copy=copy.digest)
     return True

@@ -110,7 +110,7 @@ def find_traces(erasure: Erasure) -> tuple[ledger.Entry, Json]:
         "Component names": len(components),
         "Stored exports and searches": len(files),
         "Executions with unsealed or late events": len(free),
-        "Notes on closed holds and requests": len(spent),
+        "Notes on incidents, and on closed holds and requests": len(spent),
     }
     staying = dict(other_records(workspace, terms)) | {
         "Component names still in use": components_kept,

@@ -1,6 +1,6 @@
 """The incidents that bear on a report."""
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from apeportal.workspaces.models import Workspace
 from evidence.impact.clocks import REPORTED, clocks
@@ -43,10 +43,11 @@ def triage(export: Export) -> list[rows.Triage]:
     incident = Incident.objects.of(export.workspace).find(pk=export.incident)
     hits = incident.search.matches.values_list("subject__value", "log__digest", "status")
     found = {subject or log: rows.Triage(subject or "", log or "", status) for subject, log, status in hits}
-    fields = ("subject__value", "status", "state", "decided_by", "decided_at", "note")
-    for subject, status, state, by, at, note in incident.triages.values_list(*fields):
+    for decision in incident.triages.annotate(digest=F("subject__value")).prefetch_related("reason"):
+        subject = decision.digest
+        status = found[subject].status if subject in found else decision.status
         found[subject] = rows.Triage(
-            subject, "", found[subject].status if subject in found else status, state, by, utc(at), note
+            subject, "", status, decision.state, decision.decided_by, utc(decision.decided_at), decision.note
         )
     return sorted(found.values(), key=lambda row: (row.status, row.subject, row.log))
 

@@ -8,7 +8,7 @@ from evidence.impact.export_jobs import find_export, is_kept, read_export, start
 from evidence.impact.exports import TYPES, Export
 from evidence.impact.models import Incident
 from evidence.impact.queries import Query
-from evidence.impact.saved import search_of
+from evidence.impact.saved import RESPONDERS, search_of
 from evidence.impact.search import Search
 
 
@@ -21,7 +21,7 @@ def start(request: HttpRequest, actor: Actor, incident: int | None = None) -> Ht
         export = Export(Search(actor.workspace, Query.read(request.GET)), kind, request.GET.get("status", ""))
     else:
         row = Incident.objects.of(actor.workspace).find(pk=incident)
-        export = Export(search_of(row.search), kind, incident=row)
+        export = Export(search_of(row.search), kind, incident=row, with_notes=actor.may(*RESPONDERS))
     if not export.search.is_quick():
         return redirect("impact-export", start_export(actor, export).pk)
     return download(b"".join(piece for _, piece in export.pieces(actor)), f"{export.name}.{kind}", TYPES[kind])

@@ -24,6 +24,7 @@ from evidence.impact.incidents import (
     UNTRIAGED,
     close_incident,
     correct_awareness,
+    latest_decisions,
     note_report,
     open_incident,
     triage,
@@ -173,7 +174,8 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         (entry.hit.id, None) if entry.hit.subject else (None, entry.hit.id): entry
         for entry in follow(workspace, list(search.hits(Narrowing(subjects, logs))))
     }
-    decisions = {decision.subject_id: decision for decision in row.triages.filter(subject__in=subjects)}
+    triages = row.triages.filter(subject__in=subjects).prefetch_related("reason")
+    decisions = {decision.subject_id: decision for decision in triages}
     # Counted from the decisions and the saved totals, since there can be very many matches.
     total = saved.affected + saved.possible - saved.matches.filter(subject=None).count()
     cleared = matches.filter(subject__in=row.triages.values("subject"), triage__in=Triage.CLEARING).count()
@@ -203,6 +205,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
         "formats": TYPES,
         "may_respond": actor.may(*RESPONDERS),
+        "history": latest_decisions(row) if actor.may(*RESPONDERS) else [],
         "may_triage": actor.may(*RESPONDERS) and not row.closed_at,
     }
     return render(request, "impact/incident.html", context)

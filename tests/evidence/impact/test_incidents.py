@@ -20,6 +20,8 @@ from evidence.impact.saved import rerun, rerun_all, save_search
 from evidence.records.models import Log
 from evidence.retention.keeping import kept_by
 from tests.evidence.impact.scenes import SEND, forged, osv, used
+from tests.evidence.retention.officers import Officers
+from tests.evidence.retention.test_finality import dump
 from tests.portal import a_run
 
 POSTMARK = Query("mcp_server", "postmark", ">=1.0.16")
@@ -285,3 +287,23 @@ def test_unverified_evidence_does_not_bring_a_commit_into_an_incidents_scope(por
     opened(portal, Query.read({"tool": SEND, "from": f"{timezone.now() - timedelta(days=5):%Y-%m-%d}"}))
     forged(portal, [a_run()], commit)
     assert portal.gate(commit) == PASSED
+
+
+def test_triage_notes_are_kept_from_reviewers_and_can_be_erased(portal):
+    used(portal, "1.0.16")
+    incident, auditor, reviewer = opened(portal), portal.pages("auditor"), portal.pages("reviewer")
+    address, name = incident.get_absolute_url(), "Quaxmueller"
+    for state, note in (("investigating", "Looking."), ("compromised", f"{name} did it."), ("cleared", f"Not {name}.")):
+        triage(portal.actor("auditor"), incident, incident.search.matches.all(), state, note)
+    close_incident(portal.actor("auditor"), incident, f"{name} was not involved.")
+
+    def seen_by(role, pages):
+        export = pages.post(f"/incidents/{incident.pk}/export/", {"format": "csv"}).getvalue().decode()
+        api = [portal.api(role).get(path).text for path in ("incidents/", f"incidents/{incident.pk}/")]
+        return [text.count(name) for text in (pages.get(address, follow=True).text, export, *api)]
+
+    assert (seen_by("auditor", auditor), seen_by("reviewer", reviewer)) == ([4, 1, 1, 1], [0] * 4)
+    assert name.encode() not in dump()
+    assert Officers(portal).erase(mentions=[name])["state"] == "done"
+    assert seen_by("auditor", auditor) == [0] * 4
+    assert "Looking." in auditor.get(address, follow=True).text

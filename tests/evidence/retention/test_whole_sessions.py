@@ -12,10 +12,12 @@ from evidence.formats.values import sha256, timestamp
 from evidence.impact.incidents import open_incident
 from evidence.impact.queries import Query
 from evidence.impact.saved import save_search
+from evidence.records.models import Log
 from evidence.records.trust import trust_key
 from evidence.retention import expiry
+from evidence.retention.models import Redaction
 from reviews.overview.demo.producer import Producer, commit_subject, process_statement
-from tests.evidence.retention.officers import NAME, OLD, state
+from tests.evidence.retention.officers import NAME, OLD, mentioning, state
 from tests.evidence.retention.test_keeping import keeper, rule
 from tests.log_samples import claude_row, lines, tool_use
 from tests.portal import OWNER, a_run
@@ -161,3 +163,21 @@ def test_an_open_access_request_keeps_its_sessions_from_expiring(portal, officer
     assert (sweep(portal), asked.states()) == (3, {"present"})
     assert officers.first.post(f"erasures/{number}/answered/").status_code == 200
     assert (sweep(portal), asked.states()) == (3, {"expired"})
+
+
+def test_a_redacted_copy_is_held_and_expires_with_its_originals_session(portal, officers):
+    run, sibling = mentioning(), a_run(OLD)
+    run.log["sessionId"] = sibling.log["sessionId"] = f"case of {NAME}"
+    portal.commit(run)
+    commit = portal.commit(sibling)
+    number = officers.propose(mentions=[NAME])
+    officers.choose(number, choices={run.digest: "redact", sibling.digest: "keep"})
+    officers.approve(number)
+    copy = Log.objects.get(digest=Redaction.objects.get().copy)
+    assert copy.claimed_id == "case of [redacted]"
+    rule(portal, 6)
+    for scope in ({"subjects": [commit]}, {"logs": [copy.digest]}):
+        hold = officers.hold(**scope)
+        assert sweep(portal) == 0
+        officers.release(hold)
+    assert sweep(portal) == 2
