@@ -55,8 +55,7 @@ def close_if_unused(user: User) -> None:
 def apply_roles(actor: Actor, user: User, roles: Iterable[str]) -> None:
     """Has each feature take from the person what they may no longer have in the actor's workspace."""
     for feature in features():
-        if hasattr(feature, "on_roles_changed"):
-            feature.on_roles_changed(actor, user, frozenset(roles))
+        feature.on_roles_changed(actor, user, frozenset(roles))
 
 
 def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:

@@ -86,7 +86,7 @@ def _text(value: Any) -> str:
     """One spelling, whether the value is stored or comes back from a browser."""
     if isinstance(value, bool):
         return "on" if value else "off"
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return ", ".join(sorted(map(str, value)))
     return "" if value is None else str(value).replace("\r\n", "\n").strip()
 
@@ -96,7 +96,23 @@ def _digest(name: str, value: Any) -> str:
 
 
 def stamp(shown: Values) -> str:
-    return " ".join(_digest(name, value) for name, value in shown.items())
+    digests = [_digest(name, value) for name, value in shown.items()]
+    for name, value in shown.items():
+        if isinstance(value, list):
+            digests += [_tick_digest(name, tick) for tick in value]
+    return " ".join(digests)
+
+
+def _tick_digest(name: str, tick: Any) -> str:
+    return _digest(f"{name}[]", tick)
+
+
+def _merged(name: str, opened: set[str], typed: Any, now: Any) -> list[Any]:
+    """The stored value, with the person's own change. Of a set of boxes, each counts by itself."""
+    if isinstance(now, list) and isinstance(typed, list):
+        in_either = dict.fromkeys([*now, *typed])
+        return [tick for tick in in_either if (tick in now and tick in typed) or _tick_digest(name, tick) not in opened]
+    return [now if _digest(name, typed) in opened else typed]
 
 
 def _require_unchanged(form: forms.BaseForm, opened: set[str], now: Values) -> None:
@@ -109,9 +125,7 @@ def _require_unchanged(form: forms.BaseForm, opened: set[str], now: Values) -> N
     data = QueryDict(mutable=True)
     data.update(form.data)
     for name in changed:
-        if _digest(name, typed[name]) in opened:  # they left it alone
-            value = now[name]
-            data.setlist(form.add_prefix(name), list(value) if isinstance(value, list | tuple) else [value])
+        data.setlist(form.add_prefix(name), _merged(name, opened, typed[name], now[name]))
     data[form.add_prefix(OPENED)] = stamp(now)
     form.data = data
     changes = " ".join(_describe(form[name].label, now[name]) for name in changed)

@@ -1,9 +1,13 @@
 """How an app plugs into the platform: its menu links, scheduled work and start-up work."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from django.apps import AppConfig, apps
+
+if TYPE_CHECKING:
+    from apeportal.accounts.models import User
+    from apeportal.workspaces.actors import Actor
 
 Section = Literal["Work", "Evidence", "Compliance", "Settings"]
 
@@ -26,6 +30,9 @@ class Feature(AppConfig):
 
     def on_start(self) -> None:
         """Runs in every command and at `up`, once the database is migrated. Keep it quick."""
+
+    def on_roles_changed(self, actor: "Actor", user: "User", roles: frozenset[str]) -> None:
+        """Runs inside the act that changes a member's roles. Someone who is removed has none."""
 
 
 def features() -> list[Feature]:

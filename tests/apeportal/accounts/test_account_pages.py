@@ -27,6 +27,8 @@ def test_a_passkey_added_with_the_defaults_works_at_the_address_that_up_prints(p
         plug_in_device(page)
         page.get_by_role("link", name="Passkeys").click()
         page.get_by_role("link", name="Add a passkey").click()
+        page.get_by_label("Password").fill(portal.PASSWORD)
+        page.get_by_role("button", name="Confirm").click()
         page.get_by_role("button", name="Add").click()
         page.get_by_text("Security key added").wait_for()
         page.get_by_role("button", name="Sign out").click()

@@ -43,6 +43,13 @@ def test_a_persons_removed_role_does_not_come_back(portal):
     assert (portal.member("sam").roles, portal.member("sam").aliases) == (["auditor"], ["sam-gh"])
 
 
+def test_ticking_another_role_in_an_old_tab_does_not_tick_the_removed_one(portal):
+    mine, theirs = two_tabs(portal, f"/people/{portal.member('sam', 'admin', 'auditor').pk}/", "Save")
+    theirs.send(roles=["auditor", "compliance"])
+    form_in(mine.send(roles=["admin", "auditor", "reviewer"]), "Save").send()
+    assert portal.member("sam").roles == ["auditor", "compliance", "reviewer"]
+
+
 def test_findings_rules_keep_both_changes(portal):
     form = save_after_theirs(
         portal, "/findings/rules/", "Save effects", {"force-push": "block"}, {"unread-document": "alert"}
