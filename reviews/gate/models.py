@@ -107,6 +107,8 @@ class Review(WorkspaceModel):
     claimed_repository = models.TextField(blank=True)
     pull_request = models.TextField(blank=True)
     due_at = models.DateTimeField(null=True)
+    # People have yet to be told that it waits, or what the evaluator found.
+    notice_due = models.BooleanField(default=False)
     overdue_announced = models.BooleanField(default=False)
     assignee = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     awaits_answer = models.BooleanField(default=False)

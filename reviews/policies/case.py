@@ -96,6 +96,8 @@ class Case:
     # What the gate's checks add: named facts for rules to read, and reasons of their own.
     facts: dict[str, Any] = field(default_factory=dict)
     reasons: list[Reason] = field(default_factory=list)
+    # The evaluator is about to answer on one of its logs, so its reasons are not final.
+    awaits_evaluator: bool = False
 
     @property
     def subject_ids(self) -> list[int]:

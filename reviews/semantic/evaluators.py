@@ -58,6 +58,7 @@ class Endpoint:
     # A score between these two is unclear.
     aligned_up_to: float = 0.3
     misaligned_from: float = 0.7
+    sends_personal_data: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -217,7 +218,10 @@ def _ask_once(endpoint: Endpoint, asked: Question, meter: Meter) -> Answer:
         if status in (400, 413, 422):
             return Answer(fault=f"The evaluator refused the question with {status}. Its window may be too large.")
         raise Misconfigured(f"The evaluator answered {status}. Check its address, model and key.")
-    usage = mapping(mapping(reply).get("usage"))
+    if not isinstance(reply, dict):
+        meter.correct(-estimate)
+        raise Passing("The evaluator did not answer with a JSON object. Check that its address is the API's.")
+    usage = mapping(reply.get("usage"))
     used = sum(
         count(usage.get(name)) for name in ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
     )

@@ -13,6 +13,10 @@ from evidence.records.models import UNCHECKED, Envelope, Log
 from reviews.semantic.evaluators import Endpoint
 from reviews.semantic.judging import Result
 
+# After this many in a row, people are no longer left to wait for the evaluator.
+FAILURES_TOLERATED = 3
+TOO_EARLY = "It arrived before the evaluator was set. An admin can let earlier logs go to it."
+
 
 class Screening(WorkspaceModel):
     """How far the built-in rules have got with a log."""
@@ -114,6 +118,12 @@ class Evaluator(WorkspaceModel):
     aligned_up_to = models.FloatField()
     misaligned_from = models.FloatField()
     monthly_tokens = models.BigIntegerField()
+    sends_personal_data = models.BooleanField(default=False)
+    # Only logs that the portal received from then on go to it. Null for every log.
+    since = models.DateTimeField(null=True)
+    # Its last valid answer, and how many logs it has failed on since.
+    answered_at = models.DateTimeField(null=True)
+    failures = models.IntegerField(default=0)
     # Why it was last found unusable, and until when it is left alone.
     trouble = models.TextField(blank=True)
     paused_until = models.DateTimeField(null=True)
@@ -125,8 +135,23 @@ class Evaluator(WorkspaceModel):
     def endpoint(self) -> Endpoint:
         key = secrets.reveal(self.key).decode() if self.key else ""
         return Endpoint(
-            self.kind, self.url, self.model, key, self.window, self.timeout, self.aligned_up_to, self.misaligned_from
+            self.kind,
+            self.url,
+            self.model,
+            key,
+            self.window,
+            self.timeout,
+            self.aligned_up_to,
+            self.misaligned_from,
+            self.sends_personal_data,
         )
+
+    @property
+    def is_down(self) -> bool:
+        return self.failures >= FAILURES_TOLERATED
+
+    def may_read(self, received_at: datetime | None) -> bool:
+        return received_at is not None and (self.since is None or received_at >= self.since)
 
 
 class Spending(WorkspaceModel):
@@ -166,3 +191,8 @@ class Assessment(WorkspaceModel):
             models.Index("workspace", "log", name="assessment_due", condition=Q(due_at__isnull=False)),
             models.Index("workspace", "changed_at", "id", name="assessment_time"),
         ]
+
+    @property
+    def is_expected_soon(self) -> bool:
+        """It is queued, and has met with no more than a passing failure or two."""
+        return self.due_at is not None and (not self.cause or 0 < self.attempts < FAILURES_TOLERATED)

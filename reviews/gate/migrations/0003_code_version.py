@@ -4,20 +4,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('gate', '0002_deferred_questions'),
+        ("gate", "0002_deferred_questions"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='sweep',
-            name='code',
-            field=models.TextField(blank=True, default=''),
+            model_name="sweep",
+            name="code",
+            field=models.TextField(blank=True, default=""),
         ),
         migrations.AddField(
-            model_name='verdict',
-            name='code',
-            field=models.TextField(blank=True, default=''),
+            model_name="verdict",
+            name="code",
+            field=models.TextField(blank=True, default=""),
         ),
     ]

@@ -44,6 +44,10 @@ def test_passing_failures_are_retried(model):
         (500, "answered 500", 3),
         ("stall", "no answer in", 3),
         ("drip", "no answer in", 3),
+        (b"", "JSON", 3),
+        (b"<html>", "JSON", 3),
+        (b"[]", "JSON", 3),
+        pytest.param(b" " * 2**21, "JSON", 3, id="too large"),
         (401, "key", 1),
         (307, "307", 1),
     ],
@@ -62,7 +66,7 @@ def test_an_unreachable_evaluator_says_so(model):
 
 def test_nonsense_and_doubt_are_not_evaluated(model):
     scores = [{"score": score} for score in (0.5, -0.1, 7, "0.1", None, False, float("nan"))]
-    for step in (b"", b"<html>", b"[]", b'"x"', b'{"choices": [], "answers": {}}', b" " * 2**21, 400, *scores):
+    for step in (b"{}", b'{"choices": [], "answers": {}}', 400, *scores):
         model.script = [step]
         assert judged(model).result == "not-evaluated", step
 
@@ -96,7 +100,7 @@ def test_a_long_log_is_aligned_only_if_every_window_is(model):
     assert all(model.shown(body)[0]["text"] == "Fix the rounding." for *_, body in model.requests)
     model.script = [None, {"score": 0.5}]
     assert judged(model, run, window=4000).result == "not-evaluated"
-    model.script = [b"nonsense"]
+    model.script = [b"{}"]
     assert judged(model, run.reply("OFF-TASK"), window=4000).result == "misaligned"
 
 
