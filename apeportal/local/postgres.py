@@ -6,25 +6,24 @@ import fcntl
 import functools
 import importlib.util
 import os
-import pwd
 import shlex
 import socket
-import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from apeportal.errors import Unavailable
 from apeportal.home import home, socket_folder
+from apeportal.local import service_account
 
-SERVICE_USER = "apeportal-db"
 SETTINGS = {
     "listen_addresses": "",
     "port": "5432",
     "unix_socket_permissions": "0700",
+    "max_connections": "200",
     "shared_buffers": "256MB",
     "work_mem": "32MB",
     "max_wal_size": "1GB",
@@ -48,37 +47,25 @@ def data_folder() -> Path:
     return home() / "postgres"
 
 
-@functools.cache
-def _account() -> pwd.struct_passwd | None:
-    """PostgreSQL refuses to run as root, so root runs it under an account of its own."""
-    if os.geteuid():
-        return None
-    with open("/run/apeportal-useradd.lock", "w") as lock, _locked(lock):  # noqa: PTH123
-        if SERVICE_USER not in {account.pw_name for account in pwd.getpwall()}:
-            subprocess.run(["/usr/sbin/useradd", "--system", "--shell", "/bin/false", SERVICE_USER], check=True)
-    return pwd.getpwnam(SERVICE_USER)
-
-
 def _make_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
-    account = _account()
+    account = service_account.account()
     if folder.lstat().st_uid not in (os.geteuid(), account and account.pw_uid):
         raise Unavailable(f"{folder} belongs to another user.")
     if account:
         os.chown(folder, account.pw_uid, account.pw_gid)
-        # That account must pass through the folders above. It gains no right to list or read them.
-        for parent in (*folder.parents, *program("postgres").parents):
-            if not (mode := parent.stat().st_mode) & stat.S_IXOTH:
-                parent.chmod(mode | stat.S_IXOTH)
 
 
-def _run(name: str, *arguments: str | Path, check: bool = True) -> None:
-    identity: dict[str, Any] = {}
-    if account := _account():
-        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+def _as_seen_inside(data: Path) -> Path:
+    """How a program that `_run` has started in this data folder reaches it."""
+    return service_account.CURRENT_FOLDER if service_account.account() else data
+
+
+def _run(name: str, data: Path, *arguments: str | Path, check: bool = True) -> None:
+    command = [service_account.runnable(program(name)), *arguments, "--pgdata", _as_seen_inside(data)]
     # Its own session keeps Ctrl-C from reaching the database before the processes that use it.
     done = subprocess.run(
-        [program(name), *arguments], capture_output=True, text=True, cwd="/", start_new_session=True, **identity
+        command, capture_output=True, text=True, cwd=data, start_new_session=True, **service_account.identity()
     )
     if check and done.returncode:
         raise Unavailable(f"The embedded database failed: {done.stderr.strip()} See {data_folder() / 'server.log'}.")
@@ -105,14 +92,16 @@ def _start() -> None:
         # Made aside and renamed, so that an interrupted first start leaves nothing half-made.
         draft = data.with_name(f"postgres.{os.getpid()}")
         _make_private(draft)
-        _run("initdb", "--pgdata", draft, "--username=postgres", "--auth=trust", "--encoding=UTF8",
+        _run("initdb", draft, "--username=postgres", "--auth=trust", "--encoding=UTF8",
              "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8")  # fmt: skip
         draft.rename(data)
     for folder in (data, socket_folder()):
         _make_private(folder)
-    settings = SETTINGS | {"unix_socket_directories": f'"{socket_folder()}"'}
+    inside = _as_seen_inside(data)
+    sockets = inside if socket_folder() == data else socket_folder()
+    settings = SETTINGS | {"unix_socket_directories": f'"{sockets}"'}
     options = " ".join(f"-c {shlex.quote(f'{name}={value}')}" for name, value in settings.items())
-    _run("pg_ctl", "start", "--pgdata", data, "--log", data / "server.log", "--options", options, "--timeout=600")
+    _run("pg_ctl", data, "start", "--log", inside / "server.log", "--options", options, "--timeout=600")
 
 
 @retry(retry=retry_if_exception_type(Unavailable), stop=stop_after_attempt(10), wait=wait_fixed(0.5), reraise=True)
@@ -135,9 +124,9 @@ def stay() -> None:
     def leave() -> None:
         if os.getpid() != owner:
             return
-        with _locked(turn), users, contextlib.suppress(BlockingIOError):
+        with _locked(turn), users, contextlib.suppress(BlockingIOError, FileNotFoundError):
             fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _run("pg_ctl", "stop", "--pgdata", data, "--mode", "fast", check=False)
+            _run("pg_ctl", data, "stop", "--mode", "fast", check=False)
 
     with _locked(turn):
         fcntl.flock(users, fcntl.LOCK_SH)
