@@ -33,6 +33,18 @@ def root_secret() -> str:
     return path.read_text().strip()
 
 
+def remember_address(url: str) -> None:
+    """Where `up` serves, for the links that other commands make."""
+    with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as draft:
+        draft.write(url)
+    Path(draft.name).replace(home() / "address")
+
+
+def remembered_address() -> str:
+    path = home() / "address"
+    return path.read_text().strip() if path.exists() else ""
+
+
 def is_database_embedded() -> bool:
     return not os.environ.get("DATABASE_URL")
 

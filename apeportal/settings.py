@@ -12,7 +12,7 @@ from csp.constants import NONE, SELF
 from psycopg.conninfo import make_conninfo
 
 from apeportal.errors import Invalid
-from apeportal.home import home, is_database_embedded, socket_folder
+from apeportal.home import home, is_database_embedded, remembered_address, socket_folder
 from apeportal.vault.root_secret import root_secret
 
 env = environ.Env()
@@ -40,18 +40,20 @@ PUBLIC_URL = matching(
     "APEPORTAL_URL",
     "https?://[^/]+/?",
     "an address with no path, such as https://portal.example.com",
-    "http://localhost:8000",
+    remembered_address() or "http://localhost:8000",
 ).rstrip("/")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", urlsplit(PUBLIC_URL).hostname]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https:"):  # TLS ends at one proxy in front, which sets X-Forwarded-Proto and -For
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
-    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
     SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60
+    # HSTS is for this host only. Its subdomains, and browsers' preload lists, are not the portal's to decide.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_REDIRECT_EXEMPT = ["^healthz$"]
     ALLAUTH_TRUSTED_PROXY_COUNT = 1
 CALLS_PER_MINUTE = number("APEPORTAL_CALLS_PER_MINUTE", 60_000)
+number("APEPORTAL_CLIENT_SECONDS", 30)  # only checked here: the web server reads it before Django is loaded
 SESSION_COOKIE_AGE = 12 * 60 * 60
 
 # Predicate types, beyond those of the APE specification, to read as process or alignment evidence.
@@ -176,7 +178,9 @@ if CELERY_BROKER_URL == "pgmq://localhost":
         "wait_time_seconds": 2,
         "poll_interval_ms": 25,
         "polling_interval": 0.05,
+        "pool_size": 2,
     }
+CELERY_BROKER_POOL_LIMIT = 3
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False

@@ -9,7 +9,7 @@ class RetentionConfig(features.Feature):
         features.Link("Compliance", 11, "Holds", "holds", READERS),
         features.Link("Compliance", 12, "Retention", "retention", (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)),
     )
-    schedule = {
+    housekeeping = {
         "evidence.retention.carrying_out.follow_up": 600,
         "evidence.retention.rounds.return_waiting": 60,
         "evidence.retention.expiry.sweep_if_due": 3600,

@@ -6,7 +6,7 @@ import sys
 
 from django.conf import settings
 
-from apeportal.commandline import ROOT, Answer
+from apeportal.commandline import ROOT, Answer, warn
 from apeportal.errors import Invalid, Unavailable
 from apeportal.jobs.queues import QUEUES
 from apeportal.local import boot, services
@@ -30,6 +30,10 @@ def run(args: argparse.Namespace) -> Answer:
         start_scheduler().join()
         raise Unavailable("The scheduler stopped unexpectedly.")
     if args.process == "web":
+        if not os.environ.get("APEPORTAL_URL"):
+            os.environ["APEPORTAL_URL"] = f"http://localhost:{args.port}"
+            if os.environ["APEPORTAL_URL"] != settings.PUBLIC_URL:
+                warn(f"Links in statuses and notices will say {settings.PUBLIC_URL}. Give every process APEPORTAL_URL.")
         arguments = ["web", args.host, str(args.port)]
     else:
         arguments = ["worker", args.queue] if args.queue else ["workers"]

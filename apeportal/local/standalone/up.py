@@ -10,7 +10,7 @@ import sys
 
 from apeportal.commandline import COULD_NOT_RUN, ROOT, Answer, warn
 from apeportal.errors import Invalid, Unavailable
-from apeportal.home import home, is_database_embedded
+from apeportal.home import home, is_database_embedded, remember_address
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.local import postgres, services
 from apeportal.local.greeting import sign_in_lines
@@ -70,6 +70,7 @@ def run(args: argparse.Namespace) -> Answer:
         # Before the web server, so that a script that waits for /healthz finds everything in place.
         if "error" in (prepared := initialise(demo=args.demo)):
             return Answer("", prepared, COULD_NOT_RUN)
+        remember_address(os.environ["APEPORTAL_URL"])
         web = supervisor.start("web server", services.__name__, "web", LOOPBACK, str(args.port))
         supervisor.start("worker for prompt work", services.__name__, "worker", PROMPT.name, "scheduler")
         supervisor.start("worker for long work", services.__name__, "worker", LONG.name)

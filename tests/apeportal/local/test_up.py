@@ -24,7 +24,9 @@ def home(tmp_path_factory):
     return tmp_path_factory.mktemp("up") / ("a long name " * 9) / "home"
 
 
-def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path, tmp_path_factory, monkeypatch, capfd):
+def test_up_serves_tells_commands_its_address_syncs_and_stops_everything(
+    home, tmp_path, tmp_path_factory, monkeypatch, capfd
+):
     monkeypatch.chdir(tmp_path_factory.mktemp("work"))
     for name in ("celery", "granian", "evidence"):
         Path(f"{name}.py").write_text("raise SystemExit('An agent wrote this, in the current folder.')")
@@ -32,6 +34,8 @@ def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path, tmp_pa
     with apeportal.up() as up:
         assert list(up.passwords) == ["admin"]
         assert httpx.get(f"{up.url}/static/portal.css").status_code == 200
+        shown = "from django.conf import settings; print(settings.PUBLIC_URL)"
+        assert apeportal.run("shell", "-v0", "-c", shown).stdout.strip() == up.url
         token = apeportal.json("token", "add", "admin")["token"]
         apeportal.run("registry", "add", "main", tmp_path)
         (tmp_path / "log.json").write_bytes(run.data)
@@ -39,6 +43,7 @@ def test_up_serves_syncs_on_schedule_and_stops_everything(home, tmp_path, tmp_pa
         eventually(lambda: httpx.get(log, headers={"Authorization": f"Bearer {token}"}).content == run.data)
     assert (up.returncode, capfd.readouterr().err) == (0, "")
     eventually(lambda: not processes_of(home))
+    assert [stat.S_IMODE(folder.stat().st_mode) for folder in (home, home.parents[1])] == [0o700, 0o700]
     assert [path.name for path in home.iterdir() if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 

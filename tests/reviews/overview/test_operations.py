@@ -58,3 +58,10 @@ def test_server_logs_leave_out_what_an_exception_says():
 
 def test_the_deployment_check_is_clean_behind_tls(portal):
     portal.installation(APEPORTAL_URL="https://portal.example.com").run("check", "--deploy", "--fail-level=WARNING")
+
+
+def test_strict_transport_security_is_for_this_host_only(portal):
+    ask = "print(Client().get('/healthz', secure=True, HTTP_HOST='localhost')['Strict-Transport-Security'])"
+    behind_tls = portal.installation(APEPORTAL_URL="https://portal.example.com")
+    header = behind_tls.run("shell", "-v0", "-c", f"from django.test import Client; {ask}").stdout
+    assert header.strip() == "max-age=31536000"
