@@ -241,10 +241,3 @@ def held_logs(workspace: Workspace, logs: Sequence[Log]) -> set[int]:
         if log.pk in hit_logs or any(subject.pk in hit_subjects for subject in citing[log.pk])
     }
     return {log.pk for log in around if log.session_id in sessions}.intersection(log.pk for log in logs)
-
-
-def on_logs_read(**_: Any) -> None:
-    """`revise` now reaches the rest of a session."""
-
-
-on_statements_revised = on_logs_read
