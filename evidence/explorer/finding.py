@@ -12,6 +12,7 @@ from apeportal.workspaces.prepared import execute
 from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.formats.components import Kind, Use
 from evidence.records.models import Component, Log, Subject
+from evidence.records.repositories import subjects_in, within
 
 SHORTEST_ID = 4
 # A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up
@@ -93,3 +94,8 @@ def logs_matching(workspace: Workspace, query: str) -> Q:
     if named := list(harnesses_and_models(workspace).filter(name__icontains=query).values_list("pk", flat=True)):
         found |= Q(components__overlap=named)
     return found | _cited_for(workspace, subjects_matching(workspace, query))
+
+
+def logs_in_repositories(workspace: Workspace, patterns: list[str]) -> Q:
+    """Those that claim one of these repositories, or that are cited for a subject in one."""
+    return within("repository", patterns) | _cited_for(workspace, subjects_in(workspace, patterns))

@@ -11,7 +11,7 @@ from apeportal.web.listing import long_listing
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.finding import harnesses_and_models, logs_matching
+from evidence.explorer.finding import harnesses_and_models, logs_in_repositories, logs_matching
 from evidence.explorer.previews import tasks_of
 from evidence.formats.components import Kind, Use
 from evidence.formats.logs.reading import FORMATS
@@ -19,6 +19,7 @@ from evidence.records.components import components_by_id
 from evidence.records.dossiers import subjects_citing
 from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.outline import Outline
+from evidence.records.repositories import filter_patterns
 
 SORTS = {"ended": F("dated_at"), "events": F("events"), "calls": F("tool_calls")}
 MOST_OPTIONS = 500
@@ -52,6 +53,8 @@ def _chosen(workspace: Workspace, asked: QueryDict) -> QuerySet[Session]:
                 harnesses_and_models(workspace).filter(kind=kind, name__iexact=asked[kind]).values_list("pk", flat=True)
             )
             sessions = sessions.filter(_has_log(workspace=workspace, components__overlap=list(ids)))
+    if patterns := filter_patterns(asked.get("repository", "")):
+        sessions = sessions.filter(_has_log(logs_in_repositories(workspace, patterns), workspace=workspace))
     if query := asked.get("q", "").strip():
         sessions = sessions.filter(_has_log(logs_matching(workspace, query), workspace=workspace))
     return sessions

@@ -21,6 +21,8 @@ from evidence.formats.values import EARLIEST
 from evidence.impact.clues import Clues
 from evidence.impact.queries import SIGNER, Query, Scope
 from evidence.impact.weighing import CitedLog, Claim
+from evidence.records.models import INDEXED_LENGTH
+from evidence.records.repositories import matching
 from evidence.records.uncited import UNCITED_LOGS
 
 MICROSECOND = timedelta(microseconds=1)
@@ -148,16 +150,7 @@ SUBJECT_IN_REPOSITORIES = f"""CASE
 # What the row alone rules out, for a subject that is not `scattered`.
 NEAR_WINDOW = """ended_at BETWEEN %(since)s::timestamptz - interval '1 day'
                               AND %(until)s::timestamptz + interval '1 day'"""
-IN_KNOWN_REPOSITORIES = "listed AND left(repository, 200) = ANY(%(known)s::text[])"
-# Hops from each repository to the next along their index, which holds the first 200 characters.
-KNOWN_REPOSITORIES = """
-WITH RECURSIVE known (name) AS (
-    SELECT '' UNION ALL
-    SELECT (SELECT left(repository, 200) FROM records_subject
-             WHERE workspace_id = %s AND listed AND left(repository, 200) > name ORDER BY 1 LIMIT 1)
-      FROM known WHERE name IS NOT NULL
-) SELECT name FROM known WHERE name <> '' AND ((name || '/') LIKE ANY(%s::text[]) OR length(name) = 200)
-"""
+IN_KNOWN_REPOSITORIES = f"listed AND left(repository, {INDEXED_LENGTH}) = ANY(%(known)s::text[])"
 ONLY_STATEMENTS = "AND (st.digest = ANY(%(statements)s::text[]) OR st.kind = 'sign-off')"
 LOG_IN_REPOSITORIES = IN_REPOSITORIES.format("nullif(l.repository, '')")
 LOG = """CASE WHEN {marks.log} && %(ids)s::int[]
@@ -210,10 +203,9 @@ decode = msgspec.json.Decoder(list[Candidate]).decode
 
 
 def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
-    """Those of the scope that a subject is in."""
-    with connection.cursor() as cursor:
-        cursor.execute(KNOWN_REPOSITORIES, [workspace.pk, as_like(scope.patterns)])
-        return [name for (name,) in cursor]
+    """Those of the scope that evidence names, each as the index of subjects has it."""
+    named = matching(workspace, scope.patterns).filter(in_evidence=True)
+    return [name[:INDEXED_LENGTH] for name in named.values_list("name", flat=True)]
 
 
 class Candidates:

@@ -22,6 +22,7 @@ from evidence.records.catalogue import catalogue
 from evidence.records.examining import PARSING, PreparedLog
 from evidence.records.models import Log
 from evidence.records.reading_ahead import BYTES_PER_TASK, FILES_PER_TASK, groups
+from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from evidence.records.signals import logs_arrived, logs_staged
@@ -61,6 +62,7 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, dict, dict[Compon
         log.components = [ids[component] for component in components]
         last = max(log.events - 1, 0)
         log.component_events = [position if position < last else last for position in components.values()]
+    note_repositories(workspace, (log.repository for log, _, _ in read))
     save_in_sessions(workspace, [log for log, _, _ in read])
     revise(workspace, logs=[log.pk for log, _, _ in read])
 

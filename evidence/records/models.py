@@ -17,7 +17,8 @@ from evidence.formats.statements import Claims, EvidenceKind, Resource, read_cla
 # For rows that imports write by the thousand, and whose targets are never deleted.
 UNCHECKED: dict = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False}
 # An index entry holds 2,700 bytes at most, so text from outside is sorted by its start.
-BY_REPOSITORY, BY_OWNER = Left("repository", 200), Left("owner", 200)
+INDEXED_LENGTH = 200
+BY_REPOSITORY, BY_OWNER = Left("repository", INDEXED_LENGTH), Left("owner", INDEXED_LENGTH)
 LINE_END = Value("\n")
 # Stands where an erasure has blanked a name.
 ERASED = "[erased]"
@@ -76,6 +77,23 @@ class Component(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "identity", name="component_identity")]
+
+
+class Repository(WorkspaceModel):
+    """A repository that evidence, a log or a question to the gate has named.
+
+    One that is neither `in_evidence` nor `at_gate` is only claimed by logs, and goes when an erasure blanks them.
+    """
+
+    name = models.TextField(db_collation="C")
+    # The sha256 of the name, which can be too long for an index.
+    identity = DigestField()
+    # A statement names it, verified or not.
+    in_evidence = models.BooleanField(default=False)
+    at_gate = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", "identity", name="repository_identity")]
 
 
 class Subject(WorkspaceModel):

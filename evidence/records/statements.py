@@ -15,6 +15,7 @@ from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
 from evidence.records.catalogue import catalogue
 from evidence.records.examining import Evidence
 from evidence.records.models import About, Citation, Envelope, Log, Statement, Subject
+from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from evidence.records.standing import Keyring
@@ -53,12 +54,15 @@ def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> Non
     save_many(list(new.values()))
     ids |= {value: subject.pk for value, subject in new.items()}
     links = []
+    repositories = set()
     for (statement, value), (algorithm, resource) in named.items():
         on_a_log = statement.kind == EvidenceKind.ALIGNMENT and not resource.is_commit
         lists = value == resource.value and not on_a_log and not statement.predicate_type.startswith(PORTAL_PREFIX)
-        where = storable(resource.uri), storable(resource.repository)
-        links.append((workspace.pk, statement.pk, ids[value], algorithm, *where, lists))
+        repository = storable(resource.repository)
+        repositories.add(repository)
+        links.append((workspace.pk, statement.pk, ids[value], algorithm, storable(resource.uri), repository, lists))
     copy_rows(About, ("workspace_id", "statement_id", "subject_id", "algorithm", "uri", "repository", "lists"), links)
+    note_repositories(workspace, repositories, in_evidence=True)
 
 
 def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:

@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 
 from apeportal.accounts.approving import ApprovalForm
+from evidence.records.widgets import PatternInput, PatternLines
 from evidence.retention.inputs import LONGEST_NOTE, words
 from evidence.retention.keeping import FLOOR_MONTHS
 from evidence.retention.models import Erasure
@@ -11,8 +12,8 @@ from evidence.retention.terms import LONGEST_TERM, MOST_TERMS, split_pasted
 
 
 class Words(forms.CharField):
-    def __init__(self, label: str, help_text: str = "") -> None:
-        widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
+    def __init__(self, label: str, help_text: str = "", widget: forms.Widget | None = None) -> None:
+        widget = widget or forms.Textarea({"rows": 2, "spellcheck": "false"})
         super().__init__(label=label, help_text=help_text, required=False, widget=widget)
 
     def clean(self, value: Any) -> list[str]:
@@ -85,7 +86,9 @@ class NewHold(forms.Form):
     reason = note(help_text="Kept encrypted, outside the database and the trail.")
     logs = Words("Log digests")
     subjects = Words("Subjects", "Full commit ids or other digests. Covers every session that their evidence cites.")
-    repositories = Words("Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.")
+    repositories = Words(
+        "Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.", PatternLines()
+    )
     first_day = day("From")
     last_day = day("To", "UTC days, both included. A period narrows the repositories, or with none covers them all.")
     due_on = day("Answer due", "If a regulator or a court has asked, the day by which you must answer.")
@@ -99,7 +102,9 @@ class NewRule(forms.Form):
     months = forms.IntegerField(
         label="Keep for, in calendar months", min_value=FLOOR_MONTHS, max_value=MOST_MONTHS, initial=12
     )
-    repository = forms.CharField(required=False, help_text="Any if empty. A * stands for any text.")
+    repository = forms.CharField(
+        required=False, widget=PatternInput, help_text="Any if empty. A * stands for any text."
+    )
     process_type = forms.CharField(required=False, help_text="Any if empty. Such as code-development or support-case.")
     removes_copies = forms.BooleanField(
         label="Also delete the copies in registries",

@@ -10,6 +10,7 @@ from django.utils import timezone
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import read_digest
 from evidence.formats.people import spellings
+from evidence.records.repositories import filter_patterns, within
 from reviews.desk.owners import names_here
 from reviews.gate.models import Review, SignOff
 
@@ -49,6 +50,8 @@ def filtered(actor: Actor, query: Mapping[str, Any]) -> QuerySet[Review]:
         rows = rows.filter(rules__contains=[rule])
     if cause := query.get("cause"):
         rows = rows.filter(rules=cause.split(","))
+    if patterns := filter_patterns(query.get("repository", "")):
+        rows = rows.filter(within("repository", patterns) | Q(repository="") & within("claimed_repository", patterns))
     if words := query.get("q", "").strip():
         fields = ("title", "owner", "claimed_repository", "repository", "pull_request")
         matching = Q(subject__value__startswith=read_digest(words))

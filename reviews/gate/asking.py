@@ -17,6 +17,7 @@ from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json
 from evidence.records.dossiers import full_digest
 from evidence.records.models import Subject
+from evidence.records.repositories import note_repositories
 from reviews.gate.cases import cases, directory
 from reviews.gate.following import speaks_for, waits
 from reviews.gate.judging import CODE, Group, as_verdict, judge_groups, judge_in_full
@@ -116,6 +117,7 @@ def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: l
     if repository:
         now = timezone.now()
         execute(PUT_ON_RECORD, [workspace.pk, digest, repository, verdict.outcome, verdict.rules, now, now])
+        note_repositories(workspace, [repository], at_gate=True)
     return verdict
 
 

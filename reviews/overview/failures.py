@@ -17,6 +17,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Feed
 from evidence.sync.models import NOTHING_FOUND, Connection
 from reviews.gate.models import Inquiry
+from reviews.gate.policies import current_policy, idle_rules
 from reviews.semantic.models import Evaluator
 
 FAILED_JOBS_SHOWN_FOR = timedelta(days=3)
@@ -43,6 +44,7 @@ def failures(actor: Actor) -> list[Failure]:
         found += _channels(workspace)
         found += _evaluator(workspace)
         found += _feeds(workspace)
+        found += _rules(workspace)
     found += _jobs(actor)
     return found
 
@@ -91,6 +93,12 @@ def _evaluator(workspace: Workspace) -> Iterator[Failure]:
 def _feeds(workspace: Workspace) -> Iterator[Failure]:
     for feed in Feed.objects.of(workspace).exclude(error="").order_by("pk"):
         yield Failure(f"Advisories from {feed.host} cannot be read", feed.error, reverse("advisories"))
+
+
+def _rules(workspace: Workspace) -> Iterator[Failure]:
+    _, policy = current_policy(workspace)
+    for name, cause in idle_rules(workspace, policy).items():
+        yield Failure(f"The rule {name} does less than it seems to", cause, reverse("rule", args=[name]))
 
 
 def _jobs(actor: Actor) -> Iterator[Failure]:

@@ -16,6 +16,7 @@ from evidence.formats.statements import EvidenceKind
 from evidence.records.components import components_by_id, grouped
 from evidence.records.dossiers import Dossier, dossiers, find_subject
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
+from evidence.records.repositories import filter_patterns, subjects_in
 from evidence.records.standing import Keyring
 from reviews.gate.models import Inquiry, Outcome, Review
 from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
@@ -28,6 +29,8 @@ SORTS: dict[str, F | Expression] = {"ended": F("ended_at"), "repository": BY_REP
 def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace, query, outcome = actor.workspace, request.GET.get("q", "").strip(), request.GET.get("verdict")
     rows = subjects_matching(workspace, query) if query else Subject.objects.of(workspace).filter(listed=True)
+    if patterns := filter_patterns(request.GET.get("repository", "")):
+        rows &= subjects_in(workspace, patterns)
     if outcome:
         rows = rows.filter(pk__in=stored_verdicts(workspace).filter(outcome=outcome).values("subject"))
     found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")

@@ -9,6 +9,7 @@ from apeportal.text import printable
 from apeportal.web import memos
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
+from evidence.records.widgets import PatternLines
 from evidence.retention.forms import day
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.exports import LARGEST_SAMPLE, LONGEST_TEXT
@@ -49,7 +50,11 @@ class SystemForm(forms.Form):
         required=False,
         help_text="Logins, e-mail addresses or names, one on each line. A report marks decisions by anyone else.",
     )
-    repositories = LinesField(required=False, help_text="One on each line. A * stands for anything: github.com/acme/*")
+    repositories = LinesField(
+        required=False,
+        widget=PatternLines(needs_host=False),
+        help_text="One on each line. A * stands for anything: github.com/acme/*",
+    )
     agents = LinesField(required=False, help_text="Names of agents or harnesses as evidence gives them: claude-code")
     process_types = LinesField(
         required=False,

@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 
 from evidence.findings.catalogue import RULES
+from evidence.records.widgets import PatternInput
 from reviews.policies.case import Effect
 from reviews.semantic.configuring import LONGEST_PATH, LONGEST_POLICY, MONTHLY_TOKENS
 from reviews.semantic.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint
@@ -34,6 +35,7 @@ class DocumentForm(forms.Form):
         help_text="The end of its path or address, such as docs/architecture.md.",
     )
     repository = forms.CharField(
+        widget=PatternInput,
         required=False,
         max_length=LONGEST_PATH,
         help_text="Such as github.com/acme/*. Leave it empty for every repository.",

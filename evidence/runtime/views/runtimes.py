@@ -9,6 +9,7 @@ from apeportal.accounts.models import Membership
 from apeportal.text import storable
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import Actor, Role
+from evidence.records.widgets import PatternInput
 from evidence.runtime.adapters import DEFAULT_TIMEOUT, add_adapter, remove_adapter
 from evidence.runtime.allowances import allow_reporter, disallow_reporter
 from evidence.runtime.models import Adapter, Allowance
@@ -24,7 +25,9 @@ class ForReporter(forms.Form):
 
 
 class NewAllowance(ForReporter):
-    repository = forms.CharField(help_text="Such as git.example.com/shop/*. A lone * is every gate, for cases too.")
+    repository = forms.CharField(
+        widget=PatternInput, help_text="Such as git.example.com/shop/*. A lone * is every gate, for cases too."
+    )
 
 
 class NewAdapter(ForReporter):

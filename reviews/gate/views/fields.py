@@ -8,7 +8,8 @@ class Lines(forms.CharField):
     """A list, typed one entry per line, or separated by commas or semicolons."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(widget=forms.Textarea({"rows": 3, "spellcheck": "false"}), **options)
+        options.setdefault("widget", forms.Textarea({"rows": 3, "spellcheck": "false"}))
+        super().__init__(**options)
 
     def prepare_value(self, value: Any) -> Any:
         return "\n".join(value) if isinstance(value, list) else value

@@ -14,7 +14,8 @@ from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import repository_name
 from evidence.records.models import Subject
-from evidence.records.repositories import within
+from evidence.records.repositories import filter_patterns, within
+from evidence.records.widgets import PatternInput
 from reviews.gate.forges import connect_forge, disconnect_forge
 from reviews.gate.models import Forge, Inquiry, Outcome
 from reviews.gate.policies import RECENT, current_policy
@@ -23,9 +24,7 @@ from reviews.gate.summaries import signed_summary
 
 class ForgeForm(forms.Form):
     kind = forms.ChoiceField(label="Forge", choices=Forge.Kind)
-    repositories = forms.CharField(
-        label="Repositories", help_text="A host or an organisation, such as github.com/acme."
-    )
+    repositories = forms.CharField(widget=PatternInput, help_text="A host or an organisation, such as github.com/acme.")
     token = forms.CharField(
         widget=forms.PasswordInput({"autocomplete": "off"}),
         help_text="GitHub: write commit statuses, and read contents. GitLab: the api scope. It is stored encrypted.",
@@ -39,6 +38,8 @@ def inquiries(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Inquiry.objects.of(workspace)
     if words := request.GET.get("q", "").strip().lower():
         rows = rows.filter(Q(repository__contains=repository_name(words)) | Q(value__startswith=words))
+    if patterns := filter_patterns(request.GET.get("repository", "")):
+        rows = rows.filter(within("repository", patterns))
     counts = dict(rows.filter(asked_at__gt=timezone.now() - RECENT).values_list("outcome").annotate(Count("pk")))
     if outcome := request.GET.get("verdict"):
         rows = rows.filter(outcome=outcome)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from apeportal.web.edits import edited
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor, Role
+from evidence.records.widgets import PatternLines
 from reviews.gate.history import rule_records, try_rules
 from reviews.gate.models import PolicyVersion
 from reviews.gate.policies import change_policy, current_policy, differences, idle_rules, policy_at, save_policy
@@ -24,6 +25,7 @@ VERSIONS_SHOWN = 20
 class SettingsForm(forms.Form):
     observe = Lines(
         label="Repositories in observe mode",
+        widget=PatternLines(),
         required=False,
         help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
     )

@@ -13,6 +13,7 @@ from apeportal.web.edits import edited
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.values import Json, as_text
+from evidence.records.widgets import PatternLines
 from reviews.gate.history import try_rules
 from reviews.gate.policies import current_policy, remove_rule, save_rule
 from reviews.gate.views.fields import Lines
@@ -42,7 +43,10 @@ class RuleForm(forms.Form):
     severity = forms.ChoiceField(choices=[(value, value) for value in Severity], initial=Severity.NORMAL)
     reviewers = forms.IntegerField(label="Approvals needed", initial=1, min_value=1, max_value=MOST_REVIEWERS)
     repositories = Lines(
-        label="Only in these repositories", required=False, help_text="One per line, such as github.com/acme/*"
+        label="Only in these repositories",
+        required=False,
+        widget=PatternLines(),
+        help_text="One per line, such as github.com/acme/*",
     )
     process_types = Lines(
         label="Only for these process types", required=False, help_text="One per line, such as code-development"

@@ -66,7 +66,8 @@ def test_an_admin_is_told_of_stored_rules_that_do_less_than_they_seem_to(portal)
     use_policy(portal, ready("allowed-models", allowed=["anthropic/*"]))
     assert "Check the rule" not in admin.get("/policy/").text
     as_once_stored(portal, params={"allowed": ["*", "gpt-5"]})
-    assert "allows every model" in admin.get("/policy/").text
+    for address in ("/policy/", "/"):
+        assert "allows every model" in admin.get(address).text
     use_policy(portal, always("one"), always("other"))
     as_once_stored(portal, process_types=["development"])
     assert admin.get("/policy/").text.count("Type code-development.") == 2
