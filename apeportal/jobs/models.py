@@ -7,6 +7,12 @@ from apeportal.vault import store
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import WorkspaceModel
 
+MOST_ATTEMPTS = 5
+GIVEN_UP = (
+    f"It was interrupted {MOST_ATTEMPTS} times, and is not tried again. Its worker may have run out of memory, or the "
+    "database may have refused it. The server's log may say which."
+)
+
 
 class Cancelled(Exception):
     pass
@@ -52,6 +58,10 @@ class Job(WorkspaceModel):
     @property
     def is_finished(self) -> bool:
         return self.state not in self.UNFINISHED
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.error == GIVEN_UP
 
     def progress(self, done: int, total: int | None = None) -> None:
         """Also the point at which a cancelled job stops."""

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from apeportal.errors import Conflict, Refusal
-from apeportal.jobs.models import Cancelled, Job
+from apeportal.jobs.models import GIVEN_UP, MOST_ATTEMPTS, Cancelled, Job
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
@@ -20,13 +20,8 @@ from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 
 IS_UNFINISHED = "SELECT 1 FROM jobs_job WHERE id = %s AND state IN ('waiting', 'running')"
-MOST_ATTEMPTS = 5
 ATTEMPTS_IN_COMPANY = 2
 RESENT_FOR_SECONDS = 20
-GIVEN_UP = (
-    f"It was interrupted {MOST_ATTEMPTS} times, and is not tried again. Its worker may have run out of memory, or the "
-    "database may have refused it. The server's log may say which."
-)
 
 logger = logging.getLogger(__name__)
 

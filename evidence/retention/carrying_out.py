@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apeportal.batching import batches
 from apeportal.errors import Refusal
-from apeportal.jobs.models import Job
+from apeportal.jobs.models import GIVEN_UP, Job
 from apeportal.jobs.parts import spread
 from apeportal.jobs.running import describe_crash
 from apeportal.notices.models import Topic
@@ -234,7 +234,9 @@ def follow_up(workspace: Workspace) -> None:
     erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
     unsettled = erased.filter(_unsettled())
     waiting = Q(state=State.INCOMPLETE) | Q(pk__in=unsettled.values("erasure")) & ~Q(state=State.RUNNING)
-    for pk in Erasure.objects.of(workspace).filter(waiting).values_list("pk", flat=True):
+    # One that kept killing its worker would do so here too. It waits for an officer to retry it.
+    given_up = Q(job__error=GIVEN_UP)
+    for pk in Erasure.objects.of(workspace).filter(waiting).exclude(given_up).values_list("pk", flat=True):
         try:
             _run(actor, pk)
         except (Refusal, OSError) as error:

@@ -9,10 +9,10 @@ from django.db import connection
 from django.utils import timezone
 
 from apeportal.jobs import running
-from apeportal.jobs.models import Job, Routine
+from apeportal.jobs.models import MOST_ATTEMPTS, Job, Routine
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.jobs.routines import run_routine
-from apeportal.jobs.running import ATTEMPTS_IN_COMPANY, MOST_ATTEMPTS, dotted_path, run_job, start_job
+from apeportal.jobs.running import ATTEMPTS_IN_COMPANY, dotted_path, run_job, start_job
 from evidence.retention import carrying_out
 from tests.evidence.retention.officers import Officers, mentioning, state
 from tests.job_samples import finish_at_once
@@ -80,6 +80,7 @@ def test_an_erasure_that_stops_is_incomplete_and_can_be_retried(portal, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(carrying_out, "_erase_in_portal", die)
         run_until_finished(Job.objects.latest("pk"))
+        carrying_out.follow_up(portal.workspace)
     assert (officers.read(number)["state"], state(run)) == ("incomplete", "present")
     assert "interrupted 5 times" in portal.pages("bo").get("/").text
     assert officers.first.post(f"erasures/{number}/retry/").status_code == 202
