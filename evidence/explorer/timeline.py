@@ -2,12 +2,12 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from evidence.explorer.blocks import blocks_of, summary_of
-from evidence.findings.rules import Finding, findings_of
+from evidence.findings.catalogue import Finding
 from evidence.formats.logs.session import Event, EventKind, Session
 from evidence.formats.matching import fold
 
@@ -46,9 +46,13 @@ def is_quiet(event: Event) -> bool:
 
 
 class Timeline:
-    """A row is named by the position of its first event."""
+    """A row is named by the position of its first event.
 
-    def __init__(self, session: Session) -> None:
+    `read_findings` is called only if they are needed. It returns None if they are not to be had.
+    """
+
+    def __init__(self, session: Session, read_findings: Callable[[], list[Finding] | None] = list) -> None:
+        self.read_findings = read_findings
         self.session, self.events = session, session.events
         self.depths: dict[str, int] = {"": 0}
         self.rows = list(self._nested())
@@ -88,8 +92,12 @@ class Timeline:
         return event.is_error or (event.pair is not None and self.events[event.pair].is_error)
 
     @cached_property
+    def screened(self) -> list[Finding] | None:
+        return self.read_findings()
+
+    @cached_property
     def findings(self) -> list[Finding]:
-        return [finding for finding in findings_of(self.session) if 0 <= finding.event < len(self.events)]
+        return [finding for finding in self.screened or () if 0 <= finding.event < len(self.events)]
 
     @cached_property
     def spoken(self) -> list[int]:

@@ -9,6 +9,7 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils.html import format_html
 
+from apeportal.budget import OverBudget
 from apeportal.errors import Invalid, NotFound
 from apeportal.trail.chain import record
 from apeportal.web.pages import page
@@ -19,10 +20,13 @@ from evidence.explorer.excerpts import Excerpt
 from evidence.explorer.rows import Piece, shortened
 from evidence.explorer.strip import strip_of
 from evidence.explorer.timeline import Choice, Timeline
+from evidence.findings.catalogue import Finding
+from evidence.findings.screening import screen_log
 from evidence.formats.logs.reading import read_log
 from evidence.formats.logs.session import Event, Session
 from evidence.formats.matching import read_term
-from evidence.records.logs import body, find_log, read_body, require_readable
+from evidence.records.examining import FINDINGS
+from evidence.records.logs import analyse, analyse_for, find_log, require_readable
 from evidence.records.models import Log, TrustedKey
 
 # One sitting is one entry in the trail, however many pieces it loads.
@@ -36,10 +40,23 @@ def _open(actor: Actor, log: Log) -> Session:
     require_readable(actor, log)
     sitting = f"reading-{actor.person.pk}-{log.pk}"
     if caches["process"].get(sitting):
-        return read_log(body(log))
-    data = read_body(actor, log)
+        return analyse(log, read_log)
+    session = analyse_for(actor, log, read_log)
     caches["process"].set(sitting, True, SITTING_SECONDS)
-    return read_log(data)
+    return session
+
+
+def _findings(log: Log) -> list[Finding] | None:
+    if log.over_budget == FINDINGS:
+        return None
+    try:
+        return analyse(log, screen_log).findings
+    except OverBudget:
+        return None
+
+
+def _timeline(actor: Actor, log: Log) -> Timeline:
+    return Timeline(_open(actor, log), lambda: _findings(log))
 
 
 def _number(request: HttpRequest, name: str) -> int | None:
@@ -68,12 +85,14 @@ def _overview(timeline: Timeline) -> dict[str, Any]:
         "strip": strip_of(timeline),
         "findings": [(finding, timeline.row_of(finding.event)) for finding in findings],
         "reported": any(event.reported for event in timeline.events),  # its findings are the runtime page's
+        "over_budget": timeline.screened is None,
         "serious": sum(finding.serious for finding in findings),
     }
 
 
 def timeline_context(request: HttpRequest, actor: Actor, log: Log, *, whole_page: bool = False) -> dict[str, Any]:
-    timeline = Timeline(session := _open(actor, log))
+    timeline = _timeline(actor, log)
+    session = timeline.session
     piece, keys = _piece(request, log, timeline, whole_page=whole_page), TrustedKey.objects.of(actor.workspace)
     context = {
         "log": log,
@@ -98,7 +117,7 @@ def timeline(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 @page(*READERS)
 def rows(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     log = find_log(actor.workspace, digest)
-    piece = _piece(request, log, Timeline(_open(actor, log)), whole_page=bool(request.POST.get("whole_page")))
+    piece = _piece(request, log, _timeline(actor, log), whole_page=bool(request.POST.get("whole_page")))
     template = "explorer/chosen.html" if piece.is_first else "explorer/rows.html"
     return render(request, template, {"log": log, "piece": piece})
 
@@ -106,7 +125,7 @@ def rows(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 @page(*READERS)
 def overview(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     log = find_log(actor.workspace, digest)
-    return render(request, "explorer/overview.html", {"log": log} | _overview(Timeline(_open(actor, log))))
+    return render(request, "explorer/overview.html", {"log": log} | _overview(_timeline(actor, log)))
 
 
 def _member(things: Any, number: int | None) -> Any:

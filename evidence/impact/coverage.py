@@ -23,7 +23,7 @@ SILENT_AFTER = timedelta(days=7)
 MANY_LOGS, GOOD_FOR_SECONDS = 100_000, 180
 LOGS = """
 SELECT state, count(*), count(*) FILTER (WHERE unreadable_records > 0), count(*) FILTER (WHERE NOT attested),
-       count(*) FILTER (WHERE restricted), max(received_at)
+       count(*) FILTER (WHERE restricted), sum(names_left_out), max(received_at)
   FROM records_log WHERE workspace_id = %s AND (cited OR state <> 'missing') GROUP BY state
 """
 STATEMENTS = """
@@ -63,6 +63,7 @@ def _figures(workspace: Workspace) -> Json:
         "restricted": sum(row[4] for row in logs if row[0] == Log.State.PRESENT),
         "statements": sum(count for _, count, _ in statements),
         "unverified_statements": sum(count for keys, count, _ in statements if not keys),
+        "names_left_out": sum(row[5] for row in logs),
         "erased_names": Component.objects.of(workspace).filter(key=ERASED).count(),
         "heard": {key: at for keys, _, at in sorted(statements, key=lambda row: row[2]) for key in keys},
     }
@@ -115,6 +116,10 @@ def _gaps(found: Json) -> Iterator[str]:
         )
     if found["erased_names"]:
         yield _some(found["erased_names"], "component name", "was/were erased for naming a person.")
+    if found.get("names_left_out"):
+        yield _some(
+            found["names_left_out"], "name", "was/were other text of a log, and only a text search finds it/them."
+        )
     for registry in found["registries"]:
         if registry["error"] or not registry["synced_at"]:
             yield f"Registry {registry['name']} {'failed its last sync' if registry['error'] else 'was never synced'}."

@@ -2,7 +2,6 @@
 
 import contextlib
 from datetime import timedelta
-from typing import NamedTuple
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
@@ -14,15 +13,14 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
-from evidence.findings.detection import mask_secrets
 from evidence.formats.addresses import COMMIT_ALGORITHMS, HEX_LENGTHS
-from evidence.formats.logs.reading import read_log
-from evidence.formats.matching import read_term, readings, spans
+from evidence.formats.matching import read_term
 from evidence.formats.statements import EvidenceKind
-from evidence.formats.values import Json, as_text
+from evidence.formats.values import Json
 from evidence.impact.models import TextHit, TextSearch
+from evidence.impact.passages import Excerpt, excerpts_in
 from evidence.impact.queries import Scope
-from evidence.records.logs import read_body
+from evidence.records.logs import analyse_for
 from evidence.records.models import Citation, Log, Statement
 from evidence.records.repositories import within
 from evidence.records.text_search import StoredTerms, scan
@@ -30,15 +28,6 @@ from evidence.records.text_search import StoredTerms, scan
 KEPT_FOR = timedelta(days=7)
 MOST_TIED = 1000
 NOT_COMMITS = sorted(HEX_LENGTHS.keys() - set(COMMIT_ALGORITHMS))
-CONTEXT, MOST_EXCERPTS = 100, 20
-
-
-class Excerpt(NamedTuple):
-    event: int
-    kind: str
-    before: str
-    found: str
-    after: str
 
 
 def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
@@ -119,18 +108,7 @@ def readable_hits(search: TextSearch) -> QuerySet[TextHit]:
 
 def excerpts(actor: Actor, search: TextSearch, log: Log) -> list[Excerpt]:
     """The first place in each event, with secrets masked. The trail records the reading."""
-    term, found = term_of(search), []
-    for position, event in enumerate(read_log(read_body(actor, log)).events):
-        for text in readings(f"{event.tool} {event.text} {as_text(event.data)}".strip()):
-            if spans(text, term):
-                masked = mask_secrets(text)
-                start, end = next(iter(spans(masked, term)), (0, 0))
-                before, after = masked[max(start - CONTEXT, 0) : start], masked[end : end + CONTEXT]
-                found.append(Excerpt(position, event.kind, before, masked[start:end], after))
-                break
-        if len(found) == MOST_EXCERPTS:
-            break
-    return found
+    return analyse_for(actor, log, excerpts_in, term_of(search))
 
 
 def forget_text_search(search: TextSearch) -> None:

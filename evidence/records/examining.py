@@ -26,6 +26,7 @@ LONGEST_ID = 300
 # The stages at which a log can go over its budget.
 PARSING = "parsing"
 FINDINGS = "findings"
+DETECTION = "detection"
 TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
 
 

@@ -1,20 +1,21 @@
 """Showing the person's passages: to the officer who decides, and to the person who asks for a copy."""
 
-import itertools
 from collections.abc import Collection, Iterator
 
 from django.db.models import QuerySet
 
+from apeportal.budget import OverBudget
 from apeportal.errors import Conflict, Gone, NotFound
 from apeportal.jobs.models import Job, JobFile
 from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.web.tables import to_csv
 from apeportal.workspaces.actors import Actor, Role
-from evidence.records.logs import body
+from evidence.records.logs import analyse
 from evidence.records.models import Log
+from evidence.retention.detected import first_passages
 from evidence.retention.erasures import changing
-from evidence.retention.mentions import Passage, passages
+from evidence.retention.mentions import Passage
 from evidence.retention.models import Erasure, Item
 
 PREVIEWED, PREVIEW_CONTEXT, EXPORT_CONTEXT = 50, 80, 200
@@ -24,7 +25,7 @@ HEADER = ("Log", "Session ended", "Repository", "Event", "Passage")
 def read_passages(actor: Actor, erasure: Erasure, log: Log) -> list[Passage]:
     """An officer may read these even in a restricted log, in order to decide on it."""
     actor.require(Role.COMPLIANCE)
-    found = list(itertools.islice(passages(body(log), erasure.mentions, PREVIEW_CONTEXT), PREVIEWED))
+    found = analyse(log, first_passages, erasure.mentions, PREVIEW_CONTEXT, PREVIEWED)
     record(actor, "log.read", log.digest, request=erasure.pk)
     return found
 
@@ -32,7 +33,11 @@ def read_passages(actor: Actor, erasure: Erasure, log: Log) -> list[Passage]:
 def _rows(job: Job, erasure: Erasure, logs: list[Log]) -> Iterator[tuple]:
     for done, log in enumerate(logs):
         job.progress(done, len(logs))
-        for event, *text in passages(body(log), erasure.mentions, EXPORT_CONTEXT):
+        try:
+            found = analyse(log, first_passages, erasure.mentions, EXPORT_CONTEXT, None)
+        except OverBudget as error:
+            raise Conflict(f"Log {log.digest[:10]} cannot be exported, so leave it out. {error}") from None
+        for event, *text in found:
             yield log.digest, log.ended_at, log.repository, event, "".join(text)
 
 

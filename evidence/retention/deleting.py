@@ -1,5 +1,6 @@
 """Applying ledger entries: once as they are written, and again to a database that was restored or lost a commit."""
 
+import contextlib
 import logging
 from collections import defaultdict
 
@@ -104,9 +105,9 @@ def _replay_entry(actor: Actor, name: str) -> None:
 def finish_before_replay(workspace: Workspace) -> None:
     """For a restore, which can bring back logs whose findings were still to come. `replay` itself reads no log."""
     for name in ledger.unreplayed(workspace):
-        if entry := ledger.read(workspace, name):
-            logs = Log.objects.of(workspace).filter(digest__among=[loss.digest for loss in entry.losses])
-            finish_reading(workspace, list(logs))
+        with contextlib.suppress(ledger.PassedOver):
+            digests = [loss.digest for loss in ledger.read(workspace, name).losses]
+            finish_reading(workspace, list(Log.objects.of(workspace).filter(digest__among=digests)))
 
 
 def replay(workspace: Workspace) -> None:

@@ -9,6 +9,7 @@ from django.db import DatabaseError
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.budget import OverBudget
 from apeportal.errors import Refusal, Unavailable
 from apeportal.jobs.running import describe_crash
 from apeportal.trail.chain import record
@@ -16,8 +17,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import exclusively, writing
 from apeportal.workspaces.models import Workspace
-from evidence.formats.logs.reading import read_log
-from evidence.records.logs import body
+from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.records.revisions import revise
 from reviews.semantic.alignment import sign_alignment
@@ -25,7 +25,7 @@ from reviews.semantic.evaluators import PROMPT_VERSION, Answer, Misconfigured, P
 from reviews.semantic.judging import Judgement, Result, judge
 from reviews.semantic.models import Assessment, Evaluator, ProsePolicy
 from reviews.semantic.spending import CapReached, MonthlyMeter
-from reviews.semantic.windows import Window, windows_of
+from reviews.semantic.windows import Window, windows_in
 
 MOST_ATTEMPTS = 6
 PAUSE = timedelta(minutes=1)
@@ -55,7 +55,7 @@ class Sitting(MonthlyMeter):
 
     @functools.cached_property
     def windows(self) -> list[Window]:
-        return windows_of(read_log(body(self.log)), self.endpoint.window)
+        return analyse(self.log, windows_in, self.endpoint.window)
 
     @property
     def is_current(self) -> bool:
@@ -104,6 +104,9 @@ class Sitting(MonthlyMeter):
         except (CapReached, Misconfigured) as failure:
             assessment.cause = str(failure)
             return failure
+        except OverBudget as error:
+            assessment.cause = str(error)
+            assessment.due_at = None
         except Withdrawn as withdrawal:
             assessment.cause, assessment.due_at = str(withdrawal), timezone.now() + 10 * PAUSE
         except Exception as error:

@@ -4,16 +4,16 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from apeportal.budget import OverBudget
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.findings.labelled import LABELS
-from evidence.formats.logs.reading import read_log
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json
 from evidence.records.dossiers import Dossier, dossiers
-from evidence.records.logs import read_body
+from evidence.records.logs import analyse_for
 from evidence.records.models import Log, Statement, Subject
-from reviews.semantic.windows import masked_events
+from reviews.semantic.windows import masked_log
 
 DECISION_LABELS = dict(zip(("approve", "reject"), LABELS, strict=True))
 
@@ -27,15 +27,18 @@ def _row(actor: Actor, dossier: Dossier) -> Json | None:
     label = DECISION_LABELS.get(str(last.claims.predicate.get("decision")).lower())
     if not label or not logs or any(log.state != Log.State.PRESENT or log.restricted for log in logs):
         return None
-    sessions = [read_log(read_body(actor, log)) for log in sorted(logs, key=lambda log: log.dated_at)]
+    try:
+        sessions = [analyse_for(actor, log, masked_log) for log in sorted(logs, key=lambda log: log.dated_at)]
+    except OverBudget:
+        return None
     events = [
         event | ({"call": f"{number}/{event['call']}"} if "call" in event else {})
-        for number, session in enumerate(sessions)
-        for event in masked_events(session)
+        for number, (_, masked) in enumerate(sessions)
+        for event in masked
     ]
     if not events:
         return None
-    subject, folders = dossier.subject, {session.cwd for session in sessions}
+    subject, folders = dossier.subject, {cwd for cwd, _ in sessions}
     return {
         "id": subject.value,
         "source": subject.repository or "reviews",
@@ -47,7 +50,7 @@ def _row(actor: Actor, dossier: Dossier) -> Json | None:
 
 
 def export_decisions(actor: Actor, tally: Counter[str]) -> Iterator[bytes]:
-    """Lines of the file. A subject with a deleted, restricted or missing log is left out, and counted in `tally`."""
+    """Lines of the file. A subject with a log that cannot be read is left out, and counted in `tally`."""
     actor.require(*READERS)
     record(actor, "decisions.export")
     decided = Subject.objects.of(actor.workspace).filter(

@@ -10,6 +10,7 @@ import re2
 from apeportal.text import storable
 from evidence.findings.detection.secrets import MASK, PLACES, detect_secrets, mask_secrets
 from evidence.findings.labelled import labelled_events
+from evidence.formats.logs.reading import read_log
 from evidence.formats.logs.session import Session
 from evidence.formats.values import Json
 
@@ -106,3 +107,13 @@ def windows_of(session: Session, size: int) -> list[Window]:
         )
         for number, (first, group) in enumerate(zip(starts, groups, strict=True), 1)
     ]
+
+
+def windows_in(data: bytes, size: int) -> list[Window]:
+    return windows_of(read_log(data), size)
+
+
+def masked_log(data: bytes) -> tuple[str, list[Json]]:
+    """The session's working folder, and its events."""
+    session = read_log(data)
+    return session.cwd, masked_events(session)

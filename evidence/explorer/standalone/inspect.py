@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from apeportal import budget
 from apeportal.commandline import Answer
 from apeportal.errors import Invalid
 from evidence.findings.rules import findings_of
@@ -66,14 +67,19 @@ def _words(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else " ".join(str(value).split())
 
 
+def _inspect(data: bytes) -> Json | None:
+    session = read_log(data)
+    return None if session.format == UNKNOWN_FORMAT else describe(session)
+
+
 def run(args: argparse.Namespace) -> Answer:
     refuse_oversize(args.log.stat().st_size, str(args.log))
     data = args.log.read_bytes()
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Invalid(f"{args.log} is UTF-16. Save it as UTF-8.")
-    if (session := read_log(data)).format == UNKNOWN_FORMAT:
+    if (described := budget.run(_inspect, data)) is None:
         raise Invalid(f"{args.log} is {'in no known log format' if data.strip() else 'empty'}.")
-    facts: Json = {"digest": sha256(data)} | describe(session)
+    facts: Json = {"digest": sha256(data)} | described
     lines = [
         f"{LABELS.get(name, name.replace('_', ' ').capitalize()):<22}{_words(value)}"
         for name, value in facts.items()

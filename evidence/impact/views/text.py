@@ -9,6 +9,7 @@ from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact import grep
 from evidence.impact.models import TextSearch
+from evidence.impact.passages import MOST_EXCERPTS
 from evidence.impact.queries import Scope
 from evidence.records.dossiers import subjects_citing
 
@@ -67,5 +68,5 @@ def text_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 def excerpts(request: HttpRequest, actor: Actor, pk: int, digest: str) -> HttpResponse:
     search = grep.find_text_search(actor, pk)
     log = search.hits.select_related("log").find(log__digest=digest).log
-    context = {"log": log, "excerpts": grep.excerpts(actor, search, log), "most": grep.MOST_EXCERPTS}
+    context = {"log": log, "excerpts": grep.excerpts(actor, search, log), "most": MOST_EXCERPTS}
     return render(request, "impact/excerpts.html", context)
