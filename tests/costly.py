@@ -2,9 +2,12 @@
 
 import os
 import signal
+from unittest import mock
 
 from evidence.findings import screening
+from evidence.formats.logs import reading
 from evidence.records import examining
+from evidence.retention import detected
 
 SPINS = "this log never ends"
 GROWS = "this log takes a gigabyte"
@@ -39,3 +42,18 @@ def crash_on_private(entry, content, *rest):
     if content == b"private":
         raise KeyError(content)
     return examining._examine_file(entry, content, *rest)
+
+
+def import_with_no_readers(*arguments):
+    with mock.patch.object(reading, "READERS", ()):
+        return examining._examine_file(*arguments)
+
+
+def rules_with_no_readers(data):
+    with mock.patch.object(reading, "READERS", ()):
+        return screening.screen_log(data)
+
+
+def costly_detection(data):
+    _misbehave(data)
+    return detected.detect_in_log(data)

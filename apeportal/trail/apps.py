@@ -5,3 +5,4 @@ from apeportal.workspaces.actors import Role
 class TrailConfig(features.Feature):
     name = "apeportal.trail"
     links = (features.Link("Compliance", 80, "Audit trail", "trail", (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)),)
+    schedule = {"apeportal.trail.chain.chain_queued": 5}

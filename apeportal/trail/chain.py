@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apeportal.trail.models import Entry
+from apeportal.trail.models import Entry, QueuedEntry
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import lock_until_commit
+from apeportal.workspaces.locks import READER_PATIENCE, lock_until_commit, try_lock_until_commit
 from apeportal.workspaces.models import Workspace
 
 TRAIL_READERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
@@ -27,26 +27,57 @@ def head(workspace: Workspace) -> tuple[int, str]:
     return next(iter(_last(workspace)), (0, ""))
 
 
-def record(actor: Actor, action: str, target: object = "", **details: Any) -> Entry:
-    """Call inside the act's transaction. The trail cannot be erased, so give it no log text and no search term."""
+@compiled()
+def _queued(workspace: Workspace) -> QuerySet[QueuedEntry]:
+    return QueuedEntry.objects.of(workspace).order_by("pk")
+
+
+def _append(workspace: Workspace, act: QueuedEntry) -> None:
+    sequence, previous = head(workspace)
+    particulars = {name: getattr(act, name) for name in ("at", "actor", "via", "action", "target", "details")}
+    entry = Entry(workspace=workspace, sequence=sequence + 1, previous=previous, **particulars)
+    entry.hash = entry.expected_hash()
+    entry.save(force_insert=True)
+
+
+def _append_queued(workspace: Workspace) -> None:
+    for act in _queued(workspace):
+        _append(workspace, act)
+        act.delete()
+
+
+def record(actor: Actor, action: str, target: object = "", **details: Any) -> None:
+    """Call inside the act's transaction. The trail cannot be erased, so give it no log text and no search term.
+
+    A reader has no transaction, and does not wait for a writer's. Its entry is then queued, and chained afterwards.
+    """
+    workspace, is_reader = actor.workspace, not connection.in_atomic_block
+    act = QueuedEntry(
+        workspace=workspace,
+        at=timezone.now(),
+        actor=actor.name,
+        via=actor.via,
+        action=action,
+        target=str(target),
+        # Hash what the database will give back: it has no dates or tuples, and may respell a float.
+        details=json.loads(json.dumps(details, default=str), parse_float=str),
+    )
     with transaction.atomic(savepoint=False):
-        lock_until_commit(f"trail {actor.workspace.pk}")
-        sequence, previous = head(actor.workspace)
-        entry = Entry(
-            workspace=actor.workspace,
-            sequence=sequence + 1,
-            at=timezone.now(),
-            actor=actor.name,
-            via=actor.via,
-            action=action,
-            target=str(target),
-            # Hash what the database will give back: it has no dates or tuples, and may respell a float.
-            details=json.loads(json.dumps(details, default=str), parse_float=str),
-            previous=previous,
-        )
-        entry.hash = entry.expected_hash()
-        entry.save(force_insert=True)
-    return entry
+        if not is_reader:
+            lock_until_commit(f"trail {workspace.pk}")
+        elif not try_lock_until_commit(f"trail {workspace.pk}", READER_PATIENCE):
+            act.save()
+            return
+        _append_queued(workspace)
+        act.at = timezone.now()
+        _append(workspace, act)
+
+
+def chain_queued(workspace: Workspace) -> None:
+    if _queued(workspace):
+        with transaction.atomic():
+            if try_lock_until_commit(f"trail {workspace.pk}", READER_PATIENCE):
+                _append_queued(workspace)
 
 
 def chain_problems(workspace: Workspace) -> Iterator[str]:

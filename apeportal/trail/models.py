@@ -58,3 +58,14 @@ class Entry(WorkspaceModel):
         content = [str(self.workspace.uuid), self.sequence, self.time, self.actor, self.via, self.action, self.target]
         canonical = json.dumps([*content, self.details, self.previous], sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+class QueuedEntry(WorkspaceModel):
+    """A reader's act that is on record, and joins the chain as soon as a long write has let go of it."""
+
+    at = models.DateTimeField()
+    actor = models.TextField()
+    via = models.TextField()
+    action = models.TextField()
+    target = models.TextField(blank=True)
+    details = models.JSONField(default=dict)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from apeportal.workspaces.models import Workspace
 
 
+# The seconds that a reader waits for a lock, in order to store something. Most writes are over by then.
+READER_PATIENCE = 0.5
 # The transaction in which this thread last took a write lock. The lock lasts until the outermost block ends.
 _writer = threading.local()
 

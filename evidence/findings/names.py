@@ -46,7 +46,7 @@ def without_text(component: Component) -> Component:
     if as_name(component.name) != component.name.strip() or not all(map(is_label, component.key.split("/", 1))):
         return Component(component.kind, LEFT_OUT, use=component.use)
     if not is_label(component.version.strip()):
-        return component._replace(version="")
+        return component._replace(version=as_name(component.version))
     return component
 
 

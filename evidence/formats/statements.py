@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from evidence.formats.addresses import COMMIT_ALGORITHMS, HEX_LENGTHS, is_digest, read_digest, repository_name
@@ -117,6 +118,14 @@ class Claims:
     context: list[Resource] = field(default_factory=list)
     components: list[Component] = field(default_factory=list)
     base_commit: Resource | None = None
+
+    @cached_property
+    def subjects_by_digest(self) -> dict[str, list[Resource]]:
+        found: dict[str, list[Resource]] = {}
+        for resource in self.subjects:
+            for value in set(resource.digests.values()):
+                found.setdefault(value, []).append(resource)
+        return found
 
     @property
     def custom(self) -> Json:

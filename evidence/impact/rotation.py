@@ -10,13 +10,12 @@ from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from evidence.findings.detection import PERSONAL_KINDS, detect
-from evidence.formats.logs.reading import read_log
-from evidence.formats.matching import unescape
-from evidence.formats.values import Json, as_text
+from evidence.findings.detection import PERSONAL_KINDS
+from evidence.formats.values import Json
 from evidence.impact.models import Incident, SavedSearch
+from evidence.impact.passages import sensitive_in
 from evidence.impact.saved import RESPONDERS, rerun
-from evidence.records.logs import body
+from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.records.sessions import whole_sessions
 
@@ -28,7 +27,7 @@ class Seen:
     """One kind of secret or personal data."""
 
     # Hashes of the values, only to count them.
-    values: set[int] = field(default_factory=set)
+    values: set[bytes] = field(default_factory=set)
     # By log, the first event that shows one.
     places: dict[str, int] = field(default_factory=dict)
 
@@ -59,15 +58,13 @@ def list_secrets(job: Job) -> Json:
     answer: Json = {"read": 0, "unread": 0, "kinds": [], "personal_data": []}
     for log in _sessions(job, saved):
         try:
-            events = None if log.restricted else read_log(body(log)).events
+            found = None if log.restricted else analyse(log, sensitive_in)
         except Refusal:
-            events = None
-        answer["unread" if events is None else "read"] += 1
-        for position, event in enumerate(events or ()):
-            text = f"{event.text}\n{unescape(as_text(event.data))}"
-            for found in detect(text):
-                kinds[found.kind].places.setdefault(log.digest, position)
-                kinds[found.kind].values.add(hash(text[found.start : found.end]))
+            found = None
+        answer["unread" if found is None else "read"] += 1
+        for kind, sensitive in (found or {}).items():
+            kinds[kind].places[log.digest] = sensitive.first_event
+            kinds[kind].values |= sensitive.values
     for kind, seen in sorted(kinds.items()):
         examples = list(seen.places.items())[:EXAMPLES]
         entry = {

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import F, Q, QuerySet
 
 from apeportal.errors import Invalid
 from apeportal.workspaces.compiled import compiled
@@ -34,7 +36,7 @@ class Dossier:
 
     def resources(self, statement: Statement) -> list[Resource]:
         """The statement's own names for this subject."""
-        return [resource for resource in statement.claims.subjects if self.subject.value in resource.digests.values()]
+        return statement.claims.subjects_by_digest.get(self.subject.value, [])
 
 
 def full_digest(value: str) -> str:
@@ -47,10 +49,23 @@ def find_subject(workspace: Workspace, value: str) -> Subject:
     return Subject.objects.of(workspace).find(value=read_digest(value))
 
 
+def _about(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
+    """Each statement once, however many of these subjects it has."""
+    statements = Statement.objects.of(workspace)
+    statements = statements.filter(about__subject__workspace=workspace, about__subject__value__in=values)
+    return statements.annotate(subject_values=ArrayAgg("about__subject__value")).order_by("pk")
+
+
 @compiled("text")
-def _links(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
-    links = About.objects.of(workspace).filter(subject__workspace=workspace, subject__value__in=values)
-    return links.select_related("statement").annotate(value=F("subject__value")).order_by("statement_id")
+def _all_about(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
+    return _about(workspace, values)
+
+
+@compiled("text")
+def _vouched_about(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
+    """An unverified sign-off stays, since it can link two that count."""
+    unverified = Q(standing=Statement.Standing.UNVERIFIED.value) & ~Q(kind=EvidenceKind.SIGN_OFF.value)
+    return _about(workspace, values).exclude(unverified)
 
 
 @compiled("bigint")
@@ -58,36 +73,40 @@ def _citations(workspace: Workspace, statements: Collection[int]) -> QuerySet[Ci
     return Citation.objects.of(workspace).filter(statement__in=statements).select_related("log").order_by("pk")
 
 
-def _statements_about(workspace: Workspace, values: Collection[str]) -> dict[str, list[Statement]]:
+def _statements_about(workspace: Workspace, values: Collection[str], vouched_only: bool) -> dict[str, list[Statement]]:
     found = defaultdict(list)
-    for link in _links(workspace, values):
-        found[link.value].append(link.statement)
+    for statement in (_vouched_about if vouched_only else _all_about)(workspace, values):
+        for value in statement.subject_values:
+            found[value].append(statement)
     return found
 
 
-def dossiers(workspace: Workspace, subjects: Sequence[Subject]) -> list[Dossier]:
-    about = _statements_about(workspace, [subject.value for subject in subjects])
-    citing = {statement.pk for statements in about.values() for statement in statements}
-    citations = defaultdict(list)
-    for citation in _citations(workspace, citing):
-        citations[citation.statement_id].append(citation)
-    about_logs = _statements_about(workspace, {c.log.digest for cited in citations.values() for c in cited})
+def dossiers(workspace: Workspace, subjects: Sequence[Subject], *, vouched_only: bool = False) -> list[Dossier]:
+    """`vouched_only` leaves out unverified evidence, which anyone with a token can make as costly as they like."""
+    about = _statements_about(workspace, [subject.value for subject in subjects], vouched_only)
+    citing = {statement for statements in about.values() for statement in statements}
+    if vouched_only:
+        citing = {statement for statement in citing if statement.standing != Statement.Standing.UNVERIFIED}
+    listed, as_subjects = defaultdict(list), {}
+    for citation in _citations(workspace, [statement.pk for statement in citing]):
+        if not citation.as_subject:
+            listed[citation.statement_id].append(citation)
+        elif citation.log.state != Log.State.MISSING:  # a subject is its own log only once that is known to exist
+            as_subjects[citation.statement_id, citation.log.digest] = citation
     found = [Dossier(subject, about[subject.value]) for subject in subjects]
     for dossier in found:
         for statement in dossier.statements:
-            dossier.citations[statement] = [c.log for c in citations[statement.pk] if _counts(c, statement, dossier)]
+            citations = set(listed[statement.pk])
+            for resource in dossier.resources(statement) if as_subjects else ():
+                if own := as_subjects.get((statement.pk, resource.sha256)):
+                    citations.add(own)
+            dossier.citations[statement] = [citation.log for citation in sorted(citations, key=attrgetter("pk"))]
+    about_logs = _statements_about(workspace, {log.digest for dossier in found for log in dossier.logs}, vouched_only)
+    for dossier in found:
         dossier.about_logs = {
             log.digest: about_logs[log.digest] for log in dossier.logs if log.digest != dossier.subject.value
         }
     return found
-
-
-def _counts(citation: Citation, statement: Statement, dossier: Dossier) -> bool:
-    """A subject is its own log only once a log with its digest is known to exist."""
-    if not citation.as_subject:
-        return True
-    is_this_subject = any(resource.sha256 == citation.log.digest for resource in dossier.resources(statement))
-    return is_this_subject and citation.log.state != Log.State.MISSING
 
 
 def subjects_citing(workspace: Workspace, logs: Collection[Log]) -> dict[int, list[Subject]]:

@@ -5,7 +5,7 @@ from django.conf import settings
 from apeportal.trail.chain import record
 from apeportal.vault import secrets
 from apeportal.workspaces.actors import Actor, Role
-from apeportal.workspaces.locks import writing
+from apeportal.workspaces.locks import writing, writing_if_free
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
@@ -19,15 +19,20 @@ from evidence.records.trust import retire_key
 OWN_PURPOSES = (Purpose.ALIGNMENT, Purpose.PORTAL, Purpose.PROCESS, Purpose.SIGN_OFF)
 
 
+def _key_in_use(workspace: Workspace) -> TrustedKey | None:
+    return TrustedKey.objects.of(workspace).filter(secret__isnull=False, retired_at=None, revoked_at=None).last()
+
+
 def own_key(workspace: Workspace) -> TrustedKey:
     """The key in use. Retiring or revoking it makes the next call generate another."""
+    if key := _key_in_use(workspace):
+        return key
     with writing(workspace):
-        keys = TrustedKey.objects.of(workspace)
-        if key := keys.filter(secret__isnull=False, retired_at=None, revoked_at=None).last():
+        if key := _key_in_use(workspace):
             return key
         private = PrivateKey.generate()
         fingerprint = private.public.fingerprint
-        key = keys.create(
+        key = TrustedKey.objects.create(
             workspace=workspace,
             name=f"portal-{fingerprint[:8]}",
             pem=private.public.pem,
@@ -37,6 +42,14 @@ def own_key(workspace: Workspace) -> TrustedKey:
         )
         record(Actor.portal(workspace), "trust.generate", key.name, fingerprint=fingerprint)
         return key
+
+
+def own_key_at_hand(workspace: Workspace) -> TrustedKey | None:
+    """For a page, which does not wait for a long write in order to generate one."""
+    if key := _key_in_use(workspace):
+        return key
+    with writing_if_free(workspace) as is_free:
+        return own_key(workspace) if is_free else None
 
 
 def rotate_own_key(actor: Actor) -> TrustedKey:

@@ -15,7 +15,7 @@ from apeportal.web.edits import edited
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.repositories import has_host
-from evidence.records.issuing import own_key, rotate_own_key
+from evidence.records.issuing import own_key_at_hand, rotate_own_key
 from evidence.records.models import TrustedKey
 from evidence.records.trust import (
     DEFAULT_PURPOSES,
@@ -68,7 +68,7 @@ def keys(request: HttpRequest, actor: Actor) -> HttpResponse:
     if key := submitted(form, partial(trust_key, actor)):
         messages.success(request, f"{key.name} is now trusted. Stored evidence has been checked against it.")
         return redirect("keys")
-    own, known = own_key(actor.workspace), TrustedKey.objects.of(actor.workspace).order_by("name")
+    own, known = own_key_at_hand(actor.workspace), TrustedKey.objects.of(actor.workspace).order_by("name")
     context = {
         "own": own,
         "keys": [(key, is_changeable(key), not all(map(has_host, key.repositories))) for key in known],

@@ -12,6 +12,8 @@ from evidence.formats.statements import Claims
 
 MOST_LINES, MOST_PUNCTUATION = 2_000_000, 20_000_000
 MOST_REFERENCES = 10_000
+# The index lists every component of a statement for each of its subjects.
+MOST_INDEXED = 250_000
 # How deep a parser can go depends on its caller's stack, and stored evidence must read the same for every caller.
 DEEPEST_EVIDENCE = 100
 STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
@@ -47,3 +49,5 @@ def refuse_excessive(envelope: Envelope, claims: Claims) -> None:
         raise TooLarge(f"Its JSON is nested deeper than the limit of {DEEPEST_EVIDENCE} levels for evidence.")
     if len(claims.subjects) + len(claims.logs) + len(claims.components) > MOST_REFERENCES:
         raise TooLarge(f"It is over the limit of {MOST_REFERENCES:,} subjects, logs and components for one statement.")
+    if len(claims.subjects) * len(claims.components) > MOST_INDEXED:
+        raise TooLarge(f"Its subjects times its components are over the limit of {MOST_INDEXED:,}. Split it.")

@@ -26,7 +26,31 @@ SELECT DISTINCT subject_id FROM records_about WHERE statement_id = ANY(%(stateme
           JOIN records_log l ON l.workspace_id = s.workspace_id AND l.digest = s.value
          WHERE a.statement_id = ANY(%(statements)s::bigint[]) AND a.algorithm = 'sha256'))))
 """
+# A statement's logs are summed up once, however many subjects it has.
 SUM_UP = """
+WITH vouching AS MATERIALIZED (
+    SELECT links.subjects, links.repositories, s.kind = 'process' AS is_process,
+           s.standing <> 'verified' OR s.ended_at IS NULL AS is_doubtful,
+           least(s.started_at, s.ended_at, logs.first) AS first, greatest(s.started_at, s.ended_at, logs.last) AS last,
+           CASE WHEN s.kind = 'process' THEN s.components || ARRAY(
+               SELECT DISTINCT unnest(l.components) FROM records_citation c JOIN records_log l ON l.id = c.log_id
+                WHERE c.statement_id = s.id AND NOT c.as_subject) END AS components
+      FROM (SELECT statement_id, array_agg(subject_id) AS subjects, array_agg(repository) AS repositories
+              FROM records_about WHERE subject_id = ANY(%(subjects)s::bigint[]) GROUP BY 1) links
+      JOIN records_statement s ON s.id = links.statement_id,
+           LATERAL (SELECT min(least(l.started_at, l.ended_at)) AS first,
+                           max(greatest(l.started_at, l.ended_at)) AS last
+                      FROM records_citation c JOIN records_log l ON l.id = c.log_id WHERE c.statement_id = s.id) logs
+), summed AS (
+    SELECT about.subject_id, array_remove(array_agg(DISTINCT component), NULL) AS components,
+           coalesce(bool_or(is_doubtful) FILTER (WHERE is_process)
+                    OR min(about.repository) FILTER (WHERE is_process)
+                       <> max(about.repository) FILTER (WHERE is_process)
+                    OR max(last) FILTER (WHERE is_process) - min(first) FILTER (WHERE is_process) > interval '1 day',
+                    true) AS scattered
+      FROM vouching CROSS JOIN unnest(subjects, repositories) about (subject_id, repository)
+      LEFT JOIN unnest(components) component ON true
+     GROUP BY 1)
 UPDATE records_subject subject SET
     revision = %(revision)s,
     (algorithm, uri, repository, title, owner, process_type, verified, ended_at, listed) = (
@@ -40,21 +64,15 @@ UPDATE records_subject subject SET
                   s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
                   a.lists DESC, s.ended_at DESC NULLS LAST, s.id
          LIMIT 1),
-    scattered = (
-        SELECT coalesce(
-                   bool_or(s.standing <> 'verified' OR s.ended_at IS NULL) OR min(a.repository) <> max(a.repository)
-                   OR max(greatest(s.started_at, s.ended_at, l.started_at, l.ended_at))
-                      - min(least(s.started_at, s.ended_at, l.started_at, l.ended_at)) > interval '1 day', true)
-          FROM records_about a JOIN records_statement s ON s.id = a.statement_id AND s.kind = 'process'
-          LEFT JOIN records_citation c ON c.statement_id = s.id LEFT JOIN records_log l ON l.id = c.log_id
-         WHERE a.subject_id = subject.id),
+    scattered = summed.scattered,
+    -- A subject can be a log itself.
     components = ARRAY(
-        SELECT DISTINCT unnest(s.components || ARRAY(
-            SELECT unnest(l.components) FROM records_citation c JOIN records_log l ON l.id = c.log_id
-             WHERE c.statement_id = s.id AND (NOT c.as_subject OR l.digest = subject.value)))
-          FROM records_about a JOIN records_statement s ON s.id = a.statement_id AND s.kind = 'process'
-         WHERE a.subject_id = subject.id)
- WHERE id = ANY(%(subjects)s::bigint[])
+        SELECT DISTINCT unnest(summed.components || ARRAY(
+            SELECT unnest(l.components) FROM records_log l
+             WHERE l.workspace_id = subject.workspace_id AND l.digest = subject.value AND l.cited
+               AND EXISTS (SELECT FROM records_citation c JOIN records_statement s ON s.id = c.statement_id
+                            WHERE c.log_id = l.id AND c.as_subject AND s.kind = 'process'))))
+  FROM summed WHERE subject.id = summed.subject_id
 """
 
 

@@ -18,7 +18,7 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.records.logs import body
+from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.retention import ledger
 from evidence.retention.carrying_out import carry_out
@@ -132,7 +132,7 @@ def _try_redacting(erasure: Erasure, digests: list[str], kinds: Sequence[str]) -
         raise Invalid("An access request redacts nothing.")
     for item in erasure.items.filter(log__digest__in=digests[:TRIED_REDACTIONS]).select_related("log"):
         try:
-            redact(body(item.log), erasure.mentions, kinds)
+            analyse(item.log, redact, erasure.mentions, kinds)
         except Refusal as refusal:
             raise Invalid(f"Log {item.log.digest[:10]} cannot be redacted. {refusal}") from None
 

@@ -13,7 +13,7 @@ from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records.destroying import remove_bodies
+from evidence.records.destroying import finish_reading, remove_bodies
 from evidence.records.models import Log
 from evidence.retention import ledger
 from evidence.retention.certifying import certify
@@ -43,6 +43,7 @@ def due(workspace: Workspace, rules: Sequence[Rule], by: datetime) -> Iterator[d
 def _expire(actor: Actor, candidates: Sequence[Log]) -> int:
     """Sessions, rules and holds may have changed since the batch was read, so all are read again under the lock."""
     workspace = actor.workspace
+    finish_reading(actor.workspace, candidates)
     with actor.acting():
         found, now = expiries(workspace, candidates, rules_in_force(workspace)), timezone.now()
         kept = kept_from_expiry(workspace, list(found))

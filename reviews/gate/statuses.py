@@ -15,7 +15,7 @@ from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import COMMIT_ALGORITHMS, repository_name
 from evidence.records.models import Subject
-from reviews.gate.asking import judge
+from reviews.gate.asking import judge_in_background
 from reviews.gate.forges import ForgeAway, forge_for, post_status
 from reviews.gate.models import Forge, Inquiry, Outcome, Review, Verdict
 from reviews.gate.verdicts import review_of
@@ -47,7 +47,7 @@ def _is_commit(subject: Subject | None, value: str) -> bool:
 
 
 def _post(workspace: Workspace, forge: Forge, inquiry: Inquiry) -> None:
-    subject, verdict = judge(workspace, inquiry.value, inquiry.repository)
+    subject, verdict = judge_in_background(workspace, inquiry.value, inquiry.repository)
     status = f"would {verdict.outcome}" if verdict.observed else verdict.outcome
     if status != inquiry.posted and _is_commit(subject, inquiry.value):
         row = Inquiry.objects.filter(pk=inquiry.pk)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from django.db.models import Max, Q
 
 from apeportal.workspaces.models import Workspace
+from apeportal.workspaces.prepared import execute
 from evidence.records.models import Subject
 from reviews.gate.following import reviews_of
 from reviews.gate.judging import subjects_by_id
@@ -14,6 +15,16 @@ from reviews.gate.storing import inquiries_about
 from reviews.gate.verdicts import renew_verdicts
 
 BATCH = 250
+# Each subject of a statement is judged on all its logs. Past this many pairs, none is judged until it is asked for.
+MOST_PAIRS = 100_000
+TOO_WIDE = """
+SELECT unnest(links.subjects)
+  FROM (SELECT statement_id, array_agg(subject_id) AS subjects FROM records_about
+         WHERE subject_id = ANY(%s::bigint[]) GROUP BY 1 HAVING count(*) > 1) links
+  JOIN records_statement s ON s.id = links.statement_id AND s.standing <> 'unverified'
+ WHERE (SELECT count(*) FROM records_about WHERE statement_id = s.id)
+       * (SELECT count(*) FROM records_citation WHERE statement_id = s.id AND NOT as_subject) > %s
+"""
 
 
 def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Verdict]:
@@ -24,7 +35,9 @@ def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Ver
     for repository, group in asked.items():
         yield from renew_verdicts(workspace, group, repository).values()
     reviewed = {review.subject_id for review in reviews_of(workspace, [subject.pk for subject in subjects])}
-    yield from renew_verdicts(workspace, [s for s in subjects if s.listed or s.pk in reviewed]).values()
+    too_wide = {pk for (pk,) in execute(TOO_WIDE, [[subject.pk for subject in subjects], MOST_PAIRS])}
+    wanted = [s for s in subjects if s.pk in reviewed or (s.listed and s.pk not in too_wide)]
+    yield from renew_verdicts(workspace, wanted).values()
 
 
 def _judge(workspace: Workspace, subjects: Sequence[Subject]) -> None:

@@ -31,7 +31,7 @@ def with_twins(
     workspace: Workspace, subjects: Sequence[Subject], keys: Sequence[Collection[int]]
 ) -> list[list[Dossier]]:
     """For each subject, its own dossier and then what its twins' add. `keys` holds, for each, the keys that count."""
-    own = dossiers(workspace, subjects)
+    own = dossiers(workspace, subjects, vouched_only=True)
     names = [list(_names(dossier, counted)) for dossier, counted in zip(own, keys, strict=True)]
     others = [
         sorted({value for name in known for value in name.digests.values()} - {dossier.subject.value})
@@ -40,7 +40,9 @@ def with_twins(
     if not any(others):
         return [[dossier] for dossier in own]
     twins = Subject.objects.of(workspace).filter(value__in={value for values in others for value in values})
-    by_value = {twin.subject.value: twin for twin in dossiers(workspace, list(twins.defer("components")))}
+    by_value = {
+        twin.subject.value: twin for twin in dossiers(workspace, list(twins.defer("components")), vouched_only=True)
+    }
     found = []
     for dossier, known, values in zip(own, names, others, strict=True):
         seen, whole = set(dossier.statements), [dossier]

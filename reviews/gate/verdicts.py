@@ -6,9 +6,9 @@ from django.db.models import QuerySet
 from django.db.models.functions import Greatest
 
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import writing, writing_if_free
+from apeportal.workspaces.locks import READER_PATIENCE, writing, writing_if_free
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import Citation, Subject
+from evidence.records.models import Citation, Statement, Subject
 from reviews.gate.following import is_recent, reviews_of, waits
 from reviews.gate.judging import CODE, Group, judge_each, judge_groups, judge_in_full, subjects_by_id
 from reviews.gate.models import Review, Verdict
@@ -17,8 +17,6 @@ from reviews.semantic.screening import unscreened
 
 # How much is stored in one hold of the write lock, for which a pipeline's question may be waiting.
 VERDICTS_A_TURN, VERDICTS_WORTH_A_REVIEW = 50, 20
-# The seconds that a reader waits for the write lock, to store what it worked out. Most writes are over by then.
-READER_PATIENCE = 0.5
 
 
 @compiled("bigint", "text")
@@ -84,7 +82,9 @@ def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], reposito
     """For a list, which must not wait. It takes no lock, and leaves out subjects whose logs have yet to be read."""
     found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
     if stale := [subject for subject in subjects if subject.pk not in found]:
-        cited = Citation.objects.filter(statement__about__subject__in=stale)
+        cited = Citation.objects.filter(
+            statement__about__subject__in=stale, statement__standing=Statement.Standing.VERIFIED
+        )
         links = list(cited.values_list("statement__about__subject", "log"))
         unread = set(unscreened(workspace).filter(log__in={log for _, log in links}).values_list("log", flat=True))
         slow = {subject for subject, log in links if log in unread}

@@ -9,10 +9,12 @@ from apeportal.trail.models import Entry
 from apeportal.vault import store
 from apeportal.web import listing
 from evidence.explorer import finding
-from evidence.formats.logs import reading
 from evidence.formats.values import sha256
+from evidence.records import examining
 from evidence.records.models import About, Citation, Log, Session, Statement, Subject
 from reviews.overview.demo.producer import provider
+from reviews.semantic import screening
+from tests.costly import import_with_no_readers, rules_with_no_readers
 from tests.log_samples import ANSWERED, ASKED, SAMPLES, claude_row, hook, lines, tool_use
 from tests.portal import a_run
 
@@ -122,7 +124,8 @@ def test_reindex_applies_a_better_reader_and_keeps_labels(portal, monkeypatch):
     statement = portal.statement([a_run()], commit, sessionsLogs=[{"uri": "log", "digest": {"sha256": sha256(data)}}])
     folder = portal.registry({"log": data, "evidence": portal.producer.sign(statement)})
     with monkeypatch.context() as older:
-        older.setattr(reading, "READERS", ())
+        older.setattr(examining, "_examine_file", import_with_no_readers)
+        older.setattr(screening, "screen_log", rules_with_no_readers)
         portal.command("import", folder, "--repository", "https://host.test/given/name", "--owner", "dev")
         assert portal.gate(commit) == ("escalate", ["log-unreadable"])
     assert portal.command("reindex") == {"logs": 1, "statements": 1, "damaged": []}

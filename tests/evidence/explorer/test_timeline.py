@@ -45,7 +45,7 @@ def test_odd_names_are_stored_and_shown(portal, reader):
     page = reader.get(path := held(portal, data)).text
     assert "T&lt;U+0000&gt;&lt;U+D800&gt;xxx" in page
     assert "full name" in page
-    assert version in page
+    assert "[left out]" in page
     assert reader.get(f"{path}?download").content == data
     assert "claude-code" in reader.get("/sessions/").text
 

@@ -1,0 +1,183 @@
+"""A log that takes too long or too much memory to read harms nothing but its own commits."""
+
+import pytest
+from django.apps import apps
+
+from apeportal import budget
+from apeportal.vault import store
+from evidence.explorer import timeline_views
+from evidence.records import examining
+from evidence.records.logs import body
+from evidence.records.models import Log
+from evidence.retention import inventory, ledger
+from evidence.retention.models import Inventory, Replayed
+from reviews.gate import asking, sweep
+from reviews.gate.models import Inquiry, Review, Verdict
+from reviews.semantic import screening
+from tests import costly
+from tests.evidence.retention.officers import Officers
+from tests.portal import a_run
+
+REPOSITORY = "git.example.com/shop/orders"
+
+
+@pytest.fixture(autouse=True)
+def short_budget(monkeypatch):
+    monkeypatch.setattr(budget, "BASE_SECONDS", 0.6)
+    monkeypatch.setattr(screening, "QUICK_SECONDS", 0.2)
+
+
+@pytest.fixture
+def costly_rules(monkeypatch):
+    monkeypatch.setattr(screening, "screen_log", costly.costly_rules)
+    monkeypatch.setattr(timeline_views, "screen_log", costly.costly_rules)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the blobs that are fetched from the log store."""
+    names, get = [], store.get
+    monkeypatch.setattr(store, "get", lambda name, key: names.append(name) or get(name, key))
+    return names
+
+
+def stored_outcome(commit):
+    return Verdict.objects.filter(subject__value=commit, current=True).values_list("outcome", flat=True).first()
+
+
+@pytest.mark.parametrize("trouble", [costly.SPINS, costly.GROWS])
+def test_a_log_over_its_budget_escalates_alone_and_is_not_tried_again(portal, costly_rules, reads, trouble):
+    bad = a_run(400).reply(trouble)
+    commits = [portal.commit(), portal.commit(bad), portal.commit()]
+    screening.catch_up(portal.workspace)
+    assert [portal.gate(commit)[0] for commit in commits] == ["pass", "escalate", "pass"]
+    [reason] = portal.command("gate", commits[1], status=3)["reasons"]
+    assert (reason["rule"], reason["log"]) == ("log-unreadable", bad.digest)
+    assert "more time or memory" in reason["message"]
+    reads.clear()
+    for task in (screening.catch_up, screening.screen_deferred, screening.retry_failed):
+        task(portal.workspace)
+    assert portal.gate(portal.commit(bad)) == ("escalate", ["log-unreadable"])
+    assert reads == []
+    page = portal.pages("auditor").get(f"/sessions/{bad.digest}/").text
+    assert "Fix the rounding." in page and "Not checked for findings" in page
+
+
+def test_a_log_that_cannot_be_parsed_in_time_is_stored_returned_held_and_erased(portal, monkeypatch):
+    monkeypatch.setattr(examining, "index_of", costly.costly_upload)
+    bad, officers = a_run(400).reply(costly.SPINS), Officers(portal)
+    assert portal.api("collector").put(f"logs/{bad.digest}/", bad.data).status_code == 201
+    portal.take(portal.producer.sign(portal.statement([bad], commit := "c" * 40)))
+    assert portal.api("auditor").get(f"logs/{bad.digest}/").content == bad.data
+    assert "more time or memory" in portal.pages("auditor").get(f"/sessions/{bad.digest}/").text
+    assert portal.pages("auditor").get("/sessions/").status_code == 200
+    assert "1 log is partly or wholly unreadable." in portal.command("impact", "--tool", "Read")["coverage"]["gaps"]
+    officers.release(officers.hold(logs=[bad.digest]))
+    officers.erase(bad)
+    assert Log.objects.get(digest=bad.digest).state == "erased"
+    assert portal.gate(commit) == ("escalate", ["log-unreadable"])
+
+
+def test_an_import_stores_a_costly_log_and_reads_its_neighbours(portal, monkeypatch):
+    runs = [a_run(), a_run().reply(costly.GROWS), a_run().reply(costly.KILLED), a_run()]
+    folder = portal.registry({f"{number}.json": run.data for number, run in enumerate(runs)})
+    with monkeypatch.context() as patch:
+        patch.setattr(examining, "_examine_file", costly.costly_import)
+        tally = portal.command("import", folder)
+    assert tally["rejected"] == [
+        {"source": "2.json", "reason": "The process that was reading it was stopped. Try again."}
+    ]
+    assert list(Log.objects.order_by("pk").values_list("tool_calls", "over_budget")) == [
+        (1, ""),
+        (0, "parsing"),
+        (1, ""),
+    ]
+    assert body(Log.objects.get(digest=runs[1].digest)) == runs[1].data
+    portal.command("reindex")
+    assert Log.objects.values_list("tool_calls", "over_budget").get(digest=runs[1].digest) == (1, "")
+
+
+def test_a_helper_that_is_killed_does_not_condemn_the_log(portal, monkeypatch):
+    commit = portal.commit(a_run().reply(costly.KILLED))
+    with monkeypatch.context() as patch:
+        patch.setattr(screening, "screen_log", costly.costly_rules)
+        assert portal.gate(commit) == ("escalate", ["findings-pending"])
+    screening.retry_failed(portal.workspace)
+    assert portal.gate(commit) == ("pass", [])
+
+
+def test_the_sweep_leaves_a_slow_log_to_its_own_task(portal, costly_rules):
+    commit = portal.commit()
+    assert portal.gate(commit, REPOSITORY) == ("pass", [])
+    portal.commit(a_run().reply(costly.SPINS), commit=commit)
+    other = portal.commit()
+    sweep.judge_changed(portal.workspace)
+    assert stored_outcome(other) == "pass"
+    assert Inquiry.objects.values_list("outcome", "rules").get() == ("escalate", ["findings-pending"])
+    assert not Review.objects.exists()
+    screening.screen_deferred(portal.workspace)
+    sweep.judge_changed(portal.workspace)
+    assert Inquiry.objects.get().rules == Review.objects.get().rules == ["log-unreadable"]
+
+
+def test_a_large_log_opens_no_review_while_it_waits_and_asking_finishes_it(portal, monkeypatch):
+    monkeypatch.setattr(screening, "QUICK_SIZE", 10)
+    asked, unasked = portal.commit(), portal.commit()
+    sweep.judge_changed(portal.workspace)
+    assert not Verdict.objects.exists()
+    assert portal.gate(asked) == ("pass", [])
+    screening.screen_deferred(portal.workspace)
+    sweep.judge_changed(portal.workspace)
+    assert stored_outcome(unasked) == "pass"
+    assert not Review.objects.exists()
+
+
+def test_questions_about_slow_logs_cannot_take_every_thread(portal, monkeypatch):
+    monkeypatch.setattr(screening, "QUICK_SIZE", 10)
+    monkeypatch.setattr("reviews.gate.judging.slow_readers.acquire", lambda timeout: False)
+    commit = portal.commit(a_run(400), reviewers=None)
+    assert portal.gate(commit) == ("escalate", ["no-reviewer", "findings-pending"])
+    assert not Review.objects.exists()
+    screening.screen_deferred(portal.workspace)
+    asking.record_deferred(portal.workspace)
+    assert Review.objects.get().rules == ["no-reviewer"]
+
+
+def test_the_inventory_tries_a_costly_log_once(portal, monkeypatch, reads):
+    monkeypatch.setattr(inventory, "detect_in_log", costly.costly_detection)
+    portal.take(a_run().reply(costly.GROWS).data, a_run().data)
+    inventory.scan_new_logs(portal.workspace)
+    assert (Inventory.objects.count(), inventory.backlog(portal.workspace), len(reads)) == (1, 1, 2)
+    inventory.scan_new_logs(portal.workspace)
+    assert len(reads) == 2
+
+
+def test_reading_a_log_under_the_write_lock_is_an_error(portal):
+    portal.take(a_run().data)
+    with portal.operator.acting(), pytest.raises(RuntimeError, match="write lock"):
+        body(Log.objects.get())
+
+
+def test_start_up_replays_a_deletion_without_reading_the_log(portal, reads):
+    commit = portal.commit(run := a_run(400))
+    with portal.operator.acting():
+        ledger.append(portal.workspace, ledger.Entry(losses=[ledger.Loss(run.digest, "expired", "retention", "Old")]))
+    Replayed.objects.all().delete()
+    for app in ("retention", "semantic"):
+        apps.get_app_config(app).on_start()
+    assert (Log.objects.get().state, reads) == ("expired", [])
+    assert portal.gate(commit) == ("escalate", ["findings-pending"])
+
+
+def test_a_log_that_arrives_while_the_gate_judges_is_read_outside_the_lock(portal, monkeypatch):
+    run = a_run().call("Bash", {"command": "git push --force origin main"})
+    portal.take(portal.producer.sign(portal.statement([run], commit := "c" * 40)))
+    judge_in_full = asking.judge_in_full
+
+    def judge_then_upload(*arguments):
+        groups = judge_in_full(*arguments)
+        portal.take(run.data)
+        return groups
+
+    monkeypatch.setattr(asking, "judge_in_full", judge_then_upload)
+    assert portal.gate(commit) == ("escalate", ["force-push"])
