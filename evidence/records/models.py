@@ -214,7 +214,7 @@ class Log(WorkspaceModel):
     unreadable_records = models.IntegerField(default=0)
     # How many of its names were other text, such as a whole command, and so are not in the database.
     names_left_out = models.IntegerField(default=0)
-    # "parsing" or "findings" if that went over the log's budget. Only `reindex` or new rules try it again.
+    # "parsing", "findings" or "detection" if that went over the log's budget. Only `reindex` or new rules try it again.
     over_budget = models.TextField(blank=True, default="")
     tokens = models.BigIntegerField(default=0)
     components = ArrayField(models.IntegerField(), default=list)

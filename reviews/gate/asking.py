@@ -10,7 +10,7 @@ from apeportal.errors import Invalid
 from apeportal.notices.sending import page_address
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import writing, writing_if_free
+from apeportal.workspaces.locks import READER_PATIENCE, writing, writing_if_free
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.formats.addresses import repository_name
@@ -24,7 +24,7 @@ from reviews.gate.judging import CODE, Group, as_verdict, judge_groups, judge_in
 from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
 from reviews.gate.policies import current_policy
 from reviews.gate.storing import store, unstored
-from reviews.gate.verdicts import READER_PATIENCE, renew_verdicts, review_of, verdict_of
+from reviews.gate.verdicts import renew_verdicts, review_of, verdict_of
 from reviews.policies.case import Case, Effect, Reason
 from reviews.policies.deciding import Decision, current_approvals, decide
 from reviews.policies.inputs import Directory, rule_input
