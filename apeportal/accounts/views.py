@@ -15,7 +15,7 @@ from apeportal.accounts.models import Membership
 from apeportal.web.edits import edited
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
-from apeportal.web.submissions import SECRET_PARAMETER, redirect_with_secret, secret_to_show
+from apeportal.web.submissions import TICKET_PARAMETER, redirect_carrying, take_carried
 from apeportal.workspaces.actors import Actor, Role
 
 
@@ -31,14 +31,14 @@ def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, 
         messages.success(request, f"Saved {member.user.username}.")
         return redirect("members")
     if token := submitted(token_form, partial(tokens.add_token, actor, member)):
-        return redirect_with_secret(request, reverse("member", args=[pk]), token=token)
+        return redirect_carrying(request, reverse("member", args=[pk]), token=token)
     context = {
         "member": member,
         "tokens": tokens.tokens_of(actor.workspace).filter(member=member),
         "form": form,
         "token_form": token_form,
-        "secret": secret_to_show(request),
-        "secret_was_shown": SECRET_PARAMETER in request.GET,
+        "secret": take_carried(request),
+        "secret_was_shown": TICKET_PARAMETER in request.GET,
     }
     return render(request, "accounts/member.html", context)
 
@@ -48,7 +48,7 @@ def members(request: HttpRequest, actor: Actor) -> HttpResponse:
     form, password = PersonForm(request.POST or None), people.new_password()
     if member := submitted(form, partial(people.add_member, actor, password=password)):
         if member.user.check_password(password):
-            return redirect_with_secret(request, reverse("member", args=[member.pk]), password=password)
+            return redirect_carrying(request, reverse("member", args=[member.pk]), password=password)
         messages.success(request, f"Added {member.user.username}, who keeps the password of their other workspace.")
         return redirect("member", member.pk)
     rows = Membership.objects.of(actor.workspace).select_related("user")
@@ -82,7 +82,7 @@ def revoke_token(request: HttpRequest, actor: Actor, pk: int, token: int) -> Htt
 @require_POST
 def reset_password(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     member = Membership.objects.of(actor.workspace).find(pk=pk)
-    return redirect_with_secret(request, reverse("member", args=[pk]), password=people.reset_password(actor, member))
+    return redirect_carrying(request, reverse("member", args=[pk]), password=people.reset_password(actor, member))
 
 
 @page(Role.ADMIN)

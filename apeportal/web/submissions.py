@@ -26,8 +26,8 @@ from apeportal.web.pages import actor_of, refusal_page
 from apeportal.workspaces.locks import exclusively
 
 REMEMBERED_FOR = timedelta(days=1)
-SECRET_WAITS = timedelta(minutes=5)
-SECRET_PARAMETER = "shown"
+CARRIED_FOR = timedelta(minutes=5)
+TICKET_PARAMETER = "shown"
 ALREADY_SENT = "That form had already been sent, so nothing was done again."
 INTERRUPTED = (
     "This form was sent before, and the portal was interrupted while working on it. "
@@ -72,7 +72,7 @@ def _identify(request: HttpRequest) -> str | None:
     files = []
     for field, uploads in request.FILES.lists():
         for upload in uploads:
-            files.append((field, upload.name, hashlib.file_digest(upload.file, "sha256").hexdigest()))
+            files.append((field, upload.name, hashlib.sha256(upload.read()).hexdigest()))
             upload.seek(0)
     parts = [request.user.pk, request.get_full_path(), token, sorted(request.POST.lists()), files]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -142,20 +142,21 @@ def repeatable(response: HttpResponse) -> HttpResponse:
     return response
 
 
-def redirect_with_secret(request: HttpRequest, address: str, **named: str) -> HttpResponse:
-    """Leads to a page that gets these values from `secret_to_show`, one time."""
+def redirect_carrying(request: HttpRequest, address: str, **named: str) -> HttpResponse:
+    """Leads to a page that gets these values, such as a new token, from `take_carried`, one time."""
     ticket = secrets.token_urlsafe(24)
-    memos.write(_secret_name(request, ticket), msgspec.json.encode(named), SECRET_WAITS)
-    return HttpResponseRedirect(f"{address}?{SECRET_PARAMETER}={ticket}")
+    memos.write(_carried_name(request, ticket), msgspec.json.encode(named), CARRIED_FOR)
+    separator = "&" if "?" in address else "?"
+    return HttpResponseRedirect(f"{address}{separator}{TICKET_PARAMETER}={ticket}")
 
 
-def secret_to_show(request: HttpRequest) -> dict[str, str]:
-    if SECRET_PARAMETER not in request.GET:
+def take_carried(request: HttpRequest) -> dict[str, str]:
+    if TICKET_PARAMETER not in request.GET:
         return {}
-    name = _secret_name(request, request.GET[SECRET_PARAMETER])
+    name = _carried_name(request, request.GET[TICKET_PARAMETER])
     stored = memos.read(name)
     return msgspec.json.decode(stored) if stored and memos.discard(name) else {}
 
 
-def _secret_name(request: HttpRequest, ticket: str) -> str:
-    return f"secret {request.user.pk} {ticket}"
+def _carried_name(request: HttpRequest, ticket: str) -> str:
+    return f"carried {request.user.pk} {ticket}"

@@ -96,8 +96,12 @@ def change(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     form = SettingsForm(given)
     if is_folder(connection.url):
         del form.fields["user"], form.fields["secret"]
-    stored = Connection.objects.of(actor.workspace).values("writes", "erases")
-    if edited(actor, form, lambda: stored.find(name=name), functools.partial(connections.change, actor, connection)):
+
+    def stored() -> dict[str, bool]:
+        now = Connection.objects.of(actor.workspace).find(name=name)
+        return {"writes": now.writes, "erases": now.erases}
+
+    if edited(actor, form, stored, functools.partial(connections.change, actor, connection)):
         messages.success(request, "Saved.")
         return redirect(connection)
     return render(request, "sync/settings.html", {"form": form, "connection": connection})

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 from apeportal.accounts.models import Membership
 from apeportal.errors import Invalid, NotFound, Refusal
 from apeportal.web.pages import page
+from apeportal.web.submissions import redirect_carrying, take_carried
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind
 from evidence.records.dossiers import dossiers
@@ -110,6 +111,7 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     verdict, owned_by = refresh(actor.workspace, review), owners(review)
     is_owner = not owned_by.isdisjoint(all_names(actor.person))
     context = {"review": review, "verdict": verdict, "thread": _thread(review), "is_owner": is_owner}
+    context["unsent"] = take_carried(request)
     if not actor.may(*READERS):
         return render(request, "desk/own_review.html", context)
     members = list(Membership.objects.of(actor.workspace).select_related("user").order_by("user__username"))
@@ -148,6 +150,8 @@ def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
                 raise Invalid("That is not an action on a review.")
     except Refusal as refusal:
         messages.error(request, str(refusal))
+        if request.POST.get("act") in ("comment", "question"):
+            return redirect_carrying(request, _address(request, pk), comment=text)
     return redirect(_address(request, pk))
 
 

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.http import HttpResponse
 from django.test import Client
@@ -14,6 +15,7 @@ from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from apeportal.web.models import Memo
 from apeportal.web.pages import page
+from evidence.records.models import Log
 from evidence.retention.models import Hold
 from reviews.desk.models import Comment
 from reviews.gate.models import Review, SignOff
@@ -98,6 +100,23 @@ def test_a_refused_form_can_be_corrected_or_sent_again_as_it_is(portal, review):
     assert SignOff.objects.count() == 1
 
 
+def test_a_refused_question_keeps_its_words(portal, review):
+    form = open_form(portal.pages("reviewer"), f"/reviews/{review.pk}/?view=all", "Ask the owner")
+    sign = open_form(portal.pages("other", "reviewer"), f"/reviews/{review.pk}/", "Sign")
+    sign.send(decision="approve", reason="It is sound.", password=portal.PASSWORD)
+    answer = form.send(act="question", text="Why <this>?")
+    assert "already approved" in answer.text
+    form_in(answer, "Comment").send(act="comment")
+    assert Comment.objects.get().text == "Why <this>?"
+
+
+def test_a_reloaded_upload_shows_its_first_result_and_other_files_are_new(portal):
+    form, runs = open_form(portal.pages("admin"), "/upload/", "Import"), [a_run(), a_run()]
+    first, again, _ = (form.send(files=SimpleUploadedFile("log.json", run.data)) for run in (runs[0], *runs))
+    assert again.text == first.text
+    assert set(Log.objects.values_list("digest", flat=True)) == {run.digest for run in runs}
+
+
 def test_the_same_words_from_a_newly_opened_page_are_a_new_act(portal, review):
     form = open_form(portal.pages("reviewer"), f"/reviews/{review.pk}/", "Comment")
     form.send(act="comment", text="Any news?")
@@ -153,3 +172,16 @@ def test_two_quick_submissions_in_a_browser_make_one_comment(portal, review, ser
     button.dblclick()
     page.wait_for_url("**#thread")
     assert page.get_by_text("Once is enough.").count() == Comment.objects.count() == 1
+
+
+def test_a_button_that_asks_first_does_nothing_when_declined(portal, server, visit):
+    portal.member("admin")
+    page = visit(server, "admin").open(f"/people/{portal.member('auditor').pk}/")
+    remove, asked = page.get_by_role("button", name="Remove"), []
+    remove.evaluate("button => button.dataset.confirm = 'Its own question?'")
+    page.once("dialog", lambda question: (asked.append(question.message), question.dismiss()))
+    remove.click()
+    page.once("dialog", lambda question: (asked.append(question.message), question.accept()))
+    remove.click()
+    page.get_by_text("Removed auditor").wait_for()
+    assert asked == ["Its own question?"] * 2
