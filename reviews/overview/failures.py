@@ -8,6 +8,7 @@ from django.db.models import Count, Exists, OuterRef
 from django.urls import reverse
 from django.utils import timezone
 
+from apeportal.accounts.tokens import describe_end, ending_tokens
 from apeportal.jobs.models import Job
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.jobs.routines import failing_routines, silent_queues
@@ -22,6 +23,7 @@ from reviews.semantic.models import Evaluator
 
 FAILED_JOBS_SHOWN_FOR = timedelta(days=3)
 MOST_JOBS = 5
+MOST_TOKENS = 5
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ def failures(actor: Actor) -> list[Failure]:
         found += _evaluator(workspace)
         found += _feeds(workspace)
         found += _rules(workspace)
+    found += _tokens(actor)
     found += _jobs(actor)
     return found
 
@@ -99,6 +102,17 @@ def _rules(workspace: Workspace) -> Iterator[Failure]:
     _, policy = current_policy(workspace)
     for name, cause in idle_rules(workspace, policy).items():
         yield Failure(f"The rule {name} does less than it seems to", cause, reverse("rule", args=[name]))
+
+
+def _tokens(actor: Actor) -> Iterator[Failure]:
+    """An admin sees everyone's, and others their own."""
+    is_admin = actor.may(Role.ADMIN)
+    ending = [token for token in ending_tokens(actor.workspace) if is_admin or token.member.user == actor.user]
+    for token in ending[:MOST_TOKENS]:
+        yield Failure(describe_end(token), token.remedy, reverse("member", args=[token.member_id]) if is_admin else "")
+    if len(ending) > MOST_TOKENS:
+        title = f"More tokens are ending: {len(ending) - MOST_TOKENS:,}"
+        yield Failure(title, "`apeportal token list` gives every date.")
 
 
 def _jobs(actor: Actor) -> Iterator[Failure]:
