@@ -13,6 +13,7 @@ class GateConfig(features.Feature):
     )
     schedule = {
         "reviews.gate.sweep.judge_changed": 3,
+        "reviews.gate.sweep.judge_ahead": 3,
         "reviews.gate.asking.record_deferred": 3,
         "reviews.gate.statuses.post_statuses": 3,
     }

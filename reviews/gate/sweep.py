@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from django.db.models import Max, Q
 
+from apeportal.jobs.routines import has_run_for
 from apeportal.workspaces.models import Workspace
 from apeportal.workspaces.prepared import execute
 from evidence.records.models import Subject
 from reviews.gate.following import reviews_of
 from reviews.gate.judging import subjects_by_id
-from reviews.gate.models import Review, Sweep, Verdict
+from reviews.gate.models import Inquiry, Review, Sweep, Verdict
 from reviews.gate.storing import inquiries_about
 from reviews.gate.verdicts import renew_verdicts
 
 BATCH = 250
+LONG_SWEEP = timedelta(seconds=3)
+NEWEST_AHEAD = 50
 # Each subject of a statement is judged on all its logs. Past this many pairs, none is judged until it is asked for.
 MOST_PAIRS = 100_000
 TOO_WIDE = """
@@ -77,3 +81,14 @@ def judge_changed(workspace: Workspace) -> None:
         sweep.save()
         if not sweep.backlog:
             return
+
+
+def judge_ahead(workspace: Workspace) -> None:
+    """While a sweep is long, judges what people wait for: commits that have a status, and the latest arrivals."""
+    if not has_run_for(workspace, judge_changed, LONG_SWEEP):
+        return
+    swept = Sweep.objects.of(workspace).values_list("clock", flat=True).first() or 0
+    changed = Subject.objects.of(workspace).filter(revision__gt=swept).defer("components").order_by("-revision", "-pk")
+    asked = Inquiry.objects.of(workspace).values("value")
+    _judge(workspace, list(changed.filter(value__in=asked)[:BATCH]))
+    _judge(workspace, list(changed[:NEWEST_AHEAD]))

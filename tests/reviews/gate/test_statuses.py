@@ -1,13 +1,20 @@
+import threading
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
 from apeportal.errors import Invalid
+from apeportal.jobs.models import Routine
+from apeportal.jobs.queues import PROMPT
+from apeportal.jobs.running import dotted_path
+from reviews.gate import statuses
 from reviews.gate.forges import connect_forge, forge_for
 from reviews.gate.models import Forge, Inquiry, Review
 from reviews.gate.statuses import post_statuses
-from reviews.gate.sweep import judge_changed
+from reviews.gate.sweep import judge_ahead, judge_changed
+from tests.fakes import serving
+from tests.programs import eventually
 from tests.reviews.desk_support import REPOSITORY, Listener, Reviewer, use_policy
 
 COMMIT = "c" * 40
@@ -133,3 +140,32 @@ def test_the_token_goes_only_to_the_forge_and_only_for_its_repositories(portal):
     assert forge_for(portal.workspace, REPOSITORY)
     for name in ("shop/..", "shop/orders/issues/1", "shop/a%2f", "shops/orders"):
         assert forge_for(portal.workspace, f"git.example.com/{name}") is None
+
+
+def test_a_status_does_not_wait_for_a_long_sweep(portal, forge):
+    connect_forge(portal.operator, "github", "git.example.com/shop", "secret", forge.url)
+    portal.gate(portal.commit(commit=COMMIT), REPOSITORY)
+    work(portal)
+    portal.commit(commit=COMMIT, result="FAILED")
+    sweeping = {"started_at": timezone.now() - timedelta(minutes=1), "unfinished_runs": 1}
+    Routine.objects.create(workspace=portal.workspace, function=dotted_path(judge_changed), **sweeping)
+    judge_ahead(portal.workspace)
+    post_statuses(portal.workspace)
+    assert forge.sent("state") == ["success", "failure"]
+
+
+def test_the_gate_command_leaves_a_hanging_forge_to_the_worker(portal, monkeypatch):
+    released = threading.Event()
+
+    def hanging_forge(request):
+        released.wait(60)
+        return 201, {}
+
+    monkeypatch.setattr(statuses, "COMMAND_WAITS_SECONDS", 0.1)
+    Routine.objects.create(workspace=portal.workspace, function="a sign of life", queue=PROMPT.name)
+    with serving(hanging_forge) as host:
+        connect_forge(portal.operator, "github", "git.example.com/shop", "secret", f"http://{host}")
+        assert portal.command("gate", portal.commit(), "--repository", REPOSITORY)["verdict"] == "pass"
+        assert Inquiry.objects.values_list("posted", "attempts").get() == ("", 0)
+        released.set()
+        eventually(Inquiry.objects.filter(posted="pass", post_at=None).exists)
