@@ -1,11 +1,13 @@
 """One repository pattern means the same to every feature."""
 
+import importlib
 import io
 import json
 import secrets
 import zipfile
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from apeportal.errors import Invalid
@@ -22,6 +24,7 @@ from evidence.retention.rules import draft_rule
 from evidence.runtime.allowances import allow_reporter
 from reviews.gate.asking import ask, gate_input
 from reviews.gate.forges import connect_forge, disconnect_forge, forge_for
+from reviews.gate.models import Verdict
 from reviews.overview.demo.producer import commit_subject, process_statement
 from reviews.reports.systems import save_system
 from reviews.semantic.configuring import release_document, require_document
@@ -175,3 +178,14 @@ def test_a_stored_search_stays_readable_with_a_pattern_that_is_now_refused(porta
     features.saved_search("shop/eu")
     SavedSearch.objects.update(query={"tool": "Read", "repository": "shop/[ab],shop/eu"})
     assert {hit.repository for hit in search_of(SavedSearch.objects.get()).hits()} == {BILLING}
+
+
+def test_an_open_incident_whose_organisation_once_matched_nothing_stops_its_commits(portal):
+    features = Features(portal)
+    features.saved_search("git.example.com/nowhere")
+    assert features.incident(None) == set()
+    SavedSearch.objects.update(query={"tool": "Read", "repository": "git.example.com/shop"})
+    with connection.cursor() as cursor:
+        cursor.execute(importlib.import_module("evidence.impact.migrations.0003_search_repositories_again").RUN_AGAIN)
+    Verdict.objects.update(code="of an earlier release")
+    assert features.at_gate(lambda answer: answer["verdict"] != "pass") == {ORDERS, BILLING}

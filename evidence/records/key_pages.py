@@ -26,6 +26,7 @@ from evidence.records.trust import (
     revoke_key,
     trust_key,
 )
+from evidence.records.widgets import PatternInput
 
 
 class TermsForm(forms.Form):
@@ -38,6 +39,7 @@ class TermsForm(forms.Form):
     repositories = SimpleArrayField(
         forms.CharField(),
         label="Only in these repositories",
+        widget=PatternInput,
         required=False,
         help_text="Names or patterns separated by commas, such as git.example.com/shop/*.",
     )
