@@ -63,10 +63,10 @@ def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log
             statement__about__subject__workspace=workspace, statement__about__subject__value__in=subjects
         )
         named |= Q(pk__in=list(cited.values_list("log", flat=True)))
-    scope = Q(session__in=list(logs.filter(named).values_list("session", flat=True)))
-    for hold in holds:
-        scope |= _in_broad_scope(hold, logs)
-    return logs.filter(scope)
+    scopes = [_in_broad_scope(hold, logs) for hold in holds if hold.is_broad]
+    # A union, since under OR PostgreSQL cannot join, and would search a long list of sessions for every log.
+    sessions = logs.filter(named).values("session").union(*(logs.filter(scope).values("session") for scope in scopes))
+    return logs.filter(session__in=sessions)
 
 
 def active_holds(workspace: Workspace) -> list[Hold]:

@@ -123,5 +123,5 @@ def count_expired_copies(workspace: Workspace, apart_from: Erasure | None = None
         deletions = deletions.exclude(erasure=apart_from)
     never_asked = Log.objects.filter(pk__in=deletions.filter(copies__isnull=True).values("log"))
     left = deletions.filter(REFUSED | PENDING | NOT_OURS).values_list("copies", flat=True).iterator()
-    still_there = sum(copy["outcome"] != Outcome.GONE for copies in left for copy in copies)
+    still_there = sum(copy["outcome"] != Outcome.GONE for copies in left for copy in copies or ())
     return known_copies(workspace, never_asked).count() + still_there

@@ -58,6 +58,7 @@ def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """Loaded after the hold's page, since a repository or a period can take a look at every log."""
     logs = covered(actor.workspace, [Hold.objects.of(actor.workspace).find(pk=pk)])
     counts = logs.aggregate(
-        sessions=Count("session", distinct=True), stored=Count("pk", filter=Q(state=Log.State.PRESENT))
+        sessions=Count("session", distinct=True, filter=~Q(state__in=Log.ABSENT)),
+        stored=Count("pk", filter=Q(state=Log.State.PRESENT)),
     )
     return render(request, "retention/held_logs.html", log_table(request, actor, logs) | counts)
