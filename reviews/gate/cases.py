@@ -11,6 +11,7 @@ from apeportal.accounts.models import Membership
 from apeportal.errors import Invalid
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
+from evidence.findings.names import LEFT_OUT
 from evidence.formats.components import Component
 from evidence.formats.people import spellings
 from evidence.formats.repositories import in_scope
@@ -147,7 +148,7 @@ def directory(workspace: Workspace, found: Sequence[Case], rules: Sequence[Rule]
         return Directory()
     rows = _components(workspace, {number for case in found for log in case.logs for number in log.components})
     known = Directory({pk: Component(*fields) for pk, *fields in rows})
-    known.erased = {pk: set() for pk, component in known.components.items() if component.name == ERASED}
+    known.erased = {pk: set() for pk, component in known.components.items() if component.name in (ERASED, LEFT_OUT)}
     if known.erased:
         for cleared in Clearance.objects.of(workspace).filter(component__in=known.erased):
             known.erased[cleared.component].add(cleared.question)

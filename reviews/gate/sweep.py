@@ -8,27 +8,16 @@ from django.db.models import Max, Q
 
 from apeportal.jobs.routines import has_run_for
 from apeportal.workspaces.models import Workspace
-from apeportal.workspaces.prepared import execute
 from evidence.records.models import Subject
 from reviews.gate.following import reviews_of
 from reviews.gate.judging import subjects_by_id
 from reviews.gate.models import Inquiry, Review, Sweep, Verdict
 from reviews.gate.storing import inquiries_about
-from reviews.gate.verdicts import renew_verdicts
+from reviews.gate.verdicts import renew_verdicts, too_wide
 
 BATCH = 250
 LONG_SWEEP = timedelta(seconds=3)
 NEWEST_AHEAD = 50
-# Each subject of a statement is judged on all its logs. Past this many pairs, none is judged until it is asked for.
-MOST_PAIRS = 100_000
-TOO_WIDE = """
-SELECT unnest(links.subjects)
-  FROM (SELECT statement_id, array_agg(subject_id) AS subjects FROM records_about
-         WHERE subject_id = ANY(%s::bigint[]) GROUP BY 1 HAVING count(*) > 1) links
-  JOIN records_statement s ON s.id = links.statement_id AND s.standing <> 'unverified'
- WHERE (SELECT count(*) FROM records_about WHERE statement_id = s.id)
-       * (SELECT count(*) FROM records_citation WHERE statement_id = s.id AND NOT as_subject) > %s
-"""
 
 
 def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Verdict]:
@@ -39,8 +28,8 @@ def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Ver
     for repository, group in asked.items():
         yield from renew_verdicts(workspace, group, repository).values()
     reviewed = {review.subject_id for review in reviews_of(workspace, [subject.pk for subject in subjects])}
-    too_wide = {pk for (pk,) in execute(TOO_WIDE, [[subject.pk for subject in subjects], MOST_PAIRS])}
-    wanted = [s for s in subjects if s.pk in reviewed or (s.listed and s.pk not in too_wide)]
+    left_out = too_wide(subjects)
+    wanted = [s for s in subjects if s.pk in reviewed or (s.listed and s.pk not in left_out)]
     yield from renew_verdicts(workspace, wanted).values()
 
 

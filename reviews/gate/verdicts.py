@@ -8,6 +8,7 @@ from django.db.models.functions import Greatest
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import READER_PATIENCE, writing, writing_if_free
 from apeportal.workspaces.models import Workspace
+from apeportal.workspaces.prepared import execute
 from evidence.records.models import Citation, Statement, Subject
 from reviews.gate.following import is_recent, reviews_of, waits
 from reviews.gate.judging import CODE, Group, judge_each, judge_groups, judge_in_full, subjects_by_id
@@ -17,6 +18,16 @@ from reviews.semantic.screening import unscreened
 
 # How much is stored in one hold of the write lock, for which a pipeline's question may be waiting.
 VERDICTS_A_TURN, VERDICTS_WORTH_A_REVIEW = 50, 20
+# Each subject of a statement is judged on all its logs. Past this many pairs, none is judged until it is asked for.
+MOST_PAIRS = 100_000
+TOO_WIDE = """
+SELECT unnest(links.subjects)
+  FROM (SELECT statement_id, array_agg(subject_id) AS subjects FROM records_about
+         WHERE subject_id = ANY(%s::bigint[]) GROUP BY 1 HAVING count(*) > 1) links
+  JOIN records_statement s ON s.id = links.statement_id AND s.standing <> 'unverified'
+ WHERE (SELECT count(*) FROM records_about WHERE statement_id = s.id)
+       * (SELECT count(*) FROM records_citation WHERE statement_id = s.id AND NOT as_subject) > %s
+"""
 
 
 @compiled("bigint", "text")
@@ -78,10 +89,18 @@ def judge_again(workspace: Workspace, subjects: Sequence[Subject], repository: s
             store(workspace, turn)
 
 
+def too_wide(subjects: Sequence[Subject]) -> set[int]:
+    """The ids of those that would be too costly to judge together."""
+    return {pk for (pk,) in execute(TOO_WIDE, [[subject.pk for subject in subjects], MOST_PAIRS])}
+
+
 def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
     """For a list, which must not wait. It takes no lock, and leaves out subjects whose logs have yet to be read."""
     found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
-    if stale := [subject for subject in subjects if subject.pk not in found]:
+    stale = [subject for subject in subjects if subject.pk not in found]
+    if stale:
+        left_out = too_wide(stale)
+        stale = [subject for subject in stale if subject.pk not in left_out]
         cited = Citation.objects.filter(
             statement__about__subject__in=stale, statement__standing=Statement.Standing.VERIFIED
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from apeportal.text import storable
+from evidence.findings.names import LEFT_OUT
 from evidence.formats.people import spellings
 from evidence.formats.repositories import has_host
 from evidence.formats.statements import EvidenceKind
@@ -72,6 +73,9 @@ def rule_reasons(
     """A rule that fails, or that needs a name which was erased before the rule saw it, never lets a subject pass."""
     rules = applicable(rules, case)
     erased = {number for log in case.logs for number in directory.erased.keys() & log.components}
+    why_nameless = "which has been erased"
+    if all(directory.components[number].name == LEFT_OUT for number in erased):
+        why_nameless = "for which the log gives other text"
 
     @functools.cache
     def context(types: tuple[str, ...], nameless: frozenset[int]) -> "expressions.cel.Context":
@@ -110,7 +114,7 @@ def rule_reasons(
             yield dataclasses.replace(
                 _reason(rule, [], case),
                 effect=Effect.ALERT if rule.effect == Effect.ALERT else Effect.ESCALATE,
-                message="The rule cannot be checked: it needs the name of a component, which has been erased.",
+                message=f"The rule cannot be checked: it needs the name of a component, {why_nameless}.",
                 remedy="Tell the reviewer what the session used.",
             )
 

@@ -14,6 +14,7 @@ from evidence.records.models import Log
 from evidence.retention.models import Residue
 from tests.log_samples import claude_row, lines, tool_use
 from tests.portal import a_run
+from tests.reviews.desk_support import always, use_policy
 
 COMMAND = "mysql -u zebra -pHunter2 -e \"select * from people where name = 'Ann Zebra'\""
 
@@ -48,6 +49,14 @@ def test_text_in_a_names_place_stays_out_and_is_counted(portal):
     answer = portal.command("impact", "--mcp-server", "db")
     assert [hit["logs"] for hit in answer["results"]] == [[whole.digest]]
     assert any(gap.startswith("7 names were other text of a log") for gap in answer["coverage"]["gaps"])
+
+
+def test_a_rule_never_passes_on_a_name_that_was_left_out(portal):
+    commit = portal.commit(a_run(tool=COMMAND), tools=[])
+    assert portal.gate(commit) == ("pass", [])
+    use_policy(portal, always("no-mysql", "block", when='components.filter(c, like(c.key, ["mysql*"]))'))
+    [reason] = portal.command("gate", commit, status=3)["reasons"]
+    assert reason["message"].endswith("for which the log gives other text.")
 
 
 def test_an_upgrade_removes_the_text_that_was_stored(portal):

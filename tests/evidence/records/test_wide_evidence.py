@@ -2,7 +2,7 @@
 
 from evidence.formats.values import sha256
 from evidence.records import dossiers
-from reviews.gate import sweep
+from reviews.gate import sweep, verdicts
 from reviews.gate.models import Verdict
 from reviews.overview.demo.producer import Producer
 from tests.portal import a_run
@@ -28,7 +28,7 @@ def test_the_gate_loads_nothing_that_unverified_evidence_cites(portal, monkeypat
 
 
 def test_the_subjects_of_a_very_wide_statement_are_judged_when_asked_for(portal, monkeypatch):
-    monkeypatch.setattr(sweep, "MOST_PAIRS", 50)
+    monkeypatch.setattr(verdicts, "MOST_PAIRS", 50)
     portal.take(portal.producer.sign(wide(portal, 10, 10)))
     other = portal.commit()
     sweep.judge_changed(portal.workspace)
