@@ -55,6 +55,9 @@ def run_command(name: str, path: Path, argv: list[str], args: argparse.Namespace
 
         boot.load_django()
     parser_of(name, path).parse_args(argv, args)
+    args.names_workspace = args.workspace is not None
+    if not args.names_workspace:
+        args.workspace = "default"
     if needs_database:
         args.actor = boot.operator(args.workspace)
     return args.run(args)
@@ -100,7 +103,7 @@ def execute(argv: list[str]) -> int:
         return COULD_NOT_RUN
     argv = argv.copy()
     argv.remove(name)
-    args = argparse.Namespace(json=False, workspace="default")
+    args = argparse.Namespace(json=False, workspace=None)
     try:
         answer = run_command(name, commands[name], argv, args)
     except Exception as error:

@@ -1,25 +1,36 @@
-"""Rebuilding the index from the stored bytes, after a reader has improved."""
+"""Rebuilding the index from the stored bytes. `index_check` tries the same steps to see what they would change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Exists, OuterRef, QuerySet
 
 from apeportal.batching import in_batches
 from apeportal.budget import OverBudget
-from apeportal.errors import Refusal
-from apeportal.trail.chain import record
+from apeportal.errors import Invalid, Refusal
+from apeportal.text import storable
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.bulk import save_many
+from apeportal.workspaces.models import Workspace
 from evidence.explorer.signals import logs_reread
+from evidence.formats import dsse
+from evidence.formats.components import Component
+from evidence.formats.statements import EvidenceKind
 from evidence.records.examining import PARSING, index_of
 from evidence.records.logs import analyse_each, index_logs
-from evidence.records.models import About, Citation, Log, Statement
+from evidence.records.models import About, Citation, Envelope, Log, Session, Statement, Subject
 from evidence.records.revisions import revise
+from evidence.records.sessions import save_in_sessions
 from evidence.records.standing import Keyring
 from evidence.records.statements import describe, judge_afresh, link, with_envelopes
 
 BATCH = 500
-# An import's options or the file's path may have given these, and the log cannot give them again.
-LABELS = ("repository", "owner", "parent_id")
+# An import's options may have given these, and the log cannot give them again.
+LABELS = ("repository", "owner")
+
+# A log's facts and components, as `index_of` gives them.
+Reading = tuple[dict[str, Any], dict[Component, int]]
 
 
 @dataclass
@@ -27,6 +38,101 @@ class Reindexed:
     logs: int = 0
     statements: int = 0
     damaged: list[dict[str, str]] = field(default_factory=list)
+
+
+def parse_stored(stored: Envelope) -> dsse.Envelope | None:
+    """None if its bytes are not those that were received."""
+    try:
+        envelope = dsse.parse_envelope(bytes(stored.body))
+    except Invalid:
+        return None
+    return envelope if envelope.digest == stored.digest else None
+
+
+def _copy_payload(statement: Statement, envelope: dsse.Envelope) -> None:
+    statement.digest = envelope.statement_digest
+    statement.payload_type = storable(envelope.payload_type)
+    statement.payload = envelope.payload
+
+
+def rebuild_statements(workspace: Workspace, batch: Sequence[Statement]) -> None:
+    """Call this and the other steps under the write lock. Every envelope of these statements must be sound."""
+    ids = [statement.pk for statement in batch]
+    describe(workspace, batch)
+    keyring = Keyring(workspace)
+    for statement in batch:
+        judge_afresh(keyring, statement)  # a statement of another kind needs a key for that purpose
+    save_many(batch)
+    About.objects.filter(statement__in=ids).delete()
+    Citation.objects.filter(statement__in=ids).delete()
+    link(workspace, batch)
+    revise(workspace, statements=ids)
+
+
+def _leave_lost_sessions(logs: Sequence[Log]) -> None:
+    stored = set(Session.objects.filter(pk__in=[log.session_id for log in logs]).values_list("pk", flat=True))
+    for log in logs:
+        if log.session_id not in stored:
+            vars(log)["session_id"] = None
+
+
+def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, Reading]) -> None:
+    _leave_lost_sessions(logs)
+    read = []
+    for log in logs:
+        facts, components = readings[log.pk]
+        labels = {name: getattr(log, name) for name in LABELS if getattr(log, name)}
+        read.append((log, facts | labels, components))
+    index_logs(workspace, read)
+
+
+def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
+    """What can be derived for a log without its bytes: its session, and that no evidence cites it."""
+    citations = Citation.objects.filter(log__in=logs, statement__kind=EvidenceKind.PROCESS)
+    cited = set(citations.values_list("log", flat=True))
+    for log in logs:
+        if log.pk not in cited:
+            log.cited = log.attested = False
+    _leave_lost_sessions(logs)
+    save_in_sessions(workspace, logs)
+
+
+def linked_subjects(workspace: Workspace) -> QuerySet[Subject]:
+    links = About.objects.filter(Exists(Statement.objects.filter(pk=OuterRef("statement_id"))))
+    return Subject.objects.of(workspace).filter(Exists(links.filter(subject=OuterRef("pk"))))
+
+
+def empty_sessions(workspace: Workspace) -> QuerySet[Session]:
+    return Session.objects.of(workspace).filter(~Exists(Log.objects.filter(session=OuterRef("pk"))))
+
+
+def envelopes_without_statement(workspace: Workspace) -> QuerySet[Envelope]:
+    statements = Statement.objects.of(workspace).filter(pk=OuterRef("statement_id"))
+    return Envelope.objects.of(workspace).filter(~Exists(statements))
+
+
+def _restore_statements(actor: Actor) -> None:
+    workspace = actor.workspace
+    for batch in in_batches(envelopes_without_statement(workspace), BATCH):
+        restored: dict[int, Statement] = {}
+        for stored in batch:
+            if stored.statement_id not in restored and (envelope := parse_stored(stored)):
+                statement = Statement(pk=stored.statement_id, workspace=workspace, received_at=stored.received_at)
+                _copy_payload(statement, envelope)
+                restored[statement.pk] = statement
+        with actor.acting(Role.ADMIN):
+            Statement.objects.bulk_create(restored.values(), ignore_conflicts=True)
+
+
+def _with_sound_envelopes(batch: list[Statement], done: Reindexed) -> Iterator[Statement]:
+    """Each with the payload that its envelopes carry."""
+    for statement in batch:
+        envelopes = [parse_stored(stored) for stored in statement.envelopes.all()]
+        if envelopes and envelopes[0] and all(envelopes):
+            _copy_payload(statement, envelopes[0])
+            yield statement
+        else:
+            done.damaged.append({"digest": statement.digest, "reason": "Its envelope was changed or removed."})
 
 
 def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
@@ -45,43 +151,47 @@ def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
         # Fetched again under the lock: one may have been deleted, restricted or cited since.
         logs = list(Log.objects.of(actor.workspace).filter(pk__in=[*read, *damaged], state=Log.State.PRESENT))
         done.damaged += [{"digest": log.digest, "reason": damaged[log.pk]} for log in logs if log.pk in damaged]
-        fresh = [
-            (log, read[log.pk][0] | {name: label for name in LABELS if (label := getattr(log, name))}, read[log.pk][1])
-            for log in logs
-            if log.pk in read
-        ]
-        index_logs(actor.workspace, fresh)
+        fresh = [log for log in logs if log.pk in read]
+        rebuild_logs(actor.workspace, fresh, read)
         Log.objects.filter(pk__in=over_budget).update(over_budget=PARSING)
-        logs_reread.send(Log, actor=actor, logs=[log for log, _, _ in fresh])
+        logs_reread.send(Log, actor=actor, logs=fresh)
     done.logs += len(fresh)
 
 
-def _reindex_statements(actor: Actor, batch: list[Statement]) -> None:
-    workspace, ids = actor.workspace, [statement.pk for statement in batch]
-    describe(workspace, batch)
-    keyring = Keyring(workspace)
-    for statement in batch:
-        judge_afresh(keyring, statement)  # a statement of another kind needs a key for that purpose
-    save_many(batch)
-    About.objects.of(workspace).filter(statement__in=ids).delete()
-    Citation.objects.of(workspace).filter(statement__in=ids).delete()
-    link(workspace, batch)
-    revise(workspace, statements=ids)
+def _under_lock(actor: Actor, batches: Iterator[list], step: Callable[[list], object]) -> None:
+    """Each batch is read and written in one hold of the write lock."""
+    while True:
+        with actor.acting(Role.ADMIN):
+            if not (batch := next(batches, [])):
+                return
+            step(batch)
 
 
 def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
     """Each batch is a transaction of its own, so the portal stays in use and an interrupted run does no harm."""
     actor.require(Role.ADMIN)
-    done, statements = Reindexed(), with_envelopes(Statement.objects.of(actor.workspace))
-    while True:
-        with actor.acting(Role.ADMIN):
-            if not (batch := next(statements, [])):
-                break
-            _reindex_statements(actor, batch)
-        done.statements += len(batch)
+    workspace = actor.workspace
+    done = Reindexed()
+
+    def reindex_statements(batch: list[Statement]) -> None:
+        sound = list(_with_sound_envelopes(batch, done))
+        rebuild_statements(workspace, sound)
+        done.statements += len(sound)
         progress(done)
-    for logs in in_batches(Log.objects.of(actor.workspace).filter(state=Log.State.PRESENT), BATCH):
+
+    def regroup(logs: list[Log]) -> None:
+        regroup_logs(workspace, logs)
+
+    def sum_up(subjects: list[Subject]) -> None:
+        revise(workspace, subjects=[subject.pk for subject in subjects])
+
+    _restore_statements(actor)
+    _under_lock(actor, with_envelopes(Statement.objects.of(workspace)), reindex_statements)
+    for logs in in_batches(Log.objects.of(workspace).filter(state=Log.State.PRESENT), BATCH):
         _reindex_logs(actor, logs, done)
         progress(done)
-    record(actor, "reindex", logs=done.logs, statements=done.statements, damaged=len(done.damaged))
+    _under_lock(actor, in_batches(Log.objects.of(workspace), BATCH), regroup)
+    _under_lock(actor, in_batches(linked_subjects(workspace).only("pk"), BATCH), sum_up)
+    with actor.acting(Role.ADMIN):
+        empty_sessions(workspace).delete()
     return done

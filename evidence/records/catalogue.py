@@ -22,7 +22,7 @@ def _columns(component: components.Component) -> tuple[str, ...]:
 def catalogue(
     workspace: Workspace, sightings: Iterable[tuple[Iterable[components.Component], datetime]]
 ) -> dict[components.Component, int]:
-    """Each component's id. Adds the new ones, and widens each one's period of use."""
+    """Each component's id. Adds the new ones, widens each one's period of use, and mends a row that was edited."""
     in_order = sorted(sightings, key=lambda sighting: sighting[1])
     first = {component: at for seen, at in reversed(in_order) for component in seen}
     last = {component: at for seen, at in in_order for component in seen}
@@ -39,7 +39,8 @@ def catalogue(
             ), known AS (
                 UPDATE records_component c
                    SET first_seen = least(c.first_seen, seen.first_seen),
-                       last_seen = greatest(c.last_seen, seen.last_seen)
+                       last_seen = greatest(c.last_seen, seen.last_seen),
+                       (kind, name, version, use, key) = (seen.kind, seen.name, seen.version, seen.use, seen.key)
                   FROM seen WHERE c.workspace_id = %(workspace)s AND c.identity = seen.identity COLLATE "C"
                 RETURNING c.identity, c.id
             ), new AS (

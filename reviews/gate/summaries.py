@@ -14,6 +14,7 @@ from evidence.records.models import Statement
 from reviews.gate.asking import judge, named_repository
 from reviews.gate.models import Outcome
 from reviews.gate.policies import policy_at
+from reviews.gate.soundness import require_sound_index
 
 VERIFICATION_SUMMARY = "https://slsa.dev/verification_summary/v1"
 
@@ -21,7 +22,9 @@ VERIFICATION_SUMMARY = "https://slsa.dev/verification_summary/v1"
 def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
     """PASSED only for a real pass: neither a waiting review nor observe mode gives one."""
     workspace, digest, repository = actor.workspace, full_digest(value), named_repository(repository)
-    judge(workspace, digest, repository, afresh=True)  # any slow work happens here, before the lock
+    subject, verdict = judge(workspace, digest, repository, afresh=True)  # slow work happens here, before the lock
+    if subject and verdict.outcome == Outcome.PASS:
+        require_sound_index(workspace, subject, repository)
     with actor.acting():
         subject, verdict = judge(workspace, digest, repository, afresh=True)
         algorithm = (

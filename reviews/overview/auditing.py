@@ -1,86 +1,102 @@
-"""Checking again everything that is stored: envelopes, log bodies, executions' events and the trail."""
+"""Checking again everything that is stored, and deriving the index again. Each problem says how to mend it."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
+from django.conf import settings
 from django.db.models import Case, Exists, F, OuterRef, TextField, When
 from django.db.models.fields.json import KT
 from django.db.models.functions import Collate
 
-from apeportal.batching import in_batches
+from apeportal.batching import batches, in_batches
 from apeportal.errors import Invalid, Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
 from apeportal.text import storable
 from apeportal.trail.chain import TRAIL_READERS, chain_problems, record
 from apeportal.trail.models import Entry
-from apeportal.vault import store
+from apeportal.vault import secrets, store
 from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
+from evidence.explorer import index_check, reindexing
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import Json, sha256
 from evidence.records.logs import body
-from evidence.records.models import About, Citation, Envelope, Log, Statement
-from evidence.records.standing import Keyring
-from evidence.records.statements import SUMMED_UP, judge_afresh, with_envelopes
+from evidence.records.models import About, Citation, Envelope, Log, Statement, Subject, TrustedKey
+from evidence.records.statements import with_envelopes
 from evidence.registries.protocol import EVIDENCE
+from evidence.retention import ledger
 from evidence.retention.models import Deletion
 from evidence.runtime.models import Delivery
 from evidence.sync.models import Connection
+from reviews.gate.models import SignOff
+from reviews.gate.soundness import discard_verdicts, misjudged
+from reviews.overview.blobs import blob_models, blobs_of
 from reviews.reports.checkpoints import Checkpoint, checkpoint_problems, read_checkpoints
+from reviews.semantic.models import Screening
+from reviews.semantic.screening import misreported
 
 KEPT_PROBLEMS = 200
-LOGS_A_STEP = 500
+LISTED_PROBLEMS = 10_000
+# How many rows are derived in one hold of the write lock.
+ROWS_A_STEP = 100
 KEY_CHANGED = "Its key was changed."
 # The acts whose target is an envelope. Others name one in their details.
 ON_AN_ENVELOPE = ("evidence.upload", "deletion.sign")
+RESTORE = "Only `apeportal restore` of an earlier backup mends this."
+PUT_BACK = "Copy its file back from a backup, or run `apeportal recover store --lost` and import it again."
+GIVE_UP = "Put the file back, or run `apeportal recover store --lost`."
 
 Progress = Callable[[int], None]
 
 
-def _statement_problems(statement: Statement, keyring: Keyring) -> list[str]:
-    found = [] if statement.envelopes.all() else [f"The envelope of statement {statement.digest} was removed."]
+def _run_reindex(workspace: Workspace) -> str:
+    return f"Run `apeportal reindex --workspace {workspace}`."
+
+
+def _envelope_problems(workspace: Workspace, statement: Statement) -> Iterator[str]:
+    if not statement.envelopes.all():
+        yield f"The envelope of statement {statement.digest} was removed. Import it again."
+    held = statement.digest, statement.payload_type, bytes(statement.payload)
     for stored in statement.envelopes.all():
-        try:
-            envelope = parse_envelope(bytes(stored.body))
-        except Invalid:
-            envelope = None
-        if envelope is None or envelope.digest != stored.digest:
-            found.append(f"Envelope {stored.digest} was changed.")
-        elif (envelope.statement_digest, envelope.payload) != (statement.digest, bytes(statement.payload)):
-            found.append(f"The statement stored for envelope {stored.digest} is not the one that it carries.")
-    if found:
-        return found
-    claims, standing = statement.claims, statement.standing
-    said: Json = {name: storable(getattr(claims, name)) for name in SUMMED_UP}
-    said |= {"kind": claims.kind, "started_at": claims.started_at, "ended_at": claims.ended_at}
-    if any(getattr(statement, name) != value for name, value in said.items()):
-        found.append(f"The index of statement {statement.digest} differs from what it says.")
-    judge_afresh(keyring, statement)
-    if statement.standing != standing:
-        found.append(
-            f"Statement {statement.digest} is held as {standing}, but its signatures say {statement.standing}."
-        )
-    return found
+        if (envelope := reindexing.parse_stored(stored)) is None:
+            yield f"Envelope {stored.digest} was changed. {RESTORE}"
+        elif (envelope.statement_digest, storable(envelope.payload_type), envelope.payload) != held:
+            problem = f"The statement stored for envelope {stored.digest} is not the one that it carries."
+            yield f"{problem} {_run_reindex(workspace)}"
+
+
+def _statement_index_problems(workspace: Workspace, ids: list[int]) -> Iterator[str]:
+    for found in index_check.check_statements(workspace, ids):
+        problem = f"The index of statement {found.digest} differs from what it says, in: {found.names}."
+        if "standing" in found.values:
+            problem += " It is stored as {}, but its signatures say {}.".format(*found.values["standing"])
+        yield f"{problem} {_run_reindex(workspace)}"
 
 
 def _evidence_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
-    statements, keyring = Statement.objects.of(workspace), Keyring(workspace)
-    for batch in with_envelopes(statements):
-        if suspects := [statement.pk for statement in batch if _statement_problems(statement, keyring)]:
-            with writing(workspace):  # a key may have been added or revoked since the audit began
-                keyring = Keyring(workspace)
-                again = statements.filter(pk__in=suspects).order_by("pk").prefetch_related("envelopes")
-                found = [problem for statement in again for problem in _statement_problems(statement, keyring)]
-            yield from found
+    for batch in with_envelopes(Statement.objects.of(workspace)):
+        sound = []
+        for statement in batch:
+            if found := list(_envelope_problems(workspace, statement)):
+                yield from found
+            else:
+                sound.append(statement.pk)
+        for ids in batches(sound, ROWS_A_STEP):
+            yield from _statement_index_problems(workspace, ids)
         progress(len(batch))
-    orphans = Envelope.objects.of(workspace).filter(~Exists(statements.filter(pk=OuterRef("statement_id"))))
-    for digest in orphans.values_list("digest", flat=True):
-        yield f"The statement of envelope {digest} was removed."
-    unfounded = About.objects.of(workspace).filter(~Exists(statements.filter(pk=OuterRef("statement_id"))))
+
+
+def _removed_evidence(workspace: Workspace) -> Iterator[str]:
+    for digest in reindexing.envelopes_without_statement(workspace).values_list("digest", flat=True):
+        yield f"The statement of envelope {digest} was removed. {_run_reindex(workspace)}"
+    envelopes = Envelope.objects.of(workspace).filter(statement=OuterRef("statement_id"))
+    statements = Statement.objects.of(workspace).filter(pk=OuterRef("statement_id"))
+    unfounded = About.objects.of(workspace).filter(~Exists(statements), ~Exists(envelopes))
     for subject in unfounded.values_list("subject__value", flat=True).distinct():
-        yield f"A statement about {subject} was removed."
+        yield f"A statement about {subject} was removed. {RESTORE}"
     name = Case(
         When(action__in=ON_AN_ENVELOPE, then="target"), default=KT("details__evidence"), output_field=TextField()
     )
@@ -88,7 +104,25 @@ def _evidence_problems(workspace: Workspace, progress: Progress) -> Iterator[str
     held = Envelope.objects.of(workspace).filter(digest=OuterRef("digest"))
     lost = named.filter(digest__regex="^[0-9a-f]{64}$").filter(~Exists(held))
     for sequence, digest in lost.values_list("sequence", "digest"):
-        yield f"Envelope {digest}, which trail entry {sequence} names, was removed."
+        yield f"Envelope {digest}, which trail entry {sequence} names, was removed. Import it again."
+
+
+def _sign_off_problems(workspace: Workspace) -> Iterator[str]:
+    """Pages and reports show these rows, while the gate reads the statements."""
+    for batch in in_batches(SignOff.objects.of(workspace).select_related("envelope__statement")):
+        for row in batch:
+            said = row.envelope.statement.claims.predicate
+            signed = said.get("review"), said.get("decision"), said.get("reason")
+            if (row.review_id, row.decision, row.reason) != signed:
+                yield f"The sign-off listed for envelope {row.envelope.digest} is not the one signed. {RESTORE}"
+
+
+def _key_problems(workspace: Workspace) -> Iterator[str]:
+    in_use = TrustedKey.objects.of(workspace).filter(secret__isnull=False, retired_at=None, revoked_at=None)
+    for name, concealed in in_use.values_list("name", "secret"):
+        if not secrets.opens(concealed, settings.SECRET_KEY):
+            problem = f"The root secret does not open signing key {name}."
+            yield f"{problem} Run `apeportal trust rotate --workspace {workspace}`."
 
 
 def _log_problem(log: Log) -> str:
@@ -102,26 +136,57 @@ def _log_problem(log: Log) -> str:
         return KEY_CHANGED
 
 
-def _log_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
-    logs = Log.objects.of(workspace)
-    present = logs.filter(state=Log.State.PRESENT).only("digest", "state", "blob", "key")
-    for batch in in_batches(present, LOGS_A_STEP):
+def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
+    present = Log.objects.of(workspace).filter(state=Log.State.PRESENT)
+    for batch in in_batches(present.only("digest", "state", "blob", "key", "size", "over_budget"), ROWS_A_STEP):
+        sound = []
         for log in batch:
-            if (problem := _log_problem(log)) and present.filter(pk=log.pk).exists():  # not deleted meanwhile
-                yield f"Log {log.digest}: {problem}"
+            if not (problem := _log_problem(log)):
+                sound.append(log)
+            elif present.filter(pk=log.pk).exists():  # not deleted meanwhile
+                yield f"Log {log.digest}: {problem} {PUT_BACK}"
+        for found in index_check.check_logs(workspace, sound):
+            yield f"The index of log {found.digest} differs from its bytes, in: {found.names}. {_run_reindex(workspace)}"
+        for log in misreported(workspace, [log.pk for log in sound]):
+            yield f"The findings of log {log.digest} are not those that the rules find. {_run_reindex(workspace)}"
         progress(len(batch))
+    awaited = Screening.objects.of(workspace).filter(log=OuterRef("pk"), final=False)
+    for digest in present.filter(~Exists(awaited)).values_list("digest", flat=True):
+        yield f"Log {digest} has dropped out of the check for findings. {_run_reindex(workspace)}"
+
+
+def _log_row_problems(workspace: Workspace) -> Iterator[str]:
+    logs = Log.objects.of(workspace)
     for digest, state in logs.filter(state__in=Log.DELETED, key__isnull=False).values_list("digest", "state"):
-        yield f"Log {digest} was {state}, but its key is still in the database."
+        yield f"Log {digest} was {state}, but its key is still in the database. {RESTORE}"
     for digest in logs.filter(state__in=Log.ABSENT, received_at__isnull=False).values_list("digest", flat=True):
-        yield f"Log {digest} was held once, and is gone without a deletion."
+        yield f"Log {digest} was stored once, and is gone without a deletion. Import it again."
     unexplained = logs.filter(
         ~Exists(Deletion.objects.filter(log=OuterRef("pk"))), state__in=Log.DELETED, deletion=None
     )
     for digest, state in unexplained.values_list("digest", "state"):
-        yield f"Log {digest} is marked {state}, but there is no record of its deletion."
+        yield f"Log {digest} is marked {state}, but there is no record of its deletion. {RESTORE}"
     dangling = Citation.objects.of(workspace).filter(~Exists(logs.filter(pk=OuterRef("log_id"))))
     for digest in dangling.values_list("statement__digest", flat=True).distinct():
-        yield f"A log that statement {digest} cites was removed from the database."
+        problem = f"A log that statement {digest} cites was removed from the database."
+        yield f"{problem} Import it again. {_run_reindex(workspace)}"
+
+
+def _session_problems(workspace: Workspace) -> Iterator[str]:
+    for batch in in_batches(Log.objects.of(workspace).only("pk"), ROWS_A_STEP):
+        for found in index_check.check_sessions(workspace, [log.pk for log in batch]):
+            yield f"Log {found.digest} is listed wrongly, in: {found.names}. {_run_reindex(workspace)}"
+    if count := reindexing.empty_sessions(workspace).count():
+        yield f"Sessions that have lost all their logs: {count:,}. {_run_reindex(workspace)}"
+
+
+def _subject_problems(workspace: Workspace) -> Iterator[str]:
+    for batch in in_batches(Subject.objects.of(workspace).defer("components"), ROWS_A_STEP):
+        for found in index_check.check_subjects(workspace, [subject.pk for subject in batch]):
+            yield f"Subject {found.digest} differs from its evidence, in: {found.names}. {_run_reindex(workspace)}"
+        for subject, repository in misjudged(workspace, batch):
+            place = f" in {repository}" if repository else ""
+            yield f"The stored verdict on {subject.value}{place} is not what the gate finds. {_run_reindex(workspace)}"
 
 
 def _event_problems(workspace: Workspace) -> Iterator[str]:
@@ -132,7 +197,19 @@ def _event_problems(workspace: Workspace) -> Iterator[str]:
             store.get(blob, key or b"")
         except (Damaged, ValueError) as error:
             if waiting.filter(pk=pk).exists():  # not sealed or erased meanwhile
-                yield f"Events of execution {execution}: {error if isinstance(error, Damaged) else KEY_CHANGED}"
+                problem = error if isinstance(error, Damaged) else KEY_CHANGED
+                yield f"Events of execution {execution}: {problem} {PUT_BACK}"
+
+
+def _other_file_problems(workspace: Workspace) -> Iterator[str]:
+    for model in blob_models():
+        if model in (Log, Delivery):
+            continue
+        for owned in blobs_of(model._base_manager.filter(workspace=workspace)):
+            if owned.is_lost():
+                yield f"The stored copy of {owned.description} is lost or changed. {GIVE_UP}"
+    for name in ledger.lost_entries(workspace):
+        yield f"Ledger entry {name} is lost or changed, so a restore could bring deleted logs back. {GIVE_UP}"
 
 
 def _lost_envelopes(workspace: Workspace) -> Iterator[tuple[str, list[Checkpoint]]]:
@@ -150,7 +227,9 @@ def _lost_envelopes(workspace: Workspace) -> Iterator[tuple[str, list[Checkpoint
                 envelope = None
             if envelope and Statement.objects.of(workspace).filter(digest=envelope.statement_digest).exists():
                 continue
-            problem = f"Envelope {digest}, which was read from registry {connection.name}, was removed."
+            problem = (
+                f"Envelope {digest}, which was read from registry {connection.name}, was removed. Import it again."
+            )
             yield problem, list(read_checkpoints(workspace, [envelope] if envelope else []))
 
 
@@ -158,18 +237,35 @@ def problems(
     workspace: Workspace, checkpoints: Iterable[Checkpoint] = (), progress: Progress = lambda checked: None
 ) -> Iterator[str]:
     """`checkpoints` are those kept outside the portal. `progress` hears of each further batch that was checked."""
-    yield from chain_problems(workspace)
+    for problem in chain_problems(workspace):
+        yield f"{problem} {RESTORE}"
     outside = list(checkpoints)
     for problem, published in _lost_envelopes(workspace):
         outside += published
         yield problem
-    yield from checkpoint_problems(workspace, outside)
+    for problem in checkpoint_problems(workspace, outside):
+        yield f"{problem} If a restore did this, run `apeportal trail accept-break --workspace {workspace}`."
+    yield from _key_problems(workspace)
     yield from _evidence_problems(workspace, progress)
-    yield from _log_problems(workspace, progress)
+    yield from _removed_evidence(workspace)
+    yield from _sign_off_problems(workspace)
+    yield from _stored_log_problems(workspace, progress)
+    yield from _log_row_problems(workspace)
+    yield from _session_problems(workspace)
+    yield from _subject_problems(workspace)
     yield from _event_problems(workspace)
+    yield from _other_file_problems(workspace)
 
 
-def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progress = lambda checked: None) -> Json:
+@dataclass
+class Audit:
+    # The first of them.
+    problems: list[str]
+    count: int
+    checked: dict[str, int]
+
+
+def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progress = lambda checked: None) -> Audit:
     actor.require(*TRAIL_READERS)
     workspace = actor.workspace
     checked = {
@@ -177,14 +273,24 @@ def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progre
         "logs": Log.objects.of(workspace).filter(state=Log.State.PRESENT).count(),
         "trail_entries": Entry.objects.of(workspace).count(),
     }
-    found = list(problems(workspace, checkpoints, progress))
-    record(actor, "audit.run", problems=len(found), **checked)
-    return {"problems": found, "checked": checked}
+    found = problems(workspace, checkpoints, progress)
+    listed = list(itertools.islice(found, LISTED_PROBLEMS))
+    count = len(listed) + sum(1 for _ in found)
+    record(actor, "audit.run", problems=count, **checked)
+    return Audit(listed, count, checked)
+
+
+def mend_index(actor: Actor, progress: Callable[[reindexing.Reindexed], object]) -> reindexing.Reindexed:
+    """Derives the index again. Findings and verdicts follow as they are needed."""
+    done = reindexing.reindex(actor, progress)
+    discard_verdicts(actor.workspace)
+    record(actor, "reindex", logs=done.logs, statements=done.statements, damaged=len(done.damaged))
+    return done
 
 
 def audit_job(job: Job) -> Json:
     found = audit(job.actor, progress=lambda checked: job.progress(job.done + checked))
-    return {"problems": found["problems"][:KEPT_PROBLEMS], "count": len(found["problems"])}
+    return {"problems": found.problems[:KEPT_PROBLEMS], "count": found.count}
 
 
 def latest_audit_job(workspace: Workspace) -> Job | None:

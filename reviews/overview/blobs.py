@@ -16,6 +16,11 @@ def blob_models() -> list[type[Model]]:
     return [model for model in apps.get_models() if any(field.name == "blob" for field in model._meta.fields)]
 
 
+def _owning(rows: QuerySet) -> QuerySet:
+    """A row gives its file up by forgetting the key. A log that is present has not, even if its key is lost."""
+    return rows.filter(state=Log.State.PRESENT) if rows.model is Log else rows.exclude(blob="").exclude(key=None)
+
+
 @dataclass(frozen=True)
 class OwnedBlob:
     model: type[Model]
@@ -25,7 +30,7 @@ class OwnedBlob:
 
     def row(self) -> QuerySet:
         """Empty once the row has given the file up."""
-        return self.model._base_manager.filter(pk=self.pk, blob=self.blob, key__isnull=False)
+        return _owning(self.model._base_manager.filter(pk=self.pk, blob=self.blob))
 
     @property
     def description(self) -> str:
@@ -42,9 +47,9 @@ class OwnedBlob:
 
 
 def blobs_of(rows: QuerySet) -> Iterator[OwnedBlob]:
-    for batch in in_batches(rows.exclude(blob="").exclude(key=None).only("blob", "key")):
+    for batch in in_batches(_owning(rows).only("blob", "key")):
         for row in batch:
-            yield OwnedBlob(rows.model, row.pk, row.blob, bytes(row.key))
+            yield OwnedBlob(rows.model, row.pk, row.blob, bytes(row.key or b""))
 
 
 def owned_blobs() -> Iterator[OwnedBlob]:

@@ -1,12 +1,14 @@
-"""Check every stored envelope, log and trail entry again."""
+"""Check every stored envelope, log and trail entry, and the index, in every workspace unless one is named."""
 
 import argparse
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from apeportal.commandline import NO, YES, Answer
 from apeportal.errors import Invalid
+from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from reviews.overview.auditing import audit
@@ -33,15 +35,30 @@ def _envelopes(path: Path) -> Iterator[dsse.Envelope]:
                 yield dsse.parse_envelope(file.read_bytes())
 
 
-def _checkpoints(workspace: Workspace, path: Path) -> list[Checkpoint]:
-    if not (found := list(read_checkpoints(workspace, _envelopes(path)))):
-        raise Invalid(f"{path} holds no checkpoint of this workspace's trail that one of its keys signed.")
-    return found
+def _checkpoints(workspaces: list[Workspace], paths: list[Path]) -> dict[Workspace, list[Checkpoint]]:
+    outside: dict[Workspace, list[Checkpoint]] = {workspace: [] for workspace in workspaces}
+    for path in paths:
+        found = {workspace: list(read_checkpoints(workspace, _envelopes(path))) for workspace in workspaces}
+        if not any(found.values()):
+            raise Invalid(f"{path} holds no checkpoint that an audited workspace signed for its own trail.")
+        for workspace, checkpoints in found.items():
+            outside[workspace] += checkpoints
+    return outside
 
 
 def run(args: argparse.Namespace) -> Answer:
-    outside = [found for path in args.checkpoint for found in _checkpoints(args.actor.workspace, path)]
-    result = audit(args.actor, outside)
-    checked = ", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in result["checked"].items())
-    lines = [*result["problems"], f"Checked {checked}. Problems: {len(result['problems']) or 'none'}."]
-    return Answer("\n".join(lines), result, NO if result["problems"] else YES)
+    workspaces = [args.actor.workspace] if args.names_workspace else list(Workspace.objects.order_by("name"))
+    problems = []
+    count = 0
+    checked: Counter[str] = Counter()
+    for workspace, outside in _checkpoints(workspaces, args.checkpoint).items():
+        result = audit(Actor.operator(workspace), outside)
+        prefix = f"Workspace {workspace}: " if len(workspaces) > 1 else ""
+        problems += [prefix + problem for problem in result.problems]
+        count += result.count
+        checked.update(result.checked)
+    names = [workspace.name for workspace in workspaces]
+    totals = ", ".join(f"{name.replace('_', ' ')}: {total:,}" for name, total in checked.items())
+    summary = f"Checked {totals}, in {', '.join(names)}. Problems: {count or 'none'}."
+    data = {"problems": problems, "count": count, "checked": checked, "workspaces": names}
+    return Answer("\n".join([*problems, summary]), data, NO if count else YES)

@@ -1,9 +1,11 @@
 import json
+import shutil
 from datetime import timedelta
 
 from django.db import connection, transaction
 from django.utils import timezone
 
+from apeportal import cli
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from evidence.formats import dsse
@@ -114,10 +116,11 @@ def test_changed_or_lost_events_are_found_before_sealing_and_after(portal, setti
     assert unsealed in changed and "damaged" in changed and str(sealed) in lost and "lost" in lost
 
 
-def test_a_published_checkpoint_shows_a_trail_that_was_cut_and_written_anew(portal):
+def test_a_published_checkpoint_shows_a_trail_that_was_cut_and_written_anew(portal, settings):
     registry = portal.registry({})
     portal.command("registry", "add", "main", registry, "--write")
     signed = portal.command("trail", "checkpoint")
+    shutil.rmtree(settings.HOME / "logs/checkpoints")
     portal.command("registry", "sync"), portal.command("registry", "sync")
     tamper(
         f"DELETE FROM trail_entry WHERE sequence >= {signed['sequence'] - 1}; DELETE FROM records_envelope;"
@@ -154,3 +157,34 @@ def test_a_checkpoint_is_signed_once_an_entry_is_an_hour_old(portal, monkeypatch
         checkpoint_when_due(portal.workspace)
     (checkpoint,) = stored_checkpoints(portal.workspace)
     assert checkpoint.statement.claims.predicate["hash"] == Entry.objects.latest("sequence").hash
+
+
+def test_the_log_stores_checkpoint_shows_a_cut_trail_with_no_registry(portal):
+    signed = portal.command("trail", "checkpoint")
+    tamper(
+        f"DELETE FROM trail_entry WHERE sequence >= {signed['sequence']}; DELETE FROM records_envelope;"
+        "DELETE FROM records_statement; DELETE FROM records_about; DELETE FROM records_subject"
+    )
+    assert "was cut back" in problems(portal)
+    portal.command("trail", "accept-break", "--reason", "Restored Monday's backup.")
+    assert portal.command("audit")["problems"] == []
+
+
+def test_every_workspace_is_audited_unless_one_is_named(portal, capsys):
+    portal.another_workspace("demo").commit()
+    tamper("DELETE FROM records_citation")
+    assert portal.command("audit")["workspaces"] == ["default"]
+    assert cli.execute(["audit"]) == 1
+    said = capsys.readouterr().out
+    assert said.startswith("Workspace demo: ") and "`apeportal reindex --workspace demo`" in said
+
+
+def test_a_changed_ledger_entry_is_found_and_written_again(portal, settings):
+    portal.commit(run := mentioning())
+    Officers(portal).erase(run)
+    for entry in settings.HOME.glob("logs/ledger/default/*.json"):
+        entry.write_text("{}")
+    assert "Ledger entry" in problems(portal)
+    portal.command("recover", "store", "--lost")
+    assert portal.command("audit")["problems"] == []
+    assert any(run.digest in entry.read_text() for entry in settings.HOME.glob("logs/ledger/default/*.json"))

@@ -5,7 +5,8 @@ import dataclasses
 import sys
 
 from apeportal.commandline import NO, YES, Answer
-from evidence.explorer.reindexing import Reindexed, reindex
+from evidence.explorer.reindexing import Reindexed
+from reviews.overview.auditing import mend_index
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +23,6 @@ def show_progress(done: Reindexed) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    done = reindex(args.actor, show_progress)
-    lines = ["Log {digest} keeps its old index. {reason}".format(**log) for log in done.damaged]
+    done = mend_index(args.actor, show_progress)
+    lines = ["{digest} keeps its old index. {reason}".format(**log) for log in done.damaged]
     return Answer("\n".join([*lines, _summary(done)]), dataclasses.asdict(done), NO if done.damaged else YES)

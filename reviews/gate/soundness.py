@@ -1,0 +1,69 @@
+"""Whether stored verdicts, and the index that a verdict rests on, can be believed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import F
+
+from apeportal.errors import Unavailable
+from apeportal.workspaces.locks import writing
+from apeportal.workspaces.models import Workspace
+from evidence.explorer.index_check import check_logs, check_statements
+from evidence.records.models import Log, Statement, Subject
+from reviews.gate.cases import cases
+from reviews.gate.judging import judge_each, read_clock
+from reviews.gate.models import Verdict
+from reviews.gate.storing import says_the_same
+from reviews.gate.verdicts import fresh_verdicts
+from reviews.semantic.screening import misreported
+
+
+def _misjudged(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Subject]:
+    stored = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
+    judged = judge_each(workspace, [subject for subject in subjects if subject.pk in stored], repository)
+    clock, _ = read_clock(workspace)
+    wrong = []
+    for pk, one in judged.items():
+        never_goes_stale = stored[pk].clock > clock
+        if never_goes_stale or not (one.verdict.is_provisional or says_the_same(stored[pk], one.verdict)):
+            wrong.append(one.subject)
+    return wrong
+
+
+def misjudged(workspace: Workspace, subjects: Sequence[Subject]) -> list[tuple[Subject, str]]:
+    """Each subject and repository for which the gate would answer with a stored verdict that is not the right one."""
+    by_id = {subject.pk: subject for subject in subjects}
+    by_repository = defaultdict(list)
+    current = Verdict.objects.filter(subject__in=by_id, current=True)
+    for subject_id, repository in current.values_list("subject", "repository"):
+        by_repository[repository].append(by_id[subject_id])
+    wrong = []
+    for repository, judged in by_repository.items():
+        if suspects := _misjudged(workspace, judged, repository):
+            with writing(workspace):  # something may have changed between reading the verdict and judging
+                wrong += [(subject, repository) for subject in _misjudged(workspace, suspects, repository)]
+    return wrong
+
+
+def discard_verdicts(workspace: Workspace) -> None:
+    """Makes every stored verdict stale, whatever its row says of its age."""
+    with writing(workspace):
+        Verdict.objects.filter(subject__workspace=workspace, clock__gt=F("subject__workspace__clock")).update(clock=0)
+        workspace.revise()
+
+
+def require_sound_index(workspace: Workspace, subject: Subject, repository: str) -> None:
+    """Reads the subject's evidence and logs again, before the portal signs that it passed."""
+    (case,) = cases(workspace, [subject], repository)
+    digests = [statement.digest for statement in (*case.statements, *case.log_statements, *case.sign_offs)]
+    statements = Statement.objects.of(workspace).filter(digest__in=digests).values_list("pk", flat=True)
+    logs = list(Log.objects.filter(pk__in=[log.id for log in case.logs], state=Log.State.PRESENT))
+    if (
+        check_statements(workspace, list(statements))
+        or check_logs(workspace, logs)
+        or misreported(workspace, [log.pk for log in logs])
+    ):
+        raise Unavailable(
+            f"Nothing was signed, since the index of {subject.value[:10]} is not what its evidence and logs give. "
+            "`apeportal audit` says what differs, and `apeportal reindex` mends it."
+        )
