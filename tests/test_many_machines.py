@@ -17,7 +17,7 @@ from tests.programs import eventually, free_port, is_healthy, kill, program
 from tests.servers import S3_ENVIRONMENT, running, s3_client, seaweedfs
 
 
-def test_stateless_processes_share_the_work(portal, tmp_path):
+def test_stateless_processes_share_the_work(portal, settings, tmp_path):
     old = [a_run(days_ago=400 + days).reply("Ask Marisol Quillfeather.") for days in range(30)]
     recent, redis_port = a_run(), free_port()
     evidence = portal.producer.sign(portal.statement([*old, recent], "a" * 40))
@@ -58,6 +58,8 @@ def test_stateless_processes_share_the_work(portal, tmp_path):
                 httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v1/", headers=headers, timeout=60)
             )
 
+        assert "s3://store/portal is missing or empty" in machine("mover").run("audit", status=2).stderr
+        s3_client(endpoint).upload_file(str(settings.HOME / "logs/portal.json"), "store", "portal/portal.json")
         workers = [serve("worker 1", "worker"), serve("worker 2", "worker")]
         first, second = web("first"), web("second")
         eventually(lambda: b"blocked_clients:4" in redis_cli("info", "clients").stdout)
@@ -92,6 +94,7 @@ def test_stateless_processes_share_the_work(portal, tmp_path):
         assert not Job.objects.filter(state="failed").exists()
 
         assert machine("auditor").json("audit")["problems"] == []
+        assert machine("auditor").json("backup", tmp_path / "backup")["files"] > 0
         stored = [entry["Key"] for entry in s3_client(endpoint).list_objects_v2(Bucket="store")["Contents"]]
         assert any(name.startswith("portal/ledger/") for name in stored)
         assert [

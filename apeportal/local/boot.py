@@ -1,5 +1,6 @@
 """From nothing to a migrated database."""
 
+import contextlib
 import time
 from typing import TYPE_CHECKING
 
@@ -74,6 +75,17 @@ def start_database(*, migrate: bool = True) -> None:
         identity.adopt_parts()
     for feature in features():
         feature.on_start()
+
+
+def check_parts() -> None:
+    """For a web or worker process, which may be started again long after `up` or `serve` made its own check."""
+    load_django()
+    from apeportal.local import identity
+
+    with contextlib.suppress(OperationalError):  # such a process outlasts a database that is restarting
+        identity.require_own_secret()
+        identity.require_own_store()
+    connection.close()
 
 
 def operator(workspace: str) -> "Actor":

@@ -25,7 +25,9 @@ def _schedule() -> None:
 
 def worker(queue_name: str, scheduler: str = "") -> None:
     from apeportal.celery import app
+    from apeportal.local import boot
 
+    boot.check_parts()
     # Celery logs to standard error. All that it prints is "Warm shutdown".
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     # kombu hides this warning of its own call in a way that fails when two threads connect at once.

@@ -46,8 +46,10 @@ def application() -> Any:
     from apeportal import wsgi  # first, since it sets Django up
 
     # isort: split
+    from apeportal.local import boot
     from apeportal.local.gateway import Gateway
 
+    boot.check_parts()
     # granian's threads can still call Python while it shuts down, and then abort the process with a backtrace.
     atexit.register(os._exit, 0)
     return Gateway(wsgi.application, client_seconds())

@@ -37,7 +37,8 @@ def proof_of(portal: UUID, secret: str) -> str:
 
 def read_label() -> Label | None:
     try:
-        return msgspec.json.decode(store.read(store.LABEL), type=Label)
+        with store.reaching():
+            return msgspec.json.decode(store.read(store.LABEL), type=Label)
     except FileNotFoundError:
         return None
     except msgspec.DecodeError:

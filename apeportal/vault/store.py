@@ -1,5 +1,6 @@
 """The log store: ciphertext under random names. Each blob's key is in the database, so neither alone reveals it."""
 
+import contextlib
 import functools
 import secrets
 from collections.abc import Iterator, Mapping
@@ -84,10 +85,25 @@ def delete(name: str) -> None:
     storages["logs"].delete(name)
 
 
+@contextlib.contextmanager
+def reaching() -> Iterator[None]:
+    """Names the store if it cannot be reached at all, as with a wrong bucket, endpoint or permission."""
+    failures: tuple[type[Exception], ...] = (PermissionError, NotADirectoryError)
+    if not is_local():
+        from botocore.exceptions import BotoCoreError, ClientError  # slow to load
+
+        failures = (BotoCoreError, ClientError)
+    try:
+        yield
+    except failures as error:
+        raise Unavailable(f"The log store {address()} cannot be read: {error}") from None
+
+
 def listing(folder: str = "") -> tuple[list[str], list[str]]:
     """The folders and the files in a folder, which need not exist."""
     try:
-        return storages["logs"].listdir(folder)
+        with reaching():
+            return storages["logs"].listdir(folder)
     except FileNotFoundError:
         return [], []
 

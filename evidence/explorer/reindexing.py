@@ -78,6 +78,8 @@ def _leave_lost_sessions(logs: Sequence[Log]) -> None:
 
 def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, Reading]) -> None:
     _leave_lost_sessions(logs)
+    has_statement = Exists(Statement.objects.filter(pk=OuterRef("statement_id")))
+    Citation.objects.filter(~has_statement, log__in=logs).delete()
     read = []
     for log in logs:
         facts, components = readings[log.pk]

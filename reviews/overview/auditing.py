@@ -146,7 +146,8 @@ def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[s
             elif present.filter(pk=log.pk).exists():  # not deleted meanwhile
                 yield f"Log {log.digest}: {problem} {PUT_BACK}"
         for found in index_check.check_logs(workspace, sound):
-            yield f"The index of log {found.digest} differs from its bytes, in: {found.names}. {_run_reindex(workspace)}"
+            problem = f"The index of log {found.digest} differs from its bytes, in: {found.names}."
+            yield f"{problem} {_run_reindex(workspace)}"
         for log in misreported(workspace, [log.pk for log in sound]):
             yield f"The findings of log {log.digest} are not those that the rules find. {_run_reindex(workspace)}"
         progress(len(batch))

@@ -9,8 +9,9 @@ import threading
 import time
 
 from apeportal.errors import Unavailable
-from apeportal.home import root_secret, socket_folder
+from apeportal.home import socket_folder
 from apeportal.local import postgres
+from apeportal.vault.root_secret import new_secret
 from tests.fakes import FakeArtifactory
 from tests.programs import Installation, eventually, free_port, is_healthy, kill
 
@@ -41,7 +42,7 @@ class Machine:
         self.apeportal = Installation(
             disk / "home",
             DATABASE_URL=f"postgres://postgres@/postgres?host={socket_folder()}",
-            APEPORTAL_SECRET=root_secret(),
+            APEPORTAL_SECRET=new_secret(),
             APEPORTAL_SYNC_SECONDS="1",
             APEPORTAL_WEB_WORKERS="1",
             APEPORTAL_PART_SIZE="2",

@@ -163,7 +163,7 @@ def test_restoring_an_older_backup_brings_nothing_back(portal, officers, tmp_pat
     portal.take(unheard_of.data)
     officers.erase(unheard_of)
 
-    portal.command("restore", backup, "--replace")
+    portal.command("restore", backup, "--replace", "--skip-damaged")
     portal.take(erased.data, unheard_of.data)
     assert [state(run) for run in (erased, lost, on_hold, unheard_of)] == ["erased", "erased", "present", "erased"]
     assert officers.first.get(f"logs/{on_hold.digest}/").status_code == 403

@@ -9,6 +9,7 @@ from apeportal import cli
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from evidence.formats import dsse
+from evidence.records import logs
 from evidence.records.issuing import own_key, rotate_own_key
 from evidence.records.models import Envelope, Log
 from evidence.runtime.models import Delivery
@@ -84,7 +85,8 @@ TAMPERING = [
 ]
 
 
-def test_tampering_with_the_database_is_found(portal):
+def test_tampering_with_the_database_is_found(portal, monkeypatch):
+    monkeypatch.setattr(logs, "holds_write_lock", lambda: False)  # the transaction round each audit hides its release
     portal.commit()
     portal.api("collector").post("evidence/", Producer().sign(portal.statement([a_run()], "a" * 40)))
     portal.command("trail", "checkpoint")

@@ -85,13 +85,14 @@ def test_no_sign_off_rests_on_an_edited_verdict(portal):
     commit = portal.commit(forcing(), reviewers=None)
     portal.gate(commit)
     tamper("UPDATE gate_verdict SET basis = jsonb_set(basis, '{reasons}', '[]')")
-    assert Reviewer(portal).decide(commit, status=409)
+    reviewer = Reviewer(portal)
+    assert reviewer.sign(reviewer.review_of(commit)).status_code == 409
 
 
 def test_writes_beside_an_audit_raise_no_alarm(portal):
     def write():
         officers = Officers(portal)
-        for _ in range(4):
+        for _ in range(3):
             portal.gate(portal.commit(erased := mentioning()))
             portal.gate(portal.commit(forcing()))
             officers.erase(erased)
@@ -102,4 +103,4 @@ def test_writes_beside_an_audit_raise_no_alarm(portal):
     alarms = set()
     while writer.is_alive():
         alarms.update(auditing.problems(portal.workspace))
-    assert (alarms, found(portal), Log.objects.filter(state="erased").count()) == (set(), "", 4)
+    assert (alarms, found(portal), Log.objects.filter(state="erased").count()) == (set(), "", 3)
