@@ -1,9 +1,7 @@
-"""The data folder and the portal's one root secret."""
+"""The data folder."""
 
-import contextlib
 import hashlib
 import os
-import secrets
 import tempfile
 from pathlib import Path
 
@@ -16,21 +14,6 @@ def home() -> Path:
     folder = Path(os.environ.get("APEPORTAL_HOME") or platformdirs.user_data_dir("apeportal")).expanduser().resolve()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
-
-
-def root_secret() -> str:
-    if given := os.environ.get("APEPORTAL_SECRET"):
-        return given
-    path = home() / "secret"
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(secrets.token_urlsafe(48))
-            draft.flush()
-            os.fsync(draft.fileno())
-            # A link appears whole or not at all, and the first of two racing processes wins.
-            with contextlib.suppress(FileExistsError):
-                os.link(draft.name, path)
-    return path.read_text().strip()
 
 
 def remember_address(url: str) -> None:

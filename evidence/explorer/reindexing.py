@@ -69,15 +69,16 @@ def rebuild_statements(workspace: Workspace, batch: Sequence[Statement]) -> None
     revise(workspace, statements=ids)
 
 
-def _leave_lost_sessions(logs: Sequence[Log]) -> None:
-    stored = set(Session.objects.filter(pk__in=[log.session_id for log in logs]).values_list("pk", flat=True))
-    for log in logs:
-        if log.session_id not in stored:
-            vars(log)["session_id"] = None
+def _restore_sessions(logs: Sequence[Log]) -> None:
+    """Brings back a session's row if it was lost. Saving its logs then sums it up."""
+    rows = {
+        log.session_id: Session(pk=log.session_id, workspace_id=log.workspace_id, dated_at=log.dated_at) for log in logs
+    }
+    Session.objects.bulk_create(rows.values(), ignore_conflicts=True)
 
 
 def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, Reading]) -> None:
-    _leave_lost_sessions(logs)
+    _restore_sessions(logs)
     has_statement = Exists(Statement.objects.filter(pk=OuterRef("statement_id")))
     Citation.objects.filter(~has_statement, log__in=logs).delete()
     read = []
@@ -95,7 +96,7 @@ def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
     for log in logs:
         if log.pk not in cited:
             log.cited = log.attested = False
-    _leave_lost_sessions(logs)
+    _restore_sessions(logs)
     save_in_sessions(workspace, logs)
 
 

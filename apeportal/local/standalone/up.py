@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> Answer:
     os.environ["APEPORTAL_URL"] = os.environ.get("APEPORTAL_URL") or f"http://localhost:{args.port}"
     os.environ["APEPORTAL_HOME"] = str(home())  # the children run in another folder
     if is_database_embedded():
-        postgres.join()
+        postgres.stay()  # `init` starts it, unless it would be a new one beside an old log store
     with Supervisor() as supervisor:
         # Before the web server, so that a script that waits for /healthz finds everything in place.
         if "error" in (prepared := initialise(demo=args.demo)):

@@ -85,6 +85,7 @@ def test_another_secret_is_refused(portal, monkeypatch):
 def test_up_makes_no_new_database_beside_a_portals_store(portal, settings):
     said = Installation(settings.HOME).run("up", "--port", free_port(), status=2).stderr
     assert f"The database in {settings.HOME / 'postgres'} is missing" in said
+    assert not (settings.HOME / "postgres").exists()
 
 
 def test_a_worker_refuses_a_missing_store(portal, tmp_path):
