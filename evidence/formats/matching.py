@@ -45,7 +45,7 @@ def _joins_previous(character: str) -> bool:
     return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"  # or is a Hangul jamo
 
 
-def _origins(text: str) -> list[Span]:
+def fold_origins(text: str) -> list[Span]:
     """For each character of the folded text, the stretch of `text` that it came from."""
     origins: list[Span] = []
     done = 0
@@ -67,7 +67,7 @@ def spans(text: str, term: str) -> list[Span]:
     found = [match.span() for match in re.finditer(re.escape(fold(term)), fold(text))]
     if not found or text.isascii():
         return found
-    origins = _origins(text)
+    origins = fold_origins(text)
     return [(origins[start][0], origins[end - 1][1]) for start, end in found]
 
 
@@ -85,12 +85,13 @@ def readings(text: str) -> Iterator[str]:
             return
 
 
-def _records(data: bytes) -> Iterator[Record]:
+def records_within(data: bytes) -> Iterator[Record]:
+    """Its records, and those that its signed envelopes carry."""
     for record in read_records(data):
         yield record
         if envelope_member(record.value):
             with contextlib.suppress(Refusal):
-                yield from _records(read_envelope(record).payload)
+                yield from records_within(read_envelope(record).payload)
 
 
 def _signs(folded: str) -> Iterator[bytes]:
@@ -107,13 +108,13 @@ def _signs(folded: str) -> Iterator[bytes]:
         yield b"".join(rb"\x%02x" % byte for byte in character.encode())
 
 
-def _compiled(patterns: Iterable[bytes]) -> hyperscan.Database:
+def compile_signs(patterns: Iterable[bytes]) -> hyperscan.Database:
     database = hyperscan.Database()
     database.compile(sorted(patterns), flags=hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_SINGLEMATCH)
     return database
 
 
-def _shows_any(signs: hyperscan.Database, data: bytes) -> bool:
+def shows_any(signs: hyperscan.Database, data: bytes) -> bool:
     try:
         signs.scan(data, match_event_handler=lambda *match: True)
     except hyperscan.ScanTerminated:
@@ -130,9 +131,9 @@ class Finder:
         signs = {sign for folded in self.folded.values() for sign in _signs(folded)}
         # An envelope carries its transcript in base64, and a backslash can itself be escaped by number.
         signs |= {b'"payloadType"', rb"\\u005c\\*u"}
-        self.signs = _compiled(signs)
+        self.signs = compile_signs(signs)
         # Looking for any escape at all is three times as fast as looking for dozens of them.
-        self.rough_signs = _compiled({ANY_ESCAPE if sign.startswith(ANY_ESCAPE) else sign for sign in signs})
+        self.rough_signs = compile_signs({ANY_ESCAPE if sign.startswith(ANY_ESCAPE) else sign for sign in signs})
 
     def _folded_readings(self, record: Record) -> list[str]:
         """Undoing escapes is the slow part, and is left out where none can hide a term or lend it its first letter."""
@@ -146,10 +147,10 @@ class Finder:
 
     def counts(self, data: bytes) -> dict[str, int]:
         """How often each term occurs, for those that do."""
-        if not (_shows_any(self.rough_signs, data) and _shows_any(self.signs, data)):
+        if not (shows_any(self.rough_signs, data) and shows_any(self.signs, data)):
             return {}
         found = dict.fromkeys(self.folded, 0)
-        for folded_readings in map(self._folded_readings, _records(data)):
+        for folded_readings in map(self._folded_readings, records_within(data)):
             for term, folded in self.folded.items():
                 found[term] += max(reading.count(folded) for reading in folded_readings)
         return {term: count for term, count in found.items() if count}

@@ -1,5 +1,8 @@
 """Counting terms in stored logs. This half of a text search needs no database, so it runs in other processes."""
 
+from collections.abc import Sequence
+from typing import Protocol
+
 from apeportal.vault.cipher import Damaged
 from apeportal.vault.reading import Reader, read_blob
 from evidence.formats.matching import Finder
@@ -10,8 +13,14 @@ Stored = tuple[int, str, bytes]
 Scanned = tuple[int, list[tuple[int, list[int] | None]]]
 
 
-def scan_stored(read: Reader, terms: list[str], logs: list[Stored]) -> Scanned:
-    finder = Finder(terms)
+class Counting(Protocol):
+    def __init__(self, terms: Sequence[str]) -> None: ...
+
+    def counts(self, data: bytes) -> dict[str, int]: ...
+
+
+def scan_stored(read: Reader, terms: list[str], logs: list[Stored], finder_class: type[Counting] = Finder) -> Scanned:
+    finder = finder_class(terms)
     hits: list[tuple[int, list[int] | None]] = []
     for pk, blob, key in logs:
         try:

@@ -15,10 +15,10 @@ from apeportal.processes import map_ahead, process_pool
 from apeportal.vault import store
 from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor
-from evidence.formats.matching import read_term
+from evidence.formats.matching import Finder, read_term
 from evidence.formats.values import Json
 from evidence.records.models import Log
-from evidence.records.scanning import Scanned, scan_stored
+from evidence.records.scanning import Counting, Scanned, scan_stored
 
 WORTH_PROCESSES, THREADS = 1000, 4
 FEWEST_BATCHES, LARGEST_BATCH = 8, 2500
@@ -30,6 +30,7 @@ class StoredTerms(NamedTuple):
 
     read: Callable[[int], list[str]]
     pk: int
+    finder: type[Counting] = Finder
 
 
 def _newest_first(logs: QuerySet[Log], size: int, *columns: str) -> Iterator[list[Any]]:
@@ -42,18 +43,21 @@ def _newest_first(logs: QuerySet[Log], size: int, *columns: str) -> Iterator[lis
 def scan_part(actor: Actor, share: Json) -> Scanned:
     logs = Log.objects.of(actor.workspace).filter(pk__in=share["logs"], state=Log.State.PRESENT)
     terms = import_string(share["read"])(share["pk"])
-    return scan_stored(store.reader(), terms, list(logs.values_list(*STORED)))
+    return scan_stored(store.reader(), terms, list(logs.values_list(*STORED)), import_string(share["finder"]))
 
 
 def _scan_on_workers(actor: Actor, terms: StoredTerms, logs: QuerySet[Log], size: int) -> Iterator[Scanned]:
-    alike = {"read": dotted_path(terms.read), "pk": terms.pk}
+    alike = {"read": dotted_path(terms.read), "pk": terms.pk, "finder": dotted_path(terms.finder)}
     shares = (alike | {"logs": [pk for (pk,) in batch]} for batch in _newest_first(logs, size, "pk"))
     return spread(actor, scan_part, shares)
 
 
-def _scan_here(terms: list[str], logs: QuerySet[Log], size: int, total: int) -> Iterator[Scanned]:
+def _scan_here(
+    terms: list[str], finder: type[Counting], logs: QuerySet[Log], size: int, total: int
+) -> Iterator[Scanned]:
     pool = process_pool() if total >= WORTH_PROCESSES and store.is_local() else ThreadPoolExecutor(THREADS)
-    return map_ahead(pool, functools.partial(scan_stored, store.reader(), terms), _newest_first(logs, size, *STORED))
+    scan_batch = functools.partial(scan_stored, store.reader(), terms, finder_class=finder)
+    return map_ahead(pool, scan_batch, _newest_first(logs, size, *STORED))
 
 
 def scan(
@@ -77,7 +81,7 @@ def scan(
     if isinstance(terms, StoredTerms) and has_helpers(actor):
         batches = _scan_on_workers(actor, terms, present, min(size, settings.PART_SIZE))
     else:
-        batches = _scan_here(listed, present, size, total)
+        batches = _scan_here(listed, terms.finder if isinstance(terms, StoredTerms) else Finder, present, size, total)
     for read, hits in batches:
         found = dict(hits)
         # Read again, since a log may have been deleted in the meantime.

@@ -1,5 +1,7 @@
 """Showing the person's passages: to the officer who decides, and to the person who asks for a copy."""
 
+import itertools
+import json
 from collections.abc import Collection, Iterator
 
 from django.db.models import QuerySet
@@ -13,10 +15,11 @@ from apeportal.web.tables import to_csv
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.logs import analyse
 from evidence.records.models import Log
-from evidence.retention.detected import first_passages
 from evidence.retention.erasures import changing
-from evidence.retention.mentions import Passage
+from evidence.retention.mentions import Closeness, Passage, leaves, list_passages, passages_in
 from evidence.retention.models import Erasure, Item
+from evidence.runtime.erasure import unlogged_texts
+from evidence.runtime.models import Execution
 
 PREVIEWED, PREVIEW_CONTEXT, EXPORT_CONTEXT = 50, 80, 200
 HEADER = ("Log", "Session ended", "Repository", "Event", "Passage")
@@ -25,16 +28,30 @@ HEADER = ("Log", "Session ended", "Repository", "Event", "Passage")
 def read_passages(actor: Actor, erasure: Erasure, log: Log) -> list[Passage]:
     """An officer may read these even in a restricted log, in order to decide on it."""
     actor.require(Role.COMPLIANCE)
-    found = analyse(log, first_passages, erasure.mentions, PREVIEW_CONTEXT, PREVIEWED)
+    found = analyse(log, list_passages, erasure.mentions, PREVIEW_CONTEXT, tuple(Closeness), PREVIEWED)
     record(actor, "log.read", log.digest, request=erasure.pk)
     return found
 
 
-def _rows(job: Job, erasure: Erasure, logs: list[Log]) -> Iterator[tuple]:
-    for done, log in enumerate(logs):
-        job.progress(done, len(logs))
+def read_event_passages(actor: Actor, erasure: Erasure, execution: Execution) -> list[Passage]:
+    actor.require(Role.COMPLIANCE)
+    pieces = unlogged_texts(Execution.objects.filter(pk=execution.pk))
+    texts = (text for _, _, piece in pieces if piece for text in leaves(json.loads(piece)))
+    found = (passage for text in texts for passage in passages_in(text, erasure.mentions, PREVIEW_CONTEXT))
+    record(actor, "execution.read", execution.pk, request=erasure.pk)
+    return list(itertools.islice(found, PREVIEWED))
+
+
+def _rows(job: Job, erasure: Erasure, items: list[Item]) -> Iterator[tuple]:
+    """A name that only resembles the person's is left out, unless the log was included for that very match."""
+    for done, item in enumerate(items):
+        job.progress(done, len(items))
+        log = item.log
+        closeness = {Closeness.WHOLE}
+        if item.source in (Item.Source.VARIANT, Item.Source.FRAGMENT):
+            closeness.add(Closeness(item.source))
         try:
-            found = analyse(log, first_passages, erasure.mentions, EXPORT_CONTEXT, None)
+            found = analyse(log, list_passages, erasure.mentions, EXPORT_CONTEXT, closeness)
         except OverBudget as error:
             raise Conflict(f"Log {log.digest[:10]} cannot be exported, so leave it out. {error}") from None
         for event, *text in found:
@@ -51,9 +68,9 @@ def _is_current(erasure: Erasure, digests: Collection[str]) -> bool:
 
 def export(job: Job) -> None:
     erasure = Erasure.objects.of(job.workspace).get(pk=job.arguments["access"])
-    logs = [item.log for item in _included(erasure).select_related("log").order_by("log__dated_at")]
-    digests = [log.digest for log in logs]
-    data = to_csv(HEADER, _rows(job, erasure, logs))
+    items = list(_included(erasure).select_related("log").order_by("log__dated_at"))
+    digests = [item.log.digest for item in items]
+    data = to_csv(HEADER, _rows(job, erasure, items))
     with changing(job.actor, erasure, Erasure.State.PROPOSED):
         if not _is_current(erasure, digests):
             raise Gone("One of the logs was deleted, included or left out in the meantime. Export again.")

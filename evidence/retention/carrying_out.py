@@ -1,6 +1,6 @@
 """Running an approved erasure. Each step commits on its own and is safe to repeat, so a killed run can be resumed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
@@ -25,10 +25,11 @@ from evidence.records.models import Copy, Log
 from evidence.retention import ledger
 from evidence.retention.certifying import certify, certify_nothing_deleted
 from evidence.retention.deleting import destroy, replay
+from evidence.retention.executions import events_rows, list_late_events
 from evidence.retention.finding import mentioning, other_snapshots
 from evidence.retention.grounds import ON_REQUEST
 from evidence.retention.keeping import kept_by
-from evidence.retention.mentions import mentions_any
+from evidence.retention.mentions import Closeness, mentions_any
 from evidence.retention.models import Deletion, Erasure, Item, Redaction, Restriction
 from evidence.retention.outside import PENDING, REFUSED, erase_outside
 from evidence.retention.previews import keep_tally
@@ -38,6 +39,7 @@ from evidence.retention.residue import note_residue, purge
 from evidence.retention.restrictions import impose
 from evidence.retention.rounds import is_unfinished, return_waiting
 from evidence.retention.traces import find_traces
+from evidence.runtime.models import Execution
 from evidence.sync.models import Drift
 
 State = Erasure.State
@@ -116,11 +118,11 @@ def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
 
 def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
     """Nobody has approved deleting a log that arrived after the preview."""
-    late = dict.fromkeys(other_snapshots(erasure).filter(received_at__gt=erasure.created_at), 0)
+    late = dict.fromkeys(other_snapshots(erasure), 0)
     if erasure.mentions:
         arrived = Log.objects.of(actor.workspace).filter(received_at__gt=erasure.searched_at or erasure.created_at)
         found = mentioning(erasure, arrived.filter(erasure.lacks()), [])
-        late |= {log: sum(counts.values()) for log, counts in found}
+        late |= {log: hit.count for log, hit in found if hit.closest == Closeness.WHOLE}
     stays = {"source": Item.Source.LATE, "choice": Item.Choice.KEEP, "kept": Item.Kept.LATE}
     with actor.acting():
         Item.objects.bulk_create(
@@ -154,6 +156,21 @@ def erase_share_outside(actor: Actor, share: Json) -> None:
     erase_outside(actor, deletions if share["settled_too"] else deletions.filter(_unsettled()))
 
 
+def _erase_events(actor: Actor, erasure: Erasure) -> None:
+    approved = erasure.outstanding_events().filter(approved=True)
+    with actor.acting():
+        executions = Execution.objects.filter(pk__in=approved.values("execution"))
+        list(executions.select_for_update().order_by("pk"))  # so that no event arrives between the check and the end
+        going = []
+        for row in events_rows(erasure, approved):
+            why = Item.Kept.LATE if row.has_changed else _why_kept(erasure, row.kept_by)
+            approved.filter(pk=row.item.pk).update(kept=why, approved=not why, erased=not why)
+            if not why:
+                going.append(row.item.execution_id)
+        if going:
+            destroy(actor, ledger.Entry(request=erasure.uuid, executions=going))
+
+
 def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None:
     total = erasure.items.count()
     done = total - _undecided(erasure).count()
@@ -162,7 +179,13 @@ def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None
     # Expiry left their copies in the registries.
     expired = erasure.items.filter(log__state=Log.State.EXPIRED, approved=True)
     Deletion.objects.filter(log__in=expired.values("log"), erasure=None).update(erasure=erasure, record=None)
-    entry, found = find_traces(erasure) if erasure.mentions else (ledger.Entry(request=erasure.uuid), {})
+    entry = ledger.Entry(request=erasure.uuid)
+    found: Json = {}
+    if erasure.mentions:
+        _erase_events(actor, erasure)
+        list_late_events(erasure)
+        entry, found = find_traces(erasure, approved_only=True)
+        found["went"] = dict(Counter(erasure.went) + Counter(found["going"]))
     _restrict_latecomers(actor, erasure)  # after the executions, one of which may have become a log meanwhile
     entry.ends_as = State.INCOMPLETE.value  # what a replay leaves, for `follow_up` to finish
     with actor.acting():

@@ -1,13 +1,11 @@
-"""Where a log holds personal data, secrets or a person's name. These read its bytes, so they run within its budget."""
+"""Where a log holds personal data or secrets. This reads a log's bytes, so it runs within its budget."""
 
-import itertools
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evidence.findings.detection import detect
 from evidence.formats.logs.reading import read_log
-from evidence.retention.mentions import Passage, event_text, passages
+from evidence.retention.mentions import event_text
 from evidence.retention.redacting import kind_of
 
 POSITIONS_PER_KIND = 20
@@ -36,7 +34,3 @@ def detect_in_log(data: bytes) -> Detected:
         if found.counts[kind] <= POSITIONS_PER_KIND:
             found.positions.append((kind, event, start - offset, end - offset))
     return found
-
-
-def first_passages(data: bytes, terms: Sequence[str], context: int, most: int | None) -> list[Passage]:
-    return list(itertools.islice(passages(data, terms, context), most))

@@ -33,6 +33,12 @@ from evidence.retention.previews import Preview, is_large, preview, recount
 from evidence.retention.redacting import KINDS, redact
 from evidence.retention.restrictions import impose, lift_for_request
 from evidence.retention.rounds import reopen, start_search
+from evidence.retention.session_items import (
+    add_session_items,
+    keep_rest_of_sessions,
+    session_items,
+    unlisted_session_logs,
+)
 from evidence.retention.terms import read_terms
 
 State = Erasure.State
@@ -40,6 +46,9 @@ MOST_EXTRA_MONTHS, OLDEST_REQUEST = 2, timedelta(days=3650)
 REMINDER = timedelta(days=7)
 # A choice to redact is tried at once, for this many logs. The rest are tried when the request runs.
 TRIED_REDACTIONS = 10
+# If picked logs have more than this many others in their sessions, a job reads those.
+READ_AT_ONCE = 100
+FOR_SESSION = (Item.Source.SESSION, Item.Source.CLAIM)
 
 
 @contextlib.contextmanager
@@ -99,19 +108,23 @@ def propose(
         raise Invalid("Give the person's names or addresses to search for. An erasure can name logs instead.")
     if received_on and not today - OLDEST_REQUEST <= received_on <= today + timedelta(days=1):  # east of UTC
         raise Invalid("The day of receipt lies in the future, or over ten years back.")
+    erasure = Erasure(
+        workspace=actor.workspace,
+        kind=kind,
+        state=State.PROPOSED,
+        author=actor.person,
+        received_on=received_on or today,
+        identity_confirmed=identity_confirmed,
+    )
+    needs_job = bool(terms) or unlisted_session_logs(erasure, picked).count() > len(picked) + READ_AT_ONCE
+    rest_of_sessions = [] if needs_job else session_items(erasure, picked)
     with actor.acting(Role.COMPLIANCE):
-        erasure = Erasure.objects.create(
-            workspace=actor.workspace,
-            kind=kind,
-            state=State.PROPOSED,
-            author=actor.person,
-            received_on=received_on or today,
-            identity_confirmed=identity_confirmed,
-            reason=write_reason(actor.workspace, reason),
-        )
+        erasure.reason = write_reason(actor.workspace, reason)
+        erasure.terms = Note.write(actor.workspace, "\n".join(terms)) if terms else None
+        erasure.save()
         _pick(erasure, picked)
-        if terms:
-            erasure.terms = Note.write(actor.workspace, "\n".join(terms))
+        add_session_items(erasure, rest_of_sessions)
+        if needs_job:
             start_search(actor, erasure)
         else:
             _start_count(actor, erasure)
@@ -137,6 +150,14 @@ def _try_redacting(erasure: Erasure, digests: list[str], kinds: Sequence[str]) -
             raise Invalid(f"Log {item.log.digest[:10]} cannot be redacted. {refusal}") from None
 
 
+def _choose_for_all(erasure: Erasure, choice: str) -> None:
+    erasure.items.update(choice=choice, kept="")
+    if choice == Item.Choice.REDACT:  # these have nothing to redact
+        erasure.items.filter(source__in=FOR_SESSION, matches=0).update(choice=Item.Choice.KEEP)
+    else:
+        erasure.events.filter(erased=False).update(choice=choice)
+
+
 def choose(
     actor: Actor,
     erasure: Erasure,
@@ -145,25 +166,40 @@ def choose(
     add: Sequence[str] = (),
     everything: str = "",
 ) -> None:
-    """`choices` gives erase, redact or keep, by digest. `everything` gives one of those for all the other logs."""
+    """`choices` gives erase, redact or keep, by digest or execution id. `everything` gives one for all other logs."""
     actor.require(Role.COMPLIANCE)
     _require_author(actor, erasure)
     kinds = erasure.redacted_kinds if redacted_kinds is None else sorted(set(redacted_kinds))
     if not {*choices.values(), everything or Item.Choice.KEEP} <= set(Item.Choice) or not set(kinds) <= set(KINDS):
         raise Invalid(f"A choice is erase, redact or keep, and a kind is one of {', '.join(KINDS)}.")
-    choices = {read_digests([digest], "log", "sha256")[0]: choice for digest, choice in choices.items()}
+    executions = {str(pk) for pk in erasure.events.filter(erased=False).values_list("execution", flat=True)}
+    event_choices = {name: choice for name, choice in choices.items() if name in executions}
+    if Item.Choice.REDACT in event_choices.values():
+        raise Invalid("Events that are in no log can be erased or kept, but not redacted.")
+    choices = {
+        read_digests([name], "log", "sha256")[0]: choice for name, choice in choices.items() if name not in executions
+    }
     chosen = {choice: [digest for digest in choices if choices[digest] == choice] for choice in Item.Choice.values}
     if everything == Item.Choice.REDACT:
         others = erasure.items.filter(log__state=Log.State.PRESENT).exclude(log__digest__in=choices)
+        others = others.exclude(source__in=FOR_SESSION, matches=0)
         _try_redacting(erasure, list(others.values_list("log__digest", flat=True)[:TRIED_REDACTIONS]), kinds)
     _try_redacting(erasure, chosen[Item.Choice.REDACT], kinds)
+    added = _find_logs(actor, add)
+    changed = erasure.items.filter(log__digest__in=chosen[Item.Choice.ERASE]).exclude(choice=Item.Choice.ERASE)
+    rest_of_sessions = session_items(erasure, added + [item.log for item in changed.select_related("log")])
     with changing(actor, erasure, State.PROPOSED):
-        _pick(erasure, _find_logs(actor, add))
+        _pick(erasure, added)
+        add_session_items(erasure, rest_of_sessions)
         if everything:
-            erasure.items.update(choice=everything, kept="")
+            _choose_for_all(erasure, everything)
+        for execution, choice in event_choices.items():
+            erasure.events.filter(execution=execution).update(choice=choice)
         for choice, digests in chosen.items():
             if erasure.items.filter(log__digest__in=digests).update(choice=choice, kept="") < len(digests):
                 raise NotFound("One of these logs is not in this request.")
+        if not everything:
+            keep_rest_of_sessions(erasure, chosen[Item.Choice.KEEP] + chosen[Item.Choice.REDACT], list(choices))
         erasure.redacted_kinds = kinds
         erasure.revision += 1
         for export in erasure.exports():  # it may hold a log that is now left out
@@ -265,12 +301,13 @@ def _take_ground(actor: Actor, erasure: Erasure, ground: str) -> None:
 
 
 def _mark_approved(erasure: Erasure, seen: Preview) -> None:
-    for keeper, ids in seen.items.items():
-        goes = keeper is None or (keeper == Item.Kept.FLOOR and bool(erasure.cited_ground))
-        for batch in batches(ids, 5000):
-            erasure.items.filter(pk__in=batch).update(approved=goes, kept="" if goes else keeper)
-    for items in (erasure.items, erasure.events):
+    for items, by_keeper in ((erasure.items, seen.items), (erasure.events, seen.events)):
+        for keeper, ids in by_keeper.items():
+            goes = keeper is None or (keeper == Item.Kept.FLOOR and bool(erasure.cited_ground))
+            for batch in batches(ids, 5000):
+                items.filter(pk__in=batch).update(approved=goes, kept="" if goes else keeper)
         items.filter(choice=Item.Choice.KEEP, kept="").update(kept=Item.Kept.CHOICE)
+    erasure.trace_blobs += seen.new_files
 
 
 def resume(actor: Actor, erasure: Erasure) -> None:

@@ -1,6 +1,5 @@
 """Which logs a request concerns."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
@@ -8,22 +7,23 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.batching import batches
+from apeportal.budget import OverBudget
 from apeportal.errors import Gone
 from apeportal.jobs.models import Job
 from apeportal.notices.models import Topic
 from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from evidence.formats.matching import Finder, fold
 from evidence.formats.values import Json
-from evidence.records.logs import body
+from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.records.text_search import StoredTerms, scan
 from evidence.retention.altered_copies import find_altered_copies
-from evidence.retention.mentions import count_mentions
-from evidence.retention.models import Erasure, Item, Redaction
+from evidence.retention.executions import list_events
+from evidence.retention.mentions import Closeness, Found, MentionFinder, search_log
+from evidence.retention.models import Erasure, Item
 from evidence.retention.previews import keep_tally
-from evidence.retention.terms import spellings
+from evidence.retention.session_items import add_session_items, logs_to_erase, session_items, unlisted_session_logs
 from evidence.retention.traces import find_traces
 
 
@@ -33,25 +33,29 @@ def mentions_of(pk: int) -> list[str]:
 
 def mentioning(
     erasure: Erasure, logs: QuerySet[Log], damaged: list[Log], progress: Callable[[int, int], None] | None = None
-) -> Iterator[tuple[Log, dict[str, int]]]:
-    """Each log with how often each spelling occurs in it."""
-    finder = Finder(erasure.mentions)
-    for log, _ in scan(Actor.portal(erasure.workspace), StoredTerms(mentions_of, erasure.pk), logs, progress, damaged):
-        with contextlib.suppress(Gone):
-            if matches := count_mentions(body(log), finder):
-                yield log, matches
+) -> Iterator[tuple[Log, Found]]:
+    terms = StoredTerms(mentions_of, erasure.pk, MentionFinder)
+    for log, _ in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged):
+        try:
+            if found := analyse(log, search_log, erasure.mentions):
+                yield log, found
+        except OverBudget:
+            damaged.append(log)
+        except Gone:  # deleted since the scan
+            pass
 
 
 def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) -> None:
     """With their altered copies. One that is a log in its own right is an item too, with its own holds."""
     workspace = erasure.workspace
     altered = find_altered_copies(workspace, list(matches) if erasure.kind == Erasure.Kind.ERASURE else [])
+    choice = Item.default_for(source)
     items = [
-        Item(log=log, source=source, matches=count, strays=sorted(altered.strays[log]))
+        Item(log=log, source=source, choice=choice, matches=count, strays=sorted(altered.strays[log]))
         for log, count in matches.items()
     ]
     copies = [
-        Item(log=log, source=Item.Source.ALTERED, choice=Item.Choice.ERASE if goes else Item.Choice.KEEP)
+        Item(log=log, source=Item.Source.ALTERED, choice=choice if goes else Item.Choice.KEEP)
         for log, goes in altered.logs.items()
         if log not in matches
     ]
@@ -64,14 +68,10 @@ def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) ->
 
 
 def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
-    """Logs outside the request that have the session id of one that was picked, and so may repeat its text."""
-    picked = erasure.items.filter(source=Item.Source.PICKED).exclude(log__claimed_id="")
-    logs = Log.objects.of(erasure.workspace).filter(state=Log.State.PRESENT)
-    return (
-        logs.filter(claimed_id__in=picked.values("log__claimed_id"))
-        .filter(erasure.lacks())
-        .exclude(digest__in=Redaction.objects.of(erasure.workspace).values("copy"))
-    )
+    """Logs outside the request that belong to a session which it erases, as those do that arrive after its search."""
+    if erasure.kind != Erasure.Kind.ERASURE:
+        return Log.objects.none()
+    return unlisted_session_logs(erasure, logs_to_erase(erasure))
 
 
 def announce(actor: Actor, erasure: Erasure) -> None:
@@ -91,18 +91,24 @@ def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Json:
     logs = Log.objects.of(job.workspace)
     damaged: list[Log] = []
     seen: set[str] = set()
+    if erasure.kind == Erasure.Kind.ERASURE:
+        list_events(erasure)
     for batch in batches(mentioning(erasure, logs, damaged, job.progress)):
-        add_items(erasure, {log: sum(counts.values()) for log, counts in batch}, Item.Source.MENTION)
-        seen.update(fold(spelling) for _, counts in batch for spelling in counts)
-    terms = erasure.terms.read().splitlines() if erasure.terms else []
+        for closeness in Closeness:
+            if matches := {log: found.count for log, found in batch if found.closest == closeness}:
+                add_items(erasure, matches, Item.Source(closeness))
+        seen.update(term for _, found in batch for term in found.counts)
     coverage: Json = {
         "searched": logs.filter(state=Log.State.PRESENT, received_at__lte=started).count() - len(damaged),
         "absent": logs.filter(state__in=Log.ABSENT, cited=True).count(),
         "expired": logs.filter(state=Log.State.EXPIRED).count(),
         "damaged": len(damaged),
-        "unmatched": [n for n, term in enumerate(terms) if seen.isdisjoint(map(fold, spellings([term])))],
+        "unmatched": [n for n, term in enumerate(erasure.mentions) if term not in seen],
+        "went": erasure.survey.get("went", {}),
     }
-    return coverage | find_traces(erasure)[1]
+    entry, traces = find_traces(erasure)
+    erasure.trace_blobs = entry.blobs
+    return coverage | traces
 
 
 def search(job: Job) -> None:
@@ -113,7 +119,9 @@ def search(job: Job) -> None:
     if erasure is None:
         return
     survey = _search_for_names(job, erasure, started) if erasure.mentions else {}
+    add_session_items(erasure, session_items(erasure, logs_to_erase(erasure)))
     keep_tally(erasure)
+    outcome = {"survey": survey, "searched_at": started if survey else None, "trace_blobs": erasure.trace_blobs}
     with actor.acting():
-        if searching.update(state=Erasure.State.PROPOSED, survey=survey, searched_at=started if survey else None):
+        if searching.update(state=Erasure.State.PROPOSED, **outcome):
             announce(actor, erasure)

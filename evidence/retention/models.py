@@ -16,8 +16,7 @@ from apeportal.vault import store
 from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.models import DigestField, Workspace, WorkspaceModel
 from evidence.records.models import UNCHECKED, Envelope, Log
-from evidence.retention.terms import spellings
-from evidence.runtime.models import Delivery, Execution
+from evidence.runtime.models import Execution
 
 OPTIONAL: dict = {"on_delete": models.PROTECT, "null": True, "related_name": "+"}
 
@@ -181,8 +180,8 @@ class Erasure(WorkspaceModel):
 
     @cached_property
     def mentions(self) -> list[str]:
-        """The terms, in every spelling that is searched for."""
-        return spellings(self.terms.read().splitlines()) if self.terms else []
+        """The terms that it searches for."""
+        return self.terms.read().splitlines() if self.terms else []
 
     @property
     def approvers(self) -> list[str]:
@@ -199,10 +198,12 @@ class Erasure(WorkspaceModel):
         return chosen.filter(~Exists(erased))
 
     def outstanding_events(self) -> models.QuerySet["EventsItem"]:
-        stored = Q(execution__log=None, execution__erased_at=None) | Exists(
-            Delivery.objects.filter(execution=OuterRef("execution")).exclude(key=None)
-        )
-        return self.events.filter(stored, erased=False).exclude(choice=Item.Choice.KEEP)
+        return self.events.filter(erased=False, execution__erased_at=None).exclude(choice=Item.Choice.KEEP)
+
+    @property
+    def went(self) -> dict[str, int]:
+        """Counts of what has been erased beside logs."""
+        return self.survey.get("went", self.survey.get("going", {}) if self.ran_at else {})
 
     def exports(self) -> models.QuerySet[JobFile]:
         return JobFile.objects.of(self.workspace).filter(job__arguments__access=self.pk)
@@ -270,13 +271,17 @@ class AbstractItem(WorkspaceModel):
     class Meta:
         abstract = True
 
+    @classmethod
+    def default_for(cls, source: str) -> str:
+        return cls.Choice.KEEP if source in cls.DOUBTFUL else cls.Choice.ERASE
+
 
 class EventsItem(AbstractItem):
     """An execution's events that are in no log: it is not sealed yet, or they came late."""
 
     erasure = models.ForeignKey(Erasure, models.CASCADE, related_name="events", db_index=False)
     execution = models.ForeignKey(Execution, models.PROTECT, related_name="+")
-    # Its newest delivery when it was approved. If there is a newer one, nobody has approved that.
+    # Its newest delivery when it was searched. If there is a newer one, nobody has approved that.
     last_delivery = models.BigIntegerField(default=0)
     erased = models.BooleanField(default=False)
 

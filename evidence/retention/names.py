@@ -12,11 +12,10 @@ from django.utils.module_loading import autodiscover_modules
 
 from apeportal.batching import batches
 from apeportal.workspaces.models import Workspace
-from evidence.formats.matching import Finder
 from evidence.records.models import ERASED, Citation, Component, Log, Statement
 from evidence.retention import ledger
 from evidence.retention.keeping import held
-from evidence.retention.mentions import mentions_any
+from evidence.retention.mentions import MentionFinder, mentions_any
 from evidence.retention.models import Item
 from evidence.retention.residue import note_residue
 
@@ -68,7 +67,7 @@ def _gate_reads_session(log: Log) -> bool:
 
 def named_columns(workspace: Workspace, terms: Sequence[str]) -> tuple[dict[str, list[str]], int]:
     """By column, the deleted logs in which it can be blanked; and in how many logs a name stays."""
-    finder, going, staying = Finder(terms), defaultdict(list), 0
+    finder, going, staying = MentionFinder(terms), defaultdict(list), 0
     deleted = Log.objects.of(workspace).filter(state__in=Log.DELETED).values_list("pk", *COLUMNS.values())
     for batch in batches(deleted.iterator()):
         named = {

@@ -4,19 +4,18 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 
-from django.template.loader import render_to_string
 from django.utils import timezone
 
 from apeportal.batching import in_batches
-from apeportal.errors import Conflict
 from apeportal.jobs.models import Job
 from evidence.formats.values import Json, canonical
 from evidence.records.models import Log
+from evidence.retention.executions import EventsRow, events_rows
 from evidence.retention.keeping import counted_from, kept_by, months_after
 from evidence.retention.models import Deletion, Erasure, Item, Redaction
-from evidence.retention.outside import count_expired_copies
+from evidence.retention.traces import files_since_search
 
 # A page counts this many logs as it opens. A job counts a larger request.
 COUNTED_AT_ONCE = 200
@@ -48,7 +47,8 @@ class Row:
     def fate(self) -> str:
         """A deleted state, a reason for staying, or the choice that waits to be carried out.
 
-        "freed" is a log that had to stay, and that nothing keeps any longer.
+        "freed" is a log that had to stay, and that nothing keeps any longer. "doubtful" is one that is kept, and
+        that nothing shows to be about the person.
         """
         item = self.item
         if item.log.state in Log.DELETED:
@@ -56,7 +56,8 @@ class Row:
         if item.kept in (Item.Kept.LATE, Item.Kept.UNREDACTABLE):
             return item.kept
         if item.choice == Item.Choice.KEEP:
-            return "doubtful" if item.source in Item.DOUBTFUL else Item.Kept.CHOICE
+            is_unnamed = item.source == Item.Source.SESSION and not item.matches
+            return "doubtful" if item.source in Item.DOUBTFUL or is_unnamed else Item.Kept.CHOICE
         if item.approved and self.kept_by != Item.Kept.HOLD:
             return item.choice
         return self.kept_by or ("freed" if item.kept else item.choice)
@@ -99,6 +100,10 @@ class Preview:
     basis: int = 0
     # The ids of the items that are to go, by what keeps them: None, "floor" or "hold".
     items: dict[str | None, list[int]] = field(default_factory=dict)
+    # The same for execution events. "late" keeps those that have changed since the search.
+    events: dict[str | None, list[int]] = field(default_factory=dict)
+    # The blobs of stored files that are to go, and that are newer than the search.
+    new_files: list[str] = field(default_factory=list)
     fates: Counter[str] = field(default_factory=Counter)
     floor_ends: str = ""
     # By place and outcome, the copies of what has been deleted.
@@ -106,9 +111,9 @@ class Preview:
     records: set[str] = field(default_factory=set)
 
 
-def preview(erasure: Erasure, shown: Sequence[Row] = ()) -> Preview:
+def preview(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Preview:
     """Looks at every log of the request."""
-    found = Preview()
+    found = Preview(new_files=files_since_search(erasure))
     fingerprint = hashlib.sha256(canonical([str(erasure.uuid), str(erasure.returned_at), erasure.redacted_kinds]))
     for row in _all_rows(erasure, shown):
         item = row.item
@@ -123,6 +128,16 @@ def preview(erasure: Erasure, shown: Sequence[Row] = ()) -> Preview:
             found.copies.update((copy["place"], copy["outcome"]) for copy in row.deletion.copies or ())
             if row.deletion.record:
                 found.records.add(row.deletion.record.digest)
+    for events in events_rows(erasure) if shown_events is None else shown_events:
+        found.fates[str(events.fate)] += 1
+        if events.fate == Item.Kept.FLOOR:
+            found.floor_ends = max(found.floor_ends, str(events.floor_ends.date()))
+        if events.is_outstanding:
+            keeper = Item.Kept.LATE if events.has_changed else events.kept_by
+            found.events.setdefault(keeper, []).append(events.item.pk)
+            if keeper in (None, Item.Kept.FLOOR):
+                fingerprint.update(canonical([str(events.item.execution_id), events.item.last_delivery, keeper]))
+    fingerprint.update(canonical(sorted(erasure.trace_blobs + found.new_files)))
     found.basis = int.from_bytes(fingerprint.digest()[:BASIS_BYTES])
     return found
 
@@ -131,11 +146,12 @@ def is_large(erasure: Erasure) -> bool:
     return erasure.items.order_by("log")[COUNTED_AT_ONCE:].exists()
 
 
-def count(erasure: Erasure, shown: Sequence[Row] = ()) -> Json:
-    found = preview(erasure, shown)
+def count(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Json:
+    found = preview(erasure, shown, shown_events)
     return {
         "basis": found.basis,
         "fates": dict(found.fates),
+        "new_files": len(found.new_files),
         "floor_ends": found.floor_ends,
         "copies": [(place, outcome, number) for (place, outcome), number in sorted(found.copies.items())],
         "records": sorted(found.records),
@@ -152,28 +168,8 @@ def recount(job: Job) -> None:
     keep_tally(Erasure.objects.of(job.workspace).get(pk=job.arguments["erasure"]))
 
 
-def summary(erasure: Erasure, shown: Sequence[Row] = ()) -> Json:
+def summary(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Json:
     """Empty for a large request that waits to be counted."""
     if not is_large(erasure):
-        return count(erasure, shown)
+        return count(erasure, shown, shown_events)
     return erasure.tally and erasure.tally | {"counted_at": datetime.fromisoformat(erasure.tally["counted_at"])}
-
-
-def letter(erasure: Erasure) -> str:
-    """Plain text for the officer to address and send. It is written from counts, and names nobody."""
-    if erasure.kind != Erasure.Kind.ERASURE or erasure.receipt is None:
-        raise Conflict("The letter is written once an erasure has run.")
-    found = count(erasure)
-    outcomes: Counter[str] = Counter()
-    for _, outcome, number in found["copies"]:
-        outcomes[outcome] += number
-    context = {
-        "erasure": erasure,
-        "today": timezone.now(),
-        "fates": found["fates"],
-        "kept": [(why, found["fates"][why], label) for why, label in Item.Kept.choices if why in found["fates"]],
-        "floor_ends": found["floor_ends"] and date.fromisoformat(found["floor_ends"]),
-        "outcomes": sorted(outcomes.items()),
-        "expired_copies": count_expired_copies(erasure.workspace, apart_from=erasure) if erasure.terms_id else 0,
-    }
-    return render_to_string("retention/letter.txt", context)

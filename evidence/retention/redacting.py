@@ -8,12 +8,10 @@ from apeportal.errors import Invalid
 from evidence.findings.detection import PERSONAL_KINDS, detect
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.reading import read_log
-from evidence.formats.matching import DEEPEST_ESCAPING, Finder, unescape
-from evidence.retention.mentions import IMAGE, REDACTED, count_mentions, leaves, mentions_any, replace
+from evidence.formats.matching import DEEPEST_ESCAPING, unescape
+from evidence.retention.mentions import IMAGE, REDACTED, VALUE, leaves, mentions_any, replace, search_log
 
 KINDS = PERSONAL_KINDS | {"secret": "Secret"}
-# A string, which a line end may cut short, or a number.
-VALUE = re.compile(r'"((?:[^"\\\n]++|\\.)*+)("?)|-?\d[\d.eE+-]*+')
 SURROGATE = re.compile("[\ud800-\udfff]")
 # Detected values are searched for like terms, and a shorter one would match all over.
 SHORTEST_VALUE, LONGEST_VALUE = 6, 1000
@@ -32,11 +30,11 @@ def _holds_json(text: str) -> bool:
 
 def _redact_json(text: str, terms: Sequence[str], depth: int = 1) -> str:
     def redact_value(value: re.Match[str]) -> str:
-        if not mentions_any(value[0], terms):
+        plain = value[0] if value[1] is None else unescape(value[1])
+        if not mentions_any(plain, terms):
             return value[0]
         if value[1] is None:
             return f'"{REDACTED}"'
-        plain = unescape(value[1])
         nested = depth < DEEPEST_ESCAPING and _holds_json(plain)
         redacted = _redact_json(plain, terms, depth + 1) if nested else replace(plain, terms)
         if redacted == plain:
@@ -51,8 +49,10 @@ def _redact(data: bytes, terms: Sequence[str]) -> bytes:
     pieces, done = [], 0
     for record in read_records(data):
         start, text = data.index(record.raw, done), record.raw.decode(errors="surrogateescape")
-        if mentions_any(text, terms):
-            text = replace(text, terms) if record.value is None else _redact_json(text, terms)
+        if record.value is None:
+            text = replace(text, terms)
+        elif search_log(record.raw, terms):
+            text = _redact_json(text, terms)
         pieces += [data[done:start], text.encode(errors="surrogateescape")]
         done = start + len(record.raw)
     return b"".join([*pieces, data[done:]])
@@ -78,7 +78,7 @@ def redact(data: bytes, terms: Sequence[str], kinds: Collection[str] = ()) -> by
     """Replaces the terms, and every value of those detected kinds. Refuses unless the copy is sound and clean."""
     terms = [*terms, *(_detected_values(data, kinds) if kinds else ())]
     copy = _redact(data, terms)
-    if terms and count_mentions(copy, Finder(terms)):
+    if terms and search_log(copy, terms):
         raise Invalid("The text stands where it cannot be replaced, such as inside a signed envelope.")
     if copy == data:
         raise Invalid("It holds none of the text that would be replaced.")

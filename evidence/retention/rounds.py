@@ -7,6 +7,7 @@ from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.retention.executions import events_rows
 from evidence.retention.finding import search
 from evidence.retention.models import Erasure, Item
 from evidence.retention.previews import rows
@@ -33,13 +34,14 @@ def _can_go_on(erasure: Erasure) -> bool:
     for batch in in_batches(erasure.outstanding().select_related("log"), 1000, "log_id"):
         if any(row.kept_by in passable for row in rows(erasure, batch)):
             return True
-    return False
+    events = events_rows(erasure, erasure.outstanding_events())
+    return any(row.kept_by in passable for row in events)
 
 
 def reopen(actor: Actor, erasure: Erasure) -> None:
     """Call under the write lock. The terms, dates and choices stay, and the search runs again."""
+    erasure.items.filter(kept=Item.Kept.LATE).delete()  # the search lists them in their own right
     for items in (erasure.items, erasure.events):
-        items.filter(kept=Item.Kept.LATE, source=Item.Source.LATE).delete()  # the search lists them in their own right
         items.exclude(kept=Item.Kept.UNREDACTABLE).update(kept="", approved=False)
     erasure.waiting = False
     erasure.returned_at = timezone.now()

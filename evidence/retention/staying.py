@@ -14,9 +14,9 @@ from django.db.models.functions import Cast
 from django.utils.text import capfirst
 
 from apeportal.workspaces.models import Workspace, WorkspaceModel
-from evidence.formats.matching import Finder
 from evidence.formats.values import Json
 from evidence.records.models import Copy, Envelope, Log, Origin, Statement
+from evidence.retention.mentions import MentionFinder
 from evidence.retention.models import Erasure
 
 MOST_LISTED = 200
@@ -27,7 +27,7 @@ TEXT_FIELDS = (models.TextField, models.JSONField)
 INLINE_ARTIFACT = re.compile(rb'"(?:data|content)"\s*:\s*"([\w+/=\\-]+)"')
 
 
-def _count(finder: Finder, rows: models.QuerySet[Any, Any]) -> int:
+def _count(finder: MentionFinder, rows: models.QuerySet[Any, Any]) -> int:
     return sum(bool(finder.counts(" | ".join(filter(None, row)).encode())) for row in rows.iterator(200))
 
 
@@ -39,7 +39,7 @@ def _with_inline_artifacts(payload: bytes) -> Iterator[bytes]:
 
 
 def signed_statements(workspace: Workspace, terms: Sequence[str]) -> Json:
-    finder, payloads = Finder(terms), Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
+    finder, payloads = MentionFinder(terms), Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
     found = (pk for pk, payload in payloads if any(map(finder.counts, _with_inline_artifacts(bytes(payload)))))
     first = list(itertools.islice(found, MOST_LISTED))
     envelopes = Envelope.objects.filter(statement__in=first).distinct("statement")
@@ -51,7 +51,7 @@ def signed_statements(workspace: Workspace, terms: Sequence[str]) -> Json:
 
 def labels(erasure: Erasure) -> int:
     """What the portal was told about files outside the request, such as a path in someone's home folder."""
-    workspace, finder, items = erasure.workspace, Finder(erasure.mentions), erasure.items.all()
+    workspace, finder, items = erasure.workspace, MentionFinder(erasure.mentions), erasure.items.all()
     strays = [digest for listed in items.exclude(strays=[]).values_list("strays", flat=True) for digest in listed]
     logs = Log.objects.of(workspace).filter(state=Log.State.PRESENT).filter(erasure.lacks())
     copies = Copy.objects.of(workspace).filter(erasure.lacks("log__digest", "digest")).exclude(digest__in=strays)
@@ -65,7 +65,7 @@ def labels(erasure: Erasure) -> int:
 
 def other_records(workspace: Workspace, terms: Sequence[str]) -> Iterator[tuple[str, int]]:
     """Comments, sign-offs, the trail and so on: every kind of row with free text, and how many mention the person."""
-    finder = Finder(terms)
+    finder = MentionFinder(terms)
     for model in apps.get_models():
         if issubclass(model, WorkspaceModel) and model._meta.app_label not in OWN_APPS:
             fields = [field for field in model._meta.concrete_fields if isinstance(field, TEXT_FIELDS)]

@@ -1,21 +1,23 @@
 """The names and addresses that a request searches for."""
 
-import html
+import contextlib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from html.entities import codepoint2name
-from urllib.parse import quote, quote_plus
+from collections.abc import Iterable
 
 from apeportal.errors import Invalid
 from apeportal.text import INVISIBLE
 from evidence.formats.matching import fold
 
 MOST_TERMS, LONGEST_TERM = 100, 300
-NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 ADDRESS = re.compile(r"\(?(?:mailto:)?([^\s<>()\",:@]{1,64}@[^\s<>()\",@]{1,255}\.\w+)\)?")
 AROUND_A_NAME = ' \xa0\ufeff,<>"\u201c\u201d\u2022'
-APOSTROPHE = "\u2019"
+APOSTROPHES = "'`\xb4\u02bc\u2018\u2019"
+NAME = re.compile(rf"[^\W\d_]+(?:(?:[{APOSTROPHES}-]|[.,]? )[^\W\d_]+){{0,7}}")
+PHONE_NUMBER = re.compile(r"\+?[\d ()./-]{8,25}")
+DIGRAPHS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe", "æ": "ae", "œ": "oe"})
+# Letters that Unicode does not take apart into a plain letter and an accent.
+PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe"})
 
 
 def split_pasted(text: str) -> list[str]:
@@ -39,37 +41,35 @@ def read_terms(given: Iterable[str]) -> list[str]:
     return terms
 
 
-def _outside_ascii(text: str, escape: Callable[[str], str]) -> str:
-    return NOT_ASCII.sub(lambda match: escape(match[0]), text)
+def _without_accents(name: str) -> str:
+    """Only in the Latin script: elsewhere a mark makes another letter."""
+    parts = unicodedata.normalize("NFD", name.translate(PLAIN_LETTERS))
+    return unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", parts))
 
 
-def _entity(character: str) -> str:
-    return f"&{codepoint2name[ord(character)]};" if ord(character) in codepoint2name else character
+def _word_orders(name: str) -> set[str]:
+    if ", " in name:
+        surname, _, given = name.partition(", ")
+        return {f"{surname} {given}", f"{given} {surname}"}
+    words = name.split()
+    return {" ".join(words[cut:] + words[:cut]) for cut in range(len(words))}
 
 
-def _escaped(text: str) -> Iterator[str]:
-    """As URLs, HTML, Python and git write it."""
-    yield from (text, quote(text, safe=""), quote_plus(text), html.escape(text), text.replace("'", "&#39;"))
-    yield text.encode("ascii", "xmlcharrefreplace").decode()
-    yield _outside_ascii(text, lambda character: f"&#x{ord(character):x};")
-    yield _outside_ascii(text, _entity)
-    yield text.encode("ascii", "backslashreplace").decode()
-    yield text.encode().decode("ascii", "backslashreplace")
-    yield _outside_ascii(text, lambda character: "".join(f"\\{byte:o}" for byte in character.encode()))
-
-
-def _written(term: str) -> Iterator[str]:
-    """Once a letter is escaped, matching can no longer ignore its case or composition."""
-    for text in dict.fromkeys([term, term.replace("'", APOSTROPHE), term.replace(APOSTROPHE, "'")]):
-        yield from (text, text.replace(" ", "\xa0"), text.replace(" ", "&nbsp;"))
-        for cased in (text, text.lower(), text.upper(), text.title()):
-            yield from _escaped(unicodedata.normalize("NFC", cased))
-            yield quote(unicodedata.normalize("NFD", cased), safe="")  # a file name from macOS
-
-
-def spellings(terms: Iterable[str]) -> list[str]:
-    """Each term in every way that a log may write it, once."""
-    found: dict[str, str] = {}
-    for spelling in (spelling for term in terms for spelling in _written(term)):
-        found.setdefault(fold(spelling), spelling)
-    return [spelling for spelling in found.values() if len(spelling) <= 3 * LONGEST_TERM]
+def variants(term: str) -> list[str]:
+    """Other spellings of a name or a phone number, folded. Any of them could be somebody else's."""
+    name = fold(term)
+    if PHONE_NUMBER.fullmatch(name):
+        return [re.sub(r"\D", "", name)] if sum(map(str.isdigit, name)) >= 8 else []
+    if not NAME.fullmatch(name):
+        return []
+    spellings = {
+        name,
+        _without_accents(name),
+        _without_accents(name.translate(DIGRAPHS)),
+        name.replace("ae", "ä").replace("oe", "ö").replace("ue", "ü"),
+    }
+    spellings |= {re.sub(f"[{APOSTROPHES}]", "", spelling).replace("-", " ") for spelling in spellings}
+    found = {order for spelling in spellings for order in _word_orders(spelling)}
+    with contextlib.suppress(UnicodeDecodeError):  # its UTF-8, read as Windows-1252
+        found.add(fold(unicodedata.normalize("NFC", term).encode().decode("cp1252")))
+    return sorted(found)

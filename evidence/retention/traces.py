@@ -1,30 +1,30 @@
 """Where else than in logs a person appears: finding it, and removing what an erasure can."""
 
 import contextlib
+import enum
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from datetime import date
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
 
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Job, JobFile
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.models import Workspace
-from evidence.formats.matching import Finder
-from evidence.formats.repositories import EVERYTHING, matches
 from evidence.formats.values import Json
 from evidence.records.models import Log
 from evidence.retention import ledger
-from evidence.retention.keeping import active_holds, held
-from evidence.retention.mentions import mentions_any
+from evidence.retention.executions import unheld
+from evidence.retention.keeping import held
+from evidence.retention.mentions import Closeness, MentionFinder, find
 from evidence.retention.models import Erasure, Hold, Item, Note
 from evidence.retention.names import blank_names, named_columns, named_components
 from evidence.retention.residue import note_residue
 from evidence.retention.staying import labels, other_records, signed_statements
 from evidence.runtime import erasure as runtime
-from evidence.runtime.documents import subject_of
 from evidence.runtime.models import Execution
 
 # The trail's action for a job's stored file that mentioned the person.
@@ -34,44 +34,69 @@ DEEPEST_ARCHIVE = 2
 COMPRESSED = (b"%PDF", b"part of a zip\n")
 
 
-def _file_mentions(data: bytes, finder: Finder, depth: int = 0) -> bool:
+class Going(enum.StrEnum):
+    """The keys of a survey's `going` and `went`."""
+
+    COMPONENTS = "Component names"
+    FILES = "Stored exports and searches"
+    NOTES = "Notes on incidents, and on closed holds and requests"
+
+
+class Staying(enum.StrEnum):
+    """The keys of a survey's `staying`, beside those of `other_records`."""
+
+    COMPONENTS = "Component names still in use"
+    COLUMNS = "Session ids and repository names still in use"
+    LABELS = "Owner labels, file names and source addresses"
+    NOTES = "Active holds and open requests"
+    FILES = "Exports, searches and notes that are held, newer than the approval or no sure match"
+
+
+@dataclass
+class Trace:
+    """A stored file or a note that mentions the person."""
+
+    blob: str
+    may_go: bool
+
+
+def _file_mentions(data: bytes, finder: MentionFinder, depth: int = 0) -> set[Closeness]:
     if depth < DEEPEST_ARCHIVE and data.startswith(b"PK"):
         with (
             contextlib.suppress(zipfile.BadZipFile, ValueError, zlib.error),
             zipfile.ZipFile(io.BytesIO(data)) as archive,
         ):
-            return any(_file_mentions(archive.read(name), finder, depth + 1) for name in archive.namelist())
-    return not data.startswith(COMPRESSED) and bool(finder.counts(data))
+            return set().union(*(_file_mentions(archive.read(name), finder, depth + 1) for name in archive.namelist()))
+    found = None if data.startswith(COMPRESSED) else finder.search(data)
+    return {found.closest} if found else set()
 
 
-def _stored_files(workspace: Workspace, terms: Sequence[str]) -> Iterator[str]:
-    """The blobs of exports, reports and saved searches that mention the person, unless they hold a held log's text."""
-    finder = Finder(terms)
-    for file in JobFile.objects.of(workspace).exclude(job__state__in=Job.UNFINISHED).iterator(10):
+def _finished_files(erasure: Erasure) -> QuerySet[JobFile]:
+    return JobFile.objects.of(erasure.workspace).exclude(job__state__in=Job.UNFINISHED)
+
+
+def _stored_files(erasure: Erasure, files: QuerySet[JobFile]) -> Iterator[Trace]:
+    """Exports, reports and saved searches. One stays if it holds a held log's text."""
+    workspace = erasure.workspace
+    finder = MentionFinder(erasure.mentions)
+    for file in files.iterator(10):
         with contextlib.suppress(Refusal):  # destroyed in the meantime
-            if _file_mentions(file.read(), finder) and not held(
-                workspace, list(Log.objects.of(workspace).filter(digest__in=file.logs))
-            ):
-                yield file.blob
+            if kinds := _file_mentions(file.read(), finder):
+                is_held = held(workspace, list(Log.objects.of(workspace).filter(digest__in=file.logs)))
+                yield Trace(file.blob, Closeness.WHOLE in kinds and not is_held)
 
 
-def _will_be_held(execution: Execution, hold: Hold) -> bool:
-    """Whether the hold will cover the log that an unsealed execution becomes."""
-    subject = subject_of(execution, "")
-    in_repository = matches(subject.repository, hold.repositories or [EVERYTHING])
-    in_period = (hold.first_day or date.min) <= execution.heard_at.date() and execution.started_at.date() <= (
-        hold.last_day or date.max
-    )
-    return subject.value in hold.subjects or (hold.is_broad and in_repository and in_period)
+def files_since_search(erasure: Erasure) -> list[str]:
+    """The blobs of newer files that would go too, such as an officer's own search for the name."""
+    if erasure.state != Erasure.State.PROPOSED or erasure.kind != Erasure.Kind.ERASURE or not erasure.searched_at:
+        return []
+    files = _finished_files(erasure).filter(job__finished_at__gt=erasure.searched_at)
+    files = files.exclude(blob__in=erasure.trace_blobs)
+    return [file.blob for file in _stored_files(erasure, files) if file.may_go] if files.exists() else []
 
 
-def _free(workspace: Workspace, executions: Sequence[Execution]) -> list[Execution]:
-    kept, holds = held(workspace, [e.log for e in executions if e.log]), active_holds(workspace)
-    return [e for e in executions if not (e.log in kept if e.log else any(_will_be_held(e, hold) for hold in holds))]
-
-
-def _notes(erasure: Erasure) -> tuple[list[Note], list[Note]]:
-    """Other notes that mention the person: those that have served their purpose, and those that are still needed."""
+def _notes(erasure: Erasure) -> tuple[list[Trace], int]:
+    """Other notes that mention the person: those that have served their purpose, and how many are still needed."""
     holds, requests = Hold.objects.of(erasure.workspace), Erasure.objects.of(erasure.workspace)
     needed = set(holds.filter(released_at=None).values_list("reason", flat=True))
     for ids in requests.exclude(state__in=Erasure.CLOSED).values_list(
@@ -86,42 +111,46 @@ def _notes(erasure: Erasure) -> tuple[list[Note], list[Note]]:
         erasure.keep_ground_id,
     }
     notes = Note.objects.of(erasure.workspace).exclude(key=None).exclude(pk__in=list(filter(None, own)))
-    found = [note for note in notes.iterator() if mentions_any(note.text, erasure.mentions)]
-    return [note for note in found if note.pk not in needed], [note for note in found if note.pk in needed]
+    spent = []
+    still_needed = 0
+    for note in notes.iterator():
+        kinds = {mention.closeness for mention in find(note.text, erasure.mentions)}
+        if kinds and note.pk in needed:
+            still_needed += 1
+        elif kinds:
+            spent.append(Trace(note.blob, Closeness.WHOLE in kinds))
+    return spent, still_needed
 
 
-def find_traces(erasure: Erasure) -> tuple[ledger.Entry, Json]:
+def find_traces(erasure: Erasure, *, approved_only: bool = False) -> tuple[ledger.Entry, Json]:
     """What goes along with the request's logs; and, for the preview and the letter, counts of what goes and stays."""
-    workspace, terms = erasure.workspace, erasure.mentions
-    files, (spent, needed) = list(_stored_files(workspace, terms)), _notes(erasure)
-    executions = runtime.mentioning(workspace, terms)
-    free = _free(workspace, executions)
+    workspace = erasure.workspace
+    terms = erasure.mentions
+    files = list(_stored_files(erasure, _finished_files(erasure)))
+    notes, needed_notes = _notes(erasure)
+    blobs = {trace.blob for trace in files + notes if trace.may_go}
     leaving = erasure.items.filter(kept="").exclude(choice=Item.Choice.KEEP)
+    if approved_only:
+        blobs &= set(erasure.trace_blobs)
+        leaving = leaving.filter(approved=True)
     components, components_kept = named_components(workspace, terms, leaving)
     columns, columns_kept = named_columns(workspace, terms)
-    entry = ledger.Entry(
-        request=erasure.uuid,
-        blobs=files + [note.blob for note in spent],
-        components=components,
-        log_columns=columns,
-        executions=[execution.pk for execution in free],
-    )
+    entry = ledger.Entry(request=erasure.uuid, blobs=sorted(blobs), components=components, log_columns=columns)
     going = {
-        "Component names": len(components),
-        "Stored exports and searches": len(files),
-        "Executions with unsealed or late events": len(free),
-        "Notes on incidents, and on closed holds and requests": len(spent),
+        Going.COMPONENTS: len(components),
+        Going.FILES: sum(file.blob in blobs for file in files),
+        Going.NOTES: sum(note.blob in blobs for note in notes),
     }
     staying = dict(other_records(workspace, terms)) | {
-        "Component names still in use": components_kept,
-        "Session ids and repository names still in use": columns_kept,
-        "Owner labels, file names and source addresses": labels(erasure),
-        "Active holds and open requests": len(needed),
-        "Executions under a hold": len(executions) - len(free),
+        Staying.COMPONENTS: components_kept,
+        Staying.COLUMNS: columns_kept,
+        Staying.LABELS: labels(erasure),
+        Staying.NOTES: needed_notes,
+        Staying.FILES: len(files) + len(notes) - len(blobs),
     }
     return entry, signed_statements(workspace, terms) | {
-        "staying": {what: count for what, count in staying.items() if count},
-        "going": {what: count for what, count in going.items() if count},
+        "staying": {str(what): count for what, count in staying.items() if count},
+        "going": {str(what): count for what, count in going.items() if count},
     }
 
 
@@ -136,6 +165,6 @@ def remove_traces(actor: Actor, entry: ledger.Entry) -> None:
     for file in files:
         file.destroy()
     blank_names(workspace, entry)
-    if executions := _free(workspace, list(Execution.objects.of(workspace).filter(pk__in=entry.executions))):
+    if executions := unheld(workspace, list(Execution.objects.of(workspace).filter(pk__in=entry.executions))):
         runtime.erase_events(actor, executions)
         note_residue(workspace, Execution)

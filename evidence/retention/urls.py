@@ -6,6 +6,7 @@ urlpatterns = [
     path("erasures/", requests.requests, name="erasures"),
     path("erasures/<int:pk>/", requests.one_request, name="erasure"),
     path("erasures/<int:pk>/passages/<int:item>/", requests.passages, name="erasure-passages"),
+    path("erasures/<int:pk>/events/<int:item>/", requests.event_passages, name="erasure-event-passages"),
     path("erasures/<int:pk>/letter/", requests.letter, name="erasure-letter"),
     path("erasures/<int:pk>/export/", requests.export, name="erasure-export"),
     path("holds/", holds.holds, name="holds"),

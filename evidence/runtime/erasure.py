@@ -1,7 +1,8 @@
 """Erasure for events that are in no log: those of an unsealed execution, and late ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+from uuid import UUID
 
 import msgspec
 from django.db.models import QuerySet
@@ -12,7 +13,6 @@ from apeportal.vault import store
 from apeportal.vault.cipher import Damaged
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.formats.matching import Finder
 from evidence.records.models import Log
 from evidence.runtime.models import Delivery, Execution, Replay
 from evidence.runtime.waiting import forget
@@ -21,24 +21,17 @@ from evidence.runtime.waiting import forget
 UNSEALED_BLANKS = {"external_id": "", "agent_name": "(erased)", "agent_version": "", "harness": None, "subject": None}
 
 
-def _mentions(finder: Finder, delivery: Delivery) -> bool:
-    try:
-        return bool(finder.counts(store.get(delivery.blob, delivery.key or b"")))
-    except Damaged:  # sealed or erased since the search began, or lost: nobody can read it here
-        return False
-
-
-def mentioning(workspace: Workspace, terms: Sequence[str]) -> list[Execution]:
-    """Executions whose waiting events hold a term. Search the logs afterwards, to catch one sealed meanwhile."""
-    if not terms:
-        return []
-    finder, executions = Finder(terms), Execution.objects.of(workspace)
+def unlogged_texts(executions: QuerySet[Execution]) -> Iterator[tuple[UUID, int, bytes]]:
+    """All that erasure can take from them, as JSON: each piece with its execution's id and its delivery's, or 0."""
     unsealed = executions.filter(log=None, erased_at=None).values_list("pk", *UNSEALED_BLANKS)
-    found = {pk for pk, *texts in unsealed.iterator() if finder.counts(msgspec.json.encode(texts))}
-    for delivery in Delivery.objects.of(workspace).exclude(blob="").exclude(key=None).iterator():
-        if delivery.execution_id not in found and _mentions(finder, delivery):
-            found.add(delivery.execution_id)
-    return list(executions.filter(pk__in=found).select_related("log").order_by("started_at"))
+    for pk, *texts in unsealed.iterator():
+        yield pk, 0, msgspec.json.encode(texts)
+    for delivery in Delivery.objects.filter(execution__in=executions).exclude(blob="").exclude(key=None).iterator():
+        try:
+            text = store.get(delivery.blob, delivery.key or b"")
+        except Damaged:  # sealed or erased since the search began, or lost: nobody can read it here
+            text = b""
+        yield delivery.execution_id, delivery.pk, text
 
 
 def _erase(workspace: Workspace, executions: QuerySet[Execution]) -> int:

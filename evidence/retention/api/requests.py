@@ -14,8 +14,10 @@ from apeportal.workspaces.actors import Role
 from evidence.formats.values import Json
 from evidence.retention import access, erasures, previews
 from evidence.retention.api.shapes import Reasoned, paged, texts
+from evidence.retention.executions import EventsRow, events_rows
 from evidence.retention.finding import other_snapshots
 from evidence.retention.inputs import LONGEST_NOTE, MOST_NAMED
+from evidence.retention.letters import write_letter
 from evidence.retention.models import Erasure
 
 OBJECT = OpenApiTypes.OBJECT
@@ -66,7 +68,7 @@ class RequestAnswer(serializers.ModelSerializer):
         if erasure.state != Erasure.State.PROPOSED or erasure.kind != Erasure.Kind.ERASURE:
             return erasure.basis
         if "rows" in self.context:
-            return previews.preview(erasure, self.context["rows"]).basis
+            return previews.preview(erasure, self.context["rows"], self.context["events"]).basis
         return previews.summary(erasure).get("basis", 0)
 
     class Meta:
@@ -106,6 +108,19 @@ def _log(row: previews.Row) -> Json:
     }
 
 
+def _events(row: EventsRow) -> Json:
+    item = row.item
+    return {
+        "id": item.execution_id,
+        "kept_by": row.kept_by,
+        "erased": row.is_gone,
+        "source": item.source,
+        "matches": item.matches,
+        "choice": item.choice,
+        "stayed": item.kept or None,
+    }
+
+
 class RequestEndpoint(Endpoint):
     roles = (Role.COMPLIANCE,)
 
@@ -139,17 +154,19 @@ class OneRequest(RequestEndpoint):
         if rest[MOST_NAMED:].exists():
             following = replace_query_param(request.build_absolute_uri(), "after", items[-1].log_id)
         rows = previews.rows(erasure, items)
+        events = events_rows(erasure)
         details = {
+            "executions": [_events(row) for row in events],
             "logs": [_log(row) for row in rows],
             "next": following,
             "other_snapshots": list(other_snapshots(erasure).values_list("digest", flat=True)),
             "survey": erasure.survey,
         }
-        return Response({**RequestAnswer(erasure, context={"rows": rows}).data, **details})
+        return Response({**RequestAnswer(erasure, context={"rows": rows, "events": events}).data, **details})
 
     @extend_schema(request=Choices, responses=RequestAnswer)
     def patch(self, request: Request, pk: int) -> Response:
-        """As its author, choose `erase`, `redact` or `keep` by digest, or `add` logs."""
+        """As its author, choose `erase`, `redact` or `keep` by digest or execution id, or `add` logs."""
         erasures.choose(self.actor, self.find(pk), **self.read(Choices))
         return self.brief(pk)
 
@@ -214,7 +231,7 @@ class Letter(RequestEndpoint):
     @extend_schema(responses={(200, "text/plain"): OpenApiTypes.STR})
     def get(self, request: Request, pk: int) -> HttpResponse:
         """The letter for the person; 409 until the erasure has run."""
-        return HttpResponse(previews.letter(self.find(pk)), "text/plain; charset=utf-8")
+        return HttpResponse(write_letter(self.find(pk)), "text/plain; charset=utf-8")
 
 
 class Export(RequestEndpoint):

@@ -1,4 +1,6 @@
 import contextlib
+import itertools
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,13 +16,24 @@ from apeportal.web.pages import download, page, submitted
 from apeportal.web.tables import CSV_TYPE
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.dossiers import subjects_citing
+from evidence.records.models import Session, Subject
 from evidence.retention import access, erasures, previews
+from evidence.retention.executions import events_rows
 from evidence.retention.finding import other_snapshots
 from evidence.retention.forms import Approval, Extension, Keeping, Proposal
+from evidence.retention.letters import write_letter
 from evidence.retention.models import Erasure, Item
 from evidence.retention.redacting import KINDS
 
 MOST_OFFERED = 100
+
+
+@dataclass
+class SessionRows:
+    """The rows of one session, each with the subjects that cite its log."""
+
+    session: Session
+    rows: list[tuple[previews.Row, list[Subject]]]
 
 
 def _find(actor: Actor, pk: int) -> Erasure:
@@ -45,10 +58,21 @@ def requests(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _choose(request: HttpRequest, actor: Actor, erasure: Erasure) -> str:
-    choices = {name.removeprefix("log-"): request.POST.get(name, "") for name in request.POST if name[:4] == "log-"}
-    everything = request.POST.get("everything", "")
-    erasures.choose(actor, erasure, {} if everything else choices, request.POST.getlist("kinds"), everything=everything)
+    """A page with scripts sends each choice by itself, as it is made."""
+    sent = request.POST
+    everything = sent.get("everything", "")
+    choices = {name.removeprefix("log-"): sent.get(name, "") for name in sent if name.startswith("log-")}
+    kinds = None if sent.get("only") == "choice" else sent.getlist("kinds")
+    erasures.choose(actor, erasure, {} if everything else choices, kinds, everything=everything)
     return "The choices are saved."
+
+
+def _save_choice(request: HttpRequest, actor: Actor, erasure: Erasure) -> HttpResponse:
+    try:
+        _choose(request, actor, erasure)
+    except Refusal as refusal:
+        return HttpResponse(str(refusal), "text/plain; charset=utf-8", status=refusal.status)
+    return HttpResponse(status=204)
 
 
 def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
@@ -77,20 +101,31 @@ def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
     return ""
 
 
+def _sessions(actor: Actor, rows: list[previews.Row]) -> list[SessionRows]:
+    subjects = subjects_citing(actor.workspace, [row.item.log for row in rows])
+    return [
+        SessionRows(session, [(row, subjects[row.item.log_id]) for row in members])
+        for session, members in itertools.groupby(rows, lambda row: row.item.log.session)
+    ]
+
+
 def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, Any]:
-    found = long_listing(
-        request, actor.workspace, erasure.items.prefetch_related("log"), {"matches": F("matches")}, "-matches"
-    )
-    subjects = subjects_citing(actor.workspace, [item.log for item in found.rows])
+    items = erasure.items.prefetch_related("log__session")
+    sorts = {"session": F("log__session"), "matches": F("matches")}
+    found = long_listing(request, actor.workspace, items, sorts, "session")
     proposed = erasure.state == Erasure.State.PROPOSED
     is_access = erasure.kind == Erasure.Kind.ACCESS
     rows = previews.rows(erasure, found.rows)
-    return previews.summary(erasure, rows) | {
+    events = events_rows(erasure)
+    return previews.summary(erasure, rows, events) | {
         "page": found,
-        "rows": [(row, subjects[row.item.log_id]) for row in rows],
+        "rows": rows,
+        "sessions": _sessions(actor, rows),
+        "events": events,
         "is_access": is_access,
         "editable": proposed and erasure.author == actor.user,
         "choices": [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices,
+        "event_choices": [choice for choice in Item.Choice.choices if choice[0] != Item.Choice.REDACT],
         "kinds": KINDS,
         "snapshots": list(other_snapshots(erasure)[:MOST_OFFERED]) if proposed else [],
         "export": access.current_export(erasure) if is_access else None,
@@ -101,6 +136,8 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
 def one_request(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     erasure = _find(actor, pk)
     act = request.POST.get("act", "approve") if request.POST else ""
+    if act == "choose" and "only" in request.POST:
+        return _save_choice(request, actor, erasure)
     approval = Approval(request, actor, request.POST if act == "approve" else None)
     extension = Extension(request.POST if act == "extend" else None)
     keeping = Keeping(request.POST if act == "keep" else None)
@@ -126,6 +163,7 @@ def one_request(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "extension": extension,
         "keeping": keeping,
         "shows_ground": act == "ground",
+        "refused": next((form for form in (approval, extension, keeping) if form.errors), None),
     }
     with contextlib.suppress(Refusal):
         context["terms"] = erasure.terms.read().splitlines() if erasure.terms else []
@@ -145,8 +183,15 @@ def passages(request: HttpRequest, actor: Actor, pk: int, item: int) -> HttpResp
 
 
 @page(Role.COMPLIANCE)
+def event_passages(request: HttpRequest, actor: Actor, pk: int, item: int) -> HttpResponse:
+    erasure = _find(actor, pk)
+    found = access.read_event_passages(actor, erasure, erasure.events.find(pk=item).execution)
+    return render(request, "retention/passages.html", {"passages": found, "most": access.PREVIEWED})
+
+
+@page(Role.COMPLIANCE)
 def letter(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    return download(previews.letter(_find(actor, pk)).encode(), f"request-{pk}-letter.txt", "text/plain; charset=utf-8")
+    return download(write_letter(_find(actor, pk)).encode(), f"request-{pk}-letter.txt", "text/plain; charset=utf-8")
 
 
 @page(Role.COMPLIANCE)

@@ -106,7 +106,7 @@ def test_importing_an_erased_log_again_stores_no_file_name(portal, officers):
 
 def copies_in_letter(officers):
     letter = officers.first.get(f"erasures/{officers.erase(mentions=[NAME])['id']}/letter/").text
-    return int(re.search(r"retention period here has ended: (\d+)", letter)[1])
+    return int(re.search(r"because of their age: (\d+)", letter)[1])
 
 
 def test_a_rule_can_remove_registry_copies_and_the_letter_counts_those_that_stay(portal, officers):

@@ -16,7 +16,6 @@ from evidence.registries.folder import Folder
 from evidence.retention.carrying_out import follow_up
 from evidence.retention.erasures import remind
 from evidence.retention.models import Note
-from evidence.runtime.models import Execution
 from tests.evidence.retention.officers import ADDRESS, NAME, OLD, mentioning, predicate, state
 from tests.portal import a_run
 
@@ -261,19 +260,6 @@ def test_a_deadline_is_announced_once_a_week_before(portal, officers):
     assert due == [f"Erasure request {number} is due on {officers.read(number)['due_on']}"]
 
 
-def test_unsealed_executions_are_erased_unless_a_hold_will_cover_them(portal, officers):
-    collector, agent = portal.api("collector"), {"name": "a", "version": "1"}
-    for commit in ("a" * 40, "b" * 40):
-        started = {"external_id": f"{commit} {ADDRESS}", "agent": agent, "subject": {"digest": {"gitCommit": commit}}}
-        assert collector.post("executions/", started).status_code == 201
-    officers.hold(subjects=["b" * 40])
-    assert officers.erase(mentions=[ADDRESS])["survey"]["staying"] == {"Executions under a hold": 1}
-    assert sorted(Execution.objects.values_list("status", "external_id")) == [
-        ("erased", ""),
-        ("running", f"{'b' * 40} {ADDRESS}"),
-    ]
-
-
 def test_expiry_leaves_registry_copies_and_a_request_then_reaches_them(portal, officers):
     run = mentioning()
     portal.command("registry", "add", "ours", folder := portal.registry({run.path: run.data}), "--erase")
@@ -283,6 +269,6 @@ def test_expiry_leaves_registry_copies_and_a_request_then_reaches_them(portal, o
     follow_up(portal.workspace)
     assert (state(run), (folder / run.path).exists()) == ("expired", True)
     unseen = officers.erase(mentions=[NAME])["id"]
-    assert "1 had already expired" in officers.first.get(f"erasures/{unseen}/letter/").text
+    assert "1 had already been deleted" in officers.first.get(f"erasures/{unseen}/letter/").text
     assert predicate(officers.erase(run)["receipt"])["logs"][0]["copies"][1] == {"place": "ours", "outcome": "gone"}
     assert not (folder / run.path).exists()

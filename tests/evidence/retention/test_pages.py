@@ -36,13 +36,12 @@ def test_an_officers_week(portal, officers, server, visit):
     page.get_by_label("Names").fill(f"{NAME}\n{ADDRESS}\n")
     page.get_by_label("Reason").fill("A letter came.")
     press("Propose")
-    page.get_by_text("4 matches").first.click()
+    page.get_by_text("Read 4 matches").first.click()
     expect(page.locator("mark").first).to_have_text(NAME)
     assert ada.accessibility_problems() == []
     stale = visit(server, "bo").page
     stale.goto(page.url)
     page.get_by_label(f"Choice for log {redacted.digest[:10]}").select_option("redact")
-    press("Save choices")
     press("Restrict these logs now")
     expect(page.get_by_role("status")).to_contain_text("restricted from reading: 3")
 

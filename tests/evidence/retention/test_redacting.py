@@ -12,9 +12,9 @@ from evidence.formats.logs.reading import read_log
 from evidence.formats.logs.session import EventKind
 from evidence.formats.matching import Finder
 from evidence.retention.grounds import legal_wording
-from evidence.retention.mentions import count_mentions
+from evidence.retention.mentions import MentionFinder
 from evidence.retention.redacting import redact
-from evidence.retention.terms import read_terms, spellings, split_pasted
+from evidence.retention.terms import read_terms, split_pasted
 from tests.evidence.retention.officers import NAME, mentioning
 
 FILLER = st.text('"\\\n/{}[]: xé😀\ud800', max_size=6)
@@ -41,36 +41,15 @@ def test_keys_numbers_urls_cut_lines_and_escapes_in_plain_text():
     row = {"type": "user", "uuid": "1", "sessionId": "s", "message": {"role": "user", "content": "Hello"}}
     odd = row | {"uuid": "2", "extra": {f"/home/{NAME}": [4915112345678, f"?q={quote(NAME)}", f"x {json.dumps(NAME)}"]}}
     data = "\r\n".join([json.dumps(row), json.dumps(odd), json.dumps({"cut": f"{NAME} said"})[:-4]]).encode()
-    first, second, third = redact(data, spellings([NAME, "4915112345678"])).decode().split("\r\n")
+    first, second, third = redact(data, [NAME, "4915112345678"]).decode().split("\r\n")
     assert first == json.dumps(row)
     assert json.loads(second)["extra"] == {"/home/[redacted]": ["[redacted]", "?q=[redacted]", 'x "[redacted]"']}
     assert third == '{"cut": "[redacted] sa'
 
 
-@pytest.mark.parametrize(
-    "written",
-    [
-        "Jürgen O\u2019Brien",
-        "Jürgen\xa0O'Brien",
-        "J%C3%BCrgen%20O%27Brien",
-        "Ju%CC%88rgen%20O%27Brien",
-        "J&uuml;rgen O'Brien",
-        "J&#xFC;rgen O'Brien",
-        "Jürgen O&#39;Brien",
-        r"J\xfcrgen O'Brien",
-        r"J\xc3\xbcrgen O'Brien",
-        r"J\303\274rgen O'Brien",
-    ],
-)
-def test_a_name_is_found_once_and_redacted_however_it_is_escaped(written):
-    terms, data = spellings(["JÜRGEN O'BRIEN", "jürgen o'brien"]), mentioning(text="").prompt(f"<{written}>").data
-    assert sum(count_mentions(data, Finder(terms)).values()) == 1
-    assert read_log(redact(data, terms)).events[-1].text == "<[redacted]>"
-
-
 def test_images_are_neither_searched_nor_changed():
     image = "iVBORw0KGgoAAAA/Ted+AAAA=="
-    assert count_mentions(mentioning(text=f"data:image/png;base64,{image}").data, Finder(["ted"])) == {}
+    assert MentionFinder(["ted"]).counts(mentioning(text=f"data:image/png;base64,{image}").data) == {}
     redacted = redact(mentioning(text=f"Ted sent data:image/png;base64,{image}").data, ["ted"])
     assert read_log(redacted).events[0].text == f"[redacted] sent data:image/png;base64,{image}"
 

@@ -7,6 +7,7 @@ from django.db import connection
 from apeportal.vault import ownership, store
 from evidence.records.models import Log
 from evidence.retention import previews
+from evidence.retention.letters import write_letter
 from evidence.retention.models import Erasure
 from reviews.overview.backups import EMPTY_THE_DATABASE
 from tests.evidence.retention.officers import Officers, mentioning, state
@@ -47,7 +48,7 @@ def test_a_letter_after_a_restore_is_not_written_from_the_previews_counts(portal
     portal.command("backup", tmp_path / "backup")
     officers.approve(number)
     portal.command("restore", tmp_path / "backup", "--replace")
-    assert "Session logs erased: 2." in previews.letter(Erasure.objects.get(pk=number))
+    assert "Session logs erased: 2." in write_letter(Erasure.objects.get(pk=number))
 
 
 def test_the_folder_alone_reveals_nothing(portal, settings, tmp_path):
