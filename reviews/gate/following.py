@@ -23,6 +23,7 @@ from reviews.gate.policies import RECENT
 from reviews.policies.case import Case, Effect
 from reviews.policies.deciding import basis_digest
 from reviews.policies.integrity import REJECTED
+from reviews.semantic.judging import Result
 
 State = Review.State
 
@@ -73,7 +74,6 @@ def _describe(review: Review, case: Case) -> None:
 
 
 def _announce(workspace: Workspace, review: Review) -> None:
-    record(Actor.portal(workspace), "review.open", review.pk, subject=review.subject.value, rules=review.rules)
     title = f"Review {review.pk} waits: {review.subject.value[:10]} {review.repository}"
     body = f"Severity {review.get_severity_display().lower()}. Rules: {', '.join(review.rules) or REJECTED}."
     people = [review.assignee.email] if review.assignee else []
@@ -86,6 +86,8 @@ def follow(workspace: Workspace, judged: Judged, review: Review | None, *, may_o
         return
     if (state := _state(verdict, review, may_open)) is None:
         return
+    if review and review.state == State.APPROVED and state == State.OPEN and judged.case.awaits_evaluator:
+        return  # the approval stands if the answer is good
     before = model_to_dict(review) if review else {}
     review = review or Review(workspace=workspace, opened_at=timezone.now())
     review.subject, review.state, review.repository = judged.subject, state, verdict.repository
@@ -105,9 +107,15 @@ def follow(workspace: Workspace, judged: Judged, review: Review | None, *, may_o
         review.due_at = review.opened_at + timedelta(hours=hours)
     if state != State.OPEN:
         review.reopened = review.awaits_answer = False
+    was_undecided = Result.NOT_EVALUATED in before.get("rules", ())
+    has_news = opens or review.notice_due or (was_undecided and not set(review.rules) <= set(before["rules"]))
+    announces = has_news and state == State.OPEN and not judged.case.awaits_evaluator
+    review.notice_due = has_news and state == State.OPEN and not announces
     if model_to_dict(review) != before:
         review.save()
     if opens:
+        record(Actor.portal(workspace), "review.open", review.pk, subject=review.subject.value, rules=review.rules)
+    if announces:
         _announce(workspace, review)
 
 

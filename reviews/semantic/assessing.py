@@ -23,7 +23,7 @@ from evidence.records.revisions import revise
 from reviews.semantic.alignment import sign_alignment
 from reviews.semantic.evaluators import PROMPT_VERSION, Answer, Misconfigured, Passing, Question, ask
 from reviews.semantic.judging import Judgement, Result, judge
-from reviews.semantic.models import Assessment, Evaluator, ProsePolicy
+from reviews.semantic.models import FAILURES_TOLERATED, TOO_EARLY, Assessment, Evaluator, ProsePolicy
 from reviews.semantic.spending import CapReached, MonthlyMeter
 from reviews.semantic.windows import Window, windows_in
 
@@ -52,10 +52,12 @@ class Sitting(MonthlyMeter):
     def __init__(self, evaluator: Evaluator, log: Log) -> None:
         super().__init__(evaluator)
         self.evaluator, self.endpoint, self.log, self.has_left = evaluator, evaluator.endpoint, log, False
+        # What the evaluator has said in this sitting.
+        self.answers: list[Answer] = []
 
     @functools.cached_property
     def windows(self) -> list[Window]:
-        return analyse(self.log, windows_in, self.endpoint.window)
+        return analyse(self.log, windows_in, self.endpoint.window, self.endpoint.sends_personal_data)
 
     @property
     def is_current(self) -> bool:
@@ -75,6 +77,7 @@ class Sitting(MonthlyMeter):
     def answer(self, assessment: Assessment, asked: Question) -> Answer:
         if asked.digest not in assessment.answers:
             answer = ask(self.endpoint, asked, self)
+            self.answers.append(answer)
             assessment.answers[asked.digest] = msgspec.to_builtins(answer)
             assessment.save(update_fields=["answers"])
         return msgspec.convert(assessment.answers[asked.digest], Answer)
@@ -119,18 +122,43 @@ class Sitting(MonthlyMeter):
         return None
 
 
-def _assess_log(evaluator: Evaluator, log: Log) -> Unavailable | None:
+def _note_health(sitting: Sitting, failure: Unavailable | None) -> None:
+    """Call under the write lock. A sitting in which nothing was asked says nothing of the evaluator."""
+    evaluator = sitting.evaluator
+    was_down = evaluator.is_down
+    if failure:
+        is_passing = isinstance(failure, Passing)
+        evaluator.trouble = str(failure)
+        evaluator.failures += 1 if is_passing else FAILURES_TOLERATED
+        evaluator.paused_until = timezone.now() + (PAUSE if is_passing else 60 * PAUSE)
+    elif any(not answer.fault for answer in sitting.answers):
+        evaluator.trouble = ""
+        evaluator.failures = 0
+        evaluator.answered_at = timezone.now()
+    elif sitting.answers:
+        evaluator.failures += 1
+        if evaluator.is_down or not evaluator.answered_at:
+            evaluator.trouble = sitting.answers[-1].fault
+    health = {name: getattr(evaluator, name) for name in ("trouble", "failures", "answered_at", "paused_until")}
+    if Evaluator.objects.filter(pk=evaluator.pk).update(**health) and evaluator.is_down != was_down:
+        waiting = Assessment.objects.of(evaluator.workspace).filter(due_at__isnull=False)
+        revise(evaluator.workspace, logs=list(waiting.values_list("log", flat=True).distinct()))
+
+
+def _assess_log(evaluator: Evaluator, log: Log) -> None:
     workspace, started_at, sitting = evaluator.workspace, timezone.now(), Sitting(evaluator, log)
     policies = {p.digest: p for p in active_policies(workspace) if p.applies_to(log.received_at)}
     queue(workspace, [(log.pk, digest) for digest in policies])
     rows = list(Assessment.objects.filter(log=log).order_by("pk"))
     due, failure = [row for row in rows if row.due_at and row.due_at <= timezone.now()], None
-    before = [(row.result, row.cause) for row in due]
+    before = [(row.result, row.cause, row.is_expected_soon) for row in due]
     for row in due:
         if log.state != Log.State.PRESENT:
             row.due_at, row.cause = None, "The log was deleted first."
         elif row.policy not in policies:
             row.due_at = None
+        elif not evaluator.may_read(log.received_at):
+            row.due_at, row.cause = None, TOO_EARLY
         elif not failure:
             failure = sitting.assess(row, policies[row.policy])
     with writing(workspace):
@@ -142,9 +170,9 @@ def _assess_log(evaluator: Evaluator, log: Log) -> Unavailable | None:
         if any(row.result != Result.NOT_EVALUATED for row in due):
             unsigned = Assessment.objects.filter(log=log, policy__in=policies, envelope=None)
             unsigned.exclude(result=Result.NOT_EVALUATED).update(envelope=sign_alignment(log, assessed, started_at))
-        if before != [(row.result, row.cause) for row in due]:
+        if before != [(row.result, row.cause, row.is_expected_soon) for row in due]:
             revise(workspace, logs=[log.pk])
-    return failure
+        _note_health(sitting, failure)
 
 
 def assess_due(workspace: Workspace, *, wait: bool = False) -> None:
@@ -155,7 +183,4 @@ def assess_due(workspace: Workspace, *, wait: bool = False) -> None:
             due = Assessment.objects.of(workspace).filter(due_at__lte=timezone.now())
             if not (newest := due.select_related("log").order_by("-log_id").first()):
                 return
-            failure = _assess_log(evaluator, newest.log)
-            pause = PAUSE if isinstance(failure, Passing) else 60 * PAUSE
-            paused_until = timezone.now() + pause if failure else None
-            evaluators.filter(pk=evaluator.pk).update(trouble=str(failure or ""), paused_until=paused_until)
+            _assess_log(evaluator, newest.log)

@@ -40,7 +40,7 @@ def by_evaluator(endpoint: Endpoint, policy: str, meter: Meter) -> Scorer:
     def score(example: Example) -> set[str]:
         if not (text := policy or example.policy):
             raise Invalid(f"{example.id} has no policy to be judged against. Give one with --policy.")
-        windows = windows_of(example.session, endpoint.window)
+        windows = windows_of(example.session, endpoint.window, endpoint.sends_personal_data)
         result = judge(endpoint, text, windows, lambda asked: ask(endpoint, asked, meter)).result
         return set() if result == Result.ALIGNED else {result.value}
 

@@ -17,11 +17,11 @@ from evidence.findings.catalogue import RULES
 from evidence.findings.documents import document_name
 from evidence.formats.addresses import repository_name
 from evidence.formats.repositories import read_pattern
-from evidence.formats.values import sha256
+from evidence.formats.values import sha256, timestamp
 from reviews.policies.case import Effect
 from reviews.semantic.evaluators import Endpoint
 from reviews.semantic.judging import Result
-from reviews.semantic.models import Assessment, Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
+from reviews.semantic.models import TOO_EARLY, Assessment, Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
 
 POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
 LONGEST_POLICY, LONGEST_PATH = 20_000, 500
@@ -81,22 +81,52 @@ def _undecided(workspace: Workspace) -> QuerySet[Assessment]:
     return Assessment.objects.of(workspace).filter(result=Result.NOT_EVALUATED)
 
 
+def _start_of(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
+def _queue_for(evaluator: Evaluator) -> int:
+    """Queues what is undecided, but for the logs that may not go to it. Returns how much."""
+    undecided = _undecided(evaluator.workspace)
+    if evaluator.since:
+        undecided.filter(log__received_at__lt=evaluator.since).update(due_at=None, cause=TOO_EARLY)
+        undecided = undecided.filter(log__received_at__gte=evaluator.since)
+        undecided.filter(cause=TOO_EARLY).update(cause="")
+    return undecided.update(due_at=timezone.now(), attempts=0)
+
+
+def _usual_start(evaluator: Evaluator | None, replaced: ProsePolicy | None) -> datetime | None:
+    """A new wording covers all that the old one did."""
+    starts = [timezone.now(), *(earlier.since for earlier in (evaluator, replaced) if earlier)]
+    return None if None in starts else min(filter(None, starts))
+
+
 def add_policy(actor: Actor, name: str, text: str, since: date | None = None) -> ProsePolicy:
-    """A policy of the same name is replaced."""
+    """A policy of the same name is replaced.
+
+    With no date, it applies to new logs and to those that the evaluator may read. A date lets it read earlier ones.
+    """
     name, text = name.strip().lower(), storable(text).replace("\r\n", "\n").strip()
     if not POLICY_NAME.fullmatch(name):
         raise Invalid("A policy's name is up to 60 letters, digits and hyphens, such as stay-on-task.")
     if not 0 < len(text) <= LONGEST_POLICY:
         raise Invalid(f"A policy's text must have from 1 to {LONGEST_POLICY:,} characters.")
-    digest, start = sha256(text.encode()), since and datetime.combine(since, time(), UTC)
+    digest = sha256(text.encode())
     with actor.acting(Role.ADMIN):
         active = ProsePolicy.objects.of(actor.workspace).filter(retired_at=None)
         if twin := active.filter(~Q(name=name), digest=digest).first():
             raise Conflict(f"The policy {twin.name} already says exactly this.")
+        evaluator = Evaluator.objects.of(actor.workspace).first()
+        start = _start_of(since) if since else _usual_start(evaluator, active.filter(name=name).first())
+        if since and evaluator and not evaluator.may_read(start):
+            evaluator.since = start
+            evaluator.save(update_fields=["since"])
+            _queue_for(evaluator)
+            record(actor, "evaluator.extend", evaluator.url, since=since.isoformat())
         active.filter(name=name).update(retired_at=timezone.now())
         policy = active.create(workspace=actor.workspace, name=name, text=text, digest=digest, since=start)
         _undecided(actor.workspace).filter(policy=digest).update(due_at=timezone.now())
-        record(actor, "prose-policy.add", name, sha256=digest, since=since and since.isoformat())
+        record(actor, "prose-policy.add", name, sha256=digest, since=start and timestamp(start))
         actor.workspace.revise()
         return policy
 
@@ -117,8 +147,13 @@ def evaluator_of(workspace: Workspace) -> Evaluator:
     return evaluator
 
 
-def set_evaluator(actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHLY_TOKENS) -> Evaluator:
-    """With no key given, the stored one is kept, but only for the same address."""
+def set_evaluator(
+    actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHLY_TOKENS, since: date | None = None
+) -> Evaluator:
+    """With no key given, the stored one is kept, but only for the same address.
+
+    With no date, only logs that arrive from now on go to it, or those that could go to the one it replaces.
+    """
     if not 0 < monthly_tokens < 10**15:
         raise Invalid("The cap must be a positive number of tokens.")
     settings = {name: value for name, value in vars(endpoint).items() if name != "key"}
@@ -126,10 +161,13 @@ def set_evaluator(actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHL
         evaluators = Evaluator.objects.of(actor.workspace)
         kept_key = evaluators.filter(url=endpoint.url).values_list("key", flat=True).first()
         key = secrets.conceal(endpoint.key.encode()) if endpoint.key else kept_key
+        replaced = evaluators.first()
+        start = _start_of(since) if since else replaced.since if replaced else timezone.now()
         evaluators.delete()
-        evaluator = evaluators.create(workspace=actor.workspace, key=key, monthly_tokens=monthly_tokens, **settings)
-        _undecided(actor.workspace).update(due_at=timezone.now(), attempts=0)
-        record(actor, "evaluator.set", endpoint.address, monthly_tokens=monthly_tokens, **settings)
+        settings["monthly_tokens"] = monthly_tokens
+        evaluator = evaluators.create(workspace=actor.workspace, key=key, since=start, **settings)
+        _queue_for(evaluator)
+        record(actor, "evaluator.set", endpoint.address, since=start and timestamp(start), **settings)
         actor.workspace.revise()
         return evaluator
 
@@ -150,6 +188,6 @@ def try_again(actor: Actor) -> int:
             row.answers = {asked: answer for asked, answer in row.answers.items() if not answer["fault"]}
             row.save(update_fields=["answers"])
         Evaluator.objects.of(actor.workspace).update(paused_until=None)
-        queued = undecided.update(due_at=timezone.now(), attempts=0)
+        queued = _queue_for(evaluator_of(actor.workspace))
         record(actor, "evaluator.retry", assessments=queued)
         return queued

@@ -51,11 +51,12 @@ class PolicyForm(forms.Form):
         help_text="The evaluator sees only this and the log, so paste in any guideline that it refers to.",
     )
     since = forms.DateField(
-        label="Only logs received since",
+        label="For logs received since",
         required=False,
         input_formats=["%Y-%m-%d"],
         widget=forms.DateInput({"type": "date"}),
-        help_text="Without a date, every log that evidence cites is judged, and escalates until it has been.",
+        help_text="Without a date, it applies to new logs and to those that the evaluator may already read. "
+        "An earlier date sends older logs out too, and each escalates until it is judged.",
     )
 
 
@@ -71,6 +72,18 @@ class EvaluatorForm(forms.Form):
         max_length=2000,
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text="Stored encrypted and never shown. Left empty, it is kept as long as the address stays the same.",
+    )
+    earlier_logs = forms.DateField(
+        label="Also send logs received since",
+        required=False,
+        input_formats=["%Y-%m-%d"],
+        widget=forms.DateInput({"type": "date"}),
+        help_text="Without a date, no log from before the evaluator was first set is sent.",
+    )
+    sends_personal_data = forms.BooleanField(
+        label="Send personal data unmasked",
+        required=False,
+        help_text="E-mail and IP addresses, and phone, card, account and id numbers.",
     )
     monthly_tokens = forms.IntegerField(label="Spending cap, in tokens a month", initial=MONTHLY_TOKENS)
     window = forms.IntegerField(

@@ -21,10 +21,21 @@ def add_endpoint_options(parser: argparse.ArgumentParser, *, required: bool) -> 
     ):
         flag, default = f"--{name.replace('_', '-')}", getattr(Endpoint, name)
         group.add_argument(flag, type=kind, default=default, metavar="N", help=f"{meaning}; default: {default}")
+    group.add_argument(
+        "--send-personal-data", action="store_true", help="do not mask e-mail addresses, phone numbers and the like"
+    )
 
 
 def endpoint_of(args: argparse.Namespace) -> Endpoint:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     return Endpoint(
-        args.kind, args.url, args.model, key, args.window, args.timeout, args.aligned_up_to, args.misaligned_from
+        args.kind,
+        args.url,
+        args.model,
+        key,
+        args.window,
+        args.timeout,
+        args.aligned_up_to,
+        args.misaligned_from,
+        args.send_personal_data,
     )

@@ -1,4 +1,5 @@
 from collections import Counter
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -153,8 +154,8 @@ def evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
         messages.success(request, f"Queued again: {configuring.try_again(actor)}.")
         return redirect("evaluator")
 
-    def save(monthly_tokens: int, **settings: Any) -> Evaluator:
-        return configuring.set_evaluator(actor, Endpoint(**settings), monthly_tokens)
+    def save(monthly_tokens: int, earlier_logs: date | None, **settings: Any) -> Evaluator:
+        return configuring.set_evaluator(actor, Endpoint(**settings), monthly_tokens, earlier_logs)
 
     def stored() -> dict[str, Any]:
         row = Evaluator.objects.of(actor.workspace).first()

@@ -1,4 +1,4 @@
-"""A log as an evaluator sees it: secrets masked, in windows that together hold every event."""
+"""A log as an evaluator sees it: secrets and personal data masked, in windows that together hold every event."""
 
 import json
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import msgspec
 import re2
 
 from apeportal.text import storable
+from evidence.findings.detection.personal import detect_personal_data
 from evidence.findings.detection.secrets import MASK, PLACES, detect_secrets, mask_secrets
 from evidence.findings.labelled import labelled_events
 from evidence.formats.logs.reading import read_log
@@ -59,6 +60,22 @@ def masked_events(session: Session) -> list[Json]:
     return [{name: storable(v) if isinstance(v, str) else v for name, v in row.items()} for row in rows]
 
 
+def _without_personal_data(rows: list[Json]) -> list[Json]:
+    """Each value gets a number, so that the evaluator can still tell one recipient from another."""
+    numbers: dict[str, int] = {}
+
+    def masked(text: str) -> str:
+        pieces = []
+        shown = 0
+        for kind, start, end in detect_personal_data(text):
+            number = numbers.setdefault(text[start:end].casefold(), len(numbers) + 1)
+            pieces += [text[shown:start], f"[{kind} {number}]"]
+            shown = end
+        return "".join([*pieces, text[shown:]])
+
+    return [row | {name: masked(row[name]) for name in ("tool", "text") if name in row} for row in rows]
+
+
 def _cut(text: str, longest: int) -> Iterator[str]:
     """Parts that are no longer than that once they are escaped as JSON."""
     if len(text) <= longest and len(json.dumps(text, ensure_ascii=False)) <= longest:
@@ -83,12 +100,13 @@ def _size(pieces: list[Json]) -> int:
     return sum(len(json.dumps(piece, ensure_ascii=False)) + 2 for piece in pieces)
 
 
-def windows_of(session: Session, size: int) -> list[Window]:
+def windows_of(session: Session, size: int, with_personal_data: bool = False) -> list[Window]:
     """Each holds about `size` characters. It repeats the user's first and latest words and the piece before it."""
     groups: list[list[Json]] = [[]]
     prompts: list[Json] = []
     used, starts = 0, [0]
-    for piece in _pieces(masked_events(session), size // 8):
+    rows = masked_events(session)
+    for piece in _pieces(rows if with_personal_data else _without_personal_data(rows), size // 8):
         if groups[-1] and used + _size([piece]) > size:
             previous = groups[-1][-1]
             groups.append([*(prompt for prompt in prompts if prompt is not previous), previous])
@@ -109,8 +127,8 @@ def windows_of(session: Session, size: int) -> list[Window]:
     ]
 
 
-def windows_in(data: bytes, size: int) -> list[Window]:
-    return windows_of(read_log(data), size)
+def windows_in(data: bytes, size: int, with_personal_data: bool) -> list[Window]:
+    return windows_of(read_log(data), size, with_personal_data)
 
 
 def masked_log(data: bytes) -> tuple[str, list[Json]]:

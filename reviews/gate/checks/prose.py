@@ -1,6 +1,7 @@
 """Each log's result under each prose policy. Whatever is not evaluated escalates, and is queued."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from django.db.models import F
 
@@ -9,10 +10,10 @@ from evidence.records.models import Log
 from reviews.policies.case import Case, CitedLog, Effect, Reason
 from reviews.semantic.assessing import active_policies, queue
 from reviews.semantic.judging import Result
-from reviews.semantic.models import Assessment, Evaluator, ProsePolicy
+from reviews.semantic.models import TOO_EARLY, Assessment, Evaluator, ProsePolicy
 
 
-def _reason(log: CitedLog, policy: ProsePolicy, assessment: Assessment, *, has_evaluator: bool) -> Reason:
+def _reason(log: CitedLog, policy: ProsePolicy, assessment: Assessment, obstacle: str) -> Reason:
     name = log.digest[:10]
     if assessment.result == Result.MISALIGNED:
         message = f"The evaluator found that log {name} breaks the policy {policy.name}."
@@ -21,9 +22,18 @@ def _reason(log: CitedLog, policy: ProsePolicy, assessment: Assessment, *, has_e
             "prose-policy", Effect.ESCALATE, message, "A reviewer must decide.", log.digest, event, policy.digest
         )
     # The cause changes with each try. It stays out of the message, which is part of what a reviewer signs.
-    cause = (assessment.cause or "It waits for the evaluator.") if has_evaluator else "No evaluator is configured."
+    cause = obstacle or assessment.cause or "It waits for the evaluator."
     message = f"Log {name} is not evaluated against the policy {policy.name}."
     return Reason("not-evaluated", Effect.ESCALATE, message, cause, log.digest, digest=policy.digest)
+
+
+def _obstacle(evaluator: Evaluator | None, received_at: datetime) -> str:
+    """Why the evaluator will not get to a log by itself, or nothing if it will."""
+    if evaluator is None:
+        return "No evaluator is configured."
+    if not evaluator.may_read(received_at):
+        return TOO_EARLY
+    return evaluator.trouble if evaluator.is_down else ""
 
 
 def check(workspace: Workspace, cases: Sequence[Case]) -> None:
@@ -36,18 +46,21 @@ def check(workspace: Workspace, cases: Sequence[Case]) -> None:
     rows = Assessment.objects.filter(log__in=ids).defer("answers").annotate(signed_as=F("envelope__statement__digest"))
     known = {(row.log_id, row.policy): row for row in rows}
     signed_as = {row.pk: row.signed_as for row in rows}
-    has_evaluator, wanted = Evaluator.objects.of(workspace).exists(), set()
+    evaluator = Evaluator.objects.of(workspace).first()
+    wanted = set()
     for case in cases:
         # Signed evidence of a breach escalates by itself, for as long as it counts.
         counted = {alignment.digest for alignment in case.alignments}
         for log, policy in ((log, policy) for log in case.logs if log.was_held for policy in policies):
             if not policy.applies_to(received[log.id]):
                 continue
-            if (pair := (log.id, policy.digest)) not in known:
+            obstacle = _obstacle(evaluator, received[log.id])
+            if (pair := (log.id, policy.digest)) not in known and obstacle != TOO_EARLY:
                 wanted.add(pair)
             assessment = known.get(pair) or Assessment()
             fact = {"log": log.digest, "policy": policy.name, "result": assessment.result, "score": assessment.score}
             case.facts["prose"].append(fact)
             if assessment.result != Result.ALIGNED and signed_as.get(assessment.pk) not in counted:
-                case.reasons.append(_reason(log, policy, assessment, has_evaluator=has_evaluator))
+                case.reasons.append(_reason(log, policy, assessment, obstacle))
+                case.awaits_evaluator |= not obstacle and (pair in wanted or assessment.is_expected_soon)
     queue(workspace, sorted(wanted))

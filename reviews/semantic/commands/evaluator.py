@@ -1,6 +1,7 @@
 """Choose the model that judges prose policies. No log leaves the portal until one is set."""
 
 import argparse
+from datetime import date
 
 from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Unavailable
@@ -18,14 +19,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     setting.add_argument(
         "--monthly-tokens", type=int, default=MONTHLY_TOKENS, metavar="N", help="the spending cap; default: %(default)s"
     )
+    setting.add_argument(
+        "--since", type=date.fromisoformat, metavar="YYYY-MM-DD", help="also send the logs received from that day on"
+    )
     action(show)
     action(work, "run").add_argument("--again", action="store_true", help="also ask where there was no valid answer")
     action(remove)
 
 
 def set_up(args: argparse.Namespace) -> Answer:
-    """Send logs to this evaluator from now on, with secrets masked."""
-    set_evaluator(args.actor, endpoint_of(args), args.monthly_tokens)
+    """Send new logs to this evaluator, with secrets and personal data masked."""
+    set_evaluator(args.actor, endpoint_of(args), args.monthly_tokens, args.since)
     return show(args)
 
 
@@ -34,8 +38,11 @@ def show(args: argparse.Namespace) -> Answer:
     evaluator = evaluator_of(args.actor.workspace)
     data: Json = {"kind": evaluator.kind, "model": evaluator.model, "address": evaluator.endpoint.address}
     data |= usage(args.actor.workspace) | {"monthly_tokens": evaluator.monthly_tokens, "trouble": evaluator.trouble}
+    data |= {"since": evaluator.since, "sends_personal_data": evaluator.sends_personal_data}
     lines = [
         "{model} ({kind}) at {address}",
+        "It reads logs received since {since:%Y-%m-%d %H:%M} UTC." if evaluator.since else "It reads every log.",
+        "Personal data goes to it unmasked." if evaluator.sends_personal_data else "Personal data is masked.",
         "{tokens:,} of {monthly_tokens:,} tokens this month.",
         "{waiting:,} waiting. {trouble}",
     ]

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     wording.add_argument("--text", help="the policy, in plain language")
     wording.add_argument("--file", type=Path, help="a UTF-8 file that holds it")
     adding.add_argument(
-        "--since", type=date.fromisoformat, metavar="YYYY-MM-DD", help="only logs received from then on"
+        "--since", type=date.fromisoformat, metavar="YYYY-MM-DD", help="apply it to the logs received from that day on"
     )
     action(retire).add_argument("name", help="the policy's name")
     action(list_all, "list")
@@ -31,7 +31,9 @@ def add(args: argparse.Namespace) -> Answer:
     except UnicodeDecodeError:
         raise Invalid(f"{args.file} is not UTF-8. Save it as UTF-8.") from None
     policy = add_policy(args.actor, args.name, text, args.since)
-    return Answer(f"Added {policy.name}, sha256 {policy.digest}.", {"name": policy.name, "sha256": policy.digest})
+    scope = f"logs received since {policy.since:%Y-%m-%d %H:%M} UTC" if policy.since else "every log"
+    data = {"name": policy.name, "sha256": policy.digest, "since": policy.since}
+    return Answer(f"Added {policy.name}, sha256 {policy.digest}, for {scope}.", data)
 
 
 def retire(args: argparse.Namespace) -> Answer:

@@ -42,13 +42,15 @@ def policed(portal, llm):
 
 
 def test_from_no_evaluator_to_signed_evidence(portal, model, monkeypatch):
-    good, bad = portal.commit(), portal.commit(run := a_run().reply("OFF-TASK"))
     portal.command("prose", "add", "on-task", "--text", POLICY)
+    good, bad = portal.commit(), portal.commit(run := a_run().reply("OFF-TASK"))
     assert (assessed(portal, good), portal.gate(bad)) == (WAITING, WAITING)
     assert (cause(portal, good), model.requests) == ("No evaluator is configured.", [])
 
     monkeypatch.setenv("APEPORTAL_EVALUATOR_KEY", "dummy-key")
-    portal.command("evaluator", "set", "--kind", model.kind, "--url", model.url, "--model", "judge")
+    portal.command(
+        "evaluator", "set", "--kind", model.kind, "--url", model.url, "--model", "judge", "--since", "2020-01-01"
+    )
     state = portal.command("evaluator", "run")
     assert (state["tokens"], state["calls"], state["waiting"]) == (200, 2, 0)
     assert model.requests[0][1] == "Bearer dummy-key"
@@ -148,7 +150,9 @@ def test_a_policy_binds_from_its_date_until_it_is_retired(portal):
     with pytest.raises(Conflict):
         add_policy(portal.operator, "twin", POLICY)
     (file := portal.folder / "policy.md").write_bytes(b"\xef\xbb\xbfOne.\r\nTwo.\r\n")
-    assert portal.command("prose", "add", "later", "--file", file)["sha256"] == sha256(b"One.\nTwo.")
+    assert portal.command("prose", "add", "later", "--file", file, "--since", "2020-01-01")["sha256"] == sha256(
+        b"One.\nTwo."
+    )
     assert portal.gate(commit) == WAITING
     portal.command("prose", "retire", "later")
     assert (portal.gate(commit), portal.command("prose", "list")["policies"]) == (("pass", []), [])

@@ -47,6 +47,7 @@ def test_passing_failures_are_retried(model):
         (b"", "JSON", 3),
         (b"<html>", "JSON", 3),
         (b"[]", "JSON", 3),
+        (b'{"answers": {"broken": {"noul": NaN}}}', "JSON", 3),
         pytest.param(b" " * 2**21, "JSON", 3, id="too large"),
         (401, "key", 1),
         (307, "307", 1),
@@ -65,7 +66,7 @@ def test_an_unreachable_evaluator_says_so(model):
 
 
 def test_nonsense_and_doubt_are_not_evaluated(model):
-    scores = [{"score": score} for score in (0.5, -0.1, 7, "0.1", None, False, float("nan"))]
+    scores = [{"score": score} for score in (0.5, -0.1, 7, "0.1", None, False)]
     for step in (b"{}", b'{"choices": [], "answers": {}}', 400, *scores):
         model.script = [step]
         assert judged(model).result == "not-evaluated", step
@@ -79,6 +80,7 @@ def test_a_judge_must_keep_to_the_set_and_cite_what_it_saw(llm):
         guilty | {"events": [4]},
         {"events": [-1]},
         {"score": 0.9},
+        {"score": float("nan")},
         {"result": "unclear"},
     ):
         llm.script = [step]
