@@ -1,4 +1,4 @@
-"""Faults at random moments while people work, then a check of every promise.
+"""Faults and costly input at random moments while people work, then a check of every promise.
 
     sudo unshare --mount .venv/bin/python -m tests.faults --faults 200 --seed 1 --small-disk
 
@@ -22,6 +22,7 @@ from pathlib import Path
 
 from evidence.formats.dsse import parse_envelope
 from tests.fakes import serving
+from tests.faults.burdens import Burdens
 from tests.faults.machine import Machine
 from tests.faults.users import Users
 from tests.programs import eventually
@@ -101,6 +102,8 @@ def main():
     servers = contextlib.ExitStack()
     atexit.register(servers.close)
     users = Users(machine, folder, servers.enter_context(serving(machine.remote)), args.seed)
+    burdens = Burdens(machine, users)
+    faults += [burdens.send_costly_log, burdens.send_wide_envelope, burdens.stall_connections]
     machine.recover()
     with ThreadPoolExecutor(len(users.jobs())) as pool:
         working = [pool.submit(users.keep_doing, job) for job in users.jobs()]

@@ -15,6 +15,15 @@ from apeportal.vault.root_secret import new_secret
 from tests.fakes import FakeArtifactory
 from tests.programs import Installation, eventually, free_port, is_healthy, kill
 
+SERVICES = {
+    "web": ["web"],
+    "scheduler": ["scheduler"],
+    "prompt worker": ["worker", "--queue=prompt"],
+    "first long worker": ["worker", "--queue=long"],
+    "second long worker": ["worker", "--queue=long"],
+}
+WORKERS = [name for name in SERVICES if name.endswith("worker")]
+
 
 class Remote(FakeArtifactory):
     """While it is dropping, the next page of a listing and everything after that break off halfway."""
@@ -47,7 +56,7 @@ class Machine:
             APEPORTAL_WEB_WORKERS="1",
             APEPORTAL_PART_SIZE="2",
         )
-        self.services = dict.fromkeys(["web", "worker 1", "worker 2", "scheduler"])
+        self.services = dict.fromkeys(SERVICES)
         self.remote = Remote()
         self.importer, self.turn = None, threading.Lock()
 
@@ -59,7 +68,7 @@ class Machine:
                 postgres.ensure_running()
             for name, process in self.services.items():
                 if process is None or process.poll() is not None:
-                    self.services[name] = self.apeportal.start("serve", name.split()[0], "--port", self.port)
+                    self.services[name] = self.apeportal.start("serve", *SERVICES[name], "--port", self.port)
             return is_healthy(self.url)
 
         eventually(everything_runs, 300)
@@ -78,7 +87,7 @@ class Machine:
         kill(self.importer)
 
     def kill_worker(self):
-        kill(self.services["worker 1" if self.pause < 0.5 else "worker 2"])
+        kill(self.services[WORKERS[int(self.pause * len(WORKERS))]])
 
     def kill_web_server(self):
         kill(self.services["web"])

@@ -16,8 +16,8 @@ KINDS = {"good": {}, "unreviewed": {"reviewers": None}, "failed": {"result": "FA
 
 
 class Commit:
-    def __init__(self, chance, producer):
-        self.id, self.kind = chance.randbytes(20).hex(), chance.choice(list(KINDS))
+    def __init__(self, chance, producer, kind=None):
+        self.id, self.kind = chance.randbytes(20).hex(), kind or chance.choice(list(KINDS))
         self.run = Run(datetime.now(UTC) - timedelta(days=400)).prompt(f"Change {self.id}.").call("Read").reply("Done.")
         predicate = {"owner": "ines", "reviewers": ["tomasz"]} | KINDS[self.kind]
         self.evidence = producer.sign(process_statement(commit_subject(self.id), [self.run], **predicate))
