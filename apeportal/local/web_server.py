@@ -22,6 +22,8 @@ def client_seconds() -> int:
 
 
 class Server(Granian):  # type: ignore[misc,valid-type]
+    _ssp: Any
+
     def _init_shared_socket(self) -> None:
         """granian has no timeout for a client that stops reading. Linux has, and connections inherit it from here."""
         super()._init_shared_socket()

@@ -31,7 +31,9 @@ def start_export(actor: Actor, export: Export) -> Job:
     }
     title = f"Export impact hits as {export.kind.upper()}"
     with actor.acting(*READERS):
-        return start_job(actor, title, make_export, cancellable=True, query=export.search.query.parameters, **terms)
+        return start_job(
+            actor, title, make_export, cancellable=True, on_failure=None, query=export.search.query.parameters, **terms
+        )
 
 
 def _destroy(files: QuerySet[JobFile]) -> None:

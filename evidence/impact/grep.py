@@ -50,7 +50,7 @@ def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
 def start_text_search(actor: Actor, term: str, scope: Scope) -> TextSearch:
     term = read_term(term)
     with actor.acting(*READERS):
-        job = start_job(actor, "Text search", run_text_search, cancellable=True, **scope.parameters)
+        job = start_job(actor, "Text search", run_text_search, cancellable=True, on_failure=None, **scope.parameters)
         JobFile.keep(job, "term", term.encode(errors="surrogatepass"))
         search = TextSearch.objects.create(workspace=actor.workspace, job=job, user=actor.user)
         record(actor, "text.search", search.pk, **scope.parameters)
