@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.expressions import RawSQL
 
 from apeportal.batching import in_batches
 from apeportal.budget import OverBudget
@@ -19,7 +20,8 @@ from evidence.formats.components import Component
 from evidence.formats.statements import EvidenceKind
 from evidence.records.examining import PARSING, index_of
 from evidence.records.logs import analyse_each, index_logs
-from evidence.records.models import About, Citation, Envelope, Log, Session, Statement, Subject
+from evidence.records.models import About, Citation, Envelope, Log, Repository, Session, Statement, Subject
+from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from evidence.records.standing import Keyring
@@ -90,7 +92,7 @@ def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, 
 
 
 def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
-    """What can be derived for a log without its bytes: its session, and that no evidence cites it."""
+    """What can be derived for a log without its bytes: its session, its repository's row, and that nothing cites it."""
     citations = Citation.objects.filter(log__in=logs, statement__kind=EvidenceKind.PROCESS)
     cited = set(citations.values_list("log", flat=True))
     for log in logs:
@@ -98,6 +100,7 @@ def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
             log.cited = log.attested = False
     _restore_sessions(logs)
     save_in_sessions(workspace, logs)
+    note_repositories(workspace, (log.repository for log in logs))
 
 
 def linked_subjects(workspace: Workspace) -> QuerySet[Subject]:
@@ -107,6 +110,11 @@ def linked_subjects(workspace: Workspace) -> QuerySet[Subject]:
 
 def empty_sessions(workspace: Workspace) -> QuerySet[Session]:
     return Session.objects.of(workspace).filter(~Exists(Log.objects.filter(session=OuterRef("pk"))))
+
+
+def renamed_repositories(workspace: Workspace) -> QuerySet[Repository]:
+    identity = RawSQL("encode(sha256(convert_to(name, 'UTF8')), 'hex')", [])
+    return Repository.objects.of(workspace).exclude(identity=identity)
 
 
 def envelopes_without_statement(workspace: Workspace) -> QuerySet[Envelope]:
@@ -188,6 +196,8 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
     def sum_up(subjects: list[Subject]) -> None:
         revise(workspace, subjects=[subject.pk for subject in subjects])
 
+    with actor.acting(Role.ADMIN):
+        renamed_repositories(workspace).delete()
     _restore_statements(actor)
     _under_lock(actor, with_envelopes(Statement.objects.of(workspace)), reindex_statements)
     for logs in in_batches(Log.objects.of(workspace).filter(state=Log.State.PRESENT), BATCH):

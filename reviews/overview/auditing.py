@@ -24,14 +24,15 @@ from evidence.explorer import index_check, reindexing
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import Json, sha256
 from evidence.records.logs import body
-from evidence.records.models import About, Citation, Envelope, Log, Statement, Subject, TrustedKey
+from evidence.records.models import About, Citation, Envelope, Log, Repository, Statement, Subject, TrustedKey
+from evidence.records.repositories import note_repositories
 from evidence.records.statements import with_envelopes
 from evidence.registries.protocol import EVIDENCE
 from evidence.retention import ledger
 from evidence.retention.models import Deletion
 from evidence.runtime.models import Delivery
 from evidence.sync.models import Connection
-from reviews.gate.models import SignOff
+from reviews.gate.models import Inquiry, SignOff
 from reviews.gate.soundness import discard_verdicts, misjudged
 from reviews.overview.blobs import blob_models, blobs_of
 from reviews.reports.checkpoints import Checkpoint, checkpoint_problems, read_checkpoints
@@ -181,6 +182,17 @@ def _session_problems(workspace: Workspace) -> Iterator[str]:
         yield f"Sessions that have lost all their logs: {count:,}. {_run_reindex(workspace)}"
 
 
+def _repository_problems(workspace: Workspace) -> Iterator[str]:
+    """Lists and patterns find a repository's work through its row."""
+    rows = Repository.objects.of(workspace).filter(name=Collate(OuterRef("repository"), "C"))
+    names = set(reindexing.renamed_repositories(workspace).values_list("name", flat=True))
+    for model, listed in ((About, rows.filter(in_evidence=True)), (Log, rows), (Inquiry, rows.filter(at_gate=True))):
+        unlisted = model.objects.of(workspace).exclude(repository="").filter(~Exists(listed))
+        names.update(unlisted.values_list("repository", flat=True).distinct())
+    if names:  # only counted, since a name can come from a log, and a job's result is never erased
+        yield f"Repositories that are listed wrongly or not at all: {len(names):,}. {_run_reindex(workspace)}"
+
+
 def _subject_problems(workspace: Workspace) -> Iterator[str]:
     for batch in in_batches(Subject.objects.of(workspace).defer("components"), ROWS_A_STEP):
         for found in index_check.check_subjects(workspace, [subject.pk for subject in batch]):
@@ -253,6 +265,7 @@ def problems(
     yield from _stored_log_problems(workspace, progress)
     yield from _log_row_problems(workspace)
     yield from _session_problems(workspace)
+    yield from _repository_problems(workspace)
     yield from _subject_problems(workspace)
     yield from _event_problems(workspace)
     yield from _other_file_problems(workspace)
@@ -284,7 +297,10 @@ def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progre
 def mend_index(actor: Actor, progress: Callable[[reindexing.Reindexed], object]) -> reindexing.Reindexed:
     """Derives the index again. Findings and verdicts follow as they are needed."""
     done = reindexing.reindex(actor, progress)
-    discard_verdicts(actor.workspace)
+    with actor.acting():
+        asked = Inquiry.objects.of(actor.workspace).values_list("repository", flat=True).distinct()
+        note_repositories(actor.workspace, asked, at_gate=True)
+        discard_verdicts(actor.workspace)
     record(actor, "reindex", logs=done.logs, statements=done.statements, damaged=len(done.damaged))
     return done
 

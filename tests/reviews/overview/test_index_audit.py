@@ -36,6 +36,8 @@ DAMAGE = {
     "UPDATE records_log SET attested = NOT attested": "attested",
     "UPDATE records_component SET name = 'harmless', key = 'harmless'": "in: components",
     "DELETE FROM records_component": "in: components",
+    "DELETE FROM records_repository": "Repositories",
+    "UPDATE records_repository SET name = name || '-fork'": "Repositories",
     "DELETE FROM records_session": "in: session",
     "UPDATE records_session SET log_count = 9": "in: session",
     "UPDATE records_log SET session_id = (SELECT max(id) FROM records_session) WHERE NOT cited": "lost all their logs",
@@ -58,7 +60,7 @@ def found(portal):
 def test_each_damage_to_the_index_is_found_and_mended(portal):
     portal.take(a_run().data)
     commit = portal.commit(forcing(), tools=[{"name": "Lookup", "version": "1.0"}])
-    assert portal.gate(commit) == ("escalate", ["force-push"])
+    assert portal.gate(commit) == portal.gate(commit, "git.example.com/a/b") == ("escalate", ["force-push"])
     for sql, expected in DAMAGE.items():
         tamper(sql)
         problems = found(portal)
