@@ -49,9 +49,7 @@ def _preview(workspace: Workspace, typed: str, needs_host: bool) -> Preview:
 
 @page(*READERS)
 def repositories(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = Repository.objects.of(actor.workspace)
-    if query := request.GET.get("q", "").strip():
-        rows = matching(actor.workspace, [f"*{repository_name(query)}*"])
+    rows = matching(actor.workspace, [f"*{repository_name(request.GET.get('q', ''))}*"])
     return render(request, "records/repositories.html", {"page": listing(request, rows, {"name": "name"}, "name")})
 
 

@@ -15,7 +15,8 @@ from apeportal.jobs.models import Job, JobFile
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
-from evidence.records.models import Log
+from evidence.records.models import Log, Repository
+from evidence.records.repositories import forget_unnamed_repositories
 from evidence.retention import ledger
 from evidence.retention.executions import unheld
 from evidence.retention.keeping import held
@@ -165,6 +166,8 @@ def remove_traces(actor: Actor, entry: ledger.Entry) -> None:
     for file in files:
         file.destroy()
     blank_names(workspace, entry)
+    if entry.log_columns.get("repository") and forget_unnamed_repositories(workspace):
+        note_residue(workspace, Repository)
     if executions := unheld(workspace, list(Execution.objects.of(workspace).filter(pk__in=entry.executions))):
         runtime.erase_events(actor, executions)
         note_residue(workspace, Execution)

@@ -3,9 +3,10 @@ import importlib
 from django.apps import apps
 from django.db import connection
 
-from evidence.records.models import Repository
+from evidence.records.models import Log, Repository
 from evidence.runtime.models import Allowance
 from reviews.overview.demo.producer import commit_subject, process_statement
+from tests.evidence.retention.officers import Officers
 from tests.portal import OWNER, a_run
 
 
@@ -44,6 +45,18 @@ def test_each_repository_that_is_met_has_one_row_which_says_who_named_it(portal)
     with connection.cursor() as cursor:
         cursor.execute(importlib.import_module("evidence.records.migrations.0006_repositories").FILL)
     assert known(portal) == expected
+
+
+def test_an_erased_name_does_not_stay_as_a_repository(portal):
+    officers = Officers(portal)
+    run = import_claiming(portal, "git.example.com/jane-roe/diary", a_run(400).reply("For jane-roe."))
+    import_claiming(portal, "git.example.com/jane-roe/shared", a_run(400).reply("For jane-roe."))
+    import_claiming(portal, "git.example.com/jane-roe/shared")
+    officers.erase(mentions=["jane-roe"])
+    assert Log.objects.get(digest=run.digest).repository == ""
+    assert list(known(portal)) == ["git.example.com/jane-roe/shared"]
+    import_claiming(portal, "git.example.com/jane-roe/diary", run)
+    assert list(known(portal)) == ["git.example.com/jane-roe/shared"]
 
 
 def test_a_form_shows_what_each_pattern_matches_today(portal):
