@@ -7,10 +7,11 @@ from datetime import timedelta
 from django.db.models import Max, Q
 
 from apeportal.jobs.routines import has_run_for
+from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.gate.following import reviews_of
-from reviews.gate.judging import subjects_by_id
+from reviews.gate.judging import CODE, subjects_by_id
 from reviews.gate.models import Inquiry, Review, Sweep, Verdict
 from reviews.gate.storing import inquiries_about
 from reviews.gate.verdicts import renew_verdicts, too_wide
@@ -51,6 +52,11 @@ def _judge_all(workspace: Workspace, chosen: Q) -> None:
 def judge_changed(workspace: Workspace) -> None:
     """A new policy makes every verdict stale. That backlog never keeps new evidence or an open review waiting."""
     sweep, _ = Sweep.objects.get_or_create(workspace=workspace)
+    if sweep.code != CODE:  # an upgrade makes every verdict stale too
+        with writing(workspace):
+            workspace.revise()
+            sweep.code = CODE
+            sweep.save()
     subjects = Subject.objects.of(workspace)
     while True:
         workspace.refresh_from_db()

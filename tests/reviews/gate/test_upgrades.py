@@ -1,7 +1,8 @@
 """A verdict stands only under the code that made it."""
 
 from apeportal import source
-from reviews.gate.models import Verdict
+from reviews.gate.models import Sweep, Verdict
+from reviews.gate.sweep import judge_changed
 from reviews.gate.verdicts import verdict_of
 
 
@@ -16,6 +17,15 @@ def test_a_pass_of_other_code_is_worked_out_again(portal):
     assert portal.gate(commit) == ("escalate", ["no-reviewer"])
     as_an_earlier_release_judged()
     assert verdict_of(portal.workspace, Verdict.objects.first().subject).outcome == "escalate"
+
+
+def test_after_an_upgrade_the_sweep_judges_again_before_anyone_asks(portal):
+    portal.commit(reviewers=None)
+    judge_changed(portal.workspace)
+    as_an_earlier_release_judged()
+    Sweep.objects.update(code="an earlier release")
+    judge_changed(portal.workspace)
+    assert Verdict.objects.get(current=True).outcome == "escalate"
 
 
 def test_any_change_to_the_source_is_a_new_version(tmp_path, monkeypatch):
