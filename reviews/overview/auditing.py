@@ -59,7 +59,7 @@ def _run_reindex(workspace: Workspace) -> str:
 
 def _envelope_problems(workspace: Workspace, statement: Statement) -> Iterator[str]:
     if not statement.envelopes.all():
-        yield f"The envelope of statement {statement.digest} was removed. Import it again."
+        yield f"The envelope of statement {statement.digest} was removed. Upload it again."
     held = statement.digest, statement.payload_type, bytes(statement.payload)
     for stored in statement.envelopes.all():
         if (envelope := reindexing.parse_stored(stored)) is None:
@@ -105,7 +105,7 @@ def _removed_evidence(workspace: Workspace) -> Iterator[str]:
     held = Envelope.objects.of(workspace).filter(digest=OuterRef("digest"))
     lost = named.filter(digest__regex="^[0-9a-f]{64}$").filter(~Exists(held))
     for sequence, digest in lost.values_list("sequence", "digest"):
-        yield f"Envelope {digest}, which trail entry {sequence} names, was removed. Import it again."
+        yield f"Envelope {digest}, which trail entry {sequence} names, was removed. Upload it again."
 
 
 def _sign_off_problems(workspace: Workspace) -> Iterator[str]:
@@ -171,7 +171,7 @@ def _log_row_problems(workspace: Workspace) -> Iterator[str]:
     dangling = Citation.objects.of(workspace).filter(~Exists(logs.filter(pk=OuterRef("log_id"))))
     for digest in dangling.values_list("statement__digest", flat=True).distinct():
         problem = f"A log that statement {digest} cites was removed from the database."
-        yield f"{problem} Import it again. {_run_reindex(workspace)}"
+        yield f"{problem} {_run_reindex(workspace)} Then import the log again."
 
 
 def _session_problems(workspace: Workspace) -> Iterator[str]:
@@ -241,7 +241,7 @@ def _lost_envelopes(workspace: Workspace) -> Iterator[tuple[str, list[Checkpoint
             if envelope and Statement.objects.of(workspace).filter(digest=envelope.statement_digest).exists():
                 continue
             problem = (
-                f"Envelope {digest}, which was read from registry {connection.name}, was removed. Import it again."
+                f"Envelope {digest}, which was read from registry {connection.name}, was removed. Upload it again."
             )
             yield problem, list(read_checkpoints(workspace, [envelope] if envelope else []))
 
