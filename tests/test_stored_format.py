@@ -8,6 +8,12 @@ import pytest
 
 from tests.programs import Installation
 
+LIST_LOGS = """
+import json
+from evidence.records.models import Log
+print(json.dumps(list(Log.objects.values_list("session", "claimed_id", "parent_id"))))
+"""
+
 
 @pytest.mark.parametrize("version", ["0.1.0"])
 def test_a_stored_portal_opens_whole(version, tmp_path):
@@ -25,5 +31,10 @@ def test_a_stored_portal_opens_whole(version, tmp_path):
     assert sorted(hit["subject"] for hit in ask("impact", "--tool", "OrderLookup")["results"]) == expected["cases"]
     assert [len(ask("grep", name)["logs"]) for name in ("Mara Exemple", "Beispiel")] == [1, 0]
     ask("report", "ai-act", "--from=2020-01-01", "--to=2027-01-02", "--out", tmp_path / "report.zip")
+    logs = json.loads(apeportal.run("shell", "-v0", "-c", LIST_LOGS).stdout)
+    sessions = {claimed_id: session for session, claimed_id, _ in logs}
+    subagents = [(session, parent_id) for session, _, parent_id in logs if parent_id]
+    assert subagents and all(session == sessions[parent_id] for session, parent_id in subagents)
+    assert len({session for session, *_ in logs}) == len(logs) - len(subagents)
     (tmp_path / "key.pub").write_text(expected["key"])
     assert ask("verify", tmp_path / "report.zip", "--key", tmp_path / "key.pub")["verified"]

@@ -35,11 +35,14 @@ def encrypt(data: bytes, key: bytes) -> bytes:
     return HEADER + nonce + AESGCM(key).encrypt(nonce, codecs.compressor.compress(data), HEADER)
 
 
-def decrypt(stored: bytes, key: bytes) -> bytes:
+def decrypt(stored: bytes, key: bytes, most: int | None = None) -> bytes:
+    """With `most`, only that many bytes from the beginning."""
     if not stored.startswith(HEADER) or len(stored) < NONCE_END:
         raise Damaged("The stored copy is damaged, or was written by a newer release.")
     try:
         packed = AESGCM(key).decrypt(stored[len(HEADER) : NONCE_END], stored[NONCE_END:], HEADER)
     except InvalidTag:
         raise Damaged("The stored copy was changed, or its key is not the one that encrypted it.") from None
+    if most is not None:
+        return codecs.decompressor.stream_reader(packed).read(most)
     return codecs.decompressor.decompress(packed)

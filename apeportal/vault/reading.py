@@ -14,8 +14,8 @@ def read_file(folder: str, name: str) -> bytes:
         return file.read()
 
 
-def read_blob(read: Reader, name: str, key: bytes | memoryview) -> bytes:
+def read_blob(read: Reader, name: str, key: bytes | memoryview, most: int | None = None) -> bytes:
     try:
-        return cipher.decrypt(read(name), bytes(key))
+        return cipher.decrypt(read(name), bytes(key), most)
     except FileNotFoundError:
         raise cipher.Damaged("The stored copy is lost from the log store.") from None

@@ -77,8 +77,8 @@ def read(name: str) -> bytes:
     return reader()(name)
 
 
-def get(name: str, key: bytes | memoryview) -> bytes:
-    return read_blob(read, name, key)
+def get(name: str, key: bytes | memoryview, most: int | None = None) -> bytes:
+    return read_blob(read, name, key, most)
 
 
 def delete(name: str) -> None:

@@ -18,8 +18,8 @@ from evidence.records.examining import PARSING
 from evidence.records.logs import body
 from evidence.records.models import Log
 
-# How many bytes are searched for a prompt, at the first try and at the second.
-OPENINGS = (16_000, 500_000)
+# How many bytes are searched for a prompt, try by try.
+OPENINGS = (16_000, 64_000, 500_000)
 LONGEST_NAME = 90
 # A list goes without a name sooner than wait for it.
 SECONDS_FOR_A_NAME = 0.5
@@ -33,7 +33,7 @@ def task_of(events: Iterable[Event]) -> str:
 
 def _opening(log: Log) -> bytes:
     try:
-        return body(log)[: OPENINGS[-1]]
+        return body(log, most=OPENINGS[-1])
     except Damaged:  # the session's own page says so
         return b""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from evidence.formats.logs.reading import read_log
 from evidence.formats.logs.session import Event, EventKind
 
-LONGEST_PROMPT = 16_000
+LONGEST_PROMPT = 4000
 
 
 def first_prompt(events: Iterable[Event]) -> str:

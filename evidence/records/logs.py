@@ -94,7 +94,7 @@ def find_log(workspace: Workspace, digest: str) -> Log:
     return found[0]
 
 
-def body(log: Log) -> bytes:
+def body(log: Log, most: int | None = None) -> bytes:
     """For the portal's own use. What a person sees goes through `read_body`. To parse it, use `analyse`."""
     if holds_write_lock():
         raise RuntimeError("A log must not be read under the write lock, for which every other writer waits.")
@@ -102,7 +102,7 @@ def body(log: Log) -> bytes:
         raise Gone(f"This log was {log.state}. Its evidence stays.")
     if log.key is None:
         raise NotFound(f"Evidence cites this log, but it is {log.state}: no copy with that digest has arrived.")
-    return store.get(log.blob, log.key)
+    return store.get(log.blob, log.key, most)
 
 
 def _budgeted_call(log: Log, arguments: tuple[Any, ...], most_seconds: float) -> budget.Call:

@@ -107,6 +107,12 @@ def _merge(session_ids: Collection[int]) -> tuple[int, list[int]]:
     return largest, moved
 
 
+def _sum_up(session_ids: Collection[int]) -> None:
+    if session_ids:
+        with connection.cursor() as cursor:
+            cursor.execute(SUM_UP, [list(session_ids)])
+
+
 def _new_session(log: Log) -> Session:
     return new_row(
         Session, workspace_id=log.workspace_id, dated_at=log.dated_at, events=log.events, tool_calls=log.tool_calls
@@ -127,9 +133,7 @@ def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
         if stored or len(members) > 1:
             changed.append(session_id)
     save_many(logs)
-    if changed:
-        with connection.cursor() as cursor:
-            cursor.execute(SUM_UP, [changed])
+    _sum_up(changed)
     if moved:
         revise(workspace, logs=moved)
 
@@ -139,9 +143,15 @@ def join(workspace: Workspace, digests: Collection[str]) -> None:
     logs = Log.objects.of(workspace).filter(digest__in=digests)
     session_id, moved = _merge(set(logs.values_list("session", flat=True)))
     if moved:
-        with connection.cursor() as cursor:
-            cursor.execute(SUM_UP, [[session_id]])
+        _sum_up([session_id])
         revise(workspace, logs=moved)
+
+
+def note_blanked_ids(workspace: Workspace, logs: Collection[int]) -> None:
+    """These logs stay in their sessions, but no longer count as snapshots of the same files. Call under the lock."""
+    members = dict(whole_sessions(workspace, logs).values_list("pk", "session"))
+    _sum_up(set(members.values()))
+    revise(workspace, logs=members)
 
 
 def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Log]) -> QuerySet[Log]:

@@ -13,6 +13,7 @@ from django.utils.module_loading import autodiscover_modules
 from apeportal.batching import batches
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import ERASED, Citation, Component, Log, Statement
+from evidence.records.sessions import note_blanked_ids
 from evidence.retention import ledger
 from evidence.retention.keeping import held
 from evidence.retention.mentions import MentionFinder, mentions_any
@@ -100,5 +101,8 @@ def blank_names(workspace: Workspace, entry: ledger.Entry) -> None:
         deleted = Log.objects.of(workspace).filter(digest__in=digests, state__in=Log.DELETED)
         free = deleted.exclude(pk__in=[log.pk for log in _held_among(workspace, deleted)])
         column, blank = COLUMNS[name], BLANKS[name]
-        if free.exclude(**{f"{column}__in": ["", blank]}).update(**{column: blank}):
+        if named := list(free.exclude(**{f"{column}__in": ["", blank]}).values_list("pk", flat=True)):
+            Log.objects.filter(pk__in=named).update(**{column: blank})
+            if column == "claimed_id":
+                note_blanked_ids(workspace, named)
             note_residue(workspace, Log)

@@ -69,3 +69,13 @@ def test_file_names_go_with_their_log_or_are_listed_as_staying(portal, officers)
     assert Drift.objects.get().path == path
     assert officers.erase(mentions=[LOGIN])["survey"]["staying"]["Owner labels, file names and source addresses"] == 1
     assert not Drift.objects.exists()
+
+
+def test_a_session_stays_one_and_audits_clean_when_its_id_is_blanked(portal, officers):
+    run = mentioning()
+    run.log["sessionId"] = f"case-{LOGIN}"
+    portal.take(run.data, run.reply("More.").data, a_run(OLD, parent=run).data)
+    officers.erase(mentions=[LOGIN])
+    assert set(Log.objects.values_list("claimed_id", flat=True)) == {"", Log.objects.latest("pk").claimed_id}
+    assert Log.objects.values("session").distinct().count() == 1
+    assert portal.command("audit")["problems"] == []
