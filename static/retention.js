@@ -9,8 +9,13 @@
     // Going back to an earlier choice must not pass for a form that was sent twice.
     fields.set("made", `${Date.now()} ${unsaved}`);
     fields.set("only", control.name === "kinds" ? "kinds" : "choice");
-    if (control.name === "kinds") new FormData(form).getAll("kinds").forEach((kind) => fields.append("kinds", kind));
-    else fields.set(control.name, control.value);
+    if (control.name === "kinds") {
+      // The boxes go together, so an old tab could undo a tick that it has not seen.
+      fields.set("opened", form.elements.opened.value);
+      new FormData(form).getAll("kinds").forEach((kind) => fields.append("kinds", kind));
+    } else {
+      fields.set(control.name, control.value);
+    }
     return fields;
   }
 

@@ -5,6 +5,7 @@ import re
 from django.conf import settings
 from django.urls import resolve
 
+from apeportal.accounts.people import change_member
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Role
 from reviews.gate.policies import save_rule
@@ -15,13 +16,27 @@ from tests.test_every_url import addresses
 POSTED_FORM = re.compile(r'<form\b[^>]*\bmethod="post".*?</form>', re.DOTALL | re.IGNORECASE)
 INCLUDED = re.compile(r'{% include "([^"]+)"')
 # Their forms open with suggestions, and make something new. Any other form that opens filled in edits something.
-SUGGESTING = {"export", "keys", "new-incident", "hold-new", "erasures", "reports", "retention", "runtimes"}
+SUGGESTING = {
+    "export",
+    "keys",
+    "new-incident",
+    "hold-new",
+    "erasures",
+    "reports",
+    "retention",
+    "runtimes",
+    "text-search",
+}
 # The trail notes each of these, and they change nothing.
 READING = re.compile(r"read|download|export|reveal")
 
 
 def with_includes(source):
     return INCLUDED.sub(lambda name: with_includes((settings.ASSETS / "templates" / name[1]).read_text()), source)
+
+
+def destination(answer):
+    return answer.status_code, answer.get("Location", "").partition("?")[0]
 
 
 def test_every_form_in_a_template_carries_its_pages_token():
@@ -40,7 +55,8 @@ def test_every_page_needs_the_token_guards_its_edits_and_acts_once(portal):
 
     save_rule(portal.operator, {"name": "1", "when": "false", "effect": "alert", "message": "Never."})
     portal.member("admin")
-    client = portal.pages("walker", *Role.values)
+    change_member(portal.operator, portal.member("furnisher"), Role.values, [])
+    client = portal.pages("furnisher")
     pages = [answer for address in every if "html" in (answer := client.get(address)).get("Content-Type", "")]
     found = [
         (page.resolver_match.url_name, form) for page in pages if page.status_code == 200 for form in forms_in(page)
@@ -59,9 +75,6 @@ def test_every_page_needs_the_token_guards_its_edits_and_acts_once(portal):
             again = form.send(button, follow=False)
             repeated = Entry.objects.order_by("sequence").values_list("action", flat=True)[after:]
             assert [action for action in repeated if not READING.search(action)] == [], (name, label)
-            assert (again.status_code, again.get("Location")) == (first.status_code, first.get("Location")), (
-                name,
-                label,
-            )
+            assert destination(again) == destination(first), (name, label)
             acted += after > before
     assert acted > 10

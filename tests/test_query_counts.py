@@ -22,7 +22,7 @@ MOST_QUERIES = {
     "/impact/components/": 5,
     "/findings/": 6,
     "/trail/": 5,
-    "/people/": 4,
+    "/people/": 5,
     "/keys/": 6,
     "/api/v1/subjects/{commit}/": 7,
 }

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from django.shortcuts import redirect, render
 
 from apeportal.errors import Invalid, Refusal
 from apeportal.trail.chain import record
+from apeportal.web.edits import unless_changed
 from apeportal.web.listing import listing, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.web.tables import CSV_TYPE
@@ -57,13 +59,31 @@ def requests(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "retention/requests.html", context)
 
 
+def _settings(choices: Iterable[tuple[str, str]], kinds: Iterable[str]) -> dict[str, object]:
+    """Each choice and each box, named as a conflict would name it."""
+    ticked = set(kinds)
+    boxes: dict[str, object] = {f"redacting every {label}": kind in ticked for kind, label in KINDS.items()}
+    return boxes | {f"the choice for {digest[:10]}": choice for digest, choice in choices}
+
+
+def _overwritten(erasure: Erasure, choices: dict[str, str], kinds: list[str] | None) -> dict[str, object]:
+    """The stored settings that these would change."""
+    stored_kinds = Erasure.objects.values_list("redacted_kinds", flat=True).get(pk=erasure.pk)
+    stored_choices = erasure.items.filter(log__digest__in=choices).values_list("log__digest", "choice")
+    sent = _settings(choices.items(), stored_kinds if kinds is None else kinds)
+    return {name: value for name, value in _settings(stored_choices, stored_kinds).items() if value != sent[name]}
+
+
 def _choose(request: HttpRequest, actor: Actor, erasure: Erasure) -> str:
     """A page with scripts sends each choice by itself, as it is made."""
     sent = request.POST
     everything = sent.get("everything", "")
     choices = {name.removeprefix("log-"): sent.get(name, "") for name in sent if name.startswith("log-")}
     kinds = None if sent.get("only") == "choice" else sent.getlist("kinds")
-    erasures.choose(actor, erasure, {} if everything else choices, kinds, everything=everything)
+    if everything:
+        choices = {}
+    with unless_changed(request, actor, partial(_overwritten, erasure, choices, kinds)):
+        erasures.choose(actor, erasure, choices, kinds, everything=everything)
     return "The choices are saved."
 
 
@@ -127,6 +147,7 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
         "choices": [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices,
         "event_choices": [choice for choice in Item.Choice.choices if choice[0] != Item.Choice.REDACT],
         "kinds": KINDS,
+        "settings": _settings(((row.item.log.digest, row.item.choice) for row in rows), erasure.redacted_kinds),
         "snapshots": list(other_snapshots(erasure)[:MOST_OFFERED]) if proposed else [],
         "export": access.current_export(erasure) if is_access else None,
     }

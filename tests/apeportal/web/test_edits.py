@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from evidence.impact.models import Incident, Triage
+from evidence.retention.models import Erasure, Item
 from evidence.sync.models import Connection
 from reviews.gate.policies import current_policy, save_rule
 from reviews.reports.models import System
@@ -144,3 +145,13 @@ def test_an_incidents_clocks_are_not_reset_from_an_old_page(portal, incident):
     theirs.send(outcome="reported")
     assert CHANGED in mine.send(outcome="not applicable").text
     assert [report["outcome"] for report in Incident.objects.get().reported.values()] == ["reported"]
+
+
+def test_an_old_tab_does_not_undo_an_erasure_requests_choices(portal):
+    _, log, _ = furnish(portal)
+    officer, choice = portal.pages("furnisher"), f"log-{log}"
+    old, new = (open_form(officer, "/erasures/1/", "Save choices") for _ in range(2))
+    assert CHANGED not in new.send({choice: "keep", "kinds": "email"}).text
+    assert CHANGED in old.send({"kinds": "email"}).text
+    assert CHANGED in old.send({"only": "kinds", choice: "keep", "kinds": "phone"}, follow=False).text
+    assert (Item.objects.get().choice, Erasure.objects.get().redacted_kinds) == ("keep", ["email"])

@@ -144,9 +144,10 @@ def test_an_admin_manages_the_policy_in_the_pages(portal, server, visit, tmp_pat
     commit = portal.commit()
     portal.member("admin")
     page = visit(server, "admin").open("/policy/")
+    page.on("dialog", lambda question: question.accept())
 
-    def save(version):
-        page.get_by_role("button", name="Save").click()
+    def save(version, button="Save"):
+        page.get_by_role("button", name=button).click()
         expect(page.locator("h1")).to_contain_text(f"version {version}", timeout=60_000)
         return portal.gate(commit)[0]
 
@@ -158,7 +159,7 @@ def test_an_admin_manages_the_policy_in_the_pages(portal, server, visit, tmp_pat
     page.get_by_label("Switched on").uncheck()
     assert save(2) == "pass"
     page.get_by_role("link", name="Restore").click()
-    assert save(3) == "escalate"
+    assert save(3, "Restore version 1") == "escalate"
     page.get_by_role("link", name="Import or edit YAML").click()
     page.wait_for_load_state()
     (file := tmp_path / "policy.yaml").write_text("rules: [{name: stop, when: 'true', effect: block, message: Stop}]")
