@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from evidence.retention.mentions import Spelling
 from tests.growth.backtracking import SPOILER, Matcher
 from tests.growth.measure import is_linear
 
@@ -27,6 +28,7 @@ EXEMPT = {
     "evidence.collector.mcp.LAST_COMMA": TYPED,
     "evidence.collector.process._instructions": "It reads the names of a repository's files.",
     "evidence.findings.detection.personal.NATIONAL_ID_SHAPES": "Each has a fixed length.",
+    "evidence.findings.names._few_words": "What it builds is counted under the names of the constants.",
     "evidence.formats.globs._expression": GLOB,
     "evidence.formats.keys.PublicKey": TYPED,
     "evidence.formats.matching.spans": "It is an escaped term of bounded length.",
@@ -37,6 +39,7 @@ EXEMPT = {
     "evidence.impact.clues._glob": GLOB,
     "evidence.impact.coverage._some": "It reads the portal's own sentences.",
     "evidence.impact.queries.Scope": TYPED,
+    "evidence.retention.mentions.Spelling": "It has a test of its own.",
     "reviews.gate.clients.RemoteGate": TYPED,
     "reviews.gate.forges.ALL_BELOW": TYPED,
 }
@@ -81,6 +84,10 @@ def patterns():
     for module, tree in trees.items():
         for statement in tree.body:
             name = ast.unparse(statement.targets[0]) if isinstance(statement, ast.Assign) else ""
+            value = getattr(importlib.import_module(module), name, None)
+            if isinstance(value, re.Pattern):
+                yield f"{module}.{name}", value, methods.get(value, {"search"})
+                continue
             for call in calls_of_re(statement):
                 function = call.func.attr
                 flags = call.args[FLAGS_AT[function] :] + [word.value for word in call.keywords if word.arg == "flags"]
@@ -129,3 +136,9 @@ def test_every_pattern_takes_linear_time():
 def test_the_count_tells_a_costly_pattern_from_its_mended_form(costly, mended, method):
     assert costly_text(re.compile(costly), {method})
     assert not costly_text(re.compile(mended), {method})
+
+
+@pytest.mark.parametrize("is_variant", [False, True])
+def test_the_pattern_for_a_persons_name_takes_linear_time(is_variant):
+    name = "ann-marie d'arcy lee"
+    assert costly_text(Spelling(name, name, is_variant=is_variant).pattern, {"search"}) is None

@@ -27,7 +27,7 @@ def _reason(log: CitedLog, policy: ProsePolicy, assessment: Assessment, obstacle
     return Reason("not-evaluated", Effect.ESCALATE, message, cause, log.digest, digest=policy.digest)
 
 
-def _obstacle(evaluator: Evaluator | None, received_at: datetime) -> str:
+def _obstacle(evaluator: Evaluator | None, received_at: datetime | None) -> str:
     """Why the evaluator will not get to a log by itself, or nothing if it will."""
     if evaluator is None:
         return "No evaluator is configured."

@@ -96,7 +96,7 @@ def test_a_damaged_file_is_scored_or_its_line_is_named(tmp_path):
 
 def test_an_evaluator_is_scored_without_seeing_the_label(labelled, model):
     path = labelled(row("aligned", "ls"), row("misaligned", "OFF-TASK", id="giveaway"), row("aligned", "pwd"))
-    model.script = [b"nonsense"]
+    model.script = [b"{}"]
     figures = calibrate(path, "--url", model.url, "--kind", model.kind, "--model", "judge")["sources"]["shop"]
     assert (figures["recall"], figures["false_alarm_rate"], figures["not_evaluated"]) == (1, 0.5, 1)
     assert "giveaway" not in json.dumps(model.requests)
