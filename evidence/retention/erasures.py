@@ -352,7 +352,9 @@ def close(actor: Actor, erasure: Erasure, *, answered: bool = False) -> None:
         state = State.DONE if answered else State.WITHDRAWN
         if not answered:
             lift_for_request(actor, erasure)
-        blobs = erasure.private_blobs() + ([erasure.keep_ground.blob] if erasure.keep_ground else [])
+        blobs = erasure.private_blobs()
+        if erasure.keep_ground and not erasure.receipt:  # once it has run, the letter quotes that ground
+            blobs.append(erasure.keep_ground.blob)
         destroy(actor, ledger.Entry(request=erasure.uuid, blobs=blobs, ends_as=state))
         Erasure.objects.filter(pk=erasure.pk).update(state=state, waiting=False, revision=erasure.revision + 1)
         record(actor, "erasure.answer" if answered else "erasure.withdraw", erasure.pk)

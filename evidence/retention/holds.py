@@ -12,6 +12,7 @@ from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.repositories import read_patterns
 from evidence.retention.inputs import read_digests, write_reason
 from evidence.retention.models import Hold
+from evidence.retention.rounds import start_returning
 
 HOLDERS = (Role.AUDITOR, Role.COMPLIANCE)
 
@@ -57,3 +58,4 @@ def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | Passke
         hold.released_by, hold.released_at = actor.name, timezone.now()
         hold.save()
         record(actor, "hold.release", hold.pk)
+        start_returning(actor)

@@ -16,13 +16,13 @@ from evidence.retention.traces import Going, Staying
 # By fate, in the letter's order. Each follows "3 session logs are".
 REASONS = {
     "hold": "under a legal hold: needed for a legal matter, an investigation or a review that is still open",
-    "floor": "less than six months old. We keep these records for at least six months, so that the work can be checked",
-    "freed": "no longer needed for the reason that we had, and waiting for us to approve erasure",
+    "freed": "due to be erased once we have approved that, as our reason for waiting has ended",
     "erase": "due to be erased, which has not been done yet",
     "redact": "due to have your details removed, which has not been done yet",
     "choice": "kept by our decision",
     "unredactable": "kept because your details could not be removed without damaging the rest",
     "late": "newer than our search, and waiting for a decision",
+    "floor": "less than six months old. We keep these records for at least six months, so that the work can be checked",
 }
 # A request that has ended promises nothing for these.
 UNFINISHED = ("freed", "erase", "redact", "late")
@@ -34,10 +34,10 @@ WENT = {
 }
 STAYS = {
     Staying.FILES: "Reports, saved searches and staff notes that mention you or a similar name",
-    Staying.COMPONENTS: "Names of software tools that include your details, and that other records still rely on",
-    Staying.COLUMNS: "Names of sessions or projects that include your details, and that other records still rely on",
+    Staying.COMPONENTS: "Names of software tools that include your details, and that other records relied on",
+    Staying.COLUMNS: "Names of sessions or projects that include your details, and that other records relied on",
     Staying.LABELS: "Names of other files, their owners or their sources that include your details",
-    Staying.NOTES: "Staff notes that mention you, on a legal matter or a request that is still open",
+    Staying.NOTES: "Staff notes that mention you, and that were needed for a legal matter or another request",
 }
 OTHER_RECORDS = "Other records that mention you, such as comments, notes or our history of who did what"
 
@@ -56,8 +56,11 @@ def write_letter(erasure: Erasure) -> str:
     found = preview(erasure)
     is_open = erasure.state not in Erasure.CLOSED
     kept: Counter[str] = Counter()
+    if not is_open:
+        kept[NOT_ERASED] = sum(found.fates[fate] for fate in UNFINISHED)
     for fate, reason in REASONS.items():
-        kept[reason if is_open or fate not in UNFINISHED else NOT_ERASED] += found.fates[fate]
+        if is_open or fate not in UNFINISHED:
+            kept[reason] = found.fates[fate]
     outcomes: Counter[str] = Counter()
     for (_, outcome), count in found.copies.items():
         outcomes[outcome] += count

@@ -1,7 +1,7 @@
 """Knowing a later snapshot or fork of an erased session, which repeats its text under a new digest.
 
-A snapshot has the session's id, and a child names it as its parent. A fork may have neither, but it opens with the same
-events at the same times.
+Most join that session. One whose ids an erasure has blanked is known by the keyed hash of its id. A fork may have no id
+in common, but it opens with the same events at the same times.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.examining import PreparedLog
 from evidence.records.logs import analyse
 from evidence.records.models import Log
+from evidence.records.sessions import whole_sessions
 from evidence.retention.ledger import mark
 from evidence.retention.models import Deletion, Redaction, Restriction
 from evidence.retention.openings import openings, own_opening
@@ -82,7 +83,9 @@ def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, Prepared
         alike = erased_openings[log.started_at] if log.started_at else set()
         return any(count not in own or own[count] == erased_mark for count, erased_mark in alike)
 
-    found = [log for log in logs if names[log] & known or may_be_fork(log)]
+    erased_members = whole_sessions(actor.workspace, logs).filter(pk__in=_erased(actor.workspace).values("log"))
+    joined = set(whole_sessions(actor.workspace, erased_members).values_list("pk", flat=True))
+    found = [log for log in logs if log.pk in joined or names[log] & known or may_be_fork(log)]
     redactions = Redaction.objects.of(actor.workspace).filter(copy__in=[log.digest for log in found])
     copies = set(redactions.values_list("copy", flat=True))
     return [log for log in found if log.digest not in copies]

@@ -1,8 +1,10 @@
 """A request goes in rounds: a search, an approval and a run. What has to be kept waits for another round."""
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.batching import in_batches
+from apeportal.jobs.models import Job
 from apeportal.jobs.running import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
@@ -52,11 +54,25 @@ def reopen(actor: Actor, erasure: Erasure) -> None:
     start_search(actor, erasure)
 
 
+def _waiting(workspace: Workspace) -> QuerySet[Erasure]:
+    return Erasure.objects.of(workspace).filter(state=State.INCOMPLETE, waiting=True)
+
+
 def return_waiting(workspace: Workspace) -> None:
     """Hands back to the officers each request whose hold or six-month period has ended. Deletes nothing."""
     actor = Actor.portal(workspace)
-    waiting = Erasure.objects.of(workspace).filter(state=State.INCOMPLETE, waiting=True)
+    waiting = _waiting(workspace)
     for erasure in filter(_can_go_on, waiting):
         with actor.acting():
             if unchanged := waiting.filter(pk=erasure.pk, revision=erasure.revision).first():
                 reopen(actor, unchanged)
+
+
+def return_waiting_now(job: Job) -> None:
+    return_waiting(job.workspace)
+
+
+def start_returning(actor: Actor) -> None:
+    """After an act that may have freed logs, so that no request waits for the schedule."""
+    if _waiting(actor.workspace).exists():
+        start_job(actor, "Check the requests that wait", return_waiting_now)

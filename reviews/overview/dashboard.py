@@ -52,6 +52,15 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     return found
 
 
+def _next_step(actor: Actor, request: Erasure) -> str:
+    if request.waiting:
+        return "Waits for a hold or the six-month floor to end. The person is due a letter."
+    if request.state != Erasure.State.PROPOSED or request.kind != Erasure.Kind.ERASURE:
+        return request.state
+    step = "Waits for a second officer" if request.author_id == actor.person.pk else "Waits for your approval"
+    return f"Can go on. {step}" if request.returned_at else step
+
+
 def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
     found = []
     for incident in incidents:
@@ -62,8 +71,9 @@ def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
             found.append(Deadline(first.due_at, incident.title, about, incident.get_absolute_url()))
     if actor.may(Role.COMPLIANCE):
         for request in Erasure.objects.of(actor.workspace).exclude(state__in=Erasure.CLOSED):
-            approvable = request.state == Erasure.State.PROPOSED and request.kind == Erasure.Kind.ERASURE
-            about = "Waits for your approval" if approvable and request.author_id != actor.person.pk else request.state
+            if request.waiting and request.due_on < timezone.now().date():  # it is listed again when it can go on
+                continue
+            about = _next_step(actor, request)
             title, due_at = f"{request.kind} request {request.pk}", datetime.combine(request.due_on, time.max, UTC)
             found.append(Deadline(due_at, title, about, request.get_absolute_url()))
     return sorted(found)

@@ -1,6 +1,6 @@
 """Logs as compliance sees them: deleted, restricted, or holding personal data."""
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -63,6 +63,7 @@ def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Restriction.objects.of(actor.workspace).filter(lifted_at=None, log__restricted=True).select_related("log")
     if (cause := request.GET.get("cause")) in Restriction.Cause.values:
         rows = rows.filter(cause=cause)
+    rows = rows.exclude(Exists(rows.filter(log=OuterRef("log"), pk__lt=OuterRef("pk"))))  # each log once
     found = long_listing(request, actor.workspace, rows, {"since": F("id")}, "-since")
     return render(request, "retention/restricted.html", {"page": found, "causes": Restriction.Cause.values})
 

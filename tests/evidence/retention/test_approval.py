@@ -89,8 +89,12 @@ def test_a_request_waits_for_a_hold_and_the_floor_and_comes_back_for_each(portal
     assert [officers.read(number)[name] for name in ("state", "waiting")] == ["incomplete", True]
 
     portal.take(arrived.data)
+    assert "under a legal hold" in officers.first.get(f"erasures/{number}/letter/").text
     officers.release(hold)
-    return_waiting(portal.workspace)
+    letter = officers.first.get(f"erasures/{number}/letter/").text
+    assert ("hold" in letter, "2 session logs are due to be erased" in letter) == (False, True)
+    assert "Can go on. Waits for your approval" in portal.pages("bo").get("/", follow=True).text
+    assert "can go on" in portal.pages("bo").get("/erasures/").text
     back = officers.read(number)
     assert (back["state"], back["received_on"], back["due_on"]) == ("proposed", received, first["due_on"])
     assert Notice.objects.filter(title__contains="can go on").count() == 1
@@ -141,6 +145,7 @@ def test_withdrawing_lifts_only_the_restrictions_that_nothing_else_needs(portal,
         return [officers.first.get(f"logs/{run.digest}/").status_code for run in runs]
 
     assert answers() == [403, 403, 403]
+    assert len(portal.pages("ada").get("/retention/restricted/").context["page"].rows) == 3
     officers.first.post(f"erasures/{first}/withdraw/")
     assert answers() == [200, 403, 403]
     officers.first.post(f"erasures/{second}/withdraw/")
