@@ -54,7 +54,7 @@ def test_every_page_needs_the_token_guards_its_edits_and_acts_once(portal):
     assert [address for address in every if getattr(resolve(address).func, "csrf_exempt", False)] == []
 
     save_rule(portal.operator, {"name": "1", "when": "false", "effect": "alert", "message": "Never."})
-    portal.member("admin")
+    every[every.index("/people/1/")] = f"/people/{portal.member('admin').pk}/"  # or the walker would remove itself
     change_member(portal.operator, portal.member("furnisher"), Role.values, [])
     client = portal.pages("furnisher")
     pages = [answer for address in every if "html" in (answer := client.get(address)).get("Content-Type", "")]
