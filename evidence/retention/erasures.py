@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from uuid import UUID
 
 from django.utils import timezone
 
@@ -194,7 +195,7 @@ def choose(
         if everything:
             _choose_for_all(erasure, everything)
         for execution, choice in event_choices.items():
-            erasure.events.filter(execution=execution).update(choice=choice)
+            erasure.events.filter(execution=UUID(execution)).update(choice=choice)
         for choice, digests in chosen.items():
             if erasure.items.filter(log__digest__in=digests).update(choice=choice, kept="") < len(digests):
                 raise NotFound("One of these logs is not in this request.")

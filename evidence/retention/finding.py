@@ -15,12 +15,12 @@ from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
-from evidence.records.logs import analyse
+from evidence.records.logs import analyse_each
 from evidence.records.models import Log
 from evidence.records.text_search import StoredTerms, scan
 from evidence.retention.altered_copies import find_altered_copies
 from evidence.retention.executions import list_events
-from evidence.retention.mentions import Closeness, Found, MentionFinder, search_log
+from evidence.retention.mentions import Closeness, Found, MentionFinder, search_suspect_records
 from evidence.retention.models import Erasure, Item
 from evidence.retention.previews import keep_tally
 from evidence.retention.session_items import add_session_items, logs_to_erase, session_items, unlisted_session_logs
@@ -35,14 +35,14 @@ def mentioning(
     erasure: Erasure, logs: QuerySet[Log], damaged: list[Log], progress: Callable[[int, int], None] | None = None
 ) -> Iterator[tuple[Log, Found]]:
     terms = StoredTerms(mentions_of, erasure.pk, MentionFinder)
-    for log, _ in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged):
-        try:
-            if found := analyse(log, search_log, erasure.mentions):
-                yield log, found
-        except OverBudget:
+    hits = (log for log, _ in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged))
+    for log, found in analyse_each(hits, search_suspect_records, erasure.mentions):
+        if isinstance(found, Found):
+            yield log, found
+        elif isinstance(found, OverBudget):
             damaged.append(log)
-        except Gone:  # deleted since the scan
-            pass
+        elif found is not None and not isinstance(found, Gone):  # it is gone if it was deleted since the scan
+            raise found
 
 
 def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) -> None:

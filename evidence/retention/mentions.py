@@ -271,6 +271,11 @@ class MentionFinder:
         return found.counts if found else {}
 
 
+def search_suspect_records(data: bytes, terms: Sequence[str]) -> Found | None:
+    """`MentionFinder.search`, as a function that another process can call."""
+    return MentionFinder(terms).search(data)
+
+
 def replace(text: str, terms: Sequence[str], mark: str = REDACTED) -> str:
     pieces, done = [], 0
     for start, end in locate(text, terms):

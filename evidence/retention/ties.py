@@ -34,7 +34,7 @@ def _hash(*parts: str) -> str:
 def ties_of(data: bytes) -> Ties:
     log = read_log(data)
     events = set()
-    arguments = set()
+    arguments: set[str] = set()
     for event in log.events:
         if event.kind not in SPOKEN:
             continue
