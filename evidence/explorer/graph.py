@@ -119,7 +119,9 @@ class Graph:
         """Of the sessions' other logs that had begun when the work ended, the longest snapshot of each."""
         processes = [statement for statement in self.dossier.statements if statement.kind == EvidenceKind.PROCESS]
         logs = uncited_logs(self.workspace, processes).order_by("size", "pk")
-        if ends := [one.ended_at for one in [*processes, *self.dossier.logs] if one.ended_at]:
+        ends = [statement.ended_at for statement in processes if statement.ended_at]
+        ends += [log.ended_at for log in self.dossier.logs if log.ended_at]
+        if ends:
             logs = logs.exclude(started_at__gt=max(ends) + SPAWN_TIME)
         longest = {(log.session_id, recording_key(log)): log for log in logs}
         for log in self.dossier.logs:

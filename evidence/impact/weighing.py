@@ -1,7 +1,6 @@
 """Whether the components that a subject's statements and logs list make it a hit, and why."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -157,8 +156,11 @@ class Scales:
 
     def _vouched_for(self, claims: list[Claim]) -> Ids:
         """The clues in verified statements and in the logs that they cite."""
-        listings = (one.components for claim in claims if claim.verified for one in (claim, *claim.logs))
-        return self.ids.intersection(itertools.chain(*listings))
+        listed: set[int] = set()
+        for claim in claims:
+            if claim.verified:
+                listed.update(claim.components, *(log.components for log in claim.logs))
+        return self.ids.intersection(listed)
 
     def _of_claim(self, claim: Claim, own: Ids, listed: list[tuple[Claim, Ids]]) -> Finding | None:
         in_logs = self.ids.intersection(pk for log in claim.logs for pk in log.components)

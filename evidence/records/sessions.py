@@ -10,6 +10,7 @@ An id is a claim that any uploader can make. So belonging may add a hold, a hit 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
 from django.db import connection
 from django.db.models import Case, Q, QuerySet, When
@@ -51,8 +52,9 @@ def _stored_names(workspace: Workspace, names: Collection[Name]) -> Iterator[tup
         claimed_ids, starts = zip(*placeholders, strict=True)
         named |= Q(claimed_id__among=set(claimed_ids), started_at__in=starts) & ~Q(claimed_id="")
     logs = Log.objects.of(workspace).filter(named).annotate(start=Case(When(format="atif", then="started_at")))
-    for session_id, *facts in logs.values_list("session", "claimed_id", "parent_id", "format", "start").distinct():
-        for name in _names(*facts):
+    rows = logs.values_list("session", "claimed_id", "parent_id", "format", "start").distinct()
+    for session_id, claimed_id, parent_id, log_format, start in rows:
+        for name in _names(claimed_id, parent_id, log_format, start):
             if name in names:
                 yield session_id, name
 
@@ -159,9 +161,12 @@ def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Lo
 
     Sessions are looked up afresh, since a row in hand may name one that has been merged away.
     """
-    if not isinstance(logs, QuerySet):
-        logs = Log.objects.filter(pk__in=[log if isinstance(log, int) else log.pk for log in logs])
-    return Log.objects.of(workspace).filter(session__in=logs.values("session"))
+    given: QuerySet[Any]
+    if isinstance(logs, QuerySet):
+        given = logs
+    else:
+        given = Log.objects.filter(pk__in=[log if isinstance(log, int) else log.pk for log in logs])
+    return Log.objects.of(workspace).filter(session__in=given.values_list("session", flat=True))
 
 
 def outlines(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Log]) -> dict[int, Outline]:
