@@ -1,13 +1,16 @@
 """Storing, indexing and reading logs."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from django.utils import timezone
 
 from apeportal import budget
 from apeportal.errors import Forbidden, Gone, NotFound, Refusal
+from apeportal.processes import map_ahead
 from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.vault import store
@@ -21,11 +24,13 @@ from evidence.formats.components import Component
 from evidence.records.catalogue import catalogue
 from evidence.records.examining import PARSING, PreparedLog
 from evidence.records.models import Log
-from evidence.records.reading_ahead import BYTES_PER_TASK, FILES_PER_TASK, groups
+from evidence.records.reading_ahead import BYTES_PER_TASK, groups
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from evidence.records.signals import logs_arrived, logs_staged
+
+LOGS_PER_TRIP = 50
 
 Staged = dict[str, tuple[PreparedLog, str]]
 Result = TypeVar("Result")
@@ -105,25 +110,36 @@ def body(log: Log, most: int | None = None) -> bytes:
     return store.get(log.blob, log.key, most)
 
 
-def _budgeted_call(log: Log, arguments: tuple[Any, ...], most_seconds: float) -> budget.Call:
-    data = body(log)
+def _budgeted_call(log: Log, arguments: tuple[Any, ...], most_seconds: float) -> budget.Call | Refusal:
+    try:
+        data = body(log)
+    except Refusal as refusal:
+        return refusal
     if log.over_budget == PARSING:
-        raise budget.OverBudget("This log takes more time or memory to read than its budget. It can be downloaded.")
+        return budget.OverBudget("This log takes more time or memory to read than its budget. It can be downloaded.")
     return budget.Call((data, *arguments), len(data), most_seconds)
+
+
+def _run_calls(function: Callable[..., Result], calls: dict[Log, budget.Call | Refusal]) -> dict[Log, Result | Refusal]:
+    ready = {log: call for log, call in calls.items() if isinstance(call, budget.Call)}
+    outcomes = dict(zip(ready, budget.run_each(function, list(ready.values())), strict=True))
+    return {log: call if isinstance(call, Refusal) else outcomes[log] for log, call in calls.items()}
 
 
 def analyse_each(
     logs: Iterable[Log], function: Callable[..., Result], *arguments: Any, most_seconds: float = float("inf")
 ) -> Iterator[tuple[Log, Result | Refusal]]:
     """Each log with `function(its body, *arguments)`, worked out within its budget, or with why that failed."""
-    for batch in groups(logs, FILES_PER_TASK, lambda log: log.size, BYTES_PER_TASK):
-        calls = {}
-        for log in batch:
-            try:
-                calls[log] = _budgeted_call(log, arguments, most_seconds)
-            except Refusal as refusal:
-                yield log, refusal
-        yield from zip(calls, budget.run_each(function, list(calls.values())), strict=True)
+    batches = list(groups(logs, LOGS_PER_TRIP, lambda log: log.size, BYTES_PER_TASK))
+    tasks = ({log: _budgeted_call(log, arguments, most_seconds) for log in batch} for batch in batches)
+    run = functools.partial(_run_calls, function)
+    if len(batches) > 1:
+        # Helpers work on one batch while this thread fetches the next.
+        results = map_ahead(ThreadPoolExecutor(2), run, tasks, lambda calls: sum(log.size for log in calls))
+    else:
+        results = map(run, tasks)
+    for outcomes in results:
+        yield from outcomes.items()
 
 
 def analyse(log: Log, function: Callable[..., Result], *arguments: Any) -> Result:

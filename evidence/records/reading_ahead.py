@@ -33,8 +33,10 @@ def groups(
 def examine_all(
     examine: Callable[[list[Entry]], list[Examined]], entries: Iterable[Entry], *, remote: bool, in_processes: bool
 ) -> Iterator[Examined]:
-    """In order. Each thread keeps one helper busy, and with `in_processes` there is one for each core."""
-    pool = ThreadPoolExecutor(REMOTE_THREADS if remote else cores() if in_processes else 2)
+    """In order. Each thread has one helper, and with `in_processes` there are enough to keep every core busy."""
+    # A helper rests while its thread takes in the results, so there is one to spare.
+    local_threads = cores() + 1 if in_processes else 2
+    pool = ThreadPoolExecutor(REMOTE_THREADS if remote else local_threads)
     most = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
     tasks = groups(entries, most, lambda entry: entry.size, BYTES_PER_TASK)
     for examined in map_ahead(pool, examine, tasks, lambda task: sum(entry.size for entry in task)):

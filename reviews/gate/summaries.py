@@ -22,38 +22,34 @@ VERIFICATION_SUMMARY = "https://slsa.dev/verification_summary/v1"
 def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
     """PASSED only for a real pass: neither a waiting review nor observe mode gives one."""
     workspace, digest, repository = actor.workspace, full_digest(value), named_repository(repository)
-    subject, verdict = judge(workspace, digest, repository, afresh=True)  # slow work happens here, before the lock
+    subject, verdict = judge(workspace, digest, repository, afresh=True)
+    verified_at = timezone.now()
     if subject and verdict.outcome == Outcome.PASS:
         require_sound_index(workspace, subject, repository)
-    with actor.acting():
-        subject, verdict = judge(workspace, digest, repository, afresh=True)
-        algorithm = (
-            subject.algorithm if subject else {40: "gitCommit", 64: "sha256"}.get(len(digest), f"sha{len(digest) * 4}")
-        )
-        sign_offs = Statement.objects.of(workspace).filter(about__subject=subject, kind="sign-off", standing="verified")
-        inputs = [*verdict.basis["statements"], *(sign_offs.values_list("digest", flat=True) if subject else ())]
-        envelopes = (
-            Statement.objects.of(workspace).filter(digest__in=inputs).values_list("envelopes__digest", flat=True)
-        )
-        passed = verdict.outcome == Outcome.PASS
-        # Only what the gate was told: a statement's own word on its repository is a claim.
-        uri = f"git+https://{repository}@{digest}" if repository else f"urn:{algorithm}:{digest}"
-        predicate = {
-            "verifier": {"id": page_address(workspace, "")},
-            "timeVerified": timestamp(timezone.now()),
-            "resourceUri": uri,
-            "policy": {
-                "uri": page_address(workspace, f"policy/export/?version={verdict.policy_version}"),
-                "digest": {"sha256": policy_at(workspace, verdict.policy_version).digest},
-            },
-            "inputAttestations": [
-                {"uri": f"{settings.PUBLIC_URL}/api/v1/evidence/{envelope}/", "digest": {"sha256": envelope}}
-                for envelope in sorted(envelopes)
-            ],
-            "verificationResult": "PASSED" if passed else "FAILED",
-            "verifiedLevels": ["SLSA_BUILD_LEVEL_UNEVALUATED" if passed else "FAILED"],
-        }
-        record(actor, "verdict.export", digest, outcome=verdict.outcome, repository=repository)
-        return sign_statement(
-            workspace, statement(VERIFICATION_SUMMARY, [Resource(uri, {algorithm: digest})], predicate)
-        )
+    algorithm = (
+        subject.algorithm if subject else {40: "gitCommit", 64: "sha256"}.get(len(digest), f"sha{len(digest) * 4}")
+    )
+    sign_offs = Statement.objects.of(workspace).filter(about__subject=subject, kind="sign-off", standing="verified")
+    sign_offs = sign_offs.filter(received_at__lte=verified_at)
+    inputs = [*verdict.basis["statements"], *(sign_offs.values_list("digest", flat=True) if subject else ())]
+    envelopes = Statement.objects.of(workspace).filter(digest__in=inputs).values_list("envelopes__digest", flat=True)
+    passed = verdict.outcome == Outcome.PASS
+    # Only what the gate was told: a statement's own word on its repository is a claim.
+    uri = f"git+https://{repository}@{digest}" if repository else f"urn:{algorithm}:{digest}"
+    predicate = {
+        "verifier": {"id": page_address(workspace, "")},
+        "timeVerified": timestamp(verified_at),
+        "resourceUri": uri,
+        "policy": {
+            "uri": page_address(workspace, f"policy/export/?version={verdict.policy_version}"),
+            "digest": {"sha256": policy_at(workspace, verdict.policy_version).digest},
+        },
+        "inputAttestations": [
+            {"uri": f"{settings.PUBLIC_URL}/api/v1/evidence/{envelope}/", "digest": {"sha256": envelope}}
+            for envelope in sorted(envelopes)
+        ],
+        "verificationResult": "PASSED" if passed else "FAILED",
+        "verifiedLevels": ["SLSA_BUILD_LEVEL_UNEVALUATED" if passed else "FAILED"],
+    }
+    record(actor, "verdict.export", digest, outcome=verdict.outcome, repository=repository)
+    return sign_statement(workspace, statement(VERIFICATION_SUMMARY, [Resource(uri, {algorithm: digest})], predicate))
