@@ -37,7 +37,7 @@ def costly_rules(monkeypatch):
 def reads(monkeypatch):
     """The names of the blobs that are fetched from the log store."""
     names, get = [], store.get
-    monkeypatch.setattr(store, "get", lambda name, key: names.append(name) or get(name, key))
+    monkeypatch.setattr(store, "get", lambda name, *rest: names.append(name) or get(name, *rest))
     return names
 
 
