@@ -68,7 +68,9 @@ def _spell_components(picture: Picture) -> Picture:
     spelled = {pk: tuple(columns) for pk, *columns in rows}
     for row in picture.values():
         names = [spelled.get(number) for number in row["components"]]
-        row["components"] = set(itertools.zip_longest(names, row.pop("component_events", ())))
+        row["components"] = {}
+        for name, event in itertools.zip_longest(names, row.pop("component_events", ())):
+            row["components"].setdefault(name, event)  # an upgrade gives the same stand-in to several names
     return picture
 
 

@@ -32,14 +32,17 @@ from reviews.overview.blobs import owned_blobs
 from reviews.reports.checkpoints import broken_checkpoints
 
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
+EMBEDDED_VERSION = 18
 BYTES_PER_WRITE = 64 * 2**20
 DEFAULT_WORKSPACE_ROW = re.compile(r"^\d+\t([0-9a-f-]{36})\tdefault\t", re.MULTILINE)
 NAMED_IN_A_REFUSAL = 5
 
 
 def _run(name: str, *arguments: str | Path) -> str:
-    """One of PostgreSQL's programs, connected to the portal's database. An outside server needs its own version's."""
-    program = postgres.program(name) if settings.EMBEDDED_DATABASE else shutil.which(name) or postgres.program(name)
+    """One of PostgreSQL's programs, connected to the portal's database. Another version needs its own, on the PATH."""
+    program = postgres.program(name)
+    if connection.pg_version // 10_000 != EMBEDDED_VERSION:
+        program = Path(shutil.which(name) or program)
     options = (option for option in connection.connection.pgconn.info if option.envvar and option.val)
     environment = os.environb | {option.envvar: option.val for option in options}
     done = subprocess.run([program, *arguments], env=environment, capture_output=True, text=True)
