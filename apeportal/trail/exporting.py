@@ -65,7 +65,8 @@ class Filters(forms.Form):
     def entries(self, workspace: Workspace) -> QuerySet[Entry]:
         if not self.is_valid():
             raise Invalid("Write the trail's dates as 2026-03-25.")
-        asked, entries = self.cleaned_data, Entry.objects.of(workspace)
+        asked = self.cleaned_data
+        entries: QuerySet[Entry] = Entry.objects.of(workspace)
         if asked["target"]:
             entries = _about(entries, asked["target"])
         if asked["who"]:

@@ -83,7 +83,7 @@ def is_sealed(portal: UUID, secret: str, path: str, entry: bytes) -> bool:
 
 def entries_without_seal() -> list[str]:
     """Those that no portal has sealed: release 0.1.0 wrote no seals."""
-    sealed = set()
+    sealed: set[str] = set()
     for workspace in store.listing(LEDGER)[0]:
         _, seals = store.listing(f"{LEDGER}/{workspace}/seals")
         sealed.update(f"{LEDGER}/{workspace}/{name.rpartition('.')[0]}" for name in seals)

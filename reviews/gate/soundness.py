@@ -3,18 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
 
 from apeportal.errors import Unavailable
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.index_check import check_logs, check_statements
-from evidence.records.models import Log, Statement, Subject
+from evidence.records.models import About, Log, Statement, Subject
 from reviews.gate.cases import cases
 from reviews.gate.judging import judge_each, read_clock
 from reviews.gate.models import Verdict
 from reviews.gate.storing import says_the_same
 from reviews.gate.verdicts import fresh_verdicts
+from reviews.policies.case import Case
 from reviews.semantic.screening import misreported
 
 
@@ -52,14 +53,25 @@ def discard_verdicts(workspace: Workspace) -> None:
         workspace.revise()
 
 
+def _statements_bearing_on(workspace: Workspace, case: Case) -> list[int]:
+    """Those that a known key signed about its subjects or logs, even if they have lost their links to them."""
+    values = set(Subject.objects.filter(pk__in=case.subject_ids).values_list("value", flat=True))
+    values.update(log.digest for log in case.logs)
+    signed = Statement.objects.of(workspace).exclude(signers=[])
+    linked = signed.filter(about__subject__workspace=workspace, about__subject__value__in=values)
+    ids = set(linked.values_list("pk", flat=True))
+    for statement in signed.filter(~Exists(About.objects.filter(statement=OuterRef("pk")))).iterator():
+        if any(values.intersection(resource.digests.values()) for resource in statement.claims.subjects):
+            ids.add(statement.pk)
+    return list(ids)
+
+
 def require_sound_index(workspace: Workspace, subject: Subject, repository: str) -> None:
     """Reads the subject's evidence and logs again, before the portal signs that it passed."""
     (case,) = cases(workspace, [subject], repository)
-    digests = [statement.digest for statement in (*case.statements, *case.log_statements, *case.sign_offs)]
-    statements = Statement.objects.of(workspace).filter(digest__in=digests).values_list("pk", flat=True)
     logs = list(Log.objects.filter(pk__in=[log.id for log in case.logs], state=Log.State.PRESENT))
     if (
-        check_statements(workspace, list(statements))
+        check_statements(workspace, _statements_bearing_on(workspace, case))
         or check_logs(workspace, logs)
         or misreported(workspace, [log.pk for log in logs])
     ):

@@ -121,7 +121,7 @@ def _sign_off_problems(workspace: Workspace) -> Iterator[str]:
 def _key_problems(workspace: Workspace) -> Iterator[str]:
     in_use = TrustedKey.objects.of(workspace).filter(secret__isnull=False, retired_at=None, revoked_at=None)
     for name, concealed in in_use.values_list("name", "secret"):
-        if not secrets.opens(concealed, settings.SECRET_KEY):
+        if not secrets.opens(concealed or b"", settings.SECRET_KEY):
             problem = f"The root secret does not open signing key {name}."
             yield f"{problem} Run `apeportal trust rotate --workspace {workspace}`."
 

@@ -41,7 +41,7 @@ NAMED_IN_A_REFUSAL = 5
 def _run(name: str, *arguments: str | Path) -> str:
     """One of PostgreSQL's programs, connected to the portal's database. Another version needs its own, on the PATH."""
     program = postgres.program(name)
-    if connection.pg_version // 10_000 != EMBEDDED_VERSION:
+    if connection.connection.info.server_version // 10_000 != EMBEDDED_VERSION:
         program = Path(shutil.which(name) or program)
     options = (option for option in connection.connection.pgconn.info if option.envvar and option.val)
     environment = os.environb | {option.envvar: option.val for option in options}
@@ -197,7 +197,7 @@ def _refuse_foreign_store(backup: Backup, portal: UUID, stored: set[str]) -> Non
 def _entries_to_seal(backup: Backup, portal: UUID) -> set[str]:
     """Ledger entries that are sound, though the restored portal would not find its own seal on them."""
     found = ownership.read_label()
-    entries = set()
+    entries: set[str] = set()
     if backup.label is None:
         in_backup = set(backup.files)
         is_adopted = found and found.portal == portal

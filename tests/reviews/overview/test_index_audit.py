@@ -83,6 +83,16 @@ def test_a_passed_summary_is_never_signed_from_an_edited_index(portal):
     assert portal.gate(commit) == ("escalate", ["force-push"])
 
 
+def test_a_passed_summary_is_not_signed_while_adverse_evidence_is_unlinked(portal):
+    commit = portal.commit()
+    portal.commit(commit=commit, result="FAILED")
+    api = portal.api("collector")
+    tamper("DELETE FROM records_about WHERE statement_id IN (SELECT id FROM records_statement WHERE result = 'FAILED')")
+    assert api.get(f"gate/{commit}/summary/").status_code == 503
+    portal.command("reindex")
+    assert portal.gate(commit) == ("block", ["bad-result"])
+
+
 def test_no_sign_off_rests_on_an_edited_verdict(portal):
     commit = portal.commit(forcing(), reviewers=None)
     portal.gate(commit)
