@@ -68,6 +68,11 @@ def writing_if_free(workspace: "Workspace", seconds: float = 0) -> Iterator[bool
         yield is_ours
 
 
+def is_long_write_on(workspace: "Workspace") -> bool:
+    with writing_if_free(workspace, READER_PATIENCE) as is_free:
+        return not is_free
+
+
 @contextlib.contextmanager
 def exclusively(name: str, *, wait: bool = False) -> Iterator[bool]:
     """Holds a lock across transactions. Without `wait`, yields False if another process has it."""

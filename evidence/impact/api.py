@@ -13,6 +13,7 @@ from apeportal.errors import Invalid
 from apeportal.jobs.running import cancel_job, wait_for
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download, streamed_download
+from apeportal.workspaces.locks import is_long_write_on
 from evidence.formats.addresses import read_digest
 from evidence.impact import grep, inventory
 from evidence.impact.advisories import add_advisories, decide_label
@@ -245,8 +246,9 @@ class IncidentDetail(Endpoint):
     def get(self, request: Request, pk: int) -> Response:
         """An incident's counts, triage, reporting clocks and kinds of secrets."""
         incident = Incident.objects.of(self.actor.workspace).find(pk=pk)
-        incident.search = rerun(incident.search)
-        return Response(incident_answer(self.actor, incident))
+        if not incident.search.is_current and not is_long_write_on(incident.workspace):
+            incident.search = rerun(incident.search)
+        return Response(incident_answer(self.actor, incident) | {"current": incident.search.is_current})
 
 
 class TriageDecision(serializers.Serializer):

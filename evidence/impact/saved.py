@@ -10,7 +10,7 @@ from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.bulk import save_many
-from apeportal.workspaces.locks import READER_PATIENCE, exclusively, writing, writing_if_free
+from apeportal.workspaces.locks import exclusively, is_long_write_on, writing
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.impact.candidates import Narrowing
@@ -181,10 +181,10 @@ def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
 def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
     """For pages. A long run, or one during a long write, is left to the schedule. Until then it is not `is_current`."""
     with exclusively(f"saved search {saved.pk}") as ours:
-        if not (saved := _reread(saved)).is_current and ours and (run := Run(saved)).is_quick:
-            with writing_if_free(saved.workspace, READER_PATIENCE) as is_free:
-                pass  # only a look: the search itself runs outside the lock
-            if is_free:
+        saved = _reread(saved)
+        if ours and not saved.is_current and not is_long_write_on(saved.workspace):
+            run = Run(saved)
+            if run.is_quick:
                 run.finish(announce=False)
     return saved
 
