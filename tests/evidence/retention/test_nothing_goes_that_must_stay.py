@@ -38,7 +38,8 @@ from tests.portal import a_run
 REPOSITORIES = ["git.example.com/shop/orders", "git.example.com/pay/ledger"]
 TYPES = ["code-development", "code-review"]
 KEYS = ["first", "second", "stranger"]
-SESSIONS = 6
+# Where a session is one transcript, evidence often cites all of it, and then its key matters.
+SESSIONS, LONE_TRANSCRIPTS = 7, 10
 CHANGES = ["nothing", "release", "add", "hold", "import"]
 # In days. Each is far from the end of every period, so the model needs no calendar.
 YOUNG, OLD, ANCIENT = 30, 400, 1000
@@ -133,7 +134,7 @@ def write_session(number, chance):
     name = str(uuid.UUID(int=chance.getrandbits(128)))
     began = chance.choice([OLD, OLD, OLD, ANCIENT])
     ended = chance.choice([began, began, began, OLD, YOUNG])
-    mentions = chance.random() < 0.4
+    mentions = chance.random() < 0.6
     first = claude_row("user", "Fix the rounding.", "1", sessionId=name, timestamp=ago(began))
     last = claude_row("user", f"Tell {NAME}." if mentions else "Go on.", "2", sessionId=name, timestamp=ago(ended))
     helper = first | {"uuid": "3", "isSidechain": True, "agentId": name[:8]}
@@ -192,10 +193,12 @@ class Deleting(RuleBasedStateMachine):
         chance = random.Random(seed)
         self.seed = seed
         self.files = [file for number in range(SESSIONS) for file in write_session(number, chance)]
-        early = chance.sample(self.files, 11)
-        self.take(chance, early, early[:7] + chance.sample(self.files, 2))
-        for _ in range(2):
-            self.hold(chance.random())
+        lone = [write_session(SESSIONS + number, chance)[1] for number in range(LONE_TRANSCRIPTS)]
+        early = chance.sample(self.files, 13)
+        self.files += lone
+        self.take(chance, lone + early, lone + early[:9] + chance.sample(self.files, 2))
+        self.model.holds[self.officers.hold(logs=[early[0].digest])] = early[0].digest
+        self.hold(chance.random())
         self.start_rule(seed)
 
     @rule(seed=seeds)
@@ -238,9 +241,9 @@ class Deleting(RuleBasedStateMachine):
     def start_rule(self, seed):
         """A short rule for anything is the usual first one, with longer ones for some of the work."""
         chance = random.Random(seed)
-        wanted = [Period(6, "", "")] if not self.model.periods and chance.random() < 0.7 else []
+        wanted = [Period(6, "", "")] if not self.model.periods and chance.random() < 0.85 else []
         scope = chance.choice([*itertools.product(REPOSITORIES, ["", *TYPES]), *itertools.product([""], TYPES)])
-        for period in [*wanted, Period(chance.choice(MONTHS), *scope)]:
+        for period in [*wanted, Period(24 if wanted else chance.choice(MONTHS), *scope)]:
             started = draft_rule(self.portal.operator, period.months, period.repository, period.process_type)
             self.model.periods[started.pk] = period
             self.confirm(started)
@@ -248,7 +251,10 @@ class Deleting(RuleBasedStateMachine):
     @precondition(lambda self: self.model.periods)
     @rule(seed=seeds)
     def end_rule(self, seed):
-        ending = Rule.objects.get(pk=random.Random(seed).choice(sorted(self.model.periods)))
+        self.end(random.Random(seed).choice(sorted(self.model.periods)))
+
+    def end(self, number):
+        ending = Rule.objects.get(pk=number)
         preview_change(self.portal.operator, ending)
         del self.model.periods[ending.pk]
         self.confirm(ending)
@@ -334,10 +340,20 @@ class Deleting(RuleBasedStateMachine):
         """Hypothesis leaves some rules out of each example, so every example ends with the acts that delete."""
         if sys.exception() or not self.model.arrived:
             return
-        for number, change in enumerate(["nothing", "release"]):
-            if self.model.stored:
-                self.erase(self.seed + number, change)
-            self.sweep()
+        model = self.model
+        if model.trusted:
+            self.revoke(self.seed)
+        self.sweep()
+        if model.stored:
+            self.erase(self.seed, "nothing")
+        self.take(random.Random(self.seed), [file for file in self.files if file.mentions], [])
+        if not model.asked_for:
+            self.ask_for_access_or_answer()
+        for number in [number for number, period in model.periods.items() if period.months > 6]:
+            self.end(number)
+        if model.stored:
+            self.erase(self.seed + 1, "release")
+        self.sweep()
 
 
 def test_the_portal_deletes_what_is_due_and_never_what_must_stay(portal):
@@ -346,6 +362,6 @@ def test_the_portal_deletes_what_is_due_and_never_what_must_stay(portal):
     def machine():
         return Deleting(portal.another_workspace(f"example-{next(numbers)}"), happened)
 
-    quick = settings(max_examples=5, stateful_step_count=14, phases=[Phase.generate])  # shrinking takes many minutes
+    quick = settings(max_examples=8, stateful_step_count=12, phases=[Phase.generate])  # shrinking takes many minutes
     run_state_machine_as_test(machine, settings=quick)
     assert all(happened[outcome] for outcome in ("expired", "spared", "erased", "kept")), happened
