@@ -82,7 +82,7 @@ def measure(bench: Bench) -> dict[str, Any]:
 
     def hold() -> None:
         placed = bench.api.post("holds/", json={"repositories": ["*"], "reason": "Benchmark"}).json()
-        bench.api.post(f"holds/{placed['id']}/release/", json={"reason": "Benchmark"})
+        bench.api.post(f"holds/{placed['id']}/release/", json={"reason": "Benchmark", "password": PASSWORD})
 
     scope = {"repositories": ["git.example.com/shop/service7"], "reason": "Benchmark"}
     held = f"holds/{bench.api.post('holds/', json=scope).json()['id']}/"
@@ -90,7 +90,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         "page, a hold on a repository": timed(lambda: bench.pages.get(held)),
         "page, the logs that it covers": timed(lambda: bench.pages.get(f"{held}logs/"), 5),
     }
-    bench.api.post(f"{held}release/", json={"reason": "Benchmark"})
+    bench.api.post(f"{held}release/", json={"reason": "Benchmark", "password": PASSWORD})
     return on_hold | {
         "detection, one log": timed(lambda: detect(next(texts).decode()), 100),
         "API, place and release a hold": timed(hold),
