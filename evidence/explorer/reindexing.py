@@ -17,6 +17,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.explorer.signals import logs_reread
 from evidence.formats import dsse
 from evidence.formats.components import Component
+from evidence.formats.logs import gemini
 from evidence.formats.statements import EvidenceKind
 from evidence.records.examining import PARSING, index_of
 from evidence.records.logs import analyse_each, index_logs
@@ -87,6 +88,8 @@ def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, 
     for log in logs:
         facts, components = readings[log.pk]
         labels = {name: getattr(log, name) for name in LABELS if getattr(log, name)}
+        if facts["format"] == gemini.HARNESS:  # only its path named its parent
+            labels["parent_id"] = log.parent_id
         read.append((log, facts | labels, components))
     index_logs(workspace, read)
 
