@@ -1,6 +1,7 @@
 """What a file is. This half of an import needs no database, so it runs in other processes."""
 
 import codecs
+import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,8 @@ LONGEST_ID = 300
 PARSING = "parsing"
 FINDINGS = "findings"
 DETECTION = "detection"
+# How many bytes of a log that is over its budget are read for its ids, try by try.
+OPENINGS = (200_000, 10_000)
 TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
 
 
@@ -98,10 +101,28 @@ def _prepared(data: bytes, digest: str, facts: dict[str, Any], components: dict[
     return PreparedLog(digest, len(data), key, cipher.encrypt(data, key), facts, components)
 
 
-def _unread(data: bytes) -> PreparedLog:
-    """A log that is over its budget is stored all the same, as one unreadable record."""
+def _identity_in(opening: bytes, path: str) -> dict[str, Any]:
+    """The columns that place a log in its session. An opening's times would cut its period short."""
+    session = read_log(opening)
+    session.parent_id = session.parent_id or parent_in_path(session, path)
+    facts, _ = log_index(session)
+    return {column: facts[column] for column in ("claimed_id", "parent_id", "format")}
+
+
+def _identity(data: bytes, path: str) -> dict[str, Any]:
+    for length in OPENINGS:
+        with contextlib.suppress(budget.OverBudget):
+            return budget.run(_identity_in, data[:length], path)
+    return {}
+
+
+def _unread(data: bytes, path: str = "") -> PreparedLog:
+    """A log that is over its budget is stored all the same, as one unreadable record.
+
+    Its opening says which session it is of, so that a hold on that session keeps it.
+    """
     facts, components = log_index(Session(UNKNOWN_FORMAT, unreadable_records=1))
-    return _prepared(data, sha256(data), facts | {"over_budget": PARSING}, components)
+    return _prepared(data, sha256(data), facts | _identity(data, path) | {"over_budget": PARSING}, components)
 
 
 def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
@@ -194,7 +215,7 @@ def _refused(entry: Entry, error: Exception) -> Examined:
 
 def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
     try:
-        log = _unread(content if isinstance(content, bytes) else content.fetch(entry.path))
+        log = _unread(content if isinstance(content, bytes) else content.fetch(entry.path), entry.path)
     except Exception as error:
         return _refused(entry, error)
     return Examined(entry, log.digest, log)

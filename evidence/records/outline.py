@@ -48,7 +48,8 @@ def recording_key(log: Log) -> tuple[object, ...]:
 def _tells_it_best(recording: Recording) -> tuple[bool, bool, bool, int]:
     log = recording.longest
     is_transcript = recording.label in ("Transcript", "Continuation")
-    return not recording.is_subagent, log.shown_state == Log.State.PRESENT, is_transcript, log.size
+    is_readable = log.shown_state == Log.State.PRESENT and log.events > 0
+    return not recording.is_subagent, is_readable, is_transcript, log.size
 
 
 class Outline:

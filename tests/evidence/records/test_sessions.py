@@ -10,10 +10,13 @@ import pytest
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from evidence.explorer.index_check import check_logs
 from evidence.formats.values import sha256
+from evidence.records import examining
 from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.sessions import whole_sessions
 from reviews.overview.demo.producer import Run
+from tests import costly
 from tests.log_samples import SAMPLES, claude_row, hook, lines, tool_use
 from tests.portal import a_run
 
@@ -71,6 +74,31 @@ def test_a_log_that_was_only_cited_joins_its_session_when_it_arrives(portal):
     portal.take(child.data)
     assert grouping() == as_groups([parent.data, child.data])
     assert whole_sessions(portal.workspace, [awaited]).count() == 2  # from a row that names a session which is gone
+
+
+def test_a_gemini_subagent_keeps_its_parent_when_it_is_read_again(portal):
+    parent_id = "5f0c3f0e-7a11-4c57-9d0b-2f6f1d1c9e42"
+    parent, child = (lines(SAMPLES["gemini-cli"][0] | {"sessionId": name}) for name in (parent_id, "helper"))
+    portal.command("import", portal.registry({f"chats/{parent_id}/helper.json": child}))
+    assert check_logs(portal.workspace, Log.objects.all()) == []
+    portal.command("reindex")
+    portal.take(parent)
+    assert grouping() == as_groups([parent, child])
+
+
+@pytest.mark.parametrize("uploaded", [True, False])
+def test_a_log_that_is_too_costly_to_read_joins_its_session(portal, monkeypatch, uploaded):
+    portal.take(ONE_RUN["snapshot"], stranger := a_run().data)
+    monkeypatch.setattr(examining, "index_of", costly.costly_upload)
+    monkeypatch.setattr(examining, "_examine_file", costly.costly_import)
+    transcript = lines(FIRST, claude_row("user", "long " * 50_000 + costly.GROWS, "2"))
+    if uploaded:
+        portal.api("collector").put(f"logs/{sha256(transcript)}/", transcript)
+    else:
+        portal.take(transcript)
+    assert Log.objects.get(digest=sha256(transcript)).over_budget == "parsing"
+    assert grouping() == as_groups([ONE_RUN["snapshot"], transcript], [stranger])
+    assert f"/sessions/{sha256(ONE_RUN['snapshot'])}/" in portal.pages("auditor").get("/sessions/").text
 
 
 def test_sessions_do_not_cross_workspaces(portal):
