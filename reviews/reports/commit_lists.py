@@ -260,9 +260,9 @@ def _workbook(data: bytes, date_column: str) -> Iterator[Found]:
         raise Invalid(f"The list is not a workbook that can be read: {error}.") from None
 
 
-def _text(data: bytes) -> str:
+def _require_unicode(data: bytes) -> None:
     try:
-        return data.decode(json.detect_encoding(data))
+        data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Invalid(
@@ -274,10 +274,15 @@ def _text(data: bytes) -> str:
 def _entries(data: bytes, date_column: str) -> list[Found]:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return list(_workbook(data, date_column))
-    text = DECORATION.sub("", _text(data)).replace("\xa0", " ")
+    text = DECORATION.sub("", data.decode(json.detect_encoding(data), "replace")).replace("\xa0", " ")
     lines = [line.rstrip() for line in io.StringIO(text, newline=None)]
     if any(LONG_ENTRY.fullmatch(line) for line in lines[:HEADER_WITHIN]):
-        return list(_long_log(lines))
+        entries = list(_long_log(lines))
+        # A patch has the bytes of its files, in any encoding, and none of it is kept.
+        if any("\N{REPLACEMENT CHARACTER}" in entry.author + entry.title for entry in entries):
+            _require_unicode(data)
+        return entries
+    _require_unicode(data)
     return _short_log(lines) or list(_table(_delimited(text), "Line", date_column))
 
 

@@ -116,6 +116,15 @@ def test_a_list_that_is_not_unicode_is_refused_with_the_way_to_save_it():
     assert read_commit_list(text.encode("utf-8-sig"))[1].author == "Jürgen"
 
 
+def test_a_patch_may_be_in_any_encoding_but_an_author_may_not(git):
+    log = git("log", "-p")
+    with_latin_file = log.replace(b"+commit cafebabe", "+café".encode("cp1252"))
+    assert with_latin_file != log
+    assert read_commit_list(with_latin_file) == read_commit_list(log)
+    with pytest.raises(Invalid, match="not in UTF-8"):
+        read_commit_list(log.decode().encode("cp1252"))
+
+
 def test_what_powershell_writes():
     assert read(f"{A} One\r\n{B} Two\r\n", encoding="utf-16") == [(A, None), (B, None)]
 
