@@ -73,11 +73,12 @@ def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[Sign
 def _relatives(hit: Hit, own: list[Log], sessions: dict[int, Outline], citing: Citing) -> Iterator[Relative]:
     """A file that the hit lists itself is given only if other subjects cite it."""
     first_in = {sessions[log.pk]: log for log in reversed(own)}
+    listed = {log.pk for log in own}
     for outline, first in first_in.items():
         for recording in outline.recordings:
             subjects = (subject for snapshot in recording.snapshots for subject in citing[snapshot.pk])
             others = list(dict.fromkeys(subject for subject in subjects if subject.value != hit.subject))
-            rest = [snapshot for snapshot in recording.snapshots if snapshot not in own]
+            rest = [snapshot for snapshot in recording.snapshots if snapshot.pk not in listed]
             if rest and (others or len(rest) == len(recording.snapshots)):
                 yield Relative(rest[-1], outline.relation(rest[-1], to=first), others)
 
