@@ -2,9 +2,12 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import resource
 import socket
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from granian import Granian
@@ -21,19 +24,30 @@ def client_seconds() -> int:
     return int(os.environ.get("APEPORTAL_CLIENT_SECONDS") or 30)
 
 
-class Server(Granian):  # type: ignore[misc,valid-type]
-    _ssp: Any
+def _own_sockets() -> Iterator[socket.socket]:
+    for descriptor in Path("/proc/self/fd").iterdir():
+        try:
+            if not descriptor.is_socket():
+                continue
+            duplicate = socket.socket(fileno=os.dup(int(descriptor.name)))
+        except OSError:  # it has just been closed
+            continue
+        with duplicate:
+            yield duplicate
 
-    def _init_shared_socket(self) -> None:
-        """granian has no timeout for a client that stops reading. Linux has, and connections inherit it from here."""
-        super()._init_shared_socket()
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
-            self._shd = self._ssp.build()
-            self._ssp = None
-            self._sfd = self._shd.get_fd()
-            self._sso = socket.socket(fileno=self._sfd)
-            self._sso.set_inheritable(True)
-            self._sso.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, client_seconds() * 1000)
+
+@functools.cache
+def _time_out_stalled_readers(port: int) -> None:
+    """granian has no timeout for a client that stops reading, and does not hand out its sockets.
+
+    Linux has one. It is set on this process's sockets at that port, and later connections inherit it from the listener.
+    """
+    if not hasattr(socket, "TCP_USER_TIMEOUT"):
+        return
+    for own in _own_sockets():
+        is_tcp = own.family in (socket.AF_INET, socket.AF_INET6) and own.type == socket.SOCK_STREAM
+        if is_tcp and own.getsockname()[1] == port:
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, client_seconds() * 1000)
 
 
 def _allow_many_connections() -> None:
@@ -49,17 +63,23 @@ def application() -> Any:
 
     # isort: split
     from apeportal.local import boot
-    from apeportal.local.gateway import Gateway
+    from apeportal.local.gateway import Gateway, Message, Receive, Send
 
     boot.check_parts()
     # granian's threads can still call Python while it shuts down, and then abort the process with a backtrace.
     atexit.register(os._exit, 0)
-    return Gateway(wsgi.application, client_seconds())
+    gateway = Gateway(wsgi.application, client_seconds())
+
+    async def answer(scope: Message, receive: Receive, send: Send) -> None:
+        _time_out_stalled_readers(int(scope["server"][1]))  # granian listens only after `application` has returned
+        await gateway(scope, receive, send)
+
+    return answer
 
 
 def serve(host: str, port: str) -> None:
     _allow_many_connections()
-    Server(
+    Granian(
         f"{__name__}:application",
         factory=True,
         address=host,
