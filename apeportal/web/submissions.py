@@ -63,10 +63,14 @@ def once_per_submission(handle: Handler) -> Handler:
     return middleware
 
 
+def _page_token(request: HttpRequest) -> str:
+    return request.POST.get("csrfmiddlewaretoken") or request.headers.get("X-CSRFToken", "")
+
+
 def _identify(request: HttpRequest) -> str | None:
     if request.method != "POST" or request.path_info.startswith("/api/") or not request.user.is_authenticated:
         return None
-    token = request.POST.get("csrfmiddlewaretoken") or request.headers.get("X-CSRFToken", "")
+    token = _page_token(request)
     if len(token) != CSRF_TOKEN_LENGTH:  # it comes from no page
         return None
     files = []
@@ -84,9 +88,19 @@ def _answer_first(request: HttpRequest, handle: Handler, name: str) -> HttpRespo
     response = handle(request)
     if answer := _answer_to_keep(request, response, earlier_messages):
         memos.write(name, msgspec.msgpack.encode(answer), REMEMBERED_FOR)
+        _supersede_earlier(request, name)
     elif response.status_code != 500:
         memos.discard(name)
     return response
+
+
+def _supersede_earlier(request: HttpRequest, name: str) -> None:
+    """Only a page's latest submission can be repeated. Going back to an earlier choice is a new act."""
+    latest = f"latest {request.user.pk} {_page_token(request)}"
+    earlier = memos.read(latest)
+    if earlier and earlier.decode() != name:
+        memos.discard(earlier.decode())
+    memos.write(latest, name.encode(), REMEMBERED_FOR)
 
 
 def _answer_to_keep(request: HttpRequest, response: HttpResponse, earlier_messages: int) -> Answer | None:

@@ -135,6 +135,14 @@ def test_a_view_that_answers_with_a_page_is_covered_and_its_page_is_not_stored(p
     assert careless_acts.count() == 1
 
 
+def test_going_back_to_an_earlier_choice_with_the_same_token_is_a_new_act(portal, careless_acts):
+    client = portal.pages("auditor")
+    token = page_token(client)
+    for choice in ("on", "off", "on", "on"):
+        client.post("/careless/", {"csrfmiddlewaretoken": token, "choice": choice})
+    assert careless_acts.count() == 3
+
+
 def test_an_htmx_post_is_covered(portal, careless_acts):
     client = portal.pages("auditor")
     headers = {"HX-Request": "true", "X-CSRFToken": page_token(client)}
