@@ -1,10 +1,13 @@
+import importlib
 import json
 import re
 from datetime import timedelta
 
 import httpx
 import oidc_provider_mock
+from django.apps import apps
 from django.contrib.auth.hashers import make_password
+from django.db import connection, transaction
 from django.db.models import F
 
 from apeportal.accounts.models import Membership, User
@@ -57,3 +60,17 @@ def test_groups_decide_roles_at_each_sign_in(portal):
 
             assert roles_with("sales") == (403, {})
             assert call().status_code == 401
+
+
+def test_the_upgrade_starts_the_clock_of_those_who_use_single_sign_on(portal):
+    portal.token("sam", "auditor")
+    portal.token("pipeline", "collector")
+    migration = importlib.import_module("apeportal.accounts.migrations.0002_token_expiry_and_issued_passwords")
+    with connection.schema_editor() as editor:
+        editor.execute("DROP TABLE IF EXISTS socialaccount_socialaccount CASCADE")
+        editor.execute(
+            "CREATE TABLE socialaccount_socialaccount AS SELECT id AS user_id FROM accounts_user WHERE username = 'sam'"
+        )
+        migration.start_the_clocks(apps, editor)
+        assert [user.username for user in User.objects.exclude(vouched_at=None)] == ["sam"]
+        transaction.set_rollback(True)
