@@ -146,7 +146,9 @@ def test_a_legal_ground_keeps_a_session_from_expiring(portal, officers):
         officers.approve(number)
     assert (rule(portal, 6)["held"], sweep(portal)) == (3, 3)
     assert (kept.states(), ungrounded.states()) == ({"present"}, {"expired"})
-    officers.erase(logs=[sha256(kept.whole)])
+    later = officers.propose(logs=[sha256(kept.whole)])
+    officers.choose(later, everything="erase")  # nothing but its id ties this subagent's log to the session
+    officers.approve(later)
     sweep(portal)
     assert "present" not in kept.states()
 
