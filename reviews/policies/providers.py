@@ -30,6 +30,8 @@ OTHER_SPELLINGS = {
     "x-ai": "xai",
 }
 REGIONS = {"us", "us-gov", "eu", "apac", "au", "jp", "global"}
+# These serve the makers' own models. Any other word before a name may be a publisher, as in `eleutherai/gpt-neox`.
+HOSTS = {"amazon-bedrock", "azure", "bedrock", "github-copilot", "groq", "models", "openrouter", "vertex", "vertex_ai"}
 
 
 def _prefix(name: str) -> set[str]:
@@ -53,7 +55,7 @@ def read_model_pattern(typed: str) -> str:
 def _is_from(name: str, pattern: str) -> bool:
     key = key_of(Kind.MODEL, name)
     known, wanted = _prefix(name), _prefix(pattern)
-    if known.isdisjoint(FAMILIES):
+    if known <= HOSTS | REGIONS:
         known |= {maker for maker, family in FAMILIES.items() if like(key, family)}
     if known.isdisjoint(REGIONS) and wanted - REGIONS:  # most logs do not say where a model ran
         wanted -= REGIONS

@@ -47,6 +47,8 @@ def test_allowing_a_provider_lets_only_its_models_pass(portal):
         ("eu.*", "eu.amazon.nova-pro-v1:0", "claude-opus-4"),
         ("ollama:*", "ollama/qwen3:8b", "qwen3:8b"),
         ("bedrock/anthropic.*", "bedrock:anthropic.claude-opus-4", "bedrock:meta.llama3"),
+        ("openai/*", "azure/gpt-5", "EleutherAI/gpt-neox-20b"),
+        ("anthropic/*", "vertex_ai/claude-opus-4@20250514", "someone/claude2-alpaca-13b"),
         ("openai/*-mini", "gpt-5-mini", "xai/grok-3-mini"),
         ("meta-llama/*", "Llama-3.3-70B", "mistral-large"),
     ],
