@@ -1,6 +1,7 @@
 """A log as an evaluator sees it: secrets and personal data masked, in windows that together hold every event."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from evidence.formats.values import Json
 LONGEST_TOOL_NAME = 200
 # A shorter password, such as `app` in a database's URL, is an ordinary word elsewhere.
 SHORTEST_REPEAT = 8
+JSON_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
 class Window(NamedTuple):
@@ -60,11 +62,18 @@ def masked_events(session: Session) -> list[Json]:
     return [{name: storable(v) if isinstance(v, str) else v for name, v in row.items()} for row in rows]
 
 
+def _unescaped_letter(escape: re.Match[str]) -> str:
+    """A tool that answers in JSON often escapes accented letters, which would hide an address that has one."""
+    character = chr(int(escape[1], 16))
+    return character if character.isalpha() and not character.isascii() else escape[0]
+
+
 def _without_personal_data(rows: list[Json]) -> list[Json]:
     """Each value gets a number, so that the evaluator can still tell one recipient from another."""
     numbers: dict[str, int] = {}
 
     def masked(text: str) -> str:
+        text = JSON_ESCAPE.sub(_unescaped_letter, text)
         pieces = []
         shown = 0
         for kind, start, end in detect_personal_data(text):

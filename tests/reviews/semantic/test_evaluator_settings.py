@@ -129,6 +129,13 @@ def test_personal_data_is_masked_unless_an_admin_asks(portal, llm, unmasked):
     assert sent.count("[email 1]") == (0 if unmasked else 2)
 
 
+def test_an_address_with_escaped_letters_is_masked_whole(policed, llm):
+    found = json.dumps(["renée@mail.example", "gudrun@bücher.example"])
+    assessed(policed, policed.commit(a_run().call("find_customers", {}, found)))
+    sent = json.dumps(llm.requests)
+    assert '"[email 1]' in sent and '"[email 2]' in sent and "gudrun" not in sent
+
+
 def shown_state(portal):
     admin = portal.pages("admin")
     page = admin.get(reverse("evaluator")).text
