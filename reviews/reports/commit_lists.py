@@ -52,6 +52,8 @@ DATE_HEADING = re.compile(
     r"\b(time|day|data|merged|committed|deployed|created|authored|released|pushed|updated|closed)( on)?$"
 )
 VERSION_HEADING = re.compile(r"\b(version|tag|release|build|branch)\b")
+# A date that is not also a way to name a version, as 2026.3.25 and 2026-03-25-2 are.
+UNLIKE_VERSION = re.compile(r"(?:\d{4}-\d\d-\d\d|\d+/\d\d?/\d+|\d\d\.\d\d\.\d{4})(?:[T ]\d\d?:.*)?")
 # What `git log --format` gives for a date, after the id.
 LEADING_DATE = re.compile(
     r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?(?: ?(?:Z|[+-]\d\d:?\d\d))?)?"
@@ -146,9 +148,10 @@ def _words(heading: Any) -> str:
 def _holds_dates(heading: str, cells: list[Any]) -> bool:
     """Most cells are enough, so that a stray word among dates is refused and does not hide the column."""
     names_a_date = SURE_DATE_HEADING.search(heading) or DATE_HEADING.search(heading)
-    if VERSION_HEADING.search(heading) and not names_a_date:  # such as 2026.3.25
-        return False
-    dated = sum(_is_date(cell) or bool(names_a_date and DATE_AS_NUMBER.fullmatch(_cell(cell))) for cell in cells)
+    if VERSION_HEADING.search(heading) and not names_a_date:
+        dated = sum(bool(UNLIKE_VERSION.fullmatch(_cell(cell))) for cell in cells)
+    else:
+        dated = sum(_is_date(cell) or bool(names_a_date and DATE_AS_NUMBER.fullmatch(_cell(cell))) for cell in cells)
     return bool(cells) and dated * 2 >= len(cells)
 
 

@@ -125,6 +125,14 @@ def test_a_patch_may_be_in_any_encoding_but_an_author_may_not(git):
         read_commit_list(log.decode().encode("cp1252"))
 
 
+@pytest.mark.parametrize(
+    ("cell", "at"),
+    [("2026-03-25", MARCH_25), ("25/03/2026 00:00", MARCH_25), ("2026.3.25", None), ("2026-03-25-2", None)],
+)
+def test_a_column_of_releases_dates_them_unless_it_holds_versions(cell, at):
+    assert read(f"SHA,Release\n{A},{cell}\n") == [(A, at)]
+
+
 def test_what_powershell_writes():
     assert read(f"{A} One\r\n{B} Two\r\n", encoding="utf-16") == [(A, None), (B, None)]
 
