@@ -26,7 +26,8 @@ MB = 2**20
 BASE_SECONDS = 5.0
 SECONDS_PER_MB = 4.0
 BASE_MEMORY = 512 * MB
-MEMORY_PER_BYTE = 24
+# The findings of a log of nothing but short shell commands take about 30.
+MEMORY_PER_BYTE = 40
 IDLE_SECONDS = 60
 # Python gives little memory back, so a helper that was given more input than this is not used again.
 LARGEST_KEPT = 16 * MB
@@ -113,31 +114,33 @@ _idle: list[Helper] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
+def _use(helper: Helper, function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | int:
+    """The outcomes, or the helper's exit status if it died on them."""
+    try:
+        outcomes = helper.ask(function, calls)
+    except BaseException:
+        helper.process.kill()
+        helper.close()
+        raise
+    if outcomes is None:
+        return helper.close()
+    if sum(call.size for call in calls) <= LARGEST_KEPT:
+        _idle.append(helper)
+    else:
+        helper.close()
+    return outcomes
+
+
 def _attempt(function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | int:
-    """The outcomes, or the exit status of the helper that died on them."""
-    while True:
-        try:
-            helper = _idle.pop()
-            is_new = False
-        except IndexError:
-            helper = Helper()
-            is_new = True
-        try:
-            outcomes = helper.ask(function, calls)
-        except BaseException:
-            helper.process.kill()
-            helper.close()
-            raise
-        if outcomes is not None:
-            if sum(call.size for call in calls) <= LARGEST_KEPT:
-                _idle.append(helper)
-            else:
-                helper.close()
-            return outcomes
-        # An old helper may have ended while it was idle, and then another takes its place.
-        status = helper.close()
-        if is_new or status == TIME_END or status in MEMORY_ENDS:
-            return status
+    """An old helper may have ended while it was idle, or be full of what earlier input left. Then a new one tries."""
+    try:
+        old = _idle.pop()
+    except IndexError:
+        return _use(Helper(), function, calls)
+    outcomes = _use(old, function, calls)
+    if isinstance(outcomes, list) or outcomes == TIME_END:
+        return outcomes
+    return _use(Helper(), function, calls)
 
 
 def _failure(status: int, call: Call) -> Refusal:

@@ -23,6 +23,15 @@ def _misbehave(data):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+_hoarded = []
+
+
+def hoard(data):
+    """Keeps over half of the smallest budget of memory."""
+    _hoarded.append(bytes(300 * 2**20))
+    return len(_hoarded)
+
+
 def costly_rules(data):
     _misbehave(data)
     return screening.screen_log(data)

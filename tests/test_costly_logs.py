@@ -1,9 +1,15 @@
 """A log that takes too long or too much memory to read harms nothing but its own commits."""
 
+import asyncio
+import contextlib
+import threading
+
+import httpx
 import pytest
 from django.apps import apps
 
 from apeportal import budget
+from apeportal.local.gateway import Gateway
 from apeportal.vault import store
 from evidence.explorer import timeline_views
 from evidence.records import examining
@@ -11,7 +17,7 @@ from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.retention import inventory, ledger
 from evidence.retention.models import Inventory, Replayed
-from reviews.gate import asking, sweep
+from reviews.gate import asking, judging, sweep
 from reviews.gate.models import Inquiry, Review, Verdict
 from reviews.semantic import screening
 from tests import costly
@@ -106,6 +112,19 @@ def test_a_helper_that_is_killed_does_not_condemn_the_log(portal, monkeypatch):
     assert portal.gate(commit) == ("pass", [])
 
 
+def test_asking_again_retries_a_reading_that_was_interrupted(portal, monkeypatch):
+    commit = portal.commit(a_run().reply(costly.KILLED))
+    with monkeypatch.context() as patch:
+        patch.setattr(screening, "screen_log", costly.costly_rules)
+        assert portal.gate(commit) == ("escalate", ["findings-pending"])
+    assert portal.gate(commit) == ("pass", [])
+    assert not Review.objects.filter(state=Review.State.OPEN).exists()
+
+
+def test_memory_that_earlier_logs_left_in_a_helper_does_not_condemn_the_next():
+    assert [budget.run(costly.hoard, b"") for _ in range(3)] == [1, 1, 1]
+
+
 def test_the_sweep_leaves_a_slow_log_to_its_own_task(portal, costly_rules):
     commit = portal.commit()
     assert portal.gate(commit, REPOSITORY) == ("pass", [])
@@ -132,9 +151,39 @@ def test_a_large_log_opens_no_review_while_it_waits_and_asking_finishes_it(porta
     assert not Review.objects.exists()
 
 
-def test_questions_about_slow_logs_cannot_take_every_thread(portal, monkeypatch):
+def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other(portal, monkeypatch):
+    from apeportal.wsgi import application
+
+    monkeypatch.setattr(budget, "BASE_SECONDS", 5)
+    monkeypatch.setattr(screening, "QUICK_SIZE", 5000)
+    monkeypatch.setattr("apeportal.waiting.SECONDS_FOR_A_TURN", 0)
+    monkeypatch.setattr(asking, "REVIEW_PATIENCE", 60)
+    slow = [portal.commit(a_run().reply("Done. " * 1000), reviewers=None) for _ in range(10)]
+    quick = portal.commit()
+    headers = {"Authorization": f"Bearer {portal.token('collector')}"}
+    quick_is_answered = threading.Event()
+
+    def screen_late(*arguments):
+        assert quick_is_answered.wait(60)
+        screening.screen(*arguments)
+
+    async def ask_all():
+        transport = httpx.ASGITransport(Gateway(application, client_seconds=60))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost", headers=headers) as client:
+            questions = [asyncio.create_task(client.get(f"/api/v1/gate/{commit}/")) for commit in [*slow, quick]]
+            assert (await questions.pop()).json()["verdict"] == "pass"
+            quick_is_answered.set()
+            return [response.json() for response in await asyncio.gather(*questions)]
+
+    monkeypatch.setattr(judging, "screen", screen_late)
+    answers = asyncio.run(ask_all())
+    assert [[reason["rule"] for reason in answer["reasons"]] for answer in answers] == [["no-reviewer"]] * 10
+    assert {answer["review"] for answer in answers} == set(Review.objects.values_list("pk", flat=True))
+
+
+def test_a_question_that_cannot_wait_gets_its_review_later(portal, monkeypatch):
     monkeypatch.setattr(screening, "QUICK_SIZE", 10)
-    monkeypatch.setattr("reviews.gate.judging.slow_readers.acquire", lambda timeout: False)
+    monkeypatch.setattr(judging, "turn_to_wait", lambda: contextlib.nullcontext(False))
     commit = portal.commit(a_run(400), reviewers=None)
     assert portal.gate(commit) == ("escalate", ["no-reviewer", "findings-pending"])
     assert not Review.objects.exists()

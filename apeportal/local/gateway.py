@@ -26,6 +26,7 @@ from rest_framework.request import Request
 
 from apeportal.accounts.authentication import TokenAuthentication
 from apeportal.errors import Invalid, Refusal, TooLarge, Unavailable
+from apeportal.waiting import HandedOver, Turn, few_at_a_time, hand_over, limit_thread
 from apeportal.web.middleware import LARGEST_ANONYMOUS_BODY
 
 Message = dict[str, Any]
@@ -34,6 +35,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Result = TypeVar("Result")
 
+GATE = "/api/v1/gate/"
 THREADS_IN_A_POOL = 6
 BLOCK = 2**18
 SLOWEST_BYTES_A_SECOND = 4096
@@ -156,22 +158,28 @@ async def _refuse(refusal: Refusal, send: Send) -> None:
     await send({"type": "http.response.body", "body": json.dumps({"detail": str(refusal)}).encode()})
 
 
+def _pool(name: str, turn: Turn) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(THREADS_IN_A_POOL, name, initializer=limit_thread, initargs=(turn,))
+
+
 class Gateway:
     """An ASGI application that serves a WSGI one."""
 
     def __init__(self, application: Callable[..., Iterable[bytes]], client_seconds: float) -> None:
         self.application = application
         self.client_seconds = client_seconds
-        self.gate_threads = ThreadPoolExecutor(THREADS_IN_A_POOL, "gate")
-        self.api_threads = ThreadPoolExecutor(THREADS_IN_A_POOL, "api")
-        self.page_threads = ThreadPoolExecutor(THREADS_IN_A_POOL, "page")
+        self.gate_threads = _pool("gate", hand_over)
+        # Questions about slow logs queue here, so that each gets its whole answer and delays no other question.
+        self.slow_gate_threads = ThreadPoolExecutor(THREADS_IN_A_POOL, "slow gate")
+        self.api_threads = _pool("api", few_at_a_time)
+        self.page_threads = _pool("page", few_at_a_time)
         self.incoming = Memory()
         self.outgoing = Memory()
 
     def _in_thread(self, environ: Environ, function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
         """Uploads that wait their turn to write, and pages that wait for a forge, leave the gate its own threads."""
         path = environ["PATH_INFO"]
-        if path.startswith(("/api/v1/gate/", "/healthz")):
+        if path.startswith((GATE, "/healthz")):
             threads = self.gate_threads
         elif path.startswith("/api/"):
             threads = self.api_threads
@@ -198,7 +206,11 @@ class Gateway:
         try:
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
                 await self._receive(environ, receive)
-            return await self._in_thread(environ, Reply, self.application, environ)
+            reply = await self._in_thread(environ, Reply, self.application, environ)
+            if reply.status == HandedOver.status and environ["PATH_INFO"].startswith(GATE):
+                loop = asyncio.get_running_loop()
+                reply = await loop.run_in_executor(self.slow_gate_threads, Reply, self.application, environ)
+            return reply
         finally:
             self.incoming.release(body)
             body.close()

@@ -19,6 +19,7 @@ from evidence.records.dossiers import full_digest
 from evidence.records.models import Subject
 from evidence.records.repositories import note_repositories
 from reviews.gate.cases import cases, directory
+from reviews.gate.checks.findings import PENDING
 from reviews.gate.following import speaks_for, waits
 from reviews.gate.judging import CODE, Group, as_verdict, judge_groups, judge_in_full
 from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
@@ -179,6 +180,8 @@ def ask(actor: Actor, value: str, repository: str = "") -> Json:
         decision = Decision(Outcome.BLOCK, [reason], {}, [], 0)
         return _answer(workspace, "", as_verdict(decision, repository, *current_policy(workspace)))
     verdict, review, on_record = _stored(workspace, digest, repository) or (None, None, False)
+    if verdict and PENDING in verdict.rules:
+        verdict = None  # a reading that failed gets another try
     if verdict is None or _needs_review(verdict, review) or (repository and not on_record):
         verdict = _work_out(workspace, digest, repository)
         review = review_of(workspace, verdict) if verdict.subject_id else None

@@ -1,12 +1,12 @@
 """Working out verdicts. This takes no lock and stores nothing."""
 
-import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
 from apeportal.source import source_digest
+from apeportal.waiting import turn_to_wait
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
@@ -21,9 +21,6 @@ from reviews.policies.policy import Policy
 from reviews.semantic.screening import screen
 
 CODE = source_digest("apeportal", "evidence", "reviews")[:16]
-# Of a process's threads, so few may wait for slow logs that others are left to answer about other commits.
-slow_readers = threading.BoundedSemaphore(3)
-SECONDS_FOR_A_TURN = 3
 
 
 @dataclass
@@ -89,13 +86,13 @@ def judge_groups(workspace: Workspace, subjects: Sequence[Subject], repository: 
 
 
 def judge_in_full(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Group]:
-    """As `judge_groups`, but waits for the findings of slow logs, unless too many others are waiting for such."""
+    """As `judge_groups`, but waits for the findings of slow logs, if this thread may."""
     groups = judge_groups(workspace, subjects, repository)
     unscreened = {pk for group in groups for one in group for pk in one.case.unscreened}
-    if not unscreened or holds_write_lock() or not slow_readers.acquire(timeout=SECONDS_FOR_A_TURN):
+    if not unscreened or holds_write_lock():
         return groups
-    try:
+    with turn_to_wait() as has_turn:
+        if not has_turn:
+            return groups
         screen(workspace, unscreened)
-    finally:
-        slow_readers.release()
     return judge_groups(workspace, subjects, repository)

@@ -17,6 +17,7 @@ from reviews.semantic.configuring import rule_effects
 from reviews.semantic.models import Finding, MandatoryDocument, Screening
 from reviews.semantic.screening import is_finished, mandatory_marks, screen_quickly, screenings
 
+PENDING = "findings-pending"
 REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
 
 
@@ -48,7 +49,7 @@ def _note_screening(case: Case, log: CitedLog, screening: Screening) -> None:
     else:
         message = f"Log {name} could not be checked for findings."
         remedy = "`apeportal audit` says whether the stored log is damaged."
-    case.reasons.append(Reason("findings-pending", Effect.ESCALATE, message, remedy, log.digest))
+    case.reasons.append(Reason(PENDING, Effect.ESCALATE, message, remedy, log.digest))
 
 
 def _reasons(log: CitedLog, findings: list[Finding], effects: dict[str, str]) -> Iterator[Reason]:

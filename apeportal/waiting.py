@@ -1,0 +1,46 @@
+"""Whether this thread may wait for slow work, such as the findings of a large log.
+
+Commands and jobs may. A web server's threads are few, and must stay free to answer about other things.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from apeportal.errors import Refusal
+
+Turn = Callable[[], contextlib.AbstractContextManager[bool]]
+
+SECONDS_FOR_A_TURN = 3
+
+_few_turns = threading.BoundedSemaphore(3)
+_thread = threading.local()
+
+
+class HandedOver(Refusal):
+    """The web server repeats the request on a thread that may wait, so no client sees this."""
+
+    status = 202
+
+
+@contextlib.contextmanager
+def few_at_a_time() -> Iterator[bool]:
+    has_turn = _few_turns.acquire(timeout=SECONDS_FOR_A_TURN)
+    try:
+        yield has_turn
+    finally:
+        if has_turn:
+            _few_turns.release()
+
+
+def hand_over() -> contextlib.AbstractContextManager[bool]:
+    raise HandedOver("The answer needs slow work.")
+
+
+def limit_thread(turn: Turn) -> None:
+    _thread.turn = turn
+
+
+def turn_to_wait() -> contextlib.AbstractContextManager[bool]:
+    """Yields False if this thread must go on without the slow work."""
+    return _thread.turn() if hasattr(_thread, "turn") else contextlib.nullcontext(True)
