@@ -15,21 +15,22 @@ TERMINAL_COLOUR = r"\x1b\[[0-9;]{0,20}[mK]"
 
 
 def _utf8(prefix: str) -> str:
-    """A pattern for one character outside ASCII, written as its bytes in hex."""
+    """A pattern for one character outside ASCII, written as its bytes in hex, from after its first prefix."""
     more = rf"(?:{prefix}[89ab][0-9a-f])"
-    return rf"{prefix}(?:[cd][0-9a-f]{more}|e[0-9a-f]{more}{{2}}|f[0-4]{more}{{3}})"
+    return rf"(?:[cd][0-9a-f]{more}|e[0-9a-f]{more}{{2}}|f[0-4]{more}{{3}})"
 
 
 # These are undone first. A backslash is often no escape at all, as in a Windows path.
+# Each alternative starts with a plain character outside its group, which lets `re` skip all other text.
 MARKUP = re.compile(
-    rf"(?P<bytes>{_utf8('%')}|{_utf8('=')})|%u?(?P<code>(?<=u)[0-9a-f]{{4}}|(?<=%)[0-9a-f]{{2}})"
-    rf"|(?P<entity>&(?:#[0-9]{{1,10}}|#x[0-9a-f]{{1,8}}|[a-z][a-z0-9]{{1,30}});)|[{UNSEEN}]|{TERMINAL_COLOUR}",
+    rf"%(?P<bytes>{_utf8('%')})|=(?P<quoted>{_utf8('=')})|%u?(?P<code>(?<=u)[0-9a-f]{{4}}|(?<=%)[0-9a-f]{{2}})"
+    rf"|&(?P<entity>#[0-9]{{1,10}}|#x[0-9a-f]{{1,8}}|[a-z][a-z0-9]{{1,30}});|{'|'.join(UNSEEN)}|{TERMINAL_COLOUR}",
     re.IGNORECASE | re.ASCII,
 )
 BACKSLASHED = re.compile(
-    r'(?P<json>\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?-i:\\u)[0-9a-f]{4}|\\(?-i:["\\/bfnrt]))'
-    + "|(?P<bytes>" + _utf8(r"\\x") + ")"
-    + r"|(?P<octal>\\3[0-6][0-7](?:\\2[0-7][0-7]){1,3})"
+    r'\\(?P<json>ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?-i:u)[0-9a-f]{4}|(?-i:["\\/bfnrt]))'
+    + r"|\\x(?P<bytes>" + _utf8(r"\\x") + ")"
+    + r"|\\(?P<octal>3[0-6][0-7](?:\\2[0-7][0-7]){1,3})"
     + r"|\\(?:x|u000|u\{)(?P<code>(?<=x)[0-9a-f]{2}|(?<=0)[0-9a-f]{5}|(?<=\{)[0-9a-f]{1,5}\})",
     re.IGNORECASE | re.ASCII,
 )  # fmt: skip
@@ -40,7 +41,7 @@ def _plain(escape: re.Match[str]) -> str:
     match escape.lastgroup:
         case "json":
             return unescape(escape[0])
-        case "bytes":
+        case "bytes" | "quoted":
             return bytes.fromhex("".join(HEX_BYTE.findall(escape[0]))).decode(errors="replace")
         case "octal":
             return bytes(int(digits, 8) for digits in escape[0].split("\\")[1:]).decode(errors="replace")

@@ -51,6 +51,7 @@ PIECE = re.compile(r"(?P<gap>(?<=[\w,.]) (?=\w))|.", re.DOTALL)
 WORD = re.compile(rf"[^\W_{APOSTROPHES}]+")
 ASCII_RUN = re.compile("[a-z0-9]+")
 MOST_RUNS, LONGEST_RUN = 3, 40
+SHORTEST_TELLING_RUN, RARE_ENOUGH = 4, 9
 # Scripts that put no spaces between words, beside the wide ones of East Asia: Thai, Lao, Burmese and Khmer.
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 
@@ -104,16 +105,29 @@ class Spelling:
             forms = {letter, unicodedata.normalize("NFD", letter)[0]}
             cases = {case[0] for form in forms for case in (form, form.upper(), form.title())}
             return [way for case in cases for way in ways_to_write(case)]
-        # A letter may follow a run, if the accent on it is written apart.
-        in_order = "(?s)" + "[a-z]?[^a-z0-9].*".join(run[-LONGEST_RUN:] for run in runs)
+        telling = [run[-LONGEST_RUN:] for run in runs if len(run) >= SHORTEST_TELLING_RUN]
+        if sum(map(len, telling)) >= RARE_ENOUGH:  # plain words are scanned for much faster
+            in_order = "(?s)" + ".*".join(telling)
+        else:  # a letter may follow a run, if the accent on it is written apart
+            in_order = "(?s)" + "[a-z]?[^a-z0-9].*".join(run[-LONGEST_RUN:] for run in runs)
         lookalikes = [character for character in LOOKALIKES if fold(character)[0] in "".join(runs)]
         return [in_order, *(way for character in lookalikes for way in ways_to_write(character))]
 
 
 @functools.lru_cache(maxsize=4)
-def _spellings(terms: tuple[str, ...]) -> list[Spelling]:
+def _spellings(terms: tuple[str, ...]) -> tuple[Spelling, ...]:
     given = [Spelling(term, fold(term), is_variant=False) for term in terms if term]
-    return given + [Spelling(term, variant, is_variant=True) for term in terms for variant in variants(term)]
+    return (*given, *(Spelling(term, variant, is_variant=True) for term in terms for variant in variants(term)))
+
+
+@functools.lru_cache(maxsize=8)
+def _longest_words(spellings: tuple[Spelling, ...], thread: int) -> hyperscan.Database:
+    """Gives the number of each spelling whose longest word is in a folded text. A database serves one thread."""
+    words = [spelling.longest_word.encode()[:LONGEST_RUN] for spelling in spellings]
+    patterns = [b"".join(rb"\x%02x" % byte for byte in word) or b"(?s)." for word in words]
+    database = hyperscan.Database()
+    database.compile(patterns, ids=list(range(len(patterns))), flags=hyperscan.HS_FLAG_SINGLEMATCH)
+    return database
 
 
 def _is_in_word(character: str) -> bool:
@@ -140,10 +154,14 @@ def _is_whole(match: re.Match[str]) -> bool:
 
 
 def _matches(folded: str, spellings: Sequence[Spelling]) -> Iterator[tuple[re.Match[str], Spelling]]:
-    for spelling in spellings:
-        if spelling.longest_word in folded:
-            for match in spelling.pattern.finditer(folded):
-                yield match, spelling
+    if not folded or not spellings:
+        return
+    present: set[int] = set()
+    words = _longest_words(tuple(spellings), threading.get_ident())
+    words.scan(folded.encode(errors="surrogatepass"), match_event_handler=lambda number, *_: present.add(number))
+    for number in sorted(present):
+        for match in spellings[number].pattern.finditer(folded):
+            yield match, spellings[number]
 
 
 def _might_mention(text: str, spellings: Sequence[Spelling]) -> bool:
