@@ -150,6 +150,8 @@ def count(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[Ev
     found = preview(erasure, shown, shown_events)
     return {
         "basis": found.basis,
+        "held": [] if erasure.approver_id else found.items.get(Item.Kept.HOLD, []),
+        "held_events": [] if erasure.approver_id else found.events.get(Item.Kept.HOLD, []),
         "fates": dict(found.fates),
         "new_files": len(found.new_files),
         "floor_ends": found.floor_ends,
@@ -168,8 +170,18 @@ def recount(job: Job) -> None:
     keep_tally(Erasure.objects.of(job.workspace).get(pk=job.arguments["erasure"]))
 
 
+def _is_held_since_count(tally: Json, shown: Sequence[Row], shown_events: Sequence[EventsRow]) -> bool:
+    logs = {row.item.pk for row in shown if row.is_outstanding and row.kept_by == Item.Kept.HOLD}
+    events = {row.item.pk for row in shown_events if row.fate == Item.Kept.HOLD}
+    return bool(logs.difference(tally.get("held", ())) or events.difference(tally.get("held_events", ())))
+
+
 def summary(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Json:
-    """Empty for a large request that waits to be counted."""
+    """Empty for a large request that waits to be counted, or whose totals would erase what is shown as held."""
     if not is_large(erasure):
         return count(erasure, shown, shown_events)
-    return erasure.tally and erasure.tally | {"counted_at": datetime.fromisoformat(erasure.tally["counted_at"])}
+    if not erasure.tally:
+        return {}
+    if erasure.state == Erasure.State.PROPOSED and _is_held_since_count(erasure.tally, shown, shown_events or ()):
+        return {}
+    return erasure.tally | {"counted_at": datetime.fromisoformat(erasure.tally["counted_at"])}

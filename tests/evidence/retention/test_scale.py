@@ -8,7 +8,7 @@ from apeportal.jobs import parts
 from evidence.retention import carrying_out, hooks, ledger, previews
 from evidence.retention.api import requests
 from evidence.retention.holds import place_hold
-from evidence.retention.models import Replayed
+from evidence.retention.models import Erasure, Replayed
 from tests.evidence.retention.officers import NAME, mentioning, predicate, state
 
 
@@ -52,6 +52,22 @@ def test_a_large_request_is_counted_by_a_job_and_not_by_its_page(portal, officer
     assert fates() == {"erase": 1, "hold": 1, "choice": 1}
     officers.approve(number)
     assert fates() == {"erased": 1, "hold": 1, "choice": 1}
+
+
+def test_a_large_request_cannot_be_approved_on_totals_that_erase_a_log_shown_as_held(portal, officers, monkeypatch):
+    monkeypatch.setattr(previews, "COUNTED_AT_ONCE", 1)
+    portal.commit(*(runs := [mentioning(), mentioning()]))
+    number, pages = officers.propose(*runs), portal.pages("bo")
+    path = f"/erasures/{number}/"
+    hold = officers.hold(logs=[runs[0].digest])
+    Erasure.objects.update(job=None)  # as when old jobs have been cleared away
+    shown = pages.get(path).text
+    assert ("Approve and erase" in shown, "Count again" in shown) == (False, True)
+    pages.post(path, {"act": "count"})
+    basis = pages.get(path).context["basis"]
+    officers.release(hold)
+    assert officers.try_approving(number, basis=basis).status_code == 409
+    assert [state(run) for run in runs] == ["present", "present"]
 
 
 def test_the_api_pages_a_requests_logs(portal, officers, monkeypatch):
