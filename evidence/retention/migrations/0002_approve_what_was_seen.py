@@ -10,10 +10,21 @@ def mark_approved_logs(apps, schema_editor):
     under_way.exclude(choice="keep").update(approved=True)
 
 
+def mark_stored_files(apps, schema_editor):
+    """An open request's search did not note its files and notes. Of those there now, the ones that name the person go."""
+    requests = apps.get_model("retention", "Erasure").objects.filter(kind="erasure", ran_at=None).exclude(terms=None)
+    for request in requests.filter(state__in=["proposed", "running", "incomplete"]):
+        files = apps.get_model("jobs", "JobFile").objects.filter(workspace=request.workspace_id)
+        notes = apps.get_model("retention", "Note").objects.filter(workspace=request.workspace_id).exclude(key=None)
+        request.trace_blobs = [*files.values_list("blob", flat=True), *notes.values_list("blob", flat=True)]
+        request.save(update_fields=["trace_blobs"])
+
+
 class Migration(migrations.Migration):
 
     dependencies = [
         ('retention', '0001_initial'),
+        ('jobs', '0001_initial'),
         ('runtime', '0001_initial'),
         ('workspaces', '0001_initial'),
     ]
@@ -84,4 +95,5 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.RunPython(mark_approved_logs, migrations.RunPython.noop),
+        migrations.RunPython(mark_stored_files, migrations.RunPython.noop),
     ]
