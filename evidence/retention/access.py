@@ -16,8 +16,9 @@ from apeportal.workspaces.actors import Actor, Role
 from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.retention.erasures import changing
+from evidence.retention.executions import events_rows
 from evidence.retention.mentions import Closeness, Passage, leaves, list_passages, passages_in
-from evidence.retention.models import Erasure, Item
+from evidence.retention.models import AbstractItem, Erasure, Item
 from evidence.runtime.erasure import unlogged_texts
 from evidence.runtime.models import Execution
 
@@ -33,25 +34,42 @@ def read_passages(actor: Actor, erasure: Erasure, log: Log) -> list[Passage]:
     return found
 
 
-def read_event_passages(actor: Actor, erasure: Erasure, execution: Execution) -> list[Passage]:
-    actor.require(Role.COMPLIANCE)
+def _event_passages(
+    erasure: Erasure, execution: Execution, context: int, closeness: Collection[Closeness]
+) -> Iterator[Passage]:
     pieces = unlogged_texts(Execution.objects.filter(pk=execution.pk))
     texts = (text for _, _, piece in pieces if piece for text in leaves(json.loads(piece)))
-    found = (passage for text in texts for passage in passages_in(text, erasure.mentions, PREVIEW_CONTEXT))
+    return (passage for text in texts for passage in passages_in(text, erasure.mentions, context, closeness))
+
+
+def read_event_passages(actor: Actor, erasure: Erasure, execution: Execution) -> list[Passage]:
+    actor.require(Role.COMPLIANCE)
+    found = _event_passages(erasure, execution, PREVIEW_CONTEXT, tuple(Closeness))
     record(actor, "execution.read", execution.pk, request=erasure.pk)
     return list(itertools.islice(found, PREVIEWED))
 
 
+def _exported_matches(item: AbstractItem) -> set[Closeness]:
+    """A name that only resembles the person's is left out, unless the item was included for that very match."""
+    if item.source in (Item.Source.VARIANT, Item.Source.FRAGMENT):
+        return {Closeness.WHOLE, Closeness(item.source)}
+    return {Closeness.WHOLE}
+
+
+def _event_rows(erasure: Erasure) -> Iterator[tuple]:
+    for item in erasure.outstanding_events().select_related("execution").order_by("pk"):
+        for _, *text in _event_passages(erasure, item.execution, EXPORT_CONTEXT, _exported_matches(item)):
+            yield f"Execution {item.execution_id}", None, "", None, "".join(text)
+    if any(row.has_changed and row.item.execution.log for row in events_rows(erasure, erasure.outstanding_events())):
+        raise Conflict("An execution has been sealed, or has had late events, since the search. Search again.")
+
+
 def _rows(job: Job, erasure: Erasure, items: list[Item]) -> Iterator[tuple]:
-    """A name that only resembles the person's is left out, unless the log was included for that very match."""
     for done, item in enumerate(items):
         job.progress(done, len(items))
         log = item.log
-        closeness = {Closeness.WHOLE}
-        if item.source in (Item.Source.VARIANT, Item.Source.FRAGMENT):
-            closeness.add(Closeness(item.source))
         try:
-            found = analyse(log, list_passages, erasure.mentions, EXPORT_CONTEXT, closeness)
+            found = analyse(log, list_passages, erasure.mentions, EXPORT_CONTEXT, _exported_matches(item))
         except OverBudget as error:
             raise Conflict(f"Log {log.digest[:10]} cannot be exported, so leave it out. {error}") from None
         for event, *text in found:
@@ -70,9 +88,10 @@ def export(job: Job) -> None:
     erasure = Erasure.objects.of(job.workspace).get(pk=job.arguments["access"])
     items = list(_included(erasure).select_related("log").order_by("log__dated_at"))
     digests = [item.log.digest for item in items]
-    data = to_csv(HEADER, _rows(job, erasure, items))
+    revision = erasure.revision
+    data = to_csv(HEADER, itertools.chain(_rows(job, erasure, items), _event_rows(erasure)))
     with changing(job.actor, erasure, Erasure.State.PROPOSED):
-        if not _is_current(erasure, digests):
+        if erasure.revision != revision or not _is_current(erasure, digests):
             raise Gone("One of the logs was deleted, included or left out in the meantime. Export again.")
         for earlier in erasure.exports():
             earlier.destroy()

@@ -23,7 +23,7 @@ from evidence.formats.values import Json
 from evidence.records.destroying import finish_reading, remove_bodies
 from evidence.records.models import Copy, Log
 from evidence.retention import ledger
-from evidence.retention.certifying import certify, certify_nothing_deleted
+from evidence.retention.certifying import certify, certify_nothing_deleted, lacks_record
 from evidence.retention.deleting import destroy, replay
 from evidence.retention.executions import events_rows, list_late_events
 from evidence.retention.finding import mentioning, other_snapshots
@@ -214,7 +214,7 @@ def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
     waiting = bool(erasure.reason.key) and is_unfinished(erasure)
     if not waiting and erasure.reason.key:
         destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs()))
-    if erasure.receipt is None:
+    if lacks_record(erasure):
         certify_nothing_deleted(actor, erasure)
     state = State.DONE if is_clean and not waiting else State.INCOMPLETE
     if (state, waiting) != (erasure.state, erasure.waiting):

@@ -1,5 +1,6 @@
 """Deletion records: signed proof of which logs went, on what ground, and what became of each copy."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -44,8 +45,22 @@ def _outcome(deletion: Deletion, registries: set[str], replacement: str | None) 
     } | ({"redactedCopy": replacement} if replacement else {})
 
 
+def _erased_executions(erasure: Erasure) -> list[str]:
+    return sorted(str(pk) for pk in erasure.events.filter(erased=True).values_list("execution", flat=True))
+
+
+def lacks_record(erasure: Erasure) -> bool:
+    """Whether it has no receipt, or has erased execution events that its receipt does not list."""
+    if erasure.receipt is None:
+        return True
+    predicate = json.loads(bytes(erasure.receipt.statement.payload))["predicate"]
+    return not set(_erased_executions(erasure)) <= set(predicate.get("executions", ()))
+
+
 def _sign(actor: Actor, erasure: Erasure | None, subjects: list[Resource], predicate: Json) -> Envelope:
     request = {"request": str(erasure.uuid)} if erasure else {}
+    if erasure and (executions := _erased_executions(erasure)):
+        predicate = predicate | {"executions": executions}
     envelope = issue(actor.workspace, DELETION, subjects, {"time": timestamp(timezone.now())} | request | predicate)
     ledger.append(actor.workspace, ledger.Entry(request=erasure.uuid if erasure else None, record=bytes(envelope.body)))
     if erasure:
@@ -86,5 +101,6 @@ def certify(actor: Actor, deletions: QuerySet[Deletion]) -> None:
 def certify_nothing_deleted(actor: Actor, erasure: Erasure) -> None:
     """Call under the write lock. With no log to be about, the record is about the request's random id."""
     subject = Resource(erasure.uuid.urn, {"sha256": sha256(erasure.uuid.urn.encode())})
-    predicate = {"cause": Deletion.Cause.ERASURE, "ground": ON_REQUEST, "approvers": erasure.approvers}
+    ground = erasure.cited_ground or ON_REQUEST
+    predicate = {"cause": Deletion.Cause.ERASURE, "ground": ground, "approvers": erasure.approvers}
     _sign(actor, erasure, [subject], predicate | {"logs": [], "supersedes": []})

@@ -91,8 +91,7 @@ def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Json:
     logs = Log.objects.of(job.workspace)
     damaged: list[Log] = []
     seen: set[str] = set()
-    if erasure.kind == Erasure.Kind.ERASURE:
-        list_events(erasure)
+    list_events(erasure)
     for batch in batches(mentioning(erasure, logs, damaged, job.progress)):
         for closeness in Closeness:
             if matches := {log: found.count for log, found in batch if found.closest == closeness}:

@@ -137,6 +137,7 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
     is_access = erasure.kind == Erasure.Kind.ACCESS
     rows = previews.rows(erasure, found.rows)
     events = events_rows(erasure)
+    choices = [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices
     return previews.summary(erasure, rows, events) | {
         "page": found,
         "rows": rows,
@@ -144,8 +145,8 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
         "events": events,
         "is_access": is_access,
         "editable": proposed and erasure.author == actor.user,
-        "choices": [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices,
-        "event_choices": [choice for choice in Item.Choice.choices if choice[0] != Item.Choice.REDACT],
+        "choices": choices,
+        "event_choices": [choice for choice in choices if choice[0] != Item.Choice.REDACT],
         "kinds": KINDS,
         "settings": _settings(((row.item.log.digest, row.item.choice) for row in rows), erasure.redacted_kinds),
         "snapshots": list(other_snapshots(erasure)[:MOST_OFFERED]) if proposed else [],

@@ -15,7 +15,7 @@ from evidence.retention import erasures
 from evidence.retention.models import Erasure
 from evidence.retention.rounds import return_waiting
 from evidence.runtime.models import Execution
-from tests.evidence.retention.officers import ADDRESS, NAME, OLD, mentioning, state
+from tests.evidence.retention.officers import ADDRESS, NAME, OLD, mentioning, predicate, state
 
 TASK = "Look for the refund rules."
 
@@ -136,6 +136,25 @@ def test_unsealed_events_have_a_choice_a_floor_and_holds(portal, officers):
     officers.first.post(f"erasures/{number}/resume/")
     assert officers.approve(number, floor_ground="GDPR Art. 17")["waiting"]
     assert statuses(*ids) == ["erased", "running", "running"]
+    signed = predicate(officers.read(number)["receipt"])
+    assert (signed["executions"], signed["ground"]) == ([free], "GDPR Art. 17")
+
+
+def test_an_access_request_exports_unsealed_events_unless_they_are_left_out(portal, officers):
+    runtime = Runtime(portal)
+    own, other = runtime.start("1"), runtime.start("2")
+    runtime.report(own, 1, actor="jquax-own")
+    runtime.report(other, 1, actor="jquax-other")
+    number = officers.propose(mentions=["jquax"], kind="access")
+    assert "Leave out" in portal.pages("ada").get(f"/erasures/{number}/").text
+    officers.choose(number, choices={other: "keep"})
+    path = f"erasures/{number}/export/"
+    officers.first.post(path)
+    export = officers.first.get(path).content.decode()
+    assert [words in export for words in (own, "jquax-own", "jquax-other")] == [True, True, False]
+    runtime.api.post(f"executions/{own}/complete/", {"status": "succeeded"})
+    officers.first.post(path)
+    assert "Search again" in officers.read(number)["error"]
 
 
 def test_events_that_come_after_the_approval_stay_until_the_next(portal, officers, monkeypatch):
