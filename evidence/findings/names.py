@@ -7,6 +7,7 @@ import functools
 import re
 
 from evidence.findings.detection import detect_secrets
+from evidence.findings.shell import DATABASE_CLIENTS, SHELLS
 from evidence.formats.components import Component
 from evidence.formats.values import sha256
 
@@ -26,10 +27,27 @@ NAME = _few_words(r"[\w.:/@+()\[\]-]+", 5)
 LABEL = _few_words(r"[\w.:/@+()\[\]~^<>=*,|!'%#-]+", 6)
 
 
+PROGRAMS = {
+    *DATABASE_CLIENTS, *SHELLS, "aws", "cat", "cd", "chmod", "cp", "curl", "docker", "echo", "export", "find", "gh",
+    "git", "grep", "head", "htpasswd", "kubectl", "login", "ls", "mkdir", "mv", "node", "npm", "npx", "passwd", "pip",
+    "printf", "python", "python3", "rg", "rm", "scp", "sed", "ssh", "sshpass", "sudo", "tail", "touch", "wget",
+}  # fmt: skip
+
+
+def _is_command(name: str) -> bool:
+    """A program with its operands. A tool can be called "git status", or "git (github MCP Server)"."""
+    first, _, rest = name.partition(" ")
+    if first.rpartition("__")[2] not in PROGRAMS or rest.startswith("(") or "mcp" in rest.lower().split():
+        return False
+    return any(mark in rest for mark in " ./@:")
+
+
 def as_name(given: str) -> str:
     """Its first line if that is a name, and otherwise nothing."""
     name = given.strip().partition("\n")[0]
-    return name if len(name) <= LONGEST_NAME and NAME.fullmatch(name) and not detect_secrets(name) else ""
+    if len(name) > LONGEST_NAME or not NAME.fullmatch(name) or _is_command(name) or detect_secrets(name):
+        return ""
+    return name
 
 
 def is_label(text: str) -> bool:

@@ -35,6 +35,14 @@ def test_commands_prose_and_secrets_are_not(text):
     assert as_name(text) == ""
 
 
+def test_a_short_command_stays_out_but_a_tool_may_be_named_after_a_program(portal):
+    commands = ["htpasswd users zebra Hunter2", "cat patients/zebra.txt", "mcp__sh__ssh zebra@db.example.com"]
+    names = ["git status", "git (github MCP Server)", "docker MCP gateway", "curl"]
+    portal.take(*(a_run(tool=tool).data for tool in [*commands, *names]))
+    assert "zebra" not in database_text()
+    assert list(Log.objects.filter(names_left_out=0).values_list("tool_calls", flat=True)) == [1] * len(names)
+
+
 def test_text_in_a_names_place_stays_out_and_is_counted(portal):
     tools = [COMMAND, f"mcp__db__{COMMAND}", "Read"]
     rows = [
