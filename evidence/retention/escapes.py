@@ -12,6 +12,9 @@ MOST_LAYERS = 8
 # A soft hyphen and zero-width marks, which can stand unseen inside a word.
 UNSEEN = "\xad\u200b\u200c\u200d\u2060\ufeff"
 TERMINAL_COLOUR = r"\x1b\[[0-9;]{0,20}[mK]"
+# For raw bytes. Each is as long as can be undone, since hyperscan is much slower with a repeat that has no bound.
+ZEROS = "0{0,9}"
+PERCENT = f"%(?:25){{0,{MOST_LAYERS}}}"
 
 
 def _utf8(prefix: str) -> str:
@@ -88,19 +91,19 @@ def ways_to_write(character: str) -> list[str]:
     first_unit = character.encode("utf-16-be")[:2].hex()
     return [
         _each_byte(character, lambda byte: rf"\x{byte:02x}"),
-        _each_byte(character, lambda byte: rf"(?:%(?:25)*|=|\\+x){byte:02x}"),
+        _each_byte(character, lambda byte: rf"(?:{PERCENT}|=|\\+x){byte:02x}"),
         _each_byte(character, lambda byte: rf"\\+{byte:03o}"),
         rf"[\\%]u{first_unit}",
-        rf"(?:#x|\\u\{{?|\\x|%(?:25)*)0*{code:x}",
-        rf"#0*{code};",
+        rf"(?:#x|\\u\{{?|\\x|{PERCENT}){ZEROS}{code:x}",
+        rf"#{ZEROS}{code};",
         *(name for name, meaning in html5.items() if meaning == character and name.endswith(";")),
     ]
 
 
 # An escape that stands for a letter or digit of ASCII, or for the start of another escape. Few writers make these.
 ESCAPED_ASCII = [
-    r"(?:[\\%]u00|%(?:25)*|\\x|#x0*|\\u\{0*|\\u000000)(?:3[0-9]|[46][1-9a-f]|[57][0-9a])",
-    r"#0*(?:4[89]|5[0-7]|6[5-9]|[78][0-9]|9[07-9]|1[01][0-9]|12[0-2]);",
+    rf"(?:[\\%]u00|{PERCENT}|\\x|#x{ZEROS}|\\u\{{{ZEROS}|\\u000000)(?:3[0-9]|[46][1-9a-f]|[57][0-9a])",
+    rf"#{ZEROS}(?:4[89]|5[0-7]|6[5-9]|[78][0-9]|9[07-9]|1[01][0-9]|12[0-2]);",
     r"\\u005c\\*[ux0-3]",
-    r"%(?:25)*(?:5c[ux0-3]|23[0-9x]|26[a-z0-9]+%(?:25)*3b|3d[c-f][0-9a-f]%|25u)",
+    rf"{PERCENT}(?:5c[ux0-3]|23[0-9x]|26[a-z0-9]+{PERCENT}3b|3d[c-f][0-9a-f]%|25u)",
 ]
