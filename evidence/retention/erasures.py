@@ -138,6 +138,8 @@ def search_again(actor: Actor, erasure: Erasure) -> None:
     with changing(actor, erasure, State.SEARCHING, State.PROPOSED):
         if not erasure.mentions and erasure.state == State.PROPOSED:
             raise Conflict("This request names logs, and has nothing to search for.")
+        for export in erasure.exports():  # it would lack the events that this search finds
+            export.destroy()
         start_search(actor, erasure)
 
 

@@ -80,6 +80,6 @@ def write_letter(erasure: Erasure) -> str:
         "copies_not_ours": outcomes[Outcome.NOT_OURS],
         "copies_pending": outcomes[Outcome.PENDING],
         "expired_copies": count_expired_copies(erasure.workspace, apart_from=erasure) if erasure.terms_id else 0,
-        "records": sorted(found.records),
+        "records": sorted(found.records | {erasure.receipt.digest}) if found.records else [],
     }
     return render_to_string("retention/letter.txt", context)

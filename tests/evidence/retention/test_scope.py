@@ -155,6 +155,9 @@ def test_an_access_request_exports_unsealed_events_unless_they_are_left_out(port
     runtime.api.post(f"executions/{own}/complete/", {"status": "succeeded"})
     officers.first.post(path)
     assert "Search again" in officers.read(number)["error"]
+    officers.first.post(f"erasures/{number}/retry/")
+    officers.first.post(path)
+    assert "jquax-own" in officers.first.get(path).content.decode()
 
 
 def test_events_that_come_after_the_approval_stay_until_the_next(portal, officers, monkeypatch):
