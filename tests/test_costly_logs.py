@@ -1,6 +1,7 @@
 """A log that takes too long or too much memory to read harms nothing but its own commits."""
 
 import asyncio
+import base64
 import contextlib
 import threading
 
@@ -17,10 +18,11 @@ from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.retention import inventory, ledger
 from evidence.retention.models import Inventory, Replayed
-from reviews.gate import asking, judging, sweep
+from reviews.gate import asking, judging, soundness, sweep
 from reviews.gate.models import Inquiry, Review, Verdict
 from reviews.semantic import screening
 from tests import costly
+from tests.apeportal.local.test_slow_clients import through_gateway
 from tests.evidence.retention.officers import Officers
 from tests.portal import a_run
 
@@ -179,6 +181,16 @@ def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other
     answers = asyncio.run(ask_all())
     assert [[reason["rule"] for reason in answer["reasons"]] for answer in answers] == [["no-reviewer"]] * 10
     assert {answer["review"] for answer in answers} == set(Review.objects.values_list("pk", flat=True))
+
+
+def test_a_summary_reads_large_logs_again_on_a_thread_that_other_questions_do_not_need(portal, monkeypatch):
+    threads = []
+    monkeypatch.setattr(soundness, "QUICK_SIZE", 10)
+    monkeypatch.setattr(soundness, "check_logs", lambda *_: threads.append(threading.current_thread().name))
+    headers = {"Authorization": f"Bearer {portal.token('collector')}"}
+    response = through_gateway("GET", f"/api/v1/gate/{portal.commit()}/summary/", headers=headers)
+    assert b"PASSED" in base64.b64decode(response.json()["payload"])
+    assert threads == ["slow gate_0"]
 
 
 def test_a_question_that_cannot_wait_gets_its_review_later(portal, monkeypatch):

@@ -1,11 +1,13 @@
 """Whether stored verdicts, and the index that a verdict rests on, can be believed."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
 from django.db.models import Exists, F, OuterRef
 
 from apeportal.errors import Unavailable
+from apeportal.waiting import turn_to_wait
 from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.index_check import check_logs, check_statements
@@ -16,7 +18,7 @@ from reviews.gate.models import Verdict
 from reviews.gate.storing import says_the_same
 from reviews.gate.verdicts import fresh_verdicts
 from reviews.policies.case import Case
-from reviews.semantic.screening import misreported
+from reviews.semantic.screening import QUICK_SIZE, misreported
 
 
 def _misjudged(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Subject]:
@@ -70,11 +72,14 @@ def require_sound_index(workspace: Workspace, subject: Subject, repository: str)
     """Reads the subject's evidence and logs again, before the portal signs that it passed."""
     (case,) = cases(workspace, [subject], repository)
     logs = list(Log.objects.filter(pk__in=[log.id for log in case.logs], state=Log.State.PRESENT))
-    if (
-        check_statements(workspace, _statements_bearing_on(workspace, case))
-        or check_logs(workspace, logs)
-        or misreported(workspace, [log.pk for log in logs])
-    ):
+    is_slow = sum(log.size for log in logs) > QUICK_SIZE
+    with turn_to_wait() if is_slow else contextlib.nullcontext():  # even without a turn, nothing is signed unread
+        differs = (
+            check_statements(workspace, _statements_bearing_on(workspace, case))
+            or check_logs(workspace, logs)
+            or misreported(workspace, [log.pk for log in logs])
+        )
+    if differs:
         raise Unavailable(
             f"Nothing was signed, since the index of {subject.value[:10]} is not what its evidence and logs give. "
             "`apeportal audit` says what differs, and `apeportal reindex` mends it."
