@@ -7,8 +7,10 @@ import functools
 import importlib.util
 import os
 import shlex
+import shutil
 import socket
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -35,6 +37,7 @@ SETTINGS = {
     "log_min_error_statement": "panic",
     "log_error_verbosity": "terse",
 }
+DRAFT_PREFIX = "postgres.unfinished-"
 
 
 def program(name: str) -> Path:
@@ -90,7 +93,9 @@ def _start() -> None:
     data = data_folder()
     if not (data / "PG_VERSION").exists():
         # Made aside and renamed, so that an interrupted first start leaves nothing half-made.
-        draft = data.with_name(f"postgres.{os.getpid()}")
+        for abandoned in home().glob(f"{DRAFT_PREFIX}*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        draft = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=home()))
         _make_private(draft)
         _run("initdb", draft, "--username=postgres", "--auth=trust", "--encoding=UTF8",
              "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8")  # fmt: skip

@@ -76,6 +76,25 @@ def test_a_busy_database_is_running_and_a_dead_one_is_not(monkeypatch):
         assert postgres.is_running()
 
 
+def test_an_interrupted_first_start_leaves_nothing_in_the_way(tmp_path, monkeypatch):
+    """In a container, the next start has the same process id."""
+
+    def interrupted(name, data, *arguments):
+        (data / "PG_VERSION").write_text("18")
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("APEPORTAL_HOME", str(tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(postgres, "_run", interrupted)
+        postgres.ensure_running()
+    postgres.ensure_running()
+    try:
+        assert postgres.is_running()
+    finally:
+        postgres._run("pg_ctl", postgres.data_folder(), "stop")
+    assert [path.name for path in tmp_path.iterdir()] == ["postgres"]
+
+
 def test_a_data_folder_that_cannot_be_made_is_named(tmp_path):
     (file := tmp_path / "file").touch()
     refused = Installation(file / "home").run("migrate", status=2).stderr
