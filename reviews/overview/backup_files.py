@@ -95,10 +95,16 @@ def _read_label(folder: Path) -> Label:
         raise Invalid(f"{folder} is not a finished backup.") from None
 
 
+def _enclosed_secret(folder: Path, secrets: list[str]) -> str:
+    """APEPORTAL_SECRET is used as it is given, and often ends with a line break if it came from a file."""
+    text = (folder / SECRET_FILE).read_text()
+    return text if text in secrets else text.strip()
+
+
 @contextlib.contextmanager
 def opened(folder: Path, secrets: list[str]) -> Iterator[Backup]:
     """Opens the backup with its own secret, or whichever of these it was made under, and checks its files."""
-    enclosed = [(folder / SECRET_FILE).read_text().strip()] if (folder / SECRET_FILE).is_file() else []
+    enclosed = [_enclosed_secret(folder, secrets)] if (folder / SECRET_FILE).is_file() else []
     if enclosed and (folder / DUMP).exists():
         yield Backup(None, enclosed[0], folder / DUMP, files_below(folder / LOGS), damaged={})
         return

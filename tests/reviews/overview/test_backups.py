@@ -9,6 +9,7 @@ from evidence.records.models import Log
 from evidence.retention import previews
 from evidence.retention.letters import write_letter
 from evidence.retention.models import Erasure
+from reviews.overview import backup_files
 from reviews.overview.backups import EMPTY_THE_DATABASE
 from tests.evidence.retention.officers import Officers, mentioning, state
 
@@ -96,3 +97,11 @@ def test_a_backup_is_not_restored_into_another_portals_store(portal, tmp_path):
     portal.command("backup", tmp_path / "backup")
     ownership.write_label(ownership.Label(uuid.uuid4(), uuid.uuid4(), "theirs"))
     assert "another portal" in portal.command("restore", tmp_path / "backup", "--replace", status=2)["error"]
+
+
+@pytest.mark.parametrize("given, used", [("s3cret\n", "s3cret\n"), ("s3cret", "s3cret"), ("", "s3cret")])
+def test_an_older_backup_is_opened_with_the_secret_as_the_portal_is_given_it(tmp_path, given, used):
+    (tmp_path / "secret").write_text("s3cret\n")
+    (tmp_path / "database.dump").touch()
+    with backup_files.opened(tmp_path, [given]) as backup:
+        assert backup.secret == used
