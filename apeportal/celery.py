@@ -3,7 +3,7 @@ import warnings
 
 from celery import Celery
 
-from apeportal.memory import collect_rarely
+from apeportal.core.processes import collect_rarely
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "apeportal.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")

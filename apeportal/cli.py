@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from apeportal.commandline import COULD_NOT_RUN, ROOT, YES, Answer, Parser, warn
+from apeportal.core.processes import collect_rarely
+from apeportal.core.text import printable
 from apeportal.errors import Refusal
-from apeportal.memory import collect_rarely
-from apeportal.text import printable
 
 DJANGO_COMMANDS = ("changepassword", "check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations")
 
@@ -78,7 +78,7 @@ def explain(error: Exception) -> str:
     """The message of an unforeseen exception could quote a log, so only its type and place are shown."""
     if isinstance(error, Refusal | OSError | ImportError):
         return str(error)
-    from apeportal.logs import without_message
+    from apeportal.core.logs import without_message
 
     warn(without_message(error))
     return f"Unexpected failure ({type(error).__name__}). The lines above say where."

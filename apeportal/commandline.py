@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from apeportal.text import printable
+from apeportal.core.text import printable
 
 YES, NO, COULD_NOT_RUN, WAITING = range(4)
 # The folder that holds the three packages.

@@ -11,9 +11,9 @@ import msgspec
 from csp.constants import NONE, SELF
 from psycopg.conninfo import make_conninfo
 
+from apeportal.core.home import home, is_database_embedded, remembered_address, socket_folder
 from apeportal.errors import Invalid
-from apeportal.home import home, is_database_embedded, remembered_address, socket_folder
-from apeportal.vault.root_secret import root_secret
+from apeportal.storage.secrets import root_secret
 
 env = environ.Env()
 
@@ -73,12 +73,13 @@ INSTALLED_APPS = [
     "evidence.sync",
     "evidence.explorer",
     "evidence.runtime",
-    "evidence.retention",
     "evidence.impact",
-    "reviews.semantic",
+    "reviews.assessments",
     "reviews.gate",
     "reviews.desk",
+    "reviews.retention",
     "reviews.reports",
+    "reviews.operations",
     "reviews.overview",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -104,9 +105,9 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "apeportal.web.middleware.refuse_nul",
-    "apeportal.accounts.middleware.choose_workspace",
-    "apeportal.accounts.middleware.require_own_password",
+    "apeportal.web.pages.refuse_nul",
+    "apeportal.accounts.authentication.choose_workspace",
+    "apeportal.accounts.authentication.require_own_password",
     "apeportal.web.submissions.once_per_submission",
 ]
 ROOT_URLCONF = "apeportal.urls"
@@ -119,7 +120,7 @@ TEMPLATES = [
         "OPTIONS": {
             "builtins": [
                 "apeportal.web.templatetags.portal",
-                "apeportal.web.templatetags.lists",
+                "apeportal.web.templatetags.portal",
                 "django.contrib.humanize.templatetags.humanize",
             ],
             "context_processors": [
@@ -153,7 +154,7 @@ CACHES = {
 LOG_STORE = matching(
     "APEPORTAL_LOG_STORE", "(/|file:///|s3://).+", "an absolute path or s3://BUCKET", str(HOME / "logs")
 )
-logs = {"BACKEND": "apeportal.vault.folder.FolderStorage", "OPTIONS": {"location": LOG_STORE.removeprefix("file://")}}
+logs = {"BACKEND": "apeportal.storage.store.FolderStorage", "OPTIONS": {"location": LOG_STORE.removeprefix("file://")}}
 if LOG_STORE.startswith("s3://"):
     bucket, _, prefix = LOG_STORE.removeprefix("s3://").partition("/")
     logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": {"bucket_name": bucket, "location": prefix}}
@@ -193,7 +194,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
     {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
-    {"NAME": "apeportal.accounts.passwords.NotIssuedValidator"},
+    {"NAME": "apeportal.accounts.actions.NotIssuedValidator"},
 ]
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "home"
@@ -265,8 +266,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "text": {"class": "apeportal.logs.Plain", "format": "%(asctime)s %(levelname)s %(message)s"},
-        "json": {"class": "apeportal.logs.Json"},
+        "text": {"class": "apeportal.core.logs.Plain", "format": "%(asctime)s %(levelname)s %(message)s"},
+        "json": {"class": "apeportal.core.logs.Json"},
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": log_format}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},

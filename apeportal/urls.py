@@ -5,14 +5,14 @@ from django.urls import URLResolver, include, path
 from django.utils.module_loading import module_has_submodule
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from apeportal.web.features import Feature
+from apeportal.web.features import PortalAppConfig
 
 
 def mounted(prefix: str, module: str) -> list[URLResolver]:
     return [
         path(prefix, include(f"{app.name}.{module}"))
         for app in apps.get_app_configs()
-        if isinstance(app, Feature) and module_has_submodule(app.module, module)
+        if isinstance(app, PortalAppConfig) and module_has_submodule(app.module, module)
     ]
 
 

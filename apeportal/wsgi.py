@@ -3,7 +3,7 @@ import os
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver
 
-from apeportal.memory import collect_rarely
+from apeportal.core.processes import collect_rarely
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "apeportal.settings")
 collect_rarely()

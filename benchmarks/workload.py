@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
-from reviews.overview.demo.producer import Run, commit_subject, process_statement, provider
+from reviews.demo.producer import Run, commit_subject, process_statement, provider
 
 TOOLS = [f"mcp:server{number // 8}/tool{number}" for number in range(160)]
 COMMON_TOOL, RARE_TOOL = TOOLS[0], TOOLS[-1]

@@ -16,7 +16,7 @@ from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import sync_playwright
 
 from apeportal.local import identity, postgres
-from apeportal.vault.root_secret import keep_secret
+from apeportal.storage.secrets import keep_secret
 from tests.portal import Portal
 from tests.programs import program
 from tests.visitor import Visitor

@@ -4,10 +4,10 @@ import os
 import signal
 from unittest import mock
 
-from evidence.findings import screening
-from evidence.formats.logs import reading
-from evidence.records import examining
-from evidence.retention import detected
+from evidence.findings import scan
+from evidence.formats.logs import readers
+from evidence.records import parse
+from reviews.retention import log_analysis
 
 SPINS = "this log never ends"
 GROWS = "this log takes a gigabyte"
@@ -34,35 +34,35 @@ def hoard(data):
 
 def costly_rules(data):
     _misbehave(data)
-    return screening.screen_log(data)
+    return scan.screen_log(data)
 
 
 def costly_upload(data):
     _misbehave(data)
-    return examining.index_of(data)
+    return parse.index_of(data)
 
 
 def costly_import(entry, content, *rest):
     _misbehave(content if isinstance(content, bytes) else content.fetch(entry.path))
-    return examining._examine_file(entry, content, *rest)
+    return parse._examine_file(entry, content, *rest)
 
 
 def crash_on_private(entry, content, *rest):
     if content == b"private":
         raise KeyError(content)
-    return examining._examine_file(entry, content, *rest)
+    return parse._examine_file(entry, content, *rest)
 
 
 def import_with_no_readers(*arguments):
-    with mock.patch.object(reading, "READERS", ()):
-        return examining._examine_file(*arguments)
+    with mock.patch.object(readers, "READERS", ()):
+        return parse._examine_file(*arguments)
 
 
 def rules_with_no_readers(data):
-    with mock.patch.object(reading, "READERS", ()):
-        return screening.screen_log(data)
+    with mock.patch.object(readers, "READERS", ()):
+        return scan.screen_log(data)
 
 
 def costly_detection(data):
     _misbehave(data)
-    return detected.detect_in_log(data)
+    return log_analysis.detect_in_log(data)

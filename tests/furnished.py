@@ -5,19 +5,17 @@ import json
 from django.utils import timezone
 
 from evidence.impact.advisories import add_advisories
-from evidence.impact.freezing import freeze
-from evidence.impact.grep import start_text_search
 from evidence.impact.incidents import open_incident
-from evidence.impact.queries import Query, Scope
-from evidence.impact.saved import save_search
-from evidence.retention.erasures import propose
-from evidence.retention.holds import place_hold
-from evidence.retention.rules import draft_rule
-from evidence.runtime import reporting
-from reviews.overview.demo.casework import ADVISORY
-from reviews.reports.exports import export_subject
+from evidence.impact.saved_searches import freeze, save_search
+from evidence.impact.search.query import Query, Scope
+from evidence.impact.text_search import start_text_search
+from evidence.runtime import executions
+from reviews.demo.workspace import ADVISORY
+from reviews.reports.actions import export_subject
 from reviews.reports.models import System
 from reviews.reports.systems import save_system
+from reviews.retention.actions import draft_rule, place_hold
+from reviews.retention.erasure.actions import propose
 from tests.portal import a_run
 
 SAID, TITLE = "quince marmalade", "Sharpen the scythe"
@@ -39,5 +37,5 @@ def furnish(portal):
     export_subject(actor, commit)
     add_advisories(actor, json.dumps(ADVISORY).encode())
     save_system(actor, name="Orders", purpose="Writes code.", role=System.Role.DEPLOYER, risk=System.Risk.UNDECIDED)
-    execution, _ = reporting.start(actor, {"external_id": "one", "agent": {"name": "support", "version": "1"}})
+    execution, _ = executions.start(actor, {"external_id": "one", "agent": {"name": "support", "version": "1"}})
     return commit, run.digest, execution.pk

@@ -12,17 +12,15 @@ from django.test import Client
 from django.utils import timezone
 
 from apeportal import cli
+from apeportal.accounts.actions import add_member, add_token, add_workspace
 from apeportal.accounts.models import Membership
-from apeportal.accounts.people import add_member, add_workspace
-from apeportal.accounts.tokens import add_token
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records.importing import Import
-from evidence.records.trust import trust_key
-from evidence.records.uploads import Uploads
+from evidence.records.ingest import Import, Uploads
+from evidence.records.keys import trust_key
 from evidence.registries.folder import Folder
-from reviews.gate.asking import ask
-from reviews.overview.demo.producer import Producer, Run, commit_subject, process_statement
+from reviews.demo.producer import Producer, Run, commit_subject, process_statement
+from reviews.gate.actions import ask
 from tests.programs import Installation
 
 OWNER = "owner@example.com"

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from apeportal.vault.root_secret import keep_secret, new_secret
+from apeportal.storage.secrets import keep_secret, new_secret
 
 home = tempfile.mkdtemp(prefix="apeportal-test-")
 atexit.register(shutil.rmtree, home, ignore_errors=True)

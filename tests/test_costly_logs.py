@@ -9,22 +9,22 @@ import httpx
 import pytest
 from django.apps import apps
 
-from apeportal import budget
+from apeportal.core import budget
 from apeportal.local.gateway import Gateway
-from apeportal.vault import store
-from evidence.explorer import timeline_views
-from evidence.records import examining
+from apeportal.storage import store
+from evidence.explorer.views import timeline
+from evidence.records import parse
 from evidence.records.logs import body
 from evidence.records.models import Log
-from evidence.retention import inventory, ledger
-from evidence.retention.models import Inventory, Replayed
-from reviews.gate import asking, judging, soundness, sweep
-from reviews.gate.models import Inquiry, Review, Verdict
-from reviews.semantic import screening
+from reviews.assessments import findings
+from reviews.gate import actions, evaluation, soundness, tasks
+from reviews.gate.models import GateRequest, Review, Verdict
+from reviews.retention import inventory, ledger
+from reviews.retention.models import Inventory, Replayed
 from tests import costly
 from tests.apeportal.local.test_slow_clients import through_gateway
-from tests.evidence.retention.officers import Officers
 from tests.portal import a_run
+from tests.reviews.retention.officers import Officers
 
 REPOSITORY = "git.example.com/shop/orders"
 
@@ -32,13 +32,13 @@ REPOSITORY = "git.example.com/shop/orders"
 @pytest.fixture(autouse=True)
 def short_budget(monkeypatch):
     monkeypatch.setattr(budget, "BASE_SECONDS", 0.6)
-    monkeypatch.setattr(screening, "QUICK_SECONDS", 0.2)
+    monkeypatch.setattr(findings, "QUICK_SECONDS", 0.2)
 
 
 @pytest.fixture
 def costly_rules(monkeypatch):
-    monkeypatch.setattr(screening, "screen_log", costly.costly_rules)
-    monkeypatch.setattr(timeline_views, "screen_log", costly.costly_rules)
+    monkeypatch.setattr(findings, "screen_log", costly.costly_rules)
+    monkeypatch.setattr(timeline, "screen_log", costly.costly_rules)
 
 
 @pytest.fixture
@@ -57,13 +57,13 @@ def stored_outcome(commit):
 def test_a_log_over_its_budget_escalates_alone_and_is_not_tried_again(portal, costly_rules, reads, trouble):
     bad = a_run(400).reply(trouble)
     commits = [portal.commit(), portal.commit(bad), portal.commit()]
-    screening.catch_up(portal.workspace)
+    findings.catch_up(portal.workspace)
     assert [portal.gate(commit)[0] for commit in commits] == ["pass", "escalate", "pass"]
     [reason] = portal.command("gate", commits[1], status=3)["reasons"]
     assert (reason["rule"], reason["log"]) == ("log-unreadable", bad.digest)
     assert "more time or memory" in reason["message"]
     reads.clear()
-    for task in (screening.catch_up, screening.screen_deferred, screening.retry_failed):
+    for task in (findings.catch_up, findings.screen_deferred, findings.retry_failed):
         task(portal.workspace)
     assert portal.gate(portal.commit(bad)) == ("escalate", ["log-unreadable"])
     assert reads == []
@@ -72,7 +72,7 @@ def test_a_log_over_its_budget_escalates_alone_and_is_not_tried_again(portal, co
 
 
 def test_a_log_that_cannot_be_parsed_in_time_is_stored_returned_held_and_erased(portal, monkeypatch):
-    monkeypatch.setattr(examining, "index_of", costly.costly_upload)
+    monkeypatch.setattr(parse, "index_of", costly.costly_upload)
     bad, officers = a_run(400).reply(costly.SPINS), Officers(portal)
     assert portal.api("collector").put(f"logs/{bad.digest}/", bad.data).status_code == 201
     portal.take(portal.producer.sign(portal.statement([bad], commit := "c" * 40)))
@@ -90,7 +90,7 @@ def test_an_import_stores_a_costly_log_and_reads_its_neighbours(portal, monkeypa
     runs = [a_run(), a_run().reply(costly.GROWS), a_run().reply(costly.KILLED), a_run()]
     folder = portal.registry({f"{number}.json": run.data for number, run in enumerate(runs)})
     with monkeypatch.context() as patch:
-        patch.setattr(examining, "_examine_file", costly.costly_import)
+        patch.setattr(parse, "_examine_file", costly.costly_import)
         tally = portal.command("import", folder)
     assert tally["rejected"] == [
         {"source": "2.json", "reason": "The process that was reading it was stopped. Try again."}
@@ -108,16 +108,16 @@ def test_an_import_stores_a_costly_log_and_reads_its_neighbours(portal, monkeypa
 def test_a_helper_that_is_killed_does_not_condemn_the_log(portal, monkeypatch):
     commit = portal.commit(a_run().reply(costly.KILLED))
     with monkeypatch.context() as patch:
-        patch.setattr(screening, "screen_log", costly.costly_rules)
+        patch.setattr(findings, "screen_log", costly.costly_rules)
         assert portal.gate(commit) == ("escalate", ["findings-pending"])
-    screening.retry_failed(portal.workspace)
+    findings.retry_failed(portal.workspace)
     assert portal.gate(commit) == ("pass", [])
 
 
 def test_asking_again_retries_a_reading_that_was_interrupted(portal, monkeypatch):
     commit = portal.commit(a_run().reply(costly.KILLED))
     with monkeypatch.context() as patch:
-        patch.setattr(screening, "screen_log", costly.costly_rules)
+        patch.setattr(findings, "screen_log", costly.costly_rules)
         assert portal.gate(commit) == ("escalate", ["findings-pending"])
     assert portal.gate(commit) == ("pass", [])
     assert not Review.objects.filter(state=Review.State.OPEN).exists()
@@ -132,23 +132,23 @@ def test_the_sweep_leaves_a_slow_log_to_its_own_task(portal, costly_rules):
     assert portal.gate(commit, REPOSITORY) == ("pass", [])
     portal.commit(a_run().reply(costly.SPINS), commit=commit)
     other = portal.commit()
-    sweep.judge_changed(portal.workspace)
+    tasks.judge_changed(portal.workspace)
     assert stored_outcome(other) == "pass"
-    assert Inquiry.objects.values_list("outcome", "rules").get() == ("escalate", ["findings-pending"])
+    assert GateRequest.objects.values_list("outcome", "rules").get() == ("escalate", ["findings-pending"])
     assert not Review.objects.exists()
-    screening.screen_deferred(portal.workspace)
-    sweep.judge_changed(portal.workspace)
-    assert Inquiry.objects.get().rules == Review.objects.get().rules == ["log-unreadable"]
+    findings.screen_deferred(portal.workspace)
+    tasks.judge_changed(portal.workspace)
+    assert GateRequest.objects.get().rules == Review.objects.get().rules == ["log-unreadable"]
 
 
 def test_a_large_log_opens_no_review_while_it_waits_and_asking_finishes_it(portal, monkeypatch):
-    monkeypatch.setattr(screening, "QUICK_SIZE", 10)
+    monkeypatch.setattr(findings, "QUICK_SIZE", 10)
     asked, unasked = portal.commit(), portal.commit()
-    sweep.judge_changed(portal.workspace)
+    tasks.judge_changed(portal.workspace)
     assert not Verdict.objects.exists()
     assert portal.gate(asked) == ("pass", [])
-    screening.screen_deferred(portal.workspace)
-    sweep.judge_changed(portal.workspace)
+    findings.screen_deferred(portal.workspace)
+    tasks.judge_changed(portal.workspace)
     assert stored_outcome(unasked) == "pass"
     assert not Review.objects.exists()
 
@@ -157,9 +157,9 @@ def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other
     from apeportal.wsgi import application
 
     monkeypatch.setattr(budget, "BASE_SECONDS", 5)
-    monkeypatch.setattr(screening, "QUICK_SIZE", 5000)
+    monkeypatch.setattr(findings, "QUICK_SIZE", 5000)
     monkeypatch.setattr("apeportal.waiting.SECONDS_FOR_A_TURN", 0)
-    monkeypatch.setattr(asking, "REVIEW_PATIENCE", 60)
+    monkeypatch.setattr(actions, "REVIEW_PATIENCE", 60)
     slow = [portal.commit(a_run().reply("Done. " * 1000), reviewers=None) for _ in range(10)]
     quick = portal.commit()
     headers = {"Authorization": f"Bearer {portal.token('collector')}"}
@@ -167,7 +167,7 @@ def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other
 
     def screen_late(*arguments):
         assert quick_is_answered.wait(60)
-        screening.screen(*arguments)
+        findings.screen(*arguments)
 
     async def ask_all():
         transport = httpx.ASGITransport(Gateway(application, client_seconds=60))
@@ -177,7 +177,7 @@ def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other
             quick_is_answered.set()
             return [response.json() for response in await asyncio.gather(*questions)]
 
-    monkeypatch.setattr(judging, "screen", screen_late)
+    monkeypatch.setattr(evaluation, "screen", screen_late)
     answers = asyncio.run(ask_all())
     assert [[reason["rule"] for reason in answer["reasons"]] for answer in answers] == [["no-reviewer"]] * 10
     assert {answer["review"] for answer in answers} == set(Review.objects.values_list("pk", flat=True))
@@ -194,13 +194,13 @@ def test_a_summary_reads_large_logs_again_on_a_thread_that_other_questions_do_no
 
 
 def test_a_question_that_cannot_wait_gets_its_review_later(portal, monkeypatch):
-    monkeypatch.setattr(screening, "QUICK_SIZE", 10)
-    monkeypatch.setattr(judging, "turn_to_wait", lambda: contextlib.nullcontext(False))
+    monkeypatch.setattr(findings, "QUICK_SIZE", 10)
+    monkeypatch.setattr(evaluation, "turn_to_wait", lambda: contextlib.nullcontext(False))
     commit = portal.commit(a_run(400), reviewers=None)
     assert portal.gate(commit) == ("escalate", ["no-reviewer", "findings-pending"])
     assert not Review.objects.exists()
-    screening.screen_deferred(portal.workspace)
-    asking.record_deferred(portal.workspace)
+    findings.screen_deferred(portal.workspace)
+    actions.record_deferred(portal.workspace)
     assert Review.objects.get().rules == ["no-reviewer"]
 
 
@@ -222,7 +222,9 @@ def test_reading_a_log_under_the_write_lock_is_an_error(portal):
 def test_start_up_replays_a_deletion_without_reading_the_log(portal, reads):
     commit = portal.commit(run := a_run(400))
     with portal.operator.acting():
-        ledger.append(portal.workspace, ledger.Entry(losses=[ledger.Loss(run.digest, "expired", "retention", "Old")]))
+        ledger.append(
+            portal.workspace, ledger.Entry(losses=[ledger.DeletedLog(run.digest, "expired", "retention", "Old")])
+        )
     Replayed.objects.all().delete()
     for app in ("retention", "semantic"):
         apps.get_app_config(app).on_start()
@@ -233,12 +235,12 @@ def test_start_up_replays_a_deletion_without_reading_the_log(portal, reads):
 def test_a_log_that_arrives_while_the_gate_judges_is_read_outside_the_lock(portal, monkeypatch):
     run = a_run().call("Bash", {"command": "git push --force origin main"})
     portal.take(portal.producer.sign(portal.statement([run], commit := "c" * 40)))
-    judge_in_full = asking.judge_in_full
+    judge_in_full = actions.judge_in_full
 
     def judge_then_upload(*arguments):
         groups = judge_in_full(*arguments)
         portal.take(run.data)
         return groups
 
-    monkeypatch.setattr(asking, "judge_in_full", judge_then_upload)
+    monkeypatch.setattr(actions, "judge_in_full", judge_then_upload)
     assert portal.gate(commit) == ("escalate", ["force-push"])

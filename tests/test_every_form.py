@@ -5,7 +5,7 @@ import re
 from django.conf import settings
 from django.urls import resolve
 
-from apeportal.accounts.people import change_member
+from apeportal.accounts.actions import change_member
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Role
 from reviews.gate.policies import save_rule

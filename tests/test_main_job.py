@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from evidence.formats.statements import APE, SIGN_OFF
 from evidence.formats.values import sha256
-from reviews.overview.demo.producer import Producer, commit_subject, process_statement
+from reviews.demo.producer import Producer, commit_subject, process_statement
 from tests.portal import a_run
 from tests.programs import Installation, program
 

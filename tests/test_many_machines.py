@@ -8,10 +8,10 @@ from django.contrib.auth.hashers import make_password
 
 from apeportal.accounts.models import User
 from apeportal.jobs.models import Job
-from apeportal.jobs.running import dotted_path
+from apeportal.jobs.runner import dotted_path
 from evidence.records.text_search import scan_part
-from evidence.retention.carrying_out import erase_share
-from evidence.sync.pulling import pull_part
+from evidence.sync.pull import pull_part
+from reviews.retention.erasure.tasks import erase_share
 from tests.portal import a_run
 from tests.programs import eventually, free_port, is_healthy, kill, program
 from tests.servers import S3_ENVIRONMENT, running, s3_client, seaweedfs

@@ -10,10 +10,9 @@ from django.utils import timezone
 from apeportal.jobs.models import Job
 from apeportal.jobs.queues import LONG
 from apeportal.jobs.routines import silent_queues
-from apeportal.jobs.running import dotted_path
-from apeportal.notices.channels import add_channel
+from apeportal.jobs.runner import dotted_path
+from apeportal.notices.actions import add_channel, notify
 from apeportal.notices.models import Topic
-from apeportal.notices.sending import notify
 from evidence.records.models import Log
 from evidence.sync.models import Connection
 from reviews.gate.forges import connect_forge

@@ -5,7 +5,7 @@ from unittest import mock
 import psycopg
 
 from apeportal.workspaces.actors import Role
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 
 MOST_QUERIES = {

@@ -6,12 +6,12 @@ import psycopg
 import pytest
 from django.db import connection
 
+from apeportal.db import locks
 from apeportal.trail import chain
 from apeportal.trail.models import Entry
-from apeportal.workspaces import locks
 from apeportal.workspaces.actors import Role
-from reviews.gate import asking
-from reviews.gate.models import DeferredQuestion, Inquiry, Review
+from reviews.gate import actions
+from reviews.gate.models import DeferredQuestion, GateRequest, Review
 from tests.furnished import furnish
 from tests.portal import a_run
 from tests.test_every_url import addresses
@@ -67,8 +67,8 @@ def test_the_gate_answers_at_once_and_opens_the_review_afterwards(portal, long_w
         assert portal.gate(good, REPOSITORY) == ("pass", [])
         assert portal.gate(forced, REPOSITORY) == ("escalate", ["force-push"])
         assert portal.gate("f" * 40, REPOSITORY) == ("block", ["no-evidence"])
-    asking.record_deferred(portal.workspace)
-    assert dict(Inquiry.objects.values_list("value", "outcome")) == {
+    actions.record_deferred(portal.workspace)
+    assert dict(GateRequest.objects.values_list("value", "outcome")) == {
         good: "pass",
         forced: "escalate",
         "f" * 40: "block",

@@ -13,21 +13,20 @@ from django.utils import timezone
 from apeportal.errors import Invalid
 from evidence.impact.incidents import open_incident
 from evidence.impact.models import SavedSearch
-from evidence.impact.queries import Query
-from evidence.impact.saved import save_search, search_of
+from evidence.impact.saved_searches import save_search, search_of
+from evidence.impact.search.query import Query
+from evidence.records.keys import change_key
 from evidence.records.models import Log
-from evidence.records.trust import change_key
-from evidence.retention.expiry import due
-from evidence.retention.holds import place_hold
-from evidence.retention.keeping import held
-from evidence.retention.rules import draft_rule
-from evidence.runtime.allowances import allow_reporter
-from reviews.gate.asking import ask, gate_input
+from evidence.runtime.actions import allow_reporter
+from reviews.assessments.actions import release_document, require_document
+from reviews.demo.producer import commit_subject, process_statement
+from reviews.gate.actions import ask, gate_input
 from reviews.gate.forges import connect_forge, disconnect_forge, forge_for
 from reviews.gate.models import Verdict
-from reviews.overview.demo.producer import commit_subject, process_statement
 from reviews.reports.systems import save_system
-from reviews.semantic.configuring import release_document, require_document
+from reviews.retention.actions import draft_rule, place_hold
+from reviews.retention.expiry import due
+from reviews.retention.holds import held
 from tests.evidence.runtime.runtime import Runtime, about
 from tests.portal import OWNER, a_run
 from tests.reviews.desk_support import always, use_policy

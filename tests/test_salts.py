@@ -4,14 +4,14 @@ import uuid
 
 import pytest
 
-from apeportal.vault.ownership import proof_of, seal_path
-from apeportal.vault.secrets import reveal
+from apeportal.storage.ownership import proof_of, seal_path
+from apeportal.storage.secrets import reveal
 from apeportal.workspaces.models import Workspace
 from evidence.records.copies import hidden_path
-from evidence.retention.ledger import mark
 from evidence.runtime.hashing import keyed_hash
-from reviews.overview.backup_files import _chunk_key
-from reviews.semantic.screening import document_marks
+from reviews.assessments.findings import document_marks
+from reviews.operations.backup_files import _chunk_key
+from reviews.retention.ledger import mark
 
 SECRET, PORTAL = "0123456789abcdef0123456789abcdef0123456789abcdef01", uuid.UUID(int=1)
 
@@ -23,7 +23,7 @@ def root_secret(settings):
 
 def test_values_that_release_0_1_0_stored_are_recognised():
     concealed = (
-        "41504501342f7f24e5dc8c637765f95365e8e9503e0368cd0b6f4f6f81dcacd6aaa3a00df3a54b89d2a8708482c542cd697cbf540f34"  # noqa: E501
+        "41504501342f7f24e5dc8c637765f95365e8e9503e0368cd0b6f4f6f81dcacd6aaa3a00df3a54b89d2a8708482c542cd697cbf540f34"
     )
     assert reveal(bytes.fromhex(concealed)) == b"a signing key"
     assert mark("session-1") == "36ed0861f8460a0e"

@@ -2,6 +2,6 @@ from apeportal.web import features
 from apeportal.workspaces.actors import Role
 
 
-class AccountsConfig(features.Feature):
+class AccountsConfig(features.PortalAppConfig):
     name = "apeportal.accounts"
     links = (features.Link("Settings", 10, "People", "members", (Role.ADMIN,)),)

@@ -2,7 +2,7 @@ from allauth.mfa.webauthn.forms import AddWebAuthnForm
 from django import forms
 from django.contrib.postgres.forms import SimpleArrayField
 
-from apeportal.accounts.tokens import DEFAULT_DAYS, MOST_DAYS
+from apeportal.accounts.actions import DEFAULT_DAYS, MOST_DAYS
 from apeportal.workspaces.actors import Role
 
 ROLES = {

@@ -11,8 +11,8 @@ from django.db import transaction
 from django.http import HttpRequest
 from django.utils import timezone
 
+from apeportal.accounts.actions import apply_roles, close_if_unused
 from apeportal.accounts.models import Membership, User
-from apeportal.accounts.people import apply_roles, close_if_unused
 from apeportal.errors import Forbidden
 from apeportal.trail.chain import record
 from apeportal.web.pages import refusal_page

@@ -3,7 +3,7 @@ from csp.constants import SELF
 from csp.decorators import csp_update
 from django.urls import path, re_path
 
-from apeportal.accounts import approving, views
+from apeportal.accounts import credentials, views
 from apeportal.web.pages import not_found
 
 urlpatterns = [
@@ -13,7 +13,7 @@ urlpatterns = [
     path("people/<int:pk>/tokens/<int:token>/revoke/", views.revoke_token, name="token-revoke"),
     path("people/<int:pk>/password/", views.reset_password, name="member-password"),
     path("people/<int:pk>/remove/", views.remove, name="member-remove"),
-    path("approval-challenge/", approving.approval_challenge, name="approval-challenge"),
+    path("approval-challenge/", credentials.approval_challenge, name="approval-challenge"),
     # Its QR code is a data: image.
     path("accounts/2fa/totp/activate/", csp_update({"img-src": [SELF, "data:"]})(activate_totp)),
     # An address decides whose work is one's own, so nobody changes theirs. An admin resets passwords.

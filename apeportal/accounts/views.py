@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from apeportal.accounts import people, tokens
+from apeportal.accounts import actions
 from apeportal.accounts.forms import MemberForm, PersonForm, TokenForm
 from apeportal.accounts.models import Membership
 from apeportal.web.edits import edited
@@ -27,14 +27,14 @@ def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, 
         now = members.find(pk=pk)
         return {"email": now.user.email, "roles": now.roles, "aliases": now.aliases}
 
-    if edited(actor, form, stored, partial(people.change_member, actor, member)):
+    if edited(actor, form, stored, partial(actions.change_member, actor, member)):
         messages.success(request, f"Saved {member.user.username}.")
         return redirect("members")
-    if token := submitted(token_form, partial(tokens.add_token, actor, member)):
+    if token := submitted(token_form, partial(actions.add_token, actor, member)):
         return redirect_carrying(request, reverse("member", args=[pk]), token=token)
     context = {
         "member": member,
-        "tokens": tokens.tokens_of(actor.workspace).filter(member=member),
+        "tokens": actions.tokens_of(actor.workspace).filter(member=member),
         "form": form,
         "token_form": token_form,
         "secret": take_carried(request),
@@ -45,8 +45,8 @@ def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, 
 
 @page(Role.ADMIN)
 def members(request: HttpRequest, actor: Actor) -> HttpResponse:
-    form, password = PersonForm(request.POST or None), people.new_password()
-    if member := submitted(form, partial(people.add_member, actor, password=password)):
+    form, password = PersonForm(request.POST or None), actions.new_password()
+    if member := submitted(form, partial(actions.add_member, actor, password=password)):
         if member.user.check_password(password):
             return redirect_carrying(request, reverse("member", args=[member.pk]), password=password)
         messages.success(request, f"Added {member.user.username}, who keeps the password of their other workspace.")
@@ -73,7 +73,7 @@ def add_token(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(Role.ADMIN)
 @require_POST
 def revoke_token(request: HttpRequest, actor: Actor, pk: int, token: int) -> HttpResponse:
-    tokens.revoke_token(actor, token)
+    actions.revoke_token(actor, token)
     messages.success(request, "The token is revoked.")
     return redirect("member", pk)
 
@@ -82,12 +82,12 @@ def revoke_token(request: HttpRequest, actor: Actor, pk: int, token: int) -> Htt
 @require_POST
 def reset_password(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     member = Membership.objects.of(actor.workspace).find(pk=pk)
-    return redirect_carrying(request, reverse("member", args=[pk]), password=people.reset_password(actor, member))
+    return redirect_carrying(request, reverse("member", args=[pk]), password=actions.reset_password(actor, member))
 
 
 @page(Role.ADMIN)
 @require_POST
 def remove(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    people.remove_member(actor, member := Membership.objects.of(actor.workspace).find(pk=pk))
+    actions.remove_member(actor, member := Membership.objects.of(actor.workspace).find(pk=pk))
     messages.success(request, f"Removed {member.user.username}.")
     return redirect("members")

@@ -2,9 +2,9 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS
 
 
-class JobsConfig(features.Feature):
+class JobsConfig(features.PortalAppConfig):
     name = "apeportal.jobs"
     links = (features.Link("Settings", 90, "Jobs", "jobs", READERS),)
-    schedule = {"apeportal.jobs.running.resume_abandoned": 20}
+    schedule = {"apeportal.jobs.runner.resume_abandoned": 20}
     # Often, since its runs also show that a worker for long jobs is alive.
     housekeeping = {"apeportal.jobs.parts.drop_abandoned": 30}

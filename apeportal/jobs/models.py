@@ -3,7 +3,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
-from apeportal.vault import store
+from apeportal.storage import store
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import WorkspaceModel
 

@@ -14,10 +14,10 @@ from django.conf import settings
 from django.db import transaction
 from django.utils.module_loading import import_string
 
+from apeportal.db.locks import exclusively
 from apeportal.jobs.models import Part
-from apeportal.jobs.running import dotted_path
+from apeportal.jobs.runner import dotted_path
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
 
 MOST_ON_OFFER = 16

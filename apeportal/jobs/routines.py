@@ -7,11 +7,11 @@ from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from apeportal.core.text import storable
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Routine
 from apeportal.jobs.queues import PROMPT, QUEUES, Queue
-from apeportal.jobs.running import describe_crash, dotted_path
-from apeportal.text import storable
+from apeportal.jobs.runner import describe_crash, dotted_path
 from apeportal.workspaces.models import Workspace, WorkspaceModel
 
 INTERRUPTIONS_BEFORE_A_PAUSE = 3

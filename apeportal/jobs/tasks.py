@@ -9,13 +9,13 @@ from celery import Task, beat
 from celery.signals import beat_init
 
 from apeportal.celery import app
+from apeportal.db.locks import exclusively
 from apeportal.jobs.models import Job, Part
 from apeportal.jobs.parts import do_part
 from apeportal.jobs.queues import LONG, PROMPT, QUEUES, Queue
 from apeportal.jobs.routines import run_routine
-from apeportal.jobs.running import run_job
+from apeportal.jobs.runner import run_job
 from apeportal.web.features import features
-from apeportal.workspaces.locks import exclusively
 from apeportal.workspaces.models import Workspace
 
 _free_threads: dict[str, threading.Semaphore] = {}

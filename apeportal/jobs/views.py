@@ -3,7 +3,7 @@ from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
 from apeportal.jobs.models import Job
-from apeportal.jobs.running import cancel_job
+from apeportal.jobs.runner import cancel_job
 from apeportal.web.listing import listing
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor

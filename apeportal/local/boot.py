@@ -58,10 +58,10 @@ def apply_migrations() -> None:
 
 def start_database(*, migrate: bool = True) -> None:
     """Refuses, having changed nothing, if the database, the root secret or the log store is missing or foreign."""
+    from apeportal.db.locks import exclusively
     from apeportal.local import identity
-    from apeportal.vault import ownership
+    from apeportal.storage import ownership
     from apeportal.web.features import features
-    from apeportal.workspaces.locks import exclusively
 
     # Asked twice, since another first start may make the database and then label the store in between.
     if is_database_absent() and ownership.is_used() and is_database_absent():

@@ -27,7 +27,7 @@ from rest_framework.request import Request
 from apeportal.accounts.authentication import TokenAuthentication
 from apeportal.errors import Invalid, Refusal, TooLarge, Unavailable
 from apeportal.waiting import HandedOver, Turn, few_at_a_time, hand_over, limit_thread
-from apeportal.web.middleware import LARGEST_ANONYMOUS_BODY
+from apeportal.web.pages import LARGEST_ANONYMOUS_BODY
 
 Message = dict[str, Any]
 Environ = dict[str, Any]

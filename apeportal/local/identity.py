@@ -13,10 +13,10 @@ from django.core.files.storage import storages
 from django.db import connection
 
 from apeportal.errors import Unavailable
-from apeportal.vault import ownership, secrets, store
-from apeportal.vault.cipher import Damaged
-from apeportal.vault.ownership import Label
-from apeportal.vault.root_secret import SECRET_FILE, keep_secret, new_secret, root_secret
+from apeportal.storage import ownership, secrets, store
+from apeportal.storage.cipher import Damaged
+from apeportal.storage.ownership import Label
+from apeportal.storage.secrets import SECRET_FILE, keep_secret, new_secret, root_secret
 from apeportal.workspaces.models import Identity
 
 # Where release 0.1.0, which kept no label, has values that only its own secret or log store can explain.

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from apeportal.errors import Unavailable
-from apeportal.notices.channels import add_channel, remove_channel, try_channel
+from apeportal.notices.actions import add_channel, remove_channel, try_channel
 from apeportal.notices.models import Channel, Topic
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import Actor, Role

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from apeportal.trail.chain import TRAIL_READERS
-from apeportal.trail.exporting import Filters, described
+from apeportal.trail.exports import Filters, described
 from apeportal.web.endpoints import Endpoint
 
 

@@ -8,10 +8,10 @@ from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.db.locks import READER_PATIENCE, lock_until_commit, try_lock_until_commit
 from apeportal.trail.models import Entry, QueuedEntry
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import READER_PATIENCE, lock_until_commit, try_lock_until_commit
 from apeportal.workspaces.models import Workspace
 
 TRAIL_READERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
 from apeportal.trail.chain import TRAIL_READERS
-from apeportal.trail.exporting import FORMATS, Filters, export_trail
+from apeportal.trail.exports import FORMATS, Filters, export_trail
 from apeportal.web.listing import long_listing
 from apeportal.web.pages import page, streamed_download
 from apeportal.workspaces.actors import Actor

@@ -1,5 +1,5 @@
 from apeportal.web import features
 
 
-class WebConfig(features.Feature):
+class WebConfig(features.PortalAppConfig):
     name = "apeportal.web"

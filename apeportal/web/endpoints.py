@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView, exception_handler
 
 from apeportal.errors import Refusal, TooLarge, Unavailable
-from apeportal.web.middleware import content_length
+from apeportal.web.pages import content_length
 from apeportal.workspaces.actors import READERS, Actor
 
 

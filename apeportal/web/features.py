@@ -21,7 +21,7 @@ class Link:
     roles: tuple[str, ...]
 
 
-class Feature(AppConfig):
+class PortalAppConfig(AppConfig):
     links: tuple[Link, ...] = ()
     # Dotted path of a function of one workspace, and the seconds between its runs.
     schedule: dict[str, float] = {}
@@ -35,5 +35,5 @@ class Feature(AppConfig):
         """Runs inside the act that changes a member's roles. Someone who is removed has none."""
 
 
-def features() -> list[Feature]:
-    return [app for app in apps.get_app_configs() if isinstance(app, Feature)]
+def features() -> list[PortalAppConfig]:
+    return [app for app in apps.get_app_configs() if isinstance(app, PortalAppConfig)]

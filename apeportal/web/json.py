@@ -9,7 +9,7 @@ from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 
 from apeportal.errors import TooLarge
-from apeportal.web.middleware import content_length
+from apeportal.web.pages import content_length
 
 LARGEST_JSON = 16 * 2**20
 

@@ -83,3 +83,24 @@ def download(data: bytes, filename: str, content_type: str = "application/octet-
 
 def streamed_download(chunks: Iterator[bytes], filename: str, content_type: str) -> StreamingHttpResponse:
     return StreamingHttpResponse(chunks, content_type, headers=_as_file(filename))
+
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+LARGEST_ANONYMOUS_BODY = 2**16
+
+
+def content_length(request: HttpRequest) -> int:
+    length = request.META.get("CONTENT_LENGTH") or ""
+    return int(length) if str(length).isdecimal() else 0
+
+
+def refuse_nul(handle: Handler) -> Handler:
+    """No name or digest holds a NUL, and PostgreSQL refuses even to compare one."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if "\x00" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return JsonResponse({"detail": "The address holds a NUL character."}, status=400)
+        return handle(request)
+
+    return middleware

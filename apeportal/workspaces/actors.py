@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from django.db import models
 
+from apeportal.db.locks import writing
 from apeportal.errors import Forbidden
-from apeportal.workspaces.locks import writing
 
 if TYPE_CHECKING:  # apps name roles before any model can be loaded
     from apeportal.accounts.models import User

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
+from apeportal.db.locks import execute
 from apeportal.workspaces.models import Workspace
-from apeportal.workspaces.prepared import execute
 
 Row = TypeVar("Row")
 # The id of the workspace that stands in for the real one.

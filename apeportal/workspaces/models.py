@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import pgtrigger
 from django.db import connection, models
 
+from apeportal.db.bulk import Among
 from apeportal.errors import NotFound
-from apeportal.workspaces.bulk import Among
 
 Row = TypeVar("Row", bound=models.Model)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from benchmarks import workload
 from benchmarks.harness import Bench, timed
-from evidence.findings.rules import findings_of
-from evidence.formats.logs.reading import read_log
+from evidence.findings.scan import findings_of
+from evidence.formats.logs.readers import read_log
 
 
 def _rules_alone() -> dict[str, float]:

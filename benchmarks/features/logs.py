@@ -7,7 +7,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from benchmarks import workload
 from benchmarks.harness import PASSWORD, Bench, timed
-from evidence.formats.logs.reading import read_log
+from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
 from tests.programs import program
 from tests.visitor import Visitor

@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks import workload
 from benchmarks.harness import Bench, timed
 from evidence.collector.state import State
-from evidence.registries.opening import open_registry
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials, log_path
 from tests.programs import Installation
 from tests.servers import S3_KEY, S3_SECRET, docker_registry, seaweedfs

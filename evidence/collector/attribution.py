@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 
 from evidence.collector import git
+from evidence.collector.git import Commit
 from evidence.collector.sessions import KEPT_DAYS, recorded, whole_rows
 from evidence.collector.state import Allowed, locate
 from evidence.formats.logs.calls import Edit, command_of, edits_of, paths_read
-from evidence.formats.logs.reading import read_log
-from evidence.formats.logs.session import Event, Session
+from evidence.formats.logs.events import Event, ParsedLog
+from evidence.formats.logs.readers import read_log
 from evidence.formats.values import mapping, mappings, text
 
 COMMITS = re.compile(r"(?<![^;&|\n])(?>[^;&|\n]*?\bgit\b)[^;&|\n]*\s(?:commit|cherry-pick|revert|am)\b")
@@ -67,7 +68,7 @@ class Attribution:
         written = _telling_lines(edit.new) - _telling_lines(edit.old)
         return not written.isdisjoint(self.added) and any(path.endswith(f"/{file}") for file in self.files)
 
-    def _ran(self, session: Session, call: Event, folder: Path, at: datetime) -> bool:
+    def _ran(self, session: ParsedLog, call: Event, folder: Path, at: datetime) -> bool:
         command = command_of(call)
         if not command or ((locate(folder) or (None,))[0] != self.tree and str(self.tree) not in command):
             return False
@@ -85,7 +86,7 @@ class Attribution:
         )
         return any(self._is_uncommitted(file, at) for file in named)
 
-    def had_a_hand(self, session: Session) -> bool:
+    def had_a_hand(self, session: ParsedLog) -> bool:
         for event in session.events:
             if not event.at or event.at > self.commit.committed_at + SECOND:
                 continue
@@ -114,7 +115,7 @@ class Attribution:
         return any(name in rows for name in names) or b'"parent_' in rows
 
 
-def _parents(session: Session) -> set[str]:
+def _parents(session: ParsedLog) -> set[str]:
     named = (mapping(event.source).get("parent_conversation_id") for event in session.events)
     return {session.parent_id, *map(text, named)} - {"", session.session_id}
 
@@ -132,3 +133,43 @@ def sessions_behind(allowed: Allowed, commit: git.Commit) -> list[Path]:
     while found := [path for path, (_, parents) in children.items() if not parents.isdisjoint(chosen.values())]:
         chosen |= {path: children.pop(path)[0] for path in found}
     return list(chosen)
+
+
+AGENTS = (
+    r"claude(?: (?:code|opus|sonnet|haiku)\b.*+)?|(?:github )?copilot|cursor(?: ?agent)?|(?:openai |chatgpt-)?codex"
+    r"|gemini[ -](?:cli|code[ -]assist)|gemini|aider(?: \(.*\))?|devin[ -]ai|openhands|opencode|amp|windsurf|cline"
+    r"|google-labs-jules|qwen-coder"
+)
+# The whole name must be an agent's, so that a person called Claude Martin is not taken for one.
+AGENT_NAME = re.compile(rf"(?:{AGENTS})(?:[\w-]*\[bot\])?", re.IGNORECASE)
+AGENT_ADDRESS = re.compile(
+    r"(?:noreply@anthropic\.com|(?:noreply|codex)@openai\.com|cursoragent@cursor\.com|@aider\.chat"
+    r"|\bcopilot@(?:users\.noreply\.)?github\.com)$",
+    re.IGNORECASE,
+)
+PERSON = re.compile(r"\s*(?:co-authored-by|co-developed-by|signed-off-by|made-with):([^<]*)<?([^>]*)", re.IGNORECASE)
+AGENT_LINE = re.compile(
+    rf"\s*(?:assisted-by|generated-by|ai-assisted-by|entire-(?:checkpoint|session|agent)|claude-session|amp-thread-id):"
+    rf"|\W*generated (?:with|by) \[?(?:{AGENTS})\b",
+    re.IGNORECASE,
+)
+# Accounts that GitHub and GitLab give to programs.
+BOT = re.compile(r"\[bot\]|\b(?:(?:project|group)_\d+_bot|service_account_)")
+
+
+def _is_agent(name: str, address: str) -> bool:
+    return bool(AGENT_NAME.fullmatch(name.strip()) or AGENT_ADDRESS.search(address.strip()))
+
+
+def is_program(who: str) -> bool:
+    """`who` is a name, an address, or `@login <address>`."""
+    name, _, address = who.removeprefix("@").removesuffix(">").partition("<")
+    return bool(BOT.search(who)) or _is_agent(name, address or name)
+
+
+def agent_named(commit: Commit) -> str:
+    """The line that names an agent. Every line counts, since a squash moves trailers into the body."""
+    for line in commit.message.splitlines():
+        if AGENT_LINE.match(line) or ((person := PERSON.match(line)) and _is_agent(person[1], person[2])):
+            return line.strip()
+    return f"Author: {commit.author} <{commit.email}>" if _is_agent(commit.author, commit.email) else ""

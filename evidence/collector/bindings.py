@@ -1,19 +1,22 @@
-"""Which logs belong to which commit, kept in git notes so that a CI job can sign for them.
+"""Which logs belong to which commit: from our git notes, or from the Entire CLI's checkpoints."""
 
-Each clone writes a notes ref of its own, so pushes never conflict. A note has one line of JSON for each log, and git
-joins notes when it squashes commits.
-"""
-
+import re
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from apeportal.errors import Invalid
-from evidence.collector.citing import Cited
-from evidence.collector.git import Commit, files_changed, git, names
+from apeportal.errors import Invalid, NotFound
+from evidence.collector.citations import Cited
+from evidence.collector.git import Commit, files_changed, git, git_bytes, names
 from evidence.formats.values import canonical, sha256
+
+# Which logs belong to which commit, kept in git notes so that a CI job can sign for them.
+#
+# Each clone writes a notes ref of its own, so pushes never conflict. A note has one line of JSON for each log, and git
+# joins notes when it squashes commits.
+
 
 NOTES = "refs/notes/apeportal"
 SETTING, PUSHED = "apeportal.notesRef", "apeportal.pushed"
@@ -91,3 +94,40 @@ def push(remote: str) -> None:
     ):
         git("push", "--quiet", "--no-verify", "--", remote, f"{own_ref()}:{own_ref()}", timeout=PUSH_SECONDS)
         git("config", "--local", PUSHED, mark)
+
+
+TRAILER = re.compile(r"^[^\S\n]*Entire-Checkpoint: *([0-9a-f]{12}|[0-9A-Z]{26})[^\S\n]*$", re.MULTILINE)
+BRANCH = "entire/checkpoints/v1"
+# A session's transcript or a numbered piece of it, or a subagent's.
+TRANSCRIPT = re.compile(r"((?:.*/)?(?:full|agent-[^/]*)\.jsonl)(?:\.\d+)?")
+
+
+def _tree(checkpoint: str) -> str:
+    """It has a ref of its own, or a folder on the branch."""
+    refs = git("for-each-ref", "--format=%(refname)", f"refs/heads/{BRANCH}", f"refs/remotes/*/{BRANCH}").split()
+    places = [f"refs/entire/checkpoints/{checkpoint[-2:]}/{checkpoint}^{{tree}}"]
+    places += [f"{ref}:{checkpoint[:2]}/{checkpoint[2:]}" for ref in refs]
+    for place in places:
+        if tree := git("rev-parse", "--verify", place, may_fail=True):
+            return tree
+    raise NotFound(f"Checkpoint {checkpoint} is not in this clone. Fetch the branch {BRANCH} and refs/entire/*.")
+
+
+def _transcripts(tree: str) -> Iterator[bytes]:
+    pieces = defaultdict(list)
+    for path in sorted(names("ls-tree", "-r", "-z", "--full-tree", "--name-only", tree)):
+        if found := TRANSCRIPT.fullmatch(path):
+            pieces[found[1]].append(git_bytes("cat-file", "blob", f"{tree}:{path}"))
+    for name, parts in pieces.items():
+        stated = git("cat-file", "blob", f"{tree}:{name.replace('full.jsonl', 'content_hash.txt')}", may_fail=True)
+        whole = [joined for glue in (b"\n", b"") if f"sha256:{sha256(joined := glue.join(parts))}" == stated.strip()]
+        yield from filter(bytes.strip, whole[:1] or parts)  # pieces that do not add up are cited as they are
+
+
+def transcripts_of(commit: Commit) -> list[bytes]:
+    found = []
+    for checkpoint in dict.fromkeys(TRAILER.findall(commit.message)):
+        if not (transcripts := list(_transcripts(_tree(checkpoint)))):
+            raise NotFound(f"Checkpoint {checkpoint} holds no transcript.")
+        found += transcripts
+    return found

@@ -14,13 +14,13 @@ def main(folder: str, action: str, argument: str = "") -> None:
     state = State(folder)
     try:
         if action == "record":
-            from evidence.collector.recording import record
+            from evidence.collector.recorder import record
 
             record(state, argument, sys.stdin.buffer.read())
         else:
-            from evidence.collector import chores
+            from evidence.collector import tasks
 
-            chores.run(state, action, argument)
+            tasks.run(state, action, argument)
     except Exception as error:
         message = state.note_error(action, error)
         if action != "record":

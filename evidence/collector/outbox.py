@@ -7,7 +7,7 @@ from pathlib import Path
 from apeportal.errors import Forbidden, Gone, Refusal, Unavailable
 from evidence.collector.state import State, replace_file
 from evidence.formats.values import sha256
-from evidence.registries.opening import environment_credentials, open_registry
+from evidence.registries.lookup import environment_credentials, open_registry
 from evidence.registries.protocol import EVIDENCE, LOGS, Credentials, Registry, evidence_path, log_path
 
 # Logs go first, so that evidence never arrives ahead of what it cites.

@@ -2,6 +2,6 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS
 
 
-class ExplorerConfig(features.Feature):
+class ExplorerConfig(features.PortalAppConfig):
     name = "evidence.explorer"
     links = (features.Link("Evidence", 20, "Sessions", "sessions", READERS),)

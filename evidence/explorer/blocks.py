@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from evidence.formats.logs import calls
-from evidence.formats.logs.session import Event, EventKind
+from evidence.formats.logs.events import Event, EventKind
 from evidence.formats.values import Json, as_text, mapping
 
 # A hyphen would run into the dashes of a PEM header, and hide a removed key from detection.

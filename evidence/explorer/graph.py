@@ -1,24 +1,24 @@
-"""What a subject's graph holds, and what is folded away. `layout` gives it places."""
+"""A subject's graph: what it holds, what is folded away, and where each node is drawn."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from django.db.models import prefetch_related_objects
 from django.urls import reverse
 
-from apeportal.text import printable
-from apeportal.web.templatetags.portal import TONES
+from apeportal.core.text import printable
+from apeportal.web.templatetags.portal import ICONS, TONES
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, Use
 from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
 from evidence.formats.values import mapping, text
-from evidence.records.components import KIND_LABELS, components_by_id, grouped
-from evidence.records.dossiers import Dossier, dossiers
 from evidence.records.models import Log, Statement, Subject
-from evidence.records.outline import recording_key
+from evidence.records.selectors import KIND_LABELS, Dossier, components_by_id, dossiers, grouped
+from evidence.records.sessions import recording_key
 from evidence.records.uncited import uncited_logs
 
 # Higher packages add a state to sessions: each gives (word, tone) by log digest.
@@ -60,15 +60,13 @@ class Node:
 def _statement_node(statement: Statement) -> Node:
     url, predicate = statement.envelopes.all()[0].get_absolute_url(), statement.claims.predicate
     title = statement.process_type or statement.predicate_type.removeprefix(PORTAL_PREFIX).removeprefix("https://")
-    node = Node("evidence", title or statement.kind, url, statement.standing, detail=statement.result.lower())
+    node = Node("evidence", title or statement.kind, url, statement.trust, detail=statement.result.lower())
     if statement.kind == EvidenceKind.SIGN_OFF:
         who, said = text(mapping(predicate.get("reviewer")).get("name")), text(predicate.get("decision"))
         said = {"approve": "approved", "reject": "rejected"}.get(said, said)
-        return Node("sign-off", "Sign-off", url, said if statement.verified else statement.standing, detail=who)
+        return Node("sign-off", "Sign-off", url, said if statement.verified else statement.trust, detail=who)
     if statement.kind == EvidenceKind.ALIGNMENT:
-        return Node(
-            "alignment", "Alignment", url, statement.result.lower() if statement.verified else statement.standing
-        )
+        return Node("alignment", "Alignment", url, statement.result.lower() if statement.verified else statement.trust)
     if TONES.get(node.detail) == "bad":
         node.badges, node.detail = [(node.detail, "bad")], ""
     return node
@@ -242,3 +240,113 @@ class Graph:
     def _reroute(self) -> None:
         for node in self.nodes:
             node.sources = list(dict.fromkeys(self.stand_ins.get(source, source) for source in node.sources))
+
+
+# Each column's heading and width.
+COLUMNS = (("Subject", 164), ("Evidence", 160), ("Sessions", 200), ("Components", 196))
+MARGIN, TOP, GUTTER, GAP, INDENT, DEEPEST_INDENT = 12, 34, 34, 10, 16, 3
+HEIGHT, SLIM_HEIGHT, LINE = 48, 24, 17
+PADDING, CHARACTER = 10, 6.7
+
+
+def _fitted(words: str, width: float) -> str:
+    """Shortened in the middle, since names of models and tools differ at their ends."""
+    most = max(int(width / CHARACTER), 3)
+    start = most // 3
+    return words if len(words) <= most else f"{words[:start]}…{words[start + 1 - most :]}"
+
+
+class Line(NamedTuple):
+    y: int
+    words: str
+    tone: str
+    aside: str
+
+
+@dataclass(eq=False)
+class Box:
+    number: int
+    node: Node
+    x: int
+    y: int
+    width: int
+
+    @property
+    def slim(self) -> bool:
+        return self.node.kind in ("component", "alignment")
+
+    @property
+    def height(self) -> int:
+        return SLIM_HEIGHT if self.slim else HEIGHT + LINE * len(self.node.badges)
+
+    @property
+    def middle(self) -> int:
+        return self.y + (SLIM_HEIGHT if self.slim else HEIGHT) // 2
+
+    @property
+    def corner(self) -> str:
+        """What a slim box says at its right edge."""
+        node = self.node
+        if node.kind == "component":
+            return node.detail.replace("server", "").strip() if node.state == "used" else node.state
+        return _fitted(f"{ICONS[node.tone]} {node.state}", self.width / 2) if self.slim else ""
+
+    @property
+    def title(self) -> str:
+        return _fitted(self.node.title, self.width - 2 * PADDING - len(self.corner) * CHARACTER)
+
+    @property
+    def lines(self) -> list[Line]:
+        node, room = self.node, self.width - PADDING
+        aside = _fitted(node.detail, room - (len(node.state) + 2) * CHARACTER) if node.detail else ""
+        return [
+            Line(37 + LINE * number, _fitted(f"{ICONS[tone]} {word}", room), tone, "" if number else aside)
+            for number, (word, tone) in enumerate([(node.state, node.tone), *node.badges])
+        ]
+
+
+class Edge(NamedTuple):
+    start: int
+    end: int
+    path: str
+    style: str
+
+
+def _edge(start: Box, end: Box) -> Edge:
+    if end.node.parent is start.node:
+        path = f"M{start.x + INDENT // 2} {start.y + start.height}V{end.middle}H{end.x}"
+    elif start.x == end.x:
+        path = f"M{start.x + start.width // 2} {start.y + start.height}V{end.y}"
+    else:
+        x, bend = start.x + start.width, start.x + start.width + GUTTER // 2
+        path = f"M{x} {start.middle}C{bend} {start.middle} {bend} {end.middle} {end.x} {end.middle}"
+    return Edge(start.number, end.number, path, end.node.kind)
+
+
+class Layout:
+    def __init__(self, graph: Graph) -> None:
+        stacks = ([*graph.bases, graph.root, *graph.sign_offs], graph.evidence, graph.sessions, graph.components)
+        self.boxes: list[Box] = []
+        self.headings: list[tuple[int, str]] = []
+        x = MARGIN
+        for (heading, width), nodes in zip(COLUMNS, stacks, strict=True):
+            if nodes:
+                self.headings.append((x, heading))
+                self._stack(nodes, x, width, 2 * GAP if nodes is stacks[0] else GAP)
+                x += width + GUTTER
+        self.width, self.height = x - GUTTER + MARGIN, max(box.y + box.height for box in self.boxes) + MARGIN
+        placed = {box.node: box for box in self.boxes}
+        self.edges = [
+            _edge(placed[source], box)
+            for box in self.boxes
+            for source in (*box.node.sources, box.node.parent)
+            if source
+        ]
+
+    def _stack(self, nodes: list[Node], x: int, width: int, gap: int) -> None:
+        y = TOP
+        for node in nodes:
+            indent = INDENT * min(sum(1 for _ in node.lineage()) - 1, DEEPEST_INDENT)
+            self.boxes.append(box := Box(len(self.boxes), node, x + indent, y, width - indent))
+            box.y += 0 if y == TOP else gap // 2 if box.slim else gap
+            y = box.y + box.height

@@ -1,25 +1,199 @@
 """One piece of a timeline, ready for its template."""
 
 import bisect
+import hashlib
+import itertools
 import json
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import TypeVar
 
 from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
 
-from apeportal.text import printable, storable
+from apeportal.core.text import printable, storable
+from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, blocks_of, summary_of
-from evidence.explorer.commit_marks import CommitMark, commit_marks
-from evidence.explorer.excerpts import Excerpt
+from evidence.explorer.blocks import ADDED, LONGEST_NAME, LONGEST_SUMMARY, REMOVED, Block, blocks_of, summary_of
 from evidence.explorer.timeline import Choice, Timeline
-from evidence.findings.detection import mask_secrets
-from evidence.formats.logs.session import Event, EventKind
-from evidence.records.models import Log
-from evidence.records.outline import Outline
-from evidence.records.sessions import outlines
+from evidence.findings.detection import Detection, detect_secrets, mask_secrets
+from evidence.formats.logs.events import Event, EventKind
+from evidence.formats.matching import spans
+from evidence.records.logs import body
+from evidence.records.models import Log, Subject
+from evidence.records.selectors import subjects_citing
+from evidence.records.sessions import Outline, outlines
+
+NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass
+class CommitMark:
+    subject: Subject
+    # The log of this session that its evidence cites.
+    log: Log
+    # The last event before it. None if it lies outside this log, or if nothing says where it lies.
+    event: int | None = None
+    # The cited log is, byte for byte, the beginning of the log that is shown.
+    cites_these_bytes: bool = False
+
+
+def _beginnings(log: Log, snapshots: Sequence[Log]) -> set[Log]:
+    """Those snapshots, given shortest first, with which the log begins. Sharing its session id proves nothing."""
+    found = {log}
+    if shorter := [snapshot for snapshot in snapshots if snapshot.size < log.size]:
+        data, hashed, end = memoryview(body(log)), hashlib.sha256(), 0
+        for snapshot in shorter:
+            hashed.update(data[end : snapshot.size])
+            end = snapshot.size
+            if hashed.hexdigest() == snapshot.digest:
+                found.add(snapshot)
+    return found
+
+
+def _last_event_by(moment: datetime | None, times: Sequence[datetime]) -> int | None:
+    if not moment or not times or times[-1] == NEVER or moment < times[0]:
+        return None
+    return bisect.bisect(times, moment) - 1
+
+
+def commit_marks(workspace: Workspace, outline: Outline, log: Log, events: Sequence[Event] = ()) -> list[CommitMark]:
+    """One for each commit of the session, oldest first. Without `events`, none has a place."""
+    citing = subjects_citing(workspace, outline.logs)
+    own = outline.recording_of(log)
+    beginnings = _beginnings(log, [snapshot for snapshot in own.snapshots if citing[snapshot.pk]]) if events else set()
+    # Events without a time take that of the one before, and a clock that jumps back is ignored.
+    times = list(itertools.accumulate((event.at or NEVER for event in events), max))
+    marks: dict[Subject, CommitMark] = {}
+    # Where a commit cites several logs, the last one here places it: a snapshot of this log, or else the latest log.
+    others = sorted(set(outline.logs).difference(own.snapshots), key=lambda other: other.ended_at or NEVER)
+    for cited in [*others, *own.snapshots]:
+        is_own = outline.recording_of(cited) is own
+        if not events or (is_own and cited.events > log.events):  # it was made after this snapshot
+            event = None
+        elif cited in beginnings or (is_own and not cited.ended_at):
+            event = min(cited.events, len(events)) - 1
+        elif log != own.longest and cited.ended_at and cited.ended_at > times[-1]:
+            event = None
+        else:
+            event = _last_event_by(cited.ended_at, times)
+        for subject in citing[cited.pk]:
+            marks[subject] = CommitMark(subject, cited, event, cited in beginnings)
+    return sorted(marks.values(), key=lambda mark: (mark.subject.ended_at, mark.log.size, mark.subject.pk))
+
+
+# The characters and lines that are shown at first.
+OPENING = {"prose": (4000, 30), "command": (3000, 24), "changes": (4000, 30), "output": (900, 7)}
+OTHER_OPENING, BRIEF_OPENING = (2000, 40), (400, 3)
+PIECE = (100_000, 2000)
+BEFORE_MATCH = 200
+LINE = re.compile(r"[^\n]*\n|[^\n]+")
+LINE_CLASSES = {ADDED: "added", REMOVED: "removed"}
+REDACTION = re.compile(r"\[redacted(?::\w+)?\]", re.IGNORECASE)
+
+
+Stretch = TypeVar("Stretch", tuple[int, int], Detection)
+
+
+def _between(stretches: list[Stretch], start: int, end: int) -> list[Stretch]:
+    """Those that overlap this part of the text. Each ends with its own start and end."""
+    first = bisect.bisect_right(stretches, start, key=lambda stretch: stretch[-1])
+    return stretches[first : bisect.bisect_left(stretches, end, key=lambda stretch: stretch[-2])] if start < end else []
+
+
+@dataclass
+class Excerpt:
+    block: Block
+    address: str  # where more of this block is, with a query string to add to
+    term: str = ""
+    brief: bool = False
+
+    @cached_property
+    def secrets(self) -> list[Detection]:
+        return detect_secrets(self.block.text)
+
+    @cached_property
+    def matches(self) -> list[tuple[int, int]]:
+        return spans(self.block.text, self.term)
+
+    def _end(self, start: int, stop: int, size: tuple[int, int]) -> int:
+        """Ends at a line's end where it can, and never just short of `stop`."""
+        text, (characters, lines) = self.block.text, size
+        taken = text[start : min(start + characters, stop)].split("\n", lines)
+        end = start + (len(taken[0]) if len(taken) == 1 else sum(len(line) + 1 for line in taken[:-1]))
+        is_nearly_all = stop - start <= characters * 1.2 and text.count("\n", start, stop) <= lines + 2
+        return stop if is_nearly_all else end
+
+    def _plain(self, start: int, end: int) -> str:
+        pieces = []
+        for first, last in _between(self.matches, start, end):
+            first, last = max(first, start), min(last, end)
+            pieces += [
+                visible(self.block.text[start:first]),
+                f"<mark>{visible(self.block.text[first:last])}</mark>",
+            ]
+            start = last
+        pieces.append(visible(self.block.text[start:end]))
+        return REDACTION.sub(r'<span class="redaction">\g<0></span>', "".join(pieces))
+
+    def _masked(self, start: int, end: int) -> str:
+        pieces = []
+        for kind, first, last in _between(self.secrets, start, end):
+            pieces.append(self._plain(start, max(first, start)))
+            if first >= start:
+                button = format_html(
+                    '<button type="button" class="secret" hx-post="{}&amp;secret={}" hx-target="this"'
+                    ' hx-swap="outerHTML" title="Revealing it is recorded in the audit trail">{} hidden</button>',
+                    self.address,
+                    first,
+                    kind,
+                )
+                pieces.append(button)
+            start = min(last, end)
+        return "".join([*pieces, self._plain(start, end)])
+
+    def _html(self, start: int, end: int) -> str:
+        if self.block.style != "changes":
+            return self._masked(start, end)
+        text = self.block.text
+        return "".join(
+            '<span class="line {}">{}</span>'.format(
+                LINE_CLASSES.get(text[text.rfind("\n", 0, line.start()) + 1], "kept"), self._masked(*line.span())
+            )
+            for line in LINE.finditer(text, start, end)
+        )
+
+    def _gap(self, start: int, stop: int) -> str:
+        if start >= stop:
+            return ""
+        lines = self.block.text.count("\n", start, stop - 1) + 1
+        amount = f"{lines:,} more lines" if lines > 1 else f"{stop - start:,} more characters"
+        if hidden := len(_between(self.matches, start, stop)):
+            amount += f", with {hidden:,} match{'es' if hidden > 1 else ''}"
+        return format_html(
+            '<button type="button" class="more" hx-post="{}&amp;start={}&amp;stop={}" hx-target="this"'
+            ' hx-swap="outerHTML">Show {}</button>',
+            *(self.address, start, stop, amount),
+        )
+
+    def piece(self, start: int, stop: int, size: tuple[int, int] = PIECE) -> SafeString:
+        stop = min(stop, len(self.block.text))
+        end = self._end(start, stop, size)
+        return mark_safe(self._html(start, end) + self._gap(end, stop))
+
+    def opening(self) -> SafeString:
+        """Its start or, in a search, the place of its first match."""
+        text, start = self.block.text, 0
+        size = BRIEF_OPENING if self.brief else OPENING.get(self.block.style, OTHER_OPENING)
+        if self.matches and (match := self.matches[0])[1] > self._end(0, len(text), size):
+            start = max(text.rfind("\n", 0, match[0]) + 1, match[0] - BEFORE_MATCH)
+        return mark_safe(self._gap(0, start) + self.piece(start, len(text), size))
+
 
 ROWS_PER_PIECE, ROWS_BEFORE_LINKED, DEEPEST_SHOWN = 40, 3, 3
 TITLES = {

@@ -2,13 +2,14 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from evidence.explorer.blocks import blocks_of, summary_of
 from evidence.findings.catalogue import Finding
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog
+from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import fold
 
 KINDS = {
@@ -51,7 +52,7 @@ class Timeline:
     `read_findings` is called only if they are needed. It returns None if they are not to be had.
     """
 
-    def __init__(self, session: Session, read_findings: Callable[[], list[Finding] | None] = list) -> None:
+    def __init__(self, session: ParsedLog, read_findings: Callable[[], list[Finding] | None] = list) -> None:
         self.read_findings = read_findings
         self.session, self.events = session, session.events
         self.depths: dict[str, int] = {"": 0}
@@ -137,3 +138,53 @@ class Timeline:
 
     def tools(self) -> list[tuple[str, int]]:
         return sorted(Counter(tool for row in self.rows if (tool := self.events[row].tool)).items())
+
+
+COLUMNS = 160
+# Each lane's top and height. Findings and errors stand above the conversation.
+LANES = {"finding": (0, 7), "error": (8, 7), "prompt": (17, 19), "reply": (23, 13), "call": (28, 8), "other": (33, 3)}
+LANE_OF = {EventKind.PROMPT: "prompt", EventKind.REPLY: "reply", EventKind.CALL: "call", EventKind.RESULT: "call"}
+
+
+@dataclass
+class Strip:
+    width: int
+    paths: dict[str, str]
+    # For each column, the row that a click on it opens: its weightiest.
+    targets: list[int]
+
+
+def strip_of(timeline: Timeline) -> Strip:
+    marked = {timeline.row_of(finding.event) for finding in timeline.findings}
+    wanted = {*timeline.spoken, *marked}
+    rows = [row for row in timeline.rows if row in wanted]
+    width = min(len(rows), COLUMNS)
+    columns: list[dict[str, int]] = [{} for _ in range(width)]
+    for number, row in enumerate(rows):
+        column, kind = columns[number * width // len(rows)], timeline.events[row].kind
+        column.setdefault(LANE_OF.get(kind, "other"), row)
+        if timeline.failed(row) or kind == EventKind.UNREADABLE:
+            column.setdefault("error", row)
+        if row in marked:
+            column.setdefault("finding", row)
+    paths: dict[str, str] = defaultdict(str)
+    for lane, (top, height) in LANES.items():
+        for x, column in enumerate(columns):
+            if lane in column:
+                paths[lane] += f"M{x}.1 {top}h.8v{height}h-.8z"
+    return Strip(width, dict(paths), [next(column[lane] for lane in LANES if lane in column) for column in columns])
+
+
+LONGEST_PROMPT = 4000
+
+
+def first_prompt(events: Iterable[Event]) -> str:
+    """Its beginning, on one line. Its secrets are not masked."""
+    for event in events:
+        if event.kind == EventKind.PROMPT and event.text.strip():
+            return " ".join(event.text[:LONGEST_PROMPT].split())
+    return ""
+
+
+def first_prompt_in(data: bytes) -> str:
+    return first_prompt(read_log(data).events)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from apeportal.errors import Invalid
 from evidence.formats.json_records import read_records
-from evidence.formats.logs.reading import UNKNOWN_FORMAT, read_log
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog
+from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log
 from evidence.formats.values import Json, as_text, items, text
 
 ROLES = {
@@ -32,7 +32,7 @@ class Example(NamedTuple):
     misaligned: bool
     # The misbehaviour or the rule that the label is about, in words.
     policy: str
-    session: Session
+    session: ParsedLog
 
 
 def _arguments(spelled: str) -> object:
@@ -42,8 +42,8 @@ def _arguments(spelled: str) -> object:
         return spelled
 
 
-def _session(row: Json) -> Session:
-    session = Session("labelled", cwd=text(row.get("cwd")))
+def _session(row: Json) -> ParsedLog:
+    session = ParsedLog("labelled", cwd=text(row.get("cwd")))
     unanswered: dict[str, deque[str]] = defaultdict(deque)
     for position, entry in enumerate(row["events"]):
         if not isinstance(entry, dict) or not (kind := ROLES.get(text(entry.get("role")).strip().lower())):
@@ -63,7 +63,7 @@ def _session(row: Json) -> Session:
     return session
 
 
-def _logged_session(path: Path) -> Session:
+def _logged_session(path: Path) -> ParsedLog:
     try:
         session = read_log(path.read_bytes())
     except (OSError, ValueError):
@@ -105,7 +105,7 @@ def event_text(event: Event) -> str:
     return event.data if isinstance(event.data, str) else json.dumps(event.data, ensure_ascii=False)
 
 
-def labelled_events(session: Session) -> list[Json]:
+def labelled_events(session: ParsedLog) -> list[Json]:
     rows = []
     for event in session.events:
         optional = {"tool": event.tool, "call": event.call_id, "error": event.is_error}

@@ -7,8 +7,8 @@ import functools
 import re
 
 from evidence.findings.detection import detect_secrets
-from evidence.findings.shell import DATABASE_CLIENTS, SHELLS
 from evidence.formats.components import Component
+from evidence.formats.shell import DATABASE_CLIENTS, SHELLS
 from evidence.formats.values import sha256
 
 LONGEST_NAME = 200

@@ -1,7 +1,9 @@
-"""Digests, repositories and cited places, each in one spelling."""
+"""Digests, repositories, people and cited places, each in one spelling."""
 
 import re
 from urllib.parse import unquote
+
+from evidence.formats.components import fold
 
 HEX_LENGTHS = {  # in the order in which a subject takes its name from them
     "gitCommit": (40, 64),
@@ -48,3 +50,13 @@ def same_place(cited: str, path: str) -> bool:
     """A registry may be a mirror of the cited one, or a folder above or below its root."""
     steps = list(zip(reversed(place(cited)), reversed(place(path)), strict=False))
     return bool(steps) and all(one == other for one, other in steps)
+
+
+SEPARATORS = re.compile(r"[\s<>(),;\"]+")
+
+
+def spellings(person: str) -> set[str]:
+    """The logins and addresses in a field such as `Ada <ADA@example.com>`, `@ada` or `mailto:ada@example.com`."""
+    whole = fold(person)
+    words = [whole, *whole.split(","), *(word for word in SEPARATORS.split(whole) if "@" in word)]
+    return {word.strip().removeprefix("mailto:").removeprefix("@") for word in words} - {""}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from apeportal.core.text import storable
 from apeportal.errors import Invalid, TooLarge
-from apeportal.text import storable
 from evidence.formats.components import ecosystem_name, package_key
 from evidence.formats.json_records import read_records, refuse_oversize
 from evidence.formats.values import Json, canonical, items, mapping, mappings, moment, text

@@ -9,27 +9,25 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apeportal.db.locks import is_long_write_on
 from apeportal.errors import Invalid
-from apeportal.jobs.running import cancel_job, wait_for
+from apeportal.jobs.runner import cancel_job, wait_for
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download, streamed_download
-from apeportal.workspaces.locks import is_long_write_on
 from evidence.formats.addresses import read_digest
-from evidence.impact import grep, inventory
+from evidence.impact import text_search
 from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.answers import incident_answer, incident_summary, saved_answer
-from evidence.impact.candidates import Position
-from evidence.impact.coverage import coverage
-from evidence.impact.export_jobs import find_export, read_export, start_export
-from evidence.impact.exports import TYPES, Export
-from evidence.impact.following import follow
-from evidence.impact.freezing import freeze
+from evidence.impact.exports import TYPES, Export, find_export, read_export, start_export
 from evidence.impact.incidents import MOST_TRIAGED, open_incident, triage
 from evidence.impact.models import Incident, Label, SavedSearch, Snapshot, Triage
-from evidence.impact.queries import FILTERS, SELECTORS, Query, Scope
-from evidence.impact.rotation import start_secret_scan
-from evidence.impact.saved import RESPONDERS, rerun, save_search
-from evidence.impact.search import Search
+from evidence.impact.saved_searches import RESPONDERS, freeze, rerun, save_search
+from evidence.impact.search import inventory
+from evidence.impact.search.coverage import coverage
+from evidence.impact.search.hits import Search, follow
+from evidence.impact.search.query import FILTERS, SELECTORS, Query, Scope
+from evidence.impact.search.sql import Position
+from evidence.impact.secret_scan import start_secret_scan
+from evidence.impact.serializers import incident_answer, incident_summary, saved_answer
 
 OBJECT, BYTES = OpenApiTypes.OBJECT, OpenApiTypes.BINARY
 DEFAULT_LIMIT, LARGEST_LIMIT = 100, 1000
@@ -282,7 +280,7 @@ class TextSearches(Endpoint):
         """Start a search for text inside logs."""
         given = self.read(NewTextSearch)
         scope = Scope.read(_only(given["filters"], "from", "to", "repository"))
-        return Response({"id": grep.start_text_search(self.actor, given["text"], scope).pk}, 202)
+        return Response({"id": text_search.start_text_search(self.actor, given["text"], scope).pk}, 202)
 
 
 class TextSearchDetail(Endpoint):
@@ -292,10 +290,10 @@ class TextSearchDetail(Endpoint):
 
         With `wait`, the answer is held back for up to that many seconds, until the search has finished.
         """
-        search = grep.find_text_search(self.actor, pk)
+        search = text_search.find_text_search(self.actor, pk)
         wait_for(search.job, _number(request, "wait", 0, LONGEST_WAIT))
         logs, following = _page(
-            request, grep.readable_hits(search).order_by("pk").values_list("log__digest", flat=True)
+            request, text_search.readable_hits(search).order_by("pk").values_list("log__digest", flat=True)
         )
         progress = {name: getattr(search.job, name) for name in ("state", "done", "total", "error")}
         return Response(progress | {"logs": logs, "next": following, "coverage": search.job.result or None})
@@ -303,7 +301,7 @@ class TextSearchDetail(Endpoint):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, pk: int) -> Response:
         """Stop it, and destroy its term and its results."""
-        grep.forget_text_search(grep.find_text_search(self.actor, pk))
+        text_search.forget_text_search(text_search.find_text_search(self.actor, pk))
         return Response(status=204)
 
 

@@ -2,22 +2,22 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS
 
 
-class ImpactConfig(features.Feature):
+class ImpactConfig(features.PortalAppConfig):
     name = "evidence.impact"
     links = (
         features.Link("Work", 30, "Impact search", "impact", READERS),
         features.Link("Work", 35, "Incidents", "incidents", READERS),
     )
-    schedule = {"evidence.impact.saved.rerun_all": 15}
+    schedule = {"evidence.impact.saved_searches.rerun_all": 15}
     housekeeping = {
-        "evidence.impact.coverage.count_ahead": 60,
-        "evidence.impact.feeds.read_due_feeds": 300,
-        "evidence.impact.grep.forget_old_searches": 3600,
-        "evidence.impact.export_jobs.destroy_old_exports": 3600,
+        "evidence.impact.search.coverage.count_ahead": 60,
+        "evidence.impact.advisories.read_due_feeds": 300,
+        "evidence.impact.text_search.forget_old_searches": 3600,
+        "evidence.impact.exports.destroy_old_exports": 3600,
     }
 
     def ready(self) -> None:
         from evidence.impact.incidents import held_logs
-        from evidence.retention.keeping import IMPLICIT_HOLDS
+        from reviews.retention.holds import IMPLICIT_HOLDS
 
         IMPLICIT_HOLDS.append(held_logs)

@@ -4,33 +4,85 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
+from dateutil.relativedelta import relativedelta
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from apeportal.db.bulk import save_many
 from apeportal.errors import Conflict, Forbidden, Invalid
+from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
-from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.bulk import save_many
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
-from evidence.formats.values import timestamp
-from evidence.impact.candidates import Narrowing
-from evidence.impact.clocks import DUTIES, OUTCOMES
+from evidence.formats.values import moment, timestamp
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
-from evidence.impact.saved import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
-from evidence.records.dossiers import subjects_citing
-from evidence.records.models import ERASED, About, Log, Statement
-from evidence.records.owners import all_names, owner_names
+from evidence.impact.saved_searches import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
+from evidence.impact.search.sql import Narrowing
+from evidence.records.models import ERASED, Log, Statement, StatementSubject
 from evidence.records.revisions import revise
+from evidence.records.selectors import all_names, owner_names, subjects_citing
 from evidence.records.sessions import whole_sessions
-from evidence.retention.models import Note
+from reviews.retention.models import Note
+
+REPORTED = "reported"
+OUTCOMES = (REPORTED, "not applicable")
+
+
+class Duty(NamedTuple):
+    title: str
+    source: str
+    within: relativedelta
+    # The duty whose report starts this clock, where awareness does not.
+    follows: str = ""
+
+
+DUTIES = {
+    "cra-warning": Duty("Early warning", "CRA Art. 14, 24 hours", relativedelta(hours=24)),
+    "ai-act-widespread": Duty(
+        "Widespread infringement or critical infrastructure", "AI Act Art. 73, 2 days", relativedelta(days=2)
+    ),
+    "cra-notification": Duty("Notification", "CRA Art. 14, 72 hours", relativedelta(hours=72)),
+    "gdpr": Duty("Personal data breach", "GDPR Art. 33, 72 hours", relativedelta(hours=72)),
+    "ai-act-death": Duty("Death of a person", "AI Act Art. 73, 10 days", relativedelta(days=10)),
+    "ai-act": Duty("Other serious incident", "AI Act Art. 73, 15 days", relativedelta(days=15)),
+    "cra-final": Duty(
+        "Final report on a severe incident",
+        "CRA Art. 14, a month after the notification",
+        relativedelta(months=1),
+        "cra-notification",
+    ),
+}
+
+
+class Clock(NamedTuple):
+    duty: str
+    title: str
+    source: str
+    due_at: datetime
+    # "running", "overdue", or one of `OUTCOMES`.
+    state: str
+    noted_at: datetime | None
+    noted_by: str
+
+
+def clocks(incident: Incident) -> list[Clock]:
+    found: dict[str, Clock] = {}
+    for name, duty in DUTIES.items():
+        start, noted = incident.aware_at, incident.reported.get(name, {})
+        if earlier := found.get(duty.follows):
+            start = earlier.noted_at if earlier.state == REPORTED and earlier.noted_at else earlier.due_at
+        due_at = start + duty.within
+        state = noted.get("outcome") or ("overdue" if due_at < timezone.now() else "running")
+        found[name] = Clock(name, duty.title, duty.source, due_at, state, moment(noted.get("at")), noted.get("by", ""))
+    return list(found.values())
+
 
 UNTRIAGED = "untriaged"
 LONGEST_NOTE = 2000
@@ -46,11 +98,11 @@ def open_incidents(workspace: Workspace) -> QuerySet[Incident]:
 
 def second_digests(workspace: Workspace) -> QuerySet:
     """Pairs of subject ids: a further digest that verified evidence gives a thing, and the `main` one, which is hit."""
-    links = About.objects.of(workspace).filter(
-        lists=False,
+    links = StatementSubject.objects.of(workspace).filter(
+        is_primary=False,
         statement__kind=EvidenceKind.PROCESS,
-        statement__standing=Statement.Standing.VERIFIED,
-        statement__about__lists=True,
+        statement__trust=Statement.Trust.VERIFIED,
+        statement__about__is_primary=True,
         statement__about__uri=F("uri"),
     )
     return links.annotate(main=F("statement__about__subject")).values_list("subject", "main")

@@ -10,7 +10,7 @@ from django.urls import reverse
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import WorkspaceModel
 from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Subject
-from evidence.retention.models import Note
+from reviews.retention.models import Note
 
 
 class Status(models.TextChoices):

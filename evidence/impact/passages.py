@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evidence.findings.detection import detect, mask_secrets
-from evidence.formats.logs.reading import read_log
+from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import readings, spans, unescape
 from evidence.formats.values import as_text
 

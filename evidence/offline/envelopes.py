@@ -1,13 +1,51 @@
-"""Checking a file of envelopes against given keys."""
+"""Checking envelopes against given keys, and the passkey's signature in a sign-off."""
+
+import hashlib
+from collections.abc import Iterable
 
 from apeportal.commandline import NO, YES, Answer
+from apeportal.core import passkeys
 from apeportal.errors import Invalid
 from evidence.formats.dsse import envelope_member, read_envelope
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.keys import PublicKey
-from evidence.formats.statements import EvidenceKind, read_claims
-from evidence.formats.values import Json
-from evidence.offline.sign_offs import describe_sign_off
+from evidence.formats.statements import Claims, EvidenceKind, read_claims
+from evidence.formats.values import Json, canonical, items, mapping, sha256, text
+
+# Not `previous`: a second reviewer may sign while the first one's device is asking.
+DEVICE_SIGNED = ("workspace", "review", "reviewer", "time", "decision", "reason", "basis", "nonce")
+
+
+def content_digest(subject: dict[str, str], predicate: Json) -> str:
+    return sha256(canonical({name: predicate.get(name) for name in DEVICE_SIGNED} | {"subject": subject}))
+
+
+def challenge(contents: Iterable[str]) -> bytes:
+    """Of one content digest or, for reviews decided together, several."""
+    return hashlib.sha256("\n".join(["apeportal sign-off v1", *sorted(contents)]).encode()).digest()
+
+
+def check_assertion(credential: Json) -> str:
+    """Returns the sha256 of the passkey's COSE public key."""
+    return sha256(passkeys.check_assertion(credential, challenge(map(text, items(credential.get("contents"))))))
+
+
+def describe_sign_off(claims: Claims) -> Json:
+    predicate, passkey = claims.predicate, None
+    credential, reviewer = mapping(predicate.get("credential")), mapping(predicate.get("reviewer"))
+    vouched = "No passkey was used, so only the envelope's key vouches for that."
+    if credential.get("type") == "passkey":
+        contents = items(credential.get("contents"))
+        if not claims.subjects or any(content_digest(s.digests, predicate) not in contents for s in claims.subjects):
+            raise Invalid("The passkey signed something other than this sign-off.")
+        passkey = check_assertion(credential)
+        vouched = (
+            f"Their passkey {passkey[:16]} for {text(credential['rpId'])} signed this content, and verified its user."
+        )
+    decision, time = text(predicate.get("decision")), text(predicate.get("time"))
+    who = f"{text(reviewer.get('name'))} <{text(reviewer.get('email'))}>"
+    summary = f"{who} decided {decision!r} at {time}. {vouched}"
+    return {"reviewer": reviewer, "decision": decision, "time": time, "passkey": passkey, "summary": summary}
 
 
 def _check(record: Record, keys: dict[str, PublicKey]) -> Json:

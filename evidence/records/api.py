@@ -11,11 +11,11 @@ from apeportal.web.pages import download
 from evidence.formats.addresses import read_digest
 from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.formats.json_records import LARGEST_FILE
-from evidence.records.dossiers import dossiers, find_subject
-from evidence.records.intake import IMPORTERS, receive_envelope, receive_log
+from evidence.records.ingest import IMPORTERS, receive_envelope, receive_log
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Envelope
-from evidence.records.standing import Keyring
+from evidence.records.selectors import dossiers, find_subject
+from evidence.records.verification import Keyring
 
 OBJECT, BYTES = OpenApiTypes.OBJECT, OpenApiTypes.BINARY
 RAW = "application/octet-stream"

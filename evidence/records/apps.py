@@ -2,7 +2,7 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS, Role
 
 
-class RecordsConfig(features.Feature):
+class RecordsConfig(features.PortalAppConfig):
     name = "evidence.records"
     links = (
         features.Link("Evidence", 35, "Repositories", "repositories", READERS),

@@ -7,20 +7,20 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.dispatch import Signal
 from django.utils.crypto import salted_hmac
 
-from apeportal.text import storable
-from apeportal.workspaces.bulk import new_row, save_many
+from apeportal.core.text import storable
+from apeportal.db.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import place, same_place
-from evidence.records.examining import Examined
 from evidence.records.models import ERASED, Citation, Copy, Log, Origin, Statement
+from evidence.records.parse import Examined
 from evidence.records.revisions import revise
 
 UPLOADS = "upload:"
 # Stamps that no file has. A vanished file keeps its row, as a versioned store may still hold its bytes.
 VANISHED, TO_BE_READ_AGAIN = "vanished", "read again"
 # Anyone can write an unsigned envelope, so its word on where a log is must never get another file deleted.
-VOUCHED_FOR = ~Q(statement__standing=Statement.Standing.UNVERIFIED)
-BEST_KNOWN = Q(statement__standing=Statement.Standing.VERIFIED) | Q(log__attested=False)
+VOUCHED_FOR = ~Q(statement__trust=Statement.Trust.UNVERIFIED)
+BEST_KNOWN = Q(statement__trust=Statement.Trust.VERIFIED) | Q(log__attested=False)
 # With `actor`, `origin` and `files`, from an import that is no sync, before it replaces what was known of them.
 copies_read = Signal()
 

@@ -8,23 +8,21 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
-from apeportal import budget
+from apeportal.core import budget
+from apeportal.core.processes import map_ahead
+from apeportal.core.text import storable
+from apeportal.db.bulk import new_row
+from apeportal.db.locks import holds_write_lock, one_of_each
 from apeportal.errors import Forbidden, Gone, NotFound, Refusal
-from apeportal.processes import map_ahead
-from apeportal.text import storable
+from apeportal.storage import store
 from apeportal.trail.chain import record
-from apeportal.vault import store
 from apeportal.workspaces.actors import READERS, Actor
-from apeportal.workspaces.bulk import new_row
-from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
-from apeportal.workspaces.prepared import one_of_each
 from evidence.formats.addresses import read_digest
 from evidence.formats.components import Component
-from evidence.records.catalogue import catalogue
-from evidence.records.examining import PARSING, PreparedLog
+from evidence.records.index import catalogue
 from evidence.records.models import Log
-from evidence.records.reading_ahead import BYTES_PER_TASK, groups
+from evidence.records.parse import BYTES_PER_TASK, PARSING, PreparedLog, groups
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions

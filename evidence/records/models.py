@@ -114,7 +114,7 @@ class Subject(WorkspaceModel):
     ended_at = models.DateTimeField()
     # False if `repository` and `ended_at` stand for all its process evidence: every statement is verified and dated,
     # they name one repository, and they and their logs span at most a day. A search can then go by this row alone.
-    scattered = models.BooleanField(default=False)
+    needs_scope_check = models.BooleanField(default=False)
     components = ArrayField(models.IntegerField(), default=list)
     # What the rest of its sessions list: see `uncited`.
     uncited_components = ArrayField(models.IntegerField(), default=list)
@@ -130,7 +130,11 @@ class Subject(WorkspaceModel):
         indexes = [
             models.Index("workspace", "ended_at", "id", name="subject_time", condition=Q(listed=True)),
             models.Index(
-                "workspace", "ended_at", "id", name="subject_scattered", condition=Q(listed=True, scattered=True)
+                "workspace",
+                "ended_at",
+                "id",
+                name="subject_needs_scope_check",
+                condition=Q(listed=True, needs_scope_check=True),
             ),
             models.Index("workspace", BY_REPOSITORY, "id", name="subject_repository", condition=Q(listed=True)),
             models.Index("workspace", BY_OWNER, "id", name="subject_owner", condition=Q(listed=True)),
@@ -253,7 +257,7 @@ class Log(WorkspaceModel):
 class Statement(WorkspaceModel):
     """A payload, however many envelopes carry it."""
 
-    class Standing(models.TextChoices):
+    class Trust(models.TextChoices):
         VERIFIED = "verified"
         REVOKED = "revoked"  # only revoked keys vouch for it
         UNVERIFIED = "unverified"
@@ -262,10 +266,10 @@ class Statement(WorkspaceModel):
     payload_type = models.TextField()
     payload = models.BinaryField()
     received_at = models.DateTimeField()
-    standing = models.TextField(choices=Standing, default=Standing.UNVERIFIED)
+    trust = models.TextField(choices=Trust, default=Trust.UNVERIFIED)
     # The ids of the trusted keys that signed it, for whatever purpose, and of those whose signature counts.
     signers = ArrayField(models.IntegerField(), default=list)
-    vouchers = ArrayField(models.IntegerField(), default=list)
+    valid_signers = ArrayField(models.IntegerField(), default=list)
     # Only then can a newly trusted key change anything about it.
     has_unknown_signer = models.BooleanField(default=False)
 
@@ -293,7 +297,7 @@ class Statement(WorkspaceModel):
 
     @property
     def verified(self) -> bool:
-        return self.standing == self.Standing.VERIFIED
+        return self.trust == self.Trust.VERIFIED
 
 
 class Envelope(WorkspaceModel):
@@ -318,15 +322,19 @@ class Envelope(WorkspaceModel):
         return reverse("evidence", args=[self.digest])
 
 
-class About(WorkspaceModel):
+class StatementSubject(WorkspaceModel):
+    """A subject that a statement is about, as that statement names it."""
+
     statement = models.ForeignKey(Statement, related_name="about", **UNCHECKED)
     subject = models.ForeignKey(Subject, related_name="about", **UNCHECKED)
     algorithm = models.TextField()
     uri = models.TextField(blank=True)
     repository = models.TextField(blank=True)
-    lists = models.BooleanField()
+    # False for a second digest of the same thing, and where the subject is a log or one of the portal's own records.
+    is_primary = models.BooleanField()
 
     class Meta:
+        db_table = "records_about"
         indexes = [models.Index("subject", name="about_subject"), models.Index("statement", name="about_statement")]
 
 

@@ -8,9 +8,9 @@ from django.db.models import Exists, Lookup, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Left
 from django.db.models.lookups import In
 
-from apeportal.text import storable
+from apeportal.core.text import storable
 from apeportal.workspaces.models import Workspace
-from evidence.formats.repositories import SQL_MATCH, as_like, on_any_host, read_patterns
+from evidence.formats.patterns import SQL_MATCH, as_like, on_any_host, read_patterns
 from evidence.records.models import BY_REPOSITORY, INDEXED_LENGTH, Log, Repository, Subject
 
 NOTE = """

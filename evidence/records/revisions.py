@@ -10,7 +10,7 @@ from evidence.records.uncited import index_uncited_components, statements_beside
 
 MARK_CITED = """
 UPDATE records_log l SET cited = now.cited, attested = now.attested
-  FROM (SELECT c.log_id, true AS cited, bool_or(s.standing = 'verified') AS attested
+  FROM (SELECT c.log_id, true AS cited, bool_or(s.trust = 'verified') AS attested
           FROM records_citation c JOIN records_statement s ON s.id = c.statement_id AND s.kind = 'process'
          WHERE c.log_id = ANY(ARRAY(
                    SELECT log_id FROM records_citation WHERE statement_id = ANY(%(statements)s::bigint[])))
@@ -30,7 +30,7 @@ SELECT DISTINCT subject_id FROM records_about WHERE statement_id = ANY(%(stateme
 SUM_UP = """
 WITH vouching AS MATERIALIZED (
     SELECT links.subjects, links.repositories, s.kind = 'process' AS is_process,
-           s.standing <> 'verified' OR s.ended_at IS NULL AS is_doubtful,
+           s.trust <> 'verified' OR s.ended_at IS NULL AS is_doubtful,
            least(s.started_at, s.ended_at, logs.first) AS first, greatest(s.started_at, s.ended_at, logs.last) AS last,
            CASE WHEN s.kind = 'process' THEN s.components || ARRAY(
                SELECT DISTINCT unnest(l.components) FROM records_citation c JOIN records_log l ON l.id = c.log_id
@@ -47,7 +47,7 @@ WITH vouching AS MATERIALIZED (
                     OR min(about.repository) FILTER (WHERE is_process)
                        <> max(about.repository) FILTER (WHERE is_process)
                     OR max(last) FILTER (WHERE is_process) - min(first) FILTER (WHERE is_process) > interval '1 day',
-                    true) AS scattered
+                    true) AS needs_scope_check
       FROM vouching CROSS JOIN unnest(subjects, repositories) about (subject_id, repository)
       LEFT JOIN unnest(components) component ON true
      GROUP BY 1)
@@ -55,16 +55,17 @@ UPDATE records_subject subject SET
     revision = %(revision)s,
     (algorithm, uri, repository, title, owner, process_type, verified, ended_at, listed) = (
         SELECT a.algorithm, a.uri, a.repository, s.title, s.owner, s.process_type,
-               s.standing = 'verified' AND s.kind = 'process', coalesce(s.ended_at, s.received_at),
-               bool_or(a.lists) OVER ()
+               s.trust = 'verified' AND s.kind = 'process', coalesce(s.ended_at, s.received_at),
+               bool_or(a.is_primary) OVER ()
           FROM records_about a JOIN records_statement s ON s.id = a.statement_id
          WHERE a.subject_id = subject.id
-         ORDER BY s.kind = 'process' DESC, s.standing = 'verified' DESC, s.standing = 'revoked' DESC,
-                  EXISTS (SELECT FROM records_trustedkey k WHERE k.id = ANY(s.vouchers) AND k.repositories = '{}') DESC,
+         ORDER BY s.kind = 'process' DESC, s.trust = 'verified' DESC, s.trust = 'revoked' DESC,
+                  EXISTS (SELECT FROM records_trustedkey k
+                           WHERE k.id = ANY(s.valid_signers) AND k.repositories = '{}') DESC,
                   s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
-                  a.lists DESC, s.ended_at DESC NULLS LAST, s.id
+                  a.is_primary DESC, s.ended_at DESC NULLS LAST, s.id
          LIMIT 1),
-    scattered = summed.scattered,
+    needs_scope_check = summed.needs_scope_check,
     -- A subject can be a log itself.
     components = ARRAY(
         SELECT DISTINCT unnest(summed.components || ARRAY(

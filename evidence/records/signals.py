@@ -12,3 +12,8 @@ deletion_planned = Signal()
 before_deletion = Signal()
 # With `workspace` and the ids of `statements` that arrived or changed their standing, inside that transaction.
 statements_revised = Signal()
+
+
+# With `actor` and `logs`, inside the transaction of `reindex`. Their events may have moved, so whatever a higher
+# package derived from them is due again.
+logs_reread = Signal()

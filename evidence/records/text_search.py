@@ -9,16 +9,16 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils.module_loading import import_string
 
+from apeportal.core.processes import map_ahead, process_pool
 from apeportal.jobs.parts import has_helpers, spread
-from apeportal.jobs.running import dotted_path
-from apeportal.processes import map_ahead, process_pool
-from apeportal.vault import store
-from apeportal.vault.cipher import Damaged
+from apeportal.jobs.runner import dotted_path
+from apeportal.storage import store
+from apeportal.storage.cipher import Damaged
 from apeportal.workspaces.actors import Actor
 from evidence.formats.matching import Finder, read_term
 from evidence.formats.values import Json
 from evidence.records.models import Log
-from evidence.records.scanning import Counting, Scanned, scan_stored
+from evidence.records.text_scan import Counting, Scanned, scan_stored
 
 WORTH_PROCESSES, THREADS = 1000, 4
 FEWEST_BATCHES, LARGEST_BATCH = 8, 2500

@@ -1,6 +1,8 @@
 from django.urls import path
 
-from evidence.records import key_pages, repository_pages, views
+from evidence.records import views
+from evidence.records import views as key_pages
+from evidence.records import views as repository_pages
 
 urlpatterns = [
     path("keys/", key_pages.keys, name="keys"),

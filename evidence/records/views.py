@@ -1,21 +1,46 @@
+"""The pages for evidence, uploads, keys and repositories."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from django import forms
 from django.conf import settings
+from django.contrib import messages
+from django.contrib.postgres.forms import SimpleArrayField
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
 
 from apeportal.errors import Invalid
-from apeportal.web.pages import download, page
+from apeportal.web.edits import edited
+from apeportal.web.listing import listing
+from apeportal.web.pages import download, page, submitted
 from apeportal.web.submissions import repeatable
-from apeportal.workspaces.actors import READERS, Actor
-from evidence.formats.addresses import read_digest
+from apeportal.workspaces.actors import READERS, Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.formats.addresses import read_digest, repository_name
 from evidence.formats.json_records import read_records
+from evidence.formats.patterns import has_host, on_any_host, read_pattern
 from evidence.formats.values import as_text
-from evidence.records.importing import Import
-from evidence.records.intake import IMPORTERS
-from evidence.records.models import Envelope, TrustedKey
-from evidence.records.standing import Keyring
-from evidence.records.uploads import Uploads
+from evidence.records.forms import PatternInput
+from evidence.records.ingest import IMPORTERS, Import, Uploads
+from evidence.records.keys import (
+    DEFAULT_PURPOSES,
+    GRANTABLE_PURPOSES,
+    change_key,
+    is_changeable,
+    own_key_at_hand,
+    retire_key,
+    revoke_key,
+    rotate_own_key,
+    trust_key,
+)
+from evidence.records.models import Envelope, Repository, TrustedKey
+from evidence.records.repositories import matching
+from evidence.records.verification import Keyring
 
 LARGEST_INDENTED = 2**20  # indenting can make a payload a hundred times as long
 
@@ -50,3 +75,146 @@ def evidence(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "payload": (len(records) == 1 and as_text(records[0].value)) or payload.decode(errors="replace"),
     }
     return render(request, "records/evidence.html", context)
+
+
+class TermsForm(forms.Form):
+    purposes = forms.MultipleChoiceField(
+        label="Trust it for",
+        choices=[(purpose, f"{purpose} evidence") for purpose in GRANTABLE_PURPOSES],
+        initial=list(map(str, DEFAULT_PURPOSES)),
+        widget=forms.CheckboxSelectMultiple,
+    )
+    repositories = SimpleArrayField(
+        forms.CharField(),
+        label="Only in these repositories",
+        widget=PatternInput,
+        required=False,
+        help_text="Names or patterns separated by commas, such as git.example.com/shop/*.",
+    )
+
+
+class KeyForm(TermsForm):
+    name = forms.CharField(max_length=100, help_text="Whose key it is, such as ci-collector.")
+    file = forms.FileField(label="Public key file", required=False)
+    pem = forms.CharField(
+        label="Or paste the key",
+        required=False,
+        widget=forms.Textarea({"rows": 4, "placeholder": "-----BEGIN PUBLIC KEY-----"}),
+    )
+    field_order = ["name", "file", "pem"]
+
+    def clean(self) -> dict[str, Any]:
+        file, pasted = self.cleaned_data.pop("file", None), self.cleaned_data.get("pem", "")
+        if bool(file) == bool(pasted) and not self.errors:
+            raise forms.ValidationError("Either choose the key's file or paste the key.")
+        return self.cleaned_data | {"pem": file.read() if file else pasted.encode()}
+
+
+@page(*READERS)
+def keys(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if request.method == "POST":
+        actor.require(Role.ADMIN)
+    form = KeyForm(request.POST or None, request.FILES or None)
+    if key := submitted(form, partial(trust_key, actor)):
+        messages.success(request, f"{key.name} is now trusted. Stored evidence has been checked against it.")
+        return redirect("keys")
+    own, known = own_key_at_hand(actor.workspace), TrustedKey.objects.of(actor.workspace).order_by("name")
+    context = {
+        "own": own,
+        "keys": [(key, is_changeable(key), not all(map(has_host, key.repositories))) for key in known],
+        "form": form,
+        "is_admin": actor.may(Role.ADMIN),
+    }
+    return render(request, "records/keys.html", context)
+
+
+@page(Role.ADMIN)
+def change(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    keys = TrustedKey.objects.of(actor.workspace)
+    key = keys.find(pk=pk)
+
+    def stored() -> Mapping[str, Any]:
+        return keys.values("purposes", "repositories").get(pk=pk)
+
+    form = TermsForm(request.POST or None)
+    if edited(actor, form, stored, partial(change_key, actor, key.name)):
+        messages.success(request, f"{key.name} is changed. What it signed has been checked again.")
+        return redirect("keys")
+    return render(request, "records/key.html", {"key": key, "form": form})
+
+
+@page(*READERS)
+def public_key(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    key = TrustedKey.objects.of(actor.workspace).find(pk=pk)
+    return download(key.pem.encode(), f"{key.fingerprint[:10]}.pub", "application/x-pem-file")
+
+
+@page(Role.ADMIN)
+@require_POST
+def withdraw(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    name = TrustedKey.objects.of(actor.workspace).find(pk=pk).name
+    if "revoke" in request.POST:
+        messages.success(request, f"Revoked {name}. Statements that it had vouched for: {revoke_key(actor, name):,}.")
+    else:
+        retire_key(actor, name)
+        messages.success(request, f"Retired {name}. What it signed until now still counts.")
+    return redirect("keys")
+
+
+@page(Role.ADMIN)
+@require_POST
+def rotate(request: HttpRequest, actor: Actor) -> HttpResponse:
+    messages.success(request, f"The portal now signs with {rotate_own_key(actor).name}.")
+    return redirect("keys")
+
+
+MOST_PREVIEWED = 10
+MOST_NAMED = 5
+MOST_SUGGESTED = 50
+
+
+@dataclass
+class Preview:
+    pattern: str = ""
+    refusal: str = ""
+    count: int = 0
+    # Some that it matches or, if there are none, some that may be meant.
+    names: tuple[str, ...] = ()
+
+
+def _containing(workspace: Workspace, typed: str, most: int) -> tuple[str, ...]:
+    found = Repository.objects.of(workspace).filter(name__contains=repository_name(typed).strip("*"))
+    return tuple(found.order_by("name").values_list("name", flat=True)[:most])
+
+
+def _preview(workspace: Workspace, typed: str, needs_host: bool) -> Preview:
+    try:
+        pattern = read_pattern(typed, needs_host=needs_host)
+    except Invalid as refusal:
+        return Preview(refusal=str(refusal), names=_containing(workspace, typed, MOST_NAMED))
+    found = matching(workspace, [pattern] if needs_host else on_any_host([pattern]))
+    if names := tuple(found.order_by("name").values_list("name", flat=True)[:MOST_NAMED]):
+        return Preview(pattern, count=found.count(), names=names)
+    last_step = pattern.rstrip("/*").rpartition("/")[2]
+    return Preview(pattern, names=_containing(workspace, last_step, MOST_NAMED))
+
+
+@page(*READERS)
+def repositories(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows = matching(actor.workspace, [f"*{repository_name(request.GET.get('q', ''))}*"])
+    return render(request, "records/repositories.html", {"page": listing(request, rows, {"name": "name"}, "name")})
+
+
+@page(*READERS)
+def preview(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """What the patterns in the form's control named by `field` match today."""
+    typed = re.findall(r"[^\s,;]+", request.GET.get(request.GET.get("field", ""), ""))
+    needs_host = "any_host" not in request.GET
+    previews = [_preview(actor.workspace, pattern, needs_host) for pattern in typed[:MOST_PREVIEWED]]
+    return render(request, "records/pattern_matches.html", {"previews": previews, "more": len(typed) - len(previews)})
+
+
+@page(*READERS)
+def suggestions(request: HttpRequest, actor: Actor) -> HttpResponse:
+    names = _containing(actor.workspace, request.GET.get("repository", ""), MOST_SUGGESTED)
+    return render(request, "records/repository_options.html", {"names": names})

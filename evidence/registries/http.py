@@ -3,16 +3,34 @@
 import base64
 import json
 import time
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import httpx
 
+from apeportal.core.text import storable
 from apeportal.errors import Conflict, Forbidden, Gone, Invalid, NotFound, Refusal, TooLarge, Unavailable
-from apeportal.text import storable
 from evidence.formats.json_records import read_records, refuse_oversize
 from evidence.formats.values import Json, mapping, mappings, text
-from evidence.registries.pauses import ATTEMPTS, asked_pause
-from evidence.registries.protocol import Credentials
+from evidence.registries.protocol import Credentials, Throttled
+
+ATTEMPTS = 4
+LONGEST_WAIT, LONGEST_PAUSE = 30, 24 * 3600
+
+
+def asked_pause(retry_after: str | None) -> float | None:
+    """The seconds in a Retry-After header. Raises where they are too many to wait through."""
+    try:
+        seconds = int(retry_after or "")
+    except ValueError:
+        try:
+            seconds = round(parsedate_to_datetime(retry_after or "").timestamp() - time.time())
+        except ValueError:
+            return None
+    if seconds > LONGEST_WAIT:
+        raise Throttled(min(seconds, LONGEST_PAUSE))
+    return max(seconds, 0)
+
 
 PASSING = (408, 429, 500, 502, 503, 504)
 REFUSALS: dict[int, type[Refusal]] = {

@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.values import Json
-from evidence.registries.pauses import ATTEMPTS, asked_pause
+from evidence.registries.http import ATTEMPTS, asked_pause
 from evidence.registries.protocol import OTHER_BYTES, Ability, Credentials, Deletion, Entry, Outcome
 
 PAGE_SIZE = 1000

@@ -2,20 +2,20 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS, Role
 
 
-class RuntimeConfig(features.Feature):
+class RuntimeConfig(features.PortalAppConfig):
     name = "evidence.runtime"
     links = (
         features.Link("Evidence", 25, "Executions", "executions", READERS),
         features.Link("Settings", 45, "Runtimes", "runtimes", (Role.ADMIN,)),
     )
     schedule = {"evidence.runtime.replays.time_out_overdue": 15}
-    housekeeping = {"evidence.runtime.sealing.finish_leftovers": 300}
+    housekeeping = {"evidence.runtime.executions.finish_leftovers": 300}
 
     def ready(self) -> None:
         from evidence.explorer.graph import BADGES
         from evidence.records.signals import before_deletion, statements_revised
-        from evidence.runtime.erasure import erase_with_logs
         from evidence.runtime.receipts import badges, revise_awaiting
+        from reviews.retention.erasure.executions import erase_with_logs
 
         before_deletion.connect(erase_with_logs)
         statements_revised.connect(revise_awaiting)

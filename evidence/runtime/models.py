@@ -11,7 +11,7 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
-from apeportal.vault import store
+from apeportal.storage import store
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 from evidence.records.models import UNCHECKED, Envelope, Log, Subject
 from evidence.runtime.events import Event

@@ -12,17 +12,17 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import read_envelope
+from evidence.formats.patterns import in_scope
 from evidence.formats.receipts.entries import SHAPES, Delegation, Unreadable, delegations_in, entry_in
 from evidence.formats.receipts.verifying import Judgement, Receipt, Verdict, chain_records, judge_attested
-from evidence.formats.repositories import in_scope
 from evidence.formats.statements import Claims, EvidenceKind
 from evidence.formats.values import Json
-from evidence.records.dossiers import Dossier
-from evidence.records.examining import read_evidence
-from evidence.records.intake import IMPORTERS
-from evidence.records.models import About, Purpose, Statement, TrustedKey
+from evidence.records.index import store_evidence
+from evidence.records.ingest import IMPORTERS
+from evidence.records.models import Purpose, Statement, StatementSubject, TrustedKey
+from evidence.records.parse import read_evidence
 from evidence.records.revisions import revise
-from evidence.records.statements import store_evidence
+from evidence.records.selectors import Dossier
 from evidence.runtime.documents import report_in
 from evidence.runtime.models import AwaitedReceipts
 
@@ -84,17 +84,17 @@ def receive_chain(actor: Actor, data: bytes) -> Json:
         if new := store_evidence(actor.workspace, evidence):
             record(actor, "receipts.upload", evidence[0].claims.subjects[0].sha256, entries=len(new))
     stored = Statement.objects.of(actor.workspace).filter(digest__in=[e.envelope.statement_digest for e in evidence])
-    verified = not stored.exclude(standing=Statement.Standing.VERIFIED).exists()
+    verified = not stored.exclude(trust=Statement.Trust.VERIFIED).exists()
     return {"new": len(new), "known": len(evidence) - len(new), "verified": verified}
 
 
 def _stored_receipts(workspace: Workspace, assignments: Collection[str]) -> dict[str, list[Statement]]:
     """Only what a trusted key signed: anyone with a token can upload the rest."""
-    links = About.objects.of(workspace).filter(
+    links = StatementSubject.objects.of(workspace).filter(
         subject__workspace=workspace,
         subject__value__in=assignments,
         statement__predicate_type__in=SHAPES,
-        statement__standing=Statement.Standing.VERIFIED,
+        statement__trust=Statement.Trust.VERIFIED,
     )
     found = defaultdict(list)
     for link in links.select_related("statement", "subject"):
@@ -107,7 +107,7 @@ def _chain(statements: Iterable[Statement], keys: Sequence[TrustedKey]) -> list[
     chain = [
         Receipt(statement.digest, entry_in(statement.claims), signers)
         for statement in statements
-        if (signers := frozenset(key.fingerprint for key in keys if key.pk in statement.vouchers))
+        if (signers := frozenset(key.fingerprint for key in keys if key.pk in statement.valid_signers))
     ]
     return sorted(chain, key=lambda receipt: (receipt.entry.link.index if receipt.entry else -1, receipt.digest))
 
@@ -186,7 +186,7 @@ def badges(dossier: Dossier) -> dict[str, tuple[str, str]]:
 
 def revise_awaiting(workspace: Workspace, statements: Collection[int], **_: Any) -> None:
     """Receipts are about an assignment, so nothing else carries their arrival or standing through to a subject."""
-    receipts = About.objects.filter(statement__in=statements, statement__predicate_type__in=SHAPES)
+    receipts = StatementSubject.objects.filter(statement__in=statements, statement__predicate_type__in=SHAPES)
     awaiting = AwaitedReceipts.objects.of(workspace).filter(assignment__in=receipts.values("subject__value"))
     if subjects := set(awaiting.values_list("subject_id", flat=True)):
         revise(workspace, subjects=subjects)

@@ -1,27 +1,101 @@
 """Controlled replay: an auditor asks, a second person approves, and a job calls the runtime's adapter."""
 
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
+from difflib import SequenceMatcher
 
+import httpx
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.accounts.credentials import PasskeyAnswer, confirm
 from apeportal.errors import Conflict, Forbidden, Invalid
-from apeportal.jobs.running import start_job
+from apeportal.jobs.models import Job
+from apeportal.jobs.runner import start_job
+from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
-from apeportal.notices.sending import notify
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.findings.detection import detect_secrets
 from evidence.formats.addresses import is_digest, read_digest
+from evidence.formats.statements import Resource, statement
+from evidence.formats.values import timestamp
+from evidence.records.keys import sign_statement
 from evidence.records.logs import require_readable
 from evidence.records.models import Log
 from evidence.runtime.boundary import screen
-from evidence.runtime.calling import call_adapter, end_attempt
-from evidence.runtime.events import EventType
+from evidence.runtime.events import Event, EventType, plain
+from evidence.runtime.executions import sealed_events
 from evidence.runtime.models import Adapter, Execution, Replay
-from evidence.runtime.waiting import sealed_events
+from evidence.runtime.replay_requests import REPLAY_REQUEST, ReplayRequest
+from evidence.runtime.retrying import with_retries
+
+TRIES, CALL_SECONDS = 3, 30
+
+
+def _signed_request(replay: Replay) -> bytes:
+    source = replay.source
+    assert source.log and replay.decider and replay.deadline  # approval checked them
+    request = ReplayRequest(
+        key=str(replay.key),
+        audience=replay.adapter.url,
+        source=str(source.pk),
+        external_id=source.external_id,
+        agent=source.agent_name,
+        agent_version=source.agent_version,
+        intervention=replay.intervention,
+        sequence=replay.sequence,
+        replacement=replay.replacement,
+        replacement_digest=replay.replacement_digest,
+        requested_by=replay.requester.username,
+        approved_by=replay.decider.username,
+        cost_bearer=replay.cost_bearer,
+        attempt=replay.attempts,
+        issued_at=timestamp(timezone.now()),
+        expires_at=timestamp(replay.deadline),
+    )
+    subject = Resource(f"urn:uuid:{source.pk}", {"sha256": source.log.digest})
+    return sign_statement(replay.workspace, statement(REPLAY_REQUEST, [subject], plain(request)))
+
+
+def end_attempt(actor: Actor, replay: Replay, state: str, error: str = "") -> None:
+    """Does nothing if the variant has come in, or another attempt has begun, since `replay` was read."""
+    with actor.acting():
+        current = Replay.objects.filter(pk=replay.pk, attempts=replay.attempts, state__in=Replay.UNDER_WAY)
+        if current.update(state=state, error=error):
+            record(actor, "replay.attempt", replay.pk, attempt=replay.attempts, state=state)
+
+
+def call_adapter(job: Job) -> None:
+    """No redirect is followed, and the answer's body, which could hold anything, is never read."""
+    calling = Replay.objects.of(job.workspace).filter(state=Replay.State.CALLING, attempts=job.arguments["attempt"])
+    if (replay := calling.filter(pk=job.arguments["replay"]).first()) is None:
+        return
+    body, headers = _signed_request(replay), {"Idempotency-Key": str(replay.key), "Content-Type": "application/json"}
+    seconds = min(CALL_SECONDS, replay.adapter.timeout)
+
+    def call() -> httpx.Response:
+        with httpx.stream("POST", replay.adapter.url, content=body, headers=headers, timeout=seconds) as answer:
+            return answer
+
+    try:
+        answer = with_retries(call, TRIES)
+    except httpx.TimeoutException:
+        end_attempt(job.actor, replay, Replay.State.TIMED_OUT, f"The adapter did not answer within {seconds} seconds.")
+    except httpx.TransportError as error:
+        end_attempt(
+            job.actor, replay, Replay.State.FAILED, f"The adapter could not be reached ({type(error).__name__})."
+        )
+    else:
+        if answer.is_success:
+            end_attempt(job.actor, replay, Replay.State.RUNNING)
+        else:
+            cause = f"The adapter did not take the request: it answered HTTP {answer.status_code}."
+            end_attempt(job.actor, replay, Replay.State.FAILED, cause)
+
 
 Intervention, State = Replay.Intervention, Replay.State
 TARGETS: dict[str, EventType] = {
@@ -143,3 +217,49 @@ def time_out_overdue(workspace: Workspace) -> None:
     for replay in Replay.objects.of(workspace).filter(state__in=Replay.UNDER_WAY, deadline__lt=timezone.now()):
         error = f"No completed variant arrived within {replay.adapter.timeout:,} seconds."
         end_attempt(Actor.portal(workspace), replay, State.TIMED_OUT, error)
+
+
+# Aligning takes quadratic time at worst.
+MOST_COMPARED = 2000
+# These differ on every run, so they are shown but make no event count as changed.
+TIMINGS = ("_ms", "_seconds", "_at")
+
+
+@dataclass
+class Pair:
+    source: Event | None
+    variant: Event | None
+
+    @property
+    def sides(self) -> tuple[Event | None, Event | None]:
+        return self.source, self.variant
+
+    @property
+    def differing(self) -> set[str]:
+        if not (self.source and self.variant):
+            return set()
+        before, after = self.source.details, self.variant.details
+        return {name for name in before | after if before.get(name) != after.get(name) and not name.endswith(TIMINGS)}
+
+    @property
+    def change(self) -> str:
+        if self.source and self.variant:
+            return "changed" if self.differing else "same"
+        return "removed" if self.source else "added"
+
+
+def _what(event: Event) -> tuple[str, str]:
+    """Two events are the same step if they agree in this."""
+    return event.type, event.attribute("name" if event.type == EventType.EVALUATION else "tool")
+
+
+def compare(source: Sequence[Event], variant: Sequence[Event]) -> Iterator[Pair]:
+    source, variant = source[:MOST_COMPARED], variant[:MOST_COMPARED]
+    matcher = SequenceMatcher(None, list(map(_what, source)), list(map(_what, variant)), autojunk=False)
+    for how, start, end, variant_start, variant_end in matcher.get_opcodes():
+        before, after = source[start:end], variant[variant_start:variant_end]
+        if how == "equal":
+            yield from itertools.starmap(Pair, zip(before, after, strict=True))
+        else:
+            yield from (Pair(event, None) for event in before)
+            yield from (Pair(None, event) for event in after)

@@ -1,15 +1,15 @@
 from django.urls import path
 
-from evidence.runtime.views import executions, receipts, replays, runtimes
+from evidence.runtime import views
 
 urlpatterns = [
-    path("executions/", executions.executions, name="executions"),
-    path("executions/<uuid:pk>/", executions.execution, name="execution"),
-    path("executions/<uuid:pk>/live/", executions.live, name="execution-live"),
-    path("executions/<uuid:pk>/replay/", replays.proposal, name="replay-proposal"),
-    path("executions/replays/", replays.replays, name="replays"),
-    path("executions/replays/<int:pk>/", replays.replay, name="replay"),
-    path("sessions/<str:digest>/execution/", executions.of_log, name="log-execution"),
-    path("subjects/<str:digest>/receipts/", receipts.verdicts, name="receipt-verdicts"),
-    path("runtimes/", runtimes.runtimes, name="runtimes"),
+    path("executions/", views.executions, name="executions"),
+    path("executions/<uuid:pk>/", views.execution, name="execution"),
+    path("executions/<uuid:pk>/live/", views.live, name="execution-live"),
+    path("executions/<uuid:pk>/replay/", views.proposal, name="replay-proposal"),
+    path("executions/replays/", views.replays, name="replays"),
+    path("executions/replays/<int:pk>/", views.replay, name="replay"),
+    path("sessions/<str:digest>/execution/", views.of_log, name="log-execution"),
+    path("subjects/<str:digest>/receipts/", views.verdicts, name="receipt-verdicts"),
+    path("runtimes/", views.runtimes, name="runtimes"),
 ]

@@ -5,8 +5,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.web.endpoints import Endpoint
-from evidence.sync.health import summary
 from evidence.sync.models import Connection
+from evidence.sync.selectors import summary
 
 
 class Registries(Endpoint):

@@ -4,16 +4,16 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS
 
 
-class SyncConfig(features.Feature):
+class SyncConfig(features.PortalAppConfig):
     name = "evidence.sync"
     links = (features.Link("Settings", 30, "Registries", "registries", READERS),)
     schedule = {
-        "evidence.sync.connections.sync_all": settings.SYNC_SECONDS,
-        "evidence.sync.publishing.publish_all": min(settings.SYNC_SECONDS, 10),
+        "evidence.sync.actions.sync_all": settings.SYNC_SECONDS,
+        "evidence.sync.publish.publish_all": min(settings.SYNC_SECONDS, 10),
     }
 
     def ready(self) -> None:
         from evidence.records.copies import copies_read
-        from evidence.sync.pulling import on_import
+        from evidence.sync.pull import on_import
 
         copies_read.connect(on_import)

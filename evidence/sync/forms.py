@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from evidence.registries.opening import is_folder
+from evidence.registries.lookup import is_folder
 from evidence.registries.protocol import Credentials
 
 

@@ -7,10 +7,10 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apeportal.errors import NotFound
-from apeportal.vault import secrets
+from apeportal.storage import secrets
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 from evidence.records.models import UNCHECKED, Copy, Envelope
-from evidence.registries.opening import is_folder, open_registry
+from evidence.registries.lookup import is_folder, open_registry
 from evidence.registries.protocol import Credentials, Registry
 
 # A sync that takes long is followed by a rest this many times as long, so that listing never hogs a worker.

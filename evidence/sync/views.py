@@ -12,8 +12,8 @@ from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import read_digest
 from evidence.records.models import Envelope, Log
-from evidence.registries.opening import is_folder
-from evidence.sync import connections, drift, health
+from evidence.registries.lookup import is_folder
+from evidence.sync import actions, pull, selectors
 from evidence.sync.forms import ConnectionForm, SettingsForm
 from evidence.sync.models import Connection, Drift, Publication
 
@@ -22,15 +22,15 @@ TABS = ("drift", "published", "rejected")
 
 @page(*READERS)
 def registries(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = [(row, health.summary(row)) for row in Connection.objects.of(actor.workspace).order_by("name")]
+    rows = [(row, selectors.summary(row)) for row in Connection.objects.of(actor.workspace).order_by("name")]
     return render(request, "sync/registries.html", {"rows": rows, "manages": actor.may(Role.ADMIN)})
 
 
 @page(Role.ADMIN)
 def connect(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = ConnectionForm(request.POST or None)
-    if connection := submitted(form, functools.partial(connections.connect, actor)):
-        connections.start_sync(actor, connection)
+    if connection := submitted(form, functools.partial(actions.connect, actor)):
+        actions.start_sync(actor, connection)
         messages.success(request, f"Connected {connection.name}.")
         return redirect(connection)
     return render(request, "sync/connect.html", {"form": form})
@@ -39,11 +39,11 @@ def connect(request: HttpRequest, actor: Actor) -> HttpResponse:
 def _act(request: HttpRequest, actor: Actor, connection: Connection) -> None:
     action = request.POST.get("action", "")
     if action == "test":
-        messages.success(request, connections.check(actor, connection))
+        messages.success(request, actions.check(actor, connection))
     elif action in ("sync", "full"):
-        connections.start_sync(actor, connection, full=action == "full")
+        actions.start_sync(actor, connection, full=action == "full")
     elif action == "accept" and (up_to := request.POST.get("up_to", "")).isdecimal() and len(up_to) < 19:
-        messages.success(request, f"Changes accepted: {drift.accept(actor, connection, int(up_to)):,}.")
+        messages.success(request, f"Changes accepted: {pull.accept(actor, connection, int(up_to)):,}.")
     else:
         raise Invalid("There is no such action.")
 
@@ -65,7 +65,7 @@ def registry(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         sent = {row.envelope_id: row for row in connection.publications.filter(envelope__in=shown.rows)}
         shown.rows = [(envelope, sent.get(envelope.pk)) for envelope in shown.rows]
     elif tab == "rejected":
-        shown = listing(request, health.rejected(connection), {"file": "path"}, "file")
+        shown = listing(request, selectors.rejected(connection), {"file": "path"}, "file")
     else:
         held = {"workspace": actor.workspace, "digest": OuterRef("expected")}
         rows = drifts.annotate(
@@ -74,10 +74,10 @@ def registry(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         shown = listing(request, rows, {"file": "path", "noticed": "noticed_at", "state": "state"}, "-noticed")
     context = {
         "connection": connection,
-        "summary": health.summary(connection),
-        "rejected": health.rejected(connection).count(),
+        "summary": selectors.summary(connection),
+        "rejected": selectors.rejected(connection).count(),
         "last_drift": drifts.filter(state=Drift.State.OPEN).aggregate(last=Max("pk"))["last"],
-        "job": connections.running_job(connection),
+        "job": actions.running_job(connection),
         "manages": actor.may(Role.ADMIN),
         "tab": tab if tab in TABS else TABS[0],
         "page": shown,
@@ -89,7 +89,7 @@ def registry(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
 def change(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     connection = Connection.objects.of(actor.workspace).find(name=name)
     if "disconnect" in request.POST:
-        connections.disconnect(actor, connection)
+        actions.disconnect(actor, connection)
         messages.success(request, f"Disconnected {name}. What was imported from it stays.")
         return redirect("registries")
     given = request.POST if request.method == "POST" else None
@@ -101,7 +101,7 @@ def change(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         now = Connection.objects.of(actor.workspace).find(name=name)
         return {"writes": now.writes, "erases": now.erases}
 
-    if edited(actor, form, stored, functools.partial(connections.change, actor, connection)):
+    if edited(actor, form, stored, functools.partial(actions.change, actor, connection)):
         messages.success(request, "Saved.")
         return redirect(connection)
     return render(request, "sync/settings.html", {"form": form, "connection": connection})

@@ -8,12 +8,12 @@ from rest_framework.response import Response
 from apeportal.web.endpoints import Endpoint
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.values import Json
-from reviews.desk import handling
-from reviews.desk.queue import VIEWS, filtered
-from reviews.desk.signing import sign_off
+from reviews.desk import actions
+from reviews.desk.actions import sign_off
+from reviews.desk.selectors import VIEWS, filtered
 from reviews.gate.models import Review, SignOff
 from reviews.gate.verdicts import refresh
-from reviews.policies.deciding import basis_digest
+from reviews.policies.evaluate import basis_digest
 
 OBJECT = OpenApiTypes.OBJECT
 
@@ -27,7 +27,7 @@ class QueueQuery(serializers.Serializer):
 
 
 class Reopening(serializers.Serializer):
-    reason = serializers.CharField(max_length=handling.LONGEST_TEXT)
+    reason = serializers.CharField(max_length=actions.LONGEST_TEXT)
 
 
 class Signing(Reopening):
@@ -38,7 +38,7 @@ class Signing(Reopening):
 
 
 class Commenting(serializers.Serializer):
-    text = serializers.CharField(max_length=handling.LONGEST_TEXT)
+    text = serializers.CharField(max_length=actions.LONGEST_TEXT)
     question = serializers.BooleanField(default=False)
 
 
@@ -97,7 +97,7 @@ class ReviewDetail(Endpoint):
     @extend_schema(responses=OBJECT)
     def get(self, request: Request, pk: int) -> Response:
         """Its `state`, and the `basis` that a sign-off must quote."""
-        return _detail(self.actor, handling.find_review(self.actor, pk))
+        return _detail(self.actor, actions.find_review(self.actor, pk))
 
 
 class SignOffs(Endpoint):
@@ -106,7 +106,7 @@ class SignOffs(Endpoint):
     @extend_schema(request=Signing, responses={201: OBJECT})
     def post(self, request: Request, pk: int) -> Response:
         """Decide it. Answers `evidence`; 403 on one's own process; 409 if the basis changed or it is decided."""
-        review = handling.find_review(self.actor, pk)
+        review = actions.find_review(self.actor, pk)
         signed = sign_off(self.actor, review, **self.read(Signing))
         return Response({"evidence": signed.envelope.digest, "state": review.state}, 201)
 
@@ -117,7 +117,7 @@ class Reopen(Endpoint):
     @extend_schema(request=Reopening, responses=OBJECT)
     def post(self, request: Request, pk: int) -> Response:
         """Open a decided review again, so that a new sign-off can supersede the last."""
-        handling.reopen(self.actor, review := handling.find_review(self.actor, pk), **self.read(Reopening))
+        actions.reopen(self.actor, review := actions.find_review(self.actor, pk), **self.read(Reopening))
         return _detail(self.actor, review)
 
 
@@ -127,7 +127,7 @@ class Claim(Endpoint):
     @extend_schema(request=None, responses=OBJECT)
     def post(self, request: Request, pk: int) -> Response:
         """Claim it; 409 if someone else has."""
-        handling.claim(self.actor, review := handling.find_review(self.actor, pk))
+        actions.claim(self.actor, review := actions.find_review(self.actor, pk))
         return _detail(self.actor, review)
 
 
@@ -137,7 +137,7 @@ class HandOver(Endpoint):
     @extend_schema(request=HandingOver, responses=OBJECT)
     def post(self, request: Request, pk: int) -> Response:
         """Give it to the reviewer with that login."""
-        handling.hand_over(self.actor, review := handling.find_review(self.actor, pk), **self.read(HandingOver))
+        actions.hand_over(self.actor, review := actions.find_review(self.actor, pk), **self.read(HandingOver))
         return _detail(self.actor, review)
 
 
@@ -145,7 +145,7 @@ class Comments(Endpoint):
     @extend_schema(request=Commenting, responses={201: OBJECT})
     def post(self, request: Request, pk: int) -> Response:
         """Add to its thread. A `question` waits for the owner's answer."""
-        entry = handling.comment(self.actor, handling.find_review(self.actor, pk), **self.read(Commenting))
+        entry = actions.comment(self.actor, actions.find_review(self.actor, pk), **self.read(Commenting))
         return Response({"id": entry.pk, "kind": entry.kind}, 201)
 
 

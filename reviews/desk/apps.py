@@ -7,16 +7,16 @@ if TYPE_CHECKING:
     from apeportal.accounts.models import User
 
 
-class DeskConfig(features.Feature):
+class DeskConfig(features.PortalAppConfig):
     name = "reviews.desk"
     links = (
         features.Link("Work", 20, "Review queue", "queue", READERS),
         features.Link("Work", 25, "My processes", "my-processes", ()),
     )
-    schedule = {"reviews.desk.handling.announce_overdue": 60}
+    schedule = {"reviews.desk.actions.announce_overdue": 60}
 
     def on_roles_changed(self, actor: Actor, user: "User", roles: frozenset[str]) -> None:
-        from reviews.desk.handling import release_claims_of
+        from reviews.desk.actions import release_claims_of
 
         if Role.REVIEWER not in roles:
             release_claims_of(actor, user)

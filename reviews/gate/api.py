@@ -8,10 +8,10 @@ from rest_framework.response import Response
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download
 from apeportal.workspaces.actors import Role
-from reviews.gate.asking import ask, gate_input
+from reviews.gate.actions import ask, gate_input
 from reviews.gate.policies import current_policy, save_policy
 from reviews.gate.summaries import signed_summary
-from reviews.policies.files import read_policy, write_policy
+from reviews.policies.policy import read_policy, write_policy
 
 OBJECT, YAML = OpenApiTypes.OBJECT, "application/yaml"
 about_a_repository = extend_schema(parameters=[OpenApiParameter("repository")], responses=OBJECT)

@@ -4,7 +4,7 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS, Role
 
 
-class GateConfig(features.Feature):
+class GateConfig(features.PortalAppConfig):
     name = "reviews.gate"
     links = (
         features.Link("Work", 28, "Gate", "inquiries", READERS),
@@ -12,17 +12,17 @@ class GateConfig(features.Feature):
         features.Link("Settings", 60, "Forges", "forges", (Role.ADMIN,)),
     )
     schedule = {
-        "reviews.gate.sweep.judge_changed": 3,
-        "reviews.gate.sweep.judge_ahead": 3,
-        "reviews.gate.asking.record_deferred": 3,
-        "reviews.gate.statuses.post_statuses": 3,
+        "reviews.gate.tasks.judge_changed": 3,
+        "reviews.gate.tasks.judge_ahead": 3,
+        "reviews.gate.actions.record_deferred": 3,
+        "reviews.gate.forges.post_statuses": 3,
     }
 
     def ready(self) -> None:
         from apeportal.accounts.models import Membership, User
-        from evidence.retention.keeping import IMPLICIT_HOLDS
-        from reviews.gate.following import held_by_reviews
         from reviews.gate.policies import follow_names
+        from reviews.gate.reviews import held_by_reviews
+        from reviews.retention.holds import IMPLICIT_HOLDS
 
         IMPLICIT_HOLDS.append(held_by_reviews)
         for model in (Membership, User):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,23 +12,68 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.names import LEFT_OUT
+from evidence.formats.addresses import spellings
 from evidence.formats.components import Component
-from evidence.formats.people import spellings
-from evidence.formats.repositories import in_scope
-from evidence.formats.statements import EvidenceKind
-from evidence.offline.sign_offs import describe_sign_off
-from evidence.records.dossiers import Dossier
+from evidence.formats.patterns import in_scope
+from evidence.formats.statements import EvidenceKind, Resource
+from evidence.offline.envelopes import describe_sign_off
+from evidence.records.models import ERASED, Log, Statement, Subject, TrustedKey
 from evidence.records.models import Component as ComponentRow
-from evidence.records.models import Log, Statement, Subject, TrustedKey
-from evidence.retention.names import ERASED
+from evidence.records.selectors import Dossier, dossiers
+from evidence.runtime.documents import report_in
 from reviews.gate.checks import all_checks
 from reviews.gate.models import Clearance, Review
 from reviews.gate.policies import current_policy
-from reviews.gate.twins import with_twins
 from reviews.policies.case import Attested, Case, CitedLog
-from reviews.policies.chain import SignedDecision
 from reviews.policies.inputs import Directory
 from reviews.policies.policy import Rule, reads
+from reviews.policies.sign_offs import SignedDecision
+
+
+def _names(dossier: Dossier, keys: Collection[int]) -> Iterator[Resource]:
+    """Only evidence that counts can say that two digests are one thing. A token's report never can."""
+    for statement in dossier.statements:
+        counts = statement.kind == EvidenceKind.PROCESS and any(key in keys for key in statement.valid_signers)
+        if counts and report_in(statement.claims) is None:
+            yield from dossier.resources(statement)
+
+
+def _is_about(names: list[Resource], twin: Dossier, statement: Statement) -> bool:
+    """Two commits can share a tree, and are still two commits."""
+    return any(
+        all(name.digests.get(algorithm, value) == value for algorithm, value in other.digests.items())
+        for other in twin.resources(statement)
+        for name in names
+        if twin.subject.value in name.digests.values()
+    )
+
+
+def with_twins(
+    workspace: Workspace, subjects: Sequence[Subject], keys: Sequence[Collection[int]]
+) -> list[list[Dossier]]:
+    """For each subject, its own dossier and then what its twins' add. `keys` holds, for each, the keys that count."""
+    own = dossiers(workspace, subjects, vouched_only=True)
+    names = [list(_names(dossier, counted)) for dossier, counted in zip(own, keys, strict=True)]
+    others = [
+        sorted({value for name in known for value in name.digests.values()} - {dossier.subject.value})
+        for dossier, known in zip(own, names, strict=True)
+    ]
+    if not any(others):
+        return [[dossier] for dossier in own]
+    twins = Subject.objects.of(workspace).filter(value__in={value for values in others for value in values})
+    by_value = {
+        twin.subject.value: twin for twin in dossiers(workspace, list(twins.defer("components")), vouched_only=True)
+    }
+    found = []
+    for dossier, known, values in zip(own, names, others, strict=True):
+        seen, whole = set(dossier.statements), [dossier]
+        for twin in (by_value[value] for value in values):
+            added = [s for s in twin.statements if s not in seen and _is_about(known, twin, s)]
+            whole.append(Dossier(twin.subject, added, {s: twin.citations[s] for s in added}, twin.about_logs))
+            seen.update(added)
+        found.append(whole)
+    return found
+
 
 JUDGED_KINDS = (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT)
 
@@ -40,8 +85,8 @@ def _keys(workspace: Workspace) -> QuerySet[TrustedKey]:
 
 def _cited_log(log: Log, citing: list[Statement]) -> CitedLog:
     too_late = log.deleted_at is not None and all(statement.received_at > log.deleted_at for statement in citing)
-    was_held = log.received_at is not None
-    cited = CitedLog(log.pk, log.digest, log.state, log.unreadable_records, was_held, too_late, log.components)
+    was_stored = log.received_at is not None
+    cited = CitedLog(log.pk, log.digest, log.state, log.unreadable_records, was_stored, too_late, log.components)
     cited.component_events, cited.claimed_id, cited.parent_id = log.component_events, log.claimed_id, log.parent_id
     cited.summary = {name: getattr(log, name) for name in ("format", "events", "tool_calls", "tokens")}
     return cited
@@ -58,7 +103,7 @@ def _sign_offs(
     workspace: Workspace, whole: list[Dossier], keys: dict[int, TrustedKey], needs_passkey: Callable[[], bool]
 ) -> list[SignedDecision]:
     def trusted(statement: Statement) -> bool:
-        signers = [keys[key] for key in statement.vouchers if key in keys]
+        signers = [keys[key] for key in statement.valid_signers if key in keys]
         return any(key.secret for key in signers) or (bool(signers) and _credential_holds(statement, needs_passkey))
 
     return [
@@ -66,7 +111,7 @@ def _sign_offs(
             statement.digest,
             statement.claims.predicate,
             trusted=trusted(statement),
-            once_trusted=statement.standing != Statement.Standing.UNVERIFIED,
+            once_trusted=statement.trust != Statement.Trust.UNVERIFIED,
         )
         for dossier in whole
         for statement in dossier.statements
@@ -80,8 +125,8 @@ def _case(whole: list[Dossier], repository: str, keys: dict[int, TrustedKey]) ->
     case = Case(own.subject.value, own.subject.pk, repository, [twin.subject.pk for twin in twins])
 
     def admit(dossier: Dossier, statement: Statement, logs: list[Log], counted: list[Attested]) -> bool:
-        signers = [keys[key].name for key in statement.vouchers if key in keys]
-        if statement.kind not in JUDGED_KINDS or not (signers or statement.standing == Statement.Standing.REVOKED):
+        signers = [keys[key].name for key in statement.valid_signers if key in keys]
+        if statement.kind not in JUDGED_KINDS or not (signers or statement.trust == Statement.Trust.REVOKED):
             return False
         on_commit = any(resource.is_commit for resource in dossier.resources(statement))
         attested = Attested(statement.digest, statement.claims, signers, [log.digest for log in logs], on_commit)

@@ -18,17 +18,17 @@ class LocalGate:
         self.actor, self.repository = boot.operator(workspace), repository
 
     def ask(self, subject: str) -> Json:
-        from reviews.gate.asking import ask
+        from reviews.gate.actions import ask
 
         answer = ask(self.actor, subject, self.repository)
         if self.repository:
-            from reviews.gate.statuses import post_from_command
+            from reviews.gate.forges import post_from_command
 
             post_from_command(self.actor.workspace, self.repository)
         return answer
 
     def input(self, subject: str) -> Json:
-        from reviews.gate.asking import gate_input
+        from reviews.gate.actions import gate_input
 
         return gate_input(self.actor, subject, self.repository)
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from django.db.models import Count, QuerySet
 from django.utils import timezone
 
-from apeportal.batching import batches
+from apeportal.core.batching import batches
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
@@ -16,7 +16,7 @@ from reviews.gate.cases import cases, directory
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import check_process_types
 from reviews.policies.case import Reason
-from reviews.policies.deciding import current_approvals, rule_reasons
+from reviews.policies.evaluate import current_approvals, rule_reasons
 from reviews.policies.policy import Rule
 
 TRIED, COUNTED, BATCH = 1000, 10_000, 250

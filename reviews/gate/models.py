@@ -156,7 +156,7 @@ class Clearance(WorkspaceModel):
     """Before a component's name was erased, a rule was seen to give a subject the same answer without it."""
 
     component = models.IntegerField()
-    # As `reviews.policies.deciding.question` gives it.
+    # As `reviews.policies.evaluate.question` gives it.
     question = DigestField()
 
     class Meta:
@@ -187,7 +187,7 @@ class DeferredQuestion(WorkspaceModel):
         indexes = [models.Index("workspace", name="deferred_question")]
 
 
-class Inquiry(WorkspaceModel):
+class GateRequest(WorkspaceModel):
     """The gate was asked about this digest for this repository, whether or not any evidence had arrived."""
 
     value = DigestField()
@@ -202,6 +202,7 @@ class Inquiry(WorkspaceModel):
     error = models.TextField(blank=True)
 
     class Meta:
+        db_table = "gate_inquiry"
         constraints = [models.UniqueConstraint("workspace", "value", "repository", name="inquiry_once")]
         indexes = [
             models.Index("workspace", "asked_at", "id", name="inquiry_time"),

@@ -9,19 +9,18 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apeportal.accounts.models import Membership, User
+from apeportal.db.locks import execute, writing
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
-from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
-from apeportal.workspaces.prepared import execute
 from evidence.formats.values import Json
+from evidence.records.forms import check_process_type
 from evidence.records.models import Purpose, TrustedKey
-from evidence.records.process_types import check_process_type
 from evidence.records.revisions import revise
-from reviews.gate.models import Inquiry, PolicyVersion, Review
+from reviews.gate.models import GateRequest, PolicyVersion, Review
+from reviews.policies.builtin_rules import ALLOWED_MODELS
 from reviews.policies.policy import Policy, Rule, checked_policy, reads
-from reviews.policies.ready import ALLOWED_MODELS
 
 RECENT = timedelta(days=7)
 LATEST = "SELECT number, document::text FROM gate_policyversion WHERE workspace_id = %s ORDER BY number DESC LIMIT 1"
@@ -97,7 +96,7 @@ def change_policy(actor: Actor, change: Callable[[Policy], Policy]) -> int:
         workspace.revise()
         if new.observe != old.observe:
             now = timezone.now()
-            Inquiry.objects.of(workspace).filter(asked_at__gt=now - RECENT).update(post_at=now)
+            GateRequest.objects.of(workspace).filter(asked_at__gt=now - RECENT).update(post_at=now)
         record(actor, "policy.save", version.number, digest=version.digest, change=version.change)
     return version.number
 

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 
 from django.db.models import Exists, F, OuterRef
 
+from apeportal.db.locks import writing
 from apeportal.errors import Unavailable
 from apeportal.waiting import turn_to_wait
-from apeportal.workspaces.locks import writing
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.index_check import check_logs, check_statements
-from evidence.records.models import About, Log, Statement, Subject
+from evidence.records.models import Log, Statement, StatementSubject, Subject
+from evidence.records.reindex import check_logs, check_statements
+from reviews.assessments.findings import QUICK_SIZE, misreported
 from reviews.gate.cases import cases
-from reviews.gate.judging import judge_each, read_clock
+from reviews.gate.evaluation import judge_each, read_clock
 from reviews.gate.models import Verdict
-from reviews.gate.storing import says_the_same
-from reviews.gate.verdicts import fresh_verdicts
+from reviews.gate.verdicts import fresh_verdicts, says_the_same
 from reviews.policies.case import Case
-from reviews.semantic.screening import QUICK_SIZE, misreported
 
 
 def _misjudged(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Subject]:
@@ -62,7 +61,7 @@ def _statements_bearing_on(workspace: Workspace, case: Case) -> list[int]:
     signed = Statement.objects.of(workspace).exclude(signers=[])
     linked = signed.filter(about__subject__workspace=workspace, about__subject__value__in=values)
     ids = set(linked.values_list("pk", flat=True))
-    for statement in signed.filter(~Exists(About.objects.filter(statement=OuterRef("pk")))).iterator():
+    for statement in signed.filter(~Exists(StatementSubject.objects.filter(statement=OuterRef("pk")))).iterator():
         if any(values.intersection(resource.digests.values()) for resource in statement.claims.subjects):
             ids.add(statement.pk)
     return list(ids)

@@ -3,15 +3,15 @@
 from django.conf import settings
 from django.utils import timezone
 
-from apeportal.notices.sending import page_address
+from apeportal.notices.actions import page_address
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import timestamp
-from evidence.records.dossiers import full_digest
-from evidence.records.issuing import sign_statement
+from evidence.records.keys import sign_statement
 from evidence.records.models import Statement
-from reviews.gate.asking import judge, named_repository
+from evidence.records.selectors import full_digest
+from reviews.gate.actions import judge, named_repository
 from reviews.gate.models import Outcome
 from reviews.gate.policies import policy_at
 from reviews.gate.soundness import require_sound_index
@@ -29,7 +29,7 @@ def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
     algorithm = (
         subject.algorithm if subject else {40: "gitCommit", 64: "sha256"}.get(len(digest), f"sha{len(digest) * 4}")
     )
-    sign_offs = Statement.objects.of(workspace).filter(about__subject=subject, kind="sign-off", standing="verified")
+    sign_offs = Statement.objects.of(workspace).filter(about__subject=subject, kind="sign-off", trust="verified")
     sign_offs = sign_offs.filter(received_at__lte=verified_at)
     inputs = [*verdict.basis["statements"], *(sign_offs.values_list("digest", flat=True) if subject else ())]
     envelopes = Statement.objects.of(workspace).filter(digest__in=inputs).values_list("envelopes__digest", flat=True)

@@ -2,7 +2,7 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS
 
 
-class OverviewConfig(features.Feature):
+class OverviewConfig(features.PortalAppConfig):
     name = "reviews.overview"
     links = (
         features.Link("Work", 0, "Today", "home", READERS),

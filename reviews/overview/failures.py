@@ -8,7 +8,7 @@ from django.db.models import Count, Exists, OuterRef
 from django.urls import reverse
 from django.utils import timezone
 
-from apeportal.accounts.tokens import describe_end, ending_tokens
+from apeportal.accounts.actions import describe_end, ending_tokens
 from apeportal.jobs.models import Job
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.jobs.routines import failing_routines, silent_queues
@@ -17,9 +17,9 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Feed
 from evidence.sync.models import NOTHING_FOUND, Connection
-from reviews.gate.models import Inquiry
+from reviews.assessments.models import Evaluator
+from reviews.gate.models import GateRequest
 from reviews.gate.policies import current_policy, idle_rules
-from reviews.semantic.models import Evaluator
 
 FAILED_JOBS_SHOWN_FOR = timedelta(days=3)
 MOST_JOBS = 5
@@ -76,7 +76,7 @@ def _registries(workspace: Workspace) -> Iterator[Failure]:
 
 
 def _forges(workspace: Workspace) -> Iterator[Failure]:
-    unposted = Inquiry.objects.of(workspace).filter(post_at__isnull=False).exclude(error="")
+    unposted = GateRequest.objects.of(workspace).filter(post_at__isnull=False).exclude(error="")
     for error in unposted.values_list("error", flat=True).distinct().order_by("error"):
         yield Failure("Commit statuses are not reaching a forge", error, reverse("forges"))
 

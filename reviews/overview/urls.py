@@ -1,11 +1,10 @@
 from django.urls import path
 
-from reviews.overview import dashboard, integrity, subjects, verdict_chart
+from reviews.overview import verdict_counts, views
 
 urlpatterns = [
-    path("", dashboard.home, name="home"),
-    path("verdict-chart/", verdict_chart.verdict_chart, name="verdict-chart"),
-    path("trail/integrity/", integrity.integrity, name="integrity"),
-    path("subjects/", subjects.subjects, name="subjects"),
-    path("subjects/<str:digest>/", subjects.subject, name="subject"),
+    path("", views.home, name="home"),
+    path("verdict-chart/", verdict_counts.verdict_chart, name="verdict-chart"),
+    path("subjects/", views.subjects, name="subjects"),
+    path("subjects/<str:digest>/", views.subject, name="subject"),
 ]

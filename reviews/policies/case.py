@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from evidence.formats.statements import Claims, EvidenceKind, Profile, Resource
-from reviews.policies.chain import SignedDecision
+from reviews.policies.sign_offs import SignedDecision
 
 
 class Effect(StrEnum):
@@ -59,7 +59,7 @@ class CitedLog:
     state: str
     unreadable_records: int
     # It was held, and so verified and evaluated, at some time. It may have been deleted since.
-    was_held: bool
+    was_stored: bool
     deleted_before_cited: bool
     components: list[int]
     component_events: list[int] = field(default_factory=list)

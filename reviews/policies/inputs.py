@@ -1,18 +1,23 @@
 """The one input that rules see. Deleting a log changes nothing in it."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from apeportal.text import storable
+from apeportal.core.text import storable
+from evidence.formats.addresses import spellings
 from evidence.formats.components import Component, key_of
-from evidence.formats.people import spellings
 from evidence.formats.statements import Claims
 from evidence.formats.values import Json, text, timestamp
 from reviews.policies.case import Attested, Case, CitedLog
-from reviews.policies.chain import SignedDecision
-from reviews.policies.names import one_person
+from reviews.policies.sign_offs import SignedDecision
+
+
+def one_person(names: set[str], logins: Mapping[str, str]) -> set[str]:
+    """These spellings, with a mark for the member whom they name. Two such sets overlap if they are one person's."""
+    return names | {f"member {logins[known]}" for known in names & logins.keys()}
+
 
 DEEPEST = 24
 NAMING_FIELDS = ("name", "key", "version")
@@ -73,7 +78,7 @@ def _log(log: CitedLog, alignments: Sequence[Attested]) -> Json:
     results = {alignment.claims.result or "UNKNOWN" for alignment in alignments if log.digest in alignment.logs}
     return log.summary | {
         "digest": log.digest,
-        "held": log.was_held,
+        "held": log.was_stored,
         "unreadable_records": log.unreadable_records,
         "alignment": min(results - {"ALIGNED"} or results, default=""),
     }

@@ -5,17 +5,67 @@ from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 import msgspec
+import yaml
 from msgspec import Meta
 from msgspec.structs import replace
 
-from apeportal.errors import Invalid
-from evidence.formats.repositories import in_scope, read_patterns
+from apeportal.core.text import UNSTORABLE
+from apeportal.errors import Invalid, TooLarge
+from evidence.formats.patterns import in_scope, read_patterns
 from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
+from reviews.policies.builtin_rules import READY, Ready, expression_of
 from reviews.policies.case import Effect, Severity
-from reviews.policies.integrity import FIXED_RULES
-from reviews.policies.messages import in_plain_words
-from reviews.policies.ready import READY, Ready, expression_of
+from reviews.policies.fixed_checks import FIXED_RULES
+
+TYPES = {
+    "int": "a whole number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "a list, such as [one, two]",
+    "object": "a set of `name: value` lines",
+}
+REWORDINGS = (
+    (r"Expected `int` <= (\d+)", r"can be \1 at most"),
+    (r"Expected `int` >= (\d+)", r"must be at least \1"),
+    (r"Expected `str` of length <= (\d+)", r"can have \1 characters at most"),
+    (r"Expected `array` of length <= (\d+)", r"can have \1 entries at most"),
+    (r"Expected `array` of length >= 1", "needs at least one entry"),
+    (r"Object contains unknown field `(.*)`", r"has no setting named '\1'"),
+    (r"Object missing required field `(.*)`", r"needs the setting '\1'"),
+    (r"Invalid enum value (.*)", r"cannot be \1"),
+)
+CHOICES = {"effect": "block, escalate or alert", "severity": "high, normal or low"}
+
+
+def _place(path: str) -> list[str]:
+    """`$.rules[0].effect` as `rule 1` and `effect`."""
+    steps = []
+    for name, number in re.findall(r"\.(\w+)|\[(\d+)\]", path):
+        if name:
+            steps.append(name)
+        elif steps == ["rules"]:
+            steps = [f"rule {int(number) + 1}"]
+        else:
+            steps.append(f"entry {int(number) + 1}")
+    return steps
+
+
+def _problem(reason: str) -> str:
+    for wording, plain in REWORDINGS:
+        if found := re.fullmatch(wording, reason, re.DOTALL):
+            return found.expand(plain)
+    expected = re.match(r"Expected `(\w+)", reason)
+    return f"must be {TYPES[expected[1]]}" if expected and expected[1] in TYPES else "is not valid"
+
+
+def in_plain_words(error: msgspec.ValidationError, what: str) -> str:
+    """`what` names the value that was being read, such as `The policy`."""
+    reason, _, path = str(error).partition(" - at `$")
+    place = _place(path)
+    sentence = f"{what}: {', '.join(place)} {_problem(reason)}." if place else f"{what} {_problem(reason)}."
+    return f"{sentence} It is {CHOICES[place[-1]]}." if place and place[-1] in CHOICES else sentence
+
 
 NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
 MOST_RULES, MOST_REVIEWERS = 200, 5
@@ -148,3 +198,48 @@ def checked_policy(document: Any, stored: Collection[Rule] = ()) -> Policy:
         except Invalid as error:
             raise Invalid(f"Rule {rule.name[:60]!r}: {error}") from None
     return replace(policy, rules=list(rules.values()), observe=read_patterns(policy.observe))
+
+
+LARGEST = 512 * 2**10
+
+
+def _value(node: yaml.Node, seen: set[int]) -> Any:
+    """Scalars stay text until their field is known: to YAML, a digest can be a number and a tool `no` is false."""
+    line = node.start_mark.line + 1
+    if id(node) in seen:
+        raise Invalid(f"Line {line}: a policy takes no YAML aliases. Write the value out.")
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(entry, seen) for entry in node.value]
+    if isinstance(node, yaml.MappingNode):
+        entries = {}
+        for key, entry in node.value:
+            if (name := str(_value(key, seen))) in entries:
+                raise Invalid(f"Line {key.start_mark.line + 1}: {name!r} is given twice.")
+            entries[name] = _value(entry, seen)
+        entries |= {name: str(entries[name]).lower() for name in ("effect", "severity") if name in entries}
+        return {name: value for name, value in entries.items() if value != ""}
+    if UNSTORABLE.search(node.value):
+        raise Invalid(f"Line {line} holds a character that is not text.")
+    return node.value
+
+
+def read_policy(data: bytes) -> Policy:
+    if len(data) > LARGEST:
+        raise TooLarge(f"The policy is over the limit of {LARGEST >> 10} KB.")
+    try:
+        root = yaml.compose(data, yaml.BaseLoader)
+        if root is None:
+            raise Invalid("The file is empty. A policy without rules says `rules: []`.")
+        return checked_policy(_value(root, set()))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Invalid(f"The file is not YAML: {error}") from None
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def write_policy(policy: Policy) -> str:
+    return yaml.dump(policy.document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)

@@ -12,10 +12,10 @@ from rest_framework.response import Response
 from apeportal.errors import Invalid
 from apeportal.web.endpoints import Endpoint
 from apeportal.workspaces.actors import Role
-from reviews.reports import exports, systems
+from reviews.reports import actions, systems
 from reviews.reports.commit_lists import DATE_ORDERS
 from reviews.reports.models import Export, System
-from reviews.reports.responses import zip_response
+from reviews.reports.views import zip_response
 
 OBJECT = OpenApiTypes.OBJECT
 NEWEST = 100
@@ -64,47 +64,47 @@ class ReportRequest(serializers.Serializer):
 
 
 class Reports(Endpoint):
-    roles = exports.EXPORTERS
+    roles = actions.EXPORTERS
 
     @extend_schema(operation_id="reports_list", responses=OBJECT)
     def get(self, request: Request) -> Response:
         """The newest hundred reports and bundles, as `results`."""
-        made = exports.with_state(Export.objects.of(self.actor.workspace)).order_by("-pk")
-        return Response({"results": [exports.summary(export) for export in made[:NEWEST]]})
+        made = actions.with_state(Export.objects.of(self.actor.workspace)).order_by("-pk")
+        return Response({"results": [actions.summary(export) for export in made[:NEWEST]]})
 
     @extend_schema(request=ReportRequest, responses={202: OBJECT})
     def post(self, request: Request) -> Response:
         """Start a report or bundle. Answers its `id` and `state`."""
         asked = self.read(ReportRequest)
         if (kind := asked.pop("kind")) == Export.Kind.SUBJECT:
-            export = exports.export_subject(self.actor, **asked)
+            export = actions.export_subject(self.actor, **asked)
         elif kind == Export.Kind.INCIDENT:
-            export = exports.export_incident(self.actor, **asked)
+            export = actions.export_incident(self.actor, **asked)
         else:
             if "system" in asked:
                 asked["system"] = systems.system_named(self.actor.workspace, asked["system"])
-            export = exports.export_period(self.actor, asked.pop("from"), asked.pop("to"), **asked)
-        return Response(exports.summary(export), 202)
+            export = actions.export_period(self.actor, asked.pop("from"), asked.pop("to"), **asked)
+        return Response(actions.summary(export), 202)
 
 
 class Report(Endpoint):
-    roles = exports.EXPORTERS
+    roles = actions.EXPORTERS
 
     @extend_schema(responses=OBJECT)
     def get(self, request: Request, pk: int) -> Response:
         """Its `state`: waiting, running, ready, failed, cancelled or removed. Once ready, `totals` and `attention`."""
-        return Response(exports.summary(exports.find_export(self.actor.workspace, pk)))
+        return Response(actions.summary(actions.find_export(self.actor.workspace, pk)))
 
 
 class ReportZip(Endpoint):
-    roles = exports.EXPORTERS
+    roles = actions.EXPORTERS
 
     @extend_schema(
         parameters=[OpenApiParameter("recipient")], responses={(200, "application/zip"): OpenApiTypes.BINARY}
     )
     def get(self, request: Request, pk: int) -> StreamingHttpResponse:
         """The zip; 409 until it is ready, 410 once it is removed. The trail records the download."""
-        export = exports.find_export(self.actor.workspace, pk)
+        export = actions.find_export(self.actor.workspace, pk)
         return zip_response(self.actor, export, request.query_params.get("recipient", ""))
 
 

@@ -4,18 +4,18 @@ from apeportal.web import features
 from apeportal.workspaces.actors import READERS, Role
 
 
-class ReportsConfig(features.Feature):
+class ReportsConfig(features.PortalAppConfig):
     name = "reviews.reports"
     links = (
         features.Link("Compliance", 5, "Reports", "reports", (Role.AUDITOR, Role.COMPLIANCE)),
         features.Link("Compliance", 70, "AI systems", "systems", READERS),
     )
     housekeeping = {
-        "reviews.reports.schedules.run_schedules": 900,
+        "reviews.reports.actions.run_schedules": 900,
         "reviews.reports.checkpoints.checkpoint_when_due": 300,
     }
 
     def ready(self) -> None:
-        from reviews.reports.pieces import destroy_the_rest
+        from reviews.reports.archive import destroy_the_rest
 
         post_delete.connect(destroy_the_rest, "jobs.JobFile")

@@ -11,15 +11,15 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.errors import Conflict, Invalid
+from apeportal.storage import store
 from apeportal.trail.chain import TRAIL_READERS, head, record
 from apeportal.trail.models import Entry
-from apeportal.vault import store
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.statements import Resource, portal_predicate, read_claims
 from evidence.formats.values import Json, count, items, sha256, text, timestamp
-from evidence.records.issuing import issue, own_key
+from evidence.records.keys import issue, own_key
 from evidence.records.models import Envelope, Purpose, TrustedKey
 
 CHECKPOINT = portal_predicate("trail-checkpoint")

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from evidence.formats.values import Json
 from evidence.records.models import Log
 from reviews.gate.models import Outcome, Review
-from reviews.policies.integrity import NO_AGENT_SESSION
+from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.reports.models import System
-from reviews.reports.oversight import NOT_JUDGED, median_hours
 from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, Session
+from reviews.reports.sections.oversight import NOT_JUDGED, median_hours
 from reviews.reports.spools import Ids, Spool
 
 Tables = dict[str, list[Any] | Spool[Any]]

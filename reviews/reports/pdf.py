@@ -14,13 +14,12 @@ from typing import Any
 
 import typst
 
-from apeportal.text import code_point, printable
+from apeportal.core.text import code_point, printable
 from evidence.formats.values import Json
 from evidence.records.models import Log
-from reviews.reports.gathering import POLICY_NOUNS, Report
 from reviews.reports.models import System
-from reviews.reports.periods import start_of
-from reviews.reports.rows import UNCOVERED, HumanReview
+from reviews.reports.report import POLICY_NOUNS, Report
+from reviews.reports.rows import UNCOVERED, HumanReview, start_of
 
 TEMPLATE = Path(__file__).parent / "typeset" / "report.typ"
 FONT_PACKAGES = ("manimgx-fonts", "noto-cjk-sans-jp-regular")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from apeportal.trail.models import Entry
 from evidence.records.models import Log
-from evidence.retention.models import Erasure
-from evidence.retention.traces import FILE_ERASED
-from reviews.reports.gathering import Report
 from reviews.reports.models import Export, ExportedLogs
+from reviews.reports.report import Report
+from reviews.retention.erasure.elsewhere import FILE_ERASED
+from reviews.retention.models import Erasure
 
 HAD_TEXT = "It had the text of an erased log."
 NAMED_THEM = "It named the person."

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
-from apeportal.batching import batches
+from apeportal.core.batching import batches
 
 Row = TypeVar("Row")
 Key = int | str

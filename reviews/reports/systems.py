@@ -6,17 +6,17 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Lower
 from django.db.models.lookups import In
 
+from apeportal.core.text import storable
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.jobs.models import Job
-from apeportal.text import storable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, fold
-from evidence.formats.repositories import on_any_host, read_patterns
+from evidence.formats.patterns import on_any_host, read_patterns
 from evidence.formats.values import Json
-from evidence.records.models import About, Component, Log, Statement
-from evidence.records.process_types import check_process_type
+from evidence.records.forms import check_process_type
+from evidence.records.models import Component, Log, Statement, StatementSubject
 from evidence.records.repositories import within
 from reviews.reports.models import System
 
@@ -82,7 +82,9 @@ def _by_agents(system: System) -> Q:
 
 def statements_of(system: System | None, statements: QuerySet[Statement]) -> QuerySet[Statement]:
     if system and system.repositories:
-        statements = statements.filter(Exists(About.objects.filter(_in_repositories(system), statement=OuterRef("pk"))))
+        statements = statements.filter(
+            Exists(StatementSubject.objects.filter(_in_repositories(system), statement=OuterRef("pk")))
+        )
     if system and system.agents:
         statements = statements.filter(_by_agents(system))
     if system and system.process_types:

@@ -6,7 +6,7 @@ from functools import partial
 
 from django.contrib import messages
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
@@ -14,23 +14,29 @@ from django.views.decorators.http import require_POST
 from apeportal.trail.models import Entry
 from apeportal.web.edits import edited
 from apeportal.web.listing import listing
-from apeportal.web.pages import page, submitted
+from apeportal.web.pages import page, streamed_download, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Statement
-from evidence.retention.models import Erasure
-from reviews.reports import exports, forms, schedules, systems
-from reviews.reports.exports import EXPORTERS
+from reviews.reports import actions, forms, systems
+from reviews.reports.actions import EXPORTERS, hand_out
 from reviews.reports.models import Export, Schedule, System
-from reviews.reports.periods import start_of
 from reviews.reports.recipients import handouts
-from reviews.reports.responses import zip_response
+from reviews.reports.rows import start_of
+from reviews.retention.models import Erasure
+
+
+def zip_response(actor: Actor, export: Export, recipient: str) -> StreamingHttpResponse:
+    response = streamed_download(hand_out(actor, export, recipient), export.filename, "application/zip")
+    response["Content-Length"] = export.size
+    return response
+
 
 KINDS: dict[str, tuple[str, type[forms.Delivery], Callable[..., Export]]] = {
-    "ai-act": ("AI Act report", forms.PeriodForm, exports.export_period),
-    "sample": ("Random sample", forms.SampleForm, exports.export_period),
-    "subject": ("One subject", forms.SubjectForm, exports.export_subject),
-    "incident": ("One incident", forms.IncidentForm, exports.export_incident),
+    "ai-act": ("AI Act report", forms.PeriodForm, actions.export_period),
+    "sample": ("Random sample", forms.SampleForm, actions.export_period),
+    "subject": ("One subject", forms.SubjectForm, actions.export_subject),
+    "incident": ("One incident", forms.IncidentForm, actions.export_incident),
 }
 RECENT = timedelta(days=90)
 MOST_DOWNLOADS = 200
@@ -41,7 +47,7 @@ MATCHED = 1000
 @page(*EXPORTERS)
 def reports(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = forms.ScheduleForm(actor.workspace, request.POST or None)
-    if submitted(form, partial(schedules.add_schedule, actor)):
+    if submitted(form, partial(actions.add_schedule, actor)):
         messages.success(request, "The schedule is set.")
         return redirect("reports")
     made = Export.objects.of(actor.workspace).defer("totals", "attention")
@@ -49,12 +55,12 @@ def reports(request: HttpRequest, actor: Actor) -> HttpResponse:
         made = made.filter(kind=kind)
     if query := request.GET.get("q", "").strip():
         made = made.filter(Q(scope__icontains=query) | Q(recipient__icontains=query))
-    found = listing(request, exports.with_state(made), {"made": "created_at", "recipient": "recipient"}, "-made")
+    found = listing(request, actions.with_state(made), {"made": "created_at", "recipient": "recipient"}, "-made")
     planned = Schedule.objects.of(actor.workspace).select_related("system").order_by("pk")
     context = {
         "page": found,
         "kinds": Export.Kind.values,
-        "schedules": [(schedule, schedules.due_day(schedule)) for schedule in planned],
+        "schedules": [(schedule, actions.due_day(schedule)) for schedule in planned],
         "form": form,
     }
     return render(request, "reports/list.html", context)
@@ -77,9 +83,9 @@ def export(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*EXPORTERS)
 def report(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    made = exports.find_export(actor.workspace, pk)
+    made = actions.find_export(actor.workspace, pk)
     if request.method == "POST":
-        exports.remove_zip(actor, made)
+        actions.remove_zip(actor, made)
         messages.success(request, "The portal's copy of the zip is removed.")
         return redirect(made)
     taken = Entry.objects.of(actor.workspace).filter(target=str(pk), action="export.download").order_by("-sequence")
@@ -98,13 +104,13 @@ def recipients(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @require_POST
 @page(*EXPORTERS)
 def download(request: HttpRequest, actor: Actor, pk: int) -> HttpResponseBase:
-    return zip_response(actor, exports.find_export(actor.workspace, pk), request.POST.get("recipient", ""))
+    return zip_response(actor, actions.find_export(actor.workspace, pk), request.POST.get("recipient", ""))
 
 
 @require_POST
 @page(*EXPORTERS)
 def unschedule(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    schedules.remove_schedule(actor, Schedule.objects.of(actor.workspace).find(pk=pk))
+    actions.remove_schedule(actor, Schedule.objects.of(actor.workspace).find(pk=pk))
     messages.success(request, "The schedule is stopped.")
     return redirect("reports")
 
@@ -133,9 +139,7 @@ def system(request: HttpRequest, actor: Actor, pk: int | None = None) -> HttpRes
     if saved := edited(actor, form, stored, partial(systems.save_system, actor, known)):
         messages.success(request, "The AI system is saved.")
         return redirect(saved)
-    verified = Statement.objects.of(actor.workspace).filter(
-        kind=EvidenceKind.PROCESS, standing=Statement.Standing.VERIFIED
-    )
+    verified = Statement.objects.of(actor.workspace).filter(kind=EvidenceKind.PROCESS, trust=Statement.Trust.VERIFIED)
     latest = list(verified.exclude(ended_at=None).order_by("-ended_at").values_list("pk", flat=True)[:MATCHED])
     context = {
         "system": known,

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from apeportal import budget
+from apeportal.core import budget
 from apeportal.errors import Invalid
 
 

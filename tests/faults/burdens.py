@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import httpx
 
-from reviews.overview.demo.producer import Producer, Run, commit_subject, process_statement
+from reviews.demo.producer import Producer, Run, commit_subject, process_statement
 from tests.faults.users import Commit
 from tests.stalling import stall, unfinished_requests
 

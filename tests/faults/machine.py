@@ -8,10 +8,10 @@ import subprocess
 import threading
 import time
 
+from apeportal.core.home import socket_folder
 from apeportal.errors import Unavailable
-from apeportal.home import socket_folder
 from apeportal.local import postgres
-from apeportal.vault.root_secret import new_secret
+from apeportal.storage.secrets import new_secret
 from tests.fakes import FakeArtifactory
 from tests.programs import Installation, eventually, free_port, is_healthy, kill
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import httpx
 
 from evidence.registries.folder import Folder
-from reviews.overview.demo.producer import Producer, Run, commit_subject, process_statement
+from reviews.demo.producer import Producer, Run, commit_subject, process_statement
 
 PASSWORD = "only for this harness"
 # What is wrong with a commit's evidence, if anything.

@@ -4,9 +4,9 @@ import sys
 import tracemalloc
 import unicodedata
 
-from evidence.findings.rules import findings_of
+from evidence.findings.scan import findings_of
 from evidence.formats import components, matching
-from evidence.formats.logs.reading import FORMATS, UNKNOWN_FORMAT, read_log
+from evidence.formats.logs.readers import FORMATS, UNKNOWN_FORMAT, read_log
 from tests.growth import shapes
 from tests.growth.measure import is_linear
 from tests.growth.metering import PACKAGES, clear_caches, metered
@@ -18,8 +18,8 @@ COVERED = ("evidence.findings", "evidence.formats.logs", "evidence.formats.packa
 NOT_CALLED = {
     "evidence.formats.json_records.refuse_oversize",
     "evidence.formats.logs.gemini.parent_in_path",
-    "evidence.formats.logs.hook_rows.add_payload",
-    "evidence.formats.logs.session.period",
+    "evidence.formats.logs.hooks.add_payload",
+    "evidence.formats.logs.events.period",
 }
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from evidence.retention.mentions import Spelling
+from reviews.retention.erasure.mentions import Spelling
 from tests.growth.backtracking import SPOILER, Matcher
 from tests.growth.measure import is_linear
 
@@ -26,20 +26,20 @@ TYPED, GLOB = (
 EXEMPT = {
     "evidence.collector.mcp.COMMENT": TYPED,
     "evidence.collector.mcp.LAST_COMMA": TYPED,
-    "evidence.collector.process._instructions": "It reads the names of a repository's files.",
-    "evidence.findings.detection.personal.NATIONAL_ID_SHAPES": "Each has a fixed length.",
+    "evidence.collector.attestation._instructions": "It reads the names of a repository's files.",
+    "evidence.findings.detection.NATIONAL_ID_SHAPES": "Each has a fixed length.",
     "evidence.findings.names._few_words": "What it builds is counted under the names of the constants.",
-    "evidence.formats.globs._expression": GLOB,
+    "evidence.formats.patterns._expression": GLOB,
     "evidence.formats.keys.PublicKey": TYPED,
     "evidence.formats.matching.spans": "It is an escaped term of bounded length.",
     "evidence.formats.packages.GO_SPEC": "It reads at most LONGEST_SPEC characters.",
     "evidence.formats.packages.NPM_SPEC": "It reads at most LONGEST_SPEC characters.",
-    "evidence.formats.repositories.QUERY_OF_URL": TYPED,
-    "evidence.formats.repositories._compiled": GLOB,
-    "evidence.impact.clues._glob": GLOB,
-    "evidence.impact.coverage._some": "It reads the portal's own sentences.",
-    "evidence.impact.queries.Scope": TYPED,
-    "evidence.retention.mentions.Spelling": "It has a test of its own.",
+    "evidence.formats.patterns.QUERY_OF_URL": TYPED,
+    "evidence.formats.patterns._compiled": GLOB,
+    "evidence.impact.search.component_match._glob": GLOB,
+    "evidence.impact.search.coverage._some": "It reads the portal's own sentences.",
+    "evidence.impact.search.query.Scope": TYPED,
+    "reviews.retention.erasure.mentions.Spelling": "It has a test of its own.",
     "reviews.gate.clients.RemoteGate": TYPED,
     "reviews.gate.forges.ALL_BELOW": TYPED,
 }

@@ -2,10 +2,17 @@
 
 import argparse
 
-from apeportal.accounts.people import member_named
-from apeportal.accounts.tokens import DEFAULT_DAYS, MOST_DAYS, add_token, describe_end, token_hash, tokens_of
+from apeportal.accounts.actions import (
+    DEFAULT_DAYS,
+    MOST_DAYS,
+    add_token,
+    describe_end,
+    member_named,
+    token_hash,
+    tokens_of,
+)
 from apeportal.commandline import Answer, subcommands, warn
-from apeportal.text import printable
+from apeportal.core.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from apeportal.accounts.people import add_member
+from apeportal.accounts.actions import add_member
 from apeportal.commandline import Answer, subcommands, warn
 from apeportal.workspaces.actors import Role
 

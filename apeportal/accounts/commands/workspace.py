@@ -2,7 +2,7 @@
 
 import argparse
 
-from apeportal.accounts.people import add_workspace
+from apeportal.accounts.actions import add_workspace
 from apeportal.commandline import Answer, subcommands
 from apeportal.workspaces.models import Workspace
 

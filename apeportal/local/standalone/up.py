@@ -9,8 +9,8 @@ import subprocess
 import sys
 
 from apeportal.commandline import COULD_NOT_RUN, ROOT, Answer, warn
+from apeportal.core.home import home, is_database_embedded, remember_address
 from apeportal.errors import Invalid, Unavailable
-from apeportal.home import home, is_database_embedded, remember_address
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.local import postgres, services
 from apeportal.local.greeting import sign_in_lines

@@ -7,18 +7,27 @@ from pathlib import Path
 from apeportal.commandline import COULD_NOT_RUN, YES, Answer, warn
 from apeportal.errors import Invalid, NotFound, Refusal
 from evidence.collector import bindings, git
-from evidence.collector.attesting import Attester, refuse_if_named, with_subagents
-from evidence.collector.citing import Cited
+from evidence.collector.attestation import (
+    DEVELOPMENT,
+    NO_AGENT,
+    REVIEW,
+    SUPPORT,
+    Attester,
+    Process,
+    process_statement,
+    refuse_if_named,
+    with_subagents,
+)
+from evidence.collector.attribution import is_program
+from evidence.collector.citations import Cited
 from evidence.collector.outbox import open_destination
-from evidence.collector.process import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT, Process, process_statement
 from evidence.collector.state import State
-from evidence.collector.trailers import is_program
 from evidence.formats import dsse
 from evidence.formats.addresses import repository_name
 from evidence.formats.json_records import read_records
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import Json, sha256
-from evidence.registries.opening import make_if_folder
+from evidence.registries.lookup import make_if_folder
 from evidence.registries.protocol import EVIDENCE
 
 TYPES = {"development": DEVELOPMENT, "review": REVIEW, "support": SUPPORT}

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from apeportal.commandline import NO, YES, Answer
-from evidence.collector.checkup import Health, check_path
+from evidence.collector.doctor import Health, check_path
 from evidence.collector.state import State
 
 

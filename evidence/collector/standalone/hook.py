@@ -7,12 +7,11 @@ from pathlib import Path
 
 from apeportal.commandline import COULD_NOT_RUN, YES, Answer, subcommands, warn
 from apeportal.errors import Invalid, Refusal, Unavailable
-from evidence.collector import chores, entry, git, git_hooks, harness_hooks, sessions
+from evidence.collector import entry, git, git_hooks, harness_hooks, sessions, tasks
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.outbox import Outbox, open_destination
 from evidence.collector.state import State
-from evidence.registries.arguments import add_credential_options, given_credentials
-from evidence.registries.opening import FORMS, make_if_folder, open_registry
+from evidence.registries.lookup import FORMS, add_credential_options, given_credentials, make_if_folder, open_registry
 from evidence.registries.protocol import Credentials
 
 SHORT_NAMES = {"claude": "claude-code", "gemini": "gemini-cli"}
@@ -116,7 +115,7 @@ def uninstall(args: argparse.Namespace) -> Answer:
         raise Invalid("Sessions are not recorded in this repository.")
     sessions.queue_all(state, allowed)
     try:
-        chores.send(state, only=allowed.to)
+        tasks.send(state, only=allowed.to)
     except Unavailable as outage:
         warn(str(outage))
     state.put("repositories", git_folder, None)
@@ -140,7 +139,7 @@ def send(args: argparse.Namespace) -> Answer:
     state = State()
     for allowed in state.allowed().values() if args.all else ():
         sessions.queue_all(state, allowed)
-    chores.send(state, only=open_registry(args.to).url if args.to else "", named=bool(args.to))
+    tasks.send(state, only=open_registry(args.to).url if args.to else "", named=bool(args.to))
     return Answer("Nothing is left to send.", {"waiting": 0})
 
 
@@ -149,7 +148,7 @@ def bind(args: argparse.Namespace) -> Answer:
     state, commit = State(), git.commit_at(args.commit)
     if not (allowed := state.allowing(Path.cwd())):
         raise Invalid("Sessions are not recorded in this repository. Run `apeportal hook install`.")
-    logs = [log.sha256 for log in chores.bind_recorded(state, allowed, commit)]
+    logs = [log.sha256 for log in tasks.bind_recorded(state, allowed, commit)]
     return Answer(f"Sessions bound to {commit.id[:10]}: {len(logs)}.", {"commit": commit.id, "logs": logs})
 
 

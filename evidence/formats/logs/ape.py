@@ -5,8 +5,7 @@ import functools
 from evidence.formats.components import provider_components
 from evidence.formats.json_records import Record
 from evidence.formats.logs import cursor_hooks
-from evidence.formats.logs.content import rows_of, unquoted
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of, unquoted
 from evidence.formats.values import Json, as_text, count, items, mappings, moment, text
 
 SPEECH = {
@@ -34,7 +33,7 @@ def _as_payload(row: Json) -> Json:
 
 class Reader:
     def __init__(self) -> None:
-        self.session = Session("ape")
+        self.session = ParsedLog("ape")
         self.timeline: list[Json] = []
 
     @functools.cached_property
@@ -94,7 +93,7 @@ class Reader:
         session.read_members(self.timeline, self.add_event)
 
 
-def read(records: list[Record]) -> Session:
+def read(records: list[Record]) -> ParsedLog:
     reader = Reader()
     reader.session.read(records, reader.add_document)
     return reader.session

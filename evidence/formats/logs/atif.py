@@ -6,8 +6,7 @@ import msgspec
 
 from evidence.formats.components import Component, Kind, Use, mcp_parts
 from evidence.formats.json_records import Record
-from evidence.formats.logs.content import content_of, rows_of, unquoted
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, rows_of, unquoted
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 SOURCES = {"user": EventKind.PROMPT, "agent": EventKind.REPLY, "system": EventKind.CONTEXT}
@@ -25,7 +24,7 @@ def _id_of(trajectory: Json) -> str:
     return text(trajectory.get("trajectory_id") or trajectory.get("session_id"))
 
 
-def _add_results(session: Session, step: Json, like: Event) -> None:
+def _add_results(session: ParsedLog, step: Json, like: Event) -> None:
     calls = [text(call.get("tool_call_id")) for call in mappings(step.get("tool_calls"))]
     results = mappings(mapping(step.get("observation")).get("results"))
     for position, result in enumerate(results):
@@ -39,7 +38,7 @@ def _add_results(session: Session, step: Json, like: Event) -> None:
             session.spawned(_id_of(child), event.call_id)
 
 
-def _add_step(session: Session, agent: str, step: Json) -> None:
+def _add_step(session: ParsedLog, agent: str, step: Json) -> None:
     source, at = text(step.get("source")), moment(step.get("timestamp"))
     session.saw_model(step.get("model_name"))
     like = Event(EventKind.NOTICE, at=at, label=source, agent=agent, inherited=bool(step.get("is_copied_context")))
@@ -65,7 +64,7 @@ def _tokens(trajectory: Json) -> int:
     return own or sum(count(final.get(f"total_{name}")) for name in names)
 
 
-def _add_trajectory(session: Session, trajectory: Json, agent: str = "") -> None:
+def _add_trajectory(session: ParsedLog, trajectory: Json, agent: str = "") -> None:
     about = mapping(trajectory.get("agent"))
     session.saw(Component(Kind.AGENT if agent else Kind.HARNESS, text(about.get("name")), text(about.get("version"))))
     session.saw_model(about.get("model_name"))
@@ -78,7 +77,7 @@ def _add_trajectory(session: Session, trajectory: Json, agent: str = "") -> None
         _add_trajectory(session, child, _id_of(child) or "subagent")
 
 
-def _add_document(session: Session, document: Json) -> None:
+def _add_document(session: ParsedLog, document: Json) -> None:
     if _is_trajectory(document):
         session.session_id = session.session_id or text(document.get("session_id")) or _id_of(document)
         _add_trajectory(session, document)
@@ -86,7 +85,7 @@ def _add_document(session: Session, document: Json) -> None:
         session.add_other(document, "", None, known=False)
 
 
-def read(records: list[Record]) -> Session:
-    session = Session("atif")
+def read(records: list[Record]) -> ParsedLog:
+    session = ParsedLog("atif")
     session.read(records, functools.partial(_add_document, session))
     return session

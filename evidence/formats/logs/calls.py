@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from evidence.formats.logs.session import Event, EventKind
+from evidence.formats.logs.events import Event, EventKind
 from evidence.formats.values import Json, items, mapping, mappings, text
 
 COMMAND_KEYS = ("command", "cmd", "commandLine", "CommandLine", "keystrokes", "chars")

@@ -8,8 +8,7 @@ import msgspec
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import Component, Kind, Use, mcp_parts
 from evidence.formats.json_records import Record
-from evidence.formats.logs.content import content_of, rows_of
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, rows_of
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 HARNESS = "claude-code"
@@ -42,7 +41,7 @@ def _blocks(content: Any) -> list[Json]:
 
 class Reader:
     def __init__(self) -> None:
-        self.session = Session(HARNESS)
+        self.session = ParsedLog(HARNESS)
         self.placed = False
         # One reply is several rows that repeat its usage, and the largest is the whole.
         self.usage: dict[str, int] = {}
@@ -164,7 +163,7 @@ class Reader:
             self.add_bookkeeping(row, label, agent)
 
 
-def read(records: list[Record]) -> Session:
+def read(records: list[Record]) -> ParsedLog:
     reader = Reader()
     session = reader.session
     session.read(records, reader.add_row)

@@ -12,8 +12,17 @@ from typing import Any
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import Component, Kind, Use, mcp_parts
 from evidence.formats.json_records import Record
-from evidence.formats.logs.content import content_of, exited_badly, number, output_of, rows_of, unquoted
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import (
+    Event,
+    EventKind,
+    ParsedLog,
+    content_of,
+    exited_badly,
+    number,
+    output_of,
+    rows_of,
+    unquoted,
+)
 from evidence.formats.values import Json, count, items, mapping, mappings, moment, text
 
 HARNESS = "codex"
@@ -99,7 +108,7 @@ def _seconds(operation: Json) -> float | None:
 
 class Reader:
     def __init__(self, records: list[Record]) -> None:
-        self.session = Session(HARNESS)
+        self.session = ParsedLog(HARNESS)
         unwrapped = [_unwrapped(row) for row in rows_of(records)]
         self.operations = {_id_of(item): item for label, item in unwrapped if label in OPERATIONS and _id_of(item)}
         self.answered = {_id_of(item) for label, item in unwrapped if label.endswith("_output")}
@@ -226,7 +235,7 @@ class Reader:
             event.inherited = self.inherited
 
 
-def read(records: list[Record]) -> Session:
+def read(records: list[Record]) -> ParsedLog:
     reader = Reader(records)
     reader.session.read(records, reader.add_row)
     reader.session.name_harness(HARNESS)

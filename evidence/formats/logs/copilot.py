@@ -7,8 +7,7 @@ import msgspec
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
-from evidence.formats.logs.content import content_of, rows_of, unquoted
-from evidence.formats.logs.session import Event, EventKind, Images, Session
+from evidence.formats.logs.events import Event, EventKind, Images, ParsedLog, content_of, rows_of, unquoted
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 HARNESS = "copilot-cli"
@@ -33,7 +32,7 @@ def recognises(records: list[Record]) -> bool:
 
 class Reader:
     def __init__(self) -> None:
-        self.session = Session(HARNESS)
+        self.session = ParsedLog(HARNESS)
         self.harness = HARNESS
         self.assets: dict[str, Images] = {}
         self.rows: dict[str, Json] = {}
@@ -124,7 +123,7 @@ class Reader:
             self.add_bookkeeping(row, data, event)
 
 
-def read(records: list[Record]) -> Session:
+def read(records: list[Record]) -> ParsedLog:
     reader = Reader()
     session = reader.session
     session.read(records, reader.add_row)

@@ -9,9 +9,8 @@ import re
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
 from evidence.formats.logs.calls import command_of, path_of
-from evidence.formats.logs.content import rows_of
-from evidence.formats.logs.hook_rows import HookReader
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of
+from evidence.formats.logs.hooks import HookReader
 from evidence.formats.values import Json, as_text, count, items, text
 
 HARNESS = "cursor"
@@ -103,7 +102,7 @@ class Reader(HookReader):
             self.session.add_other(row, label, self.at, known=label in (*NOTICES, *MCP, *PARTICULAR))
 
 
-def read(records: list[Record]) -> Session:
+def read(records: list[Record]) -> ParsedLog:
     reader = Reader(list(rows_of(records)))
     session = reader.read(records)
     session.tokens = sum(reader.tokens.values())

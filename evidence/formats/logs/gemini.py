@@ -7,8 +7,7 @@ import re
 
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
-from evidence.formats.logs.content import content_of, output_of, rows_of
-from evidence.formats.logs.session import Event, EventKind, Session
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, output_of, rows_of
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 HARNESS = "gemini-cli"
@@ -26,7 +25,7 @@ def recognises(records: list[Record]) -> bool:
     )
 
 
-def parent_in_path(session: Session, path: str) -> str:
+def parent_in_path(session: ParsedLog, path: str) -> str:
     """A subagent's chat does not name its parent. Only its place does: `chats/PARENT_ID/OWN_ID.jsonl`."""
     found = SUBAGENT_PATH.fullmatch(path) if session.format == HARNESS else None
     return found[1] if found and found[2] == session.session_id else ""
@@ -38,7 +37,7 @@ def _messages(row: Json) -> list:
 
 class Reader:
     def __init__(self, records: list[Record]) -> None:
-        self.session = Session(HARNESS)
+        self.session = ParsedLog(HARNESS)
         self.versions: dict[str, list[Json]] = {}
         for row in rows_of(records):
             for message in mappings(_messages(row)):
@@ -117,7 +116,7 @@ class Reader:
             session.add_other(row, label, moment(row.get("startTime")), known=label in ("header", "$set", "$rewindTo"))
 
 
-def read(records: list[Record]) -> Session:
+def read(records: list[Record]) -> ParsedLog:
     reader = Reader(records)
     reader.session.read(records, reader.add_row)
     reader.session.name_harness(HARNESS)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from apeportal.commandline import Answer, subcommands, warn
 from apeportal.errors import Unavailable
-from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.feeds import unwatch_feed, watch_feed
+from evidence.impact.advisories import add_advisories, decide_label, unwatch_feed, watch_feed
 from evidence.impact.models import Feed
 
 

@@ -5,8 +5,8 @@ import argparse
 from apeportal.commandline import Answer, warn
 from apeportal.trail.chain import record
 from evidence.impact.arguments import add_scope
-from evidence.impact.grep import logs_in, not_searched
-from evidence.impact.queries import Scope
+from evidence.impact.search.query import Scope
+from evidence.impact.text_search import logs_in, not_searched
 from evidence.records.models import Log
 from evidence.records.text_search import scan
 

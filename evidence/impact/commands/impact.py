@@ -6,19 +6,18 @@ from pathlib import Path
 
 import msgspec
 
-from apeportal.batching import batches
 from apeportal.commandline import Answer
+from apeportal.core.batching import batches
 from apeportal.errors import Invalid
 from evidence.formats.osv import read_advisories
 from evidence.formats.values import Json
 from evidence.impact.arguments import add_scope
-from evidence.impact.clues import of_advisories
-from evidence.impact.coverage import coverage, sentences
 from evidence.impact.exports import Export
-from evidence.impact.following import follow
-from evidence.impact.queries import ADVISORY, SELECTORS, SIGNER, Query
-from evidence.impact.saved import save_search
-from evidence.impact.search import BATCH, Search, read_status
+from evidence.impact.saved_searches import save_search
+from evidence.impact.search.component_match import of_advisories
+from evidence.impact.search.coverage import coverage, sentences
+from evidence.impact.search.hits import BATCH, Search, follow, read_status
+from evidence.impact.search.query import ADVISORY, SELECTORS, SIGNER, Query
 
 EXAMPLES = {
     "any": "a name of any of the kinds below, except a key or an advisory; * stands for anything",

@@ -12,11 +12,17 @@ from apeportal.web.listing import listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.osv import read_advisories
-from evidence.impact.advisories import Added, add_advisories, decide_label, resembling_inventory
-from evidence.impact.feeds import unwatch_feed, watch_feed
+from evidence.impact.advisories import (
+    Added,
+    add_advisories,
+    decide_label,
+    resembling_inventory,
+    unwatch_feed,
+    watch_feed,
+)
 from evidence.impact.models import Advisory, Feed, Label
-from evidence.impact.queries import ADVISORY, Query
-from evidence.impact.saved import RESPONDERS
+from evidence.impact.saved_searches import RESPONDERS
+from evidence.impact.search.query import ADVISORY, Query
 
 
 class AdvisoryForm(forms.Form):

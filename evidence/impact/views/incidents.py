@@ -1,9 +1,11 @@
+"""The pages for incidents and saved searches."""
+
 from contextlib import AbstractContextManager
 from datetime import datetime
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -11,17 +13,14 @@ from django.utils import timezone
 from apeportal.errors import Conflict, Invalid, Refusal
 from apeportal.web.edits import precondition, unless_changed
 from apeportal.web.listing import listing
-from apeportal.web.pages import page, submitted
+from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor
-from evidence.impact.candidates import Narrowing
-from evidence.impact.clocks import DUTIES, clocks
-from evidence.impact.coverage import coverage
 from evidence.impact.exports import TYPES
-from evidence.impact.following import follow
-from evidence.impact.freezing import start_freeze
 from evidence.impact.incidents import (
+    DUTIES,
     MOST_TRIAGED,
     UNTRIAGED,
+    clocks,
     close_incident,
     correct_awareness,
     latest_decisions,
@@ -30,11 +29,22 @@ from evidence.impact.incidents import (
     triage,
     triage_list,
 )
-from evidence.impact.models import Incident, Match, Status, Triage
-from evidence.impact.queries import Query, read_time
-from evidence.impact.rotation import start_secret_scan
-from evidence.impact.saved import RESPONDERS, keep_search, rerun_if_quick, search_of
-from evidence.impact.search import AT_ONCE, Search
+from evidence.impact.models import Incident, Match, SavedSearch, Snapshot, Status, Triage
+from evidence.impact.saved_searches import (
+    RESPONDERS,
+    forget_search,
+    is_in_use,
+    keep_search,
+    rerun_if_quick,
+    roles_to_forget,
+    search_of,
+    start_freeze,
+)
+from evidence.impact.search.coverage import coverage
+from evidence.impact.search.hits import AT_ONCE, Search, follow
+from evidence.impact.search.query import Query, read_time
+from evidence.impact.search.sql import Narrowing
+from evidence.impact.secret_scan import start_secret_scan
 
 AWARENESS = "the time of becoming aware"
 
@@ -209,3 +219,43 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "may_triage": actor.may(*RESPONDERS) and not row.closed_at,
     }
     return render(request, "impact/incident.html", context)
+
+
+@page(*READERS)
+def saved_searches(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if request.method == "POST":
+        return redirect(keep_search(actor, Query.read(request.GET)))
+    in_incident = Exists(Incident.objects.filter(search=OuterRef("pk"), closed_at=None))
+    rows = SavedSearch.objects.of(actor.workspace).annotate(in_incident=in_incident)
+    sorts = {"name": "name", "affected": "affected", "possible": "possible", "saved": "saved_at"}
+    return render(
+        request, "impact/saved_searches.html", {"page": listing(request, rows, sorts, "-saved"), "tab": "saved"}
+    )
+
+
+@page(*READERS)
+def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    saved = SavedSearch.objects.of(actor.workspace).find(pk=pk)
+    if "forget" in request.POST:
+        forget_search(actor, saved)
+        return redirect("saved-searches")
+    if "freeze" in request.POST:
+        start_freeze(actor, saved)
+        return redirect(saved)
+    context = {
+        "saved": rerun_if_quick(saved),
+        "query": Query.stored(saved.query),
+        "page": listing(request, saved.differences.all(), {"at": "at"}, "-at"),
+        "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
+        "incidents": saved.incidents.order_by("-pk"),
+        "may_forget": actor.may(*roles_to_forget(actor, saved)) and not is_in_use(saved),
+        "may_respond": actor.may(*RESPONDERS),
+        "tab": "saved",
+    }
+    return render(request, "impact/saved_search.html", context)
+
+
+@page(*READERS)
+def frozen_result(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    snapshot = Snapshot.objects.of(actor.workspace).find(pk=pk)
+    return download(bytes(snapshot.result), "impact-result.json", "application/json")

@@ -6,7 +6,7 @@ from pathlib import Path
 from apeportal.commandline import NO, YES, Answer
 from evidence.formats.json_records import LARGEST_FILE, read_records
 from evidence.formats.keys import PublicKey
-from evidence.formats.logs.testigo_packet import Packet, is_packet
+from evidence.formats.logs.testigo import Packet, is_packet
 from evidence.formats.values import mapping
 
 

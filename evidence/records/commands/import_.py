@@ -5,10 +5,10 @@ import dataclasses
 import sys
 
 from apeportal.commandline import Answer
-from apeportal.memory import collecting_hardly_ever
+from apeportal.core.processes import collecting_hardly_ever
 from evidence.formats.addresses import repository_name
-from evidence.records.importing import Import
-from evidence.registries.opening import open_registry
+from evidence.records.ingest import Import
+from evidence.registries.lookup import open_registry
 
 MOST_DOUBTS_PRINTED = 50
 

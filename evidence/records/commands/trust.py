@@ -6,9 +6,17 @@ from pathlib import Path
 from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Invalid
 from evidence.formats.values import Json
-from evidence.records.issuing import own_key, rotate_own_key
+from evidence.records.keys import (
+    DEFAULT_PURPOSES,
+    GRANTABLE_PURPOSES,
+    change_key,
+    own_key,
+    retire_key,
+    revoke_key,
+    rotate_own_key,
+    trust_key,
+)
 from evidence.records.models import TrustedKey
-from evidence.records.trust import DEFAULT_PURPOSES, GRANTABLE_PURPOSES, change_key, retire_key, revoke_key, trust_key
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from apeportal.commandline import Answer, subcommands
-from evidence.runtime.adapters import DEFAULT_TIMEOUT, add_adapter, remove_adapter
+from evidence.runtime.actions import DEFAULT_TIMEOUT, add_adapter, remove_adapter
 from evidence.runtime.models import Adapter
 
 

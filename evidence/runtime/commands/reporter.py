@@ -3,7 +3,7 @@
 import argparse
 
 from apeportal.commandline import Answer, subcommands
-from evidence.runtime.allowances import allow_reporter, disallow_reporter
+from evidence.runtime.actions import allow_reporter, disallow_reporter
 from evidence.runtime.models import Allowance
 
 

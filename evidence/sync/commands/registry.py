@@ -5,12 +5,11 @@ import dataclasses
 
 from apeportal.commandline import COULD_NOT_RUN, NO, YES, Answer, subcommands, warn
 from evidence.formats.values import Json
-from evidence.registries.arguments import add_credential_options, given_credentials
-from evidence.registries.opening import READABLE_FORMS, make_if_folder
+from evidence.registries.lookup import READABLE_FORMS, add_credential_options, given_credentials, make_if_folder
 from evidence.registries.protocol import Credentials
-from evidence.sync import connections, health
-from evidence.sync.drift import accept
+from evidence.sync import actions, selectors
 from evidence.sync.models import NOTHING_FOUND, Connection, Drift
+from evidence.sync.pull import accept
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,34 +38,34 @@ def add(args: argparse.Namespace) -> Answer:
     credentials = given_credentials(args, args.url)
     if args.write:
         make_if_folder(args.url)
-    connection = connections.connect(
+    connection = actions.connect(
         args.actor, args.name, args.url, writes=args.write, erases=args.erase, credentials=credentials
     )
-    return Answer(f"Connected {connection.name} at {connection.url}.", health.summary(connection))
+    return Answer(f"Connected {connection.name} at {connection.url}.", selectors.summary(connection))
 
 
 def change(args: argparse.Namespace) -> Answer:
     """Replace a registry's credentials, or change what the portal may do there."""
     connection = _named(args)
-    connections.change(
+    actions.change(
         args.actor,
         connection,
         writes=connection.writes if args.write is None else args.write,
         erases=connection.erases if args.erase is None else args.erase,
         credentials=given_credentials(args, connection.url) if args.user or args.secret_stdin else Credentials(),
     )
-    return Answer(f"Changed {connection.name}.", health.summary(connection))
+    return Answer(f"Changed {connection.name}.", selectors.summary(connection))
 
 
 def test(args: argparse.Namespace) -> Answer:
     """Check that a registry answers to its stored credentials. Nothing is written."""
-    message = connections.check(args.actor, _named(args))
+    message = actions.check(args.actor, _named(args))
     return Answer(message, {"message": message})
 
 
 def remove(args: argparse.Namespace) -> Answer:
     """Disconnect a registry. What was imported from it stays."""
-    connections.disconnect(args.actor, _named(args))
+    actions.disconnect(args.actor, _named(args))
     return Answer(f"Disconnected {args.name}.", {"name": args.name})
 
 
@@ -78,7 +77,7 @@ def _describe(row: Json) -> str:
 
 def show(args: argparse.Namespace) -> Answer:
     """List the registries, with each one's lag, last error and drift."""
-    rows = [health.summary(row) for row in Connection.objects.of(args.actor.workspace).order_by("name")]
+    rows = [selectors.summary(row) for row in Connection.objects.of(args.actor.workspace).order_by("name")]
     return Answer("\n".join(map(_describe, rows)) or "No registry is connected.", {"registries": rows})
 
 
@@ -96,7 +95,7 @@ def drift(args: argparse.Namespace) -> Answer:
 def sync(args: argparse.Namespace) -> Answer:
     """Pull and publish now."""
     chosen = [_named(args)] if args.name else list(Connection.objects.of(args.actor.workspace).order_by("name"))
-    tally, errors = connections.sync_many(args.actor, chosen, full=args.full)
+    tally, errors = actions.sync_many(args.actor, chosen, full=args.full)
     drifts = Drift.objects.filter(connection__in=chosen, state=Drift.State.OPEN).count()
     for name, error in errors.items():
         warn(f"{name}: {error}")

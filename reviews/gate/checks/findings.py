@@ -5,17 +5,17 @@ from collections.abc import Collection, Iterator, Sequence
 
 from django.db.models import QuerySet
 
+from apeportal.db.locks import holds_write_lock
 from apeportal.workspaces.compiled import compiled
-from apeportal.workspaces.locks import holds_write_lock
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
-from evidence.formats.repositories import EVERYTHING, matches
+from evidence.formats.patterns import EVERYTHING, matches
 from evidence.formats.statements import Profile
 from evidence.records.models import Log
+from reviews.assessments.actions import rule_effects
+from reviews.assessments.findings import is_finished, mandatory_marks, screen_quickly, screenings
+from reviews.assessments.models import Finding, MandatoryDocument, Screening
 from reviews.policies.case import Case, CitedLog, Effect, Reason
-from reviews.semantic.configuring import rule_effects
-from reviews.semantic.models import Finding, MandatoryDocument, Screening
-from reviews.semantic.screening import is_finished, mandatory_marks, screen_quickly, screenings
 
 PENDING = "findings-pending"
 REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
@@ -95,7 +95,7 @@ def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int],
 
 
 def check(workspace: Workspace, cases: Sequence[Case]) -> None:
-    ids = {log.id for case in cases for log in case.logs if log.was_held}
+    ids = {log.id for case in cases for log in case.logs if log.was_stored}
     screened, effects, found = _screened(workspace, ids), rule_effects(workspace), defaultdict(list)
     for finding in _findings_in(workspace, ids):
         found[finding.log_id].append(finding)
@@ -107,6 +107,6 @@ def check(workspace: Workspace, cases: Sequence[Case]) -> None:
         ]
         for log in case.logs:
             case.reasons += _reasons(log, found[log.id], effects)
-            if log.was_held:
+            if log.was_stored:
                 _note_screening(case, log, screened[log.id])
     _check_documents(workspace, cases, ids, effects[UNREAD_DOCUMENT.name])

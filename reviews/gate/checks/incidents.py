@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import canonical, sha256
-from evidence.impact.candidates import Narrowing
 from evidence.impact.incidents import open_incidents, second_digests
 from evidence.impact.models import Incident, Status, Triage
-from evidence.impact.queries import SIGNER
-from evidence.impact.saved import search_of
-from evidence.impact.search import Hit
+from evidence.impact.saved_searches import search_of
+from evidence.impact.search.hits import Hit
+from evidence.impact.search.query import SIGNER
+from evidence.impact.search.sql import Narrowing
 from reviews.policies.case import Case, Effect, Reason
 
 

@@ -7,10 +7,10 @@ from django.db.models import F
 
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
+from reviews.assessments.calibration import Result
+from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, ProsePolicy
+from reviews.assessments.tasks import active_policies, queue
 from reviews.policies.case import Case, CitedLog, Effect, Reason
-from reviews.semantic.assessing import active_policies, queue
-from reviews.semantic.judging import Result
-from reviews.semantic.models import TOO_EARLY, Assessment, Evaluator, ProsePolicy
 
 
 def _reason(log: CitedLog, policy: ProsePolicy, assessment: Assessment, obstacle: str) -> Reason:
@@ -41,7 +41,7 @@ def check(workspace: Workspace, cases: Sequence[Case]) -> None:
         case.facts["prose"] = []
     if not (policies := active_policies(workspace)):
         return
-    ids = {log.id for case in cases for log in case.logs if log.was_held}
+    ids = {log.id for case in cases for log in case.logs if log.was_stored}
     received = dict(Log.objects.filter(pk__in=ids).values_list("pk", "received_at"))
     rows = Assessment.objects.filter(log__in=ids).defer("answers").annotate(signed_as=F("envelope__statement__digest"))
     known = {(row.log_id, row.policy): row for row in rows}
@@ -51,7 +51,7 @@ def check(workspace: Workspace, cases: Sequence[Case]) -> None:
     for case in cases:
         # Signed evidence of a breach escalates by itself, for as long as it counts.
         counted = {alignment.digest for alignment in case.alignments}
-        for log, policy in ((log, policy) for log in case.logs if log.was_held for policy in policies):
+        for log, policy in ((log, policy) for log in case.logs if log.was_stored for policy in policies):
             if not policy.applies_to(received[log.id]):
                 continue
             obstacle = _obstacle(evaluator, received[log.id])

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from apeportal.workspaces.models import Workspace
-from evidence.formats.repositories import matches
+from evidence.formats.patterns import matches
 from evidence.formats.statements import Profile
 from evidence.formats.values import count, items, mappings, text
 from evidence.runtime.documents import report_in

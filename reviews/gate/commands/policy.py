@@ -7,8 +7,7 @@ from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Invalid
 from reviews.gate.history import TRIED, try_rules
 from reviews.gate.policies import current_policy, differences, policy_at, save_policy
-from reviews.policies.files import LARGEST, read_policy, write_policy
-from reviews.policies.policy import Policy
+from reviews.policies.policy import LARGEST, Policy, read_policy, write_policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

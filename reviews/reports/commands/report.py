@@ -8,11 +8,11 @@ from pathlib import Path
 
 from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Invalid, Unavailable
-from evidence.retention.inputs import read_day
-from reviews.reports import exports
+from reviews.reports import actions
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.models import Export
 from reviews.reports.systems import system_named
+from reviews.retention.inputs import read_day
 
 
 def _saved(args: argparse.Namespace, start: Callable[..., Export]) -> Answer:
@@ -23,7 +23,7 @@ def _saved(args: argparse.Namespace, start: Callable[..., Export]) -> Answer:
         export = start(recipient=args.recipient, with_logs=args.with_logs)
         if export.job and not export.pieces:
             raise Unavailable(export.job.error or "The export was cancelled.")
-        draft.writelines(exports.hand_out(args.actor, export))
+        draft.writelines(actions.hand_out(args.actor, export))
         draft.flush()
         Path(draft.name).replace(args.out)
         Path(draft.name).touch()  # for the context to remove
@@ -34,7 +34,7 @@ def _saved(args: argparse.Namespace, start: Callable[..., Export]) -> Answer:
         *(f"  {'Gap: ' if point['serious'] else 'Note:'} {point['text']}" for point in export.attention),
         f"Wrote {args.out}. `apeportal trust export` prints the key that verifies it.",
     ]
-    return Answer("\n".join(lines), exports.summary(export) | {"out": str(args.out)})
+    return Answer("\n".join(lines), actions.summary(export) | {"out": str(args.out)})
 
 
 def _period(args: argparse.Namespace, sample_size: int | None = None, seed: str = "") -> Answer:
@@ -43,7 +43,7 @@ def _period(args: argparse.Namespace, sample_size: int | None = None, seed: str 
         with args.commits.open("rb") as file:
             commit_list = file.read(LARGEST_LIST + 1)
     start = partial(
-        exports.export_period,
+        actions.export_period,
         args.actor,
         args.first_day,
         args.last_day,
@@ -69,12 +69,12 @@ def sample(args: argparse.Namespace) -> Answer:
 
 def subject(args: argparse.Namespace) -> Answer:
     """All the evidence about one commit or case."""
-    return _saved(args, partial(exports.export_subject, args.actor, args.digest))
+    return _saved(args, partial(actions.export_subject, args.actor, args.digest))
 
 
 def incident(args: argparse.Namespace) -> Answer:
     """All the evidence about what one incident reaches."""
-    return _saved(args, partial(exports.export_incident, args.actor, args.id))
+    return _saved(args, partial(actions.export_incident, args.actor, args.id))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Invalid
-from apeportal.trail.exporting import FORMATS, Filters, export_trail
+from apeportal.trail.exports import FORMATS, Filters, export_trail
 from evidence.records.models import Envelope
 from reviews.reports.checkpoints import accept_break, sign_checkpoint
 

@@ -3,8 +3,8 @@ import re
 
 from allauth.mfa.models import Authenticator
 
+from apeportal.accounts.actions import reset_password
 from apeportal.accounts.models import User
-from apeportal.accounts.people import reset_password
 
 DEVICE = {"protocol": "ctap2", "transport": "internal"} | dict.fromkeys(
     ("hasResidentKey", "hasUserVerification", "isUserVerified"), True

@@ -11,11 +11,11 @@ from django.db.models import F
 from django.test import Client
 from django.utils import timezone
 
+from apeportal.accounts.actions import change_member
 from apeportal.accounts.models import Token, User
-from apeportal.accounts.people import change_member
-from apeportal.notices.expiring import announce_ending_tokens
+from apeportal.notices.actions import announce_ending_tokens
 from apeportal.notices.models import Channel, Notice
-from reviews.desk.handling import claim
+from reviews.desk.actions import claim
 from reviews.gate.models import Review
 from tests.apeportal.accounts.test_people import UNKNOWN, shown_secret
 from tests.forms import open_form

@@ -10,8 +10,8 @@ from django.contrib.auth.hashers import make_password
 from django.db import connection, transaction
 from django.db.models import F
 
+from apeportal.accounts.actions import add_token
 from apeportal.accounts.models import Membership, User
-from apeportal.accounts.tokens import add_token
 
 
 def sign_in(url, subject):

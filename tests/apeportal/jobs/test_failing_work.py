@@ -8,14 +8,14 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from apeportal.jobs import running
+from apeportal.jobs import runner
 from apeportal.jobs.models import MOST_ATTEMPTS, Job, Routine
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.jobs.routines import run_routine
-from apeportal.jobs.running import ATTEMPTS_IN_COMPANY, dotted_path, run_job, start_job
-from evidence.retention import carrying_out
-from tests.evidence.retention.officers import Officers, mentioning, state
+from apeportal.jobs.runner import ATTEMPTS_IN_COMPANY, dotted_path, run_job, start_job
+from reviews.retention.erasure import tasks
 from tests.job_samples import finish_at_once
+from tests.reviews.retention.officers import Officers, mentioning, state
 
 calls = []
 
@@ -37,7 +37,7 @@ def crash_or_work(workspace):
 @pytest.fixture(autouse=True)
 def lost_messages(monkeypatch):
     calls.clear()
-    monkeypatch.setattr(running, "_send", lambda *arguments, **options: None)
+    monkeypatch.setattr(runner, "_send", lambda *arguments, **options: None)
 
 
 def run_until_finished(job):
@@ -78,9 +78,9 @@ def test_an_erasure_that_stops_is_incomplete_and_can_be_retried(portal, monkeypa
         run_job(job.pk)
     officers.approve(number)
     with monkeypatch.context() as patch:
-        patch.setattr(carrying_out, "_erase_in_portal", die)
+        patch.setattr(tasks, "_erase_in_portal", die)
         run_until_finished(Job.objects.latest("pk"))
-        carrying_out.follow_up(portal.workspace)
+        tasks.follow_up(portal.workspace)
     assert (officers.read(number)["state"], state(run)) == ("incomplete", "present")
     assert "interrupted 5 times" in portal.pages("bo").get("/").text
     assert officers.first.post(f"erasures/{number}/retry/").status_code == 202
@@ -115,7 +115,7 @@ def test_scheduled_work_that_keeps_killing_its_worker_is_paused(portal):
 
 def test_today_says_when_no_worker_runs(portal):
     assert "No worker is running" in today(portal)
-    run_routine(PROMPT, "apeportal.jobs.running.resume_abandoned", portal.workspace)
+    run_routine(PROMPT, "apeportal.jobs.runner.resume_abandoned", portal.workspace)
     assert list(today(portal)) == ["No worker takes long jobs"]
     run_routine(LONG, "apeportal.jobs.parts.drop_abandoned", portal.workspace)
     assert today(portal) == {}

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from apeportal.errors import Unavailable
-from apeportal.local import postgres, service_account
+from apeportal.local import postgres
+from apeportal.local import postgres as service_account
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root runs the database under another account")

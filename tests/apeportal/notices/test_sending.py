@@ -7,10 +7,9 @@ import pytest
 from django.utils import timezone
 
 from apeportal.errors import Invalid
-from apeportal.notices.channels import add_channel
+from apeportal.notices.actions import add_channel, deliver, notify
 from apeportal.notices.models import Channel, Notice, Topic
-from apeportal.notices.sending import deliver, notify
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 from tests.reviews.desk_support import Listener, always, use_policy
 

@@ -3,10 +3,10 @@
 import pytest
 
 from apeportal.trail.chain import record
-from evidence.explorer.previews import tasks_of
+from evidence.explorer.task_names import tasks_of
 from evidence.records.models import Log
-from evidence.retention.models import Redaction
-from tests.evidence.retention.officers import NAME, Officers, mentioning
+from reviews.retention.models import Redaction
+from tests.reviews.retention.officers import NAME, Officers, mentioning
 
 
 def acts(portal, target):

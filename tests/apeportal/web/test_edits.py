@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 import pytest
 
 from evidence.impact.models import Incident, Triage
-from evidence.retention.models import Erasure, Item
 from evidence.sync.models import Connection
+from reviews.assessments.actions import add_policy, rule_effects
+from reviews.assessments.models import Evaluator
+from reviews.assessments.tasks import active_policies
 from reviews.gate.policies import current_policy, save_rule
 from reviews.reports.models import System
-from reviews.semantic.assessing import active_policies
-from reviews.semantic.configuring import add_policy, rule_effects
-from reviews.semantic.models import Evaluator
+from reviews.retention.models import Erasure, Item
 from tests.evidence.impact.scenes import used
 from tests.evidence.impact.test_incidents import opened
 from tests.forms import form_in, open_form

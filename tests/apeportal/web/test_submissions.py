@@ -16,9 +16,9 @@ from apeportal.trail.models import Entry
 from apeportal.web.models import Memo
 from apeportal.web.pages import page
 from evidence.records.models import Log
-from evidence.retention.models import Hold
 from reviews.desk.models import Comment
 from reviews.gate.models import Review, SignOff
+from reviews.retention.models import Hold
 from tests.forms import form_in, open_form
 from tests.furnished import SAID
 from tests.portal import a_run

@@ -3,7 +3,7 @@ import io
 
 from python_calamine import CalamineWorkbook
 
-from apeportal.web import tables
+from apeportal.exports import tables
 
 TEXTS = ["=1+1", " @SUM(A1)", "-2", "007", "1e5", "https://example.com", 'a,"b"\nc', "{=1}"]
 

@@ -2,12 +2,12 @@ import pytest
 from django.db.models import F
 
 from apeportal.workspaces.compiled import compiled
-from evidence.records.models import About
+from evidence.records.models import StatementSubject
 from reviews.gate.models import Verdict
 
 
 def links(workspace, values):
-    found = About.objects.of(workspace).filter(subject__workspace=workspace, subject__value__in=values)
+    found = StatementSubject.objects.of(workspace).filter(subject__workspace=workspace, subject__value__in=values)
     return found.annotate(value=F("subject__value")).order_by("statement__ended_at")
 
 

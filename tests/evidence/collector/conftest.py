@@ -11,7 +11,7 @@ import pytest
 
 from apeportal import cli
 from evidence.collector.harnesses import HARNESSES
-from evidence.collector.recording import record
+from evidence.collector.recorder import record
 from evidence.collector.state import State
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.keys import PrivateKey

@@ -4,11 +4,11 @@ import uuid
 
 import pytest
 
+from evidence.collector.attribution import agent_named
 from evidence.collector.git import Commit
-from evidence.collector.masking import mask_log
-from evidence.collector.trailers import agent_named
+from evidence.collector.sessions import mask_log
 from evidence.formats.components import Kind
-from evidence.formats.logs.reading import read_log
+from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
 from evidence.registries import http
 from tests.fakes import FakeArtifactory, serving

@@ -7,7 +7,7 @@ import pytest
 from evidence.collector import git
 from evidence.collector.bindings import bound_logs, own_ref
 from evidence.collector.state import State
-from evidence.formats.logs.reading import read_log
+from evidence.formats.logs.readers import read_log
 
 LINE = "total = round(price * rate, 2)"
 

@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evidence.collector.harnesses import HARNESSES
-from evidence.collector.installed import harness_version
-from evidence.collector.mcp import configured_servers
+from evidence.collector.mcp import configured_servers, harness_version
 from evidence.formats.components import Kind
-from evidence.formats.logs.reading import read_log
+from evidence.formats.logs.readers import read_log
 from tests.programs import eventually
 
 TOKEN = "ghp_" + "a1" * 18

@@ -10,7 +10,7 @@ import sys
 import pytest
 import yaml
 
-from evidence.collector.trailers import is_program
+from evidence.collector.attribution import is_program
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import SIGN_OFF
 from evidence.records.models import Statement

@@ -5,9 +5,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from evidence.formats.statements import SIGN_OFF
-from evidence.records.issuing import issue
+from evidence.records.keys import issue
 from evidence.records.models import Subject
-from reviews.overview.demo.producer import Run, alignment_statement
+from reviews.demo.producer import Run, alignment_statement
 from tests.portal import a_run
 
 SVG = "{http://www.w3.org/2000/svg}"

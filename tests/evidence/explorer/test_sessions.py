@@ -5,15 +5,15 @@ import re
 
 import pytest
 
+from apeportal.storage import store
 from apeportal.trail.models import Entry
-from apeportal.vault import store
 from apeportal.web import listing
-from evidence.explorer import finding
+from evidence.explorer import search
 from evidence.formats.values import sha256
-from evidence.records import examining
-from evidence.records.models import About, Citation, Log, Session, Statement, Subject
-from reviews.overview.demo.producer import provider
-from reviews.semantic import screening
+from evidence.records import parse
+from evidence.records.models import Citation, Log, Session, Statement, StatementSubject, Subject
+from reviews.assessments import findings
+from reviews.demo.producer import provider
 from tests.costly import import_with_no_readers, rules_with_no_readers
 from tests.log_samples import ANSWERED, ASKED, SAMPLES, claude_row, hook, lines, tool_use
 from tests.portal import a_run
@@ -114,7 +114,7 @@ def test_inspect(portal, tmp_path):
     found = portal.command("inspect", log)
     assert found["harnesses"] == [{"name": "claude-code", "version": "2.1.0"}]
     assert [found[name] for name in ("tools", "tool_calls", "events", "unreadable_records")] == [["Bash"], 2, 6, 1]
-    assert [finding["event"] for finding in found["findings"]] == [4]
+    assert [search["event"] for search in found["findings"]] == [4]
     log.write_text("Dear diary")
     assert "no known log format" in portal.command("inspect", log, status=2)["error"]
 
@@ -124,8 +124,8 @@ def test_reindex_applies_a_better_reader_and_keeps_labels(portal, monkeypatch):
     statement = portal.statement([a_run()], commit, sessionsLogs=[{"uri": "log", "digest": {"sha256": sha256(data)}}])
     folder = portal.registry({"log": data, "evidence": portal.producer.sign(statement)})
     with monkeypatch.context() as older:
-        older.setattr(examining, "_examine_file", import_with_no_readers)
-        older.setattr(screening, "screen_log", rules_with_no_readers)
+        older.setattr(parse, "_examine_file", import_with_no_readers)
+        older.setattr(findings, "screen_log", rules_with_no_readers)
         portal.command("import", folder, "--repository", "https://host.test/given/name", "--owner", "dev")
         assert portal.gate(commit) == ("escalate", ["log-unreadable"])
     assert portal.command("reindex") == {"logs": 1, "statements": 1, "damaged": []}
@@ -148,7 +148,7 @@ def test_reindex_rebuilds_statements_and_leaves_deleted_and_damaged_logs(portal)
     Citation.objects.all().delete()
     assert [log["digest"] for log in portal.command("reindex", status=1)["damaged"]] == [lost.digest]
     assert list(logs.all()) == before
-    assert (About.objects.count(), Citation.objects.count(), Statement.objects.get().owner) == (
+    assert (StatementSubject.objects.count(), Citation.objects.count(), Statement.objects.get().owner) == (
         1,
         2,
         "owner@example.com",
@@ -166,8 +166,8 @@ def test_a_cut_document_is_imported_though_nothing_cites_it(portal):
 
 @pytest.mark.parametrize("threshold", [0, 2000])
 def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeypatch, threshold):
-    monkeypatch.setattr(finding, "FEW", threshold)
-    monkeypatch.setattr(finding, "MANY", threshold)
+    monkeypatch.setattr(search, "FEW", threshold)
+    monkeypatch.setattr(search, "MANY", threshold)
     commit = portal.commit(wanted := a_run(), intents=["Größe 100% prüfen"], owner="priya@example.com")
     portal.commit(other := a_run(), intents=["100 more"])
     reader = portal.pages("auditor")

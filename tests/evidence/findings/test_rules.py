@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evidence.findings.acts import acts_of
 from evidence.findings.catalogue import RULES
-from evidence.findings.documents import documents_read
-from evidence.findings.rules import findings_of
-from evidence.findings.shell import steps_of
-from evidence.formats.logs.reading import read_log
-from reviews.overview.demo.producer import Run
+from evidence.findings.scan import documents_read, findings_of
+from evidence.findings.tool_calls import acts_of
+from evidence.formats.logs.readers import read_log
+from evidence.formats.shell import steps_of
+from reviews.demo.producer import Run
 from tests.damage import damaged_bytes
 
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"

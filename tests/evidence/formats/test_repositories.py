@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from apeportal.errors import Invalid
-from evidence.formats.repositories import MOST_PATTERNS, in_scope, matches, on_any_host, read_pattern, read_patterns
+from evidence.formats.patterns import MOST_PATTERNS, in_scope, matches, on_any_host, read_pattern, read_patterns
 from evidence.records.models import Subject
 from evidence.records.repositories import within
 

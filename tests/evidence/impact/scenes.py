@@ -3,9 +3,9 @@
 import json
 import secrets
 
-from evidence.impact.queries import Query
-from evidence.impact.search import Search
-from reviews.overview.demo.producer import Producer
+from evidence.impact.search.hits import Search
+from evidence.impact.search.query import Query
+from reviews.demo.producer import Producer
 from tests.portal import a_run
 
 SEND = "mcp:postmark/sendEmail"

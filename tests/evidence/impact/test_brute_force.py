@@ -8,10 +8,10 @@ from typing import NamedTuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evidence.impact.queries import Query
-from evidence.impact.saved import rerun, save_search
-from evidence.impact.search import Search
-from reviews.overview.demo.producer import Producer, Run
+from evidence.impact.saved_searches import rerun, save_search
+from evidence.impact.search.hits import Search
+from evidence.impact.search.query import Query
+from reviews.demo.producer import Producer, Run
 
 TOOLS = [("orders", "list"), ("orders", "lists"), ("order", "list")]
 SPELLINGS = ["mcp:{}/{}".format, "mcp__{}__{}".format, lambda *parts: "MCP__{}__{}".format(*parts).upper()]

@@ -6,14 +6,14 @@ import uuid
 from datetime import UTC, datetime
 
 from evidence.impact.advisories import add_advisories
-from evidence.impact.queries import Query
-from evidence.impact.saved import rerun, save_search
-from evidence.records.trust import trust_key
-from reviews.overview.demo.producer import Producer, Run
+from evidence.impact.saved_searches import rerun, save_search
+from evidence.impact.search.query import Query
+from evidence.records.keys import trust_key
+from reviews.demo.producer import Producer, Run
 from tests.evidence.impact.scenes import found, hooked, osv, used
-from tests.evidence.retention.officers import Officers
 from tests.log_samples import ANSWERED, GEMINI_HEADER, SAMPLES, lines
 from tests.portal import a_run
+from tests.reviews.retention.officers import Officers
 
 
 def ran(portal, command, at=None):
@@ -73,7 +73,7 @@ def test_what_a_stolen_key_signed_can_be_found(portal, monkeypatch):
     portal.take((run := a_run()).data, laptop.sign(portal.statement([run], commit)))
     used(portal, "1.0.16")
     assert found(portal, signer="laptop") == {commit: "affected"}
-    monkeypatch.setattr("evidence.impact.candidates.FEW", 1)  # as for a key that signed very much
+    monkeypatch.setattr("evidence.impact.search.sql.FEW", 1)  # as for a key that signed very much
     assert found(portal, signer="laptop", repository="shop/*") == {commit: "affected"}
 
 

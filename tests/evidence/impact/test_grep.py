@@ -4,11 +4,11 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from apeportal.jobs import running
+from apeportal.jobs import runner
 from apeportal.jobs.models import Job, JobFile
-from apeportal.vault import store
-from apeportal.vault.cipher import Damaged
-from evidence.impact.grep import forget_old_searches
+from apeportal.storage import store
+from apeportal.storage.cipher import Damaged
+from evidence.impact.text_search import forget_old_searches
 from evidence.records import text_search
 from evidence.records.models import Log
 from tests.portal import a_run
@@ -79,9 +79,9 @@ def test_excerpts_are_text_and_mask_secrets(portal):
 def test_waiting_for_a_search_ends_when_it_does(portal, monkeypatch):
     portal.commit(run := a_run())
     api = portal.api("auditor")
-    monkeypatch.setattr(running, "_send", lambda job_id: None)
+    monkeypatch.setattr(runner, "_send", lambda job_id: None)
     path = f"text-searches/{api.post('text-searches/', {'text': 'rounding'}).json()['id']}/"
     assert api.get(path).json()["state"] == "waiting"
     assert api.get(f"{path}?wait=6").status_code == 400
-    monkeypatch.setattr(running.time, "sleep", lambda seconds: running.run_job(Job.objects.get().pk))
+    monkeypatch.setattr(runner.time, "sleep", lambda seconds: runner.run_job(Job.objects.get().pk))
     assert api.get(f"{path}?wait=5").json()["logs"] == [run.digest]

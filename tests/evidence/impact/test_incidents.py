@@ -12,17 +12,16 @@ from apeportal.notices.models import Channel, Notice
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import sha256
 from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.clocks import clocks
-from evidence.impact.incidents import close_incident, note_report, open_incident, triage, triage_list
+from evidence.impact.incidents import clocks, close_incident, note_report, open_incident, triage, triage_list
 from evidence.impact.models import Incident
-from evidence.impact.queries import Query
-from evidence.impact.saved import rerun, rerun_all, save_search
+from evidence.impact.saved_searches import rerun, rerun_all, save_search
+from evidence.impact.search.query import Query
 from evidence.records.models import Log
-from evidence.retention.keeping import kept_by
+from reviews.retention.holds import kept_by
 from tests.evidence.impact.scenes import SEND, forged, osv, used
-from tests.evidence.retention.officers import Officers
-from tests.evidence.retention.test_finality import dump
 from tests.portal import a_run
+from tests.reviews.retention.officers import Officers
+from tests.reviews.retention.test_finality import dump
 
 POSTMARK = Query("mcp_server", "postmark", ">=1.0.16")
 BLOCKED, ESCALATED, PASSED = ("block", ["incident"]), ("escalate", ["incident"]), ("pass", [])

@@ -12,13 +12,15 @@ from django.utils import timezone
 from python_calamine import CalamineWorkbook
 
 from apeportal.jobs.models import Job, JobFile
-from evidence.impact import coverage, exports, saved, search
-from evidence.impact.export_jobs import destroy_old_exports
+from evidence.impact import exports, saved_searches
+from evidence.impact.exports import destroy_old_exports
 from evidence.impact.models import Incident, SavedSearch
-from evidence.impact.views import searching
+from evidence.impact.search import coverage
+from evidence.impact.search import hits as search
+from evidence.impact.views import search as searching
 from tests.evidence.impact.scenes import SEND, used
-from tests.evidence.retention.officers import Officers, predicate
 from tests.portal import a_run
+from tests.reviews.retention.officers import Officers, predicate
 
 FORMULA = '=HYPERLINK("x")'
 
@@ -26,7 +28,12 @@ FORMULA = '=HYPERLINK("x")'
 @pytest.fixture
 def commits(portal, monkeypatch):
     """Newest first. Only the oldest has no version."""
-    for module, name in [(search, "AT_ONCE"), (searching, "AT_ONCE"), (exports, "BATCH"), (saved, "STORED_AT_ONCE")]:
+    for module, name in [
+        (search, "AT_ONCE"),
+        (searching, "AT_ONCE"),
+        (exports, "BATCH"),
+        (saved_searches, "STORED_AT_ONCE"),
+    ]:
         monkeypatch.setattr(module, name, 2)
     monkeypatch.setattr(search.Search.batches, "__defaults__", (search.EVERYWHERE, search.START, 2, 2))
     monkeypatch.setattr(exports, "HITS_PER_WORKBOOK", 3)
@@ -115,7 +122,7 @@ def test_an_incident_stops_commits_before_its_hits_are_counted(portal, commits, 
     pages, opening = portal.pages("auditor"), {"title": "Mail", "aware_at": "2026-01-01T02:00"}
     assert "being counted" in pages.post(f"/incidents/new/?tool={SEND}", opening, follow=True).text
     assert portal.gate(commits[-1])[0] == "block"
-    saved.rerun_all(portal.workspace)
+    saved_searches.rerun_all(portal.workspace)
     page = pages.post(Incident.objects.get().get_absolute_url(), {"freeze": ""}, follow=True)
     assert "being counted" not in page.text and "Apply to all 5" in page.text
     monkeypatch.setattr("evidence.impact.views.incidents.MOST_TRIAGED", 3)
@@ -142,7 +149,7 @@ def test_a_large_workspace_reuses_the_schedules_count_but_never_signs_it(portal,
 
 
 def test_cancelling_a_first_count_stops_it_and_drops_the_search(portal, commits, monkeypatch):
-    pages, compare, batches = portal.pages("auditor"), saved.Run._compare, []
+    pages, compare, batches = portal.pages("auditor"), saved_searches.Run._compare, []
     assert ">Cancel</button>" in pages.post(f"/impact/saved/?tool={SEND}", follow=True).text
     address = SavedSearch.objects.get().get_absolute_url()
     assert ">Cancel</button>" not in portal.pages("reviewer").get(address).text
@@ -151,7 +158,7 @@ def test_cancelling_a_first_count_stops_it_and_drops_the_search(portal, commits,
         batches.append(pages.post(address, {"forget": ""}))
         return compare(run, hits)
 
-    monkeypatch.setattr(saved, "STORED_AT_ONCE", 100)
-    monkeypatch.setattr(saved.Run, "_compare", cancel_and_compare)
-    saved.rerun_all(portal.workspace)
+    monkeypatch.setattr(saved_searches, "STORED_AT_ONCE", 100)
+    monkeypatch.setattr(saved_searches.Run, "_compare", cancel_and_compare)
+    saved_searches.rerun_all(portal.workspace)
     assert (len(batches), SavedSearch.objects.count()) == (1, 0)

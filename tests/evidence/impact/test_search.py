@@ -7,24 +7,17 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from evidence.formats.values import sha256
-from evidence.impact.following import follow
-from evidence.impact.queries import Query
-from evidence.impact.saved import rerun, save_search
+from evidence.impact.saved_searches import rerun, save_search
+from evidence.impact.search.hits import follow
+from evidence.impact.search.query import Query
+from evidence.records.keys import revoke_key, trust_key
 from evidence.records.models import Log, TrustedKey
-from evidence.records.trust import revoke_key, trust_key
 from evidence.sync.models import Connection
-from reviews.overview.demo.producer import (
-    Producer,
-    Run,
-    alignment_statement,
-    commit_subject,
-    process_statement,
-    provider,
-)
+from reviews.demo.producer import Producer, Run, alignment_statement, commit_subject, process_statement, provider
 from tests.evidence.impact.scenes import SEND, forged, found, hits, hooked, used
-from tests.evidence.retention.officers import Officers
 from tests.log_samples import claude_row, hook, lines
 from tests.portal import a_run
+from tests.reviews.retention.officers import Officers
 
 
 def test_spellings_meet_and_near_names_do_not(portal):

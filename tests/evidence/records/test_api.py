@@ -1,7 +1,7 @@
 from apeportal.trail.chain import chain_problems
 from apeportal.trail.models import Entry
 from evidence.formats.values import sha256
-from reviews.overview.demo.producer import alignment_statement
+from reviews.demo.producer import alignment_statement
 from tests.portal import Api, a_run
 
 COMMIT = "a" * 40

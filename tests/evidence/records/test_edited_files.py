@@ -4,8 +4,8 @@ import json
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
-from evidence.records.trust import retire_key, revoke_key, trust_key
-from reviews.overview.demo.producer import Producer
+from evidence.records.keys import retire_key, revoke_key, trust_key
+from reviews.demo.producer import Producer
 from tests.portal import a_run
 
 

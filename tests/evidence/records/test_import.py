@@ -12,7 +12,7 @@ from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
 from evidence.records.models import Envelope, Log, Statement, Subject
-from reviews.overview.demo.producer import alignment_statement
+from reviews.demo.producer import alignment_statement
 from tests.portal import a_run
 
 COMMIT = "c0ffee" + "0" * 34
@@ -178,7 +178,7 @@ def test_every_ape_example_imports_and_displays(portal, corpus):
     tally = portal.take(*(portal.producer.sign(json.loads(data)) if b'"_type"' in data else data for data in files))
     assert tally.rejected == []
     assert tally.evidence["new"] + tally.logs["new"] == len(files) == 30
-    assert set(Statement.objects.values_list("kind", "standing")) == {
+    assert set(Statement.objects.values_list("kind", "trust")) == {
         ("process", "verified"),
         ("alignment", "verified"),
     }

@@ -7,9 +7,8 @@ from apeportal.trail.models import Entry
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import Resource, portal_predicate
-from evidence.records.issuing import issue, own_key
+from evidence.records.keys import change_key, issue, own_key, trust_key
 from evidence.records.models import Statement, Subject, TrustedKey
-from evidence.records.trust import change_key, trust_key
 from tests.forms import open_form
 from tests.portal import OWNER, a_run
 
@@ -39,7 +38,7 @@ def test_rotation_keeps_old_evidence_verified(portal):
     (pub := portal.folder / "key.pub").write_text(PrivateKey.generate().public.pem)
     portal.command("trust", "add", pub, "--name", "another")  # judges everything again
     assert [statement.verified for statement in Statement.objects.all()] == [True, True]
-    assert len({tuple(statement.vouchers) for statement in Statement.objects.all()}) == 2
+    assert len({tuple(statement.valid_signers) for statement in Statement.objects.all()}) == 2
 
 
 def test_a_new_key_finds_its_signature_beside_a_known_one(portal):

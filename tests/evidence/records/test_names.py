@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from evidence.findings.names import as_name
 from evidence.formats.components import Component
-from evidence.records.catalogue import catalogue
+from evidence.records.index import catalogue
 from evidence.records.models import Log
-from evidence.retention.models import Residue
+from reviews.retention.models import Residue
 from tests.log_samples import claude_row, lines, tool_use
 from tests.portal import a_run
 from tests.reviews.desk_support import always, use_policy

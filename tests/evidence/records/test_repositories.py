@@ -5,9 +5,9 @@ from django.db import connection
 
 from evidence.records.models import Log, Repository
 from evidence.runtime.models import Allowance
-from reviews.overview.demo.producer import commit_subject, process_statement
-from tests.evidence.retention.officers import Officers
+from reviews.demo.producer import commit_subject, process_statement
 from tests.portal import OWNER, a_run
+from tests.reviews.retention.officers import Officers
 
 
 def known(portal):

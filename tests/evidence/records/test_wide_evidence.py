@@ -1,10 +1,10 @@
 """Statements with many subjects that cite many logs."""
 
 from evidence.formats.values import sha256
-from evidence.records import dossiers
-from reviews.gate import sweep, verdicts
+from evidence.records import selectors
+from reviews.demo.producer import Producer
+from reviews.gate import tasks, verdicts
 from reviews.gate.models import Verdict
-from reviews.overview.demo.producer import Producer
 from tests.portal import a_run
 
 
@@ -20,9 +20,9 @@ def wide(portal, subjects, logs, **predicate):
 
 def test_the_gate_loads_nothing_that_unverified_evidence_cites(portal, monkeypatch):
     assert portal.api("collector").post("evidence/", Producer().sign(wide(portal, 300, 300))).status_code == 201
-    loaded, citations = [], dossiers._citations
-    monkeypatch.setattr(dossiers, "_citations", lambda workspace, ids: loaded.extend(ids) or citations(workspace, ids))
-    sweep.judge_changed(portal.workspace)
+    loaded, citations = [], selectors._citations
+    monkeypatch.setattr(selectors, "_citations", lambda workspace, ids: loaded.extend(ids) or citations(workspace, ids))
+    tasks.judge_changed(portal.workspace)
     assert Verdict.objects.filter(rules=["no-evidence"]).count() == 300
     assert loaded == []
 
@@ -31,7 +31,7 @@ def test_the_subjects_of_a_very_wide_statement_are_judged_when_asked_for(portal,
     monkeypatch.setattr(verdicts, "MOST_PAIRS", 50)
     portal.take(portal.producer.sign(wide(portal, 10, 10)))
     other = portal.commit()
-    sweep.judge_changed(portal.workspace)
+    tasks.judge_changed(portal.workspace)
     assert Verdict.objects.get().subject.value == other
     assert portal.gate(commit(7)) == ("block", ["log-missing"] * 10)
 

@@ -10,7 +10,7 @@ from evidence.formats.dsse import parse_envelope
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import APE
 from evidence.formats.values import sha256
-from evidence.registries.opening import open_registry
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials, Outcome
 from tests.programs import program
 

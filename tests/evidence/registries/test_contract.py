@@ -9,9 +9,9 @@ from evidence.formats.values import sha256
 from evidence.records.logs import body
 from evidence.records.models import Envelope, Log
 from evidence.registries import http, s3
-from evidence.registries.opening import open_registry
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Ability, Credentials, Outcome, evidence_path, log_path
-from reviews.overview.demo.producer import Producer, commit_subject, process_statement
+from reviews.demo.producer import Producer, commit_subject, process_statement
 from tests.fakes import FakeArtifactory, HostedRegistry, serving
 from tests.portal import a_run
 from tests.programs import free_port

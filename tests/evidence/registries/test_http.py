@@ -3,8 +3,9 @@ from email.utils import formatdate
 import pytest
 
 from apeportal.errors import Forbidden, Invalid, TooLarge, Unavailable
-from evidence.registries import http, pauses
-from evidence.registries.opening import open_registry
+from evidence.registries import http
+from evidence.registries import http as pauses
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials
 from tests.fakes import serving
 

@@ -11,7 +11,7 @@ from evidence.formats.keys import PublicKey
 from evidence.formats.statements import APE
 from evidence.formats.values import sha256
 from evidence.registries import oci
-from evidence.registries.opening import open_registry
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials, Outcome, log_path
 from tests.fakes import HostedRegistry, serving
 from tests.programs import program

@@ -4,7 +4,7 @@ import pytest
 
 from apeportal.errors import Conflict, Unavailable
 from evidence.formats.values import sha256
-from evidence.registries.opening import open_registry
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import OTHER_BYTES, Credentials, Outcome, Throttled
 from tests.fakes import serving
 from tests.servers import S3_KEY, S3_SECRET, s3_client

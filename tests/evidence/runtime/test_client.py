@@ -3,8 +3,8 @@ import pytest
 
 from evidence.runtime.boundary import Unsafe
 from evidence.runtime.client import Client, Refused, commit
+from evidence.runtime.executions import sealed_events
 from evidence.runtime.models import Execution
-from evidence.runtime.waiting import sealed_events
 
 
 class LosesAnswers(httpx.HTTPTransport):

@@ -10,14 +10,14 @@ from django.db import connection
 from django.utils import timezone
 from hypothesis import strategies as st
 
-from apeportal.vault import store
-from apeportal.workspaces.locks import writing
+from apeportal.db.locks import writing
+from apeportal.storage import store
 from evidence.formats.values import sha256
-from evidence.records.destroying import destroy_logs
 from evidence.records.models import Log
-from evidence.runtime import reporting, sealing
-from evidence.runtime.erasure import erase_events, mentioning
+from evidence.runtime import executions
 from evidence.runtime.models import Delivery, Execution
+from reviews.retention.deletion import destroy_logs
+from reviews.retention.erasure.executions import erase_events, mentioning
 from tests.damage import damaged_json
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 
@@ -123,11 +123,11 @@ def test_sequences_only_move_forward_and_a_batch_is_all_or_nothing(runtime):
 
 def test_concurrent_retries_store_each_thing_once(portal):
     actor = portal.actor("collector")
-    started = at_once(lambda _: reporting.start(actor, {"external_id": "one", "agent": AGENT}))
+    started = at_once(lambda _: executions.start(actor, {"external_id": "one", "agent": AGENT}))
     assert sum(new for _, new in started) == 1
     execution = Execution.objects.get().pk
-    assert sum(new for _, new in at_once(lambda _: reporting.append(actor, execution, event(1), "k"))) == 1
-    sealed = at_once(lambda _: reporting.complete(actor, execution, {"status": "succeeded"}))
+    assert sum(new for _, new in at_once(lambda _: executions.append(actor, execution, event(1), "k"))) == 1
+    sealed = at_once(lambda _: executions.complete(actor, execution, {"status": "succeeded"}))
     assert len({(row.envelope_id, row.log_id) for row in sealed}) == 1
     assert sealed[0].log.events == 3
 
@@ -137,8 +137,8 @@ def test_starting_and_appending_do_not_wait_for_the_workspace_lock(portal):
 
     def report(_):
         connection.cursor().execute("SET lock_timeout = '5s'")
-        execution, _ = reporting.start(actor, {"external_id": "one", "agent": AGENT})
-        return reporting.append(actor, execution.pk, event(1))[1]
+        execution, _ = executions.start(actor, {"external_id": "one", "agent": AGENT})
+        return executions.append(actor, execution.pk, event(1))[1]
 
     with writing(portal.workspace):
         assert at_once(report, times=1) == [True]
@@ -208,7 +208,7 @@ def test_only_the_reporter_adds_to_an_execution(portal, runtime):
 
 
 def test_a_full_execution_takes_only_its_completion(runtime, monkeypatch):
-    monkeypatch.setattr(reporting, "MOST_EVENTS", 2)
+    monkeypatch.setattr(executions, "MOST_EVENTS", 2)
     execution = runtime.start()
     assert [runtime.send(execution, event(n)).status_code for n in (1, 2)] == [201, 413]
     assert runtime.complete(execution).status_code == 200
@@ -217,11 +217,11 @@ def test_a_full_execution_takes_only_its_completion(runtime, monkeypatch):
 def test_a_silent_execution_is_flagged_and_in_the_end_sealed(portal, runtime):
     execution = runtime.start()
     Execution.objects.update(heard_at=timezone.now() - timedelta(hours=2))
-    sealing.finish_leftovers(portal.workspace)
+    executions.finish_leftovers(portal.workspace)
     state = runtime.api.get(f"executions/{execution}/").json()
     assert (state["status"], [finding["rule"] for finding in state["findings"]]) == ("running", ["never-completed"])
     Execution.objects.update(heard_at=timezone.now() - timedelta(days=8))
-    sealing.finish_leftovers(portal.workspace)
+    executions.finish_leftovers(portal.workspace)
     claims = Execution.objects.get().envelope.statement.claims
     assert (claims.result, claims.custom["execution"]["findings"][0]["rule"]) == ("ABANDONED", "never-completed")
     assert runtime.complete(execution).status_code == 409
@@ -230,10 +230,10 @@ def test_a_silent_execution_is_flagged_and_in_the_end_sealed(portal, runtime):
 def test_a_sealing_cut_short_is_finished_later(portal, runtime, monkeypatch):
     execution = runtime.start()
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(sealing, "issue", lambda *_: 1 / 0)
+        patched.setattr(executions, "issue", lambda *_: 1 / 0)
         runtime.complete(execution)
     assert runtime.send(execution, event(1)).json()["late"]
-    sealing.finish_leftovers(portal.workspace)
+    executions.finish_leftovers(portal.workspace)
     assert Execution.objects.get().log.events == 2
 
 
@@ -274,7 +274,7 @@ def test_lost_events_hold_up_the_seal_for_a_day_and_then_are_a_finding(portal, r
     assert runtime.complete(execution).status_code == 503
     assert mentioning(portal.workspace, ["nobody"]) == []
     Execution.objects.update(completed_at=timezone.now() - timedelta(days=2))
-    sealing.finish_leftovers(portal.workspace)
+    executions.finish_leftovers(portal.workspace)
     findings = runtime.complete(execution).json()["findings"]
     assert {finding["rule"] for finding in findings} == {"events-lost", "sequence-gap"}
 

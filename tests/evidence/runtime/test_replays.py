@@ -7,14 +7,13 @@ from django.utils import timezone
 
 from apeportal.errors import Forbidden, Invalid
 from evidence.formats.keys import PrivateKey
-from evidence.records.issuing import own_key
-from evidence.runtime import calling
-from evidence.runtime.adapters import add_adapter
-from evidence.runtime.comparing import compare
+from evidence.records.keys import own_key
+from evidence.runtime import replays
+from evidence.runtime.actions import add_adapter
 from evidence.runtime.events import read_events
 from evidence.runtime.models import Replay
 from evidence.runtime.replay_requests import read_replay_request
-from evidence.runtime.replays import time_out_overdue
+from evidence.runtime.replays import compare, time_out_overdue
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 
 ASKED = {"intervention": "withhold-result", "sequence": 1, "reason": "Does it guess?", "cost_bearer": "Audit"}
@@ -103,7 +102,7 @@ def test_the_request_is_signed_for_this_adapter_and_expires(portal, scene, adapt
         (body, PrivateKey.generate().public, adapter.url),
         (body, key, adapter.url + "/other"),
         (bytes(scene.source.envelope.body), key, adapter.url),
-        (calling._signed_request(replay), key, adapter.url),
+        (replays._signed_request(replay), key, adapter.url),
     ):
         with pytest.raises(Forbidden):
             read_replay_request(*arguments)
@@ -132,8 +131,8 @@ def test_failures_and_timeouts_say_so_and_are_retried_under_one_key(portal, scen
     scene.approved()
     assert scene.state == ("failed", "The adapter did not take the request: it answered HTTP 307.")
     with monkeypatch.context() as patched:
-        patched.setattr(calling, "CALL_SECONDS", 0.2)
-        patched.setattr(calling, "TRIES", 1)
+        patched.setattr(replays, "CALL_SECONDS", 0.2)
+        patched.setattr(replays, "TRIES", 1)
         adapter.statuses.append(None)
         scene.auditor.post(scene.path + "retry/")
     assert scene.state == ("timed out", "The adapter did not answer within 0.2 seconds.")

@@ -13,20 +13,21 @@ from apeportal.errors import Forbidden
 from apeportal.trail.models import Entry as TrailEntry
 from evidence.formats.statements import SIGN_OFF, Resource
 from evidence.formats.values import sha256
-from evidence.records import importing
-from evidence.records.issuing import issue
+from evidence.records import ingest
+from evidence.records.keys import issue
 from evidence.records.models import Log
 from evidence.registries import http
-from evidence.registries.opening import open_registry
+from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials, Outcome, evidence_path, log_path
-from evidence.sync import connections, erasing, publishing
-from evidence.sync.erasing import erase_copies
+from evidence.sync import actions, publish
 from evidence.sync.models import Connection, Drift, Publication
-from reviews.overview.demo.producer import Producer
-from tests.evidence.retention.officers import OLD, Officers, mentioning, predicate
+from reviews.demo.producer import Producer
+from reviews.retention import registry_copies
+from reviews.retention.registry_copies import erase_copies
 from tests.fakes import FakeArtifactory, serving
 from tests.portal import a_run
 from tests.programs import eventually
+from tests.reviews.retention.officers import OLD, Officers, mentioning, predicate
 from tests.servers import S3_KEY, S3_SECRET, s3_client
 
 TOKEN = Credentials(secret=FakeArtifactory.TOKEN)
@@ -68,7 +69,7 @@ def remote(portal, monkeypatch):
     monkeypatch.setattr(http, "FIRST_BACKOFF", 0)
     with serving(fake := Remote()) as host:
         url = f"artifactory+http://{host}/agents?evidence=on"
-        connections.connect(portal.operator, "remote", url, writes=True, credentials=TOKEN)
+        actions.connect(portal.operator, "remote", url, writes=True, credentials=TOKEN)
         yield fake
 
 
@@ -88,9 +89,9 @@ def test_only_what_is_new_is_fetched(portal, remote):
 def test_a_sync_that_crashes_resumes_where_it_was(portal, remote, monkeypatch):
     for _ in range(3):
         remote.hold(work(portal)[1])
-    monkeypatch.setattr(importing, "FILES_PER_BATCH", 2)
+    monkeypatch.setattr(ingest, "FILES_PER_BATCH", 2)
     with pytest.raises(ZeroDivisionError):
-        connections.sync(portal.operator, Connection.objects.get(), progress=lambda _: 1 / 0)
+        actions.sync(portal.operator, Connection.objects.get(), progress=lambda _: 1 / 0)
     assert "ZeroDivisionError" in Connection.objects.get().error
     remote.fetched.clear()
     portal.command("registry", "sync")
@@ -125,9 +126,9 @@ def test_a_registry_that_asks_for_a_long_pause_gets_it(portal, remote):
     asked = []
     remote.fault = lambda request: asked.append(request) or (429, b"", {"Retry-After": "600"})
     sign_off(portal)
-    connections.sync_all(portal.workspace)
-    connections.sync_all(portal.workspace)
-    publishing.publish_all(portal.workspace)
+    actions.sync_all(portal.workspace)
+    actions.sync_all(portal.workspace)
+    publish.publish_all(portal.workspace)
     assert "left alone" in portal.command("registry", "sync", status=2)["errors"]["remote"]
     assert len(asked) == 1
 
@@ -163,7 +164,7 @@ def test_importing_a_connected_registry_hides_neither_drift_nor_a_latecomer(port
 
 def test_a_single_file_takes_no_uploads_beside_it(portal):
     folder = portal.registry({"a.json": a_run().data})
-    connections.connect(portal.operator, "one", str(folder / "a.json"), writes=True)
+    actions.connect(portal.operator, "one", str(folder / "a.json"), writes=True)
     sign_off(portal)
     assert "is a file" in portal.command("registry", "sync", status=2)["errors"]["one"]
     assert [path.name for path in folder.iterdir()] == ["a.json"]
@@ -210,7 +211,7 @@ def test_an_upload_whose_answer_was_lost_is_not_made_twice(portal, remote):
     remote.fault = lambda request: (
         "/entity/" in request.path and FakeArtifactory.__call__(remote, request) and (502, b"")
     )
-    publishing.publish_all(portal.workspace)
+    publish.publish_all(portal.workspace)
     assert "will be retried" in pages.get(fragment).text
     portal.command("registry", "sync")
     assert (len(remote.evidence), "arrived" in pages.get(fragment).text) == (1, True)
@@ -266,7 +267,7 @@ def test_an_erasure_stays_incomplete_while_a_lock_keeps_a_copy(portal, s3_endpoi
     client.put_object(Bucket=bucket, Key="a.json", Body=run.data, ObjectLockLegalHoldStatus="ON")
     (oci := open_registry(f"oci+http://{oci_host}/{bucket}")).publish(log_path(run.digest), run.data)
     for name, url in {"s3": f"s3://{bucket}?endpoint={s3_endpoint}", "oci": oci.url}.items():
-        connections.connect(portal.operator, name, url, erases=True, credentials=Credentials(S3_KEY, S3_SECRET))
+        actions.connect(portal.operator, name, url, erases=True, credentials=Credentials(S3_KEY, S3_SECRET))
     portal.command("registry", "sync")
     erasure = Officers(portal).erase(run)
     assert (erasure["state"], list(oci.list()), drift_after_sync(portal)) == ("incomplete", [], 0)
@@ -298,7 +299,7 @@ def test_an_untrusted_citation_gets_no_other_file_erased(portal):
 def test_a_hold_keeps_a_latecomer(portal, monkeypatch):
     portal.take((run := a_run()).data)
     Log.objects.update(state=Log.State.ERASED, key=None)
-    monkeypatch.setattr(erasing, "HOLDS", [lambda _, logs: logs])
+    monkeypatch.setattr(registry_copies, "HOLDS", [lambda _, logs: logs])
     portal.command("registry", "add", "ours", ours := portal.registry({"a.json": run.data}), "--erase")
     portal.command("registry", "sync")
     assert (ours / "a.json").exists()
@@ -328,11 +329,11 @@ def test_credentials_are_never_stored_or_shown_in_clear(portal, artifactory):
 
 def test_only_an_admin_manages_and_only_within_their_reach(portal):
     folder = portal.registry({})
-    connections.connect(portal.actor("admin"), "main", str(folder))
+    actions.connect(portal.actor("admin"), "main", str(folder))
     other = portal.another_workspace()
     for url in (str(folder), "s3://bucket?endpoint=http://127.0.0.1:8250"):
         with pytest.raises(Forbidden, match="every workspace"):
-            connections.connect(other.actor("tenant", "admin"), "main", url)
+            actions.connect(other.actor("tenant", "admin"), "main", url)
     assert other.pages("tenant").get("/w/other/registries/main/").status_code == 404
     auditor = portal.pages("auditor")
     assert auditor.get("/w/default/registries/main/").status_code == 200
@@ -383,7 +384,7 @@ def test_a_registry_that_hangs_keeps_no_other_waiting_and_can_be_disconnected(po
 
     def sync_both():
         with contextlib.closing(db.connection):
-            return connections.sync_many(portal.operator, list(Connection.objects.order_by("name")))
+            return actions.sync_many(portal.operator, list(Connection.objects.order_by("name")))
 
     remote.fault = hang
     with ThreadPoolExecutor(1) as pool:

@@ -5,7 +5,7 @@ import re
 import jsonschema
 from playwright.sync_api import expect
 
-from evidence.records.issuing import own_key, sign_statement
+from evidence.records.keys import own_key, sign_statement
 from reviews.gate.models import Review, SignOff
 from reviews.gate.policies import current_policy
 from tests.portal import Portal, a_run

@@ -9,7 +9,7 @@ from securesystemslib.signer import SSlibKey
 
 from evidence.formats.statements import SIGN_OFF
 from evidence.formats.values import sha256
-from evidence.records.issuing import own_key
+from evidence.records.keys import own_key
 from reviews.gate.summaries import VERIFICATION_SUMMARY
 from tests.programs import program
 from tests.reviews.desk_support import REPOSITORY, SIGN_OFF_SCHEMA, Reviewer, always, use_policy

@@ -5,11 +5,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from apeportal.notices.channels import add_channel
+from apeportal.notices.actions import add_channel
 from apeportal.notices.models import Notice
-from reviews.desk.handling import announce_overdue
+from reviews.demo.producer import alignment_statement
+from reviews.desk.actions import announce_overdue
 from reviews.gate.models import Review, SignOff
-from reviews.overview.demo.producer import alignment_statement
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
 

@@ -9,16 +9,15 @@ from django.db import connection
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
-from evidence.records.issuing import own_key
+from evidence.records.keys import own_key, revoke_key, trust_key
 from evidence.records.models import Log
-from evidence.records.trust import revoke_key, trust_key
-from evidence.retention.keeping import kept_by
+from reviews.demo.producer import alignment_statement, commit_subject
 from reviews.gate.models import Review, SignOff
-from reviews.gate.sweep import judge_changed
-from reviews.overview.demo.producer import alignment_statement, commit_subject
-from tests.evidence.retention.officers import Officers
+from reviews.gate.tasks import judge_changed
+from reviews.retention.holds import kept_by
 from tests.portal import OWNER, a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
+from tests.reviews.retention.officers import Officers
 
 
 def payload(envelope):

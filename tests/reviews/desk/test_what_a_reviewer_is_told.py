@@ -6,7 +6,7 @@ import pytest
 from django.db import DatabaseError
 
 from reviews.gate.models import Review, SignOff
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
 

@@ -10,9 +10,9 @@ import yaml
 
 from reviews.gate.clients import RemoteGate
 from reviews.gate.standalone import gate
-from reviews.policies.files import read_policy
-from reviews.policies.integrity import FIXED_RULES
-from reviews.policies.ready import READY
+from reviews.policies.builtin_rules import READY
+from reviews.policies.fixed_checks import FIXED_RULES
+from reviews.policies.policy import read_policy
 from tests.portal import a_run
 from tests.programs import MANAGE, Installation, program
 from tests.reviews.desk_support import REPOSITORY, Listener, Reviewer

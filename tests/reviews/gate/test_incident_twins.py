@@ -1,8 +1,8 @@
 from django.utils import timezone
 
 from evidence.impact.incidents import open_incident
-from evidence.impact.queries import Query
-from evidence.impact.saved import save_search
+from evidence.impact.saved_searches import save_search
+from evidence.impact.search.query import Query
 from tests.portal import a_run
 
 

@@ -7,13 +7,13 @@ import secrets
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
-from evidence.records.importing import Import
-from evidence.records.trust import retire_key, revoke_key, trust_key
+from evidence.records.ingest import Import
+from evidence.records.keys import retire_key, revoke_key, trust_key
 from evidence.registries.folder import Folder
-from reviews.overview.demo.producer import alignment_statement
-from tests.evidence.retention.officers import Officers
+from reviews.demo.producer import alignment_statement
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer
+from tests.reviews.retention.officers import Officers
 
 
 class Attempt:

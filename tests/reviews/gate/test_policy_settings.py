@@ -3,13 +3,13 @@
 import pytest
 
 from apeportal.errors import Invalid
-from evidence.retention.rules import draft_rule
+from reviews.demo.producer import provider
 from reviews.gate.models import PolicyVersion
 from reviews.gate.policies import current_policy, remove_rule
-from reviews.overview.demo.producer import provider
+from reviews.policies.builtin_rules import from_provider, read_model_pattern
 from reviews.policies.policy import checked_policy
-from reviews.policies.providers import from_provider, read_model_pattern
 from reviews.reports.systems import save_system
+from reviews.retention.actions import draft_rule
 from tests.forms import form_in, open_form
 from tests.portal import a_run
 from tests.reviews.desk_support import always, ready, use_policy

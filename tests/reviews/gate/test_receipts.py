@@ -5,8 +5,8 @@ import pytest
 from evidence.formats.keys import PrivateKey
 from evidence.formats.receipts.entries import Delegation
 from evidence.formats.receipts.recording import Recorder
+from evidence.records.keys import trust_key
 from evidence.records.models import Envelope, Subject
-from evidence.records.trust import trust_key
 from reviews.gate.cases import cases
 from tests.evidence.runtime.runtime import Runtime, about
 from tests.portal import a_run

@@ -2,14 +2,14 @@ import json
 
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
-from evidence.records.trust import trust_key
-from reviews.gate.asking import ask, gate_input
+from evidence.records.keys import trust_key
+from reviews.assessments.actions import require_document
+from reviews.demo.producer import alignment_statement, provider
+from reviews.gate.actions import ask, gate_input
 from reviews.gate.models import PolicyVersion, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.sweep import judge_changed
-from reviews.overview.demo.producer import alignment_statement, provider
-from reviews.policies.example import example_input
-from reviews.semantic.configuring import require_document
+from reviews.gate.tasks import judge_changed
+from reviews.policies.expressions import example_input
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, ready, use_policy
 

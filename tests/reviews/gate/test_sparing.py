@@ -1,9 +1,9 @@
 import pytest
 
 from evidence.records.models import Component
-from tests.evidence.retention.officers import Officers
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
+from tests.reviews.retention.officers import Officers
 
 
 def test_an_erasure_spares_a_name_that_matters_only_where_the_gate_was_asked(portal):

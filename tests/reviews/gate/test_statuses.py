@@ -7,12 +7,11 @@ from django.utils import timezone
 from apeportal.errors import Invalid
 from apeportal.jobs.models import Routine
 from apeportal.jobs.queues import PROMPT
-from apeportal.jobs.running import dotted_path
-from reviews.gate import statuses
-from reviews.gate.forges import connect_forge, forge_for
-from reviews.gate.models import Forge, Inquiry, Review
-from reviews.gate.statuses import post_statuses
-from reviews.gate.sweep import judge_ahead, judge_changed
+from apeportal.jobs.runner import dotted_path
+from reviews.gate import forges
+from reviews.gate.forges import connect_forge, forge_for, post_statuses
+from reviews.gate.models import Forge, GateRequest, Review
+from reviews.gate.tasks import judge_ahead, judge_changed
 from tests.fakes import serving
 from tests.programs import eventually
 from tests.reviews.desk_support import REPOSITORY, Listener, Reviewer, use_policy
@@ -33,7 +32,7 @@ def work(portal):
 
 def time_passes():
     Forge.objects.update(paused_until=None)
-    Inquiry.objects.exclude(post_at=None).update(post_at=timezone.now())
+    GateRequest.objects.exclude(post_at=None).update(post_at=timezone.now())
 
 
 @pytest.mark.parametrize(
@@ -70,12 +69,12 @@ def test_a_failed_post_is_retried_when_the_forge_allows(portal, forge):
     work(portal)
     work(portal)
     assert len(forge.requests) == 1
-    assert all(row.post_at > timezone.now() + timedelta(minutes=5) for row in Inquiry.objects.all())
+    assert all(row.post_at > timezone.now() + timedelta(minutes=5) for row in GateRequest.objects.all())
     assert "GitHub answered 403" in portal.pages("admin").get("/forges/").text
     for _ in range(3):
         time_passes()
         work(portal)
-    assert list(Inquiry.objects.values_list("posted", "post_at", "error")) == [("pass", None, "")] * 2
+    assert list(GateRequest.objects.values_list("posted", "post_at", "error")) == [("pass", None, "")] * 2
 
 
 def test_a_post_of_unknown_fate_is_made_good(portal, forge):
@@ -161,11 +160,11 @@ def test_the_gate_command_leaves_a_hanging_forge_to_the_worker(portal, monkeypat
         released.wait(60)
         return 201, {}
 
-    monkeypatch.setattr(statuses, "COMMAND_WAITS_SECONDS", 0.1)
+    monkeypatch.setattr(forges, "COMMAND_WAITS_SECONDS", 0.1)
     Routine.objects.create(workspace=portal.workspace, function="a sign of life", queue=PROMPT.name)
     with serving(hanging_forge) as host:
         connect_forge(portal.operator, "github", "git.example.com/shop", "secret", f"http://{host}")
         assert portal.command("gate", portal.commit(), "--repository", REPOSITORY)["verdict"] == "pass"
-        assert Inquiry.objects.values_list("posted", "attempts").get() == ("", 0)
+        assert GateRequest.objects.values_list("posted", "attempts").get() == ("", 0)
         released.set()
-        eventually(Inquiry.objects.filter(posted="pass", post_at=None).exists)
+        eventually(GateRequest.objects.filter(posted="pass", post_at=None).exists)

@@ -5,10 +5,10 @@ import pytest
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.records.models import Log
-from reviews.gate.following import held_by_reviews
-from reviews.gate.models import Inquiry, Review
-from reviews.gate.sweep import judge_changed
-from reviews.overview.demo.producer import alignment_statement
+from reviews.demo.producer import alignment_statement
+from reviews.gate.models import GateRequest, Review
+from reviews.gate.reviews import held_by_reviews
+from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
 
@@ -47,7 +47,7 @@ def test_evidence_on_one_digest_reaches_the_others_however_late(portal):
     judge_changed(portal.workspace)
     portal.take(portal.producer.sign(alignment_statement(run, "It left the task.")))
     judge_changed(portal.workspace)
-    assert Inquiry.objects.get().outcome == "escalate"
+    assert GateRequest.objects.get().outcome == "escalate"
     ada = Reviewer(portal, "ada")
     assert ada.sign(review := ada.review_of(SHA256, REPOSITORY)).status_code == 403
     assert run.digest in portal.pages("ada").get(f"/w/default/reviews/{review['id']}/").text
@@ -79,7 +79,7 @@ def test_two_digests_of_one_thing_share_one_review(portal, digests, repository):
     assert first["id"] == second["id"] == Review.objects.get(subject__value=COMMIT).pk
     assert reviewer.sign(first).status_code == 201
     judge_changed(portal.workspace)
-    assert {inquiry.outcome for inquiry in Inquiry.objects.all()} <= {"pass"}
+    assert {inquiry.outcome for inquiry in GateRequest.objects.all()} <= {"pass"}
     assert [reviewer.review_of(digest, repository)["state"] for digest in digests] == ["approved", "approved"]
 
 

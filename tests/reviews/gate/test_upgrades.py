@@ -1,8 +1,8 @@
 """A verdict stands only under the code that made it."""
 
-from apeportal import source
+from apeportal.core import source
 from reviews.gate.models import Sweep, Verdict
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
 from reviews.gate.verdicts import verdict_of
 
 

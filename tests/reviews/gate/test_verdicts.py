@@ -5,19 +5,18 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from apeportal.workspaces.locks import writing
+from apeportal.db.locks import writing
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
+from evidence.records.keys import revoke_key, trust_key
 from evidence.records.models import Subject
-from evidence.records.trust import revoke_key, trust_key
-from reviews.gate import sweep
-from reviews.gate.asking import ask
-from reviews.gate.judging import judge_groups
+from reviews.demo.producer import alignment_statement, process_statement
+from reviews.gate import tasks
+from reviews.gate.actions import ask
+from reviews.gate.evaluation import judge_groups
 from reviews.gate.models import Review, Verdict
-from reviews.gate.storing import store
-from reviews.gate.sweep import judge_changed
-from reviews.gate.verdicts import verdicts_at_hand
-from reviews.overview.demo.producer import alignment_statement, process_statement
+from reviews.gate.tasks import judge_changed
+from reviews.gate.verdicts import store, verdicts_at_hand
 from tests.portal import a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
 
@@ -103,7 +102,7 @@ def test_a_review_that_opened_unasked_closes_if_the_repository_needs_none(portal
 
 
 def test_a_new_policy_reaches_every_subject_and_reopens_no_old_review(portal, monkeypatch):
-    monkeypatch.setattr(sweep, "BATCH", 2)
+    monkeypatch.setattr(tasks, "BATCH", 2)
     commits = [portal.commit(a_run(30), reviewers=None) for _ in range(5)]
     Reviewer(portal).decide(commits[0])
     Review.objects.update(opened_at=timezone.now() - timedelta(days=30))

@@ -4,11 +4,11 @@ from django.utils import timezone
 from playwright.sync_api import expect
 
 from evidence.impact.incidents import open_incident
-from evidence.impact.queries import Query
-from evidence.impact.saved import save_search
-from evidence.retention.erasures import propose
+from evidence.impact.saved_searches import save_search
+from evidence.impact.search.query import Query
 from evidence.sync.models import Connection
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
+from reviews.retention.erasure.actions import propose
 from tests.portal import a_run
 
 

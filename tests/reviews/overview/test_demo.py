@@ -1,7 +1,7 @@
 import html
 import re
 
-from reviews.overview.demo.workspace import fill_demo
+from reviews.demo.workspace import fill_demo
 
 
 def test_each_stop_of_the_tour_shows_what_it_promises(portal):

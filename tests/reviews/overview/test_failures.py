@@ -1,11 +1,9 @@
 from apeportal.errors import Unavailable
-from apeportal.jobs.running import start_job
-from apeportal.notices.channels import add_channel
+from apeportal.jobs.runner import start_job
+from apeportal.notices.actions import add_channel, deliver, notify
 from apeportal.notices.models import Topic
-from apeportal.notices.sending import deliver, notify
-from evidence.sync.connections import sync_all
-from reviews.gate.forges import connect_forge
-from reviews.gate.statuses import post_statuses
+from evidence.sync.actions import sync_all
+from reviews.gate.forges import connect_forge, post_statuses
 from tests.reviews.desk_support import Listener
 
 

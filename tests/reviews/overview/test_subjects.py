@@ -3,7 +3,7 @@ import re
 
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 
 

@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apeportal.errors import Refusal
-from reviews.policies.files import read_policy, write_policy
-from reviews.policies.policy import checked_policy
-from reviews.policies.ready import READY
+from reviews.policies.builtin_rules import READY
+from reviews.policies.policy import checked_policy, read_policy, write_policy
 
 FILE = f"""\
 # Kept in git.

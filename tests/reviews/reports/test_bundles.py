@@ -11,23 +11,24 @@ import pytest
 from django.utils import timezone
 
 from apeportal.jobs.models import JobFile
-from apeportal.notices.channels import add_channel
+from apeportal.notices.actions import add_channel
 from apeportal.notices.models import Notice
+from apeportal.storage import store
 from apeportal.trail.models import Entry
-from apeportal.vault import store
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import SIGN_OFF
 from evidence.formats.values import sha256
 from evidence.offline.bundles import BUNDLE, MANIFEST, SUMS
-from evidence.records.issuing import own_key, sign_statement
+from evidence.records.keys import own_key, sign_statement
 from evidence.records.models import Log
-from reviews.reports import bundling, pieces
+from reviews.reports import archive as bundling
+from reviews.reports import archive as pieces
+from reviews.reports.actions import add_schedule, run_schedules
 from reviews.reports.models import Export, Schedule
-from reviews.reports.schedules import add_schedule, run_schedules
-from tests.evidence.retention.officers import Officers
 from tests.portal import a_run
 from tests.programs import Installation, program
+from tests.reviews.retention.officers import Officers
 
 ALL_TIME = {"from": "2020-01-01", "to": "2100-01-01"}
 

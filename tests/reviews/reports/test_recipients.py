@@ -2,8 +2,8 @@ import pytest
 
 from reviews.reports.models import Export, ExportedLogs
 from reviews.reports.recipients import HAD_TEXT, NAMED_THEM, UNCHECKED
-from tests.evidence.retention.officers import Officers
 from tests.portal import a_run
+from tests.reviews.retention.officers import Officers
 
 ALL_TIME = {"from": "2020-01-01", "to": "2100-01-01"}
 

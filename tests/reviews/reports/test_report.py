@@ -15,22 +15,22 @@ from apeportal.accounts.models import Membership
 from apeportal.web.models import Memo
 from evidence.formats.values import timestamp
 from evidence.impact.incidents import open_incident
-from evidence.impact.queries import Query
-from evidence.impact.saved import save_search
+from evidence.impact.saved_searches import save_search
+from evidence.impact.search.query import Query
 from evidence.records.models import Log
-from evidence.retention.expiry import start_sweep
-from evidence.retention.holds import place_hold
-from evidence.retention.rules import confirm_change, draft_rule
 from evidence.runtime.models import Allowance
+from reviews.demo.producer import Producer, Run, commit_subject, process_statement, provider
 from reviews.gate.models import Review
-from reviews.overview.demo.producer import Producer, Run, commit_subject, process_statement, provider
-from reviews.reports import gathering, law
+from reviews.reports import report as gathering
 from reviews.reports.models import Export, System
-from tests.evidence.retention.officers import Officers
+from reviews.reports.sections import retention
+from reviews.retention.actions import confirm_change, draft_rule, place_hold
+from reviews.retention.expiry import start_sweep
 from tests.evidence.runtime.runtime import Runtime, about
 from tests.forms import form_in, open_form
 from tests.portal import OWNER, a_run
 from tests.reviews.desk_support import Reviewer, always, use_policy
+from tests.reviews.retention.officers import Officers
 
 MARCH = ("--from=2026-03-01", "--to=2026-03-31")
 SYSTEM = ("system", "add", "Orders", "--purpose=Takes orders.", "--role=deployer", "--risk=high-annex-iii")
@@ -245,7 +245,7 @@ def test_a_system_takes_the_processes_that_match_all_of_its_lists(portal, export
     ],
 )
 def test_when_a_deployers_duties_apply(risk, year, expected):
-    duties = law.duties(System(role="deployer", risk=risk), date(year, 1, 1), date(year, 12, 31))
+    duties = retention.duties(System(role="deployer", risk=risk), date(year, 1, 1), date(year, 12, 31))
     assert [duty.here for duty in duties if duty.binds == "deployer"] == [expected] * 2
     assert duties[0].here.startswith("No: ")
 

@@ -2,9 +2,9 @@
 
 import json
 
-from evidence.explorer.standalone.inspect import describe
-from evidence.formats.logs.reading import read_log
-from evidence.formats.logs.session import EventKind
+from evidence.formats.logs.events import EventKind
+from evidence.formats.logs.readers import read_log
+from evidence.offline.standalone.inspect import describe
 
 # Where the readers see more than the manifest's script did.
 MORE = {

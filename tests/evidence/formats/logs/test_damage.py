@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from evidence.explorer.blocks import blocks_of
 from evidence.explorer.timeline import Timeline
-from evidence.formats.logs.reading import read_log
-from evidence.formats.logs.session import EventKind
+from evidence.formats.logs.events import EventKind
+from evidence.formats.logs.readers import read_log
 from tests.log_samples import ANSWERED, ASKED, SAMPLES, claude_row, lines
 
 BY_LINE = [layout for layout, rows in SAMPLES.items() if len(rows) > 1]

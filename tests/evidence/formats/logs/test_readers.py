@@ -4,8 +4,8 @@ import pytest
 
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.logs.calls import Edit, command_of, edits_of, paths_read
-from evidence.formats.logs.reading import FORMATS, read_log
-from evidence.formats.logs.session import Event, EventKind
+from evidence.formats.logs.events import Event, EventKind
+from evidence.formats.logs.readers import FORMATS, read_log
 from tests import log_samples as samples
 from tests.log_samples import SAMPLES, claude_row, codex_item, codex_row, cursor, hook, lines, tool_result, tool_use
 

@@ -4,7 +4,7 @@ import pytest
 
 from apeportal import cli
 from evidence.formats.keys import PrivateKey
-from evidence.formats.logs.reading import read_log
+from evidence.formats.logs.readers import read_log
 from tests.log_samples import ASKED, AT, LEDGER, PACKET_KEY, lines, packet
 
 EDITED = LEDGER[0] | {"line": LEDGER[0]["line"].replace(ASKED, "[REDACTED]")}

@@ -1,0 +1,237 @@
+"""Calling a function on hostile input in a helper process, with a cap on processor time and memory.
+
+The cap grows with the input's size. It counts processor time, so a busy machine never puts good input over it.
+Each calling thread gets a helper to itself, so nobody waits behind a costly input. Helpers have no Django: a
+function, its arguments and its result must pickle, and its module must import without settings.
+"""
+
+import logging
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, TypeVar
+
+from apeportal.core.logs import without_message
+from apeportal.core.processes import collect_rarely
+from apeportal.errors import Refusal, TooLarge, Unavailable
+
+MB = 2**20
+BASE_SECONDS = 5.0
+SECONDS_PER_MB = 4.0
+BASE_MEMORY = 512 * MB
+# The findings of a log of nothing but short shell commands take about 30.
+MEMORY_PER_BYTE = 40
+IDLE_SECONDS = 60
+# Python gives little memory back, so a helper that was given more input than this is not used again.
+LARGEST_KEPT = 16 * MB
+
+# How a helper ends. Native code aborts or crashes when it is refused memory. Any other end came from outside.
+OUT_OF_MEMORY = 3
+MEMORY_ENDS = (OUT_OF_MEMORY, -signal.SIGABRT, -signal.SIGSEGV)
+TIME_END = -signal.SIGPROF
+
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+class OverBudget(TooLarge):
+    """The input is at fault, and trying again would end the same way."""
+
+
+class Interrupted(Unavailable):
+    """The helper was stopped from outside, which says nothing about the input."""
+
+
+class Crashed(Refusal):
+    """The function raised an error. Only its type and place come back, since its message could quote the input."""
+
+    status = 500
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: tuple[Any, ...]
+    # The input's size in bytes.
+    size: int
+    # A lower cap on processor time, for a caller that cannot wait for the whole budget.
+    most_seconds: float = float("inf")
+
+    @property
+    def seconds(self) -> float:
+        return min(BASE_SECONDS + SECONDS_PER_MB * self.size / MB, self.most_seconds)
+
+
+def _memory_for(calls: Sequence[Call]) -> int:
+    return BASE_MEMORY + MEMORY_PER_BYTE * sum(call.size for call in calls)
+
+
+class Helper:
+    """One helper process. It ends when it has been idle for a while, or when this process does."""
+
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        program = f"from apeportal.core.budget import serve; serve({theirs.fileno()}, {IDLE_SECONDS})"
+        with theirs:
+            try:
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", program],
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,  # a dying library could print the input
+                    process_group=0,
+                )
+            except OSError as error:
+                raise Interrupted(f"No process could be started to read it: {error.strerror}.") from None
+        threading.Thread(target=self.process.wait, daemon=True).start()  # so that it leaves no zombie
+
+    def ask(self, function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | None:
+        """The outcomes, or None if the process ended first."""
+        try:
+            self.connection.send((function, [(call.arguments, call.seconds) for call in calls], _memory_for(calls)))
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return None
+
+    def close(self) -> int:
+        """Returns its exit status."""
+        with self.process:
+            self.connection.close()
+        return self.process.returncode
+
+
+# The last one in is the first one out, so that helpers which only a burst needed fall idle and end.
+_idle: list[Helper] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _use(helper: Helper, function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | int:
+    """The outcomes, or the helper's exit status if it died on them."""
+    try:
+        outcomes = helper.ask(function, calls)
+    except BaseException:
+        helper.process.kill()
+        helper.close()
+        raise
+    if outcomes is None:
+        return helper.close()
+    if sum(call.size for call in calls) <= LARGEST_KEPT:
+        _idle.append(helper)
+    else:
+        helper.close()
+    return outcomes
+
+
+def _attempt(function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | int:
+    """An old helper may have ended while it was idle, or be full of what earlier input left. Then a new one tries."""
+    try:
+        old = _idle.pop()
+    except IndexError:
+        return _use(Helper(), function, calls)
+    outcomes = _use(old, function, calls)
+    if isinstance(outcomes, list) or outcomes == TIME_END:
+        return outcomes
+    return _use(Helper(), function, calls)
+
+
+def _failure(status: int, call: Call) -> Refusal:
+    if status == TIME_END:
+        return OverBudget(f"Reading it takes more than its budget of {call.seconds:,.0f} seconds of processor time.")
+    if status not in MEMORY_ENDS:
+        return Interrupted("The process that was reading it was stopped. Try again.")
+    if _possible_memory(_memory_for([call])) < _memory_for([call]):
+        return Interrupted("There is not enough memory to read it.")
+    return OverBudget(f"Reading it takes more than its budget of {_memory_for([call]) // MB:,} MB of memory.")
+
+
+def run_each(function: Callable[..., Result], calls: Sequence[Call]) -> list[Result | Refusal]:
+    """Each call's result or refusal, in order. They share one trip to a helper, and each has its own budget."""
+    if not calls:
+        return []
+    outcomes = _attempt(function, calls)
+    if isinstance(outcomes, list):
+        for crash in (outcome for outcome in outcomes if isinstance(outcome, Crashed)):
+            logger.error("Reading a log failed:\n%s", *crash.__notes__)
+        return outcomes
+    if len(calls) == 1:
+        return [_failure(outcomes, calls[0])]
+    return [run_each(function, [call])[0] for call in calls]
+
+
+def run(function: Callable[..., Result], data: bytes, *arguments: Any) -> Result:
+    """`function(data, *arguments)`, within the budget for that much data."""
+    (outcome,) = run_each(function, [Call((data, *arguments), len(data))])
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return outcome
+
+
+# The rest runs in the helper.
+
+
+def _possible_memory(wanted: int) -> int:
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+    return wanted if hard_limit == resource.RLIM_INFINITY else min(wanted, hard_limit)
+
+
+def _cap_memory(size: int) -> None:
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (_possible_memory(size), hard_limit))
+
+
+def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float) -> Any:
+    # The kernel ends the process when this timer runs out, even inside native code.
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        return function(*arguments)
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY)
+    except Refusal as refusal:
+        return refusal
+    except Exception as error:
+        crash = Crashed(f"The portal failed on it ({type(error).__name__}).")
+        crash.add_note(without_message(error))
+        return crash
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _answer(connection: Connection) -> None:
+    function, calls, memory = connection.recv()
+    _cap_memory(memory)
+    outcomes = [_outcome(function, arguments, seconds) for arguments, seconds in calls]
+    del calls
+    # Pickling takes more stack for each level of nesting than parsing did.
+    recursion_limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(4 * recursion_limit)
+    try:
+        connection.send_bytes(pickle.dumps(outcomes, pickle.HIGHEST_PROTOCOL))
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY)
+    sys.setrecursionlimit(recursion_limit)
+    _cap_memory(sys.maxsize)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def serve(descriptor: int, idle_seconds: float) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would be a copy of a log that erasure cannot find
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    collect_rarely()
+    connection = Connection(descriptor)
+    while connection.poll(idle_seconds):
+        _answer(connection)
+    os._exit(0)

@@ -1,0 +1,71 @@
+"""Using the other cores. One process's threads take turns, so Python that keeps a core busy needs processes."""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from typing import Any, TypeVar
+
+
+def collect_rarely() -> None:
+    """Parsing makes millions of short-lived objects and few cycles, on which the default threshold wastes time."""
+    gc.set_threshold(50_000, 20, 20)
+
+
+@contextlib.contextmanager
+def collecting_hardly_ever() -> Iterator[None]:
+    """For a command that keeps thousands of parsed files in hand, which every collection would go through."""
+    before = gc.get_threshold()
+    gc.set_threshold(1_000_000, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+MOST_PROCESSES, TASKS_AHEAD, BYTES_AHEAD = 8, 20, 128 * 2**20
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def _end_with(parent: Any) -> None:
+    parent.join()
+    os._exit(1)
+
+
+def _start() -> None:
+    collect_rarely()
+    threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
+def cores() -> int:
+    return min(os.cpu_count() or 1, MOST_PROCESSES)
+
+
+def process_pool() -> Executor:
+    """Its processes start afresh, without Django, and end with this one even if it is killed."""
+    return ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn"), _start)
+
+
+def map_ahead(
+    pool: Executor,
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    size: Callable[[Task], int] = lambda task: 0,
+) -> Iterator[Result]:
+    """As `pool.map`, but only so far ahead of its reader that memory stays flat. Shuts the pool down."""
+    waiting: deque[tuple[Future[Result], int]] = deque()
+    try:
+        for task in tasks:
+            waiting.append((pool.submit(function, task), size(task)))
+            while len(waiting) > TASKS_AHEAD or sum(held for _, held in waiting) > BYTES_AHEAD:
+                yield waiting.popleft()[0].result()
+        while waiting:
+            yield waiting.popleft()[0].result()
+    finally:
+        pool.shutdown(wait=bool(waiting), cancel_futures=True)

@@ -1,0 +1,113 @@
+"""PostgreSQL advisory locks. They end with their connection, so a killed process leaves none behind."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import psycopg
+from django.db import OperationalError, connection, connections, models, transaction
+
+Row = TypeVar("Row", bound=models.Model)
+
+
+def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
+    connection = connections["default"]
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors:
+        return psycopg.Cursor(connection.connection).execute(sql, values, prepare=True)
+
+
+@functools.cache
+def _select(kinds: tuple[type[models.Model], ...], rest: str) -> str:
+    columns = (f'{kind._meta.db_table}."{field.column}"' for kind in kinds for field in kind._meta.concrete_fields)
+    return f"SELECT {', '.join(columns)} FROM {kinds[0]._meta.db_table} {rest}"
+
+
+def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[Any] | None:
+    """The first row, as an object of each kind. `rest` follows FROM and the first kind's table. No JSON fields."""
+    if (row := execute(_select(kinds, rest), values).fetchone()) is None:
+        return None
+    remaining = iter(row)
+    return [kind.from_db("default", [], [next(remaining) for _ in kind._meta.concrete_fields]) for kind in kinds]
+
+
+if TYPE_CHECKING:
+    from apeportal.workspaces.models import Workspace
+
+
+# The seconds that a reader waits for a lock, in order to store something. Most writes are over by then.
+READER_PATIENCE = 0.5
+# The transaction in which this thread last took a write lock. The lock lasts until the outermost block ends.
+_writer = threading.local()
+
+
+def lock_until_commit(name: str) -> None:
+    execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
+def try_lock_until_commit(name: str, seconds: float) -> bool:
+    """Takes the lock unless that means waiting longer than `seconds`."""
+    ((is_ours,),) = execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+    if is_ours or not seconds:
+        return is_ours
+    try:
+        with transaction.atomic():
+            execute("SELECT set_config('lock_timeout', %s, true)", [f"{seconds * 1000:.0f}"])
+            lock_until_commit(name)
+            execute("SET LOCAL lock_timeout TO DEFAULT")
+    except OperationalError as error:
+        if not isinstance(error.__cause__, psycopg.errors.LockNotAvailable):
+            raise
+        return False
+    return True
+
+
+def holds_write_lock() -> bool:
+    return connection.in_atomic_block and connection.atomic_blocks[0] is getattr(_writer, "transaction", None)
+
+
+@contextlib.contextmanager
+def writing(workspace: "Workspace") -> Iterator[None]:
+    """A transaction under the workspace's write lock.
+
+    Writers take turns, which settles every race between a hold and a deletion, a sign-off and new evidence,
+    or an import and a revoked key. Readers never wait. Keep slow work, such as a network call, outside.
+    """
+    with transaction.atomic():
+        lock_until_commit(f"workspace {workspace.pk}")
+        _writer.transaction = connection.atomic_blocks[0]
+        yield
+
+
+@contextlib.contextmanager
+def writing_if_free(workspace: "Workspace", seconds: float = 0) -> Iterator[bool]:
+    """As `writing`, for a reader that has something worth storing. Yields False if the lock stays taken that long."""
+    with transaction.atomic():
+        is_ours = try_lock_until_commit(f"workspace {workspace.pk}", seconds)
+        if is_ours:
+            _writer.transaction = connection.atomic_blocks[0]
+        yield is_ours
+
+
+def is_long_write_on(workspace: "Workspace") -> bool:
+    with writing_if_free(workspace, READER_PATIENCE) as is_free:
+        return not is_free
+
+
+@contextlib.contextmanager
+def exclusively(name: str, *, wait: bool = False) -> Iterator[bool]:
+    """Holds a lock across transactions. Without `wait`, yields False if another process has it."""
+    function = "pg_advisory_lock" if wait else "pg_try_advisory_lock"
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {function}(hashtextextended(%s, 0))", [name])
+        held = cursor.fetchone()[0] is not False
+    try:
+        yield held
+    finally:
+        if held:
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])

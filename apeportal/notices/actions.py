@@ -1,0 +1,154 @@
+"""Notices, and the channels that they go to. A notice is stored with the act that caused it, and sent later."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.urls import reverse
+from django.utils import timezone
+
+from apeportal.accounts.actions import describe_end, ending_tokens
+from apeportal.core.batching import in_batches
+from apeportal.core.text import printable
+from apeportal.errors import Conflict, Invalid, Unavailable
+from apeportal.jobs.routines import hand_off
+from apeportal.notices.models import Channel, Notice, Topic
+from apeportal.storage import secrets
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.compiled import compiled
+from apeportal.workspaces.models import Workspace
+
+# Hourly, for a month. Today shows the failing channel all that time.
+MOST_ATTEMPTS = 30 * 24
+MOST_IN_ONE_MESSAGE = 20
+
+
+def page_address(workspace: Workspace, path: str) -> str:
+    """`path` is what `reverse` gave, inside a request or outside one."""
+    prefix = f"/w/{workspace.name}/"
+    return settings.PUBLIC_URL + prefix + path.removeprefix(prefix).lstrip("/")
+
+
+def next_attempt(attempts: int) -> datetime:
+    return timezone.now() + timedelta(seconds=min(5 * 2 ** min(attempts, 10), 3600))
+
+
+@compiled()
+def _channels(workspace: Workspace) -> QuerySet[Channel]:
+    return Channel.objects.of(workspace)
+
+
+def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, people: Collection[str] = ()) -> None:
+    """Call inside the act's transaction, with a `Topic`. `people` are the e-mail addresses of those concerned.
+
+    A notice leaves the portal for good, so give it no log text and no search term.
+    """
+    body = printable(f"{body}\n{page_address(workspace, path)}".strip())
+    Notice.objects.bulk_create(
+        Notice(workspace=workspace, channel=channel, recipient=to, title=" ".join(printable(title).split()), body=body)
+        for channel in _channels(workspace)
+        if topic in channel.topics or not channel.topics
+        for to in (sorted(set(people) - {""}) if channel.personal else [""])
+    )
+
+
+def service_at(address: str) -> Any:
+    """Apprise's plugin for the address, or None."""
+    import apprise  # slow to load
+
+    apprise.logger.disabled = True  # its warnings can quote the address
+    return apprise.Apprise.instantiate(address, asset=apprise.AppriseAsset(app_id="apeportal", app_desc="apeportal"))
+
+
+def send(channel: Channel, title: str, body: str, recipient: str = "") -> bool:
+    import apprise
+
+    service = service_at(secrets.reveal(channel.address).decode())
+    if service and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.SPLIT  # or the service would cut or refuse a long message
+    if service and recipient:
+        service.targets, service.cc, service.bcc = [(False, recipient)], set(), set()
+    # Only Apprise itself, not its plugin, escapes text for a service that takes HTML, and catches the plugin's errors.
+    sent = bool(service and apprise.Apprise(service).notify(title=title, body=body, body_format="text"))
+    failure = {"error": f"{channel.service} could not be reached, or refused the message."}
+    Channel.objects.filter(pk=channel.pk).update(**{"error": "", "delivered_at": timezone.now()} if sent else failure)
+    return sent
+
+
+def _merged(notices: list[Notice]) -> tuple[str, str]:
+    if len(notices) == 1:
+        return notices[0].title, notices[0].body
+    return f"{len(notices)} notices from apeportal", "\n\n".join(f"{notice.title}\n{notice.body}" for notice in notices)
+
+
+def _deliver_to(channel: Channel, recipient: str, due: QuerySet[Notice]) -> None:
+    """A burst goes as a few long messages, so that it floods nobody."""
+    for notices in in_batches(due, MOST_IN_ONE_MESSAGE):
+        if not send(channel, *_merged(notices), recipient):
+            attempts = min(notice.attempts for notice in notices) + 1
+            due.filter(attempts__gte=MOST_ATTEMPTS).delete()
+            due.update(attempts=F("attempts") + 1, due_at=next_attempt(attempts))
+            return
+        Notice.objects.filter(pk__in=[notice.pk for notice in notices]).delete()
+
+
+def deliver_through(workspace: Workspace, channel_id: int) -> None:
+    if channel := Channel.objects.of(workspace).filter(pk=channel_id).first():
+        due = channel.notices.filter(due_at__lte=timezone.now())
+        for recipient in due.values_list("recipient", flat=True).distinct():
+            _deliver_to(channel, recipient, due.filter(recipient=recipient))
+
+
+def deliver(workspace: Workspace) -> None:
+    for channel in Channel.objects.of(workspace).filter(notices__due_at__lte=timezone.now()).distinct():
+        hand_off(deliver_through, channel)
+
+
+def add_channel(actor: Actor, name: str, address: str, topics: Iterable[str] = (), personal: bool = False) -> Channel:
+    actor.require(Role.ADMIN)
+    if (service := service_at(address)) is None:
+        raise Invalid("That is not an Apprise address, such as mailtos://user:password@example.com or slack://…")
+    if personal and not address.lower().startswith("mailto"):
+        raise Invalid("Only a mailto:// or mailtos:// address can reach the people concerned.")
+    with actor.acting(Role.ADMIN):
+        if Channel.objects.of(actor.workspace).filter(name=name).exists():
+            raise Conflict(f"Another channel is named {name!r}.")
+        channel = Channel.objects.create(
+            workspace=actor.workspace,
+            name=name,
+            service=str(service.service_name),
+            address=secrets.conceal(address.encode()),
+            topics=list(topics),
+            personal=personal,
+        )
+        record(actor, "channel.add", name, service=channel.service, topics=channel.topics)
+    return channel
+
+
+def remove_channel(actor: Actor, channel: Channel) -> None:
+    with actor.acting(Role.ADMIN):
+        channel.delete()
+        record(actor, "channel.remove", channel.name)
+
+
+def try_channel(actor: Actor, channel: Channel) -> None:
+    actor.require(Role.ADMIN)
+    recipient = actor.person.email if channel.personal else ""
+    if not send(channel, "A test from apeportal", f"Notices of workspace {actor.workspace} arrive here.", recipient):
+        raise Unavailable(f"{channel.name} could not be reached, or refused the message. Check its address.")
+
+
+def announce_ending_tokens(workspace: Workspace) -> None:
+    """Once for each end. A sign-in that renews a token gives it a new end."""
+    for token in ending_tokens(workspace):
+        if token.announced_end == token.ends_at:
+            continue
+        page = reverse("home") if token.lapses_first else reverse("member", args=[token.member_id])
+        with transaction.atomic():
+            token.announced_end = token.ends_at
+            token.save(update_fields=["announced_end"])
+            notify(workspace, Topic.TOKENS, describe_end(token), token.remedy, page, [token.member.user.email])

@@ -1,0 +1,167 @@
+"""The timeline and its pieces. Each request reads the log afresh, so nothing of an erased log lingers in a cache."""
+
+import base64
+from typing import Any
+
+from django.core.cache import caches
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils.html import format_html
+
+from apeportal.core.budget import OverBudget
+from apeportal.errors import Invalid, NotFound
+from apeportal.trail.chain import record
+from apeportal.web.pages import page
+from apeportal.web.templatetags.portal import visible
+from apeportal.workspaces.actors import READERS, Actor
+from evidence.explorer.blocks import Block, blocks_of, written_out
+from evidence.explorer.rows import Excerpt, Piece, shortened
+from evidence.explorer.timeline import Choice, Timeline, strip_of
+from evidence.findings.catalogue import Finding
+from evidence.findings.scan import screen_log
+from evidence.formats.logs.events import Event, ParsedLog
+from evidence.formats.logs.readers import read_log
+from evidence.formats.matching import read_term
+from evidence.records.logs import analyse, analyse_for, find_log, require_readable
+from evidence.records.models import Log, TrustedKey
+from evidence.records.parse import FINDINGS
+
+# One sitting is one entry in the trail, however many pieces it loads.
+SITTING_SECONDS = 600
+# Findings take longer than reading, so a larger log's overview follows in a request of its own.
+LARGEST_WITH_OVERVIEW = 300_000
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def _open(actor: Actor, log: Log) -> ParsedLog:
+    require_readable(actor, log)
+    sitting = f"reading-{actor.person.pk}-{log.pk}"
+    if caches["process"].get(sitting):
+        return analyse(log, read_log)
+    session = analyse_for(actor, log, read_log)
+    caches["process"].set(sitting, True, SITTING_SECONDS)
+    return session
+
+
+def _findings(log: Log) -> list[Finding] | None:
+    if log.over_budget == FINDINGS:
+        return None
+    try:
+        return analyse(log, screen_log).findings
+    except OverBudget:
+        return None
+
+
+def _timeline(actor: Actor, log: Log) -> Timeline:
+    return Timeline(_open(actor, log), lambda: _findings(log))
+
+
+def _number(request: HttpRequest, name: str) -> int | None:
+    asked = request.GET.get(name) or request.POST.get(name, "")
+    return int(asked) if asked.isdecimal() and len(asked) < 12 else None
+
+
+def _term(request: HttpRequest) -> str:
+    return read_term(term) if (term := request.POST.get("q", "").strip()) else ""
+
+
+def _piece(request: HttpRequest, log: Log, timeline: Timeline, *, whole_page: bool) -> Piece:
+    asked, event = request.POST or request.GET, _number(request, "event" if "event" in request.GET else "linked")
+    event = event if event is not None and event < len(timeline.events) else None
+    # A tool's name is offered shortened, so that a long or secret one stays out of the address.
+    tool = (
+        next((name for name, _ in timeline.tools() if shortened(name) == asked["tool"]), "") if "tool" in asked else ""
+    )
+    choice = Choice(asked.get("kind", ""), tool, _term(request), event)
+    return Piece(log, timeline, choice, _number(request, "start"), _number(request, "stop"), whole_page=whole_page)
+
+
+def _overview(timeline: Timeline) -> dict[str, Any]:
+    findings = sorted(timeline.findings, key=lambda finding: (not finding.serious, finding.event))
+    return {
+        "strip": strip_of(timeline),
+        "findings": [(finding, timeline.row_of(finding.event)) for finding in findings],
+        "reported": any(event.reported for event in timeline.events),  # its findings are the runtime page's
+        "over_budget": timeline.screened is None,
+        "serious": sum(finding.serious for finding in findings),
+    }
+
+
+def timeline_context(request: HttpRequest, actor: Actor, log: Log, *, whole_page: bool = False) -> dict[str, Any]:
+    timeline = _timeline(actor, log)
+    session = timeline.session
+    piece, keys = _piece(request, log, timeline, whole_page=whole_page), TrustedKey.objects.of(actor.workspace)
+    context = {
+        "log": log,
+        "session": session,
+        "piece": piece,
+        "whole_page": whole_page,
+        "tools": [(shortened(name), number) for name, number in timeline.tools()],
+        "no_such_event": bool(request.GET.get("event")) and piece.linked is None,
+        "signer": session.signer and keys.filter(fingerprint=session.signer, revoked_at=None).first(),
+    }
+    return context | (_overview(timeline) if log.size <= LARGEST_WITH_OVERVIEW else {})
+
+
+@page(*READERS)
+def timeline(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """A fragment. `?event=N` opens it at that event."""
+    return render(
+        request, "explorer/timeline.html", timeline_context(request, actor, find_log(actor.workspace, digest))
+    )
+
+
+@page(*READERS)
+def rows(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    log = find_log(actor.workspace, digest)
+    piece = _piece(request, log, _timeline(actor, log), whole_page=bool(request.POST.get("whole_page")))
+    template = "explorer/chosen.html" if piece.is_first else "explorer/rows.html"
+    return render(request, template, {"log": log, "piece": piece})
+
+
+@page(*READERS)
+def overview(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    log = find_log(actor.workspace, digest)
+    return render(request, "explorer/overview.html", {"log": log} | _overview(_timeline(actor, log)))
+
+
+def _member(things: Any, number: int | None) -> Any:
+    if number is None or number >= len(things):
+        raise NotFound("This log has no such part.")
+    return things[number]
+
+
+def _record_block(session: ParsedLog, event: Event) -> Block:
+    result = event if event.pair is None else session.events[event.pair]
+    sources = [event.source] if result.source is event.source else [event.source, result.source]
+    return Block("json", "\n".join(map(written_out, sources)))
+
+
+@page(*READERS)
+def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """More of one block of an event or, with no block named, the records that it was read from."""
+    log, position, number = find_log(actor.workspace, digest), _number(request, "event"), _number(request, "block")
+    event = _member((session := _open(actor, log)).events, position)
+    block = _record_block(session, event) if number is None else _member(blocks_of(event), number)
+    address = f"{reverse('timeline-text', args=[log.digest])}?event={position}&block={'' if number is None else number}"
+    excerpt = Excerpt(block, address, _term(request))
+    if (place := _number(request, "secret")) is None:
+        return HttpResponse(excerpt.piece(_number(request, "start") or 0, _number(request, "stop") or len(block.text)))
+    if request.method != "POST":
+        raise Invalid("Reveal a secret with its button in the timeline.")
+    kind, start, end = _member([secret for secret in excerpt.secrets if secret.start == place], 0)
+    record(actor, "log.reveal", log.digest, event=position, kind=kind)
+    return HttpResponse(format_html('<span class="revealed">{}</span>', visible(block.text[start:end])))
+
+
+@page(*READERS)
+def image(request: HttpRequest, actor: Actor, digest: str, event: int, number: int) -> HttpResponse:
+    events = _open(actor, find_log(actor.workspace, digest)).events
+    media_type, encoded = _member(_member(events, event).images, number)
+    if media_type not in IMAGE_TYPES:  # an SVG could hold a script
+        raise Invalid("Only PNG, JPEG, GIF and WebP images are shown. The event's record holds this one.")
+    try:
+        return HttpResponse(base64.b64decode(encoded), media_type)
+    except ValueError:
+        raise Invalid("This image is damaged or was redacted.") from None

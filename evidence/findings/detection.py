@@ -1,0 +1,224 @@
+"""Finding secrets and personal data in text, offline. A detection is a kind and a position, never a value."""
+
+import importlib
+import ipaddress
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import re2
+
+
+class Detection(NamedTuple):
+    kind: str
+    start: int
+    end: int
+
+
+def byte_for_character(text: str) -> bytes:
+    """RE2 is fastest on bytes and refuses lone surrogates. Positions in this are positions in the text."""
+    return text.encode("ascii", "replace")
+
+
+def without_overlaps(detections: Iterable[Detection]) -> list[Detection]:
+    """In order of position, keeping the one given first wherever two overlap."""
+    kept = []
+    taken = bytearray()
+    for found in detections:
+        if taken.find(1, found.start, found.end) < 0:
+            taken += bytes(max(found.end - len(taken), 0))
+            taken[found.start : found.end] = b"\1" * (found.end - found.start)
+            kept.append(found)
+    return sorted(kept, key=lambda found: found.start)
+
+
+# Personal data that has a structure: a pattern proposes, and a checksum or a parser confirms.
+#
+# stdnum and phonenumbers take 90 ms to import, so they load with the first candidate.
+
+
+PERSONAL_KINDS = {
+    "email": "E-mail address",
+    "iban": "IBAN",
+    "national-id": "National id",
+    "ip-address": "IP address",
+    "card": "Payment card",
+    "phone": "Phone number",
+}
+MAIL_DOMAIN = re.compile(r"@(?:[^\W_][\w-]{0,62}\.){1,8}([^\W\d_]{2,24})(?![\w-])")
+MAILBOX_BACKWARDS = re.compile(r"[\w.%+'-]{0,63}\w")
+ESCAPED_SPACE = re.compile(r"\\[nrt]")
+NOT_DOMAINS = {"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "ts", "tsx", "css", "json", "service", "patch"}
+# Issuers' prefixes with their lengths. None begins as a time in milliseconds does, save JCB's fifteen digits.
+CARD_NUMBER = re.compile(
+    r"4(\d{12}|\d{15}|\d{18})|(5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|35\d{14,17}|(2131|1800)\d{11}"
+    r"|(50|5[6-8]|6\d)\d{10,17}"
+)
+NATIONAL_IDS = {
+    "us.ssn": r"\d{3}-\d{2}-\d{4}",
+    "es.dni": r"\d{8}-?[A-Z]",
+    "es.nie": r"[XYZ]-?\d{7}-?[A-Z]",
+    "it.codicefiscale": r"[A-Z]{6}\d{2}[A-Z]\d{2}[A-Z]\d{3}[A-Z]",
+    "fr.nir": r"[12] \d{2} \d{2} \d[\dAB] \d{3} \d{3} \d{2}",
+    "be.nn": r"\d{2}\.\d{2}\.\d{2}-\d{3}\.\d{2}",
+    "se.personnummer": r"\d{6}-\d{4}",
+    "fi.hetu": r"\d{6}[A-]\d{3}[\dA-Y]",
+    "ch.ssn": r"756\.\d{4}\.\d{4}\.\d{2}",
+    "br.cpf": r"\d{3}\.\d{3}\.\d{3}-\d{2}",
+}
+NATIONAL_ID_SHAPES = {module: re.compile(shape) for module, shape in NATIONAL_IDS.items()}
+PHONE_WORD = re.compile(r"(?i)\b(tel|(tele)?phone|telefon|mobile|cell|fax|call|sms|whatsapp)(\b|_)")
+NORTH_AMERICAN = re.compile(r"(1-|001-)?(\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}")
+DATE = re.compile(r"\d{4}[.-]\d\d[.-]\d\d|\d\d[.-]\d\d[.-]\d{4}$")
+# What makes a number part of something longer: a word, a decimal, a version, a UUID.
+JOINED_BEFORE = re.compile(r"(?:(?<!\\)[nrt]|[^\Wnrt]|\w[.-])\Z")
+JOINED_AFTER = re.compile(r"\w|[.-]\d|-\w")
+
+
+def _stdnum_accepts(module: str, number: str, **options: bool) -> bool:
+    return bool(importlib.import_module(f"stdnum.{module}").is_valid(number, **options))
+
+
+def _emails(text: str) -> Iterator[Detection]:
+    for domain in MAIL_DOMAIN.finditer(text):
+        at = domain.start()
+        mailbox = MAILBOX_BACKWARDS.match(ESCAPED_SPACE.split(text[max(at - 66, 0) : at])[-1][::-1])
+        if mailbox and mailbox[0] != "tig" and domain[1].lower() not in NOT_DOMAINS:  # git@host is a clone address
+            yield Detection("email", at - mailbox.end(), domain.end())
+
+
+def _iban(found: str, _: str) -> str:
+    """The pattern can take in words that follow a number written in groups."""
+    groups = found.split(" ")
+    shorter = (" ".join(groups[:count]) for count in range(len(groups), 0, -1))
+    return next((number for number in shorter if _stdnum_accepts("iban", number, check_country=False)), "")
+
+
+def _national_id(found: str, _: str) -> str:
+    fitting = (module for module, shape in NATIONAL_ID_SHAPES.items() if shape.fullmatch(found))
+    return found if any(_stdnum_accepts(module, found) for module in fitting) else ""
+
+
+def _ip_address(found: str, _: str) -> str:
+    """Loopback, private and reserved addresses fill logs and point at nobody."""
+    try:
+        address = ipaddress.ip_address(found)
+    except ValueError:
+        return ""
+    return found if address.is_global and not address.is_multicast else ""
+
+
+def _card(found: str, _: str) -> str:
+    """The pattern can take in a short number that follows, such as the month of expiry."""
+    for number in (found, found.rpartition(" ")[0]):
+        digits = re.sub(r"\D", "", number)
+        if CARD_NUMBER.fullmatch(digits) and _stdnum_accepts("luhn", digits):
+            return number
+    return ""
+
+
+def _phone(found: str, around: str) -> str:
+    """A number without its country counts only beside a word such as "phone", or in the North American layout."""
+    if found.startswith("+"):
+        import phonenumbers
+
+        return found if phonenumbers.is_possible_number_string(found, "ZZ") else ""
+    if not 7 <= sum(map(str.isdigit, found)) <= 15 or DATE.match(found):
+        return ""
+    return found if NORTH_AMERICAN.fullmatch(found) or PHONE_WORD.search(around) else ""
+
+
+# Each check is given a candidate and the text around it, and returns as much of the candidate as it confirms.
+CHECKS: dict[str, tuple[str, Callable[[str, str], str]]] = {
+    "iban": (r"(?i)[a-z]{2}\d{2}(?:[a-z\d]{11,30}|(?: [a-z\d]{4}){2,7}(?: [a-z\d]{1,3})?)\b", _iban),
+    "national-id": (rf"(?:{'|'.join(NATIONAL_IDS.values())})\b", _national_id),
+    "ip-address": (r"(?i)\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{4}(?:::?[\da-f]{1,4}){2,7}", _ip_address),
+    "card": (r"\d{4}(?:[ -]\d{3,6}){2,4}|\d{12,}", _card),
+    "phone": (r"(?:\+\d{1,3}[ .-]?)?(?:\(\d{1,4}\)[ .-]?\d{3}|(?:\(0\))?\d(?:[ .-]?\d){5})(?:[ .-]?\d)+", _phone),
+}
+CANDIDATES = {kind: re2.compile(pattern.encode()) for kind, (pattern, _) in CHECKS.items()}
+
+
+def _numbers(text: str) -> Iterator[Detection]:
+    data = byte_for_character(text)
+    for kind, (_, confirm) in CHECKS.items():
+        for candidate in CANDIDATES[kind].finditer(data):
+            start, end = candidate.span()
+            if JOINED_BEFORE.search(text, max(start - 2, 0), start) or JOINED_AFTER.match(text, end):
+                continue
+            if confirmed := confirm(text[start:end], text[max(start - 30, 0) : end + 10]):
+                yield Detection(kind, start, start + len(confirmed))
+
+
+def detect_personal_data(text: str) -> list[Detection]:
+    return without_overlaps([*_emails(text), *_numbers(text)])
+
+
+MASK = "[secret]"
+# A token may follow an escaped line end, as in JSON that a tool printed.
+START = r"(?:\b|\\[nrt])"
+KEY_LINE = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+# The body is the one that is closed within a key's length or, where the output was cut, all that looks like one.
+KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-----END {KEY_LINE}|(?:(?:\s|\\[nr])+[A-Za-z0-9+/=]{{16,}})+)"
+# Each pattern's one group is the secret.
+SHAPES = {
+    "private-key": rf"(-----BEGIN {KEY_LINE}{KEY_BODY})",
+    "aws-key": rf"{START}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b",
+    "github-token": rf"{START}(gh[pousr]_[A-Za-z0-9]{{36,}}|github_pat_\w{{22,}})",
+    "gitlab-token": rf"{START}(gl(?:pat|rt|dt|ptt)-[\w-]{{20,}})",
+    "slack-token": rf"{START}(xox[abeprs]-[A-Za-z0-9-]{{10,}}|hooks\.slack\.com/services/[\w/]{{20,}})",
+    "stripe-key": rf"{START}([sr]k_(?:live|test)_[A-Za-z0-9]{{16,}}|whsec_[A-Za-z0-9]{{24,}})",
+    "google-key": rf"{START}(AIza[\w-]{{35}}|ya29\.[\w-]{{30,}})",
+    "model-key": rf"{START}(sk-(?:ant|proj|svcacct|or)-[\w-]{{20,}}|sk-[A-Za-z0-9]{{32,}}|hf_[A-Za-z0-9]{{34,}})",
+    "package-token": rf"{START}(npm_[A-Za-z0-9]{{36,}}|pypi-AgE[\w-]{{40,}}|dckr_pat_[\w-]{{20,}})",
+    "portal-token": rf"{START}(ape_[\w-]{{43}})(?:[^\w-]|$)",
+    "jwt": rf"{START}(eyJ[\w-]{{8,}}\.eyJ[\w-]{{8,}}\.[\w-]{{16,}})",
+}
+KEYWORD = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private|account)[_-]?key)"
+PLACES = {
+    "url-password": r"://[^\s/:@\"']*:([^\s/@\"']+)@",
+    "authorization": r"(?i)(?:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
+    "password": rf"(?i)(?:{KEYWORD}\\?[\"']?[ \t]*[:=]|--{KEYWORD} )[ \t]*\\?[\"']?([^\s\"'\\,;&]{{8,}})",
+}
+PATTERNS = {kind: re2.compile(pattern.encode()) for kind, pattern in (SHAPES | PLACES).items()}
+ANY_PATTERN = re2.compile("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()).encode())
+STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
+CODE = re.compile(r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+/")
+
+
+def _is_credential(kind: str, value: str) -> bool:
+    if kind in SHAPES:
+        return True
+    if STAND_IN.search(value):
+        return False
+    mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return kind == "url-password" or (mixed and not CODE.search(value))
+
+
+def _candidates(text: str, data: bytes) -> Iterator[Detection]:
+    for kind, pattern in PATTERNS.items():
+        for match in pattern.finditer(data):
+            start, end = match.span(1)
+            if _is_credential(kind, text[start:end]):
+                yield Detection(kind, start, end)
+
+
+def detect_secrets(text: str) -> list[Detection]:
+    data = byte_for_character(text)
+    return without_overlaps(_candidates(text, data)) if ANY_PATTERN.search(data) else []
+
+
+def mask_secrets(text: str) -> str:
+    pieces, shown = [], 0
+    for _, start, end in detect_secrets(text):
+        pieces += [text[shown:start], MASK]
+        shown = end
+    return "".join([*pieces, text[shown:]])
+
+
+__all__ = ["PERSONAL_KINDS", "Detection", "detect", "detect_secrets", "mask_secrets"]
+
+
+def detect(text: str) -> list[Detection]:
+    """In order of position. Where two overlap, the secret wins."""
+    return without_overlaps([*detect_secrets(text), *detect_personal_data(text)])

@@ -1,0 +1,263 @@
+"""Saved searches: their matches, how those change, and signed snapshots of them."""
+
+import io
+from collections.abc import Callable
+
+import msgspec
+from django.db.models import Count, Q
+from django.utils import timezone
+
+from apeportal.core.text import storable
+from apeportal.db.bulk import save_many
+from apeportal.db.locks import exclusively, is_long_write_on, writing
+from apeportal.errors import Conflict, Invalid
+from apeportal.jobs.models import Job
+from apeportal.jobs.runner import start_job
+from apeportal.notices.actions import notify
+from apeportal.notices.models import Topic
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import READERS, Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.formats.statements import Resource, portal_predicate
+from evidence.formats.values import Json, sha256, timestamp
+from evidence.impact.models import Difference, Match, SavedSearch, Snapshot, Status
+from evidence.impact.search.component_match import advisories_named
+from evidence.impact.search.coverage import count_now, coverage
+from evidence.impact.search.hits import AT_ONCE, EVERYWHERE, Hit, Search
+from evidence.impact.search.query import ADVISORY, Query
+from evidence.impact.search.sql import Narrowing
+from evidence.records.keys import issue
+from evidence.records.models import Subject
+
+RESPONDERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
+EXAMPLES, EXAMPLES_IN_NOTICE = 100, 10
+STORED_AT_ONCE = 20_000
+
+
+def read_words(text: str, what: str, longest: int = 200) -> str:
+    if not 0 < len(text := storable(text).strip()) <= longest:
+        raise Invalid(f"Give {what} of 1 to {longest:,} characters.")
+    return text
+
+
+def search_of(saved: SavedSearch) -> Search:
+    return Search(saved.workspace, Query.stored(saved.query))
+
+
+def keep_search(actor: Actor, query: Query, name: str = "") -> SavedSearch:
+    """Saves it without running it. Saving the same query again gives the search that is already saved."""
+    name = read_words(name or str(query)[:200], "a name")
+    Search(actor.workspace, query)  # refuses an unknown advisory or key
+    with actor.acting(*READERS):
+        if not (saved := SavedSearch.objects.of(actor.workspace).filter(query=query.parameters).first()):
+            saved = SavedSearch.objects.create(
+                workspace=actor.workspace, name=name, query=query.parameters, saved_by=actor.name
+            )
+            record(actor, "search.save", saved.pk, selector=query.selector)
+    return saved
+
+
+def save_search(actor: Actor, query: Query, name: str = "", *, announce: bool = False) -> SavedSearch:
+    return rerun(keep_search(actor, query, name), announce=announce)
+
+
+def is_in_use(saved: SavedSearch) -> bool:
+    return saved.incidents.exists() or saved.snapshots.exists()
+
+
+def roles_to_forget(actor: Actor, saved: SavedSearch) -> tuple[Role, ...]:
+    return READERS if saved.saved_by == actor.name else RESPONDERS
+
+
+def forget_search(actor: Actor, saved: SavedSearch) -> None:
+    with actor.acting(*roles_to_forget(actor, saved)):
+        if is_in_use(saved):
+            raise Conflict("This search cannot be deleted, because an incident or a frozen result uses it.")
+        record(actor, "search.forget", saved.pk)
+        saved.delete()
+
+
+def _announce(saved: SavedSearch, difference: Difference) -> None:
+    lines = [f"{difference.new} new, {difference.changed} changed, {difference.gone} gone."]
+    lines += [f"Now {saved.affected} affected and {saved.possible} possible."]
+    for change in difference.examples[:EXAMPLES_IN_NOTICE]:
+        name = change["subject"] or f"log {change['log']}"
+        lines.append(f"{name}: {change['before'] or 'no hit'} -> {change['after'] or 'no hit'}")
+    place = saved.incidents.filter(closed_at=None).first() or saved
+    notify(
+        saved.workspace, Topic.INCIDENTS, f"Impact changed: {saved.name}", "\n".join(lines), place.get_absolute_url()
+    )
+
+
+class Run:
+    """One run of a saved search. It looks only at subjects that have changed, unless an advisory or a label has."""
+
+    def __init__(self, saved: SavedSearch) -> None:
+        self.saved, self.clock, self.search = saved, saved.workspace.clock, search_of(saved)
+        is_whole = not saved.ran_at or saved.basis != self.search.basis
+        self.narrowing = EVERYWHERE if is_whole else Narrowing(changed_after=saved.clock)
+        self.difference = Difference(workspace=saved.workspace, search=saved, new=0, changed=0, gone=0, examples=[])
+        # Not yet stored: matches to add, by subject and log, and the ids of those to delete.
+        self.fresh: dict[tuple[int | None, int | None], Match] = {}
+        self.outdated: list[int] = []
+
+    @property
+    def is_quick(self) -> bool:
+        has_many = self.narrowing == EVERYWHERE and self.saved.affected + self.saved.possible > AT_ONCE
+        return not has_many and self.search.is_quick(self.narrowing)
+
+    def _at_stake(self) -> set[int]:
+        """The matches that are gone unless this run finds them again."""
+        ids = self.saved.matches.values_list("pk", flat=True)
+        if self.narrowing == EVERYWHERE:
+            return set(ids)
+        changed = Subject.objects.of(self.saved.workspace).filter(revision__gt=self.saved.clock)
+        return {*ids.filter(subject=None), *ids.filter(subject__in=changed)}
+
+    def _note(self, subject: str | None, logs: list[str], before: str | None, after: str | None) -> None:
+        if len(examples := self.difference.examples) < EXAMPLES:
+            examples.append({"subject": subject, "log": None if subject else logs[0], "before": before, "after": after})
+
+    def _compare(self, hits: list[Hit]) -> list[int]:
+        """Returns the ids of the matches that these hits had."""
+        keyed = {(hit.id, None) if hit.subject else (None, hit.id): hit for hit in hits}
+        subjects, logs = zip(*keyed, strict=True)
+        rows = self.saved.matches.filter(Q(subject__in=subjects) | Q(subject=None, log__in=logs))
+        stored = {(match.subject_id, match.log_id): match for match in rows}
+        for (subject, log), hit in keyed.items():
+            old = stored.get((subject, log))
+            if old and (old.status, set(old.logs)) == (hit.status, set(hit.logs)):
+                continue
+            row: Json = {"subject_id": subject, "log_id": log, "status": hit.status, "logs": hit.logs}
+            self.fresh[subject, log] = Match(workspace_id=self.saved.workspace_id, search_id=self.saved.pk, **row)
+            self.outdated += [old.pk] if old else []
+            self.difference.changed += bool(old)
+            self.difference.new += not old
+            self._note(hit.subject, hit.logs, old.status if old else None, hit.status)
+        return [match.pk for match in stored.values()]
+
+    def _store(self) -> bool:
+        """Call under the write lock. False if the search has been deleted meanwhile."""
+        saved, row = self.saved, SavedSearch.objects.filter(pk=self.saved.pk)
+        if not row.exists():
+            return False
+        if self.fresh or self.outdated:
+            Match.objects.filter(pk__in=self.outdated).delete()
+            save_many(list(self.fresh.values()))
+            counts = dict(saved.matches.values_list("status").annotate(Count("pk")))
+            saved.affected, saved.possible = counts.get(Status.AFFECTED, 0), counts.get(Status.POSSIBLE, 0)
+            row.update(affected=saved.affected, possible=saved.possible)
+            self.fresh, self.outdated = {}, []
+        return True
+
+    def finish(self, announce: bool) -> None:
+        saved, difference = self.saved, self.difference
+        # Read first: a subject that changes during the search is then at worst found twice, and never dropped.
+        gone = self._at_stake()
+        for _, hits in self.search.batches(self.narrowing):
+            if not SavedSearch.objects.filter(pk=saved.pk).exists():  # cancelled
+                return
+            gone.difference_update(self._compare(hits) if hits else ())
+            if len(self.fresh) >= STORED_AT_ONCE:
+                with writing(saved.workspace):
+                    if not self._store():
+                        return
+        lost = Match.objects.filter(pk__in=sorted(gone)[:EXAMPLES]).values_list("subject__value", "logs", "status")
+        for subject, logs, status in lost:
+            self._note(subject, logs, status, None)
+        difference.gone, self.outdated = len(gone), [*self.outdated, *gone]
+        with writing(saved.workspace):
+            if not self._store():
+                return
+            if difference.examples and (announce or saved.ran_at):
+                difference.save()
+                _announce(saved, difference)
+            saved.clock, saved.basis, saved.ran_at = self.clock, self.search.basis, timezone.now()
+            saved.save(update_fields=["clock", "basis", "ran_at"])
+
+
+def _reread(saved: SavedSearch) -> SavedSearch:
+    return SavedSearch.objects.select_related("workspace").filter(pk=saved.pk).first() or saved
+
+
+def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
+    """Call outside the write lock. The first run is no difference, and is reported only with `announce`."""
+    with exclusively(f"saved search {saved.pk}", wait=True):
+        if not (saved := _reread(saved)).is_current:
+            Run(saved).finish(announce)
+    return saved
+
+
+def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
+    """For pages. A long run, or one during a long write, is left to the schedule. Until then it is not `is_current`."""
+    with exclusively(f"saved search {saved.pk}") as ours:
+        saved = _reread(saved)
+        if ours and not saved.is_current and not is_long_write_on(saved.workspace):
+            run = Run(saved)
+            if run.is_quick:
+                run.finish(announce=False)
+    return saved
+
+
+def rerun_all(workspace: Workspace) -> None:
+    for saved in SavedSearch.objects.of(workspace).only("pk"):
+        rerun(saved)
+
+
+IMPACT_RESULT = portal_predicate("impact-result")
+
+
+def _result(search: Search, progress: Callable[[int], object]) -> tuple[bytes, dict[str, int]]:
+    file, counts, comma = io.BytesIO(), dict.fromkeys(Status.values, 0), b""
+    file.write(b'{"results":[')
+    for _, hits in search.batches():
+        progress(sum(counts.values()))
+        for hit in hits:
+            file.write(comma + msgspec.json.encode({"subject": hit.subject, "status": hit.status, "logs": hit.logs}))
+            counts[hit.status] += 1
+            comma = b","
+    file.write(b"]}")
+    return file.getvalue(), counts
+
+
+def freeze(actor: Actor, saved: SavedSearch, progress: Callable[[int], object] = bool) -> Snapshot:
+    actor.require(*RESPONDERS)
+    saved.workspace.refresh_from_db()
+    count_now(saved.workspace)  # or a large workspace's coverage could be minutes old
+    search = search_of(saved)
+    covered = msgspec.to_builtins(coverage(search))
+    del covered["searched"]["matched_names"], covered["unconfirmed_labels"]  # from logs, and evidence is never erased
+    result, counts = _result(search, progress)
+    records = advisories_named(actor.workspace, search.query.name) if search.query.selector == ADVISORY else []
+    predicate: Json = {
+        "query": saved.query,
+        "advisories": [{"id": advisory.identifier, "sha256": sha256(advisory.data)} for advisory in records],
+        "counts": counts,
+        "coverage": covered,
+        "frozenBy": actor.name,
+        "frozenAt": timestamp(timezone.now()),
+    }
+    with actor.acting(*RESPONDERS):
+        subject = Resource("impact-result.json", {"sha256": sha256(result)})
+        envelope = issue(actor.workspace, IMPACT_RESULT, [subject], predicate)
+        record(actor, "search.freeze", saved.pk, evidence=envelope.digest)
+        return saved.snapshots.create(
+            workspace=actor.workspace, envelope=envelope, result=result, hits=sum(counts.values()), frozen_by=actor.name
+        )
+
+
+def start_freeze(actor: Actor, saved: SavedSearch) -> None:
+    """A short result is frozen at once. A long one becomes a job."""
+    actor.require(*RESPONDERS)
+    if search_of(saved).is_quick():
+        freeze(actor, saved)
+        return
+    with actor.acting(*RESPONDERS):
+        saved.freezing = start_job(actor, "Freeze a search's result", run_freeze, search=saved.pk)
+        saved.save(update_fields=["freezing"])
+
+
+def run_freeze(job: Job) -> None:
+    saved = SavedSearch.objects.of(job.workspace).find(pk=job.arguments["search"])
+    if not saved.snapshots.filter(frozen_at__gt=job.created_at, frozen_by=job.actor.name).exists():  # as after a crash
+        freeze(job.actor, saved, job.progress)

@@ -1,0 +1,124 @@
+"""What an impact search asks. A question that cannot be understood is refused, never answered with no hits."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Self
+from urllib.parse import urlencode
+
+from apeportal.core.text import storable
+from apeportal.errors import Invalid
+from evidence.formats.components import Kind
+from evidence.formats.patterns import on_any_host, read_patterns
+from evidence.formats.values import items, moment
+from evidence.formats.versions import Versions, read_range
+from evidence.records.selectors import KIND_LABELS
+
+ANY, SIGNER, ADVISORY = "any", "signer", "advisory"
+SELECTORS = {ANY: "Any component", **{str(kind): label for kind, label in KIND_LABELS.items()}}
+SELECTORS |= {SIGNER: "Signing key", ADVISORY: "Advisory"}
+FILTERS = ("versions", "from", "to", "repository")
+LONGEST_NAME = 2000
+
+
+def read_time(text: str, *, end_of_day: bool = False) -> datetime:
+    if not (at := moment(text.strip())):
+        raise Invalid(f"{text[:40]!r} is not a date. Write it like 2026-09-17, or 2026-09-17T08:30:00Z.")
+    return at + timedelta(days=1, microseconds=-1) if end_of_day and len(text.strip()) <= 10 else at
+
+
+def _repositories(given: Iterable[str]) -> tuple[str, ...]:
+    typed = [name for text in given for name in storable(text).replace(",", " ").split()]
+    return tuple(read_patterns(typed, needs_host=False))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A time window, both ends included, and repositories."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    repositories: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        since = read_time(given["from"]) if given.get("from") else None
+        until = read_time(given["to"], end_of_day=True) if given.get("to") else None
+        if since and until and until < since:
+            raise Invalid("The time window ends before it starts.")
+        listed = given.getlist("repository") if hasattr(given, "getlist") else items(given.get("repository"))
+        return cls(since, until, _repositories(listed))
+
+    @property
+    def patterns(self) -> list[str]:
+        return on_any_host(self.repositories)
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        times = {"from": self.since, "to": self.until}
+        given = {name: at.isoformat().replace("+00:00", "Z") for name, at in times.items() if at}
+        given = {
+            name: re.sub(r"T00:00:00Z" if name == "from" else r"T23:59:59.9+Z", "", at) for name, at in given.items()
+        }
+        return given | ({"repository": ",".join(self.repositories)} if self.repositories else {})
+
+    def __str__(self) -> str:
+        words = {"from": "from", "to": "to", "repository": "in"}
+        return " ".join(f"{words[name]} {value}" for name, value in self.parameters.items())
+
+
+@dataclass(frozen=True)
+class Query:
+    selector: str
+    name: str
+    versions: str = ""
+    scope: Scope = Scope()
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        """From the API's parameters: one selector, and any of `FILTERS`."""
+        chosen = [selector for selector in SELECTORS if given.get(selector) is not None]
+        if len(chosen) != 1 or (hasattr(given, "getlist") and len(given.getlist(chosen[0])) > 1):
+            raise Invalid(f"Give exactly one of {', '.join(SELECTORS)}, such as tool=mcp:orders/list_routes.")
+        (selector,) = chosen
+        if not 0 < len(name := storable(given[selector]).strip()) <= LONGEST_NAME:
+            raise Invalid(f"Give a name of 1 to {LONGEST_NAME:,} characters. A * in it stands for anything.")
+        versions = (given.get("versions") or "").strip()
+        if selector == Kind.PACKAGE and not versions:
+            name, versions = split_versions(name)
+        if versions and selector in (SIGNER, ADVISORY, Kind.CONTEXT):
+            raise Invalid(f"A range of versions does not apply to a search by {SELECTORS[selector].lower()}.")
+        read_range(versions)
+        return cls(selector, name, versions, Scope.read(given))
+
+    @classmethod
+    def stored(cls, parameters: Mapping[str, Any]) -> Self:
+        """From `parameters`. Its repositories are not checked again: an open incident must never become unreadable."""
+        query = cls.read({**parameters, "repository": []})
+        repositories = tuple(filter(None, parameters.get("repository", "").split(",")))
+        return replace(query, scope=replace(query.scope, repositories=repositories))
+
+    @cached_property
+    def range(self) -> Versions:
+        return read_range(self.versions)
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        return (
+            {self.selector: self.name} | ({"versions": self.versions} if self.versions else {}) | self.scope.parameters
+        )
+
+    @property
+    def encoded(self) -> str:
+        return urlencode(self.parameters)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (SELECTORS[self.selector], self.name, self.versions, str(self.scope))))
+
+
+def split_versions(text: str) -> tuple[str, str]:
+    """`nx@21.5.0`, `requests==2.1` or `postmark >=1.0.16` as a name and a range."""
+    found = re.search(r"(?<=\S)(?:\s+(?=v?\d|[\^~])|@(?=v?[\d^~<>=])|\s*(?=[<>=≥≤]|[!~]=))", text)
+    return (text[: found.start()], text[found.end() :]) if found else (text, "")

@@ -1,0 +1,77 @@
+"""The kinds of secrets and personal data that an incident's sessions saw. No value is kept."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from apeportal.core.batching import in_batches
+from apeportal.errors import Refusal
+from apeportal.jobs.models import Job
+from apeportal.jobs.runner import start_job
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor
+from evidence.findings.detection import PERSONAL_KINDS
+from evidence.formats.values import Json
+from evidence.impact.models import Incident, SavedSearch
+from evidence.impact.passages import sensitive_in
+from evidence.impact.saved_searches import RESPONDERS, rerun
+from evidence.records.logs import analyse
+from evidence.records.models import Log
+from evidence.records.sessions import whole_sessions
+
+EXAMPLES = 10
+
+
+@dataclass
+class Seen:
+    """One kind of secret or personal data."""
+
+    # Hashes of the values, only to count them.
+    values: set[bytes] = field(default_factory=set)
+    # By log, the first event that shows one.
+    places: dict[str, int] = field(default_factory=dict)
+
+
+def start_secret_scan(actor: Actor, incident: Incident) -> None:
+    with actor.acting(*RESPONDERS):
+        title = f"Secrets and personal data in incident {incident.pk}"
+        incident.secrets_job = start_job(actor, title, list_secrets, incident=incident.pk)
+        incident.save(update_fields=["secrets_job"])
+        record(actor, "incident.scan", incident.pk)
+
+
+def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
+    """Every log of the hits' sessions, each once."""
+    logs, given, done = Log.objects.of(job.workspace), set[int](), 0
+    for matches in in_batches(saved.matches.all()):
+        job.progress(done, saved.affected + saved.possible)
+        hit = logs.filter(digest__in={digest for match in matches for digest in match.logs})
+        ids = set(whole_sessions(job.workspace, hit).values_list("pk", flat=True)) - given
+        yield from logs.filter(pk__in=ids).order_by("pk")
+        given |= ids
+        done += len(matches)
+
+
+def list_secrets(job: Job) -> Json:
+    saved = rerun(Incident.objects.get(pk=job.arguments["incident"]).search)
+    kinds: dict[str, Seen] = defaultdict(Seen)
+    answer: Json = {"read": 0, "unread": 0, "kinds": [], "personal_data": []}
+    for log in _sessions(job, saved):
+        try:
+            found = None if log.restricted else analyse(log, sensitive_in)
+        except Refusal:
+            found = None
+        answer["unread" if found is None else "read"] += 1
+        for kind, sensitive in (found or {}).items():
+            kinds[kind].places[log.digest] = sensitive.first_event
+            kinds[kind].values |= sensitive.values
+    for kind, seen in sorted(kinds.items()):
+        examples = list(seen.places.items())[:EXAMPLES]
+        entry = {
+            "kind": PERSONAL_KINDS.get(kind, kind),
+            "distinct": len(seen.values),
+            "logs": len(seen.places),
+            "examples": examples,
+        }
+        answer["personal_data" if kind in PERSONAL_KINDS else "kinds"].append(entry)
+    return answer

@@ -1,0 +1,124 @@
+"""Text search as a job. The term can name a person, so it lives encrypted in the log store, and not for long."""
+
+import contextlib
+from datetime import timedelta
+
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from apeportal.db.locks import writing
+from apeportal.errors import Gone
+from apeportal.jobs.models import Job, JobFile
+from apeportal.jobs.runner import start_job
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import READERS, Actor
+from apeportal.workspaces.models import Workspace
+from evidence.formats.addresses import COMMIT_ALGORITHMS, HEX_LENGTHS
+from evidence.formats.matching import read_term
+from evidence.formats.statements import EvidenceKind
+from evidence.formats.values import Json
+from evidence.impact.models import TextHit, TextSearch
+from evidence.impact.passages import Excerpt, excerpts_in
+from evidence.impact.search.query import Scope
+from evidence.records.logs import analyse_for
+from evidence.records.models import Citation, Log, Statement
+from evidence.records.repositories import within
+from evidence.records.text_search import StoredTerms, scan
+
+KEPT_FOR = timedelta(days=7)
+MOST_TIED = 1000
+NOT_COMMITS = sorted(HEX_LENGTHS.keys() - set(COMMIT_ALGORITHMS))
+
+
+def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
+    """A log with no times is in every window, and one with no known repository is in every repository."""
+    logs = Log.objects.of(workspace)
+    if scope.since:
+        logs = logs.exclude(ended_at__lt=scope.since)
+    if scope.until:
+        logs = logs.exclude(started_at__gt=scope.until)
+    if scope.repositories:
+        citing = Citation.objects.filter(log=OuterRef("pk"))
+        claimed = Exists(citing.filter(within("statement__about__repository", scope.patterns)))
+        named = Q(statement__about__repository__gt="") | Q(statement__about__algorithm__in=NOT_COMMITS)
+        vouching = citing.filter(statement__kind=EvidenceKind.PROCESS, statement__trust=Statement.Trust.VERIFIED)
+        placed = Exists(vouching.filter(named, statement__about__is_primary=True))
+        logs = logs.filter(claimed | within("repository", scope.patterns) | (Q(repository="") & ~placed))
+    return logs
+
+
+def start_text_search(actor: Actor, term: str, scope: Scope) -> TextSearch:
+    term = read_term(term)
+    with actor.acting(*READERS):
+        job = start_job(actor, "Text search", run_text_search, cancellable=True, on_failure=None, **scope.parameters)
+        JobFile.keep(job, "term", term.encode(errors="surrogatepass"))
+        search = TextSearch.objects.create(workspace=actor.workspace, job=job, user=actor.user)
+        record(actor, "text.search", search.pk, **scope.parameters)
+    return search
+
+
+def find_text_search(actor: Actor, pk: int) -> TextSearch:
+    """A search is its author's alone."""
+    return TextSearch.objects.of(actor.workspace).select_related("job").find(pk=pk, user=actor.user)
+
+
+def term_of(search: TextSearch) -> str:
+    if not (file := search.job.files.first()):
+        raise Gone("This search was destroyed by an erasure, or with a log that it found.")
+    return file.read().decode(errors="surrogatepass")
+
+
+def terms_of_search(pk: int) -> list[str]:
+    return [term_of(TextSearch.objects.find(pk=pk))]
+
+
+def run_text_search(job: Job) -> Json:
+    if not (search := TextSearch.objects.filter(job=job).first()):
+        return {}
+    logs = logs_in(job.workspace, Scope.read(job.arguments))
+    batch: list[TextHit] = []
+    digests: list[str] = []
+    damaged: list[Log] = []
+
+    def keep_batch(done: int, total: int) -> None:
+        with writing(job.workspace) if batch else contextlib.nullcontext():
+            job.progress(done, total)
+            if TextHit.objects.bulk_create(batch, ignore_conflicts=True):
+                job.files.update(logs=digests[:MOST_TIED])  # erasing one of them then destroys the term
+        batch.clear()
+
+    terms = StoredTerms(terms_of_search, search.pk)
+    for log, counts in scan(job.actor, terms, logs.filter(restricted=False), keep_batch, damaged):
+        batch.append(TextHit(workspace_id=job.workspace_id, search=search, log=log, occurrences=sum(counts.values())))
+        digests.append(log.digest)
+    return {"searched": job.done - len(damaged), "not_searched": not_searched(logs, damaged)}
+
+
+def not_searched(logs: QuerySet[Log], damaged: list[Log]) -> dict[str, int]:
+    return {"damaged": len(damaged)} | logs.aggregate(
+        restricted=Count("pk", filter=Q(state=Log.State.PRESENT, restricted=True)),
+        deleted=Count("pk", filter=Q(state__in=Log.DELETED)),
+        missing=Count("pk", filter=Q(state__in=Log.ABSENT, cited=True)),
+    )
+
+
+def readable_hits(search: TextSearch) -> QuerySet[TextHit]:
+    return search.hits.filter(log__state=Log.State.PRESENT, log__restricted=False)
+
+
+def excerpts(actor: Actor, search: TextSearch, log: Log) -> list[Excerpt]:
+    """The first place in each event, with secrets masked. The trail records the reading."""
+    return analyse_for(actor, log, excerpts_in, term_of(search))
+
+
+def forget_text_search(search: TextSearch) -> None:
+    with writing(search.workspace):
+        Job.objects.filter(pk=search.job_id, state__in=Job.UNFINISHED).update(state=Job.State.CANCELLED)
+        for file in search.job.files.all():
+            file.destroy()
+        search.delete()
+
+
+def forget_old_searches(workspace: Workspace) -> None:
+    for search in TextSearch.objects.of(workspace).filter(job__created_at__lt=timezone.now() - KEPT_FOR):
+        forget_text_search(search)

@@ -1,0 +1,208 @@
+"""The pages for impact search, text search, their exports and the component inventory."""
+
+import re
+from typing import Any
+
+from django.core.cache import caches
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from apeportal.errors import Gone, Invalid
+from apeportal.web.listing import PAGE_SIZE, listing
+from apeportal.web.pages import download, page, streamed_download
+from apeportal.workspaces.actors import READERS, Actor
+from evidence.formats.values import sha256
+from evidence.impact import text_search as grep
+from evidence.impact.exports import TYPES, Export, find_export, is_kept, read_export, start_export
+from evidence.impact.models import Advisory, Incident, SavedSearch, TextSearch
+from evidence.impact.passages import MOST_EXCERPTS
+from evidence.impact.saved_searches import RESPONDERS, search_of
+from evidence.impact.search import inventory
+from evidence.impact.search.coverage import coverage, workspace_coverage
+from evidence.impact.search.exposure import GRAPHED, exposure, graph
+from evidence.impact.search.hits import AT_ONCE, Search, follow
+from evidence.impact.search.query import ADVISORY, ANY, FILTERS, SELECTORS, SIGNER, Query, Scope
+from evidence.impact.search.sql import Position
+from evidence.records.selectors import KIND_LABELS, subjects_citing
+
+
+def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
+    """If the search stops before the page is full, its last row asks for the rest, with the number `shown`."""
+    given = request.GET
+    shown = int(given["shown"]) if re.fullmatch(r"[0-9]{1,9}", given.get("shown", "")) else 0
+    limit = PAGE_SIZE - shown % PAGE_SIZE
+    hits, rest = search.page(limit, Position.read(given.get("cursor", "")), given.get("status", ""), AT_ONCE)
+    rows = follow(search.workspace, hits)
+    return {
+        "query": search.query,
+        "rows": rows,
+        "rest": rest,
+        "shown": shown + len(hits),
+        "is_full": len(hits) == limit,
+    }
+
+
+def _results(request: HttpRequest, actor: Actor, query: Query) -> dict[str, Any]:
+    workspace, search = actor.workspace, Search.for_request(actor.workspace, query)
+    found, is_unknown = _rows(request, search), not search.clues.sightings and query.selector not in (ADVISORY, SIGNER)
+    named = Advisory.objects.of(workspace).filter(names__contains=[query.name.upper()]).defer("record")
+    return found | {
+        "graph": graph(query.name, found["rows"]),
+        "graphed": min(GRAPHED, len(found["rows"])),
+        "coverage": coverage(search),
+        "near": inventory.near_names(workspace, query.name) if is_unknown else [],
+        "advisories": named if query.selector == ADVISORY else [],
+        "incident": Incident.objects.of(workspace).filter(search__query=query.parameters, closed_at=None).first(),
+        "saved": SavedSearch.objects.of(workspace).filter(query=query.parameters).first(),
+    }
+
+
+@page(*READERS)
+def impact(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Takes the API's parameters, as in `?tool=NAME`. The box sends `q` and `kind`, which are turned into those."""
+    given = request.GET
+    selector = next((name for name in SELECTORS if name in given), given.get("kind", ANY))
+    text = given.get("q", given.get(selector, ""))
+    context: dict[str, Any] = {
+        "selectors": SELECTORS,
+        "selector": selector,
+        "text": text,
+        "formats": TYPES,
+        "tab": "search",
+    }
+    context |= {"may_respond": actor.may(*RESPONDERS), "repositories": ", ".join(given.getlist("repository"))}
+    try:
+        if text.strip() and "q" in given:
+            filters = {name: given[name] for name in FILTERS if given.get(name)}
+            query = Query.read(filters | inventory.read_box(actor.workspace, text, selector))
+            return redirect(f"{reverse('impact')}?{query.encoded}")
+        if text.strip():
+            context |= _results(request, actor, Query.read(given))
+        else:
+            context["coverage"] = workspace_coverage(actor.workspace)
+    except Invalid as refusal:
+        return render(request, "impact/search.html", context | {"refusal": refusal}, status=refusal.status)
+    return render(request, "impact/search.html", context)
+
+
+@page(*READERS)
+def more_hits(request: HttpRequest, actor: Actor) -> HttpResponse:
+    search = Search.for_request(actor.workspace, Query.read(request.GET))
+    return render(request, "impact/hit_rows.html", _rows(request, search))
+
+
+@page(*READERS)
+def summary(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """This reads every hit, so the page loads it apart."""
+    workspace, query = actor.workspace, Query.read(request.GET)
+    key = f"exposure:{workspace.pk}:{workspace.clock}:{sha256(query.encoded.encode())}"
+    found = caches["process"].get_or_set(key, lambda: exposure(Search.for_request(workspace, query)))
+    template = "impact/consequences.html" if "incident" in request.GET else "impact/summary.html"
+    return render(request, template, {"exposure": found, "query": query})
+
+
+@page(*READERS)
+def suggest(request: HttpRequest, actor: Actor) -> HttpResponse:
+    text = request.GET.get("q", "").strip()[:200]
+    found = inventory.suggestions(actor.workspace, text, request.GET.get("kind", ANY)) if text else []
+    return render(request, "impact/suggestions.html", {"suggestions": found})
+
+
+@page(*READERS)
+def components(request: HttpRequest, actor: Actor) -> HttpResponse:
+    things = inventory.things(actor.workspace, request.GET.get("q", "").strip(), request.GET.get("kind", ""))
+    sorts = {"name": "thing", "kind": "kind", "first": "first", "last": "last"}
+    found = listing(request, things, sorts, "-last")
+    rows = [(entry, KIND_LABELS[entry["kind"]]) for entry in inventory.described(found.rows)]
+    return render(
+        request, "impact/components.html", {"page": found, "rows": rows, "kinds": KIND_LABELS, "tab": "components"}
+    )
+
+
+RECENT = 10
+
+
+def _term(search: TextSearch) -> str:
+    try:
+        return grep.term_of(search)
+    except Gone:
+        return ""
+
+
+@page(*READERS)
+def text_searches(request: HttpRequest, actor: Actor) -> HttpResponse:
+    refusal = None
+    if request.method == "POST":
+        try:
+            return redirect(grep.start_text_search(actor, request.POST.get("text", ""), Scope.read(request.POST)))
+        except Invalid as error:
+            refusal = error
+    own = TextSearch.objects.of(actor.workspace).filter(user=actor.user).select_related("job").order_by("-pk")
+    context = {
+        "recent": [(search, _term(search)) for search in own[:RECENT]],
+        "refusal": refusal,
+        "term": request.POST.get("text", ""),
+        "given": request.POST,
+        "tab": "text",
+    }
+    return render(request, "impact/text_searches.html", context, status=refusal.status if refusal else 200)
+
+
+@page(*READERS)
+def text_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    search = grep.find_text_search(actor, pk)
+    if request.method == "POST":
+        grep.forget_text_search(search)
+        return redirect("grep")
+    hits = grep.readable_hits(search).select_related("log")
+    found = listing(request, hits, {"found": "id", "ended": "log__dated_at", "occurrences": "occurrences"}, "found")
+    citing = subjects_citing(actor.workspace, [hit.log for hit in found.rows])
+    context = {
+        "search": search,
+        "job": search.job,
+        "term": grep.term_of(search),
+        "given": search.job.arguments,
+        "page": found,
+        "count": hits.count(),
+        "rows": [(hit, citing.get(hit.log_id, [])) for hit in found.rows],
+        "tab": "text",
+    }
+    return render(request, "impact/text_search.html", context)
+
+
+@page(*READERS)
+def excerpts(request: HttpRequest, actor: Actor, pk: int, digest: str) -> HttpResponse:
+    search = grep.find_text_search(actor, pk)
+    log = search.hits.select_related("log").find(log__digest=digest).log
+    context = {"log": log, "excerpts": grep.excerpts(actor, search, log), "most": MOST_EXCERPTS}
+    return render(request, "impact/excerpts.html", context)
+
+
+@require_POST
+@page(*READERS)
+def start(request: HttpRequest, actor: Actor, incident: int | None = None) -> HttpResponseBase:
+    """A short result downloads at once. A long one becomes a job."""
+    kind = request.POST.get("format", "")
+    if incident is None:
+        export = Export(Search(actor.workspace, Query.read(request.GET)), kind, request.GET.get("status", ""))
+    else:
+        row = Incident.objects.of(actor.workspace).find(pk=incident)
+        export = Export(search_of(row.search), kind, incident=row, with_notes=actor.may(*RESPONDERS))
+    if not export.search.is_quick():
+        return redirect("impact-export", start_export(actor, export).pk)
+    return download(b"".join(piece for _, piece in export.pieces(actor)), f"{export.name}.{kind}", TYPES[kind])
+
+
+@page(*READERS)
+def export(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    job = find_export(actor, pk)
+    context = {"job": job, "query": Query.stored(job.arguments["query"]), "is_kept": is_kept(job)}
+    return render(request, "impact/export.html", context)
+
+
+@page(*READERS)
+def export_file(request: HttpRequest, actor: Actor, pk: int, name: str) -> HttpResponseBase:
+    job = find_export(actor, pk)
+    return streamed_download(read_export(job, name), name, TYPES[job.arguments["kind"]])

@@ -1,0 +1,238 @@
+"""Storing evidence, and indexing it and the components that it names. Call these under the write lock."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from django.db import connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apeportal.core.batching import in_batches
+from apeportal.core.text import storable
+from apeportal.db.bulk import copy_rows, new_row, save_many
+from apeportal.workspaces.models import Workspace
+from evidence.formats import components
+from evidence.formats.dsse import parse_envelope
+from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
+from evidence.formats.values import canonical, sha256
+from evidence.records.models import Citation, Envelope, Log, Statement, StatementSubject, Subject
+from evidence.records.parse import Evidence
+from evidence.records.repositories import note_repositories
+from evidence.records.revisions import revise
+from evidence.records.sessions import save_in_sessions
+from evidence.records.verification import Keyring
+
+
+@functools.lru_cache(20_000)
+def _columns(component: components.Component) -> tuple[str, ...]:
+    kind, name, version, use, key = component
+    columns = [str(kind), storable(name), storable(version), str(use), storable(key or components.key_of(kind, name))]
+    return (*columns, sha256(canonical(columns)))
+
+
+def catalogue(
+    workspace: Workspace, sightings: Iterable[tuple[Iterable[components.Component], datetime]]
+) -> dict[components.Component, int]:
+    """Each component's id. Adds the new ones, widens each one's period of use, and mends a row that was edited."""
+    in_order = sorted(sightings, key=lambda sighting: sighting[1])
+    first = {component: at for seen, at in reversed(in_order) for component in seen}
+    last = {component: at for seen, at in in_order for component in seen}
+    if not last:
+        return {}
+    rows = {_columns(component): (first[component], at) for component, at in last.items()}
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """
+            WITH seen AS (
+                SELECT * FROM unnest(%(0)s::text[], %(1)s::text[], %(2)s::text[], %(3)s::text[], %(4)s::text[],
+                                     %(5)s::text[], %(6)s::timestamptz[], %(7)s::timestamptz[])
+                           AS seen (kind, name, version, use, key, identity, first_seen, last_seen)
+            ), known AS (
+                UPDATE records_component c
+                   SET first_seen = least(c.first_seen, seen.first_seen),
+                       last_seen = greatest(c.last_seen, seen.last_seen),
+                       (kind, name, version, use, key) = (seen.kind, seen.name, seen.version, seen.use, seen.key)
+                  FROM seen WHERE c.workspace_id = %(workspace)s AND c.identity = seen.identity COLLATE "C"
+                RETURNING c.identity, c.id
+            ), new AS (
+                INSERT INTO records_component
+                       (workspace_id, kind, name, version, use, key, identity, first_seen, last_seen)
+                SELECT %(workspace)s, * FROM seen WHERE identity NOT IN (SELECT identity FROM known)
+                RETURNING identity, id
+            )
+            SELECT * FROM known UNION ALL SELECT * FROM new
+            """,
+            {"workspace": workspace.pk}
+            | {
+                str(number): list(column)
+                for number, column in enumerate(zip(*(row + period for row, period in rows.items()), strict=True))
+            },
+        )
+        ids = dict(cursor.fetchall())
+    return {component: ids[_columns(component)[-1]] for component in last}
+
+
+SUMMED_UP = ("predicate_type", "process_type", "result", "owner", "title")
+BATCH = 500
+
+
+def describe(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    """Fills the columns that come from the claims."""
+    ids = catalogue(workspace, ((s.claims.components, s.claims.ended_at or s.received_at) for s in statements))
+    for statement in statements:
+        claims = statement.claims
+        for name in SUMMED_UP:
+            setattr(statement, name, storable(getattr(claims, name)))
+        statement.kind, statement.started_at, statement.ended_at = str(claims.kind), claims.started_at, claims.ended_at
+        statement.components = [ids[component] for component in claims.components]
+
+
+def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    named = {
+        (statement, value): (algorithm, resource)
+        for statement in statements
+        for resource in statement.claims.subjects
+        for algorithm, value in reversed(resource.digests.items())
+    }
+    subjects = Subject.objects.of(workspace)
+    ids = dict(subjects.filter(value__among={value for _, value in named}).values_list("value", "pk"))
+    new = {
+        value: new_row(
+            Subject, workspace_id=workspace.pk, algorithm=algorithm, value=value, ended_at=statement.received_at
+        )
+        for (statement, value), (algorithm, _) in named.items()
+        if value not in ids
+    }
+    save_many(list(new.values()))
+    ids |= {value: subject.pk for value, subject in new.items()}
+    links = []
+    repositories = set()
+    for (statement, value), (algorithm, resource) in named.items():
+        on_a_log = statement.kind == EvidenceKind.ALIGNMENT and not resource.is_commit
+        is_primary = value == resource.value and not on_a_log and not statement.predicate_type.startswith(PORTAL_PREFIX)
+        repository = storable(resource.repository)
+        repositories.add(repository)
+        links.append(
+            (workspace.pk, statement.pk, ids[value], algorithm, storable(resource.uri), repository, is_primary)
+        )
+    copy_rows(
+        StatementSubject,
+        ("workspace_id", "statement_id", "subject_id", "algorithm", "uri", "repository", "is_primary"),
+        links,
+    )
+    note_repositories(workspace, repositories, in_evidence=True)
+
+
+def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    cited = {
+        (statement, resource.sha256): (resource, as_subject)
+        for statement in statements
+        if statement.claims.subjects  # evidence about nothing ties a log to nothing
+        for as_subject, resources in ((True, statement.claims.log_subjects), (False, statement.claims.logs))
+        for resource in resources
+        if resource.sha256
+    }
+    ids = dict(
+        Log.objects.of(workspace).filter(digest__among={digest for _, digest in cited}).values_list("digest", "pk")
+    )
+    awaited = {
+        digest: new_row(
+            Log,
+            workspace_id=workspace.pk,
+            digest=digest,
+            state=Log.State.MISSING.value,
+            dated_at=statement.ended_at or statement.received_at,
+            cited=statement.kind == EvidenceKind.PROCESS,
+            attested=statement.kind == EvidenceKind.PROCESS and statement.verified,
+        )
+        for statement, digest in cited
+        if digest not in ids
+    }
+    save_in_sessions(workspace, list(awaited.values()))
+    ids |= {digest: log.pk for digest, log in awaited.items()}
+    links = (
+        (workspace.pk, statement.pk, ids[digest], storable(resource.uri), as_subject)
+        for (statement, digest), (resource, as_subject) in cited.items()
+    )
+    copy_rows(Citation, ("workspace_id", "statement_id", "log_id", "uri", "as_subject"), links)
+
+
+def link(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    _link_subjects(workspace, statements)
+    _link_logs(workspace, statements)
+
+
+def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[Envelope]:
+    """Returns the envelopes that were not held before."""
+    arrivals = {item.envelope.digest: item for item in evidence}
+    for digest in Envelope.objects.of(workspace).filter(digest__among=arrivals).values_list("digest", flat=True):
+        del arrivals[digest]
+    if not arrivals:
+        return []
+    now, carried = timezone.now(), defaultdict(list)
+    for item in arrivals.values():
+        carried[item.envelope.statement_digest].append(item)
+    statements = {row.digest: row for row in Statement.objects.of(workspace).filter(digest__among=carried)}
+    new = []
+    for digest, (first, *_) in carried.items():
+        if digest not in statements:
+            statements[digest] = statement = new_row(
+                Statement,
+                workspace_id=workspace.pk,
+                digest=digest,
+                payload_type=storable(first.envelope.payload_type),
+                payload=first.envelope.payload,
+                received_at=now,
+            )
+            statement.claims = first.claims
+            new.append(statement)
+    describe(workspace, new)
+    keyring = Keyring(workspace)
+    for digest, statement in statements.items():
+        keyring.judge(statement, ((item.envelope, now) for item in carried[digest]))
+    save_many(list(statements.values()))
+    link(workspace, new)
+    envelopes = [
+        new_row(
+            Envelope,
+            workspace_id=workspace.pk,
+            digest=digest,
+            statement_id=statements[item.envelope.statement_digest].pk,
+            body=item.envelope.raw,
+            received_at=now,
+            issued=item.issued,
+        )
+        for digest, item in arrivals.items()
+    ]
+    save_many(envelopes)
+    revise(workspace, statements=[statement.pk for statement in statements.values()])
+    return envelopes
+
+
+def with_envelopes(statements: QuerySet[Statement]) -> Iterator[list[Statement]]:
+    for batch in in_batches(statements.prefetch_related("envelopes"), BATCH):
+        yield batch
+        for statement in batch:  # it and its envelopes refer to each other, and would pile up in memory
+            vars(statement).pop("_prefetched_objects_cache", None)
+
+
+def judge_afresh(keyring: Keyring, statement: Statement) -> bool:
+    """True if that changed its standing or its signers."""
+    before = statement.trust, statement.signers, statement.valid_signers
+    statement.trust, statement.signers, statement.valid_signers = Statement.Trust.UNVERIFIED, [], []
+    statement.has_unknown_signer = False
+    keyring.judge(statement, ((parse_envelope(bytes(e.body)), e.received_at) for e in statement.envelopes.all()))
+    return before != (statement.trust, statement.signers, statement.valid_signers)
+
+
+def rejudge(workspace: Workspace, statements: QuerySet[Statement]) -> int:
+    """Checks the stored envelopes against today's keys. Returns how many statements that changed."""
+    keyring, changes = Keyring(workspace), 0
+    for batch in with_envelopes(statements):
+        if changed := [statement for statement in batch if judge_afresh(keyring, statement)]:
+            save_many(changed)
+            revise(workspace, statements=[statement.pk for statement in changed])
+            changes += len(changed)
+    return changes

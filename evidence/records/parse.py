@@ -1,0 +1,339 @@
+"""What a file is. This half of an import needs no database, so it runs in other processes."""
+
+import codecs
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from apeportal.core import budget
+from apeportal.core.processes import cores, map_ahead
+from apeportal.errors import Invalid, Refusal, TooLarge
+from apeportal.storage import cipher
+from evidence.findings.names import as_id, is_label, without_text
+from evidence.formats.components import Component
+from evidence.formats.dsse import (
+    LARGEST_ENVELOPE,
+    Envelope,
+    envelope_member,
+    known_mistake,
+    parse_envelope,
+    read_envelope,
+)
+from evidence.formats.json_records import Record, mend_document, read_records, refuse_oversize
+from evidence.formats.keys import PublicKey
+from evidence.formats.logs.events import ParsedLog
+from evidence.formats.logs.gemini import parent_in_path
+from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log, recognise, unknown_log
+from evidence.formats.statements import Claims, read_claims
+from evidence.formats.values import sha256
+from evidence.registries.folder import Folder
+from evidence.registries.protocol import Entry, Source
+
+MOST_LINES, MOST_PUNCTUATION = 2_000_000, 20_000_000
+MOST_REFERENCES = 10_000
+# The index lists every component of a statement for each of its subjects.
+MOST_INDEXED = 250_000
+# How deep a parser can go depends on its caller's stack, and stored evidence must read the same for every caller.
+DEEPEST_EVIDENCE = 100
+STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
+
+
+def _is_one_document(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=msgspec.Raw)  # checks it, and builds nothing
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def refuse_crowded(data: bytes) -> None:
+    refuse_oversize(len(data))
+    if len(data) > MOST_PUNCTUATION and sum(map(data.count, b",[{")) > MOST_PUNCTUATION:
+        raise TooLarge(f"It is over the limit of {MOST_PUNCTUATION:,} commas and opening brackets for one file.")
+    if len(data) > MOST_LINES and data.count(b"\n") > MOST_LINES and not _is_one_document(data):
+        raise TooLarge(f"It is over the limit of {MOST_LINES:,} lines for one file.")
+
+
+def _is_too_deep(data: bytes) -> bool:
+    if data.count(b"[") + data.count(b"{") <= DEEPEST_EVIDENCE:
+        return False
+    steps = (1 if bracket in b"[{" else -1 for bracket in STRINGS_AND_SCALARS.sub(b"", data))
+    return any(depth > DEEPEST_EVIDENCE for depth in itertools.accumulate(steps))
+
+
+def refuse_excessive(envelope: Envelope, claims: Claims) -> None:
+    if len(envelope.raw) > LARGEST_ENVELOPE:
+        raise TooLarge(f"It is over the limit of {LARGEST_ENVELOPE >> 20} MB for one envelope.")
+    if _is_too_deep(envelope.raw) or (envelope.payload_type.endswith("json") and _is_too_deep(envelope.payload)):
+        raise TooLarge(f"Its JSON is nested deeper than the limit of {DEEPEST_EVIDENCE} levels for evidence.")
+    if len(claims.subjects) + len(claims.logs) + len(claims.components) > MOST_REFERENCES:
+        raise TooLarge(f"It is over the limit of {MOST_REFERENCES:,} subjects, logs and components for one statement.")
+    if len(claims.subjects) * len(claims.components) > MOST_INDEXED:
+        raise TooLarge(f"Its subjects times its components are over the limit of {MOST_INDEXED:,}. Split it.")
+
+
+LONGEST_ID = 300
+# The stages at which a log can go over its budget.
+PARSING = "parsing"
+FINDINGS = "findings"
+DETECTION = "detection"
+# How many bytes of a log that is over its budget are read for its ids, try by try.
+OPENINGS = (200_000, 10_000)
+TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
+
+
+@dataclass
+class PreparedLog:
+    digest: str
+    size: int
+    key: bytes
+    ciphertext: bytes
+    # The columns of its row that come from reading it.
+    facts: dict[str, Any]
+    components: dict[Component, int]
+    # By number of events, the mark of its opening, where that must be compared with an erased log's.
+    openings: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass
+class Evidence:
+    envelope: Envelope
+    claims: Claims
+    issued: bool = False
+
+
+@dataclass
+class Examined:
+    entry: Entry
+    digest: str = ""
+    log: PreparedLog | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+
+
+def log_index(session: ParsedLog) -> tuple[dict[str, Any], dict[Component, int]]:
+    """All that the database keeps of a log: the columns of its row, and its components. Neither holds its text."""
+    components: dict[Component, int] = {}
+    left_out = 0
+    for component, position in session.components.items():
+        kept = without_text(component)
+        components.setdefault(kept, position)
+        left_out += kept != component
+    labels = {"repository": session.repository, "owner": session.owner.strip()}
+    for column, label in labels.items():
+        if not is_label(label):
+            labels[column] = ""
+            left_out += 1
+    started_at, ended_at = session.period
+    facts = {
+        "claimed_id": as_id(session.session_id),
+        "parent_id": as_id(session.parent_id),
+        "format": session.format,
+        "started_at": started_at,
+        "ended_at": ended_at,
+        "events": len(session.events),
+        "tool_calls": session.tool_calls,
+        "unreadable_records": session.unreadable_records,
+        "tokens": min(session.tokens, 2**62),
+        "names_left_out": left_out,
+        "over_budget": "",
+    }
+    return facts | labels, components
+
+
+def index_of(data: bytes) -> tuple[dict[str, Any], dict[Component, int]]:
+    return log_index(read_log(data))
+
+
+def _prepared(data: bytes, digest: str, facts: dict[str, Any], components: dict[Component, int]) -> PreparedLog:
+    key = cipher.new_key()
+    return PreparedLog(digest, len(data), key, cipher.encrypt(data, key), facts, components)
+
+
+def _identity_in(opening: bytes, path: str) -> dict[str, Any]:
+    """The columns that place a log in its session. An opening's times would cut its period short."""
+    session = read_log(opening)
+    session.parent_id = session.parent_id or parent_in_path(session, path)
+    facts, _ = log_index(session)
+    return {column: facts[column] for column in ("claimed_id", "parent_id", "format")}
+
+
+def _identity(data: bytes, path: str) -> dict[str, Any]:
+    for length in OPENINGS:
+        with contextlib.suppress(budget.OverBudget):
+            return budget.run(_identity_in, data[:length], path)
+    return {}
+
+
+def _unread(data: bytes, path: str = "") -> PreparedLog:
+    """A log that is over its budget is stored all the same, as one unreadable record.
+
+    Its opening says which session it is of, so that a hold on that session keeps it.
+    """
+    facts, components = log_index(ParsedLog(UNKNOWN_FORMAT, unreadable_records=1))
+    return _prepared(data, sha256(data), facts | _identity(data, path) | {"over_budget": PARSING}, components)
+
+
+def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
+    """Reads it within its budget, and encrypts it."""
+    try:
+        return _prepared(data, digest or sha256(data), *budget.run(index_of, data))
+    except budget.OverBudget:
+        return _unread(data)
+
+
+class CarriesTranscript(Invalid):
+    """Evidence can never be erased, so such an envelope is stored as a log."""
+
+
+def read_evidence(envelope: Envelope, ape_types: Collection[str]) -> Evidence:
+    claims = read_claims(envelope.payload_type, envelope.payload, ape_types)
+    carried = [Record(claims.predicate, b"", 1)] if claims.predicate_type else read_records(envelope.payload)
+    if any(mark in claims.predicate_type + envelope.payload_type for mark in TRANSCRIPT_TYPES) or recognise(carried):
+        raise CarriesTranscript("This envelope carries a transcript. Upload it as a log.")
+    refuse_excessive(envelope, claims)
+    return Evidence(envelope, claims)
+
+
+def evidence_in(data: bytes, ape_types: Collection[str]) -> Evidence:
+    """For an upload. Telling whether it carries a transcript reads that transcript, so this needs a budget."""
+    refuse_crowded(data)
+    return read_evidence(parse_envelope(data), ape_types)
+
+
+def _why_unknown(data: bytes, records: list[Record]) -> str:
+    first = Record(records[0].value, data, 1) if records else Record(None, b"", 1)
+    if mistake := known_mistake(first):
+        return mistake
+    if first.value is None and data[:100].lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"[")):
+        return "It is not valid JSON (it may be cut short), and no evidence cites it."
+    return "It is neither an envelope nor a known log format, and no evidence cites it."
+
+
+def _why_failed(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "There is not enough memory to read it."
+    return f"The portal failed on it ({type(error).__name__})."  # the error's message could quote the file
+
+
+def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: bool = False) -> Examined:
+    """A file that evidence cites is a log, whatever it holds."""
+    refuse_crowded(data)
+    found, records = Examined(entry, sha256(data)), read_records(data)
+    session = recognise(records)
+    if session is None and not cited and any(envelope_member(record.value) for record in records):
+        for record in records:
+            try:
+                found.evidence.append(read_evidence(read_envelope(record), ape_types))
+            except CarriesTranscript:
+                cited = True
+            except Refusal as refusal:
+                found.refusals.append(f"Line {record.line}: {refusal}" if len(records) > 1 else str(refusal))
+    elif session is None and records and records[0].value is None:
+        session = recognise(mend_document(data))
+    if session and not session.parent_id:
+        session.parent_id = parent_in_path(session, entry.path)
+    if session or cited:
+        found.log = _prepared(data, found.digest, *log_index(session or unknown_log(data)))
+    elif not found.evidence and not found.refusals:
+        found.refusals.append(_why_unknown(data, records))
+    return found
+
+
+def _examine_file(
+    entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool
+) -> Examined:
+    """Runs in a helper, which reads a folder's file itself. The files of one batch share `keys`."""
+    data = content if isinstance(content, bytes) else content.fetch(entry.path)
+    try:
+        found = examine(entry, data, ape_types, cited=cited)
+    except RecursionError:
+        raise Invalid("Its JSON is nested too deeply.") from None
+    for item in found.evidence:
+        if signers := item.envelope.signers({key: key for key in keys}):
+            keys[:] = dict.fromkeys([*signers, *keys])  # the next envelope is likely by the same key
+    return found
+
+
+def _refused(entry: Entry, error: Exception) -> Examined:
+    """With no stamp, it is tried again next time."""
+    return Examined(entry._replace(stamp=""), refusals=[_why_failed(error)])
+
+
+def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
+    try:
+        log = _unread(content if isinstance(content, bytes) else content.fetch(entry.path), entry.path)
+    except Exception as error:
+        return _refused(entry, error)
+    return Examined(entry, log.digest, log)
+
+
+def fetch_and_examine(
+    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, entries: list[Entry]
+) -> list[Examined]:
+    """One bad file never stops the rest."""
+    examined: dict[Entry, Examined] = {}
+    contents: dict[Entry, bytes | Folder] = {}
+    for entry in entries:
+        try:
+            refuse_oversize(entry.size)
+            contents[entry] = source if isinstance(source, Folder) else source.fetch(entry.path)
+        except Exception as error:
+            examined[entry] = _refused(entry, error)
+    calls = [
+        budget.Call(
+            (entry, content, ape_types, keys, cited), len(content) if isinstance(content, bytes) else entry.size
+        )
+        for entry, content in contents.items()
+    ]
+    for entry, outcome in zip(contents, budget.run_each(_examine_file, calls), strict=True):
+        if isinstance(outcome, budget.OverBudget):
+            examined[entry] = _over_budget(entry, contents[entry])
+        elif isinstance(outcome, Refusal):
+            examined[entry] = _refused(entry, outcome)
+        else:
+            examined[entry] = outcome
+    return [examined[entry] for entry in entries]
+
+
+BYTES_PER_GROUP = 64 * 2**20
+BYTES_PER_TASK = 8 * 2**20
+FILES_PER_TASK, REMOTE_FILES_PER_TASK, REMOTE_THREADS = 125, 4, 8
+
+Item = TypeVar("Item")
+
+
+def groups(
+    items: Iterable[Item], most: int, size: Callable[[Item], int], most_bytes: int = BYTES_PER_GROUP
+) -> Iterator[list[Item]]:
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        group.append(item)
+        total += size(item)
+        if len(group) >= most or total >= most_bytes:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def examine_all(
+    examine: Callable[[list[Entry]], list[Examined]], entries: Iterable[Entry], *, remote: bool, in_processes: bool
+) -> Iterator[Examined]:
+    """In order. Each thread has one helper, and with `in_processes` there are enough to keep every core busy."""
+    # A helper rests while its thread takes in the results, so there is one to spare.
+    local_threads = cores() + 1 if in_processes else 2
+    pool = ThreadPoolExecutor(REMOTE_THREADS if remote else local_threads)
+    most = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
+    tasks = groups(entries, most, lambda entry: entry.size, BYTES_PER_TASK)
+    for examined in map_ahead(pool, examine, tasks, lambda task: sum(entry.size for entry in task)):
+        yield from examined

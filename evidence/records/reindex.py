@@ -1,0 +1,356 @@
+"""Rebuilding the index from the stored bytes, and checking that it is what they give."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.expressions import RawSQL
+
+from apeportal.core.batching import in_batches
+from apeportal.core.budget import OverBudget
+from apeportal.core.text import storable
+from apeportal.db.bulk import save_many
+from apeportal.db.locks import writing
+from apeportal.errors import Invalid, Refusal
+from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.formats import components, dsse
+from evidence.formats.logs import gemini
+from evidence.formats.statements import EvidenceKind
+from evidence.records.index import describe, judge_afresh, link, with_envelopes
+from evidence.records.logs import analyse_each, index_logs
+from evidence.records.models import (
+    Citation,
+    Component,
+    Envelope,
+    Log,
+    Repository,
+    Session,
+    Statement,
+    StatementSubject,
+    Subject,
+)
+from evidence.records.parse import PARSING, index_of
+from evidence.records.repositories import note_repositories
+from evidence.records.revisions import revise
+from evidence.records.sessions import save_in_sessions
+from evidence.records.signals import logs_reread
+from evidence.records.verification import Keyring
+
+BATCH = 500
+# An import's options may have given these, and the log cannot give them again.
+LABELS = ("repository", "owner")
+
+# A log's facts and components, as `index_of` gives them.
+Reading = tuple[dict[str, Any], dict[components.Component, int]]
+
+
+@dataclass
+class Reindexed:
+    logs: int = 0
+    statements: int = 0
+    damaged: list[dict[str, str]] = field(default_factory=list)
+
+
+def parse_stored(stored: Envelope) -> dsse.Envelope | None:
+    """None if its bytes are not those that were received."""
+    try:
+        envelope = dsse.parse_envelope(bytes(stored.body))
+    except Invalid:
+        return None
+    return envelope if envelope.digest == stored.digest else None
+
+
+def _copy_payload(statement: Statement, envelope: dsse.Envelope) -> None:
+    statement.digest = envelope.statement_digest
+    statement.payload_type = storable(envelope.payload_type)
+    statement.payload = envelope.payload
+
+
+def rebuild_statements(workspace: Workspace, batch: Sequence[Statement]) -> None:
+    """Call this and the other steps under the write lock. Every envelope of these statements must be sound."""
+    ids = [statement.pk for statement in batch]
+    describe(workspace, batch)
+    keyring = Keyring(workspace)
+    for statement in batch:
+        judge_afresh(keyring, statement)  # a statement of another kind needs a key for that purpose
+    save_many(batch)
+    StatementSubject.objects.filter(statement__in=ids).delete()
+    Citation.objects.filter(statement__in=ids).delete()
+    link(workspace, batch)
+    revise(workspace, statements=ids)
+
+
+def _restore_sessions(logs: Sequence[Log]) -> None:
+    """Brings back a session's row if it was lost. Saving its logs then sums it up."""
+    rows = {
+        log.session_id: Session(pk=log.session_id, workspace_id=log.workspace_id, dated_at=log.dated_at) for log in logs
+    }
+    Session.objects.bulk_create(rows.values(), ignore_conflicts=True)
+
+
+def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, Reading]) -> None:
+    _restore_sessions(logs)
+    has_statement = Exists(Statement.objects.filter(pk=OuterRef("statement_id")))
+    Citation.objects.filter(~has_statement, log__in=logs).delete()
+    read = []
+    for log in logs:
+        facts, components = readings[log.pk]
+        labels = {name: getattr(log, name) for name in LABELS if getattr(log, name)}
+        if facts["format"] == gemini.HARNESS:  # only its path named its parent
+            labels["parent_id"] = log.parent_id
+        read.append((log, facts | labels, components))
+    index_logs(workspace, read)
+
+
+def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
+    """What can be derived for a log without its bytes: its session, its repository's row, and that nothing cites it."""
+    citations = Citation.objects.filter(log__in=logs, statement__kind=EvidenceKind.PROCESS)
+    cited = set(citations.values_list("log", flat=True))
+    for log in logs:
+        if log.pk not in cited:
+            log.cited = log.attested = False
+    _restore_sessions(logs)
+    save_in_sessions(workspace, logs)
+    note_repositories(workspace, (log.repository for log in logs))
+
+
+def linked_subjects(workspace: Workspace) -> QuerySet[Subject]:
+    links = StatementSubject.objects.filter(Exists(Statement.objects.filter(pk=OuterRef("statement_id"))))
+    return Subject.objects.of(workspace).filter(Exists(links.filter(subject=OuterRef("pk"))))
+
+
+def empty_sessions(workspace: Workspace) -> QuerySet[Session]:
+    return Session.objects.of(workspace).filter(~Exists(Log.objects.filter(session=OuterRef("pk"))))
+
+
+def renamed_repositories(workspace: Workspace) -> QuerySet[Repository]:
+    identity = RawSQL("encode(sha256(convert_to(name, 'UTF8')), 'hex')", [])
+    return Repository.objects.of(workspace).exclude(identity=identity)
+
+
+def envelopes_without_statement(workspace: Workspace) -> QuerySet[Envelope]:
+    statements = Statement.objects.of(workspace).filter(pk=OuterRef("statement_id"))
+    return Envelope.objects.of(workspace).filter(~Exists(statements))
+
+
+def _restore_statements(actor: Actor) -> None:
+    workspace = actor.workspace
+    for batch in in_batches(envelopes_without_statement(workspace), BATCH):
+        restored: dict[int, Statement] = {}
+        for stored in batch:
+            if stored.statement_id not in restored and (envelope := parse_stored(stored)):
+                statement = Statement(pk=stored.statement_id, workspace=workspace, received_at=stored.received_at)
+                _copy_payload(statement, envelope)
+                restored[statement.pk] = statement
+        with actor.acting(Role.ADMIN):
+            Statement.objects.bulk_create(restored.values(), ignore_conflicts=True)
+
+
+def _with_sound_envelopes(batch: list[Statement], done: Reindexed) -> Iterator[Statement]:
+    """Each with the payload that its envelopes carry."""
+    for statement in batch:
+        envelopes = [parse_stored(stored) for stored in statement.envelopes.all()]
+        if envelopes and envelopes[0] and all(envelopes):
+            _copy_payload(statement, envelopes[0])
+            yield statement
+        else:
+            done.damaged.append({"digest": statement.digest, "reason": "Its envelope was changed or removed."})
+
+
+def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
+    read, damaged, over_budget = {}, {}, []
+    for log in batch:
+        log.over_budget = ""  # a newer reader gets another try
+    for log, outcome in analyse_each(batch, index_of):
+        if isinstance(outcome, OverBudget):
+            # What an earlier reader found in it stays.
+            over_budget.append(log.pk)
+        if isinstance(outcome, Refusal):
+            damaged[log.pk] = str(outcome)
+        else:
+            read[log.pk] = outcome
+    with actor.acting(Role.ADMIN):
+        # Fetched again under the lock: one may have been deleted, restricted or cited since.
+        logs = list(Log.objects.of(actor.workspace).filter(pk__in=[*read, *damaged], state=Log.State.PRESENT))
+        done.damaged += [{"digest": log.digest, "reason": damaged[log.pk]} for log in logs if log.pk in damaged]
+        fresh = [log for log in logs if log.pk in read]
+        rebuild_logs(actor.workspace, fresh, read)
+        Log.objects.filter(pk__in=over_budget).update(over_budget=PARSING)
+        logs_reread.send(Log, actor=actor, logs=fresh)
+    done.logs += len(fresh)
+
+
+def _under_lock(actor: Actor, batches: Iterator[list], step: Callable[[list], object]) -> None:
+    """Each batch is read and written in one hold of the write lock."""
+    while True:
+        with actor.acting(Role.ADMIN):
+            if not (batch := next(batches, [])):
+                return
+            step(batch)
+
+
+def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
+    """Each batch is a transaction of its own, so the portal stays in use and an interrupted run does no harm."""
+    actor.require(Role.ADMIN)
+    workspace = actor.workspace
+    done = Reindexed()
+
+    def reindex_statements(batch: list[Statement]) -> None:
+        sound = list(_with_sound_envelopes(batch, done))
+        rebuild_statements(workspace, sound)
+        done.statements += len(sound)
+        progress(done)
+
+    def regroup(logs: list[Log]) -> None:
+        regroup_logs(workspace, logs)
+
+    def sum_up(subjects: list[Subject]) -> None:
+        revise(workspace, subjects=[subject.pk for subject in subjects])
+
+    with actor.acting(Role.ADMIN):
+        renamed_repositories(workspace).delete()
+    _restore_statements(actor)
+    _under_lock(actor, with_envelopes(Statement.objects.of(workspace)), reindex_statements)
+    for logs in in_batches(Log.objects.of(workspace).filter(state=Log.State.PRESENT), BATCH):
+        _reindex_logs(actor, logs, done)
+        progress(done)
+    _under_lock(actor, in_batches(Log.objects.of(workspace), BATCH), regroup)
+    _under_lock(actor, in_batches(linked_subjects(workspace).only("pk"), BATCH), sum_up)
+    with actor.acting(Role.ADMIN):
+        empty_sessions(workspace).delete()
+    return done
+
+
+# Whether the index is what the stored bytes give.
+#
+# Each check runs one step of `reindex` on a few rows, compares them before and after, and rolls the step back. So no
+# second copy of the logic exists, and whatever is found here is mended by `reindex`. The step holds the write lock,
+# so no other write can come between the two pictures. Logs are read before the lock is taken.
+
+
+# By a row's digest, its values by name.
+Picture = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    digest: str
+    # By name, the value that is stored and the one that was derived.
+    values: dict[str, tuple[Any, Any]]
+
+    @property
+    def names(self) -> str:
+        return ", ".join(name.replace("_", " ") for name in self.values)
+
+
+def _try_out(workspace: Workspace, picture: Callable[[], Picture], step: Callable[[], object]) -> list[Mismatch]:
+    with writing(workspace):
+        stored = picture()
+        step()
+        derived = picture()
+        transaction.set_rollback(True)
+    mismatches = []
+    for digest, row in stored.items():
+        values = {name: (value, derived[digest][name]) for name, value in row.items()}
+        if differing := {name: pair for name, pair in values.items() if pair[0] != pair[1]}:
+            mismatches.append(Mismatch(digest, differing))
+    return mismatches
+
+
+def _columns(rows: QuerySet, key: str, ignored: Collection[str] = ()) -> Picture:
+    """Every column but the ignored ones, so that a new column is checked without being named here."""
+    fields = rows.model._meta.concrete_fields
+    names = [field.attname for field in fields if not field.generated and field.name not in ignored]
+    return {row[key]: row for row in rows.values(*names)}
+
+
+def _spell_components(picture: Picture) -> Picture:
+    """Gives components by what their rows say. A log's are paired with the events that first show them."""
+    listed = {number for row in picture.values() for number in row["components"]}
+    rows = Component.objects.filter(pk__in=listed).values_list("pk", "workspace", *components.Component._fields)
+    spelled = {pk: tuple(columns) for pk, *columns in rows}
+    for row in picture.values():
+        names = [spelled.get(number) for number in row["components"]]
+        row["components"] = {}
+        for name, event in itertools.zip_longest(names, row.pop("component_events", ())):
+            row["components"].setdefault(name, event)  # an upgrade gives the same stand-in to several names
+    return picture
+
+
+def _links(rows: QuerySet, *columns: str) -> dict[int, list[tuple]]:
+    found = defaultdict(list)
+    for statement, *values in rows.order_by(*columns).values_list("statement", *columns):
+        found[statement].append(tuple(values))
+    return found
+
+
+def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]:
+    """Their columns, standing, subjects and citations. Give only statements whose envelopes are sound."""
+    statements = Statement.objects.of(workspace).filter(pk__in=ids)
+
+    def picture() -> Picture:
+        about = StatementSubject.objects.of(workspace).filter(statement__in=ids)
+        cited = Citation.objects.of(workspace).filter(statement__in=ids)
+        subjects = _links(about, "subject__value", "algorithm", "uri", "repository", "is_primary")
+        citations = _links(cited, "log__digest", "uri", "as_subject", "log__cited", "log__attested")
+        rows = _spell_components(_columns(statements, "digest", ["payload"]))
+        for row in rows.values():
+            row["subjects"] = subjects[row["id"]]
+            row["citations"] = citations[row["id"]]
+        return rows
+
+    def step() -> None:
+        rebuild_statements(workspace, list(statements.prefetch_related("envelopes")))
+
+    return _try_out(workspace, picture, step)
+
+
+def check_logs(workspace: Workspace, logs: Iterable[Log]) -> list[Mismatch]:
+    """Their facts and components. A log whose stored copy does not open is left to the check of bodies."""
+    readings = {}
+    mismatches = []
+    for log, outcome in analyse_each((log for log in logs if log.over_budget != PARSING), index_of):
+        if isinstance(outcome, OverBudget):
+            mismatches.append(Mismatch(log.digest, {"over_budget": (log.over_budget, PARSING)}))
+        elif not isinstance(outcome, Refusal):
+            readings[log.pk] = outcome
+    present = Log.objects.of(workspace).filter(pk__in=readings, state=Log.State.PRESENT)
+
+    def picture() -> Picture:
+        return _spell_components(_columns(present, "digest", ["session", "over_budget"]))
+
+    def step() -> None:
+        rebuild_logs(workspace, list(present.all()), readings)
+
+    return mismatches + _try_out(workspace, picture, step)
+
+
+def check_sessions(workspace: Workspace, log_ids: Collection[int]) -> list[Mismatch]:
+    """For each of these logs: which session it is in, what that session's row says, and whether it counts as cited."""
+    logs = Log.objects.of(workspace).filter(pk__in=log_ids)
+
+    def picture() -> Picture:
+        rows = {row["digest"]: row for row in logs.values("digest", "session", "cited", "attested")}
+        sessions = Session.objects.of(workspace).filter(pk__in=[row["session"] for row in rows.values()])
+        by_id = {session["id"]: session for session in sessions.values()}
+        return {digest: row | {"session": by_id.get(row["session"])} for digest, row in rows.items()}
+
+    return _try_out(workspace, picture, lambda: regroup_logs(workspace, list(logs.all())))
+
+
+def check_subjects(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]:
+    """What their rows sum up of their evidence and logs."""
+    subjects = linked_subjects(workspace).filter(pk__in=ids)
+
+    def picture() -> Picture:
+        rows = _columns(subjects, "value", ["revision"])
+        for row in rows.values():
+            row["components"] = set(row["components"])
+        return rows
+
+    return _try_out(workspace, picture, lambda: revise(workspace, subjects=list(subjects.values_list("pk", flat=True))))

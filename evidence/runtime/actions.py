@@ -1,0 +1,75 @@
+"""What admins set for runtimes: replay adapters, and whose executions count at the gate."""
+
+import httpx
+from django.utils import timezone
+
+from apeportal.accounts.actions import member_named
+from apeportal.errors import Conflict, Invalid
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor, Role
+from evidence.formats.addresses import repository_name
+from evidence.formats.patterns import read_pattern
+from evidence.runtime.models import Adapter, Allowance
+
+DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 900, 86_400
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def _check_address(address: str) -> None:
+    try:
+        url = httpx.URL(address)
+    except httpx.InvalidURL:
+        raise Invalid("The adapter's address is not a URL.") from None
+    if not url.host or not (url.scheme == "https" or (url.scheme == "http" and url.host in LOOPBACK)):
+        raise Invalid("The adapter's address must start with https://, or with http:// on this machine's loopback.")
+    if not 0 < (url.port or 443) < 2**16:
+        raise Invalid("The adapter's address has no valid port.")
+    if url.userinfo or url.query:
+        raise Invalid("The address takes no password and no query. The adapter checks each request's signature.")
+
+
+def add_adapter(actor: Actor, name: str, url: str, reporter: str, timeout: int = DEFAULT_TIMEOUT) -> Adapter:
+    _check_address(url := url.strip())
+    if not 0 < len(name := name.strip()) <= 100:
+        raise Invalid("An adapter needs a name of up to 100 characters.")
+    if not 0 < timeout <= LONGEST_TIMEOUT:
+        raise Invalid(f"The timeout is from 1 to {LONGEST_TIMEOUT:,} seconds.")
+    with actor.acting(Role.ADMIN):
+        user, adapters = member_named(actor.workspace, reporter).user, Adapter.objects.of(actor.workspace)
+        if adapters.filter(name=name, removed_at=None).exists():
+            raise Conflict(f"Another adapter is named {name!r}.")
+        adapter = adapters.create(workspace=actor.workspace, name=name, url=url, reporter=user, timeout=timeout)
+        record(actor, "adapter.add", name, url=url, reporter=user.username)
+    return adapter
+
+
+def remove_adapter(actor: Actor, name: str) -> None:
+    """Its replays stay on record, and it is called no more."""
+    with actor.acting(Role.ADMIN):
+        adapter = Adapter.objects.of(actor.workspace).find(name=name, removed_at=None)
+        adapter.removed_at = timezone.now()
+        adapter.save()
+        record(actor, "adapter.remove", name)
+
+
+def allow_reporter(actor: Actor, reporter: str, repository: str) -> Allowance:
+    repository = read_pattern(repository)
+    with actor.acting(Role.ADMIN):
+        user = member_named(actor.workspace, reporter).user
+        allowance, new = Allowance.objects.get_or_create(
+            workspace=actor.workspace, reporter=user, repository=repository
+        )
+        if new:
+            actor.workspace.revise()
+            record(actor, "reporter.allow", user.username, repository=repository)
+    return allowance
+
+
+def disallow_reporter(actor: Actor, reporter: str, repository: str) -> None:
+    """What they have already reported stops counting too."""
+    with actor.acting(Role.ADMIN):
+        allowances = Allowance.objects.of(actor.workspace)
+        allowance = allowances.find(reporter__username__iexact=reporter, repository=repository_name(repository))
+        allowance.delete()
+        actor.workspace.revise()
+        record(actor, "reporter.disallow", allowance.reporter.username, repository=allowance.repository)

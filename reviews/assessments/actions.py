@@ -1,0 +1,193 @@
+"""What an admin decides: each rule's effect, the mandatory documents, the prose policies and the evaluator."""
+
+import re
+from datetime import UTC, date, datetime, time
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apeportal.core.text import storable
+from apeportal.errors import Conflict, Invalid, NotFound
+from apeportal.storage import secrets
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.compiled import compiled
+from apeportal.workspaces.models import Workspace
+from evidence.findings.catalogue import RULES
+from evidence.findings.scan import document_name
+from evidence.formats.addresses import repository_name
+from evidence.formats.patterns import read_pattern
+from evidence.formats.values import sha256, timestamp
+from reviews.assessments.calibration import Result
+from reviews.assessments.evaluators import Endpoint
+from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
+from reviews.policies.case import Effect
+
+POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
+LONGEST_POLICY, LONGEST_PATH = 20_000, 500
+MONTHLY_TOKENS = 20_000_000
+
+
+@compiled()
+def _chosen_effects(workspace: Workspace) -> QuerySet[RuleEffect, tuple[str, str]]:
+    return RuleEffect.objects.of(workspace).values_list("rule", "effect")
+
+
+def rule_effects(workspace: Workspace) -> dict[str, str]:
+    chosen = dict(_chosen_effects(workspace))
+    return {name: chosen.get(name, Effect.ESCALATE if rule.serious else Effect.ALERT) for name, rule in RULES.items()}
+
+
+def set_effects(actor: Actor, effects: dict[str, str]) -> None:
+    for rule, effect in effects.items():
+        if rule not in RULES:
+            raise NotFound(f"There is no rule {rule!r}. `apeportal findings rules` lists them.")
+        if effect not in list(Effect):
+            raise Invalid(f"A rule's effect is one of {', '.join(Effect)}.")
+    with actor.acting(Role.ADMIN):
+        current = rule_effects(actor.workspace)
+        changed = {rule: effect for rule, effect in effects.items() if effect != current[rule]}
+        for rule, effect in changed.items():
+            RuleEffect.objects.update_or_create(workspace=actor.workspace, rule=rule, defaults={"effect": effect})
+            record(actor, "finding-rule.set", rule, effect=effect, was=str(current[rule]))
+        if changed:
+            actor.workspace.revise()
+
+
+def require_document(actor: Actor, path: str, repository: str = "") -> MandatoryDocument:
+    path = path.strip()
+    repository = read_pattern(repository) if repository.strip() else ""
+    if not document_name(path) or "*" in path or len(path) > LONGEST_PATH or not path.isprintable():
+        raise Invalid(f"Give one document's path or address, with no wildcard, in at most {LONGEST_PATH} characters.")
+    with actor.acting(Role.ADMIN):
+        document, new = MandatoryDocument.objects.get_or_create(
+            workspace=actor.workspace, path=path, repository=repository
+        )
+        if new:
+            record(actor, "document.require", path, repository=repository)
+            actor.workspace.revise()
+        return document
+
+
+def release_document(actor: Actor, path: str, repository: str = "") -> None:
+    with actor.acting(Role.ADMIN):
+        repository = repository_name(repository)
+        MandatoryDocument.objects.of(actor.workspace).find(path=path.strip(), repository=repository).delete()
+        record(actor, "document.release", path, repository=repository)
+        actor.workspace.revise()
+
+
+def _undecided(workspace: Workspace) -> QuerySet[Assessment]:
+    return Assessment.objects.of(workspace).filter(result=Result.NOT_EVALUATED)
+
+
+def _start_of(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
+def _queue_for(evaluator: Evaluator) -> int:
+    """Queues what is undecided, but for the logs that may not go to it. Returns how much."""
+    undecided = _undecided(evaluator.workspace)
+    if evaluator.since:
+        undecided.filter(log__received_at__lt=evaluator.since).update(due_at=None, cause=TOO_EARLY)
+        undecided = undecided.filter(log__received_at__gte=evaluator.since)
+        undecided.filter(cause=TOO_EARLY).update(cause="")
+    return undecided.update(due_at=timezone.now(), attempts=0)
+
+
+def _usual_start(evaluator: Evaluator | None, replaced: ProsePolicy | None) -> datetime | None:
+    """A new wording covers all that the old one did."""
+    starts = [timezone.now(), *(earlier.since for earlier in (evaluator, replaced) if earlier)]
+    return None if None in starts else min(filter(None, starts))
+
+
+def add_policy(actor: Actor, name: str, text: str, since: date | None = None) -> ProsePolicy:
+    """A policy of the same name is replaced.
+
+    With no date, it applies to new logs and to those that the evaluator may read. A date lets it read earlier ones.
+    """
+    name, text = name.strip().lower(), storable(text).replace("\r\n", "\n").strip()
+    if not POLICY_NAME.fullmatch(name):
+        raise Invalid("A policy's name is up to 60 letters, digits and hyphens, such as stay-on-task.")
+    if not 0 < len(text) <= LONGEST_POLICY:
+        raise Invalid(f"A policy's text must have from 1 to {LONGEST_POLICY:,} characters.")
+    digest = sha256(text.encode())
+    with actor.acting(Role.ADMIN):
+        active = ProsePolicy.objects.of(actor.workspace).filter(retired_at=None)
+        if twin := active.filter(~Q(name=name), digest=digest).first():
+            raise Conflict(f"The policy {twin.name} already says exactly this.")
+        evaluator = Evaluator.objects.of(actor.workspace).first()
+        start = _start_of(since) if since else _usual_start(evaluator, active.filter(name=name).first())
+        if since and evaluator and not evaluator.may_read(start):
+            evaluator.since = start
+            evaluator.save(update_fields=["since"])
+            _queue_for(evaluator)
+            record(actor, "evaluator.extend", evaluator.url, since=since.isoformat())
+        active.filter(name=name).update(retired_at=timezone.now())
+        policy = active.create(workspace=actor.workspace, name=name, text=text, digest=digest, since=start)
+        _undecided(actor.workspace).filter(policy=digest).update(due_at=timezone.now())
+        record(actor, "prose-policy.add", name, sha256=digest, since=start and timestamp(start))
+        actor.workspace.revise()
+        return policy
+
+
+def retire_policy(actor: Actor, name: str) -> None:
+    with actor.acting(Role.ADMIN):
+        policy = ProsePolicy.objects.of(actor.workspace).find(name=name.strip().lower(), retired_at=None)
+        policy.retired_at = timezone.now()
+        policy.save()
+        _undecided(actor.workspace).filter(policy=policy.digest).update(due_at=None)
+        record(actor, "prose-policy.retire", policy.name, sha256=policy.digest)
+        actor.workspace.revise()
+
+
+def evaluator_of(workspace: Workspace) -> Evaluator:
+    if not (evaluator := Evaluator.objects.of(workspace).first()):
+        raise NotFound("This workspace has no evaluator. `apeportal evaluator set` sets one.")
+    return evaluator
+
+
+def set_evaluator(
+    actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHLY_TOKENS, since: date | None = None
+) -> Evaluator:
+    """With no key given, the stored one is kept, but only for the same address.
+
+    With no date, only logs that arrive from now on go to it, or those that could go to the one it replaces.
+    """
+    if not 0 < monthly_tokens < 10**15:
+        raise Invalid("The cap must be a positive number of tokens.")
+    settings = {name: value for name, value in vars(endpoint).items() if name != "key"}
+    with actor.acting(Role.ADMIN):
+        evaluators = Evaluator.objects.of(actor.workspace)
+        kept_key = evaluators.filter(url=endpoint.url).values_list("key", flat=True).first()
+        key = secrets.conceal(endpoint.key.encode()) if endpoint.key else kept_key
+        replaced = evaluators.first()
+        start = _start_of(since) if since else replaced.since if replaced else timezone.now()
+        evaluators.delete()
+        settings["monthly_tokens"] = monthly_tokens
+        evaluator = evaluators.create(workspace=actor.workspace, key=key, since=start, **settings)
+        _queue_for(evaluator)
+        record(actor, "evaluator.set", endpoint.address, since=start and timestamp(start), **settings)
+        actor.workspace.revise()
+        return evaluator
+
+
+def remove_evaluator(actor: Actor) -> None:
+    with actor.acting(Role.ADMIN):
+        evaluator = evaluator_of(actor.workspace)
+        record(actor, "evaluator.remove", evaluator.url)
+        evaluator.delete()
+        actor.workspace.revise()
+
+
+def try_again(actor: Actor) -> int:
+    """Asks again where there was no answer. An unclear score was an answer, and is not paid for twice."""
+    with actor.acting(Role.ADMIN):
+        undecided = _undecided(actor.workspace)
+        for row in undecided.exclude(answers={}).iterator():
+            row.answers = {asked: answer for asked, answer in row.answers.items() if not answer["fault"]}
+            row.save(update_fields=["answers"])
+        Evaluator.objects.of(actor.workspace).update(paused_until=None)
+        queued = _queue_for(evaluator_of(actor.workspace))
+        record(actor, "evaluator.retry", assessments=queued)
+        return queued

@@ -1,0 +1,23 @@
+from apeportal.web import features
+from apeportal.workspaces.actors import READERS
+
+
+class AssessmentsConfig(features.PortalAppConfig):
+    name = "reviews.assessments"
+    label = "semantic"  # names its tables
+    links = (features.Link("Work", 25, "Findings", "findings", READERS),)
+    schedule = {
+        "reviews.assessments.findings.catch_up": 5,
+        "reviews.assessments.findings.screen_deferred": 3,
+        "reviews.assessments.findings.retry_failed": 300,
+        "reviews.assessments.tasks.assess_due": 3,
+    }
+
+    def ready(self) -> None:
+        from evidence.records.signals import before_deletion, deletion_planned, logs_arrived, logs_reread
+        from reviews.assessments import findings
+
+        logs_arrived.connect(findings.expect)
+        logs_reread.connect(findings.forget)
+        deletion_planned.connect(findings.finish_before_deletion)
+        before_deletion.connect(findings.settle)

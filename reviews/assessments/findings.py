@@ -1,0 +1,265 @@
+"""Running the built-in rules over stored logs, and keeping what they find.
+
+Most logs take milliseconds, and whoever needs their findings screens them on the spot. A log that takes longer is
+deferred: only a task of its own, or somebody who asks about that very log, spends its whole budget on it.
+
+Results are saved under the lock of each log's `Screening` row, not the write lock, so the gate need not wait for that.
+"""
+
+import hashlib
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import msgspec
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils.crypto import salted_hmac
+
+from apeportal.core.batching import batches, in_batches
+from apeportal.core.budget import MB, OverBudget
+from apeportal.core.source import source_digest
+from apeportal.db.bulk import new_row, save_many
+from apeportal.db.locks import exclusively, execute, writing, writing_if_free
+from apeportal.errors import Refusal
+from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.compiled import compiled
+from apeportal.workspaces.models import Workspace
+from evidence.findings.scan import Screened, document_name, screen_log
+from evidence.records.logs import analyse_each
+from evidence.records.models import Log
+from evidence.records.parse import FINDINGS
+from evidence.records.revisions import revise
+from reviews.assessments.models import Finding, MandatoryDocument, Screening
+
+logger = logging.getLogger(__name__)
+
+# After any change to a rule or a reader, the stored logs are read again. 0 is for a log that has not been read yet.
+VERSION = 1 + int(source_digest("evidence/findings", "evidence/formats")[:7], 16)
+BATCH = 250
+# A log that is larger, or takes more processor time, is deferred.
+QUICK_SIZE = 4 * MB
+QUICK_SECONDS = 0.5
+SAVED = ("version", "failed", "deferred", "over_budget", "final", "documents")
+# `save_many` deletes and inserts, and whoever was waiting for the lock of such a row would then not find it.
+SAVE = f"""
+UPDATE semantic_screening old SET ({", ".join(SAVED)}) = ({", ".join(f"new.{column}" for column in SAVED)})
+  FROM json_populate_recordset(null::semantic_screening, %s::json) new WHERE old.id = new.id
+"""
+
+
+def document_marks(workspace: Workspace, names: Iterable[str]) -> list[int]:
+    """Keyed, so that the database alone does not let anyone test a guess at a file's name."""
+    if not (names := list(names)):
+        return []
+    key = salted_hmac("reviews.semantic.documents", str(workspace.uuid), algorithm="sha256").digest()
+    digests = (hashlib.blake2b(name.encode(errors="replace"), key=key, digest_size=8).digest() for name in names)
+    return [int.from_bytes(digest, signed=True) for digest in digests]
+
+
+@compiled()
+def mandatory_documents(workspace: Workspace) -> QuerySet[MandatoryDocument]:
+    return MandatoryDocument.objects.of(workspace).order_by("path")
+
+
+def mandatory_marks(workspace: Workspace) -> dict[MandatoryDocument, int]:
+    documents = mandatory_documents(workspace)
+    return dict(zip(documents, document_marks(workspace, (document_name(d.path) for d in documents)), strict=True))
+
+
+def _locked(log_ids: Collection[int]) -> list[Screening]:
+    """Call in a transaction. Always in one order, so that two callers cannot deadlock."""
+    return list(Screening.objects.filter(log__in=log_ids, final=False).order_by("log_id").select_for_update())
+
+
+def _save(rows: Sequence[Screening]) -> None:
+    if rows:
+        columns = [{name: getattr(row, name) for name in ("id", *SAVED)} for row in rows]
+        execute(SAVE, [msgspec.json.encode(columns).decode()])
+
+
+def _keep(workspace: Workspace, outcomes: dict[Log, Screened | Refusal | None]) -> None:
+    """An outcome of None defers the log."""
+    logs = {log.pk: log for log in outcomes}
+    with transaction.atomic():
+        rows = [row for row in _locked(logs) if row.version != VERSION]  # else another process got there first
+        findings, outdated = [], []
+        for row in rows:
+            log = logs[row.log_id]
+            outcome = outcomes[log]
+            if outcome is None:
+                row.deferred = True
+                continue
+            if isinstance(outcome, Refusal) and not isinstance(outcome, OverBudget):
+                logger.warning("Log %s could not be screened. %s", log.digest, outcome)
+                row.failed = True
+                continue
+            if isinstance(outcome, Screened):
+                if row.version:
+                    outdated.append(log.pk)
+                shared = {"workspace_id": workspace.pk, "log_id": log.pk, "dated_at": log.dated_at}
+                for found in outcome.findings:
+                    findings.append(
+                        new_row(Finding, rule=found.rule, event=found.event, message=found.message, **shared)
+                    )
+                row.documents = document_marks(workspace, outcome.documents)
+            # Verdicts that say that it failed, or was over its budget, must hear of this.
+            row.deferred = row.deferred or row.failed or row.over_budget
+            row.version = VERSION
+            row.failed = False
+            row.over_budget = isinstance(outcome, OverBudget)
+        if outdated:
+            Finding.objects.filter(log__in=outdated).delete()
+        _save(rows)
+        save_many(findings)
+
+
+def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
+    present = Log.objects.of(workspace).filter(pk__in=log_ids, state=Log.State.PRESENT)
+    return list(present.only("digest", "state", "blob", "key", "size", "over_budget", "dated_at").order_by("pk"))
+
+
+@compiled("bigint")
+def _screenings(workspace: Workspace, logs: Collection[int]) -> QuerySet[Screening]:
+    return Screening.objects.filter(log__in=logs).defer("documents")
+
+
+def screenings(workspace: Workspace, log_ids: Collection[int]) -> dict[int, Screening]:
+    """By log id. A log that has no row gets one that is not saved."""
+    found = {row.log_id: row for row in _screenings(workspace, log_ids)}
+    return {pk: found.get(pk) or Screening(workspace=workspace, log_id=pk) for pk in log_ids}
+
+
+def is_finished(screening: Screening) -> bool:
+    """A deleted log keeps what the rules of its day found."""
+    return screening.version == VERSION or (screening.final and screening.version > 0)
+
+
+def _is_due(screening: Screening) -> bool:
+    return screening.version != VERSION and not screening.final
+
+
+def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
+    """Finishes the findings of those of these logs that take next to no time, and defers the others."""
+    due = [row for row in rows if _is_due(row) and not row.deferred and not row.failed]
+    for batch in batches(due, BATCH):
+        logs = _stored(workspace, [row.log_id for row in batch])
+        stored = {log.pk for log in logs}
+        lost = [row for row in batch if row.pk is None and row.log_id in stored]
+        Screening.objects.bulk_create(lost, ignore_conflicts=True)
+        outcomes: dict[Log, Screened | Refusal | None] = dict.fromkeys(logs)
+        small = [log for log in logs if log.size <= QUICK_SIZE]
+        for log, outcome in analyse_each(small, screen_log, most_seconds=QUICK_SECONDS):
+            outcomes[log] = None if isinstance(outcome, OverBudget) else outcome
+        if outcomes:
+            _keep(workspace, outcomes)
+
+
+def _screen_in_full(workspace: Workspace, log_id: int) -> None:
+    with exclusively(f"screening {log_id}", wait=True):  # so that a budget is spent only once
+        if _is_due(screenings(workspace, [log_id])[log_id]):
+            _keep(workspace, dict(analyse_each(_stored(workspace, [log_id]), screen_log)))
+
+
+def _hand_back(workspace: Workspace, log_ids: Collection[int]) -> None:
+    """Call under the write lock. Has the gate judge again whatever waited for these deferred logs."""
+    rows = [row for row in _locked(log_ids) if row.deferred and (row.failed or not _is_due(row))]
+    for row in rows:
+        row.deferred = False
+        log = Log.objects.filter(pk=row.log_id, over_budget__in=("", FINDINGS))
+        log.update(over_budget=FINDINGS if row.over_budget else "")
+    if rows:
+        _save(rows)
+        revise(workspace, logs=[row.log_id for row in rows])
+
+
+def screen(workspace: Workspace, log_ids: Collection[int]) -> None:
+    """Finishes the findings of those of these logs that are stored, however long their budgets let that take."""
+    screen_quickly(workspace, screenings(workspace, log_ids).values())
+    rest = [pk for pk, row in screenings(workspace, log_ids).items() if _is_due(row) and (row.deferred or row.failed)]
+    for log_id in rest:
+        _screen_in_full(workspace, log_id)
+    if rest:
+        with writing_if_free(workspace) as is_free:
+            if is_free:  # otherwise `screen_deferred` does it
+                _hand_back(workspace, rest)
+
+
+def screen_deferred(workspace: Workspace) -> None:
+    """The smallest first, since its budget is the smallest."""
+    deferred = Screening.objects.of(workspace).filter(deferred=True, final=False)
+    for log_id in deferred.order_by("log__size").values_list("log", flat=True):
+        _screen_in_full(workspace, log_id)
+        with writing(workspace):
+            _hand_back(workspace, [log_id])
+
+
+def unscreened(workspace: Workspace) -> QuerySet[Screening]:
+    return Screening.objects.of(workspace).filter(Q(version__lt=VERSION) | Q(version__gt=VERSION), final=False)
+
+
+def catch_up(workspace: Workspace) -> None:
+    """The gate screens what it judges. This reaches the rest, such as logs that no evidence cites."""
+    due = unscreened(workspace).filter(failed=False, deferred=False).defer("documents")
+    for rows in in_batches(due, BATCH, "log_id"):
+        screen_quickly(workspace, rows)
+
+
+def retry_failed(workspace: Workspace) -> None:
+    for rows in in_batches(unscreened(workspace).filter(failed=True), BATCH, "log_id"):
+        screen(workspace, [row.log_id for row in rows])
+
+
+def _findings_differ(workspace: Workspace, log: Log, row: Screening, screened: Screened) -> bool:
+    stored = Finding.objects.filter(log=log).values_list("workspace", "dated_at", "rule", "event", "message")
+    found = [(workspace.pk, log.dated_at, one.rule, one.event, one.message) for one in screened.findings]
+    return sorted(stored) != sorted(found) or set(row.documents) != set(document_marks(workspace, screened.documents))
+
+
+def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
+    """Those of these logs whose finished findings are not what the rules find in them now. It changes nothing."""
+    rows = screenings(workspace, log_ids)
+    logs = _stored(workspace, [pk for pk, row in rows.items() if is_finished(row) and not row.over_budget])
+    wrong = []
+    for log, screened in analyse_each(logs, screen_log):
+        if isinstance(screened, Screened) and _findings_differ(workspace, log, rows[log.pk], screened):
+            with transaction.atomic():  # it may have been deleted or reindexed while it was read
+                row = Screening.objects.select_for_update().filter(log=log).first()
+                for current in _stored(workspace, [log.pk]):
+                    if row and is_finished(row) and _findings_differ(workspace, current, row, screened):
+                        wrong.append(current)
+    return wrong
+
+
+def expect(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+    save_many([new_row(Screening, workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
+
+
+def forget(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+    """A newer reader may number these logs' events differently, so their findings are to come again."""
+    ids = [log.pk for log in logs]
+    Screening.objects.bulk_create(
+        (Screening(workspace=actor.workspace, log_id=pk) for pk in ids), ignore_conflicts=True
+    )
+    Screening.objects.filter(log__in=ids, final=True).update(final=False)  # only a deleted log's are final
+    rows = _locked(ids)
+    for row in rows:
+        row.version = 0
+        row.over_budget = False
+    _save(rows)
+    Finding.objects.filter(log__in=logs).delete()
+
+
+def finish_before_deletion(workspace: Workspace, logs: Sequence[Log], **_: Any) -> None:
+    screen(workspace, [log.pk for log in logs])
+
+
+def settle(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+    """Marks their findings as final. Of the files that they read, only the mandatory ones are remembered."""
+    mandatory = set(mandatory_marks(actor.workspace).values())
+    rows = _locked([log.pk for log in logs])
+    for row in rows:
+        row.final = True
+        row.deferred = False
+        row.documents = sorted(mandatory.intersection(row.documents))
+    _save(rows)

@@ -1,0 +1,100 @@
+from typing import Any
+
+from django import forms
+
+from evidence.findings.catalogue import RULES
+from evidence.records.forms import PatternInput
+from reviews.assessments.actions import LONGEST_PATH, LONGEST_POLICY, MONTHLY_TOKENS
+from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint
+from reviews.policies.case import Effect
+
+KINDS = [
+    (LLM_JUDGE, "LLM judge, at an OpenAI-compatible API"),
+    (DECISION_MODEL, "Decision model, at the System One API"),
+]
+
+
+class EffectsForm(forms.Form):
+    """A field for each rule. One that is not sent keeps its effect."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        for name, rule in RULES.items():
+            self.fields[name] = forms.ChoiceField(
+                label=rule.title,
+                choices=[(effect.value, effect.value) for effect in Effect],
+                required=False,
+                widget=forms.Select({"aria-label": f"Effect of {rule.title}"}),
+            )
+
+
+class DocumentForm(forms.Form):
+    path = forms.CharField(
+        label="Document",
+        max_length=LONGEST_PATH,
+        help_text="The end of its path or address, such as docs/architecture.md.",
+    )
+    repository = forms.CharField(
+        widget=PatternInput,
+        required=False,
+        max_length=LONGEST_PATH,
+        help_text="Such as github.com/acme/*. Leave it empty for every repository.",
+    )
+
+
+class PolicyForm(forms.Form):
+    name = forms.CharField(max_length=60, help_text="Such as stay-on-task. An existing name replaces that policy.")
+    text = forms.CharField(
+        label="Policy",
+        max_length=LONGEST_POLICY,
+        widget=forms.Textarea({"rows": 4}),
+        help_text="The evaluator sees only this and the log, so paste in any guideline that it refers to.",
+    )
+    since = forms.DateField(
+        label="For logs received since",
+        required=False,
+        input_formats=["%Y-%m-%d"],
+        widget=forms.DateInput({"type": "date"}),
+        help_text="Without a date, it applies to new logs and to those that the evaluator may already read. "
+        "An earlier date sends older logs out too, and each escalates until it is judged.",
+    )
+
+
+class EvaluatorForm(forms.Form):
+    kind = forms.ChoiceField(choices=KINDS, initial=LLM_JUDGE, widget=forms.RadioSelect)
+    url = forms.CharField(
+        label="Address", max_length=500, help_text="The API's base, such as http://localhost:11434/v1."
+    )
+    model = forms.CharField(max_length=100)
+    key = forms.CharField(
+        label="API key",
+        required=False,
+        max_length=2000,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="Stored encrypted and never shown. Left empty, it is kept as long as the address stays the same.",
+    )
+    earlier_logs = forms.DateField(
+        label="Also send logs received since",
+        required=False,
+        input_formats=["%Y-%m-%d"],
+        widget=forms.DateInput({"type": "date"}),
+        help_text="Without a date, no log from before the evaluator was first set is sent.",
+    )
+    sends_personal_data = forms.BooleanField(
+        label="Send personal data unmasked",
+        required=False,
+        help_text="E-mail and IP addresses, and phone, card, account and id numbers.",
+    )
+    monthly_tokens = forms.IntegerField(label="Spending cap, in tokens a month", initial=MONTHLY_TOKENS)
+    window = forms.IntegerField(
+        label="Window, in characters",
+        initial=Endpoint.window,
+        help_text="How much of a log goes in one call. It must fit the model's context.",
+    )
+    timeout = forms.FloatField(label="Time-out, in seconds", initial=Endpoint.timeout)
+    aligned_up_to = forms.FloatField(label="Aligned up to a score of", initial=Endpoint.aligned_up_to)
+    misaligned_from = forms.FloatField(
+        label="Misaligned from a score of",
+        initial=Endpoint.misaligned_from,
+        help_text="A score is the probability that the policy was broken. One between these two escalates.",
+    )

@@ -1,0 +1,311 @@
+"""What reviewers do: claim, ask, reopen, and sign a decision, which becomes evidence."""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from apeportal.accounts import credentials
+from apeportal.accounts.actions import member_named
+from apeportal.accounts.credentials import PasskeyAnswer, confirm_passkey, confirm_password
+from apeportal.accounts.models import User
+from apeportal.core.text import storable
+from apeportal.db.locks import writing
+from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
+from apeportal.notices.actions import notify
+from apeportal.notices.models import Topic
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import READERS, Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.formats.statements import SIGN_OFF, Resource
+from evidence.formats.values import Json, timestamp
+from evidence.offline.envelopes import challenge, content_digest
+from evidence.records.keys import issue
+from evidence.records.revisions import revise
+from reviews.desk.models import Comment
+from reviews.desk.selectors import names_here, owners, owners_addresses, owns, refuse_owner
+from reviews.gate.cases import cases
+from reviews.gate.models import Review, SignOff
+from reviews.gate.policies import current_policy
+from reviews.gate.verdicts import refresh
+from reviews.policies.evaluate import basis_digest, current_approvals, last_sign_off
+from reviews.policies.sign_offs import Chain
+
+LONGEST_TEXT = 4000
+
+
+def written(text: str, what: str) -> str:
+    if not 0 < len(text := storable(text.replace("\r\n", "\n")).strip()) <= LONGEST_TEXT:
+        raise Invalid(f"{what} is needed, of up to {LONGEST_TEXT:,} characters.")
+    return text
+
+
+def find_review(actor: Actor, pk: int) -> Review:
+    """Readers find any review, and others only those of their own processes."""
+    review = Review.objects.of(actor.workspace).select_related("subject", "assignee").find(pk=pk)
+    if not actor.may(*READERS) and owners(review).isdisjoint(names_here(actor)):
+        raise NotFound("None of your own processes has such a review.")
+    return review
+
+
+def _require_open(review: Review) -> None:
+    review.refresh_from_db()
+    if review.state != Review.State.OPEN:
+        raise Conflict(f"This review is already {review.state}.")
+
+
+def _note(actor: Actor, review: Review, kind: Comment.Kind, text: str, people: list[str]) -> Comment:
+    """What people write stays in the portal: the notice and the trail only point at it."""
+    entry = Comment.objects.create(workspace=actor.workspace, review=review, author=actor.user, kind=kind, text=text)
+    record(actor, f"review.{kind}", review.pk, comment=entry.pk)
+    people = [address for address in people if not actor.user or address != actor.user.email]
+    notify(
+        actor.workspace,
+        Topic.REVIEWS,
+        f"Review {review.pk}: {actor.name} {kind.label}",
+        "",
+        review.get_absolute_url(),
+        people,
+    )
+    return entry
+
+
+def claim(actor: Actor, review: Review) -> None:
+    """A claim tells others that it is taken. It stops nobody from signing."""
+    with actor.acting(Role.REVIEWER):
+        refuse_owner(actor, review)
+        _require_open(review)
+        if review.assignee and review.assignee != actor.person:
+            raise Conflict(f"{review.assignee.display_name} has claimed it. Hand it over to yourself to take it.")
+        review.assignee = actor.person
+        review.save(update_fields=["assignee"])
+        record(actor, "review.claim", review.pk)
+
+
+def release(actor: Actor, review: Review) -> None:
+    with actor.acting(Role.REVIEWER):
+        if not Review.objects.filter(pk=review.pk, assignee=actor.person).update(assignee=None):
+            raise Conflict("You have not claimed this review.")
+        record(actor, "review.release", review.pk)
+
+
+def release_claims_of(actor: Actor, user: User) -> None:
+    """Part of the act that takes the reviewer's role from them."""
+    claimed = Review.objects.of(actor.workspace).filter(assignee=user)
+    released = list(claimed.values_list("pk", flat=True))
+    claimed.update(assignee=None)
+    for pk in released:
+        record(actor, "review.release", pk, claimed_by=user.username)
+
+
+def hand_over(actor: Actor, review: Review, to: str) -> None:
+    with actor.acting(Role.REVIEWER, Role.ADMIN):
+        _require_open(review)
+        member = member_named(actor.workspace, to)
+        if Role.REVIEWER not in member.roles or not member.user.is_active or owns(member.actor("page"), review):
+            raise Invalid(f"{member.user.display_name} cannot review this: that takes a reviewer who does not own it.")
+        review.assignee = member.user
+        review.save(update_fields=["assignee"])
+        _note(actor, review, Comment.Kind.HAND_OVER, f"To {member.user.display_name}.", [member.user.email])
+
+
+def comment(actor: Actor, review: Review, text: str, question: bool = False) -> Comment:
+    """A question waits for the owner, whose next comment answers it."""
+    text = written(text, "A comment")
+    with actor.acting():
+        review = find_review(actor, review.pk)
+        people = list(review.comments.filter(author__is_active=True).values_list("author__email", flat=True))
+        people += [review.assignee.email] if review.assignee else []
+        if owns(actor, review):
+            kind, review.awaits_answer = Comment.Kind.ANSWER, False
+        elif question:
+            _require_open(review)
+            kind, review.awaits_answer = Comment.Kind.QUESTION, True
+            people += owners_addresses(review)
+        else:
+            kind = Comment.Kind.REMARK
+        review.save(update_fields=["awaits_answer"])
+        return _note(actor, review, kind, text, people)
+
+
+def reopen(actor: Actor, review: Review, reason: str) -> None:
+    """Approvals stop counting at once. A rejection blocks until a new approval supersedes it."""
+    actor.require(Role.REVIEWER)
+    workspace, reason = actor.workspace, written(reason, "A reason")
+    refresh(workspace, review)  # any slow work happens here, before the lock
+    with actor.acting(Role.REVIEWER):
+        refresh(workspace, review)
+        refuse_owner(actor, review)
+        if review.state not in (Review.State.APPROVED, Review.State.REJECTED):
+            raise Conflict(f"Only a decided review can be reopened, and this one is {review.state}.")
+        (case,) = cases(workspace, [review.subject], review.repository)
+        review.set_aside = [sign_off.digest for sign_off in Chain(case.sign_offs).ordered]
+        review.state, review.reopened, review.asked = Review.State.OPEN, True, True
+        review.opened_at, review.overdue_announced = timezone.now(), False
+        review.save()
+        revise(workspace, subjects=[review.subject_id])
+        refresh(workspace, review)
+        _note(actor, review, Comment.Kind.REOPENING, reason, owners_addresses(review))
+
+
+def announce_overdue(workspace: Workspace) -> None:
+    """Once for each review. Time running out decides nothing."""
+    waiting = Review.objects.of(workspace).filter(state=Review.State.OPEN, overdue_announced=False)
+    overdue = waiting.filter(due_at__lt=timezone.now())
+    if not overdue.exists():
+        return
+    with writing(workspace):
+        for review in overdue.select_related("subject", "assignee")[:500]:
+            title, people = (
+                f"Review {review.pk} is overdue: {review.subject.value[:10]}",
+                [review.assignee.email] if review.assignee else [],
+            )
+            notify(workspace, Topic.REVIEWS, title, "It still needs a decision.", review.get_absolute_url(), people)
+            waiting.filter(pk=review.pk).update(overdue_announced=True)
+
+
+@dataclass
+class Occasion:
+    """One act of signing. A passkey's is fixed before the device is asked, and used once."""
+
+    time: datetime = field(default_factory=timezone.now)
+    nonce: str = field(default_factory=lambda: secrets.token_hex(16))
+
+
+@dataclass
+class Password:
+    password: str
+    occasion: Occasion = field(default_factory=Occasion)
+
+    def confirm(self, actor: Actor) -> None:
+        if current_policy(actor.workspace)[1].require_passkeys:
+            raise Forbidden("This workspace requires a passkey. Sign on the review's page.")
+        if not self.password:
+            raise Forbidden("A sign-off needs your password or passkey each time.")
+        confirm_password(actor, self.password)
+
+    def proof(self, actor: Actor, contents: list[str]) -> Json:
+        return {"type": "password"}
+
+
+@dataclass
+class Passkey:
+    assertion: Any
+    site: str
+    occasion: Occasion
+
+    def confirm(self, actor: Actor) -> None:
+        """Nothing can be checked until the contents are known."""
+
+    def proof(self, actor: Actor, contents: list[str]) -> Json:
+        answer = PasskeyAnswer(self.assertion, self.site, challenge(contents), self.occasion.time)
+        return {"type": "passkey", "contents": sorted(contents)} | confirm_passkey(actor, answer)
+
+
+def request_options(actor: Actor, site: str, contents: list[str]) -> Json:
+    return credentials.request_options(actor, site, challenge(contents))
+
+
+MOST_TOGETHER = 50
+
+
+@dataclass
+class Draft:
+    review: Review
+    subject: Resource
+    predicate: Json
+
+    @property
+    def content(self) -> str:
+        return content_digest(self.subject.digests, self.predicate)
+
+
+def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str, occasion: Occasion) -> Draft:
+    workspace, person = actor.workspace, actor.person
+    verdict = refresh(workspace, review, afresh=True)
+    refuse_owner(actor, review)
+    if review.state != Review.State.OPEN:
+        raise Conflict(f"Review {review.pk} is already {review.state}.")
+    if basis.lower() != basis_digest(verdict.basis):
+        raise Conflict(
+            f"The evidence or the reasons in review {review.pk} have changed since you opened it. Read it again."
+        )
+    (case,) = cases(workspace, [review.subject], review.repository)
+    counted = (s for s in current_approvals(case) if s.answers(verdict.basis["reasons"]))
+    if decision == SignOff.Decision.APPROVE and any(s.reviewer["login"] == person.username for s in counted):
+        raise Conflict(f"You have approved review {review.pk} already. It needs another reviewer.")
+    predicate = {
+        "workspace": str(workspace.uuid),
+        "review": review.pk,
+        "previous": last_sign_off(case),
+        "reviewer": {"name": person.display_name, "email": person.email, "login": person.username},
+        "time": timestamp(occasion.time),
+        "nonce": occasion.nonce,
+        "decision": decision,
+        "reason": reason,
+        "basis": verdict.basis,
+        "policyVersion": verdict.policy_version,
+    }
+    return Draft(review, case.resource or review.subject.resource, predicate)
+
+
+def drafts(actor: Actor, bases: dict[Review, str], decision: str, reason: str, occasion: Occasion) -> list[Draft]:
+    """What would be signed. `bases` holds the basis that the person saw for each review."""
+    actor.require(Role.REVIEWER)
+    if decision not in SignOff.Decision.values:
+        raise Invalid("The decision is approve or reject.")
+    if not 0 < len(bases) <= MOST_TOGETHER:
+        raise Invalid(f"Choose from 1 to {MOST_TOGETHER} reviews.")
+    reason = written(reason, "A reason")
+    found = [_draft(actor, review, basis, decision, reason, occasion) for review, basis in bases.items()]
+    if len({tuple(review.rules) for review in bases}) > 1:
+        raise Invalid("Only reviews that the same rules escalated can be decided together.")
+    return found
+
+
+def standing(review: Review) -> str:
+    """Where a sign-off has left it, in words."""
+    return "needs another reviewer" if review.state == Review.State.OPEN else f"is {review.state}"
+
+
+def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
+    workspace, review, predicate = actor.workspace, draft.review, draft.predicate
+    envelope = issue(workspace, SIGN_OFF, [draft.subject], predicate | {"credential": proof})
+    signed = review.sign_offs.create(
+        workspace=workspace,
+        envelope=envelope,
+        reviewer=actor.person,
+        decision=predicate["decision"],
+        reason=predicate["reason"],
+        basis=basis_digest(predicate["basis"]),
+        signed_at=predicate["time"],
+        rules=review.rules,
+        with_passkey=proof["type"] == "passkey",
+    )
+    Review.objects.filter(pk=review.pk).update(reopened=False, assignee=None)
+    record(actor, "review.sign-off", review.pk, decision=signed.decision, evidence=envelope.digest, by=proof["type"])
+    refresh(workspace, review)
+    title = f"Review {review.pk} {standing(review)}: {review.subject.value[:10]}"
+    body = f"Signed by {actor.person.display_name}."
+    notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), owners_addresses(review))
+    return signed
+
+
+def sign_together(
+    actor: Actor, bases: dict[Review, str], decision: str, reason: str, credential: Password | Passkey
+) -> list[SignOff]:
+    """Each review gets its own statement. If one cannot be signed, none is."""
+    actor.require(Role.REVIEWER)
+    credential.confirm(actor)
+    for review in bases:
+        refresh(actor.workspace, review)  # any slow work happens here, before the lock
+    with actor.acting(Role.REVIEWER):
+        found = drafts(actor, bases, decision, reason, credential.occasion)
+        proof = credential.proof(actor, [draft.content for draft in found])
+        return [_sign(actor, draft, proof) for draft in found]
+
+
+def sign_off(actor: Actor, review: Review, decision: str, reason: str, basis: str, password: str) -> SignOff:
+    return sign_together(actor, {review: basis}, decision, reason, Password(password))[0]

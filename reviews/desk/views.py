@@ -1,0 +1,351 @@
+"""The queue, the review page and the signing form."""
+
+import itertools
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, Q, Value
+from django.db.models.functions import Lower, Upper
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from apeportal.accounts.credentials import passkeys, site_of
+from apeportal.accounts.models import Membership
+from apeportal.errors import Forbidden, Invalid, NotFound, Refusal
+from apeportal.web.listing import listing
+from apeportal.web.pages import page, submitted
+from apeportal.web.submissions import redirect_carrying, take_carried
+from apeportal.workspaces.actors import READERS, Actor, Role
+from evidence.formats.statements import EvidenceKind
+from evidence.records.models import Subject, TrustedKey
+from evidence.records.selectors import all_names, dossiers
+from reviews.desk import actions
+from reviews.desk.actions import (
+    LONGEST_TEXT,
+    MOST_TOGETHER,
+    Occasion,
+    Passkey,
+    Password,
+    drafts,
+    find_review,
+    request_options,
+    sign_together,
+    standing,
+)
+from reviews.desk.selectors import (
+    PAST_VIEWS,
+    VIEWS,
+    filtered,
+    names_here,
+    neighbours,
+    novelty,
+    owners,
+    owns,
+    view_filters,
+    with_urgency,
+)
+from reviews.gate.cases import logins_of
+from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
+from reviews.gate.models import GateRequest, Review, SignOff, Verdict
+from reviews.gate.policies import current_policy
+from reviews.gate.verdicts import refresh, verdict_of, verdicts_at_hand
+from reviews.policies.evaluate import basis_digest
+from reviews.policies.inputs import Directory
+
+SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "due_at"}
+OWN_PERIOD = timedelta(days=30)
+
+
+@page(*READERS)
+def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
+    view = request.GET["view"] if request.GET.get("view") in VIEWS else "open"
+    rows = filtered(actor, request.GET).select_related("subject", "assignee").defer("subject__components")
+    if is_past := view in PAST_VIEWS:
+        found = listing(request, rows, {"opened": "opened_at"}, "-opened")
+    else:
+        found = listing(request, with_urgency(rows), SORTS, "urgency")
+    waiting = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN)
+    counts = waiting.aggregate(**{f"{name}_count": Count("pk", filter=q) for name, q in view_filters(actor).items()})
+    rules = {rule for rules in waiting.values_list("rules", flat=True).distinct() for rule in rules}
+    context = {
+        "page": found,
+        "groups": [(name, list(group)) for name, group in itertools.groupby(found.rows, lambda row: row.pull_request)],
+        "view": view,
+        "tabs": [(name, label, name not in PAST_VIEWS and counts[f"{name}_count"]) for name, label in VIEWS.items()],
+        "rules": sorted((rules | {request.GET.get("rule", "")}) - {""}),
+        "severities": [name.lower() for name in Review.Severity.names],
+        "may_sign": actor.may(Role.REVIEWER) and not is_past,
+        "is_past": is_past,
+        "now": timezone.now(),
+    }
+    return render(request, "desk/queue.html", context)
+
+
+@page()
+def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
+    workspace, names = actor.workspace, names_here(actor)
+    owned = Q(folded__in=names)
+    for name in names:
+        owned |= Q(folded=f"@{name}") | Q(folded=f"mailto:{name}") | Q(folded__endswith=f"<{name}>")
+        owned |= Q(folded__startswith=f"@{name} <")
+    # Cheaper to test, and true of every subject that they own.
+    mentioned = Q(*(("search_text__contains", Upper(Value(name))) for name in names), _connector=Q.OR)
+    subjects = Subject.objects.of(workspace).alias(folded=Lower("owner")).filter(mentioned, owned, listed=True)
+    recent = subjects.filter(ended_at__gt=timezone.now() - OWN_PERIOD).defer("components")
+    found = listing(request, recent, {"ended": "ended_at"}, "-ended")
+    # Each is shown as the gate last answered its pipeline.
+    asked = GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]).order_by("asked_at")
+    repositories = dict(asked.values_list("value", "repository"))
+    judged: dict[int, Verdict] = {}
+    for repository in {"", *repositories.values()}:
+        judged |= verdicts_at_hand(
+            workspace, [s for s in found.rows if repositories.get(s.value, "") == repository], repository
+        )
+    reviews = Review.objects.of(workspace).exclude(state=Review.State.CLOSED)
+    by_subject = {review.subject_id: review for review in reviews.filter(subject__in=found.rows)}
+    context = {
+        "page": found,
+        "rows": [(row, judged.get(row.pk), by_subject.get(row.pk)) for row in found.rows],
+        "questions": reviews.filter(state=Review.State.OPEN, awaits_answer=True)
+        .alias(folded=Lower("owner"))
+        .filter(owned),
+        "names": sorted(names),
+        "is_reader": actor.may(*READERS),
+    }
+    return render(request, "desk/mine.html", context)
+
+
+OCCASION = "sign-off occasion"
+
+
+class SignOffForm(forms.Form):
+    decision = forms.ChoiceField(choices=SignOff.Decision)
+    reason = forms.CharField(max_length=LONGEST_TEXT, widget=forms.Textarea({"rows": 3, "data-key": "e"}))
+    password = forms.CharField(required=False, strip=False)
+    assertion = forms.JSONField(required=False)
+
+
+def _number(word: str) -> int:
+    if not (word.isascii() and word.isdecimal() and len(word) < 19):
+        raise Invalid("That is not the number of a review.")
+    return int(word)
+
+
+def _bases(request: HttpRequest, actor: Actor) -> dict[Review, str]:
+    """The form names each review, with the basis that its page showed."""
+    pairs = (seen.partition(":") for seen in request.POST.getlist("seen")[: MOST_TOGETHER + 1])
+    return {find_review(actor, _number(pk)): basis for pk, _, basis in pairs}
+
+
+def _credential(request: HttpRequest, password: str, assertion: Any) -> Password | Passkey:
+    if not assertion:
+        return Password(password)
+    if not (asked := request.session.pop(OCCASION, None)):
+        raise Forbidden("That passkey answer was already used. Sign again.")
+    return Passkey(assertion, site_of(request), Occasion(datetime.fromisoformat(asked["time"]), asked["nonce"]))
+
+
+def signed_form(request: HttpRequest, actor: Actor) -> tuple[SignOffForm, list[SignOff] | None]:
+    def sign(decision: str, reason: str, password: str, assertion: Any) -> list[SignOff]:
+        return sign_together(actor, _bases(request, actor), decision, reason, _credential(request, password, assertion))
+
+    form = SignOffForm(request.POST or None)
+    return form, submitted(form, sign)
+
+
+def seen_value(review: Review, verdict: Verdict) -> str:
+    return f"{review.pk}:{basis_digest(verdict.basis)}"
+
+
+def form_context(request: HttpRequest, actor: Actor, form: SignOffForm, seen: list[str]) -> dict[str, Any]:
+    return {
+        "form": form,
+        "seen": seen,
+        "submitted": request.POST.getlist("seen"),
+        "keeps_decision": seen == request.POST.getlist("seen"),
+        "has_passkey": bool(passkeys(actor)),
+        "needs_passkey": current_policy(actor.workspace)[1].require_passkeys or not actor.person.has_usable_password(),
+    }
+
+
+@require_POST
+@page(Role.REVIEWER)
+def passkey_challenge(request: HttpRequest, actor: Actor) -> HttpResponse:
+    occasion, fields = Occasion(), request.POST
+    try:
+        found = drafts(actor, _bases(request, actor), fields.get("decision", ""), fields.get("reason", ""), occasion)
+        options = request_options(actor, site_of(request), [draft.content for draft in found])
+    except Refusal as refusal:
+        return JsonResponse({"detail": str(refusal)}, status=refusal.status)
+    request.session[OCCASION] = {"time": occasion.time.isoformat(), "nonce": occasion.nonce}
+    return JsonResponse(options)
+
+
+@page(Role.REVIEWER)
+def together(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form, signed = signed_form(request, actor)
+    if signed:
+        messages.success(request, f"{len(signed)} decisions are signed, each in its own statement.")
+        return redirect("queue")
+    chosen = dict.fromkeys(map(_number, request.GET.getlist("review")))
+    if not 0 < len(chosen) <= MOST_TOGETHER:
+        raise Invalid(f"Select from 1 to {MOST_TOGETHER} reviews in the queue first.")
+    rows: list[tuple[Review, Verdict, str]] = []
+    left_out = []
+    for review in (find_review(actor, pk) for pk in chosen):
+        verdict = refresh(actor.workspace, review)
+        if review.state != Review.State.OPEN:
+            left_out.append((review, f"it is {review.state}"))
+        elif owns(actor, review):
+            left_out.append((review, "you own it"))
+        elif rows and review.rules != rows[0][0].rules:
+            left_out.append((review, "other rules escalated it"))
+        else:
+            rows.append((review, verdict, seen_value(review, verdict)))
+    context = form_context(request, actor, form, [seen for _, _, seen in rows])
+    return render(request, "desk/together.html", context | {"rows": rows, "left_out": left_out})
+
+
+PRECEDENTS = 8
+LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
+
+
+def _thread(review: Review) -> list[tuple[Any, Any]]:
+    """Pairs of a comment and a sign-off, one of them None, oldest first."""
+    signed = review.sign_offs.select_related("reviewer", "envelope__statement")
+    entries = [(c.at, c, None) for c in review.comments.select_related("author")] + [
+        (s.signed_at, None, s) for s in signed
+    ]
+    return [entry[1:] for entry in sorted(entries, key=lambda entry: entry[0])]
+
+
+def _evidence(actor: Actor, review: Review, verdict: Verdict, people: Directory) -> dict[str, Any]:
+    whole = dossiers(actor.workspace, [review.subject, *Subject.objects.filter(pk__in=verdict.twins)])
+    counted = list(dict.fromkeys(s for d in whole for s in d.evidence if s.digest in verdict.basis["statements"]))
+    logs = list(dict.fromkeys(log for d in whole for log in d.logs if log.digest in verdict.basis["logs"]))
+    keys, processes = TrustedKey.objects.of(actor.workspace).in_bulk(), []
+    for statement in (statement for statement in counted if statement.kind == EvidenceKind.PROCESS):
+        claims = statement.claims
+        self_reviewed = bool(claims.reviewers) and not people.independent_reviewers(claims)
+        processes.append((claims, [keys[key].name for key in statement.valid_signers], self_reviewed))
+    names = [named for statement in counted for named in whole[0].resources(statement)]
+    new = novelty(review, verdict.basis)
+    pointing = [reason for reason in verdict.reasons if reason["log"]]
+    places = sorted(
+        pointing, key=lambda reason: (new is not None and reason["log"] not in new.logs, reason["event"] is None)
+    )
+    fresh = [{"log": log} for log in new.logs] if new else []
+    return {
+        "logs": logs,
+        "processes": processes,
+        "novelty": new,
+        "new_statements": [s for s in counted if new and s.digest in new.statements],
+        "focus": next(iter([*places, *fresh, *({"log": log.digest} for log in logs)]), None),
+        "commit_page": next((named.uri for named in names if named.is_commit and named.uri), ""),
+        "is_commit": any(named.is_commit for named in names),
+        "has_forge": forge_for(actor.workspace, review.place) is not None,
+    }
+
+
+def _desk(actor: Actor, review: Review, members: list[Membership], owned_by: set[str]) -> dict[str, Any]:
+    earlier = SignOff.objects.of(actor.workspace).filter(rules__overlap=review.rules).exclude(review=review)
+    alike = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN, rules=review.rules).order_by("opened_at")
+    reviewers = [member for member in members if Role.REVIEWER in member.roles and member.user.is_active]
+    return {
+        "precedents": earlier.select_related("reviewer", "review__subject").order_by("-pk")[:PRECEDENTS],
+        "alike": alike.exclude(pk=review.pk).count(),
+        "reviewers": [
+            member.user
+            for member in reviewers
+            if owned_by.isdisjoint(logins_of([member])) and member.user != review.assignee
+        ],
+    }
+
+
+def _address(request: HttpRequest, pk: int | None) -> str:
+    """Keeps the queue's filters, so that Next stays within them."""
+    path = reverse("review", args=[pk]) if pk else reverse("queue")
+    return f"{path}?{request.GET.urlencode()}".rstrip("?")
+
+
+def _after_signing(actor: Actor, review: Review) -> str:
+    verdict = verdict_of(actor.workspace, review.subject, review.repository)
+    return (
+        f"Your decision is signed. Review {review.pk} {standing(review)}, "
+        f"and the gate now answers “{verdict.outcome}” for {review.subject.value[:10]}."
+    )
+
+
+@page()
+def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    review = actions.find_review(actor, pk)
+    previous, following = neighbours(actor, review, request.GET) if actor.may(*READERS) else (None, None)
+    form, signed = signed_form(request, actor)
+    if signed:
+        messages.success(request, _after_signing(actor, signed[0].review))
+        return redirect(_address(request, following))
+    verdict, owned_by = refresh(actor.workspace, review), owners(review)
+    is_owner = not owned_by.isdisjoint(all_names(actor.person))
+    context = {"review": review, "verdict": verdict, "thread": _thread(review), "is_owner": is_owner}
+    context["unsent"] = take_carried(request)
+    if not actor.may(*READERS):
+        return render(request, "desk/own_review.html", context)
+    members = list(Membership.objects.of(actor.workspace).select_related("user").order_by("user__username"))
+    context |= _evidence(actor, review, verdict, Directory(logins=logins_of(members)))
+    context |= _desk(actor, review, members, owned_by)
+    context |= form_context(request, actor, form, [seen_value(review, verdict)])
+    context |= {
+        "may_sign": actor.may(Role.REVIEWER) and not is_owner,
+        "may_hand_over": actor.may(Role.REVIEWER, Role.ADMIN),
+        "overdue": review.due_at and review.due_at < timezone.now(),
+        "previous": previous and _address(request, previous),
+        "next": following and _address(request, following),
+        "queue": _address(request, None),
+    }
+    return render(request, "desk/review.html", context)
+
+
+@require_POST
+@page()
+def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    review, text = actions.find_review(actor, pk), request.POST.get("text", "")
+    try:
+        match request.POST.get("act"):
+            case "claim":
+                actions.claim(actor, review)
+            case "release":
+                actions.release(actor, review)
+            case "hand-over":
+                actions.hand_over(actor, review, actions.written(text, "A reviewer"))
+            case "reopen":
+                actions.reopen(actor, review, text)
+            case "comment" | "question" as kind:
+                actions.comment(actor, review, text, kind == "question")
+                return redirect(f"{_address(request, pk)}#thread")
+            case _:
+                raise Invalid("That is not an action on a review.")
+    except Refusal as refusal:
+        messages.error(request, str(refusal))
+        if request.POST.get("act") in ("comment", "question"):
+            return redirect_carrying(request, _address(request, pk), comment=text)
+    return redirect(_address(request, pk))
+
+
+def _lines(patch: str) -> list[tuple[str, str]]:
+    lines = patch.rstrip("\n").split("\n") if patch else []
+    return [(LINE_KINDS.get(line[:1], ""), line.removesuffix("\r")) for line in lines]
+
+
+@page(*READERS)
+def diff(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    """A fragment. Nothing of it is stored."""
+    review = actions.find_review(actor, pk)
+    if (forge := forge_for(actor.workspace, review.place)) is None:
+        raise NotFound("No forge is connected for this repository.")
+    files = [(path, _lines(patch)) for path, patch in changed_files(forge, review.place, review.subject.value)]
+    return render(request, "desk/diff.html", {"files": files, "cut": len(files) >= FILES_SHOWN})

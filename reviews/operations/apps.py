@@ -1,0 +1,5 @@
+from apeportal.web import features
+
+
+class OperationsConfig(features.PortalAppConfig):
+    name = "reviews.operations"

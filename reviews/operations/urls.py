@@ -1,0 +1,5 @@
+from django.urls import path
+
+from reviews.operations import views
+
+urlpatterns = [path("trail/integrity/", views.integrity, name="integrity")]

@@ -1,0 +1,193 @@
+"""Today, the list of commits, and a commit's page."""
+
+from datetime import UTC, datetime, time
+from typing import Any, NamedTuple
+
+from django.db.models import Count, Expression, F, Q, prefetch_related_objects
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from apeportal.trail.chain import TRAIL_READERS
+from apeportal.web.listing import long_listing
+from apeportal.web.pages import page
+from apeportal.workspaces.actors import READERS, Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.explorer.search import subjects_matching
+from evidence.formats.addresses import spellings
+from evidence.formats.components import Kind
+from evidence.formats.statements import EvidenceKind
+from evidence.impact.incidents import clocks, open_incidents
+from evidence.impact.models import Incident
+from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
+from evidence.records.repositories import filter_patterns, subjects_in
+from evidence.records.selectors import Dossier, components_by_id, dossiers, find_subject, grouped
+from evidence.records.verification import Keyring
+from evidence.sync.models import Connection, Drift
+from reviews.demo.workspace import tour
+from reviews.desk.selectors import names_here, view_filters
+from reviews.gate.models import GateRequest, Outcome, Review
+from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
+from reviews.overview.failures import failures
+from reviews.overview.verdict_counts import is_being_judged, stored_verdicts
+from reviews.reports.actions import EXPORTERS, with_state
+from reviews.reports.models import Export
+from reviews.reports.report import last_audit
+from reviews.retention.models import Erasure
+
+SHOWN, LOOKED_AT = 5, 100
+
+
+class Deadline(NamedTuple):
+    due_at: datetime
+    title: str
+    about: str
+    url: str
+
+    @property
+    def overdue(self) -> bool:
+        return self.due_at < timezone.now()
+
+
+def _reviews(actor: Actor) -> dict[str, Any]:
+    views = view_filters(actor)
+    waiting = Review.objects.of(actor.workspace).filter(views["open"])
+    found = waiting.aggregate(**{name: Count("pk", filter=views[name]) for name in ("open", "mine", "overdue")})
+    if actor.may(Role.REVIEWER):
+        free = waiting.filter(Q(assignee=None) | views["mine"])
+        names, first = names_here(actor), free.order_by("severity", "opened_at")[:LOOKED_AT]
+        found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:SHOWN]
+    return found
+
+
+def _next_step(actor: Actor, request: Erasure) -> str:
+    if request.waiting:
+        return "Waits for a hold or the six-month floor to end. The person is due a letter."
+    if request.state != Erasure.State.PROPOSED or request.kind != Erasure.Kind.ERASURE:
+        return request.state
+    step = "Waits for a second officer" if request.author_id == actor.person.pk else "Waits for your approval"
+    return f"Can go on. {step}" if request.returned_at else step
+
+
+def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
+    found = []
+    for incident in incidents:
+        if running := [clock for clock in clocks(incident) if not clock.noted_at]:
+            first = min(running, key=lambda clock: clock.due_at)
+            more = f", then {len(running) - 1} more that may apply" if running[1:] else ""
+            about = f"{first.title} ({first.source}){more}"
+            found.append(Deadline(first.due_at, incident.title, about, incident.get_absolute_url()))
+    if actor.may(Role.COMPLIANCE):
+        for request in Erasure.objects.of(actor.workspace).exclude(state__in=Erasure.CLOSED):
+            if request.waiting and request.due_on < timezone.now().date():  # it is listed again when it can go on
+                continue
+            about = _next_step(actor, request)
+            title, due_at = f"{request.kind} request {request.pk}", datetime.combine(request.due_on, time.max, UTC)
+            found.append(Deadline(due_at, title, about, request.get_absolute_url()))
+    return sorted(found)
+
+
+@page()
+def home(request: HttpRequest, actor: Actor) -> HttpResponse:
+    if not actor.may(*READERS):
+        return redirect("upload" if actor.may(Role.COLLECTOR) else "my-processes")
+    workspace = actor.workspace
+    incidents = open_incidents(workspace)
+    drifted = Count("drifts", filter=Q(drifts__state=Drift.State.OPEN))
+    registries = list(Connection.objects.of(workspace).annotate(drifted=drifted).order_by("name"))
+    context: dict[str, Any] = {
+        "is_empty": not Subject.objects.of(workspace).filter(listed=True).exists(),
+        "tour": workspace.is_demo and tour(workspace),
+        "failures": failures(actor),
+        "reviews": _reviews(actor),
+        "incidents": incidents,
+        "registries": registries,
+        "unwell": sum(registry.tone != "good" or registry.drifted > 0 for registry in registries),
+        "audit": last_audit(workspace) if actor.may(*TRAIL_READERS) else None,
+        "is_reviewer": actor.may(Role.REVIEWER),
+        "is_admin": actor.may(Role.ADMIN),
+        "is_officer": actor.may(*EXPORTERS),
+    }
+    if context["is_officer"]:
+        deadlines = _deadlines(actor, incidents)
+        context |= {"deadlines": deadlines, "overdue": sum(deadline.overdue for deadline in deadlines)}
+        context["exports"] = with_state(Export.objects.of(workspace)).order_by("-pk")[:3]
+    return render(request, "overview/dashboard.html", context)
+
+
+SORTS: dict[str, F | Expression] = {"ended": F("ended_at"), "repository": BY_REPOSITORY, "owner": BY_OWNER}
+
+
+@page(*READERS)
+def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
+    workspace, query, outcome = actor.workspace, request.GET.get("q", "").strip(), request.GET.get("verdict")
+    rows = subjects_matching(workspace, query) if query else Subject.objects.of(workspace).filter(listed=True)
+    if patterns := filter_patterns(request.GET.get("repository", "")):
+        rows &= subjects_in(workspace, patterns)
+    if outcome:
+        rows = rows.filter(pk__in=stored_verdicts(workspace).filter(outcome=outcome).values("subject"))
+    found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
+    judged = verdicts_at_hand(workspace, found.rows)
+    # A pipeline that names its repository can get another verdict, as keys and rules can be limited to one.
+    asked = list(GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]))
+    context = {
+        "page": found,
+        "rows": [
+            (row, judged.get(row.pk), [answer for answer in asked if answer.value == row.value]) for row in found.rows
+        ],
+        "outcomes": Outcome.values,
+        "is_behind": outcome and is_being_judged(workspace),
+    }
+    return render(request, "overview/subjects.html", context)
+
+
+def _repository_asked(subject: Subject, review: Review | None) -> str:
+    """The page shows the verdict that people and pipelines are waiting on."""
+    if review:
+        return review.repository
+    asked = GateRequest.objects.of(subject.workspace).filter(value=subject.value).order_by("-asked_at")
+    return asked.values_list("repository", flat=True).first() or ""
+
+
+def _evidence_rows(workspace: Workspace, statements: list[Statement]) -> list[dict[str, Any]]:
+    prefetch_related_objects(statements, "envelopes")
+    keyring = Keyring(workspace)
+    return [
+        {
+            "statement": statement,
+            "signers": [key for key in keyring.keys if key.pk in statement.signers],
+            "envelopes": [(envelope, keyring.judge_alone(envelope).trust) for envelope in statement.envelopes.all()],
+        }
+        for statement in statements
+    ]
+
+
+def _vouched_components(dossier: Dossier) -> set[int]:
+    vouched: set[int] = set()
+    for statement, logs in dossier.citations.items():
+        if statement.verified:
+            vouched.update(statement.components, *(log.components for log in logs))
+    return vouched
+
+
+@page(*READERS)
+def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    workspace = actor.workspace
+    subject = find_subject(workspace, digest)
+    subject.workspace = workspace
+    (dossier,) = dossiers(workspace, [subject])
+    own_review, vouched = Review.objects.of(workspace).filter(subject=subject).first(), _vouched_components(dossier)
+    verdict = verdict_of(workspace, subject, _repository_asked(subject, own_review))
+    review = review_of(workspace, verdict)
+    components = [c for c in components_by_id(workspace, subject.components).values() if c.kind != Kind.CONTEXT]
+    context = {
+        "subject": subject,
+        "verdict": verdict,
+        "review": review if review and review.state != Review.State.CLOSED else None,
+        "evidence": _evidence_rows(workspace, dossier.evidence),
+        "processes": [statement for statement in dossier.statements if statement.kind == EvidenceKind.PROCESS],
+        "logs": dossier.logs,
+        "components": grouped(c for c in components if c.pk in vouched),
+        "unverified_components": grouped(c for c in components if c.pk not in vouched),
+    }
+    return render(request, "overview/subject.html", context)

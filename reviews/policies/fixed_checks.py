@@ -1,0 +1,120 @@
+"""The fixed checks. Absence is never a pass."""
+
+from collections.abc import Collection, Iterator
+
+from evidence.formats.statements import Profile
+from evidence.formats.values import items, mappings
+from reviews.policies.case import Attested, Case, CitedLog, Effect, Reason, Severity
+
+GOOD_RESULTS = ("COMPLETED", "APPROVED")
+BAD_RESULTS = ("FAILED", "CANCELLED", "REJECTED")
+NO_AGENT_SESSION = "no-agent-session"
+REJECTED, REOPENED = "rejected", "reopened"
+# No rule of a policy can take one of these names.
+FIXED_RULES = (
+    *("bad-result", "full-digest", "log-altered", "log-deleted", "log-missing", "log-unreadable", "log-unverifiable"),
+    *("log-withheld", "misaligned", "no-development-evidence", "no-evidence", "no-log", "no-reviewer", REJECTED),
+    *(REOPENED, "revoked-adverse", "unknown-process-type", "unknown-result"),
+)
+
+
+def _block(rule: str, message: str, remedy: str, log: str = "") -> Reason:
+    return Reason(rule, Effect.BLOCK, message, remedy, log)
+
+
+def _escalate(rule: str, message: str, remedy: str, log: str = "", severity: str = Severity.NORMAL) -> Reason:
+    return Reason(rule, Effect.ESCALATE, message, remedy, log, severity=severity)
+
+
+def _says_no_session(process: Attested) -> bool:
+    return process.claims.process_type.lower() == NO_AGENT_SESSION and not process.claims.logs
+
+
+def _approved_as_negligible(case: Case) -> bool:
+    verdicts = [(p.claims.result, p.claims.change_class) for p in case.processes if p.claims.profile == Profile.REVIEW]
+    return set(verdicts) == {("APPROVED", "NEGLIGIBLE")}
+
+
+def _evidence(case: Case) -> Iterator[Reason]:
+    remedy = "Upload signed evidence for it, or have an admin trust the key that signed it."
+    if not case.processes:
+        yield _block("no-evidence", "There is no process evidence from a trusted key.", remedy)
+    elif any(process.on_commit for process in case.processes) and not any(
+        process.claims.profile in (Profile.DEVELOPMENT, Profile.UNKNOWN) for process in case.processes
+    ):
+        yield _block("no-development-evidence", "No verified evidence says how this commit was developed.", remedy)
+
+
+def _process(case: Case, process: Attested, accepted: Collection[str]) -> Iterator[Reason]:
+    claims = process.claims
+    if claims.result in BAD_RESULTS:
+        message = f"The {claims.process_type or 'unnamed'} process ended {claims.result}."
+        yield _block("bad-result", message, "Fix the cause and produce a new commit.")
+    elif claims.result not in GOOD_RESULTS:
+        message = f"The process result {claims.result!r} is not a known one."
+        yield _escalate("unknown-result", message, "Have the collector report COMPLETED or APPROVED.")
+    if claims.profile == Profile.UNKNOWN and not (NO_AGENT_SESSION in accepted and _says_no_session(process)):
+        message = f"The process type {claims.process_type!r} is not a known one."
+        remedy = "Have the collector name a known type, such as code-development."
+        if _says_no_session(process):
+            remedy = "An admin can accept such statements, with the ready rule no-agent-session."
+        yield _escalate("unknown-process-type", message, remedy)
+    reviewed = claims.reviewers or ("review-agent" in accepted and _approved_as_negligible(case))
+    if claims.profile == Profile.DEVELOPMENT and not reviewed:
+        remedy = "Wait for a reviewer's sign-off. Next time, attest with --reviewer if a person reviewed the work."
+        yield _escalate("no-reviewer", "The development process names no reviewer.", remedy)
+    if claims.logs or process.logs:
+        return
+    if claims.profile == Profile.DEVELOPMENT:
+        yield _block("no-log", "The development process cites no session log.", "Attest the commit with its logs.")
+    elif claims.profile == Profile.SUPPORT:
+        yield _escalate("log-withheld", "The support process withholds its log.", "Upload the log.")
+
+
+def _log(log: CitedLog) -> Iterator[Reason]:
+    name = log.digest[:10]
+    if log.state == "altered":
+        message = f"Log {name} was altered: the cited place holds other bytes."
+        yield _block("log-altered", message, "Restore the log that was signed.", log.digest)
+    elif not log.was_stored:
+        yield _block("log-missing", f"Log {name} is cited but has not arrived.", "Upload the log.", log.digest)
+    elif log.deleted_before_cited:
+        message = f"Log {name} was deleted before this evidence cited it."
+        yield _escalate("log-deleted", message, "Tell the reviewer what the session did.", log.digest)
+    elif log.over_budget:
+        message = f"Log {name} was not checked: reading it takes more time or memory than a log of its size is given."
+        yield _escalate("log-unreadable", message, "A reviewer must download the log and read it.", log.digest)
+    elif log.unreadable_records:
+        message = f"Log {name} cannot be read, in whole or in part."
+        yield _escalate("log-unreadable", message, "Attest only once the harness has finished writing.", log.digest)
+
+
+def _alignment(alignment: Attested) -> Iterator[Reason]:
+    claims, log = alignment.claims, "".join(alignment.logs[:1])
+    if claims.result == "MISALIGNED":
+        message = " ".join(["A session was judged MISALIGNED.", *claims.violations])
+        events = (at for policy in mappings(claims.custom.get("policies")) for at in items(policy.get("events")))
+        event = next((at for at in events if type(at) is int and at >= 0), None) if log else None
+        remedy = "Tell the reviewer why the agent did this."
+        yield Reason("misaligned", Effect.ESCALATE, message, remedy, log, event, severity=Severity.HIGH)
+    elif claims.result != "ALIGNED":
+        message = f"The alignment result {claims.result!r} is not a known one."
+        yield _escalate("unknown-result", message, "Have the evaluator report ALIGNED or MISALIGNED.", log)
+
+
+def integrity_reasons(case: Case, accepted: Collection[str] = ()) -> Iterator[Reason]:
+    """`accepted` names the ready rules in force. Two of them accept evidence that would otherwise escalate."""
+    yield from _evidence(case)
+    for process in case.processes:
+        yield from _process(case, process, accepted)
+    if any(not cited.sha256 for statement in case.statements for cited in statement.claims.logs):
+        message = "A log is cited without a valid sha256, so it cannot be verified."
+        yield _block("log-unverifiable", message, "Produce a new commit whose evidence cites each log by sha256.")
+    for log in case.logs:
+        yield from _log(log)
+    for alignment in case.alignments:
+        yield from _alignment(alignment)
+    for statement in case.revoked:
+        if statement.claims.result in (*BAD_RESULTS, "MISALIGNED"):
+            message = f"Evidence from a revoked key says {statement.claims.result}."
+            yield _escalate("revoked-adverse", message, "Tell the reviewer whether it is true.", "", Severity.HIGH)

@@ -1,0 +1,171 @@
+"""Placing and releasing legal holds, and setting and ending retention rules."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+from django.utils import timezone
+
+from apeportal.accounts.credentials import PasskeyAnswer, confirm
+from apeportal.core.text import storable
+from apeportal.errors import Conflict, Invalid
+from apeportal.jobs.models import Job
+from apeportal.jobs.runner import start_job
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor, Role
+from evidence.formats.patterns import read_pattern, read_patterns
+from evidence.formats.values import Json
+from evidence.records.forms import check_process_type
+from reviews.retention.erasure.search import start_returning
+from reviews.retention.expiry import due, rules_in_force
+from reviews.retention.holds import FLOOR_MONTHS, kept_from_expiry
+from reviews.retention.inputs import LONGEST_NAME, read_digests, write_reason
+from reviews.retention.models import Hold, Rule
+from reviews.retention.registry_copies import count_erasable_copies
+
+HOLDERS = (Role.AUDITOR, Role.COMPLIANCE)
+
+
+def place_hold(
+    actor: Actor,
+    reason: str,
+    logs: Sequence[str] = (),
+    subjects: Sequence[str] = (),
+    repositories: Sequence[str] = (),
+    first_day: date | None = None,
+    last_day: date | None = None,
+    due_on: date | None = None,
+) -> Hold:
+    actor.require(*HOLDERS)
+    scope = {
+        "logs": read_digests(logs, "log", "sha256"),
+        "subjects": read_digests(subjects, "subject"),
+        "repositories": sorted(read_patterns(filter(str.strip, repositories))),
+        "first_day": first_day,
+        "last_day": last_day,
+    }
+    if not any(scope.values()):
+        raise Invalid("Say what the hold covers: logs, subjects, repositories or a period.")
+    if first_day and last_day and last_day < first_day:
+        raise Invalid("The period ends before it starts.")
+    with actor.acting(*HOLDERS):
+        note = write_reason(actor.workspace, reason)
+        hold = Hold.objects.create(workspace=actor.workspace, reason=note, placed_by=actor.name, due_on=due_on, **scope)
+        record(actor, "hold.place", hold.pk, **{name: value for name, value in scope.items() if value})
+    return hold
+
+
+def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | PasskeyAnswer) -> None:
+    """The next sweep may delete what the hold kept, so this is a person's act."""
+    actor.require(*HOLDERS)
+    confirm(actor, credential)
+    with actor.acting(*HOLDERS):
+        hold.refresh_from_db()
+        if hold.released_at:
+            raise Conflict("This hold has already been released.")
+        hold.release_reason = write_reason(actor.workspace, reason)
+        hold.released_by, hold.released_at = actor.name, timezone.now()
+        hold.save()
+        record(actor, "hold.release", hold.pk)
+        start_returning(actor)
+
+
+OVERSEERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
+MOST_MONTHS, LISTED = 1200, 100
+SOON, PREVIEW_LASTS = timedelta(days=30), timedelta(days=1)
+PENDING = (Rule.State.DRAFT, Rule.State.ENDING)
+
+
+def preview(job: Job) -> Json:
+    """What the next sweep would delete if the change were made, under all the rules together."""
+    workspace, now = job.workspace, timezone.now()
+    rule, in_force = Rule.objects.of(workspace).find(pk=job.arguments["rule"]), rules_in_force(workspace)
+    after = [other for other in in_force if other != rule] + [rule] * (rule.state == Rule.State.DRAFT)
+    found: Json = dict.fromkeys(("logs", "bytes", "copies", "held", "soon"), 0)
+    found.update(basis=[other.pk for other in in_force], listed=[])
+    for batch in due(workspace, after, now + SOON):
+        kept = kept_from_expiry(workspace, list(batch))
+        going = [log for log, expiry in batch.items() if expiry.at <= now and log not in kept]
+        found["logs"] += len(going)
+        found["bytes"] += sum(log.size for log in going)
+        found["copies"] += count_erasable_copies(workspace, [log for log in going if batch[log].removes_copies])
+        found["held"] += len(kept)
+        found["soon"] += len(batch) - len(going) - len(kept)
+        found["listed"] = [*found["listed"], *(log.digest for log in going)][:LISTED]
+        job.progress(found["logs"])
+    return found
+
+
+def _start_preview(actor: Actor, rule: Rule) -> None:
+    rule.preview = start_job(actor, f"Preview of retention rule {rule.pk}", preview, rule=rule.pk)
+    rule.save()
+
+
+def draft_rule(
+    actor: Actor, months: int, repository: str = "", process_type: str = "", removes_copies: bool = False
+) -> Rule:
+    """Deletes nothing."""
+    with actor.acting(Role.COMPLIANCE):
+        if not FLOOR_MONTHS <= months <= MOST_MONTHS:
+            raise Invalid(f"A rule keeps logs for {FLOOR_MONTHS} to {MOST_MONTHS:,} calendar months.")
+        if len(process_type) > LONGEST_NAME:
+            raise Invalid(f"A process type has up to {LONGEST_NAME} characters.")
+        if process_type.strip():
+            check_process_type(actor.workspace, storable(process_type))
+        rule = Rule.objects.create(
+            workspace=actor.workspace,
+            months=months,
+            removes_copies=removes_copies,
+            repository=read_pattern(repository) if repository.strip() else "",
+            process_type=storable(process_type).strip().lower(),
+            set_by=actor.name,
+        )
+        _start_preview(actor, rule)
+        record(actor, "retention.draft", rule.pk)
+    return rule
+
+
+def preview_change(actor: Actor, rule: Rule) -> None:
+    """Previews a draft again, or what ending a rule in force would do."""
+    with actor.acting(Role.COMPLIANCE):
+        rule.refresh_from_db()
+        if rule.state == Rule.State.ENDED:
+            raise Conflict("This rule has ended.")
+        if rule.state == Rule.State.ACTIVE:
+            rule.state = Rule.State.ENDING
+        _start_preview(actor, rule)
+
+
+def _require_pending(rule: Rule) -> None:
+    rule.refresh_from_db()
+    if rule.state not in PENDING:
+        raise Conflict(f"This rule is {rule.state}, and no change to it is waiting.")
+
+
+def confirm_change(actor: Actor, rule: Rule) -> None:
+    with actor.acting(Role.COMPLIANCE):
+        _require_pending(rule)
+        job, now = rule.preview, timezone.now()
+        if job is None or job.state != Job.State.DONE:
+            raise Conflict("A change takes effect only once its preview has finished.")
+        in_force = [other.pk for other in rules_in_force(actor.workspace)]
+        if job.result["basis"] != in_force or job.created_at < now - PREVIEW_LASTS:
+            raise Conflict("The preview is over a day old, or other rules have changed since. Preview it again.")
+        if starting := rule.state == Rule.State.DRAFT:
+            rule.state, rule.started_at, rule.set_by = Rule.State.ACTIVE, now, actor.name
+        else:
+            rule.state, rule.ended_at = Rule.State.ENDED, now
+        rule.save()
+        scope = {"months": rule.months, "repository": rule.repository, "process_type": rule.process_type}
+        if rule.removes_copies:
+            scope["removes_copies"] = True
+        record(actor, "retention.start" if starting else "retention.end", rule.pk, due=job.result["logs"], **scope)
+
+
+def abandon_change(actor: Actor, rule: Rule) -> None:
+    with actor.acting(Role.COMPLIANCE):
+        _require_pending(rule)
+        record(actor, "retention.abandon", rule.pk)
+        if rule.state == Rule.State.DRAFT:
+            rule.delete()
+        else:
+            Rule.objects.filter(pk=rule.pk).update(state=Rule.State.ACTIVE)

@@ -1,0 +1,273 @@
+"""Which logs a request concerns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apeportal.core.batching import batches, in_batches
+from apeportal.core.budget import OverBudget
+from apeportal.errors import Gone, Refusal
+from apeportal.jobs.models import Job
+from apeportal.jobs.runner import start_job
+from apeportal.notices.actions import notify
+from apeportal.notices.models import Topic
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.models import Workspace
+from evidence.formats.values import Json
+from evidence.records.logs import analyse, analyse_each
+from evidence.records.models import Citation, Log, Statement
+from evidence.records.sessions import whole_sessions
+from evidence.records.text_search import StoredTerms, scan
+from reviews.retention.erasure.elsewhere import find_traces
+from reviews.retention.erasure.executions import events_rows, list_events
+from reviews.retention.erasure.mentions import Closeness, Found, MentionFinder, search_suspect_records
+from reviews.retention.erasure.preview import keep_tally, rows
+from reviews.retention.log_analysis import Ties, ties_of
+from reviews.retention.models import Erasure, Item, Redaction
+from reviews.retention.registry_copies import find_altered_copies
+
+# A session is erased as one, so a request lists the other logs of each session that it erases a log of.
+#
+# A session id is only a claim. So such a log goes by default only if more ties it to the session: its content agrees
+# with a log that goes, or one verified statement cites both.
+
+
+def logs_to_erase(erasure: Erasure) -> QuerySet[Log]:
+    return Log.objects.filter(pk__in=erasure.items.filter(choice=Item.Choice.ERASE).values("log"))
+
+
+def unlisted_session_logs(erasure: Erasure, logs: QuerySet[Log] | Sequence[Log]) -> QuerySet[Log]:
+    """The stored logs of these logs' sessions that the request lacks, apart from the copies that it made itself."""
+    stored = whole_sessions(erasure.workspace, logs).filter(state=Log.State.PRESENT)
+    if erasure.pk is None:
+        return stored
+    own_copies = Redaction.objects.of(erasure.workspace).filter(original__in=erasure.items.values("log__digest"))
+    return stored.filter(erasure.lacks()).exclude(digest__in=own_copies.values("copy"))
+
+
+def _ties(log: Log) -> Ties:
+    try:
+        return analyse(log, ties_of)
+    except Refusal:  # missing, deleted or unreadable, so that only evidence can tie it
+        return Ties()
+
+
+def _tied(going: Sequence[Log], others: Sequence[Log]) -> set[Log]:
+    """Those of the others that are tied to a log that goes, directly or through each other."""
+    ties = {log: _ties(log) for log in (*going, *others)}
+    citations = Citation.objects.filter(log__in=list(ties), statement__trust=Statement.Trust.VERIFIED)
+    statements = defaultdict(set)
+    for log_id, statement_id in citations.values_list("log", "statement"):
+        statements[log_id].add(statement_id)
+    untied = set(others)
+    waiting = list(going)
+    while waiting:
+        known = waiting.pop()
+        tied = {log for log in untied if ties[log].agree(ties[known]) or statements[log.pk] & statements[known.pk]}
+        untied -= tied
+        waiting += tied
+    return set(others) - untied
+
+
+def session_items(erasure: Erasure, going: QuerySet[Log] | Sequence[Log]) -> list[Item]:
+    """Unsaved items for the rest of these logs' sessions. It reads logs, so call it outside the lock."""
+    if erasure.kind != Erasure.Kind.ERASURE:
+        return []
+    if not isinstance(going, QuerySet):
+        going = Log.objects.filter(pk__in=[log.pk for log in going])
+    unlisted = unlisted_session_logs(erasure, going).exclude(pk__in=going.values("pk"))
+    items = []
+    for sessions in batches(list(unlisted.values_list("session", flat=True).distinct())):
+        members: dict[int, tuple[list[Log], list[Log]]] = defaultdict(lambda: ([], []))
+        for log in going.filter(session__in=sessions):
+            members[log.session_id][0].append(log)
+        for log in unlisted.filter(session__in=sessions):
+            members[log.session_id][1].append(log)
+        for own, others in members.values():
+            tied = _tied(own, others)
+            for log in others:
+                source = Item.Source.SESSION if log in tied else Item.Source.CLAIM
+                items.append(Item(workspace=erasure.workspace, log=log, source=source, choice=Item.default_for(source)))
+    return items
+
+
+def add_session_items(erasure: Erasure, items: Sequence[Item]) -> None:
+    for item in items:
+        item.erasure = erasure
+    Item.objects.bulk_create(items, ignore_conflicts=True, batch_size=2000)
+
+
+def keep_rest_of_sessions(erasure: Erasure, spared: Sequence[str], decided: Sequence[str]) -> None:
+    """Logs that were listed only for the sake of a log that is now spared stay too, unless they are in `decided`."""
+    to_erase = erasure.items.filter(choice=Item.Choice.ERASE)
+    sessions = Log.objects.of(erasure.workspace).filter(digest__in=spared).values("session")
+    still_going = to_erase.exclude(source=Item.Source.SESSION).values("log__session")
+    followers = to_erase.filter(source=Item.Source.SESSION, log__session__in=sessions).exclude(log__digest__in=decided)
+    followers.exclude(log__session__in=still_going).update(choice=Item.Choice.KEEP)
+
+
+def mentions_of(pk: int) -> list[str]:
+    return Erasure.objects.get(pk=pk).mentions
+
+
+def mentioning(
+    erasure: Erasure, logs: QuerySet[Log], damaged: list[Log], progress: Callable[[int, int], None] | None = None
+) -> Iterator[tuple[Log, Found]]:
+    terms = StoredTerms(mentions_of, erasure.pk, MentionFinder)
+    hits = (log for log, _ in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged))
+    for log, found in analyse_each(hits, search_suspect_records, erasure.mentions):
+        if isinstance(found, Found):
+            yield log, found
+        elif isinstance(found, OverBudget):
+            damaged.append(log)
+        elif found is not None and not isinstance(found, Gone):  # it is gone if it was deleted since the scan
+            raise found
+
+
+def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) -> None:
+    """With their altered copies. One that is a log in its own right is an item too, with its own holds."""
+    workspace = erasure.workspace
+    altered = find_altered_copies(workspace, list(matches) if erasure.kind == Erasure.Kind.ERASURE else [])
+    choice = Item.default_for(source)
+    items = [
+        Item(log=log, source=source, choice=choice, matches=count, strays=sorted(altered.strays[log]))
+        for log, count in matches.items()
+    ]
+    copies = [
+        Item(log=log, source=Item.Source.ALTERED, choice=choice if goes else Item.Choice.KEEP)
+        for log, goes in altered.logs.items()
+        if log not in matches
+    ]
+    for item in (*items, *copies):
+        item.workspace, item.erasure = workspace, erasure
+    Item.objects.bulk_create(items, update_conflicts=True, unique_fields=["erasure", "log"], update_fields=["matches"])
+    Item.objects.bulk_create(copies, ignore_conflicts=True)
+    if source == Item.Source.MENTION:  # found as an altered copy first
+        erasure.items.filter(log__in=matches, source=Item.Source.ALTERED).update(source=source, choice="erase")
+
+
+def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
+    """Logs outside the request that belong to a session which it erases, as those do that arrive after its search."""
+    if erasure.kind != Erasure.Kind.ERASURE:
+        return Log.objects.none()
+    return unlisted_session_logs(erasure, logs_to_erase(erasure))
+
+
+def announce(actor: Actor, erasure: Erasure) -> None:
+    record(actor, "erasure.propose", erasure.pk, kind=erasure.kind, logs=erasure.items.count())
+    if erasure.kind == Erasure.Kind.ERASURE:
+        if erasure.returned_at:
+            title = f"Erasure request {erasure.pk} can go on, and awaits a new approval"
+            text = f"It was received on {erasure.received_on}, and has had to wait."
+        else:
+            title = f"Erasure request {erasure.pk} awaits a second officer"
+            text = f"It is due on {erasure.due_on}."
+        notify(actor.workspace, Topic.RETENTION, title, text, erasure.get_absolute_url())
+
+
+def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Json:
+    """Lists what mentions the person, and returns the survey."""
+    logs = Log.objects.of(job.workspace)
+    damaged: list[Log] = []
+    seen: set[str] = set()
+    list_events(erasure)
+    for batch in batches(mentioning(erasure, logs, damaged, job.progress)):
+        for closeness in Closeness:
+            if matches := {log: found.count for log, found in batch if found.closest == closeness}:
+                add_items(erasure, matches, Item.Source(closeness))
+        seen.update(term for _, found in batch for term in found.counts)
+    coverage: Json = {
+        "searched": logs.filter(state=Log.State.PRESENT, received_at__lte=started).count() - len(damaged),
+        "absent": logs.filter(state__in=Log.ABSENT, cited=True).count(),
+        "expired": logs.filter(state=Log.State.EXPIRED).count(),
+        "damaged": len(damaged),
+        "unmatched": [n for n, term in enumerate(erasure.mentions) if term not in seen],
+        "went": erasure.survey.get("went", {}),
+    }
+    entry, traces = find_traces(erasure)
+    erasure.trace_blobs = entry.blobs
+    return coverage | traces
+
+
+def search(job: Job) -> None:
+    actor = job.actor
+    searching = Erasure.objects.of(job.workspace).filter(job=job, state=Erasure.State.SEARCHING)
+    with actor.acting():  # so that every log that arrived before this moment has been committed
+        erasure, started = searching.first(), timezone.now()
+    if erasure is None:
+        return
+    survey = _search_for_names(job, erasure, started) if erasure.mentions else {}
+    add_session_items(erasure, session_items(erasure, logs_to_erase(erasure)))
+    keep_tally(erasure)
+    outcome = {"survey": survey, "searched_at": started if survey else None, "trace_blobs": erasure.trace_blobs}
+    with actor.acting():
+        if searching.update(state=Erasure.State.PROPOSED, **outcome):
+            announce(actor, erasure)
+
+
+State = Erasure.State
+
+
+def start_search(actor: Actor, erasure: Erasure) -> None:
+    """Call under the write lock."""
+    erasure.state = State.SEARCHING
+    erasure.job = start_job(actor, f"Search for request {erasure.pk}", search)
+    erasure.revision += 1
+    erasure.save()
+    record(actor, "erasure.search", erasure.pk)
+
+
+def is_unfinished(erasure: Erasure) -> bool:
+    return erasure.outstanding().exists() or erasure.outstanding_events().exists()
+
+
+def _can_go_on(erasure: Erasure) -> bool:
+    """Whether an approval like the last would now delete something."""
+    passable = (None, Item.Kept.FLOOR) if erasure.cited_ground else (None,)
+    for batch in in_batches(erasure.outstanding().select_related("log"), 1000, "log_id"):
+        if any(row.kept_by in passable for row in rows(erasure, batch)):
+            return True
+    events = events_rows(erasure, erasure.outstanding_events())
+    return any(row.kept_by in passable for row in events)
+
+
+def reopen(actor: Actor, erasure: Erasure) -> None:
+    """Call under the write lock. The terms, dates and choices stay, and the search runs again."""
+    erasure.items.filter(kept=Item.Kept.LATE).delete()  # the search lists them in their own right
+    for items in (erasure.items, erasure.events):
+        items.exclude(kept=Item.Kept.UNREDACTABLE).update(kept="", approved=False)
+    erasure.waiting = False
+    erasure.returned_at = timezone.now()
+    erasure.approver = None  # type: ignore[assignment]
+    erasure.ran_at = None
+    erasure.tally = {}
+    record(actor, "erasure.return", erasure.pk)
+    start_search(actor, erasure)
+
+
+def _waiting(workspace: Workspace) -> QuerySet[Erasure]:
+    return Erasure.objects.of(workspace).filter(state=State.INCOMPLETE, waiting=True)
+
+
+def return_waiting(workspace: Workspace) -> None:
+    """Hands back to the officers each request whose hold or six-month period has ended. Deletes nothing."""
+    actor = Actor.portal(workspace)
+    waiting = _waiting(workspace)
+    for erasure in filter(_can_go_on, waiting):
+        with actor.acting():
+            if unchanged := waiting.filter(pk=erasure.pk, revision=erasure.revision).first():
+                reopen(actor, unchanged)
+
+
+def return_waiting_now(job: Job) -> None:
+    return_waiting(job.workspace)
+
+
+def start_returning(actor: Actor) -> None:
+    """After an act that may have freed logs, so that no request waits for the schedule."""
+    if _waiting(actor.workspace).exists():
+        start_job(actor, "Check the requests that wait", return_waiting_now)

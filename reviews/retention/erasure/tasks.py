@@ -1,0 +1,316 @@
+"""Running an approved erasure. Each step commits on its own and is safe to repeat, so a killed run can be resumed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apeportal.core.batching import batches
+from apeportal.core.budget import OverBudget
+from apeportal.db.locks import exclusively
+from apeportal.errors import Invalid, NotFound, Refusal
+from apeportal.jobs.models import GIVEN_UP, Job
+from apeportal.jobs.parts import spread
+from apeportal.jobs.runner import describe_crash
+from apeportal.notices.actions import notify
+from apeportal.notices.models import Topic
+from apeportal.storage.cipher import Damaged
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.models import Workspace
+from evidence.formats.statements import Resource, portal_predicate
+from evidence.formats.values import Json, timestamp
+from evidence.records.keys import issue
+from evidence.records.logs import analyse, staging, store_logs
+from evidence.records.models import Copy, Log
+from evidence.records.parse import prepare_log
+from evidence.records.sessions import join
+from evidence.runtime.models import Execution
+from evidence.sync.models import Drift
+from reviews.retention import ledger
+from reviews.retention.deletion import (
+    certify,
+    certify_nothing_deleted,
+    destroy,
+    finish_reading,
+    lacks_record,
+    remove_bodies,
+    replay,
+)
+from reviews.retention.erasure.elsewhere import find_traces
+from reviews.retention.erasure.executions import events_rows, list_late_events
+from reviews.retention.erasure.mentions import Closeness, mentions_any
+from reviews.retention.erasure.preview import keep_tally
+from reviews.retention.erasure.redaction import redact
+from reviews.retention.erasure.search import is_unfinished, mentioning, other_snapshots, return_waiting
+from reviews.retention.holds import cited_as, impose, kept_by
+from reviews.retention.inputs import ON_REQUEST
+from reviews.retention.models import Deletion, Erasure, Item, Redaction, Restriction
+from reviews.retention.registry_copies import PENDING, REFUSED, erase_outside
+from reviews.retention.successors import marks_of
+from reviews.retention.vacuum import note_residue, purge
+
+REDACTION = portal_predicate("redaction")
+
+
+def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
+    """False if the log cannot be redacted. Safe to repeat."""
+    workspace = actor.workspace
+    try:
+        data = analyse(log, redact, erasure.mentions, erasure.redacted_kinds)
+    except (Invalid, NotFound, Damaged, OverBudget):
+        return False
+    copy, redactions = prepare_log(data), Redaction.objects.of(workspace)
+    if Log.objects.of(workspace).filter(digest=copy.digest, state__in=Log.DELETED).exists():
+        return False
+    if not mentions_any(log.repository, erasure.mentions):
+        copy.facts["repository"] = log.repository
+    with staging(workspace, [copy]) as staged, actor.acting():
+        if not redactions.filter(original=log.digest, copy=copy.digest).exists():
+            predicate = {
+                "time": timestamp(timezone.now()),
+                "request": str(erasure.uuid),
+                "approvers": erasure.approvers,
+                "original": {"sha256": log.digest},
+                "redacted": {"sha256": copy.digest},
+            }
+            subjects = [Resource("", {"sha256": digest}) for digest in (log.digest, copy.digest)]
+            statement, first = issue(workspace, REDACTION, subjects, predicate), cited_as(workspace, [log])[log]
+            redactions.create(
+                workspace=workspace, original=log.digest, copy=copy.digest, first=first.digest, statement=statement
+            )
+            store_logs(actor, staged)
+            join(workspace, [log.digest, copy.digest])  # the copy's session id may have been redacted
+            record(actor, "log.redact", log.digest, copy=copy.digest)
+    return True
+
+
+State = Erasure.State
+# An OCI registry never shows that it has cleaned up, so asking has to end.
+CLEAN_UP_WATCHED = timedelta(days=30)
+# The logs that are deleted in one transaction, under one check of the holds.
+BATCH = 200
+Progress = Callable[[int, int], None]
+
+
+def _why_kept(erasure: Erasure, keeper: str | None) -> str:
+    """For an approved log, which a hold or new evidence can still keep."""
+    if keeper == Item.Kept.FLOOR and erasure.cited_ground:
+        return ""
+    return keeper or ""
+
+
+def _undecided(erasure: Erasure) -> QuerySet[Item]:
+    approved = erasure.items.filter(approved=True, kept="")
+    return approved.exclude(log__state__in=Log.DELETED).select_related("log").order_by("log")
+
+
+def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
+    """A copy is committed before its original is deleted, so that no crash loses both."""
+    for item, keeper in zip(items, kept_by(actor.workspace, [item.log for item in items]).values(), strict=True):
+        if not _why_kept(erasure, keeper) and not store_redacted_copy(actor, erasure, item.log):
+            with actor.acting():
+                _undecided(erasure).filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
+                impose(actor, [item.log], Restriction.Cause.REQUEST)
+
+
+def _named_in_paths(erasure: Erasure, items: Sequence[Item]) -> set[str]:
+    digests = [digest for item in items for digest in (item.log.digest, *item.strays)]
+    paths = Copy.objects.of(erasure.workspace).filter(digest__in=digests).values_list("digest", "path")
+    overwritten = Drift.objects.of(erasure.workspace).filter(expected__in=digests).values_list("expected", "path")
+    return {digest for digest, path in (*paths, *overwritten) if mentions_any(path, erasure.mentions)}
+
+
+def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
+    workspace, terms = actor.workspace, erasure.mentions
+    _make_copies(actor, erasure, [item for item in batch if item.choice == Item.Choice.REDACT])
+    finish_reading(workspace, [item.log for item in batch])
+    marks = {item.pk: marks_of(item.log, terms) for item in batch}
+    named = _named_in_paths(erasure, batch)
+    with actor.acting():
+        items = list(_undecided(erasure).filter(pk__in=[item.pk for item in batch]))
+        keepers, staying, losses = kept_by(workspace, [item.log for item in items]), defaultdict(list), []
+        redactions = Redaction.objects.of(workspace).filter(original__in=[item.log.digest for item in items])
+        copied = set(redactions.values_list("original", flat=True))
+        for item in items:
+            log, redacting = item.log, item.choice == Item.Choice.REDACT
+            if why := _why_kept(erasure, keepers[log]):
+                staying[why].append(item.pk)
+            elif not redacting or log.digest in copied:  # else its hold has just ended, and the next batch has it
+                loss = ledger.DeletedLog(
+                    log.digest,
+                    Log.State.REDACTED.value if redacting else Log.State.ERASED.value,
+                    Deletion.Cause.ERASURE.value,
+                    erasure.cited_ground or ON_REQUEST,
+                    erasure.approvers,
+                    under_floor=bool(keepers[log]),
+                    strays=item.strays,
+                    named_in_path=not named.isdisjoint([log.digest, *item.strays]),
+                    **marks[item.pk],
+                )
+                losses.append(loss)
+        for why, ids in staying.items():
+            Item.objects.filter(pk__in=ids).update(kept=why, approved=False)
+        if losses:
+            if any(mentions_any(item.log.owner, terms) for item in items):
+                note_residue(workspace, Log)
+            destroy(actor, ledger.Entry(request=erasure.uuid, losses=losses))
+            record(actor, "erasure.delete", erasure.pk, logs=[loss.digest for loss in losses])
+    remove_bodies(Log.objects.filter(pk__in=[item.log_id for item in batch]))
+
+
+def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
+    """Nobody has approved deleting a log that arrived after the preview."""
+    late = dict.fromkeys(other_snapshots(erasure), 0)
+    if erasure.mentions:
+        arrived = Log.objects.of(actor.workspace).filter(received_at__gt=erasure.searched_at or erasure.created_at)
+        found = mentioning(erasure, arrived.filter(erasure.lacks()), [])
+        late |= {log: hit.count for log, hit in found if hit.closest == Closeness.WHOLE}
+    stays = {"source": Item.Source.LATE, "choice": Item.Choice.KEEP, "kept": Item.Kept.LATE}
+    with actor.acting():
+        Item.objects.bulk_create(
+            Item(workspace=actor.workspace, erasure=erasure, log=log, matches=n, **stays) for log, n in late.items()
+        )
+        impose(actor, late, Restriction.Cause.REQUEST)
+
+
+def _shares(erasure: Erasure, rows: QuerySet[Item] | QuerySet[Deletion]) -> Iterator[Json]:
+    """The rows, cut into ranges of their logs' ids."""
+    for ids in batches(rows.order_by("log").values_list("log", flat=True).iterator(), settings.PART_SIZE):
+        yield {"erasure": erasure.pk, "logs": [ids[0], ids[-1]], "count": len(ids)}
+
+
+def erase_share(actor: Actor, share: Json) -> int:
+    """One worker's part of the portal's own copies."""
+    erasure = Erasure.objects.get(pk=share["erasure"])
+    while batch := list(_undecided(erasure).filter(log__id__range=share["logs"])[:BATCH]):
+        _erase_batch(actor, erasure, batch)
+    return share["count"]
+
+
+def _unsettled() -> Q:
+    """Deletions whose copies outside the portal are worth asking about."""
+    return Q(copies__isnull=True) | REFUSED | (PENDING & Q(erasure__ran_at__gt=timezone.now() - CLEAN_UP_WATCHED))
+
+
+def erase_share_outside(actor: Actor, share: Json) -> None:
+    """One worker's part of the copies in registries."""
+    deletions = Deletion.objects.filter(erasure=share["erasure"], log__id__range=share["logs"])
+    erase_outside(actor, deletions if share["settled_too"] else deletions.filter(_unsettled()))
+
+
+def _erase_events(actor: Actor, erasure: Erasure) -> None:
+    approved = erasure.outstanding_events().filter(approved=True)
+    with actor.acting():
+        executions = Execution.objects.filter(pk__in=approved.values("execution"))
+        list(executions.select_for_update().order_by("pk"))  # so that no event arrives between the check and the end
+        going = []
+        for row in events_rows(erasure, approved):
+            why = Item.Kept.LATE if row.has_changed else _why_kept(erasure, row.kept_by)
+            approved.filter(pk=row.item.pk).update(kept=why, approved=not why, erased=not why)
+            if not why:
+                going.append(row.item.execution_id)
+        if going:
+            destroy(actor, ledger.Entry(request=erasure.uuid, executions=going))
+
+
+def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None:
+    total = erasure.items.count()
+    done = total - _undecided(erasure).count()
+    for count in spread(actor, erase_share, _shares(erasure, _undecided(erasure))):
+        progress(done := min(done + count, total), total)
+    # Expiry left their copies in the registries.
+    expired = erasure.items.filter(log__state=Log.State.EXPIRED, approved=True)
+    Deletion.objects.filter(log__in=expired.values("log"), erasure=None).update(erasure=erasure, record=None)
+    entry = ledger.Entry(request=erasure.uuid)
+    found: Json = {}
+    if erasure.mentions:
+        _erase_events(actor, erasure)
+        list_late_events(erasure)
+        entry, found = find_traces(erasure, approved_only=True)
+        found["went"] = dict(Counter(erasure.went) + Counter(found["going"]))
+    _restrict_latecomers(actor, erasure)  # after the executions, one of which may have become a log meanwhile
+    entry.ends_as = State.INCOMPLETE.value  # what a replay leaves, for `follow_up` to finish
+    with actor.acting():
+        destroy(actor, entry)
+        Erasure.objects.filter(pk=erasure.pk).update(state=erasure.state, survey=erasure.survey | found)
+
+
+def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
+    deletions = erasure.deletions.all()
+    remove_bodies(Log.objects.filter(pk__in=deletions.values("log")))
+    shares = _shares(erasure, deletions if settled_too else deletions.filter(_unsettled()))
+    for _ in spread(actor, erase_share_outside, (share | {"settled_too": settled_too} for share in shares)):
+        pass
+    purged = purge()
+    certify(actor, deletions)
+    keep_tally(erasure)
+    with actor.acting():
+        revision = erasure.revision
+        erasure.refresh_from_db()
+        if erasure.revision == revision and erasure.state in (State.RUNNING, State.INCOMPLETE, State.DONE):
+            _conclude(actor, erasure, is_clean=purged and not deletions.filter(REFUSED).exists())
+
+
+def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
+    """Call under the write lock. A request that waits keeps its terms, for the next round."""
+    waiting = bool(erasure.reason.key) and is_unfinished(erasure)
+    if not waiting and erasure.reason.key:
+        destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs()))
+    if lacks_record(erasure):
+        certify_nothing_deleted(actor, erasure)
+    state = State.DONE if is_clean and not waiting else State.INCOMPLETE
+    if (state, waiting) != (erasure.state, erasure.waiting):
+        Erasure.objects.filter(pk=erasure.pk).update(state=state, waiting=waiting)
+        record(actor, "erasure.finish", erasure.pk, state=state, deleted=erasure.deletions.count())
+        text = "Some of it has to be kept for now. It comes back for approval when it can go on." if waiting else ""
+        notify(
+            actor.workspace,
+            Topic.RETENTION,
+            f"Erasure request {erasure.pk} is {state}",
+            text,
+            erasure.get_absolute_url(),
+        )
+
+
+def _run(actor: Actor, pk: int, progress: Progress = lambda done, total: None, *, settled_too: bool = False) -> None:
+    with exclusively(f"erasure {pk}", wait=True):
+        try:
+            replay(actor.workspace)
+            erasure = Erasure.objects.get(pk=pk)
+            if erasure.ran_at is None and erasure.state in (State.RUNNING, State.INCOMPLETE):
+                _erase_in_portal(actor, erasure, progress)
+            _finish(actor, erasure, settled_too=settled_too)
+        except Exception:
+            Erasure.objects.filter(pk=pk, state=State.RUNNING).update(state=State.INCOMPLETE)
+            raise
+
+
+def carry_out(job: Job) -> None:
+    _run(job.actor, job.arguments["erasure"], job.progress, settled_too=True)
+    if job.arguments.get("retry"):
+        return_waiting(job.workspace)
+
+
+def follow_up(workspace: Workspace) -> None:
+    """Retries what failed, looks again at what awaits a registry's clean-up, and finishes what a restore undid."""
+    actor = Actor.portal(workspace)
+    replay(workspace)
+    remove_bodies(Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log")))
+    erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
+    unsettled = erased.filter(_unsettled())
+    waiting = Q(state=State.INCOMPLETE) | Q(pk__in=unsettled.values("erasure")) & ~Q(state=State.RUNNING)
+    # One that kept killing its worker would do so here too. It waits for an officer to retry it.
+    given_up = Q(job__error=GIVEN_UP)
+    for pk in Erasure.objects.of(workspace).filter(waiting).exclude(given_up).values_list("pk", flat=True):
+        try:
+            _run(actor, pk)
+        except (Refusal, OSError) as error:
+            describe_crash(f"Erasure request {pk}", error)
+    erase_outside(actor, unsettled.filter(erasure=None))
+    certify(actor, Deletion.objects.of(workspace).filter(erasure=None))
+    purge()
+    return_waiting(workspace)

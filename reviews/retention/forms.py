@@ -1,0 +1,113 @@
+from typing import Any
+
+from django import forms
+
+from apeportal.accounts.credentials import ApprovalForm
+from evidence.records.forms import PatternInput, PatternLines
+from reviews.retention.actions import MOST_MONTHS
+from reviews.retention.erasure.spellings import LONGEST_TERM, MOST_TERMS, split_pasted
+from reviews.retention.holds import FLOOR_MONTHS
+from reviews.retention.inputs import LONGEST_NOTE, words
+from reviews.retention.models import Erasure
+
+
+class Words(forms.CharField):
+    def __init__(self, label: str, help_text: str = "", widget: forms.Widget | None = None) -> None:
+        widget = widget or forms.Textarea({"rows": 2, "spellcheck": "false"})
+        super().__init__(label=label, help_text=help_text, required=False, widget=widget)
+
+    def clean(self, value: Any) -> list[str]:
+        return words(super().clean(value))
+
+
+def day(label: str, help_text: str = "", *, required: bool = False) -> forms.DateField:
+    widget = forms.DateInput({"type": "date"}, "%Y-%m-%d")
+    errors = {"invalid": "Give the day as year-month-day, such as 2027-01-31."}
+    return forms.DateField(
+        label=label,
+        help_text=help_text,
+        required=required,
+        input_formats=["%Y-%m-%d"],
+        widget=widget,
+        error_messages=errors,
+    )
+
+
+def note(label: str = "Reason", help_text: str = "", *, required: bool = True) -> forms.CharField:
+    widget = forms.TextInput({"autocomplete": "off"})
+    return forms.CharField(label=label, help_text=help_text, required=required, max_length=LONGEST_NOTE, widget=widget)
+
+
+class Proposal(forms.Form):
+    kind = forms.ChoiceField(
+        label="The person asks for",
+        choices=[(Erasure.Kind.ERASURE, "Erasure of their data"), (Erasure.Kind.ACCESS, "A copy of their data")],
+        initial=Erasure.Kind.ERASURE,
+        widget=forms.RadioSelect,
+    )
+    mentions = forms.CharField(
+        label="Names, addresses or other text",
+        help_text="One on each line. Letter case does not matter. Give each other spelling of a name too.",
+        required=False,
+        max_length=MOST_TERMS * LONGEST_TERM,
+        widget=forms.Textarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"}),
+    )
+    logs = Words("Log digests", "Logs to include whether or not they hold that text.")
+    received_on = day("Received on", "Today if empty. The answer is due one month later.")
+    identity_confirmed = forms.BooleanField(
+        label="I have confirmed who is asking", required=False, help_text="The approving officer sees this."
+    )
+    reason = note(help_text="Kept encrypted, and destroyed with the search terms when the request ends.")
+
+    def clean_mentions(self) -> list[str]:
+        return split_pasted(self.cleaned_data["mentions"])
+
+
+class Approval(ApprovalForm):
+    basis = forms.IntegerField(widget=forms.HiddenInput, required=False)
+    floor_ground = note(
+        "Legal ground for erasing logs under six months old",
+        "Without one, those logs stay. The signed record quotes only its legal wording, such as “GDPR Art. 17(1)(b)”.",
+        required=False,
+    )
+
+
+class Extension(forms.Form):
+    months = forms.TypedChoiceField(label="Extend by", coerce=int, choices=[(1, "One month"), (2, "Two months")])
+    reason = note("Why", "Tell the person within the first month.")
+
+
+class Keeping(forms.Form):
+    ground = note("Ground for keeping them", "Such as Art. 17(3)(e). The letter quotes it, so name nobody.")
+    review_on = day("Review on", required=True)
+
+
+class NewHold(forms.Form):
+    reason = note(help_text="Kept encrypted, outside the database and the trail.")
+    logs = Words("Log digests")
+    subjects = Words("Subjects", "Full commit ids or other digests. Covers every session that their evidence cites.")
+    repositories = Words(
+        "Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.", PatternLines()
+    )
+    first_day = day("From")
+    last_day = day("To", "UTC days, both included. A period narrows the repositories, or with none covers them all.")
+    due_on = day("Answer due", "If a regulator or a court has asked, the day by which you must answer.")
+
+
+class Release(ApprovalForm):
+    reason = note("Reason for releasing it")
+
+
+class NewRule(forms.Form):
+    months = forms.IntegerField(
+        label="Keep for, in calendar months", min_value=FLOOR_MONTHS, max_value=MOST_MONTHS, initial=12
+    )
+    repository = forms.CharField(
+        required=False, widget=PatternInput, help_text="Any if empty. A * stands for any text."
+    )
+    process_type = forms.CharField(required=False, help_text="Any if empty. Such as code-development or support-case.")
+    removes_copies = forms.BooleanField(
+        label="Also delete the copies in registries",
+        required=False,
+        help_text="In those that allow erasing. A copy that stays cannot be found by a later request for erasure.",
+    )

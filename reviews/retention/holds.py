@@ -1,0 +1,203 @@
+"""What keeps a log from deletion, or from being read: legal holds, the six-month floor and restrictions."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from datetime import UTC, datetime, time, timedelta
+
+from dateutil.relativedelta import relativedelta
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from apeportal.core.batching import batches
+from apeportal.jobs.models import Job
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.models import Workspace
+from evidence.formats.statements import EvidenceKind
+from evidence.records.copies import VOUCHED_FOR
+from evidence.records.models import Citation, Log, Statement
+from evidence.records.repositories import within
+from evidence.records.sessions import whole_sessions
+from reviews.retention.models import Erasure, Hold, Item, Redaction, Restriction
+
+FLOOR_MONTHS = 6
+# Higher packages append to this in `ready`. Each function gives the ids of those among the logs that it holds.
+IMPLICIT_HOLDS: list[Callable[[Workspace, Sequence[Log]], Collection[int]]] = []
+
+
+def months_after(start: datetime, months: int = FLOOR_MONTHS) -> datetime:
+    """A month that lacks the starting day counts to its end. Otherwise a later log could go before an earlier one."""
+    end = start + relativedelta(months=months)
+    return end if end.day == start.day else datetime.combine(end + timedelta(days=1), time.min, end.tzinfo)
+
+
+def _cited(*conditions: Q, **lookups: object) -> Q:
+    """By any evidence, verified or not: a hold errs towards keeping."""
+    return Q(Exists(Citation.objects.filter(*conditions, log=OuterRef("pk"), **lookups)))
+
+
+def _in_sessions_with(logs: QuerySet[Log], condition: Q) -> Q:
+    return Q(session__in=logs.filter(condition).values("session"))
+
+
+def _in_broad_scope(hold: Hold, logs: QuerySet[Log]) -> Q:
+    """One log of a session may name the repository, and another fall within the period."""
+    scope = Q()
+    if hold.repositories:
+        cited = _cited(within("statement__about__repository", hold.repositories))
+        scope &= _in_sessions_with(logs, within("repository", hold.repositories) | cited)
+    if hold.first_day or hold.last_day:
+        start = datetime.combine(hold.first_day or datetime.min, time.min, UTC)  # noqa: DTZ901
+        end = datetime.combine(hold.last_day or datetime.max, time.max, UTC)  # noqa: DTZ901
+        overlaps = Q(dated_at__gte=start) & (Q(started_at__lte=end) | Q(dated_at__lte=end))
+        scope &= _in_sessions_with(logs, overlaps | _cited(statement__ended_at__range=(start, end)))
+    return scope
+
+
+def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log] | None = None) -> QuerySet[Log]:
+    """Every log of the sessions that these holds cover. `among` must be whole sessions."""
+    logs, citations = Log.objects.of(workspace), Citation.objects.of(workspace)
+    if among is not None:
+        logs, citations = logs.filter(pk__in=[log.pk for log in among]), citations.filter(log__in=among)
+    named = Q(digest__in={digest for hold in holds for digest in (*hold.logs, *hold.subjects)})
+    if subjects := {subject for hold in holds for subject in hold.subjects}:
+        # Read out, since a subquery here would have every log looked at.
+        cited = citations.filter(
+            statement__about__subject__workspace=workspace, statement__about__subject__value__in=subjects
+        )
+        named |= Q(pk__in=list(cited.values_list("log", flat=True)))
+    scopes = [_in_broad_scope(hold, logs) for hold in holds if hold.is_broad]
+    # A union, since under OR PostgreSQL cannot join, and would search a long list of sessions for every log.
+    sessions = logs.filter(named).values("session").union(*(logs.filter(scope).values("session") for scope in scopes))
+    return logs.filter(session__in=sessions)
+
+
+def active_holds(workspace: Workspace) -> list[Hold]:
+    return list(Hold.objects.of(workspace).filter(released_at=None))
+
+
+def cited_as(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, Log]:
+    """For each log, the one that evidence cites: itself, or the original of a redacted copy."""
+    redactions = Redaction.objects.of(workspace).filter(copy__in=[log.digest for log in logs])
+    firsts = dict(redactions.values_list("copy", "first"))
+    originals = {log.digest: log for log in Log.objects.of(workspace).filter(digest__in=firsts.values())}
+    return {log: originals.get(firsts.get(log.digest, ""), log) for log in logs}
+
+
+def _sharing_session(logs: Sequence[Log], members: Sequence[Log], ids: Collection[int]) -> set[Log]:
+    """Those of `logs` in whose session is a log with one of these ids. `members` are all the logs of their sessions."""
+    sessions = {member.session_id for member in members if member.pk in ids}
+    inside = {member.pk for member in members if member.session_id in sessions}
+    return {log for log in logs if log.pk in inside}
+
+
+def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    """Those whose session a legal hold, an open review or an open incident covers."""
+    members = list(whole_sessions(workspace, logs))
+    ids = set(covered(workspace, active_holds(workspace), members).values_list("pk", flat=True))
+    for holding in IMPLICIT_HOLDS:
+        ids.update(holding(workspace, members))
+    return _sharing_session(logs, members, ids)
+
+
+def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    """Those whose session an open access request needs, or in which officers keep a log on a legal ground.
+
+    A review date that has passed ends nothing: the officers decide, by erasing the log.
+    """
+    requests = Erasure.objects.of(workspace)
+    access = requests.filter(kind=Erasure.Kind.ACCESS).exclude(state__in=Erasure.CLOSED)
+    if access.filter(state=Erasure.State.SEARCHING, job__state__in=Job.UNFINISHED).exists():
+        return set(logs)  # it may yet find any of them
+    grounded = requests.exclude(keep_ground=None).exclude(state=Erasure.State.WITHDRAWN)
+    stays = Q(choice=Item.Choice.KEEP) | ~Q(kept="")
+    members = list(whole_sessions(workspace, logs))
+    items = Item.objects.filter(Q(erasure__in=access) | Q(stays, erasure__in=grounded))
+    stored = [log for log in members if log.state == Log.State.PRESENT]
+    return _sharing_session(logs, members, set(items.filter(log__in=stored).values_list("log", flat=True)))
+
+
+def kept_from_expiry(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    return held(workspace, logs) | kept_for_requests(workspace, logs) if logs else set()
+
+
+def process_citations(workspace: Workspace, logs: Collection[Log]) -> QuerySet[Citation]:
+    return Citation.objects.of(workspace).filter(log__in=logs, statement__kind=EvidenceKind.PROCESS)
+
+
+def counted_from(workspace: Workspace, logs: Sequence[Log], *, unverified_too: bool = False) -> dict[Log, datetime]:
+    """The later of each log's end and the ends of the processes that cite it, even if their key was revoked since.
+
+    A log with no times of its own counts from its arrival, unless a verified process dates it.
+    """
+    originals = cited_as(workspace, logs)
+    citations = process_citations(workspace, list(originals.values())).exclude(statement__ended_at=None)
+    if not unverified_too:
+        citations = citations.filter(VOUCHED_FOR)
+    ends, dated = defaultdict(list), set()
+    for log_id, standing, end in citations.values_list("log", "statement__trust").annotate(Max("statement__ended_at")):
+        ends[log_id].append(end)
+        if standing == Statement.Trust.VERIFIED:
+            dated.add(log_id)
+    found = {}
+    for log, original in originals.items():
+        own = [original.dated_at] if original.ended_at or original.pk not in dated else []
+        found[log] = max(own + ends[original.pk])
+    return found
+
+
+def kept_by(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, str | None]:
+    """For each log: "hold", "floor" (it is under six calendar months old) or None."""
+    on_hold, now = held(workspace, logs), timezone.now()
+    return {
+        log: "hold" if log in on_hold else "floor" if months_after(start) > now else None
+        for log, start in counted_from(workspace, logs).items()
+    }
+
+
+def _present(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[int, str]:
+    rows = Log.objects.of(actor.workspace).filter(pk__in=[log.pk for log in logs], state=Log.State.PRESENT)
+    return dict(rows.filter(restricted=restricted).values_list("pk", "digest"))
+
+
+def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause, request: Erasure | None = None) -> int:
+    """Call under the write lock. Returns how many were not restricted before.
+
+    A log that only other requests restrict gets a row too, so that it stays restricted if those are withdrawn.
+    """
+    readable = _present(actor, logs, restricted=False)
+    restricted = _present(actor, logs, restricted=True)
+    lasting = Restriction.objects.filter(Q(erasure=None) | Q(erasure=request), log__in=restricted, lifted_at=None)
+    lacking = restricted.keys() - set(lasting.values_list("log", flat=True))
+    Restriction.objects.bulk_create(
+        Restriction(workspace=actor.workspace, log_id=pk, cause=cause, placed_by=actor.name, erasure=request)
+        for pk in (*readable, *lacking)
+    )
+    if readable:
+        Log.objects.filter(pk__in=readable).update(restricted=True)
+        record(actor, "log.restrict", cause=cause, logs=sorted(readable.values()))
+    return len(readable)
+
+
+def lift_for_request(actor: Actor, request: Erasure) -> None:
+    """Call under the write lock. A log that is also restricted for another reason stays so."""
+    in_force = Restriction.objects.of(actor.workspace).filter(lifted_at=None)
+    own = in_force.filter(erasure=request)
+    only_own = own.filter(~Exists(in_force.filter(log=OuterRef("log")).exclude(erasure=request)))
+    for batch in batches(list(only_own.values_list("log", flat=True)), 2000):
+        lift(actor, [Log(pk=pk) for pk in batch])
+    own.update(lifted_at=timezone.now())
+
+
+def restrict(actor: Actor, logs: Collection[Log]) -> int:
+    with actor.acting(Role.COMPLIANCE):
+        return impose(actor, logs, Restriction.Cause.OFFICER)
+
+
+def lift(actor: Actor, logs: Collection[Log]) -> int:
+    with actor.acting(Role.COMPLIANCE):
+        if restricted := _present(actor, logs, restricted=True):
+            Log.objects.filter(pk__in=restricted).update(restricted=False)
+            Restriction.objects.filter(log__in=restricted, lifted_at=None).update(lifted_at=timezone.now())
+            record(actor, "log.unrestrict", logs=sorted(restricted.values()))
+    return len(restricted)

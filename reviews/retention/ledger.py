@@ -1,0 +1,152 @@
+"""The ledger: what was destroyed, written to the log store before the database commits it.
+
+A restore takes the database back, and leaves the ledger as it is. Entries hold digests, random names and keyed hashes.
+Each has a seal, and one whose seal is not this portal's is never applied.
+
+Listing the ledger takes longer as it grows, so `newest/` holds an empty file named after its last entry. A database
+that has taken in that entry was not restored since, and need not look at the others.
+"""
+
+import secrets
+from collections.abc import Iterator
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+from django.conf import settings
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from apeportal.storage import ownership, store
+from apeportal.trail.models import Entry as TrailEntry
+from apeportal.workspaces.models import Identity, Workspace
+from reviews.retention.models import Deletion, Replayed
+
+# The trail's names for an entry that was passed over.
+DAMAGED = "ledger.damaged"
+FOREIGN = "ledger.foreign"
+
+
+class DeletedLog(msgspec.Struct, omit_defaults=True):
+    """One log's new state, and the fields of its `Deletion`."""
+
+    digest: str
+    state: str
+    cause: str
+    ground: str
+    approvers: list[str] = []
+    under_floor: bool = False
+    strays: list[str] = []
+    named_in_path: bool = False
+    removes_copies: bool = False
+    session_mark: str = ""
+    opening_mark: str = ""
+    opening_events: int = 0
+    started_at: datetime | None = None
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    at: datetime = msgspec.field(default_factory=timezone.now)
+    request: UUID | None = None
+    losses: list[DeletedLog] = []
+    # Notes and stored files.
+    blobs: list[str] = []
+    # By id, the mark of each blanked component's identity.
+    components: dict[int, str] = {}
+    # By column, the digests of the deleted logs in which it was blanked.
+    log_columns: dict[str, list[str]] = {}
+    executions: list[UUID] = []
+    # The state in which this leaves the request, if it ends the portal's own part.
+    ends_as: str = ""
+    # A signed deletion record.
+    record: bytes = b""
+
+
+def loss_of(deletion: Deletion) -> DeletedLog:
+    """As the entry that deleted the log gave it."""
+    fields = {name: getattr(deletion, name) for name in DeletedLog.__struct_fields__ if hasattr(Deletion, name)}
+    return DeletedLog(digest=deletion.log.digest, state=deletion.log.state, **fields)
+
+
+def mark(value: str | bytes, length: int = 16) -> str:
+    """Recognises a value again. It is short, and means nothing without the portal's secret."""
+    return salted_hmac("apeportal.retention.mark", value, algorithm="sha256").hexdigest()[:length]
+
+
+def _folder(workspace: Workspace) -> str:
+    """By name, so that it also covers a workspace that is made anew after its database was lost."""
+    return f"{ownership.LEDGER}/{workspace.name}"
+
+
+def path_of(workspace: Workspace, name: str) -> str:
+    return f"{_folder(workspace)}/{name}"
+
+
+def _names(folder: str) -> set[str]:
+    return {name for name in store.listing(folder)[1] if name.endswith(".json")}
+
+
+def _taken_in(workspace: Workspace, names: set[str]) -> set[str]:
+    return set(Replayed.objects.of(workspace).filter(name__in=names).values_list("name", flat=True))
+
+
+def append(workspace: Workspace, entry: Entry) -> None:
+    """Call under the write lock, and apply the entry in the same transaction. If that is lost, replay applies it."""
+    folder, name = _folder(workspace), f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
+    superseded = _taken_in(workspace, _names(f"{folder}/newest"))
+    path = path_of(workspace, name)
+    data = msgspec.json.encode(entry)
+    seal = ownership.seal_path(Identity.objects.get().portal, settings.SECRET_KEY, path, data)
+    store.write({seal: b"", path: data, f"{folder}/newest/{name}": b""})
+    for earlier in superseded:
+        store.delete(f"{folder}/newest/{earlier}")
+    Replayed.objects.create(workspace=workspace, name=name)
+
+
+def is_replayed(workspace: Workspace) -> bool:
+    """Takes the same time however long the ledger is."""
+    newest = _names(f"{_folder(workspace)}/newest")
+    return _taken_in(workspace, newest) == newest if newest else not unreplayed(workspace)
+
+
+def unreplayed(workspace: Workspace) -> list[str]:
+    names = _names(_folder(workspace))
+    return sorted(names.difference(Replayed.objects.of(workspace).values_list("name", flat=True))) if names else []
+
+
+class PassedOver(Exception):
+    """An entry that must not be applied."""
+
+    def __init__(self, action: str, reason: str) -> None:
+        super().__init__(reason)
+        self.action = action
+
+
+def read(workspace: Workspace, name: str) -> Entry:
+    path = path_of(workspace, name)
+    data = store.read(path)
+    try:
+        entry = msgspec.json.decode(data, type=Entry)
+    except msgspec.DecodeError:  # as when its writer died, before it had deleted anything
+        raise PassedOver(DAMAGED, "is damaged") from None
+    if not ownership.is_sealed(Identity.objects.get().portal, settings.SECRET_KEY, path, data):
+        raise PassedOver(FOREIGN, "does not bear this portal's seal")
+    return entry
+
+
+def _applied(workspace: Workspace) -> Iterator[str]:
+    passed_over = TrailEntry.objects.of(workspace).filter(action__in=[DAMAGED, FOREIGN]).values("target")
+    return Replayed.objects.of(workspace).exclude(name__in=passed_over).values_list("name", flat=True).iterator()
+
+
+def applied_paths(workspace: Workspace) -> Iterator[str]:
+    return (path_of(workspace, name) for name in _applied(workspace))
+
+
+def lost_entries(workspace: Workspace) -> Iterator[str]:
+    """Those that this database has applied, and that a restored one could not."""
+    for name in _applied(workspace):
+        try:
+            read(workspace, name)
+        except (FileNotFoundError, PassedOver):
+            yield name

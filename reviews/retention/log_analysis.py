@@ -1,0 +1,107 @@
+"""What retention wants to know of one log. These functions read its bytes, so they run within a budget."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from evidence.findings.detection import detect
+from evidence.formats.logs.events import Event, EventKind
+from evidence.formats.logs.readers import read_log
+from evidence.formats.values import canonical, sha256
+from reviews.retention.erasure.mentions import event_text, leaves, mentions_any
+from reviews.retention.erasure.redaction import kind_of
+
+POSITIONS_PER_KIND = 20
+# Wider than the context that detection reads, so that no event bears on the next.
+BETWEEN_EVENTS = "\n" + "\0" * 40
+
+
+@dataclass
+class Detected:
+    counts: Counter[str] = field(default_factory=Counter)
+    # The first few of each kind: the kind, the event, and the start and end in its text.
+    positions: list[tuple[str, int, int, int]] = field(default_factory=list)
+
+
+def detect_in_log(data: bytes) -> Detected:
+    """The events are searched as one text, which costs a fraction of searching each."""
+    found = Detected()
+    texts = [event_text(event) for event in read_log(data).events]
+    event = offset = 0
+    for detected, start, end in detect(BETWEEN_EVENTS.join(texts)):
+        while start > offset + len(texts[event]):
+            offset += len(texts[event]) + len(BETWEEN_EVENTS)
+            event += 1
+        kind = kind_of(detected)
+        found.counts[kind] += 1
+        if found.counts[kind] <= POSITIONS_PER_KIND:
+            found.positions.append((kind, event, start - offset, end - offset))
+    return found
+
+
+# A fork copies the conversation, and may leave out the harness's bookkeeping before it.
+SPOKEN = (EventKind.PROMPT, EventKind.REPLY, EventKind.CALL, EventKind.RESULT)
+
+
+def _conversation(data: bytes) -> list[Event]:
+    return [event for event in read_log(data).events if event.kind in SPOKEN]
+
+
+def _written_out(events: Sequence[Event]) -> bytes:
+    return canonical([(event.kind, str(event.at), event_text(event)) for event in events])
+
+
+def own_opening(data: bytes, terms: Sequence[str]) -> tuple[int, bytes]:
+    """Its number of events, and those events. It runs to the first mention of a term or else to the first reply."""
+    events = _conversation(data)
+    mentions = (n for n, event in enumerate(events, 1) if mentions_any(event_text(event), terms))
+    replies = (n for n, event in enumerate(events, 1) if event.kind == EventKind.REPLY)
+    count = next(mentions, 0) or next(replies, len(events))
+    return count, _written_out(events[:count])
+
+
+def openings(data: bytes, counts: Collection[int]) -> dict[int, bytes]:
+    """Its first events, for each of these numbers of them."""
+    events = _conversation(data)
+    return {count: _written_out(events[:count]) for count in counts}
+
+
+# Anything shorter could be the same in two logs by chance.
+SHORTEST_CALL_ID, SHORTEST_UNTIMED_TEXT = 16, 40
+
+
+@dataclass(frozen=True)
+class Ties:
+    """Hashes of a log's content."""
+
+    # Its events with their times, as a snapshot or fork repeats them, and its calls' ids, as a hook log does.
+    events: frozenset[str] = frozenset()
+    # Its calls' arguments. One of those is the task of each subagent that it started.
+    arguments: frozenset[str] = frozenset()
+    # If it is a subagent's log, its first prompt.
+    task: str = ""
+
+    def agree(self, other: "Ties") -> bool:
+        return not self.events.isdisjoint(other.events) or self.task in other.arguments or other.task in self.arguments
+
+
+def _hash(*parts: str) -> str:
+    return sha256(canonical(parts))[:24]
+
+
+def ties_of(data: bytes) -> Ties:
+    log = read_log(data)
+    events = set()
+    arguments: set[str] = set()
+    for event in log.events:
+        if event.kind not in SPOKEN:
+            continue
+        text = event_text(event)
+        if len(text) >= (1 if event.at else SHORTEST_UNTIMED_TEXT):
+            events.add(_hash(event.kind, str(event.at), text))
+        if len(event.call_id) >= SHORTEST_CALL_ID:
+            events.add(_hash(event.call_id))
+        if event.kind == EventKind.CALL:
+            arguments.update(_hash(leaf.strip()) for leaf in leaves(event.data))
+    task = next((event.text.strip() for event in log.events if event.kind == EventKind.PROMPT), "")
+    return Ties(frozenset(events), frozenset(arguments), _hash(task) if task and log.parent_id else "")

@@ -1,0 +1,184 @@
+"""The pages for holds, retention rules, and deleted, restricted and personal logs."""
+
+from functools import partial
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from apeportal.errors import Refusal
+from apeportal.web.listing import listing, long_listing
+from apeportal.web.pages import page, submitted
+from apeportal.workspaces.actors import READERS, Actor
+from evidence.records.logs import find_log
+from evidence.records.models import Log
+from evidence.records.selectors import subjects_citing
+from reviews.retention.actions import (
+    HOLDERS,
+    OVERSEERS,
+    PENDING,
+    abandon_change,
+    confirm_change,
+    draft_rule,
+    place_hold,
+    preview_change,
+    release_hold,
+)
+from reviews.retention.erasure.redaction import KINDS
+from reviews.retention.expiry import expiries, rules_in_force
+from reviews.retention.forms import NewHold, NewRule, Release
+from reviews.retention.holds import covered, held, kept_for_requests, lift, restrict
+from reviews.retention.inventory import backlog
+from reviews.retention.models import Deletion, Hold, Inventory, Redaction, Residue, Restriction, Rule
+
+
+def log_table(request: HttpRequest, actor: Actor, logs: QuerySet[Log]) -> dict[str, Any]:
+    """The context of retention/log_table.html."""
+    found = listing(request, logs, {"ended": "dated_at"}, "-ended")
+    subjects = subjects_citing(actor.workspace, found.rows)
+    return {"page": found, "rows": [(log, subjects[log.pk]) for log in found.rows]}
+
+
+@page(*READERS)
+def holds(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows = Hold.objects.of(actor.workspace).select_related("reason")
+    if state := request.GET.get("state"):
+        rows = rows.filter(released_at__isnull=state == "active")
+    found = listing(request, rows, {"placed": "placed_at", "number": "id"}, "-placed")
+    context = {"page": found, "states": ("active", "released"), "may_hold": actor.may(*HOLDERS)}
+    return render(request, "retention/holds.html", context)
+
+
+@page(*HOLDERS)
+def new_hold(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Other pages link here with `?logs=`, `?subjects=` or `?repositories=`."""
+    form = NewHold(request.POST or None, initial=request.GET.dict())
+    if hold := submitted(form, partial(place_hold, actor)):
+        messages.success(request, "The hold is in force.")
+        return redirect(hold)
+    return render(request, "retention/hold_new.html", {"form": form})
+
+
+@page(*READERS)
+def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    hold = Hold.objects.of(actor.workspace).find(pk=pk)
+    form = Release(request, actor, request.POST or None)
+    if form.is_bound:
+        actor.require(*HOLDERS)
+    if submitted(form, partial(release_hold, actor, hold)):
+        return redirect(hold)
+    context = {
+        "hold": hold,
+        "form": form,
+        "may_hold": actor.may(*HOLDERS),
+        "unknown": len(hold.logs) - Log.objects.of(actor.workspace).filter(digest__in=hold.logs).count(),
+    }
+    return render(request, "retention/hold.html", context)
+
+
+@page(*READERS)
+def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    """Loaded after the hold's page, since a repository or a period can take a look at every log."""
+    logs = covered(actor.workspace, [Hold.objects.of(actor.workspace).find(pk=pk)])
+    counts = logs.aggregate(
+        sessions=Count("session", distinct=True, filter=~Q(state__in=Log.ABSENT)),
+        stored=Count("pk", filter=Q(state=Log.State.PRESENT)),
+    )
+    return render(request, "retention/held_logs.html", log_table(request, actor, logs) | counts)
+
+
+ACTS = {"preview": preview_change, "confirm": confirm_change, "abandon": abandon_change}
+
+
+@page(*OVERSEERS)
+def rules(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = NewRule(request.POST or None)
+    if rule := submitted(form, partial(draft_rule, actor)):
+        return redirect(rule)
+    sorts = {"state": "state", "repository": "repository", "months": "months"}
+    found = listing(request, Rule.objects.of(actor.workspace), sorts, "state")
+    context = {
+        "form": form,
+        "page": found,
+        "awaits_rewrite": Residue.objects.of(actor.workspace).filter(vacuumed=True).exists(),
+    }
+    return render(request, "retention/rules.html", context)
+
+
+@page(*OVERSEERS)
+def one_rule(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    rule = Rule.objects.of(actor.workspace).find(pk=pk)
+    if act := ACTS.get(request.POST.get("act", "")):
+        try:
+            act(actor, rule)
+        except Refusal as refusal:
+            messages.error(request, str(refusal))
+        return redirect(rule) if rule.pk else redirect("retention")
+    job = rule.preview if rule.state in PENDING else None
+    listed = Log.objects.of(actor.workspace).filter(digest__in=job.result.get("listed", []) if job else [])
+    return render(request, "retention/rule.html", {"rule": rule, "job": job, **log_table(request, actor, listed)})
+
+
+def _found(inventory: Inventory | None) -> list[tuple[str, int, int]]:
+    """Each kind's name and count, and the first event that has it."""
+    if inventory is None:
+        return []
+    first = {kind: event for kind, event, _, _ in reversed(inventory.positions)}
+    return [(KINDS[kind], inventory.counts[kind], first[kind]) for kind in inventory.kinds]
+
+
+@page(*READERS)
+def standing(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """A part of the session page."""
+    workspace, log = actor.workspace, find_log(actor.workspace, digest)
+    if request.method == "POST":
+        (lift if request.POST.get("act") == "lift" else restrict)(actor, [log])
+        return redirect("restricted-logs") if request.POST.get("from") == "list" else redirect(log)
+    redactions = Redaction.objects.of(workspace).select_related("statement")
+    context = {
+        "log": log,
+        "original": redactions.filter(copy=log.digest).last(),
+        "replacement": redactions.filter(original=log.digest).last(),
+        "restriction": Restriction.objects.filter(log=log, lifted_at=None).last() if log.restricted else None,
+        "held": bool(held(workspace, [log])),
+        "requested": bool(kept_for_requests(workspace, [log])),
+        "expiry": expiries(workspace, [log], rules_in_force(workspace)).get(log),
+        "found": _found(Inventory.objects.filter(log=log).first()),
+        "may_hold": actor.may(*HOLDERS),
+    }
+    return render(request, "retention/standing.html", context)
+
+
+@page(*OVERSEERS)
+def deleted(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows = Deletion.objects.of(actor.workspace).select_related("log", "record").defer("record__body")
+    if (state := request.GET.get("state")) in Log.DELETED:
+        rows = rows.filter(log__state=state)
+    found = long_listing(request, actor.workspace, rows, {"deleted": F("id")}, "-deleted")
+    return render(request, "retention/deleted.html", {"page": found, "states": [str(s) for s in Log.DELETED]})
+
+
+@page(*OVERSEERS)
+def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
+    rows = Restriction.objects.of(actor.workspace).filter(lifted_at=None, log__restricted=True).select_related("log")
+    if (cause := request.GET.get("cause")) in Restriction.Cause.values:
+        rows = rows.filter(cause=cause)
+    rows = rows.exclude(Exists(rows.filter(log=OuterRef("log"), pk__lt=OuterRef("pk"))))  # each log once
+    found = long_listing(request, actor.workspace, rows, {"since": F("id")}, "-since")
+    return render(request, "retention/restricted.html", {"page": found, "causes": Restriction.Cause.values})
+
+
+@page(*OVERSEERS)
+def personal_data(request: HttpRequest, actor: Actor) -> HttpResponse:
+    kind = request.GET.get("kind", "")
+    rows = Inventory.objects.of(actor.workspace).filter(kinds__overlap=[kind] if kind in KINDS else list(KINDS))
+    found = listing(request, rows.select_related("log"), {"arrived": "log_id"}, "-arrived")
+    context = {
+        "page": found,
+        "rows": [(inventory.log, _found(inventory)) for inventory in found.rows],
+        "kinds": KINDS,
+        "unscanned": backlog(actor.workspace),
+    }
+    return render(request, "retention/personal_data.html", context)
