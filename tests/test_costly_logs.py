@@ -158,7 +158,7 @@ def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other
 
     monkeypatch.setattr(budget, "BASE_SECONDS", 5)
     monkeypatch.setattr(findings, "QUICK_SIZE", 5000)
-    monkeypatch.setattr("apeportal.waiting.SECONDS_FOR_A_TURN", 0)
+    monkeypatch.setattr("apeportal.core.waiting.SECONDS_FOR_A_TURN", 0)
     monkeypatch.setattr(actions, "REVIEW_PATIENCE", 60)
     slow = [portal.commit(a_run().reply("Done. " * 1000), reviewers=None) for _ in range(10)]
     quick = portal.commit()

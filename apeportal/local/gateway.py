@@ -25,8 +25,8 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
 from apeportal.accounts.authentication import TokenAuthentication
+from apeportal.core.waiting import HandedOver, Turn, few_at_a_time, hand_over, limit_thread
 from apeportal.errors import Invalid, Refusal, TooLarge, Unavailable
-from apeportal.waiting import HandedOver, Turn, few_at_a_time, hand_over, limit_thread
 from apeportal.web.pages import LARGEST_ANONYMOUS_BODY
 
 Message = dict[str, Any]

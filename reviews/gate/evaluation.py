@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from apeportal.core.source import source_digest
+from apeportal.core.waiting import turn_to_wait
 from apeportal.db.locks import execute, holds_write_lock
-from apeportal.waiting import turn_to_wait
 from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject

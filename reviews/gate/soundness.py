@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from django.db.models import Exists, F, OuterRef
 
+from apeportal.core.waiting import turn_to_wait
 from apeportal.db.locks import writing
 from apeportal.errors import Unavailable
-from apeportal.waiting import turn_to_wait
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log, Statement, StatementSubject, Subject
 from evidence.records.reindex import check_logs, check_statements

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from apeportal.db.locks import writing
 from apeportal.storage import store
+from evidence.formats.matching import Finder
 from evidence.formats.values import sha256
 from evidence.records.models import Log
 from evidence.runtime import executions
 from evidence.runtime.models import Delivery, Execution
 from reviews.retention.deletion import destroy_logs
-from reviews.retention.erasure.executions import erase_events, mentioning
+from reviews.retention.erasure.executions import erase_events, unlogged_texts
 from tests.damage import damaged_json
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 
@@ -28,7 +29,7 @@ def runtime(portal):
 
 
 def stored_files():
-    return [path for path in (settings.HOME / "logs").rglob("*") if path.is_file()]
+    return [path for path in (settings.HOME / "logs").glob("??/*") if path.is_file()]
 
 
 def database_text():
@@ -237,6 +238,11 @@ def test_a_sealing_cut_short_is_finished_later(portal, runtime, monkeypatch):
     assert Execution.objects.get().log.events == 2
 
 
+def mentioning(term):
+    texts = unlogged_texts(Execution.objects.all())
+    return list(Execution.objects.filter(pk__in=[pk for pk, _, text in texts if Finder([term]).counts(text)]))
+
+
 def test_erasure_finds_unsealed_and_late_events(portal, runtime):
     running, named, sealed, other = (
         runtime.start(),
@@ -247,10 +253,10 @@ def test_erasure_finds_unsealed_and_late_events(portal, runtime):
     runtime.send(running, event(1, customer="Jürgen"))
     runtime.send(sealed.pk, event(2, customer="JÜRGEN"))
     runtime.send(other, event(1))
-    found = mentioning(portal.workspace, ["jürgen"])
+    found = mentioning("jürgen")
     assert {str(execution.pk) for execution in found} == {running, named, str(sealed.pk)}
     assert erase_events(portal.operator, found) == 4
-    assert mentioning(portal.workspace, ["jürgen"]) == []
+    assert mentioning("jürgen") == []
     assert "jürgen" not in database_text()
     assert len(stored_files()) == 3
     assert runtime.send(running, event(2)).status_code == runtime.complete(running).status_code == 410
@@ -272,7 +278,7 @@ def test_lost_events_hold_up_the_seal_for_a_day_and_then_are_a_finding(portal, r
         runtime.send(execution, event(number))
     store.delete(Delivery.objects.get(last_sequence=2).blob)
     assert runtime.complete(execution).status_code == 503
-    assert mentioning(portal.workspace, ["nobody"]) == []
+    assert mentioning("nobody") == []
     Execution.objects.update(completed_at=timezone.now() - timedelta(days=2))
     executions.finish_leftovers(portal.workspace)
     findings = runtime.complete(execution).json()["findings"]
