@@ -22,7 +22,7 @@ from evidence.formats.components import fold
 from evidence.formats.json_records import LARGEST_FILE
 from evidence.formats.osv import Record, read_advisories
 from evidence.formats.values import sha256, text
-from evidence.impact.incidents import redefining
+from evidence.impact.incidents import changing_what_searches_match
 from evidence.impact.models import Advisory, Feed, Label
 from evidence.impact.saved_searches import RESPONDERS, read_words, save_search
 from evidence.impact.search.component_match import familiar_stems, read_package
@@ -79,7 +79,7 @@ def _store(actor: Actor, records: list[Record], added: Added) -> None:
             row.stems, row.received_at = sorted({name for key in row.packages for name in stems(key)}), timezone.now()
             changed[identifier] = row
         if changed:
-            with redefining(actor):
+            with changing_what_searches_match(actor):
                 save_many(list(changed.values()))
             digests = {name: sha256(bytes(row.record)) for name, row in itertools.islice(changed.items(), LISTED)}
             record(actor, "advisory.add", next(iter(changed)), count=len(changed), records=digests)
@@ -108,7 +108,7 @@ def resembling_inventory(workspace: Workspace) -> QuerySet[Advisory]:
 def decide_label(actor: Actor, package: str, label: str, confirmed: bool | None) -> None:
     """Confirms or rejects that logs mean this package by that label. None takes the decision back."""
     key = {"package": read_package(read_words(package, "a package", 300)), "label": fold(read_words(label, "a label"))}
-    with actor.acting(*RESPONDERS), redefining(actor):
+    with actor.acting(*RESPONDERS), changing_what_searches_match(actor):
         Label.objects.of(actor.workspace).filter(**key).delete()
         if confirmed is not None:
             Label.objects.create(workspace=actor.workspace, confirmed=confirmed, decided_by=actor.name, **key)

@@ -17,13 +17,13 @@ from apeportal.web.pages import download, streamed_download
 from evidence.formats.addresses import read_digest
 from evidence.impact import text_search
 from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.exports import TYPES, Export, find_export, read_export, start_export
+from evidence.impact.exports import TYPES, ImpactExport, find_export, read_export, start_export
 from evidence.impact.incidents import MOST_TRIAGED, open_incident, triage
 from evidence.impact.models import Incident, Label, SavedSearch, Snapshot, Triage
 from evidence.impact.saved_searches import RESPONDERS, freeze, rerun, save_search
 from evidence.impact.search import inventory
 from evidence.impact.search.coverage import coverage
-from evidence.impact.search.hits import Search, follow
+from evidence.impact.search.hits import Search, with_details
 from evidence.impact.search.query import FILTERS, SELECTORS, Query, Scope
 from evidence.impact.search.sql import Position
 from evidence.impact.secret_scan import start_secret_scan
@@ -86,7 +86,7 @@ class Impact(Endpoint):
             raise Invalid("details is true or false.")
         search = Search.for_request(workspace, Query.read(given))
         hits, rest = search.page(_limit(request), Position.read(given.get("cursor", "")), given.get("status", ""))
-        results = [entry.as_json() for entry in follow(workspace, hits)] if details == "true" else hits
+        results = [entry.as_json() for entry in with_details(workspace, hits)] if details == "true" else hits
         return Response(
             {"results": results, "next": _next(request, rest and rest.cursor), "coverage": coverage(search)}
         )
@@ -103,7 +103,7 @@ class Exports(Endpoint):
         """Start an export of every hit."""
         given = self.read(NewImpactExport)
         search = Search(self.actor.workspace, Query.read(_only(given["query"], *QUERY)))
-        export = Export(search, given["format"], given["query"].get("status", ""))
+        export = ImpactExport(search, given["format"], given["query"].get("status", ""))
         return Response({"id": start_export(self.actor, export).pk}, 202)
 
 

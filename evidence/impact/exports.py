@@ -22,7 +22,7 @@ from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident, Triage
 from evidence.impact.search.coverage import coverage, sentences
-from evidence.impact.search.hits import BATCH, Followed, Hit, Search, follow, read_status
+from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_status, with_details
 from evidence.impact.search.query import Query
 from reviews.retention.models import Erasure
 
@@ -41,7 +41,7 @@ def _triage_cells(triage: Triage, hit: Hit, *, with_note: bool) -> list[Any]:
     return [triage.state + " (lapsed)" * lapsed, note, triage.decided_by, triage.decided_at]
 
 
-def _cells(entry: Followed) -> list[Any]:
+def _cells(entry: HitDetails) -> list[Any]:
     hit = entry.hit
     return [
         *(hit.status, hit.subject, entry.title, hit.repository, hit.owner, hit.ended_at, hit.verified),
@@ -53,7 +53,7 @@ def _cells(entry: Followed) -> list[Any]:
     ]
 
 
-class Export:
+class ImpactExport:
     """A CSV file holds the rows alone; the others hold the coverage too."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Export:
         # Of the hits that have been written so far, by status.
         self.counts: Counter[str] = Counter()
 
-    def _entries(self, progress: Callable[[int], object]) -> Iterator[tuple[Followed, list[Any]]]:
+    def _entries(self, progress: Callable[[int], object]) -> Iterator[tuple[HitDetails, list[Any]]]:
         """Each hit and, in an incident, the cells of its triage."""
         for _, found in self.search.batches():
             progress(self.counts.total())
@@ -77,15 +77,15 @@ class Export:
             if self.incident:
                 decided = self.incident.triages.filter(subject__in=[hit.id for hit in hits if hit.subject])
                 triages = {triage.subject_id: triage for triage in decided.prefetch_related("reason")}
-            for entry in follow(self.search.workspace, hits):
+            for entry in with_details(self.search.workspace, hits):
                 triage = triages.get(entry.hit.id) if entry.hit.subject else None
                 if triage:
                     yield entry, _triage_cells(triage, entry.hit, with_note=self.with_notes)
                 else:
                     yield entry, [None] * len(TRIAGE_HEADER)
 
-    def _json(self, entries: Iterator[tuple[Followed, list[Any]]]) -> Iterator[bytes]:
-        def described(entry: Followed, triage: list[Any]) -> bytes:
+    def _json(self, entries: Iterator[tuple[HitDetails, list[Any]]]) -> Iterator[bytes]:
+        def described(entry: HitDetails, triage: list[Any]) -> bytes:
             decision = dict(zip(TRIAGE_FIELDS, triage, strict=True)) if triage[0] else None
             return msgspec.json.encode(entry.as_json() | ({"triage": decision} if self.incident else {}))
 
@@ -132,7 +132,7 @@ class Export:
 KEPT_FOR = timedelta(days=1)
 
 
-def start_export(actor: Actor, export: Export) -> Job:
+def start_export(actor: Actor, export: ImpactExport) -> Job:
     terms = {
         "kind": export.kind,
         "status": export.status,
@@ -156,7 +156,7 @@ def _make(job: Job) -> None:
     began = trail.latest("sequence").sequence
     incident = Incident.objects.of(workspace).filter(pk=terms["incident"]).first()
     search = Search(workspace, Query.stored(terms["query"]))
-    export = Export(search, terms["kind"], terms["status"], incident, with_notes=terms.get("with_notes", False))
+    export = ImpactExport(search, terms["kind"], terms["status"], incident, with_notes=terms.get("with_notes", False))
     names = [JobFile.keep(job, export.name + end, piece).name for end, piece in export.pieces(job.actor, job.progress)]
     with writing(workspace):
         # An erasure does not search the files of a job that is still running, so this one ends under the lock.

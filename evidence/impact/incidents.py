@@ -35,7 +35,7 @@ REPORTED = "reported"
 OUTCOMES = (REPORTED, "not applicable")
 
 
-class Duty(NamedTuple):
+class ReportingDuty(NamedTuple):
     title: str
     source: str
     within: relativedelta
@@ -44,15 +44,15 @@ class Duty(NamedTuple):
 
 
 DUTIES = {
-    "cra-warning": Duty("Early warning", "CRA Art. 14, 24 hours", relativedelta(hours=24)),
-    "ai-act-widespread": Duty(
+    "cra-warning": ReportingDuty("Early warning", "CRA Art. 14, 24 hours", relativedelta(hours=24)),
+    "ai-act-widespread": ReportingDuty(
         "Widespread infringement or critical infrastructure", "AI Act Art. 73, 2 days", relativedelta(days=2)
     ),
-    "cra-notification": Duty("Notification", "CRA Art. 14, 72 hours", relativedelta(hours=72)),
-    "gdpr": Duty("Personal data breach", "GDPR Art. 33, 72 hours", relativedelta(hours=72)),
-    "ai-act-death": Duty("Death of a person", "AI Act Art. 73, 10 days", relativedelta(days=10)),
-    "ai-act": Duty("Other serious incident", "AI Act Art. 73, 15 days", relativedelta(days=15)),
-    "cra-final": Duty(
+    "cra-notification": ReportingDuty("Notification", "CRA Art. 14, 72 hours", relativedelta(hours=72)),
+    "gdpr": ReportingDuty("Personal data breach", "GDPR Art. 33, 72 hours", relativedelta(hours=72)),
+    "ai-act-death": ReportingDuty("Death of a person", "AI Act Art. 73, 10 days", relativedelta(days=10)),
+    "ai-act": ReportingDuty("Other serious incident", "AI Act Art. 73, 15 days", relativedelta(days=15)),
+    "cra-final": ReportingDuty(
         "Final report on a severe incident",
         "CRA Art. 14, a month after the notification",
         relativedelta(months=1),
@@ -61,7 +61,7 @@ DUTIES = {
 }
 
 
-class Clock(NamedTuple):
+class ReportingDeadline(NamedTuple):
     duty: str
     title: str
     source: str
@@ -72,15 +72,17 @@ class Clock(NamedTuple):
     noted_by: str
 
 
-def clocks(incident: Incident) -> list[Clock]:
-    found: dict[str, Clock] = {}
+def reporting_deadlines(incident: Incident) -> list[ReportingDeadline]:
+    found: dict[str, ReportingDeadline] = {}
     for name, duty in DUTIES.items():
         start, noted = incident.aware_at, incident.reported.get(name, {})
         if earlier := found.get(duty.follows):
             start = earlier.noted_at if earlier.state == REPORTED and earlier.noted_at else earlier.due_at
         due_at = start + duty.within
         state = noted.get("outcome") or ("overdue" if due_at < timezone.now() else "running")
-        found[name] = Clock(name, duty.title, duty.source, due_at, state, moment(noted.get("at")), noted.get("by", ""))
+        found[name] = ReportingDeadline(
+            name, duty.title, duty.source, due_at, state, moment(noted.get("at")), noted.get("by", "")
+        )
     return list(found.values())
 
 
@@ -261,7 +263,7 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
 
 
 @contextlib.contextmanager
-def redefining(actor: Actor) -> Iterator[None]:
+def changing_what_searches_match(actor: Actor) -> Iterator[None]:
     """Around a change of advisories or labels, under the write lock: searches, and if need be verdicts, go stale."""
     workspace = actor.workspace
     searches = [incident.search for incident in open_incidents(workspace)]

@@ -44,7 +44,7 @@ def search_of(saved: SavedSearch) -> Search:
     return Search(saved.workspace, Query.stored(saved.query))
 
 
-def keep_search(actor: Actor, query: Query, name: str = "") -> SavedSearch:
+def save_without_running(actor: Actor, query: Query, name: str = "") -> SavedSearch:
     """Saves it without running it. Saving the same query again gives the search that is already saved."""
     name = read_words(name or str(query)[:200], "a name")
     Search(actor.workspace, query)  # refuses an unknown advisory or key
@@ -58,7 +58,7 @@ def keep_search(actor: Actor, query: Query, name: str = "") -> SavedSearch:
 
 
 def save_search(actor: Actor, query: Query, name: str = "", *, announce: bool = False) -> SavedSearch:
-    return rerun(keep_search(actor, query, name), announce=announce)
+    return rerun(save_without_running(actor, query, name), announce=announce)
 
 
 def is_in_use(saved: SavedSearch) -> bool:
@@ -89,7 +89,7 @@ def _announce(saved: SavedSearch, difference: Difference) -> None:
     )
 
 
-class Run:
+class SearchRun:
     """One run of a saved search. It looks only at subjects that have changed, unless an advisory or a label has."""
 
     def __init__(self, saved: SavedSearch) -> None:
@@ -184,7 +184,7 @@ def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
     """Call outside the write lock. The first run is no difference, and is reported only with `announce`."""
     with exclusively(f"saved search {saved.pk}", wait=True):
         if not (saved := _reread(saved)).is_current:
-            Run(saved).finish(announce)
+            SearchRun(saved).finish(announce)
     return saved
 
 
@@ -193,7 +193,7 @@ def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
     with exclusively(f"saved search {saved.pk}") as ours:
         saved = _reread(saved)
         if ours and not saved.is_current and not is_long_write_on(saved.workspace):
-            run = Run(saved)
+            run = SearchRun(saved)
             if run.is_quick:
                 run.finish(announce=False)
     return saved

@@ -4,7 +4,7 @@ from django.db.models import Count
 
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
-from evidence.impact.incidents import clocks, triage_list
+from evidence.impact.incidents import reporting_deadlines, triage_list
 from evidence.impact.models import Incident, SavedSearch
 from evidence.impact.saved_searches import RESPONDERS
 
@@ -27,6 +27,6 @@ def incident_summary(actor: Actor, incident: Incident) -> Json:
 def incident_answer(actor: Actor, incident: Incident) -> Json:
     return incident_summary(actor, incident) | {
         "triage": dict(triage_list(incident).exclude(subject=None).values_list("triage").annotate(Count("pk"))),
-        "clocks": [clock._asdict() for clock in clocks(incident)],
+        "clocks": [clock._asdict() for clock in reporting_deadlines(incident)],
         "secrets": incident.secrets_job.result or None if incident.secrets_job else None,
     }

@@ -17,7 +17,7 @@ from evidence.explorer.search import subjects_matching
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Kind
 from evidence.formats.statements import EvidenceKind
-from evidence.impact.incidents import clocks, open_incidents
+from evidence.impact.incidents import open_incidents, reporting_deadlines
 from evidence.impact.models import Incident
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
 from evidence.records.repositories import filter_patterns, subjects_in
@@ -72,7 +72,7 @@ def _next_step(actor: Actor, request: Erasure) -> str:
 def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
     found = []
     for incident in incidents:
-        if running := [clock for clock in clocks(incident) if not clock.noted_at]:
+        if running := [clock for clock in reporting_deadlines(incident) if not clock.noted_at]:
             first = min(running, key=lambda clock: clock.due_at)
             more = f", then {len(running) - 1} more that may apply" if running[1:] else ""
             about = f"{first.title} ({first.source}){more}"

@@ -12,11 +12,11 @@ from apeportal.errors import Invalid
 from evidence.formats.osv import read_advisories
 from evidence.formats.values import Json
 from evidence.impact.arguments import add_scope
-from evidence.impact.exports import Export
+from evidence.impact.exports import ImpactExport
 from evidence.impact.saved_searches import save_search
-from evidence.impact.search.component_match import of_advisories
+from evidence.impact.search.component_match import match_advisories
 from evidence.impact.search.coverage import coverage, sentences
-from evidence.impact.search.hits import BATCH, Search, follow, read_status
+from evidence.impact.search.hits import BATCH, Search, read_status, with_details
 from evidence.impact.search.query import ADVISORY, SELECTORS, SIGNER, Query
 
 EXAMPLES = {
@@ -56,11 +56,11 @@ def _search(args: argparse.Namespace) -> Search:
         if isinstance(entry, Invalid):
             raise entry
         records.append(entry)
-    return Search(workspace, query, of_advisories(workspace, records))
+    return Search(workspace, query, match_advisories(workspace, records))
 
 
 def _write(args: argparse.Namespace, search: Search) -> tuple[Counter[str], list[str]]:
-    export, paths = Export(search, args.out.suffix[1:].lower(), args.status), []
+    export, paths = ImpactExport(search, args.out.suffix[1:].lower(), args.status), []
     for end, piece in export.pieces(args.actor):
         path = args.out.with_stem(args.out.stem + end.partition(".")[0])
         with path.open("ab" if path in paths else "wb") as file:
@@ -75,7 +75,9 @@ def run(args: argparse.Namespace) -> Answer:
     hits = [hit for hit in search.hits() if status in ("", hit.status)] if args.json or not args.out else []
     answer: Json = {"results": hits, "next": None, "coverage": covered}
     if args.details:
-        answer["results"] = [e.as_json() for batch in batches(hits, BATCH) for e in follow(search.workspace, batch)]
+        answer["results"] = [
+            e.as_json() for batch in batches(hits, BATCH) for e in with_details(search.workspace, batch)
+        ]
     if args.save:
         answer["saved_search"] = save_search(args.actor, search.query).pk
     if args.out:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import msgspec
 
 from evidence.formats.components import Kind, Use
-from evidence.impact.search.component_match import Clue, Clues, Fit, Tie
+from evidence.impact.search.component_match import ComponentMatch, ComponentMatches, LabelLink, VersionMatch
 from evidence.impact.search.query import SELECTORS, SIGNER
 
 AFFECTED, POSSIBLE = "affected", "possible"
-TIES = (Tie.CONFIRMED, Tie.SUGGESTED, Tie.ONLY_IF_RECORDED)
+TIES = (LabelLink.CONFIRMED, LabelLink.SUGGESTED, LabelLink.ONLY_IF_RECORDED)
 Ids = frozenset[int]
 NOTHING: Ids = frozenset()
 UNCITED = " That is in another log of its session, which its evidence does not cite."
@@ -49,8 +49,10 @@ class Finding(NamedTuple):
     component: int
 
 
-def _doubts(seen: Clue, version: Clue | None, is_recorded: bool, is_unvouched: bool) -> Iterator[str]:
-    if seen.tie == Tie.SUGGESTED and not is_recorded:
+def _doubts(
+    seen: ComponentMatch, version: ComponentMatch | None, is_recorded: bool, is_unvouched: bool
+) -> Iterator[str]:
+    if seen.tie == LabelLink.SUGGESTED and not is_recorded:
         yield "nobody has confirmed that it is this package"
     if seen.is_guess:
         yield "it is named only inside a here-document" if seen.row.kind == Kind.PACKAGE else "its name is guessed"
@@ -58,11 +60,11 @@ def _doubts(seen: Clue, version: Clue | None, is_recorded: bool, is_unvouched: b
         yield "it was connected but never called"
     if version is None:
         yield "only unverified evidence puts its version out of range" if is_unvouched else "no version is recorded"
-    elif version.fit == Fit.UNREADABLE:
+    elif version.fit == VersionMatch.UNREADABLE:
         yield "its version cannot be compared with the range"
 
 
-def _message(seen: Clue, version: Clue | None, doubts: list[str]) -> str:
+def _message(seen: ComponentMatch, version: ComponentMatch | None, doubts: list[str]) -> str:
     row = seen.row
     if row.kind == SIGNER:
         return f"Key {row.name} signed evidence about it."
@@ -73,14 +75,14 @@ def _message(seen: Clue, version: Clue | None, doubts: list[str]) -> str:
     return f"{named} was {'installed or run' if row.kind == Kind.PACKAGE else 'used'}."
 
 
-class Scales:
+class Classifier:
     """Few subjects differ in the clues that they hold, so each combination is weighed once."""
 
-    def __init__(self, clues: Clues) -> None:
+    def __init__(self, clues: ComponentMatches) -> None:
         self.clues, self.ids = clues.by_id, frozenset(clues.by_id)
         self.weigh = functools.cache(self._weigh)
 
-    def _about(self, ids: Ids, thing: str) -> list[Clue]:
+    def _about(self, ids: Ids, thing: str) -> list[ComponentMatch]:
         return [clue for pk in sorted(ids) if (clue := self.clues[pk]).row.thing == thing or thing in clue.lends_to]
 
     def _weigh(self, own: Ids, own_can_clear: bool, trusted: Ids, untrusted: Ids) -> Finding | None:
@@ -94,29 +96,38 @@ class Scales:
         return min(findings, key=lambda finding: finding.status != AFFECTED, default=None)
 
     def _thing(
-        self, own: list[Clue], trusted: list[Clue], untrusted: list[Clue], own_can_clear: bool
+        self,
+        own: list[ComponentMatch],
+        trusted: list[ComponentMatch],
+        untrusted: list[ComponentMatch],
+        own_can_clear: bool,
     ) -> Finding | None:
         # What a log records behind a label holds for that log, and for a statement that sums it up.
         behind = {clue.is_behind_label for clue in (*own, *trusted)} - {None}
         is_recorded = True in behind or any(clue.is_behind_label for clue in untrusted)
-        excluded = () if is_recorded else TIES if behind else (Tie.ONLY_IF_RECORDED,)
+        excluded = () if is_recorded else TIES if behind else (LabelLink.ONLY_IF_RECORDED,)
         if not (sightings := [clue for clue in own if clue.is_sighting and clue.tie not in excluded]):
             return None
         seen = min(sightings, key=lambda clue: (clue.row.use == Use.CONNECTED, clue.is_guess))
 
-        def first(fit: Fit, *groups: list[Clue]) -> Clue | None:
+        def first(fit: VersionMatch, *groups: list[ComponentMatch]) -> ComponentMatch | None:
             return next((clue for group in groups for clue in group if clue.fit == fit), None)
 
-        version = first(Fit.INSIDE, own)
-        if not version and own_can_clear and first(Fit.OUTSIDE, own) and not (version := first(Fit.UNREADABLE, own)):
+        version = first(VersionMatch.INSIDE, own)
+        if (
+            not version
+            and own_can_clear
+            and first(VersionMatch.OUTSIDE, own)
+            and not (version := first(VersionMatch.UNREADABLE, own))
+        ):
             return None
         if version and not version.row.version:  # every version is in range: name the one that is known
             version = next((clue for clue in (*own, *trusted) if clue.row.version), version)
-        version = version or first(Fit.INSIDE, trusted, untrusted)
-        if not version and first(Fit.OUTSIDE, trusted) and not first(Fit.UNREADABLE, trusted):
+        version = version or first(VersionMatch.INSIDE, trusted, untrusted)
+        if not version and first(VersionMatch.OUTSIDE, trusted) and not first(VersionMatch.UNREADABLE, trusted):
             return None
-        version = version or first(Fit.UNREADABLE, own, trusted)
-        doubts = list(_doubts(seen, version, is_recorded, bool(first(Fit.OUTSIDE, own, untrusted))))
+        version = version or first(VersionMatch.UNREADABLE, own, trusted)
+        doubts = list(_doubts(seen, version, is_recorded, bool(first(VersionMatch.OUTSIDE, own, untrusted))))
         return Finding(POSSIBLE if doubts else AFFECTED, _message(seen, version, doubts), seen.row.pk)
 
     def of_log(self, log: CitedLog, verified: bool, trusted: Ids = NOTHING, untrusted: Ids = NOTHING) -> Reason | None:

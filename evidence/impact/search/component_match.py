@@ -35,14 +35,14 @@ from evidence.records.models import Component, TrustedKey
 MANY_PACKAGES = 20
 
 
-class Fit(Enum):
+class VersionMatch(Enum):
     INSIDE = auto()
     OUTSIDE = auto()
     UNRECORDED = auto()
     UNREADABLE = auto()
 
 
-class Tie(Enum):
+class LabelLink(Enum):
     """How a server or harness is known to be the package that is asked for."""
 
     NOT_NEEDED = auto()
@@ -68,13 +68,13 @@ class Row(NamedTuple):
         return f"{self.kind}:{self.key}"
 
 
-class Clue(NamedTuple):
+class ComponentMatch(NamedTuple):
     row: Row
-    fit: Fit
+    fit: VersionMatch
     # False for a row that shows nothing by itself, and only tells of another.
     is_sighting: bool = True
     is_guess: bool = False
-    tie: Tie = Tie.NOT_NEEDED
+    tie: LabelLink = LabelLink.NOT_NEEDED
     # Other things that its version holds for.
     lends_to: tuple[str, ...] = ()
     # For a package that the collector recorded behind a server's label: whether it is the one that is asked for.
@@ -82,8 +82,8 @@ class Clue(NamedTuple):
 
 
 @dataclass
-class Clues:
-    by_id: dict[int, Clue] = field(default_factory=dict)
+class ComponentMatches:
+    by_id: dict[int, ComponentMatch] = field(default_factory=dict)
     # Package and label, for each tie that nobody has confirmed or rejected.
     suggestions: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -92,7 +92,7 @@ class Clues:
 
     @property
     def sightings(self) -> list[int]:
-        return [pk for pk, clue in self.by_id.items() if clue.is_sighting and clue.tie != Tie.ONLY_IF_RECORDED]
+        return [pk for pk, clue in self.by_id.items() if clue.is_sighting and clue.tie != LabelLink.ONLY_IF_RECORDED]
 
 
 def _rows(workspace: Workspace, wanted: Q) -> list[Row]:
@@ -109,13 +109,15 @@ def _glob(pattern: str) -> Callable[[str], object]:
     return re.compile(translate(pattern.replace("[", "[[]"))).match
 
 
-def _fit(row: Row, versions: Versions) -> Fit:
+def _fit(row: Row, versions: Versions) -> VersionMatch:
     if versions.is_everything:
-        return Fit.INSIDE
+        return VersionMatch.INSIDE
     if not row.version.strip():
-        return Fit.UNRECORDED
+        return VersionMatch.UNRECORDED
     ecosystem = package_parts(row.key)[0] if row.kind == Kind.PACKAGE else ""
-    return {True: Fit.INSIDE, False: Fit.OUTSIDE, None: Fit.UNREADABLE}[versions.holds(row.version, ecosystem)]
+    return {True: VersionMatch.INSIDE, False: VersionMatch.OUTSIDE, None: VersionMatch.UNREADABLE}[
+        versions.holds(row.version, ecosystem)
+    ]
 
 
 def _other_spellings(key: str) -> list[str]:
@@ -123,13 +125,13 @@ def _other_spellings(key: str) -> list[str]:
     return ["mcp__{}__{}".format(*parts)] if (parts := mcp_parts(key)) else []
 
 
-def _named(workspace: Workspace, kind: str, name: str, versions: Versions) -> dict[int, Clue]:
+def _named(workspace: Workspace, kind: str, name: str, versions: Versions) -> dict[int, ComponentMatch]:
     key = key_of(kind, name)
     by_key, by_name = _glob(key), _glob(fold(name))
     is_whole_provider = kind == Kind.MODEL and not key.strip("*")  # `anthropic/*` is not every model
     wanted = _resembling(key) | Q(version=read_digest(name)) if kind == Kind.CONTEXT else _resembling(key)
     return {
-        row.pk: Clue(row, _fit(row, versions), is_guess=row.use == Use.GUESSED)
+        row.pk: ComponentMatch(row, _fit(row, versions), is_guess=row.use == Use.GUESSED)
         for row in _rows(workspace, Q(kind=kind) & wanted)
         if by_name(fold(row.name))
         or (by_key(row.key) and not is_whole_provider)
@@ -143,7 +145,7 @@ def _loose_spellings(server: str, tool: str) -> list[str]:
     return [f"mcp_{server}_{tool or '*'}", f"{server}__{tool or '*'}", *[f"mcp:{tool}"] * bool(tool.strip("*"))]
 
 
-def _tools(workspace: Workspace, name: str, versions: Versions) -> dict[int, Clue]:
+def _tools(workspace: Workspace, name: str, versions: Versions) -> dict[int, ComponentMatch]:
     parts = mcp_parts(name)
     clues = _named(workspace, Kind.TOOL, name, versions)
     if parts and not parts[1]:  # `mcp__orders` is every tool of that server, as in a harness's permissions
@@ -158,22 +160,29 @@ def _tools(workspace: Workspace, name: str, versions: Versions) -> dict[int, Clu
             if parts := mcp_parts(clue.row.key):
                 servers.setdefault(parts[0], set()).add(clue.row.thing)
         for row in _rows(workspace, Q(kind=Kind.MCP_SERVER, use=Use.CONNECTED, key__in=servers) & ~Q(version="")):
-            clues[row.pk] = Clue(row, _fit(row, versions), is_sighting=False, lends_to=tuple(servers[row.key]))
+            clues[row.pk] = ComponentMatch(
+                row, _fit(row, versions), is_sighting=False, lends_to=tuple(servers[row.key])
+            )
     return clues
 
 
-def _tie(row: Row, package: str, decisions: dict[str, bool], recorded: set[str]) -> Tie | None:
+def _tie(row: Row, package: str, decisions: dict[str, bool], recorded: set[str]) -> LabelLink | None:
     if row.kind == Kind.TOOL and row.key != package_parts(package)[1]:
         return None
     if decisions.get(row.key, names_itself(package, row.kind, row.key)):
-        return Tie.CONFIRMED
+        return LabelLink.CONFIRMED
     if row.key not in decisions and stem(row.key) in stems(package):
-        return Tie.SUGGESTED
-    return Tie.ONLY_IF_RECORDED if row.thing in recorded else None
+        return LabelLink.SUGGESTED
+    return LabelLink.ONLY_IF_RECORDED if row.thing in recorded else None
 
 
-def _strength(clue: Clue) -> tuple[bool, bool, bool, bool]:
-    return clue.is_sighting, clue.fit != Fit.OUTSIDE, clue.tie == Tie.CONFIRMED, clue.tie != Tie.ONLY_IF_RECORDED
+def _strength(clue: ComponentMatch) -> tuple[bool, bool, bool, bool]:
+    return (
+        clue.is_sighting,
+        clue.fit != VersionMatch.OUTSIDE,
+        clue.tie == LabelLink.CONFIRMED,
+        clue.tie != LabelLink.ONLY_IF_RECORDED,
+    )
 
 
 def familiar_stems(workspace: Workspace) -> set[str]:
@@ -189,7 +198,7 @@ def familiar_stems(workspace: Workspace) -> set[str]:
     return names
 
 
-def _packages(workspace: Workspace, affected: Sequence[Affected]) -> Clues:
+def _packages(workspace: Workspace, affected: Sequence[Affected]) -> ComponentMatches:
     merged: dict[str, Versions] = {}
     for package, versions in affected:
         known = merged.get(package, Versions(()))
@@ -202,9 +211,9 @@ def _packages(workspace: Workspace, affected: Sequence[Affected]) -> Clues:
     wanted |= Q(kind=Kind.PACKAGE) & Q(Q(use=Use.CONNECTED), *map(_resembling, names.values()), _connector=Q.OR)
     rows = _rows(workspace, wanted)
     labels = list(Label.objects.of(workspace).order_by("pk").values_list("package", "label", "confirmed"))
-    clues, decided = Clues(), []
+    clues, decided = ComponentMatches(), []
 
-    def add(clue: Clue) -> None:
+    def add(clue: ComponentMatch) -> None:
         clues.by_id[clue.row.pk] = max(clue, clues.by_id.get(clue.row.pk, clue), key=_strength)
 
     for package, versions in merged.items():
@@ -217,19 +226,19 @@ def _packages(workspace: Workspace, affected: Sequence[Affected]) -> Clues:
                 in_glob = is_glob and (matches(name) or matches(fold(row.name)))
                 if is_same_package(package, row.key) or (in_glob and package_parts(package)[0] in ("", ecosystem)):
                     is_guess, is_behind = row.use == Use.GUESSED, True if label else None
-                    add(Clue(row, _fit(row, versions), is_guess=is_guess, is_behind_label=is_behind))
+                    add(ComponentMatch(row, _fit(row, versions), is_guess=is_guess, is_behind_label=is_behind))
                     recorded.add(row.thing)
         decisions = {label: confirmed for known, label, confirmed in labels if is_same_package(known, package)}
         decided.append(decisions)
         for row in rows:
             if row.kind != Kind.PACKAGE and (tie := _tie(row, "" if is_glob else package, decisions, recorded)):
-                add(Clue(row, _fit(row, versions), is_guess=row.use == Use.GUESSED, tie=tie))
-                if tie == Tie.SUGGESTED and (package, row.key) not in clues.suggestions:
+                add(ComponentMatch(row, _fit(row, versions), is_guess=row.use == Use.GUESSED, tie=tie))
+                if tie == LabelLink.SUGGESTED and (package, row.key) not in clues.suggestions:
                     clues.suggestions.append((package, row.key))
     tied = {clue.row.thing for clue in clues.by_id.values()}
     for row in rows:
         if row.kind == Kind.PACKAGE and row.thing in tied and package_parts(row.key)[0] != REMOTE:
-            add(Clue(row, Fit.UNRECORDED, is_sighting=False, is_behind_label=False))
+            add(ComponentMatch(row, VersionMatch.UNRECORDED, is_sighting=False, is_behind_label=False))
     clues.basis = sha256(canonical(decided))
     return clues
 
@@ -256,7 +265,7 @@ def advisories_named(workspace: Workspace, name: str) -> list[Record]:
     return [record for body in bodies for record in read_advisories(bytes(body)) if isinstance(record, Record)]
 
 
-def of_advisories(workspace: Workspace, records: Iterable[Record]) -> Clues:
+def match_advisories(workspace: Workspace, records: Iterable[Record]) -> ComponentMatches:
     records = list(records)
     clues = _packages(workspace, [entry for record in records if not record.withdrawn_at for entry in record.affected])
     clues.basis = sha256(canonical([clues.basis, *(sha256(record.data) for record in records)]))
@@ -268,7 +277,7 @@ def of_advisories(workspace: Workspace, records: Iterable[Record]) -> Clues:
     return clues
 
 
-def _signers(workspace: Workspace, name: str) -> Clues:
+def _signers(workspace: Workspace, name: str) -> ComponentMatches:
     matches, digest = _glob(fold(name)), read_digest(name)
     keys = [
         key
@@ -279,17 +288,24 @@ def _signers(workspace: Workspace, name: str) -> Clues:
         raise Invalid(
             f"No key has the name or fingerprint {name[:80]!r}. Add the key under Keys to search for what it signed."
         )
-    return Clues({key.pk: Clue(Row(key.pk, SIGNER, key.name, "", Use.USED, key.name), Fit.INSIDE) for key in keys})
+    return ComponentMatches(
+        {
+            key.pk: ComponentMatch(Row(key.pk, SIGNER, key.name, "", Use.USED, key.name), VersionMatch.INSIDE)
+            for key in keys
+        }
+    )
 
 
-def clues_for(workspace: Workspace, query: Query) -> Clues:
+def match_components(workspace: Workspace, query: Query) -> ComponentMatches:
     if query.selector == SIGNER:
         return _signers(workspace, query.name)
     if query.selector == ADVISORY:
-        return of_advisories(workspace, advisories_named(workspace, query.name))
+        return match_advisories(workspace, advisories_named(workspace, query.name))
     kinds = list(Kind) if query.selector == ANY else [query.selector]
     clues = (
-        _packages(workspace, [Affected(read_package(query.name), query.range)]) if Kind.PACKAGE in kinds else Clues()
+        _packages(workspace, [Affected(read_package(query.name), query.range)])
+        if Kind.PACKAGE in kinds
+        else ComponentMatches()
     )
     if Kind.TOOL in kinds:
         clues.by_id = _tools(workspace, query.name, query.range) | clues.by_id
@@ -300,6 +316,6 @@ def clues_for(workspace: Workspace, query: Query) -> Clues:
         if _tools(workspace, in_servers, EVERYTHING).keys() - clues.by_id.keys():
             clues.notes.append(f"An MCP server has a tool of that name, which is not counted. Search for {in_servers}.")
     if query.selector == ANY:
-        suggested = {clue.row.key for clue in clues.by_id.values() if clue.tie == Tie.SUGGESTED}
+        suggested = {clue.row.key for clue in clues.by_id.values() if clue.tie == LabelLink.SUGGESTED}
         clues.suggestions = [(package, label) for package, label in clues.suggestions if label in suggested]
     return clues

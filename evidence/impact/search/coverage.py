@@ -12,7 +12,7 @@ from django.utils import timezone
 from apeportal.db import locks
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.impact.search.component_match import Fit
+from evidence.impact.search.component_match import VersionMatch
 from evidence.impact.search.hits import Search
 from evidence.impact.search.sql import known_repositories
 from evidence.records.models import ERASED, Component, Log
@@ -151,7 +151,9 @@ def coverage(search: Search) -> Json:
         notes.append("No evidence names any of those repositories. Check their spelling.")
     names = sorted({clues.by_id[pk].row.name for pk in clues.sightings})
     searched = query.parameters | {"matched_names": names[:50], "matched_name_count": len(names)}
-    outside = {clue.row.version[:60] for clue in clues.by_id.values() if clue.fit == Fit.OUTSIDE and clue.is_sighting}
+    outside = {
+        clue.row.version[:60] for clue in clues.by_id.values() if clue.fit == VersionMatch.OUTSIDE and clue.is_sighting
+    }
     searched["versions_outside"] = sorted(outside)[:50]
     if query.versions:
         searched["read_as"] = str(query.range)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.urls import reverse
 
 from evidence.impact.search.classify import AFFECTED
-from evidence.impact.search.hits import Followed, Search
+from evidence.impact.search.hits import HitDetails, Search
 from evidence.records.models import Log
 
 # The page sums up only this many of the newest subjects and logs, and says so.
@@ -121,7 +121,7 @@ class Graph(NamedTuple):
     height: int
 
 
-def graph(name: str, followed: Sequence[Followed]) -> Graph:
+def graph(name: str, followed: Sequence[HitDetails]) -> Graph:
     nodes: dict[str, Node] = {"": Node(0, 0, name, "", "")}
     edges, row = [], 0
 

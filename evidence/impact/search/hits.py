@@ -13,8 +13,8 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, mapping, sha256, text
-from evidence.impact.search.classify import AFFECTED, POSSIBLE, Reason, Scales
-from evidence.impact.search.component_match import Clues, clues_for
+from evidence.impact.search.classify import AFFECTED, POSSIBLE, Classifier, Reason
+from evidence.impact.search.component_match import ComponentMatches, match_components
 from evidence.impact.search.query import Query
 from evidence.impact.search.sql import Candidate, Candidates, Narrowing, Position
 from evidence.records.models import Log, StatementSubject, Subject
@@ -55,15 +55,15 @@ def read_status(status: str) -> str:
 
 
 class Search:
-    def __init__(self, workspace: Workspace, query: Query, clues: Clues | None = None) -> None:
-        self.workspace, self.query, self.clues = workspace, query, clues or clues_for(workspace, query)
-        self.scales = Scales(self.clues)
+    def __init__(self, workspace: Workspace, query: Query, clues: ComponentMatches | None = None) -> None:
+        self.workspace, self.query, self.clues = workspace, query, clues or match_components(workspace, query)
+        self.scales = Classifier(self.clues)
 
     @classmethod
     def for_request(cls, workspace: Workspace, query: Query) -> Self:
         """Reuses the clues while the clock stands still. The workspace must be fresh, and no transaction open."""
         key = f"clues:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
-        return cls(workspace, query, caches["process"].get_or_set(key, lambda: clues_for(workspace, query), 60))
+        return cls(workspace, query, caches["process"].get_or_set(key, lambda: match_components(workspace, query), 60))
 
     @property
     def basis(self) -> str:
@@ -152,7 +152,7 @@ class SignOff(NamedTuple):
 
 
 @dataclass
-class Followed:
+class HitDetails:
     hit: Hit
     title: str = ""
     logs: list[Log] = field(default_factory=list)
@@ -194,7 +194,7 @@ def _relatives(hit: Hit, own: list[Log], sessions: dict[int, Outline], citing: C
                 yield Relative(rest[-1], outline.relation(rest[-1], to=first), others)
 
 
-def follow(workspace: Workspace, hits: Sequence[Hit]) -> list[Followed]:
+def with_details(workspace: Workspace, hits: Sequence[Hit]) -> list[HitDetails]:
     subjects = [hit.id for hit in hits if hit.subject]
     titles = dict(Subject.objects.of(workspace).filter(pk__in=subjects).values_list("pk", "title"))
     digests = {digest for hit in hits for digest in hit.logs}
@@ -206,7 +206,7 @@ def follow(workspace: Workspace, hits: Sequence[Hit]) -> list[Followed]:
     followed = []
     for hit in hits:
         own = [logs[digest] for digest in hit.logs]
-        entry = Followed(hit, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
+        entry = HitDetails(hit, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
         if hit.subject:
             entry.title, entry.sign_offs = titles[hit.id], sign_offs[hit.id]
         followed.append(entry)

@@ -19,7 +19,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import SQL_MATCH, as_like
 from evidence.formats.values import EARLIEST
 from evidence.impact.search.classify import CitedLog, Claim
-from evidence.impact.search.component_match import Clues
+from evidence.impact.search.component_match import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query, Scope
 from evidence.records.models import INDEXED_LENGTH
 from evidence.records.repositories import matching
@@ -209,7 +209,7 @@ def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
 
 
 class Candidates:
-    def __init__(self, workspace: Workspace, query: Query, clues: Clues, narrowing: Narrowing) -> None:
+    def __init__(self, workspace: Workspace, query: Query, clues: ComponentMatches, narrowing: Narrowing) -> None:
         self.marks, self.narrowing, scope = SIGNERS if query.selector == SIGNER else COMPONENTS, narrowing, query.scope
         self.filters = bool(scope.since or scope.until), bool(scope.repositories)
         self.values = narrowing.values | {

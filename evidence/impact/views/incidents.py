@@ -20,12 +20,12 @@ from evidence.impact.incidents import (
     DUTIES,
     MOST_TRIAGED,
     UNTRIAGED,
-    clocks,
     close_incident,
     correct_awareness,
     latest_decisions,
     note_report,
     open_incident,
+    reporting_deadlines,
     triage,
     triage_list,
 )
@@ -34,14 +34,14 @@ from evidence.impact.saved_searches import (
     RESPONDERS,
     forget_search,
     is_in_use,
-    keep_search,
     rerun_if_quick,
     roles_to_forget,
+    save_without_running,
     search_of,
     start_freeze,
 )
 from evidence.impact.search.coverage import coverage
-from evidence.impact.search.hits import AT_ONCE, Search, follow
+from evidence.impact.search.hits import AT_ONCE, Search, with_details
 from evidence.impact.search.query import Query, read_time
 from evidence.impact.search.sql import Narrowing
 from evidence.impact.secret_scan import start_secret_scan
@@ -70,7 +70,7 @@ def incidents(request: HttpRequest, actor: Actor) -> HttpResponse:
     if state := request.GET.get("state"):
         rows = rows.filter(closed_at__isnull=state == "open")
     found = listing(request, rows, {"title": "title", "aware": "aware_at"}, "-aware")
-    due = [min((c.due_at for c in clocks(row) if not c.noted_at), default=None) for row in found.rows]
+    due = [min((c.due_at for c in reporting_deadlines(row) if not c.noted_at), default=None) for row in found.rows]
     context = {"page": found, "rows": list(zip(found.rows, due, strict=True)), "states": ["open", "closed"]}
     return render(request, "impact/incidents.html", context)
 
@@ -80,11 +80,11 @@ def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
     query = Query.read(request.GET)
     initial = {"title": f"{query.name} {query.versions}".strip()[:200], "aware_at": f"{timezone.now():%Y-%m-%dT%H:%M}"}
     form = IncidentForm(request.POST or None, initial=initial)
-    if opened := submitted(form, lambda **fields: open_incident(actor, keep_search(actor, query), **fields)):
+    if opened := submitted(form, lambda **fields: open_incident(actor, save_without_running(actor, query), **fields)):
         start_secret_scan(actor, opened)
         return redirect(opened)
     search = Search.for_request(actor.workspace, query)
-    rows = follow(actor.workspace, search.page(10, effort=AT_ONCE).hits)
+    rows = with_details(actor.workspace, search.page(10, effort=AT_ONCE).hits)
     context = {"form": form, "query": query, "rows": rows, "coverage": coverage(search)}
     return render(request, "impact/new_incident.html", context)
 
@@ -182,7 +182,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     subjects, logs = ([pk for match in found.rows if (pk := getattr(match, name))] for name in ("subject_id", "log_id"))
     followed = {
         (entry.hit.id, None) if entry.hit.subject else (None, entry.hit.id): entry
-        for entry in follow(workspace, list(search.hits(Narrowing(subjects, logs))))
+        for entry in with_details(workspace, list(search.hits(Narrowing(subjects, logs))))
     }
     triages = row.triages.filter(subject__in=subjects).prefetch_related("reason")
     decisions = {decision.subject_id: decision for decision in triages}
@@ -207,7 +207,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "statuses": Status.values,
         "states": Triage.State.values,
         "triage_filters": [UNTRIAGED, *Triage.State.values],
-        "clocks": clocks(row),
+        "clocks": reporting_deadlines(row),
         "clock_settings": _clock_settings(row),
         "decided": _latest_decision(row.triages.all()),
         "ticked": _numbers(request, "match"),
@@ -224,7 +224,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(*READERS)
 def saved_searches(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method == "POST":
-        return redirect(keep_search(actor, Query.read(request.GET)))
+        return redirect(save_without_running(actor, Query.read(request.GET)))
     in_incident = Exists(Incident.objects.filter(search=OuterRef("pk"), closed_at=None))
     rows = SavedSearch.objects.of(actor.workspace).annotate(in_incident=in_incident)
     sorts = {"name": "name", "affected": "affected", "possible": "possible", "saved": "saved_at"}

@@ -15,14 +15,14 @@ from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.values import sha256
 from evidence.impact import text_search as grep
-from evidence.impact.exports import TYPES, Export, find_export, is_kept, read_export, start_export
+from evidence.impact.exports import TYPES, ImpactExport, find_export, is_kept, read_export, start_export
 from evidence.impact.models import Advisory, Incident, SavedSearch, TextSearch
 from evidence.impact.passages import MOST_EXCERPTS
 from evidence.impact.saved_searches import RESPONDERS, search_of
 from evidence.impact.search import inventory
 from evidence.impact.search.coverage import coverage, workspace_coverage
 from evidence.impact.search.exposure import GRAPHED, exposure, graph
-from evidence.impact.search.hits import AT_ONCE, Search, follow
+from evidence.impact.search.hits import AT_ONCE, Search, with_details
 from evidence.impact.search.query import ADVISORY, ANY, FILTERS, SELECTORS, SIGNER, Query, Scope
 from evidence.impact.search.sql import Position
 from evidence.records.selectors import KIND_LABELS, subjects_citing
@@ -34,7 +34,7 @@ def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
     shown = int(given["shown"]) if re.fullmatch(r"[0-9]{1,9}", given.get("shown", "")) else 0
     limit = PAGE_SIZE - shown % PAGE_SIZE
     hits, rest = search.page(limit, Position.read(given.get("cursor", "")), given.get("status", ""), AT_ONCE)
-    rows = follow(search.workspace, hits)
+    rows = with_details(search.workspace, hits)
     return {
         "query": search.query,
         "rows": rows,
@@ -186,10 +186,10 @@ def start(request: HttpRequest, actor: Actor, incident: int | None = None) -> Ht
     """A short result downloads at once. A long one becomes a job."""
     kind = request.POST.get("format", "")
     if incident is None:
-        export = Export(Search(actor.workspace, Query.read(request.GET)), kind, request.GET.get("status", ""))
+        export = ImpactExport(Search(actor.workspace, Query.read(request.GET)), kind, request.GET.get("status", ""))
     else:
         row = Incident.objects.of(actor.workspace).find(pk=incident)
-        export = Export(search_of(row.search), kind, incident=row, with_notes=actor.may(*RESPONDERS))
+        export = ImpactExport(search_of(row.search), kind, incident=row, with_notes=actor.may(*RESPONDERS))
     if not export.search.is_quick():
         return redirect("impact-export", start_export(actor, export).pk)
     return download(b"".join(piece for _, piece in export.pieces(actor)), f"{export.name}.{kind}", TYPES[kind])

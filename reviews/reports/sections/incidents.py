@@ -3,7 +3,7 @@
 from django.db.models import F, Q, QuerySet
 
 from apeportal.workspaces.models import Workspace
-from evidence.impact.incidents import REPORTED, clocks, open_incidents
+from evidence.impact.incidents import REPORTED, open_incidents, reporting_deadlines
 from evidence.impact.models import Incident, Match
 from evidence.impact.saved_searches import rerun
 from reviews.reports import rows
@@ -60,7 +60,8 @@ def incidents(export: Export, period: Period, changes: Spool[rows.Change]) -> li
     for incident in known:
         reached = sum(changes.get(subject) is not None for subject in _subjects(incident).iterator())
         if reached or incident.pk in listed:
-            reported = "; ".join(f"{c.source}: {utc(c.noted_at)[:10]}" for c in clocks(incident) if c.state == REPORTED)
+            met = [deadline for deadline in reporting_deadlines(incident) if deadline.state == REPORTED]
+            reported = "; ".join(f"{deadline.source}: {utc(deadline.noted_at)[:10]}" for deadline in met)
             times = utc(incident.aware_at), utc(incident.closed_at)
             found.append(
                 rows.Incident(

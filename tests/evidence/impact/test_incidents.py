@@ -12,7 +12,14 @@ from apeportal.notices.models import Channel, Notice
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import sha256
 from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.incidents import clocks, close_incident, note_report, open_incident, triage, triage_list
+from evidence.impact.incidents import (
+    close_incident,
+    note_report,
+    open_incident,
+    reporting_deadlines,
+    triage,
+    triage_list,
+)
 from evidence.impact.models import Incident
 from evidence.impact.saved_searches import rerun, rerun_all, save_search
 from evidence.impact.search.query import Query
@@ -219,7 +226,7 @@ def test_clocks_run_from_awareness(portal):
         opened(portal, aware_at=timezone.now() + timedelta(hours=2))
     incident = opened(portal, aware_at=datetime(2026, 1, 28, 2, tzinfo=UTC))
     note_report(portal.actor("auditor"), incident, "gdpr", "reported")
-    assert {clock.duty: (f"{clock.due_at:%m-%d %H}", clock.state) for clock in clocks(incident)} == {
+    assert {clock.duty: (f"{clock.due_at:%m-%d %H}", clock.state) for clock in reporting_deadlines(incident)} == {
         "cra-warning": ("01-29 02", "overdue"),
         "ai-act-widespread": ("01-30 02", "overdue"),
         "cra-notification": ("01-31 02", "overdue"),
@@ -229,7 +236,7 @@ def test_clocks_run_from_awareness(portal):
         "cra-final": ("02-28 02", "overdue"),
     }
     portal.pages("auditor").post(incident.get_absolute_url(), {"aware_at": "2026-01-27T23:00"})
-    assert f"{clocks(Incident.objects.get())[0].due_at:%m-%d %H}" == "01-28 23"
+    assert f"{reporting_deadlines(Incident.objects.get())[0].due_at:%m-%d %H}" == "01-28 23"
 
 
 def test_it_lists_the_kinds_of_secrets_and_personal_data_and_keeps_none(portal):

@@ -82,28 +82,28 @@ def test_a_stored_export_goes_after_a_day_and_with_a_person_whom_it_names(portal
 
 
 def test_a_cancelled_export_stops_and_leaves_nothing(portal, commits, monkeypatch):
-    api, follow = portal.api("auditor"), exports.follow
+    api, with_details = portal.api("auditor"), exports.with_details
 
-    def cancel_and_follow(*arguments):
+    def cancel_and_add_details(*arguments):
         assert api.delete(f"impact/exports/{Job.objects.latest('pk').pk}/").status_code == 204
-        return follow(*arguments)
+        return with_details(*arguments)
 
-    monkeypatch.setattr(exports, "follow", cancel_and_follow)
+    monkeypatch.setattr(exports, "with_details", cancel_and_add_details)
     job = api.post("impact/exports/", {"query": {"tool": SEND}, "format": "csv"}).json()["id"]
     answer = api.get(f"impact/exports/{job}/").json()
     assert (answer["state"], answer["files"], JobFile.objects.count()) == ("cancelled", [], 0)
 
 
 def test_an_export_that_an_erasure_overtakes_is_not_kept(portal, commits, monkeypatch):
-    api, follow, officers = portal.api("auditor"), exports.follow, Officers(portal)
+    api, with_details, officers = portal.api("auditor"), exports.with_details, Officers(portal)
     waiting = [officers.propose(mentions=["Ingrid Voss"])]
 
-    def erase_and_follow(*arguments):
+    def erase_and_add_details(*arguments):
         while waiting:
             officers.approve(waiting.pop())
-        return follow(*arguments)
+        return with_details(*arguments)
 
-    monkeypatch.setattr(exports, "follow", erase_and_follow)
+    monkeypatch.setattr(exports, "with_details", erase_and_add_details)
     job = api.post("impact/exports/", {"query": {"tool": SEND}, "format": "csv"}).json()["id"]
     assert "An erasure ran" in api.get(f"impact/exports/{job}/").json()["error"]
     assert not JobFile.objects.filter(job=job).exists()
@@ -149,7 +149,7 @@ def test_a_large_workspace_reuses_the_schedules_count_but_never_signs_it(portal,
 
 
 def test_cancelling_a_first_count_stops_it_and_drops_the_search(portal, commits, monkeypatch):
-    pages, compare, batches = portal.pages("auditor"), saved_searches.Run._compare, []
+    pages, compare, batches = portal.pages("auditor"), saved_searches.SearchRun._compare, []
     assert ">Cancel</button>" in pages.post(f"/impact/saved/?tool={SEND}", follow=True).text
     address = SavedSearch.objects.get().get_absolute_url()
     assert ">Cancel</button>" not in portal.pages("reviewer").get(address).text
@@ -159,6 +159,6 @@ def test_cancelling_a_first_count_stops_it_and_drops_the_search(portal, commits,
         return compare(run, hits)
 
     monkeypatch.setattr(saved_searches, "STORED_AT_ONCE", 100)
-    monkeypatch.setattr(saved_searches.Run, "_compare", cancel_and_compare)
+    monkeypatch.setattr(saved_searches.SearchRun, "_compare", cancel_and_compare)
     saved_searches.rerun_all(portal.workspace)
     assert (len(batches), SavedSearch.objects.count()) == (1, 0)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from evidence.formats.values import sha256
 from evidence.impact.saved_searches import rerun, save_search
-from evidence.impact.search.hits import follow
+from evidence.impact.search.hits import with_details
 from evidence.impact.search.query import Query
 from evidence.records.keys import revoke_key, trust_key
 from evidence.records.models import Log, TrustedKey
@@ -157,7 +157,7 @@ def test_hits_lead_to_parents_children_and_their_commits(portal):
     grandchild = a_run(parent=child)
     above = portal.commit(parent)
     portal.take(middle.data, child.data, grandchild.data, (sibling := a_run(parent=parent)).data)
-    _, entry = follow(portal.workspace, hits(portal, tool=SEND))
+    _, entry = with_details(portal.workspace, hits(portal, tool=SEND))
     assert entry.hit.subject is None
     assert {r.log.digest: (r.relation, [s.value for s in r.subjects]) for r in entry.relatives} == {
         parent.digest: ("parent", [above]),
