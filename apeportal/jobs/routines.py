@@ -7,6 +7,7 @@ from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from apeportal.core.retry import backoff
 from apeportal.core.text import storable
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Routine
@@ -39,7 +40,7 @@ def _is_paused(routine: Routine) -> bool:
     excess = routine.unfinished_runs - INTERRUPTIONS_BEFORE_A_PAUSE
     if excess < 0:
         return False
-    seconds = min(FIRST_PAUSE_SECONDS * 2**excess, LONGEST_PAUSE_SECONDS)
+    seconds = backoff(excess + 1, first=FIRST_PAUSE_SECONDS, longest=LONGEST_PAUSE_SECONDS)
     return timezone.now() < routine.started_at + timedelta(seconds=seconds)
 
 

@@ -18,9 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
-
 from apeportal.core.home import home, socket_folder
+from apeportal.core.retry import retry
 from apeportal.errors import Unavailable
 
 # PostgreSQL refuses to run as root, so root runs it under an account of its own.
@@ -183,11 +182,14 @@ def _start() -> None:
     _run("pg_ctl", data, "start", "--log", inside / "server.log", "--options", options, "--timeout=600")
 
 
-@retry(retry=retry_if_exception_type(Unavailable), stop=stop_after_attempt(10), wait=wait_fixed(0.5), reraise=True)
-def ensure_running() -> None:
-    """After a crash, the old server's processes take a moment to leave."""
+def _start_unless_running() -> None:
     if not is_running():
         _start()
+
+
+def ensure_running() -> None:
+    """Starts the server, in several tries: after a crash, the old server's processes take a moment to leave."""
+    retry(_start_unless_running, when=lambda error: isinstance(error, Unavailable), pause=lambda *_: 0.5, attempts=10)
 
 
 def _lock_file(name: str) -> IO[str]:

@@ -2,12 +2,11 @@
 
 import base64
 import json
-import time
-from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import httpx
 
+from apeportal.core.retry import TEMPORARY_STATUSES, backoff, retry, retry_after
 from apeportal.core.text import storable
 from apeportal.errors import Conflict, Forbidden, Gone, Invalid, NotFound, Refusal, TooLarge, Unavailable
 from evidence.formats.json_records import read_records, refuse_oversize
@@ -15,24 +14,10 @@ from evidence.formats.values import Json, mapping, mappings, text
 from evidence.registries.protocol import Credentials, Throttled
 
 ATTEMPTS = 4
-LONGEST_WAIT, LONGEST_PAUSE = 30, 24 * 3600
-
-
-def asked_pause(retry_after: str | None) -> float | None:
-    """The seconds in a Retry-After header. Raises where they are too many to wait through."""
-    try:
-        seconds = int(retry_after or "")
-    except ValueError:
-        try:
-            seconds = round(parsedate_to_datetime(retry_after or "").timestamp() - time.time())
-        except ValueError:
-            return None
-    if seconds > LONGEST_WAIT:
-        raise Throttled(min(seconds, LONGEST_PAUSE))
-    return max(seconds, 0)
-
-
-PASSING = (408, 429, 500, 502, 503, 504)
+FIRST_BACKOFF = 0.25
+# A request waits this many seconds at most. For a longer pause, the registry is left alone: for a day at most.
+LONGEST_WAIT = 30
+LONGEST_PAUSE = 24 * 3600
 REFUSALS: dict[int, type[Refusal]] = {
     401: Forbidden,
     403: Forbidden,
@@ -41,7 +26,14 @@ REFUSALS: dict[int, type[Refusal]] = {
     410: Gone,
     413: TooLarge,
 }
-FIRST_BACKOFF = 0.25
+
+
+def asked_pause(header: str | None) -> float | None:
+    """The seconds in a Retry-After header. Raises `Throttled` if they are too many to wait through."""
+    seconds = retry_after(header)
+    if seconds is not None and seconds > LONGEST_WAIT:
+        raise Throttled(min(seconds, LONGEST_PAUSE))
+    return seconds
 
 
 def basic(credentials: Credentials) -> str:
@@ -67,15 +59,31 @@ class Reply(NamedTuple):
             raise Unavailable(f"{self.url.host} did not answer with JSON. Is the URL a registry of this kind?")
         return document
 
+    def asked_pause(self) -> float | None:
+        return asked_pause(self.headers.get("Retry-After")) if self.status in TEMPORARY_STATUSES else None
+
     def checked(self) -> "Reply":
         if 200 <= self.status < 300:
             return self
         said = mapping(self._document) if len(self.body) < 10_000 else {}
         causes = [text(said.get("detail")), *(text(error.get("message")) for error in mappings(said.get("errors")))]
         cause = storable(" ".join(filter(None, causes)))[:300] or httpx.codes.get_reason_phrase(self.status)
-        refusal = Unavailable if self.status in PASSING or self.status > 500 else REFUSALS.get(self.status, Invalid)
+        is_temporary = self.status in TEMPORARY_STATUSES or self.status > 500
+        refusal = Unavailable if is_temporary else REFUSALS.get(self.status, Invalid)
         advice = " Check the credentials and their rights." if refusal is Forbidden else ""
         raise refusal(f"{self.url.host} answered {self.status}: {cause.rstrip('.')}.{advice}")
+
+
+def _is_temporary(outcome: Reply | BaseException) -> bool:
+    if isinstance(outcome, Reply):
+        return outcome.status in TEMPORARY_STATUSES
+    # A timeout has taken long enough already.
+    return isinstance(outcome, httpx.HTTPError | httpx.InvalidURL) and not isinstance(outcome, httpx.TimeoutException)
+
+
+def _pause(failures: int, outcome: Reply | BaseException) -> float:
+    asked = outcome.asked_pause() if isinstance(outcome, Reply) else None
+    return backoff(failures, first=FIRST_BACKOFF) if asked is None else asked
 
 
 class Http:
@@ -123,22 +131,18 @@ class Http:
         self, method: str, address: str, headers: dict[str, str] | None = None, attempts: int = ATTEMPTS, **options: Any
     ) -> Reply:
         """The last reply, whatever its status."""
-        for attempt in range(1, attempts + 1):
-            pause = None
-            try:
-                reply = self._once(method, self.base.join(address), headers or {}, options)
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                if attempt == attempts or isinstance(error, httpx.TimeoutException):
-                    cause = str(error).rstrip(".") or type(error).__name__
-                    advice = " If it speaks plain HTTP, write +http after the kind." if "WRONG_VERSION" in cause else ""
-                    raise Unavailable(f"{self.base.netloc.decode()} cannot be reached: {cause}.{advice}") from None
-            else:
-                if reply.status not in PASSING:
-                    break
-                pause = asked_pause(reply.headers.get("Retry-After"))
-            if attempt < attempts:
-                time.sleep(FIRST_BACKOFF * 2 ** (attempt - 1) if pause is None else pause)
-        return reply
+
+        def once() -> Reply:
+            reply = self._once(method, self.base.join(address), headers or {}, options)
+            reply.asked_pause()  # raises for a long one, on the last attempt too
+            return reply
+
+        try:
+            return retry(once, when=_is_temporary, pause=_pause, attempts=attempts)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            advice = " If it speaks plain HTTP, write +http after the kind." if "WRONG_VERSION" in cause else ""
+            raise Unavailable(f"{self.base.netloc.decode()} cannot be reached: {cause}.{advice}") from None
 
     def ask(self, method: str, address: str, headers: dict[str, str] | None = None, **options: Any) -> Reply:
         return self.send(method, address, headers, **options).checked()

@@ -14,10 +14,10 @@ from typing import Any, Self
 import httpx
 import msgspec
 
+from apeportal.core.retry import TEMPORARY_STATUSES, retry_request
 from evidence.formats.values import Json, sha256, timestamp
 from evidence.runtime.boundary import screen
 from evidence.runtime.events import Appended, Completion, EventType, Reference, Software, Start, Status, Subject, plain
-from evidence.runtime.retrying import PASSING_TROUBLE, with_retries
 
 ACTORS = {
     EventType.MODEL_CALL: "model",
@@ -70,7 +70,7 @@ class Client:
 
     def post(self, path: str, body: Any, key: str = "") -> Json:
         content, headers = msgspec.json.encode(body), {"Idempotency-Key": key} if key else {}
-        answer = with_retries(lambda: self.http.post(path, content=content, headers=headers), self.tries)
+        answer = retry_request(lambda: self.http.post(path, content=content, headers=headers), self.tries)
         if not answer.is_success:
             raise Refused(answer)
         return answer.json()
@@ -185,7 +185,7 @@ class Run:
                 try:
                     self.client.post(f"executions/{self.id}/events/", events, f"{events[0].sequence}+{len(events)}")
                 except Refused as refusal:
-                    if refusal.status not in PASSING_TROUBLE:
+                    if refusal.status not in TEMPORARY_STATUSES:
                         self._settle()
                     raise
                 self._settle()

@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.accounts.credentials import PasskeyAnswer, confirm
+from apeportal.core.retry import retry_request
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
@@ -31,7 +32,6 @@ from evidence.runtime.events import Event, EventType, plain
 from evidence.runtime.executions import sealed_events
 from evidence.runtime.models import Adapter, Execution, Replay
 from evidence.runtime.replay_requests import REPLAY_REQUEST, ReplayRequest
-from evidence.runtime.retrying import with_retries
 
 TRIES, CALL_SECONDS = 3, 30
 
@@ -82,7 +82,7 @@ def call_adapter(job: Job) -> None:
             return answer
 
     try:
-        answer = with_retries(call, TRIES)
+        answer = retry_request(call, TRIES)
     except httpx.TimeoutException:
         end_attempt(job.actor, replay, Replay.State.TIMED_OUT, f"The adapter did not answer within {seconds} seconds.")
     except httpx.TransportError as error:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from apeportal.core.retry import backoff, retry, retry_after
 from apeportal.errors import Invalid, Unavailable
 from evidence.formats.values import Json, canonical, count, mapping, sha256, text
 
@@ -40,7 +41,9 @@ ANSWER_SCHEMA = {
 WRAPPING = re.compile(r"\A\s*(?:<think>.*?</think>\s*)?(?:```(?:json)?)?|```\s*\Z", re.DOTALL)
 MODEL_NAME = re.compile(r"[\w./:@+-]{1,100}", re.ASCII)
 LARGEST_REPLY = 2**20
-ATTEMPTS, FIRST_WAIT, LONGEST_WAIT = 3, 0.5, 20.0
+ATTEMPTS = 3
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 20.0
 ANSWER_TOKENS = 200
 
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -176,8 +179,8 @@ def _post(endpoint: Endpoint, body: bytes) -> tuple[int, Any]:
         ) as response:
             status = response.status_code
             if status in (408, 429) or status >= 500:
-                wait = response.headers.get("Retry-After", "")
-                raise Passing(f"The evaluator answered {status}.", wait=float(wait) if wait.isdecimal() else 0)
+                wait = retry_after(response.headers.get("Retry-After")) or 0
+                raise Passing(f"The evaluator answered {status}.", wait=wait)
             for chunk in response.iter_bytes():
                 data += chunk
                 if time.monotonic() > deadline:
@@ -231,16 +234,14 @@ def _ask_once(endpoint: Endpoint, asked: Question, meter: Meter) -> Answer:
 
 def ask(endpoint: Endpoint, asked: Question, meter: Meter) -> Answer:
     """Raises `Unavailable` if nothing came back. Nonsense is an `Answer` with a fault."""
-    import tenacity
 
-    def pause(state: tenacity.RetryCallState) -> float:
-        asked_for = getattr(state.outcome and state.outcome.exception(), "wait", 0)
-        return min(max(asked_for, FIRST_WAIT * 2 ** (state.attempt_number - 1)), LONGEST_WAIT)
+    def pause(failures: int, outcome: Answer | BaseException) -> float:
+        asked_for = outcome.wait if isinstance(outcome, Passing) else 0
+        return min(max(asked_for, backoff(failures, first=FIRST_WAIT)), LONGEST_WAIT)
 
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Passing),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
-        wait=pause,
-        reraise=True,
+    return retry(
+        lambda: _ask_once(endpoint, asked, meter),
+        when=lambda outcome: isinstance(outcome, Passing),
+        pause=pause,
+        attempts=ATTEMPTS,
     )
-    return retrying(_ask_once, endpoint, asked, meter)

@@ -14,6 +14,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.core.retry import retry_after
 from apeportal.db.locks import exclusively
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from apeportal.jobs.queues import PROMPT
@@ -104,8 +105,9 @@ def forge_for(workspace: Workspace, repository: str) -> Forge | None:
 def _resumes_at(response: httpx.Response) -> datetime | None:
     headers = response.headers
     with contextlib.suppress(KeyError, ValueError, OverflowError):
-        if "retry-after" in headers:
-            return timezone.now() + timedelta(seconds=int(headers["retry-after"]))
+        seconds = retry_after(headers.get("retry-after"))
+        if seconds is not None:
+            return timezone.now() + timedelta(seconds=seconds)
         if headers["x-ratelimit-remaining"] == "0":
             return datetime.fromtimestamp(int(headers["x-ratelimit-reset"]), UTC)
     return None

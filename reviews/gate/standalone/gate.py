@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from apeportal.commandline import NO, WAITING, YES, Answer, warn
+from apeportal.core.retry import retry
 from apeportal.errors import Invalid, Unavailable
 from evidence.collector.git import commits_in
 from evidence.formats.values import Json
@@ -42,20 +43,25 @@ def _worst(answers: list[Json]) -> str:
 
 
 def _settled(ask: Callable[[str], Json], subjects: list[str], seconds: float) -> list[Json]:
-    """Time running out leaves the verdict as it is. While waiting, a portal that restarts is asked again."""
-    deadline, announced = time.monotonic() + seconds, False
-    while True:
-        try:
-            answers = [ask(subject) for subject in subjects]
-            if _worst(answers) != "escalate" or not time.monotonic() < deadline:
-                return answers
-            if not announced:
-                warn(f"Waiting for review: {' '.join(filter(None, (answer.get('review_url') for answer in answers)))}")
-                announced = True
-        except Unavailable:
-            if not time.monotonic() < deadline:
-                raise
-        time.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+    """Asks until nothing waits for review, or the time is up. While waiting, a portal that restarts is asked again."""
+    deadline = time.monotonic() + seconds
+    announced = False
+
+    def is_undecided(outcome: list[Json] | BaseException) -> bool:
+        if not time.monotonic() < deadline:
+            return False
+        if isinstance(outcome, BaseException):
+            return isinstance(outcome, Unavailable)
+        return _worst(outcome) == "escalate"
+
+    def pause(_: int, outcome: list[Json] | BaseException) -> float:
+        nonlocal announced
+        if isinstance(outcome, list) and not announced:
+            warn(f"Waiting for review: {' '.join(filter(None, (answer.get('review_url') for answer in outcome)))}")
+            announced = True
+        return max(0, min(POLL_SECONDS, deadline - time.monotonic()))
+
+    return retry(lambda: [ask(subject) for subject in subjects], when=is_undecided, pause=pause)
 
 
 def _lines(answer: Json, label: str = "") -> Iterator[str]:

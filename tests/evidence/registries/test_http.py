@@ -1,10 +1,9 @@
+import time
 from email.utils import formatdate
 
 import pytest
 
 from apeportal.errors import Forbidden, Invalid, TooLarge, Unavailable
-from evidence.registries import http
-from evidence.registries import http as pauses
 from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials
 from tests.fakes import serving
@@ -51,8 +50,8 @@ def test_credentials_that_a_server_quotes_stay_out_of_the_error(credentials):
 
 def test_retry_after_is_honoured_in_seconds_and_as_a_date(monkeypatch):
     waits = []
-    monkeypatch.setattr(http.time, "sleep", waits.append)
-    monkeypatch.setattr(pauses.time, "time", lambda: 1000)
+    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr(time, "time", lambda: 1000)
     answers = [
         (429, b"", {"Retry-After": "7"}),
         (503, b"", {"Retry-After": formatdate(1012)}),
