@@ -1,25 +1,41 @@
-"""Every app's `urls.py` is mounted at the root, and its `api.py` under /api/v1/."""
-
-from django.apps import apps
-from django.urls import URLResolver, include, path
-from django.utils.module_loading import module_has_submodule
+from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from apeportal.web.features import PortalAppConfig
-
-
-def mounted(prefix: str, module: str) -> list[URLResolver]:
-    return [
-        path(prefix, include(f"{app.name}.{module}"))
-        for app in apps.get_app_configs()
-        if isinstance(app, PortalAppConfig) and module_has_submodule(app.module, module)
-    ]
-
+api = [
+    path("", include("apeportal.trail.api")),
+    path("", include("evidence.records.api")),
+    path("", include("evidence.sync.api")),
+    path("", include("evidence.runtime.api")),
+    path("", include("evidence.impact.api")),
+    path("", include("reviews.assessments.api")),
+    path("", include("reviews.gate.api")),
+    path("", include("reviews.desk.api")),
+    path("", include("reviews.retention.api")),
+    path("", include("reviews.reports.api")),
+    path("", include("reviews.overview.api")),
+    path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
+]
 
 urlpatterns = [
-    *mounted("api/v1/", "api"),
-    path("api/v1/schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
-    *mounted("", "urls"),
+    path("api/v1/", include(api)),
+    path("", include("apeportal.web.urls")),
+    path("", include("apeportal.trail.urls")),
+    path("", include("apeportal.accounts.urls")),
+    path("", include("apeportal.jobs.urls")),
+    path("", include("apeportal.notices.urls")),
+    path("", include("evidence.records.urls")),
+    path("", include("evidence.sync.urls")),
+    path("", include("evidence.explorer.urls")),
+    path("", include("evidence.runtime.urls")),
+    path("", include("evidence.impact.urls")),
+    path("", include("reviews.assessments.urls")),
+    path("", include("reviews.gate.urls")),
+    path("", include("reviews.desk.urls")),
+    path("", include("reviews.retention.urls")),
+    path("", include("reviews.reports.urls")),
+    path("", include("reviews.operations.urls")),
+    path("", include("reviews.overview.urls")),
     path("accounts/", include("allauth.urls")),
 ]
+
 handler404 = "apeportal.web.pages.not_found"

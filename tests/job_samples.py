@@ -1,7 +1,9 @@
-"""Work for real workers, which import it by name."""
+"""Work for tests."""
 
 import time
 from pathlib import Path
+
+from apeportal.jobs.names import FUNCTIONS, dotted_path
 
 
 def last_while_present(job):
@@ -12,3 +14,9 @@ def last_while_present(job):
 
 def finish_at_once(job):
     return {"finished": True}
+
+
+def give_names(monkeypatch, *functions):
+    """Lets this process start and run these functions, each under its own name."""
+    for function in functions:
+        monkeypatch.setitem(FUNCTIONS, function.__name__, dotted_path(function))

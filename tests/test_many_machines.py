@@ -8,7 +8,7 @@ from django.contrib.auth.hashers import make_password
 
 from apeportal.accounts.models import User
 from apeportal.jobs.models import Job
-from apeportal.jobs.runner import dotted_path
+from apeportal.jobs.names import name_of
 from evidence.records.text_search import scan_part
 from evidence.sync.pull import pull_part
 from reviews.retention.erasure.tasks import erase_share
@@ -86,7 +86,7 @@ def test_stateless_processes_share_the_work(portal, settings, tmp_path):
         assert {api.put(f"logs/{old[0].digest}/", content=old[0].data).status_code for api in (first, second)} == {410}
         for name in ("worker 1", "worker 2"):
             said = (tmp_path / f"{name}.log").read_text()
-            assert all(dotted_path(function) in said for function in (pull_part, scan_part, erase_share)), said
+            assert all(name_of(function) in said for function in (pull_part, scan_part, erase_share)), said
             assert "quillfeather" not in said.lower()
 
         kill(workers[0])

@@ -10,7 +10,6 @@ from django.utils import timezone
 from apeportal.jobs.models import Job
 from apeportal.jobs.queues import LONG
 from apeportal.jobs.routines import silent_queues
-from apeportal.jobs.runner import dotted_path
 from apeportal.notices.actions import add_channel, notify
 from apeportal.notices.models import Topic
 from evidence.records.models import Log
@@ -44,21 +43,20 @@ def test_long_jobs_and_hanging_servers_delay_no_sync_status_notice_or_other_job(
         notify(workspace, Topic.INCIDENTS, "An incident is open", "", "/")
         for function in [last_while_present] * (LONG.threads + 2) + [finish_at_once]:
             job = Job.objects.create(
-                workspace=workspace, function=dotted_path(function), arguments={"path": str(unfinished)}
+                workspace=workspace, function=function.__name__, arguments={"path": str(unfinished)}
             )
         Job.objects.update(created_at=timezone.now() - timedelta(minutes=1))
         assert len(silent_queues()) == 2
 
-        stack.enter_context(portal.installation(APEPORTAL_SYNC_SECONDS="1", APEPORTAL_WEB_WORKERS="1").up())
+        installation = portal.installation(APEPORTAL_SYNC_SECONDS="1", APEPORTAL_WEB_WORKERS="1")
+        installation.environment["DJANGO_SETTINGS_MODULE"] = "tests.worker_settings"
+        stack.enter_context(installation.up())
         stack.callback(unfinished.unlink)
         eventually(lambda: Job.objects.get(pk=job.pk).state == "done" and chat.requests and forge.requests)
         (folder / "log.json").write_bytes(run.data)
         eventually(Log.objects.filter(digest=run.digest).exists)
         assert (forge.sent("state"), chat.sent("title")) == (["success"], ["An incident is open"])
-        assert (
-            Job.objects.filter(state="running", function=dotted_path(last_while_present)).count()
-            == LONG.threads_for_one_kind
-        )
+        assert Job.objects.filter(state="running", function="last_while_present").count() == LONG.threads_for_one_kind
         assert Connection.objects.get(name="hanging").tried_at is None
         assert silent_queues() == []
         portal.command("registry", "remove", "hanging")

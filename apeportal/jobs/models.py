@@ -31,12 +31,12 @@ class Job(WorkspaceModel):
     UNFINISHED = (State.WAITING, State.RUNNING)
 
     title = models.TextField()
-    # Dotted path of a function of the job. It may run again after a crash, so it is idempotent.
+    # The name in `names.FUNCTIONS` of what does the job. It may run again after a crash, so it is idempotent.
     function = models.TextField()
     arguments = models.JSONField(default=dict)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     state = models.TextField(choices=State, default=State.WAITING)
-    # Dotted path of a function of the job, called if the job fails. The job's own code may never get that far.
+    # The name of a function to call if the job fails. The job's own code may never get that far.
     on_failure = models.TextField(blank=True, db_default="")
     # How often it has been started.
     attempts = models.IntegerField(db_default=0)

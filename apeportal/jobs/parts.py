@@ -12,11 +12,10 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.utils.module_loading import import_string
 
 from apeportal.db.locks import exclusively
 from apeportal.jobs.models import Part
-from apeportal.jobs.runner import dotted_path
+from apeportal.jobs.names import function_named, name_of
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 
@@ -36,7 +35,7 @@ def do_part(pk: int, *, wait: bool = False) -> bool:
         undone = Part.objects.filter(pk=pk, is_done=False)
         if ours and (part := undone.select_related("workspace", "user").first()):
             actor = Actor.on_behalf(part.workspace, part.user)
-            undone.update(result=import_string(part.function)(actor, part.share), is_done=True)
+            undone.update(result=function_named(part.function)(actor, part.share), is_done=True)
             logger.info("Did part %s of %s", pk, part.function)
         return ours
 
@@ -64,14 +63,14 @@ def _first_result(offered: deque[int]) -> Any:
 def spread(actor: Actor, function: Callable[[Actor, Any], Any], shares: Iterable[Any]) -> Iterator[Any]:
     """Yields `function(actor, share)` for each share, in order. Call it outside any transaction.
 
-    The function is a module's own, and safe to repeat. Shares and results are JSON, and hold no log text.
+    The function is listed in `names.FUNCTIONS`, and safe to repeat. Shares and results are JSON, and hold no log text.
     `shares` is read a little ahead of the results, and parts may run in any order and at the same time.
     """
     if not has_helpers(actor):
         yield from (function(actor, share) for share in shares)
         return
     whole = uuid.uuid4()
-    alike = {"workspace": actor.workspace, "user": actor.user, "function": dotted_path(function), "whole": whole}
+    alike = {"workspace": actor.workspace, "user": actor.user, "function": name_of(function), "whole": whole}
     offered: deque[int] = deque()
     with exclusively(f"whole {whole}"):
         try:

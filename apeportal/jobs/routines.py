@@ -11,8 +11,9 @@ from apeportal.core.retry import backoff
 from apeportal.core.text import storable
 from apeportal.errors import Refusal
 from apeportal.jobs.models import Routine
+from apeportal.jobs.names import dotted_path
 from apeportal.jobs.queues import PROMPT, QUEUES, Queue
-from apeportal.jobs.runner import describe_crash, dotted_path
+from apeportal.jobs.runner import describe_crash
 from apeportal.workspaces.models import Workspace, WorkspaceModel
 
 INTERRUPTIONS_BEFORE_A_PAUSE = 3

@@ -7,13 +7,14 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
-from django.utils.module_loading import import_string
 
 from apeportal.core.text import storable
 from apeportal.db.locks import exclusively, execute
 from apeportal.errors import Conflict, Refusal
 from apeportal.jobs.models import GIVEN_UP, MOST_ATTEMPTS, Cancelled, Job
+from apeportal.jobs.names import function_named, name_of
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
@@ -25,10 +26,6 @@ RESENT_FOR_SECONDS = 20
 logger = logging.getLogger(__name__)
 
 
-def dotted_path(function: Callable[..., Any]) -> str:
-    return f"{function.__module__}.{function.__name__}"
-
-
 def start_job(
     actor: Actor,
     title: str,
@@ -38,12 +35,15 @@ def start_job(
     on_failure: Callable[[Job], None] | None = None,
     **arguments: Any,
 ) -> Job:
-    """Runs once the caller's transaction commits: on a worker or, for a command, in this process."""
+    """Stores a job that calls `function(job)`. Both functions must be listed in `names.FUNCTIONS`.
+
+    It runs once the caller's transaction commits: on a worker or, for a command, in this process.
+    """
     job = Job.objects.create(
         workspace=actor.workspace,
         title=title,
-        function=dotted_path(function),
-        on_failure=dotted_path(on_failure) if on_failure else "",
+        function=name_of(function),
+        on_failure=name_of(on_failure) if on_failure else "",
         arguments=arguments,
         user=actor.user,
         cancellable=cancellable,
@@ -53,6 +53,11 @@ def start_job(
     else:
         transaction.on_commit(lambda: _send(job.pk), robust=True)
     return job
+
+
+def jobs_of(workspace: Workspace, function: Callable[[Job], Any]) -> QuerySet[Job]:
+    """The workspace's jobs that call this function."""
+    return Job.objects.of(workspace).filter(function=name_of(function))
 
 
 def _send(job_id: int, expires: float | None = None) -> None:
@@ -72,7 +77,7 @@ def _finish(job: Job, state: Job.State, **outcome: Any) -> None:
     unfinished = Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED)
     with transaction.atomic():
         if state == Job.State.FAILED and job.on_failure and unfinished.exists():
-            import_string(job.on_failure)(job)
+            function_named(job.on_failure)(job)
         unfinished.update(state=state, finished_at=timezone.now(), **outcome)
 
 
@@ -82,7 +87,7 @@ def _attempt(job: Job) -> None:
     if not Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(state=job.state, attempts=job.attempts):
         return
     try:
-        result = import_string(job.function)(job)
+        result = function_named(job.function)(job)
     except Cancelled:
         return
     except (OperationalError, InterfaceError):

@@ -33,14 +33,14 @@ def _share_of_threads(task: Task, queue: Queue, kind: str) -> Iterator[None]:
         free.release()
 
 
-@app.task(bind=True, queue=LONG.address, max_retries=None)
+@app.task(bind=True, max_retries=None)
 def job_task(task: Task, job_id: int) -> None:
     if job := Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED).only("function").first():
         with _share_of_threads(task, LONG, job.function):
             run_job(job_id)
 
 
-@app.task(bind=True, queue=LONG.address, max_retries=None)
+@app.task(bind=True, max_retries=None)
 def part_task(task: Task, part_id: int) -> None:
     if part := Part.objects.filter(pk=part_id, is_done=False).only("function").first():
         # Whoever offered the part does it again if it fails, and reports the failure.
@@ -56,25 +56,35 @@ def routine_task(task: Task, queue: str, function: str, workspace_id: int, row_i
                 run_routine(QUEUES[queue], function, Workspace.objects.get(pk=workspace_id), row_id)
 
 
+def schedule() -> dict[str, tuple[Queue, float]]:
+    """The dotted path of each scheduled function, with its queue and the seconds between its runs."""
+    entries = {}
+    for feature in features():
+        entries |= {function: (PROMPT, seconds) for function, seconds in feature.schedule.items()}
+        entries |= {function: (LONG, seconds) for function, seconds in feature.housekeeping.items()}
+    return entries
+
+
 @app.task
-def scheduled_task(function: str, queue: str = PROMPT.name, seconds: float = 60) -> None:
-    """A task for each workspace, so that none waits for another."""
+def scheduled_task(function: str) -> None:
+    """Sends a task for each workspace, so that none waits for another."""
+    entry = schedule().get(function)
+    if entry is None:  # the message was left in the queue by another release
+        return
+    queue, seconds = entry
     for workspace_id in Workspace.objects.values_list("pk", flat=True):
-        routine_task.apply_async([queue, function, workspace_id], queue=QUEUES[queue].address, expires=seconds)
+        routine_task.apply_async([queue.name, function, workspace_id], queue=queue.address, expires=seconds)
 
 
 @beat_init.connect
 def install_schedule(sender: beat.Service, **_: Any) -> None:
-    for feature in features():
-        for queue, schedule in ((PROMPT, feature.schedule), (LONG, feature.housekeeping)):
-            for function, seconds in schedule.items():
-                arguments = [function, queue.name, seconds]
-                options = {"queue": queue.address, "expires": seconds}
-                # Each runs at start too: a portal that restarts often would never reach a long interval.
-                scheduled_task.apply_async(arguments, **options)
-                sender.scheduler.add(
-                    name=function, task=scheduled_task.name, args=arguments, schedule=seconds, options=options
-                )
+    for function, (queue, seconds) in schedule().items():
+        options = {"queue": queue.address, "expires": seconds}
+        # Each runs at start too: a portal that restarts often would never reach a long interval.
+        scheduled_task.apply_async([function], **options)
+        sender.scheduler.add(
+            name=function, task=scheduled_task.name, args=[function], schedule=seconds, options=options
+        )
 
 
 def start_scheduler() -> threading.Thread:

@@ -15,7 +15,7 @@ from apeportal.db.locks import writing
 from apeportal.errors import Conflict, Gone, Invalid, NotFound
 from apeportal.exports.tables import CSV_TYPE, XLSX_TYPE, to_csv, to_xlsx
 from apeportal.jobs.models import Job, JobFile
-from apeportal.jobs.runner import start_job
+from apeportal.jobs.runner import jobs_of, start_job
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import READERS, Actor
@@ -178,7 +178,7 @@ def make_export(job: Job) -> None:
 
 
 def _exports(workspace: Workspace) -> QuerySet[Job]:
-    return Job.objects.of(workspace).filter(function=f"{__name__}.{make_export.__name__}")
+    return jobs_of(workspace, make_export)
 
 
 def find_export(actor: Actor, pk: int) -> Job:

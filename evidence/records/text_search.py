@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
-from django.utils.module_loading import import_string
 
 from apeportal.core.processes import map_ahead, process_pool
+from apeportal.jobs.names import function_named, name_of
 from apeportal.jobs.parts import has_helpers, spread
-from apeportal.jobs.runner import dotted_path
 from apeportal.storage import store
 from apeportal.storage.cipher import Damaged
 from apeportal.workspaces.actors import Actor
@@ -26,7 +25,7 @@ STORED = ("pk", "blob", "key")
 
 
 class StoredTerms(NamedTuple):
-    """Terms that any worker can fetch from the log store by calling `read(pk)`, a module's own function."""
+    """Terms that any worker can fetch from the log store by calling `read(pk)`, which jobs/names.py lists."""
 
     read: Callable[[int], list[str]]
     pk: int
@@ -42,12 +41,12 @@ def _newest_first(logs: QuerySet[Log], size: int, *columns: str) -> Iterator[lis
 
 def scan_part(actor: Actor, share: Json) -> Scanned:
     logs = Log.objects.of(actor.workspace).filter(pk__in=share["logs"], state=Log.State.PRESENT)
-    terms = import_string(share["read"])(share["pk"])
-    return scan_stored(store.reader(), terms, list(logs.values_list(*STORED)), import_string(share["finder"]))
+    terms = function_named(share["read"])(share["pk"])
+    return scan_stored(store.reader(), terms, list(logs.values_list(*STORED)), function_named(share["finder"]))
 
 
 def _scan_on_workers(actor: Actor, terms: StoredTerms, logs: QuerySet[Log], size: int) -> Iterator[Scanned]:
-    alike = {"read": dotted_path(terms.read), "pk": terms.pk, "finder": dotted_path(terms.finder)}
+    alike = {"read": name_of(terms.read), "pk": terms.pk, "finder": name_of(terms.finder)}
     shares = (alike | {"logs": [pk for (pk,) in batch]} for batch in _newest_first(logs, size, "pk"))
     return spread(actor, scan_part, shares)
 

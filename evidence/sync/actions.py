@@ -16,7 +16,7 @@ from apeportal.db.locks import exclusively
 from apeportal.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
 from apeportal.jobs.models import Cancelled, Job
 from apeportal.jobs.routines import hand_off
-from apeportal.jobs.runner import describe_crash, start_job
+from apeportal.jobs.runner import describe_crash, jobs_of, start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
@@ -219,7 +219,7 @@ def sync_job(job: Job) -> dict[str, Any]:
 
 
 def running_job(connection: Connection) -> Job | None:
-    jobs = Job.objects.of(connection.workspace).filter(state__in=Job.UNFINISHED, function=f"{__name__}.sync_job")
+    jobs = jobs_of(connection.workspace, sync_job).filter(state__in=Job.UNFINISHED)
     return jobs.filter(arguments__connection=connection.pk).first()
 
 

@@ -13,7 +13,7 @@ from apeportal.core.batching import batches, in_batches
 from apeportal.core.text import storable
 from apeportal.errors import Invalid, Refusal
 from apeportal.jobs.models import Job
-from apeportal.jobs.runner import start_job
+from apeportal.jobs.runner import jobs_of, start_job
 from apeportal.storage import secrets, store
 from apeportal.storage.cipher import Damaged
 from apeportal.trail.chain import TRAIL_READERS, chain_problems, record
@@ -324,7 +324,7 @@ def audit_job(job: Job) -> Json:
 
 
 def latest_audit_job(workspace: Workspace) -> Job | None:
-    return Job.objects.of(workspace).filter(function=f"{__name__}.{audit_job.__name__}").order_by("pk").last()
+    return jobs_of(workspace, audit_job).order_by("pk").last()
 
 
 def start_audit(actor: Actor) -> Job:

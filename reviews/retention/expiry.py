@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apeportal.core.batching import in_batches
 from apeportal.jobs.models import Job
-from apeportal.jobs.runner import start_job
+from apeportal.jobs.runner import jobs_of, start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
@@ -205,7 +205,7 @@ def start_sweep(actor: Actor) -> Job:
 
 
 def sweep_if_due(workspace: Workspace) -> None:
-    running = Job.objects.of(workspace).filter(function=f"{__name__}.{sweep.__name__}", state__in=Job.UNFINISHED)
+    running = jobs_of(workspace, sweep).filter(state__in=Job.UNFINISHED)
     if running.exists():
         return
     actor = Actor.portal(workspace)

@@ -10,11 +10,12 @@ from django.utils import timezone
 
 from apeportal.jobs import runner
 from apeportal.jobs.models import MOST_ATTEMPTS, Job, Routine
+from apeportal.jobs.names import dotted_path
 from apeportal.jobs.queues import LONG, PROMPT
 from apeportal.jobs.routines import run_routine
-from apeportal.jobs.runner import ATTEMPTS_IN_COMPANY, dotted_path, run_job, start_job
+from apeportal.jobs.runner import ATTEMPTS_IN_COMPANY, run_job, start_job
 from reviews.retention.erasure import tasks
-from tests.job_samples import finish_at_once
+from tests.job_samples import finish_at_once, give_names
 from tests.reviews.retention.officers import Officers, mentioning, state
 
 calls = []
@@ -37,6 +38,7 @@ def crash_or_work(workspace):
 @pytest.fixture(autouse=True)
 def lost_messages(monkeypatch):
     calls.clear()
+    give_names(monkeypatch, die, finish_at_once)
     monkeypatch.setattr(runner, "_send", lambda *arguments, **options: None)
 
 

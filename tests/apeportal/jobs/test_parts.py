@@ -10,6 +10,7 @@ from apeportal.errors import Invalid
 from apeportal.jobs import parts, tasks
 from apeportal.jobs.models import Part
 from apeportal.workspaces.actors import Actor
+from tests.job_samples import give_names
 
 doers = {}
 
@@ -22,7 +23,8 @@ def square(actor, number):
 
 
 @pytest.fixture
-def actor(portal, settings):
+def actor(portal, settings, monkeypatch):
+    give_names(monkeypatch, square)
     settings.EMBEDDED_DATABASE = False
     doers.clear()
     return Actor.portal(portal.workspace)

@@ -6,8 +6,8 @@ from django.utils import timezone
 
 from apeportal.errors import Invalid
 from apeportal.jobs.models import Routine
+from apeportal.jobs.names import dotted_path
 from apeportal.jobs.queues import PROMPT
-from apeportal.jobs.runner import dotted_path
 from reviews.gate import forges
 from reviews.gate.forges import connect_forge, forge_for, post_statuses
 from reviews.gate.models import Forge, GateRequest, Review

@@ -4,6 +4,7 @@ from apeportal.notices.actions import add_channel, deliver, notify
 from apeportal.notices.models import Topic
 from evidence.sync.actions import sync_all
 from reviews.gate.forges import connect_forge, post_statuses
+from tests.job_samples import give_names
 from tests.reviews.desk_support import Listener
 
 
@@ -44,7 +45,8 @@ def test_an_admin_sees_a_failing_registry_forge_and_channel_until_each_is_mended
     assert "Registry main is failing" not in shown(admin)
 
 
-def test_a_failed_job_shows_to_its_starter_and_to_admins_until_it_is_started_again(portal):
+def test_a_failed_job_shows_to_its_starter_and_to_admins_until_it_is_started_again(portal, monkeypatch):
+    give_names(monkeypatch, count_stock)
     title = "Job failed: Stock count"
     start_job(portal.actor("auditor"), "Stock count", count_stock, fails=True)
     causes = [shown(portal.pages(role)).get(title) for role in ("auditor", "admin", "reviewer")]

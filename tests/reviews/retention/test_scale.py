@@ -20,7 +20,7 @@ def test_an_erasure_goes_in_parts_that_each_check_the_holds_and_has_one_receipt(
     last = officers.read(number)["logs"][-1]["digest"]
 
     def hold_once_begun(part):
-        offered.append(part.function.rpartition(".")[2])
+        offered.append(part.function)
         if len(offered) == 2:
             place_hold(portal.operator, "Just in time.", [last])
         return offer(part)
@@ -28,7 +28,7 @@ def test_an_erasure_goes_in_parts_that_each_check_the_holds_and_has_one_receipt(
     settings.EMBEDDED_DATABASE, settings.PART_SIZE = False, 2
     monkeypatch.setattr(parts, "_offer", hold_once_begun)
     done = officers.approve(number)
-    assert offered == ["erase_share"] * 3 + ["erase_share_outside"] * 2
+    assert offered == ["erasure.logs_part"] * 3 + ["erasure.copies_part"] * 2
     assert (done["state"], [run.digest for run in runs if state(run) == "present"]) == ("incomplete", [last])
     assert {log["sha256"] for log in predicate(done["receipt"])["logs"]} == {run.digest for run in runs} - {last}
 
