@@ -1,7 +1,8 @@
-"""PostgreSQL advisory locks. They end with their connection, so a killed process leaves none behind."""
+"""Prepared queries, and advisory locks. A lock ends with its connection, so a killed process leaves none behind."""
 
 import contextlib
 import functools
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +13,14 @@ from django.db import OperationalError, connection, connections, models, transac
 Row = TypeVar("Row", bound=models.Model)
 
 
+# For `column = ...` with a list as the value. The subquery hides the list's length from PostgreSQL, which would
+# otherwise plan each call afresh.
+ANY_ID = "ANY((SELECT %s::bigint[])::bigint[])"
+ANY_TEXT = "ANY((SELECT %s::text[])::text[])"
+
+
 def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
+    """Runs SQL as a prepared statement, in Django's connection and transaction."""
     connection = connections["default"]
     connection.close_if_health_check_failed()
     connection.ensure_connection()
@@ -21,18 +29,52 @@ def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
         return psycopg.Cursor(connection.connection).execute(sql, values, prepare=True)
 
 
-@functools.cache
-def _select(kinds: tuple[type[models.Model], ...], rest: str) -> str:
-    columns = (f'{kind._meta.db_table}."{field.column}"' for kind in kinds for field in kind._meta.concrete_fields)
-    return f"SELECT {', '.join(columns)} FROM {kinds[0]._meta.db_table} {rest}"
+class _Columns:
+    """A model's columns in a SELECT, and how to make an object of their values."""
+
+    def __init__(self, model: type[models.Model], defer: tuple[str, ...]) -> None:
+        fields = [field for field in model._meta.concrete_fields if field.name not in defer]
+        self.model = model
+        self.names = [field.attname for field in fields]
+        self.sql = ", ".join(f'{model._meta.db_table}."{field.column}"' for field in fields)
+        self.converters = {
+            at: field.from_db_value for at, field in enumerate(fields) if hasattr(field, "from_db_value")
+        }
+
+    def instance(self, row: Sequence[Any]) -> Any:
+        values = list(row)
+        for at, convert in self.converters.items():
+            values[at] = convert(values[at], None, connection)
+        return self.model.from_db("default", self.names, values)
+
+
+_columns = functools.cache(_Columns)
+
+
+def select(model: type[Row], rest: str, values: Sequence[Any], *, defer: tuple[str, ...] = ()) -> list[Row]:
+    """The objects of `SELECT columns FROM table {rest}`.
+
+    For the gate's path only, where building a queryset would take several times as long as running it.
+    """
+    columns = _columns(model, defer)
+    rows = execute(f"SELECT {columns.sql} FROM {model._meta.db_table} {rest}", values).fetchall()
+    return [columns.instance(row) for row in rows]
+
+
+def select_joined(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[list[Any]]:
+    """As `select`, with an object of each model for each row. `rest` joins the others' tables to the first's."""
+    parts = [_columns(kind, ()) for kind in kinds]
+    sql = f"SELECT {', '.join(part.sql for part in parts)} FROM {kinds[0]._meta.db_table} {rest}"
+    found = []
+    for row in execute(sql, values).fetchall():
+        remaining = iter(row)
+        found.append([part.instance(list(itertools.islice(remaining, len(part.names)))) for part in parts])
+    return found
 
 
 def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[Any] | None:
-    """The first row, as an object of each kind. `rest` follows FROM and the first kind's table. No JSON fields."""
-    if (row := execute(_select(kinds, rest), values).fetchone()) is None:
-        return None
-    remaining = iter(row)
-    return [kind.from_db("default", [], [next(remaining) for _ in kind._meta.concrete_fields]) for kind in kinds]
+    """The first row of `select_joined`, if there is one."""
+    return next(iter(select_joined(kinds, rest, values)), None)
 
 
 if TYPE_CHECKING:

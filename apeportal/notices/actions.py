@@ -13,13 +13,13 @@ from django.utils import timezone
 from apeportal.accounts.actions import describe_end, ending_tokens
 from apeportal.core.batching import in_batches
 from apeportal.core.text import printable
+from apeportal.db.locks import select
 from apeportal.errors import Conflict, Invalid, Unavailable
 from apeportal.jobs.routines import hand_off
 from apeportal.notices.models import Channel, Notice, Topic
 from apeportal.storage import secrets
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 
 # Hourly, for a month. Today shows the failing channel all that time.
@@ -37,11 +37,6 @@ def next_attempt(attempts: int) -> datetime:
     return timezone.now() + timedelta(seconds=min(5 * 2 ** min(attempts, 10), 3600))
 
 
-@compiled()
-def _channels(workspace: Workspace) -> QuerySet[Channel]:
-    return Channel.objects.of(workspace)
-
-
 def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, people: Collection[str] = ()) -> None:
     """Call inside the act's transaction, with a `Topic`. `people` are the e-mail addresses of those concerned.
 
@@ -50,7 +45,7 @@ def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, p
     body = printable(f"{body}\n{page_address(workspace, path)}".strip())
     Notice.objects.bulk_create(
         Notice(workspace=workspace, channel=channel, recipient=to, title=" ".join(printable(title).split()), body=body)
-        for channel in _channels(workspace)
+        for channel in select(Channel, "WHERE workspace_id = %s", [workspace.pk])
         if topic in channel.topics or not channel.topics
         for to in (sorted(set(people) - {""}) if channel.personal else [""])
     )

@@ -5,31 +5,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
-from apeportal.db.locks import READER_PATIENCE, lock_until_commit, try_lock_until_commit
+from apeportal.db.locks import READER_PATIENCE, execute, lock_until_commit, select, try_lock_until_commit
 from apeportal.trail.models import Entry, QueuedEntry
 from apeportal.workspaces.actors import Actor, Role
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 
 TRAIL_READERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
 
 
-@compiled()
-def _last(workspace: Workspace) -> QuerySet[Entry, tuple[int, str]]:
-    return Entry.objects.of(workspace).order_by("-sequence").values_list("sequence", "hash")[:1]
-
-
 def head(workspace: Workspace) -> tuple[int, str]:
     """The last entry's number and hash."""
-    return next(iter(_last(workspace)), (0, ""))
+    last = "SELECT sequence, hash FROM trail_entry WHERE workspace_id = %s ORDER BY sequence DESC LIMIT 1"
+    return execute(last, [workspace.pk]).fetchone() or (0, "")
 
 
-@compiled()
-def _queued(workspace: Workspace) -> QuerySet[QueuedEntry]:
-    return QueuedEntry.objects.of(workspace).order_by("pk")
+def _queued(workspace: Workspace) -> list[QueuedEntry]:
+    return select(QueuedEntry, "WHERE workspace_id = %s ORDER BY id", [workspace.pk])
 
 
 def _append(workspace: Workspace, act: QueuedEntry) -> None:

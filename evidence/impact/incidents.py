@@ -7,18 +7,18 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
-from django.db.models import F, OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery, TextField, Value, prefetch_related_objects
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from apeportal.db.bulk import save_many
+from apeportal.db.locks import select
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import moment, timestamp
@@ -93,9 +93,10 @@ MOST_TRIAGED = 10_000
 DECISIONS_SHOWN = 50
 
 
-@compiled()
-def open_incidents(workspace: Workspace) -> QuerySet[Incident]:
-    return Incident.objects.of(workspace).filter(closed_at=None).select_related("search__workspace").order_by("pk")
+def open_incidents(workspace: Workspace) -> list[Incident]:
+    incidents = select(Incident, "WHERE workspace_id = %s AND closed_at IS NULL ORDER BY id", [workspace.pk])
+    prefetch_related_objects(incidents, "search__workspace")
+    return incidents
 
 
 def second_digests(workspace: Workspace) -> QuerySet:

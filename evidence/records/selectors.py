@@ -7,12 +7,11 @@ from operator import attrgetter
 from typing import Any
 
 from allauth.account.models import EmailAddress
-from django.contrib.postgres.aggregates import ArrayAgg
-from django.db.models import F, Min, Q, QuerySet
+from django.db.models import F, Min, QuerySet
 
 from apeportal.accounts.models import User
+from apeportal.db.locks import ANY_ID, ANY_TEXT, execute, select, select_joined
 from apeportal.errors import Invalid
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest, spellings
 from evidence.formats.components import Kind
@@ -52,35 +51,37 @@ def find_subject(workspace: Workspace, value: str) -> Subject:
     return Subject.objects.of(workspace).find(value=read_digest(value))
 
 
-def _about(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
-    """Each statement once, however many of these subjects it has."""
-    statements = Statement.objects.of(workspace)
-    statements = statements.filter(about__subject__workspace=workspace, about__subject__value__in=values)
-    return statements.annotate(subject_values=ArrayAgg("about__subject__value")).order_by("pk")
+STATEMENTS_ABOUT = f"""
+SELECT statement.id, array_agg(subject.value)
+  FROM records_subject subject
+  JOIN records_about about ON about.subject_id = subject.id
+  JOIN records_statement statement ON statement.id = about.statement_id
+ WHERE subject.workspace_id = %s AND subject.value = {ANY_TEXT}
+"""
+# An unverified sign-off stays, since it can link two that count.
+ONLY_VOUCHED = "AND (statement.trust <> 'unverified' OR statement.kind = 'sign-off')"
+CITATIONS_WITH_LOGS = f"""
+JOIN records_log ON records_log.id = records_citation.log_id
+WHERE records_citation.workspace_id = %s AND records_citation.statement_id = {ANY_ID} ORDER BY records_citation.id
+"""
 
 
-@compiled("text")
-def _all_about(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
-    return _about(workspace, values)
-
-
-@compiled("text")
-def _vouched_about(workspace: Workspace, values: Collection[str]) -> QuerySet[Any]:
-    """An unverified sign-off stays, since it can link two that count."""
-    unverified = Q(trust=Statement.Trust.UNVERIFIED.value) & ~Q(kind=EvidenceKind.SIGN_OFF.value)
-    return _about(workspace, values).exclude(unverified)
-
-
-@compiled("bigint")
-def _citations(workspace: Workspace, statements: Collection[int]) -> QuerySet[Citation]:
-    return Citation.objects.of(workspace).filter(statement__in=statements).select_related("log").order_by("pk")
+def _citations(workspace: Workspace, statements: Collection[int]) -> list[Citation]:
+    rows = select_joined((Citation, Log), CITATIONS_WITH_LOGS, [workspace.pk, list(statements)])
+    for citation, log in rows:
+        citation.log = log
+    return [citation for citation, _ in rows]
 
 
 def _statements_about(workspace: Workspace, values: Collection[str], vouched_only: bool) -> dict[str, list[Statement]]:
-    found = defaultdict(list)
-    for statement in (_vouched_about if vouched_only else _all_about)(workspace, values):
-        for value in statement.subject_values:
-            found[value].append(statement)
+    """By subject digest, oldest first. Each statement is loaded once, however many of these subjects it has."""
+    found: dict[str, list[Statement]] = defaultdict(list)
+    sql = f"{STATEMENTS_ABOUT} {ONLY_VOUCHED if vouched_only else ''} GROUP BY statement.id"
+    subjects_of = dict(execute(sql, [workspace.pk, list(values)]).fetchall())
+    if subjects_of:
+        for statement in select(Statement, f"WHERE id = {ANY_ID} ORDER BY id", [list(subjects_of)]):
+            for value in subjects_of[statement.pk]:
+                found[value].append(statement)
     return found
 
 
@@ -138,13 +139,9 @@ KIND_LABELS = {
 }
 
 
-@compiled("bigint")
-def _components(workspace: Workspace, ids: Collection[int]) -> QuerySet[Component]:
-    return Component.objects.of(workspace).filter(pk__in=ids)
-
-
 def components_by_id(workspace: Workspace, ids: Iterable[int]) -> dict[int, Component]:
-    return {component.pk: component for component in _components(workspace, set(ids))}
+    found = select(Component, f"WHERE workspace_id = %s AND id = {ANY_ID}", [workspace.pk, list(set(ids))])
+    return {component.pk: component for component in found}
 
 
 def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]]:

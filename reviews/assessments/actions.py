@@ -7,11 +7,11 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apeportal.core.text import storable
+from apeportal.db.locks import select
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.storage import secrets
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import RULES
 from evidence.findings.scan import document_name
@@ -28,13 +28,8 @@ LONGEST_POLICY, LONGEST_PATH = 20_000, 500
 MONTHLY_TOKENS = 20_000_000
 
 
-@compiled()
-def _chosen_effects(workspace: Workspace) -> QuerySet[RuleEffect, tuple[str, str]]:
-    return RuleEffect.objects.of(workspace).values_list("rule", "effect")
-
-
 def rule_effects(workspace: Workspace) -> dict[str, str]:
-    chosen = dict(_chosen_effects(workspace))
+    chosen = {row.rule: row.effect for row in select(RuleEffect, "WHERE workspace_id = %s", [workspace.pk])}
     return {name: chosen.get(name, Effect.ESCALATE if rule.serious else Effect.ALERT) for name, rule in RULES.items()}
 
 

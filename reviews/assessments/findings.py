@@ -20,10 +20,9 @@ from apeportal.core.batching import batches, in_batches
 from apeportal.core.budget import MB, OverBudget
 from apeportal.core.source import source_digest
 from apeportal.db.bulk import new_row, save_many
-from apeportal.db.locks import exclusively, execute, writing, writing_if_free
+from apeportal.db.locks import ANY_ID, exclusively, execute, select, writing, writing_if_free
 from apeportal.errors import Refusal
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.scan import Screened, document_name, screen_log
 from evidence.records.logs import analyse_each
@@ -57,9 +56,8 @@ def document_marks(workspace: Workspace, names: Iterable[str]) -> list[int]:
     return [int.from_bytes(digest, signed=True) for digest in digests]
 
 
-@compiled()
-def mandatory_documents(workspace: Workspace) -> QuerySet[MandatoryDocument]:
-    return MandatoryDocument.objects.of(workspace).order_by("path")
+def mandatory_documents(workspace: Workspace) -> list[MandatoryDocument]:
+    return select(MandatoryDocument, "WHERE workspace_id = %s ORDER BY path", [workspace.pk])
 
 
 def mandatory_marks(workspace: Workspace) -> dict[MandatoryDocument, int]:
@@ -119,14 +117,10 @@ def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
     return list(present.only("digest", "state", "blob", "key", "size", "over_budget", "dated_at").order_by("pk"))
 
 
-@compiled("bigint")
-def _screenings(workspace: Workspace, logs: Collection[int]) -> QuerySet[Screening]:
-    return Screening.objects.filter(log__in=logs).defer("documents")
-
-
 def screenings(workspace: Workspace, log_ids: Collection[int]) -> dict[int, Screening]:
     """By log id. A log that has no row gets one that is not saved."""
-    found = {row.log_id: row for row in _screenings(workspace, log_ids)}
+    rows = select(Screening, f"WHERE log_id = {ANY_ID}", [list(log_ids)], defer=("documents",))
+    found = {row.log_id: row for row in rows}
     return {pk: found.get(pk) or Screening(workspace=workspace, log_id=pk) for pk in log_ids}
 
 

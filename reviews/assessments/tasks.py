@@ -6,16 +6,15 @@ from datetime import date, datetime, timedelta
 
 import msgspec
 from django.db import DatabaseError
-from django.db.models import F, QuerySet
+from django.db.models import F
 from django.utils import timezone
 
 from apeportal.core.budget import OverBudget
-from apeportal.db.locks import exclusively, writing
+from apeportal.db.locks import exclusively, select, writing
 from apeportal.errors import Refusal, Unavailable
 from apeportal.jobs.runner import describe_crash
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import APE, Resource
 from evidence.formats.values import Json, canonical, timestamp
@@ -121,9 +120,8 @@ class Withdrawn(Unavailable):
     """The log or the evaluator was taken away while the log was being judged."""
 
 
-@compiled()
-def active_policies(workspace: Workspace) -> QuerySet[ProsePolicy]:
-    return ProsePolicy.objects.of(workspace).filter(retired_at=None).order_by("name")
+def active_policies(workspace: Workspace) -> list[ProsePolicy]:
+    return select(ProsePolicy, "WHERE workspace_id = %s AND retired_at IS NULL ORDER BY name", [workspace.pk])
 
 
 def queue(workspace: Workspace, wanted: Collection[tuple[int, str]]) -> None:

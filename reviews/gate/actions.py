@@ -1,16 +1,14 @@
 """Asking the gate."""
 
 import json
-from collections.abc import Collection
 
-from django.db.models import Max, QuerySet
+from django.db.models import Max
 from django.utils import timezone
 
-from apeportal.db.locks import READER_PATIENCE, execute, writing, writing_if_free
+from apeportal.db.locks import READER_PATIENCE, execute, select, writing, writing_if_free
 from apeportal.errors import Invalid
 from apeportal.notices.actions import page_address
 from apeportal.workspaces.actors import READERS, Actor
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json
@@ -59,23 +57,22 @@ def named_repository(address: str) -> str:
     return repository_name(address)
 
 
-@compiled("text")
-def _subjects(workspace: Workspace, values: Collection[str]) -> QuerySet[Subject]:
-    return Subject.objects.of(workspace).filter(value__in=values).defer("components")
+def _subjects(workspace: Workspace, digest: str) -> list[Subject]:
+    return select(Subject, "WHERE workspace_id = %s AND value = %s", [workspace.pk, digest], defer=("components",))
 
 
 def judge(
     workspace: Workspace, digest: str, repository: str, *, afresh: bool = False
 ) -> tuple[Subject | None, Verdict]:
     """The verdict on a digest, whether or not any evidence is about it."""
-    for subject in _subjects(workspace, [digest]):
+    for subject in _subjects(workspace, digest):
         return subject, verdict_of(workspace, subject, repository, afresh=afresh)
     return None, _without_evidence(workspace, digest, repository)
 
 
 def judge_in_background(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
     """As `judge`, but does not wait for a slow log."""
-    for subject in _subjects(workspace, [digest]):
+    for subject in _subjects(workspace, digest):
         return subject, renew_verdicts(workspace, [subject], repository)[subject.pk]
     return None, _without_evidence(workspace, digest, repository)
 
@@ -107,7 +104,7 @@ def _needs_review(verdict: Verdict, review: Review | None) -> bool:
 def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: list[Group]) -> Verdict:
     """Call under the write lock. Stores the verdict, opens the review and records the question."""
     # Evidence that has arrived meanwhile would otherwise leave a block on record.
-    if not groups and (subjects := _subjects(workspace, [digest])):
+    if not groups and (subjects := _subjects(workspace, digest)):
         groups = judge_groups(workspace, subjects, repository)
     if groups:
         verdict = store(workspace, groups, asking=True)[groups[0][0].subject.pk]
@@ -122,7 +119,7 @@ def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: l
 
 def _work_out(workspace: Workspace, digest: str, repository: str) -> Verdict:
     """During a long write the answer is the same, and `record_deferred` does the rest once that is over."""
-    subjects = _subjects(workspace, [digest])
+    subjects = _subjects(workspace, digest)
     if not subjects and not repository:
         return _without_evidence(workspace, digest, repository)
     groups = judge_in_full(workspace, subjects, repository) if subjects else []
@@ -145,7 +142,7 @@ def _work_out(workspace: Workspace, digest: str, repository: str) -> Verdict:
 def record_deferred(workspace: Workspace) -> None:
     deferred = DeferredQuestion.objects.of(workspace)
     for digest, repository, last in deferred.values_list("value", "repository").annotate(last=Max("pk")):
-        subjects = _subjects(workspace, [digest])
+        subjects = _subjects(workspace, digest)
         groups = judge_groups(workspace, subjects, repository) if subjects else []
         with writing(workspace):
             if not _put_on_record(workspace, digest, repository, groups).is_provisional:

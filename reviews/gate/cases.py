@@ -3,13 +3,10 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
-
-from django.db.models import QuerySet
 
 from apeportal.accounts.models import Membership
+from apeportal.db.locks import ANY_ID, execute, select
 from apeportal.errors import Invalid
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.findings.names import LEFT_OUT
 from evidence.formats.addresses import spellings
@@ -18,10 +15,13 @@ from evidence.formats.patterns import in_scope
 from evidence.formats.statements import EvidenceKind, Resource
 from evidence.offline.envelopes import describe_sign_off
 from evidence.records.models import ERASED, Log, Statement, Subject, TrustedKey
-from evidence.records.models import Component as ComponentRow
 from evidence.records.selectors import Dossier, dossiers
 from evidence.runtime.documents import report_in
-from reviews.gate.checks import all_checks
+from reviews.gate.checks.findings import check_findings
+from reviews.gate.checks.incidents import check_incidents
+from reviews.gate.checks.prose import check_prose_policies
+from reviews.gate.checks.receipts import check_receipts
+from reviews.gate.checks.reported import discount_reported
 from reviews.gate.models import Clearance, Review
 from reviews.gate.policies import current_policy
 from reviews.policies.case import Attested, Case, CitedLog
@@ -75,12 +75,10 @@ def with_twins(
     return found
 
 
+# In this order. The first takes evidence out of a case, which the others must not see.
+CHECKS = (discount_reported, check_findings, check_incidents, check_prose_policies, check_receipts)
+COMPONENTS = f"SELECT id, {', '.join(Component._fields)} FROM records_component WHERE id = {ANY_ID}"
 JUDGED_KINDS = (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT)
-
-
-@compiled()
-def _keys(workspace: Workspace) -> QuerySet[TrustedKey]:
-    return TrustedKey.objects.of(workspace).only("name", "repositories", "secret")
 
 
 def _cited_log(log: Log, citing: list[Statement]) -> CitedLog:
@@ -159,7 +157,7 @@ def _add_desk(workspace: Workspace, signed: list[Case]) -> None:
 
 def cases(workspace: Workspace, subjects: Sequence[Subject], repository: str | None = "") -> list[Case]:
     """With None for the repository, each subject is taken at its word. No verdict may rest on that."""
-    keys = _keys(workspace)
+    keys = select(TrustedKey, "WHERE workspace_id = %s", [workspace.pk])
     needs_passkey = functools.cache(lambda: current_policy(workspace)[1].require_passkeys)
     places = [subject.repository if repository is None else repository for subject in subjects]
     counted = [{key.pk: key for key in keys if in_scope(place, key.repositories)} for place in places]
@@ -168,8 +166,8 @@ def cases(workspace: Workspace, subjects: Sequence[Subject], repository: str | N
         found.append(case := _case(whole, place, keys_here))
         case.sign_offs = _sign_offs(workspace, whole, keys_here, needs_passkey)
     _add_desk(workspace, [case for case in found if case.sign_offs])
-    for module in all_checks():
-        module.check(workspace, found)
+    for check in CHECKS:
+        check(workspace, found)
     return found
 
 
@@ -182,16 +180,11 @@ def logins(workspace: Workspace) -> dict[str, str]:
     return logins_of(Membership.objects.of(workspace).select_related("user"))
 
 
-@compiled("bigint")
-def _components(workspace: Workspace, ids: Collection[int]) -> QuerySet[ComponentRow, tuple[Any, ...]]:
-    return ComponentRow.objects.filter(pk__in=ids).values_list("pk", *Component._fields)
-
-
 def directory(workspace: Workspace, found: Sequence[Case], rules: Sequence[Rule] | None = None) -> Directory:
     """With rules given, it holds only what they need."""
     if rules is not None and not rules:
         return Directory()
-    rows = _components(workspace, {number for case in found for log in case.logs for number in log.components})
+    rows = execute(COMPONENTS, [list({number for case in found for log in case.logs for number in log.components})])
     known = Directory({pk: Component(*fields) for pk, *fields in rows})
     known.erased = {pk: set() for pk, component in known.components.items() if component.name in (ERASED, LEFT_OUT)}
     if known.erased:

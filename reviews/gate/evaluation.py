@@ -3,12 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
-
 from apeportal.core.source import source_digest
 from apeportal.core.waiting import turn_to_wait
-from apeportal.db.locks import execute, holds_write_lock
-from apeportal.workspaces.compiled import compiled
+from apeportal.db.locks import ANY_ID, execute, holds_write_lock, select
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.assessments.findings import screen
@@ -40,9 +37,8 @@ def read_clock(workspace: Workspace) -> tuple[int, int]:
     return clock, revision
 
 
-@compiled("bigint")
-def subjects_by_id(workspace: Workspace, ids: Collection[int]) -> QuerySet[Subject]:
-    return Subject.objects.filter(pk__in=ids).defer("components")
+def subjects_by_id(workspace: Workspace, ids: Collection[int]) -> list[Subject]:
+    return select(Subject, f"WHERE id = {ANY_ID}", [list(ids)], defer=("components",)) if ids else []
 
 
 def as_verdict(decision: Decision, repository: str, version: int, policy: Policy) -> Verdict:

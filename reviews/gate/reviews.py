@@ -3,16 +3,16 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.forms import model_to_dict
 from django.utils import timezone
 
 from apeportal.core.text import storable
+from apeportal.db.locks import ANY_ID, select
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import text
 from evidence.records.copies import VOUCHED_FOR
@@ -28,9 +28,8 @@ from reviews.policies.fixed_checks import REJECTED
 State = Review.State
 
 
-@compiled("bigint")
-def reviews_of(workspace: Workspace, subjects: Collection[int]) -> QuerySet[Review]:
-    return Review.objects.filter(subject__in=subjects)
+def reviews_of(workspace: Workspace, subjects: Collection[int]) -> list[Review]:
+    return select(Review, f"WHERE subject_id = {ANY_ID}", [list(subjects)])
 
 
 def is_recent(*moments: datetime | None) -> bool:

@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
-from django.db.models import QuerySet
-from django.db.models.functions import Greatest
 from django.utils import timezone
 
-from apeportal.db.locks import READER_PATIENCE, execute, writing, writing_if_free
+from apeportal.db.locks import ANY_ID, ANY_TEXT, READER_PATIENCE, execute, select, writing, writing_if_free
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
-from apeportal.workspaces.compiled import compiled
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Citation, Statement, Subject
 from reviews.assessments.findings import unscreened
@@ -29,6 +26,14 @@ from reviews.gate.models import GateRequest, Review, Verdict
 from reviews.gate.reviews import follow, is_recent, reviews_of, waits
 from reviews.policies.case import Effect
 
+# A row of gate_verdict is fresh if this code worked it out, and its workspace, its subject and the subject's twins
+# have not been revised since.
+IS_FRESH = f"""
+gate_verdict.current AND gate_verdict.code = '{CODE}'
+AND gate_verdict.clock >= (SELECT revision FROM workspaces_workspace WHERE id = gate_verdict.workspace_id)
+AND gate_verdict.clock >= (SELECT max(revision) FROM records_subject
+                            WHERE id = ANY(gate_verdict.twins || gate_verdict.subject_id))
+"""
 DECIDED_FIELDS = ("outcome", "reasons", "rules", "basis", "approvers", "approvals_needed", "observed", "twins")
 COLUMNS = [field.attname for field in Verdict._meta.concrete_fields if field.name not in ("id", "created_at")]
 # The ORM would take longer to build these than the lock should be held.
@@ -40,14 +45,12 @@ REPLACE = "UPDATE gate_verdict SET current = false WHERE id = ANY(%s::bigint[])"
 CONFIRM = "UPDATE gate_verdict SET clock = %s, policy_version = %s, code = %s WHERE id = ANY(%s::bigint[])"
 
 
-@compiled("bigint")
-def _current(workspace: Workspace, subjects: Collection[int]) -> QuerySet[Verdict]:
-    return Verdict.objects.filter(subject__in=subjects, current=True)
+def _current(workspace: Workspace, subjects: Collection[int]) -> list[Verdict]:
+    return select(Verdict, f"WHERE subject_id = {ANY_ID} AND current", [list(subjects)])
 
 
-@compiled("text")
-def inquiries_about(workspace: Workspace, values: Collection[str]) -> QuerySet[GateRequest]:
-    return GateRequest.objects.of(workspace).filter(value__in=values)
+def inquiries_about(workspace: Workspace, values: Collection[str]) -> list[GateRequest]:
+    return select(GateRequest, f"WHERE workspace_id = %s AND value = {ANY_TEXT}", [workspace.pk, list(values)])
 
 
 def _up_to_date(workspace: Workspace, groups: Sequence[Group]) -> Sequence[Group]:
@@ -168,17 +171,10 @@ SELECT unnest(links.subjects)
 """
 
 
-@compiled("bigint", "text")
-def _unrevised(workspace: Workspace, subjects: Collection[int], repositories: Collection[str]) -> QuerySet[Verdict]:
-    current = Verdict.objects.filter(subject__in=subjects, repository__in=repositories, current=True)
-    return current.filter(clock__gte=Greatest("subject__revision", "workspace__revision"))
-
-
 def fresh_verdicts(workspace: Workspace, subjects: Collection[int], repository: str) -> dict[int, Verdict]:
-    found = _unrevised(workspace, subjects, [repository])
-    twins = subjects_by_id(workspace, {pk for verdict in found for pk in verdict.twins})
-    revisions = {twin.pk: twin.revision for twin in twins}
-    return {v.subject_id: v for v in found if v.code == CODE and all(revisions[pk] <= v.clock for pk in v.twins)}
+    """By subject id, the stored verdicts that still hold."""
+    rest = f"WHERE subject_id = {ANY_ID} AND repository = %s AND {IS_FRESH}"
+    return {verdict.subject_id: verdict for verdict in select(Verdict, rest, [list(subjects), repository])}
 
 
 def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:

@@ -1,16 +1,4 @@
-"""What other features add to a case before the rules see it, one module each.
+"""What other features add to a case before the rules see it, one module each. `cases.CHECKS` lists them.
 
-A module defines `check(workspace, cases)`, which changes the cases in place with a fixed number of queries. A lower
-`ORDER` runs first.
+A check changes a batch of cases in place, with a fixed number of queries.
 """
-
-import functools
-import importlib
-import pkgutil
-from types import ModuleType
-
-
-@functools.cache
-def all_checks() -> list[ModuleType]:
-    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    return sorted(modules, key=lambda module: getattr(module, "ORDER", 0))

@@ -1,12 +1,9 @@
 """What the built-in rules found in a subject's logs, and which mandatory documents its sessions read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from django.db.models import QuerySet
-
-from apeportal.db.locks import holds_write_lock
-from apeportal.workspaces.compiled import compiled
+from apeportal.db.locks import ANY_ID, holds_write_lock, select
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
 from evidence.formats.patterns import EVERYTHING, matches
@@ -19,11 +16,6 @@ from reviews.policies.case import Case, CitedLog, Effect, Reason
 
 PENDING = "findings-pending"
 REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
-
-
-@compiled("bigint")
-def _findings_in(workspace: Workspace, logs: Collection[int]) -> QuerySet[Finding]:
-    return Finding.objects.filter(log__in=logs).order_by("event", "rule")
 
 
 def _screened(workspace: Workspace, ids: set[int]) -> dict[int, Screening]:
@@ -94,10 +86,10 @@ def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int],
             )
 
 
-def check(workspace: Workspace, cases: Sequence[Case]) -> None:
+def check_findings(workspace: Workspace, cases: Sequence[Case]) -> None:
     ids = {log.id for case in cases for log in case.logs if log.was_stored}
     screened, effects, found = _screened(workspace, ids), rule_effects(workspace), defaultdict(list)
-    for finding in _findings_in(workspace, ids):
+    for finding in select(Finding, f"WHERE log_id = {ANY_ID} ORDER BY event, rule", [list(ids)]):
         found[finding.log_id].append(finding)
     for case in cases:
         case.facts["findings"] = [

@@ -28,7 +28,7 @@ def _reason(incident: Incident, hit: Hit, triages: list[Triage | None]) -> Reaso
     return Reason("incident", effect, message, remedy, where.log or "", where.event, digest)
 
 
-def check(workspace: Workspace, cases: Sequence[Case]) -> None:
+def check_incidents(workspace: Workspace, cases: Sequence[Case]) -> None:
     """Searches afresh, so a verdict never waits for a saved search to run.
 
     Only evidence that counts here is seen, with the logs that it cites and the rest of their sessions.

@@ -36,7 +36,7 @@ def _obstacle(evaluator: Evaluator | None, received_at: datetime | None) -> str:
     return evaluator.trouble if evaluator.is_down else ""
 
 
-def check(workspace: Workspace, cases: Sequence[Case]) -> None:
+def check_prose_policies(workspace: Workspace, cases: Sequence[Case]) -> None:
     for case in cases:
         case.facts["prose"] = []
     if not (policies := active_policies(workspace)):

@@ -13,7 +13,7 @@ def _inconsistency(subagent: Subagent) -> Reason:
     return Reason("receipt-inconsistent", Effect.ESCALATE, message, remedy, subagent.log)
 
 
-def check(workspace: Workspace, cases: list[Case]) -> None:
+def check_receipts(workspace: Workspace, cases: list[Case]) -> None:
     orchestrations = [
         Orchestration([process.claims for process in case.processes], case.logs, case.repository) for case in cases
     ]

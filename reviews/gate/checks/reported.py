@@ -15,9 +15,6 @@ from evidence.runtime.findings import MESSAGES
 from evidence.runtime.models import Allowance
 from reviews.policies.case import Attested, Case, Effect, Reason
 
-# Before every other check, so that none of them sees what is taken out.
-ORDER = -1
-
 
 def _as_ordinary(statement: Attested, case: Case) -> Attested:
     """The rules for development apply to any commit, whatever the reporter called its digest."""
@@ -58,7 +55,7 @@ def _discount(case: Case, workspace: Workspace, allowed: set[str]) -> None:
         case.reasons.append(Reason("reported-only", Effect.BLOCK, message, remedy))
 
 
-def check(workspace: Workspace, cases: list[Case]) -> None:
+def discount_reported(workspace: Workspace, cases: list[Case]) -> None:
     reported = [
         case
         for case in cases
