@@ -20,7 +20,7 @@ from reviews.assessments import findings
 from reviews.gate import actions, evaluation, soundness, tasks
 from reviews.gate.models import GateRequest, Review, Verdict
 from reviews.retention import inventory, ledger
-from reviews.retention.models import Inventory, Replayed
+from reviews.retention.models import AppliedEntry, Inventory
 from tests import costly
 from tests.apeportal.local.test_slow_clients import through_gateway
 from tests.portal import a_run
@@ -225,7 +225,7 @@ def test_start_up_replays_a_deletion_without_reading_the_log(portal, reads):
         ledger.append(
             portal.workspace, ledger.Entry(losses=[ledger.DeletedLog(run.digest, "expired", "retention", "Old")])
         )
-    Replayed.objects.all().delete()
+    AppliedEntry.objects.all().delete()
     for app in ("retention", "semantic"):
         apps.get_app_config(app).on_start()
     assert (Log.objects.get().state, reads) == ("expired", [])

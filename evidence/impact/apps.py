@@ -15,9 +15,3 @@ class ImpactConfig(features.PortalAppConfig):
         "evidence.impact.text_search.forget_old_searches": 3600,
         "evidence.impact.exports.destroy_old_exports": 3600,
     }
-
-    def ready(self) -> None:
-        from evidence.impact.incidents import held_logs
-        from reviews.retention.holds import IMPLICIT_HOLDS
-
-        IMPLICIT_HOLDS.append(held_logs)

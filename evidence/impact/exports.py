@@ -24,7 +24,9 @@ from evidence.impact.models import Incident, Triage
 from evidence.impact.search.coverage import coverage, sentences
 from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_status, with_details
 from evidence.impact.search.query import Query
-from reviews.retention.models import Erasure
+
+# An argument that retention gives to the job of an erasure. No export is kept until that job has ended.
+STOPS_EXPORTS = "stops_exports"
 
 TYPES = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "json": "application/json"}
 HEADER: tuple[str, ...] = ("Status", "Subject", "Title", "Repository", "Owner", "Ended", "Verified", "Why", "Logs")
@@ -151,6 +153,10 @@ def _destroy(files: QuerySet[JobFile]) -> None:
         file.destroy()
 
 
+def _is_erasure_running(workspace: Workspace) -> bool:
+    return Job.objects.of(workspace).filter(state__in=Job.UNFINISHED, arguments__has_key=STOPS_EXPORTS).exists()
+
+
 def _make(job: Job) -> None:
     workspace, terms, trail = job.workspace, job.arguments, Entry.objects.of(job.workspace)
     began = trail.latest("sequence").sequence
@@ -161,7 +167,7 @@ def _make(job: Job) -> None:
     with writing(workspace):
         # An erasure does not search the files of a job that is still running, so this one ends under the lock.
         has_erased = trail.filter(sequence__gt=began, action__in=("erasure.delete", "erasure.finish")).exists()
-        if has_erased or Erasure.objects.of(workspace).filter(state=Erasure.State.RUNNING).exists():
+        if has_erased or _is_erasure_running(workspace):
             raise Conflict("An erasure ran during the export. Export again when it has finished.")
         job.progress(export.counts.total())
         result = {"hits": export.counts.total(), "files": list(dict.fromkeys(names)), "pieces": len(names)}

@@ -25,11 +25,10 @@ from evidence.formats.values import moment, timestamp
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved_searches import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
 from evidence.impact.search.sql import Narrowing
-from evidence.records.models import ERASED, Log, Statement, StatementSubject
+from evidence.records.models import ERASED, Log, Note, Statement, StatementSubject
 from evidence.records.revisions import revise
 from evidence.records.selectors import all_names, owner_names, subjects_citing
 from evidence.records.sessions import whole_sessions
-from reviews.retention.models import Note
 
 REPORTED = "reported"
 OUTCOMES = (REPORTED, "not applicable")

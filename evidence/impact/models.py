@@ -9,8 +9,7 @@ from django.urls import reverse
 
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import WorkspaceModel
-from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Subject
-from reviews.retention.models import Note
+from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Note, Subject
 
 
 class Status(models.TextChoices):

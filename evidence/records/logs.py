@@ -26,7 +26,7 @@ from evidence.records.parse import BYTES_PER_TASK, PARSING, PreparedLog, groups
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
-from evidence.records.signals import logs_arrived, logs_staged
+from evidence.records.signals import logs_arrived, logs_staged, send_requiring_retention
 
 LOGS_PER_TRIP = 50
 
@@ -84,7 +84,7 @@ def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     logs = [log for log, _, _ in arrived]
     if logs:
         index_logs(workspace, arrived)
-        logs_arrived.send(Log, actor=actor, logs=logs, prepared=by_digest)
+        send_requiring_retention(logs_arrived, Log, actor=actor, logs=logs, prepared=by_digest)
     return logs
 
 

@@ -13,10 +13,8 @@ class RuntimeConfig(features.PortalAppConfig):
 
     def ready(self) -> None:
         from evidence.explorer.graph import BADGES
-        from evidence.records.signals import before_deletion, statements_revised
+        from evidence.records.signals import statements_revised
         from evidence.runtime.receipts import badges, revise_awaiting
-        from reviews.retention.erasure.executions import erase_with_logs
 
-        before_deletion.connect(erase_with_logs)
         statements_revised.connect(revise_awaiting)
         BADGES.append(badges)

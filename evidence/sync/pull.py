@@ -23,10 +23,10 @@ from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, mark_altered, no
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import Copy, Log, Origin
 from evidence.records.parse import Examined, groups
+from evidence.records.signals import erased_logs_found, send_requiring_retention
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Registry, Throttled
 from evidence.sync.models import Connection, Drift
-from reviews.retention.registry_copies import erase_latecomers
 
 
 def _has_only_grown(log: Log, file: Examined) -> bool:
@@ -234,6 +234,14 @@ class Pull(Import):
                 if gone := list(itertools.compress(copies, pool.map(self._is_gone, copies))):
                     self.drifted += note_vanished(self.actor, self.connection, gone)
 
+    def hand_over_latecomers(self) -> None:
+        """Has retention delete the erased logs that this pass found in the registry. Only it knows the holds."""
+        if self.latecomers:
+            digests = sorted(self.latecomers)
+            send_requiring_retention(
+                erased_logs_found, Pull, actor=self.actor, connection=self.connection, digests=digests
+            )
+
     def run(self) -> Tally:
         try:
             tally = super().run()
@@ -241,7 +249,7 @@ class Pull(Import):
                 self._note_vanished()
         finally:
             announce(self.connection, self.drifted)
-            erase_latecomers(self.actor, self.connection, sorted(self.latecomers))
+            self.hand_over_latecomers()
         if self.guard:
             self.guard.raise_failure()
         return tally
@@ -253,6 +261,6 @@ def pull_part(actor: Actor, share: str) -> str:
     try:
         pull.take(itertools.starmap(Entry, entries))
     finally:
-        erase_latecomers(actor, pull.connection, sorted(pull.latecomers))
+        pull.hand_over_latecomers()
     counts = {"files": pull.files, "tally": dataclasses.asdict(pull.tally), "drifted": pull.drifted}
     return json.dumps(counts | {"refused": pull.refused, "troubles": pull.guard and pull.guard.troubles()})

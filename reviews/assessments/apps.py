@@ -14,10 +14,8 @@ class AssessmentsConfig(features.PortalAppConfig):
     }
 
     def ready(self) -> None:
-        from evidence.records.signals import before_deletion, deletion_planned, logs_arrived, logs_reread
+        from evidence.records.signals import logs_arrived, logs_reread
         from reviews.assessments import findings
 
         logs_arrived.connect(findings.expect)
         logs_reread.connect(findings.forget)
-        deletion_planned.connect(findings.finish_before_deletion)
-        before_deletion.connect(findings.settle)

@@ -21,10 +21,7 @@ class GateConfig(features.PortalAppConfig):
     def ready(self) -> None:
         from apeportal.accounts.models import Membership, User
         from reviews.gate.policies import follow_names
-        from reviews.gate.reviews import held_by_reviews
-        from reviews.retention.holds import IMPLICIT_HOLDS
 
-        IMPLICIT_HOLDS.append(held_by_reviews)
         for model in (Membership, User):
             post_save.connect(follow_names, model)
         post_delete.connect(follow_names, Membership)

@@ -28,7 +28,7 @@ from apeportal.workspaces.models import Workspace
 from reviews.operations import backup_files
 from reviews.operations.backup_files import ARCHIVE, BLOB_NAME, DUMP, LOGS, MANIFEST, Backup, owned_blobs
 from reviews.reports.checkpoints import broken_checkpoints
-from reviews.retention.deletion import finish_before_replay, replay
+from reviews.retention.deletion import finish_reading_before_reapply, reapply_ledger
 
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
 EMBEDDED_VERSION = 18
@@ -304,10 +304,10 @@ def restore(
     boot.apply_migrations()
     identity.label_parts(portal)
     for workspace in Workspace.objects.all():
-        finish_before_replay(workspace)
+        finish_reading_before_reapply(workspace)
     boot.start_database()
     for workspace in Workspace.objects.all():
-        replay(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries
+        reapply_ledger(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     _record_everywhere("restore")

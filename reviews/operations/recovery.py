@@ -24,7 +24,7 @@ from reviews.assessments.models import Evaluator, Screening
 from reviews.gate.models import Forge
 from reviews.operations.backup_files import OwnedBlob, blob_models, blobs_of
 from reviews.retention import ledger
-from reviews.retention.models import Deletion, Replayed
+from reviews.retention.models import AppliedEntry, Deletion
 
 
 def _require_database() -> None:
@@ -112,7 +112,7 @@ def _rewrite_ledger(actor: Actor) -> None:
     with actor.acting():
         for name in lost:
             store.delete(ledger.path_of(workspace, name))
-        Replayed.objects.of(workspace).filter(name__in=lost).delete()
+        AppliedEntry.objects.of(workspace).filter(name__in=lost).delete()
 
 
 def adopt_store(*, lost: bool) -> int:

@@ -29,25 +29,28 @@ from evidence.records.models import Envelope, Log
 from evidence.records.parse import read_evidence
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
-from evidence.records.signals import before_deletion, deletion_planned
 from evidence.registries.protocol import Outcome
 from evidence.sync.models import Connection
+from reviews.assessments import findings
 from reviews.retention import ledger
 from reviews.retention.erasure.elsewhere import remove_traces
+from reviews.retention.erasure.executions import erase_with_logs
 from reviews.retention.holds import held, impose
 from reviews.retention.inputs import ON_REQUEST
-from reviews.retention.models import Deletion, Erasure, Redaction, Replayed, Restriction
+from reviews.retention.models import AppliedEntry, Deletion, Erasure, Inventory, Redaction, Restriction
 from reviews.retention.vacuum import purge
 
 
 def finish_reading(workspace: Workspace, logs: Sequence[Log]) -> None:
     """Call before taking the write lock to delete these. The commits of a log that goes unscreened escalate."""
-    deletion_planned.send(Log, workspace=workspace, logs=logs)
+    findings.finish_before_deletion(workspace, logs)
 
 
 def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) -> None:
     """Forgets each log's key. Call under the write lock, and `remove_bodies` once that has committed."""
-    before_deletion.send(Log, actor=actor, logs=logs)
+    erase_with_logs(actor, logs)
+    findings.settle(actor, logs)
+    Inventory.objects.filter(log__in=logs).delete()
     ids = [log.pk for log in logs]
     Log.objects.filter(pk__in=ids).update(state=state, key=None, deleted_at=at, owner="", restricted=False)
     for file in JobFile.objects.of(actor.workspace).filter(logs__overlap=[log.digest for log in logs]).defer("logs"):
@@ -204,14 +207,14 @@ def _take_record(workspace: Workspace, entry: ledger.Entry) -> None:
         _requests(workspace, entry).update(receipt=envelope)
 
 
-def _replay_entry(actor: Actor, name: str) -> None:
+def _reapply_entry(actor: Actor, name: str) -> None:
     workspace = actor.workspace
     try:
         entry = ledger.read(workspace, name)
     except ledger.PassedOver as reason:
         logger.warning("Ledger entry %s of workspace %s %s, and was passed over.", name, workspace, reason)
         record(actor, reason.action, name)
-        Replayed.objects.create(workspace=workspace, name=name)
+        AppliedEntry.objects.create(workspace=workspace, name=name)
         return
     logs = _logs(workspace, entry)
     kept = held(workspace, [log for log in logs.values() if log.state == Log.State.PRESENT])
@@ -226,25 +229,25 @@ def _replay_entry(actor: Actor, name: str) -> None:
     if going:
         record(actor, "ledger.replay", name, logs=sorted(going))
     if not kept:  # otherwise it is replayed until the holds have ended
-        Replayed.objects.create(workspace=workspace, name=name)
+        AppliedEntry.objects.create(workspace=workspace, name=name)
 
 
-def finish_before_replay(workspace: Workspace) -> None:
-    """For a restore, which can bring back logs whose findings were still to come. `replay` itself reads no log."""
-    for name in ledger.unreplayed(workspace):
+def finish_reading_before_reapply(workspace: Workspace) -> None:
+    """For a restore, which can bring back logs whose findings were still to come. Reapplying reads no log."""
+    for name in ledger.unapplied(workspace):
         with contextlib.suppress(ledger.PassedOver):
             digests = [loss.digest for loss in ledger.read(workspace, name).losses]
             finish_reading(workspace, list(Log.objects.of(workspace).filter(digest__among=digests)))
 
 
-def replay(workspace: Workspace) -> None:
-    if not (names := ledger.unreplayed(workspace)):
+def reapply_ledger(workspace: Workspace) -> None:
+    if not (names := ledger.unapplied(workspace)):
         return
     actor = Actor.portal(workspace)
     for name in names:
         with actor.acting():  # which also waits for an entry that is being written
-            if not Replayed.objects.of(workspace).filter(name=name).exists():
-                _replay_entry(actor, name)
+            if not AppliedEntry.objects.of(workspace).filter(name=name).exists():
+                _reapply_entry(actor, name)
     remove_bodies(Log.objects.of(workspace))
     certify(actor, Deletion.objects.of(workspace).exclude(erasure__state=Erasure.State.RUNNING))
     purge()

@@ -20,7 +20,7 @@ from evidence.formats.patterns import EVERYTHING, in_scope, matches
 from evidence.records.models import Log, TrustedKey
 from evidence.records.sessions import whole_sessions
 from reviews.retention import ledger
-from reviews.retention.deletion import certify, destroy, finish_reading, remove_bodies, replay
+from reviews.retention.deletion import certify, destroy, finish_reading, reapply_ledger, remove_bodies
 from reviews.retention.holds import cited_as, counted_from, kept_from_expiry, months_after, process_citations
 from reviews.retention.models import Deletion, Rule
 from reviews.retention.registry_copies import REFUSED, erase_outside
@@ -190,7 +190,7 @@ def _loss(log: Log, expiry: Expiry) -> ledger.DeletedLog:
 
 def sweep(job: Job) -> dict[str, int]:
     actor, workspace, expired = job.actor, job.workspace, 0
-    replay(workspace)
+    reapply_ledger(workspace)
     remove_bodies(Log.objects.of(workspace))  # what a killed sweep left undone
     _settle(actor, retry=True)
     for batch in due(workspace, rules_in_force(workspace), timezone.now()):

@@ -1,7 +1,7 @@
 """What keeps a log from deletion, or from being read: legal holds, the six-month floor and restrictions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, time, timedelta
 
 from dateutil.relativedelta import relativedelta
@@ -14,15 +14,15 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
+from evidence.impact import incidents
 from evidence.records.copies import VOUCHED_FOR
 from evidence.records.models import Citation, Log, Statement
 from evidence.records.repositories import within
 from evidence.records.sessions import whole_sessions
+from reviews.gate.reviews import held_by_reviews
 from reviews.retention.models import Erasure, Hold, Item, Redaction, Restriction
 
 FLOOR_MONTHS = 6
-# Higher packages append to this in `ready`. Each function gives the ids of those among the logs that it holds.
-IMPLICIT_HOLDS: list[Callable[[Workspace, Sequence[Log]], Collection[int]]] = []
 
 
 def months_after(start: datetime, months: int = FLOOR_MONTHS) -> datetime:
@@ -95,8 +95,8 @@ def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     """Those whose session a legal hold, an open review or an open incident covers."""
     members = list(whole_sessions(workspace, logs))
     ids = set(covered(workspace, active_holds(workspace), members).values_list("pk", flat=True))
-    for holding in IMPLICIT_HOLDS:
-        ids.update(holding(workspace, members))
+    ids.update(held_by_reviews(workspace, members))
+    ids.update(incidents.held_logs(workspace, members))
     return _sharing_session(logs, members, ids)
 
 

@@ -8,8 +8,8 @@ from datetime import date
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest
+from evidence.records.models import Note
 from reviews.retention.erasure.mentions import replace
-from reviews.retention.models import Note
 
 LONGEST_NOTE, MOST_NAMED, LONGEST_NAME = 5000, 10_000, 300
 

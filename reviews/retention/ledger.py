@@ -20,7 +20,7 @@ from django.utils.crypto import salted_hmac
 from apeportal.storage import ownership, store
 from apeportal.trail.models import Entry as TrailEntry
 from apeportal.workspaces.models import Identity, Workspace
-from reviews.retention.models import Deletion, Replayed
+from reviews.retention.models import AppliedEntry, Deletion
 
 # The trail's names for an entry that was passed over.
 DAMAGED = "ledger.damaged"
@@ -87,7 +87,7 @@ def _names(folder: str) -> set[str]:
 
 
 def _taken_in(workspace: Workspace, names: set[str]) -> set[str]:
-    return set(Replayed.objects.of(workspace).filter(name__in=names).values_list("name", flat=True))
+    return set(AppliedEntry.objects.of(workspace).filter(name__in=names).values_list("name", flat=True))
 
 
 def append(workspace: Workspace, entry: Entry) -> None:
@@ -100,18 +100,18 @@ def append(workspace: Workspace, entry: Entry) -> None:
     store.write({seal: b"", path: data, f"{folder}/newest/{name}": b""})
     for earlier in superseded:
         store.delete(f"{folder}/newest/{earlier}")
-    Replayed.objects.create(workspace=workspace, name=name)
+    AppliedEntry.objects.create(workspace=workspace, name=name)
 
 
-def is_replayed(workspace: Workspace) -> bool:
+def is_applied(workspace: Workspace) -> bool:
     """Takes the same time however long the ledger is."""
     newest = _names(f"{_folder(workspace)}/newest")
-    return _taken_in(workspace, newest) == newest if newest else not unreplayed(workspace)
+    return _taken_in(workspace, newest) == newest if newest else not unapplied(workspace)
 
 
-def unreplayed(workspace: Workspace) -> list[str]:
+def unapplied(workspace: Workspace) -> list[str]:
     names = _names(_folder(workspace))
-    return sorted(names.difference(Replayed.objects.of(workspace).values_list("name", flat=True))) if names else []
+    return sorted(names.difference(AppliedEntry.objects.of(workspace).values_list("name", flat=True))) if names else []
 
 
 class PassedOver(Exception):
@@ -136,7 +136,7 @@ def read(workspace: Workspace, name: str) -> Entry:
 
 def _applied(workspace: Workspace) -> Iterator[str]:
     passed_over = TrailEntry.objects.of(workspace).filter(action__in=[DAMAGED, FOREIGN]).values("target")
-    return Replayed.objects.of(workspace).exclude(name__in=passed_over).values_list("name", flat=True).iterator()
+    return AppliedEntry.objects.of(workspace).exclude(name__in=passed_over).values_list("name", flat=True).iterator()
 
 
 def applied_paths(workspace: Workspace) -> Iterator[str]:

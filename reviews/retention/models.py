@@ -12,41 +12,11 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apeportal.jobs.models import Job, JobFile
-from apeportal.storage import store
-from apeportal.storage.cipher import Damaged
-from apeportal.workspaces.models import DigestField, Workspace, WorkspaceModel
-from evidence.records.models import UNCHECKED, Envelope, Log
+from apeportal.workspaces.models import DigestField, WorkspaceModel
+from evidence.records.models import UNCHECKED, Envelope, Log, Note
 from evidence.runtime.models import Execution
 
 OPTIONAL: dict = {"on_delete": models.PROTECT, "null": True, "related_name": "+"}
-
-
-class Note(WorkspaceModel):
-    """Free text that could name a person. Like a log, it is encrypted in the log store, and can be destroyed."""
-
-    blob = models.TextField()
-    key = models.BinaryField(null=True)
-
-    @classmethod
-    def write(cls, workspace: Workspace, text: str) -> "Note":
-        blob, key = store.put(text.encode(errors="replace"))
-        return cls.objects.create(workspace=workspace, blob=blob, key=key)
-
-    def read(self) -> str:
-        return store.get(self.blob, self.key).decode() if self.key else ""
-
-    @cached_property
-    def text(self) -> str:
-        """For pages, which must open even if the log store has lost it."""
-        try:
-            return self.read()
-        except Damaged:
-            return "(lost from the log store)"
-
-    def destroy(self) -> None:
-        store.delete(self.blob)
-        self.key = None
-        self.save()
 
 
 class Hold(WorkspaceModel):
@@ -385,12 +355,13 @@ class Inventory(WorkspaceModel):
         indexes = [GinIndex("kinds", name="inventory_kinds")]
 
 
-class Replayed(WorkspaceModel):
-    """A ledger entry that this database has taken in."""
+class AppliedEntry(WorkspaceModel):
+    """A ledger entry that this database has applied, or has passed over for good."""
 
     name = models.TextField()
 
     class Meta:
+        db_table = "retention_replayed"
         constraints = [models.UniqueConstraint("workspace", "name", name="replayed_name")]
 
 

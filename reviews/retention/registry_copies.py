@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -36,8 +36,6 @@ MOST_OUTAGES = 3
 # A folder is taken for unmounted if it lacks this many of the first files that were read from it.
 MOST_WITNESSES = 1000
 NOT_MOUNTED = "The folder has none of the files that were read from it, so it may not be mounted."
-# Each says which of these logs must be kept. A hold wins even after the portal's own copy has gone.
-HOLDS: list[Callable[[Workspace, list[Log]], Collection[Log]]] = []
 
 
 class CopyOutcome(NamedTuple):
@@ -114,12 +112,10 @@ def erase_copies(
 
 def erase_latecomers(actor: Actor, connection: Connection, digests: list[str]) -> None:
     """For erased logs that turn up in a registry afterwards, as when a laptop uploads one again."""
-    if not digests:
-        return
 
     def is_held(digest: str) -> bool:
         logs = list(Log.objects.of(actor.workspace).filter(digest=digest))
-        return any(holding(actor.workspace, logs) for holding in HOLDS)
+        return bool(held(actor.workspace, logs))
 
     here = [place for place in _places(actor.workspace, digests) if place[0] == connection.url]
     outcomes = _erase(here, {connection.url: connection}, is_held)

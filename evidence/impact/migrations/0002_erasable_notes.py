@@ -4,12 +4,12 @@ from django.db import migrations, models
 
 def note(**options):
     return models.ForeignKey(
-        "retention.note", on_delete=django.db.models.deletion.PROTECT, null=True, related_name="+", **options
+        "records.note", on_delete=django.db.models.deletion.PROTECT, null=True, related_name="+", **options
     )
 
 
 class Migration(migrations.Migration):
-    dependencies = [("impact", "0001_initial"), ("retention", "0001_initial")]
+    dependencies = [("impact", "0001_initial"), ("records", "0008_note")]
 
     operations = [
         migrations.RenameField("incident", "conclusion", "plain_conclusion"),

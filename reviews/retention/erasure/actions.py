@@ -19,8 +19,9 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
+from evidence.impact.exports import STOPS_EXPORTS
 from evidence.records.logs import analyse
-from evidence.records.models import Log
+from evidence.records.models import Log, Note
 from reviews.retention import ledger
 from reviews.retention.deletion import destroy
 from reviews.retention.erasure.mentions import replace
@@ -41,7 +42,7 @@ from reviews.retention.erasure.spellings import read_terms
 from reviews.retention.erasure.tasks import carry_out
 from reviews.retention.holds import impose, lift_for_request
 from reviews.retention.inputs import legal_wording, read_digests, write_reason
-from reviews.retention.models import Erasure, Item, Note, Restriction
+from reviews.retention.models import Erasure, Item, Restriction
 
 State = Erasure.State
 MOST_EXTRA_MONTHS, OLDEST_REQUEST = 2, timedelta(days=3650)
@@ -327,7 +328,7 @@ def mark_incomplete(job: Job) -> None:
 
 
 def _start_run(actor: Actor, erasure: Erasure, *, retry: bool = False) -> None:
-    arguments: Json = {"erasure": erasure.pk, "retry": retry}
+    arguments: Json = {"erasure": erasure.pk, "retry": retry, STOPS_EXPORTS: True}
     title = f"Erasure request {erasure.pk}"
     erasure.job = start_job(actor, title, carry_out, cancellable=False, on_failure=mark_incomplete, **arguments)
     erasure.save()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -68,7 +67,7 @@ def erase_events(actor: Actor, executions: Sequence[Execution]) -> int:
     return erased
 
 
-def erase_with_logs(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+def erase_with_logs(actor: Actor, logs: Sequence[Log]) -> None:
     """Late events, the external id and what its replays say of it go with the log."""
     if ids := [log.pk for log in logs if log.claimed_id.startswith("execution-")]:
         executions = Execution.objects.of(actor.workspace).filter(log__in=ids)

@@ -3,10 +3,9 @@
 import dataclasses
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.utils.module_loading import autodiscover_modules
 
 from apeportal.core.batching import batches
 from apeportal.workspaces.models import Workspace
@@ -31,8 +30,6 @@ from reviews.retention.vacuum import note_residue
 BLANKS = {"session_id": "", "parent_id": ERASED, "repository": ""}
 # By the name that ledger entries give each of those, its column.
 COLUMNS = {"session_id": "claimed_id", "parent_id": "parent_id", "repository": "repository"}
-# Higher packages append to this from a module called `sparing`. Each gives the components that must keep their name.
-NEEDED_COMPONENTS: list[Callable[[Workspace, set[int]], Collection[int]]] = []
 
 
 def _held_among(workspace: Workspace, logs: QuerySet[Log]) -> Iterator[Log]:
@@ -58,9 +55,8 @@ def named_components(workspace: Workspace, terms: Sequence[str], leaving: QueryS
     components = Component.objects.of(workspace).exclude(name=ERASED).iterator()
     named = [c for c in components if mentions_any(f"{c.name}\n{c.version}\n{c.key}", terms)]
     marks = {component.pk: ledger.mark(component.identity, 8) for component in _unused(workspace, named, leaving)}
-    autodiscover_modules("sparing")
-    for needed in NEEDED_COMPONENTS:
-        for number in needed(workspace, set(marks)) if marks else ():
+    if marks:
+        for number in decisive(workspace, set(marks)):
             del marks[number]
     return marks, len(named) - len(marks)
 
@@ -146,6 +142,3 @@ def decisive(workspace: Workspace, ids: set[int]) -> set[int]:
         rows = (Clearance(workspace=workspace, component=number, question=asked) for number, asked in set(cleared))
         Clearance.objects.bulk_create(rows, ignore_conflicts=True)
     return needed
-
-
-NEEDED_COMPONENTS.append(decisive)

@@ -37,8 +37,8 @@ from reviews.retention.deletion import (
     destroy,
     finish_reading,
     lacks_record,
+    reapply_ledger,
     remove_bodies,
-    replay,
 )
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_late_events
@@ -279,7 +279,7 @@ def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
 def _run(actor: Actor, pk: int, progress: Progress = lambda done, total: None, *, settled_too: bool = False) -> None:
     with exclusively(f"erasure {pk}", wait=True):
         try:
-            replay(actor.workspace)
+            reapply_ledger(actor.workspace)
             erasure = Erasure.objects.get(pk=pk)
             if erasure.ran_at is None and erasure.state in (State.RUNNING, State.INCOMPLETE):
                 _erase_in_portal(actor, erasure, progress)
@@ -298,7 +298,7 @@ def carry_out(job: Job) -> None:
 def follow_up(workspace: Workspace) -> None:
     """Retries what failed, looks again at what awaits a registry's clean-up, and finishes what a restore undid."""
     actor = Actor.portal(workspace)
-    replay(workspace)
+    reapply_ledger(workspace)
     remove_bodies(Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log")))
     erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
     unsettled = erased.filter(_unsettled())

@@ -22,7 +22,7 @@ from evidence.registries.protocol import Credentials, Outcome, evidence_path, lo
 from evidence.sync import actions, publish
 from evidence.sync.models import Connection, Drift, Publication
 from reviews.demo.producer import Producer
-from reviews.retention import registry_copies
+from reviews.retention.actions import place_hold
 from reviews.retention.registry_copies import erase_copies
 from tests.fakes import FakeArtifactory, serving
 from tests.portal import a_run
@@ -296,10 +296,10 @@ def test_an_untrusted_citation_gets_no_other_file_erased(portal):
     assert (folder / "bystander.json").exists()
 
 
-def test_a_hold_keeps_a_latecomer(portal, monkeypatch):
+def test_a_hold_keeps_a_latecomer(portal):
     portal.take((run := a_run()).data)
     Log.objects.update(state=Log.State.ERASED, key=None)
-    monkeypatch.setattr(registry_copies, "HOLDS", [lambda _, logs: logs])
+    place_hold(portal.operator, "A claim", logs=[run.digest])
     portal.command("registry", "add", "ours", ours := portal.registry({"a.json": run.data}), "--erase")
     portal.command("registry", "sync")
     assert (ours / "a.json").exists()

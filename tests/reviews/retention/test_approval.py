@@ -7,10 +7,11 @@ from django.utils import timezone
 
 from apeportal.jobs import runner
 from apeportal.notices.models import Channel, Notice
+from evidence.records.models import Note
 from reviews.retention.erasure import preview
 from reviews.retention.erasure.search import return_waiting
 from reviews.retention.erasure.tasks import follow_up
-from reviews.retention.models import Erasure, Note
+from reviews.retention.models import Erasure
 from tests.reviews.retention.officers import NAME, mentioning, predicate, state
 
 

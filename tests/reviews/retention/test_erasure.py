@@ -11,11 +11,10 @@ from django.utils import timezone
 from apeportal.errors import Unavailable
 from apeportal.notices.models import Channel, Notice
 from evidence.formats.values import sha256
-from evidence.records.models import Log
+from evidence.records.models import Log, Note
 from evidence.registries.folder import Folder
 from reviews.retention.erasure.actions import remind
 from reviews.retention.erasure.tasks import follow_up
-from reviews.retention.models import Note
 from tests.portal import a_run
 from tests.reviews.retention.officers import ADDRESS, NAME, OLD, mentioning, predicate, state
 

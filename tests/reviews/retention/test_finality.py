@@ -22,12 +22,12 @@ from apeportal.local import postgres
 from apeportal.storage import store
 from apeportal.trail.models import Entry
 from evidence.formats.values import sha256, timestamp
-from evidence.records.models import Envelope, Log
+from evidence.records.models import Envelope, Log, Note
 from evidence.registries.folder import Folder
-from reviews.retention.deletion import replay
+from reviews.retention.deletion import reapply_ledger
 from reviews.retention.erasure import tasks
 from reviews.retention.inventory import scan_new_logs
-from reviews.retention.models import Deletion, Erasure, Note, Redaction
+from reviews.retention.models import Deletion, Erasure, Redaction
 from tests.portal import a_run
 from tests.reviews.retention.officers import NAME, OLD, mentioning, predicate, state
 
@@ -179,8 +179,8 @@ def test_restoring_an_older_backup_brings_nothing_back(portal, officers, tmp_pat
 
 def test_a_torn_ledger_entry_stops_nothing(portal):
     store.write({f"ledger/{portal.workspace.name}/torn.json": b'{"losses": [{"dig'})
-    replay(portal.workspace)
-    replay(portal.workspace)
+    reapply_ledger(portal.workspace)
+    reapply_ledger(portal.workspace)
     assert Entry.objects.filter(action="ledger.damaged").count() == 1
 
 

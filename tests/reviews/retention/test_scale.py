@@ -1,14 +1,15 @@
 """What keeps a large request, and a long ledger, from slowing anything down."""
 
 import pytest
+from django.apps import apps
 from django.core.files.storage import storages
 from django.db import transaction
 
 from apeportal.jobs import parts
-from reviews.retention import api, hooks, ledger
+from reviews.retention import api, ledger
 from reviews.retention.actions import place_hold
 from reviews.retention.erasure import preview, tasks
-from reviews.retention.models import Erasure, Replayed
+from reviews.retention.models import AppliedEntry, Erasure
 from tests.reviews.retention.officers import NAME, mentioning, predicate, state
 
 
@@ -85,15 +86,15 @@ def test_starting_lists_the_ledger_only_when_an_entry_is_missing(portal, officer
         lost = ledger.DeletedLog(runs[0].digest, "erased", "erasure", "Erasure request")
         ledger.append(portal.workspace, ledger.Entry(losses=[lost]))
         raise ZeroDivisionError
-    monkeypatch.setattr(tasks, "replay", lambda workspace: None)
+    monkeypatch.setattr(tasks, "reapply_ledger", lambda workspace: None)
     officers.erase(runs[1]), officers.erase(runs[2])
     assert state(runs[0]) == "present"
-    hooks.on_start()
+    apps.get_app_config("retention").on_start()
     assert state(runs[0]) == "erased"
 
     listdir, listed = storages["logs"].listdir, []
     monkeypatch.setattr(
         storages["logs"], "listdir", lambda folder: listed.extend(listdir(folder)[1]) or listdir(folder)
     )
-    hooks.on_start()
-    assert (len(listed), Replayed.objects.count() > 6) == (1, True)
+    apps.get_app_config("retention").on_start()
+    assert (len(listed), AppliedEntry.objects.count() > 6) == (1, True)
