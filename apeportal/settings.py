@@ -1,4 +1,4 @@
-"""Django settings. docs/deployment.md lists the environment variables."""
+"""Django settings. `apeportal reference settings` lists the environment variables."""
 
 import re
 from pathlib import Path

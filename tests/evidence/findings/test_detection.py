@@ -75,7 +75,7 @@ def test_detections_are_ordered_and_apart_and_masking_leaves_no_token(parts):
 
 
 def test_recall_and_precision_on_the_labelled_set(corpus):
-    """`pytest -s` prints the figures that docs/retention.md gives. A hit has the label's kind and exact span."""
+    """`pytest -s` prints the figures that docs/performance.md gives. A hit has the label's kind and exact span."""
     labelled, detected = set(), set()
     for number, line in enumerate((corpus / "labelled/pii.jsonl").read_text().splitlines()):
         row = json.loads(line)

@@ -1,4 +1,4 @@
-"""The example runtime against `apeportal up`, as docs/executions.md and docs/replay.md tell it."""
+"""The example runtime against `apeportal up`, as docs/runtimes.md tells it."""
 
 import contextlib
 import os

@@ -138,4 +138,4 @@ def test_the_docs_name_every_rule_and_their_policy_is_valid():
     policies = (ROOT / "docs/policies.md").read_text()
     assert len(read_policy(re.search("```yaml\n(.*?)```", policies, re.DOTALL)[1].encode()).rules) == 2
     assert [name for name in READY if f"`{name}`" not in policies] == []
-    assert [name for name in FIXED_RULES if f"`{name}`" not in (ROOT / "docs/gate.md").read_text()] == []
+    assert [name for name in FIXED_RULES if f"`{name}`" not in policies] == []
