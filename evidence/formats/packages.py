@@ -9,22 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evidence.formats.components import PYPI, Component, Kind, Use, package_key
+from evidence.formats.shell import SHELLS, Step, nested_command, steps_of
 
 LONGEST_COMMAND = 1_000_000
 DEEPEST_SHELL = 3
 MOST_ARGUMENTS = 500
 MANAGERS = re.compile(r"\b(?:p?np[mx]|yarn|bunx?|pip[x\d.]*|uvx?|go|cargo)\b")
-TOKENS = re.compile(
-    r"""(?P<comment>(?<!\S)\#[^\n]*)
-      | (?P<redirection>\d?(?:>>?|<<?-?|&>)&?[ \t]*[^\s;&|()]*)
-      | (?P<word>(?:"(?:\\.|[^"\\])*+"|'[^']*'|\\.|[^\s;&|()`<>"'\\])++)
-      | (?P<end>[;&|()`\n])""",
-    re.VERBOSE | re.DOTALL,
-)
-QUOTED = re.compile(r""""((?:\\.|[^"\\])*)"|'([^']*)'|\\(.)""", re.DOTALL)
-HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"\\]?([a-zA-Z_]\w*)""")
-SUBSTITUTION = re.compile(r"\$\(([^()]*)")
-SHELLS = ("sh", "bash", "zsh", "dash")
 # Words after which, further on, a command may stand.
 WRAPPERS = re.compile(
     r"\w+=.*|sudo|env|time|timeout|nohup|nice|exec|command|xargs|corepack|docker|podman|py|python[\d.]*"
@@ -73,7 +63,11 @@ CARGO = Ecosystem(
     "--version --vers --features -F --git --branch --tag --rev --path --root --bin --target --registry --index "
     "--profile -j --jobs --rename -p --package --manifest-path --target-dir --config --color",
 )
-INSTALLS, RUNS, STARTS, OPTIONS_ONLY = "installs", "runs", "starts", "options only"
+# Which words after a verb are packages: all, the first, the first as a project template, or none.
+INSTALLS = "installs"
+RUNS = "runs"
+STARTS = "starts"
+OPTIONS_ONLY = "options only"
 NPM_VERBS = dict.fromkeys(("install", "i", "in", "add", "update", "up", "upgrade", "global add"), INSTALLS)
 NPM_VERBS |= dict.fromkeys(("exec", "x", "dlx"), RUNS) | dict.fromkeys(("create", "init"), STARTS)
 PROGRAMS: dict[str, tuple[Ecosystem, dict[str, str]]] = {
@@ -91,17 +85,6 @@ PROGRAMS: dict[str, tuple[Ecosystem, dict[str, str]]] = {
 }
 
 
-def _simple_commands(command: str) -> Iterator[list[str]]:
-    words: list[str] = []
-    for token in TOKENS.finditer(command.replace("\\\n", " ")):
-        if token["word"]:
-            words.append(QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or quoted[3] or "", token["word"]))
-        elif token["end"]:
-            yield words
-            words = []
-    yield words
-
-
 def _program(word: str) -> str:
     return re.sub(r"(?<=^pip)[\d.]+$|\.(?:exe|cmd)$", "", word.rpartition("/")[2])
 
@@ -117,15 +100,18 @@ def _version(ecosystem: Ecosystem, given: str, verb: str) -> str:
 
 
 def _starter(spec: str) -> str:
-    """`npm create vite` runs create-vite."""
+    """The package behind a project template: `npm create vite` runs create-vite."""
     if scoped := re.fullmatch(r"(@[^/@]+)(?:/([^@]+))?(@.*)?", spec):
         return f"{scoped[1]}/create{'-' + scoped[2] if scoped[2] else ''}{scoped[3] or ''}"
     return f"create-{spec}"
 
 
 def _packages(program: str, arguments: Iterable[str]) -> Iterator[Component]:
+    """The packages that one call of a package manager names."""
     ecosystem, verbs = PROGRAMS[program]
-    verb, specs, options = "", [], {}
+    verb = ""
+    specs = []
+    options = {}
     words = iter(arguments)
     for word in words:
         action = verbs.get(verb)
@@ -157,40 +143,33 @@ def _packages(program: str, arguments: Iterable[str]) -> Iterator[Component]:
             yield Component(Kind.PACKAGE, found[1], version[:100], key=package_key(ecosystem.name, found[1]))
 
 
-def _without_documents(command: str) -> tuple[str, list[str]]:
-    """The command's own lines, and the text of each here-document."""
-    own, documents, lines = [], [], iter(command.split("\n"))
-    for line in lines:
-        own.append(line)
-        if opening := HERE_DOCUMENT.search(line):
-            document = []
-            while (inner := next(lines, opening[1])).strip() != opening[1]:
-                document.append(inner)
-            documents.append("\n".join(document))
-    return "\n".join(own), documents
+def _step_packages(step: Step, depth: int) -> Iterator[Component]:
+    """Behind a wrapper such as `conda run -n ml`, whose options are not known, any word may be the program."""
+    words = step.words
+    for position, word in enumerate(words):
+        program = _program(word)
+        following = (words[at] for at in range(position + 1, min(position + MOST_ARGUMENTS, len(words))))
+        if program in PROGRAMS:
+            yield from _packages(program, following)
+            if program != "uv" or words[position + 1 : position + 2] != ["run"]:
+                return
+        elif program in SHELLS:
+            if not nested_command(step):  # or the parser has given its steps already
+                for script in following:
+                    yield from package_components(script, depth + 1)
+            return
+        elif position == 0 and not (WRAPPERS.fullmatch(word) or WRAPPERS.fullmatch(program)):
+            return
 
 
 def package_components(command: str, depth: int = 0) -> Iterator[Component]:
-    """A line of a here-document may be a script or mere prose, so what it names is only guessed."""
+    """The packages that the command names. Those in a here-document, which may be mere prose, are only guessed."""
     if not MANAGERS.search(command) or depth > DEEPEST_SHELL:
         return
-    own, documents = _without_documents(command[:LONGEST_COMMAND])
-    for words in _simple_commands(own):
-        for script in SUBSTITUTION.findall("\n".join(words)):  # those between quotes; the rest are split already
-            yield from package_components(script, depth + 1)
-        for position, word in enumerate(words):
-            program = _program(word)
-            rest = (words[at] for at in range(position + 1, min(position + MOST_ARGUMENTS, len(words))))
-            if program in PROGRAMS:
-                yield from _packages(program, rest)
-                if program == "uv" and words[position + 1 : position + 2] == ["run"]:
-                    continue
-                break
-            if program in SHELLS:
-                for script in rest:
-                    yield from package_components(script, depth + 1)
-                break
-            if position == 0 and not (WRAPPERS.fullmatch(word) or WRAPPERS.fullmatch(program)):
-                break
-    for document in documents:
-        yield from (found._replace(use=Use.GUESSED) for found in package_components(document, depth + 1))
+    steps = steps_of(command[:LONGEST_COMMAND])
+    for step in steps:
+        yield from _step_packages(step, depth)
+    for step in steps:
+        if step.document and step.document != nested_command(step):
+            for package in package_components(step.document, depth + 1):
+                yield package._replace(use=Use.GUESSED)

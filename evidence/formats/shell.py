@@ -1,12 +1,10 @@
-"""Splitting a shell command into the programs that it runs, so that quoted text is never taken for a command."""
+"""The one shell parser. It splits a command into the programs that it runs, and never takes quoted text for one."""
 
 import posixpath
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-
-from evidence.formats.logs.calls import without_quotes
 
 TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
@@ -16,6 +14,7 @@ TOKEN = re.compile(
       | (?P<word>(?:[^\s'"\\;&|<>()`$]++|\$(?!\()|\\[^\n]|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?)++)""",
     re.VERBOSE | re.DOTALL,
 )
+QUOTING = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL)
 SUBSTITUTION = re.compile(r"\$\((?!cat\s*<<)([^()]*+)\)")
 FIRST_WORD = re.compile(r"^[ \t]*+(\w++)", re.MULTILINE)
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -28,11 +27,15 @@ LAUNCHERS = {"uv": "run", "poetry": "run", "pipenv": "run", "pdm": "run", "bundl
 WRAPPER_OPTIONS_WITH_VALUE = ("-u", "-g", "-I")
 SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "pwsh", "powershell"}
 DATABASE_CLIENTS = {"psql", "mysql", "mariadb", "sqlite3", "mongo", "mongosh", "redis-cli", "sqlcmd", "duckdb"}
-DEEPEST, LONGEST_FOLDER = 4, 1000
+# How many shells within shells are followed.
+DEEPEST = 4
+LONGEST_FOLDER = 1000
 
 
 @dataclass
 class Step:
+    """One program that a command runs."""
+
     program: str = ""
     arguments: list[str] = field(default_factory=list)
     assignments: list[str] = field(default_factory=list)
@@ -44,6 +47,8 @@ class Step:
     feeder: "Step | None" = None
     # Where the `cd`s before it have led, from the folder that the command began in.
     folder: str = "."
+    # All its words as they were typed, with assignments and wrappers such as `sudo`.
+    words: list[str] = field(default_factory=list)
 
     @property
     def line(self) -> str:
@@ -66,14 +71,20 @@ class Step:
         return Step(self.program, [word for word, last in pairs if last not in options])
 
     def upstream(self, limit: int = 8) -> Iterator["Step"]:
+        """The steps whose output reaches it, nearest first."""
         if self.feeder and limit:
             yield self.feeder
             yield from self.feeder.upstream(limit - 1)
 
 
+def _without_quotes(word: str) -> str:
+    return QUOTING.sub(lambda quoted: quoted[quoted.lastindex or 0], word)
+
+
 def _name_program(step: Step) -> None:
     """Drops assignments and wrappers such as `sudo -u root`, which leaves the program and its arguments."""
-    words, wrapper = step.arguments, ""
+    words = step.words = step.arguments
+    wrapper = ""
     for position, word in enumerate(words):
         name = word.rpartition("/")[2]
         if ASSIGNMENT.match(word):
@@ -92,6 +103,7 @@ def _name_program(step: Step) -> None:
 
 
 def _read_document(command: str, start: int, mark: str) -> tuple[str, int]:
+    """The text of the here-document that begins at `start`, and the position after its closing mark."""
     for line in FIRST_WORD.finditer(command, start):
         if line[1] == mark:
             return command[start : line.start()], line.end()
@@ -99,7 +111,7 @@ def _read_document(command: str, start: int, mark: str) -> tuple[str, int]:
 
 
 def _follow_folder(folders: list[str], ended: Step, separator: str) -> None:
-    """There is a folder for each open bracket, since a `cd` does not outlast its subshell."""
+    """Applies a `cd`. There is a folder for each open bracket, since a `cd` does not outlast its subshell."""
     if ended.arguments[:1] in (["cd"], ["pushd"]) and len(ended.operands) > 1:
         target = ended.operands[1]
         folders[-1] = (target if target[:1] in "~$" else posixpath.join(folders[-1], target))[:LONGEST_FOLDER]
@@ -109,21 +121,37 @@ def _follow_folder(folders: list[str], ended: Step, separator: str) -> None:
         folders.pop()
 
 
+def _add_word(step: Step, word: str, redirect: str) -> None:
+    if redirect.endswith("&"):  # a descriptor, as in `2>&1`
+        return
+    if ">" in redirect:
+        step.outputs.append(word)
+    elif redirect == "<":
+        step.inputs.append(word)
+    else:
+        step.arguments.append(word)
+
+
 def _split(command: str, depth: int, folder: str) -> list[Step]:
-    found, position, redirect, folders = [step := Step(folder=folder)], 0, "", [folder]
-    previous = step
+    """The command's steps, each with all its words in `arguments`."""
+    step = previous = Step(folder=folder)
+    found = [step]
+    folders = [folder]
+    position = 0
+    # The operator before the next word, if that word is a file.
+    redirect = ""
+    # The steps whose here-documents begin on the next line, each with its closing mark.
     awaited: list[tuple[Step, str]] = []
     while token := TOKEN.search(command, position):
-        position, kind = token.end(), token.lastgroup
+        position = token.end()
+        kind = token.lastgroup
         if kind == "word":
             if depth < DEEPEST and token[0][0] != "'":
                 for inner in SUBSTITUTION.findall(token[0]):
                     if substituted := _split(inner, depth + 1, step.folder):
                         found += substituted
                         step.feeder = substituted[-1]
-            word = without_quotes(token[0])
-            if not redirect.endswith("&"):
-                (step.outputs if ">" in redirect else step.inputs if redirect == "<" else step.arguments).append(word)
+            _add_word(step, _without_quotes(token[0]), redirect)
             redirect = ""
         elif kind == "redirect":
             redirect = token[0]
@@ -138,7 +166,9 @@ def _split(command: str, depth: int, folder: str) -> list[Step]:
                 continue  # a pipe may end a line
             _follow_folder(folders, step, token[0])
             previous = step if step.arguments else previous  # as in `(curl … || wget …) | sh`
-            ended, step, redirect = step, Step(folder=folders[-1]), ""
+            ended = step
+            step = Step(folder=folders[-1])
+            redirect = ""
             found.append(step)
             if token[0] in ("|", "|&"):
                 step.feeder = previous
@@ -147,7 +177,7 @@ def _split(command: str, depth: int, folder: str) -> list[Step]:
     return [step for step in found if step.arguments or step.outputs]
 
 
-def _nested(step: Step) -> str:
+def nested_command(step: Step) -> str:
     """The command that this one hands to another shell."""
     if step.program in SHELLS:
         return step.operands[0] if step.operands and step.has_flag("cC") else step.document
@@ -162,10 +192,11 @@ def _nested(step: Step) -> str:
 
 
 def steps_of(command: str, depth: int = 0, folder: str = ".") -> list[Step]:
+    """Every program that the command runs, also through substitutions and other shells."""
     found = []
     for step in _split(command.replace("\\\n", " "), depth, folder):
         _name_program(step)
         found.append(step)
-        if depth < DEEPEST and (nested := _nested(step)):
+        if depth < DEEPEST and (nested := nested_command(step)):
             found += steps_of(nested, depth + 1, step.folder)
     return found

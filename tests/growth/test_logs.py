@@ -14,7 +14,13 @@ from tests.growth.metering import PACKAGES, clear_caches, metered
 N = 10
 SHAPES = shapes.SESSIONS | shapes.LOGS | shapes.SAMPLES
 # Every function in these must run for some shape, so a new rule or reader fails here until it has one.
-COVERED = ("evidence.findings", "evidence.formats.logs", "evidence.formats.packages", "evidence.formats.json_records")
+COVERED = (
+    "evidence.findings",
+    "evidence.formats.logs",
+    "evidence.formats.packages",
+    "evidence.formats.shell",
+    "evidence.formats.json_records",
+)
 NOT_CALLED = {
     "evidence.formats.json_records.refuse_oversize",
     "evidence.formats.logs.gemini.parent_in_path",
@@ -24,16 +30,14 @@ NOT_CALLED = {
 
 
 def test_work_grows_no_faster_than_the_log():
-    names = ("formats.logs.reading", "findings.acts", "findings.rules", "findings.documents", "findings.detection")
-    meter, (reading, acts, rules, documents, detection) = metered(*(f"evidence.{name}" for name in names))
+    names = ("formats.logs.readers", "findings.scan", "findings.detection")
+    meter, (readers, scan, detection) = metered(*(f"evidence.{name}" for name in names))
 
     def work(data):
         clear_caches(meter.modules)
         meter.work = 0
-        session = reading.read_log(data)
-        calls = acts.acts_of(session)
-        rules.findings_of(session, calls)
-        documents.documents_read(session, calls)
+        scan.screen_log(data)
+        session = readers.read_log(data)
         detection.mask_secrets(session.events[-1].text)
         return meter.work
 

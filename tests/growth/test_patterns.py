@@ -17,7 +17,11 @@ from tests.growth.measure import is_linear
 
 ROOT = Path(__file__).parents[2]
 # All that reads a log or an envelope.
-PACKAGES = ("evidence", "reviews/semantic", "reviews/gate", "reviews/desk", "reviews/overview", "apeportal/text.py")
+PACKAGES = (
+    "evidence",
+    *("reviews/assessments", "reviews/gate", "reviews/desk", "reviews/overview", "reviews/retention"),
+    "apeportal/core/text.py",
+)
 FLAGS_AT = {"compile": 1, "match": 2, "fullmatch": 2, "search": 2, "findall": 2, "finditer": 2, "split": 3, "sub": 4}
 TYPED, GLOB = (
     "It reads what a person typed or set up.",

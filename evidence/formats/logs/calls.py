@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from evidence.formats.logs.events import Event, EventKind
+from evidence.formats.shell import steps_of
 from evidence.formats.values import Json, items, mapping, mappings, text
 
 COMMAND_KEYS = ("command", "cmd", "commandLine", "CommandLine", "keystrokes", "chars")
 # These tools have a `command` argument that no shell sees.
 NOT_SHELLS = re.compile("editor|str_replace|edit_tool|memory|slashcommand|skill|patch", re.IGNORECASE)
-SHELLS = re.compile(r"bash|shell|terminal|exec_command|run_command", re.IGNORECASE)
+SHELL_TOOLS = re.compile(r"bash|shell|terminal|exec_command|run_command", re.IGNORECASE)
 SHELL_FLAGS = ("-c", "-lc", "-ic", "-command", "/c")
 PATH_KEYS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path", "file", "filename")
 OLD_KEYS = ("old_string", "old_str", "oldString", "oldText", "old_text")
@@ -23,16 +24,12 @@ READERS = re.compile(r"(?:^|[_/:.]|notebook)(?:read|view|open)(?:_?(?:text_|many
 PATCH_START = "*** Begin Patch"
 PATCH_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$|^\*\*\* End Patch", re.MULTILINE)
 PAGERS = ("cat", "head", "tail", "less", "more", "nl", "bat", "sed", "get-content")
-# A quote or a backslash that stands alone is never closed.
-SHELL_WORD = re.compile(
-    r"""(?:[^ \t\r\n'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")++|(?P<unclosed>['"\\]).*""", re.DOTALL
-)
-QUOTING = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL)
+PAGER_NAME = re.compile("|".join(PAGERS), re.IGNORECASE)
 OPTIONS_WITH_VALUE = {"head": ("-n", "-c"), "tail": ("-n", "-c")}
 
 
 class Edit(NamedTuple):
-    """`old` is empty where a whole file is written."""
+    """A change to a file. `old` is empty where a whole file is written."""
 
     path: str
     old: str
@@ -60,7 +57,7 @@ def command_of(event: Event) -> str:
     if event.kind != EventKind.CALL:
         return ""
     if isinstance(event.data, str):
-        return event.data if SHELLS.search(event.tool) else ""
+        return event.data if SHELL_TOOLS.search(event.tool) else ""
     command = _first(mapping(event.data), COMMAND_KEYS)
     if not command or _runs_no_shell(event.tool):
         return ""
@@ -73,12 +70,13 @@ def command_of(event: Event) -> str:
 def _hunk_edits(path: str, diff: str) -> Iterator[Edit]:
     hunks = [hunk.split("\n") for hunk in re.split(r"(?m)^@@.*$", diff) if hunk.strip()]
     for lines in hunks or [[]]:
-        old, new = ("\n".join(line[1:] for line in lines if line.startswith((" ", sign))) for sign in "-+")
+        old = "\n".join(line[1:] for line in lines if line.startswith((" ", "-")))
+        new = "\n".join(line[1:] for line in lines if line.startswith((" ", "+")))
         yield Edit(path, old, new)
 
 
 def _patch_edits(patch: str) -> Iterator[Edit]:
-    """Codex's patch format."""
+    """The edits of a patch in Codex's format."""
     parts = PATCH_FILE.split(patch)
     for path, body in zip(parts[1::2], parts[2::2], strict=True):
         if path is not None:
@@ -86,7 +84,7 @@ def _patch_edits(patch: str) -> Iterator[Edit]:
 
 
 def _change_edits(changes: Json) -> Iterator[Edit]:
-    """Codex's record of a patch that it applied."""
+    """The edits in Codex's record of a patch that it applied."""
     for path, value in changes.items():
         change = mapping(value)
         if "unified_diff" in change:
@@ -117,26 +115,16 @@ def edits_of(event: Event) -> list[Edit]:
     return changes
 
 
-def without_quotes(word: str) -> str:
-    return QUOTING.sub(lambda quoted: quoted[quoted.lastindex or 0], word)
-
-
-def _shell_words(command: str) -> list[str]:
-    """None of them if a quote is left open. `shlex.split` takes quadratic time over a long word."""
-    found = list(SHELL_WORD.finditer(command))
-    return [] if found and found[-1]["unclosed"] else [without_quotes(word[0]) for word in found]
-
-
 def _paths_printed(command: str) -> Iterator[str]:
-    for step in re.split(r"&&|\|\||[;|\n]", command.partition("<<")[0]):
-        if (program := next(iter(step.split(None, 1)), "").lower()) not in PAGERS:
+    if not PAGER_NAME.search(command):  # far cheaper than parsing
+        return
+    for step in steps_of(command):
+        if step.program not in PAGERS:
             continue
-        words = _shell_words(re.sub(r"\d?>+\s*\S+", "", step))[1:]
-        if program == "sed" and any(word.startswith(("-i", "--in-place")) for word in words):
+        if step.program == "sed" and any(word.startswith(("-i", "--in-place")) for word in step.arguments):
             continue
-        valued = OPTIONS_WITH_VALUE.get(program, ())
-        paths = [w for before, w in zip(["", *words], words, strict=False) if w[:1] != "-" and before not in valued]
-        yield from paths[program == "sed" :]  # sed's first word is its script
+        paths = step.without(*OPTIONS_WITH_VALUE.get(step.program, ())).operands
+        yield from paths[1:] if step.program == "sed" else paths  # sed's first word is its script
 
 
 def paths_read(event: Event) -> list[str]:

@@ -24,6 +24,8 @@ COMMANDS = {
     'echo "in $(pwd): $(npx nx@21.5.0 report)"': "npm:nx@21.5.0",
     "claude mcp add mail -- npx -y postmark-mcp@1.0.16": "npm:postmark-mcp@1.0.16",
     "conda run -n ml pip install six; cmd /c npx nx": "pypi:six@ npm:nx@",
+    "eval 'npm i a'; ssh host 'pip install b'; su -c 'npm i c'; pwsh -c 'npm i d'": "npm:a@ pypi:b@ npm:c@ npm:d@",
+    "docker run node:22 sh -c 'npm i a'; bash <<E\nnpm i b\nE": "npm:a@ npm:b@",
     "echo npm install x; git commit -m 'pip install y'; npm run build; npm ci; go test ./...": "",
     "pip install -e . ./a.whl -i https://user:secret@index.example/simple git+https://token@git.example/a": "",
 }
