@@ -100,15 +100,24 @@ def _add_people(actor: Actor) -> dict[str, str]:
     return {SECOND_OFFICER: password}
 
 
-@transaction.atomic
 def fill_demo() -> dict[str, str]:
     """Does nothing the second time. Returns the new passwords by name."""
     if existing := Workspace.objects.filter(name=NAME).first():
         if not existing.is_demo:
             raise Conflict(f"Workspace {NAME!r} exists and is not a generated one, so --demo leaves it alone.")
         return {}
-    actor = Actor.operator(add_workspace(NAME, is_demo=True))
-    passwords, company = _add_people(actor), Company(timezone.now())
+    with transaction.atomic():
+        actor = Actor.operator(add_workspace(NAME, is_demo=True))
+        passwords = _add_people(actor)
+        _add_work(actor)
+    # These read logs, which nothing does while it has the write lock.
+    run_pipelines(actor)
+    judge_changed(actor.workspace)
+    return passwords
+
+
+def _add_work(actor: Actor) -> None:
+    company = Company(timezone.now())
     location = settings.HOME / "demo-registry"
     shutil.rmtree(location, ignore_errors=True)
     location.mkdir(mode=0o700)
@@ -117,9 +126,6 @@ def fill_demo() -> dict[str, str]:
     trust_key(actor, "demo-collector", company.key.public.pem.encode())
     add_casework(actor)
     sync(actor, connect(actor, "demo-registry", str(location), writes=True, erases=True))
-    run_pipelines(actor)
-    judge_changed(actor.workspace)
-    return passwords
 
 
 def tour(workspace: Workspace) -> dict[str, Any]:
