@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from apeportal import cli
+from apeportal.local import boot
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.recorder import record
 from evidence.collector.state import State
@@ -101,6 +102,7 @@ def laptop(tmp_path, monkeypatch):
     folders = [f for f in os.get_exec_path() if not any(Path(f, h.program).exists() for h in HARNESSES.values())]
     monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.defpath]))
     assert Path.home() == home
+    monkeypatch.setattr(boot, "is_database_absent", lambda: False)  # the tests' own is not in this home
     laptop = Laptop(tmp_path)
     monkeypatch.chdir(laptop.tree)
     return laptop

@@ -43,7 +43,7 @@ def test_every_node_is_a_working_link_with_its_state(portal):
         f"Subagent {child.digest[:10]}: present, not cited (4 events)",
         "Alignment: aligned",
         "Alignment: misaligned",
-        "<b>&\ufffd: used (Tool)",
+        "[left out]: used (Tool)",
     } <= set(nodes)
     assert {reader.get(url, follow=True).status_code for url in nodes.values()} == {200}
 

@@ -72,4 +72,4 @@ def test_zooming_panning_and_following_the_graph(portal, server, visit):
     page.mouse.up()
     assert 78 <= before["x"] - node.bounding_box()["x"] <= 82
     node.click()
-    expect(page.locator("h1")).to_contain_text(run.digest[:10])
+    expect(page.locator("header.heading")).to_contain_text(run.digest[:10])
