@@ -1,6 +1,6 @@
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
-from django.db import models
+from django.db import models, transaction
 from django.utils import timezone
 
 from apeportal.storage import store
@@ -47,6 +47,8 @@ class Job(WorkspaceModel):
     error = models.TextField(blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
+    # When the export that it stored was destroyed.
+    export_removed_at = models.DateTimeField(null=True)
 
     class Meta:
         indexes = [models.Index("workspace", "state", name="job_state")]
@@ -107,20 +109,41 @@ class JobFile(WorkspaceModel):
     key = models.BinaryField()
     # Digests of the logs whose text it holds. Deleting one of them destroys this file.
     logs = ArrayField(models.TextField(), default=list)
+    # Whether it is a piece of its job's export. See `apeportal.jobs.exports`.
+    is_piece = models.BooleanField(db_default=False)
 
     class Meta:
         verbose_name = "file"
 
     @classmethod
-    def keep(cls, job: Job, name: str, data: bytes, logs: list[str] | None = None) -> "JobFile":
+    def keep(
+        cls, job: Job, name: str, data: bytes, logs: list[str] | None = None, *, is_piece: bool = False
+    ) -> "JobFile":
         blob, key = store.put(data)
         return cls.objects.create(
-            workspace=job.workspace, job=job, name=name, size=len(data), blob=blob, key=key, logs=logs or []
+            workspace=job.workspace,
+            job=job,
+            name=name,
+            size=len(data),
+            blob=blob,
+            key=key,
+            logs=logs or [],
+            is_piece=is_piece,
         )
 
     def read(self) -> bytes:
         return store.get(self.blob, self.key)
 
     def destroy(self) -> None:
-        store.delete(self.blob)
-        self.delete()
+        """Removes the file from the store and the database. A piece of an export takes the other pieces with it."""
+        if self.is_piece:
+            files = JobFile.objects.filter(job=self.job_id, is_piece=True)
+        else:
+            files = JobFile.objects.filter(pk=self.pk)
+        blobs = dict(files.values_list("pk", "blob"))
+        for blob in blobs.values():
+            store.delete(blob)
+        with transaction.atomic():
+            files.filter(pk__in=blobs).delete()
+            if self.is_piece and blobs:
+                Job.objects.filter(pk=self.job_id).update(export_removed_at=timezone.now())

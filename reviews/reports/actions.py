@@ -12,19 +12,19 @@ from django.utils import timezone
 
 from apeportal.core.text import storable
 from apeportal.db.locks import writing
-from apeportal.errors import Conflict, Invalid, Refusal
+from apeportal.errors import Conflict, Forbidden, Gone, Invalid, Refusal
+from apeportal.jobs.exports import Overtaken, destroy_export, exporting, read_zip, zip_pieces_of
 from apeportal.jobs.models import Cancelled, Job, JobFile
 from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
-from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import EARLIEST, Json, sha256
 from evidence.records.keys import own_key
+from evidence.records.models import Log
 from evidence.records.selectors import find_subject, full_digest
-from reviews.reports.archive import PREFIX, Overtaken, destroy_pieces, read_pieces, stored_pieces
 from reviews.reports.commit_lists import Listed, coverage_of, read_commit_list
 from reviews.reports.models import Export, Schedule, System
 from reviews.reports.recipients import note_logs
@@ -112,9 +112,11 @@ def export_incident(actor: Actor, incident: int, *, recipient: str = "", with_lo
 
 
 def _make(job: Job, export: Export) -> None:
+    """One try at the zip. Raises `Overtaken` if something in it is deleted meanwhile."""
     from reviews.reports.archive import write_bundle  # loads the typesetter, which no page needs
 
-    workspace, listed = job.workspace, None
+    workspace = job.workspace
+    listed = None
     if export.commit_list_digest:
         read_entry = msgspec.json.Decoder(Listed).decode
         listed = Spool(map(read_entry, io.BytesIO(job.files.find(name=COMMIT_LIST).read())))
@@ -124,32 +126,26 @@ def _make(job: Job, export: Export) -> None:
     job.progress(0, len(statements))
     for done in judge(workspace, statements):
         job.progress(done)
-    report = gather(export, listed)
-    report.about["key"] = key.fingerprint
-    zipped = write_bundle(job, report)
-    note_logs(export, report)
-    with writing(workspace):
-        since = Entry.objects.of(workspace).filter(sequence__gt=report.about["trail"]["sequence"])
-        if (
-            since.filter(action__in=("erasure.delete", "erasure.finish")).exists()
-            or stored_pieces(job).count() != zipped.count
-        ):
-            raise Overtaken
-        export.digest, export.size, export.pieces = zipped.hash.hexdigest(), zipped.size, zipped.count
-        export.totals, export.attention = report.totals, [point._asdict() for point in report.attention]
-        export.key = key
-        export.logs_noted = True
-        export.save(update_fields=["digest", "key", "size", "pieces", "totals", "attention", "logs_noted"])
-        counts = {"envelopes": len(report.envelopes), "logs": len(report.logs)}
-        record(job.actor, "export.finish", export.pk, sha256=export.digest, recipient=export.recipient, **counts)
-        if export.author == Actor.portal(workspace).name:
-            body = "\n".join(point.text for point in report.attention)
-            notify(workspace, Topic.REPORTS, f"Ready: {job.title}", body, export.get_absolute_url())
+    with exporting(job) as writer:
+        report = gather(export, listed)
+        report.about["key"] = key.fingerprint
+        zipped = write_bundle(writer, report)
+        note_logs(export, report)
+        with writer.finishing({"report": export.pk}):
+            export.digest, export.size, export.pieces = zipped.hash.hexdigest(), zipped.size, zipped.count
+            export.totals, export.attention = report.totals, [point._asdict() for point in report.attention]
+            export.key = key
+            export.logs_noted = True
+            export.save(update_fields=["digest", "key", "size", "pieces", "totals", "attention", "logs_noted"])
+            counts = {"envelopes": len(report.envelopes), "logs": len(report.logs)}
+            record(job.actor, "export.finish", export.pk, sha256=export.digest, recipient=export.recipient, **counts)
+            if export.author == Actor.portal(workspace).name:
+                body = "\n".join(point.text for point in report.attention)
+                notify(workspace, Topic.REPORTS, f"Ready: {job.title}", body, export.get_absolute_url())
 
 
-def _make_afresh(job: Job, export: Export) -> None:
+def _make_with_retries(job: Job, export: Export) -> None:
     for _ in range(ATTEMPTS):
-        destroy_pieces(job)  # those of a run that was cut short
         with contextlib.suppress(Overtaken):
             return _make(job, export)
     raise Conflict("Logs were being deleted while the export ran. Export again when that has finished.")
@@ -164,21 +160,38 @@ def make_export(job: Job) -> Json:
     export = Export.objects.select_related("workspace", "system").get(job=job)
     try:
         if not export.digest:
-            _make_afresh(job, export)
+            _make_with_retries(job, export)
     except (Refusal, Cancelled):
-        destroy_pieces(job)
+        destroy_export(job)  # that of a run that was cut short
         _forget_list(job)
         raise
     _forget_list(job)
     return {"report": export.pk}
 
 
+def _read_zip(export: Export) -> Iterator[bytes]:
+    """The zip's bytes. If it cannot be had, this refuses at once, before anything is sent."""
+    if not export.pieces:
+        is_coming = export.job and not export.job.is_finished
+        raise Conflict("This export is not ready." if is_coming else "This export failed.")
+    pieces = list(zip_pieces_of(export.job).defer("logs"))
+    if len(pieces) != export.pieces:
+        raise Gone("This zip is no longer stored: it was removed, or had something that has since been erased.")
+    restricted = Log.objects.of(export.workspace).filter(restricted=True)
+    if export.with_logs and restricted.exists():
+        listed = zip_pieces_of(export.job).values_list("logs", flat=True).iterator(1)
+        if any(restricted.filter(digest__in=logs).exists() for logs in listed):
+            raise Forbidden("This zip has a log that has since been restricted from reading. Export again.")
+    return read_zip(pieces)
+
+
 def hand_out(actor: Actor, export: Export, recipient: str = "") -> Iterator[bytes]:
     """The zip's bytes. The trail records who took it, for whom, and which logs were in it."""
     actor.require(*EXPORTERS)
-    pieces, recipient = read_pieces(export), checked_text(recipient) or export.recipient
+    pieces = _read_zip(export)
+    recipient = checked_text(recipient) or export.recipient
     record(actor, "export.download", export.pk, sha256=export.digest, recipient=recipient)
-    for logs in stored_pieces(export.job).exclude(logs=[]).values_list("logs", flat=True).iterator(1):
+    for logs in zip_pieces_of(export.job).exclude(logs=[]).values_list("logs", flat=True).iterator(1):
         record(actor, "log.export", export=export.pk, recipient=recipient, logs=logs)
     return pieces
 
@@ -187,13 +200,13 @@ def remove_zip(actor: Actor, export: Export) -> None:
     with actor.acting(*EXPORTERS):
         if not export.pieces:
             raise Conflict("This export has no zip to remove.")
-        destroy_pieces(export.job)
+        destroy_export(export.job)
         record(actor, "export.remove", export.pk)
 
 
 def with_state(made: QuerySet[Export]) -> QuerySet[Export]:
     """Adds `state`: its job's until the zip is complete, then ready, or removed if any piece of it has gone."""
-    pieces = JobFile.objects.filter(job=OuterRef("job"), name__startswith=PREFIX).values("job")
+    pieces = zip_pieces_of(OuterRef("job")).order_by().values("job")
     kept = Subquery(pieces.annotate(kept=Count("pk")).values("kept"))
     state = Case(
         When(pieces=0, then="job__state"),

@@ -1,5 +1,3 @@
-from django.db.models.signals import post_delete
-
 from apeportal.web import features
 from apeportal.workspaces.actors import READERS, Role
 
@@ -14,8 +12,3 @@ class ReportsConfig(features.PortalAppConfig):
         "reviews.reports.actions.run_schedules": 900,
         "reviews.reports.checkpoints.checkpoint_when_due": 300,
     }
-
-    def ready(self) -> None:
-        from reviews.reports.archive import destroy_the_rest
-
-        post_delete.connect(destroy_the_rest, "jobs.JobFile")

@@ -43,7 +43,7 @@ class System(WorkspaceModel):
 
 
 class Export(WorkspaceModel):
-    """A report or bundle. Its zip is kept in pieces, as files of its job."""
+    """A report or bundle. Its zip is its job's export: see `apeportal.jobs.exports`."""
 
     class Kind(models.TextChoices):
         AI_ACT = "ai-act", "AI Act log report"
@@ -77,8 +77,6 @@ class Export(WorkspaceModel):
     attention = models.JSONField(default=list)
     # False for a report that was made before `ExportedLogs` were recorded.
     logs_noted = models.BooleanField(default=False)
-    # When the portal's copy of the zip went.
-    removed_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name = "report"

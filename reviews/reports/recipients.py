@@ -40,7 +40,8 @@ def _reason(export: Export, erasure: Erasure, erased: set[int], searched_out: se
         return HAD_TEXT
     if str(export.job_id) in searched_out:
         return NAMED_THEM
-    if not (export.removed_at and erasure.ran_at and export.removed_at <= erasure.ran_at):
+    removed_at = export.job.export_removed_at if export.job else None
+    if not (removed_at and erasure.ran_at and removed_at <= erasure.ran_at):
         return ""  # the erasure has looked at it
     is_by_name = erasure.terms_id is not None
     if export.logs_noted:
@@ -56,5 +57,7 @@ def handouts(erasure: Erasure) -> list[Handout]:
     destroyed = entries.filter(action=FILE_ERASED, details__request=str(erasure.uuid))
     searched_out = set(destroyed.values_list("target", flat=True))
     exports = Export.objects.of(erasure.workspace).filter(pk__in={download.target for download in downloads})
-    reasons = {str(export.pk): _reason(export, erasure, erased, searched_out) for export in exports}
+    reasons = {
+        str(export.pk): _reason(export, erasure, erased, searched_out) for export in exports.select_related("job")
+    }
     return [Handout(download, reasons[download.target]) for download in downloads if reasons.get(download.target)]

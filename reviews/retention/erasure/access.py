@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from apeportal.core.budget import OverBudget
 from apeportal.errors import Conflict, Gone, NotFound
 from apeportal.exports.tables import to_csv
+from apeportal.jobs.exports import exporting
 from apeportal.jobs.models import Job, JobFile
 from apeportal.jobs.runner import start_job
 from apeportal.trail.chain import record
@@ -88,13 +89,14 @@ def export(job: Job) -> None:
     items = list(_included(erasure).select_related("log").order_by("log__dated_at"))
     digests = [item.log.digest for item in items]
     revision = erasure.revision
-    data = to_csv(HEADER, itertools.chain(_rows(job, erasure, items), _event_rows(erasure)))
-    with changing(job.actor, erasure, Erasure.State.PROPOSED):
-        if erasure.revision != revision or not _is_current(erasure, digests):
-            raise Gone("One of the logs was deleted, included or left out in the meantime. Export again.")
-        for earlier in erasure.exports():
-            earlier.destroy()
-        JobFile.keep(job, f"request-{erasure.pk}-passages.csv", data, digests)
+    with exporting(job) as writer:
+        data = to_csv(HEADER, itertools.chain(_rows(job, erasure, items), _event_rows(erasure)))
+        with writer.finishing({}), changing(job.actor, erasure, Erasure.State.PROPOSED):
+            if erasure.revision != revision or not _is_current(erasure, digests):
+                raise Gone("One of the logs was deleted, included or left out in the meantime. Export again.")
+            for earlier in erasure.exports():
+                earlier.destroy()
+            writer.add(f"request-{erasure.pk}-passages.csv", data, digests)
 
 
 def current_export(erasure: Erasure) -> JobFile | None:

@@ -3,12 +3,9 @@
 import base64
 import contextlib
 import enum
-import io
 import itertools
 import json
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +17,7 @@ from django.db.models.functions import Cast
 from django.utils.text import capfirst
 
 from apeportal.errors import Refusal
+from apeportal.jobs.exports import searchable_texts
 from apeportal.jobs.models import Job, JobFile
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
@@ -95,9 +93,6 @@ def other_records(workspace: Workspace, terms: Sequence[str]) -> Iterator[tuple[
 
 # The trail's action for a job's stored file that mentioned the person.
 FILE_ERASED = "file.erase"
-DEEPEST_ARCHIVE = 2
-# Such bytes hold any short name by chance. The exports that have them keep the same facts as text too.
-COMPRESSED = (b"%PDF", b"part of a zip\n")
 
 
 class Going(enum.StrEnum):
@@ -126,15 +121,9 @@ class Trace:
     may_go: bool
 
 
-def _file_mentions(data: bytes, finder: MentionFinder, depth: int = 0) -> set[Closeness]:
-    if depth < DEEPEST_ARCHIVE and data.startswith(b"PK"):
-        with (
-            contextlib.suppress(zipfile.BadZipFile, ValueError, zlib.error),
-            zipfile.ZipFile(io.BytesIO(data)) as archive,
-        ):
-            return set().union(*(_file_mentions(archive.read(name), finder, depth + 1) for name in archive.namelist()))
-    found = None if data.startswith(COMPRESSED) else finder.search(data)
-    return {found.closest} if found else set()
+def _file_mentions(data: bytes, finder: MentionFinder) -> set[Closeness]:
+    results = (finder.search(text) for text in searchable_texts(data))
+    return {found.closest for found in results if found}
 
 
 def _finished_files(erasure: Erasure) -> QuerySet[JobFile]:

@@ -6,10 +6,13 @@ import subprocess
 import warnings
 import zipfile
 from datetime import date, timedelta
+from importlib import import_module
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
+from apeportal.jobs import exports
 from apeportal.jobs.models import JobFile
 from apeportal.notices.actions import add_channel
 from apeportal.notices.models import Notice
@@ -23,7 +26,6 @@ from evidence.offline.bundles import BUNDLE, MANIFEST, SUMS
 from evidence.records.keys import own_key, sign_statement
 from evidence.records.models import Log
 from reviews.reports import archive as bundling
-from reviews.reports import archive as pieces
 from reviews.reports.actions import add_schedule, run_schedules
 from reviews.reports.models import Export, Schedule
 from tests.portal import a_run
@@ -113,7 +115,7 @@ def test_the_api_makes_a_report_and_the_trail_names_each_recipient(portal):
 
 
 def test_deleting_or_restricting_a_log_reaches_stored_zips(portal, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE", 1000)
+    monkeypatch.setattr(exports, "PIECE_SIZE", 1000)
     run, api = a_run(400).reply(os.urandom(2000).hex()), portal.api("compliance")
     portal.commit(run)
     plain, with_logs = (api.post("reports/", ALL_TIME | {"with_logs": wanted}).json()["id"] for wanted in (False, True))
@@ -127,9 +129,9 @@ def test_deleting_or_restricting_a_log_reaches_stored_zips(portal, monkeypatch):
     assert not JobFile.objects.filter(job=Export.objects.get(pk=with_logs).job).exists()
 
 
-@pytest.mark.parametrize("piece", [1000, pieces.PIECE])
+@pytest.mark.parametrize("piece", [1000, exports.PIECE_SIZE])
 def test_erasing_a_person_destroys_a_stored_report_that_names_them(portal, monkeypatch, piece):
-    monkeypatch.setattr(pieces, "PIECE", piece)
+    monkeypatch.setattr(exports, "PIECE_SIZE", piece)
     portal.commit(a_run(400, tool="mcp:jane-roe-laptop/read"))
     pk = portal.api("auditor").post("reports/", ALL_TIME).json()["id"]
     Officers(portal).erase(mentions=["jane-roe"])
@@ -196,7 +198,7 @@ def test_the_api_keeps_the_register_of_systems(portal):
 
 def test_a_large_zip_lists_its_records_in_a_file_that_the_manifest_covers(portal, export, key, tmp_path, monkeypatch):
     monkeypatch.setattr(bundling, "MOST_IN_MANIFEST", 1)
-    monkeypatch.setattr(pieces, "PIECE", 1000)
+    monkeypatch.setattr(exports, "PIECE_SIZE", 1000)
     portal.commit(run := a_run())
     report, log = export("ai-act", "--with-logs"), f"logs/{run.digest}.log"
     assert run.digest not in base64.b64decode(json.loads(report.files[MANIFEST])["payload"]).decode()
@@ -210,3 +212,34 @@ def test_a_large_zip_lists_its_records_in_a_file_that_the_manifest_covers(portal
             for name, data in (report.files | changes).items():
                 archive.writestr(name, data)
         assert f"{named} was changed" in str(portal.command("verify", report.path, "--key", key, status=1))
+
+
+@pytest.mark.parametrize("groups", [3, 132])
+def test_a_zip_written_in_groups_opens_whole_with_or_without_zip64(tmp_path, groups):
+    path = tmp_path / "many.zip"
+    with path.open("wb") as file:
+        streamed = bundling.StreamedZip(file.write)
+        for group in range(groups):
+            with streamed.group() as archive:
+                for member in range(500):
+                    archive.writestr(f"{group}/{member}", str(member), zipfile.ZIP_STORED)
+        streamed.close()
+    with zipfile.ZipFile(path) as archive:
+        assert len(set(archive.namelist())) == groups * 500
+        assert [archive.read(name) for name in ("0/0", f"{groups - 1}/499")] == [b"0", b"499"]
+    assert (b"PK\6\6" in path.read_bytes()[-100:]) == (groups * 500 > 0xFFFF)
+
+
+def test_a_zip_that_the_first_release_stored_opens_and_goes_with_a_person_whom_it_names(portal):
+    api = portal.api("auditor")
+    pk = api.post("reports/", ALL_TIME).json()["id"]
+    job = Export.objects.get().job
+    exports.destroy_export(job)
+    stored = {"zip-0": b"part of a zip\nfirst ", "zip-1": b"part of a zip\nsecond", "zip rows": b"For Jane Roe"}
+    for name, data in stored.items():
+        JobFile.keep(job, name, data)
+    Export.objects.update(pieces=2, size=12)
+    connection.cursor().execute(import_module("apeportal.jobs.migrations.0004_export_pieces").MARK_PIECES)
+    assert api.get(f"reports/{pk}/zip/").getvalue() == b"first second"
+    Officers(portal).erase(mentions=["Jane Roe"])
+    assert (api.get(f"reports/{pk}/zip/").status_code, JobFile.objects.count()) == (410, 0)
