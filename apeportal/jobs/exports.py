@@ -23,9 +23,12 @@ from apeportal.db.locks import writing
 from apeportal.errors import Conflict
 from apeportal.jobs.models import Cancelled, Job, JobFile
 from apeportal.trail.models import Entry
+from apeportal.workspaces.models import Workspace
 
 # The trail's actions that show that something was erased.
 ERASING_ACTIONS = ("erasure.delete", "erasure.finish")
+# An argument that retention gives to the job of an erasure.
+STOPS_EXPORTS = "stops_exports"
 PIECE_SIZE = 4 * 2**20
 DEEPEST_ARCHIVE = 2
 
@@ -43,6 +46,12 @@ class Overtaken(Conflict):
 
     def __init__(self) -> None:
         super().__init__("An erasure ran during the export. Export again when it has finished.")
+
+
+def require_no_running_erasure(workspace: Workspace) -> None:
+    """Refuses while an erasure's job is unfinished, even if that has deleted nothing yet."""
+    if Job.objects.of(workspace).filter(state__in=Job.UNFINISHED, arguments__has_key=STOPS_EXPORTS).exists():
+        raise Overtaken
 
 
 def pieces_of(job: Job | None) -> QuerySet[JobFile]:

@@ -11,22 +11,18 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.core.batching import batches
-from apeportal.db.locks import writing
-from apeportal.errors import Conflict, Gone, Invalid, NotFound
+from apeportal.errors import Gone, Invalid, NotFound
 from apeportal.exports.tables import CSV_TYPE, XLSX_TYPE, to_csv, to_xlsx
-from apeportal.jobs.models import Job, JobFile
+from apeportal.jobs.exports import destroy_export, exporting, pieces_of, read_file, require_no_running_erasure
+from apeportal.jobs.models import Job
 from apeportal.jobs.runner import jobs_of, start_job
 from apeportal.trail.chain import record
-from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident, Triage
 from evidence.impact.search.coverage import coverage, sentences
 from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_status, with_details
 from evidence.impact.search.query import Query
-
-# An argument that retention gives to the job of an erasure. No export is kept until that job has ended.
-STOPS_EXPORTS = "stops_exports"
 
 TYPES = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "json": "application/json"}
 HEADER: tuple[str, ...] = ("Status", "Subject", "Title", "Repository", "Owner", "Ended", "Verified", "Why", "Logs")
@@ -148,39 +144,21 @@ def start_export(actor: Actor, export: ImpactExport) -> Job:
         )
 
 
-def _destroy(files: QuerySet[JobFile]) -> None:
-    for file in files:
-        file.destroy()
-
-
-def _is_erasure_running(workspace: Workspace) -> bool:
-    return Job.objects.of(workspace).filter(state__in=Job.UNFINISHED, arguments__has_key=STOPS_EXPORTS).exists()
-
-
-def _make(job: Job) -> None:
-    workspace, terms, trail = job.workspace, job.arguments, Entry.objects.of(job.workspace)
-    began = trail.latest("sequence").sequence
-    incident = Incident.objects.of(workspace).filter(pk=terms["incident"]).first()
-    search = Search(workspace, Query.stored(terms["query"]))
-    export = ImpactExport(search, terms["kind"], terms["status"], incident, with_notes=terms.get("with_notes", False))
-    names = [JobFile.keep(job, export.name + end, piece).name for end, piece in export.pieces(job.actor, job.progress)]
-    with writing(workspace):
-        # An erasure does not search the files of a job that is still running, so this one ends under the lock.
-        has_erased = trail.filter(sequence__gt=began, action__in=("erasure.delete", "erasure.finish")).exists()
-        if has_erased or _is_erasure_running(workspace):
-            raise Conflict("An erasure ran during the export. Export again when it has finished.")
-        job.progress(export.counts.total())
-        result = {"hits": export.counts.total(), "files": list(dict.fromkeys(names)), "pieces": len(names)}
-        Job.objects.filter(pk=job.pk).update(state=Job.State.DONE, result=result, finished_at=timezone.now())
-
-
 def make_export(job: Job) -> None:
-    _destroy(job.files.all())  # those of a run that was cut short
-    try:
-        _make(job)
-    except Exception:
-        _destroy(job.files.all())
-        raise
+    terms = job.arguments
+    with exporting(job) as writer:
+        incident = Incident.objects.of(job.workspace).filter(pk=terms["incident"]).first()
+        search = Search(job.workspace, Query.stored(terms["query"]))
+        with_notes = terms.get("with_notes", False)
+        export = ImpactExport(search, terms["kind"], terms["status"], incident, with_notes=with_notes)
+        names = []
+        for ending, piece in export.pieces(job.actor, job.progress):
+            names.append(export.name + ending)
+            writer.add(export.name + ending, piece)
+        job.progress(export.counts.total())
+        result = {"hits": export.counts.total(), "files": list(dict.fromkeys(names)), "pieces": writer.count}
+        with writer.finishing(result):
+            require_no_running_erasure(job.workspace)
 
 
 def _exports(workspace: Workspace) -> QuerySet[Job]:
@@ -192,7 +170,7 @@ def find_export(actor: Actor, pk: int) -> Job:
 
 
 def is_kept(job: Job) -> bool:
-    return job.state == Job.State.DONE and job.files.count() == job.result["pieces"]
+    return job.state == Job.State.DONE and pieces_of(job).count() == job.result["pieces"]
 
 
 def read_export(job: Job, name: str) -> Iterator[bytes]:
@@ -200,8 +178,10 @@ def read_export(job: Job, name: str) -> Iterator[bytes]:
         raise NotFound("This export has no such file, or has not finished.")
     if not is_kept(job):
         raise Gone("This export is no longer kept: it is over a day old, or named a person who was erased.")
-    return map(JobFile.read, job.files.filter(name=name).order_by("pk"))
+    return read_file(job, name)
 
 
 def destroy_old_exports(workspace: Workspace) -> None:
-    _destroy(JobFile.objects.filter(job__in=_exports(workspace).filter(finished_at__lt=timezone.now() - KEPT_FOR)))
+    old = _exports(workspace).filter(finished_at__lt=timezone.now() - KEPT_FOR, files__isnull=False)
+    for job in old.distinct():
+        destroy_export(job)

@@ -11,6 +11,7 @@ from apeportal.accounts.credentials import PasskeyAnswer, confirm
 from apeportal.core.batching import batches, in_batches
 from apeportal.db.locks import writing
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+from apeportal.jobs.exports import STOPS_EXPORTS
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import notify
@@ -19,7 +20,6 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.impact.exports import STOPS_EXPORTS
 from evidence.records.logs import analyse
 from evidence.records.models import Log, Note
 from reviews.retention import ledger
