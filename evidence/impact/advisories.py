@@ -25,9 +25,8 @@ from evidence.formats.values import sha256, text
 from evidence.impact.incidents import changing_what_searches_match
 from evidence.impact.models import Advisory, Feed, Label
 from evidence.impact.saved_searches import RESPONDERS, read_words, save_search
-from evidence.impact.search.component_match import familiar_stems, read_package
 from evidence.impact.search.hits import Search
-from evidence.impact.search.labels import stems
+from evidence.impact.search.labels import familiar_stems, read_package, stems
 from evidence.impact.search.query import ADVISORY, Query
 
 BATCH = 1000

@@ -101,7 +101,7 @@ class ImpactExport:
         covered = coverage(self.search)
         lines = [
             f"{self.search.query}{f', only {self.status}' * bool(self.status)}",
-            f"Counted at {covered['counted_at']:%Y-%m-%d %H:%M} UTC.",
+            f"Counted at {covered.counted_at:%Y-%m-%d %H:%M} UTC.",
             f"A workbook holds up to {HITS_PER_WORKBOOK:,} hits. Any more are in further files.",
         ]
         about = (["Coverage"], [[line] for line in lines + sentences(covered)])

@@ -267,9 +267,9 @@ def changing_what_searches_match(actor: Actor) -> Iterator[None]:
     """Around a change of advisories or labels, under the write lock: searches, and if need be verdicts, go stale."""
     workspace = actor.workspace
     searches = [incident.search for incident in open_incidents(workspace)]
-    before = [search_of(saved).clues.basis for saved in searches]
+    before = [search_of(saved).basis for saved in searches]
     yield
-    if before == [search_of(saved).clues.basis for saved in searches]:
+    if before == [search_of(saved).basis for saved in searches]:
         workspace.tick()
     elif actor.via == "token":
         raise Forbidden("This would change what an open incident stops, which a token may not. Do it in the pages.")

@@ -1,7 +1,11 @@
-"""Whether the components that a subject's statements and logs list make it a hit, and why."""
+"""Whether the components that a subject's statements and logs list make it a hit, and why.
+
+A record (a log or a statement) may name a component without its version. The records that are related to it can then
+supply one. Any of them can put the version inside the range, but only trusted ones can put it outside.
+"""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -10,29 +14,31 @@ from evidence.formats.components import Kind, Use
 from evidence.impact.search.component_match import ComponentMatch, ComponentMatches, LabelLink, VersionMatch
 from evidence.impact.search.query import SELECTORS, SIGNER
 
-AFFECTED, POSSIBLE = "affected", "possible"
-TIES = (LabelLink.CONFIRMED, LabelLink.SUGGESTED, LabelLink.ONLY_IF_RECORDED)
-Ids = frozenset[int]
-NOTHING: Ids = frozenset()
+AFFECTED = "affected"
+POSSIBLE = "possible"
 UNCITED = " That is in another log of its session, which its evidence does not cite."
 
+Ids = frozenset[int]
+NO_IDS: Ids = frozenset()
 
-class CitedLog(msgspec.Struct, array_like=True, gc=False):
+
+class CandidateLog(msgspec.Struct, array_like=True, gc=False):
     digest: str
     was_stored: bool
     components: list[int]
+    # For each component, the first event that shows it.
     events: list[int]
 
 
-class Claim(msgspec.Struct, array_like=True, gc=False):
-    """A statement about the subject."""
+class CandidateStatement(msgspec.Struct, array_like=True, gc=False):
+    """A statement about the subject, with the logs that it cites."""
 
     verified: bool
     components: list[int]
-    logs: list[CitedLog]
+    logs: list[CandidateLog]
 
 
-class Reason(msgspec.Struct, gc=False, omit_defaults=True):
+class HitReason(msgspec.Struct, gc=False, omit_defaults=True):
     status: str
     message: str
     # Where it shows: an event of a log or, with no log, a statement.
@@ -43,24 +49,31 @@ class Reason(msgspec.Struct, gc=False, omit_defaults=True):
     in_child: bool = False
 
 
-class Finding(NamedTuple):
+class Classification(NamedTuple):
     status: str
     message: str
     component: int
 
 
+def _first(wanted: VersionMatch, matches: Iterable[ComponentMatch]) -> ComponentMatch | None:
+    return next((match for match in matches if match.version_match == wanted), None)
+
+
 def _doubts(
-    seen: ComponentMatch, version: ComponentMatch | None, is_recorded: bool, is_unvouched: bool
+    seen: ComponentMatch, version: ComponentMatch | None, is_recorded: bool, is_said_to_be_outside: bool
 ) -> Iterator[str]:
-    if seen.tie == LabelLink.SUGGESTED and not is_recorded:
+    """Why the hit is only possible."""
+    if seen.link == LabelLink.SUGGESTED and not is_recorded:
         yield "nobody has confirmed that it is this package"
     if seen.is_guess:
         yield "it is named only inside a here-document" if seen.row.kind == Kind.PACKAGE else "its name is guessed"
     if seen.row.use == Use.CONNECTED:
         yield "it was connected but never called"
-    if version is None:
-        yield "only unverified evidence puts its version out of range" if is_unvouched else "no version is recorded"
-    elif version.fit == VersionMatch.UNREADABLE:
+    if version is None and is_said_to_be_outside:
+        yield "only unverified evidence puts its version out of range"
+    elif version is None:
+        yield "no version is recorded"
+    elif version.version_match == VersionMatch.UNREADABLE:
         yield "its version cannot be compared with the range"
 
 
@@ -75,108 +88,144 @@ def _message(seen: ComponentMatch, version: ComponentMatch | None, doubts: list[
     return f"{named} was {'installed or run' if row.kind == Kind.PACKAGE else 'used'}."
 
 
+def _classify_component(
+    own: list[ComponentMatch], own_is_trusted: bool, trusted: list[ComponentMatch], untrusted: list[ComponentMatch]
+) -> Classification | None:
+    """Classifies one component by its rows in a record (`own`) and in the related ones. None if it is no hit."""
+    # The package that a log records behind a label holds for that log, and for a statement that sums it up.
+    is_recorded = any(match.is_behind_label for match in own + trusted + untrusted)
+    is_another_package = any(match.is_behind_label is False for match in own + trusted)
+    uses = [match for match in own if match.can_hit]
+    if is_another_package and not is_recorded:
+        uses = [match for match in uses if match.link == LabelLink.NOT_NEEDED]
+    elif not is_recorded:
+        uses = [match for match in uses if match.link != LabelLink.ONLY_IF_RECORDED]
+    if not uses:
+        return None
+    seen = min(uses, key=lambda match: (match.row.use == Use.CONNECTED, match.is_guess))
+
+    # The record's own word on the version comes first.
+    version = _first(VersionMatch.INSIDE, own)
+    if not version and own_is_trusted and _first(VersionMatch.OUTSIDE, own):
+        version = _first(VersionMatch.UNREADABLE, own)
+        if not version:
+            return None
+    if version and not version.row.version:  # every version is in range: name the one that is known
+        version = next((match for match in own + trusted if match.row.version), version)
+
+    # Then that of the related records.
+    version = version or _first(VersionMatch.INSIDE, trusted + untrusted)
+    if not version and _first(VersionMatch.OUTSIDE, trusted) and not _first(VersionMatch.UNREADABLE, trusted):
+        return None
+    version = version or _first(VersionMatch.UNREADABLE, own + trusted)
+
+    is_said_to_be_outside = bool(_first(VersionMatch.OUTSIDE, own + untrusted))
+    doubts = list(_doubts(seen, version, is_recorded, is_said_to_be_outside))
+    return Classification(POSSIBLE if doubts else AFFECTED, _message(seen, version, doubts), seen.row.pk)
+
+
 class Classifier:
-    """Few subjects differ in the clues that they hold, so each combination is weighed once."""
+    """Gives the reasons for which a subject or a log is a hit of one search."""
 
-    def __init__(self, clues: ComponentMatches) -> None:
-        self.clues, self.ids = clues.by_id, frozenset(clues.by_id)
-        self.weigh = functools.cache(self._weigh)
+    def __init__(self, matched: ComponentMatches) -> None:
+        self.matches = matched.by_id
+        self.ids = frozenset(matched.by_id)
+        # Few records differ in the matching ids that they list, so each combination is classified once.
+        self.classify = functools.cache(self._classify)
 
-    def _about(self, ids: Ids, thing: str) -> list[ComponentMatch]:
-        return [clue for pk in sorted(ids) if (clue := self.clues[pk]).row.thing == thing or thing in clue.lends_to]
+    def _matches_of(self, identity: str, ids: Ids) -> list[ComponentMatch]:
+        matches = (self.matches[pk] for pk in sorted(ids))
+        return [match for match in matches if match.row.identity == identity or identity in match.gives_version_to]
 
-    def _weigh(self, own: Ids, own_can_clear: bool, trusted: Ids, untrusted: Ids) -> Finding | None:
-        """The gravest finding in `own`. Related records lend versions; only trusted ones can clear anything."""
-        things = {self.clues[pk].row.thing for pk in own if self.clues[pk].is_sighting}
-        findings = []
-        for thing in sorted(things):
-            lent = self._about(trusted, thing), self._about(untrusted, thing)
-            if finding := self._thing(self._about(own, thing), *lent, own_can_clear):
-                findings.append(finding)
-        return min(findings, key=lambda finding: finding.status != AFFECTED, default=None)
+    def _classify(self, own: Ids, own_is_trusted: bool, trusted: Ids, untrusted: Ids) -> Classification | None:
+        """The gravest classification of the components that a record lists, given those of the related records."""
+        found = []
+        for identity in sorted({self.matches[pk].row.identity for pk in own if self.matches[pk].can_hit}):
+            classification = _classify_component(
+                self._matches_of(identity, own),
+                own_is_trusted,
+                self._matches_of(identity, trusted),
+                self._matches_of(identity, untrusted),
+            )
+            if classification:
+                found.append(classification)
+        return min(found, key=lambda classification: classification.status != AFFECTED, default=None)
 
-    def _thing(
-        self,
-        own: list[ComponentMatch],
-        trusted: list[ComponentMatch],
-        untrusted: list[ComponentMatch],
-        own_can_clear: bool,
-    ) -> Finding | None:
-        # What a log records behind a label holds for that log, and for a statement that sums it up.
-        behind = {clue.is_behind_label for clue in (*own, *trusted)} - {None}
-        is_recorded = True in behind or any(clue.is_behind_label for clue in untrusted)
-        excluded = () if is_recorded else TIES if behind else (LabelLink.ONLY_IF_RECORDED,)
-        if not (sightings := [clue for clue in own if clue.is_sighting and clue.tie not in excluded]):
+    def reason_for_log(
+        self, log: CandidateLog, verified: bool, trusted: Ids = NO_IDS, untrusted: Ids = NO_IDS
+    ) -> HitReason | None:
+        found = self.classify(self.ids.intersection(log.components), True, trusted, untrusted)
+        if not found:
             return None
-        seen = min(sightings, key=lambda clue: (clue.row.use == Use.CONNECTED, clue.is_guess))
+        event = log.events[log.components.index(found.component)] if log.events else None
+        return HitReason(found.status, found.message, log.digest, event, verified)
 
-        def first(fit: VersionMatch, *groups: list[ComponentMatch]) -> ComponentMatch | None:
-            return next((clue for group in groups for clue in group if clue.fit == fit), None)
-
-        version = first(VersionMatch.INSIDE, own)
-        if (
-            not version
-            and own_can_clear
-            and first(VersionMatch.OUTSIDE, own)
-            and not (version := first(VersionMatch.UNREADABLE, own))
-        ):
-            return None
-        if version and not version.row.version:  # every version is in range: name the one that is known
-            version = next((clue for clue in (*own, *trusted) if clue.row.version), version)
-        version = version or first(VersionMatch.INSIDE, trusted, untrusted)
-        if not version and first(VersionMatch.OUTSIDE, trusted) and not first(VersionMatch.UNREADABLE, trusted):
-            return None
-        version = version or first(VersionMatch.UNREADABLE, own, trusted)
-        doubts = list(_doubts(seen, version, is_recorded, bool(first(VersionMatch.OUTSIDE, own, untrusted))))
-        return Finding(POSSIBLE if doubts else AFFECTED, _message(seen, version, doubts), seen.row.pk)
-
-    def of_log(self, log: CitedLog, verified: bool, trusted: Ids = NOTHING, untrusted: Ids = NOTHING) -> Reason | None:
-        if not (finding := self.weigh(self.ids.intersection(log.components), True, trusted, untrusted)):
-            return None
-        event = log.events[log.components.index(finding.component)] if log.events else None
-        return Reason(finding.status, finding.message, log.digest, event, verified)
-
-    def of_subject(self, claims: list[Claim], uncited: Sequence[CitedLog]) -> tuple[list[Reason], list[str]]:
+    def reasons_for_subject(
+        self, statements: list[CandidateStatement], uncited: Sequence[CandidateLog]
+    ) -> tuple[list[HitReason], list[str]]:
         """The reasons, gravest first, and the logs that show the component or, if none does, that might."""
-        listed = [(claim, self.ids.intersection(claim.components)) for claim in claims]
-        showing: dict[str, tuple[CitedLog, bool, Ids, Ids]] = {}
-        for claim, ids in listed:
-            for log in claim.logs:
-                if log.components:
-                    _, verified, trusted, untrusted = showing.get(log.digest, (log, False, NOTHING, NOTHING))
-                    lent = (True, trusted | ids, untrusted) if claim.verified else (verified, trusted, untrusted | ids)
-                    showing[log.digest] = (log, *lent)
-        by_log = {digest: reason for digest, context in showing.items() if (reason := self.of_log(*context))}
-        reasons, logs = list(by_log.values()), list(by_log)
-        for claim, ids in listed:
-            statuses = {by_log[log.digest].status for log in claim.logs if log.digest in by_log}
-            if ids and AFFECTED not in statuses and (finding := self._of_claim(claim, ids, listed)):
-                if not statuses:
-                    logs.extend(log.digest for log in claim.logs if log.digest not in logs)
-                if finding.status not in statuses:
-                    reasons.append(Reason(finding.status, finding.message, None, None, claim.verified))
+        with_ids = [(statement, self.ids.intersection(statement.components)) for statement in statements]
+        by_log = self._reasons_by_cited_log(with_ids)
+        reasons = list(by_log.values())
+        logs = list(by_log)
+
+        # A statement gives a reason of its own only where its logs show less.
+        for statement, ids in with_ids:
+            if not ids:
+                continue
+            shown = {by_log[log.digest].status for log in statement.logs if log.digest in by_log}
+            if AFFECTED not in shown and (found := self._classify_statement(statement, ids, with_ids)):
+                if not shown:
+                    logs.extend(log.digest for log in statement.logs if log.digest not in logs)
+                if found.status not in shown:
+                    reasons.append(HitReason(found.status, found.message, None, None, statement.verified))
+
         if uncited:
-            vouched = self._vouched_for(claims)
+            verified_ids = self._verified_ids(statements)
             for log in uncited:
-                if log.digest not in logs and (reason := self.of_log(log, False, vouched)):
-                    reasons.append(Reason(POSSIBLE, reason.message + UNCITED, log.digest, reason.event, False, True))
+                if log.digest not in logs and (reason := self.reason_for_log(log, False, verified_ids)):
+                    message = reason.message + UNCITED
+                    reasons.append(HitReason(POSSIBLE, message, log.digest, reason.event, False, in_child=True))
                     logs.append(log.digest)
+
         if len(reasons) > 1:
             reasons.sort(key=lambda reason: (reason.status != AFFECTED, not reason.verified))
         return reasons, logs
 
-    def _vouched_for(self, claims: list[Claim]) -> Ids:
-        """The clues in verified statements and in the logs that they cite."""
+    def _reasons_by_cited_log(self, with_ids: list[tuple[CandidateStatement, Ids]]) -> dict[str, HitReason]:
+        """Classifies each log together with the ids of all the statements that cite it."""
+        # By digest, the arguments of `reason_for_log`. This runs for every candidate, so they are plain tuples.
+        cited: dict[str, tuple[CandidateLog, bool, Ids, Ids]] = {}
+        for statement, ids in with_ids:
+            for log in statement.logs:
+                if not log.components:
+                    continue
+                _, verified, trusted, untrusted = cited.get(log.digest, (log, False, NO_IDS, NO_IDS))
+                if statement.verified:
+                    cited[log.digest] = (log, True, trusted | ids, untrusted)
+                else:
+                    cited[log.digest] = (log, verified, trusted, untrusted | ids)
+        reasons = {}
+        for digest, arguments in cited.items():
+            if reason := self.reason_for_log(*arguments):
+                reasons[digest] = reason
+        return reasons
+
+    def _verified_ids(self, statements: list[CandidateStatement]) -> Ids:
+        """The matching ids in verified statements and in the logs that they cite."""
         listed: set[int] = set()
-        for claim in claims:
-            if claim.verified:
-                listed.update(claim.components, *(log.components for log in claim.logs))
+        for statement in statements:
+            if statement.verified:
+                listed.update(statement.components, *(log.components for log in statement.logs))
         return self.ids.intersection(listed)
 
-    def _of_claim(self, claim: Claim, own: Ids, listed: list[tuple[Claim, Ids]]) -> Finding | None:
-        in_logs = self.ids.intersection(pk for log in claim.logs for pk in log.components)
-        if not claim.verified:
-            return self.weigh(own, False, NOTHING.union(*(ids for other, ids in listed if other.verified)), in_logs)
-        if all(log.was_stored for log in claim.logs):
-            return self.weigh(own, True, in_logs, NOTHING)
-        return self.weigh(own, True, NOTHING, in_logs)  # a log that never came may have used another version
+    def _classify_statement(
+        self, statement: CandidateStatement, own: Ids, with_ids: list[tuple[CandidateStatement, Ids]]
+    ) -> Classification | None:
+        in_logs = self.ids & NO_IDS.union(*(log.components for log in statement.logs))
+        if not statement.verified:
+            in_verified = NO_IDS.union(*(ids for other, ids in with_ids if other.verified))
+            return self.classify(own, False, in_verified, in_logs)
+        if all(log.was_stored for log in statement.logs):
+            return self.classify(own, True, in_logs, NO_IDS)
+        return self.classify(own, True, NO_IDS, in_logs)  # a log that never came may have used another version

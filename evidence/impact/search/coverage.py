@@ -1,10 +1,10 @@
 """What a search looked at, and what it could not see."""
 
-import re
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+import msgspec
 from django.core.cache import caches
 from django.db import connection
 from django.utils import timezone
@@ -19,17 +19,22 @@ from evidence.records.models import ERASED, Component, Log
 
 SILENT_AFTER = timedelta(days=7)
 # With this many logs, counting is too slow for a page. The schedule does it, and answers reuse its count.
-MANY_LOGS, GOOD_FOR_SECONDS = 100_000, 180
-LOGS = """
-SELECT state, count(*), count(*) FILTER (WHERE unreadable_records > 0), count(*) FILTER (WHERE NOT attested),
-       count(*) FILTER (WHERE restricted), sum(names_left_out), max(received_at)
+MANY_LOGS = 100_000
+GOOD_FOR_SECONDS = 180
+MOST_LISTED = 50
+
+LOGS_BY_STATE = """
+SELECT state, count(*) AS total, max(received_at) AS last_received_at, sum(names_left_out) AS names_left_out,
+       count(*) FILTER (WHERE unreadable_records > 0) AS unreadable,
+       count(*) FILTER (WHERE NOT attested) AS unverified,
+       count(*) FILTER (WHERE restricted) AS restricted
   FROM records_log WHERE workspace_id = %s AND (cited OR state <> 'missing') GROUP BY state
 """
-STATEMENTS = """
-SELECT valid_signers, count(*), max(received_at) FROM records_statement
+STATEMENTS_BY_SIGNERS = """
+SELECT valid_signers AS signers, count(*) AS total, max(received_at) AS last_received_at FROM records_statement
  WHERE workspace_id = %s AND kind = 'process' GROUP BY valid_signers
 """
-# These change without moving the workspace's clock.
+# Registries, with 0 for a key's id, and collectors' keys. These change without moving the workspace's clock.
 SOURCES = """
 SELECT 0, name::text, synced_at, error FROM sync_connection WHERE workspace_id = %s
 UNION ALL
@@ -40,141 +45,228 @@ SELECT id, name, added_at, '' FROM records_trustedkey
 """
 
 
-class Count(NamedTuple):
+class EvidenceCounts(msgspec.Struct):
+    counted_at: datetime
+    last_received_at: datetime | None
+    # By state. The next three count logs too.
+    logs: dict[str, int]
+    unreadable: int
+    unverified: int
+    restricted: int
+    statements: int
+    unverified_statements: int
+    names_left_out: int
+    erased_names: int
+
+
+class RegistryState(msgspec.Struct):
+    name: str
+    synced_at: datetime | None
+    error: str
+
+
+class CollectorState(msgspec.Struct):
+    name: str
+    last_evidence_at: datetime | None
+    silent: bool
+
+
+class UnconfirmedLabel(msgspec.Struct):
+    package: str
+    label: str
+
+
+class Coverage(EvidenceCounts):
+    """Its fields are those of the API, and are signed in frozen results."""
+
+    # The workspace has changed since the counts were made.
+    outdated: bool
+    registries: list[RegistryState] = []
+    collectors: list[CollectorState] = []
+    # Sentences that say what could not be searched.
+    gaps: list[str] = []
+    # The query's parameters, and the names and versions that they matched.
+    searched: Json = {}
+    unconfirmed_labels: list[UnconfirmedLabel] = []
+
+
+class CachedCounts(NamedTuple):
+    # The workspace's clock when they were made.
     clock: int
-    figures: Json
+    counts: EvidenceCounts
+    # By a key's id, when the latest evidence that it signed arrived.
+    last_evidence_at: dict[int, datetime]
 
 
-def _rows(sql: str, values: Any) -> list[tuple]:
+def _rows(sql: str, workspace: Workspace) -> list[dict[str, Any]]:
     with connection.cursor() as cursor:
-        cursor.execute(sql, values)
-        return cursor.fetchall()
+        cursor.execute(sql, [workspace.pk])
+        names = [column.name for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
 
 
-def _figures(workspace: Workspace) -> Json:
-    logs, statements = _rows(LOGS, [workspace.pk]), _rows(STATEMENTS, [workspace.pk])
-    return {
-        "counted_at": timezone.now(),
-        "last_received_at": max(filter(None, (row[-1] for row in (*logs, *statements))), default=None),
-        "logs": dict.fromkeys(Log.State.values, 0) | {state: count for state, count, *_ in logs},
-        "unreadable": sum(row[2] for row in logs),
-        "unverified": sum(row[3] for row in logs),
-        "restricted": sum(row[4] for row in logs if row[0] == Log.State.PRESENT),
-        "statements": sum(count for _, count, _ in statements),
-        "unverified_statements": sum(count for keys, count, _ in statements if not keys),
-        "names_left_out": sum(row[5] for row in logs),
-        "erased_names": Component.objects.of(workspace).filter(key=ERASED).count(),
-        "heard": {key: at for keys, _, at in sorted(statements, key=lambda row: row[2]) for key in keys},
-    }
+def _count(workspace: Workspace) -> CachedCounts:
+    logs = _rows(LOGS_BY_STATE, workspace)
+    statements = _rows(STATEMENTS_BY_SIGNERS, workspace)
+    arrivals = [row["last_received_at"] for row in logs + statements if row["last_received_at"]]
+    counts = EvidenceCounts(
+        counted_at=timezone.now(),
+        last_received_at=max(arrivals, default=None),
+        logs=dict.fromkeys(Log.State.values, 0) | {row["state"]: row["total"] for row in logs},
+        unreadable=sum(row["unreadable"] for row in logs),
+        unverified=sum(row["unverified"] for row in logs),
+        restricted=sum(row["restricted"] for row in logs if row["state"] == Log.State.PRESENT),
+        statements=sum(row["total"] for row in statements),
+        unverified_statements=sum(row["total"] for row in statements if not row["signers"]),
+        names_left_out=sum(row["names_left_out"] for row in logs),
+        erased_names=Component.objects.of(workspace).filter(key=ERASED).count(),
+    )
+    last_evidence_at: dict[int, datetime] = {}
+    for row in sorted(statements, key=lambda row: row["last_received_at"]):
+        last_evidence_at |= dict.fromkeys(row["signers"], row["last_received_at"])
+    return CachedCounts(workspace.clock, counts, last_evidence_at)
 
 
-def count_now(workspace: Workspace) -> Count:
-    key = f"coverage:{workspace.pk}"
-    if not (count := caches["process"].get(key)) or count.clock != workspace.clock:
-        caches["process"].set(key, count := Count(workspace.clock, _figures(workspace)), None)
-    return count
+def _cache_key(workspace: Workspace) -> str:
+    return f"evidence-counts:{workspace.pk}"
+
+
+def count_now(workspace: Workspace) -> CachedCounts:
+    """Counts that are exact for the workspace's clock. This process's next answers use them too."""
+    cached = caches["process"].get(_cache_key(workspace))
+    if not cached or cached.clock != workspace.clock:
+        cached = _count(workspace)
+        caches["process"].set(_cache_key(workspace), cached, None)
+    return cached
 
 
 def count_ahead(workspace: Workspace) -> None:
+    """Counts a large workspace on the schedule, for every process to use."""
     if Log.objects.of(workspace)[MANY_LOGS:].exists():
-        caches["default"].set(f"coverage:{workspace.pk}", count_now(workspace), GOOD_FOR_SECONDS)
+        caches["default"].set(_cache_key(workspace), count_now(workspace), GOOD_FOR_SECONDS)
 
 
-def _counts(workspace: Workspace) -> Json:
-    key = f"coverage:{workspace.pk}"
-    if not (count := caches["process"].get(key)) or count.clock != workspace.clock:
-        count = caches["default"].get(key) or count_now(workspace)
-        caches["process"].set(key, count, None)
-    return count.figures | {"outdated": count.clock < workspace.clock}
+def _recent_counts(workspace: Workspace) -> CachedCounts:
+    key = _cache_key(workspace)
+    cached = caches["process"].get(key)
+    if not cached or cached.clock != workspace.clock:
+        cached = caches["default"].get(key) or count_now(workspace)
+        caches["process"].set(key, cached, None)
+    return cached
 
 
-def _some(count: int, noun: str, rest: str) -> str:
-    """`rest` has both forms of a word where they differ, as in "is/are missing"."""
-    rest = re.sub(r"(\w+)/(\w+)", r"\1" if count == 1 else r"\2", rest)
-    return f"{count:,} {noun}{'s' * (count != 1)} {rest}"
-
-
-def _gaps(found: Json) -> Iterator[str]:
-    logs = found["logs"]
-    if found["outdated"]:
+def _gaps(found: Coverage) -> Iterator[str]:
+    if found.outdated:
         yield (
-            f"The workspace has changed since its evidence was counted at {found['counted_at']:%H:%M:%S} UTC. "
+            f"The workspace has changed since its evidence was counted at {found.counted_at:%H:%M:%S} UTC. "
             "The hits are current, but a log that arrived or went missing since then is not in these counts."
         )
-    if not any(logs.values()) and not found["statements"]:
+    if not any(found.logs.values()) and not found.statements:
         yield "This workspace holds no evidence yet."
-    if absent := sum(logs[state] for state in Log.ABSENT):
-        yield _some(absent, "cited log", "is/are missing or altered, and could not be searched.")
-    if found["unreadable"]:
-        yield _some(found["unreadable"], "log", "is/are partly or wholly unreadable.")
-    if found["unverified"]:
-        yield _some(found["unverified"], "log", "has/have no verified evidence, so its/their commits are uncertain.")
-    if found["unverified_statements"]:
-        yield _some(
-            found["unverified_statements"], "statement", "is/are unverified, and can add a hit but not rule one out."
-        )
-    if found["erased_names"]:
-        yield _some(found["erased_names"], "component name", "was/were erased for naming a person.")
-    if found.get("names_left_out"):
-        yield _some(
-            found["names_left_out"], "name", "was/were other text of a log, and only a text search finds it/them."
-        )
-    for registry in found["registries"]:
-        if registry["error"] or not registry["synced_at"]:
-            yield f"Registry {registry['name']} {'failed its last sync' if registry['error'] else 'was never synced'}."
-    for collector in found["collectors"]:
-        if collector["silent"]:
-            last = collector["last_evidence_at"]
-            silence = f"has been silent since {last:%Y-%m-%d}" if last else "has never sent evidence"
-            yield f"Collector {collector['name']} {silence}."
+    counted = [
+        (
+            sum(found.logs[state] for state in Log.ABSENT),
+            "cited log is missing or altered, and could not be searched.",
+            "cited logs are missing or altered, and could not be searched.",
+        ),
+        (found.unreadable, "log is partly or wholly unreadable.", "logs are partly or wholly unreadable."),
+        (
+            found.unverified,
+            "log has no verified evidence, so its commits are uncertain.",
+            "logs have no verified evidence, so their commits are uncertain.",
+        ),
+        (
+            found.unverified_statements,
+            "statement is unverified, and can add a hit but not rule one out.",
+            "statements are unverified, and can add a hit but not rule one out.",
+        ),
+        (
+            found.erased_names,
+            "component name was erased for naming a person.",
+            "component names were erased for naming a person.",
+        ),
+        (
+            found.names_left_out,
+            "name was other text of a log, and only a text search finds it.",
+            "names were other text of a log, and only a text search finds them.",
+        ),
+    ]
+    for count, singular, plural in counted:
+        if count:
+            yield f"{count:,} {singular if count == 1 else plural}"
+    for registry in found.registries:
+        if registry.error:
+            yield f"Registry {registry.name} failed its last sync."
+        elif not registry.synced_at:
+            yield f"Registry {registry.name} was never synced."
+    for collector in found.collectors:
+        if collector.silent and collector.last_evidence_at:
+            yield f"Collector {collector.name} has been silent since {collector.last_evidence_at:%Y-%m-%d}."
+        elif collector.silent:
+            yield f"Collector {collector.name} has never sent evidence."
 
 
-def workspace_coverage(workspace: Workspace) -> Json:
-    """The workspace must be fresh: counts are kept for as long as its clock stands still."""
-    found: Json = _counts(workspace) | {"registries": [], "collectors": []}
-    heard, lately = found.pop("heard"), timezone.now() - SILENT_AFTER
-    for key, name, at, error in locks.execute(SOURCES, [workspace.pk] * 2):
-        if key:
-            last = heard.get(key)
-            found["collectors"].append({"name": name, "last_evidence_at": last, "silent": (last or at) < lately})
+def workspace_coverage(workspace: Workspace) -> Coverage:
+    """What any search would look at. The workspace must be fresh: counts are kept while its clock stands still."""
+    cached = _recent_counts(workspace)
+    found = Coverage(**msgspec.structs.asdict(cached.counts), outdated=cached.clock < workspace.clock)
+    silent_before = timezone.now() - SILENT_AFTER
+    for key_id, name, at, error in locks.execute(SOURCES, [workspace.pk, workspace.pk]):
+        if key_id:
+            last = cached.last_evidence_at.get(key_id)
+            found.collectors.append(CollectorState(name, last, silent=(last or at) < silent_before))
         else:
-            found["registries"].append({"name": name, "synced_at": at, "error": error})
-    return found | {"gaps": list(_gaps(found))}
+            found.registries.append(RegistryState(name, at, error))
+    found.gaps = list(_gaps(found))
+    return found
 
 
-def coverage(search: Search) -> Json:
-    query, clues, found = search.query, search.clues, workspace_coverage(search.workspace)
-    notes = list(clues.notes)
-    if not clues.sightings and not notes:
-        notes.append("No log or statement has ever listed a component of that name.")
-    if query.scope.repositories and not known_repositories(search.workspace, query.scope):
-        notes.append("No evidence names any of those repositories. Check their spelling.")
-    names = sorted({clues.by_id[pk].row.name for pk in clues.sightings})
-    searched = query.parameters | {"matched_names": names[:50], "matched_name_count": len(names)}
+def _searched(search: Search) -> Json:
+    matches = search.matched.by_id
+    names = sorted({matches[pk].row.name for pk in search.matched.ids_that_hit})
     outside = {
-        clue.row.version[:60] for clue in clues.by_id.values() if clue.fit == VersionMatch.OUTSIDE and clue.is_sighting
+        match.row.version[:60]
+        for match in matches.values()
+        if match.can_hit and match.version_match == VersionMatch.OUTSIDE
     }
-    searched["versions_outside"] = sorted(outside)[:50]
-    if query.versions:
-        searched["read_as"] = str(query.range)
-    unconfirmed = [{"package": package.removeprefix(":"), "label": label} for package, label in clues.suggestions]
-    return found | {"searched": searched, "unconfirmed_labels": unconfirmed, "gaps": notes + found["gaps"]}
+    searched: Json = {
+        **search.query.parameters,
+        "matched_names": names[:MOST_LISTED],
+        "matched_name_count": len(names),
+        "versions_outside": sorted(outside)[:MOST_LISTED],
+    }
+    if search.query.versions:
+        searched["read_as"] = str(search.query.range)
+    return searched
 
 
-def sentences(found: Json) -> list[str]:
+def coverage(search: Search) -> Coverage:
+    """The workspace's coverage, with what this search matched."""
+    scope = search.query.scope
+    notes = list(search.matched.notes)
+    if not search.matched.ids_that_hit and not notes:
+        notes.append("No log or statement has ever listed a component of that name.")
+    if scope.repositories and not known_repositories(search.workspace, scope):
+        notes.append("No evidence names any of those repositories. Check their spelling.")
+    found = workspace_coverage(search.workspace)
+    found.gaps = notes + found.gaps
+    found.searched = _searched(search)
+    found.unconfirmed_labels = [
+        UnconfirmedLabel(package.removeprefix(":"), label) for package, label in search.matched.suggestions
+    ]
+    return found
+
+
+def sentences(found: Coverage) -> list[str]:
     """Coverage for a terminal or a spreadsheet."""
-    logs = found["logs"]
-    deleted = sum(logs[state] for state in Log.DELETED)
-    lines = [f"Searched {found['statements']:,} statements, {logs['present']:,} logs held and {deleted:,} deleted."]
-    if found["last_received_at"]:
-        lines.append(f"The newest arrived at {found['last_received_at']:%Y-%m-%d %H:%M} UTC.")
-    lines += [
-        f"Registry {registry['name']} was last synced at {registry['synced_at']:%Y-%m-%d %H:%M} UTC."
-        for registry in found["registries"]
-        if registry["synced_at"]
-    ]
-    lines += [
-        f"{tie['label']} may be {tie['package']}: nobody has confirmed or rejected that."
-        for tie in found.get("unconfirmed_labels", ())
-    ]
-    return lines + found["gaps"]
+    stored = found.logs[Log.State.PRESENT]
+    deleted = sum(found.logs[state] for state in Log.DELETED)
+    lines = [f"Searched {found.statements:,} statements, {stored:,} logs stored and {deleted:,} deleted."]
+    if found.last_received_at:
+        lines.append(f"The newest arrived at {found.last_received_at:%Y-%m-%d %H:%M} UTC.")
+    for registry in found.registries:
+        if registry.synced_at:
+            lines.append(f"Registry {registry.name} was last synced at {registry.synced_at:%Y-%m-%d %H:%M} UTC.")
+    for link in found.unconfirmed_labels:
+        lines.append(f"{link.label} may be {link.package}: nobody has confirmed or rejected that.")
+    return lines + found.gaps

@@ -1,9 +1,10 @@
-"""From a component to the subjects and logs that it touched."""
+"""Runs a search: from a component to the subjects and logs that it touched, and the details that lists show of them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple, Self
 
 import msgspec
@@ -13,10 +14,10 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, mapping, sha256, text
-from evidence.impact.search.classify import AFFECTED, POSSIBLE, Classifier, Reason
+from evidence.impact.search.classify import AFFECTED, POSSIBLE, Classifier, HitReason
 from evidence.impact.search.component_match import ComponentMatches, match_components
 from evidence.impact.search.query import Query
-from evidence.impact.search.sql import Candidate, Candidates, Narrowing, Position
+from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position
 from evidence.records.models import Log, StatementSubject, Subject
 from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, Relation, outlines
@@ -24,7 +25,8 @@ from evidence.records.sessions import Outline, Relation, outlines
 BATCH = 2000
 # How many subjects and logs can be looked at while a person waits for a page.
 AT_ONCE = 2000
-EVERYWHERE, START = Narrowing(), Position()
+EVERYWHERE = Narrowing()
+START = Position()
 UNPLACED = " No verified evidence says whether it is in the dates and repositories that were searched."
 
 
@@ -34,7 +36,7 @@ class Hit(msgspec.Struct, gc=False):
     subject: str | None
     status: str
     logs: list[str]
-    reasons: list[Reason]
+    reasons: list[HitReason]
     repository: str
     owner: str
     ended_at: datetime
@@ -42,67 +44,97 @@ class Hit(msgspec.Struct, gc=False):
     id: int
 
 
-class Page(NamedTuple):
+class HitPage(NamedTuple):
     hits: list[Hit]
     # Where the search goes on, or None at its end.
     rest: Position | None
 
 
 def read_status(status: str) -> str:
-    if (status := status.strip().lower()) not in ("", AFFECTED, POSSIBLE):
+    """The status to filter hits by, or "" for both."""
+    status = status.strip().lower()
+    if status not in ("", AFFECTED, POSSIBLE):
         raise Invalid(f"A status is {AFFECTED} or {POSSIBLE}.")
     return status
 
 
 class Search:
-    def __init__(self, workspace: Workspace, query: Query, clues: ComponentMatches | None = None) -> None:
-        self.workspace, self.query, self.clues = workspace, query, clues or match_components(workspace, query)
-        self.scales = Classifier(self.clues)
+    """Matches the query to components, finds the candidates that list those, and classifies each candidate."""
+
+    def __init__(self, workspace: Workspace, query: Query, matched: ComponentMatches | None = None) -> None:
+        self.workspace = workspace
+        self.query = query
+        self.matched = matched or match_components(workspace, query)
+        self.classifier = Classifier(self.matched)
 
     @classmethod
     def for_request(cls, workspace: Workspace, query: Query) -> Self:
-        """Reuses the clues while the clock stands still. The workspace must be fresh, and no transaction open."""
-        key = f"clues:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
+        """Reuses the matched components while the workspace's clock stands still.
+
+        The workspace must be fresh, and no transaction open.
+        """
+        key = f"component-matches:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
         return cls(workspace, query, caches["process"].get_or_set(key, lambda: match_components(workspace, query), 60))
 
     @property
     def basis(self) -> str:
         """The digest of all that can change a subject's hit while its revision stays the same."""
-        return self.clues.basis
+        return self.matched.basis
 
     def _hit(self, found: Candidate) -> Hit | None:
         if found.in_scope is False:
             return None
         if found.log:
-            reasons, logs = list(filter(None, [self.scales.of_log(found.log, False)])), [found.log.digest]
+            reason = self.classifier.reason_for_log(found.log, verified=False)
+            reasons = [reason] if reason else []
+            logs = [found.log.digest]
         else:
-            reasons, logs = self.scales.of_subject(found.claims, found.uncited)
+            reasons, logs = self.classifier.reasons_for_subject(found.statements, found.uncited)
         if not reasons:
             return None
         if found.in_scope is None:
             for reason in reasons:
-                reason.status, reason.message = POSSIBLE, reason.message + UNPLACED
-        status, verified = reasons[0].status, reasons[0].verified
-        return Hit(found.subject, status, logs, reasons, found.repository, found.owner, found.at, verified, found.pk)
+                reason.status = POSSIBLE
+                reason.message += UNPLACED
+        gravest = reasons[0]
+        return Hit(
+            found.subject,
+            gravest.status,
+            logs,
+            reasons,
+            found.repository,
+            found.owner,
+            found.at,
+            gravest.verified,
+            found.pk,
+        )
 
     def batches(
         self, narrowing: Narrowing = EVERYWHERE, after: Position = START, size: int = BATCH, largest: int = BATCH
     ) -> Iterator[tuple[list[Candidate], list[Hit]]]:
-        """What was looked at, and the hits among it: subjects, newest first, then logs that no evidence cites."""
-        if not self.clues.sightings:
+        """What was looked at, and the hits among it: subjects, newest first, then logs that no evidence cites.
+
+        The first batch has `size` candidates, and later ones grow to `largest`.
+        """
+        if not self.matched.ids_that_hit:
             return
-        candidates = Candidates(self.workspace, self.query, self.clues, narrowing)
-        for among_logs in (True,) if after.among_logs else (False, True):
-            fetch = candidates.uncited_logs if among_logs else candidates.subjects
-            position, limit = after if after.among_logs == among_logs else START, min(size, largest)
+        finder = CandidateFinder(self.workspace, self.query, self.matched, narrowing)
+        if after.among_logs:
+            stages = [(finder.logs_without_subject, after)]
+        else:
+            stages = [(finder.subjects, after), (finder.logs_without_subject, START)]
+        for fetch, position in stages:
+            limit = min(size, largest)
             while batch := fetch(position, limit):
                 yield batch, [hit for found in batch if (hit := self._hit(found))]
                 if len(batch) < limit:
                     break
-                position, limit = batch[-1].position, min(limit * 4, largest)
+                position = batch[-1].position
+                limit = min(limit * 4, largest)
 
     def hits(self, narrowing: Narrowing = EVERYWHERE, expected: int = BATCH) -> Iterator[Hit]:
-        return (hit for _, hits in self.batches(narrowing, size=expected) for hit in hits)
+        for _, hits in self.batches(narrowing, size=expected):
+            yield from hits
 
     def page(
         self,
@@ -111,19 +143,23 @@ class Search:
         status: str = "",
         effort: int | None = None,
         narrowing: Narrowing = EVERYWHERE,
-    ) -> Page:
-        """With `effort`, it stops once it has looked at about that many subjects and logs, even with too few hits."""
-        status, found, looked_at = read_status(status), [], 0
+    ) -> HitPage:
+        """Up to `limit` hits. With `effort`, it stops after about that many candidates, even with too few hits."""
+        status = read_status(status)
+        found: list[Hit] = []
+        looked_at = 0
         for batch, hits in self.batches(narrowing, after, limit + 1, min(effort or BATCH, BATCH)):
             found += [hit for hit in hits if status in ("", hit.status)]
             if len(found) > limit:
                 last = found[limit - 1]
-                return Page(found[:limit], Position(not last.subject, last.ended_at, last.id))
-            if effort and (looked_at := looked_at + len(batch)) >= effort:
-                return Page(found, batch[-1].position)
-        return Page(found, None)
+                return HitPage(found[:limit], Position(not last.subject, last.ended_at, last.id))
+            looked_at += len(batch)
+            if effort and looked_at >= effort:
+                return HitPage(found, batch[-1].position)
+        return HitPage(found, None)
 
     def is_quick(self, narrowing: Narrowing = EVERYWHERE) -> bool:
+        """Whether the whole search can be run while a person waits."""
         return self.page(AT_ONCE, effort=AT_ONCE, narrowing=narrowing).rest is None
 
 
@@ -153,6 +189,8 @@ class SignOff(NamedTuple):
 
 @dataclass
 class HitDetails:
+    """A hit with what pages and exports show beside it."""
+
     hit: Hit
     title: str = ""
     logs: list[Log] = field(default_factory=list)
@@ -161,6 +199,7 @@ class HitDetails:
     sign_offs: list[SignOff] = field(default_factory=list)
 
     def as_json(self) -> Json:
+        """As `HitSerializer` describes it. Exports make one for every hit, so no serializer is run."""
         relatives = [
             {"log": each.log.digest, "relation": each.relation, "subjects": [other.value for other in each.subjects]}
             for each in self.relatives
@@ -175,19 +214,19 @@ def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[Sign
     )
     found = defaultdict(list)
     for link in links.select_related("statement").order_by("statement"):
-        said = link.statement.claims.predicate
-        reviewer = text(mapping(said.get("reviewer")).get("name"))
-        found[link.subject_id].append(SignOff(text(said.get("decision")), reviewer, text(said.get("time"))))
+        predicate = link.statement.claims.predicate
+        reviewer = text(mapping(predicate.get("reviewer")).get("name"))
+        found[link.subject_id].append(SignOff(text(predicate.get("decision")), reviewer, text(predicate.get("time"))))
     return found
 
 
 def _relatives(hit: Hit, own: list[Log], sessions: dict[int, Outline], citing: Citing) -> Iterator[Relative]:
-    """A file that the hit lists itself is given only if other subjects cite it."""
+    """The other files of the hit's sessions. One that the hit lists itself is given only if other subjects cite it."""
     first_in = {sessions[log.pk]: log for log in reversed(own)}
     listed = {log.pk for log in own}
     for outline, first in first_in.items():
         for recording in outline.recordings:
-            subjects = (subject for snapshot in recording.snapshots for subject in citing[snapshot.pk])
+            subjects = chain.from_iterable(citing[snapshot.pk] for snapshot in recording.snapshots)
             others = list(dict.fromkeys(subject for subject in subjects if subject.value != hit.subject))
             rest = [snapshot for snapshot in recording.snapshots if snapshot.pk not in listed]
             if rest and (others or len(rest) == len(recording.snapshots)):
@@ -197,17 +236,18 @@ def _relatives(hit: Hit, own: list[Log], sessions: dict[int, Outline], citing: C
 def with_details(workspace: Workspace, hits: Sequence[Hit]) -> list[HitDetails]:
     subjects = [hit.id for hit in hits if hit.subject]
     titles = dict(Subject.objects.of(workspace).filter(pk__in=subjects).values_list("pk", "title"))
-    digests = {digest for hit in hits for digest in hit.logs}
+    digests = set(chain.from_iterable(hit.logs for hit in hits))
     sessions = outlines(workspace, Log.objects.of(workspace).filter(digest__among=digests))
-    members = [log for outline in set(sessions.values()) for log in outline.logs]
+    members = list(chain.from_iterable(outline.logs for outline in set(sessions.values())))
     logs = {log.digest: log for log in members}
     citing = subjects_citing(workspace, [log for log in members if len(sessions[log.pk].logs) > 1])
     sign_offs = _sign_offs(workspace, subjects)
-    followed = []
+    details = []
     for hit in hits:
         own = [logs[digest] for digest in hit.logs]
         entry = HitDetails(hit, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
         if hit.subject:
-            entry.title, entry.sign_offs = titles[hit.id], sign_offs[hit.id]
-        followed.append(entry)
-    return followed
+            entry.title = titles[hit.id]
+            entry.sign_offs = sign_offs[hit.id]
+        details.append(entry)
+    return details

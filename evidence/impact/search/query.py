@@ -16,21 +16,30 @@ from evidence.formats.values import items, moment
 from evidence.formats.versions import Versions, read_range
 from evidence.records.selectors import KIND_LABELS
 
-ANY, SIGNER, ADVISORY = "any", "signer", "advisory"
-SELECTORS = {ANY: "Any component", **{str(kind): label for kind, label in KIND_LABELS.items()}}
-SELECTORS |= {SIGNER: "Signing key", ADVISORY: "Advisory"}
+ANY = "any"
+SIGNER = "signer"
+ADVISORY = "advisory"
+# What can be searched for, each with its label.
+SELECTORS = {
+    ANY: "Any component",
+    **{str(kind): label for kind, label in KIND_LABELS.items()},
+    SIGNER: "Signing key",
+    ADVISORY: "Advisory",
+}
 FILTERS = ("versions", "from", "to", "repository")
 LONGEST_NAME = 2000
 
 
 def read_time(text: str, *, end_of_day: bool = False) -> datetime:
-    if not (at := moment(text.strip())):
+    """A day or a time. With `end_of_day`, a bare day means its last moment."""
+    at = moment(text.strip())
+    if not at:
         raise Invalid(f"{text[:40]!r} is not a date. Write it like 2026-09-17, or 2026-09-17T08:30:00Z.")
     return at + timedelta(days=1, microseconds=-1) if end_of_day and len(text.strip()) <= 10 else at
 
 
 def _repositories(given: Iterable[str]) -> tuple[str, ...]:
-    typed = [name for text in given for name in storable(text).replace(",", " ").split()]
+    typed = storable(" ".join(given)).replace(",", " ").split()
     return tuple(read_patterns(typed, needs_host=False))
 
 
@@ -57,12 +66,15 @@ class Scope:
 
     @property
     def parameters(self) -> dict[str, str]:
-        times = {"from": self.since, "to": self.until}
-        given = {name: at.isoformat().replace("+00:00", "Z") for name, at in times.items() if at}
-        given = {
-            name: re.sub(r"T00:00:00Z" if name == "from" else r"T23:59:59.9+Z", "", at) for name, at in given.items()
-        }
-        return given | ({"repository": ",".join(self.repositories)} if self.repositories else {})
+        """As `read` takes them. A window of whole days is written as days."""
+        parameters = {}
+        if self.since:
+            parameters["from"] = self.since.isoformat().replace("+00:00", "Z").removesuffix("T00:00:00Z")
+        if self.until:
+            parameters["to"] = re.sub(r"T23:59:59.9+Z", "", self.until.isoformat().replace("+00:00", "Z"))
+        if self.repositories:
+            parameters["repository"] = ",".join(self.repositories)
+        return parameters
 
     def __str__(self) -> str:
         words = {"from": "from", "to": "to", "repository": "in"}
@@ -83,14 +95,15 @@ class Query:
         if len(chosen) != 1 or (hasattr(given, "getlist") and len(given.getlist(chosen[0])) > 1):
             raise Invalid(f"Give exactly one of {', '.join(SELECTORS)}, such as tool=mcp:orders/list_routes.")
         (selector,) = chosen
-        if not 0 < len(name := storable(given[selector]).strip()) <= LONGEST_NAME:
+        name = storable(given[selector]).strip()
+        if not 0 < len(name) <= LONGEST_NAME:
             raise Invalid(f"Give a name of 1 to {LONGEST_NAME:,} characters. A * in it stands for anything.")
         versions = (given.get("versions") or "").strip()
         if selector == Kind.PACKAGE and not versions:
             name, versions = split_versions(name)
         if versions and selector in (SIGNER, ADVISORY, Kind.CONTEXT):
             raise Invalid(f"A range of versions does not apply to a search by {SELECTORS[selector].lower()}.")
-        read_range(versions)
+        read_range(versions)  # refuses one that cannot be read
         return cls(selector, name, versions, Scope.read(given))
 
     @classmethod
@@ -106,9 +119,10 @@ class Query:
 
     @property
     def parameters(self) -> dict[str, str]:
-        return (
-            {self.selector: self.name} | ({"versions": self.versions} if self.versions else {}) | self.scope.parameters
-        )
+        parameters = {self.selector: self.name}
+        if self.versions:
+            parameters["versions"] = self.versions
+        return parameters | self.scope.parameters
 
     @property
     def encoded(self) -> str:

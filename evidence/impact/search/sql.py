@@ -1,6 +1,9 @@
-"""The SQL that finds subjects and logs which list a clue, newest first, a page at a time.
+"""The SQL that finds the candidates for a search's hits: newest first, a page at a time.
 
 Each page comes back as one JSON value: decoding that costs a fraction of what rows of arrays do.
+
+In every query, `s` is a subject, `st` a statement, `l` a log, `a` a link from a statement to a subject and `c` a
+citation. Whatever a person typed is passed as a `%(parameter)s`, and never written into the text.
 """
 
 import itertools
@@ -18,7 +21,7 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import SQL_MATCH, as_like
 from evidence.formats.values import EARLIEST
-from evidence.impact.search.classify import CitedLog, Claim
+from evidence.impact.search.classify import CandidateLog, CandidateStatement
 from evidence.impact.search.component_match import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query, Scope
 from evidence.records.models import INDEXED_LENGTH
@@ -26,11 +29,15 @@ from evidence.records.repositories import matching
 from evidence.records.uncited import UNCITED_LOGS
 
 MICROSECOND = timedelta(microseconds=1)
+# In microseconds since `EARLIEST`. Much more would not fit a datetime.
+LATEST_CURSOR = 23 * 10**16
+# Fewer rows than this are named to PostgreSQL by their ids.
 FEW = 10_000
 
-
-def sql_array(values: Collection[Any] | None) -> str:
-    return "{" + ",".join(map(str, values or ())) + "}"
+# A redacted copy is left out: its original still hits.
+NOT_A_COPY = (
+    "NOT EXISTS (SELECT FROM retention_redaction r WHERE (r.workspace_id, r.copy) = (l.workspace_id, l.digest))"
+)
 
 
 class Narrowing(NamedTuple):
@@ -42,11 +49,6 @@ class Narrowing(NamedTuple):
     changed_after: int | None = None
     # With `subjects`: the digests of the only statements that count, besides sign-offs.
     statements: Collection[str] | None = None
-
-    @property
-    def values(self) -> dict[str, Any]:
-        lists = {name: sql_array(getattr(self, name)) for name in ("subjects", "logs", "statements")}
-        return lists | {"revision": self.changed_after}
 
 
 class Position(NamedTuple):
@@ -61,16 +63,21 @@ class Position(NamedTuple):
         if not cursor:
             return cls()
         found = re.fullmatch(r"([sl])(\d{1,18})\.(\d{1,18})", cursor)
-        if not found or int(found[2]) > 23 * 10**16:
+        if not found or int(found[2]) > LATEST_CURSOR:
             raise Invalid("The cursor is not one that a search gave. Start again from the first page.")
-        return cls(found[1] == "l", EARLIEST + int(found[2]) * MICROSECOND, int(found[3]))
+        return cls(among_logs=found[1] == "l", at=EARLIEST + int(found[2]) * MICROSECOND, pk=int(found[3]))
 
     @property
     def cursor(self) -> str:
-        return f"{'l' if self.among_logs else 's'}{(self.at - EARLIEST) // MICROSECOND}.{self.pk}" if self.at else ""
+        if not self.at:
+            return ""
+        letter = "l" if self.among_logs else "s"
+        return f"{letter}{(self.at - EARLIEST) // MICROSECOND}.{self.pk}"
 
 
 class Candidate(msgspec.Struct, array_like=True, gc=False):
+    """A subject, or a log that no evidence cites, that may be a hit. The queries give its fields in this order."""
+
     pk: int
     at: datetime
     # None where it cannot be told whether it lies in the time window and the repositories.
@@ -78,208 +85,277 @@ class Candidate(msgspec.Struct, array_like=True, gc=False):
     repository: str
     owner: str
     subject: str | None
-    claims: list[Claim]
-    # The logs of its sessions that its evidence does not cite, and that list a clue.
-    uncited: list[CitedLog]
-    log: CitedLog | None
+    statements: list[CandidateStatement]
+    # The logs of its sessions that its evidence does not cite, and that list a matching component.
+    uncited: list[CandidateLog]
+    # Set only if it is no subject.
+    log: CandidateLog | None
 
     @property
     def position(self) -> Position:
         return Position(self.subject is None, self.at, self.pk)
 
 
-class Marks(NamedTuple):
-    """Where the ids that are searched for stand, for subject `s`, statement `st` and log `l`."""
-
-    # Ways for a subject to have them. Each is a query of its own, since no index serves an OR of them.
-    subject_has: tuple[str, ...]
-    log_has: str
-    counts: str
-    statement: str
-    log: str
-    events: str
-    # Whether the subject has such an uncited log.
-    uncited_has: str
+decode_page = msgspec.json.Decoder(list[Candidate]).decode
 
 
-COMPONENTS = Marks(
-    (
-        "s.components && %(sightings)s::int[]",
-        "s.uncited_components <> '{{}}' AND s.uncited_components && %(sightings)s::int[]",
+class IdLookup(NamedTuple):
+    """The SQL in which a search by component differs from one by signing key: where the wanted ids are stored."""
+
+    # A subject is a candidate if it meets any. Each is a query of its own, since no index serves an OR of them.
+    subject_conditions: tuple[str, ...]
+    # Whether a log that no evidence cites is a candidate.
+    log_condition: str
+    # Which of a candidate's statements are read.
+    statement_condition: str
+    # Whether to read the logs of a candidate's sessions that its evidence does not cite.
+    uncited_condition: str
+    statement_ids: str
+    log_ids: str
+    # For each of `log_ids`, the first event that shows it.
+    log_events: str
+
+
+BY_COMPONENT = IdLookup(
+    subject_conditions=(
+        "s.components && %(ids_that_hit)s::int[]",
+        "s.uncited_components <> '{}' AND s.uncited_components && %(ids_that_hit)s::int[]",
     ),
-    "l.components && %(sightings)s::int[]",
-    "st.kind = 'process'",
-    "st.components",
-    "l.components",
-    "l.component_events",
-    "page.uncited_components && %(sightings)s::int[]",
+    log_condition="l.components && %(ids_that_hit)s::int[]",
+    statement_condition="st.kind = 'process'",
+    uncited_condition="page.uncited_components && %(ids_that_hit)s::int[]",
+    statement_ids="st.components",
+    log_ids="l.components",
+    log_events="l.component_events",
 )
-SIGNERS = Marks(
-    (
-        """EXISTS (SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-                    WHERE a.subject_id = s.id AND st.{signed})""",
-        """EXISTS (SELECT FROM records_about a JOIN records_citation c ON c.statement_id = a.statement_id
-                     JOIN records_citation oc ON oc.log_id = c.log_id AND oc.as_subject
-                     JOIN records_statement o ON o.id = oc.statement_id
-                    WHERE a.subject_id = s.id AND o.{signed})""",
-    ),
-    """EXISTS (SELECT FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
-                WHERE oc.log_id = l.id AND oc.as_subject AND o.{signed})""",
-    "true",
-    "st.signers",
-    """ARRAY(SELECT unnest(o.signers) FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
-              WHERE oc.log_id = l.id AND oc.as_subject)""",
-    "'{}'::int[]",
-    "false",
-)
-PROCESSES = """SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-                WHERE a.subject_id = s.id AND st.kind = 'process' {statements}"""
-ALL_VERIFIED = f"s.verified AND NOT EXISTS ({PROCESSES} AND st.trust <> 'verified')"
-OVERLAPS = """(greatest({0}.started_at, {0}.ended_at) >= %(since)s::timestamptz
-               AND least({0}.started_at, {0}.ended_at) <= %(until)s::timestamptz)"""
-# Only verified evidence can put a subject outside the scope.
-SUBJECT_IN_WINDOW = f"""CASE
-    WHEN EXISTS ({PROCESSES} AND ({OVERLAPS.format("st")} OR EXISTS (
-         SELECT FROM records_citation c JOIN records_log l ON l.id = c.log_id
-          WHERE c.statement_id = st.id AND {OVERLAPS.format("l")}))) THEN true
-    WHEN {ALL_VERIFIED} AND NOT EXISTS ({PROCESSES} AND st.ended_at IS NULL) THEN false END"""
-IN_REPOSITORIES = SQL_MATCH.format(column="{}", patterns="%(repositories)s")
-SUBJECT_IN_REPOSITORIES = f"""CASE
-    WHEN EXISTS ({PROCESSES} AND {IN_REPOSITORIES.format("a.repository")}) THEN true
-    WHEN {ALL_VERIFIED} AND (s.repository <> '' OR s.algorithm NOT IN ('gitCommit', 'sha1')) THEN false END"""
-# What the row alone rules out, for a subject that is not `needs_scope_check`.
-NEAR_WINDOW = """ended_at BETWEEN %(since)s::timestamptz - interval '1 day'
-                              AND %(until)s::timestamptz + interval '1 day'"""
-IN_KNOWN_REPOSITORIES = f"listed AND left(repository, {INDEXED_LENGTH}) = ANY(%(known)s::text[])"
-ONLY_STATEMENTS = "AND (st.digest = ANY(%(statements)s::text[]) OR st.kind = 'sign-off')"
-LOG_IN_REPOSITORIES = IN_REPOSITORIES.format("nullif(l.repository, '')")
-LOG = """CASE WHEN {marks.log} && %(ids)s::int[]
-              THEN json_build_array(l.digest, l.received_at IS NOT NULL, {marks.log}, {marks.events})
-              ELSE json_build_array(l.digest, l.received_at IS NOT NULL, '[]'::json, '[]'::json) END"""
-SUBJECT_ROWS = """(
-    SELECT id, ended_at, repository, owner, verified, algorithm, value, uncited_components
-      FROM records_subject s
-     WHERE workspace_id = %(workspace)s AND {wanted} AND (ended_at, id) < (%(at)s::timestamptz, %(pk)s)
-     ORDER BY ended_at DESC, id DESC LIMIT %(limit)s)"""
-# Subjects outside the scope come back too, so that the limit bounds the work. OFFSET has the scope worked out once.
-SUBJECTS = """
-SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, value, ARRAY(
-           SELECT json_build_array(st.trust = 'verified', {marks.statement}, ARRAY(
-                      SELECT {log} FROM records_citation c JOIN records_log l ON l.id = c.log_id
-                       WHERE c.statement_id = st.id
-                         AND (NOT c.as_subject OR l.digest = page.value AND l.state <> 'missing')))
-             FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-            WHERE in_scope IS NOT false AND a.subject_id = page.id AND {marks.counts} {statements}),
-       CASE WHEN {marks.uncited_has} THEN ARRAY({uncited}) ELSE ARRAY[]::json[] END, NULL)
-       ORDER BY ended_at DESC, id DESC)::text
-  FROM (SELECT *, {scope} AS in_scope
-          FROM (SELECT * FROM ({rows}) ways ORDER BY ended_at DESC, id DESC LIMIT %(limit)s) s OFFSET 0) page
-"""
-# A redacted copy is left out: its original still hits.
-NOT_A_COPY = (
-    "NOT EXISTS (SELECT FROM retention_redaction r WHERE (r.workspace_id, r.copy) = (l.workspace_id, l.digest))"
-)
-# Of the snapshots of one file that list the same clues, the first stands for all. More of them then change no hit.
-REST_OF_SESSIONS = f"""
-SELECT DISTINCT ON (l.session_id, l.claimed_id, l.format, clues)
-       json_build_array(l.digest, true, l.components, l.component_events)
-  FROM records_about a JOIN records_statement st ON st.id = a.statement_id AND st.kind = 'process' {{statements}},
-       LATERAL ({UNCITED_LOGS}) l,
-       LATERAL (SELECT array_agg(id ORDER BY id) FROM unnest(l.components) id WHERE id = ANY(%(ids)s::int[])) x (clues)
- WHERE a.subject_id = page.id AND l.components && %(sightings)s::int[] AND {NOT_A_COPY}
- ORDER BY l.session_id, l.claimed_id, l.format, clues, l.id
-"""
-LOGS_WITHOUT_SUBJECT = """
-SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
-  FROM (SELECT id, dated_at,
-               json_build_array(id, dated_at, {scope}, repository, owner, NULL, '[]'::json, '[]'::json, {log})
-               AS entry
-          FROM records_log l
-         WHERE workspace_id = %(workspace)s AND NOT cited AND {not_a_copy} AND {has}
-           AND {narrowed} AND ({scope}) IS NOT false AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
-         ORDER BY dated_at DESC, id DESC LIMIT %(limit)s) page
-"""
-decode = msgspec.json.Decoder(list[Candidate]).decode
+
+
+def _by_signer(is_signed: str) -> IdLookup:
+    """`is_signed` is a condition on a statement, and starts with a column's name. `o` is a statement about a log."""
+    about_the_subject = f"""
+        EXISTS (SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
+                 WHERE a.subject_id = s.id AND st.{is_signed})"""
+    about_one_of_its_logs = f"""
+        EXISTS (SELECT FROM records_about a
+                  JOIN records_citation c ON c.statement_id = a.statement_id
+                  JOIN records_citation oc ON oc.log_id = c.log_id AND oc.as_subject
+                  JOIN records_statement o ON o.id = oc.statement_id
+                 WHERE a.subject_id = s.id AND o.{is_signed})"""
+    statements_about_log = """
+        FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
+       WHERE oc.log_id = l.id AND oc.as_subject"""
+    return IdLookup(
+        subject_conditions=(about_the_subject, about_one_of_its_logs),
+        log_condition=f"EXISTS (SELECT {statements_about_log} AND o.{is_signed})",
+        statement_condition="true",
+        uncited_condition="false",
+        statement_ids="st.signers",
+        log_ids=f"ARRAY(SELECT unnest(o.signers) {statements_about_log})",
+        log_events="'{}'::int[]",
+    )
+
+
+def _array(values: Collection[Any] | None) -> str:
+    return "{" + ",".join(map(str, values or ())) + "}"
+
+
+def _overlaps_window(row: str) -> str:
+    return f"""(greatest({row}.started_at, {row}.ended_at) >= %(since)s::timestamptz
+                AND least({row}.started_at, {row}.ended_at) <= %(until)s::timestamptz)"""
+
+
+def _in_repositories(column: str) -> str:
+    return SQL_MATCH.format(column=column, patterns="%(repositories)s")
 
 
 def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
-    """Those of the scope that evidence names, each as the index of subjects has it."""
+    """The scope's repositories that evidence names, each cut to the length that the index of subjects has."""
     named = matching(workspace, scope.patterns).filter(in_evidence=True)
     return [name[:INDEXED_LENGTH] for name in named.values_list("name", flat=True)]
 
 
-class Candidates:
-    def __init__(self, workspace: Workspace, query: Query, clues: ComponentMatches, narrowing: Narrowing) -> None:
-        self.marks, self.narrowing, scope = SIGNERS if query.selector == SIGNER else COMPONENTS, narrowing, query.scope
-        self.filters = bool(scope.since or scope.until), bool(scope.repositories)
-        self.values = narrowing.values | {
+class CandidateFinder:
+    """Writes and runs the two queries of one search: `subjects` and `logs_without_subject`."""
+
+    def __init__(self, workspace: Workspace, query: Query, matched: ComponentMatches, narrowing: Narrowing) -> None:
+        scope = query.scope
+        self.narrowing = narrowing
+        self.has_window = bool(scope.since or scope.until)
+        self.has_repositories = bool(scope.repositories)
+        self.parameters = {
             "workspace": workspace.pk,
-            "ids": sql_array(clues.by_id),
-            "sightings": sql_array(clues.sightings),
+            "ids": _array(matched.by_id),
+            "ids_that_hit": _array(matched.ids_that_hit),
             "since": scope.since or "-infinity",
             "until": scope.until or "infinity",
             "repositories": as_like(scope.patterns),
+            "subjects": _array(narrowing.subjects),
+            "logs": _array(narrowing.logs),
+            "statements": _array(narrowing.statements),
+            "revision": narrowing.changed_after,
         }
         if scope.repositories and narrowing.subjects is None:
-            self.values["known"] = ["", *known_repositories(workspace, scope)]
-        self.signed = "signers && %(ids)s::int[]"
-        if query.selector == SIGNER and narrowing.subjects is None:
-            self.signed = self._by_id("records_statement", self.signed)
-        self.ways = [way.format(signed=self.signed) for way in self.marks.subject_has]
+            self.parameters["known_repositories"] = ["", *known_repositories(workspace, scope)]
+        self.lookup = BY_COMPONENT
+        if query.selector == SIGNER:
+            is_signed = "signers && %(ids)s::int[]"
+            if narrowing.subjects is None:
+                is_signed = self._as_ids_if_rare("records_statement", is_signed)
+            self.lookup = _by_signer(is_signed)
 
-    def _by_id(self, table: str, condition: str) -> str:
+    def subjects(self, after: Position, limit: int) -> list[Candidate]:
+        return self._fetch(self._subjects_sql, after, limit)
+
+    def logs_without_subject(self, after: Position, limit: int) -> list[Candidate]:
+        if self.narrowing.logs is not None and not self.narrowing.logs:
+            return []
+        return self._fetch(self._logs_sql, after, limit)
+
+    def _fetch(self, sql: str, after: Position, limit: int) -> list[Candidate]:
+        parameters = self.parameters | {"at": after.at or "infinity", "pk": after.pk, "limit": limit}
+        with connection.cursor() as cursor:
+            if after.at or self.narrowing != Narrowing():
+                cursor.execute(sql, parameters)
+                (page,) = cursor.fetchone()
+            else:
+                # First pages are asked again and again, so they are prepared. The values stay in the text: a rare
+                # component needs another plan than a common one.
+                (page,) = locks.execute(cursor.mogrify(sql, parameters).replace("%", "%%")).fetchall()[0]
+        return decode_page(page or "[]")
+
+    @cached_property
+    def _subjects_sql(self) -> str:
+        """Subjects outside the scope come back too, so that the limit bounds the work."""
+        # OFFSET 0 has PostgreSQL work `in_scope` out once for each subject.
+        return f"""
+            SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, value,
+                                             ARRAY({self._statements()}),
+                                             CASE WHEN {self.lookup.uncited_condition}
+                                                  THEN ARRAY({self._uncited_logs()}) ELSE ARRAY[]::json[] END,
+                                             NULL)
+                            ORDER BY ended_at DESC, id DESC)::text
+              FROM (SELECT *, {self._subject_in_scope()} AS in_scope
+                      FROM (SELECT * FROM ({self._newest_subjects()}) found
+                             ORDER BY ended_at DESC, id DESC LIMIT %(limit)s) s
+                    OFFSET 0) page"""
+
+    @cached_property
+    def _logs_sql(self) -> str:
+        in_scope = self._within_scope(_overlaps_window("l"), _in_repositories("nullif(l.repository, '')"))
+        is_wanted = "true" if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
+        return f"""
+            SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
+              FROM (SELECT id, dated_at,
+                           json_build_array(id, dated_at, {in_scope}, repository, owner, NULL,
+                                            '[]'::json, '[]'::json, {self._log()}) AS entry
+                      FROM records_log l
+                     WHERE workspace_id = %(workspace)s AND NOT cited AND {NOT_A_COPY}
+                       AND {self.lookup.log_condition} AND {is_wanted} AND ({in_scope}) IS NOT false
+                       AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
+                     ORDER BY dated_at DESC, id DESC LIMIT %(limit)s) page"""
+
+    def _newest_subjects(self) -> str:
+        """A page of subjects for each way in which an index can find them."""
+        queries = [
+            f"""(SELECT id, ended_at, repository, owner, verified, algorithm, value, uncited_components
+                   FROM records_subject s
+                  WHERE workspace_id = %(workspace)s AND {has_ids} AND {is_wanted}
+                    AND (ended_at, id) < (%(at)s::timestamptz, %(pk)s)
+                  ORDER BY ended_at DESC, id DESC LIMIT %(limit)s)"""
+            for has_ids, is_wanted in itertools.product(self.lookup.subject_conditions, self._subjects_to_try())
+        ]
+        return " UNION ".join(queries)
+
+    def _subjects_to_try(self) -> list[str]:
+        """Conditions on a subject's own row. One that meets none is outside the narrowing or the scope."""
+        if self.narrowing.subjects is not None:
+            return ["id = ANY(%(subjects)s::bigint[])"]
+        if self.narrowing.changed_after is not None:
+            return ["listed AND revision > %(revision)s"]
+        if not (self.has_window or self.has_repositories):
+            return ["listed"]
+        near_window = """ended_at BETWEEN %(since)s::timestamptz - interval '1 day'
+                                      AND %(until)s::timestamptz + interval '1 day'"""
+        in_repositories = f"listed AND left(repository, {INDEXED_LENGTH}) = ANY(%(known_repositories)s::text[])"
+        if self.has_repositories:
+            in_repositories = self._as_ids_if_rare("records_subject", in_repositories)
+        return [f"listed AND {self._within_scope(near_window, in_repositories)}", "listed AND needs_scope_check"]
+
+    def _subject_in_scope(self) -> str:
+        """True, false, or null if it cannot be told. Only verified evidence can put a subject outside the scope."""
+        processes = f"""
+            SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
+             WHERE a.subject_id = s.id AND st.kind = 'process' {self._and_statement_counts()}"""
+        all_verified = f"s.verified AND NOT EXISTS ({processes} AND st.trust <> 'verified')"
+        cited_logs_in_window = f"""
+            SELECT FROM records_citation c JOIN records_log l ON l.id = c.log_id
+             WHERE c.statement_id = st.id AND {_overlaps_window("l")}"""
+        in_window = f"""
+            CASE WHEN EXISTS ({processes} AND ({_overlaps_window("st")} OR EXISTS ({cited_logs_in_window}))) THEN true
+                 WHEN {all_verified} AND NOT EXISTS ({processes} AND st.ended_at IS NULL) THEN false END"""
+        in_repositories = f"""
+            CASE WHEN EXISTS ({processes} AND {_in_repositories("a.repository")}) THEN true
+                 WHEN {all_verified} AND (s.repository <> '' OR s.algorithm NOT IN ('gitCommit', 'sha1'))
+                 THEN false END"""
+        return self._within_scope(in_window, in_repositories)
+
+    def _statements(self) -> str:
+        """A `CandidateStatement` for each statement about the subject `page`."""
+        return f"""
+            SELECT json_build_array(st.trust = 'verified', {self.lookup.statement_ids}, ARRAY(
+                       SELECT {self._log()} FROM records_citation c JOIN records_log l ON l.id = c.log_id
+                        WHERE c.statement_id = st.id
+                          AND (NOT c.as_subject OR l.digest = page.value AND l.state <> 'missing')))
+              FROM records_about a JOIN records_statement st ON st.id = a.statement_id
+             WHERE in_scope IS NOT false AND a.subject_id = page.id
+               AND {self.lookup.statement_condition} {self._and_statement_counts()}"""
+
+    def _log(self) -> str:
+        """The log `l` as a `CandidateLog`. Its ids are left out if none of them matches."""
+        ids = self.lookup.log_ids
+        return f"""
+            CASE WHEN {ids} && %(ids)s::int[]
+                 THEN json_build_array(l.digest, l.received_at IS NOT NULL, {ids}, {self.lookup.log_events})
+                 ELSE json_build_array(l.digest, l.received_at IS NOT NULL, '[]'::json, '[]'::json) END"""
+
+    def _uncited_logs(self) -> str:
+        """A `CandidateLog` for each matching log of the subject's sessions that its evidence does not cite.
+
+        Of the snapshots of one file that match alike, the first stands for all. More of them then change no hit.
+        """
+        return f"""
+            SELECT DISTINCT ON (l.session_id, l.claimed_id, l.format, matching_ids)
+                   json_build_array(l.digest, true, l.components, l.component_events)
+              FROM records_about a
+              JOIN records_statement st ON st.id = a.statement_id AND st.kind = 'process'
+                   {self._and_statement_counts()},
+                   LATERAL ({UNCITED_LOGS}) l,
+                   LATERAL (SELECT array_agg(id ORDER BY id) FROM unnest(l.components) id
+                             WHERE id = ANY(%(ids)s::int[])) x (matching_ids)
+             WHERE a.subject_id = page.id AND l.components && %(ids_that_hit)s::int[] AND {NOT_A_COPY}
+             ORDER BY l.session_id, l.claimed_id, l.format, matching_ids, l.id"""
+
+    def _and_statement_counts(self) -> str:
+        if self.narrowing.statements is None:
+            return ""
+        return "AND (st.digest = ANY(%(statements)s::text[]) OR st.kind = 'sign-off')"
+
+    def _within_scope(self, in_window: str, in_repositories: str) -> str:
+        """Joins those of the two conditions that the query asks for."""
+        conditions = []
+        if self.has_window:
+            conditions.append(in_window)
+        if self.has_repositories:
+            conditions.append(in_repositories)
+        return " AND ".join(conditions) or "true"
+
+    def _as_ids_if_rare(self, table: str, condition: str) -> str:
         """The same condition as a list of ids, if few rows meet it.
 
         PostgreSQL cannot tell that a key or a repository is rare, and would walk every subject to fill a page.
         """
         with connection.cursor() as cursor:
             sql = f"SELECT id FROM {table} WHERE workspace_id = %(workspace)s AND {condition} LIMIT {FEW}"
-            cursor.execute(sql, self.values)
+            cursor.execute(sql, self.parameters)
             ids = [pk for (pk,) in cursor]
-        return f"id = ANY('{sql_array(ids)}'::bigint[])" if len(ids) < FEW else condition
-
-    def _scope(self, window: str, repositories: str) -> str:
-        return " AND ".join(itertools.compress((window, repositories), self.filters)) or "true"
-
-    def _page(self, sql: str, after: Position, limit: int, **parts: str) -> list[Candidate]:
-        sql = sql.format(marks=self.marks, log=LOG.format(marks=self.marks), **parts)
-        with connection.cursor() as cursor:
-            values = self.values | {"at": after.at or "infinity", "pk": after.pk, "limit": limit}
-            if after.at or self.narrowing != Narrowing():
-                cursor.execute(sql, values)
-                (page,) = cursor.fetchone()
-            else:
-                # First pages are asked again and again. The values stay in the text: a rare component needs
-                # another plan than a common one.
-                (page,) = locks.execute(cursor.mogrify(sql, values).replace("%", "%%")).fetchall()[0]
-        return decode(page or "[]")
-
-    @cached_property
-    def places(self) -> list[str]:
-        """Where subjects are looked for."""
-        if self.narrowing.subjects is not None:
-            return ["id = ANY(%(subjects)s::bigint[])"]
-        if self.narrowing.changed_after is not None:
-            return ["listed AND revision > %(revision)s"]
-        if not any(self.filters):
-            return ["listed"]
-        placed = self._by_id("records_subject", IN_KNOWN_REPOSITORIES) if "known" in self.values else ""
-        return [f"listed AND {self._scope(NEAR_WINDOW, placed)}", "listed AND needs_scope_check"]
-
-    def subjects(self, after: Position, limit: int) -> list[Candidate]:
-        wanted = map(" AND ".join, itertools.product(self.ways, self.places))
-        rows = " UNION ".join(SUBJECT_ROWS.format(wanted=conditions) for conditions in wanted)
-        statements = "" if self.narrowing.statements is None else ONLY_STATEMENTS
-        scope = self._scope(SUBJECT_IN_WINDOW, SUBJECT_IN_REPOSITORIES).format(statements=statements)
-        uncited = REST_OF_SESSIONS.format(statements=statements)
-        return self._page(SUBJECTS, after, limit, rows=rows, scope=scope, statements=statements, uncited=uncited)
-
-    def uncited_logs(self, after: Position, limit: int) -> list[Candidate]:
-        if self.narrowing.logs is not None and not self.narrowing.logs:
-            return []
-        narrowed = "true" if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
-        scope = self._scope(OVERLAPS.format("l"), LOG_IN_REPOSITORIES)
-        has = self.marks.log_has.format(signed=self.signed)
-        return self._page(
-            LOGS_WITHOUT_SUBJECT, after, limit, has=has, scope=scope, not_a_copy=NOT_A_COPY, narrowed=narrowed
-        )
+        return f"id = ANY('{_array(ids)}'::bigint[])" if len(ids) < FEW else condition

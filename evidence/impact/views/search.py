@@ -46,7 +46,10 @@ def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
 
 def _results(request: HttpRequest, actor: Actor, query: Query) -> dict[str, Any]:
     workspace, search = actor.workspace, Search.for_request(actor.workspace, query)
-    found, is_unknown = _rows(request, search), not search.clues.sightings and query.selector not in (ADVISORY, SIGNER)
+    found, is_unknown = (
+        _rows(request, search),
+        not search.matched.ids_that_hit and query.selector not in (ADVISORY, SIGNER),
+    )
     named = Advisory.objects.of(workspace).filter(names__contains=[query.name.upper()]).defer("record")
     return found | {
         "graph": graph(query.name, found["rows"]),
