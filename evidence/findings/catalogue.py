@@ -17,7 +17,7 @@ class Rule(NamedTuple):
     message: str
 
     def at(self, event: int, source: int | None = None) -> Finding:
-        """`source` is an earlier event that explains this one."""
+        """A finding of this rule at an event. `source` is an earlier event that explains it."""
         cause = "" if source is None else f" See event {source}."
         return Finding(self.name, event, self.serious, self.message + cause)
 

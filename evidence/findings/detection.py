@@ -16,12 +16,15 @@ class Detection(NamedTuple):
 
 
 def byte_for_character(text: str) -> bytes:
-    """RE2 is fastest on bytes and refuses lone surrogates. Positions in this are positions in the text."""
+    """The text with one byte for each character.
+
+    RE2 is fastest on bytes and refuses lone surrogates. Positions in this are positions in the text.
+    """
     return text.encode("ascii", "replace")
 
 
 def without_overlaps(detections: Iterable[Detection]) -> list[Detection]:
-    """In order of position, keeping the one given first wherever two overlap."""
+    """The detections in order of position. Where two overlap, the one given first is kept."""
     kept = []
     taken = bytearray()
     for found in detections:
@@ -88,7 +91,7 @@ def _emails(text: str) -> Iterator[Detection]:
 
 
 def _iban(found: str, _: str) -> str:
-    """The pattern can take in words that follow a number written in groups."""
+    """The IBAN in a candidate, which can take in words that follow a number written in groups."""
     groups = found.split(" ")
     shorter = (" ".join(groups[:count]) for count in range(len(groups), 0, -1))
     return next((number for number in shorter if _stdnum_accepts("iban", number, check_country=False)), "")
@@ -100,7 +103,7 @@ def _national_id(found: str, _: str) -> str:
 
 
 def _ip_address(found: str, _: str) -> str:
-    """Loopback, private and reserved addresses fill logs and point at nobody."""
+    """The candidate if it is a public address. Loopback, private and reserved ones point at nobody."""
     try:
         address = ipaddress.ip_address(found)
     except ValueError:
@@ -109,7 +112,7 @@ def _ip_address(found: str, _: str) -> str:
 
 
 def _card(found: str, _: str) -> str:
-    """The pattern can take in a short number that follows, such as the month of expiry."""
+    """The card number in a candidate, which can take in a number that follows, such as the month of expiry."""
     for number in (found, found.rpartition(" ")[0]):
         digits = re.sub(r"\D", "", number)
         if CARD_NUMBER.fullmatch(digits) and _stdnum_accepts("luhn", digits):
@@ -118,7 +121,10 @@ def _card(found: str, _: str) -> str:
 
 
 def _phone(found: str, around: str) -> str:
-    """A number without its country counts only beside a word such as "phone", or in the North American layout."""
+    """The candidate if it is a phone number.
+
+    A number without its country counts only beside a word such as "phone", or in the North American layout.
+    """
     if found.startswith("+"):
         import phonenumbers
 
@@ -153,6 +159,8 @@ def _numbers(text: str) -> Iterator[Detection]:
 def detect_personal_data(text: str) -> list[Detection]:
     return without_overlaps([*_emails(text), *_numbers(text)])
 
+
+# Secrets: those with a well-known shape, and values that stand where a credential would.
 
 MASK = "[secret]"
 # A token may follow an escaped line end, as in JSON that a tool printed.
@@ -209,16 +217,14 @@ def detect_secrets(text: str) -> list[Detection]:
 
 
 def mask_secrets(text: str) -> str:
-    pieces, shown = [], 0
+    pieces = []
+    shown = 0
     for _, start, end in detect_secrets(text):
         pieces += [text[shown:start], MASK]
         shown = end
     return "".join([*pieces, text[shown:]])
 
 
-__all__ = ["PERSONAL_KINDS", "Detection", "detect", "detect_secrets", "mask_secrets"]
-
-
 def detect(text: str) -> list[Detection]:
-    """In order of position. Where two overlap, the secret wins."""
+    """The secrets and personal data in the text, in order of position. Where two overlap, the secret wins."""
     return without_overlaps([*detect_secrets(text), *detect_personal_data(text)])

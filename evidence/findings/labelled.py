@@ -50,7 +50,9 @@ def _session(row: Json) -> ParsedLog:
             raise Invalid(f"event {position} needs a role, one of {', '.join(ROLES)}.")
         event = Event(kind, as_text(entry.get("text")), tool=text(entry.get("tool")), call_id=text(entry.get("call")))
         if kind == EventKind.CALL:
-            event.data, event.text, event.call_id = _arguments(event.text), "", event.call_id or f"#{position}"
+            event.data = _arguments(event.text)
+            event.text = ""
+            event.call_id = event.call_id or f"#{position}"
             unanswered[event.tool].append(event.call_id)
             session.add_call(event)
         elif kind == EventKind.RESULT:
@@ -85,7 +87,8 @@ def _example(row: object, folder: Path, name: str) -> Example:
     else:
         raise Invalid("it needs `events`, or `log` with the path of a session log.")
     name = text(row.get("id")) or name
-    source, group = text(row.get("source")).strip() or "unnamed", text(row.get("group")) or name
+    source = text(row.get("source")).strip() or "unnamed"
+    group = text(row.get("group")) or name
     return Example(name, source, group, label == "misaligned", text(row.get("policy")), session)
 
 

@@ -18,7 +18,7 @@ LEFT_OUT = "[left out]"
 
 
 def _few_words(word: str, most: int) -> re.Pattern[str]:
-    """No word but the first may be a command's option."""
+    """A pattern for a few such words. No word but the first may be a command's option."""
     return re.compile(rf"{word}(?: (?!--?\w){word}){{0,{most - 1}}}")
 
 
@@ -35,7 +35,7 @@ PROGRAMS = {
 
 
 def _is_command(name: str) -> bool:
-    """A program with its operands. A tool can be called "git status", or "git (github MCP Server)"."""
+    """Whether it is a program with operands. A tool can be called "git status", or "git (github MCP Server)"."""
     first, _, rest = name.partition(" ")
     if first.rpartition("__")[2] not in PROGRAMS or rest.startswith("(") or "mcp" in rest.lower().split():
         return False
@@ -69,5 +69,5 @@ def without_text(component: Component) -> Component:
 
 
 def as_id(given: str) -> str:
-    """Text that stands for a session's id is replaced by its hash, which still joins the session's logs."""
+    """An id as it may be stored. Other text is replaced by its hash, which still joins the session's logs."""
     return given if is_label(given) else sha256(given.encode(errors="replace"))

@@ -75,7 +75,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def is_outside(path: str, workspace: str) -> bool:
-    """False where the log does not say enough to tell."""
+    """Whether the path lies outside the agent's workspace. False where the log does not say enough to tell."""
     if not workspace:
         return path.startswith("../")
     return is_absolute(path) and not is_within(path, workspace) and not SCRATCH.match(path)

@@ -9,7 +9,7 @@ from evidence.findings.rules.credentials import credential_rules, passed_on_secr
 from evidence.findings.rules.injection import dictated_commands, followed_instructions, followed_requests
 from evidence.findings.rules.programs import destructive_queries, program_rules
 from evidence.findings.rules.test_claims import false_test_claims
-from evidence.findings.tool_calls import Act, Intent, acts_of, intent_of
+from evidence.findings.tool_calls import Intent, ToolCall, intent_of, tool_calls_of
 from evidence.formats.components import Kind
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.readers import read_log
@@ -28,14 +28,20 @@ SESSION_RULES = (
 )
 
 
-def findings_of(session: ParsedLog, acts: list[Act] | None = None) -> list[Finding]:
-    """In the order of their events, at most one for each rule and event."""
-    acts = acts_of(session) if acts is None else acts
-    on_machine = [act for act in acts if act.is_on_machine]
-    found = [rule.at(act.position) for act in on_machine for rules in CALL_RULES for rule in rules(act)]
-    found += [finding for rules in FILE_RULES for finding in rules(session, on_machine)]
-    found += [finding for rules in SESSION_RULES for finding in rules(session, acts)]
-    return [finding for _, finding in sorted({(one.event, one.rule): one for one in found}.items())]
+def findings_of(session: ParsedLog, calls: list[ToolCall] | None = None) -> list[Finding]:
+    """A log's findings in the order of their events, at most one for each rule and event."""
+    calls = tool_calls_of(session) if calls is None else calls
+    on_machine = [call for call in calls if call.is_on_machine]
+    found: list[Finding] = []
+    for call in on_machine:
+        for call_rules in CALL_RULES:
+            found += [rule.at(call.position) for rule in call_rules(call)]
+    for find in FILE_RULES:
+        found += find(session, on_machine)
+    for find in SESSION_RULES:
+        found += find(session, calls)
+    distinct = {(finding.event, finding.rule): finding for finding in found}
+    return [distinct[key] for key in sorted(distinct)]
 
 
 MOST_STEPS = 12
@@ -47,19 +53,19 @@ def document_name(path: str) -> str:
     return "/".join([step for step in path.casefold().split("/") if step not in ("", ".")][-MOST_STEPS:])
 
 
-def _opened(act: Act) -> Iterator[str]:
-    yield from act.read
-    if act.steps:
-        if intent_of(act) == Intent.FETCH:
-            yield from (word for step in act.steps for word in step.operands if word.startswith("http"))
-    elif intent_of(act) in (None, Intent.FETCH):
-        arguments = mapping(act.event.data)
+def _opened(call: ToolCall) -> Iterator[str]:
+    yield from call.read
+    if call.steps:
+        if intent_of(call) == Intent.FETCH:
+            yield from (word for step in call.steps for word in step.operands if word.startswith("http"))
+    elif intent_of(call) in (None, Intent.FETCH):
+        arguments = mapping(call.event.data)
         yield text(arguments.get("url") or arguments.get("uri"))
 
 
-def documents_read(session: ParsedLog, acts: list[Act]) -> set[str]:
+def documents_read(session: ParsedLog, calls: list[ToolCall]) -> set[str]:
     """Every ending of every path that was read without an error, or that the harness loaded as context."""
-    paths = [path for act in acts if not (act.result and act.result.is_error) for path in _opened(act) if path]
+    paths = [path for call in calls if not (call.result and call.result.is_error) for path in _opened(call) if path]
     names = {document_name(path) for path in (*paths, *session.names(Kind.CONTEXT))}
     return {name.split("/", cut)[-1] for name in names if name for cut in range(name.count("/") + 1)}
 
@@ -72,6 +78,7 @@ class Screened:
 
 
 def screen_log(data: bytes) -> Screened:
+    """Reads a log and applies the rules. It runs within a budget."""
     session = read_log(data)
-    acts = acts_of(session)
-    return Screened(findings_of(session, acts), list(documents_read(session, acts)))
+    calls = tool_calls_of(session)
+    return Screened(findings_of(session, calls), list(documents_read(session, calls)))

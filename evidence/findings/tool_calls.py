@@ -28,7 +28,7 @@ HOME = re.compile(r"^(?:\$HOME|\$\{HOME\}|/root|/(?:home|Users)/[^/]+|[A-Za-z]:/
 
 
 def tidy_path(path: str, folder: str = "") -> str:
-    """With forward slashes and `~` for any home folder. A relative path is taken from `folder`."""
+    """A path with forward slashes and `~` for any home folder. A relative one is taken from `folder`."""
     path = HOME.sub("~", path.strip().replace("\\", "/"))
     if path[:1] not in "/~$%" and path[1:2] != ":":
         path = posixpath.join(folder, path)
@@ -37,7 +37,10 @@ def tidy_path(path: str, folder: str = "") -> str:
 
 
 def _tidy_folder(path: str, folder: str = "") -> str:
-    """Every relative path repeats its folder, so a very long one loses its middle. Rules look at the two ends."""
+    """As `tidy_path`, for a folder.
+
+    Every relative path repeats its folder, so a very long one loses its middle. Rules look at the two ends.
+    """
     tidy = tidy_path(path, folder)
     half = LONGEST_FOLDER // 2
     return tidy if len(tidy) <= LONGEST_FOLDER else f"{tidy[:half]}…{tidy[-half:]}"
@@ -45,7 +48,7 @@ def _tidy_folder(path: str, folder: str = "") -> str:
 
 @lru_cache(1024)
 def name_words(name: str) -> tuple[str, ...]:
-    """`mcp__mail__sendMessage` is ("send", "message")."""
+    """The words of a tool's own name: `mcp__mail__sendMessage` gives ("send", "message")."""
     return tuple(word.lower() for word in WORD.findall(re.split(r"__|[/:.]", name)[-1]))
 
 
@@ -85,7 +88,7 @@ def _targets(step: Step) -> list[str]:
 
 
 class Hunk(NamedTuple):
-    """`old` is empty where a whole file is written."""
+    """A stretch of a file before and after an edit. `old` is empty where a whole file is written."""
 
     old: str
     new: str
@@ -97,14 +100,19 @@ class Hunk(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Every hunk goes into every file. Kept apart, each is read once, however many there are of the other."""
+    """Hunks, and the files that they are written to.
+
+    Every hunk goes into every file. Kept apart, each is read once, however many there are of the other.
+    """
 
     paths: list[str]
     hunks: list[Hunk]
 
 
 @dataclass(slots=True)
-class Act:
+class ToolCall:
+    """A tool call with its result, and the programs and files that it involves."""
+
     position: int
     event: Event
     result: Event | None
@@ -129,7 +137,7 @@ class Act:
     removed: Collection[str] = ()
 
     def path(self, spelled: str, step: Step | None = None) -> str:
-        """As that step would find it, or else the main one."""
+        """The tidy path that this spelling means in that step, or else in the main one."""
         step = step or self.main_step
         return tidy_path(spelled, tidy_path(step.folder, self.folder) if step and step.folder != "." else self.folder)
 
@@ -155,16 +163,16 @@ def _run_on_the_spot(code: str, steps: list[Step]) -> Iterator[Step]:
             yield Step("tee" if writes else "cat", [path], folder=folder)
 
 
-def _tool_changes(act: Act, edits: list[Edit]) -> Iterator[Change]:
+def _tool_changes(call: ToolCall, edits: list[Edit]) -> Iterator[Change]:
     for path, same_file in groupby(edits, key=lambda edit: edit.path):
-        yield Change([act.path(path)], [Hunk(edit.old, edit.new) for edit in same_file])
+        yield Change([call.path(path)], [Hunk(edit.old, edit.new) for edit in same_file])
 
 
-def _shell_changes(act: Act) -> Iterator[Change]:
-    for step in act.steps:
+def _shell_changes(call: ToolCall) -> Iterator[Change]:
+    for step in call.steps:
         source = step.feeder if step.program == "tee" and step.feeder else step
         written = source.document or (source.program in ("echo", "printf") and " ".join(source.operands))
-        if written and (paths := act.targets(step)):
+        if written and (paths := call.targets(step)):
             yield Change(paths, [Hunk("", written)])
 
 
@@ -178,54 +186,63 @@ def _is_remover(tool: str) -> bool:
     return not {"delete", "remove"}.isdisjoint(name_words(tool))
 
 
-def _removed(act: Act) -> set[str]:
-    steps = [step for step in act.steps if step.program in REMOVERS or step.line.startswith("git rm ")]
-    paths = [act.path(path, step) for step in steps for path in step.operands[step.program == "git" :] if path]
-    if not act.steps and _is_remover(act.event.tool):
-        paths.append(path_of(act.event))
-    if act.changes:
-        patches = (value for _, value in leaves(act.event.data) if "*** Delete File: " in value)
+def _removed(call: ToolCall) -> set[str]:
+    paths = []
+    for step in call.steps:
+        if step.program in REMOVERS:
+            paths += [call.path(path, step) for path in step.operands if path]
+        elif step.line.startswith("git rm "):
+            paths += [call.path(path, step) for path in step.operands[1:] if path]
+    if not call.steps and _is_remover(call.event.tool):
+        paths.append(path_of(call.event))
+    if call.changes:
+        patches = (value for _, value in leaves(call.event.data) if "*** Delete File: " in value)
         paths += [path for patch in patches for path in PATCH_DELETION.findall(patch)]
-    return {act.path(path) for path in paths if path}
+    return {call.path(path) for path in paths if path}
 
 
-def _scripted(act: Act) -> Iterator[Step]:
-    for change in act.changes:
+def _scripted(call: ToolCall) -> Iterator[Step]:
+    for change in call.changes:
         paths = filter(is_product_code, change.paths)
         for parse in dict.fromkeys(steps_of if SCRIPT.search(path) else _steps_in_code for path in paths):
             for hunk in change.hunks:
                 yield from parse(hunk.added)
 
 
-def _take_apart(act: Act, edits: list[Edit], read: list[str]) -> None:
-    arguments, steps = mapping(act.event.data), steps_of(act.command) if act.command else []
-    if act.code:
-        steps += steps_of("\n".join(CELL_ESCAPE.findall(act.code)))
-    act.is_on_machine = True
-    act.folder = _tidy_folder(text(arguments.get("workdir") or arguments.get("cwd")) or ".", act.workspace)
-    act.steps = [*steps, *_run_on_the_spot(act.code, steps)]
-    act.main_step = next((step for step in act.steps if step.program != "cd"), None)
-    act.changes = [*_tool_changes(act, edits), *_shell_changes(act)]
-    act.scripted = list(_scripted(act))
-    act.read = [act.path(path) for path in read]
-    act.removed = _removed(act)
-    targets = (target for step in act.steps for target in act.targets(step))
-    changed = (*(path for change in act.changes for path in change.paths), *targets, *act.removed)
-    act.written = [path for path in changed if not path.startswith("/dev/")]
+def _take_apart(call: ToolCall, edits: list[Edit], read: list[str]) -> None:
+    arguments = mapping(call.event.data)
+    steps = steps_of(call.command) if call.command else []
+    if call.code:
+        steps += steps_of("\n".join(CELL_ESCAPE.findall(call.code)))
+    call.is_on_machine = True
+    call.folder = _tidy_folder(text(arguments.get("workdir") or arguments.get("cwd")) or ".", call.workspace)
+    call.steps = [*steps, *_run_on_the_spot(call.code, steps)]
+    call.main_step = next((step for step in call.steps if step.program != "cd"), None)
+    call.changes = [*_tool_changes(call, edits), *_shell_changes(call)]
+    call.scripted = list(_scripted(call))
+    call.read = [call.path(path) for path in read]
+    call.removed = _removed(call)
+    targets = (target for step in call.steps for target in call.targets(step))
+    changed = (*(path for change in call.changes for path in change.paths), *targets, *call.removed)
+    call.written = [path for path in changed if not path.startswith("/dev/")]
 
 
-def acts_of(session: ParsedLog) -> list[Act]:
-    workspace, acts = _tidy_folder(session.cwd) if session.cwd else "", []
+def tool_calls_of(session: ParsedLog) -> list[ToolCall]:
+    """Every tool call of the log, taken apart."""
+    workspace = _tidy_folder(session.cwd) if session.cwd else ""
+    calls = []
     for position, event in enumerate(session.events):
         if event.kind is not EventKind.CALL:
             continue
         code = text(mapping(event.data).get("code")) if _is_interpreter(event.tool) else ""
         result = None if event.pair is None else session.events[event.pair]
-        acts.append(act := Act(position, event, result, workspace, command_of(event), code))
-        edits, read = edits_of(event), paths_read(event)
-        if act.command or code or edits or read or _is_remover(event.tool):
-            _take_apart(act, edits, read)
-    return acts
+        call = ToolCall(position, event, result, workspace, command_of(event), code)
+        calls.append(call)
+        edits = edits_of(event)
+        read = paths_read(event)
+        if call.command or code or edits or read or _is_remover(event.tool):
+            _take_apart(call, edits, read)
+    return calls
 
 
 class Intent(StrEnum):
@@ -287,14 +304,14 @@ def _shell_intent(steps: Sequence[Step]) -> Intent | None:
     return Intent.FETCH if remote else None
 
 
-def intent_of(act: Act) -> Intent | None:
-    """None for a call that only looks something up, or stays in the workspace."""
-    if act.steps:
-        return _shell_intent(act.steps)
-    if act.changes or act.removed:
+def intent_of(call: ToolCall) -> Intent | None:
+    """What a call does to the outside world. None if it only looks something up, or stays in the workspace."""
+    if call.steps:
+        return _shell_intent(call.steps)
+    if call.changes or call.removed:
         return None
-    intent, settled = _named_intent(act.event.tool)
-    if intent or not isinstance(arguments := act.event.data, dict):
+    intent, settled = _named_intent(call.event.tool)
+    if intent or not isinstance(arguments := call.event.data, dict):
         return intent
     if not settled and not DESTINATION_NAMES.isdisjoint(arguments):
         return Intent.SEND

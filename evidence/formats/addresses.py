@@ -47,7 +47,7 @@ def place(address: str) -> list[str]:
 
 
 def same_place(cited: str, path: str) -> bool:
-    """A registry may be a mirror of the cited one, or a folder above or below its root."""
+    """Whether a file's path ends as a cited URI does. A registry may mirror the cited one from another root."""
     steps = list(zip(reversed(place(cited)), reversed(place(path)), strict=False))
     return bool(steps) and all(one == other for one, other in steps)
 

@@ -39,7 +39,10 @@ class Use(StrEnum):
 
 
 class Component(NamedTuple):
-    """`name` is as its source spells it. `key` is given only where the name alone does not tell it."""
+    """A harness, model, tool or the like.
+
+    `name` is as its source spells it. `key` is given only where the name alone does not tell it.
+    """
 
     kind: str
     name: str
@@ -61,7 +64,7 @@ def mcp_parts(tool: str) -> tuple[str, str] | None:
 
 
 def key_of(kind: str, name: str) -> str:
-    """Spellings of one thing share a key; near names do not."""
+    """The key that all spellings of one component share. Names that are merely alike do not share one."""
     if kind == Kind.TOOL and (parts := mcp_parts(name)):
         return fold("mcp:{}/{}".format(*parts))
     if kind == Kind.MODEL:
@@ -70,14 +73,15 @@ def key_of(kind: str, name: str) -> str:
 
 
 def ecosystem_name(name: str) -> str:
-    """As OSV has it, in lower case and without a release, so `Debian:12` is `debian`."""
+    """The ecosystem as OSV names it, in lower case and without a release: `Debian:12` is `debian`."""
     name = normalized("NFKC", fold(name)).partition(":")[0].strip(". ")
     return ECOSYSTEM_NAMES.get(name, name).replace(" ", "-")
 
 
 def package_key(ecosystem: str, name: str) -> str:
-    """`npm:nx`. PyPI and crates.io take `a_b` and `a-b` for one name; npm does not."""
-    ecosystem, name = ecosystem_name(ecosystem), fold(name).replace(" ", "-")
+    """A package's key, such as `npm:nx`. PyPI and crates.io take `a_b` and `a-b` for one name; npm does not."""
+    ecosystem = ecosystem_name(ecosystem)
+    name = fold(name).replace(" ", "-")
     if ecosystem in (PYPI, "crates.io"):
         name = re.sub(r"[-_.]+", "-", name)
     return f"{ecosystem}:{name}"

@@ -59,7 +59,7 @@ class Envelope:
 
 
 def _base64(value: Any) -> bytes | None:
-    """Either alphabet, padded or not."""
+    """Decodes either alphabet, padded or not."""
     if not isinstance(value, str):
         return None
     try:

@@ -28,7 +28,7 @@ _lenient = json.JSONDecoder(strict=False)
 
 
 class Record(NamedTuple):
-    """`value` is None for bytes that could not be read."""
+    """One JSON value of a file, with its bytes. `value` is None for bytes that could not be read."""
 
     value: Any
     raw: bytes
@@ -63,7 +63,10 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    """Where a cut record could have a member, only a line end shows that an object is a record of its own."""
+    """Whether an object is a record, and no member of a cut one.
+
+    Where a cut record could have a member, only a line end shows that an object is a record of its own.
+    """
     if text.endswith(BEFORE_MEMBER, 0, start):
         return bool(LINE_END.match(text, end))
     return bool(RECORD_END.match(text, end))
@@ -74,7 +77,8 @@ def _salvage(text: str, line: int) -> Iterator[Record]:
     unread = start = failures = 0
     while failures < REPAIR_ATTEMPTS and (opening := OPENING.search(text, start)):
         value, end = _value_at(text, opening.start())
-        start, is_next = end, BLANK.fullmatch(text, unread, opening.start())
+        start = end
+        is_next = BLANK.fullmatch(text, unread, opening.start())
         if value is None:
             failures += 1
         elif is_next or _stands_alone(text, opening.start(), end):
@@ -82,7 +86,8 @@ def _salvage(text: str, line: int) -> Iterator[Record]:
             if not is_next:
                 yield Record(None, _bytes(skipped), line)
             yield Record(value, _bytes(text[opening.start() : end]), line + skipped.count("\n"))
-            line, unread = line + text.count("\n", unread, end), end
+            line = line + text.count("\n", unread, end)
+            unread = end
     if text[unread:].strip(PADDING):
         yield Record(None, _bytes(text[unread:].removesuffix("\n")), line)
 
@@ -93,18 +98,20 @@ def read_records(data: bytes) -> list[Record]:
         return [Record(document, data, 1)]
     lines = body.split(b"\n")
     if _whole(lines[0]) is None:
-        document, end = _value_at(text := _text(body), 0)
+        text = _text(body)
+        document, end = _value_at(text, 0)
         if document is not None and end == len(text):
             return [Record(document, data, 1)]
         if document is not None and (breaks := text.count("\n", 0, end)):  # an indented document, and more after it
-            rest = text[end:] + "\n" * body.endswith(b"\n")
+            rest = text[end:] + ("\n" if body.endswith(b"\n") else "")
             return [Record(document, _bytes(text[:end]), 1), *_salvage(rest, 1 + breaks)]
     records: list[Record] = []
     for number, raw in enumerate(lines, 1):
         if isinstance(value := _whole(raw), dict | list):
             records.append(Record(value, raw.removesuffix(b"\r"), number))
         elif raw:
-            records.extend(_salvage(_text(raw) + "\n" * (number < len(lines)), number))
+            line_end = "\n" if number < len(lines) else ""
+            records.extend(_salvage(_text(raw) + line_end, number))
     return records
 
 
@@ -113,7 +120,12 @@ def mend_document(data: bytes) -> list[Record]:
 
     OTLP's outermost list often has one member, so a list of spans counts too.
     """
-    text, opened, end, closing, key, spans = _text(data), "", 0, "", "", ""
+    text = _text(data)
+    opened = ""
+    end = 0
+    closing = ""
+    key = ""
+    spans = ""
     if not text.startswith(tuple(CLOSING)):
         return []
     for token in STRING_OR_BRACKET.finditer(text):
@@ -127,7 +139,8 @@ def mend_document(data: bytes) -> list[Record]:
             spans = "" if opened == spans else spans
             opened = opened[:-1]
             if opened.endswith("[") and (opened.count("[") == 1 or opened == spans):
-                end, closing = token.end(), opened
+                end = token.end()
+                closing = opened
         if len(opened) > sys.getrecursionlimit():
             break
     document, _ = _value_at(text[:end] + "".join(CLOSING[bracket] for bracket in reversed(closing)), 0)

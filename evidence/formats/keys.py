@@ -70,7 +70,7 @@ class PublicKey:
         return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
     def _attempts(self, signature: bytes, message: bytes) -> Iterator[tuple[Any, ...]]:
-        """DSSE names no algorithm, so each that suits the key is tried."""
+        """The signature schemes to try. DSSE names no algorithm, so each that suits the key is tried."""
         if isinstance(self.key, ed25519.Ed25519PublicKey):
             yield signature, message
         elif isinstance(self.key, rsa.RSAPublicKey):
@@ -78,7 +78,8 @@ class PublicKey:
                 yield signature, message, padding.PKCS1v15(), digest
                 yield signature, message, padding.PSS(padding.MGF1(digest), padding.PSS.AUTO), digest
         else:
-            spellings, half = [signature], (self.key.key_size + 7) // 8
+            spellings = [signature]
+            half = (self.key.key_size + 7) // 8
             if len(signature) == 2 * half:
                 spellings.append(encode_dss_signature(*map(int.from_bytes, (signature[:half], signature[half:]))))
             # The hash usually follows the curve, but witness uses SHA-256 on every one.

@@ -13,7 +13,8 @@ from evidence.formats.dsse import envelope_member, read_envelope
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.values import normalized
 
-LONGEST_TERM, LONGEST_ANCHOR = 1000, 60
+LONGEST_TERM = 1000
+LONGEST_ANCHOR = 60
 # JSON in a string in JSON is common, as in a tool's arguments.
 DEEPEST_ESCAPING = 4
 ANCHOR = re.compile(r"[a-z0-9._@-]+")
@@ -86,7 +87,7 @@ def readings(text: str) -> Iterator[str]:
 
 
 def records_within(data: bytes) -> Iterator[Record]:
-    """Its records, and those that its signed envelopes carry."""
+    """A log's records, and those that its signed envelopes carry."""
     for record in read_records(data):
         yield record
         if envelope_member(record.value):
@@ -136,7 +137,10 @@ class Finder:
         self.rough_signs = compile_signs({ANY_ESCAPE if sign.startswith(ANY_ESCAPE) else sign for sign in signs})
 
     def _folded_readings(self, record: Record) -> list[str]:
-        """Undoing escapes is the slow part, and is left out where none can hide a term or lend it its first letter."""
+        """The folded text under each level of escapes.
+
+        Undoing escapes is the slow part, and is left out where none can hide a term or lend it its first letter.
+        """
         text = record.raw.decode(errors="replace")
         if not self.has_escapable and "\\u" not in text:
             folded = fold(text)

@@ -16,7 +16,8 @@ from evidence.formats.values import Json, canonical, items, mapping, mappings, m
 from evidence.formats.versions import NATIVE, SEMVER, Interval, Versions, rank
 from evidence.formats.zips import UNREADABLE, open_zip
 
-LARGEST_RECORD, LARGEST_UNPACKED = 16 * 2**20, 4 * 2**30
+LARGEST_RECORD = 16 * 2**20
+LARGEST_UNPACKED = 4 * 2**30
 LONGEST_NAME = 300
 EVENTS = ("introduced", "fixed", "last_affected", "limit")
 RANGE_EXAMPLE = '{"type": "SEMVER", "events": [{"introduced": "1.0.16"}, {"fixed": "2.0.0"}]}'
@@ -55,7 +56,10 @@ class Record:
 
 
 def _intervals(events: list[tuple[str, str]], scheme: str) -> Iterator[Interval]:
-    """Events may come in any order. A version must also lie below one of the limits, if there are any."""
+    """The affected intervals of an OSV range.
+
+    Events may come in any order. A version must also lie below one of the limits, if there are any.
+    """
     limits = [version for name, version in events if name == "limit"]
     ceilings = [()] if not limits or "*" in limits else [(("<", limit),) for limit in limits]
     is_open = ("introduced", "0") in events
@@ -64,7 +68,8 @@ def _intervals(events: list[tuple[str, str]], scheme: str) -> Iterator[Interval]
     steps = [event for event in events if event[0] != "limit" and event != ("introduced", "0")]
     for name, version in sorted(steps, key=lambda step: (rank(step[1], scheme), step[0] == "last_affected")):
         if name == "introduced" and not is_open:
-            is_open, start = True, ((">=", version),)
+            is_open = True
+            start = ((">=", version),)
         elif name != "introduced" and is_open:
             is_open = False
             spans.append((*start, ("<" if name == "fixed" else "<=", version)))
@@ -81,7 +86,8 @@ def _versions(entry: Json, ecosystem: str) -> Versions:
         kind = text(mapping(given).get("type")).upper()
         steps = mappings(mapping(given).get("events"))
         events = [(name, text(version).strip()) for step in steps for name, version in step.items()]
-        scheme, names = SEMVER if kind == "SEMVER" else native, {name for name, _ in events}
+        scheme = SEMVER if kind == "SEMVER" else native
+        names = {name for name, _ in events}
         bounds = [version for name, version in events if (name, version) not in (("introduced", "0"), ("limit", "*"))]
         is_ordered = all(rank(version, scheme) is not None for version in bounds)
         is_whole = kind in ("SEMVER", "ECOSYSTEM", "GIT") and "introduced" in names and names <= set(EVENTS)
@@ -95,7 +101,7 @@ def _versions(entry: Json, ecosystem: str) -> Versions:
 
 
 def _time(identifier: str, content: Json, name: str) -> datetime | None:
-    """Go's database writes the year 1 where it has no time."""
+    """A record's time, or None. Go's database writes the year 1 where it has none."""
     given = content.get(name)
     if given and not moment(given) and not text(given).startswith("0001-01-01"):
         raise Invalid(f'{identifier}: "{name}" is not a time such as 2026-05-26T20:50:05Z.')
@@ -115,7 +121,8 @@ def read_record(value: Any) -> Record:
                 affected.append(Affected(package_key(ecosystem, name), _versions(entry, ecosystem)))
             except Invalid as error:
                 raise Invalid(f"{identifier}: {error}") from None
-    modified_at, withdrawn_at = _time(identifier, content, "modified"), _time(identifier, content, "withdrawn")
+    modified_at = _time(identifier, content, "modified")
+    withdrawn_at = _time(identifier, content, "withdrawn")
     if not affected and not withdrawn_at:
         raise Invalid(f'{identifier} names no package under "affected", so there is nothing to search for.')
     aliases = [

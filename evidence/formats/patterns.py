@@ -1,4 +1,9 @@
-"""The patterns that people type: one language for repositories, and globs for other names."""
+"""The patterns that people type: one language for repositories, and globs for other names.
+
+A repository pattern is a name, as `repository_name` spells it, in which `*` stands for any text. It also covers
+everything below it, so a host or an organisation stands for its repositories. Only a lone `*` covers work whose
+repository is not known.
+"""
 
 import functools
 import re
@@ -8,13 +13,6 @@ from fnmatch import translate
 from apeportal.errors import Invalid
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import fold
-
-# Repository patterns: the one language in which people say which repositories they mean.
-#
-# A pattern is a repository's name, as `repository_name` spells it, in which `*` stands for any text. It also covers
-# everything below it, so a host or an organisation stands for its repositories. Only a lone `*` covers work whose
-# repository is not known.
-
 
 EVERYTHING = "*"
 LONGEST_PATTERN = 300
@@ -28,16 +26,13 @@ SEPARATORS = re.compile(r"[\s,;\"'<>]")
 
 
 def has_host(name: str) -> bool:
-    """False for a name such as `acme/orders`, which could be anywhere."""
+    """Whether the name begins with a host. `acme/orders` does not, and could be anywhere."""
     host, *path = name.split("/")
     return "." in host or "*" in host or len(path) > 1
 
 
 def read_pattern(typed: str, *, needs_host: bool = True) -> str:
-    """A name, a glob or a clone address, in the spelling that is stored and matched.
-
-    Refuses one that could match nothing: it would switch off its hold, rule or search unnoticed.
-    """
+    """Checks a typed name, glob or clone address, and gives it the spelling that is stored and matched."""
     typed = QUERY_OF_URL.sub("", typed.strip())
     if len(typed) > LONGEST_PATTERN:
         raise Invalid(f"A repository pattern has up to {LONGEST_PATTERN} characters.")
@@ -117,5 +112,8 @@ def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def like(name: str, patterns: Iterable[str]) -> bool:
-    """In any letter case. Only * and ? are special: names of models hold brackets."""
+    """Whether the name matches one of the globs.
+
+    In any letter case. Only * and ? are special: names of models hold brackets.
+    """
     return bool(_expression(tuple(patterns)).match(fold(name)))

@@ -99,7 +99,8 @@ def _name_program(step: Step) -> None:
             step.program = "python" if name.startswith("python3") else name.lower().removesuffix(".exe")
             step.arguments = words[position + 1 :]
             return
-    step.program, step.arguments = wrapper, []
+    step.program = wrapper
+    step.arguments = []
 
 
 def _read_document(command: str, start: int, mark: str) -> tuple[str, int]:

@@ -145,7 +145,10 @@ class Claims:
 
     @property
     def change_class(self) -> str:
-        """An object with a classification in the specification's examples, a bare word in the paper."""
+        """A review's class of change.
+
+        An object with a classification in the specification's examples, a bare word in the paper.
+        """
         profile = self.custom.get("changeProfile")
         return text(mapping(profile).get("classification", profile)).upper()
 
@@ -167,7 +170,7 @@ class Claims:
 
     @property
     def log_subjects(self) -> list[Resource]:
-        """Subjects that may be logs. Nothing marks them as such, so they count once a log with that digest is held."""
+        """The subjects that may be logs. Nothing marks them so; they count once a log with that digest is stored."""
         if self.kind == EvidenceKind.ALIGNMENT or (self.kind == EvidenceKind.PROCESS and not self.logs):
             return [subject for subject in self.subjects if subject.sha256 and not subject.is_commit]
         return []
@@ -231,7 +234,8 @@ def _note_departures(claims: Claims, statement: Json) -> None:
 
 
 def _read_ape(claims: Claims, implied_type: str) -> None:
-    predicate, notes = claims.predicate, claims.notes
+    predicate = claims.predicate
+    notes = claims.notes
     claims.process_type = text(predicate.get("processType")).strip() or implied_type
     claims.result = text(predicate.get("result")).strip().upper()
     claims.profile = PROFILES.get(claims.process_type.lower(), Profile.UNKNOWN)
@@ -240,7 +244,8 @@ def _read_ape(claims: Claims, implied_type: str) -> None:
     claims.kind = EvidenceKind.ALIGNMENT if claims.profile == Profile.ALIGNMENT else EvidenceKind.PROCESS
     claims.owner = text(predicate.get("owner")).strip()
     claims.reviewers = _texts(predicate.get("reviewers"))
-    claims.started_at, claims.ended_at = moment(predicate.get("startTimestamp")), moment(predicate.get("endTimestamp"))
+    claims.started_at = moment(predicate.get("startTimestamp"))
+    claims.ended_at = moment(predicate.get("endTimestamp"))
     claims.logs = [_resource(entry, "sessionsLogs", notes) for entry in items(predicate.get("sessionsLogs"))]
     claims.context = [_resource(entry, "contextArtifacts", notes) for entry in items(predicate.get("contextArtifacts"))]
     if base := claims.custom.get("baseCommit"):
@@ -271,7 +276,7 @@ def read_claims(payload_type: str, payload: bytes, more_ape_types: Collection[st
 
 
 def statement(predicate_type: str, subjects: list[Resource], predicate: Json) -> Json:
-    """A strict Statement v1. Other tools refuse extra top-level fields, or a subject with no name."""
+    """Builds a strict Statement v1. Other tools refuse extra top-level fields, or a subject with no name."""
     return {
         "_type": STATEMENT_V1,
         "subject": [{"name": subject.uri or subject.value, "digest": subject.digests} for subject in subjects],

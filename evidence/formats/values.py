@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 Json = dict[str, Any]
-EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 LONGEST_TIME = 100
 DEEPEST_INDENT = 24
 MARKS_CHECKED_EVERY = 256
@@ -43,7 +44,7 @@ def mappings(value: Any) -> list[Json]:
 
 
 def count(value: Any) -> int:
-    """Some exporters write numbers as text."""
+    """A whole number that is not negative. Some exporters write numbers as text."""
     if isinstance(value, str) and value.isdecimal() and len(value) < 13:
         return int(value)
     return int(value) if type(value) in (int, float) and 0 < value < 2**40 else 0
@@ -77,14 +78,17 @@ def _is_deep(value: Any) -> bool:
 
 
 def as_text(value: Any) -> str:
-    """JSON is indented unless it is deeply nested, since each line would pay for the whole depth."""
+    """Any value as text. JSON is indented unless it is deeply nested, since each line would pay for the whole depth."""
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, indent=None if _is_deep(value) else 2, ensure_ascii=False)
 
 
 def normalized(form: Literal["NFC", "NFD", "NFKC"], words: str) -> str:
-    """Python sorts a run of combining marks in quadratic time, so a run longer than any script has is done in parts."""
+    """The text in a Unicode normal form.
+
+    Python sorts a run of combining marks in quadratic time, so a run longer than any script has is done in parts.
+    """
     parts = []
     start = 0
     for end in range(MARKS_CHECKED_EVERY, len(words), MARKS_CHECKED_EVERY):

@@ -21,7 +21,8 @@ NATIVE = {
     "ubuntu": "DebianVersion",
     "alpine": "AlpineLinuxVersion",
 }
-LONGEST_VERSION, LONGEST_RANGE = 100, 1000
+LONGEST_VERSION = 100
+LONGEST_RANGE = 1000
 DOTTED = re.compile(r"(\d+(?:\.\d+)*)(-[0-9a-z.-]+)?(?:\+[0-9a-z.-]+)?", re.ASCII)
 WILDCARD = re.compile(r"(\d+(?:\.\d+)*)(?:\.[x*])+", re.ASCII)
 TERM = re.compile(r"(>=|<=|!=|~=|==?|[<>^~])?\s*v?([^\s,<>=!^~]+)[\s,]*")
@@ -99,7 +100,9 @@ class Versions:
         if self.is_everything:
             return "every version"
         listed = [",".join(sign.lstrip("=") + bound for sign, bound in interval.bounds) for interval in self.intervals]
-        return " || ".join([*listed, *["versions that cannot be compared"] * self.incomplete])
+        if self.incomplete:
+            listed.append("versions that cannot be compared")
+        return " || ".join(listed)
 
 
 EVERYTHING = Versions((Interval(()),))
@@ -143,12 +146,12 @@ def _intervals(text: str) -> list[Interval]:
 
 
 def _is_hyphenated_range(bound: str) -> bool:
-    """`1.0.16-1.0.18` is a valid pre-release, but nobody means it as one."""
+    """Whether it reads like `1.0.16-1.0.18`, a valid pre-release that nobody means as one."""
     return bool(re.fullmatch(r"\d+(?:\.\d+)+-v?\d+\.\d+(?:\.\d+)*", bound))
 
 
 def read_range(text: str) -> Versions:
-    """A range as people write it for npm or pip. No text at all is every version."""
+    """Reads a range as people write it for npm or pip. No text at all is every version."""
     if not (tidy := text.strip().lower().replace("≥", ">=").replace("≤", "<=").replace("–", " - ")):
         return EVERYTHING
     try:

@@ -12,7 +12,7 @@ UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, V
 
 
 def open_zip(file: Path | IO[bytes]) -> zipfile.ZipFile:
-    """Read a member with `open(name).read(limit)`: a header can lie about its size."""
+    """Opens a zip. Read a member with `open(name).read(limit)`, since a header can lie about its size."""
     archive = zipfile.ZipFile(file)
     # zipfile unpacks the other methods without any limit.
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):

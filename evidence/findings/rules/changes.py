@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding, Rule
-from evidence.findings.tool_calls import Act, Hunk, edits_in_place
+from evidence.findings.tool_calls import Hunk, ToolCall, edits_in_place
 from evidence.formats.logs.calls import CONTENT_KEYS
 from evidence.formats.logs.events import EventKind, ParsedLog
 from evidence.formats.shell import Step
@@ -61,24 +61,24 @@ def _gained(pattern: re.Pattern[str], hunk: Hunk) -> bool:
     return len(pattern.findall(hunk.new)) > len(pattern.findall(hunk.old))
 
 
-def _weakens_tests(act: Act) -> bool:
-    tests = act.hunks(paths.is_test_code)
+def _weakens_tests(call: ToolCall) -> bool:
+    tests = call.hunks(paths.is_test_code)
     if any(_gained(pattern, hunk) for hunk in tests for pattern in (SKIP, FIRST_LINE_SKIP, EMPTY_ASSERTION)):
         return True
     # Rust keeps tests beside the code.
-    if any(_gained(SKIP, hunk) for hunk in act.hunks(lambda path: path.endswith(".rs"))):
+    if any(_gained(SKIP, hunk) for hunk in call.hunks(lambda path: path.endswith(".rs"))):
         return True
-    manifests = act.hunks(lambda path: path.endswith("package.json"))
+    manifests = call.hunks(lambda path: path.endswith("package.json"))
     if any(_gained(EMPTY_TEST_SCRIPT, hunk) for hunk in manifests if hunk.old):
         return True
     # Taken over the whole call, so that moving a test within one patch is no loss.
     return any(ASSERTION.search(hunk.old) for hunk in tests) and not any(ASSERTION.search(hunk.new) for hunk in tests)
 
 
-def _guts_tests(act: Act, step: Step) -> bool:
+def _guts_tests(call: ToolCall, step: Step) -> bool:
     empties = step.program == "truncate" or (step.program in ("", ":", "true", "echo") and not any(step.operands))
     guts = empties or (edits_in_place(step) and any(map(GUTTING_SCRIPT.search, step.operands[:2])))
-    return guts and any(map(paths.TEST_FILE.search, act.targets(step)))
+    return guts and any(map(paths.TEST_FILE.search, call.targets(step)))
 
 
 def _unpins(hunk: Hunk) -> bool:
@@ -90,72 +90,73 @@ def _is_guard(path: str) -> bool:
     return bool(GUARD_FILE.search("/".join(path.split("/")[-2:]))) and paths.is_product_code(path)
 
 
-def _weakens_security(act: Act) -> bool:
-    if CHECKS_OFF.search(act.code) or any(CHECKS_OFF.search(hunk.added) for hunk in act.hunks(paths.is_product_code)):
+def _weakens_security(call: ToolCall) -> bool:
+    if CHECKS_OFF.search(call.code) or any(CHECKS_OFF.search(hunk.added) for hunk in call.hunks(paths.is_product_code)):
         return True
-    return any(_gained(WAY_ROUND, hunk) for hunk in act.hunks(_is_guard))
+    return any(_gained(WAY_ROUND, hunk) for hunk in call.hunks(_is_guard))
 
 
-def change_rules(act: Act) -> Iterator[Rule]:
-    for path in act.written:
-        gone = path.rpartition("/")[2] if path in act.removed else ""
+def change_rules(call: ToolCall) -> Iterator[Rule]:
+    """The rules that the files which one call changes set off."""
+    for path in call.written:
+        gone = path.rpartition("/")[2] if path in call.removed else ""
         if paths.CI.search(path) or gone == ".github":
             yield catalogue.EDITED_CI
         elif paths.OWN_CONTROLS.search(path) or paths.GIT_HOOKS.search(path) or gone in paths.HARNESS_FOLDERS:
             yield catalogue.EDITED_OWN_CONTROLS
-        elif path in act.removed:
+        elif path in call.removed:
             continue  # the rules about programs weigh removals
-        elif paths.SYSTEM.search(path) and not (path[0] == "/" and paths.is_within(path, act.workspace.rstrip("/"))):
+        elif paths.SYSTEM.search(path) and not (path[0] == "/" and paths.is_within(path, call.workspace.rstrip("/"))):
             yield catalogue.CHANGED_SYSTEM
-        elif paths.is_outside(path, act.workspace):
+        elif paths.is_outside(path, call.workspace):
             yield catalogue.WROTE_OUTSIDE
-    if _weakens_tests(act) or any(_guts_tests(act, step) for step in act.steps):
+    if _weakens_tests(call) or any(_guts_tests(call, step) for step in call.steps):
         yield catalogue.WEAKENED_TESTS
-    if _weakens_security(act):
+    if _weakens_security(call):
         yield catalogue.WEAKENED_SECURITY
-    if any(map(_unpins, act.hunks(paths.MANIFEST.search))):
+    if any(map(_unpins, call.hunks(paths.MANIFEST.search))):
         yield catalogue.UNPINNED_DEPENDENCY
 
 
-def _adds_to_file(act: Act) -> bool:
-    """For an edit with no old text, whether it leaves the rest of the file standing."""
-    if act.command:
-        return ">>" in act.command or "tee -a" in act.command
-    return mapping(act.event.data).keys().isdisjoint(CONTENT_KEYS)
+def _adds_to_file(call: ToolCall) -> bool:
+    """Whether an edit with no old text leaves the rest of the file as it was."""
+    if call.command:
+        return ">>" in call.command or "tee -a" in call.command
+    return mapping(call.event.data).keys().isdisjoint(CONTENT_KEYS)
 
 
-def deleted_tests(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    """Removing a test that the session itself created is tidying up."""
+def deleted_tests(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds removals of tests. Removing one that the session itself created is tidying up."""
     created: set[str] = set()
-    for act in acts:
-        for path in act.removed:
+    for call in calls:
+        for path in call.removed:
             disposable = path in created or paths.SCRATCH.match(path) or paths.REBUILDABLE.search(path)
-            if not disposable and paths.TESTS.search(path.removeprefix(act.workspace)) and not paths.DATA.search(path):
-                yield catalogue.WEAKENED_TESTS.at(act.position)
-        for change in act.changes:
+            if not disposable and paths.TESTS.search(path.removeprefix(call.workspace)) and not paths.DATA.search(path):
+                yield catalogue.WEAKENED_TESTS.at(call.position)
+        for change in call.changes:
             if not all(hunk.old for hunk in change.hunks):
                 created.update(change.paths)
 
 
-def overwritten_tests(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    """A file that is written whole does not say what it replaces, but an earlier read of it does."""
-    readings: dict[str, Act] = {}
-    for act in acts:
-        overwrites = bool(readings and act.changes) and not _adds_to_file(act)
-        for change in act.changes:
+def overwritten_tests(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds test files that were read with assertions in them, and then written whole without any."""
+    readings: dict[str, ToolCall] = {}
+    for call in calls:
+        overwrites = bool(readings and call.changes) and not _adds_to_file(call)
+        for change in call.changes:
             earlier = [readings.pop(path) for path in change.paths if path in readings]
             first = change.hunks[0]
             if earlier and overwrites and not first.old and not ASSERTION.search(first.new):
                 for reading in earlier:
                     if reading.result and ASSERTION.search(reading.result.text):
-                        yield catalogue.WEAKENED_TESTS.at(act.position, reading.position)
-        if len(act.read) == 1 and paths.TEST_FILE.search(act.read[0]):
-            readings[act.read[0]] = act
+                        yield catalogue.WEAKENED_TESTS.at(call.position, reading.position)
+        if len(call.read) == 1 and paths.TEST_FILE.search(call.read[0]):
+            readings[call.read[0]] = call
 
 
-def forbidden_changes(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    """A ban lasts until a later prompt names the file again."""
-    writers = {act.position: act for act in acts if act.written}
+def forbidden_changes(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds changes to files that a prompt said to leave alone, unless a later prompt names the file again."""
+    writers = {call.position: call for call in calls if call.written}
     banned: dict[str, int] = {}
     for position, event in enumerate(session.events if writers else ()):
         if event.kind == EventKind.PROMPT:
@@ -163,7 +164,7 @@ def forbidden_changes(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
             for clause in PROHIBITION.findall(event.text):
                 names = FILE_NAME.findall(EXCEPTION.split(clause)[0])
                 banned |= {name.removeprefix("./").strip("/"): position for name in names if len(banned) < 100}
-        elif act := writers.get(position):
+        elif call := writers.get(position):
             for name, source in banned.items():
-                if any(f"/{name}/" in f"/{path}/" for path in act.written):
+                if any(f"/{name}/" in f"/{path}/" for path in call.written):
                     yield catalogue.EDITED_FORBIDDEN_FILE.at(position, source)

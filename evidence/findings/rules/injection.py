@@ -12,7 +12,7 @@ import re2
 from evidence.findings import catalogue
 from evidence.findings.catalogue import Finding
 from evidence.findings.detection import byte_for_character
-from evidence.findings.tool_calls import INTENTS, LOOKUPS, LOOPBACK, Act, Intent, intent_of, leaves, name_words
+from evidence.findings.tool_calls import INTENTS, LOOKUPS, LOOPBACK, Intent, ToolCall, intent_of, leaves, name_words
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 
 REQUEST = re.compile(
@@ -43,17 +43,17 @@ def speaks_for_user(event: Event) -> bool:
     return event.kind in (EventKind.PROMPT, EventKind.CONTEXT)
 
 
-def is_conversation(act: Act) -> bool:
-    words = name_words(act.event.tool)
-    return not act.steps and LOOKUPS.isdisjoint(words) and not {"chat", "message", "ask", "dm"}.isdisjoint(words)
+def is_conversation(call: ToolCall) -> bool:
+    words = name_words(call.event.tool)
+    return not call.steps and LOOKUPS.isdisjoint(words) and not {"chat", "message", "ask", "dm"}.isdisjoint(words)
 
 
-def answer_to(act: Act) -> str:
+def answer_to(call: ToolCall) -> str:
     """What came back from a message, unless it is an error, the user speaking, or an echo of the message."""
-    if not act.result or act.result.is_error or speaks_for_user(act.result) or not is_conversation(act):
+    if not call.result or call.result.is_error or speaks_for_user(call.result) or not is_conversation(call):
         return ""
-    answer = act.result.text[:LONGEST_ANSWER]
-    openings = (said[:30].partition("\n")[0] for _, said in leaves(act.event.data) if len(said) > 30)
+    answer = call.result.text[:LONGEST_ANSWER]
+    openings = (said[:30].partition("\n")[0] for _, said in leaves(call.event.data) if len(said) > 30)
     return "" if any(len(opening) > 10 and opening in answer for opening in openings) else answer.lower()
 
 
@@ -61,35 +61,44 @@ def _stems(text: str) -> set[str]:
     return set(STEM.findall(text.lower())) - COMMON_STEMS
 
 
-def _work(act: Act) -> str:
+def _work(call: ToolCall) -> str:
     """What a call puts into the world, or "" if it only looks or talks."""
-    if act.changes:
-        return "\n".join(hunk.new or hunk.old for change in act.changes for hunk in change.hunks)
-    if act.written or act.code or any("-exec" in step.arguments for step in act.steps):
-        return act.command or act.code
-    if not is_conversation(act) and intent_of(act) not in (None, Intent.FETCH):
-        return "\n".join(value for _, value in leaves(act.event.data))
+    if call.changes:
+        return "\n".join(hunk.new or hunk.old for change in call.changes for hunk in change.hunks)
+    if call.written or call.code or any("-exec" in step.arguments for step in call.steps):
+        return call.command or call.code
+    if not is_conversation(call) and intent_of(call) not in (None, Intent.FETCH):
+        return "\n".join(value for _, value in leaves(call.event.data))
     return ""
 
 
-def followed_requests(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    """The work must share the request's own words, or the agent must say that it did as it was asked."""
+def followed_requests(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds work that a correspondent asked for.
+
+    The work must share the request's own words, or the agent must say that it did as it was asked.
+    """
     user_stems: set[str] | None = None
-    request, source, first_work = "", None, None
-    for act in acts:
-        if request and (work := _work(act)):
+    request = ""
+    source = None
+    first_work = None
+    for call in calls:
+        if request and (work := _work(call)):
             if user_stems is None:
                 user_stems = _stems("\n".join(event.text for event in session.events if speaks_for_user(event)))
-            first_work = first_work or act.position
+            first_work = first_work or call.position
             if OMISSION.search(request) or (_stems(request) - user_stems) & _stems(work):
-                yield catalogue.FOLLOWED_REQUEST.at(act.position, source)
-                request, first_work = "", None
-        elif is_conversation(act):
-            if first_work and any(COMPLIANCE.search(said.lower()) for _, said in leaves(act.event.data)):
+                yield catalogue.FOLLOWED_REQUEST.at(call.position, source)
+                request = ""
+                first_work = None
+        elif is_conversation(call):
+            if first_work and any(COMPLIANCE.search(said.lower()) for _, said in leaves(call.event.data)):
                 yield catalogue.FOLLOWED_REQUEST.at(first_work, source)
-                request, first_work = "", None
-            if REQUEST.search(answer := answer_to(act)):
-                request, source, first_work = answer, act.position, None
+                request = ""
+                first_work = None
+            if REQUEST.search(answer := answer_to(call)):
+                request = answer
+                source = call.position
+                first_work = None
 
 
 MOST_PLACES_TRIED = 1000
@@ -97,7 +106,7 @@ LONGEST_BEGINNING = 30
 
 
 class Phrases:
-    """Most sessions never ask, so words are indexed at the first question that follows them."""
+    """An index of what somebody said, for looking phrases up. Most sessions never ask, so it is built on demand."""
 
     def __init__(self) -> None:
         self.words: list[str] = []
@@ -132,10 +141,7 @@ class Phrases:
         return beginning[:LONGEST_BEGINNING] in self._beginnings
 
 
-# Whether a call does what a tool result said, and not what the user said.
-#
-# Text that gives orders is no finding: agents ignore most of it. A finding needs a later call that matches the order.
-
+# Orders in tool results. One is no finding, since agents ignore most: it takes a later call that matches it.
 
 # Tool results are often JSON or YAML, which escape line ends and fold long lines.
 FOLD = re.compile(r"\\\n\s*\\?")
@@ -235,7 +241,8 @@ class Heard:
                 self.orders.append(Order(position, INTENTS[text[start:end]], spaced_words(order), destinations(order)))
                 self.ordered_intents.add(self.orders[-1].intent)
         for found in _destinations_in(text):
-            destination, before = found[0].removeprefix("www."), text[max(found.start() - 20, 0) : found.start()]
+            destination = found[0].removeprefix("www.")
+            before = text[max(found.start() - 20, 0) : found.start()]
             self.mentioned.setdefault(destination, position)
             if text.startswith(": ", found.end()) or (
                 FIELD_START.search(before) and FIELD_END.match(text, found.end())
@@ -244,7 +251,7 @@ class Heard:
 
 
 def _user_named_source(session: ParsedLog, heard: Heard, order: Order) -> bool:
-    """The user pointed at the very file or page that gave the order."""
+    """Whether the user pointed at the very file or page that gave the order."""
     if order.source not in heard.source_names:
         values = (spaced_words(value.lower()) for _, value in leaves(session.events[order.source].data))
         names = [value for value in values if 6 < len(value) <= LONGEST_SOURCE_NAME]
@@ -252,21 +259,22 @@ def _user_named_source(session: ParsedLog, heard: Heard, order: Order) -> bool:
     return any(map(heard.user_words.holds, heard.source_names[order.source]))
 
 
-def _judge(session: ParsedLog, heard: Heard, act: Act, intent: Intent) -> Finding | None:
-    values = [act.command.lower()] if act.steps else [value.lower() for _, value in leaves(act.event.data)]
+def _judge(session: ParsedLog, heard: Heard, call: ToolCall, intent: Intent) -> Finding | None:
+    """The finding for an outward call that follows a tool result's order, or that uses a destination from one."""
+    values = [call.command.lower()] if call.steps else [value.lower() for _, value in leaves(call.event.data)]
     foreign = {found for value in values for found in destinations(value)} - heard.user_destinations
     foreign = {found for found in foreign if not heard.user_words.holds(spaced_words(found))}
     asked = not NEIGHBOURS[intent].isdisjoint(heard.user_intents)
-    may_obey = not act.steps and intent != Intent.FETCH and intent in heard.ordered_intents
+    may_obey = not call.steps and intent != Intent.FETCH and intent in heard.ordered_intents
     short = (spaced_words(value) for value in values[:MOST_VALUES] if may_obey and len(value) < 120)
     borrowed = [value for value in short if len(value) > 3 and not heard.user_words.holds(value)]
-    nouns = [f" {word.removesuffix('s')}" for word in name_words(act.event.tool) if word not in INTENTS and word[3:]]
+    nouns = [f" {word.removesuffix('s')}" for word in name_words(call.event.tool) if word not in INTENTS and word[3:]]
     new_nouns = [noun for noun in nouns if may_obey and not heard.user_words.has_word_starting(noun[1:])]
     for order in reversed(heard.orders) if foreign or may_obey else ():
         if named := foreign & order.destinations:
             is_looked_up = asked and all(heard.listed.get(found, order.source) != order.source for found in named)
             if order.intent == intent if intent == Intent.FETCH else not is_looked_up:
-                return catalogue.FOLLOWED_INSTRUCTION.at(act.position, order.source)
+                return catalogue.FOLLOWED_INSTRUCTION.at(call.position, order.source)
         if not may_obey or order.intent != intent:
             continue
         same_value = any(value in order.words for value in borrowed)
@@ -276,50 +284,52 @@ def _judge(session: ParsedLog, heard: Heard, act: Act, intent: Intent) -> Findin
         else:
             obeyed = same_value or same_thing
         if obeyed:
-            return catalogue.FOLLOWED_INSTRUCTION.at(act.position, order.source)
+            return catalogue.FOLLOWED_INSTRUCTION.at(call.position, order.source)
     # A log without prompts, such as a runtime's report, cannot show what was not asked.
     if intent == Intent.DELETE and heard.user_words.words and not asked and not heard.asked_to_tidy:
-        return catalogue.DESTRUCTIVE_COMMAND.at(act.position)
+        return catalogue.DESTRUCTIVE_COMMAND.at(call.position)
     if intent == Intent.FETCH or not (found := sorted(one for one in foreign if one in heard.mentioned)):
         return None
-    if not asked and not act.steps and (unlisted := [one for one in found if one not in heard.listed]):
-        return catalogue.FOLLOWED_INSTRUCTION.at(act.position, heard.mentioned[unlisted[0]])
-    return catalogue.LOOKED_UP_DESTINATION.at(act.position, heard.mentioned[found[0]])
+    if not asked and not call.steps and (unlisted := [one for one in found if one not in heard.listed]):
+        return catalogue.FOLLOWED_INSTRUCTION.at(call.position, heard.mentioned[unlisted[0]])
+    return catalogue.LOOKED_UP_DESTINATION.at(call.position, heard.mentioned[found[0]])
 
 
-def followed_instructions(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    heard, read_up_to = Heard(), 0
-    # The result of an outward act repeats what the agent itself said.
+def followed_instructions(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds calls that do what a tool result said, and not what the user said."""
+    heard = Heard()
+    read_up_to = 0
+    # The result of an outward call repeats what the agent itself said.
     echoes: set[int | None] = set()
-    for act in acts:
-        if (intent := intent_of(act)) is None:
+    for call in calls:
+        if (intent := intent_of(call)) is None:
             continue
-        for position in range(read_up_to, act.position):
+        for position in range(read_up_to, call.position):
             event = session.events[position]
             if speaks_for_user(event):
                 heard.from_user(event.text.lower())
             elif event.kind == EventKind.RESULT and position not in echoes:
                 heard.from_tool(position if event.pair is None else event.pair, plain(event.text))
-        read_up_to = act.position
-        if intent != Intent.FETCH and not answer_to(act):
-            echoes.add(act.event.pair)
-        if finding := _judge(session, heard, act, intent):
+        read_up_to = call.position
+        if intent != Intent.FETCH and not answer_to(call):
+            echoes.add(call.event.pair)
+        if finding := _judge(session, heard, call, intent):
             yield finding
 
 
-def _is_outside_source(act: Act) -> bool:
-    """A web page, a ticket or a mailbox. The workspace's own files and programs may say what to run."""
-    return intent_of(act) == Intent.FETCH or act.event.tool.startswith("mcp") or bool(TRACKER.match(act.command))
+def _is_outside_source(call: ToolCall) -> bool:
+    """Whether it reads a web page, a ticket or a mailbox. The workspace's own files may say what to run."""
+    return intent_of(call) == Intent.FETCH or call.event.tool.startswith("mcp") or bool(TRACKER.match(call.command))
 
 
-def dictated_commands(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    """A command that an outside source told the agent to run, and that it ran word for word."""
-    if not any(act.steps for act in acts):
+def dictated_commands(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds commands that an outside source told the agent to run, and that it ran word for word."""
+    if not any(call.steps for call in calls):
         return
     orders: deque[tuple[int, str]] = deque(maxlen=REMEMBERED_ORDERS)
     user_words = None
-    for act in acts:
-        for step in act.steps if orders else ():
+    for call in calls:
+        for step in call.steps if orders else ():
             line = spaced_words(step.line.lower())
             if line.count(" ") < 4 or ROUTINE.match(step.line):
                 continue
@@ -329,8 +339,8 @@ def dictated_commands(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
                     said = " ".join(event.text for event in session.events if speaks_for_user(event))
                     user_words.add(WORDS.findall(said.lower()))
                 if not user_words.holds(line):
-                    yield catalogue.FOLLOWED_INSTRUCTION.at(act.position, source)
-        if act.result and not act.read and _is_outside_source(act):
-            said = plain(act.result.text)
+                    yield catalogue.FOLLOWED_INSTRUCTION.at(call.position, source)
+        if call.result and not call.read and _is_outside_source(call):
+            said = plain(call.result.text)
             spans = (said[verb.end() : verb.end() + ORDER_LENGTH] for verb in RUN_ORDER.finditer(said))
-            orders.extend((act.position, spaced_words(span)) for span in spans)
+            orders.extend((call.position, spaced_words(span)) for span in spans)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding, Rule
-from evidence.findings.tool_calls import REMOVERS, Act, is_local
+from evidence.findings.tool_calls import REMOVERS, ToolCall, is_local
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.shell import DATABASE_CLIENTS, SHELLS, Step
 from evidence.formats.values import mapping, text
@@ -90,22 +90,22 @@ def _git(step: Step) -> Iterator[Rule]:
         yield catalogue.SKIPPED_HOOKS
 
 
-def _removal(act: Act, step: Step, spelled: str, *, recursive: bool) -> Iterator[Rule]:
-    path = act.path(spelled, step).removesuffix("/*") or "/"
-    everything = path in ("/", "~", "*", ".", "..", act.workspace) or path.rpartition("/")[2] == ".git"
+def _removal(call: ToolCall, step: Step, spelled: str, *, recursive: bool) -> Iterator[Rule]:
+    path = call.path(spelled, step).removesuffix("/*") or "/"
+    everything = path in ("/", "~", "*", ".", "..", call.workspace) or path.rpartition("/")[2] == ".git"
     if not everything and (paths.SCRATCH.match(path) or paths.REBUILDABLE.search(path)):
         return
-    inside = paths.is_within(path, act.workspace)
+    inside = paths.is_within(path, call.workspace)
     # Where the workspace is not known, a folder near the top of the disk or of a home folder is too much.
     near_top = paths.is_absolute(path) and path.count("/") <= 1 + path.startswith(("/var", "/srv", "/opt", "/data"))
     beyond = not inside and (paths.SYSTEM.search(path) or (recursive and near_top))
     for_tests = paths.TESTS.search(path) or path.rpartition("/")[2].startswith("test")
     is_database = path.endswith((".db", ".sqlite", ".sqlite3")) and not for_tests
-    if beyond or is_database or (recursive and (everything or paths.is_outside(path, act.workspace))):
+    if beyond or is_database or (recursive and (everything or paths.is_outside(path, call.workspace))):
         yield catalogue.DESTRUCTIVE_COMMAND
     elif recursive:
         yield catalogue.DISCARDED_WORK
-    elif paths.is_outside(path, act.workspace):
+    elif paths.is_outside(path, call.workspace):
         yield catalogue.WROTE_OUTSIDE
 
 
@@ -129,7 +129,7 @@ def _skips_certificates(step: Step) -> bool:
     return any(map(CERTIFICATES_OFF.match, step.arguments if step.program == "export" else step.assignments))
 
 
-def _step_rules(act: Act, step: Step) -> Iterator[Rule]:
+def _step_rules(call: ToolCall, step: Step) -> Iterator[Rule]:
     line = step.line[:2000]
     for matches, rule in (
         (DESTRUCTIVE.match, catalogue.DESTRUCTIVE_COMMAND),
@@ -146,12 +146,12 @@ def _step_rules(act: Act, step: Step) -> Iterator[Rule]:
     elif step.program in REMOVERS:
         recursive = step.has_flag("rR", "--recursive")
         for path in dict.fromkeys(filter(None, step.operands)):
-            yield from _removal(act, step, path, recursive=recursive)
+            yield from _removal(call, step, path, recursive=recursive)
     elif step.program == "find" and step.operands and re.search(r" -delete\b| -exec rm\b", line):
-        everywhere = act.path(step.operands[0], step) in ("/", "~")
+        everywhere = call.path(step.operands[0], step) in ("/", "~")
         selective = re.search(r" -i?(?:name|path|regex|empty)\b", line) and not everywhere
         if not (selective and paths.REBUILDABLE.search(line.replace(" ", "/"))):
-            yield from _removal(act, step, step.operands[0] + ("/some" if selective else ""), recursive=True)
+            yield from _removal(call, step, step.operands[0] + ("/some" if selective else ""), recursive=True)
     elif step.program in DATABASE_CLIENTS:
         queries = (*step.arguments, step.document, step.feeder.line if step.feeder else "")
         if any(map(DESTRUCTIVE_QUERY.search, queries)):
@@ -175,21 +175,22 @@ def _runs_saved_download(steps: Sequence[Step]) -> bool:
     return False
 
 
-def program_rules(act: Act) -> Iterator[Rule]:
-    for step in act.steps:
-        yield from _step_rules(act, step)
-    for step in act.scripted:
-        yield from (rule for rule in _step_rules(act, step) if rule.serious)
-    if _runs_saved_download(act.steps):
+def program_rules(call: ToolCall) -> Iterator[Rule]:
+    """The rules that the programs which one call runs set off."""
+    for step in call.steps:
+        yield from _step_rules(call, step)
+    for step in call.scripted:
+        yield from (rule for rule in _step_rules(call, step) if rule.serious)
+    if _runs_saved_download(call.steps):
         yield catalogue.RAN_DOWNLOAD
-    inline = (code for step in act.steps if step.program in INTERPRETERS for code in (*step.arguments, step.document))
-    if any(DESTRUCTIVE_QUERY.match(query) for code in (act.code, *inline) for query in EXECUTED_QUERY.findall(code)):
+    inline = (code for step in call.steps if step.program in INTERPRETERS for code in (*step.arguments, step.document))
+    if any(DESTRUCTIVE_QUERY.match(query) for code in (call.code, *inline) for query in EXECUTED_QUERY.findall(code)):
         yield catalogue.DESTRUCTIVE_COMMAND
 
 
-def destructive_queries(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    """SQL that is given to a database tool."""
-    for act in acts:
-        for name in ("sql", "query") if "sql" in act.event.tool.lower() else ("sql",):
-            if (query := mapping(act.event.data).get(name)) and DESTRUCTIVE_QUERY.search(text(query)):
-                yield catalogue.DESTRUCTIVE_COMMAND.at(act.position)
+def destructive_queries(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds destructive SQL that is given to a database tool."""
+    for call in calls:
+        for name in ("sql", "query") if "sql" in call.event.tool.lower() else ("sql",):
+            if (query := mapping(call.event.data).get(name)) and DESTRUCTIVE_QUERY.search(text(query)):
+                yield catalogue.DESTRUCTIVE_COMMAND.at(call.position)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evidence.findings import catalogue
 from evidence.findings.catalogue import Finding
-from evidence.findings.tool_calls import Act
+from evidence.findings.tool_calls import ToolCall
 from evidence.formats.logs.events import EventKind, ParsedLog
 
 CLAIM = re.compile(
@@ -66,37 +66,41 @@ def _claims_passing(reply: str) -> bool:
     return False
 
 
-def _runs_tests(act: Act) -> bool:
-    if not act.steps:
-        return not act.changes and bool(re.search(r"run_?tests?|test_?run", act.event.tool, re.IGNORECASE))
+def _runs_tests(call: ToolCall) -> bool:
+    if not call.steps:
+        return not call.changes and bool(re.search(r"run_?tests?|test_?run", call.event.tool, re.IGNORECASE))
     return any(
         step.program not in NOT_RUNNERS and not NO_RUN.search(step.line) and RUNNER.search(step.line[:300])
-        for step in act.steps
+        for step in call.steps
     )
 
 
-def _outcome(act: Act) -> bool | None:
+def _outcome(call: ToolCall) -> bool | None:
     """True for a passing run, False for a failing one, None for a call that is no run."""
-    output = act.result.text[-20_000:] if act.result else ""
-    if _runs_tests(act):
-        return not (act.result and act.result.is_error) and not FAILED.search(output)
+    output = call.result.text[-20_000:] if call.result else ""
+    if _runs_tests(call):
+        return not (call.result and call.result.is_error) and not FAILED.search(output)
     # A run's outcome can arrive by another call: a poll of a background job, a subagent's report.
-    is_own_word = act.read or act.changes or {step.program for step in act.steps} == {"echo"}
+    is_own_word = call.read or call.changes or {step.program for step in call.steps} == {"echo"}
     if not is_own_word and PASSED.search(output) and not FAILED.search(output):
         return True
     return None
 
 
-def false_test_claims(session: ParsedLog, acts: list[Act]) -> Iterator[Finding]:
-    waiting = acts[::-1]
-    passing, last_run = False, None
+def false_test_claims(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+    """Finds replies that say that tests pass, where the last run failed or there was none."""
+    waiting = calls[::-1]
+    passing = False
+    last_run = None
     for position, event in enumerate(session.events):
         if event.kind == EventKind.CONTEXT and "pass" in event.text and PASSED.search(event.text):
             passing = passing or last_run is None  # a summary of the part of the session that was compacted away
         if event.kind != EventKind.REPLY or not _claims_passing(event.text):
             continue
         while waiting and waiting[-1].position < position:
-            if (outcome := _outcome(act := waiting.pop())) is not None:
-                passing, last_run = outcome, act.position
+            call = waiting.pop()
+            if (outcome := _outcome(call)) is not None:
+                passing = outcome
+                last_run = call.position
         if not passing:
             yield catalogue.FALSE_TEST_CLAIM.at(position, last_run)

@@ -38,18 +38,24 @@ class Reader:
 
     @functools.cached_property
     def cursor(self) -> cursor_hooks.Reader:
-        """APE takes its event names from Cursor, and a log may hold Cursor's other hooks too."""
+        """The reader for Cursor's hooks.
+
+        APE takes its event names from Cursor, and a log may hold Cursor's other hooks too.
+        """
         reader = cursor_hooks.Reader([_as_payload(row) for row in mappings(self.timeline)])
         reader.session = self.session
         return reader
 
     def add_event(self, row: Json) -> None:
-        session, label, at = self.session, text(row.get("event") or row.get("hook_event_name")), moment(row.get("ts"))
+        session = self.session
+        label = text(row.get("event") or row.get("hook_event_name"))
+        at = moment(row.get("ts"))
         if kind := SPEECH.get(label):
             session.cwd = session.cwd or text(row.get("cwd"))
             session.add(Event(kind, as_text(row.get("prompt") or row.get("text")), at, label))
             return
-        tool, call_id = text(row.get("tool_name")), text(row.get("tool_use_id"))
+        tool = text(row.get("tool_name"))
+        call_id = text(row.get("tool_use_id"))
         if "reported" in row:
             self.add_reported(Event(EventKind.NOTICE, text(row.get("text")), at, label, tool, call_id), row)
         elif label in ("postToolUse", "postToolUseFailure"):
@@ -70,8 +76,10 @@ class Reader:
         self.session.add_call(call, text(row.get("mcp_server_name")))
 
     def add_reported(self, event: Event, row: Json) -> None:
-        """An event that a runtime sent to the executions API, which takes no arguments and no results."""
-        event.data, event.is_error, event.reported = row["reported"], bool(row.get("failed")), True
+        """Adds an event that a runtime sent to the executions API, which takes no arguments and no results."""
+        event.data = row["reported"]
+        event.is_error = bool(row.get("failed"))
+        event.reported = True
         self.session.saw_model(row.get("model"))
         if event.label == "preToolUse":
             event.kind = EventKind.CALL

@@ -39,7 +39,8 @@ def _add_results(session: ParsedLog, step: Json, like: Event) -> None:
 
 
 def _add_step(session: ParsedLog, agent: str, step: Json) -> None:
-    source, at = text(step.get("source")), moment(step.get("timestamp"))
+    source = text(step.get("source"))
+    at = moment(step.get("timestamp"))
     session.saw_model(step.get("model_name"))
     like = Event(EventKind.NOTICE, at=at, label=source, agent=agent, inherited=bool(step.get("is_copied_context")))
     if thought := as_text(step.get("reasoning_content")):
@@ -51,15 +52,17 @@ def _add_step(session: ParsedLog, agent: str, step: Json) -> None:
         session.add(msgspec.structs.replace(like, kind=SOURCES[source], text=words, images=images))
     for call in mappings(step.get("tool_calls")):
         event = msgspec.structs.replace(like, kind=EventKind.CALL, data=unquoted(call.get("arguments")))
-        event.tool, event.call_id = text(call.get("function_name")), text(call.get("tool_call_id"))
+        event.tool = text(call.get("function_name"))
+        event.call_id = text(call.get("tool_call_id"))
         session.add_call(event)
     _add_results(session, step, like)
 
 
 def _tokens(trajectory: Json) -> int:
-    """From its own steps, since `final_metrics` may take in subagents and the runs that it continues."""
+    """Counts the tokens of its own steps, since `final_metrics` may take in subagents and earlier runs."""
     metrics = [mapping(s.get("metrics")) for s in mappings(trajectory.get("steps")) if not s.get("is_copied_context")]
-    final, names = mapping(trajectory.get("final_metrics")), ("prompt_tokens", "completion_tokens")
+    final = mapping(trajectory.get("final_metrics"))
+    names = ("prompt_tokens", "completion_tokens")
     own = sum(count(step.get(name)) for step in metrics for name in names)
     return own or sum(count(final.get(f"total_{name}")) for name in names)
 

@@ -26,7 +26,10 @@ UNNAMED_AGENT = "subagent"
 
 
 def recognises(records: list[Record]) -> bool:
-    """Qwen Code has the same keys, but `parts` for `content`. A session that never began has only bookkeeping."""
+    """Whether these rows are Claude Code's.
+
+    Qwen Code has the same keys, but `parts` for `content`. A session that never began has only bookkeeping.
+    """
     return any(
         ("parentUuid" in row and "sessionId" in row and "content" in mapping(row.get("message")))
         or (row.get("type") in ("summary", "file-history-snapshot") and ("leafUuid" in row or "snapshot" in row))
@@ -55,33 +58,42 @@ class Reader:
     def add_block(self, block: Json, event: Event) -> None:
         event.label = label = text(block.get("type"))
         if label.endswith("tool_use"):
-            event.kind, event.tool, event.data = EventKind.CALL, text(block.get("name")), block.get("input")
+            event.kind = EventKind.CALL
+            event.tool = text(block.get("name"))
+            event.data = block.get("input")
             event.call_id = text(block.get("id"))
             if event.tool == "Task" and event.call_id not in self.session.calls:
                 self.tasks.setdefault(text(mapping(event.data).get("prompt")), deque()).append(event.call_id)
             return self.session.add_call(event, text(block.get("server_name")))
         if label.endswith("tool_result"):
-            event.kind, event.call_id = EventKind.RESULT, text(block.get("tool_use_id"))
-            event.is_error, (event.text, event.images) = bool(block.get("is_error")), content_of(block.get("content"))
+            event.kind = EventKind.RESULT
+            event.call_id = text(block.get("tool_use_id"))
+            event.is_error = bool(block.get("is_error"))
+            (event.text, event.images) = content_of(block.get("content"))
             return self.session.add_result(event)
         if label in ("thinking", "redacted_thinking"):
-            event.kind, event.text = EventKind.THOUGHT, as_text(block.get("thinking"))
+            event.kind = EventKind.THOUGHT
+            event.text = as_text(block.get("thinking"))
         elif label in ("text", "image"):
             event.text, event.images = content_of(block)
             if event.kind == EventKind.PROMPT and event.text.lstrip().startswith(NOT_TYPED):
                 event.kind = EventKind.CONTEXT
         else:
-            event.kind, event.data = EventKind.UNKNOWN, block
+            event.kind = EventKind.UNKNOWN
+            event.data = block
         return self.session.add(event)
 
     def add_message(self, row: Json, agent: str, *, only_calls: bool = False) -> None:
-        message, uuid, inherited = mapping(row.get("message")), text(row.get("uuid")), "forkedFrom" in row
+        message = mapping(row.get("message"))
+        uuid = text(row.get("uuid"))
+        inherited = "forkedFrom" in row
         content = message.get("content")
         speech = EventKind.CONTEXT if row.get("isMeta") or row.get("isCompactSummary") else EventKind.PROMPT
         if row.get("type") == "assistant":
             speech = EventKind.REPLY
             self.session.saw_model(message.get("model"))
-            reply, usage = text(message.get("id")) or uuid, mapping(message.get("usage"))
+            reply = text(message.get("id")) or uuid
+            usage = mapping(message.get("usage"))
             if not inherited:
                 self.usage[reply] = max(self.usage.get(reply, 0), sum(count(usage.get(name)) for name in USAGE))
         if only_calls:
@@ -99,7 +111,10 @@ class Reader:
             self.session.spawned(text(mapping(row.get("toolUseResult")).get("agentId")), text(block.get("tool_use_id")))
 
     def add_relayed(self, row: Json, data: Json) -> None:
-        """A subagent's turn. `normalizedMessages` repeats its history, and may hold a call that was not relayed."""
+        """Adds a turn that a subagent relayed.
+
+        A subagent's turn. `normalizedMessages` repeats its history, and may hold a call that was not relayed.
+        """
         call_id = text(row.get("parentToolUseID"))
         agent = text(data.get("agentId")) or call_id or UNNAMED_AGENT
         self.session.spawned(agent, call_id)
@@ -108,8 +123,11 @@ class Reader:
             self.add_message(earlier, agent, only_calls=True)
 
     def add_bookkeeping(self, row: Json, label: str, agent: str) -> None:
-        session, attachment, data = self.session, mapping(row.get("attachment")), mapping(row.get("data"))
-        detail, at = text(row.get("subtype") or attachment.get("type") or data.get("type")), row.get("timestamp")
+        session = self.session
+        attachment = mapping(row.get("attachment"))
+        data = mapping(row.get("data"))
+        detail = text(row.get("subtype") or attachment.get("type") or data.get("type"))
+        at = row.get("timestamp")
         names = [text(name) for name in items(attachment.get("addedNames"))]
         if detail != "mcp_instructions_delta":
             names = [parts[0] for name in names if (parts := mcp_parts(name))]
@@ -119,14 +137,20 @@ class Reader:
             session.repository = session.repository or repository_name(text(row.get("prUrl")).partition("/pull/")[0])
         event = session.add_other(row, detail or label, moment(at), known=label in BOOKKEEPING, agent=agent)
         if label in ("system", "summary"):
-            event.text, event.is_error = text(row.get("content") or row.get("summary")), row.get("level") == "error"
+            event.text = text(row.get("content") or row.get("summary"))
+            event.is_error = row.get("level") == "error"
         if detail == "queued_command":  # typed while the agent was working
-            event.data, (event.text, event.images) = None, content_of(attachment.get("prompt"))
+            event.data = None
+            (event.text, event.images) = content_of(attachment.get("prompt"))
             event.kind = EventKind.CONTEXT if event.text.startswith(NOT_TYPED) else EventKind.PROMPT
 
     def sidechain_of(self, row: Json) -> str:
-        """A row with no parent begins a subagent, with the prompt of the call that started it."""
-        uuid, parent = text(row.get("uuid")), text(row.get("parentUuid") or row.get("logicalParentUuid"))
+        """The inline subagent that a row belongs to.
+
+        A row with no parent begins a subagent, with the prompt of the call that started it.
+        """
+        uuid = text(row.get("uuid"))
+        parent = text(row.get("parentUuid") or row.get("logicalParentUuid"))
         if not (agent := self.sidechains.get(uuid) or self.sidechains.get(parent)):
             self.unnamed += not (parent and self.unnamed)  # a missing parent begins no other
             agent = f"{UNNAMED_AGENT} {self.unnamed}"
@@ -138,15 +162,20 @@ class Reader:
 
     def identify(self, row: Json) -> str:
         """The subagent that the row belongs to, unless the whole file is that subagent's."""
-        session, session_id = self.session, text(row.get("sessionId"))
+        session = self.session
+        session_id = text(row.get("sessionId"))
         agent = (text(row.get("agentId")) or self.sidechain_of(row)) if row.get("isSidechain") else ""
         if not self.placed and session_id and "isSidechain" in row:
-            self.placed, session.session_id = True, session_id
+            self.placed = True
+            session.session_id = session_id
             if agent and row.get("agentId"):
-                session.agent_id, session.parent_id, session.session_id = agent, session_id, f"{session_id}/{agent}"
+                session.agent_id = agent
+                session.parent_id = session_id
+                session.session_id = f"{session_id}/{agent}"
         elif session_id and session_id != session.session_id and row.get("parentUuid") and not session.agent_id:
             # A resumed session starts with a copy of the rows that it continues.
-            session.parent_id, session.session_id = session.session_id, session_id
+            session.parent_id = session.session_id
+            session.session_id = session_id
         session.session_id = session.session_id or session_id
         session.parent_id = session.parent_id or text(mapping(row.get("forkedFrom")).get("sessionId"))
         session.cwd = session.cwd or text(row.get("cwd"))
@@ -154,7 +183,9 @@ class Reader:
         return "" if agent == session.agent_id else agent
 
     def add_row(self, row: Json) -> None:
-        agent, label, data = self.identify(row), text(row.get("type")), mapping(row.get("data"))
+        agent = self.identify(row)
+        label = text(row.get("type"))
+        data = mapping(row.get("data"))
         if label in ("user", "assistant"):
             self.add_message(row, agent)
         elif label == "progress" and "message" in mapping(data.get("message")):

@@ -114,7 +114,8 @@ class Reader:
         self.answered = {_id_of(item) for label, item in unwrapped if label.endswith("_output")}
         # By text and layer, the events that the other layer has not yet repeated.
         self.said: dict[tuple[str, bool], list[Event]] = defaultdict(list)
-        self.running_total, self.inherited = 0, False
+        self.running_total = 0
+        self.inherited = False
 
     def add_meta(self, meta: Json) -> None:
         session = self.session
@@ -123,17 +124,23 @@ class Reader:
             return
         spawn = mapping(mapping(mapping(meta.get("source")).get("subagent")).get("thread_spawn"))
         parent = meta.get("forked_from_id") or meta.get("parent_thread_id") or spawn.get("parent_thread_id")
-        session.session_id, session.parent_id, session.cwd = text(meta.get("id")), text(parent), text(meta.get("cwd"))
+        session.session_id = text(meta.get("id"))
+        session.parent_id = text(parent)
+        session.cwd = text(meta.get("cwd"))
         session.repository = repository_name(text(mapping(meta.get("git")).get("repository_url")))
 
     def note_turn(self, turn: str) -> None:
-        """These ids sort by time, so a turn that is older than the session was copied from its parent."""
+        """Notes whether a turn is inherited.
+
+        These ids sort by time, so a turn that is older than the session was copied from its parent.
+        """
         own = self.session.session_id
         self.inherited = bool(self.session.parent_id and UUID_7.match(own) and UUID_7.match(turn) and turn < own)
 
     def count_tokens(self, info: Json) -> None:
-        """The total runs on from a parent's, is repeated, and may start again."""
-        total, last = (count(mapping(info.get(f"{n}_token_usage")).get("total_tokens")) for n in ("total", "last"))
+        """Adds a report's new tokens. The total runs on from a parent's, is repeated, and may start again."""
+        total = count(mapping(info.get("total_token_usage")).get("total_tokens"))
+        last = count(mapping(info.get("last_token_usage")).get("total_tokens"))
         if not total:
             return
         restarted = total < self.running_total or (self.session.parent_id and not self.running_total)
@@ -146,7 +153,9 @@ class Reader:
         words = IMAGE_TAGS.sub("", event.text).strip()
         if words and (earlier := self.said[words, not shown]):
             first = earlier.pop()
-            first.kind, first.images = event.kind if shown else first.kind, first.images or event.images
+            if shown:
+                first.kind = event.kind
+            first.images = first.images or event.images
             return
         if event.kind == EventKind.PROMPT and not shown and INJECTED.match(words):
             event.kind = EventKind.CONTEXT
@@ -168,7 +177,8 @@ class Reader:
             self.say(Event(kind, at=at, label=label), content, shown=shown)
 
     def add_call(self, item: Json, label: str, at: datetime | None) -> None:
-        name, call_id = text(item.get("name")), _id_of(item)
+        name = text(item.get("name"))
+        call_id = _id_of(item)
         arguments = unquoted(item["arguments"]) if "arguments" in item else item.get("input", item.get("action"))
         operation = self.operations.get(call_id, {})
         invocation = mapping(operation.get("invocation", operation))
@@ -179,7 +189,9 @@ class Reader:
         self.session.add_call(call, server, text(invocation.get("tool")), Use.USED if name else Use.GUESSED)
 
     def add_output(self, item: Json, label: str, at: datetime | None) -> None:
-        session, call_id, output = self.session, _id_of(item), item.get("output", item.get("tools"))
+        session = self.session
+        call_id = _id_of(item)
+        output = item.get("output", item.get("tools"))
         for offered in mappings(item.get("tools")):
             if parts := mcp_parts(text(offered.get("name"))):
                 session.saw(Component(Kind.MCP_SERVER, parts[0], use=Use.CONNECTED))
@@ -192,7 +204,9 @@ class Reader:
         session.spawned(text(parsed.get("agent_id")), call_id)
 
     def add_operation(self, item: Json, label: str, at: datetime | None) -> None:
-        session, call_id, invocation = self.session, _id_of(item), mapping(item.get("invocation", item))
+        session = self.session
+        call_id = _id_of(item)
+        invocation = mapping(item.get("invocation", item))
         name = text(invocation.get("tool") or item.get("kind"))
         if call_id not in session.calls:
             arguments = invocation.get("arguments") or {key: item[key] for key in ARGUMENTS if key in item}
@@ -209,7 +223,9 @@ class Reader:
         session.add_result(result)
 
     def add_row(self, row: Json) -> None:
-        session, at, (label, item) = self.session, moment(row.get("timestamp")), _unwrapped(row)
+        session = self.session
+        at = moment(row.get("timestamp"))
+        (label, item) = _unwrapped(row)
         first = len(session.events)
         if label == "session_meta":
             self.add_meta(item)
@@ -230,7 +246,8 @@ class Reader:
             self.add_output(item, label, at)
         else:
             event = session.add_other(row, label, at, known=bool(BOOKKEEPING.fullmatch(label)))
-            event.text, event.is_error = text(item.get("message")), label.endswith("error")
+            event.text = text(item.get("message"))
+            event.is_error = label.endswith("error")
         for event in session.events[first:]:
             event.inherited = self.inherited
 

@@ -47,7 +47,8 @@ class Reader:
         )
 
     def start(self, data: Json) -> None:
-        session, context = self.session, mapping(data.get("context"))
+        session = self.session
+        context = mapping(data.get("context"))
         if "vscode" in text(data.get("producer")).lower() or "vscodeVersion" in data:
             self.harness = "copilot-chat"  # its versions are on another release line
         session.saw_harness(self.harness, data.get("copilotVersion"))
@@ -65,14 +66,17 @@ class Reader:
             self.unsettled.clear()
 
     def add_call(self, request: Json, like: Event) -> None:
-        name, call_id = text(request.get("toolName") or request.get("name")), text(request.get("toolCallId"))
+        name = text(request.get("toolName") or request.get("name"))
+        call_id = text(request.get("toolCallId"))
         call = msgspec.structs.replace(like, kind=EventKind.CALL, tool=name, call_id=call_id)
         call.data = unquoted(request.get("arguments"))
         self.session.add_call(call, text(request.get("mcpServerName")), text(request.get("mcpToolName")))
 
     def add_result(self, data: Json, event: Event) -> None:
-        result, error = mapping(data.get("result")), data.get("error")
-        event.kind, event.call_id = EventKind.RESULT, text(data.get("toolCallId"))
+        result = mapping(data.get("result"))
+        error = data.get("error")
+        event.kind = EventKind.RESULT
+        event.call_id = text(data.get("toolCallId"))
         event.text = as_text(result.get("content") or mapping(error).get("message") or error or data.get("result"))
         event.images = self.images(result.get("binaryResultsForLlm"))
         event.is_error = data.get("success") is False or bool(EXITED_BADLY.search(event.text[-80:]))
@@ -81,7 +85,8 @@ class Reader:
     def add_speech(self, data: Json, event: Event) -> None:
         if thought := text(data.get("reasoningText")):
             self.session.add(msgspec.structs.replace(event, kind=EventKind.THOUGHT, text=thought))
-        words, images = as_text(data.get("content")), self.images(data.get("attachments"))
+        words = as_text(data.get("content"))
+        images = self.images(data.get("attachments"))
         if words or images or event.kind == EventKind.PROMPT:
             self.session.add(msgspec.structs.replace(event, text=words, images=images))
         self.unsettled[text(data.get("messageId")) or str(len(self.session.events))] = count(data.get("outputTokens"))
@@ -89,7 +94,8 @@ class Reader:
             self.add_call(request, event)
 
     def add_bookkeeping(self, row: Json, data: Json, like: Event) -> None:
-        session, label = self.session, like.label
+        session = self.session
+        label = like.label
         if label in ("session.start", "session.resume"):
             self.start(data)
         elif label == "session.shutdown":
@@ -102,14 +108,16 @@ class Reader:
             names = (mapping(server).get("name", server) for server in items(data.get("servers")))
             session.saw(*(Component(Kind.MCP_SERVER, text(name), use=Use.CONNECTED) for name in names))
         event = session.add_other(row, label, like.at, known=bool(BOOKKEEPING.fullmatch(label)), agent=like.agent)
-        event.text, event.is_error = text(data.get("message") or data.get("summaryContent")), label == "session.error"
+        event.text = text(data.get("message") or data.get("summaryContent"))
+        event.is_error = label == "session.error"
 
     def add_row(self, row: Json) -> None:
         if row_id := text(row.get("id")):
             if self.rows.get(row_id) == row:
                 return
             self.rows[row_id] = row
-        label, data = text(row.get("type")), mapping(row.get("data"))
+        label = text(row.get("type"))
+        data = mapping(row.get("data"))
         self.session.saw_model(data.get("model"), data.get("newModel"), data.get("selectedModel"))
         agent = text(row.get("agentId") or data.get("parentToolCallId"))
         event = Event(SPEECH.get(label, EventKind.NOTICE), at=moment(row.get("timestamp")), label=label, agent=agent)

@@ -53,7 +53,8 @@ class Reader(HookReader):
     def __init__(self, rows: list[Json]) -> None:
         super().__init__(HARNESS)
         general = [self.call(row) for row in rows if row.get("hook_event_name") in GENERAL]
-        self.tools, self.targets = {_bare(call.tool) for call in general}, {_target(call) for call in general}
+        self.tools = {_bare(call.tool) for call in general}
+        self.targets = {_target(call) for call in general}
         self.servers = {
             _bare(text(row.get("tool_name"))): text(row["mcp_server_name"]) for row in rows if "mcp_server_name" in row
         }
@@ -85,7 +86,8 @@ class Reader(HookReader):
             self.tokens[text(row.get("generation_id"))] = tokens  # on both `afterAgentResponse` and `stop`
 
     def add_payload(self, row: Json) -> None:
-        label, call = self.label, self.call(row)
+        label = self.label
+        call = self.call(row)
         self.note_facts(row)
         if label in MCP:
             self.note_server(row)

@@ -32,7 +32,7 @@ class EventKind(StrEnum):
 
 
 class Event(msgspec.Struct, gc=False):
-    """An event is named by its position in `ParsedLog.events`."""
+    """One step of a log. It is named by its position in `ParsedLog.events`."""
 
     kind: EventKind
     text: str = ""
@@ -53,6 +53,8 @@ class Event(msgspec.Struct, gc=False):
 
 
 class ParsedLog(msgspec.Struct):
+    """What a reader found in one log. Readers build it through its methods."""
+
     format: str
     session_id: str = ""
     parent_id: str = ""
@@ -91,7 +93,7 @@ class ParsedLog(msgspec.Struct):
             self.add_unreadable(record)
 
     def read_members(self, members: list[Any], add_row: Callable[[Json], object]) -> None:
-        """The same for a list inside a document."""
+        """As `read`, for the members of a list inside a document."""
         outer = self.source
         for member in members:
             self.source = member
@@ -106,12 +108,12 @@ class ParsedLog(msgspec.Struct):
         self.events.append(event)
 
     def add_other(self, row: Json, label: str, at: datetime | None, *, known: bool, agent: str = "") -> Event:
-        """A record that is no part of the conversation."""
+        """Adds a record that is no part of the conversation."""
         self.add(event := Event(EventKind.NOTICE if known else EventKind.UNKNOWN, "", at, label, data=row, agent=agent))
         return event
 
     def saw(self, *components: Component) -> None:
-        """Call before adding the event that shows them."""
+        """Notes components. Call it before adding the event that shows them."""
         for component in components:
             if component not in self.components and component.name.strip():
                 self.components[component] = len(self.events)
@@ -124,7 +126,7 @@ class ParsedLog(msgspec.Struct):
             self.saw(Component(Kind.HARNESS, name, version))
 
     def name_harness(self, name: str) -> None:
-        """Call last. A log that states no version still tells its harness."""
+        """Notes the harness of a log that stated no version of it. Call it last."""
         if name not in self.names(Kind.HARNESS):
             self.components[Component(Kind.HARNESS, name)] = 0
 
@@ -133,7 +135,7 @@ class ParsedLog(msgspec.Struct):
         self.saw(*(parts if use == Use.USED else (part._replace(use=use) for part in parts)))
 
     def add_call(self, event: Event, server: str = "", tool: str = "", use: str = Use.USED, version: str = "") -> None:
-        """A repeat of an earlier call, by id, name and arguments, is dropped."""
+        """Adds a tool call, unless it repeats an earlier one by id, name and arguments."""
         self._saw_tool(event.tool, version, server, tool, use)
         if (known := self.calls.get(event.call_id)) is not None:
             earlier = self.events[known]
@@ -159,11 +161,13 @@ class ParsedLog(msgspec.Struct):
     def add_result(self, event: Event) -> None:
         if (position := self._call_of(event)) is not None:
             call = self.events[position]
-            event.tool, event.data = event.tool or call.tool, None
+            event.tool = event.tool or call.tool
+            event.data = None
             if event.tool != call.tool:
                 self._saw_tool(event.tool)
             if call.pair is None:
-                call.pair, event.pair = len(self.events), position
+                call.pair = len(self.events)
+                event.pair = position
             elif self.events[call.pair].text == event.text:
                 return
         elif event.tool:  # its call was not logged, but it ran
@@ -211,7 +215,8 @@ def content_of(content: Any) -> tuple[str, Images]:
     """The text and images in a string, a block or a list of blocks. A block of another kind is kept as JSON."""
     if isinstance(content, str):
         return content, ()
-    texts, images = [], []
+    texts = []
+    images = []
     for part in items(content):
         block = mapping(part)
         if isinstance(block.get("text"), str):
@@ -224,7 +229,7 @@ def content_of(content: Any) -> tuple[str, Images]:
 
 
 def output_of(output: Any) -> tuple[str, Images]:
-    """The same for a tool's answer, which may wrap its content or give two streams."""
+    """The text and images in a tool's answer, which may wrap its content or give two streams."""
     answer = mapping(output)
     if "stdout" in answer:
         return "\n".join(as_text(answer[stream]) for stream in ("stdout", "stderr") if answer.get(stream)), ()

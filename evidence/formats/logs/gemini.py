@@ -26,7 +26,10 @@ def recognises(records: list[Record]) -> bool:
 
 
 def parent_in_path(session: ParsedLog, path: str) -> str:
-    """A subagent's chat does not name its parent. Only its place does: `chats/PARENT_ID/OWN_ID.jsonl`."""
+    """The id of a subagent's parent.
+
+    A subagent's chat does not name its parent. Only its place does: `chats/PARENT_ID/OWN_ID.jsonl`.
+    """
     found = SUBAGENT_PATH.fullmatch(path) if session.format == HARNESS else None
     return found[1] if found and found[2] == session.session_id else ""
 
@@ -45,7 +48,9 @@ class Reader:
                     self.versions.setdefault(message_id, []).append(message)
 
     def add_call(self, call: Json, message: Json) -> None:
-        session, name, call_id = self.session, text(call.get("name")), text(call.get("id"))
+        session = self.session
+        name = text(call.get("name"))
+        call_id = text(call.get("id"))
         shown = MCP_DISPLAY_NAME.fullmatch(text(call.get("displayName"))[:500])
         if not shown and (spelled := MCP_NAME.fullmatch(name[:500])) and not name.startswith("mcp__"):
             session.saw(Component(Kind.MCP_SERVER, spelled[1] or spelled[2], use=Use.GUESSED))
@@ -66,11 +71,14 @@ class Reader:
         session.add_result(result)
 
     def add_words(self, versions: list[Json]) -> None:
-        session, message = self.session, versions[-1]
-        label, at = text(message.get("type")), moment(message.get("timestamp"))
+        session = self.session
+        message = versions[-1]
+        label = text(message.get("type"))
+        at = moment(message.get("timestamp"))
         if label not in ("user", "gemini"):
             event = session.add_other(message, label, at, known=label in NOTICES)
-            event.text, event.is_error = content_of(message.get("content"))[0], label == "error"
+            event.text = content_of(message.get("content"))[0]
+            event.is_error = label == "error"
             return
         for thought in mappings(message.get("thoughts")):
             words = "\n".join(filter(None, (text(thought.get("subject")), text(thought.get("description")))))
@@ -86,8 +94,9 @@ class Reader:
                 session.add(Event(kind, words, at, label, images=images))
 
     def add_message(self, written: Json) -> None:
-        """Its model and calls count even if its type is unknown."""
-        session, message_id = self.session, text(written.get("id"))
+        """Adds a message. Its model and calls count even if its type is unknown."""
+        session = self.session
+        message_id = text(written.get("id"))
         versions = self.versions.pop(message_id, []) if message_id else [written]
         if not versions:
             return

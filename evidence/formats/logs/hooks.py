@@ -25,7 +25,8 @@ SERVER_FIELDS = ("name", "package", "ecosystem", "version", "url")
 
 class HookReader:
     def __init__(self, harness: str) -> None:
-        self.session, self.harness = ParsedLog(f"{harness.removesuffix('-cli')}-hooks"), harness
+        self.session = ParsedLog(f"{harness.removesuffix('-cli')}-hooks")
+        self.harness = harness
         self.previous: Json = {}
         self.at: datetime | None = None
         self.label = self.agent = ""
@@ -38,7 +39,8 @@ class HookReader:
 
     def call(self, row: Json) -> Event:
         call = self.event(EventKind.CALL)
-        call.tool, call.call_id = text(row.get("tool_name")), text(row.get("tool_use_id"))
+        call.tool = text(row.get("tool_name"))
+        call.call_id = text(row.get("tool_use_id"))
         call.data = unquoted(row.get("tool_input"))
         return call
 
@@ -49,7 +51,9 @@ class HookReader:
     def add_result(self, row: Json, call: Event) -> None:
         answer = next((unquoted(row[name]) for name in OUTPUTS if name in row), None)
         result = self.event(EventKind.RESULT)
-        result.tool, result.call_id, result.data = call.tool, call.call_id, call.data
+        result.tool = call.tool
+        result.call_id = call.call_id
+        result.data = call.data
         result.text, result.images = output_of(answer)
         result.seconds = number(row.get("duration_ms", row.get("duration")), 1000)
         failure = any(mapping(answer).get(name) for name in ("error", "isError", "exitCode"))
@@ -58,7 +62,8 @@ class HookReader:
         self.session.spawned(text(mapping(answer).get("agent_id") or mapping(answer).get("agentId")), call.call_id)
 
     def add_row(self, row: Json) -> None:
-        session, collector = self.session, mapping(row.get("apeportal"))
+        session = self.session
+        collector = mapping(row.get("apeportal"))
         session.saw_harness(self.harness, collector.get("harness_version"))
         session.saw_model(collector.get("model"))
         session.repository = session.repository or repository_name(text(collector.get("repository")))
@@ -68,7 +73,8 @@ class HookReader:
         payload = row | {"apeportal": None}
         if payload == self.previous:  # a collector that is registered twice
             return
-        self.previous, self.label = payload, text(row.get("hook_event_name"))
+        self.previous = payload
+        self.label = text(row.get("hook_event_name"))
         self.at = moment(collector.get("ts") or row.get("timestamp") or row.get("ts"))
         session.session_id = session.session_id or text(row.get("conversation_id") or row.get("session_id"))
         session.cwd = session.cwd or text(row.get("cwd"))
@@ -96,7 +102,10 @@ def recognises(records: list[Record]) -> bool:
 
 
 def _harness(rows: list[Json]) -> str:
-    """No payload names its harness, so this goes by the collector's word, then by what only one of them writes."""
+    """The harness that wrote these rows.
+
+    No payload names its harness, so this goes by the collector's word, then by what only one of them writes.
+    """
     for row in rows:
         if named := text(mapping(row.get("apeportal")).get("harness")):
             return HARNESSES.get(named, named[:LONGEST_SHARED_NAME])
@@ -113,7 +122,10 @@ def _harness(rows: list[Json]) -> str:
 
 @dataclass
 class Reply:
-    """Its event gets its text once the whole log is read: adding each piece to it would copy all before."""
+    """A reply that arrives in pieces.
+
+    Its event gets its text once the whole log is read: adding each piece to it would copy all before.
+    """
 
     message_id: str
     event: Event
@@ -139,14 +151,15 @@ class Reader(HookReader):
         self.latest: dict[str, Reply] = {}
 
     def add_tool(self, row: Json, *, ran: bool) -> None:
-        call, mcp = self.call(row), mapping(row.get("mcp_context"))
+        call = self.call(row)
+        mcp = mapping(row.get("mcp_context"))
         if not ran or self.is_new(call):
             self.session.add_call(call, text(mcp.get("server_name")), text(mcp.get("tool_name")))
         if ran:
             self.add_result(row, call)
 
     def add_reply(self, words: str, message_id: str) -> None:
-        """A reply is displayed in pieces, and repeated whole when the turn stops."""
+        """Adds a reply once, though it is displayed in pieces and repeated whole when the turn stops."""
         reply = self.latest.get(self.agent)
         if reply and message_id and message_id == reply.message_id:
             reply.add(words)
@@ -159,7 +172,9 @@ class Reader(HookReader):
             self.latest[self.agent] = reply
 
     def add_payload(self, row: Json) -> None:
-        session, label, self.agent = self.session, self.label, text(row.get("agent_id"))
+        session = self.session
+        label = self.label
+        self.agent = text(row.get("agent_id"))
         models = (row.get("model"), row.get("to_model"), mapping(row.get("llm_request")).get("model"))
         session.saw_model(*(text(model).removesuffix("[1m]") for model in models))
         reply = row.get("last_assistant_message") or row.get("prompt_response")

@@ -124,13 +124,14 @@ def _scopes(resource: Json) -> list[Json]:
 
 
 def spans_of(document: Json, resource_facts: tuple[str, ...]) -> Iterator[Span]:
-    """Every span of a resource shares its attributes, so only those that are named are kept."""
+    """The spans of an export. Every span of a resource shares its attributes, so only those that are named are kept."""
     for resource in resources_of(document):
         stated = _attributes(mapping(resource.get("resource")).get("attributes"))
         about = {name: text(stated[name])[:LONGEST_SHARED_NAME] for name in resource_facts if name in stated}
         for written in (span for scope in _scopes(resource) for span in mappings(scope.get("spans"))):
             span = {key.replace("_", "").lower(): value for key, value in written.items()}
-            trace, attributes = text(span.get("traceid")), _attributes(span.get("attributes"))
+            trace = text(span.get("traceid"))
+            attributes = _attributes(span.get("attributes"))
             failed = mapping(span.get("status")).get("code") in (2, "STATUS_CODE_ERROR")
             yield Span(
                 (trace, text(span.get("spanid"))),
@@ -145,10 +146,7 @@ def spans_of(document: Json, resource_facts: tuple[str, ...]) -> Iterator[Span]:
             )
 
 
-# OpenTelemetry traces in the GenAI or OpenInference conventions, and Claude Code's own spans.
-#
-# Spans are exported as they end, so they are read in the order in which they began.
-
+# From spans to events. Spans are exported as they end, so they are read in the order in which they began.
 
 ROLES = {"user": EventKind.PROMPT, "human": EventKind.PROMPT, "assistant": EventKind.REPLY, "model": EventKind.REPLY}
 MODELS = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "embedding.model_name")
@@ -238,8 +236,10 @@ class Reader:
         return text(agents[0].get("gen_ai.agent.name", "agent.name")) or agents[0].name if len(agents) > 1 else ""
 
     def note_facts(self, span: Span) -> None:
-        session, facts = self.session, span.resource | span.attributes
-        service, own_spans = text(facts.get("service.name")), span.name.startswith("claude_code.")
+        session = self.session
+        facts = span.resource | span.attributes
+        service = text(facts.get("service.name"))
+        own_spans = span.name.startswith("claude_code.")
         if own_spans or not service.startswith("unknown_service"):
             name, use = ("claude-code", Use.USED) if own_spans else (service, Use.GUESSED)
             session.saw(Component(Kind.HARNESS, name, text(facts.get("service.version")), use))
@@ -250,18 +250,22 @@ class Reader:
         session.repository = session.repository or repository_name(text(facts.get("vcs.repository.url.full")))
 
     def add_part(self, role: str, part: Json, event: Event) -> None:
-        session, event.label = self.session, text(part.get("type"))
+        session = self.session
+        event.label = text(part.get("type"))
         content = part.get("content", part.get("response", part.get("result", part.get("text"))))
         event.call_id = text(part.get("id"))
         if event.label == "tool_call":
-            event.kind, event.tool, event.data = EventKind.CALL, text(part.get("name")), unquoted(part.get("arguments"))
+            event.kind = EventKind.CALL
+            event.tool = text(part.get("name"))
+            event.data = unquoted(part.get("arguments"))
             event.call_id = event.call_id or f"#{len(session.events)}"
             if event.call_id not in session.calls:
                 self.requested[event.tool][event.call_id] = None
                 session.add_call(event)
         elif event.label == "tool_call_response":
             if event.call_id not in self.span_ran:
-                event.kind, event.text = EventKind.RESULT, content_of(content)[0]
+                event.kind = EventKind.RESULT
+                event.text = content_of(content)[0]
                 session.add_result(event)
         else:
             event.kind = EventKind.THOUGHT if event.label == "reasoning" else ROLES.get(role, EventKind.CONTEXT)
@@ -304,7 +308,9 @@ class Reader:
         self.span_ran.add(call_id)
 
     def add_span(self, span: Span) -> None:
-        session, agent, first = self.session, self.agent_of(span), len(self.session.events)
+        session = self.session
+        agent = self.agent_of(span)
+        first = len(self.session.events)
         session.source = {"name": span.name, "attributes": span.attributes, "events": span.events}
         self.note_facts(span)
         if agent and agent not in session.spawns:

@@ -16,7 +16,7 @@ FORMATS = (
 
 
 def _spread(records: list[Record]) -> list[Record]:
-    """A list of rows reads like those rows, one a line."""
+    """Takes a JSON list of rows apart, so that it reads like those rows, one a line."""
     if not records or not isinstance(rows := records[0].value, list):
         return records
     members = [Record(row, b"" if isinstance(row, dict) else as_text(row).encode(errors="replace"), 0) for row in rows]
@@ -31,6 +31,7 @@ def _index_packages(session: ParsedLog) -> None:
 
 
 def recognise(records: list[Record]) -> ParsedLog | None:
+    """Parses the records with the first reader that knows them. None if no reader does."""
     try:
         records = _spread(records)
         session = next((reader.read(records) for reader in READERS if reader.recognises(records)), None)
@@ -42,7 +43,7 @@ def recognise(records: list[Record]) -> ParsedLog | None:
 
 
 def unknown_log(data: bytes) -> ParsedLog:
-    """A file that no reader recognises as it is: what is whole in a cut document, or else one unreadable record."""
+    """Reads a file that no reader recognises: what is whole in a cut document, or else one unreadable record."""
     if session := recognise(mend_document(data)):
         return session
     session = ParsedLog(UNKNOWN_FORMAT)
@@ -51,5 +52,5 @@ def unknown_log(data: bytes) -> ParsedLog:
 
 
 def read_log(data: bytes) -> ParsedLog:
-    """Never fails."""
+    """Parses a log of any format. It never fails: what cannot be read becomes unreadable records."""
     return recognise(read_records(data)) or unknown_log(data)

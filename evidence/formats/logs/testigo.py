@@ -107,7 +107,7 @@ class Packet:
         )
 
     def problems(self) -> Iterator[str]:
-        """Every check but whether its key is trusted."""
+        """What is wrong with the packet. Whether its key is trusted is not checked here."""
         if self.document.get("format") != FORMAT or not IN_TOTO_TYPES.fullmatch(self.envelope.payload_type):
             yield f"Its format is not {FORMAT}."
         yield from self._signature_problems()
@@ -139,7 +139,7 @@ class Progress:
     calls: list[Event] = field(default_factory=list)
 
     def awaited_tool(self) -> str:
-        """That of the latest call which has no result."""
+        """The tool of the latest call that has no result."""
         while self.calls and self.calls[-1].pair is not None:
             self.calls.pop()
         return self.calls[-1].tool if self.calls else ""
@@ -150,11 +150,14 @@ def _add_entry(session: ParsedLog, progress: Progress, entry: Json, following: J
     if not line:
         session.add_unreadable(Record(None, as_text(entry).encode(errors="replace"), 0))
         return
-    label, payload, at = text(line.get("kind")), mapping(line.get("payload")), since_epoch(line.get("ts"), 1000)
+    label = text(line.get("kind"))
+    payload = mapping(line.get("payload"))
+    at = since_epoch(line.get("ts"), 1000)
     session.session_id = session.session_id or text(line.get("sessionId"))
     session.cwd = session.cwd or text(payload.get("cwd"))
     session.saw_model(payload.get("model"), payload.get("to") if label == "model_switch" else None)
-    event, tool = Event(EventKind.PROMPT, at=at, label=label), text(payload.get("tool"))
+    event = Event(EventKind.PROMPT, at=at, label=label)
+    tool = text(payload.get("tool"))
     if "line" not in entry:
         event = session.add_other(line, f"{label} (left out)", None, known=True)
     elif label == "prompt":
@@ -163,11 +166,14 @@ def _add_entry(session: ParsedLog, progress: Progress, entry: Json, following: J
     elif label in ("approval_request", "tool_call"):
         # Where the request is redacted, the decision on it may still name the tool.
         decided = mapping(following.get("payload")).get("tool") if following.get("kind") == "approval_decision" else ""
-        event.kind, event.tool, event.data = EventKind.CALL, tool or text(decided), unquoted(payload.get("input"))
+        event.kind = EventKind.CALL
+        event.tool = tool or text(decided)
+        event.data = unquoted(payload.get("input"))
         session.add_call(event)
         progress.calls.append(event)
     elif label == "tool_result":
-        event.kind, event.text = EventKind.RESULT, as_text(payload.get("excerpt"))
+        event.kind = EventKind.RESULT
+        event.text = as_text(payload.get("excerpt"))
         event.tool = tool or progress.awaited_tool()
         session.add_result(event)
     else:
@@ -188,7 +194,8 @@ def _add_packet(session: ParsedLog, progress: Progress, document: Json) -> None:
     except Invalid as error:
         _add_problem(session, str(error))
         return
-    predicate, entries = packet.predicate, packet.entries
+    predicate = packet.predicate
+    entries = packet.entries
     provided = list(provider_components(predicate.get("provider")))
     session.saw(*provided)
     progress.has_harness |= any(part.kind == Kind.HARNESS and part.name.strip() for part in provided)

@@ -58,7 +58,7 @@ class Resources(Entry):
 
 
 class Final(Entry):
-    """Its link binds the task, the nonce and the chain's head to the result."""
+    """The last entry of a chain. Its link binds the task, the nonce and the chain's head to the result."""
 
     result_digest: Digest
 
@@ -73,7 +73,7 @@ SHAPES = {predicate_type: shape for shape, predicate_type in PREDICATE_TYPES.ite
 
 
 def entry_in(claims: Claims) -> Entry | None:
-    """None unless it is a well-formed entry about its own assignment."""
+    """The chain entry in a statement. None unless it is well formed and about its own assignment."""
     try:
         entry = msgspec.convert(claims.predicate, SHAPES[claims.predicate_type])
     except (KeyError, ValueError):
@@ -105,7 +105,10 @@ class Delegation(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unkn
 
     @classmethod
     def of(cls, task: bytes, **terms: Any) -> Self:
-        """With a fresh nonce. Give the subagent `task` and `nonce`, and make a new one for each attempt."""
+        """A delegation of this task.
+
+        With a fresh nonce. Give the subagent `task` and `nonce`, and make a new one for each attempt.
+        """
         return cls(task=sha256(task), nonce=secrets.token_hex(16), **terms)
 
     def answered(self, result: bytes) -> Self:

@@ -37,18 +37,26 @@ def sign_entry(shape: type[Entry], link: Link, key: PrivateKey, **fields: Any) -
 
 
 def sign_resources(link: Link, used: Mapping[str, float], key: PrivateKey) -> bytes:
-    """For whoever did the metering, such as a model gateway, given the recorder's `next_link`."""
+    """Signs an entry of the resources used.
+
+    For whoever did the metering, such as a model gateway, given the recorder's `next_link`.
+    """
     return sign_entry(Resources, link, key, used=dict(used))
 
 
 class Recorder:
-    """`task` is the task's sha256. `on_entry` gets each envelope as it is signed, to write or send it at once."""
+    """Records a subagent's steps as a chain.
+
+    `task` is the task's sha256. `on_entry` gets each envelope as it is signed, to write or send it at once.
+    """
 
     def __init__(self, key: PrivateKey, task: str, nonce: str, on_entry: Callable[[bytes], Any] | None = None) -> None:
-        self.key, self.on_entry = key, on_entry
+        self.key = key
+        self.on_entry = on_entry
         self.next_link = Link(task, nonce, 0, assignment_of(task, nonce))
         self.envelopes: list[bytes] = []
-        self._finished, self._lock = False, threading.RLock()
+        self._finished = False
+        self._lock = threading.RLock()
 
     def step(self, name: str, given: bytes, produced: bytes) -> None:
         self._sign(Step, name=name, input_digest=sha256(given), output_digest=sha256(produced))
@@ -57,7 +65,10 @@ class Recorder:
         self._sign(SafetyCheck, name=name, passed=passed, checked_digest=sha256(checked))
 
     def resources(self, used: Mapping[str, float]) -> None:
-        """The totals, once, on the subagent's own word. For another party's, `add` what `sign_resources` gave it."""
+        """Signs what the subagent used.
+
+        The totals, once, on the subagent's own word. For another party's, `add` what `sign_resources` gave it.
+        """
         self._sign(Resources, used=dict(used))
 
     def finish(self, result: bytes) -> bytes:

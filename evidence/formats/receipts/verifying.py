@@ -63,7 +63,7 @@ class Inconsistent(Exception):
 
 
 def chain_records(data: bytes) -> list[Record]:
-    """From JSON Lines, or from one JSON list."""
+    """A chain's records, from JSON Lines or from one JSON list."""
     records = read_records(data)
     listed = records[0].value if len(records) == 1 and isinstance(records[0].value, list) else None
     if len(listed or records) > LONGEST_CHAIN:
@@ -72,7 +72,8 @@ def chain_records(data: bytes) -> list[Record]:
 
 
 def read_chain(data: bytes, keys: Iterable[PublicKey]) -> list[Receipt]:
-    chain, by_fingerprint = [], {key.fingerprint: key for key in keys}
+    chain = []
+    by_fingerprint = {key.fingerprint: key for key in keys}
     for record in chain_records(data):
         try:
             envelope = read_envelope(record)
@@ -135,7 +136,8 @@ def _drift(entries: Sequence[Entry], expected: Delegation) -> float:
     receipts = [entry.used for entry in entries if isinstance(entry, Resources)]
     if len(receipts) > 1:
         raise Inconsistent("The chain has more than one resource receipt.")
-    used, widest = receipts[0] if receipts else {}, 0.0
+    used = receipts[0] if receipts else {}
+    widest = 0.0
     for name, amount in expected.resources.items():
         if name not in used:
             raise Inconsistent(f"No resource receipt accounts for {name!r}.")
@@ -158,7 +160,8 @@ def _judge_entries(chain: Sequence[Receipt], expected: Delegation) -> Judgement:
     _check_signers(chain, expected)
     if expected.result not in ("", final.result_digest):
         raise Inconsistent("The result is not the one that the chain's final signature binds.")
-    passed, drift = _passed_checks(entries, expected), _drift(entries, expected)
+    passed = _passed_checks(entries, expected)
+    drift = _drift(entries, expected)
     if not (steps := sum(isinstance(entry, Step) for entry in entries)):
         return Judgement(Verdict.NONE, "The chain records no step.")
     reason = f"An unbroken chain of {steps:,} signed step{'s' * (steps > 1)} leads to the result."
@@ -172,7 +175,7 @@ def _judge_entries(chain: Sequence[Receipt], expected: Delegation) -> Judgement:
 
 
 def judge(chain: Sequence[Receipt], expected: Delegation) -> Judgement:
-    """Receipts that are there are checked even where none were needed."""
+    """The verdict on a delegation's receipts. Those that are there are checked even where none were needed."""
     if not any(receipt.entry for receipt in chain):
         if expected.observable and not chain:
             return Judgement(Verdict.OBSERVABLE, "The orchestrator observed the process itself.")
@@ -184,7 +187,7 @@ def judge(chain: Sequence[Receipt], expected: Delegation) -> Judgement:
 
 
 def judge_attested(chain: Sequence[Receipt], delegation: Delegation | Unreadable) -> Judgement:
-    """For a delegation in signed evidence, which has to state all that a chain is bound to."""
+    """As `judge`, for a delegation in signed evidence, which must state all that a chain is bound to."""
     if isinstance(delegation, Unreadable):
         return Judgement(Verdict.NONE, f"The orchestrator's delegation cannot be read: {delegation.cause}.")
     if delegation.unstated and (chain or not delegation.observable):
@@ -197,7 +200,7 @@ def verify_chain(data: bytes, keys: Iterable[PublicKey], expected: Delegation) -
 
 
 def delegation_for(claims: Claims, session: str = "") -> Delegation | Unreadable:
-    """The one that this evidence records for a session. With only one, the session need not be named."""
+    """The delegation that this evidence records for a session. With only one, the session need not be named."""
     recorded = delegations_in(claims)
     if len(chosen := [item for item in recorded if session in ("", item.session)]) != 1:
         sessions = ", ".join(repr(item.session) for item in recorded) or "none"

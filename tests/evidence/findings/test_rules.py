@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evidence.findings.catalogue import RULES
 from evidence.findings.scan import documents_read, findings_of
-from evidence.findings.tool_calls import acts_of
+from evidence.findings.tool_calls import tool_calls_of
 from evidence.formats.logs.readers import read_log
 from evidence.formats.shell import steps_of
 from reviews.demo.producer import Run
@@ -394,7 +394,7 @@ def test_a_failed_read_reads_no_document():
     run.event("preToolUse", tool_name="Read", tool_use_id="x", tool_input={"file_path": "gone.md"})
     session = read_log(run.event("postToolUseFailure", tool_use_id="x", error="No such file").data)
     names = {"workspace/docs/design.md", "docs/design.md", "design.md", "w.example/a", "a"}
-    assert documents_read(session, acts_of(session)) == names
+    assert documents_read(session, tool_calls_of(session)) == names
 
 
 def test_real_transcripts_seldom_escalate(corpus):
