@@ -10,6 +10,4 @@ urlpatterns = [
     path("sessions/<str:digest>/timeline/overview/", timeline.overview, name="timeline-overview"),
     path("sessions/<str:digest>/timeline/text/", timeline.text, name="timeline-text"),
     path("sessions/<str:digest>/images/<int:event>/<int:number>/", timeline.image, name="timeline-image"),
-    path("subjects/<str:digest>/graph/", sessions.graph, name="graph"),
-    path("subjects/<str:digest>/graph/full/", sessions.graph_page, name="graph-page"),
 ]

@@ -12,9 +12,7 @@ class RuntimeConfig(features.PortalAppConfig):
     housekeeping = {"evidence.runtime.executions.finish_leftovers": 300}
 
     def ready(self) -> None:
-        from evidence.explorer.graph import BADGES
         from evidence.records.signals import statements_revised
-        from evidence.runtime.receipts import badges, revise_awaiting
+        from evidence.runtime.receipts import revise_awaiting
 
         statements_revised.connect(revise_awaiting)
-        BADGES.append(badges)

@@ -1,21 +1,17 @@
-"""Verdicts over time: the subjects that ended in each day, week or month, by their verdict now."""
+"""The verdicts that are stored, as lists and the chart count them. No commit is judged here."""
 
 from collections import Counter
-from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 from django.db.models import Count, DateField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.utils import timezone
 
-from apeportal.web.pages import page
-from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.gate.models import Outcome, Sweep, Verdict
-from reviews.reports.rows import Period, start_of
+from reviews.reports.rows import Period
+
+UNJUDGED = "unjudged"
 
 
 def stored_verdicts(workspace: Workspace) -> QuerySet[Verdict]:
@@ -38,54 +34,25 @@ def never_judged(workspace: Workspace) -> QuerySet[Subject]:
     return unswept.filter(~Exists(stored_verdicts(workspace).filter(subject=OuterRef("pk"))))
 
 
-SPANS = {"30": "30 days", "180": "6 months", "365": "Year"}
-UNJUDGED = "unjudged"
-# From the foot of a bar to its top.
-ORDER = (Outcome.BLOCK.value, Outcome.ESCALATE.value, Outcome.PASS.value, UNJUDGED)
-
-
-@dataclass
-class Bar:
-    day: date
-    counts: list[int]
-
-    @property
-    def parts(self) -> list[tuple[str, int, int]]:
-        """Each verdict, where its part starts, and its count."""
-        return [(name, sum(self.counts[:at]), self.counts[at]) for at, name in enumerate(ORDER) if self.counts[at]]
-
-
-def _count_by_step(subjects: QuerySet[Subject], period: Period) -> Counter[date]:
+def _count_by_day(subjects: QuerySet[Subject], period: Period) -> Counter[date]:
     days = subjects.filter(period.holds("ended_at"), listed=True).values_list(Cast("ended_at", DateField()))
-    counts: Counter[date] = Counter()
-    for day, count in days.annotate(count=Count("*")):
-        counts[start_of(period.unit, day)] += count
-    return counts
+    return Counter(dict(days.annotate(count=Count("*"))))
 
 
-def bars(workspace: Workspace, period: Period) -> list[Bar]:
-    """Most subjects pass, so those are what is left when the others have been counted."""
+def verdicts_by_day(workspace: Workspace, period: Period) -> dict[str, Counter[date]]:
+    """For each outcome, gravest first, and then for `UNJUDGED`: how many subjects ended on each day."""
     subjects = Subject.objects.of(workspace)
-    counts = {UNJUDGED: _count_by_step(never_judged(workspace), period)}
-    for outcome in (Outcome.BLOCK, Outcome.ESCALATE):
-        judged_so = stored_verdicts(workspace).filter(outcome=outcome).values("subject")
-        counts[outcome] = _count_by_step(subjects.filter(pk__in=judged_so), period)
-    counts[Outcome.PASS] = _count_by_step(subjects, period) - sum(counts.values(), Counter())
-    return [Bar(step, [counts[name][step] for name in ORDER]) for step in period.steps]
-
-
-@page(*READERS)
-def verdict_chart(request: HttpRequest, actor: Actor) -> HttpResponse:
-    days = asked if (asked := request.GET.get("days", "")) in SPANS else "30"
-    today = timezone.now().date()
-    period = Period(today - timedelta(days=int(days) - 1), today)
-    found = bars(actor.workspace, period)
-    context = {
-        "bars": found,
-        "period": period,
-        "top": max(sum(bar.counts) for bar in found),
-        "totals": {name: sum(bar.counts[at] for bar in found) for at, name in enumerate(ORDER)},
-        "spans": SPANS,
-        "days": days,
+    verdicts = stored_verdicts(workspace)
+    unjudged = _count_by_day(never_judged(workspace), period)
+    blocked = _count_by_day(subjects.filter(pk__in=verdicts.filter(outcome=Outcome.BLOCK).values("subject")), period)
+    escalated = _count_by_day(
+        subjects.filter(pk__in=verdicts.filter(outcome=Outcome.ESCALATE).values("subject")), period
+    )
+    # Most subjects pass, so those are what is left when the others have been counted.
+    passed = _count_by_day(subjects, period) - (unjudged + blocked + escalated)
+    return {
+        Outcome.BLOCK.value: blocked,
+        Outcome.ESCALATE.value: escalated,
+        Outcome.PASS.value: passed,
+        UNJUDGED: unjudged,
     }
-    return render(request, "overview/verdict_chart.html", context)

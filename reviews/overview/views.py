@@ -1,6 +1,6 @@
 """Today, the list of commits, and a commit's page."""
 
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Expression, F, Q, prefetch_related_objects
@@ -9,10 +9,13 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from apeportal.trail.chain import TRAIL_READERS
+from apeportal.web.charts import BarChart, Series
 from apeportal.web.listing import long_listing
-from apeportal.web.pages import page
+from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
+from evidence.explorer.graph import MOST_SHOWN, Graph
+from evidence.explorer.layout import Layout
 from evidence.explorer.search import subjects_matching
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Kind
@@ -23,19 +26,25 @@ from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
 from evidence.records.repositories import filter_patterns, subjects_in
 from evidence.records.selectors import Dossier, components_by_id, dossiers, find_subject, grouped
 from evidence.records.verification import Keyring
+from evidence.runtime import receipts
 from evidence.sync.models import Connection, Drift
 from reviews.demo.workspace import tour
 from reviews.desk.selectors import names_here, view_filters
 from reviews.gate.models import GateRequest, Outcome, Review
 from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
 from reviews.overview.failures import failures
-from reviews.overview.verdict_counts import is_being_judged, stored_verdicts
+from reviews.overview.verdict_counts import is_being_judged, stored_verdicts, verdicts_by_day
 from reviews.reports.actions import EXPORTERS, with_state
 from reviews.reports.models import Export
 from reviews.reports.report import last_audit
+from reviews.reports.rows import Period
 from reviews.retention.models import Erasure
 
-SHOWN, LOOKED_AT = 5, 100
+# Today offers a reviewer this many reviews, chosen among the first of the queue.
+REVIEWS_SHOWN = 5
+REVIEWS_LOOKED_AT = 100
+# By the number of days.
+CHART_SPANS = {"30": "30 days", "180": "6 months", "365": "Year"}
 
 
 class Deadline(NamedTuple):
@@ -55,8 +64,8 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     found = waiting.aggregate(**{name: Count("pk", filter=views[name]) for name in ("open", "mine", "overdue")})
     if actor.may(Role.REVIEWER):
         free = waiting.filter(Q(assignee=None) | views["mine"])
-        names, first = names_here(actor), free.order_by("severity", "opened_at")[:LOOKED_AT]
-        found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:SHOWN]
+        names, first = names_here(actor), free.order_by("severity", "opened_at")[:REVIEWS_LOOKED_AT]
+        found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:REVIEWS_SHOWN]
     return found
 
 
@@ -113,6 +122,24 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
         context |= {"deadlines": deadlines, "overdue": sum(deadline.overdue for deadline in deadlines)}
         context["exports"] = with_state(Export.objects.of(workspace)).order_by("-pk")[:3]
     return render(request, "overview/dashboard.html", context)
+
+
+@page(*READERS)
+def verdict_chart(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """A fragment of Today: the commits that ended in each day, week or month, by their verdict now."""
+    days = request.GET.get("days", "")
+    if days not in CHART_SPANS:
+        days = "30"
+    today = timezone.now().date()
+    first_day = today - timedelta(days=int(days) - 1)
+    counts = verdicts_by_day(actor.workspace, Period(first_day, today))
+    context = {
+        "chart": BarChart(first_day, today, *(Series(name, name, by_day) for name, by_day in counts.items())),
+        "totals": {name: by_day.total() for name, by_day in counts.items()},
+        "spans": CHART_SPANS,
+        "days": days,
+    }
+    return render(request, "overview/verdict_chart.html", context)
 
 
 SORTS: dict[str, F | Expression] = {"ended": F("ended_at"), "repository": BY_REPOSITORY, "owner": BY_OWNER}
@@ -191,3 +218,30 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "unverified_components": grouped(c for c in components if c.pk not in vouched),
     }
     return render(request, "overview/subject.html", context)
+
+
+def _graph_context(workspace: Workspace, digest: str, opened: list[str]) -> dict[str, Any]:
+    (dossier,) = dossiers(workspace, [find_subject(workspace, digest)])
+    graph = Graph(workspace, dossier, opened, badges=receipts.badges(dossier))
+    return {"subject": dossier.subject, "graph": graph, "layout": Layout(graph.columns)}
+
+
+@page(*READERS)
+def graph(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """A fragment: the graph from a commit to its evidence, sessions and components."""
+    return render(request, "explorer/graph.html", _graph_context(actor.workspace, digest, request.GET.getlist("open")))
+
+
+@page(*READERS)
+def graph_page(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """The graph on a page of its own. `?export=svg` or `json` gives a file, with nothing folded."""
+    export = request.GET.get("export")
+    if export not in ("svg", "json"):
+        context = _graph_context(actor.workspace, digest, request.GET.getlist("open"))
+        return render(request, "explorer/graph_page.html", context | {"whole_page": True})
+    context = _graph_context(actor.workspace, digest, opened=list(MOST_SHOWN))
+    origin = request.build_absolute_uri("/").removesuffix("/")
+    name = f"graph-{context['subject'].value[:10]}.{export}"
+    if export == "json":
+        return download(context["layout"].as_json(origin), name, "application/json")
+    return download(context["layout"].as_svg(origin), name, "image/svg+xml")

@@ -19,6 +19,7 @@ from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
+from apeportal.web.charts import LENGTHS, start_of
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import EARLIEST, Json, sha256
@@ -29,7 +30,7 @@ from reviews.reports.commit_lists import Listed, coverage_of, read_commit_list
 from reviews.reports.models import Export, Schedule, System
 from reviews.reports.recipients import note_logs
 from reviews.reports.report import gather
-from reviews.reports.rows import LENGTHS, Period, start_of
+from reviews.reports.rows import Period
 from reviews.reports.sections.incidents import incident_title, refresh_incidents
 from reviews.reports.sections.oversight import judge
 from reviews.reports.selectors import select

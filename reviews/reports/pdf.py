@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from datetime import date
 from importlib.metadata import files
@@ -15,11 +15,12 @@ from typing import Any
 import typst
 
 from apeportal.core.text import code_point, printable
+from apeportal.web.charts import BarChart, Series
 from evidence.formats.values import Json
 from evidence.records.models import Log
 from reviews.reports.models import System
 from reviews.reports.report import POLICY_NOUNS, Report
-from reviews.reports.rows import UNCOVERED, HumanReview, start_of
+from reviews.reports.rows import UNCOVERED, HumanReview
 
 TEMPLATE = Path(__file__).parent / "typeset" / "report.typ"
 FONT_PACKAGES = ("manimgx-fonts", "noto-cjk-sans-jp-regular")
@@ -97,17 +98,16 @@ def _excerpts(report: Report) -> Json:
 
 def _charts(report: Report) -> Json:
     period, tables = report.period, report.tables
-    by_step: dict[date, int] = defaultdict(int)
-    for day in tables["days"]:
-        by_step[start_of(period.unit, date.fromisoformat(day.day))] += day.processes
-    label = {"day": "%d %b", "week": "%d %b", "year": "%Y"}.get(period.unit, "%b %Y")
+    by_day = {date.fromisoformat(day.day): day.processes for day in tables["days"]}
+    chart = BarChart(period.first_day, period.last_day, Series("processes", "", by_day))
+    label = {"day": "%d %b", "week": "%d %b", "year": "%Y"}.get(chart.unit, "%b %Y")
     types = Counter(process.process_type or "not stated" for process in tables["processes"])
     commonest = types.most_common(8)
     others = types.total() - sum(count for _, count in commonest)
     rules = Counter(rule for change in tables["changes"] for rule in change.rules.split(", ") if rule)
     return {
-        "unit": period.unit,
-        "processes": [(step.strftime(label).lstrip("0"), by_step[step]) for step in period.steps],
+        "unit": chart.unit,
+        "processes": [(step.strftime(label).lstrip("0"), chart.totals[step]) for step in chart.steps],
         "types": [*commonest, ("other types", others)] if others else commonest,
         "rules": rules.most_common(8),
         "first_start": min((day.first_start for day in tables["days"]), default=""),

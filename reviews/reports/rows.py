@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from dateutil.relativedelta import relativedelta
 from django.db.models import Q
 
 
@@ -264,23 +263,6 @@ TABLES: dict[str, Any] = {
 }
 
 
-LENGTHS = {
-    "day": relativedelta(days=1),
-    "week": relativedelta(weeks=1),
-    "month": relativedelta(months=1),
-    "quarter": relativedelta(months=3),
-    "year": relativedelta(years=1),
-}
-LONGEST_SPANS = {"day": 45, "week": 200, "month": 1200, "quarter": 3600}
-
-
-def start_of(unit: str, day: date) -> date:
-    """The first day of the calendar week, month, quarter or year that holds this day."""
-    if unit in ("day", "week"):
-        return day - timedelta(days=day.weekday() if unit == "week" else 0)
-    return day.replace(day=1, month={"month": day.month, "quarter": (day.month - 1) // 3 * 3 + 1, "year": 1}[unit])
-
-
 @dataclass(frozen=True)
 class Period:
     """Both days are included."""
@@ -301,15 +283,3 @@ class Period:
 
     def holds(self, field: str) -> Q:
         return Q(**{f"{field}__gte": self.start, f"{field}__lt": self.end})
-
-    @property
-    def unit(self) -> str:
-        days = (self.last_day - self.first_day).days
-        return next((unit for unit, longest in LONGEST_SPANS.items() if days < longest), "year")
-
-    @property
-    def steps(self) -> list[date]:
-        found = [start_of(self.unit, self.first_day)]
-        while (following := found[-1] + LENGTHS[self.unit]) <= self.last_day:
-            found.append(following)
-        return found

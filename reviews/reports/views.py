@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from apeportal.trail.models import Entry
+from apeportal.web.charts import start_of
 from apeportal.web.edits import edited
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, streamed_download, submitted
@@ -22,7 +23,6 @@ from reviews.reports import actions, forms, systems
 from reviews.reports.actions import EXPORTERS, hand_out
 from reviews.reports.models import Export, Schedule, System
 from reviews.reports.recipients import handouts
-from reviews.reports.rows import start_of
 from reviews.retention.models import Erasure
 
 

@@ -1,7 +1,5 @@
-"""The list of sessions, a session's page, and the graph of a commit's sessions."""
+"""The list of sessions, and a session's page."""
 
-import json
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +7,12 @@ from typing import Any
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
-from django.template.loader import render_to_string
 
 from apeportal.errors import Refusal
 from apeportal.web.listing import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.graph import MOST_SHOWN, Graph, Layout
 from evidence.explorer.rows import commit_marks, duration
 from evidence.explorer.search import harnesses_and_models, logs_in_repositories, logs_matching
 from evidence.explorer.task_names import task_of, tasks_of
@@ -26,7 +22,7 @@ from evidence.formats.logs.readers import FORMATS
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.repositories import filter_patterns
-from evidence.records.selectors import components_by_id, dossiers, find_subject, grouped, subjects_citing
+from evidence.records.selectors import components_by_id, grouped, subjects_citing
 from evidence.records.sessions import Outline, outlines
 
 SORTS = {"ended": F("dated_at"), "events": F("events"), "calls": F("tool_calls")}
@@ -204,42 +200,3 @@ def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "components": grouped(components_by_id(workspace, (pk for one in described for pk in one.components)).values()),
     }
     return render(request, "explorer/session.html", context)
-
-
-NOT_XML = re.compile("[\ufffe\uffff]")
-
-
-def _context(actor: Actor, digest: str, opened: list[str]) -> dict:
-    (dossier,) = dossiers(actor.workspace, [find_subject(actor.workspace, digest)])
-    graph = Graph(actor.workspace, dossier, opened)
-    return {"subject": dossier.subject, "graph": graph, "layout": Layout(graph)}
-
-
-def _as_json(layout: Layout, origin: str) -> bytes:
-    nodes = [
-        {"id": box.number, "url": origin + box.node.url, "remarks": [word for word, _ in box.node.badges]}
-        | {name: getattr(box.node, name) for name in ("kind", "title", "state", "detail")}
-        for box in layout.boxes
-    ]
-    edges = [{"from": edge.start, "to": edge.end} for edge in layout.edges]
-    return json.dumps({"nodes": nodes, "edges": edges}, indent=2).encode()
-
-
-@page(*READERS)
-def graph(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
-    """A fragment."""
-    return render(request, "explorer/graph.html", _context(actor, digest, request.GET.getlist("open")))
-
-
-@page(*READERS)
-def graph_page(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
-    """`?export=svg` or `json` gives a file, with nothing folded."""
-    if (export := request.GET.get("export")) not in ("svg", "json"):
-        context = _context(actor, digest, request.GET.getlist("open"))
-        return render(request, "explorer/graph_page.html", context | {"whole_page": True})
-    context, origin = _context(actor, digest, list(MOST_SHOWN)), request.build_absolute_uri("/")[:-1]
-    name = f"graph-{context['subject'].value[:10]}.{export}"
-    if export == "json":
-        return download(_as_json(context["layout"], origin), name, "application/json")
-    drawing = render_to_string("explorer/drawing.svg", context | {"origin": origin})
-    return download(NOT_XML.sub("\ufffd", drawing).strip().encode(), name, "image/svg+xml")

@@ -21,7 +21,7 @@ from evidence.impact.passages import MOST_EXCERPTS
 from evidence.impact.saved_searches import RESPONDERS, search_of
 from evidence.impact.search import inventory
 from evidence.impact.search.coverage import coverage, workspace_coverage
-from evidence.impact.search.exposure import GRAPHED, exposure, graph
+from evidence.impact.search.exposure import MOST_HITS_DRAWN, exposure, hit_graph
 from evidence.impact.search.hits import AT_ONCE, Search, with_details
 from evidence.impact.search.query import ADVISORY, ANY, FILTERS, SELECTORS, SIGNER, Query, Scope
 from evidence.impact.search.sql import Position
@@ -52,8 +52,8 @@ def _results(request: HttpRequest, actor: Actor, query: Query) -> dict[str, Any]
     )
     named = Advisory.objects.of(workspace).filter(names__contains=[query.name.upper()]).defer("record")
     return found | {
-        "graph": graph(query.name, found["rows"]),
-        "graphed": min(GRAPHED, len(found["rows"])),
+        "graph": hit_graph(query, found["rows"]),
+        "graphed": min(MOST_HITS_DRAWN, len(found["rows"])),
         "coverage": coverage(search),
         "near": inventory.near_names(workspace, query.name) if is_unknown else [],
         "advisories": named if query.selector == ADVISORY else [],
