@@ -39,7 +39,7 @@ def costly_rules(data):
 
 def costly_upload(data):
     _misbehave(data)
-    return parse.index_of(data)
+    return parse.read_facts(data)
 
 
 def costly_import(entry, content, *rest):

@@ -72,7 +72,7 @@ def test_a_log_over_its_budget_escalates_alone_and_is_not_tried_again(portal, co
 
 
 def test_a_log_that_cannot_be_parsed_in_time_is_stored_returned_held_and_erased(portal, monkeypatch):
-    monkeypatch.setattr(parse, "index_of", costly.costly_upload)
+    monkeypatch.setattr(parse, "read_facts", costly.costly_upload)
     bad, officers = a_run(400).reply(costly.SPINS), Officers(portal)
     assert portal.api("collector").put(f"logs/{bad.digest}/", bad.data).status_code == 201
     portal.take(portal.producer.sign(portal.statement([bad], commit := "c" * 40)))

@@ -29,7 +29,7 @@ class EvidenceUpload(Endpoint):
     def post(self, request: Request) -> Response:
         """Store a DSSE envelope or Sigstore bundle. Answers `digest` and `verified`; 200 if it was known."""
         envelope, new = receive_envelope(self.actor, request.body)
-        verified = Keyring(self.actor.workspace).judge_alone(envelope).verified
+        verified = Keyring(self.actor.workspace).verify_envelope(envelope).verified
         answer = {"digest": envelope.digest, "verified": verified, "notes": envelope.statement.claims.notes}
         return Response(answer, 201 if new else 200)
 
@@ -69,7 +69,7 @@ class SubjectDetail(Endpoint):
         prefetch_related_objects(statements, "envelopes")
         keyring = Keyring(self.actor.workspace)
         evidence = [
-            {"digest": e.digest, "statement": s.digest, "kind": s.kind, "verified": keyring.judge_alone(e).verified}
+            {"digest": e.digest, "statement": s.digest, "kind": s.kind, "verified": keyring.verify_envelope(e).verified}
             for s in statements
             for e in s.envelopes.all()
         ]

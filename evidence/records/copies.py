@@ -1,10 +1,9 @@
-"""What is known of the files at each origin, and what that says about logs that are cited but not held."""
+"""What is known of the files at each origin, and what that says about logs that are cited but not stored."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.dispatch import Signal
 from django.utils.crypto import salted_hmac
 
 from apeportal.core.text import storable
@@ -17,12 +16,12 @@ from evidence.records.revisions import revise
 
 UPLOADS = "upload:"
 # Stamps that no file has. A vanished file keeps its row, as a versioned store may still hold its bytes.
-VANISHED, TO_BE_READ_AGAIN = "vanished", "read again"
+VANISHED = "vanished"
+TO_BE_READ_AGAIN = "read again"
 # Anyone can write an unsigned envelope, so its word on where a log is must never get another file deleted.
 VOUCHED_FOR = ~Q(statement__trust=Statement.Trust.UNVERIFIED)
+# The citations that say best where a log is: the verified ones or, if it has none, any.
 BEST_KNOWN = Q(statement__trust=Statement.Trust.VERIFIED) | Q(log__attested=False)
-# With `actor`, `origin` and `files`, from an import that is no sync, before it replaces what was known of them.
-copies_read = Signal()
 
 
 def _last_step(address: str) -> str:
@@ -30,7 +29,7 @@ def _last_step(address: str) -> str:
 
 
 def hidden_path(path: str) -> str:
-    """Stands for the path of an erased log, which may name the person. It only recognises that path again."""
+    """A keyed hash that is stored in place of an erased log's path, which may name the person."""
     return ERASED + salted_hmac("evidence.records.copies", storable(path), algorithm="sha256").hexdigest()[:32]
 
 
@@ -41,31 +40,32 @@ def erased_among(workspace_id: int, files: Sequence[Examined]) -> set[str]:
 
 
 def note_copies(origin: Origin, files: Sequence[Examined]) -> None:
+    """Records what each of these files at the origin now holds. Call it under the write lock."""
     latest = {storable(file.entry.path): file for file in files}
     ids = dict(origin.copies.filter(path__among=latest).values_list("path", "pk"))
     erased = erased_among(origin.workspace_id, files)
-    if unnamed := [path for path, file in latest.items() if file.digest in erased and path not in ids]:
-        hidden = {hidden_path(path): latest.pop(path) for path in unnamed}
+    if to_hide := [path for path, file in latest.items() if file.digest in erased and path not in ids]:
+        hidden = {hidden_path(path): latest.pop(path) for path in to_hide}
         ids.update(origin.copies.filter(path__among=hidden).values_list("path", "pk"))
         latest.update(hidden)
-    save_many(
-        [
-            new_row(
-                Copy,
-                id=ids.get(path),
-                workspace_id=origin.workspace_id,
-                origin_id=origin.pk,
-                path=path,
-                name="" if origin.url == UPLOADS else _last_step(path),  # an upload is at no cited place
-                stamp=file.entry.stamp,
-                digest=file.digest,
-                envelopes=len(file.evidence),
-                refusal=storable(" ".join(file.refusals[:10])),
-            )
-            for path, file in latest.items()
-            if file.digest or path not in ids  # a failed fetch says nothing of what was there before
-        ]
-    )
+    copies = []
+    for path, file in latest.items():
+        if not file.digest and path in ids:
+            continue  # a failed fetch says nothing of what was there before
+        copy = new_row(
+            Copy,
+            id=ids.get(path),
+            workspace_id=origin.workspace_id,
+            origin_id=origin.pk,
+            path=path,
+            name="" if origin.url == UPLOADS else _last_step(path),  # an upload is at no cited place
+            stamp=file.entry.stamp,
+            digest=file.digest,
+            envelopes=len(file.evidence),
+            refusal=storable(" ".join(file.refusals[:10])),
+        )
+        copies.append(copy)
+    save_many(copies)
 
 
 def at_cited_places(workspace: Workspace, logs: QuerySet[Log], citations: Q = VOUCHED_FOR) -> dict[int, list[Copy]]:
@@ -102,13 +102,15 @@ def stand_ins(workspace: Workspace, logs: QuerySet[Log]) -> dict[int, list[Copy]
 
 
 def mark_altered(workspace: Workspace, logs: QuerySet[Log]) -> None:
-    """Tells missing from altered among these logs. Call under the write lock."""
+    """Marks each absent log as altered if other bytes are in its place, or else as missing. Needs the write lock."""
     absent = logs.filter(workspace=workspace, state__in=Log.ABSENT)
-    standing, changed = stand_ins(workspace, absent), defaultdict(list)
+    in_place = stand_ins(workspace, absent)
+    changed = defaultdict(list)
     for log_id, digest, state in absent.values_list("pk", "digest", "state"):
-        altered = any(copy.digest != digest and copy.stamp != VANISHED for copy in standing.get(log_id, ()))
-        if state != (now := Log.State.ALTERED if altered else Log.State.MISSING):
-            changed[now].append(log_id)
+        is_altered = any(copy.digest != digest and copy.stamp != VANISHED for copy in in_place.get(log_id, ()))
+        new_state = Log.State.ALTERED if is_altered else Log.State.MISSING
+        if new_state != state:
+            changed[new_state].append(log_id)
     for state, ids in changed.items():
         Log.objects.filter(pk__in=ids).update(state=state)
         revise(workspace, logs=ids)

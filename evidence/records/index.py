@@ -14,8 +14,7 @@ from apeportal.core.text import storable
 from apeportal.db.bulk import copy_rows, new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats import components
-from evidence.formats.dsse import parse_envelope
-from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
+from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind, Resource
 from evidence.formats.values import canonical, sha256
 from evidence.records.models import Citation, Envelope, Log, Statement, StatementSubject, Subject
 from evidence.records.parse import Evidence
@@ -24,9 +23,33 @@ from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from evidence.records.verification import Keyring
 
+BATCH = 500
+
+CATALOGUE = """
+WITH seen AS (
+    SELECT * FROM unnest(%(0)s::text[], %(1)s::text[], %(2)s::text[], %(3)s::text[], %(4)s::text[],
+                         %(5)s::text[], %(6)s::timestamptz[], %(7)s::timestamptz[])
+               AS seen (kind, name, version, use, key, identity, first_seen, last_seen)
+), known AS (
+    UPDATE records_component c
+       SET first_seen = least(c.first_seen, seen.first_seen),
+           last_seen = greatest(c.last_seen, seen.last_seen),
+           (kind, name, version, use, key) = (seen.kind, seen.name, seen.version, seen.use, seen.key)
+      FROM seen WHERE c.workspace_id = %(workspace)s AND c.identity = seen.identity COLLATE "C"
+    RETURNING c.identity, c.id
+), new AS (
+    INSERT INTO records_component
+           (workspace_id, kind, name, version, use, key, identity, first_seen, last_seen)
+    SELECT %(workspace)s, * FROM seen WHERE identity NOT IN (SELECT identity FROM known)
+    RETURNING identity, id
+)
+SELECT * FROM known UNION ALL SELECT * FROM new
+"""
+
 
 @functools.lru_cache(20_000)
 def _columns(component: components.Component) -> tuple[str, ...]:
+    """A component as its row has it: kind, name, version, use, key and identity."""
     kind, name, version, use, key = component
     columns = [str(kind), storable(name), storable(version), str(use), storable(key or components.key_of(kind, name))]
     return (*columns, sha256(canonical(columns)))
@@ -35,67 +58,57 @@ def _columns(component: components.Component) -> tuple[str, ...]:
 def catalogue(
     workspace: Workspace, sightings: Iterable[tuple[Iterable[components.Component], datetime]]
 ) -> dict[components.Component, int]:
-    """Each component's id. Adds the new ones, widens each one's period of use, and mends a row that was edited."""
+    """Gives each component's id, from lists of components with the time at which each list was seen.
+
+    It adds the new ones, widens each one's period of use, and mends a row that was edited.
+    """
     in_order = sorted(sightings, key=lambda sighting: sighting[1])
-    first = {component: at for seen, at in reversed(in_order) for component in seen}
-    last = {component: at for seen, at in in_order for component in seen}
+    first: dict[components.Component, datetime] = {}
+    last: dict[components.Component, datetime] = {}
+    for seen, at in reversed(in_order):
+        first.update(dict.fromkeys(seen, at))
+    for seen, at in in_order:
+        last.update(dict.fromkeys(seen, at))
     if not last:
         return {}
     rows = {_columns(component): (first[component], at) for component, at in last.items()}
+    # The query takes an array for each column, named by its position.
+    columns = zip(*(row + period for row, period in rows.items()), strict=True)
+    arrays = {str(position): list(column) for position, column in enumerate(columns)}
     with connection.cursor() as cursor:
-        cursor.execute(
-            """
-            WITH seen AS (
-                SELECT * FROM unnest(%(0)s::text[], %(1)s::text[], %(2)s::text[], %(3)s::text[], %(4)s::text[],
-                                     %(5)s::text[], %(6)s::timestamptz[], %(7)s::timestamptz[])
-                           AS seen (kind, name, version, use, key, identity, first_seen, last_seen)
-            ), known AS (
-                UPDATE records_component c
-                   SET first_seen = least(c.first_seen, seen.first_seen),
-                       last_seen = greatest(c.last_seen, seen.last_seen),
-                       (kind, name, version, use, key) = (seen.kind, seen.name, seen.version, seen.use, seen.key)
-                  FROM seen WHERE c.workspace_id = %(workspace)s AND c.identity = seen.identity COLLATE "C"
-                RETURNING c.identity, c.id
-            ), new AS (
-                INSERT INTO records_component
-                       (workspace_id, kind, name, version, use, key, identity, first_seen, last_seen)
-                SELECT %(workspace)s, * FROM seen WHERE identity NOT IN (SELECT identity FROM known)
-                RETURNING identity, id
-            )
-            SELECT * FROM known UNION ALL SELECT * FROM new
-            """,
-            {"workspace": workspace.pk}
-            | {
-                str(number): list(column)
-                for number, column in enumerate(zip(*(row + period for row, period in rows.items()), strict=True))
-            },
-        )
+        cursor.execute(CATALOGUE, {"workspace": workspace.pk} | arrays)
         ids = dict(cursor.fetchall())
     return {component: ids[_columns(component)[-1]] for component in last}
 
 
-SUMMED_UP = ("predicate_type", "process_type", "result", "owner", "title")
-BATCH = 500
-
-
-def describe(workspace: Workspace, statements: Sequence[Statement]) -> None:
-    """Fills the columns that come from the claims."""
+def index_claims(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    """Fills each statement's columns from its claims. The caller saves them."""
     ids = catalogue(workspace, ((s.claims.components, s.claims.ended_at or s.received_at) for s in statements))
     for statement in statements:
         claims = statement.claims
-        for name in SUMMED_UP:
-            setattr(statement, name, storable(getattr(claims, name)))
-        statement.kind, statement.started_at, statement.ended_at = str(claims.kind), claims.started_at, claims.ended_at
+        statement.kind = str(claims.kind)
+        statement.predicate_type = storable(claims.predicate_type)
+        statement.process_type = storable(claims.process_type)
+        statement.result = storable(claims.result)
+        statement.owner = storable(claims.owner)
+        statement.title = storable(claims.title)
+        statement.started_at = claims.started_at
+        statement.ended_at = claims.ended_at
         statement.components = [ids[component] for component in claims.components]
 
 
+def _named_subjects(statements: Sequence[Statement]) -> dict[tuple[Statement, str], tuple[str, Resource]]:
+    """By statement and digest value, the digest's algorithm and the resource that has it."""
+    named = {}
+    for statement in statements:
+        for resource in statement.claims.subjects:
+            for algorithm, value in reversed(resource.digests.items()):
+                named[statement, value] = (algorithm, resource)
+    return named
+
+
 def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> None:
-    named = {
-        (statement, value): (algorithm, resource)
-        for statement in statements
-        for resource in statement.claims.subjects
-        for algorithm, value in reversed(resource.digests.items())
-    }
+    named = _named_subjects(statements)
     subjects = Subject.objects.of(workspace)
     ids = dict(subjects.filter(value__among={value for _, value in named}).values_list("value", "pk"))
     new = {
@@ -125,15 +138,22 @@ def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> Non
     note_repositories(workspace, repositories, in_evidence=True)
 
 
+def _cited_logs(statements: Sequence[Statement]) -> dict[tuple[Statement, str], tuple[Resource, bool]]:
+    """By statement and a log's digest, the resource that cites the log, and whether that is one of its subjects."""
+    cited = {}
+    for statement in statements:
+        claims = statement.claims
+        if not claims.subjects:
+            continue  # evidence about nothing ties a log to nothing
+        for as_subject, resources in ((True, claims.log_subjects), (False, claims.logs)):
+            for resource in resources:
+                if resource.sha256:
+                    cited[statement, resource.sha256] = (resource, as_subject)
+    return cited
+
+
 def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
-    cited = {
-        (statement, resource.sha256): (resource, as_subject)
-        for statement in statements
-        if statement.claims.subjects  # evidence about nothing ties a log to nothing
-        for as_subject, resources in ((True, statement.claims.log_subjects), (False, statement.claims.logs))
-        for resource in resources
-        if resource.sha256
-    }
+    cited = _cited_logs(statements)
     ids = dict(
         Log.objects.of(workspace).filter(digest__among={digest for _, digest in cited}).values_list("digest", "pk")
     )
@@ -159,26 +179,29 @@ def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
     copy_rows(Citation, ("workspace_id", "statement_id", "log_id", "uri", "as_subject"), links)
 
 
-def link(workspace: Workspace, statements: Sequence[Statement]) -> None:
+def link_statements(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    """Ties saved statements to their subjects and logs, and adds a row for each of those that is new."""
     _link_subjects(workspace, statements)
     _link_logs(workspace, statements)
 
 
 def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[Envelope]:
-    """Returns the envelopes that were not held before."""
+    """Stores, verifies and indexes the envelopes that were not stored before, and returns those."""
     arrivals = {item.envelope.digest: item for item in evidence}
     for digest in Envelope.objects.of(workspace).filter(digest__among=arrivals).values_list("digest", flat=True):
         del arrivals[digest]
     if not arrivals:
         return []
-    now, carried = timezone.now(), defaultdict(list)
+    now = timezone.now()
+    # Several envelopes can carry one statement.
+    carried = defaultdict(list)
     for item in arrivals.values():
         carried[item.envelope.statement_digest].append(item)
     statements = {row.digest: row for row in Statement.objects.of(workspace).filter(digest__among=carried)}
     new = []
     for digest, (first, *_) in carried.items():
         if digest not in statements:
-            statements[digest] = statement = new_row(
+            statement = new_row(
                 Statement,
                 workspace_id=workspace.pk,
                 digest=digest,
@@ -187,13 +210,14 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
                 received_at=now,
             )
             statement.claims = first.claims
+            statements[digest] = statement
             new.append(statement)
-    describe(workspace, new)
+    index_claims(workspace, new)
     keyring = Keyring(workspace)
     for digest, statement in statements.items():
-        keyring.judge(statement, ((item.envelope, now) for item in carried[digest]))
+        keyring.verify(statement, ((item.envelope, now) for item in carried[digest]))
     save_many(list(statements.values()))
-    link(workspace, new)
+    link_statements(workspace, new)
     envelopes = [
         new_row(
             Envelope,
@@ -212,26 +236,20 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
 
 
 def with_envelopes(statements: QuerySet[Statement]) -> Iterator[list[Statement]]:
+    """The statements in batches, with their envelopes fetched."""
     for batch in in_batches(statements.prefetch_related("envelopes"), BATCH):
         yield batch
         for statement in batch:  # it and its envelopes refer to each other, and would pile up in memory
-            vars(statement).pop("_prefetched_objects_cache", None)
+            statement.refresh_from_db(fields=["envelopes"])
 
 
-def judge_afresh(keyring: Keyring, statement: Statement) -> bool:
-    """True if that changed its standing or its signers."""
-    before = statement.trust, statement.signers, statement.valid_signers
-    statement.trust, statement.signers, statement.valid_signers = Statement.Trust.UNVERIFIED, [], []
-    statement.has_unknown_signer = False
-    keyring.judge(statement, ((parse_envelope(bytes(e.body)), e.received_at) for e in statement.envelopes.all()))
-    return before != (statement.trust, statement.signers, statement.valid_signers)
-
-
-def rejudge(workspace: Workspace, statements: QuerySet[Statement]) -> int:
-    """Checks the stored envelopes against today's keys. Returns how many statements that changed."""
-    keyring, changes = Keyring(workspace), 0
+def reverify(workspace: Workspace, statements: QuerySet[Statement]) -> int:
+    """Verifies stored statements against today's keys. Returns how many of them that changed."""
+    keyring = Keyring(workspace)
+    changes = 0
     for batch in with_envelopes(statements):
-        if changed := [statement for statement in batch if judge_afresh(keyring, statement)]:
+        changed = [statement for statement in batch if keyring.verify_again(statement)]
+        if changed:
             save_many(changed)
             revise(workspace, statements=[statement.pk for statement in changed])
             changes += len(changed)

@@ -17,16 +17,18 @@ from evidence.formats.keys import PrivateKey, PublicKey
 from evidence.formats.patterns import read_patterns
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import Json
-from evidence.records.index import rejudge, store_evidence
+from evidence.records.index import reverify, store_evidence
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey
 from evidence.records.parse import read_evidence
 from evidence.records.revisions import revise
 
 DEFAULT_PURPOSES = (Purpose.PROCESS, Purpose.ALIGNMENT)
 GRANTABLE_PURPOSES = [purpose for purpose in Purpose.values if purpose != Purpose.PORTAL]
+OWN_PURPOSES = (Purpose.ALIGNMENT, Purpose.PORTAL, Purpose.PROCESS, Purpose.SIGN_OFF)
 
 
 def _read_terms(purposes: Iterable[str], repositories: Iterable[str]) -> dict[str, list[str]]:
+    """Checks what a key is to be trusted for, and gives it as the key's columns."""
     terms = {"purposes": sorted(map(str, set(purposes))), "repositories": sorted(read_patterns(repositories))}
     if not terms["purposes"] or not set(terms["purposes"]) <= set(GRANTABLE_PURPOSES):
         raise Invalid(f"A key is trusted for one or more of: {', '.join(GRANTABLE_PURPOSES)}.")
@@ -36,7 +38,7 @@ def _read_terms(purposes: Iterable[str], repositories: Iterable[str]) -> dict[st
 def trust_key(
     actor: Actor, name: str, pem: bytes, purposes: Iterable[str] = DEFAULT_PURPOSES, repositories: Iterable[str] = ()
 ) -> TrustedKey:
-    """Applies to what is already stored. Trusting the same key in the same way again changes nothing."""
+    """Trusts a public key, for what is already stored too. Doing so again in the same way changes nothing."""
     public = PublicKey.from_pem(pem)
     terms = _read_terms(purposes, repositories)
     if not 0 < len(name.strip()) <= 100:
@@ -52,7 +54,7 @@ def trust_key(
         if keys.filter(name=name).exists():
             raise Conflict(f"Another key is named {name!r}.")
         key = keys.create(workspace=actor.workspace, name=name, pem=public.pem, fingerprint=public.fingerprint, **terms)
-        rejudge(actor.workspace, Statement.objects.of(actor.workspace).filter(has_unknown_signer=True))
+        reverify(actor.workspace, Statement.objects.of(actor.workspace).filter(has_unknown_signer=True))
         record(actor, "trust.add", name, fingerprint=key.fingerprint, **terms)
     return key
 
@@ -64,7 +66,7 @@ def is_changeable(key: TrustedKey) -> bool:
 def change_key(
     actor: Actor, name: str, purposes: Iterable[str] | None = None, repositories: Iterable[str] | None = None
 ) -> TrustedKey:
-    """Replaces the terms that are given. They apply to all that the key has ever signed."""
+    """Changes what a key is trusted for, where that is given. It applies to all that the key has ever signed."""
     workspace = actor.workspace
     with actor.acting(Role.ADMIN):
         key = TrustedKey.objects.of(workspace).find(name=name)
@@ -76,10 +78,11 @@ def change_key(
             terms["repositories"] = key.repositories
         if terms == before:
             return key
-        key.purposes, key.repositories = terms["purposes"], terms["repositories"]
+        key.purposes = terms["purposes"]
+        key.repositories = terms["repositories"]
         key.save()
         signed = Statement.objects.of(workspace).filter(signers__contains=[key.pk])
-        rejudge(workspace, signed)
+        reverify(workspace, signed)
         if terms["repositories"] != before["repositories"]:  # a subject is summed up from unlimited keys first
             for ids in batches(signed.values_list("pk", flat=True).iterator()):
                 revise(workspace, statements=ids)
@@ -90,18 +93,18 @@ def change_key(
 
 
 def revoke_key(actor: Actor, name: str) -> int:
-    """For a stolen key: what only it vouches for stops counting. Returns how many statements it had vouched for."""
+    """Revokes a stolen key: what only it signed stops counting. Returns how many statements that changed."""
     with actor.acting(Role.ADMIN):
         key = TrustedKey.objects.of(actor.workspace).find(name=name)
         key.revoked_at = key.revoked_at or timezone.now()
         key.save()
-        changed = rejudge(actor.workspace, Statement.objects.of(actor.workspace).filter(signers__contains=[key.pk]))
+        changed = reverify(actor.workspace, Statement.objects.of(actor.workspace).filter(signers__contains=[key.pk]))
         record(actor, "trust.revoke", name, fingerprint=key.fingerprint, statements=changed)
     return changed
 
 
 def retire_key(actor: Actor, name: str) -> None:
-    """What has already arrived keeps counting; what arrives later does not."""
+    """Retires a key. What has already arrived keeps counting; what arrives later does not."""
     with actor.acting(Role.ADMIN):
         key = TrustedKey.objects.of(actor.workspace).find(name=name)
         key.retired_at = key.retired_at or timezone.now()
@@ -109,15 +112,12 @@ def retire_key(actor: Actor, name: str) -> None:
         record(actor, "trust.retire", name, fingerprint=key.fingerprint)
 
 
-OWN_PURPOSES = (Purpose.ALIGNMENT, Purpose.PORTAL, Purpose.PROCESS, Purpose.SIGN_OFF)
-
-
 def _key_in_use(workspace: Workspace) -> TrustedKey | None:
     return TrustedKey.objects.of(workspace).filter(secret__isnull=False, retired_at=None, revoked_at=None).last()
 
 
 def own_key(workspace: Workspace) -> TrustedKey:
-    """The key in use. Retiring or revoking it makes the next call generate another."""
+    """The key with which the portal signs. Once it is retired or revoked, the next call generates another."""
     if key := _key_in_use(workspace):
         return key
     with writing(workspace):
@@ -138,7 +138,7 @@ def own_key(workspace: Workspace) -> TrustedKey:
 
 
 def own_key_at_hand(workspace: Workspace) -> TrustedKey | None:
-    """For a page, which does not wait for a long write in order to generate one."""
+    """As `own_key`, but None if generating it would mean waiting for a long write. For pages."""
     if key := _key_in_use(workspace):
         return key
     with writing_if_free(workspace) as is_free:
@@ -146,14 +146,14 @@ def own_key_at_hand(workspace: Workspace) -> TrustedKey | None:
 
 
 def rotate_own_key(actor: Actor) -> TrustedKey:
-    """What the old key signed stays verified."""
+    """Retires the portal's signing key and generates a new one. What the old key signed stays verified."""
     with actor.acting(Role.ADMIN):
         retire_key(actor, own_key(actor.workspace).name)
         return own_key(actor.workspace)
 
 
 def sign_statement(workspace: Workspace, content: Json) -> bytes:
-    """An envelope that is not stored."""
+    """Signs a statement with the portal's key, and returns the envelope without storing it."""
     return dsse.sign(content, PrivateKey.from_pem(secrets.reveal(own_key(workspace).secret or b"")))
 
 

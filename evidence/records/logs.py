@@ -19,10 +19,9 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
-from evidence.formats.components import Component
 from evidence.records.index import catalogue
 from evidence.records.models import Log
-from evidence.records.parse import BYTES_PER_TASK, PARSING, PreparedLog, groups
+from evidence.records.parse import BYTES_PER_TASK, PARSING, LogFacts, PreparedLog, groups
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
@@ -30,6 +29,7 @@ from evidence.records.signals import logs_arrived, logs_staged, send_requiring_r
 
 LOGS_PER_TRIP = 50
 
+# By digest, each log with the name of its blob in the log store.
 Staged = dict[str, tuple[PreparedLog, str]]
 Result = TypeVar("Result")
 
@@ -41,8 +41,8 @@ def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Stage
     A crash in between leaves ciphertext whose key was never stored.
     """
     wanted = {log.digest: log for log in logs}
-    held = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
-    for digest in held.values_list("digest", flat=True):
+    known = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
+    for digest in known.values_list("digest", flat=True):
         del wanted[digest]
     staged = {digest: (log, store.new_name()) for digest, log in wanted.items()}
     try:
@@ -55,33 +55,59 @@ def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Stage
             store.delete(name)
 
 
-def index_logs(workspace: Workspace, read: Sequence[tuple[Log, dict, dict[Component, int]]]) -> None:
-    """Saves each log with the facts and components that reading it gave."""
-    for log, facts, _ in read:
-        vars(log).update(facts)
-        log.dated_at = log.ended_at or log.received_at or log.dated_at
-    ids = catalogue(workspace, ((components, log.dated_at) for log, _, components in read))
-    for log, _, components in read:
-        log.components = [ids[component] for component in components]
+def _apply_facts(log: Log, facts: LogFacts) -> None:
+    log.format = facts.format
+    log.claimed_id = facts.claimed_id
+    log.parent_id = facts.parent_id
+    log.repository = facts.repository
+    log.owner = facts.owner
+    log.started_at = facts.started_at
+    log.ended_at = facts.ended_at
+    log.dated_at = facts.ended_at or log.received_at or log.dated_at
+    log.events = facts.events
+    log.tool_calls = facts.tool_calls
+    log.unreadable_records = facts.unreadable_records
+    log.tokens = facts.tokens
+    log.names_left_out = facts.names_left_out
+    log.over_budget = facts.over_budget
+
+
+def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> None:
+    """Saves each log with the facts that reading it gave, and carries the change to its session and subjects."""
+    for log, facts in read:
+        _apply_facts(log, facts)
+    ids = catalogue(workspace, ((facts.components, log.dated_at) for log, facts in read))
+    for log, facts in read:
+        log.components = [ids[component] for component in facts.components]
         last = max(log.events - 1, 0)
-        log.component_events = [position if position < last else last for position in components.values()]
-    note_repositories(workspace, (log.repository for log, _, _ in read))
-    save_in_sessions(workspace, [log for log, _, _ in read])
-    revise(workspace, logs=[log.pk for log, _, _ in read])
+        log.component_events = [position if position < last else last for position in facts.components.values()]
+    logs = [log for log, _ in read]
+    note_repositories(workspace, (log.repository for log in logs))
+    save_in_sessions(workspace, logs)
+    revise(workspace, logs=[log.pk for log in logs])
 
 
 def store_logs(actor: Actor, staged: Staged) -> list[Log]:
-    """Call under the write lock. Returns the logs that were not held before; a deleted log stays deleted."""
-    workspace, now, arrived = actor.workspace, timezone.now(), []
+    """Stores the staged logs, and returns those that are new. A deleted log stays deleted.
+
+    Call it under the write lock.
+    """
+    workspace = actor.workspace
+    now = timezone.now()
+    arrived = []
     known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__among=staged)}
     by_digest = {digest: prepared for digest, (prepared, _) in staged.items()}
     for digest in list(staged):
         log = known.get(digest) or new_row(Log, workspace_id=workspace.pk, digest=digest)
         if log.state in Log.ABSENT:
-            prepared, log.blob = staged.pop(digest)
-            log.state, log.key, log.size, log.received_at = Log.State.PRESENT.value, prepared.key, prepared.size, now
-            arrived.append((log, prepared.facts, prepared.components))
-    logs = [log for log, _, _ in arrived]
+            prepared, blob = staged.pop(digest)
+            log.state = Log.State.PRESENT.value
+            log.blob = blob
+            log.key = prepared.key
+            log.size = prepared.size
+            log.received_at = now
+            arrived.append((log, prepared.facts))
+    logs = [log for log, _ in arrived]
     if logs:
         index_logs(workspace, arrived)
         send_requiring_retention(logs_arrived, Log, actor=actor, logs=logs, prepared=by_digest)
@@ -98,7 +124,10 @@ def find_log(workspace: Workspace, digest: str) -> Log:
 
 
 def body(log: Log, most: int | None = None) -> bytes:
-    """For the portal's own use. What a person sees goes through `read_body`. To parse it, use `analyse`."""
+    """A log's bytes, or the first `most`, for the portal's own use.
+
+    What a person sees goes through `read_body`. To parse a log, use `analyse`.
+    """
     if holds_write_lock():
         raise RuntimeError("A log must not be read under the write lock, for which every other writer waits.")
     if log.state in Log.DELETED:

@@ -1,13 +1,18 @@
-"""What a file is. This half of an import needs no database, so it runs in other processes."""
+"""Telling what a file is, and reading it as evidence or as a log.
+
+This half of an import needs no database and no Django, so it runs in helper processes, within a budget.
+`examine_all` is where an import comes in.
+"""
 
 import codecs
-import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import TypeVar
 
 import msgspec
 
@@ -35,13 +40,31 @@ from evidence.formats.values import sha256
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
 
-MOST_LINES, MOST_PUNCTUATION = 2_000_000, 20_000_000
+MOST_LINES = 2_000_000
+MOST_PUNCTUATION = 20_000_000
 MOST_REFERENCES = 10_000
 # The index lists every component of a statement for each of its subjects.
 MOST_INDEXED = 250_000
 # How deep a parser can go depends on its caller's stack, and stored evidence must read the same for every caller.
 DEEPEST_EVIDENCE = 100
 STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
+
+LONGEST_ID = 300
+# The stages at which a log can go over its budget.
+PARSING = "parsing"
+FINDINGS = "findings"
+DETECTION = "detection"
+# How many bytes of a log that is over its budget are read for its ids, try by try.
+OPENINGS = (200_000, 10_000)
+TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
+
+BYTES_PER_GROUP = 64 * 2**20
+BYTES_PER_TASK = 8 * 2**20
+FILES_PER_TASK = 125
+REMOTE_FILES_PER_TASK = 4
+REMOTE_THREADS = 8
+
+Item = TypeVar("Item")
 
 
 def _is_one_document(data: bytes) -> bool:
@@ -53,6 +76,7 @@ def _is_one_document(data: bytes) -> bool:
 
 
 def refuse_crowded(data: bytes) -> None:
+    """Refuses a file that is too large, or has more lines or JSON values than can safely be parsed."""
     refuse_oversize(len(data))
     if len(data) > MOST_PUNCTUATION and sum(map(data.count, b",[{")) > MOST_PUNCTUATION:
         raise TooLarge(f"It is over the limit of {MOST_PUNCTUATION:,} commas and opening brackets for one file.")
@@ -68,6 +92,7 @@ def _is_too_deep(data: bytes) -> bool:
 
 
 def refuse_excessive(envelope: Envelope, claims: Claims) -> None:
+    """Refuses evidence that is too large, nested too deeply, or names too many things to index."""
     if len(envelope.raw) > LARGEST_ENVELOPE:
         raise TooLarge(f"It is over the limit of {LARGEST_ENVELOPE >> 20} MB for one envelope.")
     if _is_too_deep(envelope.raw) or (envelope.payload_type.endswith("json") and _is_too_deep(envelope.payload)):
@@ -78,31 +103,43 @@ def refuse_excessive(envelope: Envelope, claims: Claims) -> None:
         raise TooLarge(f"Its subjects times its components are over the limit of {MOST_INDEXED:,}. Split it.")
 
 
-LONGEST_ID = 300
-# The stages at which a log can go over its budget.
-PARSING = "parsing"
-FINDINGS = "findings"
-DETECTION = "detection"
-# How many bytes of a log that is over its budget are read for its ids, try by try.
-OPENINGS = (200_000, 10_000)
-TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
+class LogFacts(msgspec.Struct):
+    """All that the database keeps from reading a log. None of it is the log's text. `Log` explains each field."""
+
+    format: str
+    claimed_id: str
+    parent_id: str
+    repository: str
+    owner: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    events: int
+    tool_calls: int
+    unreadable_records: int
+    tokens: int
+    names_left_out: int
+    # Each with the position of the first event that shows it.
+    components: dict[Component, int]
+    over_budget: str = ""
 
 
 @dataclass
 class PreparedLog:
+    """A log that has been read and encrypted, and is ready to be stored."""
+
     digest: str
     size: int
     key: bytes
     ciphertext: bytes
-    # The columns of its row that come from reading it.
-    facts: dict[str, Any]
-    components: dict[Component, int]
+    facts: LogFacts
     # By number of events, the mark of its opening, where that must be compared with an erased log's.
     openings: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass
 class Evidence:
+    """A parsed envelope, with what its statement claims. `issued` is true if the portal signed it."""
+
     envelope: Envelope
     claims: Claims
     issued: bool = False
@@ -110,6 +147,8 @@ class Evidence:
 
 @dataclass
 class Examined:
+    """What one file turned out to be: a log, evidence, or something that is refused, with the reasons."""
+
     entry: Entry
     digest: str = ""
     log: PreparedLog | None = None
@@ -117,75 +156,83 @@ class Examined:
     refusals: list[str] = field(default_factory=list)
 
 
-def log_index(session: ParsedLog) -> tuple[dict[str, Any], dict[Component, int]]:
-    """All that the database keeps of a log: the columns of its row, and its components. Neither holds its text."""
+def _facts_of(log: ParsedLog) -> LogFacts:
+    """Sums up a parsed log. A name that is really other text, such as a whole command, is left out and counted."""
     components: dict[Component, int] = {}
     left_out = 0
-    for component, position in session.components.items():
+    for component, position in log.components.items():
         kept = without_text(component)
         components.setdefault(kept, position)
-        left_out += kept != component
-    labels = {"repository": session.repository, "owner": session.owner.strip()}
-    for column, label in labels.items():
-        if not is_label(label):
-            labels[column] = ""
+        if kept != component:
             left_out += 1
-    started_at, ended_at = session.period
-    facts = {
-        "claimed_id": as_id(session.session_id),
-        "parent_id": as_id(session.parent_id),
-        "format": session.format,
-        "started_at": started_at,
-        "ended_at": ended_at,
-        "events": len(session.events),
-        "tool_calls": session.tool_calls,
-        "unreadable_records": session.unreadable_records,
-        "tokens": min(session.tokens, 2**62),
-        "names_left_out": left_out,
-        "over_budget": "",
-    }
-    return facts | labels, components
+    repository = log.repository
+    if not is_label(repository):
+        repository = ""
+        left_out += 1
+    owner = log.owner.strip()
+    if not is_label(owner):
+        owner = ""
+        left_out += 1
+    started_at, ended_at = log.period
+    return LogFacts(
+        format=log.format,
+        claimed_id=as_id(log.session_id),
+        parent_id=as_id(log.parent_id),
+        repository=repository,
+        owner=owner,
+        started_at=started_at,
+        ended_at=ended_at,
+        events=len(log.events),
+        tool_calls=log.tool_calls,
+        unreadable_records=log.unreadable_records,
+        tokens=min(log.tokens, 2**62),
+        names_left_out=left_out,
+        components=components,
+    )
 
 
-def index_of(data: bytes) -> tuple[dict[str, Any], dict[Component, int]]:
-    return log_index(read_log(data))
+def read_facts(data: bytes) -> LogFacts:
+    """Parses a log's bytes and sums them up. Run it within a budget."""
+    return _facts_of(read_log(data))
 
 
-def _prepared(data: bytes, digest: str, facts: dict[str, Any], components: dict[Component, int]) -> PreparedLog:
+def _encrypted(data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
     key = cipher.new_key()
-    return PreparedLog(digest, len(data), key, cipher.encrypt(data, key), facts, components)
+    return PreparedLog(digest, len(data), key, cipher.encrypt(data, key), facts)
 
 
-def _identity_in(opening: bytes, path: str) -> dict[str, Any]:
-    """The columns that place a log in its session. An opening's times would cut its period short."""
-    session = read_log(opening)
-    session.parent_id = session.parent_id or parent_in_path(session, path)
-    facts, _ = log_index(session)
-    return {column: facts[column] for column in ("claimed_id", "parent_id", "format")}
+def _read_opening(opening: bytes, path: str) -> LogFacts:
+    log = read_log(opening)
+    log.parent_id = log.parent_id or parent_in_path(log, path)
+    return _facts_of(log)
 
 
-def _identity(data: bytes, path: str) -> dict[str, Any]:
-    for length in OPENINGS:
-        with contextlib.suppress(budget.OverBudget):
-            return budget.run(_identity_in, data[:length], path)
-    return {}
+def _prepare_unread(data: bytes, path: str = "") -> PreparedLog:
+    """Prepares a log that is over its budget, as one unreadable record.
 
-
-def _unread(data: bytes, path: str = "") -> PreparedLog:
-    """A log that is over its budget is stored all the same, as one unreadable record.
-
-    Its opening says which session it is of, so that a hold on that session keeps it.
+    Its opening says which session it is of, so that a hold on that session keeps it. The opening's times are not
+    taken, since they would cut its period short.
     """
-    facts, components = log_index(ParsedLog(UNKNOWN_FORMAT, unreadable_records=1))
-    return _prepared(data, sha256(data), facts | _identity(data, path) | {"over_budget": PARSING}, components)
+    facts = _facts_of(ParsedLog(UNKNOWN_FORMAT, unreadable_records=1))
+    facts.over_budget = PARSING
+    for length in OPENINGS:
+        try:
+            opening = budget.run(_read_opening, data[:length], path)
+        except budget.OverBudget:
+            continue
+        facts.format = opening.format
+        facts.claimed_id = opening.claimed_id
+        facts.parent_id = opening.parent_id
+        break
+    return _encrypted(data, sha256(data), facts)
 
 
 def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
-    """Reads it within its budget, and encrypts it."""
+    """Reads a log within its budget, and encrypts it."""
     try:
-        return _prepared(data, digest or sha256(data), *budget.run(index_of, data))
+        return _encrypted(data, digest or sha256(data), budget.run(read_facts, data))
     except budget.OverBudget:
-        return _unread(data)
+        return _prepare_unread(data)
 
 
 class CarriesTranscript(Invalid):
@@ -193,6 +240,7 @@ class CarriesTranscript(Invalid):
 
 
 def read_evidence(envelope: Envelope, ape_types: Collection[str]) -> Evidence:
+    """Reads an envelope's claims. Refuses one that carries a transcript or is over a limit."""
     claims = read_claims(envelope.payload_type, envelope.payload, ape_types)
     carried = [Record(claims.predicate, b"", 1)] if claims.predicate_type else read_records(envelope.payload)
     if any(mark in claims.predicate_type + envelope.payload_type for mark in TRANSCRIPT_TYPES) or recognise(carried):
@@ -202,7 +250,7 @@ def read_evidence(envelope: Envelope, ape_types: Collection[str]) -> Evidence:
 
 
 def evidence_in(data: bytes, ape_types: Collection[str]) -> Evidence:
-    """For an upload. Telling whether it carries a transcript reads that transcript, so this needs a budget."""
+    """Reads an uploaded envelope. It needs a budget, since it may carry a transcript that is costly to read."""
     refuse_crowded(data)
     return read_evidence(parse_envelope(data), ape_types)
 
@@ -225,9 +273,10 @@ def _why_failed(error: Exception) -> str:
 
 
 def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: bool = False) -> Examined:
-    """A file that evidence cites is a log, whatever it holds."""
+    """Reads a file as a log or as evidence. With `cited`, evidence cites it, so it is a log whatever it holds."""
     refuse_crowded(data)
-    found, records = Examined(entry, sha256(data)), read_records(data)
+    found = Examined(entry, sha256(data))
+    records = read_records(data)
     session = recognise(records)
     if session is None and not cited and any(envelope_member(record.value) for record in records):
         for record in records:
@@ -242,7 +291,7 @@ def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: boo
     if session and not session.parent_id:
         session.parent_id = parent_in_path(session, entry.path)
     if session or cited:
-        found.log = _prepared(data, found.digest, *log_index(session or unknown_log(data)))
+        found.log = _encrypted(data, found.digest, _facts_of(session or unknown_log(data)))
     elif not found.evidence and not found.refusals:
         found.refusals.append(_why_unknown(data, records))
     return found
@@ -251,7 +300,10 @@ def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: boo
 def _examine_file(
     entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool
 ) -> Examined:
-    """Runs in a helper, which reads a folder's file itself. The files of one batch share `keys`."""
+    """Examines one file in a helper, and checks its signatures there, so that the importer need not.
+
+    The helper reads a folder's file itself. The files of one task share `keys`.
+    """
     data = content if isinstance(content, bytes) else content.fetch(entry.path)
     try:
         found = examine(entry, data, ape_types, cited=cited)
@@ -264,13 +316,13 @@ def _examine_file(
 
 
 def _refused(entry: Entry, error: Exception) -> Examined:
-    """With no stamp, it is tried again next time."""
+    """A file that could not be read. It gets no stamp, so that the next sync tries it again."""
     return Examined(entry._replace(stamp=""), refusals=[_why_failed(error)])
 
 
 def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
     try:
-        log = _unread(content if isinstance(content, bytes) else content.fetch(entry.path), entry.path)
+        log = _prepare_unread(content if isinstance(content, bytes) else content.fetch(entry.path), entry.path)
     except Exception as error:
         return _refused(entry, error)
     return Examined(entry, log.digest, log)
@@ -279,7 +331,7 @@ def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
 def fetch_and_examine(
     source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, entries: list[Entry]
 ) -> list[Examined]:
-    """One bad file never stops the rest."""
+    """Fetches these files and has a helper examine them. One bad file never stops the rest."""
     examined: dict[Entry, Examined] = {}
     contents: dict[Entry, bytes | Folder] = {}
     for entry in entries:
@@ -288,12 +340,10 @@ def fetch_and_examine(
             contents[entry] = source if isinstance(source, Folder) else source.fetch(entry.path)
         except Exception as error:
             examined[entry] = _refused(entry, error)
-    calls = [
-        budget.Call(
-            (entry, content, ape_types, keys, cited), len(content) if isinstance(content, bytes) else entry.size
-        )
-        for entry, content in contents.items()
-    ]
+    calls = []
+    for entry, content in contents.items():
+        size = len(content) if isinstance(content, bytes) else entry.size
+        calls.append(budget.Call((entry, content, ape_types, keys, cited), size))
     for entry, outcome in zip(contents, budget.run_each(_examine_file, calls), strict=True):
         if isinstance(outcome, budget.OverBudget):
             examined[entry] = _over_budget(entry, contents[entry])
@@ -304,16 +354,10 @@ def fetch_and_examine(
     return [examined[entry] for entry in entries]
 
 
-BYTES_PER_GROUP = 64 * 2**20
-BYTES_PER_TASK = 8 * 2**20
-FILES_PER_TASK, REMOTE_FILES_PER_TASK, REMOTE_THREADS = 125, 4, 8
-
-Item = TypeVar("Item")
-
-
 def groups(
     items: Iterable[Item], most: int, size: Callable[[Item], int], most_bytes: int = BYTES_PER_GROUP
 ) -> Iterator[list[Item]]:
+    """Cuts the items into lists, each of which ends when it has `most` items or `most_bytes` bytes."""
     group: list[Item] = []
     total = 0
     for item in items:
@@ -321,19 +365,31 @@ def groups(
         total += size(item)
         if len(group) >= most or total >= most_bytes:
             yield group
-            group, total = [], 0
+            group = []
+            total = 0
     if group:
         yield group
 
 
 def examine_all(
-    examine: Callable[[list[Entry]], list[Examined]], entries: Iterable[Entry], *, remote: bool, in_processes: bool
+    source: Source,
+    entries: Iterable[Entry],
+    ape_types: Collection[str],
+    keys: list[PublicKey],
+    *,
+    cited: bool,
+    remote: bool,
+    on_every_core: bool,
 ) -> Iterator[Examined]:
-    """In order. Each thread has one helper, and with `in_processes` there are enough to keep every core busy."""
-    # A helper rests while its thread takes in the results, so there is one to spare.
-    local_threads = cores() + 1 if in_processes else 2
-    pool = ThreadPoolExecutor(REMOTE_THREADS if remote else local_threads)
-    most = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
-    tasks = groups(entries, most, lambda entry: entry.size, BYTES_PER_TASK)
-    for examined in map_ahead(pool, examine, tasks, lambda task: sum(entry.size for entry in task)):
+    """Examines the files on several threads, each with one helper, and yields them in order."""
+    if remote:
+        threads = REMOTE_THREADS
+    elif on_every_core:
+        threads = cores() + 1  # a helper rests while its thread takes in the results
+    else:
+        threads = 2
+    files_per_task = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
+    tasks = groups(entries, files_per_task, lambda entry: entry.size, BYTES_PER_TASK)
+    run = functools.partial(fetch_and_examine, source, ape_types, keys, cited)
+    for examined in map_ahead(ThreadPoolExecutor(threads), run, tasks, lambda task: sum(entry.size for entry in task)):
         yield from examined

@@ -1,4 +1,9 @@
-"""Rebuilding the index from the stored bytes, and checking that it is what they give."""
+"""Rebuilding the index from the stored bytes, and checking that it is what they give.
+
+Each `check_` function runs one step of `reindex` on a few rows, compares them before and after, and rolls the step
+back. So no second copy of the logic exists, and `reindex` mends whatever a check finds. The step holds the write lock,
+so no other write can come between the two pictures. Logs are read before the lock is taken.
+"""
 
 import itertools
 from collections import defaultdict
@@ -6,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.expressions import RawSQL
@@ -21,7 +27,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats import components, dsse
 from evidence.formats.logs import gemini
 from evidence.formats.statements import EvidenceKind
-from evidence.records.index import describe, judge_afresh, link, with_envelopes
+from evidence.records.index import index_claims, link_statements, with_envelopes
 from evidence.records.logs import analyse_each, index_logs
 from evidence.records.models import (
     Citation,
@@ -34,30 +40,35 @@ from evidence.records.models import (
     StatementSubject,
     Subject,
 )
-from evidence.records.parse import PARSING, index_of
+from evidence.records.parse import PARSING, LogFacts, read_facts
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
-from evidence.records.signals import logs_reread
 from evidence.records.verification import Keyring
 
 BATCH = 500
-# An import's options may have given these, and the log cannot give them again.
-LABELS = ("repository", "owner")
 
-# A log's facts and components, as `index_of` gives them.
-Reading = tuple[dict[str, Any], dict[components.Component, int]]
+# By a row's digest, its values by name.
+Picture = dict[str, dict[str, Any]]
+# Called in the transaction that rebuilds these logs' index.
+AfterRereading = Callable[[Actor, Sequence[Log]], None]
+
+
+@dataclass
+class Damage:
+    digest: str
+    reason: str
 
 
 @dataclass
 class Reindexed:
     logs: int = 0
     statements: int = 0
-    damaged: list[dict[str, str]] = field(default_factory=list)
+    damaged: list[Damage] = field(default_factory=list)
 
 
 def parse_stored(stored: Envelope) -> dsse.Envelope | None:
-    """None if its bytes are not those that were received."""
+    """Parses a stored envelope. None if its bytes are not those that were received."""
     try:
         envelope = dsse.parse_envelope(bytes(stored.body))
     except Invalid:
@@ -72,16 +83,19 @@ def _copy_payload(statement: Statement, envelope: dsse.Envelope) -> None:
 
 
 def rebuild_statements(workspace: Workspace, batch: Sequence[Statement]) -> None:
-    """Call this and the other steps under the write lock. Every envelope of these statements must be sound."""
+    """Indexes and verifies statements again. Their envelopes must be sound.
+
+    Call this and the other steps under the write lock.
+    """
     ids = [statement.pk for statement in batch]
-    describe(workspace, batch)
+    index_claims(workspace, batch)
     keyring = Keyring(workspace)
     for statement in batch:
-        judge_afresh(keyring, statement)  # a statement of another kind needs a key for that purpose
+        keyring.verify_again(statement)  # a statement of another kind needs a key for that purpose
     save_many(batch)
     StatementSubject.objects.filter(statement__in=ids).delete()
     Citation.objects.filter(statement__in=ids).delete()
-    link(workspace, batch)
+    link_statements(workspace, batch)
     revise(workspace, statements=ids)
 
 
@@ -93,27 +107,32 @@ def _restore_sessions(logs: Sequence[Log]) -> None:
     Session.objects.bulk_create(rows.values(), ignore_conflicts=True)
 
 
-def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, Reading]) -> None:
+def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, LogFacts]) -> None:
+    """Indexes logs again, from the facts that reading them gave, by id."""
     _restore_sessions(logs)
     has_statement = Exists(Statement.objects.filter(pk=OuterRef("statement_id")))
     Citation.objects.filter(~has_statement, log__in=logs).delete()
     read = []
     for log in logs:
-        facts, components = readings[log.pk]
-        labels = {name: getattr(log, name) for name in LABELS if getattr(log, name)}
-        if facts["format"] == gemini.HARNESS:  # only its path named its parent
-            labels["parent_id"] = log.parent_id
-        read.append((log, facts | labels, components))
+        facts = readings[log.pk]
+        # An import's options may have given these two, and the log cannot give them again.
+        facts = msgspec.structs.replace(
+            facts, repository=log.repository or facts.repository, owner=log.owner or facts.owner
+        )
+        if facts.format == gemini.HARNESS:  # only its path named its parent
+            facts.parent_id = log.parent_id
+        read.append((log, facts))
     index_logs(workspace, read)
 
 
 def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
-    """What can be derived for a log without its bytes: its session, its repository's row, and that nothing cites it."""
+    """Derives what needs no bytes of a log: its session, its repository's row, and that nothing cites it."""
     citations = Citation.objects.filter(log__in=logs, statement__kind=EvidenceKind.PROCESS)
     cited = set(citations.values_list("log", flat=True))
     for log in logs:
         if log.pk not in cited:
-            log.cited = log.attested = False
+            log.cited = False
+            log.attested = False
     _restore_sessions(logs)
     save_in_sessions(workspace, logs)
     note_repositories(workspace, (log.repository for log in logs))
@@ -129,6 +148,7 @@ def empty_sessions(workspace: Workspace) -> QuerySet[Session]:
 
 
 def renamed_repositories(workspace: Workspace) -> QuerySet[Repository]:
+    """The rows whose name was edited, so that it no longer matches its hash."""
     identity = RawSQL("encode(sha256(convert_to(name, 'UTF8')), 'hex')", [])
     return Repository.objects.of(workspace).exclude(identity=identity)
 
@@ -139,6 +159,7 @@ def envelopes_without_statement(workspace: Workspace) -> QuerySet[Envelope]:
 
 
 def _restore_statements(actor: Actor) -> None:
+    """Brings back each statement whose row was lost, from its envelope."""
     workspace = actor.workspace
     for batch in in_batches(envelopes_without_statement(workspace), BATCH):
         restored: dict[int, Statement] = {}
@@ -152,21 +173,23 @@ def _restore_statements(actor: Actor) -> None:
 
 
 def _with_sound_envelopes(batch: list[Statement], done: Reindexed) -> Iterator[Statement]:
-    """Each with the payload that its envelopes carry."""
+    """The statements whose envelopes are intact, each with the payload that those carry."""
     for statement in batch:
         envelopes = [parse_stored(stored) for stored in statement.envelopes.all()]
         if envelopes and envelopes[0] and all(envelopes):
             _copy_payload(statement, envelopes[0])
             yield statement
         else:
-            done.damaged.append({"digest": statement.digest, "reason": "Its envelope was changed or removed."})
+            done.damaged.append(Damage(statement.digest, "Its envelope was changed or removed."))
 
 
-def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
-    read, damaged, over_budget = {}, {}, []
+def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed, after_rereading: AfterRereading) -> None:
+    read = {}
+    damaged = {}
+    over_budget = []
     for log in batch:
         log.over_budget = ""  # a newer reader gets another try
-    for log, outcome in analyse_each(batch, index_of):
+    for log, outcome in analyse_each(batch, read_facts):
         if isinstance(outcome, OverBudget):
             # What an earlier reader found in it stays.
             over_budget.append(log.pk)
@@ -177,11 +200,11 @@ def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed) -> None:
     with actor.acting(Role.ADMIN):
         # Fetched again under the lock: one may have been deleted, restricted or cited since.
         logs = list(Log.objects.of(actor.workspace).filter(pk__in=[*read, *damaged], state=Log.State.PRESENT))
-        done.damaged += [{"digest": log.digest, "reason": damaged[log.pk]} for log in logs if log.pk in damaged]
+        done.damaged += [Damage(log.digest, damaged[log.pk]) for log in logs if log.pk in damaged]
         fresh = [log for log in logs if log.pk in read]
         rebuild_logs(actor.workspace, fresh, read)
         Log.objects.filter(pk__in=over_budget).update(over_budget=PARSING)
-        logs_reread.send(Log, actor=actor, logs=fresh)
+        after_rereading(actor, fresh)
     done.logs += len(fresh)
 
 
@@ -194,8 +217,12 @@ def _under_lock(actor: Actor, batches: Iterator[list], step: Callable[[list], ob
             step(batch)
 
 
-def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
-    """Each batch is a transaction of its own, so the portal stays in use and an interrupted run does no harm."""
+def reindex(actor: Actor, progress: Callable[[Reindexed], object], after_rereading: AfterRereading) -> Reindexed:
+    """Rebuilds a workspace's index from its envelopes and logs.
+
+    A newer reader may number a log's events differently, so `after_rereading` must discard what higher packages
+    derived from them. Each batch is a transaction, so the portal stays in use and an interrupted run does no harm.
+    """
     actor.require(Role.ADMIN)
     workspace = actor.workspace
     done = Reindexed()
@@ -217,7 +244,7 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
     _restore_statements(actor)
     _under_lock(actor, with_envelopes(Statement.objects.of(workspace)), reindex_statements)
     for logs in in_batches(Log.objects.of(workspace).filter(state=Log.State.PRESENT), BATCH):
-        _reindex_logs(actor, logs, done)
+        _reindex_logs(actor, logs, done, after_rereading)
         progress(done)
     _under_lock(actor, in_batches(Log.objects.of(workspace), BATCH), regroup)
     _under_lock(actor, in_batches(linked_subjects(workspace).only("pk"), BATCH), sum_up)
@@ -226,19 +253,10 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object]) -> Reindexed:
     return done
 
 
-# Whether the index is what the stored bytes give.
-#
-# Each check runs one step of `reindex` on a few rows, compares them before and after, and rolls the step back. So no
-# second copy of the logic exists, and whatever is found here is mended by `reindex`. The step holds the write lock,
-# so no other write can come between the two pictures. Logs are read before the lock is taken.
-
-
-# By a row's digest, its values by name.
-Picture = dict[str, dict[str, Any]]
-
-
 @dataclass(frozen=True)
 class Mismatch:
+    """A row that differs from what the stored bytes give."""
+
     digest: str
     # By name, the value that is stored and the one that was derived.
     values: dict[str, tuple[Any, Any]]
@@ -249,6 +267,7 @@ class Mismatch:
 
 
 def _try_out(workspace: Workspace, picture: Callable[[], Picture], step: Callable[[], object]) -> list[Mismatch]:
+    """Runs the step, rolls it back, and returns what it would have changed."""
     with writing(workspace):
         stored = picture()
         step()
@@ -271,7 +290,7 @@ def _columns(rows: QuerySet, key: str, ignored: Collection[str] = ()) -> Picture
 
 def _spell_components(picture: Picture) -> Picture:
     """Gives components by what their rows say. A log's are paired with the events that first show them."""
-    listed = {number for row in picture.values() for number in row["components"]}
+    listed = set().union(*(row["components"] for row in picture.values()))
     rows = Component.objects.filter(pk__in=listed).values_list("pk", "workspace", *components.Component._fields)
     spelled = {pk: tuple(columns) for pk, *columns in rows}
     for row in picture.values():
@@ -290,7 +309,7 @@ def _links(rows: QuerySet, *columns: str) -> dict[int, list[tuple]]:
 
 
 def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]:
-    """Their columns, standing, subjects and citations. Give only statements whose envelopes are sound."""
+    """Checks statements' columns, trust, subjects and citations. Their envelopes must be sound."""
     statements = Statement.objects.of(workspace).filter(pk__in=ids)
 
     def picture() -> Picture:
@@ -311,10 +330,10 @@ def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatc
 
 
 def check_logs(workspace: Workspace, logs: Iterable[Log]) -> list[Mismatch]:
-    """Their facts and components. A log whose stored copy does not open is left to the check of bodies."""
+    """Checks logs' facts and components. A log whose stored copy does not open is passed over."""
     readings = {}
     mismatches = []
-    for log, outcome in analyse_each((log for log in logs if log.over_budget != PARSING), index_of):
+    for log, outcome in analyse_each((log for log in logs if log.over_budget != PARSING), read_facts):
         if isinstance(outcome, OverBudget):
             mismatches.append(Mismatch(log.digest, {"over_budget": (log.over_budget, PARSING)}))
         elif not isinstance(outcome, Refusal):
@@ -331,7 +350,7 @@ def check_logs(workspace: Workspace, logs: Iterable[Log]) -> list[Mismatch]:
 
 
 def check_sessions(workspace: Workspace, log_ids: Collection[int]) -> list[Mismatch]:
-    """For each of these logs: which session it is in, what that session's row says, and whether it counts as cited."""
+    """Checks which session each log is in, what that session's row says, and whether the log counts as cited."""
     logs = Log.objects.of(workspace).filter(pk__in=log_ids)
 
     def picture() -> Picture:
@@ -344,7 +363,7 @@ def check_sessions(workspace: Workspace, log_ids: Collection[int]) -> list[Misma
 
 
 def check_subjects(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]:
-    """What their rows sum up of their evidence and logs."""
+    """Checks what subjects' rows sum up of their evidence and logs."""
     subjects = linked_subjects(workspace).filter(pk__in=ids)
 
     def picture() -> Picture:

@@ -1,4 +1,7 @@
-"""How higher packages take part in an act of this one."""
+"""Where higher packages take part in an import. Imports run one way, so this package cannot call them.
+
+Each signal names its receivers, which their apps' `ready` connects.
+"""
 
 from typing import Any
 
@@ -6,18 +9,24 @@ from django.core.exceptions import ImproperlyConfigured
 from django.dispatch import Signal
 
 # With `workspace` and the `prepared` logs that are new, before the write lock is taken.
+# Receiver: reviews.retention.apps.on_logs_staged.
 logs_staged = Signal()
+
 # With `actor`, `logs` and by digest those as `prepared`, in the import's transaction, before anyone can read them.
+# Receivers: reviews.assessments.findings.expect and reviews.retention.apps.on_logs_arrived.
 logs_arrived = Signal()
-# With `actor`, `connection` and `digests`, when a sync has found erased logs in a registry that allows erasing.
-erased_logs_found = Signal()
-# With `workspace` and the ids of `statements` that arrived or changed their standing, inside that transaction.
+
+# With `workspace` and the ids of `statements` that arrived or whose trust changed, inside that transaction.
+# Receiver: evidence.runtime.receipts.revise_awaiting.
 statements_revised = Signal()
 
+# With `actor`, `origin` and `files`, from an import that is no sync, before it replaces what was known of them.
+# Receiver: evidence.sync.pull.on_import.
+copies_read = Signal()
 
-# With `actor` and `logs`, inside the transaction of `reindex`. Their events may have moved, so whatever a higher
-# package derived from them is due again.
-logs_reread = Signal()
+# With `actor`, `connection` and `digests`, when a sync has found erased logs in a registry that allows erasing.
+# Receiver: reviews.retention.apps.on_erased_logs_found.
+erased_logs_found = Signal()
 
 # What the receivers in `reviews.retention.apps` return.
 RETENTION_HAS_ACTED = object()

@@ -65,7 +65,7 @@ def evidence(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     if "download" in request.GET:
         return download(bytes(envelope.body), f"{envelope.digest}.json", "application/json")
     statement = envelope.statement
-    alone, payload = Keyring(actor.workspace).judge_alone(envelope), bytes(statement.payload)
+    alone, payload = Keyring(actor.workspace).verify_envelope(envelope), bytes(statement.payload)
     records = read_records(payload) if len(payload) <= LARGEST_INDENTED else []
     context = {
         "envelope": envelope,

@@ -109,7 +109,8 @@ def _seal(actor: Actor, execution: Execution) -> None:
     data = log_of(execution, events)
     prepared = prepare_log(data)
     subject, predicate = subject_of(execution, prepared.digest), predicate_of(execution, events, prepared.digest)
-    prepared.facts |= {"owner": execution.reporter.username, "repository": subject.repository[:LONGEST_ID]}
+    prepared.facts.owner = execution.reporter.username
+    prepared.facts.repository = subject.repository[:LONGEST_ID]
     with staging(workspace, [prepared]) as staged, actor.acting():
         execution = Execution.objects.select_for_update().get(pk=execution.pk)
         _require_unerased(execution)

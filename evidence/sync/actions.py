@@ -188,7 +188,7 @@ def sync_many(actor: Actor, connections: Sequence[Connection], *, full: bool = F
         if tally.rejected and _holds_awaited_logs(connection):
             with contextlib.suppress(Refusal):
                 again = sync(actor, connection)
-                tally.logs["new"] += again.logs["new"]
+                tally.logs.new += again.logs.new
                 tally.rejected = again.rejected
     return sum(tallies.values(), Tally()), errors
 

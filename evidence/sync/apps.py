@@ -13,7 +13,7 @@ class SyncConfig(features.PortalAppConfig):
     }
 
     def ready(self) -> None:
-        from evidence.records.copies import copies_read
+        from evidence.records.signals import copies_read
         from evidence.sync.pull import on_import
 
         copies_read.connect(on_import)

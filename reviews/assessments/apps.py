@@ -14,8 +14,7 @@ class AssessmentsConfig(features.PortalAppConfig):
     }
 
     def ready(self) -> None:
-        from evidence.records.signals import logs_arrived, logs_reread
+        from evidence.records.signals import logs_arrived
         from reviews.assessments import findings
 
         logs_arrived.connect(findings.expect)
-        logs_reread.connect(findings.forget)

@@ -183,7 +183,9 @@ def _evidence_rows(workspace: Workspace, statements: list[Statement]) -> list[di
         {
             "statement": statement,
             "signers": [key for key in keyring.keys if key.pk in statement.signers],
-            "envelopes": [(envelope, keyring.judge_alone(envelope).trust) for envelope in statement.envelopes.all()],
+            "envelopes": [
+                (envelope, keyring.verify_envelope(envelope).trust) for envelope in statement.envelopes.all()
+            ],
         }
         for statement in statements
     ]

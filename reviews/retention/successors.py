@@ -62,10 +62,10 @@ def _erased_openings(workspace: Workspace, starts: Collection[datetime]) -> dict
 
 def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None:
     """Does the reading that `repeating` needs, before the write lock is taken."""
-    dated = [log for log in prepared if log.facts["started_at"]]
-    erased = _erased_openings(workspace, {log.facts["started_at"] for log in dated})
+    dated = [log for log in prepared if log.facts.started_at]
+    erased = _erased_openings(workspace, {log.facts.started_at for log in dated})
     for log in dated:
-        if counts := {count for count, _ in erased[log.facts["started_at"]]}:
+        if counts := {count for count, _ in erased[log.facts.started_at]}:
             with contextlib.suppress(Refusal):
                 found = budget.run(openings, cipher.decrypt(log.ciphertext, log.key), counts)
                 log.openings = {count: mark(opening, OPENING_MARK_LENGTH) for count, opening in found.items()}

@@ -24,5 +24,5 @@ def show_progress(done: Reindexed) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     done = mend_index(args.actor, show_progress)
-    lines = ["{digest} keeps its old index. {reason}".format(**log) for log in done.damaged]
+    lines = [f"{log.digest} keeps its old index. {log.reason}" for log in done.damaged]
     return Answer("\n".join([*lines, _summary(done)]), dataclasses.asdict(done), NO if done.damaged else YES)

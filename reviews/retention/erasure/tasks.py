@@ -67,7 +67,7 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
     if Log.objects.of(workspace).filter(digest=copy.digest, state__in=Log.DELETED).exists():
         return False
     if not mentions_any(log.repository, erasure.mentions):
-        copy.facts["repository"] = log.repository
+        copy.facts.repository = log.repository
     with staging(workspace, [copy]) as staged, actor.acting():
         if not redactions.filter(original=log.digest, copy=copy.digest).exists():
             predicate = {

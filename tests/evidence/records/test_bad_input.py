@@ -27,9 +27,9 @@ def test_crowded_files_are_refused_but_an_indented_document_is_not(portal):
     indented = json.dumps(a_run().log, indent=2).encode().replace(b"\n", b"\n" * parse.MOST_LINES, 1)
     brackets = b"[" * (parse.MOST_PUNCTUATION + 1)
     tally = portal.take(b"x\n" * (parse.MOST_LINES + 1), brackets, indented)
-    lines, commas = (file["reason"] for file in tally.rejected)
+    lines, commas = (file.reason for file in tally.rejected)
     assert "2,000,000 lines" in lines and "20,000,000 commas" in commas
-    assert tally.logs["new"] == 1
+    assert tally.logs.new == 1
     assert portal.api("collector").put(f"logs/{sha256(brackets)}/", brackets).status_code == 413
 
 
@@ -46,8 +46,8 @@ def test_a_crash_on_one_file_stops_nothing_and_quotes_nothing(portal, monkeypatc
     monkeypatch.setattr(parse, "_examine_file", crash_on_private)
     tally = portal.take(b"private", a_run().data)
     (rejected,) = tally.rejected
-    assert "(KeyError)" in rejected["reason"] and "private" not in rejected["reason"]
-    assert tally.logs["new"] == 1
+    assert "(KeyError)" in rejected.reason and "private" not in rejected.reason
+    assert tally.logs.new == 1
 
 
 def test_common_mistakes_are_named_by_import_and_api_alike(portal):
@@ -60,7 +60,7 @@ def test_common_mistakes_are_named_by_import_and_api_alike(portal):
         "one a line": b"[" + envelope + b"]",
     }
     for cause, data in mistakes.items():
-        assert cause in portal.take(data).rejected[0]["reason"]
+        assert cause in portal.take(data).rejected[0].reason
         assert cause in api.post("evidence/", data).json()["detail"]
 
 

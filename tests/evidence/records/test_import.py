@@ -74,8 +74,8 @@ def test_json_lines_and_bundles_carry_one_statement(portal, envelope):
         {"mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json", "dsseEnvelope": json.loads(envelope)}
     )
     tally = portal.take(b"\xef\xbb\xbf" + envelope + b"\r\n\r\n{broken\r\n" + bundle.encode() + b"\r\n")
-    assert tally.evidence["new"] == 2
-    assert [file["reason"] for file in tally.rejected] == ["Line 3: It is not valid JSON."]
+    assert tally.evidence.new == 2
+    assert [file.reason for file in tally.rejected] == ["Line 3: It is not valid JSON."]
     assert Statement.objects.get().verified
     assert Envelope.objects.filter(digest=sha256(envelope)).exists()
 
@@ -111,7 +111,7 @@ def test_one_log_serves_several_subjects_each_under_any_of_its_digests(portal, r
     assert Subject.objects.filter(listed=True).count() == 2
 
 
-def test_keys_rejudge_what_is_stored(portal, run):
+def test_keys_reverify_what_is_stored(portal, run):
     key, pub = PrivateKey.generate(), portal.folder / "key.pub"
     pub.write_text(key.public.pem)
     portal.take(run.data, dsse.sign(portal.statement([run], COMMIT), key))
@@ -177,7 +177,7 @@ def test_every_ape_example_imports_and_displays(portal, corpus):
     files = [path.read_bytes() for path in sorted(corpus.glob("ape-examples/*/*.json"))]
     tally = portal.take(*(portal.producer.sign(json.loads(data)) if b'"_type"' in data else data for data in files))
     assert tally.rejected == []
-    assert tally.evidence["new"] + tally.logs["new"] == len(files) == 30
+    assert tally.evidence.new + tally.logs.new == len(files) == 30
     assert set(Statement.objects.values_list("kind", "trust")) == {
         ("process", "verified"),
         ("alignment", "verified"),

@@ -89,7 +89,7 @@ def test_a_gemini_subagent_keeps_its_parent_when_it_is_read_again(portal):
 @pytest.mark.parametrize("uploaded", [True, False])
 def test_a_log_that_is_too_costly_to_read_joins_its_session(portal, monkeypatch, uploaded):
     portal.take(ONE_RUN["snapshot"], stranger := a_run().data)
-    monkeypatch.setattr(parse, "index_of", costly.costly_upload)
+    monkeypatch.setattr(parse, "read_facts", costly.costly_upload)
     monkeypatch.setattr(parse, "_examine_file", costly.costly_import)
     transcript = lines(FIRST, claude_row("user", "long " * 50_000 + costly.GROWS, "2"))
     if uploaded:
