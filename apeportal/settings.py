@@ -91,7 +91,6 @@ INSTALLED_APPS = [
     "allauth",
     "allauth.account",
     "allauth.mfa",
-    "django_filters",
     "django_htmx",
     "pgtrigger",
 ]
@@ -120,7 +119,6 @@ TEMPLATES = [
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": [
-                "apeportal.web.templatetags.portal",
                 "apeportal.web.templatetags.portal",
                 "django.contrib.humanize.templatetags.humanize",
             ],

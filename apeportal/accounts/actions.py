@@ -15,7 +15,7 @@ from django.utils import timezone
 from apeportal.accounts.models import Membership, Token, User
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.trail.chain import record
-from apeportal.web.features import features
+from apeportal.wiring import apply_roles
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
@@ -54,12 +54,6 @@ def close_if_unused(user: User) -> None:
     _lock_account(user)
     if not user.memberships.exists():
         _start_afresh(user, None)
-
-
-def apply_roles(actor: Actor, user: User, roles: Iterable[str]) -> None:
-    """Has each feature take from the person what they may no longer have in the actor's workspace."""
-    for feature in features():
-        feature.on_roles_changed(actor, user, frozenset(roles))
 
 
 def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:

@@ -11,11 +11,12 @@ from django.db import transaction
 from django.http import HttpRequest
 from django.utils import timezone
 
-from apeportal.accounts.actions import apply_roles, close_if_unused
+from apeportal.accounts.actions import close_if_unused
 from apeportal.accounts.models import Membership, User
 from apeportal.errors import Forbidden
 from apeportal.trail.chain import record
 from apeportal.web.pages import refusal_page
+from apeportal.wiring import apply_roles
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import connection, models
-from django.db.models.base import ModelState
+from django.db.models import DEFERRED
 
 Row = TypeVar("Row", bound=models.Model)
 
 
 class Among(models.Lookup):
-    """As `__in`, for text. The values travel as one parameter."""
+    """The lookup `__among`, which is `__in` for many texts. The values travel as one parameter."""
 
     lookup_name = "among"
     prepare_rhs = False
@@ -31,14 +31,18 @@ def _stored_fields(model: type[models.Model]) -> list[models.Field]:
 
 @functools.cache
 def _defaults(model: type[models.Model]) -> dict[str, Any]:
-    return {field.attname: field.get_default() for field in _stored_fields(model)}
+    """Each column's default, in the order of the model's positional arguments."""
+    fields = model._meta.concrete_fields
+    return {field.attname: DEFERRED if field.generated else field.get_default() for field in fields}
 
 
 def new_row(model: type[Row], **columns: Any) -> Row:
-    """As `model(**columns)`, for `save_many`. Rows share their defaults: replace a list, never add to it."""
-    row = model.__new__(model)
-    row.__dict__ = {"_state": ModelState(), **_defaults(model), **columns}
-    return row
+    """Makes a row for `save_many`, in half the time of `model(**columns)`. Give a foreign key as `NAME_id`.
+
+    Rows share their defaults: replace a list, never add to it.
+    """
+    values = _defaults(model) | columns
+    return model(*values.values())
 
 
 def copy_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -64,7 +68,8 @@ def save_many(rows: Sequence[models.Model]) -> None:
     if not rows:
         return
     model = type(rows[0])
-    table, fields = model._meta.db_table, _stored_fields(model)
+    table = model._meta.db_table
+    fields = _stored_fields(model)
     with connection.cursor() as cursor:
         if stored := [row.pk for row in rows if row.pk]:
             cursor.execute(f"DELETE FROM {table} WHERE id = ANY(%s::bigint[])", [stored])
@@ -74,5 +79,7 @@ def save_many(rows: Sequence[models.Model]) -> None:
                 [table, len(new)],
             )
             for row, (pk,) in zip(new, cursor.fetchall(), strict=True):
-                row.pk, row._state.adding = pk, False
-    copy_rows(model, [field.attname for field in fields], zip(*(_column(field, rows) for field in fields), strict=True))
+                row.pk = pk
+                row._state.adding = False
+    columns = [_column(field, rows) for field in fields]
+    copy_rows(model, [field.attname for field in fields], zip(*columns, strict=True))

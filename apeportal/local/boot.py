@@ -1,4 +1,4 @@
-"""From nothing to a migrated database."""
+"""Starting up: loading Django, connecting to the database, and migrating it."""
 
 import contextlib
 import time
@@ -57,11 +57,14 @@ def apply_migrations() -> None:
 
 
 def start_database(*, migrate: bool = True) -> None:
-    """Refuses, having changed nothing, if the database, the root secret or the log store is missing or foreign."""
+    """Connects, migrates and does the start-up work.
+
+    Refuses, having changed nothing, if the database, the root secret or the log store is missing or foreign.
+    """
     from apeportal.db.locks import exclusively
     from apeportal.local import identity
     from apeportal.storage import ownership
-    from apeportal.web.features import features
+    from apeportal.wiring import finish_start_up
 
     # Asked twice, since another first start may make the database and then label the store in between.
     if is_database_absent() and ownership.is_used() and is_database_absent():
@@ -73,12 +76,11 @@ def start_database(*, migrate: bool = True) -> None:
             return
         apply_migrations()
         identity.adopt_parts()
-    for feature in features():
-        feature.on_start()
+    finish_start_up()
 
 
 def check_parts() -> None:
-    """For a web or worker process, which may be started again long after `up` or `serve` made its own check."""
+    """Checks the root secret and the log store. A web or worker process may start long after `up` checked them."""
     load_django()
     from apeportal.local import identity
 

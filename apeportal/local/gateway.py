@@ -10,11 +10,11 @@ import contextlib
 import io
 import json
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from asgiref.wsgi import WsgiToAsgiInstance
 from django.conf import settings
 from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
@@ -68,7 +68,7 @@ class Patience:
         self.left = min(self.most, self.left + size / SLOWEST_BYTES_A_SECOND)
 
 
-class Memory:
+class BodyMemory:
     """Limits the bytes that wait for clients. A small body is never refused."""
 
     def __init__(self) -> None:
@@ -132,12 +132,30 @@ class Reply:
 
 
 def _environ(scope: Message) -> Environ:
-    # WSGI spells hyphens and underscores alike, which would let a client forge a proxy's header.
-    headers = [(name, value) for name, value in scope["headers"] if b"_" not in name]
-    adapter: Any = WsgiToAsgiInstance(None)
-    adapter.scope = scope | {"headers": headers, "query_string": b""}  # asgiref takes only an ASCII query
-    environ = adapter.build_environ(adapter.scope, io.BytesIO())
-    return environ | {"QUERY_STRING": scope["query_string"].decode("latin-1")}
+    """The WSGI environment of an ASGI request, with an empty body."""
+    host, port = scope["server"]
+    environ = {
+        "REQUEST_METHOD": scope["method"],
+        "SCRIPT_NAME": "",
+        "PATH_INFO": scope["path"].encode().decode("latin-1"),
+        "QUERY_STRING": scope["query_string"].decode("latin-1"),
+        "SERVER_PROTOCOL": f"HTTP/{scope['http_version']}",
+        "SERVER_NAME": host,
+        "SERVER_PORT": str(port),
+        "wsgi.url_scheme": scope.get("scheme", "http"),
+        "wsgi.input": io.BytesIO(),
+    }
+    if scope.get("client"):
+        environ["REMOTE_ADDR"] = scope["client"][0]
+    headers = defaultdict(list)
+    for name, value in scope["headers"]:
+        if b"_" in name:  # WSGI spells hyphens and underscores alike, which would let a client forge a proxy's header
+            continue
+        key = name.decode("latin-1").upper().replace("-", "_")
+        if key not in ("CONTENT_LENGTH", "CONTENT_TYPE"):
+            key = f"HTTP_{key}"
+        headers[key].append(value.decode("latin-1"))
+    return environ | {key: ",".join(values) for key, values in headers.items()}
 
 
 def _is_known_caller(environ: Environ) -> bool:
@@ -173,11 +191,11 @@ class Gateway:
         self.slow_gate_threads = ThreadPoolExecutor(THREADS_IN_A_POOL, "slow gate")
         self.api_threads = _pool("api", few_at_a_time)
         self.page_threads = _pool("page", few_at_a_time)
-        self.incoming = Memory()
-        self.outgoing = Memory()
+        self.incoming = BodyMemory()
+        self.outgoing = BodyMemory()
 
     def _in_thread(self, environ: Environ, function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
-        """Uploads that wait their turn to write, and pages that wait for a forge, leave the gate its own threads."""
+        """Calls a function in the pool for this kind of request. Uploads and pages that wait cannot starve the gate."""
         path = environ["PATH_INFO"]
         if path.startswith((GATE, "/healthz")):
             threads = self.gate_threads
@@ -244,7 +262,7 @@ class Gateway:
             has_more = message["more_body"]
 
     async def _send(self, environ: Environ, reply: Reply, send: Send) -> None:
-        """Ending before the last block closes the connection, so a cut download never looks whole."""
+        """Sends the response. Giving up midway closes the connection, so a cut download never looks whole."""
         if reply.is_complete and len(reply.block) <= BLOCK:
             await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
             await send({"type": "http.response.body", "body": reply.block})

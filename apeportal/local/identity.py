@@ -27,6 +27,7 @@ CONCEALED_COLUMNS = {
     "semantic_evaluator": "key",
     "notices_channel": "address",
 }
+# The tables whose rows own files in the log store. Backups list their models, in `BLOB_MODELS`.
 BLOB_TABLES = ("records_log", "retention_note", "runtime_delivery", "jobs_jobfile")
 
 
@@ -35,7 +36,7 @@ class WrongPart(Unavailable):
 
 
 def rows_of(table: str, query: str) -> list[tuple]:
-    """No rows if the table is not there."""
+    """Runs a query in which `{table}` stands for the table. There are no rows if the table does not exist."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT to_regclass(%s)", [table])
         if cursor.fetchone()[0] is None:
@@ -50,7 +51,7 @@ def database_label() -> Label | None:
 
 
 def portal_id() -> UUID | None:
-    """A portal is named after its default workspace, so that backups from before labels name theirs too."""
+    """The portal's id. It is the default workspace's, so that a database from before labels has one too."""
     if label := database_label():
         return label.portal
     rows = rows_of("workspaces_workspace", "SELECT uuid FROM {table} WHERE name = 'default'")
@@ -103,7 +104,7 @@ def _opens(blob: str, key: bytes) -> bool:
     return True
 
 
-def holds_own_files() -> bool | None:
+def has_own_files() -> bool | None:
     """Whether the store has this database's newest blobs and ledger entry. None if the database names no file."""
     newest = "SELECT blob, key FROM {table} WHERE blob <> '' AND key IS NOT NULL ORDER BY id DESC LIMIT 50"
     blobs = [row for table in BLOB_TABLES for row in rows_of(table, newest)]
@@ -120,7 +121,9 @@ def holds_own_files() -> bool | None:
 
 
 def store_problem() -> str:
-    ours, found = database_label(), ownership.read_label()
+    """Why the log store is not this portal's, as the end of a sentence. Empty if it is."""
+    ours = database_label()
+    found = ownership.read_label()
     if found and found.portal != portal_id():
         return "belongs to another portal"
     if found and ours and found.store != ours.store:
@@ -129,12 +132,12 @@ def store_problem() -> str:
         return ""
     if ours:
         return f"has lost its {store.LABEL}, or is another portal's" if ownership.is_used() else "is missing or empty"
-    holds_files = holds_own_files()
-    if holds_files:
+    has_files = has_own_files()
+    if has_files:
         return ""
     if ownership.is_used():
         return "does not hold this database's files, so it is another portal's"
-    return "" if holds_files is None else "is missing or empty"
+    return "" if has_files is None else "is missing or empty"
 
 
 def require_own_store() -> None:

@@ -52,10 +52,6 @@ def workers() -> None:
             pass
 
 
-if __name__ in ("__main__", "__mp_main__"):  # the latter in each of granian's workers
-    # httpx loads its own command line, with rich and click, if it can.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
-
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
     if name == "web":

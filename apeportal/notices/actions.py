@@ -51,26 +51,36 @@ def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, p
     )
 
 
-def service_at(address: str) -> Any:
-    """Apprise's plugin for the address, or None."""
+def service_at(address: str, recipient: str = "") -> Any:
+    """Apprise's plugin for the address, or None. With a recipient, it mails that person and nobody else."""
     import apprise  # slow to load
 
     apprise.logger.disabled = True  # its warnings can quote the address
-    return apprise.Apprise.instantiate(address, asset=apprise.AppriseAsset(app_id="apeportal", app_desc="apeportal"))
+    options = apprise.plugins.url_to_dict(address)
+    if options is None:
+        return None
+    if recipient:
+        options |= {"targets": [recipient], "cc": None, "bcc": None}
+    asset = apprise.AppriseAsset(app_id="apeportal", app_desc="apeportal")
+    service = apprise.Apprise.instantiate(options.copy(), asset=asset)
+    if service is not None and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        # Left to itself, the service would cut or refuse a long message.
+        return apprise.Apprise.instantiate(options | {"overflow": "split"}, asset=asset)
+    return service
 
 
 def send(channel: Channel, title: str, body: str, recipient: str = "") -> bool:
+    """Sends one message now, and notes on the channel how that went."""
     import apprise
 
-    service = service_at(secrets.reveal(channel.address).decode())
-    if service and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
-        service.overflow_mode = apprise.OverflowMode.SPLIT  # or the service would cut or refuse a long message
-    if service and recipient:
-        service.targets, service.cc, service.bcc = [(False, recipient)], set(), set()
+    service = service_at(secrets.reveal(channel.address).decode(), recipient)
     # Only Apprise itself, not its plugin, escapes text for a service that takes HTML, and catches the plugin's errors.
     sent = bool(service and apprise.Apprise(service).notify(title=title, body=body, body_format="text"))
-    failure = {"error": f"{channel.service} could not be reached, or refused the message."}
-    Channel.objects.filter(pk=channel.pk).update(**{"error": "", "delivered_at": timezone.now()} if sent else failure)
+    row = Channel.objects.filter(pk=channel.pk)
+    if sent:
+        row.update(error="", delivered_at=timezone.now())
+    else:
+        row.update(error=f"{channel.service} could not be reached, or refused the message.")
     return sent
 
 

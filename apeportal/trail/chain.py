@@ -40,11 +40,13 @@ def _append_queued(workspace: Workspace) -> None:
 
 
 def record(actor: Actor, action: str, target: object = "", **details: Any) -> None:
-    """Call inside the act's transaction. The trail cannot be erased, so give it no log text and no search term.
+    """Adds an entry to the trail. Call it inside the act's transaction.
 
+    The trail cannot be erased, so give it no log text and no search term.
     A reader has no transaction, and does not wait for a writer's. Its entry is then queued, and chained afterwards.
     """
-    workspace, is_reader = actor.workspace, not connection.in_atomic_block
+    workspace = actor.workspace
+    is_reader = not connection.in_atomic_block
     act = QueuedEntry(
         workspace=workspace,
         at=timezone.now(),
@@ -67,6 +69,7 @@ def record(actor: Actor, action: str, target: object = "", **details: Any) -> No
 
 
 def chain_queued(workspace: Workspace) -> None:
+    """Moves queued entries into the chain, unless a writer has its lock."""
     if _queued(workspace):
         with transaction.atomic():
             if try_lock_until_commit(f"trail {workspace.pk}", READER_PATIENCE):
@@ -74,11 +77,14 @@ def chain_queued(workspace: Workspace) -> None:
 
 
 def chain_problems(workspace: Workspace) -> Iterator[str]:
-    sequence, previous = 0, ""
+    """Checks each entry's hash, and its link to the one before."""
+    sequence = 0
+    previous = ""
     for entry in Entry.objects.of(workspace).order_by("sequence").iterator(200):
         entry.workspace = workspace
         if entry.sequence != sequence + 1 or entry.previous != previous:
             yield f"Trail entry {entry.sequence} does not follow entry {sequence}: entries were removed or moved."
         if entry.hash != entry.expected_hash():
             yield f"Trail entry {entry.sequence} was edited."
-        sequence, previous = entry.sequence, entry.hash
+        sequence = entry.sequence
+        previous = entry.hash

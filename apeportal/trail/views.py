@@ -4,7 +4,8 @@ from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
 from apeportal.trail.chain import TRAIL_READERS
-from apeportal.trail.exports import FORMATS, Filters, export_trail
+from apeportal.trail.exports import FORMATS, export_trail
+from apeportal.trail.filters import TrailFilter
 from apeportal.web.listing import long_listing
 from apeportal.web.pages import page, streamed_download
 from apeportal.workspaces.actors import Actor
@@ -22,7 +23,7 @@ SELECT action FROM found WHERE action IS NOT NULL
 
 @page(*TRAIL_READERS)
 def trail(request: HttpRequest, actor: Actor) -> HttpResponseBase:
-    filters = Filters(request.GET)
+    filters = TrailFilter(request.GET)
     if request.method == "POST":
         format_ = request.POST.get("format", "")
         return streamed_download(

@@ -18,7 +18,7 @@ class Parser(BaseParser):
     media_type = "application/json"
 
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
-        request = parser_context["request"]._request
+        request = parser_context["request"]
         if content_length(request) > LARGEST_JSON:
             raise TooLarge(f"The body is over the limit of {LARGEST_JSON >> 20} MB for JSON.")
         try:

@@ -1,4 +1,8 @@
-"""A form that is sent twice, by a double click or a reload, is done once."""
+"""A form that is sent twice, by a double click or a reload, is done once.
+
+Django masks the CSRF token afresh for every page that it renders, and accepts no form without one. So the token and
+the fields together identify a submission, and no template or view has to take part.
+"""
 
 import hashlib
 import json
@@ -8,62 +12,17 @@ from typing import Any
 
 import msgspec
 from django.contrib import messages
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
-from django.utils.crypto import salted_hmac
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
 from apeportal.db.locks import exclusively
 from apeportal.errors import Conflict
-from apeportal.storage import cipher
 from apeportal.web.models import Memo
 from apeportal.web.pages import Handler, actor_of, refusal_page
-
-# Short-lived values that one request leaves for a later one.
-#
-# Each is encrypted under a key made from its name, which is not stored. A name holds something random that only the
-# browser has, so a memo cannot be read from the database or a backup, even with the root secret.
-
-
-def _digest(name: str) -> str:
-    return salted_hmac("apeportal.web.memos.digest", name, algorithm="sha256").hexdigest()
-
-
-def _key(name: str) -> bytes:
-    return salted_hmac("apeportal.web.memos.key", name, algorithm="sha256").digest()
-
-
-def _named(name: str) -> QuerySet[Memo]:
-    return Memo.objects.filter(digest=_digest(name))
-
-
-def write(name: str, value: bytes, lifetime: timedelta) -> None:
-    now = timezone.now()
-    Memo.objects.filter(expires_at__lte=now).delete()
-    Memo(digest=_digest(name), ciphertext=cipher.encrypt(value, _key(name)), expires_at=now + lifetime).save()
-
-
-def read(name: str) -> bytes | None:
-    memo = _named(name).filter(expires_at__gt=timezone.now()).first()
-    return cipher.decrypt(bytes(memo.ciphertext), _key(name)) if memo else None
-
-
-def discard(name: str) -> bool:
-    """True for the one caller that removed it."""
-    removed, _ = _named(name).delete()
-    return removed > 0
-
-
-# A form that is sent twice, by a double click or a reload, is done once.
-#
-# Django masks the CSRF token afresh for every page that it renders, and accepts no form without one. So the token and
-# the fields together identify a submission, and no template or view has to take part.
-
 
 REMEMBERED_FOR = timedelta(days=1)
 CARRIED_FOR = timedelta(minutes=5)
@@ -77,7 +36,7 @@ INTERRUPTED = (
 STARTED = b"started"
 
 
-class Answer(msgspec.Struct):
+class StoredResponse(msgspec.Struct):
     """What a repeat of the submission gets."""
 
     status: int
@@ -92,13 +51,13 @@ def once_per_submission(handle: Handler) -> Handler:
         if name is None:
             return handle(request)
         with exclusively(f"submission {name}", wait=True):
-            stored = read(name)
+            stored = Memo.read(name)
             if stored is None:
                 return _answer_first(request, handle, name)
             if stored == STARTED:
-                discard(name)
+                Memo.discard(name)
                 return refusal_page(request, Conflict(INTERRUPTED))
-            return _answer_repeat(request, msgspec.msgpack.decode(stored, type=Answer))
+            return _answer_repeat(request, msgspec.msgpack.decode(stored, type=StoredResponse))
 
     return middleware
 
@@ -123,28 +82,28 @@ def _identify(request: HttpRequest) -> str | None:
 
 
 def _answer_first(request: HttpRequest, handle: Handler, name: str) -> HttpResponse:
-    write(name, STARTED, REMEMBERED_FOR)
+    Memo.write(name, STARTED, REMEMBERED_FOR)
     earlier_messages = len(_waiting_messages(request))
     response = handle(request)
     if answer := _answer_to_keep(request, response, earlier_messages):
-        write(name, msgspec.msgpack.encode(answer), REMEMBERED_FOR)
+        Memo.write(name, msgspec.msgpack.encode(answer), REMEMBERED_FOR)
         _supersede_earlier(request, name)
     elif response.status_code != 500:
-        discard(name)
+        Memo.discard(name)
     return response
 
 
 def _supersede_earlier(request: HttpRequest, name: str) -> None:
-    """Only a page's latest submission can be repeated. Going back to an earlier choice is a new act."""
+    """Forgets the page's earlier submission, since going back to an earlier choice is a new act."""
     latest = f"latest {request.user.pk} {_page_token(request)}"
-    earlier = read(latest)
+    earlier = Memo.read(latest)
     if earlier and earlier.decode() != name:
-        discard(earlier.decode())
-    write(latest, name.encode(), REMEMBERED_FOR)
+        Memo.discard(earlier.decode())
+    Memo.write(latest, name.encode(), REMEMBERED_FOR)
 
 
-def _answer_to_keep(request: HttpRequest, response: HttpResponse, earlier_messages: int) -> Answer | None:
-    """None if the form was refused or only read something, so that it can be sent again."""
+def _answer_to_keep(request: HttpRequest, response: HttpResponse, earlier_messages: int) -> StoredResponse | None:
+    """What to answer a repeat with. None if the form was refused or only read something, and can be sent again."""
     if response.status_code >= 400 or response.streaming or "Content-Disposition" in response:
         return None
     actor = actor_of(request)
@@ -158,8 +117,8 @@ def _answer_to_keep(request: HttpRequest, response: HttpResponse, earlier_messag
     return None if refused else _copy(response, told)
 
 
-def _answer_repeat(request: HttpRequest, answer: Answer) -> HttpResponse:
-    """The browser drops the first answer of a double click, and the messages that came with it."""
+def _answer_repeat(request: HttpRequest, answer: StoredResponse) -> HttpResponse:
+    """Sends the stored answer and its messages again, since a browser drops the first answer of a double click."""
     waiting = _waiting_messages(request)
     for level, text in answer.messages:
         if (level, text) not in waiting:
@@ -171,8 +130,8 @@ def _answer_repeat(request: HttpRequest, answer: Answer) -> HttpResponse:
     return response
 
 
-def _copy(response: HttpResponse, told: list[tuple[int, str]]) -> Answer:
-    return Answer(response.status_code, dict(response.items()), response.content, told)
+def _copy(response: HttpResponse, told: list[tuple[int, str]]) -> StoredResponse:
+    return StoredResponse(response.status_code, dict(response.items()), response.content, told)
 
 
 def _waiting_messages(request: HttpRequest) -> list[tuple[int, str]]:
@@ -199,7 +158,7 @@ def repeatable(response: HttpResponse) -> HttpResponse:
 def redirect_carrying(request: HttpRequest, address: str, **named: str) -> HttpResponse:
     """Leads to a page that gets these values, such as a new token, from `take_carried`, one time."""
     ticket = secrets.token_urlsafe(24)
-    write(_carried_name(request, ticket), msgspec.json.encode(named), CARRIED_FOR)
+    Memo.write(_carried_name(request, ticket), msgspec.json.encode(named), CARRIED_FOR)
     separator = "&" if "?" in address else "?"
     return HttpResponseRedirect(f"{address}{separator}{TICKET_PARAMETER}={ticket}")
 
@@ -208,8 +167,8 @@ def take_carried(request: HttpRequest) -> dict[str, str]:
     if TICKET_PARAMETER not in request.GET:
         return {}
     name = _carried_name(request, request.GET[TICKET_PARAMETER])
-    stored = read(name)
-    return msgspec.json.decode(stored) if stored and discard(name) else {}
+    stored = Memo.read(name)
+    return msgspec.json.decode(stored) if stored and Memo.discard(name) else {}
 
 
 def _carried_name(request: HttpRequest, ticket: str) -> str:

@@ -1,10 +1,5 @@
-from typing import TYPE_CHECKING
-
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS, Actor, Role
-
-if TYPE_CHECKING:
-    from apeportal.accounts.models import User
+from apeportal.workspaces.actors import READERS
 
 
 class DeskConfig(features.PortalAppConfig):
@@ -14,9 +9,3 @@ class DeskConfig(features.PortalAppConfig):
         features.Link("Work", 25, "My processes", "my-processes", ()),
     )
     schedule = {"reviews.desk.actions.announce_overdue": 60}
-
-    def on_roles_changed(self, actor: Actor, user: "User", roles: frozenset[str]) -> None:
-        from reviews.desk.actions import release_claims_of
-
-        if Role.REVIEWER not in roles:
-            release_claims_of(actor, user)

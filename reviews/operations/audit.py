@@ -43,14 +43,14 @@ from reviews.assessments.findings import forget, misreported
 from reviews.assessments.models import Screening
 from reviews.gate.models import GateRequest, SignOff
 from reviews.gate.soundness import discard_verdicts, misjudged
-from reviews.operations.backup_files import blob_models, blobs_of
+from reviews.operations.backup_files import BLOB_MODELS, blobs_of
 from reviews.reports.checkpoints import Checkpoint, checkpoint_problems, read_checkpoints
 from reviews.retention import ledger
 from reviews.retention.models import Deletion
 
 KEPT_PROBLEMS = 200
 LISTED_PROBLEMS = 10_000
-# How many rows are derived in one hold of the write lock.
+# How many rows are derived each time that the write lock is taken.
 ROWS_A_STEP = 100
 KEY_CHANGED = "Its key was changed."
 # The acts whose target is an envelope. Others name one in their details.
@@ -69,11 +69,11 @@ def _run_reindex(workspace: Workspace) -> str:
 def _envelope_problems(workspace: Workspace, statement: Statement) -> Iterator[str]:
     if not statement.envelopes.all():
         yield f"The envelope of statement {statement.digest} was removed. Upload it again."
-    held = statement.digest, statement.payload_type, bytes(statement.payload)
+    expected = statement.digest, statement.payload_type, bytes(statement.payload)
     for stored in statement.envelopes.all():
         if (envelope := reindex.parse_stored(stored)) is None:
             yield f"Envelope {stored.digest} was changed. {RESTORE}"
-        elif (envelope.statement_digest, storable(envelope.payload_type), envelope.payload) != held:
+        elif (envelope.statement_digest, storable(envelope.payload_type), envelope.payload) != expected:
             problem = f"The statement stored for envelope {stored.digest} is not the one that it carries."
             yield f"{problem} {_run_reindex(workspace)}"
 
@@ -111,14 +111,14 @@ def _removed_evidence(workspace: Workspace) -> Iterator[str]:
         When(action__in=ON_AN_ENVELOPE, then="target"), default=KT("details__evidence"), output_field=TextField()
     )
     named = Entry.objects.of(workspace).annotate(digest=Collate(name, "C"))
-    held = Envelope.objects.of(workspace).filter(digest=OuterRef("digest"))
-    lost = named.filter(digest__regex="^[0-9a-f]{64}$").filter(~Exists(held))
+    stored = Envelope.objects.of(workspace).filter(digest=OuterRef("digest"))
+    lost = named.filter(digest__regex="^[0-9a-f]{64}$").filter(~Exists(stored))
     for sequence, digest in lost.values_list("sequence", "digest"):
         yield f"Envelope {digest}, which trail entry {sequence} names, was removed. Upload it again."
 
 
 def _sign_off_problems(workspace: Workspace) -> Iterator[str]:
-    """Pages and reports show these rows, while the gate reads the statements."""
+    """Compares each sign-off's row, which pages and reports show, with its statement, which the gate reads."""
     for batch in in_batches(SignOff.objects.of(workspace).select_related("envelope__statement")):
         for row in batch:
             said = row.envelope.statement.claims.predicate
@@ -192,7 +192,7 @@ def _session_problems(workspace: Workspace) -> Iterator[str]:
 
 
 def _repository_problems(workspace: Workspace) -> Iterator[str]:
-    """Lists and patterns find a repository's work through its row."""
+    """Checks that each repository has its row, through which lists and patterns find its work."""
     rows = Repository.objects.of(workspace).filter(name=Collate(OuterRef("repository"), "C"))
     names = set(reindex.renamed_repositories(workspace).values_list("name", flat=True))
     for model, listed in (
@@ -216,7 +216,7 @@ def _subject_problems(workspace: Workspace) -> Iterator[str]:
 
 
 def _event_problems(workspace: Workspace) -> Iterator[str]:
-    """Events that are in no log: those of an unsealed execution, and late ones."""
+    """Checks the stored events that are in no log: those of an unsealed execution, and late ones."""
     waiting = Delivery.objects.of(workspace).exclude(blob="").exclude(key=None)
     for pk, execution, blob, key in waiting.order_by("pk").values_list("pk", "execution", "blob", "key").iterator():
         try:
@@ -228,10 +228,10 @@ def _event_problems(workspace: Workspace) -> Iterator[str]:
 
 
 def _other_file_problems(workspace: Workspace) -> Iterator[str]:
-    for model in blob_models():
+    for model in BLOB_MODELS:
         if model in (Log, Delivery):
             continue
-        for owned in blobs_of(model._base_manager.filter(workspace=workspace)):
+        for owned in blobs_of(model.objects.of(workspace)):
             if owned.is_lost():
                 yield f"The stored copy of {owned.description} is lost or changed. {GIVE_UP}"
     for name in ledger.lost_entries(workspace):
@@ -239,7 +239,7 @@ def _other_file_problems(workspace: Workspace) -> Iterator[str]:
 
 
 def _lost_envelopes(workspace: Workspace) -> Iterator[tuple[str, list[Checkpoint]]]:
-    """Envelopes that a sync once read and the portal no longer holds. No sync fetches them again, so this does."""
+    """Envelopes that a sync once read and the portal no longer has. No sync fetches them again, so this does."""
     for connection in Connection.objects.of(workspace):
         lost = connection.copies.filter(refusal="", path__contains=F("digest")).filter(path__contains=EVIDENCE)
         for model in (Envelope, Log):
@@ -248,7 +248,7 @@ def _lost_envelopes(workspace: Workspace) -> Iterator[tuple[str, list[Checkpoint
             try:
                 envelope = parse_envelope(connection.open().fetch(path))
             except Invalid:
-                continue  # a file of several envelopes, each of which is held under its own digest
+                continue  # a file of several envelopes, each of which is stored under its own digest
             except Refusal:
                 envelope = None
             if envelope and Statement.objects.of(workspace).filter(digest=envelope.statement_digest).exists():
@@ -262,7 +262,10 @@ def _lost_envelopes(workspace: Workspace) -> Iterator[tuple[str, list[Checkpoint
 def problems(
     workspace: Workspace, checkpoints: Iterable[Checkpoint] = (), progress: Progress = lambda checked: None
 ) -> Iterator[str]:
-    """`checkpoints` are those kept outside the portal. `progress` hears of each further batch that was checked."""
+    """Runs every check, and yields each problem in words.
+
+    `checkpoints` are those kept outside the portal. `progress` gets the size of each batch that was checked.
+    """
     for problem in chain_problems(workspace):
         yield f"{problem} {RESTORE}"
     outside = list(checkpoints)
@@ -286,13 +289,14 @@ def problems(
 
 @dataclass
 class Audit:
-    # The first of them.
+    # At most LISTED_PROBLEMS of them.
     problems: list[str]
     count: int
     checked: dict[str, int]
 
 
 def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progress = lambda checked: None) -> Audit:
+    """Checks the workspace, and records the outcome in the trail."""
     actor.require(*TRAIL_READERS)
     workspace = actor.workspace
     checked = {

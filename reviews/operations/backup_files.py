@@ -1,4 +1,12 @@
-"""The files of a backup."""
+"""The files of a backup, and the rows that own files in the log store.
+
+    logs/          the log store's blobs, which are ciphertext already
+    portal.enc     a zip, encrypted under the root secret: the database's dump, the store's other files, the manifest
+    portal.json    the portal's label. It is written last, so it marks a finished backup.
+    secret         only if asked for
+
+Release 0.1.0 wrote database.dump, logs/ and secret, all in the clear.
+"""
 
 import contextlib
 import functools
@@ -10,36 +18,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from django.apps import apps
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.utils.crypto import salted_hmac
 
 from apeportal.core.batching import in_batches
 from apeportal.core.home import scratch_folder
 from apeportal.errors import Invalid
+from apeportal.jobs.models import JobFile
 from apeportal.storage import cipher, store
 from apeportal.storage.cipher import Damaged
 from apeportal.storage.ownership import Label
 from apeportal.storage.secrets import SECRET_FILE
-from evidence.records.models import Log
+from apeportal.workspaces.models import WorkspaceModel
+from evidence.records.models import Log, Note
+from evidence.runtime.models import Delivery
 
-# The files of a backup.
-#
-#     logs/          the log store's blobs, which are ciphertext already
-#     portal.enc     a zip, encrypted under the root secret: the database's dump, the store's other files, the manifest
-#     portal.json    the portal's label. It is written last, so it marks a finished backup.
-#     secret         only if asked for
-#
-# Release 0.1.0 wrote database.dump, logs/ and secret, all in the clear.
+# Every model whose rows own a file in the log store, through the fields `blob` and `key`.
+BLOB_MODELS: tuple[type[WorkspaceModel], ...] = (JobFile, Log, Note, Delivery)
 
-
-DUMP, LOGS, ARCHIVE, MANIFEST = "database.dump", "logs", "portal.enc", "manifest.json"
+DUMP = "database.dump"
+LOGS = "logs"
+ARCHIVE = "portal.enc"
+MANIFEST = "manifest.json"
 BLOB_NAME = re.compile("[0-9a-f]{2}/[0-9a-f]{30}")
 CHUNK = 8 * 2**20
 
 
 def _chunk_key(secret: str, salt: bytes, number: int) -> bytes:
-    """Each chunk has its own, so none can be moved or taken from another backup."""
+    """The key of one chunk. Each has its own, so that no chunk can be moved or taken from another backup."""
     return salted_hmac("apeportal.backup", f"{salt.hex()} {number}", secret, algorithm="sha256").digest()
 
 
@@ -103,7 +109,7 @@ def _read_label(folder: Path) -> Label:
 
 
 def _enclosed_secret(folder: Path, secrets: list[str]) -> str:
-    """APEPORTAL_SECRET is used as it is given, and often ends with a line break if it came from a file."""
+    """The secret in the backup. A final line break is kept if a known secret has it, as APEPORTAL_SECRET can."""
     text = (folder / SECRET_FILE).read_text()
     return text if text in secrets else text.strip()
 
@@ -134,25 +140,23 @@ def opened(folder: Path, secrets: list[str]) -> Iterator[Backup]:
         yield backup
 
 
-def blob_models() -> list[type[Model]]:
-    return [model for model in apps.get_models() if any(field.name == "blob" for field in model._meta.fields)]
-
-
 def _owning(rows: QuerySet) -> QuerySet:
-    """A row gives its file up by forgetting the key. A log that is present has not, even if its key is lost."""
+    """The rows that still own a file: logs that are stored, even if their key is lost, and other rows with a key."""
     return rows.filter(state=Log.State.PRESENT) if rows.model is Log else rows.exclude(blob="").exclude(key=None)
 
 
 @dataclass(frozen=True)
 class OwnedBlob:
-    model: type[Model]
+    """A file in the log store, with the row that owns it."""
+
+    model: type[WorkspaceModel]
     pk: int
     blob: str
     key: bytes
 
     def row(self) -> QuerySet:
-        """Empty once the row has given the file up."""
-        return _owning(self.model._base_manager.filter(pk=self.pk, blob=self.blob))
+        """The owning row, or nothing once it has given the file up."""
+        return _owning(self.model.objects.filter(pk=self.pk, blob=self.blob))
 
     @property
     def description(self) -> str:
@@ -175,5 +179,5 @@ def blobs_of(rows: QuerySet) -> Iterator[OwnedBlob]:
 
 
 def owned_blobs() -> Iterator[OwnedBlob]:
-    for model in blob_models():
-        yield from blobs_of(model._base_manager.all())
+    for model in BLOB_MODELS:
+        yield from blobs_of(model.objects.all())

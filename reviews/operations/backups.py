@@ -31,16 +31,18 @@ from reviews.reports.checkpoints import broken_checkpoints
 from reviews.retention.deletion import finish_reading_before_reapply, reapply_ledger
 
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
-EMBEDDED_VERSION = 18
 BYTES_PER_WRITE = 64 * 2**20
 DEFAULT_WORKSPACE_ROW = re.compile(r"^\d+\t([0-9a-f-]{36})\tdefault\t", re.MULTILINE)
 NAMED_IN_A_REFUSAL = 5
 
 
 def _run(name: str, *arguments: str | Path) -> str:
-    """One of PostgreSQL's programs, connected to the portal's database. Another version needs its own, on the PATH."""
+    """Runs one of PostgreSQL's programs on the portal's database, and returns its output.
+
+    A server of another version than the embedded one needs its own programs, on the PATH.
+    """
     program = postgres.program(name)
-    if connection.connection.info.server_version // 10_000 != EMBEDDED_VERSION:
+    if connection.connection.info.server_version // 10_000 != postgres.VERSION:
         program = Path(shutil.which(name) or program)
     options = (option for option in connection.connection.pgconn.info if option.envvar and option.val)
     environment = os.environb | {option.envvar: option.val for option in options}
@@ -55,7 +57,7 @@ def _record_everywhere(action: str, **details: object) -> None:
         record(Actor.operator(workspace), action, **details)
 
 
-def _in_writes(files: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
+def _batches_by_size(files: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
     batch: dict[str, bytes] = {}
     size = 0
     for name, data in files:
@@ -76,10 +78,10 @@ def _read_stored(names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
 
 
 def _copy_blobs(names: Iterable[str], folder: Path, manifest: dict[str, str]) -> None:
-    """Copies those that the manifest lacks, and adds them to it."""
+    """Copies the blobs that the manifest lacks into the backup, and adds them to the manifest."""
     target = FolderStorage(location=folder / LOGS)
     wanted = (name for name in names if BLOB_NAME.fullmatch(name) and name not in manifest)
-    for batch in _in_writes(_read_stored(wanted)):
+    for batch in _batches_by_size(_read_stored(wanted)):
         target.save_durably(batch)
         manifest.update({name: hashlib.sha256(data).hexdigest() for name, data in batch.items()})
 
@@ -134,7 +136,10 @@ def _write_backup(folder: Path, *, with_secret: bool) -> int:
 
 
 def back_up(folder: Path, *, with_secret: bool = False) -> int:
-    """Safe while the portal runs. Returns how many blobs it copied. If it fails, it leaves the folder empty."""
+    """Makes a backup in an empty folder, and returns how many blobs it copied.
+
+    It is safe while the portal runs. If it fails, it leaves the folder empty.
+    """
     if folder.exists() and any(folder.iterdir()):
         raise Conflict(f"{folder} is not empty. Each backup needs a folder of its own.")
     if store.is_local() and folder.resolve().is_relative_to(Path(store.address()).resolve()):
@@ -168,7 +173,7 @@ def _portal_of(backup: Backup) -> UUID:
 def _refuse_if_unsafe(backup: Backup, *, replace: bool) -> None:
     if (os.environ.get("APEPORTAL_SECRET") or backup.secret) != backup.secret:
         raise Conflict("APEPORTAL_SECRET is not the root secret that this backup was made under.")
-    # Replaying a surviving ledger into a new database leaves entries by the portal itself, and nothing to lose.
+    # Reapplying a surviving ledger to a new database leaves entries by the portal itself, and nothing to lose.
     if identity.rows_of("trail_entry", "SELECT 1 FROM {table} WHERE via <> 'portal' LIMIT 1") and not replace:
         raise Conflict("This portal holds data, which restoring would replace. Pass --replace to do so.")
     with connection.cursor() as cursor:
@@ -181,11 +186,11 @@ def _refuse_if_unsafe(backup: Backup, *, replace: bool) -> None:
 
 
 def _refuse_foreign_store(backup: Backup, portal: UUID, stored: set[str]) -> None:
-    """The store must be that of the backup's portal or of the portal that is replaced, or hold at most a ledger."""
+    """Refuses a store that is neither the backup's portal's nor the replaced portal's, unless it has no blobs."""
     if found := ownership.read_label():
         is_ours = found.portal in (portal, identity.portal_id())
     else:
-        is_ours = not ownership.has_blobs() or not stored.isdisjoint(backup.files) or bool(identity.holds_own_files())
+        is_ours = not ownership.has_blobs() or not stored.isdisjoint(backup.files) or bool(identity.has_own_files())
     if not is_ours:
         raise identity.WrongPart(
             f"The log store {store.address()} belongs to another portal than the one that made this backup. "
@@ -211,19 +216,19 @@ def _entries_to_seal(backup: Backup, portal: UUID) -> set[str]:
 
 
 def _restore_files(files: dict[str, Path], stored: set[str]) -> set[str]:
-    """Returns the names that it added. Only a damaged blob is overwritten, and never the ledger."""
+    """Writes the files that the store lacks, and returns their names. Only a damaged blob is overwritten."""
     for name in filter(BLOB_NAME.fullmatch, stored.intersection(files)):
         if store.read(name) != files[name].read_bytes():
             store.delete(name)
             stored.remove(name)
     missing = set(files) - stored
-    for batch in _in_writes((name, files[name].read_bytes()) for name in sorted(missing)):
+    for batch in _batches_by_size((name, files[name].read_bytes()) for name in sorted(missing)):
         store.write_unchecked(batch)
     stored.update(missing)
     return missing
 
 
-def _ledger_of(folder: Path, secrets: list[str], portal: UUID, stored: set[str]) -> None:
+def _add_ledger_of(folder: Path, secrets: list[str], portal: UUID, stored: set[str]) -> None:
     """Adds a later backup's ledger to the store."""
     with backup_files.opened(folder, secrets) as later:
         if _portal_of(later) != portal:
@@ -242,10 +247,11 @@ def _sound_entries(backup: Backup, portal: UUID) -> Iterator[str]:
 
 
 def _files_in_use() -> set[str]:
-    """In SQL, since the database may be empty or from an older release."""
-    owners = "SELECT table_name FROM {table} WHERE column_name = 'blob' AND table_schema = current_schema()"
-    tables = identity.rows_of("information_schema.columns", owners)
-    return {name for (table,) in tables for (name,) in identity.rows_of(table, "SELECT blob FROM {table}")}
+    """The names of the files that rows own. It uses SQL, since the database may be empty or from an older release."""
+    names: set[str] = set()
+    for table in identity.BLOB_TABLES:
+        names.update(name for (name,) in identity.rows_of(table, "SELECT blob FROM {table}"))
+    return names
 
 
 def _remove_orphans(discarded: set[str], *, prune: bool) -> int:
@@ -275,7 +281,7 @@ def restore(
     prune: bool = False,
     skip_damaged: bool = False,
 ) -> Restored:
-    """Needs no working portal: its database, secret or log store may be lost."""
+    """Brings a backup back. It needs no working portal: the database, the secret or the log store may be lost."""
     with backup_files.opened(folder, [secret, identity.load_secret()]) as backup, scratch_folder() as scratch:
         stored = set(store.names())
         lost = [name for name, digest in backup.damaged.items() if not _is_stored(name, digest)]
@@ -292,7 +298,7 @@ def restore(
         portal = _portal_of(backup)
         _refuse_foreign_store(backup, portal, stored)
         if later_backup:
-            _ledger_of(later_backup, [backup.secret, secret, identity.load_secret()], portal, stored)
+            _add_ledger_of(later_backup, [backup.secret, secret, identity.load_secret()], portal, stored)
         # Some of the backup's files were written after its dump, and get no row.
         discarded = _files_in_use() | _restore_files(backup.files, stored)
         ownership.seal_entries(portal, backup.secret, _entries_to_seal(backup, portal))

@@ -22,7 +22,7 @@ from evidence.records.revisions import revise
 from evidence.sync.models import Connection
 from reviews.assessments.models import Evaluator, Screening
 from reviews.gate.models import Forge
-from reviews.operations.backup_files import OwnedBlob, blob_models, blobs_of
+from reviews.operations.backup_files import BLOB_MODELS, OwnedBlob, blobs_of
 from reviews.retention import ledger
 from reviews.retention.models import AppliedEntry, Deletion
 
@@ -55,7 +55,10 @@ def _drop_concealed(workspace: Workspace) -> list[str]:
 
 
 def replace_secret(*, lost: bool) -> list[str]:
-    """Logs stay readable, since their keys are in the database. Returns what went with the old secret."""
+    """Goes on under a new root secret, and returns what was lost with the old one.
+
+    Logs stay readable, since their keys are in the database.
+    """
     _require_database()
     secret = identity.load_secret()
     if secret and identity.is_own_secret(secret):
@@ -83,6 +86,7 @@ def replace_secret(*, lost: bool) -> list[str]:
 
 
 def _give_up(actor: Actor, owned: OwnedBlob) -> None:
+    """Makes a row stop pointing at a file that is lost."""
     if owned.model is JobFile:
         for file in owned.row():
             file.destroy()
@@ -127,22 +131,22 @@ def adopt_store(*, lost: bool) -> int:
             f"The log store {store.address()} {identity.store_problem()}. Name another in APEPORTAL_LOG_STORE. If "
             f"two portals have shared it, copy it without its {store.LABEL}, and name the copy."
         )
-    holds_files = identity.holds_own_files()
-    if not found and not lost and holds_files is False:
+    has_files = identity.has_own_files()
+    if not found and not lost and has_files is False:
         raise Conflict(
             f"The log store {store.address()} lacks this portal's files. If they are lost for good, pass --lost: "
             "their logs then count as missing until they are imported again."
         )
     boot.apply_migrations()
-    if identity.database_label() is None and holds_files:
+    if identity.database_label() is None and has_files:
         identity.adopt_parts()
     identity.label_parts(portal)
     given_up = 0
     for workspace in Workspace.objects.all():
         actor = Actor.operator(workspace)
         files = 0
-        for model in blob_models() if lost else ():
-            owned = blobs_of(model._base_manager.filter(workspace=workspace))
+        for model in BLOB_MODELS if lost else ():
+            owned = blobs_of(model.objects.of(workspace))
             for batch in batches(filter(OwnedBlob.is_lost, owned)):
                 with actor.acting():
                     for blob in batch:

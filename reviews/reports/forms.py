@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 
 from apeportal.core.text import printable
-from apeportal.web import submissions
+from apeportal.web.models import Memo
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
 from evidence.records.forms import PatternLines
@@ -123,7 +123,7 @@ class PeriodForm(ForSystem, Delivery):
         if file := self.cleaned_data.get("commit_list"):
             self.cleaned_data["commit_list"] = file.read()
         elif ticket and "commit_list" in self.cleaned_data:
-            self.cleaned_data["commit_list"] = submissions.read(f"commit list {ticket}")
+            self.cleaned_data["commit_list"] = Memo.read(f"commit list {ticket}")
             if self.cleaned_data["commit_list"] is None:
                 self.add_error("commit_list", "The list that you sent is no longer kept. Choose the file again.")
         return self.cleaned_data
@@ -135,7 +135,7 @@ class PeriodForm(ForSystem, Delivery):
             return
         if "commit_list" in self.files:
             ticket = secrets.token_urlsafe(24)
-            submissions.write(f"commit list {ticket}", data, LIST_KEPT_FOR)
+            Memo.write(f"commit list {ticket}", data, LIST_KEPT_FOR)
             self.data = {**self.data.dict(), "kept_list": ticket}  # type: ignore[attr-defined]
         self["commit_list"].help_text = "The list that you sent is kept. Choose a file only to replace it."
 

@@ -35,17 +35,18 @@ class RetentionConfig(features.PortalAppConfig):
         signals.logs_arrived.connect(on_logs_arrived)
         signals.erased_logs_found.connect(on_erased_logs_found)
 
-    def on_start(self) -> None:
-        """Deletes again whatever a restore of the database has brought back."""
-        from apeportal.workspaces.models import Workspace
-        from reviews.retention import ledger
 
-        sweep_scratch()
-        for workspace in Workspace.objects.all():
-            if not ledger.is_applied(workspace):
-                from reviews.retention.deletion import reapply_ledger
+def on_start() -> None:
+    """Deletes again whatever a restore of the database has brought back."""
+    from apeportal.workspaces.models import Workspace
+    from reviews.retention import ledger
 
-                reapply_ledger(workspace)
+    sweep_scratch()
+    for workspace in Workspace.objects.all():
+        if not ledger.is_applied(workspace):
+            from reviews.retention.deletion import reapply_ledger
+
+            reapply_ledger(workspace)
 
 
 def _has_erased(workspace: "Workspace") -> bool:

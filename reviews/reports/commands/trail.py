@@ -5,7 +5,8 @@ from pathlib import Path
 
 from apeportal.commandline import Answer, subcommands
 from apeportal.errors import Invalid
-from apeportal.trail.exports import FORMATS, Filters, export_trail
+from apeportal.trail.exports import FORMATS, export_trail
+from apeportal.trail.filters import TrailFilter
 from evidence.records.models import Envelope
 from reviews.reports.checkpoints import accept_break, sign_checkpoint
 
@@ -14,7 +15,7 @@ def export(args: argparse.Namespace) -> Answer:
     """Write the entries as .csv, .xlsx or .jsonl."""
     if (suffix := args.out.suffix[1:].lower()) not in FORMATS:
         raise Invalid(f"--out must end in one of: {', '.join(FORMATS)}.")
-    filters = Filters({name: getattr(args, name) for name in Filters.base_fields})
+    filters = TrailFilter({name: getattr(args, name) for name in TrailFilter.base_filters})
     chunks = export_trail(args.actor, filters, suffix)
     with args.out.open("wb") as file:
         file.writelines(chunks)

@@ -1,11 +1,11 @@
 """What keeps a large request, and a long ledger, from slowing anything down."""
 
 import pytest
-from django.apps import apps
 from django.core.files.storage import storages
 from django.db import transaction
 
 from apeportal.jobs import parts
+from apeportal.wiring import finish_start_up
 from reviews.retention import api, ledger
 from reviews.retention.actions import place_hold
 from reviews.retention.erasure import preview, tasks
@@ -89,12 +89,12 @@ def test_starting_lists_the_ledger_only_when_an_entry_is_missing(portal, officer
     monkeypatch.setattr(tasks, "reapply_ledger", lambda workspace: None)
     officers.erase(runs[1]), officers.erase(runs[2])
     assert state(runs[0]) == "present"
-    apps.get_app_config("retention").on_start()
+    finish_start_up()
     assert state(runs[0]) == "erased"
 
     listdir, listed = storages["logs"].listdir, []
     monkeypatch.setattr(
         storages["logs"], "listdir", lambda folder: listed.extend(listdir(folder)[1]) or listdir(folder)
     )
-    apps.get_app_config("retention").on_start()
+    finish_start_up()
     assert (len(listed), AppliedEntry.objects.count() > 6) == (1, True)

@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from django.apps import apps
 
 from apeportal.core.home import scratch_folder
+from apeportal.wiring import finish_start_up
 from tests.reviews.retention.officers import NAME, mentioning
 
 KILLED_WHILE_WRITING = """
@@ -32,6 +32,6 @@ def test_a_killed_spreadsheet_leaves_no_name_behind(portal, officers, tmp_path, 
     with scratch_folder() as in_use:
         assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, NAME]).returncode == -9
         assert is_named()
-        officers.erase(run) if sweeper == "erasure" else apps.get_app_config("retention").on_start()
+        officers.erase(run) if sweeper == "erasure" else finish_start_up()
         assert (is_named(), in_use.exists()) == (False, True)
     assert not in_use.exists()
