@@ -223,7 +223,7 @@ def test_start_up_replays_a_deletion_without_reading_the_log(portal, reads):
     commit = portal.commit(run := a_run(400))
     with portal.operator.acting():
         ledger.append(
-            portal.workspace, ledger.Entry(losses=[ledger.DeletedLog(run.digest, "expired", "retention", "Old")])
+            portal.workspace, ledger.Entry(logs=[ledger.DeletedLog(run.digest, "expired", "retention", "Old")])
         )
     AppliedEntry.objects.all().delete()
     for app in ("retention", "semantic"):

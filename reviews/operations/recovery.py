@@ -112,7 +112,7 @@ def _rewrite_ledger(actor: Actor) -> None:
         return
     for deletions in in_batches(Deletion.objects.of(workspace).select_related("log"), 1000):
         with actor.acting():
-            ledger.append(workspace, ledger.Entry(losses=[ledger.loss_of(deletion) for deletion in deletions]))
+            ledger.append(workspace, ledger.Entry(logs=[ledger.DeletedLog.of(deletion) for deletion in deletions]))
     with actor.acting():
         for name in lost:
             store.delete(ledger.path_of(workspace, name))

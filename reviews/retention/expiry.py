@@ -20,10 +20,11 @@ from evidence.formats.patterns import EVERYTHING, in_scope, matches
 from evidence.records.models import Log, TrustedKey
 from evidence.records.sessions import whole_sessions
 from reviews.retention import ledger
-from reviews.retention.deletion import certify, destroy, finish_reading, reapply_ledger, remove_bodies
+from reviews.retention.deletion import destroy, finish_reading, reapply_ledger, remove_bodies
+from reviews.retention.deletion_records import sign_deletions
 from reviews.retention.holds import cited_as, counted_from, kept_from_expiry, months_after, process_citations
 from reviews.retention.models import Deletion, Rule
-from reviews.retention.registry_copies import REFUSED, erase_outside
+from reviews.retention.registry_copies import NEVER_ASKED, REFUSED, delete_copies
 
 # When retention rules let a session go.
 #
@@ -165,24 +166,24 @@ def _expire(actor: Actor, candidates: Sequence[Log]) -> int:
         found, now = expiries(workspace, candidates, rules_in_force(workspace)), timezone.now()
         kept = kept_from_expiry(workspace, list(found))
         going = {log: expiry for log, expiry in found.items() if expiry.at <= now and log not in kept}
-        losses = [_loss(log, expiry) for log, expiry in going.items()]
-        if losses:
-            destroy(actor, ledger.Entry(losses=losses))
-            record(actor, "retention.expire", logs=[loss.digest for loss in losses])
+        deleted = [_as_deleted(log, expiry) for log, expiry in going.items()]
+        if deleted:
+            destroy(actor, ledger.Entry(logs=deleted))
+            record(actor, "retention.expire", logs=[log.digest for log in deleted])
     remove_bodies(Log.objects.filter(pk__in=[log.pk for log in going]))
-    _settle(actor)
-    return len(losses)
+    _delete_copies_and_sign(actor)
+    return len(deleted)
 
 
-def _settle(actor: Actor, *, retry: bool = False) -> None:
+def _delete_copies_and_sign(actor: Actor, *, retry: bool = False) -> None:
     """Removes the registry copies that are to go, and signs. `retry` also asks again for those that were refused."""
     expired = Deletion.objects.of(actor.workspace).filter(cause=Deletion.Cause.RETENTION)
-    waiting = Q(copies__isnull=True) | REFUSED if retry else Q(copies__isnull=True, record=None)
-    erase_outside(actor, expired.filter(waiting, removes_copies=True, erasure=None))
-    certify(actor, expired)
+    waiting = NEVER_ASKED | REFUSED if retry else NEVER_ASKED & Q(record=None)
+    delete_copies(actor, expired.filter(waiting, removes_copies=True, erasure=None))
+    sign_deletions(actor, expired)
 
 
-def _loss(log: Log, expiry: Expiry) -> ledger.DeletedLog:
+def _as_deleted(log: Log, expiry: Expiry) -> ledger.DeletedLog:
     ground = f"Retention period of {expiry.months} months"
     cause = Deletion.Cause.RETENTION.value
     return ledger.DeletedLog(log.digest, Log.State.EXPIRED.value, cause, ground, removes_copies=expiry.removes_copies)
@@ -192,7 +193,7 @@ def sweep(job: Job) -> dict[str, int]:
     actor, workspace, expired = job.actor, job.workspace, 0
     reapply_ledger(workspace)
     remove_bodies(Log.objects.of(workspace))  # what a killed sweep left undone
-    _settle(actor, retry=True)
+    _delete_copies_and_sign(actor, retry=True)
     for batch in due(workspace, rules_in_force(workspace), timezone.now()):
         job.progress(expired)
         expired += _expire(actor, list(batch)) if batch else 0
@@ -213,4 +214,4 @@ def sweep_if_due(workspace: Workspace) -> None:
     if any(batch.keys() - kept_from_expiry(workspace, list(batch)) for batch in batches):
         start_sweep(actor)
     else:
-        _settle(actor, retry=True)
+        _delete_copies_and_sign(actor, retry=True)

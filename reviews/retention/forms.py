@@ -34,8 +34,8 @@ def day(label: str, help_text: str = "", *, required: bool = False) -> forms.Dat
 
 
 def note(label: str = "Reason", help_text: str = "", *, required: bool = True) -> forms.CharField:
-    widget = forms.TextInput({"autocomplete": "off"})
-    return forms.CharField(label=label, help_text=help_text, required=required, max_length=LONGEST_NOTE, widget=widget)
+    widget = forms.TextInput({"autocomplete": "off", "maxlength": LONGEST_NOTE})
+    return forms.CharField(label=label, help_text=help_text, required=required, widget=widget)
 
 
 class Proposal(forms.Form):
@@ -100,7 +100,9 @@ class Release(ApprovalForm):
 
 class NewRule(forms.Form):
     months = forms.IntegerField(
-        label="Keep for, in calendar months", min_value=FLOOR_MONTHS, max_value=MOST_MONTHS, initial=12
+        label="Keep for, in calendar months",
+        initial=12,
+        widget=forms.NumberInput({"min": FLOOR_MONTHS, "max": MOST_MONTHS}),
     )
     repository = forms.CharField(
         required=False, widget=PatternInput, help_text="Any if empty. A * stands for any text."

@@ -39,10 +39,16 @@ def read_digests(given: Iterable[str], what: str, algorithm: str = "") -> list[s
     return digests
 
 
-def write_reason(workspace: Workspace, text: str) -> Note:
-    if not 0 < len(text := text.strip()) <= LONGEST_NOTE:
+def read_reason(text: str) -> str:
+    """Checks a reason or a legal ground, and returns it without the space around it."""
+    text = text.strip()
+    if not 0 < len(text) <= LONGEST_NOTE:
         raise Invalid(f"Give a reason, of up to {LONGEST_NOTE:,} characters.")
-    return Note.write(workspace, text)
+    return text
+
+
+def write_reason(workspace: Workspace, text: str) -> Note:
+    return Note.write(workspace, read_reason(text))
 
 
 ON_REQUEST = "Erasure request"

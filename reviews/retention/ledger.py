@@ -4,7 +4,9 @@ A restore takes the database back, and leaves the ledger as it is. Entries hold 
 Each has a seal, and one whose seal is not this portal's is never applied.
 
 Listing the ledger takes longer as it grows, so `newest/` holds an empty file named after its last entry. A database
-that has taken in that entry was not restored since, and need not look at the others.
+that has applied that entry was not restored since, and need not look at the others.
+
+Every later release must read these files, so the JSON keys of `Entry` and `DeletedLog` never change.
 """
 
 import secrets
@@ -20,7 +22,8 @@ from django.utils.crypto import salted_hmac
 from apeportal.storage import ownership, store
 from apeportal.trail.models import Entry as TrailEntry
 from apeportal.workspaces.models import Identity, Workspace
-from reviews.retention.models import AppliedEntry, Deletion
+from evidence.records.models import Log
+from reviews.retention.models import AppliedEntry, Deletion, Erasure
 
 # The trail's names for an entry that was passed over.
 DAMAGED = "ledger.damaged"
@@ -44,11 +47,50 @@ class DeletedLog(msgspec.Struct, omit_defaults=True):
     opening_events: int = 0
     started_at: datetime | None = None
 
+    @classmethod
+    def of(cls, deletion: Deletion) -> "DeletedLog":
+        return cls(
+            digest=deletion.log.digest,
+            state=deletion.log.state,
+            cause=deletion.cause,
+            ground=deletion.ground,
+            approvers=deletion.approvers,
+            under_floor=deletion.under_floor,
+            strays=deletion.strays,
+            named_in_path=deletion.named_in_path,
+            removes_copies=deletion.removes_copies,
+            session_mark=deletion.session_mark,
+            opening_mark=deletion.opening_mark,
+            opening_events=deletion.opening_events,
+            started_at=deletion.started_at,
+        )
+
+    def to_deletion(self, log: Log, erasure: Erasure | None) -> Deletion:
+        """An unsaved row."""
+        return Deletion(
+            workspace_id=log.workspace_id,
+            log=log,
+            erasure=erasure,
+            cause=self.cause,
+            ground=self.ground,
+            approvers=self.approvers,
+            under_floor=self.under_floor,
+            strays=self.strays,
+            named_in_path=self.named_in_path,
+            removes_copies=self.removes_copies,
+            session_mark=self.session_mark,
+            opening_mark=self.opening_mark,
+            opening_events=self.opening_events,
+            started_at=self.started_at,
+        )
+
 
 class Entry(msgspec.Struct, omit_defaults=True):
+    """One file of the ledger: all that one transaction destroys."""
+
     at: datetime = msgspec.field(default_factory=timezone.now)
     request: UUID | None = None
-    losses: list[DeletedLog] = []
+    logs: list[DeletedLog] = msgspec.field(default_factory=list, name="losses")
     # Notes and stored files.
     blobs: list[str] = []
     # By id, the mark of each blanked component's identity.
@@ -62,19 +104,13 @@ class Entry(msgspec.Struct, omit_defaults=True):
     record: bytes = b""
 
 
-def loss_of(deletion: Deletion) -> DeletedLog:
-    """As the entry that deleted the log gave it."""
-    fields = {name: getattr(deletion, name) for name in DeletedLog.__struct_fields__ if hasattr(Deletion, name)}
-    return DeletedLog(digest=deletion.log.digest, state=deletion.log.state, **fields)
-
-
 def mark(value: str | bytes, length: int = 16) -> str:
-    """Recognises a value again. It is short, and means nothing without the portal's secret."""
+    """A short keyed hash by which a value is recognised again. It means nothing without the portal's secret."""
     return salted_hmac("apeportal.retention.mark", value, algorithm="sha256").hexdigest()[:length]
 
 
 def _folder(workspace: Workspace) -> str:
-    """By name, so that it also covers a workspace that is made anew after its database was lost."""
+    """Named after the workspace, so that it also covers one that is made anew after its database was lost."""
     return f"{ownership.LEDGER}/{workspace.name}"
 
 
@@ -82,18 +118,21 @@ def path_of(workspace: Workspace, name: str) -> str:
     return f"{_folder(workspace)}/{name}"
 
 
-def _names(folder: str) -> set[str]:
+def _entry_names(folder: str) -> set[str]:
     return {name for name in store.listing(folder)[1] if name.endswith(".json")}
 
 
-def _taken_in(workspace: Workspace, names: set[str]) -> set[str]:
+def _applied_among(workspace: Workspace, names: set[str]) -> set[str]:
     return set(AppliedEntry.objects.of(workspace).filter(name__in=names).values_list("name", flat=True))
 
 
 def append(workspace: Workspace, entry: Entry) -> None:
-    """Call under the write lock, and apply the entry in the same transaction. If that is lost, replay applies it."""
+    """Writes an entry to the log store.
+
+    Call under the write lock, and apply the entry in the same transaction. If that is lost, it is reapplied.
+    """
     folder, name = _folder(workspace), f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
-    superseded = _taken_in(workspace, _names(f"{folder}/newest"))
+    superseded = _applied_among(workspace, _entry_names(f"{folder}/newest"))
     path = path_of(workspace, name)
     data = msgspec.json.encode(entry)
     seal = ownership.seal_path(Identity.objects.get().portal, settings.SECRET_KEY, path, data)
@@ -104,14 +143,19 @@ def append(workspace: Workspace, entry: Entry) -> None:
 
 
 def is_applied(workspace: Workspace) -> bool:
-    """Takes the same time however long the ledger is."""
-    newest = _names(f"{_folder(workspace)}/newest")
-    return _taken_in(workspace, newest) == newest if newest else not unapplied(workspace)
+    """Whether this database has applied the whole ledger. Takes the same time however long the ledger is."""
+    newest = _entry_names(f"{_folder(workspace)}/newest")
+    if not newest:
+        return not unapplied(workspace)
+    return _applied_among(workspace, newest) == newest
 
 
 def unapplied(workspace: Workspace) -> list[str]:
-    names = _names(_folder(workspace))
-    return sorted(names.difference(AppliedEntry.objects.of(workspace).values_list("name", flat=True))) if names else []
+    """The names of the entries that this database has not applied, oldest first."""
+    names = _entry_names(_folder(workspace))
+    if not names:
+        return []
+    return sorted(names.difference(AppliedEntry.objects.of(workspace).values_list("name", flat=True)))
 
 
 class PassedOver(Exception):
@@ -123,6 +167,7 @@ class PassedOver(Exception):
 
 
 def read(workspace: Workspace, name: str) -> Entry:
+    """Reads an entry. Raises `PassedOver` if it is damaged or is not this portal's."""
     path = path_of(workspace, name)
     data = store.read(path)
     try:
@@ -144,7 +189,7 @@ def applied_paths(workspace: Workspace) -> Iterator[str]:
 
 
 def lost_entries(workspace: Workspace) -> Iterator[str]:
-    """Those that this database has applied, and that a restored one could not."""
+    """The names of applied entries whose files are missing or unsound, so that a restore could not reapply them."""
     for name in _applied(workspace):
         try:
             read(workspace, name)

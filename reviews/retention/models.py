@@ -1,7 +1,8 @@
 import uuid
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 
+import msgspec
 from dateutil.relativedelta import relativedelta
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -14,13 +15,64 @@ from django.utils import timezone
 from apeportal.jobs.models import Job, JobFile
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 from evidence.records.models import UNCHECKED, Envelope, Log, Note
+from evidence.registries.protocol import Outcome
 from evidence.runtime.models import Execution
 
+# For a foreign key that may be null.
 OPTIONAL: dict = {"on_delete": models.PROTECT, "null": True, "related_name": "+"}
 
 
+class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a request's search covered, and where else the person is mentioned. Nothing is set before a search."""
+
+    # How many logs were searched, and how many could not be.
+    searched: int | None = None
+    absent: int | None = None
+    expired: int | None = None
+    damaged: int | None = None
+    # The positions of the terms that no log has.
+    unmatched: list[int] | None = None
+    # How many signed statements mention the person, and the envelopes of the first few.
+    statements: int | None = None
+    envelopes: list[str] | None = None
+    # By kind, how many other records mention the person: those that stay, that are to go, and that have gone.
+    staying: dict[str, int] | None = None
+    going: dict[str, int] | None = None
+    went: dict[str, int] | None = None
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """The totals on a request's page."""
+
+    basis: int = 0
+    # The ids of the items, and of the items of events, that a hold kept when they were counted.
+    held: list[int] = []
+    held_events: list[int] = []
+    # By fate, how many logs and executions have it.
+    fates: dict[str, int] = {}
+    new_files: int = 0
+    # The last day on which the floor of a kept log ends, as YYYY-MM-DD.
+    floor_ends: str = ""
+    # The place, the outcome and the number of copies outside the portal.
+    copies: list[tuple[str, str, int]] = []
+    # The digests of the signed deletion records.
+    records: list[str] = []
+    # None if it was counted as the page opened.
+    counted_at: datetime | None = None
+
+
+class CopyOutcome(msgspec.Struct, frozen=True):
+    """What became of one copy of a deleted log outside the portal."""
+
+    digest: str
+    # A connected registry's name, or the address that the log was once imported from.
+    place: str
+    outcome: Outcome
+    detail: str = ""
+
+
 class Hold(WorkspaceModel):
-    """Covers the sessions of its logs, of its subjects, and of its repositories within its period."""
+    """A legal hold. It covers the sessions of its logs, of its commits, and of its repositories within its period."""
 
     logs = ArrayField(models.TextField(), default=list)
     subjects = ArrayField(models.TextField(), default=list)
@@ -104,7 +156,7 @@ class Erasure(WorkspaceModel):
     state = models.TextField(choices=State, default=State.SEARCHING)
     # Counts changes to what is proposed, so that work which began before one is not stored after it.
     revision = models.IntegerField(default=0)
-    # `previews.Preview.basis` as it was last approved.
+    # `Preview.basis` as it was last approved.
     basis = models.BigIntegerField(default=0)
     # It has run, and stays `incomplete` since something that was to go had to be kept.
     waiting = models.BooleanField(default=False)
@@ -119,10 +171,8 @@ class Erasure(WorkspaceModel):
     extension_reason = models.ForeignKey(Note, **OPTIONAL)
     # Kinds of detected data that redaction replaces, beside the terms.
     redacted_kinds = ArrayField(models.TextField(), default=list)
-    # Counts and digests: what the search covered, and where else the person is mentioned.
-    survey = models.JSONField(default=dict)
-    # For a large request, `previews.count` as a job last worked it out. Empty while that is out of date.
-    tally = models.JSONField(default=dict)
+    survey_json = models.JSONField(default=dict, db_column="survey")
+    tally_json = models.JSONField(default=dict, db_column="tally")
     searched_at = models.DateTimeField(null=True)
     received_on = models.DateField()
     identity_confirmed = models.BooleanField(default=False)
@@ -148,6 +198,15 @@ class Erasure(WorkspaceModel):
     def get_absolute_url(self) -> str:
         return reverse("erasure", args=[self.pk])
 
+    @property
+    def survey(self) -> Survey:
+        return msgspec.convert(self.survey_json, Survey)
+
+    @property
+    def tally(self) -> Tally | None:
+        """A large request's totals, as a job last counted them. None while those are out of date."""
+        return msgspec.convert(self.tally_json, Tally) if self.tally_json else None
+
     @cached_property
     def mentions(self) -> list[str]:
         """The terms that it searches for."""
@@ -158,11 +217,14 @@ class Erasure(WorkspaceModel):
         return [user.username for user in (self.author, self.approver) if user]
 
     def lacks(self, field: str = "log", outer: str = "pk") -> Q:
-        """For logs outside the request. NOT IN would compare every pair, once the items outgrow working memory."""
+        """A condition for rows whose log is not in this request.
+
+        NOT IN would compare every pair, once the items outgrow working memory.
+        """
         return ~Q(Exists(self.items.filter(**{field: OuterRef(outer)})))
 
     def outstanding(self) -> models.QuerySet["Item"]:
-        """The logs that are to go and have not. Of an expired one, that is its copies in registries."""
+        """The items that are still to be deleted. Of an expired log, that is its copies in registries."""
         erased = Deletion.objects.filter(log=OuterRef("log")).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
         chosen = self.items.exclude(choice=Item.Choice.KEEP).exclude(kept=Item.Kept.UNREDACTABLE)
         return chosen.filter(~Exists(erased))
@@ -173,13 +235,18 @@ class Erasure(WorkspaceModel):
     @property
     def went(self) -> dict[str, int]:
         """Counts of what has been erased beside logs."""
-        return self.survey.get("went", self.survey.get("going", {}) if self.ran_at else {})
+        survey = self.survey
+        if survey.went is not None:
+            return survey.went
+        if self.ran_at and survey.going:  # the first release did not count `went`
+            return survey.going
+        return {}
 
     def exports(self) -> models.QuerySet[JobFile]:
         return JobFile.objects.of(self.workspace).filter(job__arguments__access=self.pk)
 
     def private_blobs(self) -> list[str]:
-        """What names the person, and goes when the request ends."""
+        """The blobs of its notes and exports, which name the person and are destroyed when it ends."""
         notes = (self.terms, self.reason, self.extension_reason)
         return [note.blob for note in notes if note] + [file.blob for file in self.exports()]
 
@@ -197,7 +264,7 @@ class Erasure(WorkspaceModel):
 
     @property
     def overdue(self) -> bool:
-        """A request that has had to wait was answered then."""
+        """Whether the deadline has passed unanswered. A request that has had to wait was answered then."""
         is_answered = self.state in self.CLOSED or self.waiting or self.returned_at is not None
         return not is_answered and self.due_on < timezone.now().date()
 
@@ -276,7 +343,7 @@ class Item(AbstractItem):
 
 
 class Deletion(WorkspaceModel):
-    """How one log went."""
+    """Why and on whose approval one log was deleted, and what became of its copies."""
 
     class Cause(models.TextChoices):
         ERASURE = "erasure"
@@ -294,11 +361,11 @@ class Deletion(WorkspaceModel):
     named_in_path = models.BooleanField(default=False)
     # It expired under rules that remove registry copies. An erasure always does.
     removes_copies = models.BooleanField(default=False)
-    # For each copy outside the portal: digest, place, outcome and detail. Null until the registries are asked.
-    copies = models.JSONField(null=True)
+    # Null until the registries are asked.
+    copies_json = models.JSONField(null=True, db_column="copies")
     # Null until the outcomes as they stand have been signed.
     record = models.ForeignKey(Envelope, **OPTIONAL)
-    # Keyed hashes by which a later snapshot or fork is known: see `repeats`.
+    # Keyed hashes by which a later snapshot or fork is known: see `successors`.
     session_mark = models.TextField(blank=True)
     opening_mark = models.TextField(blank=True)
     opening_events = models.IntegerField(default=0)
@@ -312,8 +379,14 @@ class Deletion(WorkspaceModel):
             models.Index("workspace", "id", name="deletion_unsigned", condition=Q(record=None)),
         ]
 
+    @property
+    def copies(self) -> list[CopyOutcome]:
+        return msgspec.convert(self.copies_json or [], list[CopyOutcome])
+
 
 class Redaction(WorkspaceModel):
+    """Links a log to the redacted copy that replaced it."""
+
     original = DigestField(db_index=True)
     copy = DigestField(db_index=True)
     # The log that evidence cites, which differs from `original` when a copy is redacted again.
@@ -322,6 +395,8 @@ class Redaction(WorkspaceModel):
 
 
 class Restriction(WorkspaceModel):
+    """Why a stored log may not be read."""
+
     class Cause(models.TextChoices):
         OFFICER = "officer", "A compliance officer restricted it."
         REPEAT = "repeat", "It continues or repeats a session that was erased."
@@ -341,7 +416,7 @@ class Restriction(WorkspaceModel):
 
 
 class Inventory(WorkspaceModel):
-    """What detection found in one log."""
+    """The kinds of personal data and secrets that were detected in one log."""
 
     log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
     kinds = ArrayField(models.TextField(), default=list)

@@ -6,8 +6,8 @@ in common, but it opens with the same events at the same times.
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.db.models import QuerySet
 from django.urls import reverse
@@ -32,15 +32,27 @@ SAME_START = timedelta(minutes=5)
 OPENING_MARK_LENGTH = 8
 
 
-def marks_of(log: Log, terms: Sequence[str]) -> dict[str, Any]:
-    """What a later snapshot or fork is known by. This reads the log, so call it before taking the write lock."""
-    marks: dict[str, Any] = {"session_mark": log.claimed_id and mark(log.claimed_id)}
+@dataclass
+class Marks:
+    """What a later snapshot or fork of a log is known by."""
+
+    # The keyed hashes of its session id and of its first `opening_events` events.
+    session: str = ""
+    opening: str = ""
+    opening_events: int = 0
+    started_at: datetime | None = None
+
+
+def marks_of(log: Log, terms: Sequence[str]) -> Marks:
+    """Reads the log for its marks, so call it before taking the write lock."""
+    marks = Marks(session=mark(log.claimed_id) if log.claimed_id else "")
     if log.started_at:
         with contextlib.suppress(Refusal):  # a log that is missing, damaged or over its budget can still be erased
             count, opening = analyse(log, own_opening, terms)
             if count:
-                opening_mark = mark(opening, OPENING_MARK_LENGTH)
-                marks |= {"opening_mark": opening_mark, "opening_events": count, "started_at": log.started_at}
+                marks.opening = mark(opening, OPENING_MARK_LENGTH)
+                marks.opening_events = count
+                marks.started_at = log.started_at
     return marks
 
 

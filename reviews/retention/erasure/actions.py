@@ -41,7 +41,7 @@ from reviews.retention.erasure.search import (
 from reviews.retention.erasure.spellings import read_terms
 from reviews.retention.erasure.tasks import carry_out
 from reviews.retention.holds import impose, lift_for_request
-from reviews.retention.inputs import legal_wording, read_digests, write_reason
+from reviews.retention.inputs import legal_wording, read_digests, read_reason, write_reason
 from reviews.retention.models import Erasure, Item, Restriction
 
 State = Erasure.State
@@ -84,7 +84,7 @@ def _pick(erasure: Erasure, logs: Sequence[Log]) -> None:
 
 
 def _start_count(actor: Actor, erasure: Erasure) -> None:
-    erasure.tally = {}
+    erasure.tally_json = {}
     if erasure.kind == Erasure.Kind.ERASURE and is_large(erasure):
         erasure.job = start_job(actor, f"Count for request {erasure.pk}", recount, erasure=erasure.pk)
     erasure.save()
@@ -225,9 +225,9 @@ def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date
             _require_author(actor, erasure)
             erasure.revision += 1
         earlier = erasure.keep_ground
-        erasure.keep_ground = write_reason(actor.workspace, replace(ground, erasure.mentions, ERASED))
+        erasure.keep_ground = write_reason(actor.workspace, replace(read_reason(ground), erasure.mentions, ERASED))
         erasure.review_on, erasure.review_reminded = review_on, False
-        if erasure.state == State.PROPOSED and not erasure.tally:  # a count under way is of the earlier revision
+        if erasure.state == State.PROPOSED and erasure.tally is None:  # a count under way is of the earlier revision
             _start_count(actor, erasure)
         erasure.save()
         if earlier:
@@ -288,7 +288,7 @@ def approve(
             erasure.approver = approver
             erasure.basis = basis
             erasure.revision += 1
-            erasure.tally = {}
+            erasure.tally_json = {}
             _start_run(actor, erasure)
             record(actor, "erasure.approve", erasure.pk, basis=basis, ground=erasure.cited_ground)
             return
@@ -301,6 +301,7 @@ def _take_ground(actor: Actor, erasure: Erasure, ground: str) -> None:
     erasure.cited_ground = ""
     if not ground.strip():
         return
+    ground = read_reason(ground)
     erasure.cited_ground = legal_wording(ground, erasure.mentions)
     erasure.floor_ground = _add_to_note(actor, erasure.floor_ground, replace(ground, erasure.mentions, ERASED))
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from django.apps import apps
 from django.db import models
 from django.db.models import QuerySet
@@ -22,8 +23,7 @@ from apeportal.jobs.models import Job, JobFile
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace, WorkspaceModel
-from evidence.formats.values import Json
-from evidence.records.models import Copy, Envelope, Log, Origin, Repository, Statement
+from evidence.records.models import Copy, Envelope, Log, Note, Origin, Repository, Statement
 from evidence.records.repositories import forget_unnamed_repositories
 from evidence.runtime.models import Execution
 from reviews.retention import ledger
@@ -32,7 +32,7 @@ from reviews.retention.erasure.executions import unheld
 from reviews.retention.erasure.mentions import Closeness, MentionFinder, find
 from reviews.retention.erasure.names import blank_names, named_columns, named_components
 from reviews.retention.holds import held
-from reviews.retention.models import Erasure, Hold, Item, Note
+from reviews.retention.models import Erasure, Hold, Item, Survey
 from reviews.retention.vacuum import note_residue
 
 MOST_LISTED = 200
@@ -54,19 +54,18 @@ def _with_inline_artifacts(payload: bytes) -> Iterator[bytes]:
             yield base64.b64decode(json.loads(b'"%b=="' % encoded), altchars=b"-_")
 
 
-def signed_statements(workspace: Workspace, terms: Sequence[str]) -> Json:
-    finder, payloads = MentionFinder(terms), Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
+def _signed_statements(workspace: Workspace, terms: Sequence[str]) -> tuple[int, list[str]]:
+    """How many statements mention the person, and the digests of the envelopes of the first few."""
+    finder = MentionFinder(terms)
+    payloads = Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
     found = (pk for pk, payload in payloads if any(map(finder.counts, _with_inline_artifacts(bytes(payload)))))
     first = list(itertools.islice(found, MOST_LISTED))
     envelopes = Envelope.objects.filter(statement__in=first).distinct("statement")
-    return {
-        "statements": len(first) + sum(1 for _ in found),
-        "envelopes": list(envelopes.values_list("digest", flat=True)),
-    }
+    return len(first) + sum(1 for _ in found), list(envelopes.values_list("digest", flat=True))
 
 
 def labels(erasure: Erasure) -> int:
-    """What the portal was told about files outside the request, such as a path in someone's home folder."""
+    """How many owner labels, paths and addresses outside the request mention the person, as a home folder does."""
     workspace, finder, items = erasure.workspace, MentionFinder(erasure.mentions), erasure.items.all()
     strays = [digest for listed in items.exclude(strays=[]).values_list("strays", flat=True) for digest in listed]
     logs = Log.objects.of(workspace).filter(state=Log.State.PRESENT).filter(erasure.lacks())
@@ -177,8 +176,8 @@ def _notes(erasure: Erasure) -> tuple[list[Trace], int]:
     return spent, still_needed
 
 
-def find_traces(erasure: Erasure, *, approved_only: bool = False) -> tuple[ledger.Entry, Json]:
-    """What goes along with the request's logs; and, for the preview and the letter, counts of what goes and stays."""
+def find_traces(erasure: Erasure, survey: Survey, *, approved_only: bool = False) -> tuple[ledger.Entry, Survey]:
+    """Returns the entry that deletes what goes along with the request's logs, and the survey with its counts."""
     workspace = erasure.workspace
     terms = erasure.mentions
     files = list(_stored_files(erasure, _finished_files(erasure)))
@@ -203,14 +202,18 @@ def find_traces(erasure: Erasure, *, approved_only: bool = False) -> tuple[ledge
         Staying.NOTES: needed_notes,
         Staying.FILES: len(files) + len(notes) - len(blobs),
     }
-    return entry, signed_statements(workspace, terms) | {
-        "staying": {str(what): count for what, count in staying.items() if count},
-        "going": {str(what): count for what, count in going.items() if count},
-    }
+    statements, envelopes = _signed_statements(workspace, terms)
+    return entry, msgspec.structs.replace(
+        survey,
+        statements=statements,
+        envelopes=envelopes,
+        staying={str(what): count for what, count in staying.items() if count},
+        going={str(what): count for what, count in going.items() if count},
+    )
 
 
 def remove_traces(actor: Actor, entry: ledger.Entry) -> None:
-    """Call under the write lock. Safe to repeat."""
+    """Destroys the entry's notes, files, names and execution events. Call under the write lock. Safe to repeat."""
     workspace = actor.workspace
     for note in Note.objects.of(workspace).filter(blob__in=entry.blobs):
         note.destroy()

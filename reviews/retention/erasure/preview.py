@@ -1,25 +1,22 @@
-"""What a request will do or has done, for its page, the API and the letter."""
+"""What a request will do or has done: the fate of each log, the totals, and the basis that an approval must quote."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 
-from django.template.loader import render_to_string
+import msgspec
 from django.utils import timezone
 
 from apeportal.core.batching import in_batches
-from apeportal.errors import Conflict
 from apeportal.jobs.models import Job
-from evidence.formats.values import Json, canonical
+from evidence.formats.values import canonical
 from evidence.records.models import Log
-from evidence.registries.protocol import Outcome
-from reviews.retention.erasure.elsewhere import Going, Staying, files_since_search
+from reviews.retention.erasure.elsewhere import files_since_search
 from reviews.retention.erasure.executions import EventsRow, events_rows
 from reviews.retention.holds import counted_from, kept_by, months_after
-from reviews.retention.models import Deletion, Erasure, Item, Redaction
-from reviews.retention.registry_copies import count_expired_copies
+from reviews.retention.models import CopyOutcome, Deletion, Erasure, Item, Redaction, Tally
 
 # A page counts this many logs as it opens. A job counts a larger request.
 COUNTED_AT_ONCE = 200
@@ -35,6 +32,10 @@ class Row:
     floor_ends: datetime
     deletion: Deletion | None
     redacted_copy: str | None
+
+    @property
+    def copies(self) -> list[CopyOutcome]:
+        return self.deletion.copies if self.deletion else []
 
     @property
     def is_ours(self) -> bool:
@@ -129,7 +130,7 @@ def preview(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[
         if row.fate == Item.Kept.FLOOR:
             found.floor_ends = max(found.floor_ends, str(row.floor_ends.date()))
         if row.deletion and row.is_ours:
-            found.copies.update((copy["place"], copy["outcome"]) for copy in row.deletion.copies or ())
+            found.copies.update((copy.place, copy.outcome.value) for copy in row.deletion.copies)
             if row.deletion.record:
                 found.records.add(row.deletion.record.digest)
     for events in events_rows(erasure) if shown_events is None else shown_events:
@@ -150,114 +151,45 @@ def is_large(erasure: Erasure) -> bool:
     return erasure.items.order_by("log")[COUNTED_AT_ONCE:].exists()
 
 
-def count(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Json:
+def count(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Tally:
     found = preview(erasure, shown, shown_events)
-    return {
-        "basis": found.basis,
-        "held": [] if erasure.approver_id else found.items.get(Item.Kept.HOLD, []),
-        "held_events": [] if erasure.approver_id else found.events.get(Item.Kept.HOLD, []),
-        "fates": dict(found.fates),
-        "new_files": len(found.new_files),
-        "floor_ends": found.floor_ends,
-        "copies": [(place, outcome, number) for (place, outcome), number in sorted(found.copies.items())],
-        "records": sorted(found.records),
-    }
+    return Tally(
+        basis=found.basis,
+        held=[] if erasure.approver_id else found.items.get(Item.Kept.HOLD, []),
+        held_events=[] if erasure.approver_id else found.events.get(Item.Kept.HOLD, []),
+        fates=dict(found.fates),
+        new_files=len(found.new_files),
+        floor_ends=found.floor_ends,
+        copies=[(place, outcome, number) for (place, outcome), number in sorted(found.copies.items())],
+        records=sorted(found.records),
+    )
 
 
 def keep_tally(erasure: Erasure) -> None:
-    """Stores nothing if the request has changed meanwhile: that change starts another count."""
-    tally = count(erasure) | {"counted_at": timezone.now().isoformat()} if is_large(erasure) else {}
-    Erasure.objects.filter(pk=erasure.pk, revision=erasure.revision).update(tally=tally)
+    """Counts a large request and stores its totals, unless it has changed meanwhile: that starts another count."""
+    stored = {}
+    if is_large(erasure):
+        stored = msgspec.to_builtins(msgspec.structs.replace(count(erasure), counted_at=timezone.now()))
+    Erasure.objects.filter(pk=erasure.pk, revision=erasure.revision).update(tally_json=stored)
 
 
 def recount(job: Job) -> None:
     keep_tally(Erasure.objects.of(job.workspace).get(pk=job.arguments["erasure"]))
 
 
-def _is_held_since_count(tally: Json, shown: Sequence[Row], shown_events: Sequence[EventsRow]) -> bool:
+def _is_held_since_count(tally: Tally, shown: Sequence[Row], shown_events: Sequence[EventsRow]) -> bool:
     logs = {row.item.pk for row in shown if row.is_outstanding and row.kept_by == Item.Kept.HOLD}
     events = {row.item.pk for row in shown_events if row.fate == Item.Kept.HOLD}
-    return bool(logs.difference(tally.get("held", ())) or events.difference(tally.get("held_events", ())))
+    return bool(logs.difference(tally.held) or events.difference(tally.held_events))
 
 
-def summary(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Json:
-    """Empty for a large request that waits to be counted, or whose totals would erase what is shown as held."""
+def summary(
+    erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None
+) -> Tally | None:
+    """The totals to show. None for a large request that is not counted, or whose totals miss a hold that is shown."""
     if not is_large(erasure):
         return count(erasure, shown, shown_events)
-    if not erasure.tally:
-        return {}
-    if erasure.state == Erasure.State.PROPOSED and _is_held_since_count(erasure.tally, shown, shown_events or ()):
-        return {}
-    return erasure.tally | {"counted_at": datetime.fromisoformat(erasure.tally["counted_at"])}
-
-
-# By fate, in the letter's order. Each follows "3 session logs are".
-REASONS = {
-    "hold": "under a legal hold: needed for a legal matter, an investigation or a review that is still open",
-    "freed": "due to be erased once we have approved that, as our reason for waiting has ended",
-    "erase": "due to be erased, which has not been done yet",
-    "redact": "due to have your details removed, which has not been done yet",
-    "choice": "kept by our decision",
-    "unredactable": "kept because your details could not be removed without damaging the rest",
-    "late": "newer than our search, and waiting for a decision",
-    "floor": "less than six months old. We keep these records for at least six months, so that the work can be checked",
-}
-# A request that has ended promises nothing for these.
-UNFINISHED = ("freed", "erase", "redact", "late")
-NOT_ERASED = "still stored, and not erased under this request"
-WENT = {
-    Going.FILES: "Reports and saved searches that mentioned you",
-    Going.COMPONENTS: "Names of software tools that included your details",
-    Going.NOTES: "Staff notes that mentioned you",
-}
-STAYS = {
-    Staying.FILES: "Reports, saved searches and staff notes that mention you or a similar name",
-    Staying.COMPONENTS: "Names of software tools that include your details, and that other records relied on",
-    Staying.COLUMNS: "Names of sessions or projects that include your details, and that other records relied on",
-    Staying.LABELS: "Names of other files, their owners or their sources that include your details",
-    Staying.NOTES: "Staff notes that mention you, and that were needed for a legal matter or another request",
-}
-OTHER_RECORDS = "Other records that mention you, such as comments, notes or our history of who did what"
-
-
-def _in_plain_words(counts: dict[str, int], words: dict[str, str]) -> list[tuple[str, int]]:
-    plain: Counter[str] = Counter()
-    for what, count in counts.items():
-        plain[words.get(what, OTHER_RECORDS)] += count
-    return list(plain.items())
-
-
-def write_letter(erasure: Erasure) -> str:
-    """Plain text for the officer to address and send. It says how things stand now."""
-    if erasure.kind != Erasure.Kind.ERASURE or erasure.receipt is None:
-        raise Conflict("The letter is written once an erasure has run.")
-    found = preview(erasure)
-    is_open = erasure.state not in Erasure.CLOSED
-    kept: Counter[str] = Counter()
-    if not is_open:
-        kept[NOT_ERASED] = sum(found.fates[fate] for fate in UNFINISHED)
-    for fate, reason in REASONS.items():
-        if is_open or fate not in UNFINISHED:
-            kept[reason] = found.fates[fate]
-    outcomes: Counter[str] = Counter()
-    for (_, outcome), count in found.copies.items():
-        outcomes[outcome] += count
-    context = {
-        "erasure": erasure,
-        "today": timezone.now(),
-        "is_open": is_open,
-        "will_go_on": is_open and bool(erasure.reason.key),
-        "fates": dict(found.fates),
-        "kept": list((+kept).items()),
-        "kept_count": kept.total(),
-        "floor_ends": found.floor_ends and date.fromisoformat(found.floor_ends),
-        "went": _in_plain_words(erasure.went, dict(WENT.items())),
-        "stays": _in_plain_words(erasure.survey.get("staying", {}), dict(STAYS.items())),
-        "copies_gone": outcomes[Outcome.GONE],
-        "copies_refused": outcomes[Outcome.REFUSED],
-        "copies_not_ours": outcomes[Outcome.NOT_OURS],
-        "copies_pending": outcomes[Outcome.PENDING],
-        "expired_copies": count_expired_copies(erasure.workspace, apart_from=erasure) if erasure.terms_id else 0,
-        "records": sorted(found.records | {erasure.receipt.digest}) if found.records else [],
-    }
-    return render_to_string("retention/letter.txt", context)
+    tally = erasure.tally
+    if tally and erasure.state == Erasure.State.PROPOSED and _is_held_since_count(tally, shown, shown_events or ()):
+        return None
+    return tally

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
+import msgspec
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -17,18 +18,17 @@ from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import Json
 from evidence.records.logs import analyse, analyse_each
 from evidence.records.models import Citation, Log, Statement
 from evidence.records.sessions import whole_sessions
 from evidence.records.text_search import StoredTerms, scan
+from reviews.retention.erasure.altered_copies import find_altered_copies
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_events
 from reviews.retention.erasure.mentions import Closeness, Found, MentionFinder, search_suspect_records
 from reviews.retention.erasure.preview import keep_tally, rows
 from reviews.retention.log_analysis import Ties, ties_of
-from reviews.retention.models import Erasure, Item, Redaction
-from reviews.retention.registry_copies import find_altered_copies
+from reviews.retention.models import Erasure, Item, Redaction, Survey
 
 # A session is erased as one, so a request lists the other logs of each session that it erases a log of.
 #
@@ -169,7 +169,7 @@ def announce(actor: Actor, erasure: Erasure) -> None:
         notify(actor.workspace, Topic.RETENTION, title, text, erasure.get_absolute_url())
 
 
-def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Json:
+def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Survey:
     """Lists what mentions the person, and returns the survey."""
     logs = Log.objects.of(job.workspace)
     damaged: list[Log] = []
@@ -180,17 +180,17 @@ def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Json:
             if matches := {log: found.count for log, found in batch if found.closest == closeness}:
                 add_items(erasure, matches, Item.Source(closeness))
         seen.update(term for _, found in batch for term in found.counts)
-    coverage: Json = {
-        "searched": logs.filter(state=Log.State.PRESENT, received_at__lte=started).count() - len(damaged),
-        "absent": logs.filter(state__in=Log.ABSENT, cited=True).count(),
-        "expired": logs.filter(state=Log.State.EXPIRED).count(),
-        "damaged": len(damaged),
-        "unmatched": [n for n, term in enumerate(erasure.mentions) if term not in seen],
-        "went": erasure.survey.get("went", {}),
-    }
-    entry, traces = find_traces(erasure)
+    survey = Survey(
+        searched=logs.filter(state=Log.State.PRESENT, received_at__lte=started).count() - len(damaged),
+        absent=logs.filter(state__in=Log.ABSENT, cited=True).count(),
+        expired=logs.filter(state=Log.State.EXPIRED).count(),
+        damaged=len(damaged),
+        unmatched=[position for position, term in enumerate(erasure.mentions) if term not in seen],
+        went=erasure.survey.went or {},
+    )
+    entry, survey = find_traces(erasure, survey)
     erasure.trace_blobs = entry.blobs
-    return coverage | traces
+    return survey
 
 
 def search(job: Job) -> None:
@@ -200,10 +200,14 @@ def search(job: Job) -> None:
         erasure, started = searching.first(), timezone.now()
     if erasure is None:
         return
-    survey = _search_for_names(job, erasure, started) if erasure.mentions else {}
+    survey = _search_for_names(job, erasure, started) if erasure.mentions else Survey()
     add_session_items(erasure, session_items(erasure, logs_to_erase(erasure)))
     keep_tally(erasure)
-    outcome = {"survey": survey, "searched_at": started if survey else None, "trace_blobs": erasure.trace_blobs}
+    outcome = {
+        "survey_json": msgspec.to_builtins(survey),
+        "searched_at": started if erasure.mentions else None,
+        "trace_blobs": erasure.trace_blobs,
+    }
     with actor.acting():
         if searching.update(state=Erasure.State.PROPOSED, **outcome):
             announce(actor, erasure)
@@ -244,7 +248,7 @@ def reopen(actor: Actor, erasure: Erasure) -> None:
     erasure.returned_at = timezone.now()
     erasure.approver = None  # type: ignore[assignment]
     erasure.ran_at = None
-    erasure.tally = {}
+    erasure.tally_json = {}
     record(actor, "erasure.return", erasure.pk)
     start_search(actor, erasure)
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
+import msgspec
 from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -32,14 +33,12 @@ from evidence.runtime.models import Execution
 from evidence.sync.models import Drift
 from reviews.retention import ledger
 from reviews.retention.deletion import (
-    certify,
-    certify_nothing_deleted,
     destroy,
     finish_reading,
-    lacks_record,
     reapply_ledger,
     remove_bodies,
 )
+from reviews.retention.deletion_records import lacks_record, sign_deletions, sign_without_logs
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_late_events
 from reviews.retention.erasure.mentions import Closeness, mentions_any
@@ -49,8 +48,8 @@ from reviews.retention.erasure.search import is_unfinished, mentioning, other_sn
 from reviews.retention.holds import cited_as, impose, kept_by
 from reviews.retention.inputs import ON_REQUEST
 from reviews.retention.models import Deletion, Erasure, Item, Redaction, Restriction
-from reviews.retention.registry_copies import PENDING, REFUSED, erase_outside
-from reviews.retention.successors import marks_of
+from reviews.retention.registry_copies import NEVER_ASKED, PENDING, REFUSED, delete_copies
+from reviews.retention.successors import Marks, marks_of
 from reviews.retention.vacuum import note_residue, purge
 
 REDACTION = portal_predicate("redaction")
@@ -103,7 +102,7 @@ def _why_kept(erasure: Erasure, keeper: str | None) -> str:
     return keeper or ""
 
 
-def _undecided(erasure: Erasure) -> QuerySet[Item]:
+def _still_to_delete(erasure: Erasure) -> QuerySet[Item]:
     approved = erasure.items.filter(approved=True, kept="")
     return approved.exclude(log__state__in=Log.DELETED).select_related("log").order_by("log")
 
@@ -113,7 +112,7 @@ def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
     for item, keeper in zip(items, kept_by(actor.workspace, [item.log for item in items]).values(), strict=True):
         if not _why_kept(erasure, keeper) and not store_redacted_copy(actor, erasure, item.log):
             with actor.acting():
-                _undecided(erasure).filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
+                _still_to_delete(erasure).filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
                 impose(actor, [item.log], Restriction.Cause.REQUEST)
 
 
@@ -124,41 +123,54 @@ def _named_in_paths(erasure: Erasure, items: Sequence[Item]) -> set[str]:
     return {digest for digest, path in (*paths, *overwritten) if mentions_any(path, erasure.mentions)}
 
 
+def _as_deleted(erasure: Erasure, item: Item, marks: Marks, *, under_floor: bool, named: set[str]) -> ledger.DeletedLog:
+    state = Log.State.REDACTED if item.choice == Item.Choice.REDACT else Log.State.ERASED
+    return ledger.DeletedLog(
+        digest=item.log.digest,
+        state=state.value,
+        cause=Deletion.Cause.ERASURE.value,
+        ground=erasure.cited_ground or ON_REQUEST,
+        approvers=erasure.approvers,
+        under_floor=under_floor,
+        strays=item.strays,
+        named_in_path=not named.isdisjoint([item.log.digest, *item.strays]),
+        session_mark=marks.session,
+        opening_mark=marks.opening,
+        opening_events=marks.opening_events,
+        started_at=marks.started_at,
+    )
+
+
 def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
-    workspace, terms = actor.workspace, erasure.mentions
+    """Deletes these logs, unless something keeps them now. All reading is done before the write lock is taken."""
+    workspace = actor.workspace
+    terms = erasure.mentions
     _make_copies(actor, erasure, [item for item in batch if item.choice == Item.Choice.REDACT])
     finish_reading(workspace, [item.log for item in batch])
     marks = {item.pk: marks_of(item.log, terms) for item in batch}
     named = _named_in_paths(erasure, batch)
     with actor.acting():
-        items = list(_undecided(erasure).filter(pk__in=[item.pk for item in batch]))
-        keepers, staying, losses = kept_by(workspace, [item.log for item in items]), defaultdict(list), []
+        items = list(_still_to_delete(erasure).filter(pk__in=[item.pk for item in batch]))
+        keepers = kept_by(workspace, [item.log for item in items])
         redactions = Redaction.objects.of(workspace).filter(original__in=[item.log.digest for item in items])
         copied = set(redactions.values_list("original", flat=True))
+        staying = defaultdict(list)
+        deleted = []
         for item in items:
-            log, redacting = item.log, item.choice == Item.Choice.REDACT
-            if why := _why_kept(erasure, keepers[log]):
+            keeper = keepers[item.log]
+            if why := _why_kept(erasure, keeper):
                 staying[why].append(item.pk)
-            elif not redacting or log.digest in copied:  # else its hold has just ended, and the next batch has it
-                loss = ledger.DeletedLog(
-                    log.digest,
-                    Log.State.REDACTED.value if redacting else Log.State.ERASED.value,
-                    Deletion.Cause.ERASURE.value,
-                    erasure.cited_ground or ON_REQUEST,
-                    erasure.approvers,
-                    under_floor=bool(keepers[log]),
-                    strays=item.strays,
-                    named_in_path=not named.isdisjoint([log.digest, *item.strays]),
-                    **marks[item.pk],
-                )
-                losses.append(loss)
+            elif item.choice == Item.Choice.REDACT and item.log.digest not in copied:
+                continue  # it was still held when the copies were made, so the next batch copies it
+            else:
+                deleted.append(_as_deleted(erasure, item, marks[item.pk], under_floor=bool(keeper), named=named))
         for why, ids in staying.items():
             Item.objects.filter(pk__in=ids).update(kept=why, approved=False)
-        if losses:
+        if deleted:
             if any(mentions_any(item.log.owner, terms) for item in items):
                 note_residue(workspace, Log)
-            destroy(actor, ledger.Entry(request=erasure.uuid, losses=losses))
-            record(actor, "erasure.delete", erasure.pk, logs=[loss.digest for loss in losses])
+            destroy(actor, ledger.Entry(request=erasure.uuid, logs=deleted))
+            record(actor, "erasure.delete", erasure.pk, logs=[log.digest for log in deleted])
     remove_bodies(Log.objects.filter(pk__in=[item.log_id for item in batch]))
 
 
@@ -186,20 +198,20 @@ def _shares(erasure: Erasure, rows: QuerySet[Item] | QuerySet[Deletion]) -> Iter
 def erase_share(actor: Actor, share: Json) -> int:
     """One worker's part of the portal's own copies."""
     erasure = Erasure.objects.get(pk=share["erasure"])
-    while batch := list(_undecided(erasure).filter(log__id__range=share["logs"])[:BATCH]):
+    while batch := list(_still_to_delete(erasure).filter(log__id__range=share["logs"])[:BATCH]):
         _erase_batch(actor, erasure, batch)
     return share["count"]
 
 
 def _unsettled() -> Q:
     """Deletions whose copies outside the portal are worth asking about."""
-    return Q(copies__isnull=True) | REFUSED | (PENDING & Q(erasure__ran_at__gt=timezone.now() - CLEAN_UP_WATCHED))
+    return NEVER_ASKED | REFUSED | (PENDING & Q(erasure__ran_at__gt=timezone.now() - CLEAN_UP_WATCHED))
 
 
 def erase_share_outside(actor: Actor, share: Json) -> None:
     """One worker's part of the copies in registries."""
     deletions = Deletion.objects.filter(erasure=share["erasure"], log__id__range=share["logs"])
-    erase_outside(actor, deletions if share["settled_too"] else deletions.filter(_unsettled()))
+    delete_copies(actor, deletions if share["settled_too"] else deletions.filter(_unsettled()))
 
 
 def _erase_events(actor: Actor, erasure: Erasure) -> None:
@@ -218,25 +230,27 @@ def _erase_events(actor: Actor, erasure: Erasure) -> None:
 
 
 def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None:
+    """Deletes the approved logs and execution events, and then what mentions the person elsewhere."""
     total = erasure.items.count()
-    done = total - _undecided(erasure).count()
-    for count in spread(actor, erase_share, _shares(erasure, _undecided(erasure))):
-        progress(done := min(done + count, total), total)
-    # Expiry left their copies in the registries.
+    done = total - _still_to_delete(erasure).count()
+    for count in spread(actor, erase_share, _shares(erasure, _still_to_delete(erasure))):
+        done = min(done + count, total)
+        progress(done, total)
+    # The request takes over its expired logs, since expiry left their copies in the registries.
     expired = erasure.items.filter(log__state=Log.State.EXPIRED, approved=True)
     Deletion.objects.filter(log__in=expired.values("log"), erasure=None).update(erasure=erasure, record=None)
     entry = ledger.Entry(request=erasure.uuid)
-    found: Json = {}
+    survey = erasure.survey
     if erasure.mentions:
         _erase_events(actor, erasure)
         list_late_events(erasure)
-        entry, found = find_traces(erasure, approved_only=True)
-        found["went"] = dict(Counter(erasure.went) + Counter(found["going"]))
+        entry, survey = find_traces(erasure, survey, approved_only=True)
+        survey = msgspec.structs.replace(survey, went=dict(Counter(erasure.went) + Counter(survey.going)))
     _restrict_latecomers(actor, erasure)  # after the executions, one of which may have become a log meanwhile
-    entry.ends_as = State.INCOMPLETE.value  # what a replay leaves, for `follow_up` to finish
+    entry.ends_as = State.INCOMPLETE.value  # if the entry is reapplied, `follow_up` finishes the request
     with actor.acting():
         destroy(actor, entry)
-        Erasure.objects.filter(pk=erasure.pk).update(state=erasure.state, survey=erasure.survey | found)
+        Erasure.objects.filter(pk=erasure.pk).update(state=erasure.state, survey_json=msgspec.to_builtins(survey))
 
 
 def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
@@ -246,7 +260,7 @@ def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
     for _ in spread(actor, erase_share_outside, (share | {"settled_too": settled_too} for share in shares)):
         pass
     purged = purge()
-    certify(actor, deletions)
+    sign_deletions(actor, deletions)
     keep_tally(erasure)
     with actor.acting():
         revision = erasure.revision
@@ -261,7 +275,7 @@ def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
     if not waiting and erasure.reason.key:
         destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs()))
     if lacks_record(erasure):
-        certify_nothing_deleted(actor, erasure)
+        sign_without_logs(actor, erasure)
     state = State.DONE if is_clean and not waiting else State.INCOMPLETE
     if (state, waiting) != (erasure.state, erasure.waiting):
         Erasure.objects.filter(pk=erasure.pk).update(state=state, waiting=waiting)
@@ -310,7 +324,7 @@ def follow_up(workspace: Workspace) -> None:
             _run(actor, pk)
         except (Refusal, OSError) as error:
             describe_crash(f"Erasure request {pk}", error)
-    erase_outside(actor, unsettled.filter(erasure=None))
-    certify(actor, Deletion.objects.of(workspace).filter(erasure=None))
+    delete_copies(actor, unsettled.filter(erasure=None))
+    sign_deletions(actor, Deletion.objects.of(workspace).filter(erasure=None))
     purge()
     return_waiting(workspace)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import msgspec
 from django.contrib import messages
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse
@@ -21,7 +22,7 @@ from evidence.records.models import Session, Subject
 from evidence.records.selectors import subjects_citing
 from reviews.retention.erasure import access, actions, preview
 from reviews.retention.erasure.executions import events_rows
-from reviews.retention.erasure.preview import write_letter
+from reviews.retention.erasure.letter import write_letter
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.erasure.search import other_snapshots
 from reviews.retention.forms import Approval, Extension, Keeping, Proposal
@@ -138,7 +139,9 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
     rows = preview.rows(erasure, found.rows)
     events = events_rows(erasure)
     choices = [("erase", "Include"), ("keep", "Leave out")] if is_access else Item.Choice.choices
-    return preview.summary(erasure, rows, events) | {
+    tally = preview.summary(erasure, rows, events)
+    totals = msgspec.structs.asdict(tally) if tally else {}
+    return totals | {
         "page": found,
         "rows": rows,
         "sessions": _sessions(actor, rows),

@@ -9,7 +9,7 @@ from evidence.records.models import Log
 from reviews.operations import backup_files
 from reviews.operations.backups import EMPTY_THE_DATABASE
 from reviews.retention.erasure import preview
-from reviews.retention.erasure.preview import write_letter
+from reviews.retention.erasure.letter import write_letter
 from reviews.retention.models import Erasure
 from tests.reviews.retention.officers import Officers, mentioning, state
 

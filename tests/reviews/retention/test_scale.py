@@ -84,7 +84,7 @@ def test_starting_lists_the_ledger_only_when_an_entry_is_missing(portal, officer
     portal.commit(*(runs := [mentioning() for _ in range(3)]))
     with pytest.raises(ZeroDivisionError), transaction.atomic():
         lost = ledger.DeletedLog(runs[0].digest, "erased", "erasure", "Erasure request")
-        ledger.append(portal.workspace, ledger.Entry(losses=[lost]))
+        ledger.append(portal.workspace, ledger.Entry(logs=[lost]))
         raise ZeroDivisionError
     monkeypatch.setattr(tasks, "reapply_ledger", lambda workspace: None)
     officers.erase(runs[1]), officers.erase(runs[2])

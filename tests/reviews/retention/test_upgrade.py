@@ -21,8 +21,10 @@ def migration(name):
 def upgrade_requests():
     """The first release noted neither files nor approved logs, and its totals had no basis."""
     for erasure in Erasure.objects.all():
-        tally = {name: value for name, value in erasure.tally.items() if name not in ("basis", "held", "held_events")}
-        Erasure.objects.filter(pk=erasure.pk).update(trace_blobs=[], tally=tally)
+        tally = {
+            name: value for name, value in erasure.tally_json.items() if name not in ("basis", "held", "held_events")
+        }
+        Erasure.objects.filter(pk=erasure.pk).update(trace_blobs=[], tally_json=tally)
     Item.objects.update(approved=False)
     steps = migration("0002_approve_what_was_seen")
     steps.mark_approved_logs(apps, None)
