@@ -62,7 +62,7 @@ def _uses(workspace: Workspace, logs: Collection[Log]) -> dict[int, set[Use]]:
         "statement__about__repository",
         "statement__about__algorithm",
         "statement__process_type",
-        "statement__vouchers",
+        "statement__valid_signers",
     )
     uses = defaultdict(set)
     for log_id, repository, algorithm, process_type, valid_signers in rows:

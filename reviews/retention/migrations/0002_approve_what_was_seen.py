@@ -15,7 +15,7 @@ def mark_stored_files(apps, schema_editor):
     requests = apps.get_model("retention", "Erasure").objects.filter(kind="erasure", ran_at=None).exclude(terms=None)
     for request in requests.filter(state__in=["proposed", "running", "incomplete"]):
         files = apps.get_model("jobs", "JobFile").objects.filter(workspace=request.workspace_id)
-        notes = apps.get_model("retention", "Note").objects.filter(workspace=request.workspace_id).exclude(key=None)
+        notes = type(request.terms).objects.filter(workspace=request.workspace_id).exclude(key=None)
         request.trace_blobs = [*files.values_list("blob", flat=True), *notes.values_list("blob", flat=True)]
         request.save(update_fields=["trace_blobs"])
 
