@@ -4,4 +4,4 @@ from apeportal.workspaces.actors import Role
 
 class AccountsConfig(features.PortalAppConfig):
     name = "apeportal.accounts"
-    links = (features.Link("Settings", 10, "People", "members", (Role.ADMIN,)),)
+    links = (features.Link("Settings", 5, "People", "members", (Role.ADMIN,)),)

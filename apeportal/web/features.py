@@ -10,6 +10,8 @@ Section = Literal["Work", "Evidence", "Compliance", "Settings"]
 
 @dataclass(frozen=True)
 class Link:
+    """An entry in the menu, shown to these roles or, with none, to every member. The page checks rights itself."""
+
     section: Section
     order: int
     label: str

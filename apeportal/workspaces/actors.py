@@ -24,6 +24,8 @@ class Role(models.TextChoices):
 
 
 READERS = (Role.REVIEWER, Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
+# The readers whose work goes beyond single reviews. Their menu is the longer one.
+SUPERVISORS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
 
 
 @dataclass

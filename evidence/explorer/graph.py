@@ -61,7 +61,7 @@ class Graph:
         # For each node that is folded away, the one that is drawn in its place.
         self.stand_ins: dict[Node, Node] = {}
         self.bases = self._bases()
-        self.root = self._subject_node(subject, "Commit" if subject.resource.is_commit else "Subject")
+        self.root = self._subject_node(subject, "Commit" if subject.resource.is_commit else "Item")
         self.root.kind = "subject"
         self.root.sources = list(self.bases)
         statements = {statement: _statement_node(statement) for statement in dossier.statements}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from django.template.loader import render_to_string
 
 from apeportal.core.text import printable
-from apeportal.web.templatetags.portal import ICONS, TONES
+from apeportal.web.templatetags.portal import ICONS, TONES, shown
 
 # By tone. The lowest most needs a look.
 URGENCY = {"bad": 0, "warn": 1, "good": 2, "quiet": 2}
@@ -114,7 +114,7 @@ class Box:
         node = self.node
         if node.kind == "component":
             return node.detail.replace("server", "").strip() if node.state == "used" else node.state
-        return _fitted(f"{ICONS[node.tone]} {node.state}", self.width / 2) if self.slim else ""
+        return _fitted(f"{ICONS[node.tone]} {shown(node.state)}", self.width / 2) if self.slim else ""
 
     @property
     def title(self) -> str:
@@ -124,9 +124,11 @@ class Box:
     def lines(self) -> list[Line]:
         node = self.node
         room = self.width - PADDING
-        aside = _fitted(node.detail, room - (len(node.state) + 2) * CHARACTER_WIDTH) if node.detail else ""
+        aside = _fitted(node.detail, room - (len(shown(node.state)) + 2) * CHARACTER_WIDTH) if node.detail else ""
         return [
-            Line(37 + LINE_HEIGHT * number, _fitted(f"{ICONS[tone]} {word}", room), tone, "" if number else aside)
+            Line(
+                37 + LINE_HEIGHT * number, _fitted(f"{ICONS[tone]} {shown(word)}", room), tone, "" if number else aside
+            )
             for number, (word, tone) in enumerate([(node.state, node.tone), *node.badges])
         ]
 

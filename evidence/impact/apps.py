@@ -1,12 +1,12 @@
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS
+from apeportal.workspaces.actors import SUPERVISORS
 
 
 class ImpactConfig(features.PortalAppConfig):
     name = "evidence.impact"
     links = (
-        features.Link("Work", 30, "Impact search", "impact", READERS),
-        features.Link("Work", 35, "Incidents", "incidents", READERS),
+        features.Link("Work", 30, "Impact search", "impact", SUPERVISORS),
+        features.Link("Work", 35, "Incidents", "incidents", SUPERVISORS),
     )
     schedule = {"evidence.impact.saved_searches.rerun_all": 15}
     housekeeping = {

@@ -175,7 +175,7 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         own = matches.filter(search=incident.search_id).exclude(subject=None)
         chosen: list[Any] = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
         if not chosen:
-            raise Conflict("Nothing was marked. No subject is chosen, or the chosen ones have changed since.")
+            raise Conflict("Nothing was marked. No commit is chosen, or the chosen ones have changed since.")
         subjects = [match.subject_id for match in chosen]
         others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
         if state in Triage.CLEARING:
@@ -252,7 +252,7 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
             decided = {row.subject_id: row for row in incident.triages.filter(subject__in=[hit.id for hit in late])}
             waiting = sum(hit.id not in decided or not decided[hit.id].clears(hit.status, hit.logs) for hit in late)
         if waiting:
-            raise Conflict(f"Every subject must be cleared or remediated first. Still waiting: {waiting:,}.")
+            raise Conflict(f"Every commit must be cleared or remediated first. Still waiting: {waiting:,}.")
         incident.closed_at = timezone.now()
         incident.conclusion_note = Note.write(actor.workspace, conclusion)
         incident.save(update_fields=["closed_at", "conclusion_note"])

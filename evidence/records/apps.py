@@ -1,11 +1,11 @@
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS, Role
+from apeportal.workspaces.actors import SUPERVISORS, Role
 
 
 class RecordsConfig(features.PortalAppConfig):
     name = "evidence.records"
     links = (
-        features.Link("Evidence", 35, "Repositories", "repositories", READERS),
+        features.Link("Evidence", 35, "Repositories", "repositories", SUPERVISORS),
         features.Link("Evidence", 80, "Upload", "upload", (Role.COLLECTOR, Role.ADMIN)),
-        features.Link("Settings", 15, "Keys", "keys", READERS),
+        features.Link("Settings", 15, "Keys", "keys", SUPERVISORS),
     )

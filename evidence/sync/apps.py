@@ -1,12 +1,12 @@
 from django.conf import settings
 
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS
+from apeportal.workspaces.actors import SUPERVISORS
 
 
 class SyncConfig(features.PortalAppConfig):
     name = "evidence.sync"
-    links = (features.Link("Settings", 30, "Registries", "registries", READERS),)
+    links = (features.Link("Settings", 30, "Registries", "registries", SUPERVISORS),)
     schedule = {
         "evidence.sync.actions.sync_all": settings.SYNC_SECONDS,
         "evidence.sync.publish.publish_all": min(settings.SYNC_SECONDS, 10),

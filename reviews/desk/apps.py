@@ -6,6 +6,6 @@ class DeskConfig(features.PortalAppConfig):
     name = "reviews.desk"
     links = (
         features.Link("Work", 20, "Review queue", "queue", READERS),
-        features.Link("Work", 25, "My processes", "my-processes", ()),
+        features.Link("Work", 22, "My commits", "my-processes", ()),
     )
     schedule = {"reviews.desk.actions.announce_overdue": 60}

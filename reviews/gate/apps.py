@@ -1,13 +1,13 @@
 from django.db.models.signals import post_delete, post_save
 
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS, Role
+from apeportal.workspaces.actors import READERS, SUPERVISORS, Role
 
 
 class GateConfig(features.PortalAppConfig):
     name = "reviews.gate"
     links = (
-        features.Link("Work", 28, "Gate", "inquiries", READERS),
+        features.Link("Work", 28, "Gate", "inquiries", SUPERVISORS),
         features.Link("Settings", 10, "Policy", "policy", READERS),
         features.Link("Settings", 60, "Forges", "forges", (Role.ADMIN,)),
     )

@@ -6,5 +6,5 @@ class OverviewConfig(features.PortalAppConfig):
     name = "reviews.overview"
     links = (
         features.Link("Work", 0, "Today", "home", READERS),
-        features.Link("Evidence", 10, "Subjects", "subjects", READERS),
+        features.Link("Evidence", 10, "Commits", "subjects", READERS),
     )

@@ -12,7 +12,7 @@ from apeportal.trail.chain import TRAIL_READERS
 from apeportal.web.charts import BarChart, Series
 from apeportal.web.listing import long_listing
 from apeportal.web.pages import download, page
-from apeportal.workspaces.actors import READERS, Actor, Role
+from apeportal.workspaces.actors import READERS, SUPERVISORS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.graph import MOST_SHOWN, Graph
 from evidence.explorer.layout import Layout
@@ -115,6 +115,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
         "audit": last_audit(workspace) if actor.may(*TRAIL_READERS) else None,
         "is_reviewer": actor.may(Role.REVIEWER),
         "is_admin": actor.may(Role.ADMIN),
+        "is_supervisor": actor.may(*SUPERVISORS),
         "is_officer": actor.may(*EXPORTERS),
     }
     if context["is_officer"]:

@@ -54,7 +54,7 @@ def _start(actor: Actor, export: Export, recipient: str, with_logs: bool, listed
     with actor.acting(*EXPORTERS):
         export.workspace, export.author = actor.workspace, actor.name
         export.recipient, export.with_logs = checked_text(recipient), with_logs
-        export.job = start_job(actor, f"{export.get_kind_display()}: {export.scope}", make_export)
+        export.job = start_job(actor, f"{export.get_kind_display()}: {export.shown_scope}", make_export)
         export.save()
         if listed is not None:
             JobFile.keep(export.job, COMMIT_LIST, msgspec.json.Encoder().encode_lines(listed))
@@ -87,7 +87,7 @@ def export_period(
     export = Export(kind=Export.Kind.AI_ACT, scope=scope, first_day=first_day, last_day=last_day, system=system)
     if sample_size is not None:
         if not 0 < sample_size <= LARGEST_SAMPLE:
-            raise Invalid(f"A sample has from 1 to {LARGEST_SAMPLE:,} changes.")
+            raise Invalid(f"A sample has from 1 to {LARGEST_SAMPLE:,} commits.")
         export.kind, export.sample_size = Export.Kind.SAMPLE, sample_size
         export.seed = checked_text(seed) or secrets.token_hex(4)
         export.scope = f"{sample_size:,} from {scope}, seed {export.seed}"

@@ -141,7 +141,7 @@ class PeriodForm(ForSystem, Delivery):
 
 
 class SampleForm(PeriodForm):
-    sample_size = forms.IntegerField(label="Changes to draw", min_value=1, max_value=LARGEST_SAMPLE, initial=25)
+    sample_size = forms.IntegerField(label="Commits to draw", min_value=1, max_value=LARGEST_SAMPLE, initial=25)
     seed = forms.CharField(
         required=False,
         max_length=LONGEST_TEXT,
@@ -150,7 +150,7 @@ class SampleForm(PeriodForm):
 
 
 class SubjectForm(Delivery):
-    subject = forms.CharField(help_text="The full commit id or other digest.")
+    subject = forms.CharField(label="Commit", help_text="The full commit id, or the digest of a support case or log.")
     field_order = ["subject"]
 
 

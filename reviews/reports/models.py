@@ -47,9 +47,9 @@ class Export(WorkspaceModel):
 
     class Kind(models.TextChoices):
         AI_ACT = "ai-act", "AI Act log report"
-        SUBJECT = "subject", "Evidence bundle for one subject"
+        SUBJECT = "subject", "Evidence bundle for one commit"
         INCIDENT = "incident", "Evidence bundle for one incident"
-        SAMPLE = "sample", "Sample of changes"
+        SAMPLE = "sample", "Sample of commits"
 
     kind = models.TextField(choices=Kind)
     # What was asked for, in words.
@@ -84,6 +84,11 @@ class Export(WorkspaceModel):
 
     def get_absolute_url(self) -> str:
         return reverse("report", args=[self.pk])
+
+    @property
+    def shown_scope(self) -> str:
+        """The scope in the glossary's words. The stored one is also in the trail and the API."""
+        return f"commit {self.subject}" if self.kind == self.Kind.SUBJECT else self.scope
 
     @property
     def filename(self) -> str:

@@ -35,7 +35,7 @@ def zip_response(actor: Actor, export: Export, recipient: str) -> StreamingHttpR
 KINDS: dict[str, tuple[str, type[forms.Delivery], Callable[..., Export]]] = {
     "ai-act": ("AI Act report", forms.PeriodForm, actions.export_period),
     "sample": ("Random sample", forms.SampleForm, actions.export_period),
-    "subject": ("One subject", forms.SubjectForm, actions.export_subject),
+    "subject": ("One commit", forms.SubjectForm, actions.export_subject),
     "incident": ("One incident", forms.IncidentForm, actions.export_incident),
 }
 RECENT = timedelta(days=90)

@@ -44,7 +44,7 @@ def place_hold(
         "last_day": last_day,
     }
     if not any(scope.values()):
-        raise Invalid("Say what the hold covers: logs, subjects, repositories or a period.")
+        raise Invalid("Say what the hold covers: logs, commits, repositories or a period.")
     if first_day and last_day and last_day < first_day:
         raise Invalid("The period ends before it starts.")
     with actor.acting(*HOLDERS):

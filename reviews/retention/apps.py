@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from apeportal.core.home import sweep_scratch
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS, Actor, Role
+from apeportal.workspaces.actors import SUPERVISORS, Actor, Role
 from evidence.records import signals
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ class RetentionConfig(features.PortalAppConfig):
     name = "reviews.retention"
     links = (
         features.Link("Compliance", 10, "Erasure requests", "erasures", (Role.COMPLIANCE,)),
-        features.Link("Compliance", 11, "Holds", "holds", READERS),
-        features.Link("Compliance", 12, "Retention", "retention", (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)),
+        features.Link("Compliance", 11, "Holds", "holds", SUPERVISORS),
+        features.Link("Compliance", 12, "Retention", "retention", SUPERVISORS),
     )
     housekeeping = {
         "reviews.retention.erasure.tasks.follow_up": 600,

@@ -85,7 +85,7 @@ class Keeping(forms.Form):
 class NewHold(forms.Form):
     reason = note(help_text="Kept encrypted, outside the database and the trail.")
     logs = Words("Log digests")
-    subjects = Words("Subjects", "Full commit ids or other digests. Covers every session that their evidence cites.")
+    subjects = Words("Commits", "Full commit ids, or support cases' digests. Covers every session that they cite.")
     repositories = Words(
         "Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.", PatternLines()
     )

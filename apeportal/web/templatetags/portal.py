@@ -24,6 +24,15 @@ from apeportal.web.pages import actor_of
 register = template.Library()
 
 ICONS = {"good": "✓", "bad": "✕", "warn": "▲", "quiet": "○"}
+# The glossary's word for each stored value that differs from it.
+SHOWN = {
+    "ai-act": "AI Act",
+    "attested": "signed",
+    "not-evaluated": "not evaluated",
+    "present": "stored",
+    "subject": "commit",
+    "unattested": "not signed",
+}
 WORDS = {
     "good": "pass verified present approved approve completed aligned done active trusted succeeded",
     "bad": "block altered missing rejected reject failed cancelled misaligned revoked affected incomplete error",
@@ -38,13 +47,18 @@ def visible(text: Any) -> SafeString:
     return mark_safe(INVISIBLE.sub(lambda c: f'<span class="invisible">{code_point(c)}</span>', escape(text)))
 
 
+@register.filter
+def shown(value: Any) -> Any:
+    """The word that people read for a value that the database, a URL or the API holds."""
+    return SHOWN.get(str(value), value)
+
+
 @register.simple_tag
 def status(word: str, tone: str = "") -> SafeString:
     """An icon and a word. `tone` is good, bad, warn or quiet; common words have their own."""
     tone = tone or TONES.get(str(word).lower(), "quiet")
-    return format_html(
-        '<span class="status {}"><span aria-hidden="true">{}</span> {}</span>', tone, ICONS[tone], visible(word)
-    )
+    label = visible(shown(word))
+    return format_html('<span class="status {}"><span aria-hidden="true">{}</span> {}</span>', tone, ICONS[tone], label)
 
 
 @register.simple_tag

@@ -31,7 +31,7 @@
 }
 #let lead(body) = block(sticky: true, body)
 #let reviewed = bars(
-  ("A reviewer, who signed a decision", totals.changes_with_signed_decision, navy),
+  ("A reviewer, who signed off", totals.changes_with_signed_decision, navy),
   ("Someone whom the evidence names", totals.changes_with_named_reviewer, sky),
   ("Only its owner", totals.changes_self_reviewed, amber),
   ("No person", totals.changes_unreviewed, red),
@@ -45,7 +45,7 @@
 ))
 #block(above: 10pt, below: 11pt, text(size: 24pt, weight: 600, fill: navy, about.title))
 #block(below: 12pt, text(size: 12.5pt, words(
-  if whole and system != none { system.name } else if whole { "Workspace " + about.workspace.name } else { upper(about.scope.first()) + about.scope.slice(1) },
+  if whole and system != none { system.name } else if whole { "Workspace " + about.workspace.name } else if about.kind == "subject" { "Commit " + about.subject } else { upper(about.scope.first()) + about.scope.slice(1) },
 )))
 #line(length: 100%, stroke: 0.8pt + navy)
 
@@ -65,10 +65,10 @@
   figure-of("processes", "verified process", "verified processes"),
   figure-of("sessions", "session cited", "sessions cited"),
   figure-of("logs_present", "cited log is stored", "cited logs are stored"),
-  figure-of("deletions", "log deletion listed", "log deletions listed"),
-  figure-of("changes", "change or case", "changes or cases"),
-  (n("changes_put_to_a_person"), "put to a person"),
-  figure-of("decisions", "signed decision", "signed decisions"),
+  figure-of("deletions", "deleted log", "deleted logs"),
+  figure-of("changes", "commit or support case", "commits or support cases"),
+  (n("changes_put_to_a_person"), "sent to a person to decide"),
+  figure-of("decisions", "sign-off by a reviewer", "sign-offs by reviewers"),
   figure-of("incidents", "incident", "incidents"),
 )
 
@@ -88,7 +88,7 @@
 }
 
 #if totals.changes > 0 and attention.len() <= 12 [
-  #heading(level: 2, outlined: false)[Who reviewed each change]
+  #heading(level: 2, outlined: false)[Who reviewed each commit]
   #reviewed
 ]
 
@@ -122,14 +122,14 @@
 #if whole [
   The report covers the processes that ended from #period.
 ] else if about.kind == "sample" [
-  From a population of #counted(totals.population, "change", "changes"), #n("drawn") #if totals.drawn == 1 [was] else [were] drawn.
-  The population is #if about.commit_list == none [every change with a verified process that ended in the period] else [the independent list described under Coverage].
-  Each change is ranked by the SHA-256 of the seed, a colon and its id, and the lowest ranks are drawn, so anyone can
+  From a population of #counted(totals.population, "commit", "commits"), #n("drawn") #if totals.drawn == 1 [was] else [were] drawn.
+  The population is #if about.commit_list == none [every commit with a verified process that ended in the period] else [the independent list described under Coverage].
+  Each commit is ranked by the SHA-256 of the seed, a colon and its id, and the lowest ranks are drawn, so anyone can
   repeat the draw from sheet “population”. The seed is “#words(about.seed)”.
 ] else if about.kind == "incident" [
-  The bundle holds all the evidence about the subjects and logs that incident #about.incident reaches.
+  The bundle contains all the evidence about the commits and logs that incident #about.incident reaches.
 ] else [
-  The bundle holds all the evidence about subject #mono(words(about.subject)).
+  The bundle contains all the evidence about commit #mono(words(about.subject)).
 ]
 Verdicts, reviews and the states of logs are as they stood when it was prepared. All times are UTC.
 
@@ -137,25 +137,26 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 #facts(
   ("Session", [One run of an AI agent. Its logs record the prompts, tool calls and answers.]),
   ("Process", [One piece of work, in one or more sessions. A signed statement describes it and cites each log by digest.]),
-  ("Change", [What a process was about: a commit or a case. Statements call it their subject.]),
+  ("Commit", [What a process was about: usually a git commit, but it can also be a support case or a log. The workbook calls it a change or a subject.]),
+  ("Sign-off", [A reviewer's signed decision to approve or reject a commit.]),
   ("Verified", [Signed by a key that the organisation trusts for that kind of evidence, and not merely reported by a runtime. Nothing else is counted.]),
-  ("Gate", [The automatic check of a change's evidence. It passes, blocks, or escalates, which means that a person must decide.]),
+  ("Gate", [The automatic check of a commit's evidence. It passes, blocks, or escalates, which means that a person must decide.]),
 )
 
 #if not whole {
-  [== Changes]
+  [== Commits]
   rows(
     tables.changes,
-    empty: [No change has a verified process.],
-    ("Change", auto, "subject", short),
+    empty: [No commit has a verified process.],
+    ("Commit", auto, "subject", short),
     ("Repository", 1fr, "repository", words),
     ("Title", 1.4fr, "title", words),
     ("Gate", auto, "verdict", words),
     ("Human review", auto, "human_review", words),
   )
   if tables.drawn_in_vain.count > 0 {
-    [== Drawn, and without verified evidence]
-    rows(tables.drawn_in_vain, ("Change", 1fr, "change", change => mono(words(change))))
+    [== Drawn for the sample, but without verified evidence]
+    rows(tables.drawn_in_vain, ("Commit", 1fr, "change", change => mono(words(change))))
   }
 }
 
@@ -176,7 +177,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
     == Processes
     #rows(
       tables.processes,
-      ("Change", auto, "subjects", short),
+      ("Commit", auto, "subjects", short),
       ("Type", 1fr, "process_type", words),
       ("Owner", 1.3fr, "owner", words),
       ("Started", auto, "started", time),
@@ -193,11 +194,11 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
     ("Erased on request", totals.logs_erased, grey),
     ("Replaced by a redacted copy", totals.logs_redacted, grey),
     ("Missing: never received", totals.logs_missing, red),
-    ("Altered: other bytes at the cited place", totals.logs_altered, red),
+    ("Altered: differs from what was signed", totals.logs_altered, red),
   )
   #note[
     Processes that cite no log: #n("processes_without_logs"). Logs with unreadable records: #n("logs_partly_unreadable").
-    Further sessions that no verified evidence cites: #n("uncited_sessions"). Further logs of cited sessions:
+    Sessions that are not signed, as no verified evidence cites them: #n("uncited_sessions"). Logs that are not signed, in sessions that are:
     #n("uncited_logs_of_cited_sessions").
   ]
 
@@ -223,7 +224,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   #rows(
     tables.uncounted,
     ("Statement", auto, "statement", short),
-    ("Change", auto, "subjects", short),
+    ("Commit", auto, "subjects", short),
     ("Why", 1fr, "why", words),
     ("Claimed owner", 1fr, "owner", words),
     ("Ended", auto, "ended", time),
@@ -247,17 +248,17 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 #section("Human oversight", [Articles 14 and 26(2): natural persons oversee the system while it is in use.])
 #let changes(excerpt) = rows(
   excerpt,
-  ("Change", auto, "subject", short),
+  ("Commit", auto, "subject", short),
   ("Title", 1.6fr, "title", words),
   ("Owner", 1fr, "owner", words),
   ("Ended", auto, "ended", day),
   ("Gate", auto, "verdict", words),
 )
-#if totals.changes + totals.decisions == 0 [There is no change to oversee in this scope.] else [
-  The gate escalated #n("changes_escalated") of #counted(totals.changes, "change", "changes").
+#if totals.changes + totals.decisions == 0 [There is no commit to oversee in this scope.] else [
+  The gate escalated #n("changes_escalated") of #counted(totals.changes, "commit", "commits").
   #if totals.changes_put_to_a_person > 0 [A person was asked to decide on #n("changes_put_to_a_person").]
   #if totals.changes_unasked > 0 [For #n("changes_unasked"), nobody was asked: no review was opened.]
-  #if totals.decisions == 0 [No decision has been signed.] else [
+  #if totals.decisions == 0 [There is no sign-off.] else [
     Reviewers signed #counted(totals.approvals, "approval", "approvals") and
     #counted(totals.rejections, "rejection", "rejections").
   ]
@@ -267,9 +268,9 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ]
   Reviews still open: #n("reviews_open").
 
-  == Who reviewed each change
+  == Who reviewed each commit
   #reviewed
-  #note[A name in the evidence is its producer's claim. Only a signed decision shows that a reviewer acted. Review by another agent counts as none.]
+  #note[A name in the evidence is its producer's claim. Only a sign-off shows that a reviewer acted. A review by another agent is not counted.]
 
   == What the gate says now
   #bars(
@@ -279,7 +280,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
     ..if totals.changes_not_judged > 0 { (("Not judged", totals.changes_not_judged, grey),) },
   )
   #if charts.rules != () {
-    note[Most frequent reasons, in changes: #charts.rules.map(((rule, count)) => [#words(rule) (#num(count))]).join(", ").]
+    note[Most frequent reasons, with the number of commits: #charts.rules.map(((rule, count)) => [#words(rule) (#num(count))]).join(", ").]
   }
 
   #if totals.decisions > 0 [
@@ -294,10 +295,10 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
       ("Median time", auto, "median_hours", duration),
     )
 
-    == Decisions
+    == Sign-offs
     #rows(
       tables.decisions,
-      ("Change", auto, "subject", short),
+      ("Commit", auto, "subject", short),
       ("Decision", auto, "decision", words),
       ("By", 1fr, "reviewer", words),
       ("Signed", auto, "decided", time),
@@ -349,8 +350,8 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Set by", 0.8fr, "set_by", who),
 )
 #note[
-  A session's logs expire together, by the longest rule that any of them could fall under. A hold, an open review, incident
-  or access request, or a recorded ground for keeping a log defers that.
+  A session's logs expire together, by the longest rule that any of them could fall under. They are kept longer
+  while there is a hold, an open review, incident or access request, or a recorded ground for keeping them.
 ]
 
 == Legal holds
@@ -378,7 +379,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Incident", 1.3fr, "title", words),
   ("Aware", auto, "aware", time),
   ("Closed", auto, "closed", closed => if closed == "" [open] else { day(closed) }),
-  ("Changes", auto, "subjects_in_scope", num),
+  ("Commits", auto, "subjects_in_scope", num),
   ("Reported", 1fr, "reported", words),
   ("Conclusion", 1fr, "conclusion", words),
 )
@@ -386,7 +387,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   == What the incident reaches
   #rows(
     tables.triage,
-    ("Change", auto, "subject", short),
+    ("Commit", auto, "subject", short),
     ("Uncited log", auto, "log", short),
     ("Status", auto, "status", words),
     ("Decision", auto, "decision", words),
@@ -402,7 +403,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Entry", auto, "entry", num),
   ("Time", auto, "time", time),
   ("By", 20mm, "actor", who),
-  ("Change", 42mm, "action", words),
+  ("What changed", 42mm, "action", words),
   ("Particulars", 1fr, "details", words),
 )
 

@@ -28,7 +28,7 @@ def test_from_a_pasted_advisory_to_an_exported_list_and_a_cleared_incident(porta
     expect(main).to_contain_text("1will be blocked")
     assert portal.gate(affected)[0] == "pass"
     page.get_by_role("button", name="Open the incident").click()
-    page.get_by_label("Choose every subject on this page").check()
+    page.get_by_label("Choose every commit on this page").check()
     assert portal.gate(affected)[0] == "block"
     assert auditor.accessibility_problems() == []
     page.get_by_label("Mark as").select_option("cleared")

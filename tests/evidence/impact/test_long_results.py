@@ -127,8 +127,8 @@ def test_an_incident_stops_commits_before_its_hits_are_counted(portal, commits, 
     assert "being counted" not in page.text and "Apply to all 5" in page.text
     monkeypatch.setattr("evidence.impact.views.incidents.MOST_TRIAGED", 3)
     clearing, address = {"all": 99, "state": "cleared", "note": "Looked."}, Incident.objects.get().get_absolute_url()
-    assert "Marked 3 subjects as cleared. That is the most" in pages.post(address, clearing, follow=True).text
-    assert "Marked 2 subjects as cleared." in pages.post(address, clearing, follow=True).text
+    assert "Marked 3 commits as cleared. That is the most" in pages.post(address, clearing, follow=True).text
+    assert "Marked 2 commits as cleared." in pages.post(address, clearing, follow=True).text
     assert pages.get(address, {"triage": "cleared"}).text.count('name="match"') == 5
     counted = SavedSearch.objects.get()
     assert (counted.affected, counted.snapshots.get().hits, counted.freezing.state) == (5, 5, "done")

@@ -39,7 +39,7 @@ def test_each_repository_that_is_met_has_one_row_which_says_who_named_it(portal)
         long_name: (True, False),
     }
     assert known(portal) == expected
-    assert portal.pages("auditor").get("/repositories/", {"q": "labs/*"}).text.count("Only a log") == 1
+    assert portal.pages("auditor").get("/repositories/", {"q": "labs/*"}).text.count("Only by a log") == 1
 
     Repository.objects.all().delete()
     with connection.cursor() as cursor:

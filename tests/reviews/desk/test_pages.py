@@ -126,7 +126,7 @@ def test_the_page_opens_at_the_cause_and_preselects_nothing(portal):
     text = portal.pages("reviewer").get(f"/reviews/{review.pk}/").text
     assert f'/sessions/{run.digest}/timeline/?event=1" hx-trigger="load"' in text
     assert "self-reviewed" in text and "checked" not in text
-    assert "You own this process" in portal.pages("owner").get(f"/reviews/{review.pk}/").text
+    assert "You own this commit" in portal.pages("owner").get(f"/reviews/{review.pk}/").text
 
 
 def test_reviews_with_one_cause_are_decided_together_or_not_at_all(portal):

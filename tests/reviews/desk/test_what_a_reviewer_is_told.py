@@ -17,7 +17,7 @@ def page_of(portal, commit):
 
 def test_the_agents_summary_is_shown_as_a_claim(portal):
     text = page_of(portal, portal.commit(reviewers=None, intents=["Tidy"], processSummary="All tests pass."))
-    assert text.index("evidence claims it") < text.index("not that it is true") < text.index("All tests pass.")
+    assert text.index("The task, according") < text.index("not that it is true") < text.index("All tests pass.")
     assert ">commit</a>" in text
 
 

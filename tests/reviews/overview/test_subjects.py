@@ -38,9 +38,9 @@ def test_text_too_long_for_an_index_is_imported_sorted_and_found(portal):
 
 def test_the_filter_and_the_chart_admit_what_is_not_judged_yet(portal):
     pages, escalated, _ = portal.pages("auditor"), portal.commit(reviewers=None), portal.commit()
-    assert "still being judged" in pages.get("/subjects/?verdict=escalate").text
+    assert "still being worked out" in pages.get("/subjects/?verdict=escalate").text
     assert pages.get("/verdict-chart/").context["totals"] == {"block": 0, "escalate": 0, "pass": 0, "unjudged": 2}
     judge_changed(portal.workspace)
     filtered = pages.get("/subjects/?verdict=escalate")
     assert [row.value for row in filtered.context["page"].rows] == [escalated]
-    assert "still being judged" not in filtered.text
+    assert "still being worked out" not in filtered.text

@@ -180,7 +180,7 @@ def test_an_escalation_that_opened_no_review_was_put_to_nobody(portal, export):
     report = export()
     assert report.totals["changes_put_to_a_person"] == 0
     assert "The gate escalated 3 of 3 changes. For 3, nobody was asked: no review was opened." in report.text
-    assert "3 changes need a decision, but nobody was asked to make it." in report.attention
+    assert "3 commits need a decision, but nobody was asked to make it." in report.attention
     portal.gate(first)
     assert "A person was asked to decide on 1. For 2, nobody was asked" in export().text
 
