@@ -26,7 +26,7 @@ KINDS = {
 
 
 @dataclass
-class Choice:
+class TimelineFilter:
     """What the reader asked to see. `kind` may also be error, finding or all."""
 
     kind: str = ""
@@ -54,11 +54,13 @@ class Timeline:
 
     def __init__(self, session: ParsedLog, read_findings: Callable[[], list[Finding] | None] = list) -> None:
         self.read_findings = read_findings
-        self.session, self.events = session, session.events
+        self.session = session
+        self.events = session.events
         self.depths: dict[str, int] = {"": 0}
         self.rows = list(self._nested())
 
     def _nested(self) -> Iterator[int]:
+        """The rows in the order in which they are shown. It fills in `depths` as it goes."""
         by_agent: dict[str, list[int]] = defaultdict(list)
         for position, event in enumerate(self.events):
             if event.kind != EventKind.RESULT or event.pair is None:
@@ -86,7 +88,8 @@ class Timeline:
         return event.pair if event.kind == EventKind.RESULT and event.pair is not None else position
 
     def positions(self, row: int) -> tuple[int, ...]:
-        return (row,) if (pair := self.events[row].pair) is None else (row, pair)
+        pair = self.events[row].pair
+        return (row,) if pair is None else (row, pair)
 
     def failed(self, row: int) -> bool:
         event = self.events[row]
@@ -105,15 +108,18 @@ class Timeline:
         """The rows that are shown unless all are asked for."""
         return [row for row in self.rows if not is_quiet(self.events[row])] or self.rows
 
-    def _holds(self, row: int, folded_term: str) -> bool:
+    def _contains(self, row: int, folded_term: str) -> bool:
         for event in (self.events[position] for position in self.positions(row)):
-            texts = [event.tool, summary_of(event), *(t for b in blocks_of(event) for t in (b.title, b.text))]
+            texts = [event.tool, summary_of(event)]
+            for block in blocks_of(event):
+                texts += [block.title, block.text]
             if any(folded_term in fold(text) for text in texts):
                 return True
         return False
 
-    def chosen(self, choice: Choice) -> list[int]:
-        events, rows = self.events, self.rows
+    def chosen(self, choice: TimelineFilter) -> list[int]:
+        events = self.events
+        rows = self.rows
         if not choice.narrows and choice.kind != "all":
             wanted = {*self.spoken, None if choice.event is None else self.row_of(choice.event)}
             return [row for row in rows if row in wanted]
@@ -127,7 +133,7 @@ class Timeline:
         if choice.tool:
             rows = [row for row in rows if events[row].tool == choice.tool]
         if term := fold(choice.term):
-            rows = [row for row in rows if self._holds(row, term)]
+            rows = [row for row in rows if self._contains(row, term)]
         return rows
 
     def kinds(self) -> list[tuple[str, str, int]]:
@@ -148,9 +154,11 @@ LANE_OF = {EventKind.PROMPT: "prompt", EventKind.REPLY: "reply", EventKind.CALL:
 
 @dataclass
 class Strip:
+    """The whole timeline in miniature: an SVG path for each lane."""
+
     width: int
     paths: dict[str, str]
-    # For each column, the row that a click on it opens: its weightiest.
+    # For each column, the row that a click on it opens: the first of its highest lane.
     targets: list[int]
 
 
@@ -161,7 +169,8 @@ def strip_of(timeline: Timeline) -> Strip:
     width = min(len(rows), COLUMNS)
     columns: list[dict[str, int]] = [{} for _ in range(width)]
     for number, row in enumerate(rows):
-        column, kind = columns[number * width // len(rows)], timeline.events[row].kind
+        column = columns[number * width // len(rows)]
+        kind = timeline.events[row].kind
         column.setdefault(LANE_OF.get(kind, "other"), row)
         if timeline.failed(row) or kind == EventKind.UNREADABLE:
             column.setdefault("error", row)
@@ -179,7 +188,7 @@ LONGEST_PROMPT = 4000
 
 
 def first_prompt(events: Iterable[Event]) -> str:
-    """Its beginning, on one line. Its secrets are not masked."""
+    """The beginning of the first prompt, on one line. Its secrets are not masked."""
     for event in events:
         if event.kind == EventKind.PROMPT and event.text.strip():
             return " ".join(event.text[:LONGEST_PROMPT].split())

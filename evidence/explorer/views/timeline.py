@@ -15,9 +15,9 @@ from apeportal.trail.chain import record
 from apeportal.web.pages import page
 from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.actors import READERS, Actor
-from evidence.explorer.blocks import Block, blocks_of, written_out
-from evidence.explorer.rows import Excerpt, Piece, shortened
-from evidence.explorer.timeline import Choice, Timeline, strip_of
+from evidence.explorer.blocks import Block, BlockText, blocks_of, written_out
+from evidence.explorer.rows import TimelinePage, shortened
+from evidence.explorer.timeline import Timeline, TimelineFilter, strip_of
 from evidence.findings.catalogue import Finding
 from evidence.findings.scan import screen_log
 from evidence.formats.logs.events import Event, ParsedLog
@@ -63,18 +63,22 @@ def _number(request: HttpRequest, name: str) -> int | None:
 
 
 def _term(request: HttpRequest) -> str:
-    return read_term(term) if (term := request.POST.get("q", "").strip()) else ""
+    term = request.POST.get("q", "").strip()
+    return read_term(term) if term else ""
 
 
-def _piece(request: HttpRequest, log: Log, timeline: Timeline, *, whole_page: bool) -> Piece:
-    asked, event = request.POST or request.GET, _number(request, "event" if "event" in request.GET else "linked")
+def _piece(request: HttpRequest, log: Log, timeline: Timeline, *, whole_page: bool) -> TimelinePage:
+    asked = request.POST or request.GET
+    event = _number(request, "event" if "event" in request.GET else "linked")
     event = event if event is not None and event < len(timeline.events) else None
     # A tool's name is offered shortened, so that a long or secret one stays out of the address.
-    tool = (
-        next((name for name, _ in timeline.tools() if shortened(name) == asked["tool"]), "") if "tool" in asked else ""
+    tool = ""
+    if "tool" in asked:
+        tool = next((name for name, _ in timeline.tools() if shortened(name) == asked["tool"]), "")
+    choice = TimelineFilter(asked.get("kind", ""), tool, _term(request), event)
+    return TimelinePage(
+        log, timeline, choice, _number(request, "start"), _number(request, "stop"), whole_page=whole_page
     )
-    choice = Choice(asked.get("kind", ""), tool, _term(request), event)
-    return Piece(log, timeline, choice, _number(request, "start"), _number(request, "stop"), whole_page=whole_page)
 
 
 def _overview(timeline: Timeline) -> dict[str, Any]:
@@ -91,7 +95,8 @@ def _overview(timeline: Timeline) -> dict[str, Any]:
 def timeline_context(request: HttpRequest, actor: Actor, log: Log, *, whole_page: bool = False) -> dict[str, Any]:
     timeline = _timeline(actor, log)
     session = timeline.session
-    piece, keys = _piece(request, log, timeline, whole_page=whole_page), TrustedKey.objects.of(actor.workspace)
+    piece = _piece(request, log, timeline, whole_page=whole_page)
+    keys = TrustedKey.objects.of(actor.workspace)
     context = {
         "log": log,
         "session": session,
@@ -126,7 +131,7 @@ def overview(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     return render(request, "explorer/overview.html", {"log": log} | _overview(_timeline(actor, log)))
 
 
-def _member(things: Any, number: int | None) -> Any:
+def _item(things: Any, number: int | None) -> Any:
     if number is None or number >= len(things):
         raise NotFound("This log has no such part.")
     return things[number]
@@ -141,16 +146,20 @@ def _record_block(session: ParsedLog, event: Event) -> Block:
 @page(*READERS)
 def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     """More of one block of an event or, with no block named, the records that it was read from."""
-    log, position, number = find_log(actor.workspace, digest), _number(request, "event"), _number(request, "block")
-    event = _member((session := _open(actor, log)).events, position)
-    block = _record_block(session, event) if number is None else _member(blocks_of(event), number)
+    log = find_log(actor.workspace, digest)
+    position = _number(request, "event")
+    number = _number(request, "block")
+    session = _open(actor, log)
+    event = _item(session.events, position)
+    block = _record_block(session, event) if number is None else _item(blocks_of(event), number)
     address = f"{reverse('timeline-text', args=[log.digest])}?event={position}&block={'' if number is None else number}"
-    excerpt = Excerpt(block, address, _term(request))
-    if (place := _number(request, "secret")) is None:
+    excerpt = BlockText(block, address, _term(request))
+    place = _number(request, "secret")
+    if place is None:
         return HttpResponse(excerpt.piece(_number(request, "start") or 0, _number(request, "stop") or len(block.text)))
     if request.method != "POST":
         raise Invalid("Reveal a secret with its button in the timeline.")
-    kind, start, end = _member([secret for secret in excerpt.secrets if secret.start == place], 0)
+    kind, start, end = _item([secret for secret in excerpt.secrets if secret.start == place], 0)
     record(actor, "log.reveal", log.digest, event=position, kind=kind)
     return HttpResponse(format_html('<span class="revealed">{}</span>', visible(block.text[start:end])))
 
@@ -158,7 +167,7 @@ def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 @page(*READERS)
 def image(request: HttpRequest, actor: Actor, digest: str, event: int, number: int) -> HttpResponse:
     events = _open(actor, find_log(actor.workspace, digest)).events
-    media_type, encoded = _member(_member(events, event).images, number)
+    media_type, encoded = _item(_item(events, event).images, number)
     if media_type not in IMAGE_TYPES:  # an SVG could hold a script
         raise Invalid("Only PNG, JPEG, GIF and WebP images are shown. The event's record holds this one.")
     try:
