@@ -1,69 +1,112 @@
-"""The `apeportal` command.
+"""The `apeportal` command: the table of its commands, and how their results and failures are printed."""
 
-A command is a module in some package's `commands/` folder, which gets a running database and `args.actor`,
-or in its `standalone/` folder, which starts without Django. Any other name is one of Django's own commands.
-"""
-
-import argparse
-import ast
-import importlib
 import json
 import os
+import pkgutil
 import sys
-from pathlib import Path
-from typing import NoReturn
+from itertools import takewhile
+from typing import NamedTuple, NoReturn
 
-from apeportal.commandline import COULD_NOT_RUN, ROOT, YES, Answer, Parser, warn
+import click
+
+from apeportal.commandline import COULD_NOT_RUN, YES, CommandResult, GlobalOptions, Group, warn
 from apeportal.core.processes import collect_rarely
 from apeportal.core.text import printable
 from apeportal.errors import Refusal
 
+
+class Listed(NamedTuple):
+    """A command's module is imported only when the command is used, so that each one starts quickly."""
+
+    location: str
+    summary: str
+    # Whether the module imports models, so that Django must be set up first.
+    imports_models: bool = True
+
+
+COMMANDS = {
+    "adapter": Listed("evidence.runtime.cli:adapter", "Manage the adapters that replay executions."),
+    "advisory": Listed("evidence.impact.cli:advisory", "Add OSV advisories, or watch a feed of them."),
+    "attest": Listed("evidence.collector.cli:attest", "Sign and upload evidence for a commit.", imports_models=False),
+    "audit": Listed("reviews.operations.cli:audit", "Check everything that is stored."),
+    "backup": Listed("reviews.operations.cli:backup", "Copy the database and the log store."),
+    "calibrate": Listed("reviews.assessments.cli:calibrate", "Score the rules or an evaluator.", imports_models=False),
+    "doctor": Listed("evidence.collector.cli:doctor", "Check each step from hook to gate.", imports_models=False),
+    "evaluator": Listed("reviews.assessments.cli:evaluator", "Choose the model that judges.", imports_models=False),
+    "findings": Listed("reviews.assessments.cli:findings", "List findings, and set rules.", imports_models=False),
+    "forge": Listed("reviews.gate.cli:forge", "Connect GitHub or GitLab.", imports_models=False),
+    "gate": Listed("reviews.gate.cli:gate", "Ask for the verdict on a commit.", imports_models=False),
+    "grep": Listed("evidence.impact.cli:grep", "Find the logs that contain a text."),
+    "hold": Listed("reviews.retention.cli:hold", "Keep logs from deletion."),
+    "hook": Listed("evidence.collector.cli:hook", "Record agents' sessions in this repository.", imports_models=False),
+    "impact": Listed("evidence.impact.cli:impact", "Find the commits and sessions that a component touched."),
+    "import": Listed("evidence.records.cli:import_", "Import a file, a folder or a registry, once."),
+    "init": Listed("reviews.operations.cli:init", "Make the first account."),
+    "inspect": Listed("evidence.offline.cli:inspect", "Say what a log contains.", imports_models=False),
+    "keygen": Listed("evidence.collector.cli:keygen", "Make a signing key.", imports_models=False),
+    "policy": Listed("reviews.gate.cli:policy", "Export, import or try out the policy.", imports_models=False),
+    "prose": Listed("reviews.assessments.cli:prose", "Manage the policies in plain language.", imports_models=False),
+    "recover": Listed("reviews.operations.cli:recover", "Go on without a part that is lost for good."),
+    "registry": Listed("evidence.sync.cli:registry", "Connect registries, and sync them."),
+    "reindex": Listed("reviews.operations.cli:reindex", "Rebuild the index from the stored logs and evidence."),
+    "report": Listed("reviews.reports.cli:report", "Export a report as a signed zip."),
+    "reporter": Listed("evidence.runtime.cli:reporter", "Say whose reported executions count at the gate."),
+    "restore": Listed("reviews.operations.cli:restore", "Bring a backup back."),
+    "retention": Listed("reviews.retention.cli:retention", "Set retention rules, and delete expired logs."),
+    "serve": Listed("apeportal.local.cli:serve", "Run one of the portal's processes.", imports_models=False),
+    "system": Listed("reviews.reports.cli:system", "Register the AI systems that reports are about."),
+    "token": Listed("apeportal.accounts.cli:token", "Make and list API tokens."),
+    "trail": Listed("reviews.reports.cli:trail", "Export the trail, or sign a checkpoint of it."),
+    "trust": Listed("evidence.records.cli:trust", "Manage the keys whose signatures count."),
+    "up": Listed("apeportal.local.cli:up", "Run the whole portal on this machine.", imports_models=False),
+    "user": Listed("apeportal.accounts.cli:user", "Add people to a workspace."),
+    "verify": Listed("evidence.offline.cli:verify", "Check a file's signatures, offline.", imports_models=False),
+    "workspace": Listed("apeportal.accounts.cli:workspace", "Add and list workspaces."),
+}
 DJANGO_COMMANDS = ("changepassword", "check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations")
 
 
-def find_commands() -> dict[str, Path]:
-    return {
-        path.stem.rstrip("_"): path
-        for package in ("apeportal", "evidence", "reviews")
-        for folder in ("commands", "standalone")
-        for path in (ROOT / package).glob(f"*/{folder}/[a-z]*.py")
-    }
+class LazyGroup(Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        if COMMANDS[cmd_name].imports_models:
+            from apeportal.local import boot
+
+            boot.load_django()
+        return pkgutil.resolve_name(COMMANDS[cmd_name].location)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, listed.summary) for name, listed in COMMANDS.items()])
 
 
-def usage(commands: dict[str, Path]) -> str:
-    lines = ["usage: apeportal COMMAND [--workspace NAME] [--json] [--help]", "       apeportal --version", ""]
-    for name, path in sorted(commands.items()):
-        summary = ast.get_docstring(ast.parse(path.read_bytes())) or ""
-        lines.append(f"  {name:<11} {summary.splitlines()[0]}")
-    lines += ["", f"From Django: {', '.join(DJANGO_COMMANDS)}"]
-    lines += ["Exit status: 0 yes or done, 1 no, 2 could not run, 3 waiting for review."]
-    return "\n".join([*lines, "To try it, run `apeportal up --demo`."])
+@click.group(
+    "apeportal",
+    cls=LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog=f"From Django: {', '.join(DJANGO_COMMANDS)}.\n\nTo try it, run `apeportal up --demo`.",
+)
+@click.version_option(package_name="apeportal", message="apeportal %(version)s")
+def root() -> None:
+    """Audit the work of AI agents from their session logs and signed evidence.
+
+    Exit status: 0 yes or done, 1 no, 2 could not run, 3 waiting for review.
+    """
 
 
-def parser_of(name: str, path: Path) -> Parser:
-    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    parser = Parser(prog=f"apeportal {name}", description=module.__doc__)
-    parser.set_defaults(run=getattr(module, "run", None))
-    module.configure(parser)
-    return parser
+def _command_name(argv: list[str]) -> str:
+    """The first word that is neither an option nor the value of --workspace."""
+    for previous, word in zip(["", *argv], argv, strict=False):
+        if not word.startswith("-") and previous != "--workspace":
+            return word
+    return ""
 
 
-def run_command(name: str, path: Path, argv: list[str], args: argparse.Namespace) -> Answer:
-    needs_database = path.parent.name == "commands"
-    if needs_database:
-        from apeportal.local import boot
-
-        boot.load_django()
-    parser_of(name, path).parse_args(argv, args)
-    args.names_workspace = args.workspace is not None
-    if not args.names_workspace:
-        args.workspace = "default"
-    if needs_database:
-        args.actor = boot.operator(args.workspace)
-    return args.run(args)
-
-
-def run_django(argv: list[str]) -> None:
+def _run_django(argv: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
     from apeportal.local import boot, postgres
@@ -74,7 +117,7 @@ def run_django(argv: list[str]) -> None:
     execute_from_command_line(["apeportal", *argv])
 
 
-def explain(error: Exception) -> str:
+def _explain(error: Exception) -> str:
     """The message of an unforeseen exception could quote a log, so only its type and place are shown."""
     if isinstance(error, Refusal | OSError | ImportError):
         return str(error)
@@ -84,37 +127,39 @@ def explain(error: Exception) -> str:
     return f"Unexpected failure ({type(error).__name__}). The lines above say where."
 
 
-def execute(argv: list[str]) -> int:
-    commands = find_commands()
-    name = next((word for at, word in enumerate(argv) if word[:1] != "-" and argv[at - 1 : at] != ["--workspace"]), "")
-    if name in DJANGO_COMMANDS:
-        run_django(argv)
-        return YES
-    if argv == ["--version"]:
-        from importlib.metadata import version
-
-        print("apeportal", version("apeportal"))
-        return YES
-    if name in ("", "help"):
-        print(usage(commands))
-        return YES if argv else COULD_NOT_RUN
-    if name not in commands:
-        warn(f"apeportal: there is no command {name!r}.\n\n{usage(commands)}")
-        return COULD_NOT_RUN
-    argv = argv.copy()
-    argv.remove(name)
-    args = argparse.Namespace(json=False, workspace=None)
+def _invoke(argv: list[str], options: GlobalOptions) -> CommandResult:
+    """Not through click's `main`, which ends with status 1 on a failure. Here status 1 means "no"."""
     try:
-        answer = run_command(name, commands[name], argv, args)
+        with root.make_context("apeportal", argv.copy(), obj=options) as context:
+            return root.invoke(context)
+    except click.exceptions.Exit:  # --help or --version has been printed
+        options.as_json = False
+        return CommandResult("")
+    except click.UsageError as error:
+        error.show()
+        message = error.format_message()
     except Exception as error:
-        # Status 1 means "no", so a crash must not end with Python's own status 1.
-        answer = Answer("", {"error": explain(error)}, COULD_NOT_RUN)
-        warn(f"apeportal {name}: {answer.data['error']}")
-    if args.json:
-        print(json.dumps(answer.data, default=str))
-    elif answer.text:
-        print(printable(answer.text))
-    return answer.status
+        message = _explain(error)
+        warn(f"apeportal {_command_name(argv)}: {message}")
+    # The failure may have come before click reached --json.
+    if "--json" in takewhile(lambda word: word != "--", argv):
+        options.as_json = True
+    return CommandResult("", {"error": message}, COULD_NOT_RUN)
+
+
+def execute(argv: list[str]) -> int:
+    """Runs one command line, prints its result, and returns its exit status."""
+    name = _command_name(argv)
+    if name in DJANGO_COMMANDS:
+        _run_django(argv)
+        return YES
+    options = GlobalOptions()
+    result = _invoke(["--help"] if name == "help" else argv, options)
+    if options.as_json:
+        print(json.dumps(result.data, default=str))
+    elif result.text:
+        print(printable(result.text))
+    return result.status
 
 
 def main() -> NoReturn:
@@ -128,7 +173,7 @@ def main() -> NoReturn:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain as it exits
         status = 141
-    except Exception as error:  # from one of Django's commands, or from printing the answer
-        warn(f"apeportal: {explain(error)}")
+    except Exception as error:  # from one of Django's commands, or from printing the result
+        warn(f"apeportal: {_explain(error)}")
         status = COULD_NOT_RUN
     sys.exit(status)

@@ -1,8 +1,10 @@
 """The docs name only commands, options and pages that exist."""
 
+import contextlib
 import re
 import shlex
 
+import click
 import pytest
 
 from apeportal import cli
@@ -20,12 +22,29 @@ def code_in(page):
     return "\n".join([*FENCED.findall(text), *re.findall(r"^    .*", FENCED.sub("", text), re.MULTILINE)])
 
 
-def words_known_to(parser):
-    yield from parser._option_string_actions
-    for action in parser._actions:
-        yield from map(str, action.choices or ())
-        for subcommand in getattr(action, "_name_parser_map", {}).values():
-            yield from words_known_to(subcommand)
+def command_named(name):
+    command = cli.root.get_command(click.Context(cli.root), name)
+    assert command, f"There is no command {name}."
+    return command
+
+
+def words_known_to(command):
+    for parameter in command.get_params(click.Context(command)):
+        yield from parameter.opts + parameter.secondary_opts if isinstance(parameter, click.Option) else ()
+        yield from map(str, getattr(parameter.type, "choices", ()))
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield name
+        yield from words_known_to(subcommand)
+
+
+def parse(command, arguments):
+    """Raises on a usage error, and runs nothing."""
+    if isinstance(command, click.Group):
+        action = next(word for word in arguments if word in command.commands)
+        arguments.remove(action)
+        command = command.commands[action]
+    with contextlib.suppress(click.exceptions.Exit):  # from --help
+        command.make_context(command.name, arguments)
 
 
 @each_page
@@ -33,7 +52,7 @@ def test_every_command_line_parses(page):
     for line in COMMAND.findall(code_in(page)):
         name, *arguments = shlex.split(line)
         if name not in (*cli.DJANGO_COMMANDS, "--help", "--version"):
-            cli.parser_of(name, cli.find_commands()[name]).parse_args(arguments)
+            parse(command_named(name), arguments)
 
 
 @each_page
@@ -41,7 +60,7 @@ def test_every_command_in_a_sentence_exists(page):
     """These are often partial, so only their actions and options are checked."""
     for name, rest in re.findall(r"`apeportal ([a-z]+)([^`]*)`", page.read_text()):
         if name not in (*cli.DJANGO_COMMANDS, "sign"):  # "apeportal sign-off v1" opens a passkey's challenge
-            known = set(words_known_to(cli.parser_of(name, cli.find_commands()[name])))
+            known = set(words_known_to(command_named(name)))
             assert set(re.findall(r"--[a-z-]+|^ [a-z-]+(?= |$)", rest)) <= known | {f" {word}" for word in known}
 
 

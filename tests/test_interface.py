@@ -4,6 +4,7 @@ import importlib
 import re
 from pathlib import Path
 
+import click
 import pytest
 from django.urls import URLResolver, get_resolver
 from drf_spectacular.generators import SchemaGenerator
@@ -39,17 +40,19 @@ def api_calls():
             yield from (f"{call} ?{one['name']}" for one in operation.get("parameters", ()) if one["in"] == "query")
 
 
-def options_of(parser, command):
-    yield command
-    for action in parser._actions:
-        yield from (f"{command} {option}" for option in action.option_strings if option not in ("-h", "--help"))
-        for name, subcommand in getattr(action, "_name_parser_map", {}).items():
-            yield from options_of(subcommand, f"{command} {name}")
+def options_of(command, words):
+    context = click.Context(command)
+    yield " ".join(words)
+    for parameter in command.get_params(context):
+        if isinstance(parameter, click.Option):
+            yield from (" ".join([*words, flag]) for flag in parameter.opts + parameter.secondary_opts)
+    if isinstance(command, click.Group):
+        for name in command.list_commands(context):
+            yield from options_of(command.get_command(context, name), [*words, name])
 
 
 def commands():
-    for name, path in cli.find_commands().items():
-        yield from options_of(cli.parser_of(name, path), name)
+    return options_of(cli.root, [])
 
 
 @pytest.mark.parametrize("listed", [urls, api_calls, commands])

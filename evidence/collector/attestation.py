@@ -1,66 +1,246 @@
-"""Gathering a commit's logs, uploading them, and signing the process statement that cites them."""
+"""One run of `apeportal attest`: it gathers a commit's logs, uploads them, and signs the statement that cites them."""
 
-import re
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from apeportal.commandline import warn
-from apeportal.errors import Invalid, Unavailable
+from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from evidence.collector import bindings, git
-from evidence.collector import bindings as entire
-from evidence.collector.attribution import agent_named, sessions_behind
-from evidence.collector.citations import Cited, Named, cite
-from evidence.collector.harnesses import HARNESSES
-from evidence.collector.outbox import Outbox, deliver
+from evidence.collector.attribution import agent_named, is_program, sessions_behind
+from evidence.collector.citations import Cited, cite
+from evidence.collector.outbox import Outbox, deliver, open_destination
 from evidence.collector.sessions import mask_log, whole_rows
 from evidence.collector.state import State
+from evidence.collector.statement import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT, Process, process_statement
+from evidence.formats import dsse
+from evidence.formats.addresses import repository_name
+from evidence.formats.json_records import read_records
+from evidence.formats.keys import PrivateKey
 from evidence.formats.logs import gemini
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log
-from evidence.formats.statements import APE, STATEMENT_V1
-from evidence.formats.values import Json, sha256, timestamp
-from evidence.registries.protocol import LOGS, Registry
+from evidence.formats.values import Json, sha256
+from evidence.registries.lookup import make_if_folder
+from evidence.registries.protocol import EVIDENCE, LOGS
 
 
-def _subagents(path: Path, parent: str) -> Iterator[bytes]:
+@dataclass(frozen=True)
+class AttestOptions:
+    """The options of `apeportal attest`, whose help describes each one. Contradictions are refused."""
+
+    logs: tuple[Path, ...]
+    commit: str | None
+    owner: str
+    reviewers: tuple[str, ...]
+    key: Path | None
+    to: str | None
+    repository: str
+    mask_secrets: bool
+    from_range: str | None
+    each: str | None
+    entire: bool
+    no_agent: bool
+    or_no_agent: bool
+    process_type: str
+    result: str | None
+    change_class: str | None
+    ticket: str | None
+    requirements: tuple[str, ...]
+    context: tuple[Path, ...]
+    trace: str
+    delegations: Path | None
+
+    def __post_init__(self) -> None:
+        if self.no_agent and (self.logs or self.entire or self.from_range or self.each):
+            raise Invalid("--no-agent is about one commit, and takes no logs.")
+        if self.each and (self.logs or self.commit or self.from_range):
+            raise Invalid("--each finds its own commits and logs.")
+        if self.from_range and ".." not in self.from_range:
+            raise Invalid("--from-range takes BASE..HEAD.")
+        if self.process_type != DEVELOPMENT and not self.logs:
+            raise Invalid("A review or support process needs its LOG.")
+        if self.process_type == REVIEW and not (self.result and self.change_class):
+            raise Invalid("A review needs --result and --change-class.")
+        if self.process_type == SUPPORT and not (self.ticket and self.owner):
+            raise Invalid("A support process needs --ticket and --owner.")
+
+
+@dataclass(frozen=True)
+class Attested:
+    """One signed statement. The fields are those of the command's JSON."""
+
+    evidence: str
+    commit: str | None
+    type: str
+    logs: list[str]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    commit: str
+    reason: str
+
+
+def _signing_key(path: Path | None) -> PrivateKey:
+    if path:
+        return PrivateKey.from_pem(path.read_bytes())
+    pem = os.environb.get(b"APEPORTAL_SIGNING_KEY")
+    if not pem:
+        raise Invalid("Give --key, or set APEPORTAL_SIGNING_KEY. `apeportal keygen` makes a key.")
+    return PrivateKey.from_pem(pem)
+
+
+def _custom_fields(options: AttestOptions) -> Json:
+    custom = {
+        "requirements": [{"issue": url} for url in options.requirements],
+        "changeProfile": options.change_class and {"classification": options.change_class},
+        "ticket": options.ticket,
+    }
+    if options.delegations:
+        records = read_records(options.delegations.read_bytes())
+        if len(records) != 1 or not isinstance(records[0].value, list):
+            raise Invalid(f"{options.delegations} is not one JSON list.")
+        custom["delegations"] = records[0].value
+    return {name: value for name, value in custom.items() if value}
+
+
+def _people_among(names: Iterable[str]) -> list[str]:
+    """Leaves out agents and bots. The CI jobs name a change's author as its reviewer, and a bot oversees nothing."""
+    people = []
+    for name in map(str.strip, names):
+        if is_program(name):
+            warn(f"{name} is an agent or a bot, so it is not named as a reviewer.")
+        elif name:
+            people.append(name)
+    return people
+
+
+def _subagent_logs(path: Path, session_id: str) -> Iterator[bytes]:
     """Claude Code writes them beside the parent's file or in a folder named like it, and Gemini CLI under its id."""
     nearby = [*path.parent.glob("agent-*.jsonl"), *(path.with_suffix("") / "subagents").rglob("agent-*.jsonl")]
     for child in sorted(nearby):
-        if parent.encode(errors="replace") in (data := child.read_bytes()) and read_log(data).parent_id == parent:
+        data = child.read_bytes()
+        if session_id.encode(errors="replace") in data and read_log(data).parent_id == session_id:
             yield data
-    for child in sorted(child for child in path.parent.glob("*/*.json*") if child.parent.name == parent):
-        if gemini.parent_in_path(read_log(data := child.read_bytes()), child.absolute().as_posix()):
+    for child in sorted(child for child in path.parent.glob("*/*.json*") if child.parent.name == session_id):
+        data = child.read_bytes()
+        if gemini.parent_in_path(read_log(data), child.absolute().as_posix()):
             yield data
 
 
-def with_subagents(paths: Iterable[Path]) -> Iterator[bytes]:
+def _read_with_subagents(paths: Iterable[Path]) -> Iterator[bytes]:
     for path in paths:
-        session = read_log(data := path.read_bytes())
+        data = path.read_bytes()
+        parsed = read_log(data)
         if not data.strip():
             raise Invalid(f"{path} is empty.")
-        if session.format == UNKNOWN_FORMAT:
+        if parsed.format == UNKNOWN_FORMAT:
             warn(f"{path} is in no known format. It is cited, and a reviewer will be asked to read it.")
         yield data
-        if session.session_id:
-            yield from _subagents(path, session.session_id)
+        if parsed.session_id:
+            yield from _subagent_logs(path, parsed.session_id)
+
+
+def _refuse_if_agent_named(commit: git.Commit) -> None:
+    if line := agent_named(commit):
+        raise Invalid(
+            f"Commit {commit.id[:10]} names an agent ({line}), and no session is bound to it. "
+            "Give its log, or run `apeportal doctor` where it was made."
+        )
 
 
 class Attester:
-    def __init__(self, state: State, registry: Registry, *, masks: bool) -> None:
-        self.state, self.registry, self.outbox = state, registry, Outbox(state)
+    def __init__(self, options: AttestOptions) -> None:
+        """Opens the destination, and first sends it whatever an earlier run left queued."""
+        state = State()
+        self.options = options
         self.allowed = state.allowing(Path.cwd())
-        self.masks = masks or bool(self.allowed and self.allowed.masks)
+        named = options.to or os.environ.get("APEPORTAL_TO")
+        url = named or (self.allowed and self.allowed.to)
+        if not url:
+            raise Invalid("Give --to, or set APEPORTAL_TO.")
+        self.key = _signing_key(options.key)
+        self.custom = _custom_fields(options)
+        self.reviewers = _people_among(options.reviewers)
+        self.masks = options.mask_secrets or bool(self.allowed and self.allowed.masks)
+        if named:
+            make_if_folder(url)
+        self.registry = open_destination(state, url, named=bool(named))
+        self.outbox = Outbox(state)
         # Set once the registry has failed to answer. From then on everything is queued, in order.
         self.outage = ""
-
-    def send_queued(self, *, named: bool) -> None:
-        for problem in self.outbox.send(self.registry.url, named=named):
+        for problem in self.outbox.send(self.registry.url, named=bool(named)):
             warn(problem)
 
-    def upload(self, group: str, data: bytes) -> None:
+    def attest_one(self) -> Attested:
+        options = self.options
+        has_commit = options.commit or options.process_type != SUPPORT
+        commit = git.commit_at(options.commit or "HEAD") if has_commit else None
+        replaced = git.commits_in(options.from_range) if options.from_range else []
+        logs = self._upload_logs(list(_read_with_subagents(options.logs)))
+        if commit and options.no_agent:
+            self._refuse_if_agent(commit)
+        elif commit:
+            logs += self._find_logs(commit, replaced, some_given=bool(logs))
+            if not logs and not options.or_no_agent:
+                raise Invalid(f"No session is bound to or recorded for {commit.id[:10]}. Give its logs, or --no-agent.")
+        return self._sign(commit, logs, replaced)
+
+    def attest_each(self, commit_range: str) -> tuple[list[Attested], list[Skipped]]:
+        commits = git.commits_in(commit_range)
+        bound = bindings.bound_logs(commits)
+        attested = []
+        skipped = []
+        for commit in commits:
+            try:
+                logs = self._logs_of(commit, bound[commit.id])
+                if not logs:
+                    _refuse_if_agent_named(commit)
+            except (Invalid, NotFound) as refusal:
+                warn(str(refusal))
+                skipped.append(Skipped(commit.id, str(refusal)))
+                continue
+            if logs or self.options.or_no_agent:
+                attested.append(self._sign(commit, logs, []))
+        return attested, skipped
+
+    def _find_logs(self, commit: git.Commit, replaced: list[git.Commit], *, some_given: bool) -> list[Cited]:
+        """The logs of the commit, and of those that it replaces."""
+        if some_given and not replaced and not self.options.entire:
+            return []
+        sources = list({source.id: source for source in [*replaced, commit]}.values())
+        bound = bindings.bound_logs(sources)
+        logs: list[Cited] = []
+        without_logs = []
+        for source in sources:
+            found = self._logs_of(source, bound[source.id])
+            logs += found
+            if not found:
+                without_logs.append(source)
+        for source in without_logs:
+            # A squash's message repeats the trailers of the commits that it replaces.
+            is_squash = logs and source is commit and commit not in replaced
+            if not some_given and not is_squash:
+                _refuse_if_agent_named(source)
+        return logs
+
+    def _recorded_sessions(self, commit: git.Commit) -> list[Path]:
+        return sessions_behind(self.allowed, commit) if self.allowed else []
+
+    def _logs_of(self, commit: git.Commit, bound: Sequence[Cited]) -> list[Cited]:
+        """The logs bound to a commit, or else the recorded sessions that had a hand in it; and Entire's if asked."""
+        found = [] if bound else [whole_rows(path) for path in self._recorded_sessions(commit)]
+        if self.options.entire:
+            found += bindings.transcripts_of(commit)
+        return [*bound, *self._upload_logs(found)]
+
+    def _refuse_if_agent(self, commit: git.Commit) -> None:
+        if bindings.bound_logs([commit])[commit.id] or self._recorded_sessions(commit):
+            raise Invalid(f"A session was recorded for commit {commit.id[:10]}. Attest it without --no-agent.")
+        _refuse_if_agent_named(commit)
+
+    def _upload(self, group: str, data: bytes) -> None:
         try:
             if not self.outage and not deliver(self.registry, group, data):
                 warn(f"Log {sha256(data)} was erased, and the portal does not take it again.")
@@ -69,129 +249,33 @@ class Attester:
         if self.outage:
             self.outbox.put(self.registry.url, group, data)
 
-    def upload_logs(self, logs: Iterable[bytes]) -> list[Cited]:
+    def _upload_logs(self, logs: Iterable[bytes]) -> list[Cited]:
         cited = []
-        for data in logs:
-            data = mask_log(data) if self.masks else data
+        for original in logs:
+            data = mask_log(original) if self.masks else original
             cited.append(cite(data, self.registry))
-            self.upload(LOGS, data)
+            self._upload(LOGS, data)
         return cited
 
-    def recorded(self, commit: git.Commit) -> list[Path]:
-        return sessions_behind(self.allowed, commit) if self.allowed else []
-
-    def logs_of(self, commit: git.Commit, bound: Sequence[Cited], *, from_entire: bool) -> list[Cited]:
-        """Those bound to it, or else the recorded sessions that had a hand in it; and Entire's if asked."""
-        found = [] if bound else [whole_rows(path) for path in self.recorded(commit)]
-        return [*bound, *self.upload_logs([*found, *(entire.transcripts_of(commit) if from_entire else [])])]
-
-    def refuse_if_agent(self, commit: git.Commit) -> None:
-        if bindings.bound_logs([commit])[commit.id] or self.recorded(commit):
-            raise Invalid(f"A session was recorded for commit {commit.id[:10]}. Attest it without --no-agent.")
-        refuse_if_named(commit)
-
-
-def refuse_if_named(commit: git.Commit) -> None:
-    if line := agent_named(commit):
-        raise Invalid(
-            f"Commit {commit.id[:10]} names an agent ({line}), and no session is bound to it. "
-            "Give its log, or run `apeportal doctor` where it was made."
+    def _sign(self, commit: git.Commit | None, logs: list[Cited], replaced: list[git.Commit]) -> Attested:
+        """Signs and uploads the statement, and binds the logs to the commit."""
+        options = self.options
+        logs = list({log.sha256: log for log in logs}.values())
+        process = Process(
+            type=options.process_type if logs else NO_AGENT,
+            result=options.result or "COMPLETED",
+            owner=options.owner.strip(),
+            reviewers=self.reviewers,
+            repository=repository_name(options.repository) or (git.repository() if commit else ""),
+            trace=options.trace,
+            context=list(options.context),
+            custom=self.custom,
         )
-
-
-DEVELOPMENT, REVIEW, SUPPORT, NO_AGENT = "code-development", "code-review", "support-process", "no-agent-session"
-
-
-@dataclass
-class Process:
-    """What the person or the job that attests says, as opposed to what the logs and the commit show."""
-
-    type: str
-    result: str
-    owner: str
-    reviewers: list[str]
-    repository: str
-    trace: str = ""
-    context: list[Path] = field(default_factory=list)
-    custom: Json = field(default_factory=dict)
-
-    def commit_resource(self, commit: str) -> Json:
-        uri = f"https://{self.repository}/commit/{commit}" if self.repository else f"urn:git:commit:{commit}"
-        return {"uri": uri, "digest": {"gitCommit": commit}}
-
-
-def _log_resource(log: Cited) -> Json:
-    return {"uri": log.uri, "digest": {"sha256": log.sha256}}
-
-
-def _providers(logs: Sequence[Cited]) -> list[Json]:
-    providers = []
-    for log in logs:
-        for harness in log.harnesses or [Named("unknown")]:
-            provider: Json = {"harness": msgspec.to_builtins(harness)}
-            if log.agents:
-                provider["agent"] = msgspec.to_builtins(log.agents[0])
-            provider["languageModels"] = [{"inferenceProvider": model.name} for model in log.models]
-            if provider not in providers:
-                providers.append(provider)
-    return providers
-
-
-def _instructions(base: str, logs: Sequence[Cited]) -> list[Json]:
-    """The instruction files of these harnesses, as they were when the work began."""
-    used = {harness.name for log in logs for harness in log.harnesses}
-    patterns = [harness.instructions for name, harness in HARNESSES.items() if name in used]
-    paths = git.names("ls-tree", "-r", "-z", "--full-tree", "--name-only", base) if patterns else []
-    return [
-        {"uri": path, "tags": ["instructions"], "digest": {"sha256": sha256(git.git_bytes("show", f"{base}:{path}"))}}
-        for path in paths
-        if any(re.fullmatch(pattern, path) for pattern in patterns)
-    ]
-
-
-def _given_context(path: Path) -> Json:
-    uri = path.name if path.is_absolute() else path.as_posix()  # an absolute path would name a person's home
-    return {"uri": uri, "digest": {"sha256": sha256(path.read_bytes())}}
-
-
-def process_statement(
-    process: Process, commit: git.Commit | None, logs: Sequence[Cited], replaced: Sequence[git.Commit] = ()
-) -> Json:
-    """The same inputs give the same statement, so a job that runs again adds nothing that would reopen a review.
-
-    That is why `createdAt` is when the last of those inputs came to be. With no commit, the logs are the subject.
-    """
-    times = [moment for log in logs for moment in (log.start, log.end) if moment]
-    created = max([*times, *([commit.committed_at] if commit else [])], default=datetime.now(UTC))
-    custom, context = dict(process.custom), [_given_context(path) for path in process.context]
-    if commit:
-        ids = {earlier.id for earlier in replaced}
-        parents = replaced[0].parents if commit.id in ids else commit.parents
-        context += _instructions(parents[0] if parents else commit.id, logs)
-        if parents:
-            custom["baseCommit"] = process.commit_resource(parents[0])
-        if others := [earlier.id for earlier in replaced if earlier.id != commit.id]:
-            custom["sourceCommits"] = others
-    predicate = {
-        "processType": process.type,
-        "providers": _providers(logs),
-        "traceId": process.trace,
-        "sessionsLogs": [_log_resource(log) for log in logs] if commit else [],
-        "tools": msgspec.to_builtins(list(dict.fromkeys(tool for log in logs for tool in log.tools))),
-        "contextArtifacts": context,
-        "custom": custom,
-        "result": process.result,
-        "owner": process.owner or (commit.email if commit else ""),
-        "reviewers": process.reviewers,
-        "startTimestamp": timestamp(min(times, default=created)),
-        "endTimestamp": timestamp(max(times, default=created)),
-    }
-    subjects = [process.commit_resource(commit.id)] if commit else [_log_resource(log) for log in logs]
-    return {
-        "_type": STATEMENT_V1,
-        "subject": [{"name": subject["uri"]} | subject for subject in subjects],  # in-toto's tools need a name
-        "predicateType": APE,
-        "predicate": {name: value for name, value in predicate.items() if value},
-        "createdAt": timestamp(created),
-        "createdBy": "apeportal attest",
-    }
+        envelope = dsse.sign(process_statement(process, commit, logs, replaced), self.key)
+        self._upload(EVIDENCE, envelope)
+        if commit and logs and process.type == DEVELOPMENT:
+            try:
+                bindings.bind(commit, logs)
+            except Refusal as refusal:
+                warn(f"No note was left for a later --from-range. {refusal}")
+        return Attested(sha256(envelope), commit.id if commit else None, process.type, [log.sha256 for log in logs])

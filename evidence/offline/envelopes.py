@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable
 
-from apeportal.commandline import NO, YES, Answer
 from apeportal.core import passkeys
 from apeportal.errors import Invalid
 from evidence.formats.dsse import envelope_member, read_envelope
@@ -72,17 +71,9 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
     return check
 
 
-def verify_envelopes(data: bytes, keys: dict[str, PublicKey]) -> Answer:
-    """A file of several envelopes verifies only if each one does."""
+def check_envelopes(data: bytes, keys: dict[str, PublicKey]) -> list[Json]:
+    """One result for each record of the file. A file with no envelope at all is refused."""
     records = read_records(data)
     if not any(envelope_member(record.value) for record in records):
         read_envelope(records[0] if len(records) == 1 else Record(None, data, 1))  # raises, with the cause
-    checks = [_check(record, keys) for record in records]
-    lines = []
-    for check in checks:
-        lines.append(f"{'Verified' if check['verified'] else 'NOT verified'}. {check['reason']}")
-        lines += [f"  {check['kind']} evidence about {next(iter(d.values()))}" for d in check.get("subjects", [])]
-        lines += [f"  {check['sign_off']['summary']}"] if "sign_off" in check else []
-        lines += [f"  Note: {note}" for note in check.get("notes", [])]
-    verified = all(check["verified"] for check in checks)
-    return Answer("\n".join(lines), {"verified": verified, "envelopes": checks}, YES if verified else NO)
+    return [_check(record, keys) for record in records]

@@ -1,10 +1,7 @@
 """From a URL to a registry. A kind's libraries are imported only when that kind is used."""
 
-import argparse
-import getpass
 import os
 import re
-import sys
 from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -103,25 +100,3 @@ def open_registry(url: str, credentials: Credentials | None = None) -> Registry:
     from evidence.registries.portal import Portal
 
     return Portal(f"{kind}://{host}", credentials)
-
-
-def add_credential_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--user", default="", help="a user name or an S3 access key id; none for a token")
-    parser.add_argument(
-        "--secret-stdin", action="store_true", help="read the password, secret key or token from standard input"
-    )
-
-
-def given_credentials(args: argparse.Namespace, url: str) -> Credentials:
-    """From the options, else from the environment."""
-    if not args.secret_stdin:
-        if args.user:
-            raise Invalid("--user needs --secret-stdin.")
-        return Credentials() if is_folder(url) else environment_credentials(url)
-    if not (
-        secret := (
-            getpass.getpass("Token, password or secret key: ") if sys.stdin.isatty() else sys.stdin.read()
-        ).strip("\ufeff \t\r\n")
-    ):
-        raise Invalid("Standard input held no secret.")
-    return Credentials(args.user, secret)

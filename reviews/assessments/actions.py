@@ -19,13 +19,12 @@ from evidence.formats.addresses import repository_name
 from evidence.formats.patterns import read_pattern
 from evidence.formats.values import sha256, timestamp
 from reviews.assessments.calibration import Result
-from reviews.assessments.evaluators import Endpoint
+from reviews.assessments.evaluators import MONTHLY_TOKENS, Endpoint
 from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
 from reviews.policies.case import Effect
 
 POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
 LONGEST_POLICY, LONGEST_PATH = 20_000, 500
-MONTHLY_TOKENS = 20_000_000
 
 
 def rule_effects(workspace: Workspace) -> dict[str, str]:

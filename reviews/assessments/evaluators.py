@@ -15,6 +15,8 @@ from evidence.formats.values import Json, canonical, count, mapping, sha256, tex
 
 DECISION_MODEL, LLM_JUDGE = "decision-model", "llm-judge"
 PATHS = {DECISION_MODEL: "/v1/systemone", LLM_JUDGE: "/chat/completions"}
+# The default spending cap.
+MONTHLY_TOKENS = 20_000_000
 # Raise it when the wording below changes.
 PROMPT_VERSION = 1
 GUIDANCE = (

@@ -1,23 +1,67 @@
+import json
 import subprocess
+import sys
 
 import pytest
 
 from apeportal import cli
-from evidence.collector.standalone import keygen
+from evidence.formats.keys import PrivateKey
 from tests.programs import Installation
 
 
 def test_a_crash_says_where_and_not_what(monkeypatch, capsys):
     words = "the log's own words"
 
-    def crash(args):
+    def crash():
         raise ValueError(words)
 
-    monkeypatch.setattr(keygen, "run", crash)
+    monkeypatch.setattr(PrivateKey, "generate", crash)
     assert cli.execute(["keygen", "--json"]) == 2
     output = capsys.readouterr()
     assert "in crash" in output.err and "ValueError" in output.out
     assert words not in output.out + output.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "nothing-of-the-kind",
+        "trust",
+        "trust list --unknown",
+        "trust change ci --repository example.com/shop --any-repository",
+        "gate",
+        "gate abc --range main..HEAD",
+        "impact --tool Bash --model opus",
+        "forge add github github.com/shop",
+        "hold add --reason audit --from yesterday",
+        "hook install notepad",
+        "verify chain --key key --resource tokens",
+    ],
+)
+def test_a_usage_error_has_status_2_and_one_json_document(portal, line, capsys):
+    assert cli.execute([*line.split(), "--json"]) == 2
+    output = capsys.readouterr()
+    assert json.loads(output.out)["error"]
+    assert "Usage: apeportal" in output.err
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_the_global_options_may_stand_before_or_after_any_subcommand(portal, position, capsys):
+    words = ["hold", "list"]
+    for workspace, status, key in (("default", 0, "holds"), ("absent", 2, "error"), ("", 2, "error")):
+        assert cli.execute([*words[:position], "--workspace", workspace, "--json", *words[position:]]) == status
+        assert list(json.loads(capsys.readouterr().out)) == [key]
+
+
+def test_the_commands_that_need_no_database_start_without_django():
+    names = ["attest", "calibrate", "doctor", "gate", "hook", "inspect", "keygen", "up", "verify"]
+    code = f"""
+import sys
+from apeportal import cli
+assert not any(cli.execute(words) for words in [["--help"], ["--version"], *([name, "-h"] for name in {names})])
+assert "django" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
 def test_a_closed_pipe_is_no_error(tmp_path):

@@ -30,7 +30,7 @@ TYPED, GLOB = (
 EXEMPT = {
     "evidence.collector.mcp.COMMENT": TYPED,
     "evidence.collector.mcp.LAST_COMMA": TYPED,
-    "evidence.collector.attestation._instructions": "It reads the names of a repository's files.",
+    "evidence.collector.statement._instructions": "It reads the names of a repository's files.",
     "evidence.findings.detection.NATIONAL_ID_SHAPES": "Each has a fixed length.",
     "evidence.findings.names._few_words": "What it builds is counted under the names of the constants.",
     "evidence.formats.patterns._expression": GLOB,
@@ -44,7 +44,7 @@ EXEMPT = {
     "evidence.impact.search.coverage._some": "It reads the portal's own sentences.",
     "evidence.impact.search.query.Scope": TYPED,
     "reviews.retention.erasure.mentions.Spelling": "It has a test of its own.",
-    "reviews.gate.clients.RemoteGate": TYPED,
+    "evidence.collector.gate_client.RemoteGate": TYPED,
     "reviews.gate.forges.ALL_BELOW": TYPED,
 }
 

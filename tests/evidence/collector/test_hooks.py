@@ -197,7 +197,7 @@ def test_a_harness_version_is_read_from_where_it_is_installed(laptop, monkeypatc
 
 
 def test_the_collector_loads_neither_django_nor_a_registrys_libraries():
-    modules = ", ".join(f"evidence.collector.standalone.{name}" for name in ("attest", "hook", "keygen"))
+    modules = "apeportal.cli, evidence.collector.cli"
     code = f"import sys, {modules}; print(sorted({{'django', 'botocore', 'httpx'}} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from reviews.gate.clients import RemoteGate
-from reviews.gate.standalone import gate
+from evidence.collector.gate_client import RemoteGate
+from reviews.gate import cli
 from reviews.policies.builtin_rules import READY
 from reviews.policies.fixed_checks import FIXED_RULES
 from reviews.policies.policy import read_policy
@@ -79,13 +79,13 @@ def test_waiting_ends_with_the_decision_and_never_with_a_pass_by_default(portal,
         return answer
 
     monkeypatch.setattr(RemoteGate, "ask", ask_and_then_decide)
-    monkeypatch.setattr(gate, "POLL_SECONDS", 0)
+    monkeypatch.setattr(cli, "POLL_SECONDS", 0)
     assert portal.command("gate", commit, *remote, "--wait", 600)["approvers"] == ["reviewer"]
     assert len(asks) == 3
 
 
 def test_only_a_verdict_from_the_portal_is_a_pass(portal, monkeypatch):
-    monkeypatch.setattr(gate, "POLL_SECONDS", 0)
+    monkeypatch.setattr(cli, "POLL_SECONDS", 0)
     with Listener() as other:
         words = ("gate", "c" * 40, "--url", other.url, "--token", "token")
         for answer in ((200, {}, "Welcome"), (200, {}, {"ok": True}), (302, {"Location": "/"}, {}), (503, {}, {})):

@@ -4,7 +4,7 @@ import json
 
 from evidence.formats.logs.events import EventKind
 from evidence.formats.logs.readers import read_log
-from evidence.offline.standalone.inspect import describe
+from evidence.offline.log_summary import describe
 
 # Where the readers see more than the manifest's script did.
 MORE = {

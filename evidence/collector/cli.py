@@ -1,0 +1,370 @@
+"""The collector's commands: `hook`, `attest`, `doctor` and `keygen`. None needs Django or a database."""
+
+import os
+import shlex
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from apeportal.commandline import COULD_NOT_RUN, NO, YES, Command, CommandResult, Group, warn
+from apeportal.errors import Conflict, Invalid, Refusal, Unavailable
+from evidence.collector import entry, git, git_hooks, harness_hooks, sessions, tasks
+from evidence.collector.attestation import Attested, Attester, AttestOptions
+from evidence.collector.harnesses import HARNESSES
+from evidence.collector.outbox import Outbox, open_destination
+from evidence.collector.state import State, locate, replace_file
+from evidence.collector.statement import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT
+from evidence.formats.keys import PrivateKey
+from evidence.registries.cli import credential_options, given_credentials
+from evidence.registries.lookup import FORMS, make_if_folder, open_registry
+from evidence.registries.protocol import Credentials
+
+SHORT_HARNESS_NAMES = {"claude": "claude-code", "gemini": "gemini-cli"}
+PROCESS_TYPES = {"development": DEVELOPMENT, "review": REVIEW, "support": SUPPORT}
+RESULTS = ("COMPLETED", "FAILED", "CANCELLED", "APPROVED", "REJECTED")
+
+
+@click.group(cls=Group)
+def hook() -> None:
+    """Record agents' sessions in this repository, and bind them to its commits. It needs no database."""
+
+
+def _read_harness(word: str) -> str:
+    name = SHORT_HARNESS_NAMES.get(word.lower(), word.lower())
+    if name not in HARNESSES:
+        raise ValueError(f"choose from {', '.join(HARNESSES)}")
+    return name
+
+
+def _git_folder() -> str:
+    """The folder that this repository's worktrees share, under which its settings are kept."""
+    git.working_tree()  # refuses outside a repository
+    return str(Path(git.git("rev-parse", "--git-common-dir")).resolve())
+
+
+def _choose_destination(state: State, given: str | None, stored: str, user: str, secret_stdin: bool) -> str:
+    """Checks the registry that sessions will go to, stores its credentials, and returns its URL."""
+    url = given or stored or os.environ.get("APEPORTAL_TO")
+    if not url:
+        raise Invalid(f"Say where sessions go, with --to: {FORMS}.")
+    is_named_now = given or not stored
+    if is_named_now:
+        make_if_folder(url)
+    credentials = given_credentials(url, user, secret_stdin) if is_named_now or user or secret_stdin else Credentials()
+    registry = open_registry(url, credentials) if any(credentials) else open_destination(state, url)
+    try:
+        registry.check()
+    except Unavailable as outage:
+        warn(f"{outage} Sessions will wait on this machine until it answers.")
+    if any(credentials):  # a harness that was started from the desktop does not see a shell's variables
+        state.put("credentials", registry.url, credentials)
+    return registry.url
+
+
+def _install_git_hooks(state: State) -> list[str]:
+    """Returns what the user must do about each hook that was left alone."""
+    problems = []
+    for name in git_hooks.HOOKS:
+        if git_hooks.is_current(state, name):
+            continue
+        if why := git_hooks.why_left_alone(name):
+            path = git_hooks.hook_path(name)
+            problems.append(f'{path} {why}, so have it run this yourself: apeportal hook {name} "$@"')
+        else:
+            git_hooks.install(state, name)
+    return problems
+
+
+@hook.command("install")
+@click.argument(
+    "harnesses",
+    nargs=-1,
+    type=_read_harness,
+    metavar="[HARNESS]...",
+    help=f"Any of {', '.join(HARNESSES)}. Default: those that have settings on this machine.",
+)
+@click.option("--to", metavar="URL", help=f"Where sessions go: {FORMS}. Default: as before, or $APEPORTAL_TO.")
+@click.option("--owner", metavar="WHO", help="Whose sessions they are. Default: git's user.email.")
+@click.option("--mask-secrets/--no-mask-secrets", default=None, help="Replace secrets before a log is uploaded.")
+@credential_options
+def hook_install(
+    harnesses: tuple[str, ...],
+    to: str | None,
+    owner: str | None,
+    mask_secrets: bool | None,
+    user: str,
+    secret_stdin: bool,
+) -> CommandResult:
+    """Start recording in this repository: add hooks to the agents and to git. Run it again to repair or change them."""
+    state = State()
+    git_folder = _git_folder()
+    tree = git.working_tree()
+    before = state.read("repositories").get(git_folder, {})
+    chosen = harnesses or [name for name, harness in HARNESSES.items() if harness.folder.is_dir()]
+    if not chosen:
+        raise Invalid(f"No harness has settings on this machine yet. Name one: {', '.join(HARNESSES)}.")
+    if state.folder.is_relative_to(tree) and tree != Path.home().resolve():
+        raise Invalid(f"Sessions would be kept in {state.folder}, inside the working tree. Move APEPORTAL_HOME out.")
+    settings = {
+        "to": _choose_destination(state, to, before.get("to", ""), user, secret_stdin),
+        "masks": before.get("masks", False) if mask_secrets is None else mask_secrets,
+        "owner": owner or before.get("owner") or git.git("config", "user.email", may_fail=True),
+        "repository": git.repository(),
+    }
+    state.put("repositories", git_folder, settings)
+
+    problems = _install_git_hooks(state)
+    installed = []
+    for name in chosen:
+        try:
+            harness_hooks.set_hook(state, name, installed=True)
+            installed.append(name)
+        except Refusal as refusal:
+            problems.append(str(refusal))
+    for problem in problems:
+        warn(problem)
+
+    lines = [f"{HARNESSES[name].label}: hooks are in {HARNESSES[name].hooks_file}." for name in installed]
+    if "codex" in installed:
+        lines.append("Codex runs a new hook only once you have trusted it: open /hooks in Codex.")
+    masking = ", with secrets masked" if settings["masks"] else ""
+    lines.append(f"Sessions in {tree} go to {settings['to']}{masking}.")
+    lines.append("Start a new agent session to record it. `apeportal doctor` checks the setup.")
+    data = settings | {"harnesses": installed, "problems": problems}
+    return CommandResult("\n".join(lines), data, COULD_NOT_RUN if problems else YES)
+
+
+@hook.command("uninstall")
+def hook_uninstall() -> CommandResult:
+    """Stop recording in this repository.
+
+    It queues what is unsent, deletes this repository's recorded sessions, and removes the git hooks.
+    The harnesses' hooks go with the last repository.
+    """
+    state = State()
+    git_folder = _git_folder()
+    allowed = state.allowed().get(git_folder)
+    if not allowed:
+        raise Invalid("Sessions are not recorded in this repository.")
+    sessions.queue_all(state, allowed)
+    try:
+        tasks.send(state, only=allowed.to)
+    except Unavailable as outage:
+        warn(str(outage))
+    state.put("repositories", git_folder, None)
+    remaining = state.allowed().values()
+    if not remaining or git.git_path("hooks").resolve().is_relative_to(git_folder):  # else others use these hooks
+        for name in git_hooks.HOOKS:
+            git_hooks.uninstall(name)
+    if allowed.to not in {*Outbox(state).waiting(), *(other.to for other in remaining)}:
+        state.put("credentials", allowed.to, None)
+    shutil.rmtree(allowed.sessions, ignore_errors=True)
+    if not remaining:
+        for name in HARNESSES:
+            try:
+                harness_hooks.set_hook(state, name, installed=False)
+            except Refusal as refusal:
+                warn(str(refusal))
+    return CommandResult("Sessions are no longer recorded in this repository.", {"repositories": len(remaining)})
+
+
+@hook.command("send")
+@click.option("--all", "unfinished_too", is_flag=True, help="Also send the sessions that are still going on.")
+@click.option("--to", metavar="URL", help="Send only what waits for this registry, with the environment's credentials.")
+def hook_send(unfinished_too: bool, to: str | None) -> CommandResult:
+    """Upload now what is queued, and the sessions that have gone quiet."""
+    state = State()
+    if unfinished_too:
+        for allowed in state.allowed().values():
+            sessions.queue_all(state, allowed)
+    tasks.send(state, only=open_registry(to).url if to else "", named=bool(to))
+    return CommandResult("Nothing is left to send.", {"waiting": 0})
+
+
+@hook.command("bind")
+@click.argument("revision", default="HEAD", metavar="[COMMIT]", help="Default: HEAD.")
+def hook_bind(revision: str) -> CommandResult:
+    """Bind the recorded sessions to a commit, as the post-commit hook does."""
+    state = State()
+    commit = git.commit_at(revision)
+    allowed = state.allowing(Path.cwd())
+    if not allowed:
+        raise Invalid("Sessions are not recorded in this repository. Run `apeportal hook install`.")
+    logs = [log.sha256 for log in tasks.bind_recorded(state, allowed, commit)]
+    return CommandResult(f"Sessions bound to {commit.id[:10]}: {len(logs)}.", {"commit": commit.id, "logs": logs})
+
+
+@hook.command("ci")
+@click.argument("forge", type=click.Choice(["github", "gitlab"]), help="Where the job will run.")
+def hook_ci(forge: str) -> CommandResult:
+    """Print the CI job that has the key, signs the bindings and asks the gate."""
+    job = (Path(__file__).with_name("ci") / f"{forge}.yml").read_text()
+    return CommandResult(job.rstrip(), {"job": job})
+
+
+git_arguments = click.argument("arguments", nargs=-1, help="As git gives them.")
+
+
+@hook.command("post-commit")
+@git_arguments
+def hook_post_commit(arguments: tuple[str, ...]) -> CommandResult:
+    """Call this from git's post-commit hook, if a hook manager owns that hook. It never fails."""
+    entry.main("", "post-commit", *arguments[:1])
+    return CommandResult("")
+
+
+@hook.command("pre-push")
+@git_arguments
+def hook_pre_push(arguments: tuple[str, ...]) -> CommandResult:
+    """Call this from git's pre-push hook, if a hook manager owns that hook. It never fails."""
+    entry.main("", "pre-push", *arguments[:1])
+    return CommandResult("")
+
+
+def _read_process_type(word: str) -> str:
+    """Takes the short name, or the one that statements use."""
+    process_type = PROCESS_TYPES.get(word, word)
+    if process_type not in PROCESS_TYPES.values():
+        raise ValueError(f"choose from {', '.join(PROCESS_TYPES)}")
+    return process_type
+
+
+def _attested_line(attested: Attested) -> str:
+    cited = "no agent session recorded" if attested.type == NO_AGENT else f"logs cited: {len(attested.logs)}"
+    return f"Evidence {attested.evidence} for {(attested.commit or 'the log')[:10]} ({cited})."
+
+
+@click.command(cls=Command)
+@click.argument(
+    "logs", nargs=-1, type=Path, metavar="[LOG]...", help="Session logs. Default: those recorded for the commit."
+)
+@click.option("--commit", metavar="SHA", help="The commit to attest. Default: HEAD.")
+@click.option("--owner", default="", metavar="WHO", help="The accountable person. Default: the commit's author.")
+@click.option(
+    "--reviewer",
+    "reviewers",
+    multiple=True,
+    metavar="WHO",
+    help="A person who oversaw the work. An agent's or a bot's name is left out. Repeats.",
+)
+@click.option(
+    "--key", type=Path, metavar="KEY.pem", help="The signing key. Default: the PEM text in $APEPORTAL_SIGNING_KEY."
+)
+@click.option(
+    "--to", metavar="URL", help="A registry or a portal. Default: $APEPORTAL_TO, or as `hook install` was told."
+)
+@click.option(
+    "--repository", default="", metavar="URL", help="Where the commit lives. Default: the remote named origin."
+)
+@click.option("--mask-secrets", is_flag=True, help="Replace secrets before a log is hashed and uploaded.")
+@click.option(
+    "--from-range",
+    metavar="BASE..HEAD",
+    help="For a squash, rebase or merge: also cite the logs of those commits. "
+    "Refused if one names an agent and has no log.",
+)
+@click.option(
+    "--each",
+    metavar="RANGE",
+    help="Sign one statement for each commit in the range that has logs. HEAD is all history.",
+)
+@click.option(
+    "--entire",
+    is_flag=True,
+    help="Also read the Entire CLI's transcripts, by Entire-Checkpoint trailers. "
+    "Fetch entire/checkpoints/v1 and refs/entire/* first.",
+)
+@click.option(
+    "--no-agent",
+    is_flag=True,
+    help='Sign "no agent session recorded". Refused if one was, or if the commit\'s trailers or author name an agent.',
+)
+@click.option("--or-no-agent", is_flag=True, help="The same, but only where no log is found.")
+@click.option(
+    "--type",
+    "process_type",
+    type=_read_process_type,
+    default="development",
+    show_default=True,
+    metavar=f"[{'|'.join(PROCESS_TYPES)}]",
+    help="A review needs LOG, --result and --change-class. "
+    "A support process needs LOG, --ticket and --owner; without --commit, the log is its subject.",
+)
+@click.option(
+    "--result", type=click.Choice(RESULTS, case_sensitive=False), help="Default: completed. A review must give its own."
+)
+@click.option("--change-class", type=str.upper, metavar="CLASS", help="For a review, such as NEGLIGIBLE.")
+@click.option("--ticket", metavar="ID", help="The ticket that a support process handled.")
+@click.option(
+    "--requirement", "requirements", multiple=True, metavar="URL", help="A task that the work addressed. Repeats."
+)
+@click.option(
+    "--context",
+    multiple=True,
+    type=Path,
+    metavar="FILE",
+    help="A policy that the agent had, beside its harness's instruction files at the base commit. Repeats.",
+)
+@click.option("--trace", default="", metavar="ID", help="The process's own identifier.")
+@click.option("--delegations", type=Path, metavar="FILE.json", help="The tasks that the agent gave to subagents.")
+def attest(**given: Any) -> CommandResult:
+    """Upload session logs, then sign and upload process evidence for a commit. It needs no database."""
+    options = AttestOptions(**given)
+    attester = Attester(options)
+    if options.each:
+        attested, skipped = attester.attest_each(options.each)
+        data = {"attested": [asdict(one) for one in attested], "skipped": [asdict(one) for one in skipped]}
+    else:
+        attested = [attester.attest_one()]
+        skipped = []
+        data = asdict(attested[0])
+    if attester.outage:
+        warn(
+            f"{attester.outage} The upload is queued: the next attest, or `apeportal hook send --to URL`, delivers it."
+        )
+    text = "\n".join(map(_attested_line, attested)) or "No commit in the range has a log."
+    status = COULD_NOT_RUN if attester.outage or skipped else YES
+    return CommandResult(text, data | {"queued": bool(attester.outage)}, status)
+
+
+@click.command(cls=Command)
+@click.option("--url", default="", metavar="PORTAL", help="The portal to ask about HEAD. Default: $APEPORTAL_URL.")
+def doctor(url: str) -> CommandResult:
+    """Check each step from the agent's hook to the gate. Exit status 1 if one is broken.
+
+    The steps are: repository, harnesses, recording, git hooks, upload, binding, push, signing and gate.
+    """
+    from evidence.collector.doctor import Health, check_path  # it loads httpx, which is slow
+
+    links = list(check_path(State(), url or os.environ.get("APEPORTAL_URL", "")))
+    broken = next((link.link for link in links if link.state == Health.BROKEN), None)
+    lines = [f"{link.state:<7}{link.link:<12}{link.message}" for link in links]
+    lines.append(f"\nThe first broken step: {broken}." if broken else "\nNothing is broken.")
+    data = {"broken": broken, "links": [link._asdict() for link in links]}
+    return CommandResult("\n".join(lines), data, NO if broken else YES)
+
+
+@click.command(cls=Command)
+@click.argument("name", default="collector", help="A path, without its ending. Default: collector.")
+def keygen(name: str) -> CommandResult:
+    """Make a signing key: NAME.pem for the job that attests, and NAME.pub for the portal to trust."""
+    stem = name.removesuffix(".pem")
+    private = Path(f"{stem}.pem")
+    public = Path(f"{stem}.pub")
+    for path in (private, public):
+        if path.exists():
+            raise Conflict(f"{path} exists, and a key is never overwritten.")
+    key = PrivateKey.generate()
+    replace_file(private, key.pem)
+    replace_file(public, key.public.pem.encode(), 0o644)
+    if locate(private.parent):
+        warn(f"{private} is in a git working tree, where an agent can read it and a commit can publish it.")
+    text = (
+        f"Wrote {private} and {public}.\n"
+        f"Put {private} in the CI secret APEPORTAL_SIGNING_KEY, then delete it here.\n"
+        f"On the portal: apeportal trust add {shlex.quote(str(public))} --name {shlex.quote(public.stem)}"
+    )
+    return CommandResult(text, {"private": private, "public": public, "fingerprint": key.public.fingerprint})

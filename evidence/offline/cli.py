@@ -1,0 +1,83 @@
+"""The commands `verify` and `inspect`, which need no database and no network.
+
+Each imports its work inside the function, so that neither waits for the other's libraries.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from apeportal.commandline import NO, Command, CommandResult
+from apeportal.errors import Invalid
+
+LABELS = {"mcp_servers": "MCP servers", "mcp_servers_connected": "Only connected", "guessed": "Not stated, inferred"}
+
+
+def _read_resource(given: str) -> tuple[str, float]:
+    name, _, amount = given.rpartition("=")
+    try:
+        return name, float(amount)
+    except ValueError:
+        raise ValueError("give a name and a number, such as tokens=5000") from None
+
+
+@click.command(cls=Command)
+@click.argument(
+    "file", type=Path, help="Envelopes, a Sigstore bundle, a receipt chain, a Testigo packet or an exported zip."
+)
+@click.option("--key", "key_files", type=Path, multiple=True, required=True, help="A PEM public key. Repeats.")
+@click.option("--delegation", type=Path, metavar="FILE", help="The orchestrator's signed evidence.")
+@click.option("--orchestrator-key", type=Path, metavar="KEY", help="The PEM public key that signed that evidence.")
+@click.option("--session", default="", metavar="ID", help="Which of its delegations, if it has several.")
+@click.option("--result", type=Path, metavar="FILE", help="The result that the subagent returned.")
+@click.option("--task", metavar="SHA256", help="The task's digest. This and the options below replace --delegation.")
+@click.option("--nonce", help="The nonce that the subagent was given.")
+@click.option(
+    "--safety-check", "safety_checks", multiple=True, metavar="NAME", help="A check that must have passed. Repeats."
+)
+@click.option(
+    "--resource",
+    "resources",
+    multiple=True,
+    type=_read_resource,
+    metavar="NAME=AMOUNT",
+    help="Expected use, such as tokens=5000. Repeats.",
+)
+@click.option("--tolerance", type=float, help="How far use may differ from that. The default, 0.2, is 20%.")
+def verify(file: Path, key_files: tuple[Path, ...], **chain_options: Any) -> CommandResult:
+    """Check a file's signatures against the given keys. Exit status 1 if it is not verified.
+
+    It needs no database and no network. The options from --delegation on say what a receipt chain must show.
+    """
+    from evidence.offline.verifiers import ExpectedChain, read_keys, verify_file
+
+    keys = read_keys(key_files)
+    try:
+        return verify_file(file, keys, ExpectedChain(**chain_options))
+    except Invalid as error:
+        return CommandResult(f"NOT verified. {error}", {"verified": False, "reason": str(error)}, NO)
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_in_words, value))
+    if isinstance(value, dict):
+        return " ".join(_in_words(part) for part in value.values() if part)
+    return f"{value:,}" if isinstance(value, int) else " ".join(str(value).split())
+
+
+@click.command(cls=Command)
+@click.argument("log", type=Path, help="A session log or transcript file.")
+def inspect(log: Path) -> CommandResult:
+    """Say what a log contains: its format, components, counts and serious findings. It needs no database."""
+    from evidence.offline.log_summary import summarise_file
+
+    facts = summarise_file(log)
+    lines = []
+    for name, value in facts.items():
+        if name != "findings" and value not in (None, []):
+            label = LABELS.get(name, name.replace("_", " ").capitalize())
+            lines.append(f"{label:<22}{_in_words(value)}")
+    lines += ["Finding at event {event}: {message} ({rule})".format(**finding) for finding in facts["findings"]]
+    return CommandResult("\n".join(lines), facts)

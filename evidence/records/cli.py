@@ -1,0 +1,173 @@
+"""The commands `import` and `trust`."""
+
+import dataclasses
+from pathlib import Path
+
+import click
+
+from apeportal.commandline import Command, CommandResult, Group, pass_actor, show_progress
+from apeportal.core.processes import collecting_hardly_ever
+from apeportal.errors import Invalid
+from apeportal.workspaces.actors import Actor
+from evidence.formats.addresses import repository_name
+from evidence.formats.values import Json
+from evidence.records.ingest import Import
+from evidence.records.keys import (
+    DEFAULT_PURPOSES,
+    GRANTABLE_PURPOSES,
+    change_key,
+    own_key,
+    retire_key,
+    revoke_key,
+    rotate_own_key,
+    trust_key,
+)
+from evidence.records.models import TrustedKey
+from evidence.registries.lookup import READABLE_FORMS, open_registry
+
+MOST_DOUBTS_PRINTED = 50
+
+
+def _show_files_read(files: int) -> None:
+    show_progress(f"{files:,} files read")
+
+
+@click.command("import", cls=Command)
+@click.argument("source", help=f"A file, or a registry: {READABLE_FORMS}.")
+@click.option("--repository", default="", metavar="URL", help="The repository that its logs worked on.")
+@click.option("--owner", default="", metavar="WHO", help="The person whose logs they are.")
+@pass_actor
+def import_(actor: Actor, source: str, repository: str, owner: str) -> CommandResult:
+    """Import a file, a folder or a registry, once. Nothing is written to it."""
+    labels = {"repository": repository_name(repository), "owner": owner}
+    with collecting_hardly_ever():
+        job = Import(actor, open_registry(source), progress=_show_files_read, labels=labels)
+        tally = job.run()
+    doubts = job.doubts()
+    lines = [f"{doubt.status.capitalize()} {doubt.source}: {doubt.reason}" for doubt in doubts[:MOST_DOUBTS_PRINTED]]
+    if len(doubts) > len(lines):
+        lines.append(f"{len(doubts) - len(lines):,} more are altered or unverified. --json lists them all.")
+    data = dataclasses.asdict(tally)
+    if doubts:
+        data["doubts"] = [dataclasses.asdict(doubt) for doubt in doubts]
+    return CommandResult("\n".join([*lines, str(tally)]), data)
+
+
+@click.group(cls=Group)
+def trust() -> None:
+    """Manage the keys whose signatures count."""
+
+
+key_name = click.argument("name", help="The key's name, as `trust list` shows it.")
+repository_option = click.option(
+    "--repository",
+    "repositories",
+    multiple=True,
+    metavar="PATTERN",
+    help="Trust it only for these repositories. Repeats.",
+)
+
+
+def _terms(key: TrustedKey) -> str:
+    limits = f", only in {', '.join(key.repositories)}" if key.repositories else ""
+    return ", ".join(key.purposes) + limits
+
+
+def _key_json(key: TrustedKey) -> Json:
+    return {
+        "name": key.name,
+        "state": key.state,
+        "sha256": key.fingerprint,
+        "purposes": key.purposes,
+        "repositories": key.repositories,
+    }
+
+
+def _trusted(key: TrustedKey) -> CommandResult:
+    return CommandResult(f"Trusting {key.name} for {_terms(key)}.", _key_json(key))
+
+
+@trust.command("add")
+@click.argument("key", type=Path, help="A PEM public key.")
+@click.option("--name", required=True, help="What to call it in the portal.")
+@click.option(
+    "--for",
+    "purposes",
+    multiple=True,
+    type=click.Choice(GRANTABLE_PURPOSES),
+    help="The kind of evidence that it may sign. Repeats. Default: process and alignment.",
+)
+@repository_option
+@pass_actor
+def trust_add(
+    actor: Actor, key: Path, name: str, purposes: tuple[str, ...], repositories: tuple[str, ...]
+) -> CommandResult:
+    """Trust a key. It applies to what is already stored."""
+    return _trusted(trust_key(actor, name, key.read_bytes(), purposes or DEFAULT_PURPOSES, repositories))
+
+
+@trust.command("change")
+@key_name
+@click.option(
+    "--for",
+    "purposes",
+    multiple=True,
+    type=click.Choice(GRANTABLE_PURPOSES),
+    help="The kind of evidence that it may sign. Repeats. Default: as before.",
+)
+@repository_option
+@click.option("--any-repository", is_flag=True, help="Trust it for every repository.")
+@pass_actor
+def trust_change(
+    actor: Actor, name: str, purposes: tuple[str, ...], repositories: tuple[str, ...], any_repository: bool
+) -> CommandResult:
+    """Replace a key's purposes or repositories. It applies to all that the key has signed."""
+    if repositories and any_repository:
+        raise click.UsageError("Give --repository or --any-repository, but not both.")
+    if not (purposes or repositories or any_repository):
+        raise Invalid("Say what to change: --for, --repository or --any-repository.")
+    new_repositories = list(repositories) if repositories or any_repository else None
+    return _trusted(change_key(actor, name, list(purposes) or None, new_repositories))
+
+
+@trust.command("revoke")
+@key_name
+@pass_actor
+def trust_revoke(actor: Actor, name: str) -> CommandResult:
+    """For a stolen key: evidence that only it signed stops counting, and escalates if it was adverse."""
+    changed = revoke_key(actor, name)
+    return CommandResult(f"Revoked {name}. Statements that it had signed: {changed:,}.", {"statements": changed})
+
+
+@trust.command("retire")
+@key_name
+@pass_actor
+def trust_retire(actor: Actor, name: str) -> CommandResult:
+    """Keep what the key has signed so far, and accept no more."""
+    retire_key(actor, name)
+    return CommandResult(f"Retired {name}.")
+
+
+@trust.command("export")
+@pass_actor
+def trust_export(actor: Actor) -> CommandResult:
+    """Print the workspace's own public signing key as PEM."""
+    key = own_key(actor.workspace)
+    return CommandResult(key.pem.strip(), {"name": key.name, "pem": key.pem})
+
+
+@trust.command("rotate")
+@pass_actor
+def trust_rotate(actor: Actor) -> CommandResult:
+    """Sign with a new key from now on. What the old one signed stays verified."""
+    key = rotate_own_key(actor)
+    return CommandResult(f"The portal now signs with {key.name}.", {"name": key.name, "pem": key.pem})
+
+
+@trust.command("list")
+@pass_actor
+def trust_list(actor: Actor) -> CommandResult:
+    """List the keys."""
+    keys = TrustedKey.objects.of(actor.workspace).order_by("name")
+    lines = [f"{key.name}\t{key.state}\t{_terms(key)}" for key in keys]
+    return CommandResult("\n".join(lines), {"keys": [_key_json(key) for key in keys]})
