@@ -2,6 +2,8 @@
 
 
 class Refusal(Exception):
+    """An error that is shown to the user. `status` is its HTTP status."""
+
     status = 400
 
 

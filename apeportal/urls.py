@@ -1,7 +1,7 @@
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-api = [
+api: list[URLPattern | URLResolver] = [
     path("", include("apeportal.trail.api")),
     path("", include("evidence.records.api")),
     path("", include("evidence.sync.api")),

@@ -19,6 +19,11 @@ from apeportal.wiring import apply_roles
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
+DEFAULT_DAYS = 365
+MOST_DAYS = 730
+# How long after its end a token is still pointed out.
+POINTED_OUT_FOR = timedelta(days=7)
+
 
 def _validate(row: models.Model) -> None:
     try:
@@ -27,8 +32,8 @@ def _validate(row: models.Model) -> None:
         raise Invalid(" ".join(error.messages)) from None
 
 
-def _start_afresh(user: User, password: str | None, *, issued: bool = False) -> int:
-    """Replaces every way into the account, and returns how many passkeys and codes went.
+def _replace_credentials(user: User, password: str | None, *, issued: bool = False) -> int:
+    """Sets a new password, removes the passkeys and one-time codes, and returns how many of those went.
 
     Sessions are bound to the password's hash, so they end too. Even an unusable password has a new hash each time.
     """
@@ -45,15 +50,15 @@ def _start_afresh(user: User, password: str | None, *, issued: bool = False) -> 
 
 
 def _lock_account(user: User) -> None:
-    """An account spans workspaces, so one workspace's write lock does not cover it."""
+    """Locks the user's row. An account spans workspaces, so one workspace's write lock does not cover it."""
     user.refresh_from_db(from_queryset=User.objects.select_for_update(no_key=True))
 
 
 def close_if_unused(user: User) -> None:
-    """An account that belongs to no workspace stays, since sign-offs name it, but nobody can get into it."""
+    """Removes every way into an account that belongs to no workspace. The row stays, since sign-offs name it."""
     _lock_account(user)
     if not user.memberships.exists():
-        _start_afresh(user, None)
+        _replace_credentials(user, None)
 
 
 def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:
@@ -68,14 +73,15 @@ def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:
 def add_member(
     actor: Actor, name: str, email: str, roles: Iterable[str], password: str | None, aliases: Iterable[str] = ()
 ) -> Membership:
-    """Someone who belongs to another workspace keeps their password. Someone who was removed from all starts afresh.
+    """Adds a person to the workspace, with a new account if they have none.
 
-    A password that is issued through a page must be changed at the first sign-in.
+    Someone who belongs to another workspace keeps their password, and someone who was removed from all gets this one. A
+    password that is issued through a page must be changed at the first sign-in.
     """
     with actor.acting(Role.ADMIN):
         user = User.objects.filter(username__iexact=name).first()
         if user is None:
-            _require_free(email)
+            _require_unused_email(email)
             user = User(username=name, email=email.lower())
             _validate(user)
             user.save()
@@ -85,7 +91,7 @@ def add_member(
             raise Conflict(f"The name {name} is taken by an account with another e-mail address.")
         _lock_account(user)
         if not user.memberships.exists():
-            _start_afresh(user, password, issued=actor.via == "page")
+            _replace_credentials(user, password, issued=actor.via == "page")
         member = Membership(workspace=actor.workspace, user=user, roles=sorted(set(roles)), aliases=list(aliases))
         member.save()
         record(actor, "member.add", user.username, roles=member.roles)
@@ -113,36 +119,37 @@ def add_first_admin(actor: Actor) -> dict[str, str]:
 
 
 def _require_current(member: Membership) -> None:
-    """Reads it again under the lock, since saving a removed member would bring them back."""
+    """Reads the member again under the lock, since saving a removed member would bring them back."""
     try:
         member.refresh_from_db()
     except Membership.DoesNotExist:
         raise NotFound("They have been removed from this workspace.") from None
 
 
-def _keep_an_admin(actor: Actor, member: Membership) -> None:
+def _require_another_admin(actor: Actor, member: Membership) -> None:
     admins = Membership.objects.of(actor.workspace).filter(roles__contains=[Role.ADMIN])
     if Role.ADMIN in member.roles and not admins.exclude(pk=member.pk).exists():
         raise Conflict("This is the workspace's only admin. Make someone else an admin first.")
 
 
 def _require_admin_of_all_their_workspaces(actor: Actor, member: Membership, remedy: str) -> None:
-    """An account is shared by its workspaces, so changing it here would reach into the others."""
+    """Refuses a change to an account that a workspace shares in which the actor is no admin."""
     administered = actor.person.memberships.filter(roles__contains=[Role.ADMIN]).values("workspace")
     if member.user.memberships.exclude(workspace__in=administered).exists():
         raise Forbidden(f"They also belong to a workspace where you are not an admin. {remedy}")
 
 
-def _require_free(email: str) -> None:
+def _require_unused_email(email: str) -> None:
     if email and User.objects.filter(email__iexact=email).exists():
         raise Conflict(f"Another account has the address {email}.")
 
 
 def _change_email(actor: Actor, member: Membership, email: str) -> None:
-    """The old address becomes an alias in every workspace, since work that it owns is still theirs."""
+    """Changes the address. The old one becomes an alias in every workspace, since its work is still theirs."""
     _require_admin_of_all_their_workspaces(actor, member, "Add the address as an alias instead.")
-    _require_free(email)
-    old, member.user.email = member.user.email, email
+    _require_unused_email(email)
+    old = member.user.email
+    member.user.email = email
     member.user.save(update_fields=["email"])
     for membership in member.user.memberships.all():
         membership.aliases = list(dict.fromkeys(filter(None, [*membership.aliases, old])))
@@ -157,8 +164,9 @@ def change_member(
         _require_current(member)
         roles = sorted(set(roles))
         if Role.ADMIN not in roles:
-            _keep_an_admin(actor, member)
-        member.roles, member.aliases = roles, list(aliases)
+            _require_another_admin(actor, member)
+        member.roles = roles
+        member.aliases = list(aliases)
         member.save()
         record(actor, "member.change", member.user.username, roles=member.roles, aliases=member.aliases)
         apply_roles(actor, member.user, roles)
@@ -167,10 +175,10 @@ def change_member(
 
 
 def remove_member(actor: Actor, member: Membership) -> None:
-    """Their tokens and claims go too. If this was their last workspace, so do their sessions and credentials."""
+    """Removes a member with their tokens and claims. If this was their last workspace, their account is closed."""
     with actor.acting(Role.ADMIN):
         _require_current(member)
-        _keep_an_admin(actor, member)
+        _require_another_admin(actor, member)
         member.delete()
         record(actor, "member.remove", member.user.username)
         apply_roles(actor, member.user, ())
@@ -178,21 +186,15 @@ def remove_member(actor: Actor, member: Membership) -> None:
 
 
 def reset_password(actor: Actor, member: Membership) -> str:
-    """Their passkeys and one-time codes go too, since nothing else lets in someone who has lost them."""
+    """Issues a new password. Passkeys and one-time codes go too, so that someone who lost them can get in."""
     with actor.acting(Role.ADMIN):
         if member.user == actor.user:
             raise Forbidden("Change your own under Password, in the menu.")
         _require_admin_of_all_their_workspaces(actor, member, "Use `apeportal changepassword`.")
         password = new_password()
-        removed = _start_afresh(member.user, password, issued=True)
+        removed = _replace_credentials(member.user, password, issued=True)
         record(actor, "member.reset-password", member.user.username, authenticators=removed)
     return password
-
-
-DEFAULT_DAYS = 365
-MOST_DAYS = 730
-# How long after its end a token is still pointed out.
-POINTED_OUT_FOR = timedelta(days=7)
 
 
 def token_hash(secret: str) -> str:
@@ -200,6 +202,7 @@ def token_hash(secret: str) -> str:
 
 
 def add_token(actor: Actor, member: Membership, label: str = "", days: int = DEFAULT_DAYS) -> str:
+    """Makes an API token, and returns its secret. Only the secret's hash is stored."""
     if not 1 <= days <= MOST_DAYS:
         raise Invalid(f"A token lasts from 1 to {MOST_DAYS} days.")
     expires_at = timezone.now() + timedelta(days=days)
@@ -225,7 +228,7 @@ def tokens_of(workspace: Workspace) -> QuerySet[Token]:
 
 
 def ending_tokens(workspace: Workspace) -> list[Token]:
-    """Those that will soon stop working, or lately have. Revoking one takes it off the list."""
+    """The tokens that will soon stop working, or lately have. Revoking one takes it off the list."""
     now = timezone.now()
     candidates = tokens_of(workspace).filter(revoked_at=None, expires_at__gt=now - POINTED_OUT_FOR)
     ending = [token for token in candidates if token.is_ending or now - POINTED_OUT_FOR < token.ends_at <= now]
@@ -234,7 +237,9 @@ def ending_tokens(workspace: Workspace) -> list[Token]:
 
 def describe_end(token: Token) -> str:
     name = f"The token “{token.label}”" if token.label else "A token"
-    verb = token.state if token.state != "active" else "lapses" if token.lapses_first else "expires"
+    verb: str = token.state
+    if verb == "active":
+        verb = "lapses" if token.lapses_first else "expires"
     return f"{name} of {token.member.user.username} {verb} on {token.ends_at:%Y-%m-%d}"
 
 

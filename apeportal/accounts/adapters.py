@@ -14,7 +14,7 @@ class AccountAdapter(DefaultAccountAdapter):
         return False
 
     def pre_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse | None:
-        """Someone whom the identity provider has dropped must not get in by a password or passkey set here."""
+        """Refuses a password or passkey for a single sign-on account, which the provider may have dropped."""
         by_provider = "sociallogin" in (options.get("signal_kwargs") or {})
         if settings.OIDC_URL and not by_provider and user.socialaccount_set.exists():  # type: ignore[attr-defined]
             return refusal_page(request, Forbidden("This account signs in through single sign-on."))

@@ -26,13 +26,17 @@ BY_TOKEN = """
   JOIN workspaces_workspace ON workspaces_workspace.id = accounts_membership.workspace_id
  WHERE accounts_token.hash = %s AND accounts_token.revoked_at IS NULL AND accounts_user.is_active
 """
+PREFIX = re.compile(r"/w/([-\w]+)(/.*)", re.ASCII)
+OPEN_WITH_ISSUED_PASSWORD = ("/api/", "/healthz", "/accounts/password/change/", "/accounts/logout/")
 
 
 def _count_call(token: str) -> None:
-    """Counted in each web process by itself, which spares every call a round trip."""
+    """Counts a call against the token's limit. Each web process counts by itself, which spares a round trip."""
     minute, second = divmod(int(time.time()), 60)
-    counts, key = caches["process"], f"calls:{token}:{minute}"
-    if (calls := counts.get(key, 0)) >= settings.CALLS_PER_MINUTE:
+    counts = caches["process"]
+    key = f"calls:{token}:{minute}"
+    calls = counts.get(key, 0)
+    if calls >= settings.CALLS_PER_MINUTE:
         raise Throttled(60 - second, f"This token is over the limit of {settings.CALLS_PER_MINUTE} calls a minute.")
     counts.set(key, calls + 1, 60)
 
@@ -45,7 +49,9 @@ class TokenAuthentication(BaseAuthentication):
         token = token_hash(secret.strip())
         if not (found := one_of_each((Membership, User, Workspace, Token), BY_TOKEN, [token])):
             raise AuthenticationFailed("This token is unknown or revoked.")
-        member, member.user, member.workspace, row = found
+        member, user, workspace, row = found
+        member.user = user
+        member.workspace = workspace
         row.member = member
         if row.state != "active":
             raise AuthenticationFailed(f"This token {row.state} on {row.ends_at:%Y-%m-%d}. {row.remedy}")
@@ -56,14 +62,11 @@ class TokenAuthentication(BaseAuthentication):
         return "Bearer"
 
 
-PREFIX = re.compile(r"/w/([-\w]+)(/.*)", re.ASCII)
-OPEN_WITH_ISSUED_PASSWORD = ("/api/", "/healthz", "/accounts/password/change/", "/accounts/logout/")
-
-
 def choose_workspace(handle: Handler) -> Handler:
-    """Pages live under /w/NAME/, so that a link or a second tab never acts in the wrong workspace.
+    """Middleware that sets `request.actor` for the workspace in the path's /w/NAME/ prefix.
 
-    The prefix is taken off the path here and put back by `reverse`. Without it, a person gets their first workspace.
+    So a link or a second tab never acts in the wrong workspace. The prefix is taken off the path here, and put back by
+    `reverse`. Without one, a person gets their first workspace.
     """
 
     def middleware(request: HttpRequest) -> HttpResponse:
@@ -93,7 +96,7 @@ def choose_workspace(handle: Handler) -> Handler:
 
 
 def require_own_password(handle: Handler) -> Handler:
-    """Someone whose password an admin has seen can only change it, or sign out."""
+    """Middleware that lets someone whose password an admin has seen only change it, or sign out."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         if request.path_info.startswith(OPEN_WITH_ISSUED_PASSWORD):

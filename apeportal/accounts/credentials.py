@@ -1,4 +1,4 @@
-"""Approval is a person's act, so each one takes their password or their passkey."""
+"""Confirming an approval with the person's password or passkey."""
 
 import secrets
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ from apeportal.errors import Forbidden, Invalid
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import Actor
 
-GUESSES, GUESSING_SECONDS = 10, 300
+MOST_WRONG_PASSWORDS = 10
+LOCKOUT_SECONDS = 300
+# Where the browser's session keeps the challenge that it was last given.
+CHALLENGE_KEY = "approval challenge"
 CHALLENGE_LASTS = timedelta(minutes=5)
 SIGNED_PARTS = ("authenticatorData", "clientDataJSON", "signature")
 
@@ -43,7 +46,7 @@ def passkeys(actor: Actor) -> dict[str, str]:
 
 
 def request_options(actor: Actor, site: str, challenge: bytes) -> dict[str, Any]:
-    """For the browser's `navigator.credentials.get`."""
+    """The options for the browser's `navigator.credentials.get`."""
     if not (known := passkeys(actor)):
         raise Forbidden("You have no passkey yet. Add one under Passkeys.")
     return {
@@ -55,7 +58,7 @@ def request_options(actor: Actor, site: str, challenge: bytes) -> dict[str, Any]
 
 
 def confirm_passkey(actor: Actor, answer: PasskeyAnswer) -> dict[str, Any]:
-    """Returns the proof, with which anyone can check the answer again."""
+    """Checks a passkey's answer. Returns the proof, with which anyone can check it again."""
     if timezone.now() - answer.asked_at > CHALLENGE_LASTS:
         raise Forbidden("The passkey was asked more than five minutes ago. Try again.")
     match answer.assertion:
@@ -73,13 +76,13 @@ def confirm_passkey(actor: Actor, answer: PasskeyAnswer) -> dict[str, Any]:
 
 
 def confirm_password(actor: Actor, password: str) -> User:
-    """Call this before the act's transaction, which would roll a failure's count back."""
+    """Checks the person's password. Call it before the act's transaction, which would roll back a failure's count."""
     user = actor.person
     failures = f"wrong-passwords:{user.pk}"
-    if (count := cache.get(failures, 0)) >= GUESSES:
+    if (count := cache.get(failures, 0)) >= MOST_WRONG_PASSWORDS:
         raise Forbidden("Too many wrong passwords. Try again in five minutes.")
     if not user.check_password(password):
-        cache.set(failures, count + 1, GUESSING_SECONDS)
+        cache.set(failures, count + 1, LOCKOUT_SECONDS)
         raise Forbidden("That is not your password. Approval needs it each time.")
     if user.must_change_password:
         raise Forbidden("An admin has seen this password, so it approves nothing. Sign in and choose your own first.")
@@ -87,14 +90,11 @@ def confirm_password(actor: Actor, password: str) -> User:
 
 
 def confirm(actor: Actor, credential: str | PasskeyAnswer) -> User:
-    """Text is a password. Call this before the act's transaction."""
+    """Checks a password or a passkey's answer. Call it before the act's transaction."""
     if isinstance(credential, str):
         return confirm_password(actor, credential)
     confirm_passkey(actor, credential)
     return actor.person
-
-
-ASKED = "approval challenge"
 
 
 def site_of(request: HttpRequest) -> str:
@@ -109,7 +109,8 @@ class ApprovalForm(forms.Form):
 
     def __init__(self, request: HttpRequest, actor: Actor, data: Any = None, **options: Any) -> None:
         super().__init__(data, **options)
-        self.request, self.actor = request, actor
+        self.request = request
+        self.actor = actor
 
     @property
     def has_passkey(self) -> bool:
@@ -122,9 +123,10 @@ class ApprovalForm(forms.Form):
     def clean(self) -> dict[str, Any]:
         if not (assertion := self.cleaned_data.pop("assertion", None)):
             return self.cleaned_data | {"credential": self.data.get("password", "")}
-        if not (asked := self.request.session.pop(ASKED, None)):
+        if not (asked := self.request.session.pop(CHALLENGE_KEY, None)):
             raise forms.ValidationError("That passkey answer was already used. Try again.")
-        challenge, asked_at = bytes.fromhex(asked["challenge"]), datetime.fromisoformat(asked["at"])
+        challenge = bytes.fromhex(asked["challenge"])
+        asked_at = datetime.fromisoformat(asked["at"])
         return self.cleaned_data | {"credential": PasskeyAnswer(assertion, site_of(self.request), challenge, asked_at)}
 
 
@@ -133,5 +135,5 @@ class ApprovalForm(forms.Form):
 def approval_challenge(request: HttpRequest, actor: Actor) -> HttpResponse:
     challenge = secrets.token_bytes(32)
     options = request_options(actor, site_of(request), challenge)
-    request.session[ASKED] = {"challenge": challenge.hex(), "at": timezone.now().isoformat()}
+    request.session[CHALLENGE_KEY] = {"challenge": challenge.hex(), "at": timezone.now().isoformat()}
     return JsonResponse(options)

@@ -37,7 +37,7 @@ class User(AbstractUser):
 
     @property
     def tokens_lapse_at(self) -> datetime | None:
-        """The identity provider does not say when it drops someone, so their tokens need a recent sign-in."""
+        """When their tokens stop unless they sign in again. The provider does not say when it drops someone."""
         if not (settings.OIDC_URL and self.vouched_at):
             return None
         return self.vouched_at + timedelta(days=settings.OIDC_TOKEN_DAYS)
@@ -95,7 +95,7 @@ class Token(WorkspaceModel):
 
     @property
     def is_ending(self) -> bool:
-        """In the last quarter of its term, and within 30 days of the end."""
+        """Whether it is in the last quarter of its term, and within 30 days of the end."""
         term = timedelta(days=settings.OIDC_TOKEN_DAYS) if self.lapses_first else self.expires_at - self.created_at
         return self.state == "active" and self.ends_at - timezone.now() < min(term / 4, EARLIEST_WARNING)
 

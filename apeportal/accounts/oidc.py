@@ -25,8 +25,10 @@ def _granted(login: SocialLogin) -> dict[str, set[str]]:
     """Roles by workspace. A grant is `ROLE`, in the default workspace, or `WORKSPACE:ROLE`."""
     claims = login.account.extra_data.get("id_token", {}) | login.account.extra_data.get("userinfo", {})
     groups = claims.get(settings.OIDC_GROUPS_CLAIM) or []
+    if isinstance(groups, str):
+        groups = [groups]
     roles: dict[str, set[str]] = defaultdict(set)
-    for group in [groups] if isinstance(groups, str) else groups:
+    for group in groups:
         for grant in settings.OIDC_ROLES.get(group, ()):
             workspace, _, role = grant.rpartition(":")
             roles[workspace or "default"] |= {role} & set(Role.values)
@@ -35,9 +37,11 @@ def _granted(login: SocialLogin) -> dict[str, set[str]]:
 
 @transaction.atomic
 def _apply(user: User, granted: dict[str, set[str]]) -> None:
+    """Makes the user's memberships match the roles that their groups grant."""
     for workspace in Workspace.objects.order_by("pk"):
         member = Membership.objects.of(workspace).filter(user=user).first()
-        roles, actor = sorted(granted.get(workspace.name, ())), Actor.portal(workspace)
+        roles = sorted(granted.get(workspace.name, ()))
+        actor = Actor.portal(workspace)
         if workspace.name not in granted:
             if member:
                 member.delete()
@@ -58,7 +62,9 @@ class OidcAdapter(DefaultSocialAccountAdapter):
         return True
 
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
-        granted, email, refusal = _granted(sociallogin), sociallogin.user.email, ""
+        granted = _granted(sociallogin)
+        email = sociallogin.user.email
+        refusal = ""
         if sociallogin.is_existing:
             _apply(sociallogin.user, granted)
         elif not email:
@@ -67,7 +73,9 @@ class OidcAdapter(DefaultSocialAccountAdapter):
             )
         elif User.objects.filter(email__iexact=email).exists():
             refusal = "An account with your e-mail address signs in by password. Use that, or ask an admin."
-        if refusal := refusal or ("" if granted else "None of your groups has access to this portal."):
+        if not refusal and not granted:
+            refusal = "None of your groups has access to this portal."
+        if refusal:
             raise ImmediateHttpResponse(refusal_page(request, Forbidden(refusal)))
 
     def save_user(self, request: HttpRequest, sociallogin: SocialLogin, form: Any = None) -> User:

@@ -3,20 +3,28 @@
 from functools import partial
 
 from django.contrib import messages
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
+from django_filters import CharFilter, FilterSet
 
 from apeportal.accounts import actions
 from apeportal.accounts.forms import MemberForm, PersonForm, TokenForm
 from apeportal.accounts.models import Membership
 from apeportal.web.edits import edited
-from apeportal.web.listing import listing
+from apeportal.web.listing import filtered, listing
 from apeportal.web.pages import page, submitted
 from apeportal.web.submissions import TICKET_PARAMETER, redirect_carrying, take_carried
 from apeportal.workspaces.actors import Actor, Role
+
+
+class MemberFilter(FilterSet):
+    q = CharFilter(method="by_name_or_email")
+
+    def by_name_or_email(self, members: QuerySet[Membership], name: str, text: str) -> QuerySet[Membership]:
+        return members.filter(Q(user__username__icontains=text) | Q(user__email__icontains=text))
 
 
 def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, token_form: TokenForm) -> HttpResponse:
@@ -45,15 +53,15 @@ def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, 
 
 @page(Role.ADMIN)
 def members(request: HttpRequest, actor: Actor) -> HttpResponse:
-    form, password = PersonForm(request.POST or None), actions.new_password()
+    form = PersonForm(request.POST or None)
+    password = actions.new_password()
     if member := submitted(form, partial(actions.add_member, actor, password=password)):
         if member.user.check_password(password):
             return redirect_carrying(request, reverse("member", args=[member.pk]), password=password)
         messages.success(request, f"Added {member.user.username}, who keeps the password of their other workspace.")
         return redirect("member", member.pk)
     rows = Membership.objects.of(actor.workspace).select_related("user")
-    if query := request.GET.get("q", "").strip():
-        rows = rows.filter(Q(user__username__icontains=query) | Q(user__email__icontains=query))
+    rows = filtered(MemberFilter(request.GET, rows))
     orders = {"name": "user__username", "seen": "user__last_login"}
     found = listing(request, rows.prefetch_related("tokens"), orders, "name")
     return render(request, "accounts/members.html", {"page": found, "form": form})
@@ -88,6 +96,7 @@ def reset_password(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(Role.ADMIN)
 @require_POST
 def remove(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    actions.remove_member(actor, member := Membership.objects.of(actor.workspace).find(pk=pk))
+    member = Membership.objects.of(actor.workspace).find(pk=pk)
+    actions.remove_member(actor, member)
     messages.success(request, f"Removed {member.user.username}.")
     return redirect("members")

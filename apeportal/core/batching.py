@@ -18,7 +18,7 @@ def batches(things: Iterable[Thing], size: int = 200) -> Iterator[list[Thing]]:
 
 
 def in_batches(rows: "QuerySet[Row]", size: int = 200, key: str = "pk") -> Iterator[list[Row]]:
-    """In the order of a unique column. Each batch is a new query, so the rows may change between batches."""
+    """Yields rows in batches, in the order of a unique column. Each is a new query, so rows may change in between."""
     rest = rows = rows.order_by(key)
     while batch := list(rest[:size]):
         rest = rows.filter(**{f"{key}__gt": getattr(batch[-1], key)})

@@ -132,7 +132,10 @@ def _use(helper: Helper, function: Callable[..., Any], calls: Sequence[Call]) ->
 
 
 def _attempt(function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | int:
-    """An old helper may have ended while it was idle, or be full of what earlier input left. Then a new one tries."""
+    """Runs the calls on an idle helper, or on a new one.
+
+    An old helper may have ended while it was idle, or be full of what earlier input left. Then a new one tries.
+    """
     try:
         old = _idle.pop()
     except IndexError:

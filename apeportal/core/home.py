@@ -21,7 +21,7 @@ def home() -> Path:
 
 
 def remember_address(url: str) -> None:
-    """Where `up` serves, for the links that other commands make."""
+    """Notes where `up` serves, for the links that other commands make."""
     with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as draft:
         draft.write(url)
     Path(draft.name).replace(home() / "address")
@@ -45,7 +45,7 @@ def socket_folder() -> Path:
 
 @contextlib.contextmanager
 def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    """The lock ends with its process."""
+    """Locks a folder. The lock ends with its process."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
@@ -56,7 +56,9 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    (root := home() / "scratch").mkdir(mode=0o700, exist_ok=True)
+    """A private temporary folder, which `sweep_scratch` removes if this process is killed."""
+    root = home() / "scratch"
+    root.mkdir(mode=0o700, exist_ok=True)
     with contextlib.ExitStack() as stack:
         with _locked(root):  # or a sweep could take the new folder before it is locked
             folder = Path(tempfile.mkdtemp(dir=root))
@@ -66,8 +68,9 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def sweep_scratch() -> None:
-    """Removes the folders that no living process holds."""
-    with contextlib.suppress(FileNotFoundError), _locked(root := home() / "scratch"):
+    """Removes the scratch folders that no living process is using."""
+    root = home() / "scratch"
+    with contextlib.suppress(FileNotFoundError), _locked(root):
         for folder in root.iterdir():
             with contextlib.suppress(BlockingIOError, FileNotFoundError), _locked(folder, fcntl.LOCK_NB):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -24,4 +24,6 @@ class Json(Plain):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        return json.dumps(line | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)

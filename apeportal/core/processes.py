@@ -10,27 +10,28 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from typing import Any, TypeVar
 
+MOST_PROCESSES = 8
+TASKS_AHEAD = 20
+BYTES_AHEAD = 128 * 2**20
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
 
 def collect_rarely() -> None:
-    """Parsing makes millions of short-lived objects and few cycles, on which the default threshold wastes time."""
+    """Runs the garbage collector less often: parsing makes millions of short-lived objects, and few cycles."""
     gc.set_threshold(50_000, 20, 20)
 
 
 @contextlib.contextmanager
 def collecting_hardly_ever() -> Iterator[None]:
-    """For a command that keeps thousands of parsed files in hand, which every collection would go through."""
+    """All but stops the garbage collector, for a command that keeps thousands of parsed files in memory."""
     before = gc.get_threshold()
     gc.set_threshold(1_000_000, *before[1:])
     try:
         yield
     finally:
         gc.set_threshold(*before)
-
-
-MOST_PROCESSES, TASKS_AHEAD, BYTES_AHEAD = 8, 20, 128 * 2**20
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def _end_with(parent: Any) -> None:
@@ -48,7 +49,7 @@ def cores() -> int:
 
 
 def process_pool() -> Executor:
-    """Its processes start afresh, without Django, and end with this one even if it is killed."""
+    """A pool whose processes start afresh, without Django, and end with this one even if it is killed."""
     return ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn"), _start)
 
 
@@ -63,7 +64,7 @@ def map_ahead(
     try:
         for task in tasks:
             waiting.append((pool.submit(function, task), size(task)))
-            while len(waiting) > TASKS_AHEAD or sum(held for _, held in waiting) > BYTES_AHEAD:
+            while len(waiting) > TASKS_AHEAD or sum(task_size for _, task_size in waiting) > BYTES_AHEAD:
                 yield waiting.popleft()[0].result()
         while waiting:
             yield waiting.popleft()[0].result()

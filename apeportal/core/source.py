@@ -9,7 +9,10 @@ ROOT = Path(__file__).parents[2]
 
 
 def source_digest(*packages: str) -> str:
-    """Call while importing: an upgrade can replace the files under a process that still runs the old code."""
+    """The digest of these packages' Python files.
+
+    Call it while importing: an upgrade can replace the files under a process that still runs the old code.
+    """
     digest = hashlib.sha256()
     for package in packages:
         # Every command pays for this, and pathlib would take three times as long.

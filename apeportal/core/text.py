@@ -11,7 +11,7 @@ INVISIBLE = re.compile(
 
 
 def storable(text: str) -> str:
-    """PostgreSQL and UTF-8 hold neither NUL nor a lone surrogate."""
+    """Replaces NULs and lone surrogates, which PostgreSQL and UTF-8 cannot store."""
     return UNSTORABLE.sub("\ufffd", text)
 
 
@@ -20,5 +20,5 @@ def code_point(character: re.Match[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """For a terminal, which would obey escape sequences."""
+    """Spells out invisible characters, such as the escape sequences that a terminal would obey."""
     return INVISIBLE.sub(lambda found: f"<{code_point(found)}>", text)

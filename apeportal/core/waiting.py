@@ -25,6 +25,7 @@ class HandedOver(Refusal):
 
 @contextlib.contextmanager
 def few_at_a_time() -> Iterator[bool]:
+    """A turn for at most three threads at once. Yields False if none comes free soon."""
     has_turn = _few_turns.acquire(timeout=SECONDS_FOR_A_TURN)
     try:
         yield has_turn
@@ -34,10 +35,12 @@ def few_at_a_time() -> Iterator[bool]:
 
 
 def hand_over() -> contextlib.AbstractContextManager[bool]:
+    """A turn that never comes: the request goes to a thread that may wait."""
     raise HandedOver("The answer needs slow work.")
 
 
 def limit_thread(turn: Turn) -> None:
+    """Sets how this thread gets its turn to wait."""
     _thread.turn = turn
 
 

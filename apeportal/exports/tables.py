@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 CSV_TYPE = "text/csv; charset=utf-8"
 XLSX_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
-ROWS_PER_SHEET, LONGEST_CELL = 1_048_575, 32_767
+ROWS_PER_SHEET = 1_048_575
+LONGEST_CELL = 32_767
 CUT = " [cut: a cell holds no more]"
 
 Rows = Iterable[Sequence[Any]]
@@ -65,7 +66,7 @@ def _write_row(sheet: "Worksheet", number: int, row: Sequence[Any]) -> None:
 
 
 def _write_workbook(file: IO[bytes], sheets: Sheets) -> None:
-    """Rows are not kept in memory. Those that a sheet cannot hold go on to another, named `NAME 2`."""
+    """Writes the sheets without keeping rows in memory. Rows that do not fit go on to a sheet named `NAME 2`."""
     from xlsxwriter import Workbook  # slow to load, and most commands write no spreadsheet
 
     with scratch_folder() as folder, Workbook(file, {"constant_memory": True, "tmpdir": folder}) as book:

@@ -25,12 +25,12 @@ logger = logging.getLogger(__name__)
 
 
 def has_helpers(actor: Actor) -> bool:
-    """The embedded database serves one worker, and a command does its own job."""
+    """Whether other workers can take parts. The embedded database serves one, and a command does its own job."""
     return not settings.EMBEDDED_DATABASE and actor.via != "command"
 
 
 def do_part(pk: int, *, wait: bool = False) -> bool:
-    """False if another process is doing it."""
+    """Does a part unless it is done. False if another process is doing it."""
     with exclusively(f"part {pk}", wait=wait) as ours:
         undone = Part.objects.filter(pk=pk, is_done=False)
         if ours and (part := undone.select_related("workspace", "user").first()):
@@ -49,6 +49,7 @@ def _offer(part: Part) -> int:
 
 
 def _first_result(offered: deque[int]) -> Any:
+    """Takes the result of the oldest part on offer, doing parts itself while it waits."""
     first = offered.popleft()
     for later in offered:
         if do_part(first):
@@ -70,12 +71,12 @@ def spread(actor: Actor, function: Callable[[Actor, Any], Any], shares: Iterable
         yield from (function(actor, share) for share in shares)
         return
     whole = uuid.uuid4()
-    alike = {"workspace": actor.workspace, "user": actor.user, "function": name_of(function), "whole": whole}
+    shared = {"workspace": actor.workspace, "user": actor.user, "function": name_of(function), "whole": whole}
     offered: deque[int] = deque()
     with exclusively(f"whole {whole}"):
         try:
             for share in shares:
-                offered.append(_offer(Part(share=share, **alike)))
+                offered.append(_offer(Part(share=share, **shared)))
                 if len(offered) == MOST_ON_OFFER:
                     yield _first_result(offered)
             while offered:
@@ -85,7 +86,7 @@ def spread(actor: Actor, function: Callable[[Actor, Any], Any], shares: Iterable
 
 
 def drop_abandoned(workspace: Workspace) -> None:
-    """The parts of work whose process was killed. It offers them anew when it is resumed."""
+    """Deletes the parts of work whose process was killed. The work offers them anew when it is resumed."""
     for whole in Part.objects.of(workspace).values_list("whole", flat=True).distinct():
         with exclusively(f"whole {whole}") as abandoned:
             if abandoned:

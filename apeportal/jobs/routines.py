@@ -37,7 +37,7 @@ def hand_off(function: Callable[[Workspace, int], None], row: WorkspaceModel) ->
 
 
 def _is_paused(routine: Routine) -> bool:
-    """Work that keeps taking its worker down is tried ever more rarely, so that the rest can go on."""
+    """Whether to skip this run. Work that keeps taking its worker down is tried ever more rarely."""
     excess = routine.unfinished_runs - INTERRUPTIONS_BEFORE_A_PAUSE
     if excess < 0:
         return False
@@ -46,7 +46,7 @@ def _is_paused(routine: Routine) -> bool:
 
 
 def run_routine(queue: Queue, function: str, workspace: Workspace, row_id: int = 0) -> None:
-    """The caller holds the lock that keeps other runs of it out."""
+    """Runs scheduled work, and notes how it went. The caller holds the lock that keeps other runs of it out."""
     routine, _ = Routine.objects.get_or_create(workspace=workspace, function=function, row_id=row_id)
     note = Routine.objects.filter(pk=routine.pk)
     if _is_paused(routine):
@@ -77,7 +77,7 @@ def has_run_for(workspace: Workspace, function: Callable[[Workspace], None], dur
 
 
 def silent_queues() -> list[Queue]:
-    """Those on which no scheduled work has begun of late: their workers, the scheduler or the broker are down."""
+    """The queues on which no scheduled work has begun of late: their workers, the scheduler or the broker are down."""
     latest = Routine.objects.aggregate(**{name: Max("started_at", filter=Q(queue=name)) for name in QUEUES})
     since = timezone.now() - SILENT_AFTER
     return [queue for queue in QUEUES.values() if not latest[queue.name] or latest[queue.name] < since]

@@ -20,6 +20,7 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
 IS_UNFINISHED = "SELECT 1 FROM jobs_job WHERE id = %s AND state IN ('waiting', 'running')"
+# After this many interrupted attempts, a job no longer runs beside other such jobs.
 ATTEMPTS_IN_COMPANY = 2
 RESENT_FOR_SECONDS = 20
 
@@ -67,7 +68,7 @@ def _send(job_id: int, expires: float | None = None) -> None:
 
 
 def describe_crash(what: str, error: Exception) -> str:
-    """Leaves out the error's message, which could quote a log."""
+    """Logs an unexpected error, and describes it for users without its message, which could quote a log."""
     logger.error("%s failed", what, exc_info=error)
     cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
     return f"Unexpected failure ({cause}). The server's log says where."
@@ -101,6 +102,7 @@ def _attempt(job: Job) -> None:
 
 
 def run_job(job_id: int, *, wait: bool = False) -> None:
+    """Runs an unfinished job, unless another process is running it. With `wait`, it waits for that process."""
     with exclusively(f"job {job_id}", wait=wait) as ours:
         unfinished = Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED)
         job = unfinished.select_related("workspace", "user").first() if ours else None
@@ -119,7 +121,7 @@ def run_job(job_id: int, *, wait: bool = False) -> None:
 
 
 def wait_for(job: Job, seconds: float) -> None:
-    """Until it has finished or the time is up. Then `job` is read again."""
+    """Waits until the job has finished or the time is up, and reads it again."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and execute(IS_UNFINISHED, [job.pk]).fetchone():
         time.sleep(0.01)

@@ -58,7 +58,7 @@ def routine_task(task: Task, queue: str, function: str, workspace_id: int, row_i
 
 def schedule() -> dict[str, tuple[Queue, float]]:
     """The dotted path of each scheduled function, with its queue and the seconds between its runs."""
-    entries = {}
+    entries: dict[str, tuple[Queue, float]] = {}
     for feature in features():
         entries |= {function: (PROMPT, seconds) for function, seconds in feature.schedule.items()}
         entries |= {function: (LONG, seconds) for function, seconds in feature.housekeeping.items()}

@@ -25,14 +25,14 @@ class Child:
         self.start()
 
     def start(self) -> None:
-        """Not in the current folder, from which Python, granian and Celery would each import any namesake module."""
+        # Not in the current folder, from which Python, granian and Celery would each import any namesake module.
         self.process = subprocess.Popen(
             self.command, stdin=subprocess.PIPE, stdout=sys.stderr, cwd=ROOT, start_new_session=True
         )
         self.started_at = time.monotonic()
 
     def kill(self) -> None:
-        """With every process that it started."""
+        """Kills the child, with every process that it started."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()

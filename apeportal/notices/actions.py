@@ -28,7 +28,7 @@ MOST_IN_ONE_MESSAGE = 20
 
 
 def page_address(workspace: Workspace, path: str) -> str:
-    """`path` is what `reverse` gave, inside a request or outside one."""
+    """The full URL of a page. `path` is what `reverse` gave, inside a request or outside one."""
     prefix = f"/w/{workspace.name}/"
     return settings.PUBLIC_URL + prefix + path.removeprefix(prefix).lstrip("/")
 
@@ -38,17 +38,21 @@ def next_attempt(attempts: int) -> datetime:
 
 
 def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, people: Collection[str] = ()) -> None:
-    """Call inside the act's transaction, with a `Topic`. `people` are the e-mail addresses of those concerned.
+    """Stores a notice for each channel that takes this `Topic`. Call it inside the act's transaction.
 
-    A notice leaves the portal for good, so give it no log text and no search term.
+    `people` are the e-mail addresses of those concerned. A notice leaves the portal for good, so give it no log text
+    and no search term.
     """
     body = printable(f"{body}\n{page_address(workspace, path)}".strip())
-    Notice.objects.bulk_create(
-        Notice(workspace=workspace, channel=channel, recipient=to, title=" ".join(printable(title).split()), body=body)
-        for channel in select(Channel, "WHERE workspace_id = %s", [workspace.pk])
-        if topic in channel.topics or not channel.topics
-        for to in (sorted(set(people) - {""}) if channel.personal else [""])
-    )
+    title = " ".join(printable(title).split())
+    notices = []
+    for channel in select(Channel, "WHERE workspace_id = %s", [workspace.pk]):
+        if channel.topics and topic not in channel.topics:
+            continue
+        recipients = sorted(set(people) - {""}) if channel.personal else [""]
+        for recipient in recipients:
+            notices.append(Notice(workspace=workspace, channel=channel, recipient=recipient, title=title, body=body))
+    Notice.objects.bulk_create(notices)
 
 
 def service_at(address: str, recipient: str = "") -> Any:
@@ -91,7 +95,7 @@ def _merged(notices: list[Notice]) -> tuple[str, str]:
 
 
 def _deliver_to(channel: Channel, recipient: str, due: QuerySet[Notice]) -> None:
-    """A burst goes as a few long messages, so that it floods nobody."""
+    """Sends one recipient's due notices. A burst goes as a few long messages, so that it floods nobody."""
     for notices in in_batches(due, MOST_IN_ONE_MESSAGE):
         if not send(channel, *_merged(notices), recipient):
             attempts = min(notice.attempts for notice in notices) + 1
@@ -148,7 +152,7 @@ def try_channel(actor: Actor, channel: Channel) -> None:
 
 
 def announce_ending_tokens(workspace: Workspace) -> None:
-    """Once for each end. A sign-in that renews a token gives it a new end."""
+    """Sends one notice for each token that will soon end. A sign-in that renews a token gives it a new end."""
     for token in ending_tokens(workspace):
         if token.announced_end == token.ends_at:
             continue

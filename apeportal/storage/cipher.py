@@ -38,7 +38,7 @@ def encrypt(data: bytes, key: bytes) -> bytes:
 
 
 def decrypt(stored: bytes, key: bytes, most: int | None = None) -> bytes:
-    """With `most`, only that many bytes from the beginning."""
+    """Decrypts stored bytes. With `most`, it returns only that many from the beginning."""
     if not stored.startswith(HEADER) or len(stored) < NONCE_END:
         raise Damaged("The stored copy is damaged, or was written by a newer release.")
     try:
@@ -54,7 +54,7 @@ Reader = Callable[[str], bytes]
 
 
 def read_file(folder: str, name: str) -> bytes:
-    """For names that the portal made. Checking the path would take a third of a text search's time."""
+    """Reads a file whose name the portal made. Checking the path would take a third of a text search's time."""
     with io.FileIO(f"{folder}/{name}") as file:
         return file.read()
 

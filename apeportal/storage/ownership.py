@@ -31,7 +31,7 @@ class Label(msgspec.Struct, frozen=True):
 
 
 def proof_of(portal: UUID, secret: str) -> str:
-    """Recognises the portal's root secret, and reveals nothing of it."""
+    """A value by which to recognise the portal's root secret, and which reveals nothing of it."""
     return salted_hmac("apeportal.identity", str(portal), secret, algorithm="sha256").hexdigest()
 
 
@@ -71,7 +71,7 @@ def is_used() -> bool:
 
 
 def seal_path(portal: UUID, secret: str, path: str, entry: bytes) -> str:
-    """An entry's seal is an empty file, whose name only the holder of the root secret can work out."""
+    """The path of a ledger entry's seal: an empty file, whose name only the root secret can give."""
     folder, _, name = path.rpartition("/")
     sealed = f"{portal} {path} {hashlib.sha256(entry).hexdigest()}"
     return f"{folder}/seals/{name}.{salted_hmac('apeportal.ledger', sealed, secret, algorithm='sha256').hexdigest()}"
@@ -82,7 +82,7 @@ def is_sealed(portal: UUID, secret: str, path: str, entry: bytes) -> bool:
 
 
 def entries_without_seal() -> list[str]:
-    """Those that no portal has sealed: release 0.1.0 wrote no seals."""
+    """The ledger entries that no portal has sealed: release 0.1.0 wrote no seals."""
     sealed: set[str] = set()
     for workspace in store.listing(LEDGER)[0]:
         _, seals = store.listing(f"{LEDGER}/{workspace}/seals")
@@ -91,7 +91,7 @@ def entries_without_seal() -> list[str]:
 
 
 def seal_entries(portal: UUID, secret: str, paths: Iterable[str]) -> None:
-    """Vouches for entries that are in the store already."""
+    """Seals ledger entries that are in the store already."""
     for batch in batches(paths):
         seals = []
         for path in batch:

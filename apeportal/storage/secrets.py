@@ -9,6 +9,8 @@ from django.utils.crypto import salted_hmac
 
 from apeportal.storage import cipher
 
+SECRET_FILE = "secret"
+
 
 def _key(root_secret: str | None = None) -> bytes:
     return salted_hmac("apeportal.vault.secrets", "v1", root_secret, algorithm="sha256").digest()
@@ -30,11 +32,8 @@ def opens(stored: bytes | memoryview, root_secret: str) -> bool:
     return True
 
 
-SECRET_FILE = "secret"
-
-
 def root_secret(home: Path) -> str:
-    """Empty if there is none."""
+    """The root secret, from APEPORTAL_SECRET or the data folder. Empty if there is none."""
     if given := os.environ.get("APEPORTAL_SECRET"):
         return given
     try:
@@ -57,7 +56,7 @@ def flush(path: Path) -> None:
 
 
 def keep_secret(folder: Path, secret: str) -> None:
-    """The file appears whole or not at all."""
+    """Writes the secret's file, which appears whole or not at all."""
     with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
         draft.write(secret)
     flush(Path(draft.name))

@@ -17,6 +17,10 @@ from apeportal.errors import Unavailable
 from apeportal.storage import cipher
 from apeportal.storage.cipher import Reader, read_blob, read_file
 
+# The file that says whose store this is.
+LABEL = "portal.json"
+# Long-lived, since each thread opens a client of its own.
+uploaders = ThreadPoolExecutor(8)
 SYNC_EACH_UP_TO = 16
 # Linux can flush one file system at once, which is many times quicker than a thousand files one by one.
 syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)
@@ -54,32 +58,26 @@ class FolderStorage(FileSystemStorage):
                 os.fsync(descriptor)
 
 
-# The file that says whose store this is.
-LABEL = "portal.json"
-# Long-lived, since each thread opens a client of its own.
-uploaders = ThreadPoolExecutor(8)
-
-
 def new_name() -> str:
     name = secrets.token_hex(16)
     return f"{name[:2]}/{name[2:]}"
 
 
 def address() -> str:
-    """For messages."""
+    """Where the store is, for messages."""
     storage = storages["logs"]
     return str(storage.location) if isinstance(storage, FolderStorage) else settings.LOG_STORE
 
 
 def write(blobs: Mapping[str, bytes]) -> None:
-    """A folder that was moved or unmounted while the portal runs is not made anew."""
+    """Stores blobs by name. Refuses if the folder was moved or unmounted, and does not make it anew."""
     if is_local() and not storages["logs"].exists(LABEL):
         raise Unavailable(f"The log store {address()} is missing, or has lost its {LABEL}.")
     write_unchecked(blobs)
 
 
 def write_unchecked(blobs: Mapping[str, bytes]) -> None:
-    """Also into a store that has no label yet."""
+    """Stores blobs, even in a store that has no label yet."""
     storage = storages["logs"]
     if isinstance(storage, FolderStorage):
         try:
@@ -91,8 +89,9 @@ def write_unchecked(blobs: Mapping[str, bytes]) -> None:
 
 
 def put(data: bytes) -> tuple[str, bytes]:
-    """Returns the blob's name and key."""
-    name, key = new_name(), cipher.new_key()
+    """Encrypts and stores data. Returns the blob's name and key."""
+    name = new_name()
+    key = cipher.new_key()
     write({name: cipher.encrypt(data, key)})
     return name, key
 
@@ -107,7 +106,7 @@ def _download(name: str) -> bytes:
 
 
 def reader() -> Reader:
-    """Gives a blob's ciphertext. That of a local store can be sent to another process."""
+    """A function that reads a blob's ciphertext. That of a local store can be sent to another process."""
     storage = storages["logs"]
     return functools.partial(read_file, str(storage.location)) if isinstance(storage, FolderStorage) else _download
 
@@ -148,7 +147,7 @@ def listing(folder: str = "") -> tuple[list[str], list[str]]:
 
 
 def names(folder: str = "") -> Iterator[str]:
-    """Of every file that the portal may have written. A disk's own lost+found is not open to it."""
+    """The names of all files that the portal may have written. A disk's own lost+found is not open to it."""
     folders, files = listing(folder)
     yield from (folder + name for name in files)
     for name in sorted(set(folders) - {"lost+found"}):

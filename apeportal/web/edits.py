@@ -96,6 +96,7 @@ def _digest(name: str, value: Any) -> str:
 
 
 def stamp(shown: Values) -> str:
+    """The digests of what a form shows, for its hidden field."""
     digests = [_digest(name, value) for name, value in shown.items()]
     for name, value in shown.items():
         if isinstance(value, list):
@@ -116,6 +117,7 @@ def _merged(name: str, opened: set[str], typed: Any, now: Any) -> list[Any]:
 
 
 def _require_unchanged(form: forms.BaseForm, opened: set[str], now: Values) -> None:
+    """Refuses if somebody changed a field since the form was opened, and merges their change into the form."""
     typed = {name: form[name].data for name in now}
     changed = [
         name for name in now if _digest(name, now[name]) not in opened and _text(typed[name]) != _text(now[name])

@@ -1,4 +1,4 @@
-"""The shape of an API call."""
+"""The base of every API view, and how refusals become answers."""
 
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ from apeportal.workspaces.actors import READERS, Actor
 
 
 class Endpoint(APIView):
-    """`roles` are those that may call it. Business acts check again for themselves."""
+    """An API view for callers with one of `roles`. Business acts check again for themselves."""
 
     roles: tuple[str, ...] = READERS
     # Roles for every method but GET, where they differ.
@@ -46,6 +46,7 @@ class Endpoint(APIView):
 
 
 def explain(error: Exception, context: dict[str, Any]) -> Response | None:
+    """DRF's exception handler: a refusal becomes its status, with its message as `detail`."""
     if isinstance(error, MemoryError):
         error = TooLarge("The server has not enough memory for this.")
     if isinstance(error, OperationalError | InterfaceError):

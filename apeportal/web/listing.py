@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db.models import Expression, F, Field, Func, QuerySet, Value
 from django.db.models.lookups import GreaterThan, LessThan
 from django.http import HttpRequest
 
+from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 
+if TYPE_CHECKING:
+    from django_filters import FilterSet
+
 PAGE_SIZE = 50
+PAGE = "page"
+AFTER = "after"
+BEFORE = "before"
 # The parameters that say which part of a list is shown.
-PAGE, AFTER, BEFORE = PLACES = ("page", "after", "before")
+PLACES = (PAGE, AFTER, BEFORE)
 
 
 @dataclass
@@ -43,13 +50,27 @@ def address(request: HttpRequest, **changes: Any) -> str:
     return f"?{query.urlencode()}"
 
 
+def filtered(filters: "FilterSet") -> Any:
+    """The rows that match. A bad value is refused, since django-filter would ignore it and show more rows."""
+    if not filters.is_valid():
+        raise Invalid(" ".join(f"{name}: {' '.join(errors)}" for name, errors in filters.errors.items()))
+    return filters.qs
+
+
 def listing(request: HttpRequest, rows: QuerySet[Any], sorts: dict[str, str], default: str) -> Listing:
-    """`sorts` maps each name that `?sort=` may give, with or without a leading minus, to a field."""
-    sort, number = _sort(request, sorts, default), _number(request, PAGE) or 1
-    sign, start = "-" if sort.startswith("-") else "", (number - 1) * PAGE_SIZE
-    found = list(rows.order_by(sign + sorts[sort.removeprefix("-")], sign + "pk")[start : start + PAGE_SIZE + 1])
+    """The page that `?page=` and `?sort=` ask for.
+
+    `sorts` maps each name that `?sort=` may give, with or without a leading minus, to a field.
+    """
+    sort = _sort(request, sorts, default)
+    sign = "-" if sort.startswith("-") else ""
+    ordered = rows.order_by(sign + sorts[sort.removeprefix("-")], sign + "pk")
+    number = _number(request, PAGE) or 1
+    start = (number - 1) * PAGE_SIZE
+    found = list(ordered[start : start + PAGE_SIZE + 1])
     previous = address(request, page=number - 1) if number > 1 else ""
-    return Listing(found[:PAGE_SIZE], sort, previous, address(request, page=number + 1) if found[PAGE_SIZE:] else "")
+    following = address(request, page=number + 1) if len(found) > PAGE_SIZE else ""
+    return Listing(found[:PAGE_SIZE], sort, previous, following)
 
 
 def _pair(key: F | Expression, pk: F | Expression) -> Func:
@@ -64,7 +85,9 @@ def long_listing(
     Each sort is never null, and has an index on (workspace, sort, id).
     """
     sort = _sort(request, sorts, default)
-    key, edge_id = sorts[sort.removeprefix("-")], _number(request, BEFORE) or _number(request, AFTER)
+    key = sorts[sort.removeprefix("-")]
+    # The edge is the row next to which this page begins.
+    edge_id = _number(request, BEFORE) or _number(request, AFTER)
     edge = rows.model.objects.of(workspace).filter(pk=edge_id).values_list(key).first() if edge_id else None
     backwards = bool(edge and _number(request, BEFORE))
     descending = sort.startswith("-") != backwards
@@ -73,9 +96,11 @@ def long_listing(
         rows = rows.filter(beyond(_pair(key, F("pk")), _pair(Value(edge[0]), Value(edge_id))))
     order = (key.desc(), "-pk") if descending else (key.asc(), "pk")
     found = list(rows.order_by(*order)[: PAGE_SIZE + 1])
-    shown, has_more = found[:PAGE_SIZE], len(found) > PAGE_SIZE
+    shown = found[:PAGE_SIZE]
+    has_more = len(found) > PAGE_SIZE
     if backwards:
         shown.reverse()
-    has_previous, has_next = (has_more, True) if backwards else (bool(edge), has_more)
+    has_previous = has_more if backwards else bool(edge)
+    has_next = backwards or has_more
     previous = address(request, before=shown[0].pk) if shown and has_previous else ""
     return Listing(shown, sort, previous, address(request, after=shown[-1].pk) if shown and has_next else "")

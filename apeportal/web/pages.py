@@ -1,4 +1,4 @@
-"""The shape of a page: `@page(roles)` on a function of the request and the actor."""
+"""What every page uses: the `@page(roles)` decorator, form handling, refusals and downloads."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -16,6 +16,9 @@ from apeportal.errors import Forbidden, NotFound, Refusal
 from apeportal.workspaces.actors import Actor
 
 View = Callable[..., HttpResponseBase]
+Handler = Callable[[HttpRequest], HttpResponse]
+
+LARGEST_ANONYMOUS_BODY = 2**16
 
 
 def actor_of(request: HttpRequest) -> Actor | None:
@@ -85,18 +88,13 @@ def streamed_download(chunks: Iterator[bytes], filename: str, content_type: str)
     return StreamingHttpResponse(chunks, content_type, headers=_as_file(filename))
 
 
-Handler = Callable[[HttpRequest], HttpResponse]
-
-LARGEST_ANONYMOUS_BODY = 2**16
-
-
 def content_length(request: HttpRequest) -> int:
     length = request.META.get("CONTENT_LENGTH") or ""
     return int(length) if str(length).isdecimal() else 0
 
 
 def refuse_nul(handle: Handler) -> Handler:
-    """No name or digest holds a NUL, and PostgreSQL refuses even to compare one."""
+    """Middleware that refuses an address with a NUL, which PostgreSQL cannot even compare."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         if "\x00" in request.path or "%00" in request.META.get("QUERY_STRING", ""):

@@ -16,6 +16,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from django.db.models import QuerySet
@@ -149,7 +150,7 @@ def _owning(rows: QuerySet) -> QuerySet:
 class OwnedBlob:
     """A file in the log store, with the row that owns it."""
 
-    model: type[WorkspaceModel]
+    model: type[Any]
     pk: int
     blob: str
     key: bytes
