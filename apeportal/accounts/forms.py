@@ -20,7 +20,7 @@ class MemberForm(forms.Form):
         choices=ROLES,
         widget=forms.CheckboxSelectMultiple,
         required=False,
-        help_text="Someone with no role sees only their own processes.",
+        help_text="Someone with no role sees only their own commits.",
     )
     aliases = SimpleArrayField(
         forms.CharField(),
