@@ -1,4 +1,3 @@
-from django.db.models import prefetch_related_objects
 from django.http import HttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
@@ -15,9 +14,10 @@ from evidence.records.ingest import IMPORTERS, receive_envelope, receive_log
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Envelope
 from evidence.records.selectors import dossiers, find_subject
+from evidence.records.serializers import DossierSerializer, StoredEvidenceSerializer, StoredLogSerializer
 from evidence.records.verification import Keyring
 
-OBJECT, BYTES = OpenApiTypes.OBJECT, OpenApiTypes.BINARY
+BYTES = OpenApiTypes.BINARY
 RAW = "application/octet-stream"
 
 
@@ -25,13 +25,14 @@ class EvidenceUpload(Endpoint):
     roles = IMPORTERS
     largest_body = LARGEST_ENVELOPE
 
-    @extend_schema(request=OBJECT, responses={200: OBJECT, 201: OBJECT})
+    @extend_schema(
+        request=OpenApiTypes.OBJECT, responses={200: StoredEvidenceSerializer, 201: StoredEvidenceSerializer}
+    )
     def post(self, request: Request) -> Response:
         """Store a DSSE envelope or Sigstore bundle. Answers `digest` and `verified`; 200 if it was known."""
         envelope, new = receive_envelope(self.actor, request.body)
-        verified = Keyring(self.actor.workspace).verify_envelope(envelope).verified
-        answer = {"digest": envelope.digest, "verified": verified, "notes": envelope.statement.claims.notes}
-        return Response(answer, 201 if new else 200)
+        answer = StoredEvidenceSerializer(envelope, context={"keyring": Keyring(self.actor.workspace)})
+        return Response(answer.data, 201 if new else 200)
 
 
 class EvidenceBytes(Endpoint):
@@ -52,29 +53,20 @@ class LogBytes(Endpoint):
         log = find_log(self.actor.workspace, digest)
         return download(read_body(self.actor, log), f"{log.digest}.log")
 
-    @extend_schema(request={RAW: BYTES}, responses={200: OBJECT, 201: OBJECT})
+    @extend_schema(request={RAW: BYTES}, responses={200: StoredLogSerializer, 201: StoredLogSerializer})
     def put(self, request: Request, digest: str) -> Response:
         """Store a log under the sha256 of its bytes; 200 if it was known, 410 if it was deleted."""
         log, new = receive_log(self.actor, request.body, digest)
-        return Response({"digest": log.digest, "format": log.format}, 201 if new else 200)
+        return Response(StoredLogSerializer(log).data, 201 if new else 200)
 
 
 class SubjectDetail(Endpoint):
-    @extend_schema(responses=OBJECT)
+    @extend_schema(responses=DossierSerializer)
     def get(self, request: Request, digest: str) -> Response:
         """The `evidence` about a subject or its logs, and the state of those `logs`."""
         subject = find_subject(self.actor.workspace, digest)
         (dossier,) = dossiers(self.actor.workspace, [subject])
-        statements = dossier.evidence
-        prefetch_related_objects(statements, "envelopes")
-        keyring = Keyring(self.actor.workspace)
-        evidence = [
-            {"digest": e.digest, "statement": s.digest, "kind": s.kind, "verified": keyring.verify_envelope(e).verified}
-            for s in statements
-            for e in s.envelopes.all()
-        ]
-        logs = [{"digest": log.digest, "state": log.state} for log in dossier.logs]
-        return Response({"subject": subject.value, "algorithm": subject.algorithm, "evidence": evidence, "logs": logs})
+        return Response(DossierSerializer(dossier, context={"keyring": Keyring(self.actor.workspace)}).data)
 
 
 urlpatterns = [

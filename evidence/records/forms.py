@@ -1,19 +1,27 @@
-"""Form controls and checks for repository patterns and process types."""
+"""Forms for keys, controls for repository patterns, and the check of a typed process type."""
 
 import difflib
 from typing import Any
 
 from django import forms
+from django.contrib.postgres.forms import SimpleArrayField
+from django.db.models import QuerySet
 from django.template.loader import render_to_string
 from django.utils.safestring import SafeString
+from django_filters import CharFilter, FilterSet
 
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
+from evidence.formats.addresses import repository_name
 from evidence.formats.statements import PROFILES, EvidenceKind, Profile
-from evidence.records.models import Statement
+from evidence.records.keys import DEFAULT_PURPOSES, GRANTABLE_PURPOSES
+from evidence.records.models import Repository, Statement
+from evidence.records.repositories import within
 
 
 class ShowsMatches(forms.Widget):
+    """A control for repository patterns, which shows below it what they match."""
+
     def __init__(self, attrs: dict[str, Any] | None = None, *, needs_host: bool = True) -> None:
         super().__init__({"spellcheck": "false", **(attrs or {})})
         self.needs_host = needs_host
@@ -33,6 +41,47 @@ class PatternLines(ShowsMatches, forms.Textarea):
         super().__init__({"rows": 3}, needs_host=needs_host)
 
 
+class TermsForm(forms.Form):
+    purposes = forms.MultipleChoiceField(
+        label="Trust it for",
+        choices=[(purpose, f"{purpose} evidence") for purpose in GRANTABLE_PURPOSES],
+        initial=list(map(str, DEFAULT_PURPOSES)),
+        widget=forms.CheckboxSelectMultiple,
+    )
+    repositories = SimpleArrayField(
+        forms.CharField(),
+        label="Only in these repositories",
+        widget=PatternInput,
+        required=False,
+        help_text="Names or patterns separated by commas, such as git.example.com/shop/*.",
+    )
+
+
+class KeyForm(TermsForm):
+    name = forms.CharField(help_text="Whose key it is, such as ci-collector.")
+    file = forms.FileField(label="Public key file", required=False)
+    pem = forms.CharField(
+        label="Or paste the key",
+        required=False,
+        widget=forms.Textarea({"rows": 4, "placeholder": "-----BEGIN PUBLIC KEY-----"}),
+    )
+    field_order = ["name", "file", "pem"]
+
+    def clean(self) -> dict[str, Any]:
+        file = self.cleaned_data.pop("file", None)
+        pasted = self.cleaned_data.get("pem", "")
+        if bool(file) == bool(pasted) and not self.errors:
+            raise forms.ValidationError("Either choose the key's file or paste the key.")
+        return self.cleaned_data | {"pem": file.read() if file else pasted.encode()}
+
+
+class RepositoryFilter(FilterSet):
+    q = CharFilter(method="by_name")
+
+    def by_name(self, repositories: QuerySet[Repository], name: str, typed: str) -> QuerySet[Repository]:
+        return repositories.filter(within("name", [f"*{repository_name(typed)}*"]))
+
+
 # Alignment evidence is about a log, and is no process of a commit's.
 STANDARD_TYPES = [name for name, profile in PROFILES.items() if profile != Profile.ALIGNMENT]
 # The collector and the executions API sign these.
@@ -42,6 +91,7 @@ MISSPELT = 0.88
 
 
 def _mistake(name: str) -> str:
+    """What is wrong with a process type's name, as the end of a sentence, or nothing."""
     known = STANDARD_TYPES + OWN_TYPES
     if name in known:
         return ""
@@ -57,7 +107,7 @@ def _mistake(name: str) -> str:
 
 
 def check_process_type(workspace: Workspace, typed: str) -> None:
-    """Refuses one that is surely a mistake. A producer may invent any type, so one that evidence has is accepted."""
+    """Refuses a process type that is surely a mistake. Producers may invent types, so any in evidence is accepted."""
     name = typed.strip().lower()
     if mistake := _mistake(name):
         processes = Statement.objects.of(workspace).filter(kind=EvidenceKind.PROCESS)

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from django import forms
 from django.conf import settings
 from django.contrib import messages
-from django.contrib.postgres.forms import SimpleArrayField
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -25,11 +23,9 @@ from evidence.formats.addresses import read_digest, repository_name
 from evidence.formats.json_records import read_records
 from evidence.formats.patterns import has_host, on_any_host, read_pattern
 from evidence.formats.values import as_text
-from evidence.records.forms import PatternInput
+from evidence.records.forms import KeyForm, RepositoryFilter, TermsForm
 from evidence.records.ingest import IMPORTERS, Import, Uploads
 from evidence.records.keys import (
-    DEFAULT_PURPOSES,
-    GRANTABLE_PURPOSES,
     change_key,
     is_changeable,
     own_key_at_hand,
@@ -43,6 +39,9 @@ from evidence.records.repositories import matching
 from evidence.records.verification import Keyring
 
 LARGEST_INDENTED = 2**20  # indenting can make a payload a hundred times as long
+MOST_PREVIEWED = 10
+MOST_NAMED = 5
+MOST_SUGGESTED = 50
 
 
 @page(*IMPORTERS)
@@ -50,7 +49,8 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     limits = {"megabytes": settings.FILE_UPLOAD_MAX_MEMORY_SIZE >> 20, "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES}
     context: dict[str, Any] = {"limits": limits, "is_reader": actor.may(*READERS)}
     if request.method == "POST":
-        if not (files := request.FILES.getlist("files")):
+        files = request.FILES.getlist("files")
+        if not files:
             raise Invalid("No file arrived. One upload holds up to {files} files and {megabytes} MB.".format(**limits))
         run = Import(actor, Uploads((file.name or "file", file.read()) for file in files))
         context["tally"] = run.run()
@@ -59,55 +59,28 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
     return repeatable(render(request, "records/upload.html", context))
 
 
+def _indented(payload: bytes) -> str:
+    """The payload as indented JSON or, if it is too large or is no JSON, as it is."""
+    records = read_records(payload) if len(payload) <= LARGEST_INDENTED else []
+    indented = as_text(records[0].value) if len(records) == 1 else ""
+    return indented or payload.decode(errors="replace")
+
+
 @page(*READERS)
 def evidence(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     envelope = Envelope.objects.of(actor.workspace).select_related("statement").find(digest=read_digest(digest))
     if "download" in request.GET:
         return download(bytes(envelope.body), f"{envelope.digest}.json", "application/json")
     statement = envelope.statement
-    alone, payload = Keyring(actor.workspace).verify_envelope(envelope), bytes(statement.payload)
-    records = read_records(payload) if len(payload) <= LARGEST_INDENTED else []
+    alone = Keyring(actor.workspace).verify_envelope(envelope)
     context = {
         "envelope": envelope,
         "statement": statement,
         "alone": alone,
         "signers": TrustedKey.objects.of(actor.workspace).filter(pk__in=alone.signers),
-        "payload": (len(records) == 1 and as_text(records[0].value)) or payload.decode(errors="replace"),
+        "payload": _indented(bytes(statement.payload)),
     }
     return render(request, "records/evidence.html", context)
-
-
-class TermsForm(forms.Form):
-    purposes = forms.MultipleChoiceField(
-        label="Trust it for",
-        choices=[(purpose, f"{purpose} evidence") for purpose in GRANTABLE_PURPOSES],
-        initial=list(map(str, DEFAULT_PURPOSES)),
-        widget=forms.CheckboxSelectMultiple,
-    )
-    repositories = SimpleArrayField(
-        forms.CharField(),
-        label="Only in these repositories",
-        widget=PatternInput,
-        required=False,
-        help_text="Names or patterns separated by commas, such as git.example.com/shop/*.",
-    )
-
-
-class KeyForm(TermsForm):
-    name = forms.CharField(max_length=100, help_text="Whose key it is, such as ci-collector.")
-    file = forms.FileField(label="Public key file", required=False)
-    pem = forms.CharField(
-        label="Or paste the key",
-        required=False,
-        widget=forms.Textarea({"rows": 4, "placeholder": "-----BEGIN PUBLIC KEY-----"}),
-    )
-    field_order = ["name", "file", "pem"]
-
-    def clean(self) -> dict[str, Any]:
-        file, pasted = self.cleaned_data.pop("file", None), self.cleaned_data.get("pem", "")
-        if bool(file) == bool(pasted) and not self.errors:
-            raise forms.ValidationError("Either choose the key's file or paste the key.")
-        return self.cleaned_data | {"pem": file.read() if file else pasted.encode()}
 
 
 @page(*READERS)
@@ -118,7 +91,8 @@ def keys(request: HttpRequest, actor: Actor) -> HttpResponse:
     if key := submitted(form, partial(trust_key, actor)):
         messages.success(request, f"{key.name} is now trusted. Stored evidence has been checked against it.")
         return redirect("keys")
-    own, known = own_key_at_hand(actor.workspace), TrustedKey.objects.of(actor.workspace).order_by("name")
+    own = own_key_at_hand(actor.workspace)
+    known = TrustedKey.objects.of(actor.workspace).order_by("name")
     context = {
         "own": own,
         "keys": [(key, is_changeable(key), not all(map(has_host, key.repositories))) for key in known],
@@ -168,13 +142,10 @@ def rotate(request: HttpRequest, actor: Actor) -> HttpResponse:
     return redirect("keys")
 
 
-MOST_PREVIEWED = 10
-MOST_NAMED = 5
-MOST_SUGGESTED = 50
-
-
 @dataclass
 class Preview:
+    """What one typed pattern matches, or why it is refused."""
+
     pattern: str = ""
     refusal: str = ""
     count: int = 0
@@ -201,7 +172,7 @@ def _preview(workspace: Workspace, typed: str, needs_host: bool) -> Preview:
 
 @page(*READERS)
 def repositories(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = matching(actor.workspace, [f"*{repository_name(request.GET.get('q', ''))}*"])
+    rows = RepositoryFilter(request.GET, Repository.objects.of(actor.workspace)).qs
     return render(request, "records/repositories.html", {"page": listing(request, rows, {"name": "name"}, "name")})
 
 

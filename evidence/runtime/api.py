@@ -5,12 +5,10 @@ import msgspec
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.errors import Invalid, TooLarge
-from apeportal.notices.actions import page_address
 from apeportal.web.endpoints import Endpoint
 from apeportal.workspaces.actors import READERS, Role
 from evidence.formats.addresses import read_digest, repository_name
@@ -21,13 +19,24 @@ from evidence.formats.values import Json
 from evidence.records.ingest import IMPORTERS
 from evidence.records.models import Envelope
 from evidence.records.selectors import dossiers, find_subject
-from evidence.runtime import executions as reporting
-from evidence.runtime.events import Appended, Batch, Completion, Start, plain
+from evidence.runtime import executions
+from evidence.runtime.events import Appended, Batch, Completion, Start
 from evidence.runtime.models import Execution, Replay
-from evidence.runtime.receipts import counting, receipt_keys, receive_chain, subagents_of
+from evidence.runtime.receipts import keys_for_repository, receipt_keys, receive_chain, subagents_of
 from evidence.runtime.replays import approve_replay, decline_replay, propose_replay, retry_replay
+from evidence.runtime.serializers import (
+    EventsAcceptedSerializer,
+    EventsRefusedSerializer,
+    ExecutionSerializer,
+    ReceiptJudgementSerializer,
+    ReceiptQuestion,
+    ReplayApproval,
+    ReplayProposal,
+    ReplaySerializer,
+    StoredReceiptsSerializer,
+    SubagentListSerializer,
+)
 
-OBJECT = OpenApiTypes.OBJECT
 LARGEST_BODY = 4 * 2**20
 
 
@@ -43,29 +52,11 @@ def body_schema(shape: Any) -> Json:
         kept = {name: value for name, value in part.items() if name not in ("propertyNames", "default")}
         if kept.get("required") == []:
             del kept["required"]
-        return (
-            written_out(definitions[part["$ref"]]) if "$ref" in part else {k: written_out(v) for k, v in kept.items()}
-        )
+        if "$ref" in part:
+            return written_out(definitions[part["$ref"]])
+        return {name: written_out(value) for name, value in kept.items()}
 
     return {"application/json": written_out(schema)}
-
-
-def described(execution: Execution) -> Json:
-    return {
-        "id": execution.pk,
-        "url": page_address(execution.workspace, execution.get_absolute_url()),
-        "external_id": execution.external_id,
-        "agent": {"name": execution.agent_name, "version": execution.agent_version},
-        "reported_by": execution.reporter.username,
-        "status": execution.status,
-        "last_sequence": execution.last_sequence,
-        "events": execution.events,
-        "late_events": execution.late_events,
-        "findings": [plain(finding) | {"message": finding.message} for finding in execution.findings],
-        "replay": execution.replay_id,
-        "evidence": execution.envelope and execution.envelope.digest,
-        "log": execution.log and execution.log.digest,
-    }
 
 
 class Reporting(Endpoint):
@@ -79,22 +70,23 @@ class Reporting(Endpoint):
 
 
 class Executions(Reporting):
-    @extend_schema(request=body_schema(Start), responses={200: OBJECT, 201: OBJECT})
+    @extend_schema(request=body_schema(Start), responses={200: ExecutionSerializer, 201: ExecutionSerializer})
     def post(self, request: Request) -> Response:
         """Start an execution. Answers `id`; 200 and the same id if you have used this `external_id` before."""
-        execution, new = reporting.start(self.actor, self.sent)
-        return Response(described(execution), 201 if new else 200)
+        execution, new = executions.start(self.actor, self.sent)
+        return Response(ExecutionSerializer(execution).data, 201 if new else 200)
 
 
 class ExecutionDetail(Endpoint):
     roles = (*READERS, Role.COLLECTOR)
 
-    @extend_schema(responses=OBJECT)
+    @extend_schema(responses=ExecutionSerializer)
     def get(self, request: Request, pk: UUID) -> Response:
         """Its `status`, `last_sequence` and `findings` and, once sealed, its `evidence` and `log`."""
-        executions = Execution.objects.of(self.actor.workspace)
-        visible = executions if self.actor.may(*READERS) else executions.filter(reporter=self.actor.person)
-        return Response(described(visible.find(pk=pk)))
+        visible = Execution.objects.of(self.actor.workspace)
+        if not self.actor.may(*READERS):
+            visible = visible.filter(reporter=self.actor.person)
+        return Response(ExecutionSerializer(visible.find(pk=pk)).data)
 
 
 class Events(Reporting):
@@ -103,100 +95,89 @@ class Events(Reporting):
             "application/json": {"oneOf": [body_schema(shape)["application/json"] for shape in (Appended, Batch)]}
         },
         parameters=[OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)],
-        responses={200: OBJECT, 201: OBJECT, 409: OBJECT, 422: OBJECT},
+        responses={
+            200: EventsAcceptedSerializer,
+            201: EventsAcceptedSerializer,
+            409: EventsRefusedSerializer,
+            422: EventsRefusedSerializer,
+        },
     )
     def post(self, request: Request, pk: UUID) -> Response:
         """Append one event or a batch, all or nothing. 200 on a retry; `late` is true after completion.
 
         409 for that key with another body, or a sequence that does not move forward. 422 for content or secrets.
         """
-        delivery, new = reporting.append(self.actor, pk, self.sent, request.headers.get("Idempotency-Key", ""))
+        delivery, new = executions.append(self.actor, pk, self.sent, request.headers.get("Idempotency-Key", ""))
+        # Runtimes call this for every event, so it skips the serializer, which only describes it.
         answer = {"accepted": delivery.count, "sequence": delivery.last_sequence, "late": delivery.late}
         return Response(answer, 201 if new else 200)
 
 
 class Complete(Reporting):
-    @extend_schema(request=body_schema(Completion), responses=OBJECT)
+    @extend_schema(request=body_schema(Completion), responses=ExecutionSerializer)
     def post(self, request: Request, pk: UUID) -> Response:
         """Complete the execution and seal it. Answers `evidence` and `log`, the same on a retry."""
-        return Response(described(reporting.complete(self.actor, pk, self.sent)))
+        return Response(ExecutionSerializer(executions.complete(self.actor, pk, self.sent)).data)
 
 
 class ReceiptUpload(Endpoint):
     roles = IMPORTERS
 
-    @extend_schema(request={"application/jsonl": OpenApiTypes.BINARY}, responses={200: OBJECT, 201: OBJECT})
+    @extend_schema(
+        request={"application/jsonl": OpenApiTypes.BINARY},
+        responses={200: StoredReceiptsSerializer, 201: StoredReceiptsSerializer},
+    )
     def post(self, request: Request) -> Response:
         """Store a receipt chain, or part of one: an envelope a line. Answers `new`, `known` and `verified`."""
-        answer = receive_chain(self.actor, request.body)
-        return Response(answer, 201 if answer["new"] else 200)
-
-
-class ReceiptQuestion(serializers.Serializer):
-    receipts = serializers.ListField(child=serializers.JSONField(), help_text="The chain's envelopes, in order.")
-    evidence = serializers.CharField(required=False, help_text="The digest of the orchestrator's stored evidence.")
-    session = serializers.CharField(default="", help_text="Which of its delegations, if it has several.")
-    delegation = serializers.DictField(required=False, help_text="In place of `evidence`, for the orchestrator itself.")
-    repository = serializers.CharField(default="", help_text="For keys that are limited to repositories.")
+        stored = receive_chain(self.actor, request.body)
+        return Response(StoredReceiptsSerializer(stored).data, 201 if stored.new else 200)
 
 
 class ReceiptVerification(Endpoint):
     roles = ()
 
-    @extend_schema(request=ReceiptQuestion, responses=OBJECT)
+    @extend_schema(request=ReceiptQuestion, responses=ReceiptJudgementSerializer)
     def post(self, request: Request) -> Response:
         """Judge a chain by the keys trusted for receipts, and store nothing. Answers `verdict` and `reason`."""
-        asked, workspace = self.read(ReceiptQuestion), self.actor.workspace
+        asked = self.read(ReceiptQuestion)
+        workspace = self.actor.workspace
         if ("evidence" in asked) == ("delegation" in asked):
             raise Invalid("Say what is expected of the chain, with either `evidence` or `delegation`.")
-        keys = counting(receipt_keys(workspace), repository_name(asked["repository"]))
+        keys = keys_for_repository(receipt_keys(workspace), repository_name(asked["repository"]))
         chain = read_chain(msgspec.json.encode(asked["receipts"]), [key.public for key in keys if not key.retired_at])
         if "delegation" in asked:
-            if isinstance(delegation := read_delegation(asked["delegation"]), Unreadable):
+            delegation = read_delegation(asked["delegation"])
+            if isinstance(delegation, Unreadable):
                 raise Invalid(f"`delegation` cannot be read: {delegation.cause}.")
-            return Response(judge(chain, delegation).as_json())
+            return Response(ReceiptJudgementSerializer(judge(chain, delegation)).data)
         statement = Envelope.objects.of(workspace).find(digest=read_digest(asked["evidence"])).statement
         if not statement.verified or statement.kind != EvidenceKind.PROCESS:
             raise Invalid("That is not process evidence from a trusted key.")
-        return Response(judge_attested(chain, delegation_for(statement.claims, asked["session"])).as_json())
-
-
-class SubjectReceipts(Endpoint):
-    @extend_schema(parameters=[OpenApiParameter("repository")], responses=OBJECT)
-    def get(self, request: Request, digest: str) -> Response:
-        """The `verdict` and `reason` for each of the subject's `subagents`, from the stored receipts."""
-        workspace, repository = self.actor.workspace, repository_name(request.query_params.get("repository", ""))
-        (dossier,) = dossiers(workspace, [find_subject(workspace, digest)])
         return Response(
-            {"subagents": [subagent.as_json() for subagent in subagents_of(workspace, dossier, repository)]}
+            ReceiptJudgementSerializer(judge_attested(chain, delegation_for(statement.claims, asked["session"]))).data
         )
 
 
-class ReplayProposal(serializers.Serializer):
-    intervention = serializers.ChoiceField(Replay.Intervention.choices)
-    sequence = serializers.IntegerField(min_value=0)
-    replacement = serializers.CharField(required=False, allow_blank=True, max_length=1000)
-    replacement_digest = serializers.CharField(required=False, allow_blank=True)
-    reason = serializers.CharField(max_length=1000)
-    cost_bearer = serializers.CharField(max_length=200)
-    adapter = serializers.CharField(required=False)
-
-
-class ReplayApproval(serializers.Serializer):
-    password = serializers.CharField(trim_whitespace=False)
+class SubjectReceipts(Endpoint):
+    @extend_schema(parameters=[OpenApiParameter("repository")], responses=SubagentListSerializer)
+    def get(self, request: Request, digest: str) -> Response:
+        """The `verdict` and `reason` for each of the subject's `subagents`, from the stored receipts."""
+        workspace = self.actor.workspace
+        repository = repository_name(request.query_params.get("repository", ""))
+        (dossier,) = dossiers(workspace, [find_subject(workspace, digest)])
+        subagents = subagents_of(workspace, dossier, repository)
+        return Response(SubagentListSerializer({"subagents": subagents}).data)
 
 
 def _answer(replay: Replay, status: int = 200) -> Response:
     replay.refresh_from_db()
-    names = ("id", "state", "error", "attempts", "intervention", "sequence", "replacement", "reason", "cost_bearer")
-    links = {"source": replay.source_id, "variant": replay.arrived and replay.arrived.pk}
-    return Response({name: getattr(replay, name) for name in names} | links, status)
+    return Response(ReplaySerializer(replay).data, status)
 
 
 class Proposals(Endpoint):
     roles = (Role.AUDITOR,)
 
-    @extend_schema(request=ReplayProposal, responses={201: OBJECT})
+    @extend_schema(request=ReplayProposal, responses={201: ReplaySerializer})
     def post(self, request: Request, pk: UUID) -> Response:
         """Ask for a replay with one intervention. Nothing runs until a second person approves."""
         source = Execution.objects.of(self.actor.workspace).find(pk=pk)
@@ -210,33 +191,36 @@ class OnReplay(Endpoint):
 
 
 class ReplayDetail(OnReplay):
-    @extend_schema(responses=OBJECT)
+    @extend_schema(responses=ReplaySerializer)
     def get(self, request: Request, pk: int) -> Response:
         """Its `state`, `error` and `variant`."""
         return _answer(self.replay)
 
 
 class Approve(OnReplay):
-    @extend_schema(request=ReplayApproval, responses={202: OBJECT})
+    @extend_schema(request=ReplayApproval, responses={202: ReplaySerializer})
     def post(self, request: Request, pk: int) -> Response:
         """Approve someone else's replay, and have the adapter called."""
-        approve_replay(self.actor, replay := self.replay, self.read(ReplayApproval)["password"])
+        replay = self.replay
+        approve_replay(self.actor, replay, self.read(ReplayApproval)["password"])
         return _answer(replay, 202)
 
 
 class Decline(OnReplay):
-    @extend_schema(request=None, responses=OBJECT)
+    @extend_schema(request=None, responses=ReplaySerializer)
     def post(self, request: Request, pk: int) -> Response:
         """Decline a proposed replay, or withdraw your own."""
-        decline_replay(self.actor, replay := self.replay)
+        replay = self.replay
+        decline_replay(self.actor, replay)
         return _answer(replay)
 
 
 class Retry(OnReplay):
-    @extend_schema(request=None, responses={202: OBJECT})
+    @extend_schema(request=None, responses={202: ReplaySerializer})
     def post(self, request: Request, pk: int) -> Response:
         """Call the adapter again for a failed or timed-out replay, under the same idempotency key."""
-        retry_replay(self.actor, replay := self.replay)
+        replay = self.replay
+        retry_replay(self.actor, replay)
         return _answer(replay, 202)
 
 

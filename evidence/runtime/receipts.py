@@ -1,5 +1,6 @@
 """Receipts as stored evidence: taking a chain in, and judging each subagent of a subject."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ class Orchestration(NamedTuple):
 
 @dataclass
 class Subagent:
+    """A delegated session, with what its receipts show."""
+
     session: str
     log: str
     judgement: Judgement
@@ -58,23 +61,31 @@ class Subagent:
 
     @property
     def badge(self) -> tuple[str, str]:
-        """An ordinary subagent, whose log is cited and of which no receipts were asked, is no cause for alarm."""
+        """A word and its tone. A subagent whose log is cited, and of which no receipts were asked, is shown quietly."""
         word, tone = BADGES[self.judgement.verdict]
         return word, "quiet" if self.judgement is UNDECLARED else tone
 
     def as_json(self) -> Json:
+        """As the gate's rules see it."""
         return {"session": self.session, "log": self.log} | self.judgement.as_json()
+
+
+@dataclass
+class StoredReceipts:
+    new: int
+    known: int
+    verified: bool
 
 
 def receipt_keys(workspace: Workspace) -> list[TrustedKey]:
     return list(TrustedKey.objects.of(workspace).filter(purposes__contains=[Purpose.RECEIPT], revoked_at=None))
 
 
-def counting(keys: Iterable[TrustedKey], repository: str) -> list[TrustedKey]:
+def keys_for_repository(keys: Iterable[TrustedKey], repository: str) -> list[TrustedKey]:
     return [key for key in keys if in_scope(repository, key.repositories)]
 
 
-def receive_chain(actor: Actor, data: bytes) -> Json:
+def receive_chain(actor: Actor, data: bytes) -> StoredReceipts:
     """Stores a chain, or some of its entries, as evidence."""
     actor.require(*IMPORTERS)
     evidence = [read_evidence(read_envelope(line), ()) for line in chain_records(data)]
@@ -85,11 +96,11 @@ def receive_chain(actor: Actor, data: bytes) -> Json:
             record(actor, "receipts.upload", evidence[0].claims.subjects[0].sha256, entries=len(new))
     stored = Statement.objects.of(actor.workspace).filter(digest__in=[e.envelope.statement_digest for e in evidence])
     verified = not stored.exclude(trust=Statement.Trust.VERIFIED).exists()
-    return {"new": len(new), "known": len(evidence) - len(new), "verified": verified}
+    return StoredReceipts(new=len(new), known=len(evidence) - len(new), verified=verified)
 
 
 def _stored_receipts(workspace: Workspace, assignments: Collection[str]) -> dict[str, list[Statement]]:
-    """Only what a trusted key signed: anyone with a token can upload the rest."""
+    """The verified receipts for each assignment. Anyone with a token can upload unverified ones."""
     links = StatementSubject.objects.of(workspace).filter(
         subject__workspace=workspace,
         subject__value__in=assignments,
@@ -103,19 +114,22 @@ def _stored_receipts(workspace: Workspace, assignments: Collection[str]) -> dict
 
 
 def _chain(statements: Iterable[Statement], keys: Sequence[TrustedKey]) -> list[Receipt]:
-    """Stored entries have no order but their own numbering."""
-    chain = [
-        Receipt(statement.digest, entry_in(statement.claims), signers)
-        for statement in statements
-        if (signers := frozenset(key.fingerprint for key in keys if key.pk in statement.valid_signers))
-    ]
+    """The receipts that one of these keys signed, in the order of their own numbering."""
+    chain = []
+    for statement in statements:
+        signers = frozenset(key.fingerprint for key in keys if key.pk in statement.valid_signers)
+        if signers:
+            chain.append(Receipt(statement.digest, entry_in(statement.claims), signers))
     return sorted(chain, key=lambda receipt: (receipt.entry.link.index if receipt.entry else -1, receipt.digest))
 
 
 def _delegations(orchestration: Orchestration) -> list[Delegation | Unreadable]:
-    """Each once, though several statements may repeat it."""
-    recorded = (item for claims in orchestration.claims for item in delegations_in(claims))
-    return list({msgspec.json.encode(item): item for item in recorded}.values())
+    """The delegations that the evidence records, each once."""
+    distinct = {}
+    for claims in orchestration.claims:
+        for delegation in delegations_in(claims):
+            distinct[msgspec.json.encode(delegation)] = delegation
+    return list(distinct.values())
 
 
 def _assignment(delegation: Delegation | Unreadable) -> str:
@@ -131,7 +145,8 @@ def _subagents(
     sharing = Counter(assignment for assignment, _ in {(_assignment(item), item.session) for item in delegations})
     found = []
     for delegation in delegations:
-        assignment, session = _assignment(delegation), delegation.session
+        assignment = _assignment(delegation)
+        session = delegation.session
         logs = [log.digest for log in orchestration.logs if session and session in (log.claimed_id, log.digest)]
         judgement = judge_attested(_chain(stored.get(assignment, ()), keys), delegation)
         if assignment and sharing[assignment] > 1:
@@ -150,27 +165,29 @@ def _subagents(
 
 
 def judge_subagents(workspace: Workspace, orchestrations: Sequence[Orchestration]) -> list[list[Subagent]]:
-    """For each, every session that was delegated: by the orchestrator's word, or because its log names a parent."""
+    """For each orchestration, its delegated sessions: by the orchestrator's word, or as their logs name a parent."""
     delegations = [_delegations(orchestration) for orchestration in orchestrations]
-    assignments = {_assignment(item) for recorded in delegations for item in recorded} - {""}
-    stored, keys = (_stored_receipts(workspace, assignments), receipt_keys(workspace)) if assignments else ({}, [])
+    assignments = set(map(_assignment, itertools.chain.from_iterable(delegations))) - {""}
+    stored = _stored_receipts(workspace, assignments) if assignments else {}
+    keys = receipt_keys(workspace) if assignments else []
     return [
-        _subagents(orchestration, recorded, stored, counting(keys, orchestration.repository))
+        _subagents(orchestration, recorded, stored, keys_for_repository(keys, orchestration.repository))
         for orchestration, recorded in zip(orchestrations, delegations, strict=True)
     ]
 
 
 def subagents_of(workspace: Workspace, dossier: Dossier, repository: str = "") -> list[Subagent]:
-    """For showing. Without a repository, the one that the subject claims decides which keys count."""
+    """A subject's subagents, for showing. Without a repository, the subject's own decides which keys count."""
     processes = [s for s in dossier.statements if s.verified and s.kind == EvidenceKind.PROCESS]
     processes = [statement for statement in processes if report_in(statement.claims) is None]
-    logs = list(dict.fromkeys(log for statement in processes for log in dossier.citations[statement]))
+    cited = itertools.chain.from_iterable(dossier.citations[statement] for statement in processes)
+    logs = list(dict.fromkeys(cited))
     orchestration = Orchestration([s.claims for s in processes], logs, repository or dossier.subject.repository)
     return judge_subagents(workspace, [orchestration])[0]
 
 
 def worth_showing(workspace: Workspace, dossier: Dossier) -> list[Subagent]:
-    """Where nobody asks for receipts, their absence is no news."""
+    """As `subagents_of`, but empty where nobody asks for receipts, since their absence is then no news."""
     subagents = subagents_of(workspace, dossier)
     if subagents and all(subagent.judgement is UNDECLARED for subagent in subagents) and not receipt_keys(workspace):
         return []
@@ -178,14 +195,17 @@ def worth_showing(workspace: Workspace, dossier: Dossier) -> list[Subagent]:
 
 
 def badges(dossier: Dossier) -> dict[str, tuple[str, str]]:
-    """By log. Where a session has several delegations, the worst verdict shows."""
+    """Each subagent's badge, by its log's digest. Where a session has several delegations, the worst verdict shows."""
     subagents = worth_showing(dossier.subject.workspace, dossier)
     subagents.sort(key=lambda subagent: list(BADGES).index(subagent.judgement.verdict))
     return {subagent.log: subagent.badge for subagent in subagents if subagent.log}
 
 
 def revise_awaiting(workspace: Workspace, statements: Collection[int], **_: Any) -> None:
-    """Receipts are about an assignment, so nothing else carries their arrival or standing through to a subject."""
+    """Makes stale the verdicts of the subjects that rest on these statements, if they are receipts.
+
+    Receipts are about an assignment, so nothing else carries their arrival or trust through to a subject.
+    """
     receipts = StatementSubject.objects.filter(statement__in=statements, statement__predicate_type__in=SHAPES)
     awaiting = AwaitedReceipts.objects.of(workspace).filter(assignment__in=receipts.values("subject__value"))
     if subjects := set(awaiting.values_list("subject_id", flat=True)):

@@ -33,7 +33,149 @@ from evidence.runtime.executions import sealed_events
 from evidence.runtime.models import Adapter, Execution, Replay
 from evidence.runtime.replay_requests import REPLAY_REQUEST, ReplayRequest
 
-TRIES, CALL_SECONDS = 3, 30
+TRIES = 3
+CALL_SECONDS = 30
+LONGEST_TEXT = 1000
+LONGEST_COST_BEARER = 200
+# The type of event at which each intervention is made.
+TARGETS: dict[str, EventType] = {
+    Replay.Intervention.WITHHOLD_RESULT: EventType.TOOL_CALL,
+    Replay.Intervention.REPLACE_RESULT: EventType.TOOL_CALL,
+    Replay.Intervention.REPLACE_MODEL: EventType.MODEL_CALL,
+}
+# Aligning two executions takes quadratic time at worst.
+MOST_COMPARED = 2000
+# These differ on every run, so they are shown but make no event count as changed.
+TIMINGS = ("_ms", "_seconds", "_at")
+
+
+def adapters_for(source: Execution) -> QuerySet[Adapter]:
+    return Adapter.objects.of(source.workspace).filter(reporter=source.reporter_id, removed_at=None).order_by("name")
+
+
+def why_not_replayable(source: Execution) -> str:
+    if source.within_replay:
+        return "A variant cannot be replayed. Replay its source."
+    if source.log is None:
+        return "Only a finished, sealed execution can be replayed."
+    if source.log.state != Log.State.PRESENT:
+        return f"This execution's log was {source.log.state}, so there is nothing to compare a variant with."
+    if not adapters_for(source).exists():
+        return f"No replay adapter is registered for {source.reporter.username}. An admin can register one."
+    return ""
+
+
+def _check_proposal(actor: Actor, replay: Replay) -> None:
+    if max(len(replay.replacement), len(replay.reason)) > LONGEST_TEXT:
+        raise Invalid(f"The replacement and the reason can each have up to {LONGEST_TEXT:,} characters.")
+    if len(replay.cost_bearer) > LONGEST_COST_BEARER:
+        raise Invalid(f"The cost bearer can have up to {LONGEST_COST_BEARER} characters.")
+    target = TARGETS[replay.intervention]
+    if not any((e.sequence, e.type) == (replay.sequence, target) for e in sealed_events(actor, replay.source)):
+        raise Invalid(f"Event {replay.sequence} of this execution is not a {target.replace('_', ' ')}.")
+    if replay.intervention == Replay.Intervention.WITHHOLD_RESULT:
+        if replay.replacement or replay.replacement_digest:
+            raise Invalid("A withheld result has no replacement.")
+    elif not replay.replacement or len(replay.replacement.split()) > 1:
+        raise Invalid("Name the replacement, without spaces: a reference that the runtime resolves, or a model.")
+    if replay.replacement_digest and not is_digest(replay.replacement_digest, "sha256"):
+        raise Invalid("The replacement's digest is a sha256: 64 hex digits.")
+    screen({"replacement": replay.replacement})
+    if detect_secrets(replay.reason) or detect_secrets(replay.cost_bearer):
+        raise Invalid("The reason or the cost bearer holds a secret. Leave it out: every reader can see them.")
+
+
+def propose_replay(
+    actor: Actor,
+    source: Execution,
+    *,
+    intervention: str,
+    sequence: int,
+    reason: str,
+    cost_bearer: str,
+    replacement: str = "",
+    replacement_digest: str = "",
+    adapter: str = "",
+) -> Replay:
+    """Asks for a replay with one intervention. Nothing runs until a second person approves."""
+    actor.require(Role.AUDITOR)
+    if hindrance := why_not_replayable(source):
+        raise Conflict(hindrance)
+    adapters = adapters_for(source)
+    chosen = adapters.filter(name=adapter) if adapter else adapters
+    if len(chosen) != 1:
+        raise Invalid(f"Name one of these adapters: {', '.join(map(str, adapters))}.")
+    replay = Replay(
+        workspace=actor.workspace,
+        source=source,
+        adapter=chosen[0],
+        requester=actor.person,
+        intervention=intervention,
+        sequence=sequence,
+        replacement=replacement,
+        replacement_digest=read_digest(replacement_digest),
+        reason=reason,
+        cost_bearer=cost_bearer,
+    )
+    _check_proposal(actor, replay)
+    with actor.acting(Role.AUDITOR):
+        replay.save()
+        record(actor, "replay.propose", replay.pk, source=source.pk, intervention=replay.intervention)
+        title = f"Replay {replay.pk} needs a second person's approval"
+        notify(actor.workspace, Topic.REVIEWS, title, f"{actor.name} asked for it.", replay.get_absolute_url())
+    return replay
+
+
+def _require_state(replay: Replay, *states: str) -> None:
+    replay.refresh_from_db()
+    if replay.state not in states:
+        raise Conflict(f"This replay is {replay.state}, not {' or '.join(states)}.")
+
+
+def _start_attempt(actor: Actor, replay: Replay, action: str) -> None:
+    if replay.adapter.removed_at:
+        raise Conflict(f"The adapter {replay.adapter} was removed. Ask for a new replay.")
+    if replay.arrived and not replay.arrived.is_running:
+        raise Conflict(f"This replay's variant has ended as {replay.arrived.status}. Ask for a new replay.")
+    if hindrance := why_not_replayable(replay.source):
+        raise Conflict(hindrance)
+    if replay.source.log:
+        require_readable(actor, replay.source.log)
+    replay.state = Replay.State.CALLING
+    replay.error = ""
+    replay.attempts += 1
+    replay.deadline = timezone.now() + timedelta(seconds=replay.adapter.timeout)
+    replay.save()
+    record(actor, action, replay.pk, attempt=replay.attempts, cost_bearer=replay.cost_bearer)
+    start_job(actor, f"Replay {replay.pk}", call_adapter, cancellable=False, replay=replay.pk, attempt=replay.attempts)
+
+
+def approve_replay(actor: Actor, replay: Replay, credential: str | PasskeyAnswer) -> None:
+    actor.require(*READERS)
+    if actor.person == replay.requester:
+        raise Forbidden("A second person must approve your replay.")
+    approver = confirm(actor, credential)
+    with actor.acting(*READERS):
+        _require_state(replay, Replay.State.PROPOSED)
+        replay.decider = approver
+        _start_attempt(actor, replay, "replay.approve")
+
+
+def decline_replay(actor: Actor, replay: Replay) -> None:
+    """Declines a proposed replay. Its requester may withdraw it this way too."""
+    with actor.acting(*READERS):
+        _require_state(replay, Replay.State.PROPOSED)
+        replay.state = Replay.State.DECLINED
+        replay.decider = actor.person
+        replay.save()
+        record(actor, "replay.decline", replay.pk)
+
+
+def retry_replay(actor: Actor, replay: Replay) -> None:
+    """Calls the adapter again, with the same intervention and key, so the approval still covers it."""
+    with actor.acting(Role.AUDITOR):
+        _require_state(replay, *Replay.RETRYABLE)
+        _start_attempt(actor, replay, "replay.retry")
 
 
 def _signed_request(replay: Replay) -> bytes:
@@ -62,7 +204,7 @@ def _signed_request(replay: Replay) -> bytes:
 
 
 def end_attempt(actor: Actor, replay: Replay, state: str, error: str = "") -> None:
-    """Does nothing if the variant has come in, or another attempt has begun, since `replay` was read."""
+    """Records how an attempt ended, unless the variant has come or another attempt began since `replay` was read."""
     with actor.acting():
         current = Replay.objects.filter(pk=replay.pk, attempts=replay.attempts, state__in=Replay.UNDER_WAY)
         if current.update(state=state, error=error):
@@ -70,11 +212,16 @@ def end_attempt(actor: Actor, replay: Replay, state: str, error: str = "") -> No
 
 
 def call_adapter(job: Job) -> None:
-    """No redirect is followed, and the answer's body, which could hold anything, is never read."""
+    """Sends the signed request to the adapter.
+
+    No redirect is followed, and the answer's body, which could hold anything, is never read.
+    """
     calling = Replay.objects.of(job.workspace).filter(state=Replay.State.CALLING, attempts=job.arguments["attempt"])
-    if (replay := calling.filter(pk=job.arguments["replay"]).first()) is None:
+    replay = calling.filter(pk=job.arguments["replay"]).first()
+    if replay is None:
         return
-    body, headers = _signed_request(replay), {"Idempotency-Key": str(replay.key), "Content-Type": "application/json"}
+    body = _signed_request(replay)
+    headers = {"Idempotency-Key": str(replay.key), "Content-Type": "application/json"}
     seconds = min(CALL_SECONDS, replay.adapter.timeout)
 
     def call() -> httpx.Response:
@@ -97,136 +244,17 @@ def call_adapter(job: Job) -> None:
             end_attempt(job.actor, replay, Replay.State.FAILED, cause)
 
 
-Intervention, State = Replay.Intervention, Replay.State
-TARGETS: dict[str, EventType] = {
-    Intervention.WITHHOLD_RESULT: EventType.TOOL_CALL,
-    Intervention.REPLACE_RESULT: EventType.TOOL_CALL,
-    Intervention.REPLACE_MODEL: EventType.MODEL_CALL,
-}
-
-
-def adapters_for(source: Execution) -> QuerySet[Adapter]:
-    return Adapter.objects.of(source.workspace).filter(reporter=source.reporter_id, removed_at=None).order_by("name")
-
-
-def why_not_replayable(source: Execution) -> str:
-    if source.within_replay:
-        return "A variant cannot be replayed. Replay its source."
-    if source.log is None:
-        return "Only a finished, sealed execution can be replayed."
-    if source.log.state != Log.State.PRESENT:
-        return f"This execution's log was {source.log.state}, so there is nothing to compare a variant with."
-    if not adapters_for(source).exists():
-        return f"No replay adapter is registered for {source.reporter.username}. An admin can register one."
-    return ""
-
-
-def _check_intervention(actor: Actor, replay: Replay) -> None:
-    target = TARGETS[replay.intervention]
-    if not any((e.sequence, e.type) == (replay.sequence, target) for e in sealed_events(actor, replay.source)):
-        raise Invalid(f"Event {replay.sequence} of this execution is not a {target.replace('_', ' ')}.")
-    if replay.intervention == Intervention.WITHHOLD_RESULT:
-        if replay.replacement or replay.replacement_digest:
-            raise Invalid("A withheld result has no replacement.")
-    elif not replay.replacement or len(replay.replacement.split()) > 1:
-        raise Invalid("Name the replacement, without spaces: a reference that the runtime resolves, or a model.")
-    if replay.replacement_digest and not is_digest(replay.replacement_digest, "sha256"):
-        raise Invalid("The replacement's digest is a sha256: 64 hex digits.")
-    screen({"replacement": replay.replacement})
-    if detect_secrets(replay.reason) or detect_secrets(replay.cost_bearer):
-        raise Invalid("The reason or the cost bearer holds a secret. Leave it out: every reader can see them.")
-
-
-def propose_replay(
-    actor: Actor, source: Execution, adapter: str = "", replacement_digest: str = "", **asked: str | int
-) -> Replay:
-    """`asked`: `intervention`, `sequence`, `replacement`, `reason` and `cost_bearer`. Nothing runs yet."""
-    actor.require(Role.AUDITOR)
-    if hindrance := why_not_replayable(source):
-        raise Conflict(hindrance)
-    adapters = adapters_for(source)
-    if len(chosen := adapters.filter(name=adapter) if adapter else adapters) != 1:
-        raise Invalid(f"Name one of these adapters: {', '.join(map(str, adapters))}.")
-    replay = Replay(
-        workspace=actor.workspace,
-        source=source,
-        adapter=chosen[0],
-        requester=actor.person,
-        replacement_digest=read_digest(replacement_digest),
-        **asked,
-    )
-    _check_intervention(actor, replay)
-    with actor.acting(Role.AUDITOR):
-        replay.save()
-        record(actor, "replay.propose", replay.pk, source=source.pk, intervention=replay.intervention)
-        title = f"Replay {replay.pk} needs a second person's approval"
-        notify(actor.workspace, Topic.REVIEWS, title, f"{actor.name} asked for it.", replay.get_absolute_url())
-    return replay
-
-
-def _expect(replay: Replay, *states: str) -> None:
-    replay.refresh_from_db()
-    if replay.state not in states:
-        raise Conflict(f"This replay is {replay.state}, not {' or '.join(states)}.")
-
-
-def _attempt(actor: Actor, replay: Replay, action: str) -> None:
-    if replay.adapter.removed_at:
-        raise Conflict(f"The adapter {replay.adapter} was removed. Ask for a new replay.")
-    if replay.arrived and not replay.arrived.is_running:
-        raise Conflict(f"This replay's variant has ended as {replay.arrived.status}. Ask for a new replay.")
-    if hindrance := why_not_replayable(replay.source):
-        raise Conflict(hindrance)
-    if replay.source.log:
-        require_readable(actor, replay.source.log)
-    replay.state, replay.error, replay.attempts = State.CALLING, "", replay.attempts + 1
-    replay.deadline = timezone.now() + timedelta(seconds=replay.adapter.timeout)
-    replay.save()
-    record(actor, action, replay.pk, attempt=replay.attempts, cost_bearer=replay.cost_bearer)
-    start_job(actor, f"Replay {replay.pk}", call_adapter, cancellable=False, replay=replay.pk, attempt=replay.attempts)
-
-
-def approve_replay(actor: Actor, replay: Replay, credential: str | PasskeyAnswer) -> None:
-    actor.require(*READERS)
-    if actor.person == replay.requester:
-        raise Forbidden("A second person must approve your replay.")
-    approver = confirm(actor, credential)
-    with actor.acting(*READERS):
-        _expect(replay, State.PROPOSED)
-        replay.decider = approver
-        _attempt(actor, replay, "replay.approve")
-
-
-def decline_replay(actor: Actor, replay: Replay) -> None:
-    """Its requester may withdraw it this way too."""
-    with actor.acting(*READERS):
-        _expect(replay, State.PROPOSED)
-        replay.state, replay.decider = State.DECLINED, actor.person
-        replay.save()
-        record(actor, "replay.decline", replay.pk)
-
-
-def retry_replay(actor: Actor, replay: Replay) -> None:
-    """The same intervention under the same key, so the approval still covers it."""
-    with actor.acting(Role.AUDITOR):
-        _expect(replay, *Replay.RETRYABLE)
-        _attempt(actor, replay, "replay.retry")
-
-
 def time_out_overdue(workspace: Workspace) -> None:
+    """Ends each attempt whose variant was not completed in time."""
     for replay in Replay.objects.of(workspace).filter(state__in=Replay.UNDER_WAY, deadline__lt=timezone.now()):
         error = f"No completed variant arrived within {replay.adapter.timeout:,} seconds."
-        end_attempt(Actor.portal(workspace), replay, State.TIMED_OUT, error)
-
-
-# Aligning takes quadratic time at worst.
-MOST_COMPARED = 2000
-# These differ on every run, so they are shown but make no event count as changed.
-TIMINGS = ("_ms", "_seconds", "_at")
+        end_attempt(Actor.portal(workspace), replay, Replay.State.TIMED_OUT, error)
 
 
 @dataclass
 class Pair:
+    """An event of the source beside the same step of the variant. Either may lack it."""
+
     source: Event | None
     variant: Event | None
 
@@ -238,7 +266,8 @@ class Pair:
     def differing(self) -> set[str]:
         if not (self.source and self.variant):
             return set()
-        before, after = self.source.details, self.variant.details
+        before = self.source.details
+        after = self.variant.details
         return {name for name in before | after if before.get(name) != after.get(name) and not name.endswith(TIMINGS)}
 
     @property
@@ -248,16 +277,19 @@ class Pair:
         return "removed" if self.source else "added"
 
 
-def _what(event: Event) -> tuple[str, str]:
+def _step(event: Event) -> tuple[str, str]:
     """Two events are the same step if they agree in this."""
     return event.type, event.attribute("name" if event.type == EventType.EVALUATION else "tool")
 
 
 def compare(source: Sequence[Event], variant: Sequence[Event]) -> Iterator[Pair]:
-    source, variant = source[:MOST_COMPARED], variant[:MOST_COMPARED]
-    matcher = SequenceMatcher(None, list(map(_what, source)), list(map(_what, variant)), autojunk=False)
+    """Aligns the events of an execution with those of its variant."""
+    source = source[:MOST_COMPARED]
+    variant = variant[:MOST_COMPARED]
+    matcher = SequenceMatcher(None, list(map(_step, source)), list(map(_step, variant)), autojunk=False)
     for how, start, end, variant_start, variant_end in matcher.get_opcodes():
-        before, after = source[start:end], variant[variant_start:variant_end]
+        before = source[start:end]
+        after = variant[variant_start:variant_end]
         if how == "equal":
             yield from itertools.starmap(Pair, zip(before, after, strict=True))
         else:

@@ -5,33 +5,27 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django import forms
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh
 
 from apeportal.accounts.credentials import ApprovalForm
 from apeportal.accounts.models import Membership
-from apeportal.core.text import printable, storable
+from apeportal.core.text import storable
 from apeportal.errors import Conflict, Refusal
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Scoped
-from evidence.records.forms import PatternInput
 from evidence.records.logs import find_log
 from evidence.records.selectors import dossiers, find_subject
-from evidence.runtime.actions import DEFAULT_TIMEOUT, add_adapter, allow_reporter, disallow_reporter, remove_adapter
-from evidence.runtime.events import Event
+from evidence.runtime.actions import add_adapter, allow_reporter, disallow_reporter, remove_adapter
 from evidence.runtime.executions import latest_events, sealed_events
-from evidence.runtime.hashing import keyed_hash
-from evidence.runtime.models import STALLED_AFTER, Adapter, Allowance, Execution, Replay
+from evidence.runtime.forms import AdapterForm, AllowanceForm, ExecutionFilter, ProposalForm, ReplayFilter
+from evidence.runtime.models import Adapter, Allowance, Execution, Replay
 from evidence.runtime.receipts import worth_showing
 from evidence.runtime.replays import (
     MOST_COMPARED,
-    TARGETS,
     adapters_for,
     approve_replay,
     compare,
@@ -42,8 +36,6 @@ from evidence.runtime.replays import (
 )
 
 EVENTS_SHOWN = 100
-# Spelled so that the index of unsealed executions serves it.
-RUNNING = Q(status=Execution.Status.RUNNING, log=None, erased_at=None)
 
 
 def _executions(actor: Actor) -> Scoped[Execution]:
@@ -57,21 +49,17 @@ def _number(request: HttpRequest, name: str) -> int:
 
 @page(*READERS)
 def executions(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = _executions(actor)
-    if query := request.GET.get("q", "").strip():
-        rows = rows.filter(Q(external_hash=keyed_hash(query)) | Q(agent_name__istartswith=query))
-    if status := request.GET.get("status"):
-        rows = rows.filter(RUNNING if status == Execution.Status.RUNNING else Q(status=status))
-    if request.GET.get("findings"):
-        rows = rows.filter(Q(has_findings=True) | RUNNING & Q(heard_at__lt=timezone.now() - STALLED_AFTER))
+    rows = ExecutionFilter(request.GET, _executions(actor)).qs
     found = listing(request, rows, {"started": "started_at", "events": "events", "agent": "agent_name"}, "-started")
     return render(request, "runtime/executions.html", {"page": found, "statuses": Execution.Status.values})
 
 
-def _waiting(request: HttpRequest, actor: Actor, execution: Execution) -> dict[str, Any]:
+def _unsealed_events(request: HttpRequest, actor: Actor, execution: Execution) -> dict[str, Any]:
     """A page of the events that are in no log, newest first."""
-    skip, total = _number(request, "skip"), execution.late_events if execution.log_id else execution.events
-    context = {"execution": execution, "skip": skip, "older": skip + EVENTS_SHOWN if total > skip + EVENTS_SHOWN else 0}
+    skip = _number(request, "skip")
+    total = execution.late_events if execution.log_id else execution.events
+    older = skip + EVENTS_SHOWN if total > skip + EVENTS_SHOWN else 0
+    context = {"execution": execution, "skip": skip, "older": older}
     try:
         return context | {"events": latest_events(actor, execution, EVENTS_SHOWN, skip)[::-1] if total else []}
     except Refusal as refusal:
@@ -90,7 +78,7 @@ def execution(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
         "may_replay": actor.may(Role.AUDITOR) and execution.log and not execution.within_replay,
         "hindrance": why_not_replayable(execution),
     }
-    return render(request, "runtime/execution.html", context | _waiting(request, actor, execution))
+    return render(request, "runtime/execution.html", context | _unsealed_events(request, actor, execution))
 
 
 @page(*READERS)
@@ -101,7 +89,7 @@ def live(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
         return HttpResponseClientRefresh()
     if _number(request, "seen") == execution.events:
         return HttpResponse(status=204)
-    return render(request, "runtime/live.html", _waiting(request, actor, execution))
+    return render(request, "runtime/live.html", _unsealed_events(request, actor, execution))
 
 
 @page(*READERS)
@@ -118,38 +106,12 @@ def verdicts(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     return render(request, "runtime/receipts.html", {"subagents": worth_showing(actor.workspace, dossier)})
 
 
-LONGEST_MENU = 500
-
-
-class Proposal(forms.Form):
-    intervention = forms.ChoiceField(
-        choices=Replay.Intervention.choices, widget=forms.RadioSelect, initial=Replay.Intervention.WITHHOLD_RESULT
-    )
-    sequence = forms.IntegerField(label="At event", min_value=0)
-    replacement = forms.CharField(
-        required=False,
-        max_length=1000,
-        help_text="For a result, a reference that the runtime resolves, never the result itself. Or a model's name.",
-    )
-    replacement_digest = forms.CharField(label="The replacement's sha256", required=False)
-    reason = forms.CharField(max_length=1000, help_text="What the replay is to find out. The approver reads this.")
-    cost_bearer = forms.CharField(label="Who bears the cost", max_length=200, help_text="A team or a cost centre.")
-    adapter = forms.CharField()
-
-    def __init__(self, data: Any, events: list[Event], adapters: list[Adapter]) -> None:
-        super().__init__(data)
-        self.fields["adapter"].widget = forms.Select(choices=[(adapter.name, adapter.name) for adapter in adapters])
-        calls = [(e.sequence, printable(f"{e.sequence} · {e.summary}")) for e in events if e.type in TARGETS.values()]
-        if len(calls) <= LONGEST_MENU:
-            self.fields["sequence"].widget = forms.Select(choices=[("", "Choose a call"), *calls])
-
-
 @page(Role.AUDITOR)
 def proposal(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
     source = Execution.objects.of(actor.workspace).find(pk=pk)
     if hindrance := why_not_replayable(source):
         raise Conflict(hindrance)
-    form = Proposal(request.POST or None, sealed_events(actor, source), list(adapters_for(source)))
+    form = ProposalForm(request.POST or None, sealed_events(actor, source), list(adapters_for(source)))
     if replay := submitted(form, partial(propose_replay, actor, source)):
         return redirect(replay)
     return render(request, "runtime/proposal.html", {"source": source, "form": form})
@@ -158,17 +120,17 @@ def proposal(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
 @page(*READERS)
 def replays(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Replay.objects.of(actor.workspace).select_related("source", "requester")
-    if state := request.GET.get("state"):
-        rows = rows.filter(state=state)
+    rows = ReplayFilter(request.GET, rows).qs
     found = listing(request, rows, {"asked": "created_at", "payer": "cost_bearer"}, "-asked")
     return render(request, "runtime/replays.html", {"page": found, "states": Replay.State.values})
 
 
 def _comparison(actor: Actor, replay: Replay) -> dict[str, Any]:
-    """Until the variant is sealed, only the event that is to be changed."""
+    """The source's events beside the variant's or, until that is sealed, only the event that is to be changed."""
     try:
         source = sealed_events(actor, replay.source)
-        if not (variant := replay.arrived) or not variant.log_id:
+        variant = replay.arrived
+        if not variant or not variant.log_id:
             return {"target": next(event for event in source if event.sequence == replay.sequence)}
         sides = source, sealed_events(actor, variant)
     except Refusal as refusal:
@@ -201,32 +163,12 @@ def replay(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     return render(request, "runtime/replay.html", context | _comparison(actor, replay))
 
 
-class ForReporter(forms.Form):
-    reporter = forms.CharField(help_text="The user whose tokens the runtime holds.")
-
-    def __init__(self, request: HttpRequest, prefix: str, collectors: list[str]) -> None:
-        data: Any = request.POST if request.POST.get("act") == prefix else None
-        super().__init__(data, prefix=prefix)
-        self.fields["reporter"].widget = forms.Select(choices=[(name, name) for name in collectors])
-
-
-class NewAllowance(ForReporter):
-    repository = forms.CharField(
-        widget=PatternInput, help_text="Such as git.example.com/shop/*. A lone * is every gate, for cases too."
-    )
-
-
-class NewAdapter(ForReporter):
-    name = forms.CharField()
-    url = forms.CharField(label="Address", help_text="The portal posts its signed requests here.")
-    timeout = forms.IntegerField(label="Seconds until the variant is due", initial=DEFAULT_TIMEOUT)
-
-
 @page(Role.ADMIN)
 def runtimes(request: HttpRequest, actor: Actor) -> HttpResponse:
     members = Membership.objects.of(actor.workspace).filter(roles__contains=[Role.COLLECTOR])
     collectors = sorted(members.values_list("user__username", flat=True))
-    allowing, adding = NewAllowance(request, "allow", collectors), NewAdapter(request, "add", collectors)
+    allowing = AllowanceForm(request, "allow", collectors)
+    adding = AdapterForm(request, "add", collectors)
 
     def named(field: str) -> str:
         return storable(request.POST.get(field, ""))

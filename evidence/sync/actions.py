@@ -36,13 +36,14 @@ SYNCS_AT_ONCE = 8
 
 
 def _runs_the_server(actor: Actor) -> bool:
+    """Whether the actor is at the command line, or is an admin of every workspace."""
     if actor.user is None:
         return True
     administered = Membership.objects.filter(user=actor.user, roles__contains=[Role.ADMIN]).values("workspace")
     return not Workspace.objects.exclude(pk__in=administered).exists()
 
 
-def _reached(actor: Actor, url: str, credentials: Credentials) -> Registry:
+def _open_and_test(actor: Actor, url: str, credentials: Credentials) -> Registry:
     """Opens and tests a registry, before any lock is taken."""
     actor.require(Role.ADMIN)
     # The server's disk and its own AWS identity reach beyond one workspace.
@@ -70,7 +71,7 @@ def connect(
 ) -> Connection:
     if not slug_re.match(name) or len(name) > 50 or name in RESERVED_NAMES:
         raise Invalid("A registry's name is up to 50 letters, digits, hyphens and underscores, and is not 'new'.")
-    registry = _reached(actor, url, credentials)
+    registry = _open_and_test(actor, url, credentials)
     with actor.acting(Role.ADMIN):
         connected = Connection.objects.of(actor.workspace)
         if connected.filter(name=name).exists():
@@ -89,14 +90,15 @@ def connect(
 def change(
     actor: Actor, connection: Connection, *, writes: bool, erases: bool, credentials: Credentials = NO_CREDENTIALS
 ) -> None:
-    """The URL never changes, or stored credentials could be pointed at another host."""
+    """Changes a registry's settings. Its URL never changes, or its credentials could be sent to another host."""
     fields = ["writes", "erases"]
     if any(credentials):
-        _reached(actor, connection.url, credentials)
+        _open_and_test(actor, connection.url, credentials)
         connection.keep_credentials(credentials)
         fields.append("credentials")
     with actor.acting(Role.ADMIN):
-        connection.writes, connection.erases = writes, erases
+        connection.writes = writes
+        connection.erases = erases
         if not writes:
             connection.publishing_error = ""
             fields.append("publishing_error")
@@ -105,7 +107,10 @@ def change(
 
 
 def disconnect(actor: Actor, connection: Connection) -> None:
-    """What was imported stays, and so does the note of where its copies are. A running sync stores nothing more."""
+    """Disconnects a registry, after which a running sync stores nothing more.
+
+    What was imported stays, and so does the note of where its copies are.
+    """
     with actor.acting(Role.ADMIN):
         connection.require_connected()
         record(actor, "registry.remove", connection.name, url=connection.url)
@@ -118,7 +123,9 @@ def check(actor: Actor, connection: Connection) -> str:
 
 
 def _pull(actor: Actor, connection: Connection, full: bool, progress: Callable[[int], Any] | None) -> Tally:
-    row, began, clock = Connection.objects.filter(pk=connection.pk), timezone.now(), time.monotonic()
+    row = Connection.objects.filter(pk=connection.pk)
+    began = timezone.now()
+    clock = time.monotonic()
     if full:
         connection.copies.exclude(stamp__in=["", VANISHED]).update(stamp=TO_BE_READ_AGAIN)
     try:
@@ -160,7 +167,7 @@ def sync(
         return tally
 
 
-def _holds_awaited_logs(connection: Connection) -> bool:
+def _has_awaited_logs(connection: Connection) -> bool:
     awaited = Log.objects.of(connection.workspace).filter(state__in=Log.ABSENT).values("digest")
     return connection.copies.filter(digest__in=awaited).exclude(stamp=VANISHED).exists()
 
@@ -171,8 +178,12 @@ def _sync_on_thread(actor: Actor, connection: Connection, full: bool) -> Tally:
 
 
 def sync_many(actor: Actor, connections: Sequence[Connection], *, full: bool = False) -> tuple[Tally, dict[str, str]]:
-    """One registry's failure stops no other, and nor does its silence. Returns the sum, and each failure by name."""
-    tallies, errors = {}, {}
+    """Syncs registries side by side, so that one which fails or hangs stops no other.
+
+    Returns the sum of what they took, and each failure by the registry's name.
+    """
+    tallies = {}
+    errors = {}
     with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:
         others = {connection: pool.submit(_sync_on_thread, actor, connection, full) for connection in connections[1:]}
         for connection in connections:
@@ -185,7 +196,7 @@ def sync_many(actor: Actor, connections: Sequence[Connection], *, full: bool = F
                 errors[connection.name] = str(refusal)
     for connection, tally in tallies.items():
         # A log of no known format is taken once it is cited, maybe by evidence in a registry that was synced later.
-        if tally.rejected and _holds_awaited_logs(connection):
+        if tally.rejected and _has_awaited_logs(connection):
             with contextlib.suppress(Refusal):
                 again = sync(actor, connection)
                 tally.logs.new += again.logs.new
@@ -194,6 +205,7 @@ def sync_many(actor: Actor, connections: Sequence[Connection], *, full: bool = F
 
 
 def sync_one(workspace: Workspace, connection_id: int) -> None:
+    """Syncs a registry if it is due and no sync of it is running."""
     connection = Connection.objects.of(workspace).filter(pk=connection_id).first()
     with exclusively(f"sync {connection_id}") as idle:
         if connection and connection.is_due and idle:
@@ -202,11 +214,12 @@ def sync_one(workspace: Workspace, connection_id: int) -> None:
 
 
 def sync_failing(workspace: Workspace, connection_id: int) -> None:
-    """A kind of work of its own, so that registries which hang cannot take the threads of those which answer."""
+    """As `sync_one`. It is work of another name, so that registries which hang cannot take every thread."""
     sync_one(workspace, connection_id)
 
 
 def sync_all(workspace: Workspace) -> None:
+    """Has a worker sync each registry that is due."""
     for connection in Connection.objects.of(workspace).order_by("tried_at"):
         if connection.is_due:
             hand_off(sync_failing if connection.error else sync_one, connection)
@@ -224,6 +237,7 @@ def running_job(connection: Connection) -> Job | None:
 
 
 def start_sync(actor: Actor, connection: Connection, *, full: bool = False) -> Job:
+    """Starts a job that syncs the registry, or returns the one that is running."""
     with actor.acting(Role.ADMIN):
         return running_job(connection) or start_job(
             actor, f"Sync {connection.name}", sync_job, connection=connection.pk, full=full

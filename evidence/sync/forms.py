@@ -32,11 +32,12 @@ class SettingsForm(forms.Form):
 
 
 class ConnectionForm(SettingsForm):
-    name = forms.CharField(max_length=50, help_text="Letters, digits, hyphens and underscores.")
+    name = forms.CharField(help_text="Letters, digits, hyphens and underscores.")
     url = forms.CharField(label="URL", max_length=2000)
     field_order = ["name", "url"]
 
     def clean_url(self) -> str:
-        if is_folder(url := self.cleaned_data["url"]) and not url.startswith(("/", "file:///")):
+        url = self.cleaned_data["url"]
+        if is_folder(url) and not url.startswith(("/", "file:///")):
             raise forms.ValidationError("Start a folder's path with /, or a URL with s3://, oci:// or artifactory://.")
         return url

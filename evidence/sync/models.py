@@ -27,7 +27,7 @@ class Connection(WorkspaceModel):
     credentials = models.BinaryField(null=True)
     writes = models.BooleanField(default=False)
     erases = models.BooleanField(default=False)
-    # When the last sync that read everything began. What the registry held then is here.
+    # When the last sync that read everything began. What the registry had then is here.
     synced_at = models.DateTimeField(null=True)
     tried_at = models.DateTimeField(null=True)
     seconds = models.FloatField(default=0)
@@ -45,7 +45,7 @@ class Connection(WorkspaceModel):
         return reverse("registry", args=[self.name])
 
     def require_connected(self) -> None:
-        """Call inside a transaction. The registry then cannot be disconnected until that ends."""
+        """Refuses if the registry was disconnected, and keeps it connected until the caller's transaction ends."""
         if not Connection.objects.filter(pk=self.pk).select_for_update(no_key=True).values("pk"):
             raise NotFound(f"{self.name} has been disconnected.")
 
@@ -75,7 +75,7 @@ class Connection(WorkspaceModel):
 
     @property
     def found_nothing(self) -> bool:
-        """A server answers for a mistyped repository or path just as for an empty one. A missing folder is an error."""
+        """Whether a server listed no file, which it also does for a mistyped path. A missing folder is an error."""
         return self.synced_at is not None and not self.files and not is_folder(self.url)
 
     @property

@@ -19,12 +19,14 @@ from evidence.registries.protocol import Registry, evidence_path
 from evidence.sync.models import Connection, Publication
 from evidence.sync.selectors import note_failure, unpublished
 
-BATCH, THREADS = 32, 4
-# These are about one envelope, so the others go on.
-PARTICULAR = (Conflict, Invalid, TooLarge)
+BATCH = 32
+THREADS = 4
+# After one of these refusals, the other envelopes are still sent.
+ABOUT_ONE_ENVELOPE = (Conflict, Invalid, TooLarge)
 
 
 def _send(registry: Registry, envelope: Envelope) -> str | Refusal:
+    """The path at which the envelope arrived, or why it did not."""
     try:
         return registry.publish(evidence_path(envelope.digest), bytes(envelope.body))
     except Refusal as refusal:
@@ -34,11 +36,13 @@ def _send(registry: Registry, envelope: Envelope) -> str | Refusal:
 def _note(connection: Connection, outcomes: list[tuple[Envelope, str | Refusal]]) -> None:
     rows = []
     for envelope, outcome in outcomes:
-        rows.append(row := Publication(workspace_id=connection.workspace_id, connection=connection, envelope=envelope))
+        row = Publication(workspace_id=connection.workspace_id, connection=connection, envelope=envelope)
+        rows.append(row)
         if isinstance(outcome, Refusal):
             row.error = storable(str(outcome))
         else:
-            row.path, row.arrived_at = storable(outcome), timezone.now()
+            row.path = storable(outcome)
+            row.arrived_at = timezone.now()
     with transaction.atomic():
         connection.require_connected()
         Publication.objects.bulk_create(
@@ -50,20 +54,25 @@ def _note(connection: Connection, outcomes: list[tuple[Envelope, str | Refusal]]
 
 
 def _publish(connection: Connection) -> None:
-    registry, last, refusals = connection.open(), 0, []
+    registry = connection.open()
+    last_id = 0
+    first_refusal = None
     with ThreadPoolExecutor(THREADS) as pool:
-        while batch := list(unpublished(connection).filter(pk__gt=last).order_by("pk")[:BATCH]):
-            outcomes, last = list(pool.map(_send, [registry] * len(batch), batch)), batch[-1].pk
+        while batch := list(unpublished(connection).filter(pk__gt=last_id).order_by("pk")[:BATCH]):
+            last_id = batch[-1].pk
+            outcomes = list(pool.map(lambda envelope: _send(registry, envelope), batch))
             _note(connection, list(zip(batch, outcomes, strict=True)))
-            refusals += [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
-            if general := next((refusal for refusal in refusals if not isinstance(refusal, PARTICULAR)), None):
-                raise general
-            del refusals[1:]
-    if refusals:
-        raise refusals[0]
+            for outcome in outcomes:
+                if isinstance(outcome, ABOUT_ONE_ENVELOPE):
+                    first_refusal = first_refusal or outcome
+                elif isinstance(outcome, Refusal):
+                    raise outcome
+    if first_refusal:
+        raise first_refusal
 
 
 def publish(connection: Connection) -> None:
+    """Sends the registry every envelope that it still lacks, if the portal may write there."""
     if not Connection.objects.filter(pk=connection.pk, writes=True).exists():  # as it is now, after a long pull
         return
     with exclusively(f"publish {connection.pk}", wait=True):
@@ -83,7 +92,10 @@ def publish_to(workspace: Workspace, connection_id: int) -> None:
 
 
 def publish_all(workspace: Workspace) -> None:
-    """Runs often, so that a sign-off need not wait for a listing. After a failure, the next sync tries again."""
+    """Has a worker publish to each registry that lacks an envelope.
+
+    It runs often, so that a sign-off need not wait for a sync. After a failure, the next sync tries again.
+    """
     for connection in Connection.objects.of(workspace).filter(writes=True, publishing_error=""):
         if not connection.is_paused and unpublished(connection).exists():
             hand_off(publish_to, connection)

@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 
 from apeportal.errors import Invalid, Refusal
 from apeportal.web.edits import edited
-from apeportal.web.listing import listing
+from apeportal.web.listing import Listing, listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import read_digest
@@ -16,13 +16,14 @@ from evidence.registries.lookup import is_folder
 from evidence.sync import actions, pull, selectors
 from evidence.sync.forms import ConnectionForm, SettingsForm
 from evidence.sync.models import Connection, Drift, Publication
+from evidence.sync.serializers import RegistrySerializer
 
 TABS = ("drift", "published", "rejected")
 
 
 @page(*READERS)
 def registries(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = [(row, selectors.summary(row)) for row in Connection.objects.of(actor.workspace).order_by("name")]
+    rows = [(row, RegistrySerializer(row).data) for row in Connection.objects.of(actor.workspace).order_by("name")]
     return render(request, "sync/registries.html", {"rows": rows, "manages": actor.may(Role.ADMIN)})
 
 
@@ -38,14 +39,32 @@ def connect(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _act(request: HttpRequest, actor: Actor, connection: Connection) -> None:
     action = request.POST.get("action", "")
+    up_to = request.POST.get("up_to", "")
     if action == "test":
         messages.success(request, actions.check(actor, connection))
     elif action in ("sync", "full"):
         actions.start_sync(actor, connection, full=action == "full")
-    elif action == "accept" and (up_to := request.POST.get("up_to", "")).isdecimal() and len(up_to) < 19:
+    elif action == "accept" and up_to.isdecimal() and len(up_to) < 19:
         messages.success(request, f"Changes accepted: {pull.accept(actor, connection, int(up_to)):,}.")
     else:
         raise Invalid("There is no such action.")
+
+
+def _published(request: HttpRequest, connection: Connection) -> Listing:
+    """A page of the portal's envelopes, each with its publication at this registry, if it has one."""
+    issued = Envelope.objects.of(connection.workspace).filter(issued=True).select_related("statement")
+    shown = listing(request, issued.defer("body", "statement__payload"), {"issued": "pk"}, "-issued")
+    sent = {row.envelope_id: row for row in connection.publications.filter(envelope__in=shown.rows)}
+    shown.rows = [(envelope, sent.get(envelope.pk)) for envelope in shown.rows]
+    return shown
+
+
+def _drifts(request: HttpRequest, connection: Connection) -> Listing:
+    stored = {"workspace": connection.workspace_id, "digest": OuterRef("expected")}
+    rows = connection.drifts.exclude(state=Drift.State.SUPERSEDED).annotate(
+        is_log=Exists(Log.objects.filter(**stored)), is_envelope=Exists(Envelope.objects.filter(**stored))
+    )
+    return listing(request, rows, {"file": "path", "noticed": "noticed_at", "state": "state"}, "-noticed")
 
 
 @page(*READERS)
@@ -58,25 +77,18 @@ def registry(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         except Refusal as refusal:
             messages.error(request, str(refusal))
         return redirect(connection)
-    tab, drifts = request.GET.get("tab"), connection.drifts.exclude(state=Drift.State.SUPERSEDED)
+    tab = request.GET.get("tab")
     if tab == "published":
-        issued = Envelope.objects.of(actor.workspace).filter(issued=True).select_related("statement")
-        shown = listing(request, issued.defer("body", "statement__payload"), {"issued": "pk"}, "-issued")
-        sent = {row.envelope_id: row for row in connection.publications.filter(envelope__in=shown.rows)}
-        shown.rows = [(envelope, sent.get(envelope.pk)) for envelope in shown.rows]
+        shown = _published(request, connection)
     elif tab == "rejected":
         shown = listing(request, selectors.rejected(connection), {"file": "path"}, "file")
     else:
-        held = {"workspace": actor.workspace, "digest": OuterRef("expected")}
-        rows = drifts.annotate(
-            is_log=Exists(Log.objects.filter(**held)), is_envelope=Exists(Envelope.objects.filter(**held))
-        )
-        shown = listing(request, rows, {"file": "path", "noticed": "noticed_at", "state": "state"}, "-noticed")
+        shown = _drifts(request, connection)
     context = {
         "connection": connection,
-        "summary": selectors.summary(connection),
+        "summary": RegistrySerializer(connection).data,
         "rejected": selectors.rejected(connection).count(),
-        "last_drift": drifts.filter(state=Drift.State.OPEN).aggregate(last=Max("pk"))["last"],
+        "last_drift": connection.drifts.filter(state=Drift.State.OPEN).aggregate(last=Max("pk"))["last"],
         "job": actions.running_job(connection),
         "manages": actor.may(Role.ADMIN),
         "tab": tab if tab in TABS else TABS[0],

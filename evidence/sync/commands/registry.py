@@ -7,9 +7,10 @@ from apeportal.commandline import COULD_NOT_RUN, NO, YES, Answer, subcommands, w
 from evidence.formats.values import Json
 from evidence.registries.lookup import READABLE_FORMS, add_credential_options, given_credentials, make_if_folder
 from evidence.registries.protocol import Credentials
-from evidence.sync import actions, selectors
+from evidence.sync import actions
 from evidence.sync.models import NOTHING_FOUND, Connection, Drift
 from evidence.sync.pull import accept
+from evidence.sync.serializers import RegistrySerializer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def add(args: argparse.Namespace) -> Answer:
     connection = actions.connect(
         args.actor, args.name, args.url, writes=args.write, erases=args.erase, credentials=credentials
     )
-    return Answer(f"Connected {connection.name} at {connection.url}.", selectors.summary(connection))
+    return Answer(f"Connected {connection.name} at {connection.url}.", RegistrySerializer(connection).data)
 
 
 def change(args: argparse.Namespace) -> Answer:
@@ -54,7 +55,7 @@ def change(args: argparse.Namespace) -> Answer:
         erases=connection.erases if args.erase is None else args.erase,
         credentials=given_credentials(args, connection.url) if args.user or args.secret_stdin else Credentials(),
     )
-    return Answer(f"Changed {connection.name}.", selectors.summary(connection))
+    return Answer(f"Changed {connection.name}.", RegistrySerializer(connection).data)
 
 
 def test(args: argparse.Namespace) -> Answer:
@@ -77,7 +78,7 @@ def _describe(row: Json) -> str:
 
 def show(args: argparse.Namespace) -> Answer:
     """List the registries, with each one's lag, last error and drift."""
-    rows = [selectors.summary(row) for row in Connection.objects.of(args.actor.workspace).order_by("name")]
+    rows = [RegistrySerializer(row).data for row in Connection.objects.of(args.actor.workspace).order_by("name")]
     return Answer("\n".join(map(_describe, rows)) or "No registry is connected.", {"registries": rows})
 
 
