@@ -22,7 +22,15 @@ from reviews.retention.inputs import LONGEST_NAME, read_digests, write_reason
 from reviews.retention.models import Hold, Rule
 from reviews.retention.registry_copies import count_erasable_copies
 
+# Who may place and release holds.
 HOLDERS = (Role.AUDITOR, Role.COMPLIANCE)
+# Who may see the rules, and the lists of deleted and restricted logs.
+OVERSEERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
+MOST_MONTHS = 1200
+LISTED = 100
+SOON = timedelta(days=30)
+PREVIEW_LASTS = timedelta(days=1)
+PENDING = (Rule.State.DRAFT, Rule.State.ENDING)
 
 
 def place_hold(
@@ -35,6 +43,7 @@ def place_hold(
     last_day: date | None = None,
     due_on: date | None = None,
 ) -> Hold:
+    """Keeps the sessions of these logs and commits, and of these repositories within the period, from deletion."""
     actor.require(*HOLDERS)
     scope = {
         "logs": read_digests(logs, "log", "sha256"),
@@ -55,7 +64,7 @@ def place_hold(
 
 
 def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | PasskeyAnswer) -> None:
-    """The next sweep may delete what the hold kept, so this is a person's act."""
+    """Ends a hold. The next sweep may delete what it kept, so this takes the person's credential."""
     actor.require(*HOLDERS)
     confirm(actor, credential)
     with actor.acting(*HOLDERS):
@@ -63,23 +72,22 @@ def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | Passke
         if hold.released_at:
             raise Conflict("This hold has already been released.")
         hold.release_reason = write_reason(actor.workspace, reason)
-        hold.released_by, hold.released_at = actor.name, timezone.now()
+        hold.released_by = actor.name
+        hold.released_at = timezone.now()
         hold.save()
         record(actor, "hold.release", hold.pk)
         start_returning(actor)
 
 
-OVERSEERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
-MOST_MONTHS, LISTED = 1200, 100
-SOON, PREVIEW_LASTS = timedelta(days=30), timedelta(days=1)
-PENDING = (Rule.State.DRAFT, Rule.State.ENDING)
-
-
 def preview(job: Job) -> Json:
-    """What the next sweep would delete if the change were made, under all the rules together."""
-    workspace, now = job.workspace, timezone.now()
-    rule, in_force = Rule.objects.of(workspace).find(pk=job.arguments["rule"]), rules_in_force(workspace)
-    after = [other for other in in_force if other != rule] + [rule] * (rule.state == Rule.State.DRAFT)
+    """The job that counts what the next sweep would delete after a change to a rule, under all the rules together."""
+    workspace = job.workspace
+    now = timezone.now()
+    rule = Rule.objects.of(workspace).find(pk=job.arguments["rule"])
+    in_force = rules_in_force(workspace)
+    after = [other for other in in_force if other != rule]
+    if rule.state == Rule.State.DRAFT:
+        after.append(rule)
     found: Json = dict.fromkeys(("logs", "bytes", "copies", "held", "soon"), 0)
     found.update(basis=[other.pk for other in in_force], listed=[])
     for batch in due(workspace, after, now + SOON):
@@ -103,7 +111,7 @@ def _start_preview(actor: Actor, rule: Rule) -> None:
 def draft_rule(
     actor: Actor, months: int, repository: str = "", process_type: str = "", removes_copies: bool = False
 ) -> Rule:
-    """Deletes nothing."""
+    """Saves a rule as a draft, and starts its preview. Deletes nothing."""
     with actor.acting(Role.COMPLIANCE):
         if not FLOOR_MONTHS <= months <= MOST_MONTHS:
             raise Invalid(f"A rule keeps logs for {FLOOR_MONTHS} to {MOST_MONTHS:,} calendar months.")
@@ -142,18 +150,24 @@ def _require_pending(rule: Rule) -> None:
 
 
 def confirm_change(actor: Actor, rule: Rule) -> None:
+    """Puts a draft in force, or ends a rule, once its preview has finished and is still true."""
     with actor.acting(Role.COMPLIANCE):
         _require_pending(rule)
-        job, now = rule.preview, timezone.now()
+        job = rule.preview
+        now = timezone.now()
         if job is None or job.state != Job.State.DONE:
             raise Conflict("A change takes effect only once its preview has finished.")
         in_force = [other.pk for other in rules_in_force(actor.workspace)]
         if job.result["basis"] != in_force or job.created_at < now - PREVIEW_LASTS:
             raise Conflict("The preview is over a day old, or other rules have changed since. Preview it again.")
-        if starting := rule.state == Rule.State.DRAFT:
-            rule.state, rule.started_at, rule.set_by = Rule.State.ACTIVE, now, actor.name
+        starting = rule.state == Rule.State.DRAFT
+        if starting:
+            rule.state = Rule.State.ACTIVE
+            rule.started_at = now
+            rule.set_by = actor.name
         else:
-            rule.state, rule.ended_at = Rule.State.ENDED, now
+            rule.state = Rule.State.ENDED
+            rule.ended_at = now
         rule.save()
         scope = {"months": rule.months, "repository": rule.repository, "process_type": rule.process_type}
         if rule.removes_copies:
@@ -162,6 +176,7 @@ def confirm_change(actor: Actor, rule: Rule) -> None:
 
 
 def abandon_change(actor: Actor, rule: Rule) -> None:
+    """Deletes a draft, or leaves in force a rule that was to end."""
     with actor.acting(Role.COMPLIANCE):
         _require_pending(rule)
         record(actor, "retention.abandon", rule.pk)

@@ -1,4 +1,8 @@
-"""When retention rules let a session go, and the sweep that deletes it then."""
+"""When retention rules let a session go, and the sweep that deletes it then.
+
+A session expires as one: not before its last log is due, by the longest rule that any of its logs could fall under.
+Any citation or label can lengthen that. Only verified evidence can rule a longer period out.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -26,10 +30,7 @@ from reviews.retention.holds import cited_as, counted_from, kept_from_expiry, mo
 from reviews.retention.models import Deletion, Rule
 from reviews.retention.registry_copies import NEVER_ASKED, REFUSED, delete_copies
 
-# When retention rules let a session go.
-#
-# A session expires as one: not before its last log is due, by the longest rule that any of its logs could fall under.
-# Any citation or label can lengthen that. Only verified evidence can rule a longer period out.
+BATCH = 500
 
 
 @dataclass(frozen=True)
@@ -88,16 +89,18 @@ def _could_apply(rule: Rule, log: Log, use: Use) -> bool:
     return _covers_repository(rule, use.repository) or _covers_repository(rule, log.repository)
 
 
-def _rules_by_use(rules: Sequence[Rule], log: Log, own: set[Use], sessions: set[Use]) -> list[list[Rule]]:
+def _rules_by_use(rules: Sequence[Rule], log: Log, own: set[Use], session_uses: set[Use]) -> list[list[Rule]]:
     """The rules for each use that the log has or could have. An empty list stands for one that no rule covers.
 
-    `sessions` are the verified uses of its session, which stand in if no evidence cites the log itself.
+    `session_uses` are the verified uses of its session, which stand in if no evidence cites the log itself.
     """
     found = [_applying(rules, use.repository or log.repository, use.process_type) for use in own]
     if log.state != Log.State.PRESENT:
         return found
     if not own:
-        found = [_applying(rules, log.repository or use.repository, use.process_type) for use in sessions or [Use()]]
+        found = [
+            _applying(rules, log.repository or use.repository, use.process_type) for use in session_uses or [Use()]
+        ]
     verified = [use for use in own if use.verified]
     if not verified:
         return [*found, list(rules)]
@@ -106,7 +109,7 @@ def _rules_by_use(rules: Sequence[Rule], log: Log, own: set[Use], sessions: set[
 
 def _deciding_rules(rules: Sequence[Rule], uses: dict[Log, set[Use]]) -> list[Rule]:
     """For one session's logs, the longest rules of each use. There are none if any use has no rule."""
-    verified = {use for own in uses.values() for use in own if use.verified}
+    verified = {use for use in set().union(*uses.values()) if use.verified}
     deciding = []
     for log, own in uses.items():
         for candidates in _rules_by_use(rules, log, own, verified):
@@ -141,11 +144,8 @@ def expiries(workspace: Workspace, logs: Collection[Log], rules: Sequence[Rule])
     return found
 
 
-BATCH = 500
-
-
 def due(workspace: Workspace, rules: Sequence[Rule], by: datetime) -> Iterator[dict[Log, Expiry]]:
-    """In batches of whole sessions, some empty, the logs that will have expired by then. Holds are not looked at."""
+    """Yields the logs that will have expired by then, in batches of whole sessions, some empty. Ignores holds."""
     if not rules:
         return
     # The extra day: on 31 August, six months back is some hour of 28 February, and all of that day is due.
@@ -159,11 +159,15 @@ def due(workspace: Workspace, rules: Sequence[Rule], by: datetime) -> Iterator[d
 
 
 def _expire(actor: Actor, candidates: Sequence[Log]) -> int:
-    """Sessions, rules and holds may have changed since the batch was read, so all are read again under the lock."""
+    """Deletes those of the candidates that are still due, and returns how many.
+
+    Sessions, rules and holds may have changed since the batch was read, so all are read again under the lock.
+    """
     workspace = actor.workspace
     finish_reading(actor.workspace, candidates)
     with actor.acting():
-        found, now = expiries(workspace, candidates, rules_in_force(workspace)), timezone.now()
+        found = expiries(workspace, candidates, rules_in_force(workspace))
+        now = timezone.now()
         kept = kept_from_expiry(workspace, list(found))
         going = {log: expiry for log, expiry in found.items() if expiry.at <= now and log not in kept}
         deleted = [_as_deleted(log, expiry) for log, expiry in going.items()]
@@ -190,13 +194,17 @@ def _as_deleted(log: Log, expiry: Expiry) -> ledger.DeletedLog:
 
 
 def sweep(job: Job) -> dict[str, int]:
-    actor, workspace, expired = job.actor, job.workspace, 0
+    """The job that deletes every expired log."""
+    actor = job.actor
+    workspace = job.workspace
+    expired = 0
     reapply_ledger(workspace)
     remove_bodies(Log.objects.of(workspace))  # what a killed sweep left undone
     _delete_copies_and_sign(actor, retry=True)
     for batch in due(workspace, rules_in_force(workspace), timezone.now()):
         job.progress(expired)
-        expired += _expire(actor, list(batch)) if batch else 0
+        if batch:
+            expired += _expire(actor, list(batch))
     job.progress(expired)
     return {"expired": expired}
 
@@ -206,6 +214,7 @@ def start_sweep(actor: Actor) -> Job:
 
 
 def sweep_if_due(workspace: Workspace) -> None:
+    """Starts a sweep if a log has expired. Otherwise only retries the copies that registries refused to delete."""
     running = jobs_of(workspace, sweep).filter(state__in=Job.UNFINISHED)
     if running.exists():
         return

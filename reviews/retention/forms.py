@@ -1,3 +1,5 @@
+"""The forms for requests, holds and retention rules. The acts check the limits."""
+
 from typing import Any
 
 from django import forms

@@ -26,13 +26,16 @@ FLOOR_MONTHS = 6
 
 
 def months_after(start: datetime, months: int = FLOOR_MONTHS) -> datetime:
-    """A month that lacks the starting day counts to its end. Otherwise a later log could go before an earlier one."""
+    """The moment so many calendar months later.
+
+    A month that lacks the starting day counts to its end. Otherwise a later log could go before an earlier one.
+    """
     end = start + relativedelta(months=months)
     return end if end.day == start.day else datetime.combine(end + timedelta(days=1), time.min, end.tzinfo)
 
 
 def _cited(*conditions: Q, **lookups: object) -> Q:
-    """By any evidence, verified or not: a hold errs towards keeping."""
+    """A condition for logs that matching evidence cites, verified or not: a hold errs towards keeping."""
     return Q(Exists(Citation.objects.filter(*conditions, log=OuterRef("pk"), **lookups)))
 
 
@@ -41,7 +44,10 @@ def _in_sessions_with(logs: QuerySet[Log], condition: Q) -> Q:
 
 
 def _in_broad_scope(hold: Hold, logs: QuerySet[Log]) -> Q:
-    """One log of a session may name the repository, and another fall within the period."""
+    """A condition for the logs within a hold's repositories and period.
+
+    One log of a session may name the repository, and another fall within the period.
+    """
     scope = Q()
     if hold.repositories:
         cited = _cited(within("statement__about__repository", hold.repositories))
@@ -56,11 +62,18 @@ def _in_broad_scope(hold: Hold, logs: QuerySet[Log]) -> Q:
 
 def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log] | None = None) -> QuerySet[Log]:
     """Every log of the sessions that these holds cover. `among` must be whole sessions."""
-    logs, citations = Log.objects.of(workspace), Citation.objects.of(workspace)
+    logs = Log.objects.of(workspace)
+    citations = Citation.objects.of(workspace)
     if among is not None:
-        logs, citations = logs.filter(pk__in=[log.pk for log in among]), citations.filter(log__in=among)
-    named = Q(digest__in={digest for hold in holds for digest in (*hold.logs, *hold.subjects)})
-    if subjects := {subject for hold in holds for subject in hold.subjects}:
+        logs = logs.filter(pk__in=[log.pk for log in among])
+        citations = citations.filter(log__in=among)
+    digests: set[str] = set()
+    subjects: set[str] = set()
+    for hold in holds:
+        digests.update(hold.logs)
+        subjects.update(hold.subjects)
+    named = Q(digest__in=digests | subjects)  # a log can be a subject too
+    if subjects:
         # Read out, since a subquery here would have every log looked at.
         cited = citations.filter(
             statement__about__subject__workspace=workspace, statement__about__subject__value__in=subjects
@@ -92,7 +105,7 @@ def _sharing_session(logs: Sequence[Log], members: Sequence[Log], ids: Collectio
 
 
 def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
-    """Those whose session a legal hold, an open review or an open incident covers."""
+    """Those of the logs whose session a legal hold, an open review or an open incident covers."""
     members = list(whole_sessions(workspace, logs))
     ids = set(covered(workspace, active_holds(workspace), members).values_list("pk", flat=True))
     ids.update(held_by_reviews(workspace, members))
@@ -118,7 +131,10 @@ def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
 
 
 def kept_from_expiry(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
-    return held(workspace, logs) | kept_for_requests(workspace, logs) if logs else set()
+    """Those of the logs that are held, or that a request needs."""
+    if not logs:
+        return set()
+    return held(workspace, logs) | kept_for_requests(workspace, logs)
 
 
 def process_citations(workspace: Workspace, logs: Collection[Log]) -> QuerySet[Citation]:
@@ -126,18 +142,20 @@ def process_citations(workspace: Workspace, logs: Collection[Log]) -> QuerySet[C
 
 
 def counted_from(workspace: Workspace, logs: Sequence[Log], *, unverified_too: bool = False) -> dict[Log, datetime]:
-    """The later of each log's end and the ends of the processes that cite it, even if their key was revoked since.
+    """When each log's floor and retention period start.
 
+    That is the later of its own end and the ends of the processes that cite it, even if their key was revoked since.
     A log with no times of its own counts from its arrival, unless a verified process dates it.
     """
     originals = cited_as(workspace, logs)
     citations = process_citations(workspace, list(originals.values())).exclude(statement__ended_at=None)
     if not unverified_too:
         citations = citations.filter(VOUCHED_FOR)
-    ends, dated = defaultdict(list), set()
-    for log_id, standing, end in citations.values_list("log", "statement__trust").annotate(Max("statement__ended_at")):
+    ends = defaultdict(list)
+    dated = set()
+    for log_id, trust, end in citations.values_list("log", "statement__trust").annotate(Max("statement__ended_at")):
         ends[log_id].append(end)
-        if standing == Statement.Trust.VERIFIED:
+        if trust == Statement.Trust.VERIFIED:
             dated.add(log_id)
     found = {}
     for log, original in originals.items():
@@ -147,26 +165,32 @@ def counted_from(workspace: Workspace, logs: Sequence[Log], *, unverified_too: b
 
 
 def kept_by(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, str | None]:
-    """For each log: "hold", "floor" (it is under six calendar months old) or None."""
-    on_hold, now = held(workspace, logs), timezone.now()
-    return {
-        log: "hold" if log in on_hold else "floor" if months_after(start) > now else None
-        for log, start in counted_from(workspace, logs).items()
-    }
+    """What keeps each log from erasure: "hold", "floor" (it is under six calendar months old) or None."""
+    on_hold = held(workspace, logs)
+    now = timezone.now()
+    keepers: dict[Log, str | None] = {}
+    for log, start in counted_from(workspace, logs).items():
+        if log in on_hold:
+            keepers[log] = "hold"
+        elif months_after(start) > now:
+            keepers[log] = "floor"
+        else:
+            keepers[log] = None
+    return keepers
 
 
-def _present(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[int, str]:
+def _stored_digests(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[int, str]:
     rows = Log.objects.of(actor.workspace).filter(pk__in=[log.pk for log in logs], state=Log.State.PRESENT)
     return dict(rows.filter(restricted=restricted).values_list("pk", "digest"))
 
 
 def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause, request: Erasure | None = None) -> int:
-    """Call under the write lock. Returns how many were not restricted before.
+    """Restricts logs from reading, and returns how many were readable. Call under the write lock.
 
     A log that only other requests restrict gets a row too, so that it stays restricted if those are withdrawn.
     """
-    readable = _present(actor, logs, restricted=False)
-    restricted = _present(actor, logs, restricted=True)
+    readable = _stored_digests(actor, logs, restricted=False)
+    restricted = _stored_digests(actor, logs, restricted=True)
     lasting = Restriction.objects.filter(Q(erasure=None) | Q(erasure=request), log__in=restricted, lifted_at=None)
     lacking = restricted.keys() - set(lasting.values_list("log", flat=True))
     Restriction.objects.bulk_create(
@@ -180,7 +204,7 @@ def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause, reques
 
 
 def lift_for_request(actor: Actor, request: Erasure) -> None:
-    """Call under the write lock. A log that is also restricted for another reason stays so."""
+    """Lifts the restrictions that a request placed, and no others. Call under the write lock."""
     in_force = Restriction.objects.of(actor.workspace).filter(lifted_at=None)
     own = in_force.filter(erasure=request)
     only_own = own.filter(~Exists(in_force.filter(log=OuterRef("log")).exclude(erasure=request)))
@@ -190,13 +214,15 @@ def lift_for_request(actor: Actor, request: Erasure) -> None:
 
 
 def restrict(actor: Actor, logs: Collection[Log]) -> int:
+    """An officer's act: restricts logs from reading. Returns how many were readable."""
     with actor.acting(Role.COMPLIANCE):
         return impose(actor, logs, Restriction.Cause.OFFICER)
 
 
 def lift(actor: Actor, logs: Collection[Log]) -> int:
+    """An officer's act: lets logs be read again. Returns how many were restricted."""
     with actor.acting(Role.COMPLIANCE):
-        if restricted := _present(actor, logs, restricted=True):
+        if restricted := _stored_digests(actor, logs, restricted=True):
             Log.objects.filter(pk__in=restricted).update(restricted=False)
             Restriction.objects.filter(log__in=restricted, lifted_at=None).update(lifted_at=timezone.now())
             record(actor, "log.unrestrict", logs=sorted(restricted.values()))

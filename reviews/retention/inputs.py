@@ -11,11 +11,13 @@ from evidence.formats.addresses import is_digest, read_digest
 from evidence.records.models import Note
 from reviews.retention.erasure.mentions import replace
 
-LONGEST_NOTE, MOST_NAMED, LONGEST_NAME = 5000, 10_000, 300
+LONGEST_NOTE = 5000
+MOST_NAMED = 10_000
+LONGEST_NAME = 300
 
 
 def words(text: str) -> list[str]:
-    """A pasted list, whatever separates it."""
+    """Splits a pasted list, whatever separates it."""
     return re.findall(r"[^\s,;\"'\ufeff]+", text)
 
 
@@ -28,6 +30,7 @@ def read_day(spelled: str) -> date:
 
 
 def read_digests(given: Iterable[str], what: str, algorithm: str = "") -> list[str]:
+    """Checks a list of digests, and returns each once. `what` names them in errors."""
     digests = list(dict.fromkeys(map(read_digest, given)))
     if len(digests) > MOST_NAMED:
         raise Invalid(f"Name up to {MOST_NAMED:,} {what}s at a time.")
@@ -51,6 +54,7 @@ def write_reason(workspace: Workspace, text: str) -> Note:
     return Note.write(workspace, read_reason(text))
 
 
+# The ground that a signed record gives if the approver gave none.
 ON_REQUEST = "Erasure request"
 # Only words on this list are kept, so that a name is left out without having to be recognised.
 VOCABULARY = """
@@ -68,14 +72,23 @@ KEPT = re.compile(
     rf"(?<![^\s(\"])(?:{CITATION}|{'|'.join(VOCABULARY.split())}|high-risk|six-month)(?=[).,:;\"]*(?:\s|$))[.,:;]?",
     re.IGNORECASE,
 )
-GAP, FILLING = "…", ' \r\n().,:;"'
+GAP = "…"
+FILLING = ' \r\n().,:;"'
 UNCITED = "A ground recorded with the request:"
 
 
 def legal_wording(text: str, terms: Sequence[str]) -> str:
-    """Citations and common legal words. Each stretch of anything else becomes an ellipsis."""
-    text, pieces, done = replace(text, terms, "?"), [], 0
+    """Reduces a ground to its citations and common legal words. Each stretch of anything else becomes an ellipsis."""
+    text = replace(text, terms, "?")
+    pieces = []
+    done = 0
     for kept in KEPT.finditer(text):
-        pieces += [GAP] * bool(text[done : kept.start()].strip(FILLING)) + [kept[0]]
+        if text[done : kept.start()].strip(FILLING):
+            pieces.append(GAP)
+        pieces.append(kept[0])
         done = kept.end()
-    return " ".join((pieces or [UNCITED]) + [GAP] * bool(text[done:].strip(FILLING)))
+    if not pieces:
+        pieces.append(UNCITED)
+    if text[done:].strip(FILLING):
+        pieces.append(GAP)
+    return " ".join(pieces)

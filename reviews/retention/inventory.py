@@ -1,4 +1,4 @@
-"""Which logs hold personal data or secrets: kinds and positions, never values."""
+"""Which logs contain personal data or secrets: kinds and positions, never values."""
 
 import time
 
@@ -33,9 +33,11 @@ def backlog(workspace: Workspace) -> int:
 
 
 def scan_new_logs(workspace: Workspace) -> None:
+    """Looks for personal data and secrets in the logs that have no inventory yet, for a limited time."""
     deadline = time.monotonic() + SECONDS_PER_RUN
     for logs in in_batches(_unscanned(workspace).filter(over_budget=""), BATCH):
-        found, over_budget = [], []
+        found = []
+        over_budget = []
         # One that is deleted since, damaged or over its budget stays among the unscanned.
         for log, outcome in analyse_each(logs, detect_in_log):
             if isinstance(outcome, Detected):

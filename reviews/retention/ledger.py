@@ -131,7 +131,8 @@ def append(workspace: Workspace, entry: Entry) -> None:
 
     Call under the write lock, and apply the entry in the same transaction. If that is lost, it is reapplied.
     """
-    folder, name = _folder(workspace), f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
+    folder = _folder(workspace)
+    name = f"{timezone.now():%Y%m%dT%H%M%S.%f}-{secrets.token_hex(4)}.json"
     superseded = _applied_among(workspace, _entry_names(f"{folder}/newest"))
     path = path_of(workspace, name)
     data = msgspec.json.encode(entry)

@@ -24,7 +24,7 @@ class Detected:
 
 
 def detect_in_log(data: bytes) -> Detected:
-    """The events are searched as one text, which costs a fraction of searching each."""
+    """Finds personal data and secrets. The events are searched as one text, which is much faster than each alone."""
     found = Detected()
     texts = [event_text(event) for event in read_log(data).events]
     event = offset = 0
@@ -52,7 +52,10 @@ def _written_out(events: Sequence[Event]) -> bytes:
 
 
 def own_opening(data: bytes, terms: Sequence[str]) -> tuple[int, bytes]:
-    """Its number of events, and those events. It runs to the first mention of a term or else to the first reply."""
+    """A log's opening: how many events it has, and those events as bytes.
+
+    It runs to the first mention of a term, or else to the first reply.
+    """
     events = _conversation(data)
     mentions = (n for n, event in enumerate(events, 1) if mentions_any(event_text(event), terms))
     replies = (n for n, event in enumerate(events, 1) if event.kind == EventKind.REPLY)
@@ -61,18 +64,19 @@ def own_opening(data: bytes, terms: Sequence[str]) -> tuple[int, bytes]:
 
 
 def openings(data: bytes, counts: Collection[int]) -> dict[int, bytes]:
-    """Its first events, for each of these numbers of them."""
+    """For each of the counts, that many of a log's first events as bytes."""
     events = _conversation(data)
     return {count: _written_out(events[:count]) for count in counts}
 
 
 # Anything shorter could be the same in two logs by chance.
-SHORTEST_CALL_ID, SHORTEST_UNTIMED_TEXT = 16, 40
+SHORTEST_CALL_ID = 16
+SHORTEST_UNTIMED_TEXT = 40
 
 
 @dataclass(frozen=True)
 class Ties:
-    """Hashes of a log's content."""
+    """Hashes of a log's content, which show whether two logs are of one session."""
 
     # Its events with their times, as a snapshot or fork repeats them, and its calls' ids, as a hook log does.
     events: frozenset[str] = frozenset()

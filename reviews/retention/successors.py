@@ -1,4 +1,4 @@
-"""Knowing a later snapshot or fork of an erased session, which repeats its text under a new digest.
+"""Restricting a later snapshot or fork of an erased session, which repeats its text under a new digest.
 
 Most join that session. One whose ids an erasure has blanked is known by the keyed hash of its id. A fork may have no id
 in common, but it opens with the same events at the same times.
@@ -84,13 +84,14 @@ def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None
 
 
 def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, PreparedLog]) -> list[Log]:
+    """Those of the new logs that continue or repeat an erased session, apart from redacted copies."""
     names = {log: {mark(name) for name in (log.claimed_id, log.parent_id) if name} for log in logs}
     erased = _erased(actor.workspace).filter(session_mark__in=set().union(*names.values()))
     known = set(erased.values_list("session_mark", flat=True))
     erased_openings = _erased_openings(actor.workspace, {log.started_at for log in logs if log.started_at})
 
     def may_be_fork(log: Log) -> bool:
-        """An opening that was not read, say since the other log was erased only a moment ago, is left to an officer."""
+        """Also true if its opening was not read, say since the other log was erased only a moment ago."""
         own = prepared[log.digest].openings
         alike = erased_openings[log.started_at] if log.started_at else set()
         return any(count not in own or own[count] == erased_mark for count, erased_mark in alike)
@@ -104,6 +105,7 @@ def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, Prepared
 
 
 def restrict_repeats(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, PreparedLog]) -> None:
+    """Restricts the new logs that repeat an erased session, and tells the officers. Runs in their import."""
     found = repeating(actor, logs, prepared)
     if count := impose(Actor.portal(actor.workspace), found, Restriction.Cause.REPEAT):
         for log in found:

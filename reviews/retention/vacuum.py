@@ -1,4 +1,4 @@
-"""PostgreSQL keeps a blanked value in dead rows, statistics and its write-ahead log until they are rewritten.
+"""Clearing blanked names from PostgreSQL's dead rows, statistics and write-ahead log.
 
 A rewrite shuts every reader out of its table, and the gate reads these tables. So only a small one is rewritten while
 the portal serves. A large one is vacuumed, which locks nobody out but can leave bytes in its files' free space. Its
@@ -27,6 +27,7 @@ SELECT count(*) FROM pg_stat_activity
 
 
 def note_residue(workspace: Workspace, model: type[models.Model]) -> None:
+    """Notes that a name was blanked in this model's table, for `purge`."""
     Residue.objects.create(workspace=workspace, table=model._meta.db_table)
 
 
@@ -52,7 +53,7 @@ def _run_when_free(statement: str) -> None:
 
 
 def _vacuum(table: str, *, any_size: bool) -> bool:
-    """True if the table was rewritten."""
+    """Vacuums a table, and returns whether it was also rewritten."""
     with connection.cursor() as cursor:
         size = cursor.execute("SELECT pg_total_relation_size(%s)", [table]).fetchone()[0]
     rewrites = any_size or size <= SMALL_TABLE_BYTES
@@ -62,7 +63,7 @@ def _vacuum(table: str, *, any_size: bool) -> bool:
 
 
 def _clean(rows: models.QuerySet[Residue], *, any_size: bool) -> list[str]:
-    """Returns the tables that it dealt with."""
+    """Vacuums the tables of these rows once no transaction can see their dead rows. Returns their names."""
     residue = dict(rows.values_list("pk", "table"))
     if not residue:
         return []
@@ -84,7 +85,7 @@ def _clean(rows: models.QuerySet[Residue], *, any_size: bool) -> list[str]:
 
 
 def purge() -> bool:
-    """Tables are shared, so this is for every workspace. False if one was busy: the next call tries again."""
+    """Clears blanked names from the tables, which all workspaces share. False if one was busy: try again."""
     sweep_scratch()
     try:
         _clean(Residue.objects.filter(vacuumed=False), any_size=False)

@@ -22,12 +22,14 @@ from reviews.retention.erasure.executions import events_rows, unlogged_texts
 from reviews.retention.erasure.mentions import Closeness, Passage, leaves, list_passages, passages_in
 from reviews.retention.models import AbstractItem, Erasure, Item
 
-PREVIEWED, PREVIEW_CONTEXT, EXPORT_CONTEXT = 50, 80, 200
+PREVIEWED = 50
+PREVIEW_CONTEXT = 80
+EXPORT_CONTEXT = 200
 HEADER = ("Log", "Session ended", "Repository", "Event", "Passage")
 
 
 def read_passages(actor: Actor, erasure: Erasure, log: Log) -> list[Passage]:
-    """An officer may read these even in a restricted log, in order to decide on it."""
+    """The passages of a log that mention the person. An officer may read them even if it is restricted."""
     actor.require(Role.COMPLIANCE)
     found = analyse(log, list_passages, erasure.mentions, PREVIEW_CONTEXT, tuple(Closeness), PREVIEWED)
     record(actor, "log.read", log.digest, request=erasure.pk)
@@ -50,7 +52,7 @@ def read_event_passages(actor: Actor, erasure: Erasure, execution: Execution) ->
 
 
 def _exported_matches(item: AbstractItem) -> set[Closeness]:
-    """A name that only resembles the person's is left out, unless the item was included for that very match."""
+    """The kinds of match to export. A mere resemblance counts only if the item was included for that."""
     if item.source in (Item.Source.VARIANT, Item.Source.FRAGMENT):
         return {Closeness.WHOLE, Closeness(item.source)}
     return {Closeness.WHOLE}
@@ -85,6 +87,7 @@ def _is_current(erasure: Erasure, digests: Collection[str]) -> bool:
 
 
 def export(job: Job) -> None:
+    """The job that writes an access request's passages as CSV."""
     erasure = Erasure.objects.of(job.workspace).get(pk=job.arguments["access"])
     items = list(_included(erasure).select_related("log").order_by("log__dated_at"))
     digests = [item.log.digest for item in items]
@@ -100,7 +103,7 @@ def export(job: Job) -> None:
 
 
 def current_export(erasure: Erasure) -> JobFile | None:
-    """Never one that was made for other choices than the request has now."""
+    """The request's export, unless it was made for other choices than the request has now."""
     file = erasure.exports().last()
     return file if file and _is_current(erasure, file.logs) else None
 

@@ -21,11 +21,10 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.records.logs import analyse
-from evidence.records.models import Log, Note
+from evidence.records.models import ERASED, Log, Note
 from reviews.retention import ledger
 from reviews.retention.deletion import destroy
 from reviews.retention.erasure.mentions import replace
-from reviews.retention.erasure.names import ERASED
 from reviews.retention.erasure.preview import Preview, is_large, preview, recount
 from reviews.retention.erasure.redaction import KINDS, redact
 from reviews.retention.erasure.search import (
@@ -45,7 +44,8 @@ from reviews.retention.inputs import legal_wording, read_digests, read_reason, w
 from reviews.retention.models import Erasure, Item, Restriction
 
 State = Erasure.State
-MOST_EXTRA_MONTHS, OLDEST_REQUEST = 2, timedelta(days=3650)
+MOST_EXTRA_MONTHS = 2
+OLDEST_REQUEST = timedelta(days=3650)
 REMINDER = timedelta(days=7)
 # A choice to redact is tried at once, for this many logs. The rest are tried when the request runs.
 TRIED_REDACTIONS = 10
@@ -56,7 +56,7 @@ FOR_SESSION = (Item.Source.SESSION, Item.Source.CLAIM)
 
 @contextlib.contextmanager
 def changing(actor: Actor, erasure: Erasure, *states: State) -> Iterator[None]:
-    """The frame of an act on a request that is in one of these states."""
+    """Takes the write lock as a compliance officer, and refuses unless the request is in one of these states."""
     with actor.acting(Role.COMPLIANCE):
         erasure.refresh_from_db()
         if erasure.state not in states:
@@ -84,6 +84,7 @@ def _pick(erasure: Erasure, logs: Sequence[Log]) -> None:
 
 
 def _start_count(actor: Actor, erasure: Erasure) -> None:
+    """Discards the totals, has a job count a large request again, and saves the request."""
     erasure.tally_json = {}
     if erasure.kind == Erasure.Kind.ERASURE and is_large(erasure):
         erasure.job = start_job(actor, f"Count for request {erasure.pk}", recount, erasure=erasure.pk)
@@ -104,9 +105,11 @@ def propose(
     received_on: date | None = None,
     identity_confirmed: bool = False,
 ) -> Erasure:
-    """Deletes nothing."""
+    """Opens a request, and starts its search if it needs one. Deletes nothing."""
     actor.require(Role.COMPLIANCE)
-    terms, picked, today = read_terms(mentions), _find_logs(actor, logs), timezone.now().date()
+    terms = read_terms(mentions)
+    picked = _find_logs(actor, logs)
+    today = timezone.now().date()
     if not terms and (kind == Erasure.Kind.ACCESS or not logs):
         raise Invalid("Give the person's names or addresses to search for. An erasure can name logs instead.")
     if received_on and not today - OLDEST_REQUEST <= received_on <= today + timedelta(days=1):  # east of UTC
@@ -136,7 +139,7 @@ def propose(
 
 
 def search_again(actor: Actor, erasure: Erasure) -> None:
-    """Choices already made are kept."""
+    """Runs the search again. Choices already made are kept."""
     with changing(actor, erasure, State.SEARCHING, State.PROPOSED):
         if not erasure.mentions and erasure.state == State.PROPOSED:
             raise Conflict("This request names logs, and has nothing to search for.")
@@ -171,7 +174,10 @@ def choose(
     add: Sequence[str] = (),
     everything: str = "",
 ) -> None:
-    """`choices` gives erase, redact or keep, by digest or execution id. `everything` gives one for all other logs."""
+    """Saves what the author wants done with each log and execution.
+
+    `choices` gives erase, redact or keep, by digest or execution id. `everything` gives one for all other logs.
+    """
     actor.require(Role.COMPLIANCE)
     _require_author(actor, erasure)
     kinds = erasure.redacted_kinds if redacted_kinds is None else sorted(set(redacted_kinds))
@@ -226,7 +232,8 @@ def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date
             erasure.revision += 1
         earlier = erasure.keep_ground
         erasure.keep_ground = write_reason(actor.workspace, replace(read_reason(ground), erasure.mentions, ERASED))
-        erasure.review_on, erasure.review_reminded = review_on, False
+        erasure.review_on = review_on
+        erasure.review_reminded = False
         if erasure.state == State.PROPOSED and erasure.tally is None:  # a count under way is of the earlier revision
             _start_count(actor, erasure)
         erasure.save()
@@ -236,7 +243,7 @@ def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date
 
 
 def restrict_logs(actor: Actor, erasure: Erasure) -> int:
-    """Every stored log of the request, but those kept as perhaps somebody else's. Returns how many were readable."""
+    """Restricts the request's logs, but not those kept as perhaps somebody else's. Returns how many were readable."""
     actor.require(Role.COMPLIANCE)
     stored = erasure.items.filter(log__state=Log.State.PRESENT)
     restricted = 0
@@ -247,6 +254,7 @@ def restrict_logs(actor: Actor, erasure: Erasure) -> int:
 
 
 def _add_to_note(actor: Actor, earlier: Note | None, text: str) -> Note:
+    """Returns a note with the earlier note's text and this text, and destroys the earlier one."""
     latest = write_reason(actor.workspace, text)
     if earlier is None:
         return latest
@@ -256,11 +264,13 @@ def _add_to_note(actor: Actor, earlier: Note | None, text: str) -> Note:
 
 
 def extend(actor: Actor, erasure: Erasure, months: int, reason: str) -> None:
+    """Moves the deadline."""
     with changing(actor, erasure, State.SEARCHING, State.PROPOSED):
         if not 0 < months <= MOST_EXTRA_MONTHS - erasure.extra_months:
             raise Invalid(f"A deadline can be extended by {MOST_EXTRA_MONTHS} months in all.")
         erasure.extension_reason = _add_to_note(actor, erasure.extension_reason, reason)
-        erasure.extra_months, erasure.reminded = erasure.extra_months + months, False
+        erasure.extra_months += months
+        erasure.reminded = False
         erasure.save()
         record(actor, "erasure.extend", erasure.pk, due_on=erasure.due_on)
 
@@ -297,7 +307,7 @@ def approve(
 
 
 def _take_ground(actor: Actor, erasure: Erasure, ground: str) -> None:
-    """A ground counts only for the approval that gives it. An earlier one stays on record."""
+    """Notes this approval's legal ground, if any. An earlier one stays on record, but no longer counts."""
     erasure.cited_ground = ""
     if not ground.strip():
         return
@@ -325,6 +335,7 @@ def resume(actor: Actor, erasure: Erasure) -> None:
 
 
 def mark_incomplete(job: Job) -> None:
+    """Runs when an erasure's job has failed."""
     Erasure.objects.filter(job=job, state=State.RUNNING).update(state=State.INCOMPLETE)
 
 
@@ -347,7 +358,8 @@ def check_again(actor: Actor, erasure: Erasure) -> None:
 
 def close(actor: Actor, erasure: Erasure, *, answered: bool = False) -> None:
     """Withdraws a request, or ends an access request that was answered. Its terms, reasons and export are destroyed."""
-    with changing(actor, erasure, State.PROPOSED, *([] if answered else [State.SEARCHING, State.INCOMPLETE])):
+    states = [State.PROPOSED] if answered else [State.PROPOSED, State.SEARCHING, State.INCOMPLETE]
+    with changing(actor, erasure, *states):
         if erasure.state == State.INCOMPLETE and not erasure.waiting:
             raise Conflict("This request has been approved, and is being carried out.")
         if answered and erasure.kind != Erasure.Kind.ACCESS:
@@ -367,8 +379,9 @@ def close(actor: Actor, erasure: Erasure, *, answered: bool = False) -> None:
 
 
 def remind(workspace: Workspace) -> None:
-    """Once for each deadline, a week before it, and once on each review date."""
-    requests, today = Erasure.objects.of(workspace), timezone.now().date()
+    """Tells the officers a week before each deadline, and on each review date."""
+    requests = Erasure.objects.of(workspace)
+    today = timezone.now().date()
     for erasure in requests.filter(reminded=False, waiting=False, returned_at=None).exclude(state__in=Erasure.CLOSED):
         if erasure.due_on - REMINDER <= today:
             with writing(workspace):

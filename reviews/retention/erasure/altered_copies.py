@@ -55,6 +55,7 @@ def _candidates(workspace: Workspace, logs: Sequence[Log]) -> list[tuple[Log, Co
 
 
 def find_altered_copies(workspace: Workspace, logs: Sequence[Log]) -> AlteredCopies:
+    """The files that stand at these logs' cited places with other bytes, and are taken for copies of them."""
     candidates = _candidates(workspace, logs)
     known = Log.objects.of(workspace).filter(digest__in={copy.digest for _, copy in candidates})
     others = {log.digest: log for log in known}

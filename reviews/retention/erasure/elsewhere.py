@@ -27,8 +27,7 @@ from evidence.records.models import Copy, Envelope, Log, Note, Origin, Repositor
 from evidence.records.repositories import forget_unnamed_repositories
 from evidence.runtime.models import Execution
 from reviews.retention import ledger
-from reviews.retention.erasure import executions as runtime
-from reviews.retention.erasure.executions import unheld
+from reviews.retention.erasure.executions import erase_events, unheld
 from reviews.retention.erasure.mentions import Closeness, MentionFinder, find
 from reviews.retention.erasure.names import blank_names, named_columns, named_components
 from reviews.retention.holds import held
@@ -43,7 +42,7 @@ TEXT_FIELDS = (models.TextField, models.JSONField)
 INLINE_ARTIFACT = re.compile(rb'"(?:data|content)"\s*:\s*"([\w+/=\\-]+)"')
 
 
-def _count(finder: MentionFinder, rows: models.QuerySet[Any, Any]) -> int:
+def _count_mentioning(finder: MentionFinder, rows: models.QuerySet[Any, Any]) -> int:
     return sum(bool(finder.counts(" | ".join(filter(None, row)).encode())) for row in rows.iterator(200))
 
 
@@ -64,10 +63,12 @@ def _signed_statements(workspace: Workspace, terms: Sequence[str]) -> tuple[int,
     return len(first) + sum(1 for _ in found), list(envelopes.values_list("digest", flat=True))
 
 
-def labels(erasure: Erasure) -> int:
+def _count_labels(erasure: Erasure) -> int:
     """How many owner labels, paths and addresses outside the request mention the person, as a home folder does."""
-    workspace, finder, items = erasure.workspace, MentionFinder(erasure.mentions), erasure.items.all()
-    strays = [digest for listed in items.exclude(strays=[]).values_list("strays", flat=True) for digest in listed]
+    workspace = erasure.workspace
+    finder = MentionFinder(erasure.mentions)
+    items = erasure.items.all()
+    strays = list(itertools.chain.from_iterable(items.exclude(strays=[]).values_list("strays", flat=True)))
     logs = Log.objects.of(workspace).filter(state=Log.State.PRESENT).filter(erasure.lacks())
     copies = Copy.objects.of(workspace).filter(erasure.lacks("log__digest", "digest")).exclude(digest__in=strays)
     texts = (
@@ -75,7 +76,7 @@ def labels(erasure: Erasure) -> int:
         copies.values_list("path"),
         Origin.objects.of(workspace).values_list("url"),
     )
-    return sum(_count(finder, rows) for rows in texts)
+    return sum(_count_mentioning(finder, rows) for rows in texts)
 
 
 def other_records(workspace: Workspace, terms: Sequence[str]) -> Iterator[tuple[str, int]]:
@@ -87,7 +88,7 @@ def other_records(workspace: Workspace, terms: Sequence[str]) -> Iterator[tuple[
             names = [field.name for field in fields if not field.choices and field.name not in ("blob", "external_id")]
             if names:
                 rows = model.objects.of(workspace).values_list(*(Cast(name, models.TextField()) for name in names))
-                yield f"{capfirst(model._meta.verbose_name)} records", _count(finder, rows)
+                yield f"{capfirst(model._meta.verbose_name)} records", _count_mentioning(finder, rows)
 
 
 # The trail's action for a job's stored file that mentioned the person.
@@ -130,7 +131,7 @@ def _finished_files(erasure: Erasure) -> QuerySet[JobFile]:
 
 
 def _stored_files(erasure: Erasure, files: QuerySet[JobFile]) -> Iterator[Trace]:
-    """Exports, reports and saved searches. One stays if it holds a held log's text."""
+    """Exports, reports and saved searches. One stays if it has a held log's text."""
     workspace = erasure.workspace
     finder = MentionFinder(erasure.mentions)
     for file in files.iterator(10):
@@ -151,7 +152,8 @@ def files_since_search(erasure: Erasure) -> list[str]:
 
 def _notes(erasure: Erasure) -> tuple[list[Trace], int]:
     """Other notes that mention the person: those that have served their purpose, and how many are still needed."""
-    holds, requests = Hold.objects.of(erasure.workspace), Erasure.objects.of(erasure.workspace)
+    holds = Hold.objects.of(erasure.workspace)
+    requests = Erasure.objects.of(erasure.workspace)
     needed = set(holds.filter(released_at=None).values_list("reason", flat=True))
     for ids in requests.exclude(state__in=Erasure.CLOSED).values_list(
         "terms", "reason", "extension_reason", "floor_ground", "keep_ground"
@@ -198,7 +200,7 @@ def find_traces(erasure: Erasure, survey: Survey, *, approved_only: bool = False
     staying = dict(other_records(workspace, terms)) | {
         Staying.COMPONENTS: components_kept,
         Staying.COLUMNS: columns_kept,
-        Staying.LABELS: labels(erasure),
+        Staying.LABELS: _count_labels(erasure),
         Staying.NOTES: needed_notes,
         Staying.FILES: len(files) + len(notes) - len(blobs),
     }
@@ -226,5 +228,5 @@ def remove_traces(actor: Actor, entry: ledger.Entry) -> None:
     if entry.log_columns.get("repository") and forget_unnamed_repositories(workspace):
         note_residue(workspace, Repository)
     if executions := unheld(workspace, list(Execution.objects.of(workspace).filter(pk__in=entry.executions))):
-        runtime.erase_events(actor, executions)
+        erase_events(actor, executions)
         note_residue(workspace, Execution)

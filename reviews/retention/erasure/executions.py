@@ -28,7 +28,7 @@ UNSEALED_BLANKS = {"external_id": "", "agent_name": "(erased)", "agent_version":
 
 
 def unlogged_texts(executions: QuerySet[Execution]) -> Iterator[tuple[UUID, int, bytes]]:
-    """All that erasure can take from them, as JSON: each piece with its execution's id and its delivery's, or 0."""
+    """Yields all that erasure can take from executions: the execution's id, the delivery's id or 0, and JSON text."""
     unsealed = executions.filter(log=None, erased_at=None).values_list("pk", *UNSEALED_BLANKS)
     for pk, *texts in unsealed.iterator():
         yield pk, 0, msgspec.json.encode(texts)
@@ -41,7 +41,7 @@ def unlogged_texts(executions: QuerySet[Execution]) -> Iterator[tuple[UUID, int,
 
 
 def _erase(workspace: Workspace, executions: QuerySet[Execution]) -> int:
-    """Returns how many events went."""
+    """Destroys the executions' stored events, and returns how many there were."""
     locked = list(executions.select_for_update().order_by("pk").values_list("pk", flat=True))
     deliveries = Delivery.objects.filter(execution__in=locked).exclude(key=None)
     erased = sum(deliveries.values_list("count", flat=True))
@@ -54,7 +54,10 @@ def _close(executions: QuerySet[Execution]) -> None:
 
 
 def erase_events(actor: Actor, executions: Sequence[Execution]) -> int:
-    """An unsealed execution ends there. A sealed one keeps its log and loses its late events. Returns their number."""
+    """Erases events that are in no log, and returns their number.
+
+    An unsealed execution ends there. A sealed one keeps its log and loses its late events.
+    """
     with actor.acting():
         chosen = Execution.objects.of(actor.workspace).filter(pk__in=[execution.pk for execution in executions])
         erased = _erase(actor.workspace, chosen)
@@ -68,7 +71,7 @@ def erase_events(actor: Actor, executions: Sequence[Execution]) -> int:
 
 
 def erase_with_logs(actor: Actor, logs: Sequence[Log]) -> None:
-    """Late events, the external id and what its replays say of it go with the log."""
+    """For logs that are being deleted, erases their executions' late events, external ids and replay notes."""
     if ids := [log.pk for log in logs if log.claimed_id.startswith("execution-")]:
         executions = Execution.objects.of(actor.workspace).filter(log__in=ids)
         _erase(actor.workspace, executions)
@@ -79,21 +82,29 @@ def erase_with_logs(actor: Actor, logs: Sequence[Log]) -> None:
 def _will_be_held(execution: Execution, hold: Hold) -> bool:
     """Whether the hold will cover the log that an unsealed execution becomes."""
     subject = subject_of(execution, "")
+    if subject.value in hold.subjects:
+        return True
     in_repository = matches(subject.repository, hold.repositories or [EVERYTHING])
-    in_period = (hold.first_day or date.min) <= execution.heard_at.date() and execution.started_at.date() <= (
-        hold.last_day or date.max
-    )
-    return subject.value in hold.subjects or (hold.is_broad and in_repository and in_period)
+    ends_after_start = execution.heard_at.date() >= (hold.first_day or date.min)
+    starts_before_end = execution.started_at.date() <= (hold.last_day or date.max)
+    return hold.is_broad and in_repository and ends_after_start and starts_before_end
 
 
 def unheld(workspace: Workspace, executions: Sequence[Execution]) -> list[Execution]:
-    kept = held(workspace, [execution.log for execution in executions if execution.log])
+    """Those of the executions that no hold covers."""
+    held_logs = held(workspace, [execution.log for execution in executions if execution.log])
     holds = active_holds(workspace)
-    return [e for e in executions if not (e.log in kept if e.log else any(_will_be_held(e, hold) for hold in holds))]
+
+    def is_held(execution: Execution) -> bool:
+        if execution.log:
+            return execution.log in held_logs
+        return any(_will_be_held(execution, hold) for hold in holds)
+
+    return [execution for execution in executions if not is_held(execution)]
 
 
 def _search(erasure: Erasure) -> list[EventsItem]:
-    """Unsaved items. Search the logs afterwards, to catch an execution that is sealed meanwhile."""
+    """Unsaved items for the executions that mention the person. Search logs afterwards: one may be sealed meanwhile."""
     finder = MentionFinder(erasure.mentions)
     hits: dict[UUID, list[Found]] = {}
     last_deliveries: dict[UUID, int] = {}
@@ -102,15 +113,15 @@ def _search(erasure: Erasure) -> list[EventsItem]:
         if found := finder.search(text):
             hits.setdefault(execution_id, []).append(found)
     items = []
-    for execution_id, founds in hits.items():
-        source = Closeness.closest(found.closest for found in founds).value
+    for execution_id, results in hits.items():
+        source = Closeness.closest(found.closest for found in results).value
         item = EventsItem(
             workspace=erasure.workspace,
             erasure=erasure,
             execution_id=execution_id,
             source=source,
             choice=EventsItem.default_for(source),
-            matches=sum(found.count for found in founds),
+            matches=sum(found.count for found in results),
             last_delivery=last_deliveries[execution_id],
         )
         items.append(item)
@@ -118,7 +129,7 @@ def _search(erasure: Erasure) -> list[EventsItem]:
 
 
 def list_events(erasure: Erasure) -> None:
-    """Choices already made are kept. Events that have been sealed into a log since leave the list."""
+    """Adds the executions that mention the person to the request. Choices stay, and those sealed since leave."""
     items = _search(erasure)
     erasure.events.filter(erased=False).exclude(execution__in=[item.execution_id for item in items]).delete()
     refreshed = ["matches", "last_delivery", "erased"]
@@ -128,7 +139,7 @@ def list_events(erasure: Erasure) -> None:
 
 
 def list_late_events(erasure: Erasure) -> None:
-    """Those that came after the search. They stay, and make the request come back for a decision."""
+    """Adds those that came after the search. They stay, and make the request come back for a decision."""
     items = [item for item in _search(erasure) if item.choice == EventsItem.Choice.ERASE]
     for item in items:
         item.kept = EventsItem.Kept.LATE
@@ -137,6 +148,8 @@ def list_late_events(erasure: Erasure) -> None:
 
 @dataclass
 class EventsRow:
+    """An execution in a request, with what keeps it now."""
+
     item: EventsItem
     # "hold" or "floor", as things stand.
     kept_by: str | None
@@ -154,7 +167,7 @@ class EventsRow:
 
     @property
     def fate(self) -> str:
-        """As for a log."""
+        """One of the values of `preview.Row.fate`."""
         item = self.item
         if self.is_gone:
             return "erased" if item.erased else "gone"
@@ -166,7 +179,7 @@ class EventsRow:
 
 
 def events_rows(erasure: Erasure, chosen: QuerySet[EventsItem] | None = None) -> list[EventsRow]:
-    """The floor counts from when the portal last heard from the execution."""
+    """The rows of a request's executions. The floor counts from when the portal last heard from each."""
     items = list((erasure.events.all() if chosen is None else chosen).select_related("execution__log").order_by("pk"))
     if not items:
         return []
@@ -182,6 +195,9 @@ def events_rows(erasure: Erasure, chosen: QuerySet[EventsItem] | None = None) ->
         has_changed = last_delivery != item.last_delivery or (execution.log is not None and not last_delivery)
         row = EventsRow(item, None, floor_ends, has_changed)
         if not row.is_gone:
-            row.kept_by = "hold" if execution not in free else "floor" if floor_ends > timezone.now() else None
+            if execution not in free:
+                row.kept_by = "hold"
+            elif floor_ends > timezone.now():
+                row.kept_by = "floor"
         rows.append(row)
     return rows

@@ -1,4 +1,4 @@
-"""A person's names and addresses, in text and in logs."""
+"""Finding a person's names and addresses in text and in logs, however they are escaped or spelled."""
 
 import enum
 import functools
@@ -57,8 +57,10 @@ HYPHENS = "-\u2010\u2011\u2013"
 PIECE = re.compile(r"(?P<gap>(?<=[\w,.]) (?=\w))|.", re.DOTALL)
 WORD = re.compile(rf"[^\W_{APOSTROPHES}]+")
 ASCII_RUN = re.compile("[a-z0-9]+")
-MOST_RUNS, LONGEST_RUN = 3, 40
-SHORTEST_TELLING_RUN, RARE_ENOUGH = 4, 9
+MOST_RUNS = 3
+LONGEST_RUN = 40
+SHORTEST_TELLING_RUN = 4
+RARE_ENOUGH = 9
 # Scripts that put no spaces between words, beside the wide ones of East Asia: Thai, Lao, Burmese and Khmer.
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 
@@ -105,7 +107,7 @@ class Spelling:
         return re.compile("".join(map(self._piece_pattern, PIECE.finditer(self.folded))))
 
     def signs(self) -> list[str]:
-        """Patterns for raw bytes, of which a log that holds this spelling matches one, unless it escapes ASCII."""
+        """Patterns for raw bytes, of which a log that has this spelling matches one, unless it escapes ASCII."""
         runs = ASCII_RUN.findall(self.folded)[:MOST_RUNS]
         if not runs:
             letter = (self.longest_word or self.folded)[0]
@@ -123,8 +125,10 @@ class Spelling:
 
 @functools.lru_cache(maxsize=4)
 def _spellings(terms: tuple[str, ...]) -> tuple[Spelling, ...]:
-    given = [Spelling(term, fold(term), is_variant=False) for term in terms if term]
-    return (*given, *(Spelling(term, variant, is_variant=True) for term in terms for variant in variants(term)))
+    spellings = [Spelling(term, fold(term), is_variant=False) for term in terms if term]
+    for term in terms:
+        spellings += [Spelling(term, variant, is_variant=True) for variant in variants(term)]
+    return tuple(spellings)
 
 
 @functools.lru_cache(maxsize=8)
@@ -152,11 +156,17 @@ def _runs_on(edge: str, beyond: str, joiners: str) -> bool:
 
 
 def _is_whole(match: re.Match[str]) -> bool:
-    """Mary-Ann Smith is not Ann Smith, and jo.ann@example.com is not ann@example.com."""
-    found, text = match[0], match.string
+    """Whether a match is whole words: Mary-Ann Smith is not Ann Smith, nor jo.ann@example.com ann@example.com."""
+    found = match[0]
+    text = match.string
     before = text[max(match.start() - 2, 0) : match.start()][::-1]
     after = text[match.end() : match.end() + 2]
-    joiners = ".-_" if "@" in found else HYPHENS if " " in found else ""
+    if "@" in found:
+        joiners = ".-_"
+    elif " " in found:
+        joiners = HYPHENS
+    else:
+        joiners = ""
     return not _runs_on(found[0], before, joiners) and not _runs_on(found[-1], after, joiners)
 
 
@@ -176,7 +186,7 @@ def _might_mention(text: str, spellings: Sequence[Spelling]) -> bool:
 
 
 def _blanked(text: str) -> str:
-    """Without its images and the marks of an earlier redaction, and with everything else in its place."""
+    """The text with NULs in place of its images and of earlier redactions' marks, so that positions stay."""
     return IMAGE.sub(lambda image: "\0" * len(image[0]), text).replace(REDACTED, "\0" * len(REDACTED))
 
 
@@ -257,7 +267,7 @@ class Found:
 
 
 def search_log(data: bytes, terms: Sequence[str], is_suspect: Callable[[bytes], bool] = bool) -> Found | None:
-    """`is_suspect` can rule records out before they are looked at closely."""
+    """The mentions in a log, or None. `is_suspect` can rule records out before they are looked at closely."""
     counts: Counter[str] = Counter()
     kinds: set[Closeness] = set()
     places = 0
@@ -273,7 +283,7 @@ def search_log(data: bytes, terms: Sequence[str], is_suspect: Callable[[bytes], 
 
 @functools.lru_cache(maxsize=8)
 def _signs(terms: tuple[str, ...], thread: int) -> hyperscan.Database:
-    """Compiling takes longer than a small search, and a database serves one thread."""
+    """The patterns that rule raw bytes in or out. Cached, as compiling is slow; a database serves one thread."""
     signs = {sign for spelling in _spellings(terms) for sign in spelling.signs()}
     signs.update(ESCAPED_ASCII)
     signs.update(rf"[a-z0-9][&\\]*{way}" for character in UNSEEN for way in ways_to_write(character))
@@ -302,7 +312,9 @@ def search_suspect_records(data: bytes, terms: Sequence[str]) -> Found | None:
 
 
 def replace(text: str, terms: Sequence[str], mark: str = REDACTED) -> str:
-    pieces, done = [], 0
+    """The text with the mark in place of each mention."""
+    pieces = []
+    done = 0
     for start, end in locate(text, terms):
         pieces += [text[done:start], mark]
         done = end
@@ -313,7 +325,8 @@ def leaves(value: Any) -> Iterator[str]:
     """Every key and plain value in parsed JSON."""
     waiting = [value]
     while waiting:
-        if isinstance(value := waiting.pop(), dict):
+        value = waiting.pop()
+        if isinstance(value, dict):
             waiting += reversed([part for pair in value.items() for part in pair])
         elif isinstance(value, list):
             waiting += reversed(value)
@@ -360,6 +373,10 @@ def passages_in(
         return
     text = mask_secrets(text)
     for start, end in locate(text, terms, closeness):
-        before = "…" * (start > context) + text[max(start - context, 0) : start]
-        after = text[end : end + context] + "…" * (end + context < len(text))
+        before = text[max(start - context, 0) : start]
+        if start > context:
+            before = "…" + before
+        after = text[end : end + context]
+        if end + context < len(text):
+            after += "…"
         yield Passage(None, before, text[start:end], after)

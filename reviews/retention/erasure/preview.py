@@ -26,6 +26,8 @@ BASIS_BYTES = 6
 
 @dataclass
 class Row:
+    """A log in a request, with what keeps it now or how it was deleted."""
+
     item: Item
     # "hold" or "floor", as things stand.
     kept_by: str | None
@@ -39,11 +41,13 @@ class Row:
 
     @property
     def is_ours(self) -> bool:
+        """Whether this request deleted the log."""
         return self.deletion is not None and self.deletion.erasure_id == self.item.erasure_id
 
     @property
     def is_outstanding(self) -> bool:
-        item, deletion = self.item, self.deletion
+        item = self.item
+        deletion = self.deletion
         if deletion and (deletion.erasure_id or deletion.cause != Deletion.Cause.RETENTION):
             return False
         return item.choice != Item.Choice.KEEP and item.kept != Item.Kept.UNREDACTABLE
@@ -70,7 +74,8 @@ class Row:
 
 def rows(erasure: Erasure, items: Sequence[Item]) -> list[Row]:
     logs = [item.log for item in items]
-    keepers, starts = kept_by(erasure.workspace, logs), counted_from(erasure.workspace, logs)
+    keepers = kept_by(erasure.workspace, logs)
+    starts = counted_from(erasure.workspace, logs)
     records = Deletion.objects.filter(log__in=logs).select_related("record").defer("record__body")
     deletions = {deletion.log_id: deletion for deletion in records}
     redactions = Redaction.objects.of(erasure.workspace).filter(original__in=[log.digest for log in logs])
@@ -88,7 +93,7 @@ def rows(erasure: Erasure, items: Sequence[Item]) -> list[Row]:
 
 
 def _all_rows(erasure: Erasure, shown: Sequence[Row]) -> Iterator[Row]:
-    """Rows that are on show are not worked out again, so that the totals and the basis agree with them."""
+    """Every row of the request. Those in `shown` are reused, so that the totals and the basis agree with them."""
     known = {row.item.pk: row for row in shown}
     for batch in in_batches(erasure.items.select_related("log"), 1000, "log_id"):
         others = [item for item in batch if item.pk not in known]
@@ -117,7 +122,7 @@ class Preview:
 
 
 def preview(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[EventsRow] | None = None) -> Preview:
-    """Looks at every log of the request."""
+    """Works out the preview, from every log and execution of the request."""
     found = Preview(new_files=files_since_search(erasure))
     fingerprint = hashlib.sha256(canonical([str(erasure.uuid), str(erasure.returned_at), erasure.redacted_kinds]))
     for row in _all_rows(erasure, shown):
@@ -174,6 +179,7 @@ def keep_tally(erasure: Erasure) -> None:
 
 
 def recount(job: Job) -> None:
+    """The job that counts a large request."""
     keep_tally(Erasure.objects.of(job.workspace).get(pk=job.arguments["erasure"]))
 
 

@@ -14,14 +14,15 @@ from reviews.retention.erasure.mentions import IMAGE, REDACTED, VALUE, leaves, m
 KINDS = PERSONAL_KINDS | {"secret": "Secret"}
 SURROGATE = re.compile("[\ud800-\udfff]")
 # Detected values are searched for like terms, and a shorter one would match all over.
-SHORTEST_VALUE, LONGEST_VALUE = 6, 1000
+SHORTEST_VALUE = 6
+LONGEST_VALUE = 1000
 
 
 def kind_of(detected: str) -> str:
     return detected if detected in PERSONAL_KINDS else "secret"
 
 
-def _holds_json(text: str) -> bool:
+def _is_json(text: str) -> bool:
     try:
         return text.lstrip()[:1] in ("{", "[") and json.loads(text) is not None
     except (ValueError, RecursionError):
@@ -35,7 +36,7 @@ def _redact_json(text: str, terms: Sequence[str], depth: int = 1) -> str:
             return value[0]
         if value[1] is None:
             return f'"{REDACTED}"'
-        nested = depth < DEEPEST_ESCAPING and _holds_json(plain)
+        nested = depth < DEEPEST_ESCAPING and _is_json(plain)
         redacted = _redact_json(plain, terms, depth + 1) if nested else replace(plain, terms)
         if redacted == plain:
             return value[0]
@@ -45,10 +46,12 @@ def _redact_json(text: str, terms: Sequence[str], depth: int = 1) -> str:
 
 
 def _redact(data: bytes, terms: Sequence[str]) -> bytes:
-    """Record by record: an unreadable one is plain text, in which a quotation mark means nothing."""
-    pieces, done = [], 0
+    """Replaces the terms record by record. An unreadable record is plain text, where quotation marks mean nothing."""
+    pieces = []
+    done = 0
     for record in read_records(data):
-        start, text = data.index(record.raw, done), record.raw.decode(errors="surrogateescape")
+        start = data.index(record.raw, done)
+        text = record.raw.decode(errors="surrogateescape")
         if record.value is None:
             text = replace(text, terms)
         elif search_log(record.raw, terms):
@@ -70,6 +73,7 @@ def _detected_values(data: bytes, kinds: Collection[str]) -> list[str]:
 
 
 def _shape(data: bytes) -> tuple:
+    """What redaction must not change."""
     session = read_log(data)
     return session.format, [(event.kind, event.at, event.pair, event.images) for event in session.events]
 
@@ -81,7 +85,7 @@ def redact(data: bytes, terms: Sequence[str], kinds: Collection[str] = ()) -> by
     if terms and search_log(copy, terms):
         raise Invalid("The text stands where it cannot be replaced, such as inside a signed envelope.")
     if copy == data:
-        raise Invalid("It holds none of the text that would be replaced.")
+        raise Invalid("It has none of the text that would be replaced.")
     if _shape(copy) != _shape(data):
         raise Invalid("The text is also part of the log's own structure, which replacing it would break.")
     return copy

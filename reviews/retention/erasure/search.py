@@ -1,4 +1,9 @@
-"""Which logs a request concerns."""
+"""Finding the logs that a request concerns, and searching again when a request that had to wait can go on.
+
+A session is erased as one, so a request lists the other logs of each session that it erases a log of. A session id is
+only a claim. So such a log goes by default only if more ties it to the session: its content agrees with a log that
+goes, or one verified statement cites both.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -30,10 +35,7 @@ from reviews.retention.erasure.preview import keep_tally, rows
 from reviews.retention.log_analysis import Ties, ties_of
 from reviews.retention.models import Erasure, Item, Redaction, Survey
 
-# A session is erased as one, so a request lists the other logs of each session that it erases a log of.
-#
-# A session id is only a claim. So such a log goes by default only if more ties it to the session: its content agrees
-# with a log that goes, or one verified statement cites both.
+State = Erasure.State
 
 
 def logs_to_erase(erasure: Erasure) -> QuerySet[Log]:
@@ -82,13 +84,14 @@ def session_items(erasure: Erasure, going: QuerySet[Log] | Sequence[Log]) -> lis
     unlisted = unlisted_session_logs(erasure, going).exclude(pk__in=going.values("pk"))
     items = []
     for sessions in batches(list(unlisted.values_list("session", flat=True).distinct())):
-        members: dict[int, tuple[list[Log], list[Log]]] = defaultdict(lambda: ([], []))
+        going_by_session = defaultdict(list)
+        others_by_session = defaultdict(list)
         for log in going.filter(session__in=sessions):
-            members[log.session_id][0].append(log)
+            going_by_session[log.session_id].append(log)
         for log in unlisted.filter(session__in=sessions):
-            members[log.session_id][1].append(log)
-        for own, others in members.values():
-            tied = _tied(own, others)
+            others_by_session[log.session_id].append(log)
+        for session, others in others_by_session.items():
+            tied = _tied(going_by_session[session], others)
             for log in others:
                 source = Item.Source.SESSION if log in tied else Item.Source.CLAIM
                 items.append(Item(workspace=erasure.workspace, log=log, source=source, choice=Item.default_for(source)))
@@ -111,12 +114,14 @@ def keep_rest_of_sessions(erasure: Erasure, spared: Sequence[str], decided: Sequ
 
 
 def mentions_of(pk: int) -> list[str]:
+    """A request's terms. Workers read them with this, so that no name is a task's argument."""
     return Erasure.objects.get(pk=pk).mentions
 
 
 def mentioning(
     erasure: Erasure, logs: QuerySet[Log], damaged: list[Log], progress: Callable[[int, int], None] | None = None
 ) -> Iterator[tuple[Log, Found]]:
+    """Yields those of the logs that mention the person. Those that cannot be read are added to `damaged`."""
     terms = StoredTerms(mentions_of, erasure.pk, MentionFinder)
     hits = (log for log, _ in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged))
     for log, found in analyse_each(hits, search_suspect_records, erasure.mentions):
@@ -129,7 +134,7 @@ def mentioning(
 
 
 def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) -> None:
-    """With their altered copies. One that is a log in its own right is an item too, with its own holds."""
+    """Adds logs to the request, with their altered copies. A copy that is a log itself gets its own item."""
     workspace = erasure.workspace
     altered = find_altered_copies(workspace, list(matches) if erasure.kind == Erasure.Kind.ERASURE else [])
     choice = Item.default_for(source)
@@ -143,11 +148,14 @@ def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) ->
         if log not in matches
     ]
     for item in (*items, *copies):
-        item.workspace, item.erasure = workspace, erasure
+        item.workspace = workspace
+        item.erasure = erasure
     Item.objects.bulk_create(items, update_conflicts=True, unique_fields=["erasure", "log"], update_fields=["matches"])
     Item.objects.bulk_create(copies, ignore_conflicts=True)
     if source == Item.Source.MENTION:  # found as an altered copy first
-        erasure.items.filter(log__in=matches, source=Item.Source.ALTERED).update(source=source, choice="erase")
+        erasure.items.filter(log__in=matches, source=Item.Source.ALTERED).update(
+            source=source, choice=Item.Choice.ERASE
+        )
 
 
 def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
@@ -158,6 +166,7 @@ def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
 
 
 def announce(actor: Actor, erasure: Erasure) -> None:
+    """Records that a request is proposed, and tells the officers if it needs an approval."""
     record(actor, "erasure.propose", erasure.pk, kind=erasure.kind, logs=erasure.items.count())
     if erasure.kind == Erasure.Kind.ERASURE:
         if erasure.returned_at:
@@ -179,7 +188,8 @@ def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Survey:
         for closeness in Closeness:
             if matches := {log: found.count for log, found in batch if found.closest == closeness}:
                 add_items(erasure, matches, Item.Source(closeness))
-        seen.update(term for _, found in batch for term in found.counts)
+        for _, found in batch:
+            seen.update(found.counts)
     survey = Survey(
         searched=logs.filter(state=Log.State.PRESENT, received_at__lte=started).count() - len(damaged),
         absent=logs.filter(state__in=Log.ABSENT, cited=True).count(),
@@ -194,10 +204,12 @@ def _search_for_names(job: Job, erasure: Erasure, started: datetime) -> Survey:
 
 
 def search(job: Job) -> None:
+    """The job that finds a request's logs, and then proposes it."""
     actor = job.actor
     searching = Erasure.objects.of(job.workspace).filter(job=job, state=Erasure.State.SEARCHING)
     with actor.acting():  # so that every log that arrived before this moment has been committed
-        erasure, started = searching.first(), timezone.now()
+        erasure = searching.first()
+        started = timezone.now()
     if erasure is None:
         return
     survey = _search_for_names(job, erasure, started) if erasure.mentions else Survey()
@@ -213,11 +225,8 @@ def search(job: Job) -> None:
             announce(actor, erasure)
 
 
-State = Erasure.State
-
-
 def start_search(actor: Actor, erasure: Erasure) -> None:
-    """Call under the write lock."""
+    """Starts the job that searches. Call under the write lock."""
     erasure.state = State.SEARCHING
     erasure.job = start_job(actor, f"Search for request {erasure.pk}", search)
     erasure.revision += 1
@@ -240,7 +249,7 @@ def _can_go_on(erasure: Erasure) -> bool:
 
 
 def reopen(actor: Actor, erasure: Erasure) -> None:
-    """Call under the write lock. The terms, dates and choices stay, and the search runs again."""
+    """Searches again for a request that waited. Its terms, dates and choices stay. Call under the write lock."""
     erasure.items.filter(kept=Item.Kept.LATE).delete()  # the search lists them in their own right
     for items in (erasure.items, erasure.events):
         items.exclude(kept=Item.Kept.UNREDACTABLE).update(kept="", approved=False)
@@ -272,6 +281,6 @@ def return_waiting_now(job: Job) -> None:
 
 
 def start_returning(actor: Actor) -> None:
-    """After an act that may have freed logs, so that no request waits for the schedule."""
+    """Starts a job for `return_waiting`, after an act that may have freed logs."""
     if _waiting(actor.workspace).exists():
         start_job(actor, "Check the requests that wait", return_waiting_now)

@@ -12,7 +12,8 @@ from apeportal.core.text import INVISIBLE
 from apeportal.errors import Invalid
 from evidence.formats.matching import fold, unescape
 
-MOST_TERMS, LONGEST_TERM = 100, 300
+MOST_TERMS = 100
+LONGEST_TERM = 300
 ADDRESS = re.compile(r"\(?(?:mailto:)?([^\s<>()\",:@]{1,64}@[^\s<>()\",@]{1,255}\.\w+)\)?")
 AROUND_A_NAME = ' \xa0\ufeff,<>"\u201c\u201d\u2022'
 APOSTROPHES = "'`\xb4\u02bc\u2018\u2019"
@@ -24,13 +25,13 @@ PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ":
 
 
 def split_pasted(text: str) -> list[str]:
-    """Spreadsheet cells, a list with semicolons, or `Ann Smith <ann@example.com>`. A comma can be part of a name."""
+    """Splits spreadsheet cells, a list with semicolons, or `Ann Smith <ann@example.com>`. Commas can be in a name."""
     parts = (part for cell in re.split(r"[\t;\r\n]", text) for part in ADDRESS.split(cell))
     return [term for part in parts if (term := part.strip(AROUND_A_NAME))]
 
 
 def read_terms(given: Iterable[str]) -> list[str]:
-    """Without the marks that come along when a name is pasted, which would make it match nothing."""
+    """Checks the terms, and drops the invisible marks that come with a pasted name and would make it match nothing."""
     lines = (line for term in given for line in term.splitlines())
     cleaned = (" ".join(line.split()).strip("\ufeff\u200b\u200e\u200f\u202a\u202c ") for line in lines)
     terms = list(dict.fromkeys(filter(None, cleaned)))
@@ -45,7 +46,7 @@ def read_terms(given: Iterable[str]) -> list[str]:
 
 
 def _without_accents(name: str) -> str:
-    """Only in the Latin script: elsewhere a mark makes another letter."""
+    """Drops accents, but only in the Latin script: elsewhere a mark makes another letter."""
     parts = unicodedata.normalize("NFD", name.translate(PLAIN_LETTERS))
     return unicodedata.normalize("NFC", re.sub("(?<=[a-z])[\u0300-\u036f]+", "", parts))
 
@@ -141,7 +142,7 @@ def layers(text: str) -> Iterator[tuple[str, re.Pattern[str] | None]]:
 
 
 def trace(text: str, pattern: re.Pattern[str], origins: array) -> array:
-    """`origins` has a position for each character of the text, and for its end. Returns those of the next layer."""
+    """Maps the next layer's characters to their places in the first text. `origins` is that map for this layer."""
     traced = array("I")
     done = 0
     for escape in pattern.finditer(text):

@@ -1,4 +1,7 @@
-"""Running an approved erasure. Each step commits on its own and is safe to repeat, so a killed run can be resumed."""
+"""Carrying out an approved erasure. Start reading at `carry_out`.
+
+Each step commits on its own and is safe to repeat, so a killed run can be resumed.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -53,16 +56,23 @@ from reviews.retention.successors import Marks, marks_of
 from reviews.retention.vacuum import note_residue, purge
 
 REDACTION = portal_predicate("redaction")
+State = Erasure.State
+# An OCI registry never shows that it has cleaned up, so asking has to end.
+CLEAN_UP_WATCHED = timedelta(days=30)
+# The logs that are deleted in one transaction, under one check of the holds.
+BATCH = 200
+Progress = Callable[[int, int], None]
 
 
 def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
-    """False if the log cannot be redacted. Safe to repeat."""
+    """Stores a redacted copy of a log, with a signed link to it. False if it cannot be redacted. Safe to repeat."""
     workspace = actor.workspace
     try:
         data = analyse(log, redact, erasure.mentions, erasure.redacted_kinds)
     except (Invalid, NotFound, Damaged, OverBudget):
         return False
-    copy, redactions = prepare_log(data), Redaction.objects.of(workspace)
+    copy = prepare_log(data)
+    redactions = Redaction.objects.of(workspace)
     if Log.objects.of(workspace).filter(digest=copy.digest, state__in=Log.DELETED).exists():
         return False
     if not mentions_any(log.repository, erasure.mentions):
@@ -77,7 +87,8 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
                 "redacted": {"sha256": copy.digest},
             }
             subjects = [Resource("", {"sha256": digest}) for digest in (log.digest, copy.digest)]
-            statement, first = issue(workspace, REDACTION, subjects, predicate), cited_as(workspace, [log])[log]
+            statement = issue(workspace, REDACTION, subjects, predicate)
+            first = cited_as(workspace, [log])[log]
             redactions.create(
                 workspace=workspace, original=log.digest, copy=copy.digest, first=first.digest, statement=statement
             )
@@ -87,16 +98,8 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
     return True
 
 
-State = Erasure.State
-# An OCI registry never shows that it has cleaned up, so asking has to end.
-CLEAN_UP_WATCHED = timedelta(days=30)
-# The logs that are deleted in one transaction, under one check of the holds.
-BATCH = 200
-Progress = Callable[[int, int], None]
-
-
 def _why_kept(erasure: Erasure, keeper: str | None) -> str:
-    """For an approved log, which a hold or new evidence can still keep."""
+    """Why an approved log must stay after all, or "". A legal ground overrides the floor, but never a hold."""
     if keeper == Item.Kept.FLOOR and erasure.cited_ground:
         return ""
     return keeper or ""
@@ -108,7 +111,7 @@ def _still_to_delete(erasure: Erasure) -> QuerySet[Item]:
 
 
 def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
-    """A copy is committed before its original is deleted, so that no crash loses both."""
+    """Stores the redacted copies. Each is committed before its original is deleted, so that no crash loses both."""
     for item, keeper in zip(items, kept_by(actor.workspace, [item.log for item in items]).values(), strict=True):
         if not _why_kept(erasure, keeper) and not store_redacted_copy(actor, erasure, item.log):
             with actor.acting():
@@ -117,6 +120,7 @@ def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
 
 
 def _named_in_paths(erasure: Erasure, items: Sequence[Item]) -> set[str]:
+    """The digests of the logs and altered copies that lie at a path which mentions the person."""
     digests = [digest for item in items for digest in (item.log.digest, *item.strays)]
     paths = Copy.objects.of(erasure.workspace).filter(digest__in=digests).values_list("digest", "path")
     overwritten = Drift.objects.of(erasure.workspace).filter(expected__in=digests).values_list("expected", "path")
@@ -175,7 +179,7 @@ def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
 
 
 def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
-    """Nobody has approved deleting a log that arrived after the preview."""
+    """Lists and restricts the logs that arrived after the search, since nobody has approved deleting them."""
     late = dict.fromkeys(other_snapshots(erasure), 0)
     if erasure.mentions:
         arrived = Log.objects.of(actor.workspace).filter(received_at__gt=erasure.searched_at or erasure.created_at)
@@ -184,37 +188,39 @@ def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
     stays = {"source": Item.Source.LATE, "choice": Item.Choice.KEEP, "kept": Item.Kept.LATE}
     with actor.acting():
         Item.objects.bulk_create(
-            Item(workspace=actor.workspace, erasure=erasure, log=log, matches=n, **stays) for log, n in late.items()
+            Item(workspace=actor.workspace, erasure=erasure, log=log, matches=count, **stays)
+            for log, count in late.items()
         )
         impose(actor, late, Restriction.Cause.REQUEST)
 
 
 def _shares(erasure: Erasure, rows: QuerySet[Item] | QuerySet[Deletion]) -> Iterator[Json]:
-    """The rows, cut into ranges of their logs' ids."""
+    """Cuts the rows into ranges of their logs' ids, one for each worker's turn."""
     for ids in batches(rows.order_by("log").values_list("log", flat=True).iterator(), settings.PART_SIZE):
         yield {"erasure": erasure.pk, "logs": [ids[0], ids[-1]], "count": len(ids)}
 
 
 def erase_share(actor: Actor, share: Json) -> int:
-    """One worker's part of the portal's own copies."""
+    """Deletes one share of the request's logs in the portal. Runs on any worker."""
     erasure = Erasure.objects.get(pk=share["erasure"])
     while batch := list(_still_to_delete(erasure).filter(log__id__range=share["logs"])[:BATCH]):
         _erase_batch(actor, erasure, batch)
     return share["count"]
 
 
-def _unsettled() -> Q:
-    """Deletions whose copies outside the portal are worth asking about."""
+def _worth_asking() -> Q:
+    """A condition for deletions whose copies outside the portal are worth asking about."""
     return NEVER_ASKED | REFUSED | (PENDING & Q(erasure__ran_at__gt=timezone.now() - CLEAN_UP_WATCHED))
 
 
 def erase_share_outside(actor: Actor, share: Json) -> None:
-    """One worker's part of the copies in registries."""
+    """Deletes one share of the copies in registries. Runs on any worker."""
     deletions = Deletion.objects.filter(erasure=share["erasure"], log__id__range=share["logs"])
-    delete_copies(actor, deletions if share["settled_too"] else deletions.filter(_unsettled()))
+    delete_copies(actor, deletions if share["settled_too"] else deletions.filter(_worth_asking()))
 
 
 def _erase_events(actor: Actor, erasure: Erasure) -> None:
+    """Erases the approved execution events, unless they have changed or something keeps them now."""
     approved = erasure.outstanding_events().filter(approved=True)
     with actor.acting():
         executions = Execution.objects.filter(pk__in=approved.values("execution"))
@@ -253,10 +259,11 @@ def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None
         Erasure.objects.filter(pk=erasure.pk).update(state=erasure.state, survey_json=msgspec.to_builtins(survey))
 
 
-def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
+def _erase_outside_and_sign(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
+    """Deletes the copies in registries, vacuums, signs and concludes. `settled_too` asks about every copy again."""
     deletions = erasure.deletions.all()
     remove_bodies(Log.objects.filter(pk__in=deletions.values("log")))
-    shares = _shares(erasure, deletions if settled_too else deletions.filter(_unsettled()))
+    shares = _shares(erasure, deletions if settled_too else deletions.filter(_worth_asking()))
     for _ in spread(actor, erase_share_outside, (share | {"settled_too": settled_too} for share in shares)):
         pass
     purged = purge()
@@ -270,7 +277,7 @@ def _finish(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
 
 
 def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
-    """Call under the write lock. A request that waits keeps its terms, for the next round."""
+    """Leaves the request done or incomplete. One that waits keeps its terms. Call under the write lock."""
     waiting = bool(erasure.reason.key) and is_unfinished(erasure)
     if not waiting and erasure.reason.key:
         destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs()))
@@ -297,13 +304,14 @@ def _run(actor: Actor, pk: int, progress: Progress = lambda done, total: None, *
             erasure = Erasure.objects.get(pk=pk)
             if erasure.ran_at is None and erasure.state in (State.RUNNING, State.INCOMPLETE):
                 _erase_in_portal(actor, erasure, progress)
-            _finish(actor, erasure, settled_too=settled_too)
+            _erase_outside_and_sign(actor, erasure, settled_too=settled_too)
         except Exception:
             Erasure.objects.filter(pk=pk, state=State.RUNNING).update(state=State.INCOMPLETE)
             raise
 
 
 def carry_out(job: Job) -> None:
+    """The job that runs an approved erasure, or retries one."""
     _run(job.actor, job.arguments["erasure"], job.progress, settled_too=True)
     if job.arguments.get("retry"):
         return_waiting(job.workspace)
@@ -315,8 +323,8 @@ def follow_up(workspace: Workspace) -> None:
     reapply_ledger(workspace)
     remove_bodies(Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log")))
     erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
-    unsettled = erased.filter(_unsettled())
-    waiting = Q(state=State.INCOMPLETE) | Q(pk__in=unsettled.values("erasure")) & ~Q(state=State.RUNNING)
+    worth_asking = erased.filter(_worth_asking())
+    waiting = Q(state=State.INCOMPLETE) | Q(pk__in=worth_asking.values("erasure")) & ~Q(state=State.RUNNING)
     # One that kept killing its worker would do so here too. It waits for an officer to retry it.
     given_up = Q(job__error=GIVEN_UP)
     for pk in Erasure.objects.of(workspace).filter(waiting).exclude(given_up).values_list("pk", flat=True):
@@ -324,7 +332,7 @@ def follow_up(workspace: Workspace) -> None:
             _run(actor, pk)
         except (Refusal, OSError) as error:
             describe_crash(f"Erasure request {pk}", error)
-    delete_copies(actor, unsettled.filter(erasure=None))
+    delete_copies(actor, worth_asking.filter(erasure=None))
     sign_deletions(actor, Deletion.objects.of(workspace).filter(erasure=None))
     purge()
     return_waiting(workspace)

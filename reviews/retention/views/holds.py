@@ -28,6 +28,7 @@ from reviews.retention.actions import (
 )
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.expiry import expiries, rules_in_force
+from reviews.retention.filters import HOLD_STATES, DeletionFilter, HoldFilter, InventoryFilter, RestrictionFilter
 from reviews.retention.forms import NewHold, NewRule, Release
 from reviews.retention.holds import covered, held, kept_for_requests, lift, restrict
 from reviews.retention.inventory import backlog
@@ -44,16 +45,15 @@ def log_table(request: HttpRequest, actor: Actor, logs: QuerySet[Log]) -> dict[s
 @page(*READERS)
 def holds(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Hold.objects.of(actor.workspace).select_related("reason")
-    if state := request.GET.get("state"):
-        rows = rows.filter(released_at__isnull=state == "active")
+    rows = HoldFilter(request.GET, rows).matching()
     found = listing(request, rows, {"placed": "placed_at", "number": "id"}, "-placed")
-    context = {"page": found, "states": ("active", "released"), "may_hold": actor.may(*HOLDERS)}
+    context = {"page": found, "states": HOLD_STATES, "may_hold": actor.may(*HOLDERS)}
     return render(request, "retention/holds.html", context)
 
 
 @page(*HOLDERS)
 def new_hold(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """Other pages link here with `?logs=`, `?subjects=` or `?repositories=`."""
+    """The form for a hold. Other pages link here with `?logs=`, `?subjects=` or `?repositories=`."""
     form = NewHold(request.POST or None, initial=request.GET.dict())
     if hold := submitted(form, partial(place_hold, actor)):
         messages.success(request, "The hold is in force.")
@@ -80,7 +80,7 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 @page(*READERS)
 def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    """Loaded after the hold's page, since a repository or a period can take a look at every log."""
+    """The logs that a hold covers. Loaded after its page, since a broad hold can take a look at every log."""
     logs = covered(actor.workspace, [Hold.objects.of(actor.workspace).find(pk=pk)])
     counts = logs.aggregate(
         sessions=Count("session", distinct=True, filter=~Q(state__in=Log.ABSENT)),
@@ -89,7 +89,7 @@ def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     return render(request, "retention/held_logs.html", log_table(request, actor, logs) | counts)
 
 
-ACTS = {"preview": preview_change, "confirm": confirm_change, "abandon": abandon_change}
+RULE_ACTS = {"preview": preview_change, "confirm": confirm_change, "abandon": abandon_change}
 
 
 @page(*OVERSEERS)
@@ -110,7 +110,7 @@ def rules(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(*OVERSEERS)
 def one_rule(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     rule = Rule.objects.of(actor.workspace).find(pk=pk)
-    if act := ACTS.get(request.POST.get("act", "")):
+    if act := RULE_ACTS.get(request.POST.get("act", "")):
         try:
             act(actor, rule)
         except Refusal as refusal:
@@ -121,7 +121,7 @@ def one_rule(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     return render(request, "retention/rule.html", {"rule": rule, "job": job, **log_table(request, actor, listed)})
 
 
-def _found(inventory: Inventory | None) -> list[tuple[str, int, int]]:
+def _detected_kinds(inventory: Inventory | None) -> list[tuple[str, int, int]]:
     """Each kind's name and count, and the first event that has it."""
     if inventory is None:
         return []
@@ -130,11 +130,15 @@ def _found(inventory: Inventory | None) -> list[tuple[str, int, int]]:
 
 
 @page(*READERS)
-def standing(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
-    """A part of the session page."""
-    workspace, log = actor.workspace, find_log(actor.workspace, digest)
+def log_panel(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """The part of a log's page that says what keeps it, when it expires and whether it is restricted."""
+    workspace = actor.workspace
+    log = find_log(actor.workspace, digest)
     if request.method == "POST":
-        (lift if request.POST.get("act") == "lift" else restrict)(actor, [log])
+        if request.POST.get("act") == "lift":
+            lift(actor, [log])
+        else:
+            restrict(actor, [log])
         return redirect("restricted-logs") if request.POST.get("from") == "list" else redirect(log)
     redactions = Redaction.objects.of(workspace).select_related("statement")
     context = {
@@ -145,7 +149,7 @@ def standing(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "held": bool(held(workspace, [log])),
         "requested": bool(kept_for_requests(workspace, [log])),
         "expiry": expiries(workspace, [log], rules_in_force(workspace)).get(log),
-        "found": _found(Inventory.objects.filter(log=log).first()),
+        "found": _detected_kinds(Inventory.objects.filter(log=log).first()),
         "may_hold": actor.may(*HOLDERS),
     }
     return render(request, "retention/standing.html", context)
@@ -154,17 +158,15 @@ def standing(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 @page(*OVERSEERS)
 def deleted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Deletion.objects.of(actor.workspace).select_related("log", "record").defer("record__body")
-    if (state := request.GET.get("state")) in Log.DELETED:
-        rows = rows.filter(log__state=state)
+    rows = DeletionFilter(request.GET, rows).matching()
     found = long_listing(request, actor.workspace, rows, {"deleted": F("id")}, "-deleted")
-    return render(request, "retention/deleted.html", {"page": found, "states": [str(s) for s in Log.DELETED]})
+    return render(request, "retention/deleted.html", {"page": found, "states": [str(state) for state in Log.DELETED]})
 
 
 @page(*OVERSEERS)
 def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Restriction.objects.of(actor.workspace).filter(lifted_at=None, log__restricted=True).select_related("log")
-    if (cause := request.GET.get("cause")) in Restriction.Cause.values:
-        rows = rows.filter(cause=cause)
+    rows = RestrictionFilter(request.GET, rows).matching()
     rows = rows.exclude(Exists(rows.filter(log=OuterRef("log"), pk__lt=OuterRef("pk"))))  # each log once
     found = long_listing(request, actor.workspace, rows, {"since": F("id")}, "-since")
     return render(request, "retention/restricted.html", {"page": found, "causes": Restriction.Cause.values})
@@ -172,12 +174,12 @@ def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*OVERSEERS)
 def personal_data(request: HttpRequest, actor: Actor) -> HttpResponse:
-    kind = request.GET.get("kind", "")
-    rows = Inventory.objects.of(actor.workspace).filter(kinds__overlap=[kind] if kind in KINDS else list(KINDS))
+    rows = Inventory.objects.of(actor.workspace).filter(kinds__overlap=list(KINDS))
+    rows = InventoryFilter(request.GET, rows).matching()
     found = listing(request, rows.select_related("log"), {"arrived": "log_id"}, "-arrived")
     context = {
         "page": found,
-        "rows": [(inventory.log, _found(inventory)) for inventory in found.rows],
+        "rows": [(inventory.log, _detected_kinds(inventory)) for inventory in found.rows],
         "kinds": KINDS,
         "unscanned": backlog(actor.workspace),
     }

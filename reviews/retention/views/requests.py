@@ -1,3 +1,5 @@
+"""The pages for requests for erasure and access."""
+
 import contextlib
 import itertools
 from collections.abc import Iterable
@@ -25,6 +27,7 @@ from reviews.retention.erasure.executions import events_rows
 from reviews.retention.erasure.letter import write_letter
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.erasure.search import other_snapshots
+from reviews.retention.filters import ErasureFilter
 from reviews.retention.forms import Approval, Extension, Keeping, Proposal
 from reviews.retention.models import Erasure, Item
 
@@ -45,16 +48,14 @@ def _find(actor: Actor, pk: int) -> Erasure:
 
 @page(Role.COMPLIANCE)
 def requests(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """Other pages link here as `?logs=DIGEST`, which opens the form."""
+    """The list of requests. With `?new` or `?logs=DIGEST`, the form for a new one."""
     if request.POST or "logs" in request.GET or "new" in request.GET:
         form = Proposal(request.POST or None, initial={"logs": request.GET.get("logs")})
         if erasure := submitted(form, partial(actions.propose, actor)):
             return redirect(erasure)
         return render(request, "retention/request_new.html", {"form": form})
     rows = Erasure.objects.of(actor.workspace).select_related("author")
-    for name, values in (("state", Erasure.State.values), ("kind", Erasure.Kind.values)):
-        if request.GET.get(name) in values:
-            rows = rows.filter(**{name: request.GET[name]})
+    rows = ErasureFilter(request.GET, rows).matching()
     found = listing(request, rows, {"number": "id", "received": "received_on", "state": "state"}, "-number")
     context = {"page": found, "states": Erasure.State.values, "kinds": Erasure.Kind.values}
     return render(request, "retention/requests.html", context)
@@ -76,7 +77,7 @@ def _overwritten(erasure: Erasure, choices: dict[str, str], kinds: list[str] | N
 
 
 def _choose(request: HttpRequest, actor: Actor, erasure: Erasure) -> str:
-    """A page with scripts sends each choice by itself, as it is made."""
+    """Saves the choices in the form. A page with scripts sends each by itself, as it is made."""
     sent = request.POST
     everything = sent.get("everything", "")
     choices = {name.removeprefix("log-"): sent.get(name, "") for name in sent if name.startswith("log-")}
@@ -97,7 +98,7 @@ def _save_choice(request: HttpRequest, actor: Actor, erasure: Erasure) -> HttpRe
 
 
 def _act(request: HttpRequest, actor: Actor, erasure: Erasure, act: str) -> str:
-    """Returns what to tell the officer."""
+    """Does what a button without a form of its own asks for, and returns what to tell the officer."""
     match act:
         case "choose":
             return _choose(request, actor, erasure)
@@ -131,6 +132,7 @@ def _sessions(actor: Actor, rows: list[preview.Row]) -> list[SessionRows]:
 
 
 def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, Any]:
+    """The context for a request's logs, executions and totals."""
     items = erasure.items.prefetch_related("log__session")
     sorts = {"session": F("log__session"), "matches": F("matches")}
     found = long_listing(request, actor.workspace, items, sorts, "session")
