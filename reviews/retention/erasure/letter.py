@@ -49,18 +49,24 @@ def _in_plain_words(counts: dict[str, int], words: dict[str, str]) -> list[tuple
     return list(plain.items())
 
 
+def _kept_by_reason(fates: Counter[str], *, is_open: bool) -> dict[str, int]:
+    kept = {}
+    if not is_open:
+        kept[NOT_ERASED] = sum(fates[fate] for fate in UNFINISHED)
+    for fate, reason in REASONS.items():
+        if is_open or fate not in UNFINISHED:
+            kept[reason] = fates[fate]
+    return {reason: count for reason, count in kept.items() if count}
+
+
 def write_letter(erasure: Erasure) -> str:
-    """Plain text for the officer to address and send. It says how things stand now."""
+    """The letter as plain text, for the officer to address and send. It says how things stand now."""
     if erasure.kind != Erasure.Kind.ERASURE or erasure.receipt is None:
         raise Conflict("The letter is written once an erasure has run.")
     found = preview(erasure)
     is_open = erasure.state not in Erasure.CLOSED
-    kept: Counter[str] = Counter()
-    if not is_open:
-        kept[NOT_ERASED] = sum(found.fates[fate] for fate in UNFINISHED)
-    for fate, reason in REASONS.items():
-        if is_open or fate not in UNFINISHED:
-            kept[reason] = found.fates[fate]
+    kept_logs = _kept_by_reason(found.log_fates, is_open=is_open)
+    kept_events = _kept_by_reason(found.event_fates, is_open=is_open)
     outcomes: Counter[str] = Counter()
     for (_, outcome), count in found.copies.items():
         outcomes[outcome] += count
@@ -69,9 +75,11 @@ def write_letter(erasure: Erasure) -> str:
         "today": timezone.now(),
         "is_open": is_open,
         "will_go_on": is_open and bool(erasure.reason.key),
-        "fates": dict(found.fates),
-        "kept": list((+kept).items()),
-        "kept_count": kept.total(),
+        "fates": dict(found.log_fates),
+        "event_fates": dict(found.event_fates),
+        "kept_logs": list(kept_logs.items()),
+        "kept_events": list(kept_events.items()),
+        "kept_count": sum(kept_logs.values()) + sum(kept_events.values()),
         "floor_ends": found.floor_ends and date.fromisoformat(found.floor_ends),
         "went": _in_plain_words(erasure.went, dict(WENT.items())),
         "stays": _in_plain_words(erasure.survey.staying or {}, dict(STAYS.items())),

@@ -114,7 +114,9 @@ class Preview:
     events: dict[str | None, list[int]] = field(default_factory=dict)
     # The blobs of stored files that are to go, and that are newer than the search.
     new_files: list[str] = field(default_factory=list)
-    fates: Counter[str] = field(default_factory=Counter)
+    # By fate, how many logs have it, and how many executions.
+    log_fates: Counter[str] = field(default_factory=Counter)
+    event_fates: Counter[str] = field(default_factory=Counter)
     floor_ends: str = ""
     # By place and outcome, the copies of what has been deleted.
     copies: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -127,7 +129,7 @@ def preview(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[
     fingerprint = hashlib.sha256(canonical([str(erasure.uuid), str(erasure.returned_at), erasure.redacted_kinds]))
     for row in _all_rows(erasure, shown):
         item = row.item
-        found.fates[str(row.fate)] += 1
+        found.log_fates[str(row.fate)] += 1
         if row.is_outstanding:
             found.items.setdefault(row.kept_by, []).append(item.pk)
             if row.kept_by != Item.Kept.HOLD:
@@ -139,7 +141,7 @@ def preview(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[
             if row.deletion.record:
                 found.records.add(row.deletion.record.digest)
     for events in events_rows(erasure) if shown_events is None else shown_events:
-        found.fates[str(events.fate)] += 1
+        found.event_fates[str(events.fate)] += 1
         if events.fate == Item.Kept.FLOOR:
             found.floor_ends = max(found.floor_ends, str(events.floor_ends.date()))
         if events.is_outstanding:
@@ -162,7 +164,7 @@ def count(erasure: Erasure, shown: Sequence[Row] = (), shown_events: Sequence[Ev
         basis=found.basis,
         held=[] if erasure.approver_id else found.items.get(Item.Kept.HOLD, []),
         held_events=[] if erasure.approver_id else found.events.get(Item.Kept.HOLD, []),
-        fates=dict(found.fates),
+        fates=dict(found.log_fates + found.event_fates),
         new_files=len(found.new_files),
         floor_ends=found.floor_ends,
         copies=[(place, outcome, number) for (place, outcome), number in sorted(found.copies.items())],
