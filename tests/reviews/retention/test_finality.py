@@ -12,6 +12,7 @@ import subprocess
 import traceback
 
 import pytest
+from django.core.exceptions import ImproperlyConfigured
 from django.core.files.storage import storages
 from django.db import connection
 
@@ -23,7 +24,9 @@ from apeportal.storage import store
 from apeportal.trail.models import Entry
 from evidence.formats.values import sha256, timestamp
 from evidence.records.models import Envelope, Log, Note
+from evidence.records.signals import logs_arrived
 from evidence.registries.folder import Folder
+from reviews.retention.apps import on_logs_arrived
 from reviews.retention.deletion import reapply_ledger
 from reviews.retention.erasure import tasks
 from reviews.retention.inventory import scan_new_logs
@@ -238,3 +241,24 @@ def test_a_worker_killed_at_every_step_finishes_correctly(portal, officers, monk
     assert (list(folder.rglob("*.json")), portal.gate(commit)[0]) == ([], "pass")
     assert not Note.objects.exclude(key=None).exists()
     assert not Log.objects.filter(state__in=Log.DELETED).exclude(blob="").exists()
+
+
+def test_no_log_is_stored_unless_retention_has_checked_it(portal):
+    run = a_run()
+    assert logs_arrived.disconnect(on_logs_arrived)
+    try:
+        with pytest.raises(ImproperlyConfigured):
+            portal.take(run.data)
+    finally:
+        logs_arrived.connect(on_logs_arrived)
+    assert not Log.objects.filter(digest=run.digest).exists()
+
+
+def test_no_export_is_kept_while_an_approved_erasure_waits_for_a_worker(portal, officers, monkeypatch):
+    portal.commit(mentioning())
+    with monkeypatch.context() as busy:
+        busy.setattr(runner, "_send", lambda job: None)
+        assert officers.erase(mentions=[NAME])["state"] == "running"
+    api = portal.api("auditor")
+    job = api.post("impact/exports/", {"query": {"tool": "Read"}, "format": "csv"}).json()["id"]
+    assert "An erasure ran" in api.get(f"impact/exports/{job}/").json()["error"]
