@@ -47,6 +47,7 @@ COMMANDS = {
     "policy": Listed("reviews.gate.cli:policy", "Export, import or try out the policy.", imports_models=False),
     "prose": Listed("reviews.assessments.cli:prose", "Manage the policies in plain language.", imports_models=False),
     "recover": Listed("reviews.operations.cli:recover", "Go on without a part that is lost for good."),
+    "reference": Listed("apeportal.reference:reference", "Print a reference, as Markdown.", imports_models=False),
     "registry": Listed("evidence.sync.cli:registry", "Connect registries, and sync them."),
     "reindex": Listed("reviews.operations.cli:reindex", "Rebuild the index from the stored logs and evidence."),
     "report": Listed("reviews.reports.cli:report", "Export a report as a signed zip."),

@@ -12,21 +12,20 @@ from csp.constants import NONE, SELF
 from psycopg.conninfo import make_conninfo
 
 from apeportal.core.home import home, is_database_embedded, remembered_address, socket_folder
+from apeportal.environment import VARIABLES
 from apeportal.errors import Invalid
 from apeportal.storage.secrets import root_secret
 
 env = environ.Env()
 
 
-def matching(name: str, pattern: str, expected: str, default: str = "") -> str:
-    """An empty variable counts as unset. The value is never quoted, since it may hold a password."""
-    if not re.fullmatch(pattern, value := env.str(name, "") or default):
-        raise Invalid(f"{name} must be {expected}.")
+def read(name: str, default: str = "") -> str:
+    """Checks a variable against its entry in apeportal/environment.py. An empty one counts as unset."""
+    variable = VARIABLES[name]
+    value = env.str(name, "") or default or variable.default
+    if not re.fullmatch(variable.pattern, value):
+        raise Invalid(f"{name} must be {variable.expected}.")  # never the value, which may hold a password
     return value
-
-
-def number(name: str, default: int) -> int:
-    return int(matching(name, "[1-9][0-9]*", "a whole number above zero", str(default)))
 
 
 PACKAGE = Path(__file__).parent
@@ -36,12 +35,7 @@ HOME = home()
 
 SECRET_KEY = root_secret(HOME)
 DEBUG = False
-PUBLIC_URL = matching(
-    "APEPORTAL_URL",
-    "https?://[^/]+/?",
-    "an address with no path, such as https://portal.example.com",
-    remembered_address() or "http://localhost:8000",
-).rstrip("/")
+PUBLIC_URL = read("APEPORTAL_URL", remembered_address() or "http://localhost:8000").rstrip("/")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", urlsplit(PUBLIC_URL).hostname]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https:"):  # TLS ends at one proxy in front, which sets X-Forwarded-Proto and -For
@@ -52,15 +46,15 @@ if PUBLIC_URL.startswith("https:"):  # TLS ends at one proxy in front, which set
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_REDIRECT_EXEMPT = ["^healthz$"]
     ALLAUTH_TRUSTED_PROXY_COUNT = 1
-CALLS_PER_MINUTE = number("APEPORTAL_CALLS_PER_MINUTE", 60_000)
-number("APEPORTAL_CLIENT_SECONDS", 30)  # only checked here: the web server reads it before Django is loaded
+CALLS_PER_MINUTE = int(read("APEPORTAL_CALLS_PER_MINUTE"))
+read("APEPORTAL_CLIENT_SECONDS")  # only checked here: the web server reads it before Django is loaded
 SESSION_COOKIE_AGE = 12 * 60 * 60
 
 # Predicate types, beyond those of the APE specification, to read as process or alignment evidence.
-APE_PREDICATE_TYPES = tuple(env.list("APEPORTAL_PREDICATE_TYPES", default=[]))
-SYNC_SECONDS = number("APEPORTAL_SYNC_SECONDS", 60)
+APE_PREDICATE_TYPES = tuple(filter(None, read("APEPORTAL_PREDICATE_TYPES").split(",")))
+SYNC_SECONDS = int(read("APEPORTAL_SYNC_SECONDS"))
 # How many files or logs a worker takes at a time from an import, a search or an erasure.
-PART_SIZE = number("APEPORTAL_PART_SIZE", 1000)
+PART_SIZE = int(read("APEPORTAL_PART_SIZE"))
 
 INSTALLED_APPS = [
     "apeportal.workspaces",
@@ -136,7 +130,7 @@ database: dict[str, Any]
 if EMBEDDED_DATABASE:
     database = {"NAME": "postgres", "USER": "postgres", "HOST": str(socket_folder()), "PORT": 5432}
 else:
-    database = env.db_url_config(matching("DATABASE_URL", "postgres(ql)?://.+", "a postgres:// URL"))
+    database = env.db_url_config(read("DATABASE_URL"))
 DATABASES = {
     "default": database
     | {"ENGINE": "django.db.backends.postgresql", "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": not EMBEDDED_DATABASE}
@@ -150,9 +144,7 @@ CACHES = {
     "process": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 3000}},
 }
 
-LOG_STORE = matching(
-    "APEPORTAL_LOG_STORE", "(/|file:///|s3://).+", "an absolute path or s3://BUCKET", str(HOME / "logs")
-)
+LOG_STORE = read("APEPORTAL_LOG_STORE", str(HOME / "logs"))
 logs = {"BACKEND": "apeportal.storage.store.FolderStorage", "OPTIONS": {"location": LOG_STORE.removeprefix("file://")}}
 if LOG_STORE.startswith("s3://"):
     bucket, _, prefix = LOG_STORE.removeprefix("s3://").partition("/")
@@ -169,7 +161,7 @@ FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler
 DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = 320 * 2**20
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 
-CELERY_BROKER_URL = matching("CELERY_BROKER_URL", ".+://.*", "a URL, such as redis://HOST", "pgmq://localhost")
+CELERY_BROKER_URL = read("CELERY_BROKER_URL")
 if CELERY_BROKER_URL == "pgmq://localhost":
     connection = {name: database.get(name.upper()) or None for name in ("user", "password", "host", "port")}
     CELERY_BROKER_TRANSPORT_OPTIONS = {
@@ -207,11 +199,11 @@ MFA_PASSKEY_LOGIN_ENABLED = True
 MFA_FORMS = {"add_webauthn": "apeportal.accounts.forms.AddPasskeyForm"}
 MFA_ALLOW_UNVERIFIED_EMAIL = True
 
-OIDC_URL = env.str("APEPORTAL_OIDC_URL", "")
-OIDC_GROUPS_CLAIM = env.str("APEPORTAL_OIDC_GROUPS_CLAIM", "groups")
-OIDC_TOKEN_DAYS = number("APEPORTAL_OIDC_TOKEN_DAYS", 30)
+OIDC_URL = read("APEPORTAL_OIDC_URL")
+OIDC_GROUPS_CLAIM = read("APEPORTAL_OIDC_GROUPS_CLAIM")
+OIDC_TOKEN_DAYS = int(read("APEPORTAL_OIDC_TOKEN_DAYS"))
 try:
-    OIDC_ROLES = msgspec.json.decode(env.str("APEPORTAL_OIDC_ROLES", "") or "{}", type=dict[str, list[str]])
+    OIDC_ROLES = msgspec.json.decode(read("APEPORTAL_OIDC_ROLES"), type=dict[str, list[str]])
 except msgspec.DecodeError as error:
     raise Invalid(
         f"APEPORTAL_OIDC_ROLES must be a JSON object that gives each group a list of roles: {error}."
@@ -222,12 +214,12 @@ if OIDC_URL:
     oidc_client = {
         "provider_id": "sso",
         "name": "single sign-on",
-        "client_id": matching("APEPORTAL_OIDC_CLIENT_ID", ".+", "set with APEPORTAL_OIDC_URL"),
-        "secret": matching("APEPORTAL_OIDC_CLIENT_SECRET", ".+", "set with APEPORTAL_OIDC_URL"),
+        "client_id": read("APEPORTAL_OIDC_CLIENT_ID"),
+        "secret": read("APEPORTAL_OIDC_CLIENT_SECRET"),
         "settings": {
             "server_url": OIDC_URL,
             "oauth_pkce_enabled": True,
-            "scope": env.str("APEPORTAL_OIDC_SCOPES", "openid profile email").split(),
+            "scope": read("APEPORTAL_OIDC_SCOPES").split(),
         },
     }
     SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [oidc_client]}}
@@ -261,7 +253,7 @@ SPECTACULAR_SETTINGS = {
 
 USE_I18N = False
 TIME_ZONE = "UTC"
-log_format = matching("APEPORTAL_LOG_FORMAT", "text|json", "text or json", "text")
+log_format = read("APEPORTAL_LOG_FORMAT")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -15,13 +15,19 @@ from granian.constants import HTTPModes, Interfaces
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
+from apeportal.environment import VARIABLES
+
 MOST_CONNECTIONS = 2**16
 LARGEST_HEADERS = 2**17
 
 
+def _number(name: str) -> int:
+    return int(os.environ.get(name) or VARIABLES[name].default)
+
+
 def client_seconds() -> int:
     """How long a client may stall."""
-    return int(os.environ.get("APEPORTAL_CLIENT_SECONDS") or 30)
+    return _number("APEPORTAL_CLIENT_SECONDS")
 
 
 def _own_sockets() -> Iterator[socket.socket]:
@@ -85,7 +91,7 @@ def serve(host: str, port: str) -> None:
         address=host,
         port=int(port),
         interface=Interfaces.ASGINL,
-        workers=int(os.environ.get("APEPORTAL_WEB_WORKERS") or 2),
+        workers=_number("APEPORTAL_WEB_WORKERS"),
         backpressure=MOST_CONNECTIONS,
         # With HTTP/2 allowed, no timeout runs until a connection has said which version it speaks.
         http=HTTPModes.http1,

@@ -20,7 +20,10 @@ HOST = re.compile(r"[\w.-]+:\d+(?:/|$)|[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}/.|[\w-]+(?
 def environment_credentials(url: str) -> Credentials:
     if url.lower().startswith(("http://", "https://")):
         return Credentials(secret=os.environ.get("APEPORTAL_TOKEN", "").strip())
-    return Credentials(*(os.environ.get(f"APEPORTAL_REGISTRY_{name}", "").strip() for name in ("USER", "SECRET")))
+    return Credentials(
+        user=os.environ.get("APEPORTAL_REGISTRY_USER", "").strip(),
+        secret=os.environ.get("APEPORTAL_REGISTRY_SECRET", "").strip(),
+    )
 
 
 def split_address(url: str) -> SplitResult:
