@@ -23,7 +23,7 @@ FUNCTIONS = {
     "incident.scan": "evidence.impact.secret_scan.list_secrets",
     "registry.sync": "evidence.sync.actions.sync_job",
     "replay.call": "evidence.runtime.replays.call_adapter",
-    "report.export": "reviews.reports.actions.make_export",
+    "report.export": "reviews.reports.tasks.make_export",
     "retention.preview": "reviews.retention.actions.preview",
     "retention.sweep": "reviews.retention.expiry.sweep",
     "text.search": "evidence.impact.text_search.run_text_search",

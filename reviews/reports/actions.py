@@ -1,63 +1,57 @@
-"""Asking for a report or bundle, making it, and handing it out."""
+"""Asking for a report or bundle, handing it out, and scheduling reports."""
 
-import contextlib
-import io
 import secrets
 from collections.abc import Iterator
 from datetime import date, timedelta
 
-import msgspec
 from django.db.models import Case, Count, OuterRef, QuerySet, Subquery, TextField, Value, When
 from django.utils import timezone
 
 from apeportal.core.text import storable
 from apeportal.db.locks import writing
-from apeportal.errors import Conflict, Forbidden, Gone, Invalid, Refusal
-from apeportal.jobs.exports import Overtaken, destroy_export, exporting, read_zip, zip_pieces_of
-from apeportal.jobs.models import Cancelled, Job, JobFile
+from apeportal.errors import Conflict, Forbidden, Gone, Invalid
+from apeportal.jobs.exports import destroy_export, read_zip, zip_pieces_of
 from apeportal.jobs.runner import start_job
-from apeportal.notices.actions import notify
-from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.web.charts import LENGTHS, start_of
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import EARLIEST, Json, sha256
-from evidence.records.keys import own_key
+from evidence.formats.values import EARLIEST, sha256
 from evidence.records.models import Log
 from evidence.records.selectors import find_subject, full_digest
-from reviews.reports.commit_lists import Listed, coverage_of, read_commit_list
+from reviews.reports.commit_lists import ListedCommit, read_commit_list
 from reviews.reports.models import Export, Schedule, System
-from reviews.reports.recipients import note_logs
-from reviews.reports.report import gather
 from reviews.reports.rows import Period
-from reviews.reports.sections.incidents import incident_title, refresh_incidents
-from reviews.reports.sections.oversight import judge
-from reviews.reports.selectors import select
-from reviews.reports.spools import Spool
+from reviews.reports.sections.incidents import incident_title
+from reviews.reports.tasks import make_export, store_commit_list
 
 EXPORTERS = (Role.AUDITOR, Role.COMPLIANCE)
-COMMIT_LIST = "commit-list"
 LARGEST_SAMPLE = 10_000
 LONGEST_TEXT = 300
 LAST_YEAR = 2200
-ATTEMPTS = 3
+# A scheduled report waits this long, since evidence for the period's last hours needs time to arrive.
+GRACE = timedelta(hours=6)
 
 
-def checked_text(text: str) -> str:
+def _checked_text(text: str) -> str:
     if len(text) > LONGEST_TEXT:
         raise Invalid(f"A recipient or a seed can have {LONGEST_TEXT} characters at most.")
     return storable(text.strip())
 
 
-def _start(actor: Actor, export: Export, recipient: str, with_logs: bool, listed: list[Listed] | None = None) -> Export:
+def _start(
+    actor: Actor, export: Export, recipient: str, with_logs: bool, listed: list[ListedCommit] | None = None
+) -> Export:
+    """Saves the request, and starts the job that makes its zip."""
     with actor.acting(*EXPORTERS):
-        export.workspace, export.author = actor.workspace, actor.name
-        export.recipient, export.with_logs = checked_text(recipient), with_logs
+        export.workspace = actor.workspace
+        export.author = actor.name
+        export.recipient = _checked_text(recipient)
+        export.with_logs = with_logs
         export.job = start_job(actor, f"{export.get_kind_display()}: {export.shown_scope}", make_export)
         export.save()
         if listed is not None:
-            JobFile.keep(export.job, COMMIT_LIST, msgspec.json.Encoder().encode_lines(listed))
+            store_commit_list(export.job, listed)
         details = {"scope": export.scope, "recipient": export.recipient, "with_logs": with_logs}
         record(actor, "export.request", export.pk, kind=export.kind, **details)
     return find_export(actor.workspace, export.pk)
@@ -77,7 +71,7 @@ def export_period(
     recipient: str = "",
     with_logs: bool = False,
 ) -> Export:
-    """The AI Act report or, given a size, a sample of the period's changes."""
+    """Starts the AI Act report or, given a size, a sample of the period's changes."""
     actor.require(*EXPORTERS)
     if first_day > last_day:
         raise Invalid(f"The period starts on {first_day}, after it ends on {last_day}.")
@@ -88,8 +82,9 @@ def export_period(
     if sample_size is not None:
         if not 0 < sample_size <= LARGEST_SAMPLE:
             raise Invalid(f"A sample has from 1 to {LARGEST_SAMPLE:,} commits.")
-        export.kind, export.sample_size = Export.Kind.SAMPLE, sample_size
-        export.seed = checked_text(seed) or secrets.token_hex(4)
+        export.kind = Export.Kind.SAMPLE
+        export.sample_size = sample_size
+        export.seed = _checked_text(seed) or secrets.token_hex(4)
         export.scope = f"{sample_size:,} from {scope}, seed {export.seed}"
     listed = None
     if commit_list is not None:
@@ -112,64 +107,6 @@ def export_incident(actor: Actor, incident: int, *, recipient: str = "", with_lo
     return _start(actor, Export(kind=Export.Kind.INCIDENT, scope=scope, incident=incident), recipient, with_logs)
 
 
-def _make(job: Job, export: Export) -> None:
-    """One try at the zip. Raises `Overtaken` if something in it is deleted meanwhile."""
-    from reviews.reports.archive import write_bundle  # loads the typesetter, which no page needs
-
-    workspace = job.workspace
-    listed = None
-    if export.commit_list_digest:
-        read_entry = msgspec.json.Decoder(Listed).decode
-        listed = Spool(map(read_entry, io.BytesIO(job.files.find(name=COMMIT_LIST).read())))
-    refresh_incidents(workspace)
-    key = own_key(workspace)  # before the snapshot, so that the bundle lists the key that signs it
-    statements = select(export, coverage_of(export, listed)).statements
-    job.progress(0, len(statements))
-    for done in judge(workspace, statements):
-        job.progress(done)
-    with exporting(job) as writer:
-        report = gather(export, listed)
-        report.about["key"] = key.fingerprint
-        zipped = write_bundle(writer, report)
-        note_logs(export, report)
-        with writer.finishing({"report": export.pk}):
-            export.digest, export.size, export.pieces = zipped.hash.hexdigest(), zipped.size, zipped.count
-            export.totals, export.attention = report.totals, [point._asdict() for point in report.attention]
-            export.key = key
-            export.logs_noted = True
-            export.save(update_fields=["digest", "key", "size", "pieces", "totals", "attention", "logs_noted"])
-            counts = {"envelopes": len(report.envelopes), "logs": len(report.logs)}
-            record(job.actor, "export.finish", export.pk, sha256=export.digest, recipient=export.recipient, **counts)
-            if export.author == Actor.portal(workspace).name:
-                body = "\n".join(point.text for point in report.attention)
-                notify(workspace, Topic.REPORTS, f"Ready: {job.title}", body, export.get_absolute_url())
-
-
-def _make_with_retries(job: Job, export: Export) -> None:
-    for _ in range(ATTEMPTS):
-        with contextlib.suppress(Overtaken):
-            return _make(job, export)
-    raise Conflict("Logs were being deleted while the export ran. Export again when that has finished.")
-
-
-def _forget_list(job: Job) -> None:
-    for kept in job.files.filter(name=COMMIT_LIST):
-        kept.destroy()
-
-
-def make_export(job: Job) -> Json:
-    export = Export.objects.select_related("workspace", "system").get(job=job)
-    try:
-        if not export.digest:
-            _make_with_retries(job, export)
-    except (Refusal, Cancelled):
-        destroy_export(job)  # that of a run that was cut short
-        _forget_list(job)
-        raise
-    _forget_list(job)
-    return {"report": export.pk}
-
-
 def _read_zip(export: Export) -> Iterator[bytes]:
     """The zip's bytes. If it cannot be had, this refuses at once, before anything is sent."""
     if not export.pieces:
@@ -190,7 +127,7 @@ def hand_out(actor: Actor, export: Export, recipient: str = "") -> Iterator[byte
     """The zip's bytes. The trail records who took it, for whom, and which logs were in it."""
     actor.require(*EXPORTERS)
     pieces = _read_zip(export)
-    recipient = checked_text(recipient) or export.recipient
+    recipient = _checked_text(recipient) or export.recipient
     record(actor, "export.download", export.pk, sha256=export.digest, recipient=recipient)
     for logs in zip_pieces_of(export.job).exclude(logs=[]).values_list("logs", flat=True).iterator(1):
         record(actor, "log.export", export=export.pk, recipient=recipient, logs=logs)
@@ -222,21 +159,6 @@ def find_export(workspace: Workspace, pk: int) -> Export:
     return with_state(Export.objects.of(workspace)).find(pk=pk)  # type: ignore[attr-defined]
 
 
-def summary(export: Export) -> Json:
-    names = ("state", "kind", "scope", "recipient", "with_logs", "author", "created_at", "size", "totals", "attention")
-    return {
-        "id": export.pk,
-        "error": export.job.error if export.job else "",
-        "sha256": export.digest,
-        "seed": export.seed,
-        **{name: getattr(export, name) for name in names},
-    }
-
-
-# Evidence for the period's last hours needs time to arrive.
-GRACE = timedelta(hours=6)
-
-
 def next_period(schedule: Schedule) -> Period:
     return Period(schedule.next_day, schedule.next_day + LENGTHS[schedule.every] - timedelta(days=1))
 
@@ -246,13 +168,13 @@ def due_day(schedule: Schedule) -> date:
 
 
 def add_schedule(actor: Actor, every: str, system: System | None = None, recipient: str = "") -> Schedule:
-    """Its first report is on the period that is running now."""
+    """Schedules a report after each week, month, quarter or year, starting with the one that is running now."""
     with actor.acting(*EXPORTERS):
         schedule, new = Schedule.objects.get_or_create(
             workspace=actor.workspace,
             every=every,
             system=system,
-            recipient=checked_text(recipient),
+            recipient=_checked_text(recipient),
             defaults={"next_day": start_of(every, timezone.now().date())},
         )
         if not new:
@@ -268,11 +190,16 @@ def remove_schedule(actor: Actor, schedule: Schedule) -> None:
 
 
 def run_schedules(workspace: Workspace) -> None:
-    """After an outage, each period that was missed gets its report."""
+    """Starts the scheduled reports that are due. After an outage, each period that was missed gets its own."""
     with writing(workspace):
         for schedule in Schedule.objects.of(workspace).select_related("system"):
             while (period := next_period(schedule)).end + GRACE <= timezone.now():
-                days = period.first_day, period.last_day
-                export_period(Actor.portal(workspace), *days, system=schedule.system, recipient=schedule.recipient)
+                export_period(
+                    Actor.portal(workspace),
+                    period.first_day,
+                    period.last_day,
+                    system=schedule.system,
+                    recipient=schedule.recipient,
+                )
                 schedule.next_day = period.end.date()
                 schedule.save()

@@ -24,7 +24,7 @@ from evidence.records.keys import sign_statement
 from evidence.records.logs import body
 from evidence.records.models import Envelope, Log
 from reviews.reports.pdf import typeset
-from reviews.reports.report import Report
+from reviews.reports.report import About, Report
 from reviews.reports.rows import TABLES
 from reviews.reports.spools import Spool
 
@@ -121,7 +121,8 @@ class StreamedZip:
 def _json(report: Report) -> Iterator[bytes]:
     """The text of report.json, with one row to a line."""
     encode = msgspec.json.encode
-    summary = {"about": report.about, "totals": report.totals, "attention": [p._asdict() for p in report.attention]}
+    attention = [point._asdict() for point in report.attention]
+    summary = {"about": report.about, "totals": report.totals, "attention": attention}
     yield msgspec.json.format(encode(summary)).removesuffix(b"\n}") + b',\n  "tables": {'
     for place, (name, rows) in enumerate(report.tables.items()):
         yield b"%b\n    %b: [" % (b"," if place else b"", encode(name))
@@ -132,6 +133,7 @@ def _json(report: Report) -> Iterator[bytes]:
 
 
 def _flattened(about: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested values as the rows of a sheet, such as `workspace name`."""
     for name, value in about.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name} ")
@@ -141,8 +143,8 @@ def _flattened(about: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 def _workbook(report: Report) -> Iterator[bytes]:
     sheets: dict[str, Any] = {
-        "about": (["name", "value"], list(_flattened(report.about))),
-        "totals": (["name", "value"], list(report.totals.items())),
+        "about": (["name", "value"], list(_flattened(msgspec.to_builtins(report.about)))),
+        "totals": (["name", "value"], list(msgspec.structs.asdict(report.totals).items())),
         "attention": (["text", "section", "serious"], report.attention),
     }
     return xlsx_chunks(sheets | {name: (TABLES[name]._fields, rows) for name, rows in report.tables.items()})
@@ -198,14 +200,15 @@ class Bundle:
                 self.pieces.begin_log(log.digest)
                 self._add_record(archive, f"{LOGS}{log.digest}.log", log.digest, data)
 
-    def add_manifest(self, about: dict[str, Any]) -> None:
+    def add_manifest(self, about: About) -> None:
         if len(self.records) > MOST_IN_MANIFEST:
             self.add_file(SUMS, (f"{digest}  {name}\n".encode() for name, digest in self.records))
         else:
             self.files += self.records
         subjects = [Resource(name, {"sha256": digest}) for name, digest in self.files]
+        manifest = statement(BUNDLE, subjects, msgspec.to_builtins(about))
         with self.zip.group() as archive:
-            archive.writestr(MANIFEST, sign_statement(self.job.workspace, statement(BUNDLE, subjects, about)))
+            archive.writestr(MANIFEST, sign_statement(self.job.workspace, manifest))
 
 
 def write_bundle(export: ExportWriter, report: Report) -> ZipPieces:

@@ -42,7 +42,7 @@ def trail_resource(workspace: Workspace) -> Resource:
 
 
 def stored_checkpoints(workspace: Workspace) -> QuerySet[Envelope]:
-    """Newest first. They include any that came back from a registry."""
+    """The checkpoints in the database, newest first. They include any that came back from a registry."""
     return (
         Envelope.objects.of(workspace)
         .filter(
@@ -61,10 +61,15 @@ def read_checkpoints(workspace: Workspace, envelopes: Iterable[dsse.Envelope]) -
     for envelope in envelopes:
         claims = read_claims(envelope.payload_type, envelope.payload)
         said = claims.predicate
-        ours = claims.predicate_type == CHECKPOINT and said.get("workspace") == str(workspace.uuid)
-        if ours and envelope.signers(keys):
-            sequence, accepts = count(said.get("sequence")), items(said.get("accepts"))
-            yield Checkpoint(envelope.statement_digest, sequence, text(said["hash"]), text(said["time"]), accepts)
+        is_ours = claims.predicate_type == CHECKPOINT and said.get("workspace") == str(workspace.uuid)
+        if is_ours and envelope.signers(keys):
+            yield Checkpoint(
+                digest=envelope.statement_digest,
+                sequence=count(said.get("sequence")),
+                hash=text(said["hash"]),
+                time=text(said["time"]),
+                accepts=items(said.get("accepts")),
+            )
 
 
 def _parsed(stored: QuerySet[Envelope]) -> Iterator[dsse.Envelope]:
@@ -80,7 +85,7 @@ def _folder(workspace: Workspace) -> str:
 
 
 def _keep_in_log_store(workspace: Workspace, envelope: Envelope) -> None:
-    """There it outlives whatever is done to the database."""
+    """Copies a checkpoint to the log store, where it outlives whatever is done to the database."""
     path = f"{_folder(workspace)}/{envelope.digest}.json"
     if not storages["logs"].exists(path):
         store.write({path: bytes(envelope.body)})
@@ -100,10 +105,13 @@ def latest_checkpoint(workspace: Workspace) -> Checkpoint | None:
 
 
 def broken_checkpoints(workspace: Workspace, outside: Iterable[Checkpoint] = ()) -> list[Checkpoint]:
+    """The checkpoints that the trail no longer matches, but for those whose break an admin has accepted."""
     stored = read_checkpoints(workspace, _parsed(stored_checkpoints(workspace)))
     kept = read_checkpoints(workspace, _only_in_log_store(workspace))
     known = {checkpoint.digest: checkpoint for checkpoint in (*stored, *kept, *outside)}.values()
-    accepted = {digest for checkpoint in known for digest in checkpoint.accepts}
+    accepted: set[str] = set()
+    for checkpoint in known:
+        accepted.update(checkpoint.accepts)
     entries = Entry.objects.of(workspace).filter(sequence__in=[checkpoint.sequence for checkpoint in known])
     hashes = dict(entries.values_list("sequence", "hash"))
     broken = (c for c in known if hashes.get(c.sequence) != c.hash and c.digest not in accepted)
@@ -111,7 +119,8 @@ def broken_checkpoints(workspace: Workspace, outside: Iterable[Checkpoint] = ())
 
 
 def checkpoint_problems(workspace: Workspace, outside: Iterable[Checkpoint] = ()) -> Iterator[str]:
-    broken, (last, _) = broken_checkpoints(workspace, outside), head(workspace)
+    broken = broken_checkpoints(workspace, outside)
+    last, _ = head(workspace)
     for checkpoint in broken:
         signed = f"checkpoint {checkpoint.digest} of {checkpoint.time}"
         if checkpoint.sequence > last:
@@ -130,7 +139,7 @@ def _sign(workspace: Workspace, **more: object) -> Envelope:
 
 
 def sign_checkpoint(actor: Actor) -> Envelope:
-    """Registries that are connected for writing get it at their next sync."""
+    """Signs the trail's last entry. Registries that are connected for writing get the checkpoint at their next sync."""
     with actor.acting(*TRAIL_READERS):
         own_key(actor.workspace)  # making the first key is itself an entry
         record(actor, "trail.checkpoint")
@@ -138,17 +147,19 @@ def sign_checkpoint(actor: Actor) -> Envelope:
 
 
 def accept_break(actor: Actor, reason: str) -> Envelope:
-    """After an older backup is restored, the trail rightly fails later checkpoints. This signs for the loss."""
+    """Signs for lost entries. After an older backup is restored, the trail rightly fails later checkpoints."""
     with actor.acting(Role.ADMIN):
         if not reason.strip():
             raise Invalid("Say why the trail no longer matches its checkpoints.")
-        if not (broken := [checkpoint.digest for checkpoint in broken_checkpoints(actor.workspace)]):
+        broken = [checkpoint.digest for checkpoint in broken_checkpoints(actor.workspace)]
+        if not broken:
             raise Conflict("The trail matches every stored checkpoint. Sync the registries first if they hold others.")
         record(actor, "trail.accept-break", reason=reason, checkpoints=broken)
         return _sign(actor.workspace, accepts=broken, reason=reason)
 
 
 def checkpoint_when_due(workspace: Workspace) -> None:
+    """Signs a checkpoint if an entry has gone unsigned for too long."""
     if newest := stored_checkpoints(workspace).filter(issued=True).first():
         _keep_in_log_store(workspace, newest)  # it is not there after an upgrade, or a crash just past its commit
     last = latest_checkpoint(workspace)

@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import click
-from apeportal.trail.filters import TrailFilter
 
 from apeportal.commandline import CommandResult, Day, Decorator, Group, combine, pass_actor
 from apeportal.errors import Invalid, Unavailable
 from apeportal.trail.exports import FORMATS, export_trail
+from apeportal.trail.filters import TrailFilter
 from apeportal.workspaces.actors import Actor
 from evidence.records.models import Envelope
 from reviews.reports import actions
 from reviews.reports.checkpoints import accept_break, sign_checkpoint
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.models import Export, System
+from reviews.reports.serializers import ReportSerializer, SystemSerializer
 from reviews.reports.systems import described, remove_system, save_system, system_named
 
 
@@ -70,7 +71,7 @@ def _write_zip(
         *(f"  {'Gap: ' if point['serious'] else 'Note:'} {point['text']}" for point in export.attention),
         f"Wrote {out}. `apeportal trust export` prints the key that verifies it.",
     ]
-    return CommandResult("\n".join(lines), actions.summary(export) | {"out": str(out)})
+    return CommandResult("\n".join(lines), dict(ReportSerializer(export).data) | {"out": str(out)})
 
 
 def _report_period(
@@ -179,7 +180,7 @@ def _save_system(actor: Actor, existing: System | None, options: dict[str, Any])
         if value not in (None, ())
     }
     saved = save_system(actor, existing, **given)
-    return CommandResult(f"Saved the AI system {saved}.", {"id": saved.pk} | described(saved))
+    return CommandResult(f"Saved the AI system {saved}.", SystemSerializer(saved).data)
 
 
 @system.command("add")

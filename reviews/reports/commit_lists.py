@@ -89,14 +89,16 @@ ZONES = {
 SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 
 
-class Listed(NamedTuple):
+class ListedCommit(NamedTuple):
     id: str
     at: datetime | None
     author: str
     title: str
 
 
-class Found(NamedTuple):
+class RawEntry(NamedTuple):
+    """An entry whose date is not parsed yet. `where` names its line or row, for messages."""
+
     where: str
     id: str
     at: Any = ""
@@ -104,12 +106,16 @@ class Found(NamedTuple):
     title: str = ""
 
 
-def _long_log(lines: list[str]) -> Iterator[Found]:
+def _long_log(lines: list[str]) -> Iterator[RawEntry]:
+    """Reads the default output of `git log`, with several lines for each commit."""
     starts = [number for number, line in enumerate(lines) if LONG_ENTRY.fullmatch(line)]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
-        fields, title, in_message = {}, "", False
+        fields = {}
+        title = ""
+        in_message = False
         for line in lines[start + 1 : end]:
-            if not (bare := line.lstrip("|\\/ ")):
+            bare = line.lstrip("|\\/ ")  # without the lines of --graph
+            if not bare:
                 in_message = True
             elif in_message:
                 title = bare
@@ -118,15 +124,15 @@ def _long_log(lines: list[str]) -> Iterator[Found]:
                 fields[field[1]] = field[2]
         at = fields.get("CommitDate") or fields.get("Date", "")
         commit = lines[start].lower().partition("commit ")[2].split()[0]
-        yield Found(f"Line {start + 1}", commit, at, fields.get("Author", ""), title)
+        yield RawEntry(f"Line {start + 1}", commit, at, fields.get("Author", ""), title)
 
 
-def _short_log(lines: list[str]) -> list[Found] | None:
-    """`--oneline`, or a format that starts with the id and a space."""
+def _short_log(lines: list[str]) -> list[RawEntry] | None:
+    """Reads `git log --oneline`, or a format that starts with the id and a space. None if the lines are neither."""
     entries = [(n, SHORT_ENTRY.fullmatch(line)) for n, line in enumerate(lines, 1) if not NO_ENTRY.fullmatch(line)]
     if not all(entry for _, entry in entries):
         return None
-    found = [Found(f"Line {number}", entry[1], title=entry[2] or "") for number, entry in entries if entry]
+    found = [RawEntry(f"Line {number}", entry[1], title=entry[2] or "") for number, entry in entries if entry]
     dated = [LEADING_DATE.fullmatch(entry.title) for entry in found]
     if not all(dated):
         return found
@@ -152,8 +158,8 @@ def _words(heading: Any) -> str:
     return re.sub(r"[\W_]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", _cell(heading))).strip().lower()
 
 
-def _holds_dates(heading: str, cells: list[Any]) -> bool:
-    """Most cells are enough, so that a stray word among dates is refused and does not hide the column."""
+def _is_date_column(heading: str, cells: list[Any]) -> bool:
+    """Whether a column is of dates. Half is enough, so a stray word is refused and does not hide the column."""
     names_a_date = SURE_DATE_HEADING.search(heading) or DATE_HEADING.search(heading)
     if VERSION_HEADING.search(heading) and not names_a_date:
         dated = sum(bool(UNLIKE_VERSION.fullmatch(_cell(cell))) for cell in cells)
@@ -173,7 +179,7 @@ def _date_column(
             if _cell(cell):
                 cells[at].append(cell)
     headings = {at: _cell(header[at]) if at < len(header) else "" for at in sorted({*cells, *range(len(header))})}
-    dated = [at for at in headings if at not in taken and _holds_dates(_words(headings[at]), cells[at])]
+    dated = [at for at in headings if at not in taken and _is_date_column(_words(headings[at]), cells[at])]
     choices = ", ".join(repr(headings[at][:40]) if headings[at] else str(at + 1) for at in dated) or "none"
     if chosen:
         for at, heading in headings.items():
@@ -192,12 +198,15 @@ def _date_column(
 
 
 def _named_columns(row: Sequence[Any]) -> dict[str, int]:
+    """Taking this row as the header, the place of each column of HEADERS that it names."""
     words = [_words(cell) for cell in row]
     columns: dict[str, int] = {}
     for name, patterns in HEADERS.items():
-        fitting = (at for pattern in patterns for at, word in enumerate(words) if re.search(pattern, word))
-        if (at := next((at for at in fitting if at not in columns.values()), None)) is not None:
-            columns[name] = at
+        for pattern in patterns:
+            fitting = [at for at, word in enumerate(words) if re.search(pattern, word) and at not in columns.values()]
+            if fitting:
+                columns[name] = fitting[0]
+                break
     return columns
 
 
@@ -208,13 +217,18 @@ def _columns(rows: Sequence[Sequence[Any]], where: str) -> tuple[int, dict[str, 
         return None
     ids = [at for at, cell in enumerate(rows[first]) if _id_in(cell)]
     for above in range(first - 1, -1, -1):
-        if (columns := _named_columns(rows[above])).get("id") in ids:
+        columns = _named_columns(rows[above])
+        if columns.get("id") in ids:
             return above + 1, columns
-    if len(ids := [at for at in ids if not _id_in(rows[first][at]).isdecimal()] or ids) > 1:
+    # With no header to go by, a cell of digits alone is more likely a number than an id.
+    ids = [at for at in ids if not _id_in(rows[first][at]).isdecimal()] or ids
+    if len(ids) > 1:
         raise Invalid(f"{where} {first + 1} has several ids. Head the column to check with Commit or SHA.")
-    if skipped := next((at + 1 for at in range(first) if LIKE_ENTRY.match(" ".join(map(_cell, rows[at])))), 0):
-        raise Invalid(f"{where} {skipped} is not laid out like the rest. Give one commit id a line, or a CSV file.")
-    if (dated := next((at for at, cell in enumerate(rows[first]) if _is_date(cell)), None)) is None:
+    for number, row in enumerate(rows[:first], 1):
+        if LIKE_ENTRY.match(" ".join(map(_cell, row))):
+            raise Invalid(f"{where} {number} is not laid out like the rest. Give one commit id a line, or a CSV file.")
+    dated = next((at for at, cell in enumerate(rows[first]) if _is_date(cell)), None)
+    if dated is None:
         return first, {"id": ids[0]}
     # A dated row just above is data whose id is unreadable, and must not be passed over as a title.
     while first and len(rows[first - 1]) == len(rows[first]) and _is_date(rows[first - 1][dated]):
@@ -222,19 +236,23 @@ def _columns(rows: Sequence[Sequence[Any]], where: str) -> tuple[int, dict[str, 
     return first, {"id": ids[0]}
 
 
-def _table(rows: Sequence[Sequence[Any]], where: str, date_column: str) -> Iterator[Found]:
-    if not (layout := _columns(rows, where)):
+def _table(rows: Sequence[Sequence[Any]], where: str, date_column: str) -> Iterator[RawEntry]:
+    """Reads the rows of a CSV file or a sheet. `where` starts a message about one of them."""
+    layout = _columns(rows, where)
+    if not layout:
         return
     start, columns = layout
     header = rows[start - 1] if start else []
     entries = [row for row in rows[start:] if len(row) > columns["id"] and _id_in(row[columns["id"]])]
-    if (dated := _date_column(header, entries, columns.values(), date_column)) is not None:
+    dated = _date_column(header, entries, columns.values(), date_column)
+    if dated is not None:
         columns["at"] = dated
     for number, row in enumerate(rows[start:], start + 1):
         cells = {name: row[at] if at < len(row) else "" for name, at in columns.items()}
         if commit := _id_in(cells["id"]):
-            author, title = (_cell(cells.get(name, "")) for name in ("author", "title"))
-            yield Found(f"{where} {number}", commit, cells.get("at", ""), author, title)
+            author = _cell(cells.get("author", ""))
+            title = _cell(cells.get("title", ""))
+            yield RawEntry(f"{where} {number}", commit, cells.get("at", ""), author, title)
         elif row != header and not NO_DATA.match("".join(map(_cell, row))):
             raise Invalid(
                 f"{where} {number} has {_cell(cells['id'])[:80]!r} where a commit id of at least 7 hex digits "
@@ -243,7 +261,7 @@ def _table(rows: Sequence[Sequence[Any]], where: str, date_column: str) -> Itera
 
 
 def _delimited(text: str) -> list[list[str]]:
-    """Split by the separator under which most lines near the top show an id."""
+    """The text as rows, split by the separator under which most lines near the top show an id."""
 
     def split(part: str, separator: str) -> list[list[str]]:
         return list(csv.reader(io.StringIO(part, newline=None), delimiter=separator, skipinitialspace=True))
@@ -255,7 +273,7 @@ def _delimited(text: str) -> list[list[str]]:
         raise Invalid(f"The list is not readable as CSV: {error}.") from None
 
 
-def _workbook(data: bytes, date_column: str) -> Iterator[Found]:
+def _workbook(data: bytes, date_column: str) -> Iterator[RawEntry]:
     try:
         if data.startswith(b"PK") and sum(f.file_size for f in ZipFile(io.BytesIO(data)).infolist()) > LARGEST_SHEET:
             raise TooLarge(f"The workbook unpacks to over {LARGEST_SHEET >> 20} MB. Save the list as CSV.")
@@ -281,7 +299,7 @@ def _require_unicode(data: bytes) -> None:
         ) from None
 
 
-def _entries(data: bytes, date_column: str) -> list[Found]:
+def _entries(data: bytes, date_column: str) -> list[RawEntry]:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return list(_workbook(data, date_column))
     text = DECORATION.sub("", data.decode(json.detect_encoding(data), "replace")).replace("\xa0", " ")
@@ -296,14 +314,16 @@ def _entries(data: bytes, date_column: str) -> list[Found]:
     return _short_log(lines) or list(_table(_delimited(text), "Line", date_column))
 
 
-def _day_first(entries: list[Found], order: str) -> bool:
-    """A date such as 25/03/2026 settles the order for its whole column. Dots always put the day first."""
+def _day_first(entries: list[RawEntry], order: str) -> bool:
+    """Whether the day comes before the month. One date such as 25/03/2026 settles that, and so do dots."""
     numeric = [(entry, parts) for entry in entries if (parts := NUMERIC_DATE.match(_cell(entry.at)))]
     shown = {"day-first" for _, parts in numeric if int(parts[1]) > 12 or parts[2] == "."}
     shown |= {"month-first" for _, parts in numeric if int(parts[3]) > 12}
-    if len(orders := shown | {order} - {""}) > 1:
+    orders = shown | {order} if order else shown
+    if len(orders) > 1:
         raise Invalid("The list's dates do not all fit one order of day and month. Write them as 2026-03-25.")
-    if not orders and (unsure := next((entry for entry, parts in numeric if int(parts[1]) != int(parts[3])), None)):
+    unsure = next((entry for entry, parts in numeric if int(parts[1]) != int(parts[3])), None)
+    if unsure and not orders:
         raise Invalid(
             f"{unsure.where}: {_cell(unsure.at)!r} could have the day or the month first. "
             "Choose the date order (--date-order), or write dates as 2026-03-25."
@@ -320,7 +340,8 @@ def _spelled_moment(spelled: str, day_first: bool) -> datetime:
         return datetime.fromisoformat(spelled)
     with contextlib.suppress(ValueError):
         return datetime.strptime(spelled, "%a %b %d %H:%M:%S %Y %z")  # git's own, and much quicker than dateutil
-    # dateutil fills in what is missing, and reads GMT+2 as two hours behind.
+    # dateutil fills in what is missing, so a date is full only if two defaults give the same result.
+    # It also reads GMT+2 as two hours behind.
     one, other = (
         dates.parse(
             re.sub(r"(?:GMT|UTC)(?=[+-])", "", spelled),
@@ -335,8 +356,9 @@ def _spelled_moment(spelled: str, day_first: bool) -> datetime:
     return one
 
 
-def _moment(entry: Found, day_first: bool) -> datetime | None:
-    if not (spelled := _cell(entry.at)):
+def _moment(entry: RawEntry, day_first: bool) -> datetime | None:
+    spelled = _cell(entry.at)
+    if not spelled:
         return None
     try:
         at = _spelled_moment(spelled, day_first)
@@ -345,16 +367,20 @@ def _moment(entry: Found, day_first: bool) -> datetime | None:
         raise Invalid(f"{entry.where}: {spelled[:80]!r} is not a full date. Write it as 2026-03-25.") from None
 
 
-def read_commit_list(data: bytes, date_order: str = "", date_column: str = "") -> list[Listed]:
+def read_commit_list(data: bytes, date_order: str = "", date_column: str = "") -> list[ListedCommit]:
     """Every entry, in the list's order. A time with no zone is UTC."""
     if len(data) > LARGEST_LIST:
         raise TooLarge(f"The list is over the limit of {LARGEST_LIST >> 20} MB. `git log --format=%H,%cI` is shorter.")
-    if not (entries := _entries(data, date_column.strip())):
+    entries = _entries(data, date_column.strip())
+    if not entries:
         raise Invalid(
             "The list holds no commit ids. Give `git log` output, or a CSV or XLSX file with a column of them."
         )
     day_first = _day_first(entries, date_order)
-    return [Listed(e.id.lower(), _moment(e, day_first), storable(e.author), storable(e.title)) for e in entries]
+    return [
+        ListedCommit(entry.id.lower(), _moment(entry, day_first), storable(entry.author), storable(entry.title))
+        for entry in entries
+    ]
 
 
 # Whoever holds a token can report an execution, so that alone vouches for no commit.
@@ -370,19 +396,28 @@ SELECT given, subject.value, s.trust = 'verified' AND s.process_type <> %(report
 
 
 def _coverage(evidence: list[tuple[str, bool, str]]) -> tuple[Covered, str]:
-    if len(subjects := {subject for subject, _, _ in evidence}) != 1:
-        return Covered.AMBIGUOUS if subjects else Covered.NO, ""
-    if not (types := {process_type for _, verified, process_type in evidence if verified}):
-        return Covered.UNVERIFIED, subjects.pop()
-    return Covered.NO_AGENT if types == {NO_AGENT_SESSION} else Covered.YES, subjects.pop()
+    """How well an id is covered, and the commit that it stands for, from its rows of EVIDENCE_FOR."""
+    subjects = {subject for subject, _, _ in evidence}
+    if not subjects:
+        return Covered.NO, ""
+    if len(subjects) > 1:
+        return Covered.AMBIGUOUS, ""
+    (subject,) = subjects
+    types = {process_type for _, verified, process_type in evidence if verified}
+    if not types:
+        return Covered.UNVERIFIED, subject
+    if types == {NO_AGENT_SESSION}:
+        return Covered.NO_AGENT, subject
+    return Covered.YES, subject
 
 
-def coverage_of(export: Export, listed: Iterable[Listed] | None) -> Spool[rows.Listed] | None:
+def coverage_of(export: Export, listed: Iterable[ListedCommit] | None) -> Spool[rows.Coverage] | None:
     """One row for each id. Its evidence counts whenever it ended: a commit may be deployed long after it was made."""
     if listed is None or not (export.first_day and export.last_day):
         return None
     period = Period(export.first_day, export.last_day)
-    entries, found = Spool[Listed](), Spool[rows.Listed]()
+    entries = Spool[ListedCommit]()
+    found = Spool[rows.Coverage]()
     for entry in listed:
         if entry.at is None or entry.at in period or entries.get(entry.id) is None:
             entries.append(entry, key=entry.id)
@@ -398,5 +433,5 @@ def coverage_of(export: Export, listed: Iterable[Listed] | None) -> Spool[rows.L
             if entry.at and entry.at not in period:
                 has_evidence = coverage in (Covered.YES, Covered.NO_AGENT)
                 coverage = Covered.OUTSIDE if has_evidence else Covered.OUTSIDE_WITHOUT
-            found.append(rows.Listed(entry.id, coverage.value, utc(entry.at), entry.author, entry.title, subject))
+            found.append(rows.Coverage(entry.id, coverage.value, utc(entry.at), entry.author, entry.title, subject))
     return found

@@ -2,28 +2,103 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from evidence.formats.values import Json
+import msgspec
+
 from evidence.records.models import Log
 from reviews.gate.models import Outcome, Review
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.reports.models import System
-from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, Session
+from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, SessionLog
 from reviews.reports.sections.oversight import NOT_JUDGED, median_hours
 from reviews.reports.spools import Ids, Spool
 
 Tables = dict[str, list[Any] | Spool[Any]]
 
 
+class Totals(msgspec.Struct):
+    """A report's figures. The JSON, the workbook and the API give them under these names, in this order."""
+
+    processes: int = 0
+    processes_without_logs: int = 0
+    uncounted: int = 0
+    reported: int = 0
+    days_of_use: int = 0
+
+    sessions: int = 0
+    logs: int = 0
+    logs_present: int = 0
+    logs_missing: int = 0
+    logs_altered: int = 0
+    logs_erased: int = 0
+    logs_expired: int = 0
+    logs_redacted: int = 0
+    logs_restricted: int = 0
+    logs_partly_unreadable: int = 0
+    tool_calls: int = 0
+    uncited_sessions: int = 0
+    uncited_logs_of_cited_sessions: int = 0
+
+    changes: int = 0
+    changes_passing: int = 0
+    changes_blocked: int = 0
+    changes_undecided: int = 0
+    changes_not_judged: int = 0
+    # They do not pass, but observe mode lets them through.
+    changes_not_stopped: int = 0
+    changes_escalated: int = 0
+    changes_put_to_a_person: int = 0
+    # They were escalated, but have neither a review nor a sign-off.
+    changes_unasked: int = 0
+    # Those of them that the gate still stops.
+    changes_waiting_unasked: int = 0
+    changes_with_signed_decision: int = 0
+    changes_with_named_reviewer: int = 0
+    changes_self_reviewed: int = 0
+    changes_unreviewed: int = 0
+    changes_without_agent: int = 0
+    reviews_open: int = 0
+
+    decisions: int = 0
+    approvals: int = 0
+    rejections: int = 0
+    # By someone who is not an assigned overseer.
+    decisions_by_others: int = 0
+    median_hours_to_decide: float | None = None
+    longest_hours_to_decide: float | None = None
+
+    holds_in_force: int = 0
+    deletions: int = 0
+    deletions_under_six_months: int = 0
+    deletions_of_unknown_age: int = 0
+    incidents: int = 0
+    incidents_open: int = 0
+    policy_changes: int = 0
+
+    # Of the independent list of commits.
+    listed: int = 0
+    listed_with_evidence: int = 0
+    listed_without_agent: int = 0
+    listed_without_evidence: int = 0
+    listed_outside_period: int = 0
+    listed_outside_without_evidence: int = 0
+
+    population: int = 0
+    drawn: int = 0
+    registries_failing: int = 0
+
+
 class Point(NamedTuple):
+    """A sentence about something that needs attention. A serious one is a gap, and any other a note."""
+
     text: str
     section: str
     serious: bool
 
 
-# By section: a total, and its sentence. Brackets hold the wording for one, then for several.
+# By section: a total, and its sentence. Brackets have the wording for one, then for several.
 GAPS = {
     "Logging": {
         "logs_altered": "cited [log differs|logs differ] from the signed digest.",
@@ -60,124 +135,149 @@ NOTES = {
         "registries_failing": "[registry is|registries are] not syncing, so evidence may be missing.",
     },
 }
-NUMBER = re.compile(r"\[(.*?)\|(.*?)\]")
+ONE_OR_SEVERAL = re.compile(r"\[(.*?)\|(.*?)\]")
 
 
-def _distinct(logs: Iterable[Session]) -> int:
+def _count_sessions(logs: Iterable[SessionLog]) -> int:
     sessions = Ids()
     sessions.update(log.session for log in logs)
     return len(sessions)
 
 
-def _sessions(sessions: Iterable[Session]) -> Json:
+def _count_processes(totals: Totals, tables: Tables) -> None:
+    processes = tables["processes"]
+    totals.processes = len(processes)
+    totals.processes_without_logs = sum(not row.logs and row.process_type != NO_AGENT_SESSION for row in processes)
+    totals.uncounted = len(tables["uncounted"])
+    totals.reported = len(tables["reported"])
+    totals.days_of_use = len(tables["days"])
+
+
+def _count_logs(totals: Totals, cited: Iterable[SessionLog], uncited: Iterable[SessionLog]) -> None:
     states: Counter[str] = Counter()
-    unreadable = calls = restricted = 0
-    for session in sessions:
-        states[session.state] += 1
-        restricted += session.restricted
-        unreadable, calls = unreadable + (session.unreadable_records > 0), calls + session.new_tool_calls
-    by_state = {f"logs_{state}": states[state] for state in Log.State.values}
-    return {
-        "sessions": _distinct(sessions),
-        "logs": states.total(),
-        **by_state,
-        "logs_restricted": restricted,
-        "logs_partly_unreadable": unreadable,
-        "tool_calls": calls,
-    }
+    for log in cited:
+        states[log.state] += 1
+        totals.tool_calls += log.new_tool_calls
+        if log.restricted:
+            totals.logs_restricted += 1
+        if log.unreadable_records:
+            totals.logs_partly_unreadable += 1
+    totals.sessions = _count_sessions(cited)
+    totals.logs = states.total()
+    totals.logs_present = states[Log.State.PRESENT]
+    totals.logs_missing = states[Log.State.MISSING]
+    totals.logs_altered = states[Log.State.ALTERED]
+    totals.logs_erased = states[Log.State.ERASED]
+    totals.logs_expired = states[Log.State.EXPIRED]
+    totals.logs_redacted = states[Log.State.REDACTED]
+    totals.uncited_sessions = _count_sessions(log for log in uncited if not log.session_cited)
+    totals.uncited_logs_of_cited_sessions = sum(log.session_cited for log in uncited)
 
 
-def _changes(changes: Iterable[Change]) -> Json:
-    verdicts, reviews = Counter[str](), Counter[str]()
-    not_stopped = escalated = open_reviews = unasked = waiting_unasked = 0
+def _count_escalation(totals: Totals, change: Change) -> None:
+    totals.changes_escalated += 1
+    if change.review or change.human_review == HumanReview.SIGNED:
+        totals.changes_put_to_a_person += 1
+    else:
+        totals.changes_unasked += 1
+        if change.verdict == Outcome.ESCALATE and not change.observe_mode:
+            totals.changes_waiting_unasked += 1
+
+
+def _count_changes(totals: Totals, changes: Iterable[Change]) -> None:
+    verdicts: Counter[str] = Counter()
+    reviews: Counter[str] = Counter()
     for change in changes:
         verdicts[change.verdict] += 1
         reviews[change.human_review] += 1
-        not_stopped += change.observe_mode and change.verdict != Outcome.PASS
-        escalated += change.escalated
-        if change.escalated and not change.review and change.human_review != HumanReview.SIGNED:
-            unasked += 1
-            waiting_unasked += change.verdict == Outcome.ESCALATE and not change.observe_mode
-        open_reviews += change.review == Review.State.OPEN
-    return {
-        "changes": verdicts.total(),
-        "changes_passing": verdicts[Outcome.PASS],
-        "changes_blocked": verdicts[Outcome.BLOCK],
-        "changes_undecided": verdicts[Outcome.ESCALATE],
-        "changes_not_judged": verdicts[NOT_JUDGED],
-        "changes_not_stopped": not_stopped,
-        "changes_escalated": escalated,
-        "changes_put_to_a_person": escalated - unasked,
-        "changes_unasked": unasked,
-        "changes_waiting_unasked": waiting_unasked,
-        "changes_with_signed_decision": reviews[HumanReview.SIGNED],
-        "changes_with_named_reviewer": reviews[HumanReview.NAMED],
-        "changes_self_reviewed": reviews[HumanReview.SELF],
-        "changes_unreviewed": reviews[HumanReview.NOBODY],
-        "changes_without_agent": reviews[HumanReview.NO_AGENT],
-        "reviews_open": open_reviews,
-    }
+        if change.observe_mode and change.verdict != Outcome.PASS:
+            totals.changes_not_stopped += 1
+        if change.escalated:
+            _count_escalation(totals, change)
+        if change.review == Review.State.OPEN:
+            totals.reviews_open += 1
+    totals.changes = verdicts.total()
+    totals.changes_passing = verdicts[Outcome.PASS]
+    totals.changes_blocked = verdicts[Outcome.BLOCK]
+    totals.changes_undecided = verdicts[Outcome.ESCALATE]
+    totals.changes_not_judged = verdicts[NOT_JUDGED]
+    totals.changes_with_signed_decision = reviews[HumanReview.SIGNED]
+    totals.changes_with_named_reviewer = reviews[HumanReview.NAMED]
+    totals.changes_self_reviewed = reviews[HumanReview.SELF]
+    totals.changes_unreviewed = reviews[HumanReview.NOBODY]
+    totals.changes_without_agent = reviews[HumanReview.NO_AGENT]
 
 
-def totals(tables: Tables) -> Json:
-    decisions, deletions = tables["decisions"], tables["deletions"]
+def _count_decisions(totals: Totals, tables: Tables) -> None:
+    decisions = tables["decisions"]
+    totals.decisions = len(decisions)
+    totals.approvals = sum(row.decision == "approve" for row in decisions)
+    totals.rejections = sum(row.decision == "reject" for row in decisions)
+    totals.decisions_by_others = sum(row.assigned_overseer is False for row in decisions)
+    totals.median_hours_to_decide = median_hours(decisions)
+    totals.longest_hours_to_decide = max((row.hours for row in decisions if row.hours is not None), default=None)
+
+
+def _count_retention(totals: Totals, tables: Tables) -> None:
+    deletions = tables["deletions"]
+    totals.holds_in_force = sum(not hold.released for hold in tables["holds"])
+    totals.deletions = len(deletions)
+    totals.deletions_under_six_months = sum(row.under_six_months is True for row in deletions)
+    totals.deletions_of_unknown_age = sum(row.under_six_months is None for row in deletions)
+
+
+def _count_coverage(totals: Totals, tables: Tables) -> None:
     coverage = Counter(row.coverage for row in tables["coverage"])
-    outside = sum(coverage[kind] for kind in OUTSIDE_PERIOD)
-    return {
-        "processes": len(tables["processes"]),
-        "processes_without_logs": sum(not p.logs and p.process_type != NO_AGENT_SESSION for p in tables["processes"]),
-        "uncounted": len(tables["uncounted"]),
-        "reported": len(tables["reported"]),
-        "days_of_use": len(tables["days"]),
-        **_sessions(tables["sessions"]),
-        "uncited_sessions": _distinct(log for log in tables["uncited_sessions"] if not log.session_cited),
-        "uncited_logs_of_cited_sessions": sum(log.session_cited for log in tables["uncited_sessions"]),
-        **_changes(tables["changes"]),
-        "decisions": len(decisions),
-        "approvals": sum(decision.decision == "approve" for decision in decisions),
-        "rejections": sum(decision.decision == "reject" for decision in decisions),
-        "decisions_by_others": sum(decision.assigned_overseer is False for decision in decisions),
-        "median_hours_to_decide": median_hours(decisions),
-        "longest_hours_to_decide": max((d.hours for d in decisions if d.hours is not None), default=None),
-        "holds_in_force": sum(not hold.released for hold in tables["holds"]),
-        "deletions": len(deletions),
-        "deletions_under_six_months": sum(deletion.under_six_months is True for deletion in deletions),
-        "deletions_of_unknown_age": sum(deletion.under_six_months is None for deletion in deletions),
-        "incidents": len(tables["incidents"]),
-        "incidents_open": sum(not incident.closed for incident in tables["incidents"]),
-        "policy_changes": len(tables["policy_changes"]),
-        "listed": coverage.total() - outside,
-        "listed_with_evidence": coverage[Covered.YES],
-        "listed_without_agent": coverage[Covered.NO_AGENT],
-        "listed_without_evidence": sum(coverage[gap] for gap in UNCOVERED),
-        "listed_outside_period": outside,
-        "listed_outside_without_evidence": coverage[Covered.OUTSIDE_WITHOUT],
-        "population": len(tables["population"]),
-        "drawn": sum(row.drawn for row in tables["population"]),
-        "registries_failing": sum(registry.failing for registry in tables["registries"]),
-    }
+    totals.listed_outside_period = sum(coverage[kind] for kind in OUTSIDE_PERIOD)
+    totals.listed_outside_without_evidence = coverage[Covered.OUTSIDE_WITHOUT]
+    totals.listed = coverage.total() - totals.listed_outside_period
+    totals.listed_with_evidence = coverage[Covered.YES]
+    totals.listed_without_agent = coverage[Covered.NO_AGENT]
+    totals.listed_without_evidence = sum(coverage[gap] for gap in UNCOVERED)
+    totals.population = len(tables["population"])
+    totals.drawn = sum(row.drawn for row in tables["population"])
+    totals.registries_failing = sum(registry.failing for registry in tables["registries"])
 
 
-def attention(found: Json, system: System | None, *, unchecked: bool, audit_problems: int) -> list[Point]:
-    """`unchecked` is true of a report on a period that no independent list was given for."""
+def count_totals(tables: Tables) -> Totals:
+    totals = Totals(
+        incidents=len(tables["incidents"]),
+        incidents_open=sum(not incident.closed for incident in tables["incidents"]),
+        policy_changes=len(tables["policy_changes"]),
+    )
+    _count_processes(totals, tables)
+    _count_logs(totals, tables["sessions"], tables["uncited_sessions"])
+    _count_changes(totals, tables["changes"])
+    _count_decisions(totals, tables)
+    _count_retention(totals, tables)
+    _count_coverage(totals, tables)
+    return totals
+
+
+def _points(totals: Totals, sections: dict[str, dict[str, str]], *, serious: bool) -> Iterator[Point]:
+    """A sentence for each of these totals that is not zero."""
+    for section, sentences in sections.items():
+        for name, sentence in sentences.items():
+            if number := getattr(totals, name):
+                words = ONE_OR_SEVERAL.sub(r"\1" if number == 1 else r"\2", sentence)
+                yield Point(f"{number:,} {words}", section, serious)
+
+
+def attention(totals: Totals, system: System | None, *, lacks_commit_list: bool, audit_problems: int) -> list[Point]:
+    """What needs attention: the gaps, and then the notes."""
     points = []
     if audit_problems:
-        points.append(
-            Point(f"The last audit of the stored record found problems: {audit_problems:,}.", "Verification", True)
-        )
-    for sections in (GAPS, NOTES):
-        for section, sentences in sections.items():
-            for name in filter(found.get, sentences):
-                words = NUMBER.sub(r"\1" if found[name] == 1 else r"\2", sentences[name])
-                points.append(Point(f"{found[name]:,} {words}", section, sections is GAPS))
-    if not found["processes"]:
-        points.append(Point("There is no verified process in this scope.", "Logging", True))
+        text = f"The last audit of the stored record found problems: {audit_problems:,}."
+        points.append(Point(text, "Verification", serious=True))
+    points += _points(totals, GAPS, serious=True)
+    if not totals.processes:
+        points.append(Point("There is no verified process in this scope.", "Logging", serious=True))
+    points += _points(totals, NOTES, serious=False)
     if system and not system.overseers:
-        points.append(Point("The system has no assigned overseer.", "Human oversight", False))
+        points.append(Point("The system has no assigned overseer.", "Human oversight", serious=False))
     if system and system.risk == System.Risk.UNDECIDED:
-        points.append(Point("The system's risk class has not been decided.", "Duties", False))
-    if unchecked:
-        points.append(
-            Point("No independent list of commits was given, so completeness is unchecked.", "Coverage", False)
-        )
-    return sorted(points, key=lambda point: not point.serious)
+        points.append(Point("The system's risk class has not been decided.", "Duties", serious=False))
+    if lacks_commit_list:
+        text = "No independent list of commits was given, so completeness is unchecked."
+        points.append(Point(text, "Coverage", serious=False))
+    return points

@@ -3,23 +3,40 @@ import secrets
 from datetime import timedelta
 from typing import Any
 
+import django_filters
 from django import forms
+from django.db.models import Q, QuerySet
 
 from apeportal.core.text import printable
+from apeportal.errors import Invalid
 from apeportal.web.models import Memo
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
 from evidence.records.forms import PatternLines
-from reviews.reports.actions import LARGEST_SAMPLE, LONGEST_TEXT
+from reviews.reports.actions import LONGEST_TEXT
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
-from reviews.reports.models import Schedule, System
-from reviews.reports.systems import LONGEST_NAME
+from reviews.reports.models import Export, Schedule, System
 from reviews.retention.forms import day
 
 LIST_KEPT_FOR = timedelta(hours=1)
 
 
+class ExportFilter(django_filters.FilterSet):
+    kind = django_filters.CharFilter()
+    q = django_filters.CharFilter(method="search", help_text="Words in the scope or the recipient.")
+
+    def search(self, exports: QuerySet[Export], name: str, words: str) -> QuerySet[Export]:
+        return exports.filter(Q(scope__icontains=words) | Q(recipient__icontains=words))
+
+    def results(self) -> QuerySet[Export]:
+        if not self.is_valid():
+            raise Invalid(f"The value of {', '.join(self.errors)} cannot be searched for.")
+        return self.qs
+
+
 class LinesField(forms.CharField):
+    """A list of names, typed one to a line or with commas."""
+
     widget = forms.Textarea(attrs={"rows": 3})
 
     def prepare_value(self, value: Any) -> Any:
@@ -30,7 +47,7 @@ class LinesField(forms.CharField):
 
 
 class PeopleField(LinesField):
-    """A comma separates addresses. In `Müller, Anna` it is part of the name."""
+    """A list of people. A comma separates addresses, but in `Müller, Anna` it is part of the name."""
 
     def clean(self, value: Any) -> list[str]:
         people = []
@@ -41,7 +58,7 @@ class PeopleField(LinesField):
 
 
 class SystemForm(forms.Form):
-    name = forms.CharField(max_length=LONGEST_NAME)
+    name = forms.CharField()
     purpose = forms.CharField(widget=forms.Textarea(attrs={"rows": 2}), help_text="What it is intended to do.")
     role = forms.ChoiceField(label="Your organisation's role", choices=[("", "Choose"), *System.Role.choices])
     risk = forms.ChoiceField(label="Risk class", choices=System.Risk.choices, initial=System.Risk.UNDECIDED)
@@ -62,7 +79,9 @@ class SystemForm(forms.Form):
     )
 
 
-class InWorkspace(forms.Form):
+class WorkspaceForm(forms.Form):
+    """Offers the workspace's own AI systems and incidents, in whichever of those fields the form has."""
+
     def __init__(self, workspace: Workspace, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         if isinstance(system := self.fields.get("system"), forms.ModelChoiceField):
@@ -72,19 +91,19 @@ class InWorkspace(forms.Form):
             incident.choices = [(pk, f"{pk}: {printable(title)}") for pk, title in incidents]
 
 
-class ForSystem(InWorkspace):
+class SystemChoiceForm(WorkspaceForm):
     system = forms.ModelChoiceField(
         System.objects.none(), label="AI system", required=False, empty_label="The whole workspace"
     )
 
 
-class ScheduleForm(ForSystem):
+class ScheduleForm(SystemChoiceForm):
     every = forms.ChoiceField(label="After each", choices=Schedule.Every.choices, initial=Schedule.Every.MONTH)
-    recipient = forms.CharField(required=False, max_length=LONGEST_TEXT)
+    recipient = forms.CharField(required=False)
 
 
-class Delivery(InWorkspace):
-    recipient = forms.CharField(max_length=LONGEST_TEXT, help_text="Who it is for. The trail records this.")
+class ExportForm(WorkspaceForm):
+    recipient = forms.CharField(help_text="Who it is for. The trail records this.")
     with_logs = forms.BooleanField(
         label="Include the session logs",
         required=False,
@@ -92,7 +111,7 @@ class Delivery(InWorkspace):
     )
 
 
-class PeriodForm(ForSystem, Delivery):
+class PeriodForm(SystemChoiceForm, ExportForm):
     first_day = day("From", required=True)
     last_day = day("To", "UTC days, both included.", required=True)
     commit_list = forms.FileField(
@@ -141,19 +160,18 @@ class PeriodForm(ForSystem, Delivery):
 
 
 class SampleForm(PeriodForm):
-    sample_size = forms.IntegerField(label="Commits to draw", min_value=1, max_value=LARGEST_SAMPLE, initial=25)
+    sample_size = forms.IntegerField(label="Commits to draw", initial=25)
     seed = forms.CharField(
         required=False,
-        max_length=LONGEST_TEXT,
         help_text="Let the auditor choose it. The same seed draws the same sample. Left empty, it is random.",
     )
 
 
-class SubjectForm(Delivery):
+class SubjectForm(ExportForm):
     subject = forms.CharField(label="Commit", help_text="The full commit id, or the digest of a support case or log.")
     field_order = ["subject"]
 
 
-class IncidentForm(Delivery):
+class IncidentForm(ExportForm):
     incident = forms.TypedChoiceField(coerce=int)
     field_order = ["incident"]

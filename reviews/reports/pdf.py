@@ -6,12 +6,13 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date
 from importlib.metadata import files
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import typst
 
 from apeportal.core.text import code_point, printable
@@ -25,8 +26,13 @@ from reviews.reports.rows import UNCOVERED, HumanReview
 TEMPLATE = Path(__file__).parent / "typeset" / "report.typ"
 FONT_PACKAGES = ("manimgx-fonts", "noto-cjk-sans-jp-regular")
 STANDARD: Any = "a-2b"
-FEW, MANY, ALL = 15, 40, 200
-LONGEST_CELL, LONGEST_TEXT = 240, 1200
+# How many rows of a table the PDF prints.
+FEW = 15
+MANY = 40
+MOST = 200
+LONGEST_CELL = 240
+LONGEST_TEXT = 1200
+MOST_BARS = 8
 BEYOND_LATIN = re.compile(r"[^\x00-\u017f]+")
 PROBE = TEMPLATE.with_name("probe.typ")
 
@@ -34,12 +40,16 @@ PROBE = TEMPLATE.with_name("probe.typ")
 @functools.cache
 def _fonts() -> typst.Fonts:
     """Only the packaged fonts, so that a report looks the same on every machine."""
-    fonts = (Path(file.locate()) for name in FONT_PACKAGES for file in files(name) or ())
-    folders = {str(font.parent) for font in fonts if font.suffix in (".ttf", ".otf")}
+    folders = set()
+    for package in FONT_PACKAGES:
+        for file in files(package) or ():
+            if file.suffix in (".ttf", ".otf"):
+                folders.add(str(Path(file.locate()).parent))
     return typst.Fonts(include_system_fonts=False, font_paths=sorted(folders))
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of nested data, with `change` applied to every string in it."""
     if isinstance(value, dict):
         return {name: _each_text(item, change) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -48,11 +58,17 @@ def _each_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _fitted(text: str, longest: int) -> str:
+    """The text on one line, cut to this length."""
     text = " ".join(printable(unicodedata.normalize("NFC", text[: longest * 2])).split())
     return text if len(text) <= longest else f"{text[:longest]} […]"
 
 
+def _cells(rows: Iterable[Any]) -> list[Json]:
+    return _each_text([row._asdict() for row in rows], lambda text: _fitted(text, LONGEST_CELL))
+
+
 def _in_words(changes: Json) -> Json:
+    """Rewords an excerpt of policy changes for a reader, and shortens its digests."""
     for row in changes["rows"]:
         noun, _, verb = row["action"].partition(".")
         row["action"] = f"{POLICY_NOUNS[noun]} {row['target']}: {verb}"
@@ -65,20 +81,17 @@ def _excerpts(report: Report) -> Json:
 
     def excerpt(sheet: str, most: int, wanted: Callable[[Any], Any] | None = None) -> Json:
         rows = filter(wanted, report.tables[sheet])
-        first = [row._asdict() for row in itertools.islice(rows, most)]
+        first = _cells(itertools.islice(rows, most))
         count = len(first) + sum(1 for _ in rows) if wanted else len(report.tables[sheet])
-        return {"rows": _each_text(first, lambda text: _fitted(text, LONGEST_CELL)), "count": count, "sheet": sheet}
+        return {"rows": first, "count": count, "sheet": sheet}
 
     whole = ("reviewers", "retention_rules", "holds", "incidents", "triage", "keys", "registries", "duties", "controls")
     sampled = {change.subject for change in report.tables["changes"]} if report.tables["population"] else set()
-    kinds = dict.fromkeys(used.kind for used in report.tables["components"])
-    components = [excerpt("components", FEW, lambda used, kind=kind: used.kind == kind) for kind in kinds]  # type: ignore[misc]
-    return {sheet: excerpt(sheet, ALL) for sheet in whole} | {
-        "components": {
-            "rows": [row for part in components for row in part["rows"]],
-            "count": len(report.tables["components"]),
-            "sheet": "components",
-        },
+    components = []
+    for _, of_one_kind in itertools.groupby(report.tables["components"], lambda used: used.kind):
+        components += _cells(itertools.islice(of_one_kind, FEW))
+    return {sheet: excerpt(sheet, MOST) for sheet in whole} | {
+        "components": {"rows": components, "count": len(report.tables["components"]), "sheet": "components"},
         "processes": excerpt("processes", MANY),
         "changes": excerpt("changes", MANY),
         "absent_logs": excerpt("sessions", MANY, lambda log: log.state in Log.ABSENT),
@@ -88,28 +101,31 @@ def _excerpts(report: Report) -> Json:
         "undecided": excerpt("changes", FEW, lambda change: change.verdict == "escalate"),
         "unreviewed": excerpt("changes", FEW, lambda change: change.human_review == HumanReview.NOBODY),
         "self_reviewed": excerpt("changes", FEW, lambda change: change.human_review == HumanReview.SELF),
-        "early_deletions": excerpt("deletions", ALL, lambda deletion: deletion.under_six_months),
+        "early_deletions": excerpt("deletions", MOST, lambda deletion: deletion.under_six_months),
         "other_deletions": excerpt("deletions", MANY, lambda deletion: not deletion.under_six_months),
         "policy_changes": _in_words(excerpt("policy_changes", MANY)),
-        "gaps": excerpt("coverage", ALL, lambda row: row.coverage in UNCOVERED),
-        "drawn_in_vain": excerpt("population", ALL, lambda row: row.drawn and row.change not in sampled),
+        "gaps": excerpt("coverage", MOST, lambda row: row.coverage in UNCOVERED),
+        "drawn_in_vain": excerpt("population", MOST, lambda row: row.drawn and row.change not in sampled),
     }
 
 
 def _charts(report: Report) -> Json:
-    period, tables = report.period, report.tables
+    period = report.period
+    tables = report.tables
     by_day = {date.fromisoformat(day.day): day.processes for day in tables["days"]}
     chart = BarChart(period.first_day, period.last_day, Series("processes", "", by_day))
     label = {"day": "%d %b", "week": "%d %b", "year": "%Y"}.get(chart.unit, "%b %Y")
     types = Counter(process.process_type or "not stated" for process in tables["processes"])
-    commonest = types.most_common(8)
+    commonest = types.most_common(MOST_BARS)
     others = types.total() - sum(count for _, count in commonest)
-    rules = Counter(rule for change in tables["changes"] for rule in change.rules.split(", ") if rule)
+    rules: Counter[str] = Counter()
+    for change in tables["changes"]:
+        rules.update(rule for rule in change.rules.split(", ") if rule)
     return {
         "unit": chart.unit,
         "processes": [(step.strftime(label).lstrip("0"), chart.totals[step]) for step in chart.steps],
         "types": [*commonest, ("other types", others)] if others else commonest,
-        "rules": rules.most_common(8),
+        "rules": rules.most_common(MOST_BARS),
         "first_start": min((day.first_start for day in tables["days"]), default=""),
         "last_end": max((day.last_end for day in tables["days"]), default=""),
     }
@@ -120,7 +136,7 @@ def _code_points(text: str) -> str:
 
 
 def _spelling_out(fonts: typst.Fonts) -> Callable[[str], str]:
-    """PDF/A allows no missing glyph, so what no font can show is written as code points."""
+    """A function that writes as code points whatever no font can show. PDF/A allows no missing glyph."""
     compiler = typst.Compiler(PROBE, font_paths=fonts)
 
     @functools.cache
@@ -141,13 +157,13 @@ def _spelling_out(fonts: typst.Fonts) -> Callable[[str], str]:
 
 
 def typeset(report: Report) -> bytes:
-    about = report.about
+    about = msgspec.to_builtins(report.about)
     if system := about["system"]:
-        about = about | {"system": system | {"role": System.Role(system["role"]).label}}
-        about["system"]["risk"] = System.Risk(system["risk"]).label
+        system["role"] = System.Role(system["role"]).label
+        system["risk"] = System.Risk(system["risk"]).label
     summary = {"about": about, "attention": [point._asdict() for point in report.attention], "charts": _charts(report)}
     data = _each_text(summary, lambda text: _fitted(text, LONGEST_TEXT)) | {
-        "totals": report.totals,
+        "totals": msgspec.to_builtins(report.totals),
         "tables": _excerpts(report),
         "files": {"envelopes": len(report.envelopes), "logs": len(report.logs)},
     }

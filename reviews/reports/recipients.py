@@ -32,13 +32,16 @@ def note_logs(export: Export, report: Report) -> None:
         export.logs.create(workspace=export.workspace, ids=included, with_text=True)
 
 
-def _reason(export: Export, erasure: Erasure, erased: set[int], searched_out: set[str]) -> str:
-    """Why the report's recipients are to be told, or "" if they are not."""
+def _reason(export: Export, erasure: Erasure, erased: set[int], erased_jobs: set[str]) -> str:
+    """Why the report's recipients are to be told, or "" if they are not.
+
+    `erased` are the ids of the erasure's logs, and `erased_jobs` those of the jobs whose files it destroyed.
+    """
     batches = ExportedLogs.objects.filter(export=export).values_list("ids", "with_text")
     overlaps = {with_text for ids, with_text in batches.iterator(50) if not erased.isdisjoint(ids)}
     if True in overlaps:
         return HAD_TEXT
-    if str(export.job_id) in searched_out:
+    if str(export.job_id) in erased_jobs:
         return NAMED_THEM
     removed_at = export.job.export_removed_at if export.job else None
     if not (removed_at and erasure.ran_at and removed_at <= erasure.ran_at):
@@ -55,9 +58,9 @@ def handouts(erasure: Erasure) -> list[Handout]:
     downloads = list(entries.filter(action="export.download").order_by("-sequence"))
     erased = set(erasure.deletions.values_list("log", flat=True))
     destroyed = entries.filter(action=FILE_ERASED, details__request=str(erasure.uuid))
-    searched_out = set(destroyed.values_list("target", flat=True))
+    erased_jobs = set(destroyed.values_list("target", flat=True))
     exports = Export.objects.of(erasure.workspace).filter(pk__in={download.target for download in downloads})
     reasons = {
-        str(export.pk): _reason(export, erasure, erased, searched_out) for export in exports.select_related("job")
+        str(export.pk): _reason(export, erasure, erased, erased_jobs) for export in exports.select_related("job")
     }
     return [Handout(download, reasons[download.target]) for download in downloads if reasons.get(download.target)]

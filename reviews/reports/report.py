@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
+import msgspec
 from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
@@ -19,19 +20,18 @@ from evidence.records.models import Envelope, StatementSubject, TrustedKey
 from evidence.sync.models import Connection
 from reviews.reports import figures, rows
 from reviews.reports.checkpoints import latest_checkpoint
-from reviews.reports.commit_lists import Listed, coverage_of
+from reviews.reports.commit_lists import ListedCommit, coverage_of
 from reviews.reports.models import Export
 from reviews.reports.rows import Period, utc
-from reviews.reports.sections import retention
 from reviews.reports.sections.activity import Activity
 from reviews.reports.sections.incidents import incidents, triage
 from reviews.reports.sections.oversight import Oversight
-from reviews.reports.sections.retention import Keeping
+from reviews.reports.sections.retention import CONTROLS, Retention, duties
 from reviews.reports.selectors import select
 from reviews.reports.spools import Ids
 from reviews.reports.systems import described
 
-# What the trail's acts are about, where they change what the gate accepts, how long logs stay, or what a system is.
+# The trail's actions that count as policy changes, by their first part, each with its name for a reader.
 POLICY_NOUNS = {
     "policy": "Gate policy",
     "prose-policy": "Prose policy",
@@ -43,14 +43,62 @@ POLICY_NOUNS = {
     "system": "AI system",
     "trust": "Key",
 }
+# Actions that start in the same way, but change no policy.
 NO_CHANGES = ("evaluator.retry", "retention.abandon", "retention.draft", "retention.expire")
+
+
+class AboutWorkspace(msgspec.Struct):
+    name: str
+    id: str
+    # Whether it is the demo, whose data is made up.
+    generated: bool
+
+
+class AboutTrail(msgspec.Struct):
+    """The trail's last entry, and the last one that a signed checkpoint covers."""
+
+    sequence: int
+    hash: str
+    checkpoint: int | None
+
+
+class AboutAudit(msgspec.Struct):
+    time: str
+    problems: int
+
+
+class About(msgspec.Struct, rename={"first_day": "from", "last_day": "to"}):
+    """What a report is and who made it. This is also the predicate of its signed manifest."""
+
+    id: int
+    kind: str
+    title: str
+    scope: str
+    workspace: AboutWorkspace
+    system: Json | None
+    first_day: str
+    last_day: str
+    subject: str | None
+    incident: int | None
+    seed: str | None
+    # The digest of the independent list.
+    commit_list: str | None
+    with_logs: bool
+    time: str
+    exported_by: str
+    recipient: str
+    software: str
+    trail: AboutTrail
+    last_audit: AboutAudit | None
+    # The fingerprint of the key that signs the manifest.
+    key: str
 
 
 @dataclass
 class Report:
-    about: Json
+    about: About
     period: Period
-    totals: Json
+    totals: figures.Totals
     attention: list[figures.Point]
     tables: figures.Tables
     # What goes into the bundle beside it: the ids of envelopes and logs, and public keys by fingerprint.
@@ -60,7 +108,8 @@ class Report:
 
 
 @contextlib.contextmanager
-def snapshot() -> Iterator[None]:
+def _snapshot() -> Iterator[None]:
+    """A read-only transaction in which every query sees the database as the first one did."""
     with transaction.atomic(durable=True), connection.cursor() as cursor:
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         yield
@@ -77,12 +126,13 @@ def _policy_changes(workspace: Workspace, period: Period) -> list[rows.PolicyCha
 
 
 def _envelopes(workspace: Workspace, statements: Ids, activity: Activity) -> Ids:
-    """Those of the statements, and of any statement about a subject that was picked or a log in scope."""
-    about, found = StatementSubject.objects.of(workspace).values_list("statement", flat=True), Ids()
+    """The envelopes of these statements, and of any statement about a commit that was picked or a log in scope."""
+    about = StatementSubject.objects.of(workspace).values_list("statement", flat=True)
     for picked in batches(activity.selection.subjects or ()):
         statements.update(about.filter(subject__in=picked))
     for logs in itertools.chain(activity.sessions.batches(), activity.uncited.batches()):
         statements.update(about.filter(subject__workspace=workspace, subject__value__in=[log.log for log in logs]))
+    found = Ids()
     for ids in statements.batches():
         found.update(Envelope.objects.of(workspace).filter(statement__in=ids).values_list("pk", flat=True))
     return found
@@ -92,40 +142,56 @@ def last_audit(workspace: Workspace) -> Entry | None:
     return Entry.objects.of(workspace).filter(action="audit.run").order_by("sequence").last()
 
 
-def _about(export: Export, period: Period) -> Json:
-    workspace, system = export.workspace, export.system
-    (sequence, hash_), checkpoint = head(workspace), latest_checkpoint(workspace)
+def _about(export: Export, period: Period, key: TrustedKey) -> About:
+    workspace = export.workspace
+    sequence, last_hash = head(workspace)
+    checkpoint = latest_checkpoint(workspace)
     audit = last_audit(workspace)
-    return {
-        "id": export.pk,
-        "kind": export.kind,
-        "title": export.get_kind_display(),
-        "scope": export.scope,
-        "workspace": {"name": workspace.name, "id": str(workspace.uuid), "generated": workspace.is_demo},
-        "system": system and described(system),
-        "from": str(period.first_day),
-        "to": str(period.last_day),
-        "subject": export.subject or None,
-        "incident": export.incident,
-        "seed": export.seed or None,
-        "commit_list": export.commit_list_digest or None,
-        "with_logs": export.with_logs,
-        "time": utc(timezone.now()),
-        "exported_by": export.author,
-        "recipient": export.recipient,
-        "software": f"apeportal {version('apeportal')}",
-        "trail": {"sequence": sequence, "hash": hash_, "checkpoint": checkpoint and checkpoint.sequence},
-        "last_audit": audit and {"time": utc(audit.at), "problems": audit.details["problems"]},
-    }
+    return About(
+        id=export.pk,
+        kind=export.kind,
+        title=export.get_kind_display(),
+        scope=export.scope,
+        workspace=AboutWorkspace(workspace.name, str(workspace.uuid), workspace.is_demo),
+        system=described(export.system) if export.system else None,
+        first_day=str(period.first_day),
+        last_day=str(period.last_day),
+        subject=export.subject or None,
+        incident=export.incident,
+        seed=export.seed or None,
+        commit_list=export.commit_list_digest or None,
+        with_logs=export.with_logs,
+        time=utc(timezone.now()),
+        exported_by=export.author,
+        recipient=export.recipient,
+        software=f"apeportal {version('apeportal')}",
+        trail=AboutTrail(sequence, last_hash, checkpoint.sequence if checkpoint else None),
+        last_audit=AboutAudit(utc(audit.at), audit.details["problems"]) if audit else None,
+        key=key.fingerprint,
+    )
 
 
-def _gather(export: Export, listed: Iterable[Listed] | None) -> Report:
-    workspace, system, coverage = export.workspace, export.system, coverage_of(export, listed)
+def _key_row(key: TrustedKey) -> rows.Key:
+    return rows.Key(key.name, key.fingerprint, ", ".join(key.purposes), key.state, utc(key.added_at))
+
+
+def _registries(workspace: Workspace) -> list[rows.Registry]:
+    return [
+        rows.Registry(registry.name, utc(registry.synced_at), failing=bool(registry.error) or not registry.synced_at)
+        for registry in Connection.objects.of(workspace).order_by("name")
+    ]
+
+
+def _gather(export: Export, listed: Iterable[ListedCommit] | None, signing_key: TrustedKey) -> Report:
+    workspace = export.workspace
+    system = export.system
+    coverage = coverage_of(export, listed)
     selection = select(export, coverage)
-    period, about = selection.period, _about(export, selection.period)
+    period = selection.period
+    about = _about(export, period, signing_key)
     activity = Activity(workspace, selection)
     oversight = Oversight(workspace, activity, system)
-    keeping = Keeping(export, period, activity.deleted)
+    retention = Retention(export, period, activity.deleted)
     keys = TrustedKey.objects.of(workspace).order_by("pk")
     tables: figures.Tables = {
         "processes": activity.processes,
@@ -138,32 +204,33 @@ def _gather(export: Export, listed: Iterable[Listed] | None) -> Report:
         "changes": oversight.changes,
         "decisions": oversight.decisions,
         "reviewers": oversight.reviewers,
-        "retention_rules": keeping.rules,
-        "holds": keeping.holds,
-        "deletions": keeping.deletions,
+        "retention_rules": retention.rules,
+        "holds": retention.holds,
+        "deletions": retention.deletions,
         "incidents": incidents(export, period, oversight.changes),
         "triage": triage(export),
         "policy_changes": _policy_changes(workspace, period),
         "coverage": coverage or [],
         "population": selection.population,
-        "keys": [rows.Key(k.name, k.fingerprint, ", ".join(k.purposes), k.state, utc(k.added_at)) for k in keys],
-        "registries": [
-            rows.Registry(registry.name, utc(registry.synced_at), bool(registry.error) or not registry.synced_at)
-            for registry in Connection.objects.of(workspace).order_by("name")
-        ],
-        "duties": retention.duties(system, period.first_day, period.last_day),
-        "controls": retention.CONTROLS,
+        "keys": [_key_row(key) for key in keys],
+        "registries": _registries(workspace),
+        "duties": duties(system, period.first_day, period.last_day),
+        "controls": CONTROLS,
     }
-    totals = figures.totals(tables)
-    unchecked = coverage is None and export.first_day is not None
-    audit_problems = about["last_audit"]["problems"] if about["last_audit"] else 0
+    totals = figures.count_totals(tables)
+    attention = figures.attention(
+        totals,
+        system,
+        lacks_commit_list=coverage is None and export.first_day is not None,
+        audit_problems=about.last_audit.problems if about.last_audit else 0,
+    )
     statements = oversight.statements
-    statements.update(itertools.chain(selection.statements, keeping.statements))
+    statements.update(itertools.chain(selection.statements, retention.statements))
     return Report(
         about=about,
         period=period,
         totals=totals,
-        attention=figures.attention(totals, system, unchecked=unchecked, audit_problems=audit_problems),
+        attention=attention,
         tables=tables,
         envelopes=_envelopes(workspace, statements, activity),
         logs=activity.readable if export.with_logs else Ids(),
@@ -171,6 +238,8 @@ def _gather(export: Export, listed: Iterable[Listed] | None) -> Report:
     )
 
 
-def gather(export: Export, listed: Iterable[Listed] | None = None) -> Report:
-    with snapshot():
-        return _gather(Export.objects.select_related("workspace", "system").get(pk=export.pk), listed)
+def gather(export: Export, listed: Iterable[ListedCommit] | None, signing_key: TrustedKey) -> Report:
+    """Reads all that a report says. `listed` is the independent list of commits, if one was given."""
+    with _snapshot():
+        current = Export.objects.select_related("workspace", "system").get(pk=export.pk)
+        return _gather(current, listed, signing_key)

@@ -30,6 +30,8 @@ class Process(NamedTuple):
 
 
 class Uncounted(NamedTuple):
+    """A process statement that is unverified or has no end."""
+
     statement: str
     subjects: str
     why: str
@@ -39,7 +41,7 @@ class Uncounted(NamedTuple):
     received: str
 
 
-class Session(NamedTuple):
+class SessionLog(NamedTuple):
     """One log of a session."""
 
     log: str
@@ -68,7 +70,7 @@ class Day(NamedTuple):
     hours: float
 
 
-class Used(NamedTuple):
+class UsedComponent(NamedTuple):
     kind: str
     name: str
     versions: str
@@ -86,6 +88,8 @@ class HumanReview(StrEnum):
 
 
 class Change(NamedTuple):
+    """A commit, with its verdict and how a person reviewed it."""
+
     subject: str
     repository: str
     title: str
@@ -100,6 +104,8 @@ class Change(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """A sign-off."""
+
     subject: str
     decision: str
     reviewer: str
@@ -193,7 +199,9 @@ UNCOVERED = (Covered.NO, Covered.UNVERIFIED, Covered.AMBIGUOUS)
 OUTSIDE_PERIOD = (Covered.OUTSIDE, Covered.OUTSIDE_WITHOUT)
 
 
-class Listed(NamedTuple):
+class Coverage(NamedTuple):
+    """An entry of an independent list of commits, and whether it has evidence."""
+
     commit: str
     coverage: str
     time: str
@@ -203,6 +211,8 @@ class Listed(NamedTuple):
 
 
 class Candidate(NamedTuple):
+    """A commit in the population from which a sample is drawn."""
+
     change: str
     rank: str
     drawn: bool
@@ -230,6 +240,8 @@ class Duty(NamedTuple):
 
 
 class Control(NamedTuple):
+    """The clauses of other standards that a section of the report bears on."""
+
     section: str
     ai_act: str
     owasp_aisvs: str
@@ -237,14 +249,15 @@ class Control(NamedTuple):
     soc_2: str
 
 
+# The row type of each table, by its name in the JSON and the workbook.
 TABLES: dict[str, Any] = {
     "processes": Process,
-    "sessions": Session,
+    "sessions": SessionLog,
     "days": Day,
-    "components": Used,
+    "components": UsedComponent,
     "uncounted": Uncounted,
     "reported": Process,
-    "uncited_sessions": Session,
+    "uncited_sessions": SessionLog,
     "changes": Change,
     "decisions": Decision,
     "reviewers": Reviewer,
@@ -254,7 +267,7 @@ TABLES: dict[str, Any] = {
     "incidents": Incident,
     "triage": Triage,
     "policy_changes": PolicyChange,
-    "coverage": Listed,
+    "coverage": Coverage,
     "population": Candidate,
     "keys": Key,
     "registries": Registry,
@@ -265,7 +278,7 @@ TABLES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Period:
-    """Both days are included."""
+    """A span of UTC days. The first and the last are both included."""
 
     first_day: date
     last_day: date
@@ -282,4 +295,5 @@ class Period:
         return self.start <= at < self.end
 
     def holds(self, field: str) -> Q:
+        """A filter for the rows whose time in this field lies in the period."""
         return Q(**{f"{field}__gte": self.start, f"{field}__lt": self.end})

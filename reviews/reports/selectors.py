@@ -24,6 +24,8 @@ from reviews.retention.models import Redaction
 
 @dataclass
 class Selection:
+    """The evidence that a report is about."""
+
     period: Period
     # The ids of process statements, verified or not, in the order of their ends.
     statements: Spool[int]
@@ -38,13 +40,23 @@ def _ids(statements: QuerySet[Statement]) -> Spool[int]:
     return Spool(statements.order_by("ended_at", "pk").values_list("pk", flat=True).iterator())
 
 
-def _unattested(workspace: Workspace) -> QuerySet[Log]:
+def _unsigned_logs(workspace: Workspace) -> QuerySet[Log]:
+    """The logs that arrived and that no verified evidence cites, but for redacted copies."""
     logs = Log.objects.of(workspace).filter(attested=False, received_at__isnull=False)
     return logs.filter(~Exists(Redaction.objects.of(workspace).filter(copy=OuterRef("digest"))))
 
 
+def _period_until_today(statements: QuerySet[Statement], logs: QuerySet[Log]) -> Period:
+    """The shortest period that has today and the dates of all these."""
+    times = [timezone.now()]
+    times += statements.aggregate(Min("ended_at"), Max("ended_at")).values()
+    times += logs.aggregate(Min("dated_at")).values()
+    known = [at for at in times if at]
+    return Period(min(known).date(), max(known).date())
+
+
 def _for_subjects(export: Export, values: Collection[str], logs: Collection[str] = ()) -> Selection:
-    """These subjects and logs, with the rest of their sessions. With no period given, it runs from then to today."""
+    """Selects these commits and logs, with the rest of their sessions."""
     subjects = Subject.objects.of(export.workspace).filter(value__in=values)
     about = StatementSubject.objects.of(export.workspace).filter(subject__in=subjects)
     statements = Statement.objects.of(export.workspace).filter(
@@ -54,19 +66,16 @@ def _for_subjects(export: Export, values: Collection[str], logs: Collection[str]
     beside_subjects = uncited_logs(export.workspace, list(verified.only("pk")))
     beside_logs = whole_sessions(export.workspace, Log.objects.of(export.workspace).filter(digest__among=logs))
     ids = {*beside_subjects.values_list("pk", flat=True), *beside_logs.values_list("pk", flat=True)}
-    uncited = _unattested(export.workspace).filter(pk__in=ids)
+    uncited = _unsigned_logs(export.workspace).filter(pk__in=ids)
     if export.first_day and export.last_day:
         period = Period(export.first_day, export.last_day)
     else:
-        now = timezone.now()
-        ends = [*verified.aggregate(Min("ended_at"), Max("ended_at")).values(), now]
-        ends = [at for at in (*ends, *uncited.aggregate(Min("dated_at")).values()) if at]
-        period = Period(min(ends).date(), max(ends).date())
+        period = _period_until_today(verified, uncited)
     return Selection(period, _ids(statements), uncited, set(subjects.values_list("pk", flat=True)))
 
 
 def draw(changes: Iterable[str], size: int, seed: str) -> Iterator[rows.Candidate]:
-    """Ranked by a hash, so that anyone with the population and the seed gets the same sample."""
+    """Draws a sample. Commits are ranked by a hash, so anyone with the population and the seed gets the same one."""
     ranked = Spool[tuple[str, str]]()
     for change in changes:
         rank = sha256(f"{seed}:{change}".encode())
@@ -75,8 +84,8 @@ def draw(changes: Iterable[str], size: int, seed: str) -> Iterator[rows.Candidat
         yield rows.Candidate(change, rank, place < size)
 
 
-def _sample(export: Export, statements: QuerySet[Statement], listed: Iterable[rows.Listed] | None) -> Selection:
-    """An independent list, if there is one, is the population: a change with no evidence can then be drawn too."""
+def _sample(export: Export, statements: QuerySet[Statement], listed: Iterable[rows.Coverage] | None) -> Selection:
+    """Selects a sample. An independent list, if given, is the population, so commits with no evidence can be drawn."""
     if listed is None:
         counted = statements.filter(trust=Statement.Trust.VERIFIED, ended_at__isnull=False)
         counted = counted.exclude(process_type=REPORTED)
@@ -90,7 +99,7 @@ def _sample(export: Export, statements: QuerySet[Statement], listed: Iterable[ro
     return selection
 
 
-def select(export: Export, listed: Iterable[rows.Listed] | None = None) -> Selection:
+def select(export: Export, listed: Iterable[rows.Coverage] | None = None) -> Selection:
     workspace = export.workspace
     if export.incident:
         subjects, logs = incident_reach(workspace, export.incident)
@@ -103,5 +112,5 @@ def select(export: Export, listed: Iterable[rows.Listed] | None = None) -> Selec
     statements = statements_of(export.system, Statement.objects.of(workspace).filter(dated, kind=EvidenceKind.PROCESS))
     if export.kind == Export.Kind.SAMPLE:
         return _sample(export, statements, listed)
-    uncited = _unattested(workspace).filter(period.holds("dated_at"))
+    uncited = _unsigned_logs(workspace).filter(period.holds("dated_at"))
     return Selection(period, _ids(statements), logs_of(export.system, uncited))

@@ -1,6 +1,7 @@
 """The register of AI systems, and which evidence belongs to each."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Lower
@@ -29,20 +30,23 @@ def _tidy(names: Iterable[str]) -> list[str]:
 
 
 def described(system: System) -> Json:
+    """What is registered of a system, as the trail and a report give it."""
     return {name: getattr(system, name) for name in FIELDS}
 
 
-def save_system(actor: Actor, system: System | None = None, **fields: object) -> System:
+def save_system(actor: Actor, system: System | None = None, **fields: Any) -> System:
     """Registers a system, or changes the given fields of one."""
     with actor.acting(Role.COMPLIANCE):
         systems = System.objects.of(actor.workspace)
         system = systems.find(pk=system.pk) if system else System(workspace=actor.workspace)
         for name, value in fields.items():
-            setattr(system, name, storable(value).strip() if isinstance(value, str) else _tidy(value))  # type: ignore[arg-type]
+            tidied = storable(value).strip() if isinstance(value, str) else _tidy(value)
+            setattr(system, name, tidied)
         if "repositories" in fields:
             system.repositories = read_patterns(system.repositories, needs_host=False)
-        for process_type in system.process_types if "process_types" in fields else ():
-            check_process_type(actor.workspace, process_type)
+        if "process_types" in fields:
+            for process_type in system.process_types:
+                check_process_type(actor.workspace, process_type)
         if not (0 < len(system.name) <= LONGEST_NAME and system.purpose):
             raise Invalid(f"An AI system needs a name of up to {LONGEST_NAME} characters, and a purpose.")
         if systems.filter(name__iexact=system.name).exclude(pk=system.pk).exists():
@@ -54,7 +58,7 @@ def save_system(actor: Actor, system: System | None = None, **fields: object) ->
 
 
 def remove_system(actor: Actor, system: System) -> None:
-    """Its schedules go with it. Its reports stay."""
+    """Removes a system and its schedules. Its reports stay."""
     with actor.acting(Role.COMPLIANCE):
         if system.exports.filter(job__state__in=Job.UNFINISHED).exists():
             raise Conflict("A report on this system is being made. Wait for it, or cancel it.")
@@ -73,7 +77,7 @@ def _in_repositories(system: System) -> Q:
 
 
 def _by_agents(system: System) -> Q:
-    """Few producers name an agent apart from its harness, so a name matches either."""
+    """A filter for what the system's agents did. Few producers name an agent apart from its harness: either matches."""
     named = Component.objects.of(system.workspace).filter(
         kind__in=(Kind.AGENT, Kind.HARNESS), key__in=[fold(name) for name in system.agents]
     )
@@ -81,6 +85,7 @@ def _by_agents(system: System) -> Q:
 
 
 def statements_of(system: System | None, statements: QuerySet[Statement]) -> QuerySet[Statement]:
+    """Those of the statements that belong to the system. With no system, all of them."""
     if system and system.repositories:
         statements = statements.filter(
             Exists(StatementSubject.objects.filter(_in_repositories(system), statement=OuterRef("pk")))
@@ -93,7 +98,7 @@ def statements_of(system: System | None, statements: QuerySet[Statement]) -> Que
 
 
 def logs_of(system: System | None, logs: QuerySet[Log]) -> QuerySet[Log]:
-    """For logs that no evidence cites: all but those that show another repository or agent."""
+    """Of logs that no evidence cites, those that may be the system's: they show no other repository or agent."""
     if system and system.repositories:
         logs = logs.filter(_in_repositories(system) | Q(repository=""))
     if system and system.agents:

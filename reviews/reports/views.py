@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from typing import NamedTuple
 
 from django.contrib import messages
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -32,11 +32,19 @@ def zip_response(actor: Actor, export: Export, recipient: str) -> StreamingHttpR
     return response
 
 
-KINDS: dict[str, tuple[str, type[forms.Delivery], Callable[..., Export]]] = {
-    "ai-act": ("AI Act report", forms.PeriodForm, actions.export_period),
-    "sample": ("Random sample", forms.SampleForm, actions.export_period),
-    "subject": ("One commit", forms.SubjectForm, actions.export_subject),
-    "incident": ("One incident", forms.IncidentForm, actions.export_incident),
+class Tab(NamedTuple):
+    """One kind of report, on the page that starts one."""
+
+    label: str
+    form: type[forms.ExportForm]
+    start: Callable[..., Export]
+
+
+TABS = {
+    "ai-act": Tab("AI Act report", forms.PeriodForm, actions.export_period),
+    "sample": Tab("Random sample", forms.SampleForm, actions.export_period),
+    "subject": Tab("One commit", forms.SubjectForm, actions.export_subject),
+    "incident": Tab("One incident", forms.IncidentForm, actions.export_incident),
 }
 RECENT = timedelta(days=90)
 MOST_DOWNLOADS = 200
@@ -50,11 +58,7 @@ def reports(request: HttpRequest, actor: Actor) -> HttpResponse:
     if submitted(form, partial(actions.add_schedule, actor)):
         messages.success(request, "The schedule is set.")
         return redirect("reports")
-    made = Export.objects.of(actor.workspace).defer("totals", "attention")
-    if kind := request.GET.get("kind"):
-        made = made.filter(kind=kind)
-    if query := request.GET.get("q", "").strip():
-        made = made.filter(Q(scope__icontains=query) | Q(recipient__icontains=query))
+    made = forms.ExportFilter(request.GET, Export.objects.of(actor.workspace).defer("totals", "attention")).results()
     found = listing(request, actions.with_state(made), {"made": "created_at", "recipient": "recipient"}, "-made")
     planned = Schedule.objects.of(actor.workspace).select_related("system").order_by("pk")
     context = {
@@ -68,16 +72,16 @@ def reports(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*EXPORTERS)
 def export(request: HttpRequest, actor: Actor) -> HttpResponse:
-    kind = next((name for name in KINDS if name in request.GET or name == request.GET.get("kind")), "ai-act")
-    _, form_class, act = KINDS[kind]
+    kind = next((name for name in TABS if name in request.GET or name == request.GET.get("kind")), "ai-act")
+    tab = TABS[kind]
     today = timezone.now().date()
     initial = {"first_day": start_of("quarter", today - RECENT), "last_day": today} | request.GET.dict()
-    form = form_class(actor.workspace, request.POST or None, request.FILES or None, initial=initial)
-    if made := submitted(form, partial(act, actor)):
+    form = tab.form(actor.workspace, request.POST or None, request.FILES or None, initial=initial)
+    if made := submitted(form, partial(tab.start, actor)):
         return redirect(made)
     if form.is_bound and isinstance(form, forms.PeriodForm):
         form.keep_list()
-    tabs = [(name, label) for name, (label, _, _) in KINDS.items()]
+    tabs = [(name, TABS[name].label) for name in TABS]
     return render(request, "reports/export.html", {"form": form, "kind": kind, "tabs": tabs})
 
 
@@ -96,7 +100,7 @@ def report(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 @page(Role.COMPLIANCE)
 def recipients(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    """A part of an erasure's page."""
+    """The part of an erasure's page that lists who was handed the person's data."""
     erasure = Erasure.objects.of(actor.workspace).exclude(ran_at=None).find(pk=pk)
     return render(request, "reports/recipients.html", {"handouts": handouts(erasure)})
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef
@@ -21,14 +22,32 @@ from reviews.reports.selectors import Selection
 from reviews.reports.spools import Ids, Spool
 
 KINDS = (Kind.HARNESS, Kind.AGENT, Kind.MODEL, Kind.MCP_SERVER, Kind.TOOL)
-LOG_FIELDS = ["digest", "state", "restricted", "format", "started_at", "ended_at"]
-LOG_FIELDS += ["events", "tool_calls", "unreadable_records", "session", "claimed_id"]
-STATEMENT_FIELDS = ["pk", "digest", "trust", "valid_signers", "process_type", "result", "owner", "components"]
-STATEMENT_FIELDS += ["started_at", "ended_at", "received_at", "payload"]
+STATEMENT_FIELDS = (
+    *("pk", "digest", "trust", "valid_signers", "process_type", "result", "owner", "components"),
+    *("started_at", "ended_at", "received_at", "payload"),
+)
 NOT_VERIFIED = {
     Statement.Trust.UNVERIFIED.value: "no trusted key signed it",
     Statement.Trust.REVOKED.value: "its key was revoked",
 }
+
+
+class LogFields(NamedTuple):
+    """The columns of `Log` that a report reads."""
+
+    id: int
+    components: list[int]
+    digest: str
+    state: str
+    restricted: bool
+    format: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    events: int
+    tool_calls: int
+    unreadable_records: int
+    session: int
+    claimed_id: str
 
 
 class Claim(NamedTuple):
@@ -40,13 +59,13 @@ class Claim(NamedTuple):
 
 
 def claim_of(process_type: str, owner: str, payload: bytes) -> Claim:
-    """Reads the one field that has no column: reading all of a statement's claims takes many times as long."""
+    """Takes the reviewers from the payload, since they have no column. Reading all its claims is many times slower."""
     predicate = mapping(mapping(read_records(bytes(payload))[0].value).get("predicate"))
     reviewers = (storable(text(name).strip()) for name in items(predicate.get("reviewers")))
     return Claim(process_type, owner, tuple(filter(None, reviewers)))
 
 
-class LogTable(Spool[rows.Session]):
+class LogTable(Spool[rows.SessionLog]):
     """One row for each log, keyed by its id, in which each tool call counts once."""
 
     def __init__(self) -> None:
@@ -54,27 +73,45 @@ class LogTable(Spool[rows.Session]):
         # For each agent of each session, the most calls that one of its logs has.
         self._calls = Spool[int]()
 
-    def add(self, pk: int, log: Iterable[Any], statement: str, *, session_cited: bool) -> rows.Session:
-        """`log` holds LOG_FIELDS."""
-        if earlier := self.get(pk):
+    def add(self, log: LogFields, statement: str, *, session_cited: bool) -> None:
+        """Adds the log's row or, if it has one, adds the citing statement's digest to that."""
+        if earlier := self.get(log.id):
             row = earlier._replace(statements=f"{earlier.statements} {statement}".strip())
         else:
-            digest, state, restricted, log_format, started, ended, events, calls, unreadable, session, agent = log
-            counted = self._calls.get(key := f"{session} {agent}") or 0
-            self._calls.append(max(calls, counted), key)
-            described = (digest, state, restricted, statement, log_format, utc(started), utc(ended))
-            row = rows.Session(*described, events, calls, unreadable, session, session_cited, max(calls - counted, 0))
-        self.append(row, key=pk)
-        return row
+            row = rows.SessionLog(
+                log=log.digest,
+                state=log.state,
+                restricted=log.restricted,
+                statements=statement,
+                format=log.format,
+                started=utc(log.started_at),
+                ended=utc(log.ended_at),
+                events=log.events,
+                tool_calls=log.tool_calls,
+                unreadable_records=log.unreadable_records,
+                session=log.session,
+                session_cited=session_cited,
+                new_tool_calls=self._count_new_calls(log),
+            )
+        self.append(row, key=log.id)
+
+    def _count_new_calls(self, log: LogFields) -> int:
+        agent = f"{log.session} {log.claimed_id}"
+        counted = self._calls.get(agent) or 0
+        self._calls.append(max(log.tool_calls, counted), agent)
+        return max(log.tool_calls - counted, 0)
 
 
-def _in_order(versions: set[str]) -> str:
-    """Oldest first, and then those that have no order."""
-    return ", ".join(sorted(versions, key=lambda version: ((order := rank(version, "")) is None, order or (), version)))
+def _version_order(version: str) -> tuple[Any, ...]:
+    """Sorts the oldest first, and those that have no order last."""
+    order = rank(version, "")
+    return order is None, order or (), version
 
 
 @dataclass
 class Usage:
+    """How many processes used a component, in any version, and when the first and the last of them ended."""
+
     name: str
     first: str
     last: str = ""
@@ -83,13 +120,15 @@ class Usage:
 
 
 class Activity:
-    """Only verified processes with an end are counted. The others are listed as `uncounted`.
+    """The tables of processes, logs, days and components.
 
+    Only verified processes with an end are counted. The others are listed as `uncounted`.
     The portal signs whatever a token reports, so executions are listed as `reported` and are not counted either.
     """
 
     def __init__(self, workspace: Workspace, selection: Selection) -> None:
-        self.workspace, self.selection = workspace, selection
+        self.workspace = workspace
+        self.selection = selection
         self.processes = Spool[rows.Process]()
         self.uncounted = Spool[rows.Uncounted]()
         self.reported = Spool[rows.Process]()
@@ -97,11 +136,15 @@ class Activity:
         self.uncited = LogTable()
         # By statement id.
         self.claims = Spool[Claim]()
-        # The subjects of counted and reported processes and, by subject id, the end of the last counted one.
-        self.subjects, self.ends = Ids(), Spool[str]()
+        # The subjects of counted and reported processes.
+        self.subjects = Ids()
+        # By subject id, the end of its last counted process.
+        self.ends = Spool[str]()
         # Of the logs in scope, those that can be exported and those that were deleted.
-        self.readable, self.deleted = Ids(), Ids()
-        self._of_executions = Spool[tuple[int, list[Any], str]]()
+        self.readable = Ids()
+        self.deleted = Ids()
+        # Each with the digest of its statement.
+        self._logs_of_executions = Spool[tuple[LogFields, str]]()
         self._days: dict[str, rows.Day] = {}
         self._usage: dict[tuple[str, str], Usage] = {}
         self._keys = dict(TrustedKey.objects.of(workspace).values_list("pk", "name"))
@@ -109,50 +152,75 @@ class Activity:
         self._components = {row.pk: row for row in used.values_list("pk", "kind", "key", "name", "version", named=True)}
         for batch in selection.statements.batches():
             self._read(batch)
-        for pk, log, statement in self._of_executions:
-            if self.sessions.get(pk) is None:
-                self._note_state(pk, self.uncited.add(pk, log, statement, session_cited=False))
+        self._add_uncited_logs()
+
+    def _add_uncited_logs(self) -> None:
+        for log, statement in self._logs_of_executions:
+            if self.sessions.get(log.id) is None:
+                self._add_log(self.uncited, log, statement, session_cited=False)
         session_cited = Exists(Log.objects.filter(session=OuterRef("session"), attested=True))
-        uncited = selection.uncited.order_by("dated_at", "pk").values_list("pk", session_cited, *LOG_FIELDS)
-        for pk, is_cited, *log in uncited.iterator():
-            self._note_state(pk, self.uncited.add(pk, log, "", session_cited=is_cited))
+        uncited = self.selection.uncited.order_by("dated_at", "pk").values_list(session_cited, *LogFields._fields)
+        for is_cited, *fields in uncited.iterator():
+            self._add_log(self.uncited, LogFields(*fields), "", session_cited=is_cited)
 
-    def _note_state(self, pk: int, session: rows.Session) -> None:
-        if session.state in Log.DELETED:
-            self.deleted.update([pk])
-        elif session.state == Log.State.PRESENT and not session.restricted:
-            self.readable.update([pk])
+    def _add_log(self, table: LogTable, log: LogFields, statement: str, *, session_cited: bool) -> None:
+        table.add(log, statement, session_cited=session_cited)
+        if log.state in Log.DELETED:
+            self.deleted.update([log.id])
+        elif log.state == Log.State.PRESENT and not log.restricted:
+            self.readable.update([log.id])
 
-    def _read(self, batch: list[int]) -> None:
+    def _subjects_of(self, statements: list[int]) -> dict[int, dict[int, str]]:
+        """For each statement, the digests of its subjects that are in scope, by id."""
         subjects: dict[int, dict[int, str]] = defaultdict(dict)
-        cited, picked = defaultdict(list), self.selection.subjects
-        about = StatementSubject.objects.of(self.workspace).filter(statement__in=batch).order_by("pk")
-        for statement, subject, value, is_primary in about.values_list(
-            "statement", "subject", "subject__value", "is_primary"
-        ):
-            if is_primary if picked is None else subject in picked:
+        picked = self.selection.subjects
+        about = StatementSubject.objects.of(self.workspace).filter(statement__in=statements).order_by("pk")
+        links = about.values_list("statement", "subject", "subject__value", "is_primary")
+        for statement, subject, value, is_primary in links:
+            is_in_scope = is_primary if picked is None else subject in picked
+            if is_in_scope:
                 subjects[statement][subject] = value
-        citations = Citation.objects.of(self.workspace).filter(statement__in=batch).order_by("pk")
+        return subjects
+
+    def _logs_cited_by(self, statements: list[int]) -> dict[int, list[LogFields]]:
+        cited = defaultdict(list)
+        citations = Citation.objects.of(self.workspace).filter(statement__in=statements).order_by("pk")
         # A subject is its own log only once a log with its digest is known to exist.
         citations = citations.exclude(as_subject=True, log__state=Log.State.MISSING)
-        for statement, *log in citations.values_list(
-            "statement", "log", "log__components", *(f"log__{name}" for name in LOG_FIELDS)
-        ):
-            cited[statement].append(log)
+        for statement, *fields in citations.values_list("statement", *(f"log__{name}" for name in LogFields._fields)):
+            cited[statement].append(LogFields(*fields))
+        return cited
+
+    def _read(self, batch: list[int]) -> None:
+        subjects = self._subjects_of(batch)
+        cited = self._logs_cited_by(batch)
         statements = Statement.objects.of(self.workspace).filter(pk__in=batch).order_by("ended_at", "pk")
         for row in statements.values_list(*STATEMENT_FIELDS, named=True):
-            if why := NOT_VERIFIED.get(row.trust) or ("" if row.ended_at else "it has no end time"):
-                named, times = " ".join(subjects[row.pk].values()), (utc(row.ended_at), utc(row.received_at))
-                self.uncounted.append(rows.Uncounted(row.digest, named, why, row.process_type, row.owner, *times))
+            if row.trust in NOT_VERIFIED or not row.ended_at:
+                self._add_uncounted(row, subjects[row.pk])
             elif row.process_type == REPORTED:
                 self.reported.append(self._process(row, subjects[row.pk], cited[row.pk], ()))
                 self.subjects.update(subjects[row.pk])
-                for pk, _, *log in cited[row.pk]:
-                    self._of_executions.append((pk, log, row.digest))
+                for log in cited[row.pk]:
+                    self._logs_of_executions.append((log, row.digest))
             else:
                 self._count(row, subjects[row.pk], cited[row.pk])
 
-    def _process(self, row: Any, subjects: dict[int, str], logs: list[Any], reviewers: Iterable[str]) -> rows.Process:
+    def _add_uncounted(self, row: Any, subjects: dict[int, str]) -> None:
+        uncounted = rows.Uncounted(
+            statement=row.digest,
+            subjects=" ".join(subjects.values()),
+            why=NOT_VERIFIED.get(row.trust, "it has no end time"),
+            process_type=row.process_type,
+            owner=row.owner,
+            ended=utc(row.ended_at),
+            received=utc(row.received_at),
+        )
+        self.uncounted.append(uncounted)
+
+    def _process(
+        self, row: Any, subjects: dict[int, str], logs: list[LogFields], reviewers: Iterable[str]
+    ) -> rows.Process:
         return rows.Process(
             statement=row.digest,
             subjects=" ".join(subjects.values()),
@@ -166,43 +234,58 @@ class Activity:
             signed_by=", ".join(self._keys.get(key, "") for key in row.valid_signers),
         )
 
-    def _count(self, row: Any, subjects: dict[int, str], logs: list[list[Any]]) -> None:
-        self.claims.append(claim := claim_of(row.process_type, row.owner, row.payload), key=row.pk)
-        self.processes.append(process := self._process(row, subjects, logs, claim.reviewers))
+    def _count(self, row: Any, subjects: dict[int, str], logs: list[LogFields]) -> None:
+        claim = claim_of(row.process_type, row.owner, row.payload)
+        self.claims.append(claim, key=row.pk)
+        process = self._process(row, subjects, logs, claim.reviewers)
+        self.processes.append(process)
         self.subjects.update(subjects)
         for subject in subjects:
             self.ends.append(process.ended, key=subject)
         components = set(row.components)
-        for pk, shown, *log in logs:
-            components.update(shown)
-            self._note_state(pk, self.sessions.add(pk, log, row.digest, session_cited=True))
+        for log in logs:
+            components.update(log.components)
+            self._add_log(self.sessions, log, row.digest, session_cited=True)
         self._note_usage(components, process.ended)
-        name, start = process.ended[:10], process.started or process.ended
+        seconds = (row.ended_at - (row.started_at or row.ended_at)).total_seconds()
+        self._note_day(process, max(seconds, 0) / 3600)
+
+    def _note_day(self, process: rows.Process, hours: float) -> None:
+        name = process.ended[:10]
+        start = process.started or process.ended
         day = self._days.get(name) or rows.Day(name, 0, start, "", 0)
-        spent = max((row.ended_at - (row.started_at or row.ended_at)).total_seconds(), 0) / 3600
         self._days[name] = rows.Day(
-            name, day.processes + 1, min(day.first_start, start), process.ended, day.hours + spent
+            day=name,
+            processes=day.processes + 1,
+            first_start=min(day.first_start, start),
+            last_end=process.ended,
+            hours=day.hours + hours,
         )
 
     def _note_usage(self, ids: set[int], ended: str) -> None:
+        """Counts one process that used these components. Several versions of one count once."""
         seen = set()
         for pk in ids & self._components.keys():
             component = self._components[pk]
             key = component.kind, component.key
-            usage = self._usage.get(key) or self._usage.setdefault(key, Usage(component.name, ended))
+            if key not in self._usage:
+                self._usage[key] = Usage(component.name, ended)
+            usage = self._usage[key]
             usage.component_ids.add(pk)
             if key not in seen:
                 seen.add(key)
-                usage.processes, usage.last = usage.processes + 1, ended
+                usage.processes += 1
+                usage.last = ended
 
     @property
     def days(self) -> list[rows.Day]:
         return [day._replace(hours=round(day.hours, 2)) for day in self._days.values()]
 
     @property
-    def components(self) -> list[rows.Used]:
+    def components(self) -> list[rows.UsedComponent]:
         found = []
         for (kind, _), usage in self._usage.items():
-            versions = _in_order({self._components[pk].version for pk in usage.component_ids} - {""})
-            found.append(rows.Used(kind, usage.name, versions, usage.processes, usage.first, usage.last))
+            named = {self._components[pk].version for pk in usage.component_ids} - {""}
+            versions = ", ".join(sorted(named, key=_version_order))
+            found.append(rows.UsedComponent(kind, usage.name, versions, usage.processes, usage.first, usage.last))
         return sorted(found, key=lambda used: (KINDS.index(Kind(used.kind)), -used.processes, used.name))

@@ -31,7 +31,10 @@ def incident_reach(workspace: Workspace, pk: int) -> tuple[set[str], set[str]]:
     """The digests of its subjects, and of its logs."""
     incident = Incident.objects.of(workspace).find(pk=pk)
     hits = incident.search.matches.values_list("log__digest", "logs")
-    return set(_subjects(incident)), {digest for log, logs in hits for digest in (log, *logs) if digest}
+    digests = set()
+    for log, cited in hits:
+        digests.update([log, *cited])
+    return set(_subjects(incident)), {digest for digest in digests if digest}
 
 
 def triage(export: Export) -> list[rows.Triage]:
@@ -51,7 +54,7 @@ def triage(export: Export) -> list[rows.Triage]:
 
 
 def incidents(export: Export, period: Period, changes: Spool[rows.Change]) -> list[rows.Incident]:
-    """Those that reach a subject in scope and, for a whole workspace, all that were open during the period."""
+    """The incidents that reach a commit in scope and, for a whole workspace, all that were open during the period."""
     everything = export.kind == Export.Kind.AI_ACT and not export.system
     known = Incident.objects.of(export.workspace).select_related("search").order_by("aware_at", "pk")
     during = known.filter(Q(closed_at=None) | Q(closed_at__gte=period.start), aware_at__lt=period.end)
@@ -62,10 +65,15 @@ def incidents(export: Export, period: Period, changes: Spool[rows.Change]) -> li
         if reached or incident.pk in listed:
             met = [deadline for deadline in reporting_deadlines(incident) if deadline.state == REPORTED]
             reported = "; ".join(f"{deadline.source}: {utc(deadline.noted_at)[:10]}" for deadline in met)
-            times = utc(incident.aware_at), utc(incident.closed_at)
-            found.append(
-                rows.Incident(
-                    incident.pk, incident.title, incident.state, *times, reached, reported, incident.conclusion
-                )
+            row = rows.Incident(
+                incident=incident.pk,
+                title=incident.title,
+                state=incident.state,
+                aware=utc(incident.aware_at),
+                closed=utc(incident.closed_at),
+                subjects_in_scope=reached,
+                reported=reported,
+                conclusion=incident.conclusion,
             )
+            found.append(row)
     return found

@@ -34,8 +34,8 @@ NOT_JUDGED = "not judged"
 JUDGED_AT_ONCE = 250
 
 
-def _standing_verdicts(workspace: Workspace, subjects: Collection[int]) -> dict[int, Any]:
-    """The verdict that stands for each subject: the latest for a repository that the gate was told, if any."""
+def _current_verdicts(workspace: Workspace, subjects: Collection[int]) -> dict[int, Any]:
+    """One current verdict for each subject: the latest for a repository that a pipeline named, else the latest."""
     current = Verdict.objects.of(workspace).filter(subject__in=subjects, current=True)
     dated = current.annotate(fresh=Q(clock__gte=Greatest("subject__revision", "workspace__revision")))
     fields = ("subject", "repository", "outcome", "observed", "rules", "fresh")
@@ -49,14 +49,15 @@ def judge(workspace: Workspace, statements: Spool[int]) -> Iterable[int]:
     for batch in statements.batches():
         about = StatementSubject.objects.of(workspace).filter(statement__in=batch)
         subjects = set(about.filter(is_primary=True).values_list("subject", flat=True))
-        standing = _standing_verdicts(workspace, subjects)
+        verdicts = _current_verdicts(workspace, subjects)
         by_repository = defaultdict(list)
         for subject in subjects:
-            by_repository[standing[subject].repository if subject in standing else ""].append(subject)
+            by_repository[verdicts[subject].repository if subject in verdicts else ""].append(subject)
         for repository, ids in by_repository.items():
             for some in batches(ids, JUDGED_AT_ONCE):
                 judge_again(workspace, subjects_by_id(workspace, some), repository)
-        yield (done := done + len(batch))
+        done += len(batch)
+        yield done
 
 
 def median_hours(decisions: Iterable[rows.Decision]) -> float | None:
@@ -69,12 +70,20 @@ class People:
 
     def __init__(self, workspace: Workspace, system: System | None) -> None:
         members = Membership.objects.of(workspace).select_related("user")
-        self._accounts = {fold(name): fold(member.user.username) for member in members for name in member.identities}
+        # The login for each name or address of a member.
+        self._accounts: dict[str, str] = {}
+        for member in members:
+            for name in member.identities:
+                self._accounts[fold(name)] = fold(member.user.username)
         self.review_in = functools.lru_cache(10_000)(self._review_in)
         self._overseers = self._exactly(system.overseers) if system and system.overseers else None
 
     def known_as(self, people: Iterable[str]) -> set[str]:
-        return {self._accounts.get(name, name) for person in people for name in spellings(person)}
+        """Every name by which these people may go. A member's names all become their login."""
+        names = set()
+        for person in people:
+            names |= spellings(person)
+        return {self._accounts.get(name, name) for name in names}
 
     def _exactly(self, people: Iterable[str]) -> set[str]:
         """As `known_as`, but `Müller, Anna` is Anna Müller, and not every Anna or Müller."""
@@ -89,25 +98,35 @@ class People:
         return {self._accounts.get(name, name) for name in names}
 
     def oversees(self, *names: str) -> bool | None:
+        """Whether the person with these names is an assigned overseer. None if the system has assigned nobody."""
         return None if self._overseers is None else not self._overseers.isdisjoint(self._exactly(names))
 
     def _review_in(self, claims: tuple[Claim, ...]) -> HumanReview:
+        """Who reviewed a commit that has no sign-off, by what its processes claim."""
         if all(claim.process_type == NO_AGENT_SESSION for claim in claims):
             return HumanReview.NO_AGENT
         owners = self.known_as(claim.owner for claim in claims)
-        named = [name for claim in claims for name in claim.reviewers]
+        named: list[str] = []
+        for claim in claims:
+            named += claim.reviewers
         if any(owners.isdisjoint(self.known_as([name])) for name in named):
             return HumanReview.NAMED
         return HumanReview.SELF if named else HumanReview.NOBODY
 
 
 class Oversight:
-    """Takes in all the evidence about each change, whenever it came: a review may follow the period."""
+    """The tables of changes, decisions and reviewers.
+
+    It takes in all the evidence about each commit, whenever that came: a review may follow the period.
+    """
 
     def __init__(self, workspace: Workspace, activity: Activity, system: System | None) -> None:
-        self.workspace, self.activity, self.people = workspace, activity, People(workspace, system)
+        self.workspace = workspace
+        self.activity = activity
+        self.people = People(workspace, system)
         # Keyed by the subject's digest.
         self.changes = Spool[rows.Change]()
+        # Each with the id of its statement, which orders those of one second.
         self._decisions: list[tuple[int, rows.Decision]] = []
         # The ids of every statement about the changes.
         self.statements = Ids()
@@ -117,7 +136,9 @@ class Oversight:
 
     def _evidence(self, batch: list[int]) -> tuple[dict[int, list[Claim]], dict[int, list[Statement]]]:
         """By subject, what its verified processes claim, and its verified sign-offs."""
-        claims, sign_offs, others = defaultdict(list), defaultdict(list), []
+        claims = defaultdict(list)
+        sign_offs = defaultdict(list)
+        others = []
         about = StatementSubject.objects.of(self.workspace).filter(subject__in=batch)
         for subject, statement in about.values_list("subject", "statement"):
             self.statements.update([statement])
@@ -128,28 +149,33 @@ class Oversight:
         verified = Statement.objects.filter(
             trust=Statement.Trust.VERIFIED, kind__in=(EvidenceKind.PROCESS, EvidenceKind.SIGN_OFF)
         )
-        vouched = verified.exclude(process_type=REPORTED).in_bulk({statement for _, statement in others})
+        statements = verified.exclude(process_type=REPORTED).in_bulk({statement for _, statement in others})
         for subject, pk in others:
-            if (row := vouched.get(pk)) and row.kind == EvidenceKind.PROCESS:
+            row = statements.get(pk)
+            if row is None:
+                continue
+            if row.kind == EvidenceKind.PROCESS:
                 claims[subject].append(claim_of(row.process_type, row.owner, bytes(row.payload)))
-            elif row and row.claims.predicate.get("workspace") == str(self.workspace.uuid):
+            elif row.claims.predicate.get("workspace") == str(self.workspace.uuid):
                 sign_offs[subject].append(row)
         return claims, sign_offs
 
     def _read(self, batch: list[int]) -> None:
         workspace = self.workspace
         claims, sign_offs = self._evidence(batch)
-        standing = _standing_verdicts(workspace, batch)
+        verdicts = _current_verdicts(workspace, batch)
         escalations = Verdict.objects.of(workspace).filter(subject__in=batch, outcome=Outcome.ESCALATE)
         first_escalated = dict(escalations.values_list("subject").annotate(Min("created_at")))
         reviews = Review.objects.of(workspace).filter(subject__in=batch)
         reviewed = {row.subject: row for row in reviews.values_list("subject", "state", "opened_at", named=True)}
         subjects = Subject.objects.of(workspace).filter(pk__in=batch)
         for pk, value, repository, title, owner in subjects.values_list("pk", "value", "repository", "title", "owner"):
-            verdict, review = standing.get(pk), reviewed.get(pk)
+            verdict = verdicts.get(pk)
+            review = reviewed.get(pk)
             starts = [review.opened_at if review else None, first_escalated.get(pk)]
             self._decisions += [(row.pk, self._decision(value, row, starts)) for row in sign_offs.get(pk, ())]
-            if (ended := self.activity.ends.get(pk)) is None:
+            ended = self.activity.ends.get(pk)
+            if ended is None:
                 continue  # only reported: a person's decision on it is a fact, but it is no verified change
             fresh = verdict if verdict and verdict.fresh else None
             human = HumanReview.SIGNED if pk in sign_offs else self.people.review_in(tuple(claims[pk]))
@@ -169,11 +195,12 @@ class Oversight:
             self.changes.append(change, key=value, place=ended + value)
 
     def _decision(self, subject: str, statement: Statement, starts: list[datetime | None]) -> rows.Decision:
-        """The wait runs from the review's opening or, if it has been reopened since, from the first escalation."""
+        """A sign-off's row. Its wait runs from the review's opening or, if that followed it, the first escalation."""
         said = statement.claims.predicate
-        name, email, login = (
-            storable(text(mapping(said.get("reviewer")).get(part))) for part in ("name", "email", "login")
-        )
+        reviewer = mapping(said.get("reviewer"))
+        name = storable(text(reviewer.get("name")))
+        email = storable(text(reviewer.get("email")))
+        login = storable(text(reviewer.get("login")))
         decided = moment(said.get("time")) or statement.received_at
         escalated = next((start for start in starts if start and start <= decided), None)
         return rows.Decision(

@@ -18,7 +18,12 @@ ANY = "any"
 
 
 def _covers(hold: Hold) -> str:
-    parts = [f"{name}: {len(named):,}" for name, named in (("logs", hold.logs), ("subjects", hold.subjects)) if named]
+    """What a hold covers, in words."""
+    parts = []
+    if hold.logs:
+        parts.append(f"logs: {len(hold.logs):,}")
+    if hold.subjects:
+        parts.append(f"subjects: {len(hold.subjects):,}")
     if hold.repositories:
         parts.append(f"repositories: {', '.join(hold.repositories)}")
     if hold.first_day or hold.last_day:
@@ -26,11 +31,15 @@ def _covers(hold: Hold) -> str:
     return "; ".join(parts)
 
 
-class Keeping:
-    """`deleted` are the deleted logs in scope. Those deleted during the period are added to it."""
+class Retention:
+    """The tables of retention rules, holds and deletions.
+
+    `deleted` are the deleted logs in scope. Those deleted during the period are added to it.
+    """
 
     def __init__(self, export: Export, period: Period, deleted: Ids) -> None:
-        self.export, self.period = export, period
+        self.export = export
+        self.period = period
         self.deletions = Spool[rows.Deletion]()
         # The signed deletion records.
         self.statements = Ids()
@@ -39,8 +48,9 @@ class Keeping:
             self._read(batch)
 
     def _deleted_in_period(self) -> Iterable[int]:
-        """A log that expires now belongs to a process of long ago, so a report would otherwise never show it."""
-        workspace, system = self.export.workspace, self.export.system
+        """The logs deleted in the period. One that expires belongs to a process of long ago, so is not in scope."""
+        workspace = self.export.workspace
+        system = self.export.system
         if self.export.kind != Export.Kind.AI_ACT:
             return ()
         logs = Log.objects.of(workspace).filter(self.period.holds("deleted_at"), state__in=Log.DELETED)
@@ -53,19 +63,22 @@ class Keeping:
     def _read(self, batch: list[int]) -> None:
         known = Deletion.objects.filter(log__in=batch).annotate(signed=F("record__statement"))
         known_rows = known.values_list("log", "under_floor", "ground", "approvers", "signed", named=True)
-        how = {row.log: row for row in known_rows}
+        deletions = {row.log: row for row in known_rows}
         logs = Log.objects.filter(pk__in=batch).values_list("pk", "digest", "state", "deleted_at", "deletion")
-        records = {pk: how[pk].signed or first if pk in how else first for pk, *_, first in logs}
+        # By log, the statement that records its deletion: the portal's latest, or else the one that the log names.
+        records = {pk: statement for pk, *_, statement in logs}
+        records |= {pk: deletion.signed for pk, deletion in deletions.items() if deletion.signed}
         self.statements.update(filter(None, records.values()))
         digests = dict(Statement.objects.filter(pk__in=set(records.values())).values_list("pk", "digest"))
         for pk, digest, state, at, _ in logs:
             row = rows.Deletion(digest, state, utc(at), None, "", "", digests.get(records[pk], ""))
-            if noted := how.get(pk):
+            if noted := deletions.get(pk):
                 approvers = ", ".join(noted.approvers)
                 row = row._replace(under_six_months=noted.under_floor, ground=noted.ground, approved_by=approvers)
             self.deletions.append(row, place=row.deleted + row.log)
 
     def _since_period_began(self, ended: str) -> Q:
+        """A filter for what has not ended, by this field, or ended only after the period began."""
         return Q(**{ended: None}) | Q(**{f"{ended}__gte": self.period.start})
 
     @property
@@ -73,21 +86,24 @@ class Keeping:
         rules = Rule.objects.of(self.export.workspace).filter(self._since_period_began("ended_at"))
         return [
             rows.RetentionRule(
-                r.repository or ANY,
-                r.process_type or ANY,
-                r.months,
-                utc(r.started_at),
-                utc(r.ended_at),
-                r.set_by,
-                r.removes_copies,
+                repository=rule.repository or ANY,
+                process_type=rule.process_type or ANY,
+                months=rule.months,
+                since=utc(rule.started_at),
+                until=utc(rule.ended_at),
+                set_by=rule.set_by,
+                removes_copies=rule.removes_copies,
             )
-            for r in rules.exclude(started_at=None).order_by("started_at", "pk")
+            for rule in rules.exclude(started_at=None).order_by("started_at", "pk")
         ]
 
     @property
     def holds(self) -> list[rows.Hold]:
         holds = Hold.objects.of(self.export.workspace).filter(self._since_period_began("released_at")).order_by("pk")
-        return [rows.Hold(h.pk, _covers(h), h.placed_by, utc(h.placed_at), utc(h.released_at)) for h in holds]
+        return [
+            rows.Hold(hold.pk, _covers(hold), hold.placed_by, utc(hold.placed_at), utc(hold.released_at))
+            for hold in holds
+        ]
 
 
 # Article 113, as Regulation (EU) 2026/1744 amended it.
@@ -110,7 +126,8 @@ CONTROLS = [
 ]
 
 
-def _here(system: System | None, bound: str, first_day: date, last_day: date) -> str:
+def _applies(system: System | None, bound: str, first_day: date, last_day: date) -> str:
+    """Whether a duty that binds this role applies to the system in the period, in words."""
     if system is None:
         return "Depends on the system's risk class."
     if system.risk == System.Risk.UNDECIDED:
@@ -119,15 +136,18 @@ def _here(system: System | None, bound: str, first_day: date, last_day: date) ->
         return "No: registered as not high-risk."
     if system.role not in (bound, System.Role.BOTH):
         return f"No: registered as {system.role} only."
-    if (start := HIGH_RISK_FROM[system.risk]) > last_day:
+    start = HIGH_RISK_FROM[system.risk]
+    if start > last_day:
         return "Not yet."
     return "Yes, throughout." if start <= first_day else f"Yes, from {start}."
 
 
 def duties(system: System | None, first_day: date, last_day: date) -> list[Duty]:
-    annex_iii, annex_i = HIGH_RISK_FROM.values()
-    start = str(HIGH_RISK_FROM.get(system.risk if system else "") or f"{annex_iii} (Annex III), {annex_i} (Annex I)")
-    found = [Duty(text, bound.value, start, _here(system, bound, first_day, last_day)) for text, bound in DUTIES]
+    if system and system.risk in HIGH_RISK_FROM:
+        start = str(HIGH_RISK_FROM[system.risk])
+    else:
+        start = f"{HIGH_RISK_FROM[System.Risk.ANNEX_III]} (Annex III), {HIGH_RISK_FROM[System.Risk.ANNEX_I]} (Annex I)"
+    found = [Duty(text, bound.value, start, _applies(system, bound, first_day, last_day)) for text, bound in DUTIES]
     monitoring = "Articles 72 and 73: monitoring, and reporting serious incidents"
     unsettled = "Not assessed: its effect before the dates above is a legal question."
     return [*found, Duty(monitoring, "provider", f"{GENERAL_DATE} (the Act's general date)", unsettled)]
