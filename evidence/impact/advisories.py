@@ -1,4 +1,4 @@
-"""OSV advisories, the feeds that bring them, and the table that ties packages to labels in logs."""
+"""OSV advisories, the feeds that bring them, and the table that links packages to labels in logs."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -31,13 +31,17 @@ from evidence.impact.search.query import ADVISORY, Query
 
 BATCH = 1000
 LISTED = 100
+FEED_INTERVAL = timedelta(hours=1)
+LONGEST_DOWNLOAD = timedelta(minutes=15)
 
 
 @dataclass
 class Added:
+    """What became of the advisories in one file."""
+
     new: int = 0
     revised: int = 0
-    # Held already, in this revision or a later one.
+    # Stored already, in this revision or a later one.
     known: int = 0
     refused: int = 0
     # The first identifiers, and the first refusals.
@@ -50,20 +54,22 @@ class Added:
         )
 
 
-def _supersedes(given: Record, held: Advisory) -> bool:
+def _supersedes(given: Record, stored: Advisory) -> bool:
     """The later `modified` wins. Some databases leave it blank, and then the later arrival does."""
-    is_older = given.modified_at and held.modified_at and given.modified_at < held.modified_at
-    return not is_older and given.data != bytes(held.record)
+    is_older = given.modified_at and stored.modified_at and given.modified_at < stored.modified_at
+    return not is_older and given.data != bytes(stored.record)
 
 
 def _store(actor: Actor, records: list[Record], added: Added) -> None:
-    workspace, changed = actor.workspace, {}
+    workspace = actor.workspace
+    changed = {}
     with actor.acting(*RESPONDERS):
         identifiers = [given.identifier for given in records]
-        held = {row.identifier: row for row in Advisory.objects.of(workspace).filter(identifier__in=identifiers)}
+        stored = {row.identifier: row for row in Advisory.objects.of(workspace).filter(identifier__in=identifiers)}
         for identifier, given in zip(identifiers, records, strict=True):
-            if not (row := held.get(identifier)):
-                row = held[identifier] = Advisory(workspace_id=workspace.pk, identifier=identifier, names=[])
+            row = stored.get(identifier)
+            if not row:
+                row = stored[identifier] = Advisory(workspace_id=workspace.pk, identifier=identifier, names=[])
                 added.new += 1
             elif _supersedes(given, row):
                 row.revisions += 1
@@ -73,9 +79,12 @@ def _store(actor: Actor, records: list[Record], added: Added) -> None:
                 continue
             row.names = list(dict.fromkeys([*given.names, *row.names]))  # a saved search may rest on an old alias
             row.summary = storable(text(given.content.get("summary")))[:500]
-            row.record, row.modified_at, row.withdrawn_at = given.data, given.modified_at, given.withdrawn_at
+            row.record = given.data
+            row.modified_at = given.modified_at
+            row.withdrawn_at = given.withdrawn_at
             row.packages = sorted({entry.package for entry in given.affected})
-            row.stems, row.received_at = sorted({name for key in row.packages for name in stems(key)}), timezone.now()
+            row.stems = sorted(set().union(*map(stems, row.packages)))
+            row.received_at = timezone.now()
             changed[identifier] = row
         if changed:
             with changing_what_searches_match(actor):
@@ -86,12 +95,13 @@ def _store(actor: Actor, records: list[Record], added: Added) -> None:
 
 
 def add_advisories(actor: Actor, data: bytes) -> Added:
-    """Takes what can be read, and is refused if nothing can."""
+    """Stores the OSV records of a file. It takes those that can be read, and is refused if none can."""
     actor.require(*RESPONDERS)
-    added, entries = Added(), read_advisories(data)
-    for batch in batches(entries, BATCH):
+    added = Added()
+    for batch in batches(read_advisories(data), BATCH):
         refusals = [storable(str(entry)) for entry in batch if isinstance(entry, Invalid)]
-        added.refused, added.refusals = added.refused + len(refusals), [*added.refusals, *refusals][:LISTED]
+        added.refused += len(refusals)
+        added.refusals = [*added.refusals, *refusals][:LISTED]
         if records := [entry for entry in batch if isinstance(entry, Record)]:
             _store(actor, records, added)
     if not added.advisories:
@@ -114,13 +124,11 @@ def decide_label(actor: Actor, package: str, label: str, confirmed: bool | None)
         record(actor, "label.decide", key["package"], label=key["label"], confirmed=confirmed)
 
 
-INTERVAL, LONGEST_DOWNLOAD = timedelta(hours=1), timedelta(minutes=15)
-
-
 def watch_feed(actor: Actor, url: str) -> Feed:
-    """Only an admin may make the portal fetch from an address. It is read at once."""
+    """Reads advisories from an address, now and on a schedule. Only an admin may make the portal fetch from one."""
+    url = storable(url).strip()
     try:
-        parts = urlsplit(url := storable(url).strip())
+        parts = urlsplit(url)
         is_usable = parts.scheme in ("http", "https") and httpx.URL(url).host and "@" not in parts.netloc
     except (ValueError, httpx.InvalidURL):
         is_usable = False
@@ -141,7 +149,8 @@ def unwatch_feed(actor: Actor, feed: Feed) -> None:
 
 def _download(feed: Feed) -> tuple[bytes | None, str]:
     """The body, or None if it has not changed, and its ETag."""
-    headers, deadline = {"If-None-Match": feed.etag} if feed.etag else {}, timezone.now() + LONGEST_DOWNLOAD
+    headers = {"If-None-Match": feed.etag} if feed.etag else {}
+    deadline = timezone.now() + LONGEST_DOWNLOAD
     try:
         with httpx.stream("GET", feed.url, headers=headers, timeout=60) as response:
             if response.status_code == httpx.codes.NOT_MODIFIED:
@@ -161,7 +170,10 @@ def _download(feed: Feed) -> tuple[bytes | None, str]:
 
 
 def announce_hits(workspace: Workspace) -> None:
-    """An advisory can come before the evidence that it hits, so each is tried until it does."""
+    """Saves a search for each advisory that now has a hit, which tells people of it.
+
+    An advisory can come before the evidence that it hits, so each is tried until it does.
+    """
     waiting = resembling_inventory(workspace).filter(announced=False, withdrawn_at=None)
     for identifier in waiting.values_list("identifier", flat=True):
         query = Query(ADVISORY, identifier)
@@ -171,7 +183,9 @@ def announce_hits(workspace: Workspace) -> None:
 
 
 def read_feed(feed: Feed) -> None:
-    actor, began, outcome = Actor.portal(feed.workspace), timezone.now(), {}
+    actor = Actor.portal(feed.workspace)
+    began = timezone.now()
+    outcome = {}
     try:
         data, etag = _download(feed)
         if data is not None:
@@ -192,5 +206,5 @@ def read_new_feed(job: Job) -> None:
 
 
 def read_due_feeds(workspace: Workspace) -> None:
-    for feed in Feed.objects.of(workspace).filter(Q(read_at=None) | Q(read_at__lt=timezone.now() - INTERVAL)):
+    for feed in Feed.objects.of(workspace).filter(Q(read_at=None) | Q(read_at__lt=timezone.now() - FEED_INTERVAL)):
         read_feed(feed)

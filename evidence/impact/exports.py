@@ -25,53 +25,72 @@ from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_sta
 from evidence.impact.search.query import Query
 
 TYPES = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "json": "application/json"}
-HEADER: tuple[str, ...] = ("Status", "Subject", "Title", "Repository", "Owner", "Ended", "Verified", "Why", "Logs")
-HEADER += ("Other logs of its sessions", "Their other subjects", "Sign-offs")
+HEADER = (
+    "Status",
+    "Subject",
+    "Title",
+    "Repository",
+    "Owner",
+    "Ended",
+    "Verified",
+    "Why",
+    "Logs",
+    "Other logs of its sessions",
+    "Their other subjects",
+    "Sign-offs",
+)
 TRIAGE_HEADER = ("Triage", "Triage note", "Triaged by", "Triaged at")
 TRIAGE_FIELDS = ("state", "note", "decided_by", "decided_at")
 # A workbook cannot be cut into pieces, and an erasure must be able to open it.
 HITS_PER_WORKBOOK = 50_000
+KEPT_FOR = timedelta(days=1)
 
 
 def _triage_cells(triage: Triage, hit: Hit, *, with_note: bool) -> list[Any]:
     lapsed = triage.state in Triage.CLEARING and not triage.clears(hit.status, hit.logs)
     note = triage.note if with_note else None
-    return [triage.state + " (lapsed)" * lapsed, note, triage.decided_by, triage.decided_at]
+    return [f"{triage.state} (lapsed)" if lapsed else triage.state, note, triage.decided_by, triage.decided_at]
 
 
 def _cells(entry: HitDetails) -> list[Any]:
     hit = entry.hit
+    other_subjects = itertools.chain.from_iterable(relative.subjects for relative in entry.relatives)
     return [
         *(hit.status, hit.subject, entry.title, hit.repository, hit.owner, hit.ended_at, hit.verified),
         " ".join(dict.fromkeys(reason.message for reason in hit.reasons)),
         " ".join(hit.logs),
         " ".join(relative.log.digest for relative in entry.relatives),
-        " ".join(dict.fromkeys(subject.value for relative in entry.relatives for subject in relative.subjects)),
+        " ".join(dict.fromkeys(subject.value for subject in other_subjects)),
         "; ".join(f"{sign_off.decision} by {sign_off.reviewer}" for sign_off in entry.sign_offs),
     ]
 
 
 class ImpactExport:
-    """A CSV file holds the rows alone; the others hold the coverage too."""
+    """Writes a search's hits in one of the `TYPES`. A CSV file has the rows alone; the others have the coverage too."""
 
     def __init__(
         self, search: Search, kind: str, status: str = "", incident: Incident | None = None, *, with_notes: bool = False
     ) -> None:
         if kind not in TYPES:
             raise Invalid(f"An export is one of: {', '.join(TYPES)}.")
-        self.search, self.kind, self.status, self.incident = search, kind, read_status(status), incident
+        self.search = search
+        self.kind = kind
+        self.status = read_status(status)
+        self.incident = incident
         self.with_notes = with_notes
         self.name = f"incident-{incident.pk}" if incident else "impact"
         self.header = HEADER + TRIAGE_HEADER if incident else HEADER
         # Of the hits that have been written so far, by status.
         self.counts: Counter[str] = Counter()
 
-    def _entries(self, progress: Callable[[int], object]) -> Iterator[tuple[HitDetails, list[Any]]]:
+    def _entries(self, progress: Callable[[int], object] | None) -> Iterator[tuple[HitDetails, list[Any]]]:
         """Each hit and, in an incident, the cells of its triage."""
         for _, found in self.search.batches():
-            progress(self.counts.total())
-            hits, triages = [hit for hit in found if self.status in ("", hit.status)], {}
+            if progress:
+                progress(self.counts.total())
+            hits = [hit for hit in found if self.status in ("", hit.status)]
             self.counts.update(hit.status for hit in hits)
+            triages = {}
             if self.incident:
                 decided = self.incident.triages.filter(subject__in=[hit.id for hit in hits if hit.subject])
                 triages = {triage.subject_id: triage for triage in decided.prefetch_related("reason")}
@@ -88,19 +107,22 @@ class ImpactExport:
             return msgspec.json.encode(entry.as_json() | ({"triage": decision} if self.incident else {}))
 
         yield b'{"coverage":' + msgspec.json.encode(coverage(self.search)) + b',"next":null,"results":[\n'
-        for number, batch in enumerate(batches(itertools.starmap(described, entries), BATCH)):
-            yield b",\n" * bool(number) + b",\n".join(batch)
+        separator = b""
+        for batch in batches(itertools.starmap(described, entries), BATCH):
+            yield separator + b",\n".join(batch)
+            separator = b",\n"
         yield b"\n]}\n"
 
     def _csv(self, rows: Iterator[list[Any]]) -> Iterator[bytes]:
-        yield (head := to_csv(self.header, []))
+        head = to_csv(self.header, [])
+        yield head
         for batch in batches(rows, BATCH):
             yield to_csv(self.header, batch).removeprefix(head)
 
     def _workbooks(self, rows: Iterator[list[Any]]) -> Iterator[bytes]:
         covered = coverage(self.search)
         lines = [
-            f"{self.search.query}{f', only {self.status}' * bool(self.status)}",
+            f"{self.search.query}, only {self.status}" if self.status else str(self.search.query),
             f"Counted at {covered.counted_at:%Y-%m-%d %H:%M} UTC.",
             f"A workbook holds up to {HITS_PER_WORKBOOK:,} hits. Any more are in further files.",
         ]
@@ -112,8 +134,8 @@ class ImpactExport:
             if not (first := list(itertools.islice(rows, 1))):
                 return
 
-    def pieces(self, actor: Actor, progress: Callable[[int], object] = bool) -> Iterator[tuple[str, bytes]]:
-        """Each piece comes with the end of its file's name: `.csv`, or `.xlsx` and then `-2.xlsx`."""
+    def pieces(self, actor: Actor, progress: Callable[[int], object] | None = None) -> Iterator[tuple[str, bytes]]:
+        """The files in pieces, each with the end of its file's name: `.csv`, or `.xlsx` and then `-2.xlsx`."""
         actor.require(*READERS)
         incident = self.incident and self.incident.pk
         record(actor, "impact.export", self.search.query.selector, format=self.kind, incident=incident)
@@ -125,9 +147,6 @@ class ImpactExport:
                 for number, book in enumerate(self._workbooks(rows), 1)
             )
         return ((f".{self.kind}", piece) for piece in (self._csv(rows) if self.kind == "csv" else self._json(entries)))
-
-
-KEPT_FOR = timedelta(days=1)
 
 
 def start_export(actor: Actor, export: ImpactExport) -> Job:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
@@ -24,12 +25,18 @@ from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import moment, timestamp
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved_searches import RESPONDERS, read_words, rerun, rerun_if_quick, search_of
+from evidence.impact.search.hits import Hit
 from evidence.impact.search.sql import Narrowing
 from evidence.records.models import ERASED, Log, Note, Statement, StatementSubject
 from evidence.records.revisions import revise
 from evidence.records.selectors import all_names, owner_names, subjects_citing
 from evidence.records.sessions import whole_sessions
 
+UNTRIAGED = "untriaged"
+LONGEST_NOTE = 2000
+# Triage holds the write lock, so one act takes only this many subjects.
+MOST_TRIAGED = 10_000
+DECISIONS_SHOWN = 50
 REPORTED = "reported"
 OUTCOMES = (REPORTED, "not applicable")
 
@@ -72,24 +79,24 @@ class ReportingDeadline(NamedTuple):
 
 
 def reporting_deadlines(incident: Incident) -> list[ReportingDeadline]:
-    found: dict[str, ReportingDeadline] = {}
+    """When each of the `DUTIES` is due, and whether it has been met."""
+    deadlines: dict[str, ReportingDeadline] = {}
     for name, duty in DUTIES.items():
-        start, noted = incident.aware_at, incident.reported.get(name, {})
-        if earlier := found.get(duty.follows):
+        start = incident.aware_at
+        if earlier := deadlines.get(duty.follows):
             start = earlier.noted_at if earlier.state == REPORTED and earlier.noted_at else earlier.due_at
         due_at = start + duty.within
-        state = noted.get("outcome") or ("overdue" if due_at < timezone.now() else "running")
-        found[name] = ReportingDeadline(
-            name, duty.title, duty.source, due_at, state, moment(noted.get("at")), noted.get("by", "")
+        noted = incident.reported.get(name, {})
+        deadlines[name] = ReportingDeadline(
+            duty=name,
+            title=duty.title,
+            source=duty.source,
+            due_at=due_at,
+            state=noted.get("outcome") or ("overdue" if due_at < timezone.now() else "running"),
+            noted_at=moment(noted.get("at")),
+            noted_by=noted.get("by", ""),
         )
-    return list(found.values())
-
-
-UNTRIAGED = "untriaged"
-LONGEST_NOTE = 2000
-# Triage holds the write lock, so one act takes only this many subjects.
-MOST_TRIAGED = 10_000
-DECISIONS_SHOWN = 50
+    return list(deadlines.values())
 
 
 def open_incidents(workspace: Workspace) -> list[Incident]:
@@ -99,7 +106,10 @@ def open_incidents(workspace: Workspace) -> list[Incident]:
 
 
 def second_digests(workspace: Workspace) -> QuerySet:
-    """Pairs of subject ids: a further digest that verified evidence gives a thing, and the `main` one, which is hit."""
+    """Pairs of subject ids, for commits to which verified evidence gives several digests.
+
+    The first is a further digest. The second, `main`, is the one that searches hit and people triage.
+    """
     links = StatementSubject.objects.of(workspace).filter(
         is_primary=False,
         statement__kind=EvidenceKind.PROCESS,
@@ -143,12 +153,14 @@ def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: dateti
         incident = saved.incidents.create(
             workspace=actor.workspace, title=title, aware_at=aware_at, opened_by=actor.name
         )
-        counts = {"affected": saved.affected, "possible": saved.possible} if saved.is_current else {}
+        if saved.is_current:
+            counts = {"affected": saved.affected, "possible": saved.possible}
+            hits = f"{saved.affected:,} affected and {saved.possible:,} possible"
+        else:
+            counts = {}
+            hits = "Hits are being counted"
         actor.workspace.revise()
         record(actor, "incident.open", incident.pk, search=saved.pk, aware_at=aware_at, **counts)
-        hits = (
-            "{affected:,} affected and {possible:,} possible".format(**counts) if counts else "Hits are being counted"
-        )
         body = f"{hits}. Opened by {actor.name}."
         notify(actor.workspace, Topic.INCIDENTS, f"Incident {incident.pk}: {title}", body, incident.get_absolute_url())
     return incident
@@ -176,6 +188,8 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         chosen: list[Any] = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
         if not chosen:
             raise Conflict("Nothing was marked. No commit is chosen, or the chosen ones have changed since.")
+        if len(chosen) > MOST_TRIAGED:
+            raise Invalid(f"Mark at most {MOST_TRIAGED:,} commits at one time.")
         subjects = [match.subject_id for match in chosen]
         others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
         if state in Triage.CLEARING:
@@ -184,18 +198,39 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         if state == Triage.State.INVESTIGATING and compromised.exists():
             _require_person(actor)
         reason = Note.write(actor.workspace, note).pk if note else None
-        decided = {"state": state, "reason_id": reason, "decided_by": actor.name, "decided_at": timezone.now()}
+        now = timezone.now()
         incident.triages.filter(subject__in=subjects).delete()
-        decided |= {"workspace_id": actor.workspace.pk, "incident_id": incident.pk}
-        save_many([Triage(subject_id=m.subject_id, status=m.status, logs=m.logs, **decided) for m in chosen])
+        decisions = [
+            Triage(
+                workspace_id=actor.workspace.pk,
+                incident_id=incident.pk,
+                subject_id=match.subject_id,
+                state=state,
+                reason_id=reason,
+                status=match.status,
+                logs=match.logs,
+                decided_by=actor.name,
+                decided_at=now,
+            )
+            for match in chosen
+        ]
+        save_many(decisions)
         revise(actor.workspace, subjects=subjects + others)
         values = [match.subject__value for match in chosen]
         record(actor, "incident.triage", incident.pk, state=state, note_id=reason, subjects=values)
     return len(chosen)
 
 
+def triage_by_digest(actor: Actor, incident: Incident, digests: set[str], state: str, note: str = "") -> int:
+    """As `triage`, once the search has run again. It is refused unless every commit is a hit."""
+    matches = rerun(incident.search).matches.filter(subject__value__in=digests)
+    if strangers := digests - set(matches.values_list("subject__value", flat=True)):
+        raise Invalid(f"{min(strangers)[:128]} is not among this incident's hits.")
+    return triage(actor, incident, matches, state, note)
+
+
 @dataclass
-class Decision:
+class TriageHistoryEntry:
     at: datetime
     by: str
     state: str
@@ -203,8 +238,8 @@ class Decision:
     note: str
 
 
-def latest_decisions(incident: Incident) -> list[Decision]:
-    """From the trail, newest first. It has only the ids of the notes, which an erasure can destroy."""
+def latest_decisions(incident: Incident) -> list[TriageHistoryEntry]:
+    """The latest acts of triage, from the trail. That has only the ids of the notes, which an erasure can destroy."""
     trail = Entry.objects.filter(workspace=incident.workspace_id, action="incident.triage", target=str(incident.pk))
     entries = list(trail.order_by("-sequence")[:DECISIONS_SHOWN])
     notes = Note.objects.in_bulk([entry.details["note_id"] for entry in entries if entry.details.get("note_id")])
@@ -212,12 +247,14 @@ def latest_decisions(incident: Incident) -> list[Decision]:
     for entry in entries:
         note = notes.get(entry.details.get("note_id"))
         text = (note.text or ERASED) if note else entry.details.get("note", "")
-        decisions.append(Decision(entry.at, entry.actor, entry.details["state"], entry.details["subjects"], text))
+        decisions.append(
+            TriageHistoryEntry(entry.at, entry.actor, entry.details["state"], entry.details["subjects"], text)
+        )
     return decisions
 
 
 def correct_awareness(actor: Actor, incident: Incident, aware_at: datetime) -> None:
-    """Moves every reporting deadline, so the trail keeps both times."""
+    """Changes when the organisation became aware. That moves every deadline, so the trail keeps both times."""
     _require_past(aware_at)
     with actor.acting(*RESPONDERS):
         _require_open(incident)
@@ -240,14 +277,15 @@ def note_report(actor: Actor, incident: Incident, duty: str, outcome: str) -> No
 
 
 def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
-    """Ends the stops and the hold, so every subject must have been cleared first."""
+    """Lets the hits through the gate and releases their logs, so every commit must have been cleared first."""
     actor.require(*RESPONDERS)
     _require_person(actor)
-    conclusion, saved = read_words(conclusion, "a conclusion", LONGEST_NOTE), rerun(incident.search)
+    conclusion = read_words(conclusion, "a conclusion", LONGEST_NOTE)
+    saved = rerun(incident.search)
     with actor.acting(*RESPONDERS):
         _require_open(incident)
         waiting = triage_list(incident).exclude(subject=None).exclude(triage__in=Triage.CLEARING).count()
-        if not waiting:  # and none has arrived since the search ran
+        if not waiting:  # a hit may have arrived since the search ran
             late = list(search_of(saved).hits(Narrowing(logs=(), changed_after=saved.clock)))
             decided = {row.subject_id: row for row in incident.triages.filter(subject__in=[hit.id for hit in late])}
             waiting = sum(hit.id not in decided or not decided[hit.id].clears(hit.status, hit.logs) for hit in late)
@@ -264,7 +302,11 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
 
 @contextlib.contextmanager
 def changing_what_searches_match(actor: Actor) -> Iterator[None]:
-    """Around a change of advisories or labels, under the write lock: searches, and if need be verdicts, go stale."""
+    """Wraps a change of advisories or labels. Call it under the write lock.
+
+    Saved searches then run again. If the change alters what an open incident hits, so do verdicts, and a token may
+    not make it.
+    """
     workspace = actor.workspace
     searches = [incident.search for incident in open_incidents(workspace)]
     before = [search_of(saved).basis for saved in searches]
@@ -278,15 +320,16 @@ def changing_what_searches_match(actor: Actor) -> Iterator[None]:
 
 
 def held_logs(workspace: Workspace, logs: Sequence[Log]) -> set[int]:
-    """The whole sessions of every subject and log that an open incident hits. Triage lifts none."""
+    """The ids of those of the logs whose session an open incident hits. Triage releases none of them."""
     if not (incidents := open_incidents(workspace)):
         return set()
     around = list(whole_sessions(workspace, logs).only("session"))
     citing = subjects_citing(workspace, around)
-    narrowing = Narrowing(
-        {subject.pk for cited_by in citing.values() for subject in cited_by}, [log.pk for log in around]
-    )
-    hits = [hit for incident in incidents for hit in search_of(incident.search).hits(narrowing)]
+    subjects = {subject.pk for subject in chain.from_iterable(citing.values())}
+    narrowing = Narrowing(subjects, logs=[log.pk for log in around])
+    hits: list[Hit] = []
+    for incident in incidents:
+        hits += search_of(incident.search).hits(narrowing)
     hit_subjects = {hit.id for hit in hits if hit.subject}
     hit_logs = {hit.id for hit in hits if not hit.subject}
     sessions = {

@@ -60,7 +60,7 @@ class Feed(WorkspaceModel):
 
     @property
     def host(self) -> str:
-        """The rest of the address may hold a token."""
+        """The only part of the address that is shown, since the rest may contain a token."""
         return urlsplit(self.url).netloc
 
 
@@ -162,6 +162,13 @@ class Incident(WorkspaceModel):
     def conclusion(self) -> str:
         return (self.conclusion_note.text or ERASED) if self.conclusion_note else self.plain_conclusion
 
+    @property
+    def secrets(self) -> dict | None:
+        """The result of the latest scan for secrets and personal data, once it has finished."""
+        if self.secrets_job and self.secrets_job.result:
+            return self.secrets_job.result
+        return None
+
 
 class Triage(WorkspaceModel):
     """The latest decision on a subject. The trail has the earlier ones."""
@@ -194,6 +201,7 @@ class Triage(WorkspaceModel):
         return (self.reason.text or ERASED) if self.reason else self.plain_reason
 
     def clears(self, status: str, logs: list[str]) -> bool:
+        """Whether this decision lets a hit with that status and those logs through the gate."""
         covers = set(logs) <= set(self.logs) and status in (self.status, Status.POSSIBLE)
         return self.state in self.CLEARING and covers
 
@@ -210,7 +218,7 @@ class Snapshot(WorkspaceModel):
 
 
 class TextSearch(WorkspaceModel):
-    """Its term is the job's file, encrypted in the log store."""
+    """A search for text inside logs. Its term is the job's file, encrypted in the log store."""
 
     job = models.OneToOneField(Job, models.CASCADE, related_name="+")
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")

@@ -1,7 +1,6 @@
 """Saved searches: their matches, how those change, and signed snapshots of them."""
 
 import io
-from collections.abc import Callable
 
 import msgspec
 from django.db.models import Count, Q
@@ -30,14 +29,26 @@ from evidence.records.keys import issue
 from evidence.records.models import Subject
 
 RESPONDERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
-EXAMPLES, EXAMPLES_IN_NOTICE = 100, 10
+EXAMPLES = 100
+EXAMPLES_IN_NOTICE = 10
 STORED_AT_ONCE = 20_000
+LONGEST_TITLE = 200
+IMPACT_RESULT = portal_predicate("impact-result")
+
+# What a hit and its match have in common: the id of a subject, or else of a log.
+MatchKey = tuple[int | None, int | None]
 
 
-def read_words(text: str, what: str, longest: int = 200) -> str:
-    if not 0 < len(text := storable(text).strip()) <= longest:
+def read_words(text: str, what: str, longest: int = LONGEST_TITLE) -> str:
+    """Text that a person typed, ready to store. `what` names it in the error."""
+    text = storable(text).strip()
+    if not 0 < len(text) <= longest:
         raise Invalid(f"Give {what} of 1 to {longest:,} characters.")
     return text
+
+
+def match_key(hit: Hit) -> MatchKey:
+    return (hit.id, None) if hit.subject else (None, hit.id)
 
 
 def search_of(saved: SavedSearch) -> Search:
@@ -45,11 +56,12 @@ def search_of(saved: SavedSearch) -> Search:
 
 
 def save_without_running(actor: Actor, query: Query, name: str = "") -> SavedSearch:
-    """Saves it without running it. Saving the same query again gives the search that is already saved."""
-    name = read_words(name or str(query)[:200], "a name")
+    """Saving the same query again gives the search that is already saved."""
+    name = read_words(name or str(query)[:LONGEST_TITLE], "a name")
     Search(actor.workspace, query)  # refuses an unknown advisory or key
     with actor.acting(*READERS):
-        if not (saved := SavedSearch.objects.of(actor.workspace).filter(query=query.parameters).first()):
+        saved = SavedSearch.objects.of(actor.workspace).filter(query=query.parameters).first()
+        if not saved:
             saved = SavedSearch.objects.create(
                 workspace=actor.workspace, name=name, query=query.parameters, saved_by=actor.name
             )
@@ -93,12 +105,14 @@ class SearchRun:
     """One run of a saved search. It looks only at subjects that have changed, unless an advisory or a label has."""
 
     def __init__(self, saved: SavedSearch) -> None:
-        self.saved, self.clock, self.search = saved, saved.workspace.clock, search_of(saved)
+        self.saved = saved
+        self.clock = saved.workspace.clock
+        self.search = search_of(saved)
         is_whole = not saved.ran_at or saved.basis != self.search.basis
         self.narrowing = EVERYWHERE if is_whole else Narrowing(changed_after=saved.clock)
         self.difference = Difference(workspace=saved.workspace, search=saved, new=0, changed=0, gone=0, examples=[])
         # Not yet stored: matches to add, by subject and log, and the ids of those to delete.
-        self.fresh: dict[tuple[int | None, int | None], Match] = {}
+        self.fresh: dict[MatchKey, Match] = {}
         self.outdated: list[int] = []
 
     @property
@@ -106,7 +120,7 @@ class SearchRun:
         has_many = self.narrowing == EVERYWHERE and self.saved.affected + self.saved.possible > AT_ONCE
         return not has_many and self.search.is_quick(self.narrowing)
 
-    def _at_stake(self) -> set[int]:
+    def _matches_in_doubt(self) -> set[int]:
         """The matches that are gone unless this run finds them again."""
         ids = self.saved.matches.values_list("pk", flat=True)
         if self.narrowing == EVERYWHERE:
@@ -114,13 +128,14 @@ class SearchRun:
         changed = Subject.objects.of(self.saved.workspace).filter(revision__gt=self.saved.clock)
         return {*ids.filter(subject=None), *ids.filter(subject__in=changed)}
 
-    def _note(self, subject: str | None, logs: list[str], before: str | None, after: str | None) -> None:
-        if len(examples := self.difference.examples) < EXAMPLES:
+    def _add_example(self, subject: str | None, logs: list[str], before: str | None, after: str | None) -> None:
+        examples = self.difference.examples
+        if len(examples) < EXAMPLES:
             examples.append({"subject": subject, "log": None if subject else logs[0], "before": before, "after": after})
 
     def _compare(self, hits: list[Hit]) -> list[int]:
-        """Returns the ids of the matches that these hits had."""
-        keyed = {(hit.id, None) if hit.subject else (None, hit.id): hit for hit in hits}
+        """Notes which of the hits are new or changed. Returns the ids of the matches that they had."""
+        keyed = {match_key(hit): hit for hit in hits}
         subjects, logs = zip(*keyed, strict=True)
         rows = self.saved.matches.filter(Q(subject__in=subjects) | Q(subject=None, log__in=logs))
         stored = {(match.subject_id, match.log_id): match for match in rows}
@@ -128,51 +143,68 @@ class SearchRun:
             old = stored.get((subject, log))
             if old and (old.status, set(old.logs)) == (hit.status, set(hit.logs)):
                 continue
-            row: Json = {"subject_id": subject, "log_id": log, "status": hit.status, "logs": hit.logs}
-            self.fresh[subject, log] = Match(workspace_id=self.saved.workspace_id, search_id=self.saved.pk, **row)
-            self.outdated += [old.pk] if old else []
-            self.difference.changed += bool(old)
-            self.difference.new += not old
-            self._note(hit.subject, hit.logs, old.status if old else None, hit.status)
+            self.fresh[subject, log] = Match(
+                workspace_id=self.saved.workspace_id,
+                search_id=self.saved.pk,
+                subject_id=subject,
+                log_id=log,
+                status=hit.status,
+                logs=hit.logs,
+            )
+            if old:
+                self.outdated.append(old.pk)
+                self.difference.changed += 1
+            else:
+                self.difference.new += 1
+            self._add_example(hit.subject, hit.logs, old.status if old else None, hit.status)
         return [match.pk for match in stored.values()]
 
     def _store(self) -> bool:
-        """Call under the write lock. False if the search has been deleted meanwhile."""
-        saved, row = self.saved, SavedSearch.objects.filter(pk=self.saved.pk)
+        """Stores the changes so far. Call under the write lock. False if the search has been deleted meanwhile."""
+        saved = self.saved
+        row = SavedSearch.objects.filter(pk=saved.pk)
         if not row.exists():
             return False
         if self.fresh or self.outdated:
             Match.objects.filter(pk__in=self.outdated).delete()
             save_many(list(self.fresh.values()))
             counts = dict(saved.matches.values_list("status").annotate(Count("pk")))
-            saved.affected, saved.possible = counts.get(Status.AFFECTED, 0), counts.get(Status.POSSIBLE, 0)
+            saved.affected = counts.get(Status.AFFECTED, 0)
+            saved.possible = counts.get(Status.POSSIBLE, 0)
             row.update(affected=saved.affected, possible=saved.possible)
-            self.fresh, self.outdated = {}, []
+            self.fresh = {}
+            self.outdated = []
         return True
 
     def finish(self, announce: bool) -> None:
-        saved, difference = self.saved, self.difference
+        """Runs the search, stores its matches, and tells people what has changed."""
+        saved = self.saved
+        difference = self.difference
         # Read first: a subject that changes during the search is then at worst found twice, and never dropped.
-        gone = self._at_stake()
+        gone = self._matches_in_doubt()
         for _, hits in self.search.batches(self.narrowing):
             if not SavedSearch.objects.filter(pk=saved.pk).exists():  # cancelled
                 return
-            gone.difference_update(self._compare(hits) if hits else ())
+            if hits:
+                gone.difference_update(self._compare(hits))
             if len(self.fresh) >= STORED_AT_ONCE:
                 with writing(saved.workspace):
                     if not self._store():
                         return
         lost = Match.objects.filter(pk__in=sorted(gone)[:EXAMPLES]).values_list("subject__value", "logs", "status")
         for subject, logs, status in lost:
-            self._note(subject, logs, status, None)
-        difference.gone, self.outdated = len(gone), [*self.outdated, *gone]
+            self._add_example(subject, logs, status, None)
+        difference.gone = len(gone)
+        self.outdated += gone
         with writing(saved.workspace):
             if not self._store():
                 return
             if difference.examples and (announce or saved.ran_at):
                 difference.save()
                 _announce(saved, difference)
-            saved.clock, saved.basis, saved.ran_at = self.clock, self.search.basis, timezone.now()
+            saved.clock = self.clock
+            saved.basis = self.search.basis
+            saved.ran_at = timezone.now()
             saved.save(update_fields=["clock", "basis", "ran_at"])
 
 
@@ -181,15 +213,19 @@ def _reread(saved: SavedSearch) -> SavedSearch:
 
 
 def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
-    """Call outside the write lock. The first run is no difference, and is reported only with `announce`."""
+    """Brings the matches up to date. Call outside the write lock. A first run is reported only with `announce`."""
     with exclusively(f"saved search {saved.pk}", wait=True):
-        if not (saved := _reread(saved)).is_current:
+        saved = _reread(saved)
+        if not saved.is_current:
             SearchRun(saved).finish(announce)
     return saved
 
 
 def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
-    """For pages. A long run, or one during a long write, is left to the schedule. Until then it is not `is_current`."""
+    """As `rerun`, for pages.
+
+    A long run, or one during a long write, is left to the schedule. Until then the search is not `is_current`.
+    """
     with exclusively(f"saved search {saved.pk}") as ours:
         saved = _reread(saved)
         if ours and not saved.is_current and not is_long_write_on(saved.workspace):
@@ -204,14 +240,15 @@ def rerun_all(workspace: Workspace) -> None:
         rerun(saved)
 
 
-IMPACT_RESULT = portal_predicate("impact-result")
-
-
-def _result(search: Search, progress: Callable[[int], object]) -> tuple[bytes, dict[str, int]]:
-    file, counts, comma = io.BytesIO(), dict.fromkeys(Status.values, 0), b""
+def _result(search: Search, job: Job | None) -> tuple[bytes, dict[str, int]]:
+    """Every hit as a JSON file, and the number of hits by status."""
+    file = io.BytesIO()
+    counts = dict.fromkeys(Status.values, 0)
+    comma = b""
     file.write(b'{"results":[')
     for _, hits in search.batches():
-        progress(sum(counts.values()))
+        if job:
+            job.progress(sum(counts.values()))
         for hit in hits:
             file.write(comma + msgspec.json.encode({"subject": hit.subject, "status": hit.status, "logs": hit.logs}))
             counts[hit.status] += 1
@@ -220,14 +257,17 @@ def _result(search: Search, progress: Callable[[int], object]) -> tuple[bytes, d
     return file.getvalue(), counts
 
 
-def freeze(actor: Actor, saved: SavedSearch, progress: Callable[[int], object] = bool) -> Snapshot:
+def freeze(actor: Actor, saved: SavedSearch, job: Job | None = None) -> Snapshot:
+    """Signs the search's result as it is now. A `job` is told of the progress."""
     actor.require(*RESPONDERS)
     saved.workspace.refresh_from_db()
     count_now(saved.workspace)  # or a large workspace's coverage could be minutes old
     search = search_of(saved)
     covered = msgspec.to_builtins(coverage(search))
-    del covered["searched"]["matched_names"], covered["unconfirmed_labels"]  # from logs, and evidence is never erased
-    result, counts = _result(search, progress)
+    # These names come from logs, and evidence is never erased.
+    del covered["searched"]["matched_names"]
+    del covered["unconfirmed_labels"]
+    result, counts = _result(search, job)
     records = advisories_named(actor.workspace, search.query.name) if search.query.selector == ADVISORY else []
     predicate: Json = {
         "query": saved.query,
@@ -259,5 +299,6 @@ def start_freeze(actor: Actor, saved: SavedSearch) -> None:
 
 def run_freeze(job: Job) -> None:
     saved = SavedSearch.objects.of(job.workspace).find(pk=job.arguments["search"])
-    if not saved.snapshots.filter(frozen_at__gt=job.created_at, frozen_by=job.actor.name).exists():  # as after a crash
-        freeze(job.actor, saved, job.progress)
+    # A job that runs again after a crash may have frozen the result already.
+    if not saved.snapshots.filter(frozen_at__gt=job.created_at, frozen_by=job.actor.name).exists():
+        freeze(job.actor, saved, job)

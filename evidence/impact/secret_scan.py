@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from apeportal.core.batching import in_batches
 from apeportal.errors import Refusal
@@ -42,10 +43,12 @@ def start_secret_scan(actor: Actor, incident: Incident) -> None:
 
 def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
     """Every log of the hits' sessions, each once."""
-    logs, given, done = Log.objects.of(job.workspace), set[int](), 0
+    logs = Log.objects.of(job.workspace)
+    given: set[int] = set()
+    done = 0
     for matches in in_batches(saved.matches.all()):
         job.progress(done, saved.affected + saved.possible)
-        hit = logs.filter(digest__in={digest for match in matches for digest in match.logs})
+        hit = logs.filter(digest__in=set(chain.from_iterable(match.logs for match in matches)))
         ids = set(whole_sessions(job.workspace, hit).values_list("pk", flat=True)) - given
         yield from logs.filter(pk__in=ids).order_by("pk")
         given |= ids
@@ -53,6 +56,7 @@ def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
 
 
 def list_secrets(job: Job) -> Json:
+    """Reads the sessions of an incident's hits. `SecretScanSerializer` describes the result."""
     saved = rerun(Incident.objects.get(pk=job.arguments["incident"]).search)
     kinds: dict[str, Seen] = defaultdict(Seen)
     answer: Json = {"read": 0, "unread": 0, "kinds": [], "personal_data": []}

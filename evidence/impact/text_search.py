@@ -26,12 +26,13 @@ from evidence.records.repositories import within
 from evidence.records.text_search import StoredTerms, scan
 
 KEPT_FOR = timedelta(days=7)
-MOST_TIED = 1000
+# The term is destroyed with any of this many logs that it was found in.
+MOST_LOGS_LINKED = 1000
 NOT_COMMITS = sorted(HEX_LENGTHS.keys() - set(COMMIT_ALGORITHMS))
 
 
 def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
-    """A log with no times is in every window, and one with no known repository is in every repository."""
+    """The logs that may be in the scope. One with no times or no known repository cannot be ruled out by them."""
     logs = Log.objects.of(workspace)
     if scope.since:
         logs = logs.exclude(ended_at__lt=scope.since)
@@ -41,8 +42,8 @@ def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
         citing = Citation.objects.filter(log=OuterRef("pk"))
         claimed = Exists(citing.filter(within("statement__about__repository", scope.patterns)))
         named = Q(statement__about__repository__gt="") | Q(statement__about__algorithm__in=NOT_COMMITS)
-        vouching = citing.filter(statement__kind=EvidenceKind.PROCESS, statement__trust=Statement.Trust.VERIFIED)
-        placed = Exists(vouching.filter(named, statement__about__is_primary=True))
+        verified = citing.filter(statement__kind=EvidenceKind.PROCESS, statement__trust=Statement.Trust.VERIFIED)
+        placed = Exists(verified.filter(named, statement__about__is_primary=True))
         logs = logs.filter(claimed | within("repository", scope.patterns) | (Q(repository="") & ~placed))
     return logs
 
@@ -58,7 +59,7 @@ def start_text_search(actor: Actor, term: str, scope: Scope) -> TextSearch:
 
 
 def find_text_search(actor: Actor, pk: int) -> TextSearch:
-    """A search is its author's alone."""
+    """Finds one of the actor's own searches. Nobody can open another's."""
     return TextSearch.objects.of(actor.workspace).select_related("job").find(pk=pk, user=actor.user)
 
 
@@ -80,15 +81,15 @@ def run_text_search(job: Job) -> Json:
     digests: list[str] = []
     damaged: list[Log] = []
 
-    def keep_batch(done: int, total: int) -> None:
+    def store_batch(done: int, total: int) -> None:
         with writing(job.workspace) if batch else contextlib.nullcontext():
             job.progress(done, total)
             if TextHit.objects.bulk_create(batch, ignore_conflicts=True):
-                job.files.update(logs=digests[:MOST_TIED])  # erasing one of them then destroys the term
+                job.files.update(logs=digests[:MOST_LOGS_LINKED])  # erasing one of them then destroys the term
         batch.clear()
 
     terms = StoredTerms(terms_of_search, search.pk)
-    for log, counts in scan(job.actor, terms, logs.filter(restricted=False), keep_batch, damaged):
+    for log, counts in scan(job.actor, terms, logs.filter(restricted=False), store_batch, damaged):
         batch.append(TextHit(workspace_id=job.workspace_id, search=search, log=log, occurrences=sum(counts.values())))
         digests.append(log.digest)
     return {"searched": job.done - len(damaged), "not_searched": not_searched(logs, damaged)}

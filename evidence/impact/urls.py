@@ -1,14 +1,13 @@
 from django.urls import path
 
 from evidence.impact.views import advisories, incidents, search
-from evidence.impact.views import incidents as saved
 
 urlpatterns = [
     path("impact/", search.impact, name="impact"),
     path("impact/hits/", search.more_hits, name="impact-hits"),
     path("impact/summary/", search.summary, name="impact-summary"),
     path("impact/suggestions/", search.suggest, name="impact-suggestions"),
-    path("impact/exports/", search.start, name="impact-exports"),
+    path("impact/exports/", search.new_export, name="impact-exports"),
     path("impact/exports/<int:pk>/", search.export, name="impact-export"),
     path("impact/exports/<int:pk>/<str:name>/", search.export_file, name="impact-export-file"),
     path("impact/components/", search.components, name="components"),
@@ -17,14 +16,14 @@ urlpatterns = [
     path("impact/labels/", advisories.label, name="labels"),
     path("impact/feeds/", advisories.feeds, name="feeds"),
     path("impact/feeds/<int:pk>/", advisories.feeds, name="feed"),
-    path("impact/saved/", saved.saved_searches, name="saved-searches"),
-    path("impact/saved/<int:pk>/", saved.saved_search, name="saved-search"),
-    path("impact/frozen/<int:pk>/", saved.frozen_result, name="frozen-result"),
+    path("impact/saved/", incidents.saved_searches, name="saved-searches"),
+    path("impact/saved/<int:pk>/", incidents.saved_search, name="saved-search"),
+    path("impact/frozen/<int:pk>/", incidents.frozen_result, name="frozen-result"),
     path("impact/text/", search.text_searches, name="grep"),
     path("impact/text/<int:pk>/", search.text_search, name="text-search"),
-    path("impact/text/<int:pk>/<str:digest>/", search.excerpts, name="excerpts"),
+    path("impact/text/<int:pk>/<str:digest>/", search.text_excerpts, name="excerpts"),
     path("incidents/", incidents.incidents, name="incidents"),
     path("incidents/new/", incidents.new_incident, name="new-incident"),
     path("incidents/<int:pk>/", incidents.incident, name="incident"),
-    path("incidents/<int:incident>/export/", search.start, name="incident-export"),
+    path("incidents/<int:incident>/export/", search.new_export, name="incident-export"),
 ]

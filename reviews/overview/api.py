@@ -19,7 +19,8 @@ class Metrics(Endpoint):
     @extend_schema(responses={(200, "text/plain"): OpenApiTypes.STR})
     def get(self, request: Request) -> HttpResponse:
         """The workspace's gauges, for Prometheus. They come from the database, so every web server gives the same."""
-        workspace, registry = self.actor.workspace, CollectorRegistry()
+        workspace = self.actor.workspace
+        registry = CollectorRegistry()
 
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(name, meaning, labels, namespace="apeportal", registry=registry)

@@ -16,14 +16,12 @@ from apeportal.workspaces.actors import READERS, SUPERVISORS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.graph import MOST_SHOWN, Graph
 from evidence.explorer.layout import Layout
-from evidence.explorer.search import subjects_matching
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Kind
 from evidence.formats.statements import EvidenceKind
 from evidence.impact.incidents import open_incidents, reporting_deadlines
 from evidence.impact.models import Incident
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
-from evidence.records.repositories import filter_patterns, subjects_in
 from evidence.records.selectors import Dossier, components_by_id, dossiers, find_subject, grouped
 from evidence.records.verification import Keyring
 from evidence.runtime import receipts
@@ -33,7 +31,7 @@ from reviews.desk.selectors import names_here, view_filters
 from reviews.gate.models import GateRequest, Outcome, Review
 from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
 from reviews.overview.failures import failures
-from reviews.overview.verdict_counts import is_being_judged, stored_verdicts, verdicts_by_day
+from reviews.overview.selectors import SubjectFilter, is_being_judged, verdicts_by_day
 from reviews.reports.actions import EXPORTERS, with_state
 from reviews.reports.models import Export
 from reviews.reports.report import last_audit
@@ -64,7 +62,8 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     found = waiting.aggregate(**{name: Count("pk", filter=views[name]) for name in ("open", "mine", "overdue")})
     if actor.may(Role.REVIEWER):
         free = waiting.filter(Q(assignee=None) | views["mine"])
-        names, first = names_here(actor), free.order_by("severity", "opened_at")[:REVIEWS_LOOKED_AT]
+        names = names_here(actor)
+        first = free.order_by("severity", "opened_at")[:REVIEWS_LOOKED_AT]
         found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:REVIEWS_SHOWN]
     return found
 
@@ -91,7 +90,8 @@ def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
             if request.waiting and request.due_on < timezone.now().date():  # it is listed again when it can go on
                 continue
             about = _next_step(actor, request)
-            title, due_at = f"{request.kind} request {request.pk}", datetime.combine(request.due_on, time.max, UTC)
+            title = f"{request.kind} request {request.pk}"
+            due_at = datetime.combine(request.due_on, time.max, UTC)
             found.append(Deadline(due_at, title, about, request.get_absolute_url()))
     return sorted(found)
 
@@ -148,12 +148,8 @@ SORTS: dict[str, F | Expression] = {"ended": F("ended_at"), "repository": BY_REP
 
 @page(*READERS)
 def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
-    workspace, query, outcome = actor.workspace, request.GET.get("q", "").strip(), request.GET.get("verdict")
-    rows = subjects_matching(workspace, query) if query else Subject.objects.of(workspace).filter(listed=True)
-    if patterns := filter_patterns(request.GET.get("repository", "")):
-        rows &= subjects_in(workspace, patterns)
-    if outcome:
-        rows = rows.filter(pk__in=stored_verdicts(workspace).filter(outcome=outcome).values("subject"))
+    workspace = actor.workspace
+    rows = SubjectFilter(workspace, request.GET, Subject.objects.of(workspace)).qs
     found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
     judged = verdicts_at_hand(workspace, found.rows)
     # A pipeline that names its repository can get another verdict, as keys and rules can be limited to one.
@@ -164,13 +160,13 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
             (row, judged.get(row.pk), [answer for answer in asked if answer.value == row.value]) for row in found.rows
         ],
         "outcomes": Outcome.values,
-        "is_behind": outcome and is_being_judged(workspace),
+        "is_behind": request.GET.get("verdict") and is_being_judged(workspace),
     }
     return render(request, "overview/subjects.html", context)
 
 
 def _repository_asked(subject: Subject, review: Review | None) -> str:
-    """The page shows the verdict that people and pipelines are waiting on."""
+    """The repository whose verdict the page shows: the one that people and pipelines are waiting on."""
     if review:
         return review.repository
     asked = GateRequest.objects.of(subject.workspace).filter(value=subject.value).order_by("-asked_at")
@@ -192,12 +188,13 @@ def _evidence_rows(workspace: Workspace, statements: list[Statement]) -> list[di
     ]
 
 
-def _vouched_components(dossier: Dossier) -> set[int]:
-    vouched: set[int] = set()
+def _verified_components(dossier: Dossier) -> set[int]:
+    """The ids of the components in verified statements and in the logs that they cite."""
+    verified: set[int] = set()
     for statement, logs in dossier.citations.items():
         if statement.verified:
-            vouched.update(statement.components, *(log.components for log in logs))
-    return vouched
+            verified.update(statement.components, *(log.components for log in logs))
+    return verified
 
 
 @page(*READERS)
@@ -206,7 +203,8 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     subject = find_subject(workspace, digest)
     subject.workspace = workspace
     (dossier,) = dossiers(workspace, [subject])
-    own_review, vouched = Review.objects.of(workspace).filter(subject=subject).first(), _vouched_components(dossier)
+    own_review = Review.objects.of(workspace).filter(subject=subject).first()
+    verified = _verified_components(dossier)
     verdict = verdict_of(workspace, subject, _repository_asked(subject, own_review))
     review = review_of(workspace, verdict)
     components = [c for c in components_by_id(workspace, subject.components).values() if c.kind != Kind.CONTEXT]
@@ -217,8 +215,8 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "evidence": _evidence_rows(workspace, dossier.evidence),
         "processes": [statement for statement in dossier.statements if statement.kind == EvidenceKind.PROCESS],
         "logs": dossier.logs,
-        "components": grouped(c for c in components if c.pk in vouched),
-        "unverified_components": grouped(c for c in components if c.pk not in vouched),
+        "components": grouped(c for c in components if c.pk in verified),
+        "unverified_components": grouped(c for c in components if c.pk not in verified),
     }
     return render(request, "overview/subject.html", context)
 

@@ -2,26 +2,25 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from apeportal.errors import Refusal
 from apeportal.web.listing import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
-from apeportal.workspaces.models import Workspace
+from evidence.explorer.filters import STANDINGS, SessionFilter, harnesses_and_models, listed_sessions
 from evidence.explorer.rows import commit_marks, duration
-from evidence.explorer.search import harnesses_and_models, logs_in_repositories, logs_matching
 from evidence.explorer.task_names import task_of, tasks_of
 from evidence.explorer.views.timeline import timeline_context
 from evidence.formats.components import Kind, Use
 from evidence.formats.logs.readers import FORMATS
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Component, Log, Session, Subject
-from evidence.records.repositories import filter_patterns
 from evidence.records.selectors import components_by_id, grouped, subjects_citing
 from evidence.records.sessions import Outline, outlines
 
@@ -29,43 +28,10 @@ SORTS = {"ended": F("dated_at"), "events": F("events"), "calls": F("tool_calls")
 MOST_OPTIONS = 500
 
 
-def _has_log(*conditions: Q, **lookups: object) -> Q:
-    return Q(Exists(Log.objects.filter(*conditions, session=OuterRef("pk"), **lookups)))
-
-
-def _standings(workspace: Workspace) -> dict[str, Q]:
-    return {
-        "attested": _has_log(workspace=workspace, attested=True),
-        "unattested": _has_log(workspace=workspace, attested=False) & ~_has_log(attested=True),
-        "partly unreadable": _has_log(workspace=workspace, unreadable_records__gt=0),
-    }
-
-
-def _chosen(workspace: Workspace, asked: QueryDict) -> QuerySet[Session]:
-    """A session fits a filter if any of its logs does."""
-    # Evidence about a file that may be a log leaves a row for it, which is no session until the file arrives.
-    sessions = Session.objects.of(workspace).filter(
-        ~_has_log(workspace=workspace, state=Log.State.MISSING, cited=False)
-    )
-    sessions = sessions.filter(_standings(workspace).get(asked.get("standing", ""), Q()))
-    for column in ("state", "format"):
-        if asked.get(column):
-            sessions = sessions.filter(_has_log(Q(**{column: asked[column]}), workspace=workspace))
-    for kind in (Kind.HARNESS, Kind.MODEL):
-        if asked.get(kind):
-            ids = (
-                harnesses_and_models(workspace).filter(kind=kind, name__iexact=asked[kind]).values_list("pk", flat=True)
-            )
-            sessions = sessions.filter(_has_log(workspace=workspace, components__overlap=list(ids)))
-    if patterns := filter_patterns(asked.get("repository", "")):
-        sessions = sessions.filter(_has_log(logs_in_repositories(workspace, patterns), workspace=workspace))
-    if query := asked.get("q", "").strip():
-        sessions = sessions.filter(_has_log(logs_matching(workspace, query), workspace=workspace))
-    return sessions
-
-
 @dataclass
-class Row:
+class SessionRow:
+    """A session as the list shows it."""
+
     session: Session
     outline: Outline
     task: str
@@ -128,8 +94,9 @@ class Row:
         return [(state, count) for state, count in states.items() if state != self.log.shown_state]
 
 
-def _rows(actor: Actor, sessions: list[Session]) -> list[Row]:
-    workspace, members = actor.workspace, defaultdict(list)
+def _rows(actor: Actor, sessions: list[Session]) -> list[SessionRow]:
+    workspace = actor.workspace
+    members = defaultdict(list)
     logs = list(Log.objects.of(workspace).filter(session__in=sessions))
     for log in logs:
         members[log.session_id].append(log)
@@ -137,13 +104,13 @@ def _rows(actor: Actor, sessions: list[Session]) -> list[Row]:
     outlines = {session: Outline(members[session.pk]) for session in sessions if members[session.pk]}
     tasks = tasks_of(actor, [outline.main.longest for outline in outlines.values()])
     citing = subjects_citing(workspace, logs)
-    components = components_by_id(workspace, (pk for log in logs for pk in log.components))
+    components = components_by_id(workspace, chain.from_iterable(log.components for log in logs))
     rows = []
     for session, outline in outlines.items():
-        subjects = {subject for log in outline.logs for subject in citing[log.pk]}
-        listed = [pk for recording in outline.recordings for pk in recording.longest.components]
+        subjects = set(chain.from_iterable(citing[log.pk] for log in outline.logs))
+        listed = chain.from_iterable(recording.longest.components for recording in outline.recordings)
         rows.append(
-            Row(
+            SessionRow(
                 session,
                 outline,
                 tasks.get(outline.main.longest, ""),
@@ -157,7 +124,8 @@ def _rows(actor: Actor, sessions: list[Session]) -> list[Row]:
 @page(*READERS)
 def sessions(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace = actor.workspace
-    found = long_listing(request, workspace, _chosen(workspace, request.GET), SORTS, "-ended")
+    chosen = SessionFilter(workspace, request.GET, listed_sessions(workspace)).qs
+    found = long_listing(request, workspace, chosen, SORTS, "-ended")
     names = list(harnesses_and_models(workspace).values_list("kind", "name").order_by("name").distinct()[:MOST_OPTIONS])
     context = {
         "page": found,
@@ -166,7 +134,7 @@ def sessions(request: HttpRequest, actor: Actor) -> HttpResponse:
         "models": [name for kind, name in names if kind == Kind.MODEL],
         "formats": FORMATS,
         "states": Log.State.values,
-        "standings": _standings(workspace),
+        "standings": STANDINGS,
     }
     return render(request, "explorer/sessions.html", context)
 
@@ -197,6 +165,8 @@ def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "main": main,
         "recording": outline.recording_of(log),
         "lasted": log.started_at and log.ended_at and duration(log.ended_at - log.started_at),
-        "components": grouped(components_by_id(workspace, (pk for one in described for pk in one.components)).values()),
+        "components": grouped(
+            components_by_id(workspace, chain.from_iterable(one.components for one in described)).values()
+        ),
     }
     return render(request, "explorer/session.html", context)

@@ -1,7 +1,12 @@
-"""Everything that was ever seen, by version, and the names that a search box can offer."""
+"""Every component that was ever seen, by version, and the names that a search box can offer."""
 
 import difflib
 import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
 
 from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Case, F, Func, Max, Min, Q, QuerySet, TextField, Value, When
@@ -17,85 +22,110 @@ from evidence.impact.search.query import ADVISORY, ANY, SELECTORS, SIGNER, split
 from evidence.records.models import Component, TrustedKey
 
 ADVISORY_ID = re.compile(r"(?:CVE|GHSA|MAL|GO|PYSEC|RUSTSEC|OSV)-\w{4}-[\w-]+", re.IGNORECASE)
-OFFERED = 12
-# A package is one thing, whatever label it ran under.
-THING = Case(
+MOST_SUGGESTIONS = 12
+MOST_NAMES_COMPARED = 20_000
+# A package is one entry, whatever label it ran under.
+ENTRY_KEY = Case(
     When(kind=Kind.PACKAGE, then=Func("key", Value(" "), Value(1), function="split_part")),
     default=F("key"),
     output_field=TextField(),
 )
 
 
-def _containing(workspace: Workspace, text: str, kind: str = "") -> QuerySet:
-    rows = Component.objects.of(workspace).annotate(thing=THING)
-    rows = rows.filter(kind=kind) if kind and kind != ANY else rows
-    return rows.filter(Q(key__contains=key_of(Kind.TOOL, text)) | Q(name__icontains=text.strip())) if text else rows
+@dataclass
+class VersionSeen:
+    version: str
+    first_seen: datetime
+    last_seen: datetime
 
 
-def things(workspace: Workspace, text: str = "", kind: str = "") -> QuerySet:
-    """One row for each thing. Its `pk` is that of its first spelling, by which lists break ties."""
-    rows = _containing(workspace, text, kind).values("kind", "thing")
+@dataclass
+class InventoryEntry:
+    kind: str
+    name: str
+    first_seen: datetime
+    last_seen: datetime
+    ecosystem: str
+    # Newest first.
+    versions: list[VersionSeen]
+
+
+def of_kind(components: QuerySet[Component], kind: str) -> QuerySet[Component]:
+    return components if kind in ("", ANY) else components.filter(kind=kind)
+
+
+def containing(components: QuerySet[Component], text: str) -> QuerySet[Component]:
+    return components.filter(Q(key__contains=key_of(Kind.TOOL, text)) | Q(name__icontains=text))
+
+
+def group(components: QuerySet[Component]) -> QuerySet:
+    """One row for all the spellings and versions of a component. Lists break ties by its `pk`, that of the first."""
+    rows = components.annotate(entry_key=ENTRY_KEY).values("kind", "entry_key")
     return rows.annotate(
         spelled=Min("name"), first=Min("first_seen"), last=Max("last_seen"), ids=ArrayAgg("id"), pk=Min("id")
     )
 
 
-def described(rows: list[Json]) -> list[Json]:
-    """Rows of `things`, each with its versions, newest first."""
-    components = Component.objects.in_bulk([pk for row in rows for pk in row["ids"]])
-    entries = []
+def _newest_first(versions: Collection[str]) -> list[str]:
+    """Those that are no version numbers come last."""
+    numbers = [version for version in versions if rank(version, SEMVER)]
+    numbers.sort(key=lambda version: rank(version, SEMVER), reverse=True)
+    return numbers + sorted(set(versions) - set(numbers), reverse=True)
+
+
+def entries(rows: list[Json]) -> list[InventoryEntry]:
+    """Adds their versions to rows of `group`."""
+    components = Component.objects.in_bulk(list(chain.from_iterable(row["ids"] for row in rows)))
+    found = []
     for row in rows:
-        periods: dict[str, list] = {}
-        for component in map(components.__getitem__, row["ids"]):
-            periods.setdefault(component.version, []).extend((component.first_seen, component.last_seen))
-        ordered = sorted((v for v in periods if rank(v, SEMVER)), key=lambda v: rank(v, SEMVER), reverse=True)
-        ordered += sorted(periods.keys() - set(ordered), reverse=True)
-        entry = {"kind": row["kind"], "name": row["spelled"], "first_seen": row["first"], "last_seen": row["last"]}
-        entry["ecosystem"] = package_parts(row["thing"])[0] if row["kind"] == Kind.PACKAGE else ""
-        entry["versions"] = [
-            {"version": v, "first_seen": min(periods[v]), "last_seen": max(periods[v])} for v in ordered
-        ]
-        entries.append(entry)
-    return entries
+        times: dict[str, list[datetime]] = defaultdict(list)
+        for pk in row["ids"]:
+            component = components[pk]
+            times[component.version] += [component.first_seen, component.last_seen]
+        versions = [VersionSeen(version, min(times[version]), max(times[version])) for version in _newest_first(times)]
+        ecosystem = package_parts(row["entry_key"])[0] if row["kind"] == Kind.PACKAGE else ""
+        found.append(InventoryEntry(row["kind"], row["spelled"], row["first"], row["last"], ecosystem, versions))
+    return found
 
 
 def suggestions(workspace: Workspace, text: str, selector: str) -> list[tuple[str, str]]:
-    """Names that contain the text, shortest first, each with what it names."""
-    found = []
+    """Names that contain the text, each with what it names: components, shortest first, then keys and advisories."""
+    components = containing(of_kind(Component.objects.of(workspace), selector), text)
+    rows = group(components).order_by(Length("entry_key"), "entry_key")[:MOST_SUGGESTIONS]
+    found = [(row["spelled"], SELECTORS[row["kind"]]) for row in rows]
     if selector in (ANY, SIGNER):
-        keys = TrustedKey.objects.of(workspace).filter(name__icontains=text)[:OFFERED]
+        keys = TrustedKey.objects.of(workspace).filter(name__icontains=text)[:MOST_SUGGESTIONS]
         found += [(name, SELECTORS[SIGNER]) for name in keys.values_list("name", flat=True)]
     if selector == ADVISORY or (selector == ANY and "-" in text):
         advisories = Advisory.objects.of(workspace).filter(identifier__startswith=text.upper()).order_by("-identifier")
-        found += [(name, SELECTORS[ADVISORY]) for name in advisories.values_list("identifier", flat=True)[:OFFERED]]
-    rows = things(workspace, text, selector).order_by(Length("thing"), "thing")[:OFFERED]
-    return [*((row["spelled"], SELECTORS[row["kind"]]) for row in rows), *found][:OFFERED]
+        identifiers = advisories.values_list("identifier", flat=True)[:MOST_SUGGESTIONS]
+        found += [(identifier, SELECTORS[ADVISORY]) for identifier in identifiers]
+    return found[:MOST_SUGGESTIONS]
 
 
 def near_names(workspace: Workspace, name: str) -> list[tuple[str, str]]:
     """Kinds and names that someone who found nothing may have meant. They never count as hits."""
-    wanted, known = fold(name).strip("*"), {}
-    for kind, spelled in Component.objects.of(workspace).values_list("kind", "name").distinct()[:20_000]:
-        known[fold(spelled)] = (kind, spelled)
-    containing = [folded for folded in known if wanted in folded or (len(folded) > 4 and folded in wanted)]
-    near = [*difflib.get_close_matches(wanted, known, 4, 0.8), *sorted(containing, key=len)[:4]]
+    wanted = fold(name).strip("*")
+    seen = Component.objects.of(workspace).values_list("kind", "name").distinct()[:MOST_NAMES_COMPARED]
+    known = {fold(spelled): (kind, spelled) for kind, spelled in seen}
+    overlapping = [folded for folded in known if wanted in folded or (len(folded) > 4 and folded in wanted)]
+    near = [*difflib.get_close_matches(wanted, known, n=4, cutoff=0.8), *sorted(overlapping, key=len)[:4]]
     return [known[folded] for folded in dict.fromkeys(near)]
 
 
-def read_box(workspace: Workspace, text: str, selector: str) -> dict[str, str]:
+def read_search_box(workspace: Workspace, text: str, selector: str) -> dict[str, str]:
     """What was typed into the one box, as the parameters of a query."""
-    if (text := text.strip()).startswith("{"):
+    text = text.strip()
+    if text.startswith("{"):
         raise Invalid("That looks like an OSV record. Paste it under Advisories, and the portal will search for it.")
     is_component = Component.objects.of(workspace).filter(name__iexact=text).exists()
     if selector == ANY and not is_component:
-        if (
-            ADVISORY_ID.fullmatch(text)
-            or Advisory.objects.of(workspace).filter(names__contains=[text.upper()]).exists()
-        ):
+        advisories = Advisory.objects.of(workspace).filter(names__contains=[text.upper()])
+        if ADVISORY_ID.fullmatch(text) or advisories.exists():
             return {ADVISORY: text}
         if TrustedKey.objects.of(workspace).filter(Q(name__iexact=text) | Q(fingerprint=text.lower())).exists():
             return {SIGNER: text}
     if is_component or selector in (SIGNER, ADVISORY, Kind.CONTEXT):
         return {selector: text}
     name, versions = split_versions(text)
-    return {selector: name} | ({"versions": versions} if versions else {})
+    return {selector: name, "versions": versions} if versions else {selector: name}

@@ -1,7 +1,8 @@
+"""The pages for advisories, their feeds, and the labels of packages."""
+
 from django import forms
 from django.contrib import messages
 from django.core.files.uploadedfile import UploadedFile
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -20,6 +21,7 @@ from evidence.impact.advisories import (
     unwatch_feed,
     watch_feed,
 )
+from evidence.impact.filters import AdvisoryFilter
 from evidence.impact.models import Advisory, Feed, Label
 from evidence.impact.saved_searches import RESPONDERS
 from evidence.impact.search.query import ADVISORY, Query
@@ -52,13 +54,12 @@ def advisories(request: HttpRequest, actor: Actor) -> HttpResponse:
         messages.success(request, str(added))
         for refusal in added.refusals[:5]:
             messages.error(request, refusal)
-        return (
-            _search_for(Query(ADVISORY, added.advisories[0])) if len(added.advisories) == 1 else redirect("advisories")
-        )
-    workspace, familiar = actor.workspace, resembling_inventory(actor.workspace)
-    rows = (familiar if request.GET.get("familiar") else Advisory.objects.of(workspace)).defer("record")
-    if text := request.GET.get("q", "").strip():
-        rows = rows.filter(Q(names__icontains=text) | Q(packages__icontains=text) | Q(summary__icontains=text))
+        if len(added.advisories) == 1:
+            return _search_for(Query(ADVISORY, added.advisories[0]))
+        return redirect("advisories")
+    workspace = actor.workspace
+    familiar = resembling_inventory(workspace)
+    rows = AdvisoryFilter(workspace, request.GET, Advisory.objects.of(workspace).defer("record")).qs
     found = listing(request, rows, {"id": "identifier", "received": "received_at"}, "-received")
     context = {
         "tab": "advisories",

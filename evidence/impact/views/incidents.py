@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Exists, Max, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -16,6 +16,7 @@ from apeportal.web.listing import listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES
+from evidence.impact.filters import INCIDENT_STATES, IncidentFilter, MatchFilter
 from evidence.impact.incidents import (
     DUTIES,
     MOST_TRIAGED,
@@ -31,9 +32,11 @@ from evidence.impact.incidents import (
 )
 from evidence.impact.models import Incident, Match, SavedSearch, Snapshot, Status, Triage
 from evidence.impact.saved_searches import (
+    LONGEST_TITLE,
     RESPONDERS,
     forget_search,
     is_in_use,
+    match_key,
     rerun_if_quick,
     roles_to_forget,
     save_without_running,
@@ -41,7 +44,7 @@ from evidence.impact.saved_searches import (
     start_freeze,
 )
 from evidence.impact.search.coverage import coverage
-from evidence.impact.search.hits import AT_ONCE, Search, with_details
+from evidence.impact.search.hits import AT_ONCE, HitDetails, Search, with_details
 from evidence.impact.search.query import Query, read_time
 from evidence.impact.search.sql import Narrowing
 from evidence.impact.secret_scan import start_secret_scan
@@ -50,7 +53,9 @@ AWARENESS = "the time of becoming aware"
 
 
 class IncidentForm(forms.Form):
-    title = forms.CharField(max_length=200, help_text="Developers read it in the gate's answer.")
+    title = forms.CharField(
+        widget=forms.TextInput({"maxlength": LONGEST_TITLE}), help_text="Developers read it in the gate's answer."
+    )
     aware_at = forms.CharField(
         label="When the organisation became aware (UTC)",
         help_text="The reporting clocks start here.",
@@ -64,21 +69,26 @@ class IncidentForm(forms.Form):
             raise forms.ValidationError(str(refusal)) from None
 
 
+def _next_due_at(incident: Incident) -> datetime | None:
+    return min((deadline.due_at for deadline in reporting_deadlines(incident) if not deadline.noted_at), default=None)
+
+
 @page(*READERS)
 def incidents(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = Incident.objects.of(actor.workspace).select_related("search")
-    if state := request.GET.get("state"):
-        rows = rows.filter(closed_at__isnull=state == "open")
+    workspace = actor.workspace
+    rows = IncidentFilter(workspace, request.GET, Incident.objects.of(workspace).select_related("search")).qs
     found = listing(request, rows, {"title": "title", "aware": "aware_at"}, "-aware")
-    due = [min((c.due_at for c in reporting_deadlines(row) if not c.noted_at), default=None) for row in found.rows]
-    context = {"page": found, "rows": list(zip(found.rows, due, strict=True)), "states": ["open", "closed"]}
+    context = {"page": found, "rows": [(row, _next_due_at(row)) for row in found.rows], "states": INCIDENT_STATES}
     return render(request, "impact/incidents.html", context)
 
 
 @page(*RESPONDERS)
 def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
     query = Query.read(request.GET)
-    initial = {"title": f"{query.name} {query.versions}".strip()[:200], "aware_at": f"{timezone.now():%Y-%m-%dT%H:%M}"}
+    initial = {
+        "title": f"{query.name} {query.versions}".strip()[:LONGEST_TITLE],
+        "aware_at": f"{timezone.now():%Y-%m-%dT%H:%M}",
+    }
     form = IncidentForm(request.POST or None, initial=initial)
     if opened := submitted(form, lambda **fields: open_incident(actor, save_without_running(actor, query), **fields)):
         start_secret_scan(actor, opened)
@@ -89,20 +99,12 @@ def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "impact/new_incident.html", context)
 
 
-def _filtered(request: HttpRequest) -> Q:
-    fields = {"status": "status", "triage": "triage", "q": "subject__repository__icontains"}
-    wanted = Q(**{field: request.GET[name].strip() for name, field in fields.items() if request.GET.get(name)})
-    if (state := request.GET.get("triage")) in Triage.State.values:  # so that the search starts from the few decisions
-        wanted &= Q(subject__in=Triage.objects.filter(state=state).values("subject"))
-    return wanted
-
-
 def _numbers(request: HttpRequest, name: str) -> list[int]:
     return [int(value) for value in request.POST.getlist(name) if value.isdecimal() and len(value) < 19]
 
 
 def _latest_decision(decisions: QuerySet[Triage]) -> int:
-    """Deciding again makes a new row, so ids tell what came later."""
+    """The id of the latest decision. Deciding again makes a new row, so ids tell what came later."""
     return decisions.aggregate(latest=Max("pk", default=0))["latest"]
 
 
@@ -117,6 +119,7 @@ def _require_no_new_decision(request: HttpRequest, incident: Incident, matches: 
 
 
 def _clock_settings(incident: Incident) -> dict[str, object]:
+    """What the forms of the reporting clocks change, by the names that a conflict's message gives them."""
     incident.refresh_from_db(fields=["aware_at", "reported"])
     reports = {_report_name(duty): incident.reported.get(duty, {}).get("outcome") for duty in DUTIES}
     return {AWARENESS: incident.aware_at} | reports
@@ -128,9 +131,12 @@ def _report_name(duty: str) -> str:
 
 def _triage(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     # A match that changes gets a new id, so neither choice reaches a hit that the person has not seen.
-    state, matches, ids = request.POST.get("state", ""), triage_list(incident), _numbers(request, "match")
+    state = request.POST.get("state", "")
+    matches = triage_list(incident)
+    ids = _numbers(request, "match")
     if newest_seen := _numbers(request, "all"):
-        every = matches.filter(_filtered(request), pk__lte=newest_seen[0]).exclude(subject=None).exclude(triage=state)
+        listed = MatchFilter(actor.workspace, request.GET, matches).qs
+        every = listed.filter(pk__lte=newest_seen[0]).exclude(subject=None).exclude(triage=state)
         ids = list(every.values_list("pk", flat=True)[: MOST_TRIAGED + 1])
     chosen = matches.filter(pk__in=ids[:MOST_TRIAGED])
     with precondition(actor, lambda: _require_no_new_decision(request, incident, chosen)):
@@ -140,6 +146,8 @@ def _triage(request: HttpRequest, actor: Actor, incident: Incident) -> str:
 
 
 def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
+    """Carries out whichever of the page's forms was sent, and returns the message to show."""
+
     def unless_clock_changed(name: str) -> AbstractContextManager[None]:
         return unless_changed(request, actor, lambda: {name: _clock_settings(incident).get(name)})
 
@@ -164,6 +172,23 @@ def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     return _triage(request, actor, incident)
 
 
+def _match_rows(
+    incident: Incident, search: Search, matches: list[Match]
+) -> list[tuple[Match, HitDetails, Triage | None]]:
+    """Each match with its hit as it is now, and its triage. A match that is no longer a hit is left out."""
+    subjects = [match.subject_id for match in matches if match.subject_id]
+    logs = [match.log_id for match in matches if match.log_id]
+    hits = list(search.hits(Narrowing(subjects, logs)))
+    details = {match_key(entry.hit): entry for entry in with_details(search.workspace, hits)}
+    triages = incident.triages.filter(subject__in=subjects).prefetch_related("reason")
+    decisions: dict[int | None, Triage] = {decision.subject_id: decision for decision in triages}
+    return [
+        (match, details[match.subject_id, match.log_id], decisions.get(match.subject_id))
+        for match in matches
+        if (match.subject_id, match.log_id) in details
+    ]
+
+
 @page(*READERS)
 def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     workspace = actor.workspace
@@ -175,17 +200,13 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
             return redirect(f"{row.get_absolute_url()}?{request.GET.urlencode()}".rstrip("?"))
         except Refusal as refusal:
             messages.error(request, str(refusal))
-    row.search = saved = rerun_if_quick(row.search)
-    matches, search = triage_list(row), search_of(saved)
-    chosen = matches.filter(_filtered(request))
-    found = listing(request, chosen, {"status": "status", "triage": "triage", "ended": "subject__ended_at"}, "status")
-    subjects, logs = ([pk for match in found.rows if (pk := getattr(match, name))] for name in ("subject_id", "log_id"))
-    followed = {
-        (entry.hit.id, None) if entry.hit.subject else (None, entry.hit.id): entry
-        for entry in with_details(workspace, list(search.hits(Narrowing(subjects, logs))))
-    }
-    triages = row.triages.filter(subject__in=subjects).prefetch_related("reason")
-    decisions = {decision.subject_id: decision for decision in triages}
+    saved = rerun_if_quick(row.search)
+    row.search = saved
+    search = search_of(saved)
+    matches = triage_list(row)
+    filters = MatchFilter(workspace, request.GET, matches)
+    sorts = {"status": "status", "triage": "triage", "ended": "subject__ended_at"}
+    found = listing(request, filters.qs, sorts, "status")
     # Counted from the decisions and the saved totals, since there can be very many matches.
     total = saved.affected + saved.possible - saved.matches.filter(subject=None).count()
     cleared = matches.filter(subject__in=row.triages.values("subject"), triage__in=Triage.CLEARING).count()
@@ -194,13 +215,9 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "saved": saved,
         "query": search.query,
         "page": found,
-        "rows": [
-            (match, followed[key], decisions.get(match.subject_id))
-            for match in found.rows
-            if (key := (match.subject_id, match.log_id)) in followed
-        ],
+        "rows": _match_rows(row, search, found.rows),
         "newest": Match.objects.order_by("-pk").values_list("pk", flat=True).first(),
-        "is_filtered": bool(_filtered(request)),
+        "is_filtered": any(filters.form.cleaned_data.values()),
         "total": total,
         "cleared": cleared,
         "waiting": total - cleared,

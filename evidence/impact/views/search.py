@@ -13,9 +13,10 @@ from apeportal.errors import Gone, Invalid
 from apeportal.web.listing import PAGE_SIZE, listing
 from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
+from evidence.formats.components import Kind
 from evidence.formats.values import sha256
-from evidence.impact import text_search as grep
 from evidence.impact.exports import TYPES, ImpactExport, find_export, is_kept, read_export, start_export
+from evidence.impact.filters import InventoryFilter
 from evidence.impact.models import Advisory, Incident, SavedSearch, TextSearch
 from evidence.impact.passages import MOST_EXCERPTS
 from evidence.impact.saved_searches import RESPONDERS, search_of
@@ -25,11 +26,22 @@ from evidence.impact.search.exposure import MOST_HITS_DRAWN, exposure, hit_graph
 from evidence.impact.search.hits import AT_ONCE, Search, with_details
 from evidence.impact.search.query import ADVISORY, ANY, FILTERS, SELECTORS, SIGNER, Query, Scope
 from evidence.impact.search.sql import Position
+from evidence.impact.text_search import (
+    excerpts,
+    find_text_search,
+    forget_text_search,
+    readable_hits,
+    start_text_search,
+    term_of,
+)
+from evidence.records.models import Component
 from evidence.records.selectors import KIND_LABELS, subjects_citing
+
+RECENT_TEXT_SEARCHES = 10
 
 
 def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
-    """If the search stops before the page is full, its last row asks for the rest, with the number `shown`."""
+    """The next hits. If the search stops before the page is full, a last row asks for the rest with `shown`."""
     given = request.GET
     shown = int(given["shown"]) if re.fullmatch(r"[0-9]{1,9}", given.get("shown", "")) else 0
     limit = PAGE_SIZE - shown % PAGE_SIZE
@@ -45,11 +57,10 @@ def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
 
 
 def _results(request: HttpRequest, actor: Actor, query: Query) -> dict[str, Any]:
-    workspace, search = actor.workspace, Search.for_request(actor.workspace, query)
-    found, is_unknown = (
-        _rows(request, search),
-        not search.matched.ids_that_hit and query.selector not in (ADVISORY, SIGNER),
-    )
+    workspace = actor.workspace
+    search = Search.for_request(workspace, query)
+    found = _rows(request, search)
+    is_unknown = not search.matched.ids_that_hit and query.selector not in (ADVISORY, SIGNER)
     named = Advisory.objects.of(workspace).filter(names__contains=[query.name.upper()]).defer("record")
     return found | {
         "graph": hit_graph(query, found["rows"]),
@@ -74,12 +85,13 @@ def impact(request: HttpRequest, actor: Actor) -> HttpResponse:
         "text": text,
         "formats": TYPES,
         "tab": "search",
+        "may_respond": actor.may(*RESPONDERS),
+        "repositories": ", ".join(given.getlist("repository")),
     }
-    context |= {"may_respond": actor.may(*RESPONDERS), "repositories": ", ".join(given.getlist("repository"))}
     try:
         if text.strip() and "q" in given:
             filters = {name: given[name] for name in FILTERS if given.get(name)}
-            query = Query.read(filters | inventory.read_box(actor.workspace, text, selector))
+            query = Query.read(filters | inventory.read_search_box(actor.workspace, text, selector))
             return redirect(f"{reverse('impact')}?{query.encoded}")
         if text.strip():
             context |= _results(request, actor, Query.read(given))
@@ -98,8 +110,9 @@ def more_hits(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*READERS)
 def summary(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """This reads every hit, so the page loads it apart."""
-    workspace, query = actor.workspace, Query.read(request.GET)
+    """A fragment with the counts and the chart. It reads every hit, so the page loads it apart."""
+    workspace = actor.workspace
+    query = Query.read(request.GET)
     key = f"exposure:{workspace.pk}:{workspace.clock}:{sha256(query.encoded.encode())}"
     found = caches["process"].get_or_set(key, lambda: exposure(Search.for_request(workspace, query)))
     template = "impact/consequences.html" if "incident" in request.GET else "impact/summary.html"
@@ -115,21 +128,19 @@ def suggest(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*READERS)
 def components(request: HttpRequest, actor: Actor) -> HttpResponse:
-    things = inventory.things(actor.workspace, request.GET.get("q", "").strip(), request.GET.get("kind", ""))
-    sorts = {"name": "thing", "kind": "kind", "first": "first", "last": "last"}
-    found = listing(request, things, sorts, "-last")
-    rows = [(entry, KIND_LABELS[entry["kind"]]) for entry in inventory.described(found.rows)]
+    workspace = actor.workspace
+    chosen = InventoryFilter(workspace, request.GET, Component.objects.of(workspace)).qs
+    sorts = {"name": "entry_key", "kind": "kind", "first": "first", "last": "last"}
+    found = listing(request, inventory.group(chosen), sorts, "-last")
+    rows = [(entry, KIND_LABELS[Kind(entry.kind)]) for entry in inventory.entries(found.rows)]
     return render(
         request, "impact/components.html", {"page": found, "rows": rows, "kinds": KIND_LABELS, "tab": "components"}
     )
 
 
-RECENT = 10
-
-
 def _term(search: TextSearch) -> str:
     try:
-        return grep.term_of(search)
+        return term_of(search)
     except Gone:
         return ""
 
@@ -139,12 +150,12 @@ def text_searches(request: HttpRequest, actor: Actor) -> HttpResponse:
     refusal = None
     if request.method == "POST":
         try:
-            return redirect(grep.start_text_search(actor, request.POST.get("text", ""), Scope.read(request.POST)))
+            return redirect(start_text_search(actor, request.POST.get("text", ""), Scope.read(request.POST)))
         except Invalid as error:
             refusal = error
     own = TextSearch.objects.of(actor.workspace).filter(user=actor.user).select_related("job").order_by("-pk")
     context = {
-        "recent": [(search, _term(search)) for search in own[:RECENT]],
+        "recent": [(search, _term(search)) for search in own[:RECENT_TEXT_SEARCHES]],
         "refusal": refusal,
         "term": request.POST.get("text", ""),
         "given": request.POST,
@@ -155,17 +166,17 @@ def text_searches(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*READERS)
 def text_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    search = grep.find_text_search(actor, pk)
+    search = find_text_search(actor, pk)
     if request.method == "POST":
-        grep.forget_text_search(search)
+        forget_text_search(search)
         return redirect("grep")
-    hits = grep.readable_hits(search).select_related("log")
+    hits = readable_hits(search).select_related("log")
     found = listing(request, hits, {"found": "id", "ended": "log__dated_at", "occurrences": "occurrences"}, "found")
     citing = subjects_citing(actor.workspace, [hit.log for hit in found.rows])
     context = {
         "search": search,
         "job": search.job,
-        "term": grep.term_of(search),
+        "term": term_of(search),
         "given": search.job.arguments,
         "page": found,
         "count": hits.count(),
@@ -176,16 +187,16 @@ def text_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 
 @page(*READERS)
-def excerpts(request: HttpRequest, actor: Actor, pk: int, digest: str) -> HttpResponse:
-    search = grep.find_text_search(actor, pk)
+def text_excerpts(request: HttpRequest, actor: Actor, pk: int, digest: str) -> HttpResponse:
+    search = find_text_search(actor, pk)
     log = search.hits.select_related("log").find(log__digest=digest).log
-    context = {"log": log, "excerpts": grep.excerpts(actor, search, log), "most": MOST_EXCERPTS}
+    context = {"log": log, "excerpts": excerpts(actor, search, log), "most": MOST_EXCERPTS}
     return render(request, "impact/excerpts.html", context)
 
 
 @require_POST
 @page(*READERS)
-def start(request: HttpRequest, actor: Actor, incident: int | None = None) -> HttpResponseBase:
+def new_export(request: HttpRequest, actor: Actor, incident: int | None = None) -> HttpResponseBase:
     """A short result downloads at once. A long one becomes a job."""
     kind = request.POST.get("format", "")
     if incident is None:

@@ -8,7 +8,7 @@ import pytest
 from apeportal.storage import store
 from apeportal.trail.models import Entry
 from apeportal.web import listing
-from evidence.explorer import search
+from evidence.explorer import filters
 from evidence.formats.values import sha256
 from evidence.records import parse
 from evidence.records.models import Citation, Log, Session, Statement, StatementSubject, Subject
@@ -166,8 +166,8 @@ def test_a_cut_document_is_imported_though_nothing_cites_it(portal):
 
 @pytest.mark.parametrize("threshold", [0, 2000])
 def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeypatch, threshold):
-    monkeypatch.setattr(search, "FEW", threshold)
-    monkeypatch.setattr(search, "MANY", threshold)
+    monkeypatch.setattr(filters, "FEW", threshold)
+    monkeypatch.setattr(filters, "MANY", threshold)
     commit = portal.commit(wanted := a_run(), intents=["Größe 100% prüfen"], owner="priya@example.com")
     portal.commit(other := a_run(), intents=["100 more"])
     reader = portal.pages("auditor")

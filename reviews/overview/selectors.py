@@ -1,13 +1,17 @@
-"""The verdicts that are stored, as lists and the chart count them. No commit is judged here."""
+"""The list of commits, and the counts of their stored verdicts. No commit is judged here."""
 
 from collections import Counter
 from datetime import date
 
 from django.db.models import Count, DateField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
+from django_filters import CharFilter
 
+from apeportal.web.filters import ListFilter
 from apeportal.workspaces.models import Workspace
+from evidence.explorer.filters import subjects_matching
 from evidence.records.models import Subject
+from evidence.records.repositories import filter_patterns, subjects_in
 from reviews.gate.models import Outcome, Sweep, Verdict
 from reviews.reports.rows import Period
 
@@ -23,7 +27,7 @@ def _sweep(workspace: Workspace) -> Sweep:
 
 
 def is_being_judged(workspace: Workspace) -> bool:
-    """Some stored verdicts may be out of date, or missing."""
+    """Whether some stored verdicts may be out of date, or missing."""
     sweep = _sweep(workspace)
     changed = Subject.objects.of(workspace).filter(revision__gt=sweep.clock)
     return bool(sweep.backlog) or sweep.revision < workspace.revision or changed.exists()
@@ -56,3 +60,24 @@ def verdicts_by_day(workspace: Workspace, period: Period) -> dict[str, Counter[d
         Outcome.PASS.value: passed,
         UNJUDGED: unjudged,
     }
+
+
+class SubjectFilter(ListFilter):
+    q = CharFilter(method="filter_text")
+    repository = CharFilter(method="filter_repository")
+    verdict = CharFilter(method="filter_verdict")
+
+    def filter_queryset(self, queryset: QuerySet[Subject]) -> QuerySet[Subject]:
+        subjects = super().filter_queryset(queryset)
+        # Only a search by its id finds a subject that is not listed.
+        return subjects if self.form.cleaned_data["q"] else subjects.filter(listed=True)
+
+    def filter_text(self, subjects: QuerySet[Subject], name: str, text: str) -> QuerySet[Subject]:
+        return subjects & subjects_matching(self.workspace, text)
+
+    def filter_repository(self, subjects: QuerySet[Subject], name: str, typed: str) -> QuerySet[Subject]:
+        patterns = filter_patterns(typed)
+        return subjects & subjects_in(self.workspace, patterns) if patterns else subjects
+
+    def filter_verdict(self, subjects: QuerySet[Subject], name: str, outcome: str) -> QuerySet[Subject]:
+        return subjects.filter(pk__in=stored_verdicts(self.workspace).filter(outcome=outcome).values("subject"))
