@@ -14,7 +14,8 @@ from django.urls import reverse
 
 from apeportal.core.text import printable, storable
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, BlockText, blocks_of, summary_of
+from evidence.explorer.block_text import BlockText
+from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, blocks_of, summary_of
 from evidence.explorer.timeline import Timeline, TimelineFilter
 from evidence.findings.detection import mask_secrets
 from evidence.formats.logs.events import Event, EventKind

@@ -6,6 +6,7 @@ from django.http import HttpResponseBase
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.exceptions import ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -44,6 +45,14 @@ def _refuse_others(given: Any, *names: str) -> None:
         raise Invalid(f"There is no parameter {unknown[0][:40]!r}. There are: {', '.join(names)}.")
 
 
+def _limit(paginator: Paginator) -> int:
+    """A search refuses every parameter in the same way, with a `detail`."""
+    try:
+        return paginator.limit
+    except ValidationError:
+        raise Invalid("limit is a whole number from 1 to 1,000.") from None
+
+
 class Impact(Endpoint):
     @extend_schema(
         parameters=[*_text_parameters(*QUERY, "cursor", "details"), LimitQuery], responses=serializers.HitPageSerializer
@@ -61,7 +70,7 @@ class Impact(Endpoint):
             raise Invalid("details is true or false.")
         search = Search.for_request(workspace, Query.read(given))
         paginator = Paginator(request)
-        hits, rest = search.page(paginator.limit, Position.read(given.get("cursor", "")), given.get("status", ""))
+        hits, rest = search.page(_limit(paginator), Position.read(given.get("cursor", "")), given.get("status", ""))
         results = [entry.as_json() for entry in with_details(workspace, hits)] if details == "true" else hits
         following = paginator.url("cursor", rest.cursor) if rest else None
         return Response({"results": results, "next": following, "coverage": coverage(search)})

@@ -41,7 +41,6 @@ EXEMPT = {
     "evidence.formats.patterns.QUERY_OF_URL": TYPED,
     "evidence.formats.patterns._compiled": GLOB,
     "evidence.impact.search.component_match._glob": GLOB,
-    "evidence.impact.search.coverage._some": "It reads the portal's own sentences.",
     "evidence.impact.search.query.Scope": TYPED,
     "reviews.retention.erasure.mentions.Spelling": "It has a test of its own.",
     "evidence.collector.gate_client.RemoteGate": TYPED,

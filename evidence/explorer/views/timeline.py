@@ -15,7 +15,8 @@ from apeportal.trail.chain import record
 from apeportal.web.pages import page
 from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.actors import READERS, Actor
-from evidence.explorer.blocks import Block, BlockText, blocks_of, written_out
+from evidence.explorer.block_text import BlockText
+from evidence.explorer.blocks import Block, blocks_of, written_out
 from evidence.explorer.rows import TimelinePage, shortened
 from evidence.explorer.timeline import Timeline, TimelineFilter, strip_of
 from evidence.findings.catalogue import Finding

@@ -142,7 +142,7 @@ def _triage(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     with precondition(actor, lambda: _require_no_new_decision(request, incident, chosen)):
         count = triage(actor, incident, chosen, state, request.POST.get("note", ""))
     more = " That is the most at one time. Apply it again for the rest." if ids[MOST_TRIAGED:] else ""
-    return f"Marked {count:,} {'subject' if count == 1 else 'subjects'} as {state}.{more}"
+    return f"Marked {count:,} {'commit' if count == 1 else 'commits'} as {state}.{more}"
 
 
 def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:

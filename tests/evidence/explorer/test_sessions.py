@@ -42,7 +42,7 @@ def test_a_session_is_found_by_a_model_that_only_its_subagent_used(portal):
     parent = a_run()
     portal.take(parent.data, a_run(parent=parent, stack=provider(model="small/helper-1")).data, a_run().data)
     reader = portal.pages("auditor")
-    assert "<option >small/helper-1</option>" in reader.get("/sessions/").text
+    assert '<option value="small/helper-1" >' in reader.get("/sessions/").text
     assert listed(reader, "q=helper") == listed(reader, "model=small/helper-1") == {parent.digest}
     assert listed(reader, "model=helper") == set()
 
@@ -199,3 +199,12 @@ def test_a_call_nested_nearly_as_deep_as_can_be_parsed_is_shown(portal):
     for depth in range(820, 1000, 20):
         portal.take(data := lines(*SAMPLES["claude-code"]) + call.replace(b'"DEEP"', b"[" * depth + b"]" * depth))
         assert "make deep" in reader.get(f"/sessions/{sha256(data)}/").text
+
+
+def test_a_misspelt_filter_is_refused_and_never_lists_every_session(portal):
+    run = a_run()
+    portal.commit(run)
+    reader = portal.pages("auditor")
+    assert run.digest in reader.get("/sessions/?standing=attested").text
+    page = reader.get("/sessions/?standing=unatested")
+    assert (page.status_code, "unatested is not one of" in page.text, run.digest in page.text) == (400, True, False)

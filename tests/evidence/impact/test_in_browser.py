@@ -34,7 +34,7 @@ def test_from_a_pasted_advisory_to_an_exported_list_and_a_cleared_incident(porta
     page.get_by_label("Mark as").select_option("cleared")
     page.get_by_label("Reason").fill("Only test mail was sent.")
     page.get_by_role("button", name="Apply to the chosen").click()
-    expect(page.get_by_role("status")).to_contain_text("Marked 2 subjects as cleared")
+    expect(page.get_by_role("status")).to_contain_text("Marked 2 commits as cleared")
     assert portal.gate(affected)[0] == "pass"
 
     auditor.open("/impact/text/").get_by_label("Text", exact=True).fill("ROUNDING")
