@@ -54,7 +54,7 @@ class Proposal(forms.Form):
         max_length=MOST_TERMS * LONGEST_TERM,
         widget=forms.Textarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"}),
     )
-    logs = Words("Log digests", "Logs to include whether or not they hold that text.")
+    logs = Words("Log digests", "Logs to include whether or not they contain that text.")
     received_on = day("Received on", "Today if empty. The answer is due one month later.")
     identity_confirmed = forms.BooleanField(
         label="I have confirmed who is asking", required=False, help_text="The approving officer sees this."
@@ -113,5 +113,5 @@ class NewRule(forms.Form):
     removes_copies = forms.BooleanField(
         label="Also delete the copies in registries",
         required=False,
-        help_text="In those that allow erasing. A copy that stays cannot be found by a later request for erasure.",
+        help_text="Only in registries that allow erasing. A later erasure request cannot find a copy that stays.",
     )

@@ -63,7 +63,7 @@
 #v(4pt)
 #figures(
   figure-of("processes", "verified process", "verified processes"),
-  figure-of("sessions", "session cited", "sessions cited"),
+  figure-of("sessions", "signed session", "signed sessions"),
   figure-of("logs_present", "cited log is stored", "cited logs are stored"),
   figure-of("deletions", "deleted log", "deleted logs"),
   figure-of("changes", "commit or support case", "commits or support cases"),
@@ -138,6 +138,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   ("Session", [One run of an AI agent. Its logs record the prompts, tool calls and answers.]),
   ("Process", [One piece of work, in one or more sessions. A signed statement describes it and cites each log by digest.]),
   ("Commit", [What a process was about: usually a git commit, but it can also be a support case or a log. The workbook calls it a change or a subject.]),
+  ("Signed session", [A session whose logs verified evidence cites. A log is stored if the portal has its bytes.]),
   ("Sign-off", [A reviewer's signed decision to approve or reject a commit.]),
   ("Verified", [Signed by a key that the organisation trusts for that kind of evidence, and not merely reported by a runtime. Nothing else is counted.]),
   ("Gate", [The automatic check of a commit's evidence. It passes, blocks, or escalates, which means that a person must decide.]),
@@ -198,7 +199,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
   )
   #note[
     Processes that cite no log: #n("processes_without_logs"). Logs with unreadable records: #n("logs_partly_unreadable").
-    Sessions that are not signed, as no verified evidence cites them: #n("uncited_sessions"). Logs that are not signed, in sessions that are:
+    Sessions that are not signed, as no verified evidence cites them: #n("uncited_sessions"). Other logs of the cited sessions, which no verified evidence cites:
     #n("uncited_logs_of_cited_sessions").
   ]
 
