@@ -15,6 +15,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import sync_playwright
 
+from apeportal.core.processes import collect_rarely
 from apeportal.local import identity, postgres
 from apeportal.storage.secrets import keep_secret
 from tests.portal import Portal
@@ -34,6 +35,7 @@ def use_database(name):
 
 @pytest.fixture(scope="session")
 def cluster(django_db_blocker):
+    collect_rarely()  # as every process of the portal does. It takes a quarter off the time of the migrations.
     postgres.SETTINGS |= {"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB"}
     postgres.join()
     host = connection.settings_dict["HOST"]
