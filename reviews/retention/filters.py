@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django_filters import ChoiceFilter, FilterSet
 
+from apeportal.workspaces.models import Scoped
 from evidence.records.models import Log
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.models import Erasure, Hold, Inventory, Restriction
@@ -13,7 +14,7 @@ HOLD_STATES = ("active", "released")
 
 
 class StrictFilterSet(FilterSet):
-    def matching(self) -> QuerySet[Any]:
+    def matching(self) -> Scoped[Any]:
         """The rows that match. A value that is not among the choices matches none."""
         return self.qs if self.is_valid() else self.queryset.none()
 

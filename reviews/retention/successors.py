@@ -74,10 +74,10 @@ def _erased_openings(workspace: Workspace, starts: Collection[datetime]) -> dict
 
 def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None:
     """Does the reading that `repeating` needs, before the write lock is taken."""
-    dated = [log for log in prepared if log.facts.started_at]
-    erased = _erased_openings(workspace, {log.facts.started_at for log in dated})
-    for log in dated:
-        if counts := {count for count, _ in erased[log.facts.started_at]}:
+    dated = [(log, log.facts.started_at) for log in prepared if log.facts.started_at]
+    erased = _erased_openings(workspace, {start for _, start in dated})
+    for log, start in dated:
+        if counts := {count for count, _ in erased[start]}:
             with contextlib.suppress(Refusal):
                 found = budget.run(openings, cipher.decrypt(log.ciphertext, log.key), counts)
                 log.openings = {count: mark(opening, OPENING_MARK_LENGTH) for count, opening in found.items()}
