@@ -17,7 +17,7 @@ from evidence.records import parse
 from evidence.records.logs import body
 from evidence.records.models import Log
 from reviews.assessments import findings
-from reviews.gate import actions, evaluation, soundness, tasks
+from reviews.gate import actions, consistency, evaluation, tasks
 from reviews.gate.models import GateRequest, Review, Verdict
 from reviews.retention import inventory, ledger
 from reviews.retention.models import AppliedEntry, Inventory
@@ -185,8 +185,8 @@ def test_many_questions_about_slow_logs_all_get_their_verdict_and_delay_no_other
 
 def test_a_summary_reads_large_logs_again_on_a_thread_that_other_questions_do_not_need(portal, monkeypatch):
     threads = []
-    monkeypatch.setattr(soundness, "QUICK_SIZE", 10)
-    monkeypatch.setattr(soundness, "check_logs", lambda *_: threads.append(threading.current_thread().name))
+    monkeypatch.setattr(consistency, "QUICK_SIZE", 10)
+    monkeypatch.setattr(consistency, "check_logs", lambda *_: threads.append(threading.current_thread().name))
     headers = {"Authorization": f"Bearer {portal.token('collector')}"}
     response = through_gateway("GET", f"/api/v1/gate/{portal.commit()}/summary/", headers=headers)
     assert b"PASSED" in base64.b64decode(response.json()["payload"])

@@ -26,18 +26,22 @@ from evidence.records.keys import issue
 from evidence.records.revisions import revise
 from reviews.desk.models import Comment
 from reviews.desk.selectors import names_here, owners, owners_addresses, owns, refuse_owner
-from reviews.gate.cases import cases
+from reviews.gate.cases import load_cases
 from reviews.gate.models import Review, SignOff
 from reviews.gate.policies import current_policy
-from reviews.gate.verdicts import refresh
-from reviews.policies.evaluate import basis_digest, current_approvals, last_sign_off
+from reviews.gate.verdicts import refresh_review
+from reviews.policies.case import Basis
+from reviews.policies.evaluate import approvals_of, current_approvals, last_sign_off
 from reviews.policies.sign_offs import Chain
 
 LONGEST_TEXT = 4000
+MOST_TOGETHER = 50
 
 
-def written(text: str, what: str) -> str:
-    if not 0 < len(text := storable(text.replace("\r\n", "\n")).strip()) <= LONGEST_TEXT:
+def required_text(text: str, what: str) -> str:
+    """What a person typed, ready to store. `what` names it in the refusal."""
+    text = storable(text.replace("\r\n", "\n")).strip()
+    if not 0 < len(text) <= LONGEST_TEXT:
         raise Invalid(f"{what} is needed, of up to {LONGEST_TEXT:,} characters.")
     return text
 
@@ -56,8 +60,8 @@ def _require_open(review: Review) -> None:
         raise Conflict(f"This review is already {review.state}.")
 
 
-def _note(actor: Actor, review: Review, kind: Comment.Kind, text: str, people: list[str]) -> Comment:
-    """What people write stays in the portal: the notice and the trail only point at it."""
+def _add_to_thread(actor: Actor, review: Review, kind: Comment.Kind, text: str, people: list[str]) -> Comment:
+    """Adds a comment and tells these people. The text stays in the portal: the notice and the trail point at it."""
     entry = Comment.objects.create(workspace=actor.workspace, review=review, author=actor.user, kind=kind, text=text)
     record(actor, f"review.{kind}", review.pk, comment=entry.pk)
     people = [address for address in people if not actor.user or address != actor.user.email]
@@ -73,7 +77,7 @@ def _note(actor: Actor, review: Review, kind: Comment.Kind, text: str, people: l
 
 
 def claim(actor: Actor, review: Review) -> None:
-    """A claim tells others that it is taken. It stops nobody from signing."""
+    """Marks the review as taken. That stops nobody else from signing."""
     with actor.acting(Role.REVIEWER):
         refuse_owner(actor, review)
         _require_open(review)
@@ -92,7 +96,7 @@ def release(actor: Actor, review: Review) -> None:
 
 
 def release_claims_of(actor: Actor, user: User) -> None:
-    """Part of the act that takes the reviewer's role from them."""
+    """Releases all of a person's claims, as part of the act that takes the reviewer's role from them."""
     claimed = Review.objects.of(actor.workspace).filter(assignee=user)
     released = list(claimed.values_list("pk", flat=True))
     claimed.update(assignee=None)
@@ -108,67 +112,72 @@ def hand_over(actor: Actor, review: Review, to: str) -> None:
             raise Invalid(f"{member.user.display_name} cannot review this: that takes a reviewer who does not own it.")
         review.assignee = member.user
         review.save(update_fields=["assignee"])
-        _note(actor, review, Comment.Kind.HAND_OVER, f"To {member.user.display_name}.", [member.user.email])
+        _add_to_thread(actor, review, Comment.Kind.HAND_OVER, f"To {member.user.display_name}.", [member.user.email])
 
 
 def comment(actor: Actor, review: Review, text: str, question: bool = False) -> Comment:
-    """A question waits for the owner, whose next comment answers it."""
-    text = written(text, "A comment")
+    """Adds a comment. A question waits for the owner, whose next comment answers it."""
+    text = required_text(text, "A comment")
     with actor.acting():
         review = find_review(actor, review.pk)
         people = list(review.comments.filter(author__is_active=True).values_list("author__email", flat=True))
-        people += [review.assignee.email] if review.assignee else []
+        if review.assignee:
+            people.append(review.assignee.email)
         if owns(actor, review):
-            kind, review.awaits_answer = Comment.Kind.ANSWER, False
+            kind = Comment.Kind.ANSWER
+            review.awaits_answer = False
         elif question:
             _require_open(review)
-            kind, review.awaits_answer = Comment.Kind.QUESTION, True
+            kind = Comment.Kind.QUESTION
+            review.awaits_answer = True
             people += owners_addresses(review)
         else:
             kind = Comment.Kind.REMARK
         review.save(update_fields=["awaits_answer"])
-        return _note(actor, review, kind, text, people)
+        return _add_to_thread(actor, review, kind, text, people)
 
 
 def reopen(actor: Actor, review: Review, reason: str) -> None:
-    """Approvals stop counting at once. A rejection blocks until a new approval supersedes it."""
+    """Opens a decided review again. Approvals stop counting at once, and a rejection blocks until the next one."""
     actor.require(Role.REVIEWER)
-    workspace, reason = actor.workspace, written(reason, "A reason")
-    refresh(workspace, review)  # any slow work happens here, before the lock
+    workspace = actor.workspace
+    reason = required_text(reason, "A reason")
+    refresh_review(workspace, review)  # any slow work happens here, before the lock
     with actor.acting(Role.REVIEWER):
-        refresh(workspace, review)
+        refresh_review(workspace, review)
         refuse_owner(actor, review)
         if review.state not in (Review.State.APPROVED, Review.State.REJECTED):
             raise Conflict(f"Only a decided review can be reopened, and this one is {review.state}.")
-        (case,) = cases(workspace, [review.subject], review.repository)
+        (case,) = load_cases(workspace, [review.subject], review.repository)
         review.set_aside = [sign_off.digest for sign_off in Chain(case.sign_offs).ordered]
-        review.state, review.reopened, review.asked = Review.State.OPEN, True, True
-        review.opened_at, review.overdue_announced = timezone.now(), False
+        review.state = Review.State.OPEN
+        review.reopened = True
+        review.asked = True
+        review.opened_at = timezone.now()
+        review.overdue_announced = False
         review.save()
         revise(workspace, subjects=[review.subject_id])
-        refresh(workspace, review)
-        _note(actor, review, Comment.Kind.REOPENING, reason, owners_addresses(review))
+        refresh_review(workspace, review)
+        _add_to_thread(actor, review, Comment.Kind.REOPENING, reason, owners_addresses(review))
 
 
 def announce_overdue(workspace: Workspace) -> None:
-    """Once for each review. Time running out decides nothing."""
+    """Sends one notice for each review that is overdue. Time running out decides nothing."""
     waiting = Review.objects.of(workspace).filter(state=Review.State.OPEN, overdue_announced=False)
     overdue = waiting.filter(due_at__lt=timezone.now())
     if not overdue.exists():
         return
     with writing(workspace):
         for review in overdue.select_related("subject", "assignee")[:500]:
-            title, people = (
-                f"Review {review.pk} is overdue: {review.subject.value[:10]}",
-                [review.assignee.email] if review.assignee else [],
-            )
+            title = f"Review {review.pk} is overdue: {review.subject.value[:10]}"
+            people = [review.assignee.email] if review.assignee else []
             notify(workspace, Topic.REVIEWS, title, "It still needs a decision.", review.get_absolute_url(), people)
             waiting.filter(pk=review.pk).update(overdue_announced=True)
 
 
 @dataclass
-class Occasion:
-    """One act of signing. A passkey's is fixed before the device is asked, and used once."""
+class SigningAttempt:
+    """The time and nonce of one act of signing. For a passkey they are fixed before the device is asked."""
 
     time: datetime = field(default_factory=timezone.now)
     nonce: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -177,7 +186,7 @@ class Occasion:
 @dataclass
 class Password:
     password: str
-    occasion: Occasion = field(default_factory=Occasion)
+    attempt: SigningAttempt = field(default_factory=SigningAttempt)
 
     def confirm(self, actor: Actor) -> None:
         if current_policy(actor.workspace)[1].require_passkeys:
@@ -194,13 +203,13 @@ class Password:
 class Passkey:
     assertion: Any
     site: str
-    occasion: Occasion
+    attempt: SigningAttempt
 
     def confirm(self, actor: Actor) -> None:
         """Nothing can be checked until the contents are known."""
 
     def proof(self, actor: Actor, contents: list[str]) -> Json:
-        answer = PasskeyAnswer(self.assertion, self.site, challenge(contents), self.occasion.time)
+        answer = PasskeyAnswer(self.assertion, self.site, challenge(contents), self.attempt.time)
         return {"type": "passkey", "contents": sorted(contents)} | confirm_passkey(actor, answer)
 
 
@@ -208,13 +217,13 @@ def request_options(actor: Actor, site: str, contents: list[str]) -> Json:
     return credentials.request_options(actor, site, challenge(contents))
 
 
-MOST_TOGETHER = 50
-
-
 @dataclass
 class Draft:
+    """A sign-off that lacks only its credential."""
+
     review: Review
     subject: Resource
+    basis: Basis
     predicate: Json
 
     @property
@@ -222,18 +231,19 @@ class Draft:
         return content_digest(self.subject.digests, self.predicate)
 
 
-def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str, occasion: Occasion) -> Draft:
-    workspace, person = actor.workspace, actor.person
-    verdict = refresh(workspace, review, afresh=True)
+def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str, attempt: SigningAttempt) -> Draft:
+    workspace = actor.workspace
+    person = actor.person
+    verdict = refresh_review(workspace, review, afresh=True)
     refuse_owner(actor, review)
     if review.state != Review.State.OPEN:
         raise Conflict(f"Review {review.pk} is already {review.state}.")
-    if basis.lower() != basis_digest(verdict.basis):
+    if basis.lower() != verdict.basis.digest:
         raise Conflict(
             f"The evidence or the reasons in review {review.pk} have changed since you opened it. Read it again."
         )
-    (case,) = cases(workspace, [review.subject], review.repository)
-    counted = (s for s in current_approvals(case) if s.answers(verdict.basis["reasons"]))
+    (case,) = load_cases(workspace, [review.subject], review.repository)
+    counted = approvals_of(verdict.basis, current_approvals(case))
     if decision == SignOff.Decision.APPROVE and any(s.reviewer["login"] == person.username for s in counted):
         raise Conflict(f"You have approved review {review.pk} already. It needs another reviewer.")
     predicate = {
@@ -241,37 +251,39 @@ def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str,
         "review": review.pk,
         "previous": last_sign_off(case),
         "reviewer": {"name": person.display_name, "email": person.email, "login": person.username},
-        "time": timestamp(occasion.time),
-        "nonce": occasion.nonce,
+        "time": timestamp(attempt.time),
+        "nonce": attempt.nonce,
         "decision": decision,
         "reason": reason,
-        "basis": verdict.basis,
+        "basis": verdict.basis.document,
         "policyVersion": verdict.policy_version,
     }
-    return Draft(review, case.resource or review.subject.resource, predicate)
+    return Draft(review, case.resource or review.subject.resource, verdict.basis, predicate)
 
 
-def drafts(actor: Actor, bases: dict[Review, str], decision: str, reason: str, occasion: Occasion) -> list[Draft]:
+def drafts(actor: Actor, bases: dict[Review, str], decision: str, reason: str, attempt: SigningAttempt) -> list[Draft]:
     """What would be signed. `bases` holds the basis that the person saw for each review."""
     actor.require(Role.REVIEWER)
     if decision not in SignOff.Decision.values:
         raise Invalid("The decision is approve or reject.")
     if not 0 < len(bases) <= MOST_TOGETHER:
         raise Invalid(f"Choose from 1 to {MOST_TOGETHER} reviews.")
-    reason = written(reason, "A reason")
-    found = [_draft(actor, review, basis, decision, reason, occasion) for review, basis in bases.items()]
+    reason = required_text(reason, "A reason")
+    found = [_draft(actor, review, basis, decision, reason, attempt) for review, basis in bases.items()]
     if len({tuple(review.rules) for review in bases}) > 1:
         raise Invalid("Only reviews that the same rules escalated can be decided together.")
     return found
 
 
-def standing(review: Review) -> str:
-    """Where a sign-off has left it, in words."""
+def describe_state(review: Review) -> str:
+    """The review's state after a sign-off, as the end of a sentence."""
     return "needs another reviewer" if review.state == Review.State.OPEN else f"is {review.state}"
 
 
 def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
-    workspace, review, predicate = actor.workspace, draft.review, draft.predicate
+    workspace = actor.workspace
+    review = draft.review
+    predicate = draft.predicate
     envelope = issue(workspace, SIGN_OFF, [draft.subject], predicate | {"credential": proof})
     signed = review.sign_offs.create(
         workspace=workspace,
@@ -279,15 +291,15 @@ def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
         reviewer=actor.person,
         decision=predicate["decision"],
         reason=predicate["reason"],
-        basis=basis_digest(predicate["basis"]),
+        basis=draft.basis.digest,
         signed_at=predicate["time"],
         rules=review.rules,
         with_passkey=proof["type"] == "passkey",
     )
     Review.objects.filter(pk=review.pk).update(reopened=False, assignee=None)
     record(actor, "review.sign-off", review.pk, decision=signed.decision, evidence=envelope.digest, by=proof["type"])
-    refresh(workspace, review)
-    title = f"Review {review.pk} {standing(review)}: {review.subject.value[:10]}"
+    refresh_review(workspace, review)
+    title = f"Review {review.pk} {describe_state(review)}: {review.subject.value[:10]}"
     body = f"Signed by {actor.person.display_name}."
     notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), owners_addresses(review))
     return signed
@@ -296,13 +308,13 @@ def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
 def sign_together(
     actor: Actor, bases: dict[Review, str], decision: str, reason: str, credential: Password | Passkey
 ) -> list[SignOff]:
-    """Each review gets its own statement. If one cannot be signed, none is."""
+    """Signs one decision for several reviews, each in its own statement. If one cannot be signed, none is."""
     actor.require(Role.REVIEWER)
     credential.confirm(actor)
     for review in bases:
-        refresh(actor.workspace, review)  # any slow work happens here, before the lock
+        refresh_review(actor.workspace, review)  # any slow work happens here, before the lock
     with actor.acting(Role.REVIEWER):
-        found = drafts(actor, bases, decision, reason, credential.occasion)
+        found = drafts(actor, bases, decision, reason, credential.attempt)
         proof = credential.proof(actor, [draft.content for draft in found])
         return [_sign(actor, draft, proof) for draft in found]
 

@@ -1,23 +1,25 @@
 """The queue's order and filters, what a reviewer has not seen before, and whose process it is."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+import django_filters
+import msgspec
 from django.db.models import BigIntegerField, Case, F, FloatField, Func, Min, Q, QuerySet, TextField, When, Window
 from django.db.models.functions import Cast, Extract
+from django.http import QueryDict
 from django.utils import timezone
 
 from apeportal.accounts.models import Membership
 from apeportal.errors import Forbidden
+from apeportal.web.listing import filtered
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import read_digest, spellings
-from evidence.formats.values import Json
 from evidence.records.models import Citation, Subject
 from evidence.records.repositories import filter_patterns, within
 from evidence.records.selectors import all_names, owner_names
 from reviews.gate.cases import logins_of
 from reviews.gate.models import Review, SignOff, Verdict
+from reviews.policies.case import Basis, BasisReason
 
 
 def owners(review: Review) -> set[str]:
@@ -44,8 +46,9 @@ def refuse_owner(actor: Actor, review: Review) -> None:
 
 
 def owners_addresses(review: Review) -> list[str]:
-    """Of members only: evidence never chooses where mail goes."""
-    names, members = owners(review), Membership.objects.filter(workspace=review.workspace_id, user__is_active=True)
+    """The e-mail addresses of the owners who are members. Evidence never chooses where mail goes."""
+    names = owners(review)
+    members = Membership.objects.filter(workspace=review.workspace_id, user__is_active=True)
     return [member.user.email for member in members.select_related("user") if names & logins_of([member]).keys()]
 
 
@@ -58,9 +61,10 @@ VIEWS = {
     "decided": "Decided",
     "all": "All",
 }
-# These hold reviews that have ended, which have no urgency.
+# These show reviews that have ended, which have no urgency.
 PAST_VIEWS = ("decided", "all")
 LOOKED_AHEAD = 2000
+MOST_APPROVALS = 20
 
 
 def view_filters(actor: Actor) -> dict[str, Q]:
@@ -76,74 +80,103 @@ def view_filters(actor: Actor) -> dict[str, Q]:
     }
 
 
-def filtered(actor: Actor, query: Mapping[str, Any]) -> QuerySet[Review]:
-    views = view_filters(actor)
-    rows = Review.objects.of(actor.workspace).filter(views.get(query.get("view", ""), views["open"]))
-    if (severity := query.get("severity", "").upper()) in Review.Severity.names:
-        rows = rows.filter(severity=Review.Severity[severity])
-    if rule := query.get("rule"):
-        rows = rows.filter(rules__contains=[rule])
-    if cause := query.get("cause"):
-        rows = rows.filter(rules=cause.split(","))
-    if patterns := filter_patterns(query.get("repository", "")):
-        rows = rows.filter(within("repository", patterns) | Q(repository="") & within("claimed_repository", patterns))
-    if words := query.get("q", "").strip():
-        fields = ("title", "owner", "claimed_repository", "repository", "pull_request")
-        matching = Q(subject__value__startswith=read_digest(words))
-        for field in fields:
-            matching |= Q(**{f"{field}__icontains": words})
-        rows = rows.filter(matching)
-    return rows
+class ReviewFilter(django_filters.FilterSet):
+    """The queue's filters."""
+
+    view = django_filters.ChoiceFilter(choices=list(VIEWS.items()), method="in_view", help_text="By default, open.")
+    severity = django_filters.ChoiceFilter(
+        choices=[(severity.name.lower(), severity.label) for severity in Review.Severity], method="of_severity"
+    )
+    rule = django_filters.CharFilter(method="with_rule", help_text="This rule escalated it.")
+    cause = django_filters.CharFilter(method="with_cause", help_text="Exactly these rules did: sorted, with commas.")
+    repository = django_filters.CharFilter(method="in_repositories", help_text="Patterns of repositories.")
+    q = django_filters.CharFilter(method="search", help_text="A title, commit, repository, pull request or owner.")
+
+    def __init__(self, actor: Actor, query: QueryDict) -> None:
+        super().__init__(query.dict() | {"view": query.get("view") or "open"}, Review.objects.of(actor.workspace))
+        self.actor = actor
+
+    def in_view(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
+        return rows.filter(view_filters(self.actor)[value])
+
+    def of_severity(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
+        return rows.filter(severity=Review.Severity[value.upper()])
+
+    def with_rule(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
+        return rows.filter(rules__contains=[value])
+
+    def with_cause(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
+        return rows.filter(rules=value.split(","))
+
+    def in_repositories(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
+        patterns = filter_patterns(value)
+        if not patterns:
+            return rows
+        return rows.filter(within("repository", patterns) | Q(repository="") & within("claimed_repository", patterns))
+
+    def search(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
+        matching = Q(subject__value__startswith=read_digest(value))
+        for field in ("title", "owner", "claimed_repository", "repository", "pull_request"):
+            matching |= Q(**{f"{field}__icontains": value})
+        return rows.filter(matching)
+
+
+def filtered_reviews(actor: Actor, query: QueryDict) -> QuerySet[Review]:
+    return filtered(ReviewFilter(actor, query))
 
 
 def with_urgency(rows: QuerySet[Review]) -> QuerySet[Review]:
-    """Severity, then those held at the gate, then age. The commits of a pull request share its most urgent place."""
+    """Adds `urgency`: by severity, then those that the gate was asked about, then age.
+
+    The commits of a pull request share its most urgent place.
+    """
     group = Case(When(pull_request="", then=Cast("pk", TextField())), default=F("pull_request"))
     rank = Cast("severity", FloatField()) * 2 + Case(When(asked=True, then=0.0), default=1.0)
     own = rank * 4e9 + Cast(Extract("opened_at", "epoch"), FloatField())
     return rows.annotate(urgency=Window(Min(own), partition_by=group))
 
 
-def neighbours(actor: Actor, review: Review, query: Mapping[str, Any]) -> tuple[int | None, int | None]:
+def neighbours(actor: Actor, review: Review, query: QueryDict) -> tuple[int | None, int | None]:
     """The reviews before and after this one that the person could decide. The last is followed by the first."""
     names = names_here(actor)
     signed = SignOff.objects.filter(review__state=Review.State.OPEN, reviewer=actor.person, basis=F("review__basis"))
     done = set(signed.filter(review__set_aside=[]).values_list("review", flat=True))
-    rows = with_urgency(filtered(actor, query).filter(state=Review.State.OPEN)).order_by(F("urgency"), "pk")
-    order = [
-        pk
-        for pk, assignee, owner in rows.values_list("pk", "assignee", "owner")[:LOOKED_AHEAD]
-        if pk == review.pk
-        or (assignee in (None, actor.person.pk) and pk not in done and names.isdisjoint(spellings(owner)))
-    ]
-    at = order.index(review.pk) if review.pk in order else -1
-    following = order[at + 1 :] + order[: max(at, 0)]
-    return order[at - 1] if at > 0 else None, next(iter(following), None)
-
-
-MOST_APPROVALS = 20
+    rows = with_urgency(filtered_reviews(actor, query).filter(state=Review.State.OPEN)).order_by(F("urgency"), "pk")
+    order = []
+    for pk, assignee, owner in rows.values_list("pk", "assignee", "owner")[:LOOKED_AHEAD]:
+        is_free = assignee in (None, actor.person.pk) and pk not in done
+        if pk == review.pk or (is_free and names.isdisjoint(spellings(owner))):
+            order.append(pk)
+    if review.pk not in order:
+        return None, order[0] if order else None
+    at = order.index(review.pk)
+    previous = order[at - 1] if at > 0 else None
+    following = order[at + 1 :] + order[:at]
+    return previous, following[0] if following else None
 
 
 @dataclass
 class Novelty:
+    """How a review's basis differs from what earlier approvals were given for."""
+
     approvals: list[SignOff]
     # What is in the basis now and was in none of theirs.
     logs: list[str]
     statements: list[str]
-    reasons: list[Json]
+    reasons: list[BasisReason]
     # What they saw and is no longer there.
     dropped_logs: list[str]
     dropped_statements: list[str]
     other_repository: bool
 
 
-def _earlier_approvals(review: Review, basis: Json) -> list[SignOff]:
-    """Its own or else, after a rebase or squash, those of commits with the same sessions or pull request."""
+def _earlier_approvals(review: Review, basis: Basis) -> list[SignOff]:
+    """Its last approval or else, after a rebase or squash, those of commits with the same logs or pull request."""
     approvals = SignOff.objects.filter(workspace=review.workspace_id, decision=SignOff.Decision.APPROVE)
     approvals = approvals.select_related("envelope__statement", "review__subject", "reviewer").order_by("-pk")
     if own := approvals.filter(review=review).first():
         return [own]
-    citing = Citation.objects.filter(log__workspace=review.workspace_id, log__digest__in=basis["logs"])
+    citing = Citation.objects.filter(log__workspace=review.workspace_id, log__digest__in=basis.logs)
     related = Q(review__subject__in=list(citing.values_list("statement__about__subject", flat=True)))
     if review.pull_request:
         related |= Q(review__pull_request=review.pull_request)
@@ -151,25 +184,23 @@ def _earlier_approvals(review: Review, basis: Json) -> list[SignOff]:
     return list({approval.review_id: approval for approval in reversed(latest)}.values())
 
 
-def novelty(review: Review, basis: Json) -> Novelty | None:
+def novelty(review: Review, basis: Basis) -> Novelty | None:
+    """What is new since the last approval. None if there was none, or it was of this very basis."""
     approvals = _earlier_approvals(review, basis)
-    seen = [approval.envelope.statement.claims.predicate["basis"] for approval in approvals]
-    if not seen or (seen == [basis] and approvals[0].review == review):
+    if not approvals:
         return None
-
-    def added(part: str) -> list:
-        return [entry for entry in basis[part] if not any(entry in old[part] for old in seen)]
-
-    def dropped(part: str) -> list[str]:
-        own = [old for old, approval in zip(seen, approvals, strict=True) if approval.review == review]
-        return [entry for old in own for entry in old[part] if entry not in basis[part]]
-
+    seen = [msgspec.convert(approval.envelope.statement.claims.predicate["basis"], Basis) for approval in approvals]
+    is_own = approvals[0].review == review
+    if is_own and seen == [basis]:
+        return None
+    # Nothing is dropped from another commit's approval.
+    before = seen[0] if is_own else basis
     return Novelty(
         approvals,
-        added("logs"),
-        added("statements"),
-        added("reasons"),
-        dropped("logs"),
-        dropped("statements"),
-        other_repository=all(old["repository"] != basis["repository"] for old in seen),
+        logs=[log for log in basis.logs if not any(log in old.logs for old in seen)],
+        statements=[digest for digest in basis.statements if not any(digest in old.statements for old in seen)],
+        reasons=[reason for reason in basis.reasons if not any(reason in old.reasons for old in seen)],
+        dropped_logs=[log for log in before.logs if log not in basis.logs],
+        dropped_statements=[digest for digest in before.statements if digest not in basis.statements],
+        other_repository=all(old.repository != basis.repository for old in seen),
     )

@@ -22,25 +22,26 @@ from apeportal.web.pages import page, submitted
 from apeportal.web.submissions import redirect_carrying, take_carried
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind
-from evidence.records.models import Subject, TrustedKey
+from evidence.records.models import Log, Subject, TrustedKey
 from evidence.records.selectors import all_names, dossiers
 from reviews.desk import actions
 from reviews.desk.actions import (
     LONGEST_TEXT,
     MOST_TOGETHER,
-    Occasion,
     Passkey,
     Password,
+    SigningAttempt,
+    describe_state,
     drafts,
     find_review,
     request_options,
     sign_together,
-    standing,
 )
 from reviews.desk.selectors import (
     PAST_VIEWS,
     VIEWS,
-    filtered,
+    Novelty,
+    filtered_reviews,
     names_here,
     neighbours,
     novelty,
@@ -53,19 +54,23 @@ from reviews.gate.cases import logins_of
 from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
 from reviews.gate.models import GateRequest, Review, SignOff, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.verdicts import refresh, verdict_of, verdicts_at_hand
-from reviews.policies.evaluate import basis_digest
+from reviews.gate.verdicts import refresh_review, verdict_of, verdicts_at_hand
 from reviews.policies.inputs import Directory
 
 SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "due_at"}
 OWN_PERIOD = timedelta(days=30)
+# The session's key for the attempt that a passkey was asked to sign.
+ATTEMPT = "sign-off occasion"
+PRECEDENTS = 8
+LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 @page(*READERS)
 def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
-    view = request.GET["view"] if request.GET.get("view") in VIEWS else "open"
-    rows = filtered(actor, request.GET).select_related("subject", "assignee").defer("subject__components")
-    if is_past := view in PAST_VIEWS:
+    view = request.GET.get("view") or "open"
+    rows = filtered_reviews(actor, request.GET).select_related("subject", "assignee").defer("subject__components")
+    is_past = view in PAST_VIEWS
+    if is_past:
         found = listing(request, rows, {"opened": "opened_at"}, "-opened")
     else:
         found = listing(request, with_urgency(rows), SORTS, "urgency")
@@ -86,15 +91,24 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "desk/queue.html", context)
 
 
-@page()
-def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
-    workspace, names = actor.workspace, names_here(actor)
+def _owned_by(names: set[str]) -> Q:
+    """For rows with their owner in lower case as `folded`: it is one of these names, in one of the usual forms."""
     owned = Q(folded__in=names)
     for name in names:
         owned |= Q(folded=f"@{name}") | Q(folded=f"mailto:{name}") | Q(folded__endswith=f"<{name}>")
         owned |= Q(folded__startswith=f"@{name} <")
+    return owned
+
+
+@page()
+def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
+    workspace = actor.workspace
+    names = names_here(actor)
+    owned = _owned_by(names)
     # Cheaper to test, and true of every subject that they own.
-    mentioned = Q(*(("search_text__contains", Upper(Value(name))) for name in names), _connector=Q.OR)
+    mentioned = Q()
+    for name in names:
+        mentioned |= Q(search_text__contains=Upper(Value(name)))
     subjects = Subject.objects.of(workspace).alias(folded=Lower("owner")).filter(mentioned, owned, listed=True)
     recent = subjects.filter(ended_at__gt=timezone.now() - OWN_PERIOD).defer("components")
     found = listing(request, recent, {"ended": "ended_at"}, "-ended")
@@ -103,24 +117,19 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
     repositories = dict(asked.values_list("value", "repository"))
     judged: dict[int, Verdict] = {}
     for repository in {"", *repositories.values()}:
-        judged |= verdicts_at_hand(
-            workspace, [s for s in found.rows if repositories.get(s.value, "") == repository], repository
-        )
+        asked_there = [row for row in found.rows if repositories.get(row.value, "") == repository]
+        judged |= verdicts_at_hand(workspace, asked_there, repository)
     reviews = Review.objects.of(workspace).exclude(state=Review.State.CLOSED)
+    questions = reviews.filter(state=Review.State.OPEN, awaits_answer=True)
     by_subject = {review.subject_id: review for review in reviews.filter(subject__in=found.rows)}
     context = {
         "page": found,
         "rows": [(row, judged.get(row.pk), by_subject.get(row.pk)) for row in found.rows],
-        "questions": reviews.filter(state=Review.State.OPEN, awaits_answer=True)
-        .alias(folded=Lower("owner"))
-        .filter(owned),
+        "questions": questions.alias(folded=Lower("owner")).filter(owned),
         "names": sorted(names),
         "is_reader": actor.may(*READERS),
     }
     return render(request, "desk/mine.html", context)
-
-
-OCCASION = "sign-off occasion"
 
 
 class SignOffForm(forms.Form):
@@ -137,7 +146,7 @@ def _number(word: str) -> int:
 
 
 def _bases(request: HttpRequest, actor: Actor) -> dict[Review, str]:
-    """The form names each review, with the basis that its page showed."""
+    """Each review that the form names, with the basis that its page showed."""
     pairs = (seen.partition(":") for seen in request.POST.getlist("seen")[: MOST_TOGETHER + 1])
     return {find_review(actor, _number(pk)): basis for pk, _, basis in pairs}
 
@@ -145,12 +154,14 @@ def _bases(request: HttpRequest, actor: Actor) -> dict[Review, str]:
 def _credential(request: HttpRequest, password: str, assertion: Any) -> Password | Passkey:
     if not assertion:
         return Password(password)
-    if not (asked := request.session.pop(OCCASION, None)):
+    if not (asked := request.session.pop(ATTEMPT, None)):
         raise Forbidden("That passkey answer was already used. Sign again.")
-    return Passkey(assertion, site_of(request), Occasion(datetime.fromisoformat(asked["time"]), asked["nonce"]))
+    return Passkey(assertion, site_of(request), SigningAttempt(datetime.fromisoformat(asked["time"]), asked["nonce"]))
 
 
-def signed_form(request: HttpRequest, actor: Actor) -> tuple[SignOffForm, list[SignOff] | None]:
+def _sign_if_posted(request: HttpRequest, actor: Actor) -> tuple[SignOffForm, list[SignOff] | None]:
+    """The signing form, and the sign-offs if it was sent and accepted."""
+
     def sign(decision: str, reason: str, password: str, assertion: Any) -> list[SignOff]:
         return sign_together(actor, _bases(request, actor), decision, reason, _credential(request, password, assertion))
 
@@ -158,11 +169,11 @@ def signed_form(request: HttpRequest, actor: Actor) -> tuple[SignOffForm, list[S
     return form, submitted(form, sign)
 
 
-def seen_value(review: Review, verdict: Verdict) -> str:
-    return f"{review.pk}:{basis_digest(verdict.basis)}"
+def _seen_value(review: Review, verdict: Verdict) -> str:
+    return f"{review.pk}:{verdict.basis.digest}"
 
 
-def form_context(request: HttpRequest, actor: Actor, form: SignOffForm, seen: list[str]) -> dict[str, Any]:
+def _form_context(request: HttpRequest, actor: Actor, form: SignOffForm, seen: list[str]) -> dict[str, Any]:
     return {
         "form": form,
         "seen": seen,
@@ -176,19 +187,20 @@ def form_context(request: HttpRequest, actor: Actor, form: SignOffForm, seen: li
 @require_POST
 @page(Role.REVIEWER)
 def passkey_challenge(request: HttpRequest, actor: Actor) -> HttpResponse:
-    occasion, fields = Occasion(), request.POST
+    attempt = SigningAttempt()
+    fields = request.POST
     try:
-        found = drafts(actor, _bases(request, actor), fields.get("decision", ""), fields.get("reason", ""), occasion)
+        found = drafts(actor, _bases(request, actor), fields.get("decision", ""), fields.get("reason", ""), attempt)
         options = request_options(actor, site_of(request), [draft.content for draft in found])
     except Refusal as refusal:
         return JsonResponse({"detail": str(refusal)}, status=refusal.status)
-    request.session[OCCASION] = {"time": occasion.time.isoformat(), "nonce": occasion.nonce}
+    request.session[ATTEMPT] = {"time": attempt.time.isoformat(), "nonce": attempt.nonce}
     return JsonResponse(options)
 
 
 @page(Role.REVIEWER)
 def together(request: HttpRequest, actor: Actor) -> HttpResponse:
-    form, signed = signed_form(request, actor)
+    form, signed = _sign_if_posted(request, actor)
     if signed:
         messages.success(request, f"{len(signed)} decisions are signed, each in its own statement.")
         return redirect("queue")
@@ -198,7 +210,7 @@ def together(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows: list[tuple[Review, Verdict, str]] = []
     left_out = []
     for review in (find_review(actor, pk) for pk in chosen):
-        verdict = refresh(actor.workspace, review)
+        verdict = refresh_review(actor.workspace, review)
         if review.state != Review.State.OPEN:
             left_out.append((review, f"it is {review.state}"))
         elif owns(actor, review):
@@ -206,53 +218,60 @@ def together(request: HttpRequest, actor: Actor) -> HttpResponse:
         elif rows and review.rules != rows[0][0].rules:
             left_out.append((review, "other rules escalated it"))
         else:
-            rows.append((review, verdict, seen_value(review, verdict)))
-    context = form_context(request, actor, form, [seen for _, _, seen in rows])
+            rows.append((review, verdict, _seen_value(review, verdict)))
+    context = _form_context(request, actor, form, [seen for _, _, seen in rows])
     return render(request, "desk/together.html", context | {"rows": rows, "left_out": left_out})
-
-
-PRECEDENTS = 8
-LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 def _thread(review: Review) -> list[tuple[Any, Any]]:
     """Pairs of a comment and a sign-off, one of them None, oldest first."""
     signed = review.sign_offs.select_related("reviewer", "envelope__statement")
-    entries = [(c.at, c, None) for c in review.comments.select_related("author")] + [
-        (s.signed_at, None, s) for s in signed
-    ]
+    entries: list[tuple[datetime, Any, Any]] = []
+    entries += [(comment.at, comment, None) for comment in review.comments.select_related("author")]
+    entries += [(sign_off.signed_at, None, sign_off) for sign_off in signed]
     return [entry[1:] for entry in sorted(entries, key=lambda entry: entry[0])]
 
 
-def _evidence(actor: Actor, review: Review, verdict: Verdict, people: Directory) -> dict[str, Any]:
+def _focus(verdict: Verdict, new: Novelty | None, logs: list[Log]) -> dict[str, Any] | None:
+    """Where the timeline opens: at a reason's event if it can, and in a log that is new since the last approval."""
+    new_logs = new.logs if new else []
+    pointing = [reason for reason in verdict.reasons if reason.log]
+    if pointing:
+        reason = min(pointing, key=lambda reason: (reason.log not in new_logs, reason.event is None))
+        return {"log": reason.log, "event": reason.event}
+    digests = new_logs or [log.digest for log in logs]
+    return {"log": digests[0]} if digests else None
+
+
+def _evidence_context(actor: Actor, review: Review, verdict: Verdict, people: Directory) -> dict[str, Any]:
+    """The part of the review page that shows the statements and logs in the basis."""
     whole = dossiers(actor.workspace, [review.subject, *Subject.objects.filter(pk__in=verdict.twins)])
-    counted = list(dict.fromkeys(s for d in whole for s in d.evidence if s.digest in verdict.basis["statements"]))
-    logs = list(dict.fromkeys(log for d in whole for log in d.logs if log.digest in verdict.basis["logs"]))
-    keys, processes = TrustedKey.objects.of(actor.workspace).in_bulk(), []
-    for statement in (statement for statement in counted if statement.kind == EvidenceKind.PROCESS):
+    counted = list(dict.fromkeys(s for d in whole for s in d.evidence if s.digest in verdict.basis.statements))
+    logs = list(dict.fromkeys(log for d in whole for log in d.logs if log.digest in verdict.basis.logs))
+    keys = TrustedKey.objects.of(actor.workspace).in_bulk()
+    processes = []
+    for statement in counted:
+        if statement.kind != EvidenceKind.PROCESS:
+            continue
         claims = statement.claims
         self_reviewed = bool(claims.reviewers) and not people.independent_reviewers(claims)
         processes.append((claims, [keys[key].name for key in statement.valid_signers], self_reviewed))
     names = [named for statement in counted for named in whole[0].resources(statement)]
     new = novelty(review, verdict.basis)
-    pointing = [reason for reason in verdict.reasons if reason["log"]]
-    places = sorted(
-        pointing, key=lambda reason: (new is not None and reason["log"] not in new.logs, reason["event"] is None)
-    )
-    fresh = [{"log": log} for log in new.logs] if new else []
     return {
         "logs": logs,
         "processes": processes,
         "novelty": new,
         "new_statements": [s for s in counted if new and s.digest in new.statements],
-        "focus": next(iter([*places, *fresh, *({"log": log.digest} for log in logs)]), None),
+        "focus": _focus(verdict, new, logs),
         "commit_page": next((named.uri for named in names if named.is_commit and named.uri), ""),
         "is_commit": any(named.is_commit for named in names),
         "has_forge": forge_for(actor.workspace, review.place) is not None,
     }
 
 
-def _desk(actor: Actor, review: Review, members: list[Membership], owned_by: set[str]) -> dict[str, Any]:
+def _desk_context(actor: Actor, review: Review, members: list[Membership], owned_by: set[str]) -> dict[str, Any]:
+    """Earlier decisions under the same rules, similar reviews, and whom it can be handed over to."""
     earlier = SignOff.objects.of(actor.workspace).filter(rules__overlap=review.rules).exclude(review=review)
     alike = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN, rules=review.rules).order_by("opened_at")
     reviewers = [member for member in members if Role.REVIEWER in member.roles and member.user.is_active]
@@ -268,7 +287,7 @@ def _desk(actor: Actor, review: Review, members: list[Membership], owned_by: set
 
 
 def _address(request: HttpRequest, pk: int | None) -> str:
-    """Keeps the queue's filters, so that Next stays within them."""
+    """The URL of a review, or of the queue. It keeps the queue's filters, so that Next stays within them."""
     path = reverse("review", args=[pk]) if pk else reverse("queue")
     return f"{path}?{request.GET.urlencode()}".rstrip("?")
 
@@ -276,29 +295,30 @@ def _address(request: HttpRequest, pk: int | None) -> str:
 def _after_signing(actor: Actor, review: Review) -> str:
     verdict = verdict_of(actor.workspace, review.subject, review.repository)
     return (
-        f"Your decision is signed. Review {review.pk} {standing(review)}, "
+        f"Your decision is signed. Review {review.pk} {describe_state(review)}, "
         f"and the gate now answers “{verdict.outcome}” for {review.subject.value[:10]}."
     )
 
 
 @page()
 def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    review = actions.find_review(actor, pk)
+    review = find_review(actor, pk)
     previous, following = neighbours(actor, review, request.GET) if actor.may(*READERS) else (None, None)
-    form, signed = signed_form(request, actor)
+    form, signed = _sign_if_posted(request, actor)
     if signed:
         messages.success(request, _after_signing(actor, signed[0].review))
         return redirect(_address(request, following))
-    verdict, owned_by = refresh(actor.workspace, review), owners(review)
+    verdict = refresh_review(actor.workspace, review)
+    owned_by = owners(review)
     is_owner = not owned_by.isdisjoint(all_names(actor.person))
     context = {"review": review, "verdict": verdict, "thread": _thread(review), "is_owner": is_owner}
     context["unsent"] = take_carried(request)
     if not actor.may(*READERS):
         return render(request, "desk/own_review.html", context)
     members = list(Membership.objects.of(actor.workspace).select_related("user").order_by("user__username"))
-    context |= _evidence(actor, review, verdict, Directory(logins=logins_of(members)))
-    context |= _desk(actor, review, members, owned_by)
-    context |= form_context(request, actor, form, [seen_value(review, verdict)])
+    context |= _evidence_context(actor, review, verdict, Directory(logins=logins_of(members)))
+    context |= _desk_context(actor, review, members, owned_by)
+    context |= _form_context(request, actor, form, [_seen_value(review, verdict)])
     context |= {
         "may_sign": actor.may(Role.REVIEWER) and not is_owner,
         "may_hand_over": actor.may(Role.REVIEWER, Role.ADMIN),
@@ -313,7 +333,8 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @require_POST
 @page()
 def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    review, text = actions.find_review(actor, pk), request.POST.get("text", "")
+    review = find_review(actor, pk)
+    text = request.POST.get("text", "")
     try:
         match request.POST.get("act"):
             case "claim":
@@ -321,7 +342,7 @@ def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
             case "release":
                 actions.release(actor, review)
             case "hand-over":
-                actions.hand_over(actor, review, actions.written(text, "A reviewer"))
+                actions.hand_over(actor, review, actions.required_text(text, "A reviewer"))
             case "reopen":
                 actions.reopen(actor, review, text)
             case "comment" | "question" as kind:
@@ -343,8 +364,8 @@ def _lines(patch: str) -> list[tuple[str, str]]:
 
 @page(*READERS)
 def diff(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    """A fragment. Nothing of it is stored."""
-    review = actions.find_review(actor, pk)
+    """The commit's diff from its forge, as a fragment of the review page. Nothing of it is stored."""
+    review = find_review(actor, pk)
     if (forge := forge_for(actor.workspace, review.place)) is None:
         raise NotFound("No forge is connected for this repository.")
     files = [(path, _lines(patch)) for path, patch in changed_files(forge, review.place, review.subject.value)]

@@ -1,7 +1,12 @@
-"""Asking the gate."""
+"""Asking the gate. Start at `ask`.
 
-import json
+A fresh stored verdict is answered from one query. Any other is worked out by `evaluation` from what `cases` loads,
+and stored by `verdicts`, which has `reviews` bring the review into step.
+"""
 
+from dataclasses import dataclass
+
+import msgspec
 from django.db.models import Max
 from django.utils import timezone
 
@@ -15,33 +20,32 @@ from evidence.formats.values import Json
 from evidence.records.models import Subject
 from evidence.records.repositories import note_repositories
 from evidence.records.selectors import full_digest
-from reviews.gate.cases import cases, directory
+from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.checks.findings import PENDING
-from reviews.gate.evaluation import CODE, Group, as_verdict, judge_groups, judge_in_full
+from reviews.gate.evaluation import Group, as_verdict, judge_groups, judge_in_full
 from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.reviews import speaks_for, waits
-from reviews.gate.verdicts import renew_verdicts, review_of, store, unstored, verdict_of
-from reviews.policies.case import Case, Effect, Reason
+from reviews.gate.reviews import governs_review
+from reviews.gate.verdicts import IS_FRESH, renew_verdicts, review_of, store, verdict_of, without_storing
+from reviews.policies.case import Basis, Case, Effect, Reason
 from reviews.policies.evaluate import Decision, current_approvals, decide
 from reviews.policies.inputs import Directory, rule_input
 
 LONGEST_REPOSITORY = 500
 # The seconds that a question waits for the write lock if it has a review to open, so that the answer can name it.
 REVIEW_PATIENCE = 3
-STORED = """
-SELECT (SELECT to_json(v)::text FROM (SELECT v.repository, v.outcome, v.observed, v.reasons, v.approvers,
-                                             v.approvals_needed, v.policy_version, v.rules, v.subject_id, v.twins,
-                                             v.basis) v),
-       (SELECT to_json(r)::text FROM (SELECT id, state, repository, asked, reopened
-                                        FROM gate_review WHERE subject_id = s.id) r),
-       EXISTS (SELECT FROM gate_inquiry i WHERE i.workspace_id = w.id AND i.value = s.value
-                  AND i.repository = v.repository AND i.asked_at > now() - interval '1 day')
-  FROM workspaces_workspace w
-  JOIN records_subject s ON s.workspace_id = w.id AND s.value = %s
-  JOIN gate_verdict v ON v.subject_id = s.id AND v.repository = %s AND v.current AND v.code = %s
- WHERE w.id = %s AND v.clock >= greatest(s.revision, w.revision)
-   AND NOT EXISTS (SELECT FROM records_subject twin WHERE twin.id = ANY(v.twins) AND twin.revision > v.clock)
+# Pipelines poll, so this is one query, which takes only the columns that an answer needs.
+STORED = f"""
+SELECT (SELECT to_json(verdict)::text
+          FROM (SELECT gate_verdict.repository, outcome, observed, reasons, approvers, approvals_needed,
+                       policy_version, rules, subject_id, twins, basis) verdict),
+       (SELECT to_json(review)::text
+          FROM (SELECT id, state, repository, asked, reopened FROM gate_review WHERE subject_id = subject.id) review),
+       EXISTS (SELECT FROM gate_inquiry request
+                WHERE request.workspace_id = subject.workspace_id AND request.value = subject.value
+                  AND request.repository = gate_verdict.repository AND request.asked_at > now() - interval '1 day')
+  FROM records_subject subject JOIN gate_verdict ON gate_verdict.subject_id = subject.id
+ WHERE subject.workspace_id = %s AND subject.value = %s AND gate_verdict.repository = %s AND {IS_FRESH}
 """
 PUT_ON_RECORD = """
 INSERT INTO gate_inquiry (workspace_id, value, repository, outcome, rules, asked_at, post_at, posted, attempts, error)
@@ -57,55 +61,85 @@ def named_repository(address: str) -> str:
     return repository_name(address)
 
 
-def _subjects(workspace: Workspace, digest: str) -> list[Subject]:
-    return select(Subject, "WHERE workspace_id = %s AND value = %s", [workspace.pk, digest], defer=("components",))
-
-
-def judge(
-    workspace: Workspace, digest: str, repository: str, *, afresh: bool = False
-) -> tuple[Subject | None, Verdict]:
-    """The verdict on a digest, whether or not any evidence is about it."""
-    for subject in _subjects(workspace, digest):
-        return subject, verdict_of(workspace, subject, repository, afresh=afresh)
-    return None, _without_evidence(workspace, digest, repository)
-
-
-def judge_in_background(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
-    """As `judge`, but does not wait for a slow log."""
-    for subject in _subjects(workspace, digest):
-        return subject, renew_verdicts(workspace, [subject], repository)[subject.pk]
-    return None, _without_evidence(workspace, digest, repository)
+def _find_subject(workspace: Workspace, digest: str) -> Subject | None:
+    found = select(Subject, "WHERE workspace_id = %s AND value = %s", [workspace.pk, digest], defer=("components",))
+    return found[0] if found else None
 
 
 def _without_evidence(workspace: Workspace, digest: str, repository: str) -> Verdict:
+    """The verdict on a digest that no evidence is about. It is never stored."""
     version, policy = current_policy(workspace)
     decision = decide(Case(digest, repository=repository), policy, Directory())
     return as_verdict(decision, repository, version, policy)
 
 
-def _stored(workspace: Workspace, digest: str, repository: str) -> tuple[Verdict, Review | None, bool] | None:
-    """The verdict if it is fresh, the review, and whether this question is on record. Pipelines poll for this."""
-    row = execute(STORED, [digest, repository, CODE, workspace.pk]).fetchone()
+def judge(
+    workspace: Workspace, digest: str, repository: str, *, afresh: bool = False
+) -> tuple[Subject | None, Verdict]:
+    """The verdict on a digest, whether or not any evidence is about it. Unlike `ask`, it records no question."""
+    subject = _find_subject(workspace, digest)
+    if subject is None:
+        return None, _without_evidence(workspace, digest, repository)
+    return subject, verdict_of(workspace, subject, repository, afresh=afresh)
+
+
+def judge_in_background(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
+    """As `judge`, but does not wait for a slow log."""
+    subject = _find_subject(workspace, digest)
+    if subject is None:
+        return None, _without_evidence(workspace, digest, repository)
+    return subject, renew_verdicts(workspace, [subject], repository)[subject.pk]
+
+
+@dataclass
+class StoredAnswer:
+    verdict: Verdict
+    review: Review | None
+    # The same question was recorded within the last day.
+    is_on_record: bool
+
+    @property
+    def suffices(self) -> bool:
+        """Whether the gate can answer with this, and write nothing."""
+        if PENDING in self.verdict.rules:
+            return False  # a reading that failed gets another try
+        if self.verdict.repository and not self.is_on_record:
+            return False
+        return not _would_change_review(self.verdict, self.review)
+
+
+def _stored_answer(workspace: Workspace, digest: str, repository: str) -> StoredAnswer | None:
+    """None unless a fresh verdict is stored."""
+    row = execute(STORED, [workspace.pk, digest, repository]).fetchone()
     if row is None:
         return None
-    verdict, own, on_record = Verdict(**json.loads(row[0])), row[1] and Review(**json.loads(row[1])), row[2]
-    return verdict, review_of(workspace, verdict) if verdict.twins and not own else own, on_record
+    verdict_json, review_json, is_on_record = row
+    verdict = Verdict(**msgspec.json.decode(verdict_json))
+    verdict.reasons = msgspec.convert(verdict.reasons, list[Reason])
+    verdict.basis = msgspec.convert(verdict.basis, Basis)
+    review = None
+    if review_json:
+        review = Review(**msgspec.json.decode(review_json))
+    elif verdict.twins:
+        review = review_of(workspace, verdict)
+    return StoredAnswer(verdict, review, is_on_record)
 
 
-def _needs_review(verdict: Verdict, review: Review | None) -> bool:
+def _would_change_review(verdict: Verdict, review: Review | None) -> bool:
     """Whether asking would open the review, or bind it to this question."""
-    if not waits(verdict):
+    if not verdict.needs_reviewer:
         return False
     if review is None or review.state != Review.State.OPEN:
         return True
-    return speaks_for(verdict, review, True) and not (review.asked and review.repository == verdict.repository)
+    is_bound = review.asked and review.repository == verdict.repository
+    return governs_review(verdict, review, may_open=True) and not is_bound
 
 
 def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: list[Group]) -> Verdict:
-    """Call under the write lock. Stores the verdict, opens the review and records the question."""
+    """Stores the verdict, opens the review and records the question. Call under the write lock."""
     # Evidence that has arrived meanwhile would otherwise leave a block on record.
-    if not groups and (subjects := _subjects(workspace, digest)):
-        groups = judge_groups(workspace, subjects, repository)
+    if not groups and (subject := _find_subject(workspace, digest)):
+        groups = judge_groups(workspace, [subject], repository)
     if groups:
         verdict = store(workspace, groups, asking=True)[groups[0][0].subject.pk]
     else:
@@ -118,18 +152,21 @@ def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: l
 
 
 def _work_out(workspace: Workspace, digest: str, repository: str) -> Verdict:
-    """During a long write the answer is the same, and `record_deferred` does the rest once that is over."""
-    subjects = _subjects(workspace, digest)
-    if not subjects and not repository:
+    """Judges the digest and puts that on record.
+
+    During a long write it gives the same verdict, and leaves the writing to `record_deferred`.
+    """
+    subject = _find_subject(workspace, digest)
+    if subject is None and not repository:
         return _without_evidence(workspace, digest, repository)
-    groups = judge_in_full(workspace, subjects, repository) if subjects else []
+    groups = judge_in_full(workspace, [subject], repository) if subject else []
     judged = groups[0][0].verdict if groups else None
-    patience = REVIEW_PATIENCE if judged and waits(judged) else READER_PATIENCE
+    patience = REVIEW_PATIENCE if judged and judged.needs_reviewer else READER_PATIENCE
     with writing_if_free(workspace, patience) as is_free:
         if is_free:
             verdict = _put_on_record(workspace, digest, repository, groups)
-        elif groups:
-            verdict = unstored(workspace, groups)[subjects[0].pk]
+        elif subject:
+            verdict = without_storing(workspace, groups)[subject.pk]
         else:
             verdict = _without_evidence(workspace, digest, repository)
     if verdict.is_provisional and not (judged and judged.is_provisional):
@@ -140,54 +177,62 @@ def _work_out(workspace: Workspace, digest: str, repository: str) -> Verdict:
 
 
 def record_deferred(workspace: Workspace) -> None:
+    """Puts on record the questions that were answered during a long write, or before their findings were in."""
     deferred = DeferredQuestion.objects.of(workspace)
     for digest, repository, last in deferred.values_list("value", "repository").annotate(last=Max("pk")):
-        subjects = _subjects(workspace, digest)
-        groups = judge_groups(workspace, subjects, repository) if subjects else []
+        subject = _find_subject(workspace, digest)
+        groups = judge_groups(workspace, [subject], repository) if subject else []
         with writing(workspace):
-            if not _put_on_record(workspace, digest, repository, groups).is_provisional:
+            verdict = _put_on_record(workspace, digest, repository, groups)
+            if not verdict.is_provisional:
                 deferred.filter(value=digest, repository=repository, pk__lte=last).delete()
 
 
 def _answer(workspace: Workspace, value: str, verdict: Verdict, review: Review | None = None) -> Json:
-    review = review if review and review.state != Review.State.CLOSED else None
+    """As `GateAnswerSerializer` describes it. That would take longer to make it than all the rest of a poll."""
+    if review and review.state == Review.State.CLOSED:
+        review = None
     return {
         "subject": value,
         "repository": verdict.repository,
         "verdict": Outcome.PASS if verdict.observed else verdict.outcome,
         "would": verdict.outcome if verdict.observed else None,
-        "reasons": verdict.reasons,
+        "reasons": msgspec.to_builtins(verdict.reasons),
         "approvers": verdict.approvers,
         "approvals_needed": verdict.approvals_needed,
         "policy_version": verdict.policy_version,
-        "review": review and review.pk,
-        "review_url": review and page_address(workspace, review.get_absolute_url()),
+        "review": review.pk if review else None,
+        "review_url": page_address(workspace, review.get_absolute_url()) if review else None,
     }
 
 
 def ask(actor: Actor, value: str, repository: str = "") -> Json:
     """The verdict now. Asking opens the review if one is needed."""
-    workspace, repository = actor.workspace, named_repository(repository)
+    workspace = actor.workspace
+    repository = named_repository(repository)
     try:
         digest = full_digest(value)
     except Invalid as error:
         reason = Reason("full-digest", Effect.BLOCK, str(error), "Ask with what `git rev-parse HEAD` prints.")
-        decision = Decision(Outcome.BLOCK, [reason], {}, [], 0)
+        decision = Decision(Outcome.BLOCK, [reason], Basis(repository, [], [], []), approvers=[], approvals_needed=0)
         return _answer(workspace, "", as_verdict(decision, repository, *current_policy(workspace)))
-    verdict, review, on_record = _stored(workspace, digest, repository) or (None, None, False)
-    if verdict and PENDING in verdict.rules:
-        verdict = None  # a reading that failed gets another try
-    if verdict is None or _needs_review(verdict, review) or (repository and not on_record):
-        verdict = _work_out(workspace, digest, repository)
-        review = review_of(workspace, verdict) if verdict.subject_id else None
+    stored = _stored_answer(workspace, digest, repository)
+    if stored and stored.suffices:
+        return _answer(workspace, digest, stored.verdict, stored.review)
+    verdict = _work_out(workspace, digest, repository)
+    review = review_of(workspace, verdict) if verdict.subject_id else None
     return _answer(workspace, digest, verdict, review)
 
 
 def gate_input(actor: Actor, value: str, repository: str = "") -> Json:
     """What the rules see, and the portal's own verdict, which an outside engine should never be laxer than."""
     actor.require(*READERS)
-    workspace, digest, repository = actor.workspace, full_digest(value), named_repository(repository)
+    workspace = actor.workspace
+    digest = full_digest(value)
+    repository = named_repository(repository)
     subject, verdict = judge(workspace, digest, repository)
-    (case,) = cases(workspace, [subject], repository) if subject else [Case(digest, repository=repository)]
-    seen = rule_input(case, directory(workspace, [case]), current_approvals(case))
+    case = load_cases(workspace, [subject], repository)[0] if subject else Case(digest, repository=repository)
+    seen = rule_input(case, load_directory(workspace, [case]), current_approvals(case))
+    if subject is None:
+        seen["facts"] = {}  # no check has run
     return seen | {"gate": {"verdict": verdict.outcome, "rules": verdict.rules}}

@@ -10,24 +10,30 @@ from apeportal.web.pages import download
 from apeportal.workspaces.actors import Role
 from reviews.gate.actions import ask, gate_input
 from reviews.gate.policies import current_policy, save_policy
+from reviews.gate.serializers import (
+    GateAnswerSerializer,
+    GateInputSerializer,
+    PolicySavedSerializer,
+    SummaryEnvelopeSerializer,
+)
 from reviews.gate.summaries import signed_summary
 from reviews.policies.policy import read_policy, write_policy
 
-OBJECT, YAML = OpenApiTypes.OBJECT, "application/yaml"
-about_a_repository = extend_schema(parameters=[OpenApiParameter("repository")], responses=OBJECT)
+YAML = "application/yaml"
+REPOSITORY = OpenApiParameter("repository")
 
 
 class Gate(Endpoint):
     roles = ()
 
-    @about_a_repository
+    @extend_schema(parameters=[REPOSITORY], responses=GateAnswerSerializer)
     def get(self, request: Request, digest: str) -> Response:
         """The `verdict` now (pass, block or escalate), its `reasons`, and the id of its `review`."""
         return Response(ask(self.actor, digest, request.query_params.get("repository", "")))
 
 
 class GateInput(Endpoint):
-    @about_a_repository
+    @extend_schema(parameters=[REPOSITORY], responses=GateInputSerializer)
     def get(self, request: Request, digest: str) -> Response:
         """What rules see of the subject, for an outside policy engine."""
         return Response(gate_input(self.actor, digest, request.query_params.get("repository", "")))
@@ -36,7 +42,7 @@ class GateInput(Endpoint):
 class GateSummary(Endpoint):
     roles = ()
 
-    @about_a_repository
+    @extend_schema(parameters=[REPOSITORY], responses=SummaryEnvelopeSerializer)
     def get(self, request: Request, digest: str) -> HttpResponse:
         """The verdict now, as a signed SLSA verification summary."""
         summary = signed_summary(self.actor, digest, request.query_params.get("repository", ""))
@@ -51,10 +57,11 @@ class PolicyFile(Endpoint):
         """The policy in force, as YAML."""
         return download(write_policy(current_policy(self.actor.workspace)[1]).encode(), "policy.yaml", YAML)
 
-    @extend_schema(request={YAML: OpenApiTypes.STR}, responses=OBJECT)
+    @extend_schema(request={YAML: OpenApiTypes.STR}, responses=PolicySavedSerializer)
     def put(self, request: Request) -> Response:
         """Replace the policy with this YAML file. Answers the `version` now in force."""
-        return Response({"version": save_policy(self.actor, read_policy(request.body))})
+        version = save_policy(self.actor, read_policy(request.body))
+        return Response(PolicySavedSerializer({"version": version}).data)
 
 
 urlpatterns = [

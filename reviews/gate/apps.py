@@ -20,8 +20,8 @@ class GateConfig(features.PortalAppConfig):
 
     def ready(self) -> None:
         from apeportal.accounts.models import Membership, User
-        from reviews.gate.policies import follow_names
+        from reviews.gate.policies import revise_on_name_change
 
         for model in (Membership, User):
-            post_save.connect(follow_names, model)
-        post_delete.connect(follow_names, Membership)
+            post_save.connect(revise_on_name_change, model)
+        post_delete.connect(revise_on_name_change, Membership)

@@ -9,18 +9,21 @@ from apeportal.db.locks import ANY_ID, execute, holds_write_lock, select
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.assessments.findings import screen
-from reviews.gate.cases import cases, directory
+from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Verdict
 from reviews.gate.policies import current_policy
 from reviews.policies.case import Case
 from reviews.policies.evaluate import Decision, decide
 from reviews.policies.policy import Policy
 
+# The version of the code. A verdict that other code worked out is stale.
 CODE = source_digest("apeportal", "evidence", "reviews")[:16]
 
 
 @dataclass
 class Judged:
+    """A verdict that is not stored yet, with what it was worked out from."""
+
     subject: Subject
     case: Case
     policy: Policy
@@ -31,10 +34,10 @@ class Judged:
 Group = list[Judged]
 
 
-def read_clock(workspace: Workspace) -> tuple[int, int]:
-    """The workspace's clock and revision now. The object's own may be older."""
-    ((clock, revision),) = execute("SELECT clock, revision FROM workspaces_workspace WHERE id = %s", [workspace.pk])
-    return clock, revision
+def read_clock(workspace: Workspace) -> int:
+    """The workspace's clock now. The object's own may be older."""
+    ((clock,),) = execute("SELECT clock FROM workspaces_workspace WHERE id = %s", [workspace.pk])
+    return clock
 
 
 def subjects_by_id(workspace: Workspace, ids: Collection[int]) -> list[Subject]:
@@ -42,8 +45,13 @@ def subjects_by_id(workspace: Workspace, ids: Collection[int]) -> list[Subject]:
 
 
 def as_verdict(decision: Decision, repository: str, version: int, policy: Policy) -> Verdict:
+    """An unsaved row, which has no subject yet."""
     return Verdict(
-        **vars(decision) | {"reasons": [vars(reason) for reason in decision.reasons]},
+        outcome=decision.outcome,
+        reasons=decision.reasons,
+        basis=decision.basis,
+        approvers=decision.approvers,
+        approvals_needed=decision.approvals_needed,
         rules=sorted({reason.rule for reason in decision.reasons}),
         repository=repository,
         observed=policy.observes(repository),
@@ -54,29 +62,34 @@ def as_verdict(decision: Decision, repository: str, version: int, policy: Policy
 
 
 def judge_each(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> dict[int, Judged]:
-    """By subject id. The clock is read first, so whatever changes meanwhile makes these verdicts stale."""
-    clock, _ = read_clock(workspace)
+    """Judges these subjects, and returns the results by subject id."""
+    clock = read_clock(workspace)  # first, so that whatever changes meanwhile makes these verdicts stale
     version, policy = current_policy(workspace)
-    found = cases(workspace, subjects, repository)
-    known, judged = directory(workspace, found, policy.rules), {}
-    for subject, case in zip(subjects, found, strict=True):
-        verdict = as_verdict(decide(case, policy, known), repository, version, policy)
-        verdict.workspace_id, verdict.subject_id = workspace.pk, subject.pk
-        verdict.clock, verdict.twins = clock, case.twins
+    cases = load_cases(workspace, subjects, repository)
+    directory = load_directory(workspace, cases, policy.rules)
+    judged = {}
+    for subject, case in zip(subjects, cases, strict=True):
+        verdict = as_verdict(decide(case, policy, directory), repository, version, policy)
+        verdict.workspace_id = workspace.pk
+        verdict.subject_id = subject.pk
+        verdict.clock = clock
+        verdict.twins = case.twins
         verdict.is_provisional = case.is_provisional
         judged[subject.pk] = Judged(subject, case, policy, verdict)
     return judged
 
 
 def judge_groups(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Group]:
+    """Judges these subjects and their twins, and groups those that would share a review."""
     judged = judge_each(workspace, subjects, repository)
-    if twins := {pk for one in judged.values() for pk in one.case.twins} - judged.keys():
+    twins = {pk for one in judged.values() for pk in one.case.twins} - judged.keys()
+    if twins:
         judged |= judge_each(workspace, subjects_by_id(workspace, twins), repository)
     groups = []
     for subject in subjects:
         if first := judged.pop(subject.pk, None):
             alike = [pk for pk in first.case.twins if pk in judged and judged[pk].verdict.is_like(first.verdict)]
-            groups.append([first, *map(judged.pop, alike)])
+            groups.append([first, *(judged.pop(pk) for pk in alike)])
     return groups
 
 

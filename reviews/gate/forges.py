@@ -38,10 +38,13 @@ CONTEXT = "apeportal/gate"
 PROJECT = re.compile(r"[\w.-]+(/[\w.-]+)+", re.ASCII)
 ALL_BELOW = re.compile(r"(/\*)+$")
 FILES_SHOWN = 100
+ATTEMPTS_FOR_AN_UNKNOWN_COMMIT = 12
+BATCH = 500
+COMMAND_WAITS_SECONDS = 2
 
 
-class ForgeAway(Unavailable):
-    """It is down or limiting our rate, so its other calls should wait too."""
+class ForgeUnavailable(Unavailable):
+    """The forge is down or limiting our rate, so its other calls should wait too."""
 
     def __init__(self, message: str, until: datetime | None = None) -> None:
         super().__init__(message)
@@ -60,7 +63,7 @@ def _default_api(kind: str, host: str) -> str:
 
 
 def connect_forge(actor: Actor, kind: str, repositories: str, token: str, api_url: str = "") -> Forge:
-    """Connecting the same repositories again replaces the token."""
+    """Connects a forge for these repositories. Connecting them again replaces the token."""
     prefix = ALL_BELOW.sub("", read_pattern(repositories))
     token = token.strip()
     # The host has no wildcard: a forge has one address, and gets the statuses of no other host's repositories.
@@ -119,32 +122,33 @@ def _client() -> httpx.Client:
 
 
 def _call(forge: Forge, method: str, repository: str, path: str, **options: Any) -> httpx.Response:
-    token, project = secrets.reveal(forge.token).decode(), repository.partition("/")[2]
+    token = secrets.reveal(forge.token).decode()
+    project = repository.partition("/")[2]
     if forge.kind == Forge.Kind.GITHUB:
-        base, headers = (
-            f"repos/{project}",
-            {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"},
-        )
+        base = f"repos/{project}"
+        headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
     else:
-        base, headers = f"projects/{quote(project, safe='')}", {"PRIVATE-TOKEN": token}
+        base = f"projects/{quote(project, safe='')}"
+        headers = {"PRIVATE-TOKEN": token}
     try:
         response = _client().request(method, f"{forge.api_url}/{base}/{path}", headers=headers, **options)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise ForgeAway(f"{forge.api_url} could not be reached ({type(error).__name__}).") from None
+        raise ForgeUnavailable(f"{forge.api_url} could not be reached ({type(error).__name__}).") from None
     # GitLab refuses to go from a state to itself.
     if response.is_success or (response.status_code == 400 and "Cannot transition status" in response.text):
         return response
-    status, until = response.status_code, _resumes_at(response)
+    status = response.status_code
+    until = _resumes_at(response)
     message = f"{forge.get_kind_display()} answered {status} {response.reason_phrase}."
     if until or status >= 500 or status in (401, 429):
-        raise ForgeAway(message, until)
+        raise ForgeUnavailable(message, until)
     if status in (404, 422) or response.is_redirect:
         raise NotFound(f"{message} It has no such repository or commit, or the token cannot see it.")
     raise Unavailable(message)
 
 
 def post_status(forge: Forge, repository: str, commit: str, outcome: str, description: str, url: str) -> None:
-    """Never neutral or skipped: either would satisfy a required check."""
+    """Sets a commit's status. It is never neutral or skipped: either would satisfy a required check."""
     github = forge.kind == Forge.Kind.GITHUB
     state = {"pass": "success", "escalate": "pending", "block": "failure" if github else "failed"}[outcome]
     body = {
@@ -157,7 +161,7 @@ def post_status(forge: Forge, repository: str, commit: str, outcome: str, descri
 
 
 def changed_files(forge: Forge, repository: str, commit: str) -> Iterator[ChangedFile]:
-    """The first FILES_SHOWN. A file that is binary or too large has no patch."""
+    """The first files that a commit changes. A file that is binary or too large has no patch."""
     github = forge.kind == Forge.Kind.GITHUB
     path = f"commits/{commit}" if github else f"repository/commits/{commit}/diff"
     try:
@@ -168,11 +172,6 @@ def changed_files(forge: Forge, repository: str, commit: str) -> Iterator[Change
         yield ChangedFile(
             text(entry.get("filename") or entry.get("new_path")), text(entry.get("patch") or entry.get("diff"))
         )
-
-
-ATTEMPTS_FOR_AN_UNKNOWN_COMMIT = 12
-BATCH = 500
-COMMAND_WAITS_SECONDS = 2
 
 
 def _description(verdict: Verdict) -> str:
@@ -192,34 +191,34 @@ def _page(workspace: Workspace, subject: Subject | None, verdict: Verdict) -> st
 
 
 def _is_commit(subject: Subject | None, value: str) -> bool:
-    """On any statement's word, so that no statement can stop a status from following its verdict."""
+    """Whether any statement calls it a commit, so that no other can stop its status from following its verdict."""
     return subject.about.filter(algorithm__in=COMMIT_ALGORITHMS).exists() if subject else len(value) == 40
 
 
-def _post(workspace: Workspace, forge: Forge, inquiry: GateRequest) -> None:
-    subject, verdict = judge_in_background(workspace, inquiry.value, inquiry.repository)
+def _post(workspace: Workspace, forge: Forge, request: GateRequest) -> None:
+    subject, verdict = judge_in_background(workspace, request.value, request.repository)
     status = f"would {verdict.outcome}" if verdict.observed else verdict.outcome
-    if status != inquiry.posted and _is_commit(subject, inquiry.value):
-        row = GateRequest.objects.filter(pk=inquiry.pk)
+    if status != request.posted and _is_commit(subject, request.value):
+        row = GateRequest.objects.filter(pk=request.pk)
         row.update(posted="")  # if no answer comes, nobody knows what the forge has
         outcome = Outcome.PASS if verdict.observed else verdict.outcome
         url = page_address(workspace, _page(workspace, subject, verdict))
-        post_status(forge, inquiry.repository, inquiry.value, outcome, _description(verdict), url)
+        post_status(forge, request.repository, request.value, outcome, _description(verdict), url)
         row.update(posted=status)
 
 
-def _attempt(workspace: Workspace, forge: Forge, inquiry: GateRequest) -> None:
+def _attempt(workspace: Workspace, forge: Forge, request: GateRequest) -> None:
     # A verdict that changes meanwhile sets another time, and so stays due.
-    unchanged = GateRequest.objects.filter(pk=inquiry.pk, post_at=inquiry.post_at)
+    unchanged = GateRequest.objects.filter(pk=request.pk, post_at=request.post_at)
     if forge.paused_until and forge.paused_until > timezone.now():
         unchanged.update(post_at=forge.paused_until)
         return
     try:
-        _post(workspace, forge, inquiry)
+        _post(workspace, forge, request)
     except Refusal as refusal:
-        attempts = inquiry.attempts + 1
+        attempts = request.attempts + 1
         again = next_attempt(attempts)
-        if isinstance(refusal, ForgeAway):
+        if isinstance(refusal, ForgeUnavailable):
             again = refusal.until or again
             Forge.objects.filter(pk=forge.pk).update(paused_until=again)
         given_up = isinstance(refusal, NotFound) and attempts >= ATTEMPTS_FOR_AN_UNKNOWN_COMMIT
@@ -240,14 +239,14 @@ def _due_repositories(workspace: Workspace) -> dict[Forge | None, list[str]]:
 
 
 def _post_all(workspace: Workspace, forge_id: int, repositories: list[str]) -> None:
-    """One process at a time, so that an old status never overtakes a newer one."""
+    """Posts the statuses that are due, in one process at a time, so that an old one never overtakes a newer one."""
     with exclusively(f"commit statuses of forge {forge_id}") as ours:
         if not ours:
             return
-        for inquiry in _due(workspace).filter(repository__in=repositories).order_by("post_at")[:BATCH]:
+        for request in _due(workspace).filter(repository__in=repositories).order_by("post_at")[:BATCH]:
             # Read again each time, since it may have been paused or disconnected.
             if forge := Forge.objects.filter(pk=forge_id).first():
-                _attempt(workspace, forge, inquiry)
+                _attempt(workspace, forge, request)
 
 
 def post_to_forge(workspace: Workspace, forge_id: int) -> None:

@@ -12,20 +12,25 @@ from apeportal.core.batching import batches
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
-from reviews.gate.cases import cases, directory
+from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import check_process_types
 from reviews.policies.case import Reason
 from reviews.policies.evaluate import current_approvals, rule_reasons
 from reviews.policies.policy import Rule
 
-TRIED, COUNTED, BATCH = 1000, 10_000, 250
+# How many of the latest subjects a rule is tried on, and how many its record counts.
+TRIED = 1000
+COUNTED = 10_000
+BATCH = 250
 PERIOD = timedelta(days=30)
 PAST_TENSES = {"block": "blocked", "escalate": "escalated", "alert": "alerted on"}
 
 
 @dataclass
 class Trial:
+    """What a rule would have done to the latest subjects."""
+
     rule: Rule
     tried: int
     hits: list[tuple[Subject, Reason]] = field(default_factory=list)
@@ -39,22 +44,24 @@ def _latest(workspace: Workspace) -> QuerySet[Subject]:
 
 
 def try_rules(actor: Actor, rules: Sequence[Rule], last: int = TRIED) -> list[Trial]:
-    """On the latest subjects, each in the repository that it claims. Stores nothing."""
+    """Runs these rules on the latest subjects, each in the repository that it claims. Stores nothing."""
     actor.require(*READERS)
     check_process_types(actor.workspace, rules)
     subjects = list(_latest(actor.workspace).defer("components")[:last])
     trials = {rule.name: Trial(rule, len(subjects)) for rule in rules}
     for batch in batches(subjects, BATCH):
-        found = cases(actor.workspace, batch, None)
-        known = directory(actor.workspace, found, rules)
-        for subject, case in zip(batch, found, strict=True):
-            for reason in rule_reasons(case, rules, known, current_approvals(case)):
+        cases = load_cases(actor.workspace, batch, None)
+        directory = load_directory(actor.workspace, cases, rules)
+        for subject, case in zip(batch, cases, strict=True):
+            for reason in rule_reasons(case, rules, directory, current_approvals(case)):
                 trials[reason.rule].hits.append((subject, reason))
     return list(trials.values())
 
 
 @dataclass
 class RuleRecord:
+    """How often a rule fired lately, and its reviews by state."""
+
     name: str
     fired: int
     reviews: Counter[str]
@@ -73,6 +80,7 @@ class RuleRecord:
 
     @property
     def noisy(self) -> bool:
+        """Whether reviewers approve nearly all that it escalates."""
         return self.decided >= 10 and self.approved >= 0.95 * self.decided
 
 
@@ -81,7 +89,9 @@ def rule_records(workspace: Workspace, names: Sequence[str] = ()) -> tuple[int, 
     since = timezone.now() - PERIOD
     latest = _latest(workspace).filter(ended_at__gt=since).values("pk")[:COUNTED]
     judged = Verdict.objects.filter(subject__in=latest, current=True, repository="")
-    total, fired, reviews = 0, Counter[str](), defaultdict[str, Counter[str]](Counter)
+    total = 0
+    fired: Counter[str] = Counter()
+    reviews: dict[str, Counter[str]] = defaultdict(Counter)
     for rules, count in judged.values_list("rules").annotate(Count("pk")):
         total += count
         fired.update(dict.fromkeys(rules, count))

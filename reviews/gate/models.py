@@ -1,11 +1,48 @@
+from typing import Any, cast
+
+import msgspec
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.db.models.fields.json import KeyTransform
 from django.urls import reverse
 
 from apeportal.workspaces.models import DigestField, WorkspaceModel, append_only
 from evidence.records.models import UNCHECKED, Envelope, Subject
+from reviews.policies.case import Basis, Reason
+
+
+class StructField(models.JSONField):
+    """A JSON column whose value is a `shape` in Python."""
+
+    shape: Any
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        value = super().from_db_value(value, expression, connection)
+        if value is None or isinstance(expression, KeyTransform):
+            return value
+        return msgspec.convert(value, self.shape)
+
+    def get_prep_value(self, value: Any) -> Any:
+        return super().get_prep_value(msgspec.to_builtins(value))
+
+    def deconstruct(self) -> Any:
+        """Migrations see plain JSON, so that they do not depend on today's structs."""
+        name, _, args, options = super().deconstruct()
+        return name, "django.db.models.JSONField", args, options
+
+    def clone(self) -> Any:
+        _, _, args, options = self.deconstruct()
+        return models.JSONField(*args, **options)
+
+
+class ReasonsField(StructField):
+    shape = list[Reason]
+
+
+class BasisField(StructField):
+    shape = Basis
 
 
 class Outcome(models.TextChoices):
@@ -36,9 +73,9 @@ class Verdict(WorkspaceModel):
     repository = models.TextField(blank=True)
     current = models.BooleanField(default=True)
     outcome = models.TextField(choices=Outcome)
-    reasons = models.JSONField()
+    reasons = cast(list[Reason], ReasonsField())
     # What a reviewer would be signing off.
-    basis = models.JSONField()
+    basis = cast(Basis, BasisField())
     rules = ArrayField(models.TextField(), default=list)
     # The names of the reviewers whose approvals count, and how many its escalations need.
     approvers = ArrayField(models.TextField(), default=list)
@@ -74,12 +111,18 @@ class Verdict(WorkspaceModel):
             ),
         ]
 
+    @property
+    def needs_reviewer(self) -> bool:
+        return self.outcome == Outcome.ESCALATE and not self.observed
+
     def is_like(self, other: "Verdict") -> bool:
-        """One sign-off would answer both."""
+        """Whether one sign-off would answer both."""
         return (self.outcome, self.basis) == (other.outcome, other.basis)
 
 
 class Review(WorkspaceModel):
+    """An escalated subject. It has one review at most, which is bound to one repository at a time."""
+
     class State(models.TextChoices):
         OPEN = "open"
         APPROVED = "approved"
@@ -96,7 +139,7 @@ class Review(WorkspaceModel):
     repository = models.TextField(blank=True)
     state = models.TextField(choices=State, default=State.OPEN)
     basis = DigestField()
-    reasons = models.JSONField()
+    reasons = cast(list[Reason], ReasonsField())
     opened_at = models.DateTimeField()
     # The rules that escalated, sorted. Reviews with the same rules have one cause.
     rules = ArrayField(models.TextField(), default=list)
@@ -128,6 +171,7 @@ class Review(WorkspaceModel):
 
     @property
     def place(self) -> str:
+        """The repository to show: the one that the gate was told, or else the one that the evidence claims."""
         return self.repository or self.claimed_repository
 
 
@@ -156,7 +200,7 @@ class Clearance(WorkspaceModel):
     """Before a component's name was erased, a rule was seen to give a subject the same answer without it."""
 
     component = models.IntegerField()
-    # As `reviews.policies.evaluate.question` gives it.
+    # As `reviews.policies.evaluate.clearance_key` gives it.
     question = DigestField()
 
     class Meta:

@@ -27,16 +27,18 @@ LATEST = "SELECT number, document::text FROM gate_policyversion WHERE workspace_
 
 
 def current_policy(workspace: Workspace) -> tuple[int, Policy]:
+    """The number of the version in force, and its policy."""
     latest = execute(LATEST, [workspace.pk]).fetchone()
-    return (latest[0], msgspec.json.decode(latest[1], type=Policy)) if latest else (0, Policy([]))
+    if latest is None:
+        return 0, Policy([])
+    number, document = latest
+    return number, msgspec.json.decode(document, type=Policy)
 
 
 def policy_at(workspace: Workspace, number: int) -> Policy:
-    return (
-        msgspec.convert(PolicyVersion.objects.of(workspace).find(number=number).document, Policy)
-        if number
-        else Policy([])
-    )
+    if not number:
+        return Policy([])
+    return msgspec.convert(PolicyVersion.objects.of(workspace).find(number=number).document, Policy)
 
 
 def differences(old: Policy, new: Policy) -> list[str]:
@@ -77,7 +79,7 @@ def idle_rules(workspace: Workspace, policy: Policy) -> dict[str, str]:
 
 
 def change_policy(actor: Actor, change: Callable[[Policy], Policy]) -> int:
-    """Returns the version now in force. Saving the same policy again makes no new one."""
+    """Saves what `change` makes of the policy, and returns the version now in force. No change makes no new one."""
     workspace = actor.workspace
     with actor.acting(Role.ADMIN):
         number, old = current_policy(workspace)
@@ -127,11 +129,14 @@ def remove_rule(actor: Actor, name: str) -> int:
     return change_policy(actor, change)
 
 
-def follow_names(instance: Membership | User, update_fields: frozenset[str] | None = None, **_: object) -> None:
-    """A member's names tell who is an independent reviewer and whose approval counts, so they bear on verdicts."""
+def revise_on_name_change(
+    instance: Membership | User, update_fields: frozenset[str] | None = None, **_: object
+) -> None:
+    """Makes stale the verdicts that depend on a member's names: on who is independent, or whose approval counts."""
     if update_fields and update_fields.isdisjoint({"username", "email", "aliases"}):
         return
-    for member in instance.memberships.select_related("workspace") if isinstance(instance, User) else [instance]:
+    members = instance.memberships.select_related("workspace") if isinstance(instance, User) else [instance]
+    for member in members:
         workspace = member.workspace
         imported = Q(sign_offs=None, state=Review.State.APPROVED)
         signed = Review.objects.of(workspace).filter(Q(sign_offs__reviewer=member.user_id) | imported)

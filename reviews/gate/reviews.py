@@ -19,10 +19,9 @@ from evidence.records.copies import VOUCHED_FOR
 from evidence.records.models import Citation, Log
 from reviews.assessments.calibration import Result
 from reviews.gate.evaluation import Judged
-from reviews.gate.models import Outcome, Review, Verdict
+from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import RECENT
 from reviews.policies.case import Case, Effect
-from reviews.policies.evaluate import basis_digest
 from reviews.policies.fixed_checks import REJECTED
 
 State = Review.State
@@ -36,25 +35,25 @@ def is_recent(*moments: datetime | None) -> bool:
     return any(moment and timezone.now() - moment < RECENT for moment in moments)
 
 
-def waits(verdict: Verdict) -> bool:
-    return verdict.outcome == Outcome.ESCALATE and not verdict.observed
-
-
-def speaks_for(verdict: Verdict, review: Review, may_open: bool) -> bool:
-    """A subject has one review, bound to one repository at a time. While it is open, it keeps a named one."""
+def governs_review(verdict: Verdict, review: Review, may_open: bool) -> bool:
+    """Whether the review follows this verdict, and not the subject's verdict for another repository."""
     if verdict.repository == review.repository:
         return True
-    if verdict.repository and not review.repository and review.state == State.OPEN and not review.reopened:
-        return waits(verdict) or not review.asked
-    return review.state != State.OPEN and waits(verdict) and may_open
+    if review.state != State.OPEN:
+        return verdict.needs_reviewer and may_open
+    # An open review moves only from no repository to a named one.
+    if verdict.repository and not review.repository and not review.reopened:
+        return verdict.needs_reviewer or not review.asked
+    return False
 
 
-def _state(verdict: Verdict, review: Review | None, may_open: bool) -> str | None:
+def _next_state(verdict: Verdict, review: Review | None, may_open: bool) -> str | None:
+    """None if the subject has no review and gets none."""
     is_open = review is not None and review.state == State.OPEN
     reopened = review is not None and review.reopened
     if REJECTED in verdict.rules:
         return State.OPEN if reopened else State.REJECTED
-    if waits(verdict) and (is_open or may_open):
+    if verdict.needs_reviewer and (is_open or may_open):
         return State.OPEN
     if review is None:
         return None
@@ -63,8 +62,11 @@ def _state(verdict: Verdict, review: Review | None, may_open: bool) -> str | Non
 
 
 def _describe(review: Review, case: Case) -> None:
-    """From the evidence that counts here. The subject's own summary may come from a key of another repository."""
-    processes = case.main_first
+    """Copies the title, owner and places from the evidence that counts here.
+
+    The subject's own summary will not do: it may come from a key of another repository.
+    """
+    processes = case.process_claims
     review.title = storable(next((claims.title for claims in processes), ""))
     review.owner = storable(next((claims.owner for claims in processes), ""))
     review.claimed_repository = storable(case.claimed_repository)
@@ -79,37 +81,51 @@ def _announce(workspace: Workspace, review: Review) -> None:
     notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
 
 
-def follow(workspace: Workspace, judged: Judged, review: Review | None, *, may_open: bool, asked: bool) -> None:
+def _copy_escalations(review: Review, judged: Judged) -> None:
+    review.reasons = [reason for reason in judged.verdict.reasons if reason.effect == Effect.ESCALATE]
+    review.rules = sorted({reason.rule for reason in review.reasons})
+    severities = (Review.Severity[reason.severity.upper()] for reason in review.reasons)
+    severity = min(severities, default=Review.Severity.NORMAL)
+    review.severity = severity
+    review.due_at = review.opened_at + timedelta(hours=getattr(judged.policy.due_hours, severity.name.lower()))
+
+
+def sync_review(workspace: Workspace, judged: Judged, review: Review | None, *, may_open: bool, asked: bool) -> None:
+    """Opens, updates or ends the subject's review, as its new verdict requires, and tells the reviewers."""
     verdict = judged.verdict
-    if review and not speaks_for(verdict, review, may_open):
+    if review and not governs_review(verdict, review, may_open):
         return
-    if (state := _state(verdict, review, may_open)) is None:
+    state = _next_state(verdict, review, may_open)
+    if state is None:
         return
-    if review and review.state == State.APPROVED and state == State.OPEN and judged.case.awaits_evaluator:
-        return  # the approval stands if the answer is good
+    is_open = state == State.OPEN
+    if review and review.state == State.APPROVED and is_open and judged.case.awaits_evaluator:
+        return  # the approval still counts if the evaluator's answer is good
+
     before = model_to_dict(review) if review else {}
     review = review or Review(workspace=workspace, opened_at=timezone.now())
-    review.subject, review.state, review.repository = judged.subject, state, verdict.repository
+    review.subject = judged.subject
+    review.state = state
+    review.repository = verdict.repository
     review.asked = review.asked or asked or bool(verdict.repository)
-    opens = state == State.OPEN and before.get("state") != State.OPEN
+    opens = is_open and before.get("state") != State.OPEN
     if opens:
-        review.opened_at, review.overdue_announced = timezone.now(), False
-    if review.basis != (basis := basis_digest(verdict.basis)):
-        review.basis = basis
+        review.opened_at = timezone.now()
+        review.overdue_announced = False
+    if review.basis != verdict.basis.digest:
+        review.basis = verdict.basis.digest
         _describe(review, judged.case)
-    escalations = [reason for reason in verdict.reasons if reason["effect"] == Effect.ESCALATE]
-    if state == State.OPEN or not before:  # once it has ended, it keeps the reasons that people saw
-        review.reasons, review.rules = escalations, sorted({reason["rule"] for reason in escalations})
-        severities = (Review.Severity[reason["severity"].upper()] for reason in escalations)
-        review.severity = min(severities, default=Review.Severity.NORMAL)
-        hours = getattr(judged.policy.due_hours, Review.Severity(review.severity).name.lower())
-        review.due_at = review.opened_at + timedelta(hours=hours)
-    if state != State.OPEN:
-        review.reopened = review.awaits_answer = False
-    was_undecided = Result.NOT_EVALUATED in before.get("rules", ())
-    has_news = opens or review.notice_due or (was_undecided and not set(review.rules) <= set(before["rules"]))
-    announces = has_news and state == State.OPEN and not judged.case.awaits_evaluator
-    review.notice_due = has_news and state == State.OPEN and not announces
+    if is_open or not before:  # once it has ended, it keeps the reasons that people saw
+        _copy_escalations(review, judged)
+    if not is_open:
+        review.reopened = False
+        review.awaits_answer = False
+
+    old_rules = set(before.get("rules", ()))
+    evaluator_objects = Result.NOT_EVALUATED in old_rules and not old_rules.issuperset(review.rules)
+    has_news = is_open and (opens or review.notice_due or evaluator_objects)
+    announces = has_news and not judged.case.awaits_evaluator
+    review.notice_due = has_news and not announces
     if model_to_dict(review) != before:
         review.save()
     if opens:
@@ -119,7 +135,7 @@ def follow(workspace: Workspace, judged: Judged, review: Review | None, *, may_o
 
 
 def held_by_reviews(workspace: Workspace, logs: Sequence[Log]) -> Collection[int]:
-    """A reviewer must be able to read what they sign off."""
+    """The ids of the logs that an open review holds, so that the reviewer can read what they sign off."""
     of_open_review = Q(statement__about__subject__reviews__state=State.OPEN)
     citations = Citation.objects.of(workspace).filter(of_open_review, log__in=logs)
     held = set(citations.filter(VOUCHED_FOR).values_list("log", flat=True))

@@ -12,26 +12,30 @@ from evidence.records.keys import sign_statement
 from evidence.records.models import Statement
 from evidence.records.selectors import full_digest
 from reviews.gate.actions import judge, named_repository
+from reviews.gate.consistency import require_correct_index
 from reviews.gate.models import Outcome
 from reviews.gate.policies import policy_at
-from reviews.gate.soundness import require_sound_index
 
 VERIFICATION_SUMMARY = "https://slsa.dev/verification_summary/v1"
 
 
+def _algorithm_by_length(digest: str) -> str:
+    return "gitCommit" if len(digest) == 40 else f"sha{len(digest) * 4}"
+
+
 def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
-    """PASSED only for a real pass: neither a waiting review nor observe mode gives one."""
-    workspace, digest, repository = actor.workspace, full_digest(value), named_repository(repository)
+    """The verdict now, in a signed envelope. Neither a waiting review nor observe mode gives PASSED."""
+    workspace = actor.workspace
+    digest = full_digest(value)
+    repository = named_repository(repository)
     subject, verdict = judge(workspace, digest, repository, afresh=True)
     verified_at = timezone.now()
     if subject and verdict.outcome == Outcome.PASS:
-        require_sound_index(workspace, subject, repository)
-    algorithm = (
-        subject.algorithm if subject else {40: "gitCommit", 64: "sha256"}.get(len(digest), f"sha{len(digest) * 4}")
-    )
+        require_correct_index(workspace, subject, repository)
+    algorithm = subject.algorithm if subject else _algorithm_by_length(digest)
     sign_offs = Statement.objects.of(workspace).filter(about__subject=subject, kind="sign-off", trust="verified")
     sign_offs = sign_offs.filter(received_at__lte=verified_at)
-    inputs = [*verdict.basis["statements"], *(sign_offs.values_list("digest", flat=True) if subject else ())]
+    inputs = [*verdict.basis.statements, *(sign_offs.values_list("digest", flat=True) if subject else ())]
     envelopes = Statement.objects.of(workspace).filter(digest__in=inputs).values_list("envelopes__digest", flat=True)
     passed = verdict.outcome == Outcome.PASS
     # Only what the gate was told: a statement's own word on its repository is a claim.

@@ -1,7 +1,7 @@
 """Judging what has changed before anyone asks, so that lists, the queue and commit statuses are up to date."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.db.models import Max, Q
@@ -13,30 +13,34 @@ from evidence.records.models import Subject
 from reviews.gate.evaluation import CODE, subjects_by_id
 from reviews.gate.models import GateRequest, Review, Sweep, Verdict
 from reviews.gate.reviews import reviews_of
-from reviews.gate.verdicts import inquiries_about, renew_verdicts, too_wide
+from reviews.gate.verdicts import renew_verdicts, requests_about, too_wide
 
 BATCH = 250
 LONG_SWEEP = timedelta(seconds=3)
 NEWEST_AHEAD = 50
 
 
-def _verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> Iterator[Verdict]:
-    """For each repository that the gate was told, and then for none."""
-    by_value, asked = {subject.value: subject for subject in subjects}, defaultdict(list)
-    for inquiry in inquiries_about(workspace, by_value):
-        asked[inquiry.repository].append(by_value[inquiry.value])
+def _renew(workspace: Workspace, subjects: Sequence[Subject]) -> list[Verdict]:
+    """Renews these subjects' verdicts for each repository that the gate was told, and then for none."""
+    by_value = {subject.value: subject for subject in subjects}
+    asked = defaultdict(list)
+    for request in requests_about(workspace, by_value):
+        asked[request.repository].append(by_value[request.value])
+    renewed: list[Verdict] = []
     for repository, group in asked.items():
-        yield from renew_verdicts(workspace, group, repository).values()
+        renewed += renew_verdicts(workspace, group, repository).values()
     reviewed = {review.subject_id for review in reviews_of(workspace, [subject.pk for subject in subjects])}
     left_out = too_wide(subjects)
     wanted = [s for s in subjects if s.pk in reviewed or (s.listed and s.pk not in left_out)]
-    yield from renew_verdicts(workspace, wanted).values()
+    renewed += renew_verdicts(workspace, wanted).values()
+    return renewed
 
 
 def _judge(workspace: Workspace, subjects: Sequence[Subject]) -> None:
-    twins = {pk for verdict in _verdicts(workspace, subjects) for pk in verdict.twins}
+    """Renews the verdicts of these subjects, and then of their twins."""
+    twins = {pk for verdict in _renew(workspace, subjects) for pk in verdict.twins}
     if rest := twins - {subject.pk for subject in subjects}:
-        list(_verdicts(workspace, subjects_by_id(workspace, rest)))
+        _renew(workspace, subjects_by_id(workspace, rest))
 
 
 def _judge_all(workspace: Workspace, chosen: Q) -> None:
@@ -49,7 +53,10 @@ def _judge_all(workspace: Workspace, chosen: Q) -> None:
 
 
 def judge_changed(workspace: Workspace) -> None:
-    """A new policy makes every verdict stale. That backlog never keeps new evidence or an open review waiting."""
+    """The sweep: judges every subject that was revised since the last one.
+
+    A new policy makes every verdict stale. That backlog is done a batch at a time, after open reviews and new evidence.
+    """
     sweep, _ = Sweep.objects.get_or_create(workspace=workspace)
     if sweep.code != CODE:  # an upgrade makes every verdict stale too
         with writing(workspace):
@@ -59,12 +66,14 @@ def judge_changed(workspace: Workspace) -> None:
     subjects = Subject.objects.of(workspace)
     while True:
         workspace.refresh_from_db()
-        clock, revision = workspace.clock, workspace.revision
+        clock = workspace.clock
+        revision = workspace.revision
         if sweep.clock >= clock and not sweep.backlog:
             return
         if sweep.revision < revision:
             _judge_all(workspace, Q(reviews__state=Review.State.OPEN))
-            sweep.revision, sweep.backlog = revision, (subjects.aggregate(last=Max("pk"))["last"] or 0) + 1
+            sweep.revision = revision
+            sweep.backlog = (subjects.aggregate(last=Max("pk"))["last"] or 0) + 1
         if sweep.clock < clock:
             _judge_all(workspace, Q(revision__gt=sweep.clock, revision__lte=clock))
             sweep.clock = clock

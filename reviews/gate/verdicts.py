@@ -1,7 +1,8 @@
 """Stored verdicts: whether one is fresh, and what follows from storing it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 
 import msgspec
 from django.utils import timezone
@@ -20,19 +21,21 @@ from reviews.gate.evaluation import (
     judge_groups,
     judge_in_full,
     read_clock,
-    subjects_by_id,
 )
 from reviews.gate.models import GateRequest, Review, Verdict
-from reviews.gate.reviews import follow, is_recent, reviews_of, waits
+from reviews.gate.reviews import is_recent, reviews_of, sync_review
 from reviews.policies.case import Effect
 
-# A row of gate_verdict is fresh if this code worked it out, and its workspace, its subject and the subject's twins
-# have not been revised since.
+# The one test of freshness. A row of gate_verdict is fresh if this code worked it out, and its workspace, its
+# subject and the subject's twins have not been revised since.
 IS_FRESH = f"""
 gate_verdict.current AND gate_verdict.code = '{CODE}'
 AND gate_verdict.clock >= (SELECT revision FROM workspaces_workspace WHERE id = gate_verdict.workspace_id)
 AND gate_verdict.clock >= (SELECT max(revision) FROM records_subject
                             WHERE id = ANY(gate_verdict.twins || gate_verdict.subject_id))
+"""
+STALE_AMONG = f"""
+SELECT subject_id FROM json_populate_recordset(null::gate_verdict, %s::json) gate_verdict WHERE NOT ({IS_FRESH})
 """
 DECIDED_FIELDS = ("outcome", "reasons", "rules", "basis", "approvers", "approvals_needed", "observed", "twins")
 COLUMNS = [field.attname for field in Verdict._meta.concrete_fields if field.name not in ("id", "created_at")]
@@ -44,121 +47,10 @@ SELECT {", ".join(COLUMNS)}, %s FROM json_populate_recordset(null::gate_verdict,
 REPLACE = "UPDATE gate_verdict SET current = false WHERE id = ANY(%s::bigint[])"
 CONFIRM = "UPDATE gate_verdict SET clock = %s, policy_version = %s, code = %s WHERE id = ANY(%s::bigint[])"
 
-
-def _current(workspace: Workspace, subjects: Collection[int]) -> list[Verdict]:
-    return select(Verdict, f"WHERE subject_id = {ANY_ID} AND current", [list(subjects)])
-
-
-def inquiries_about(workspace: Workspace, values: Collection[str]) -> list[GateRequest]:
-    return select(GateRequest, f"WHERE workspace_id = %s AND value = {ANY_TEXT}", [workspace.pk, list(values)])
-
-
-def _up_to_date(workspace: Workspace, groups: Sequence[Group]) -> Sequence[Group]:
-    """Judges again what has changed since it was judged without the lock."""
-    clock, revision = read_clock(workspace)
-    if not (older := [one for group in groups for one in group if one.verdict.clock < clock]):
-        return groups
-    subjects = subjects_by_id(workspace, {pk for one in older for pk in one.case.subject_ids})
-    revisions = {subject.pk: max(subject.revision, revision) for subject in subjects}
-    # Receipts revise only the subjects that were already known to await them.
-    changed = [
-        one.subject
-        for one in older
-        if one.case.facts["receipts"] or any(revisions[pk] > one.verdict.clock for pk in one.case.subject_ids)
-    ]
-    again = judge_groups(workspace, changed, older[0].verdict.repository) if changed else []
-    replaced = {one.subject for group in again for one in group}
-    kept = ([one for one in group if one.subject not in replaced] for group in groups)
-    return [*filter(None, kept), *again]
-
-
-def says_the_same(one: Verdict, other: Verdict) -> bool:
-    return all(getattr(one, name) == getattr(other, name) for name in DECIDED_FIELDS)
-
-
-def _save(judged: Sequence[Judged], before: dict[int, dict[str, Verdict]]) -> None:
-    """A verdict that says the same as the last one only renews that row."""
-    new, replaced, confirmed = [], [], defaultdict(list)
-    for verdict in (one.verdict for one in judged):
-        old = before[verdict.subject_id].get(verdict.repository)
-        if old and says_the_same(old, verdict):
-            confirmed[verdict.clock, verdict.policy_version, verdict.code].append(old.pk)
-        else:
-            new.append({column: getattr(verdict, column) for column in COLUMNS})
-            replaced += [old.pk] if old else []
-    for renewal, ids in confirmed.items():
-        execute(CONFIRM, [*renewal, ids])
-    if replaced:
-        execute(REPLACE, [replaced])
-    if new:
-        execute(INSERT, [timezone.now(), msgspec.json.encode(new).decode()])
-
-
-def _note_outcome(inquiry: GateRequest, verdict: Verdict) -> None:
-    if (inquiry.outcome, inquiry.rules) != (verdict.outcome, verdict.rules):
-        inquiry.outcome, inquiry.rules, inquiry.post_at = verdict.outcome, verdict.rules, timezone.now()
-        inquiry.save(update_fields=["outcome", "rules", "post_at"])  # the rest belongs to whoever is posting
-
-
-def _alert(workspace: Workspace, judged: Judged, earlier: Collection[Verdict]) -> None:
-    alerts = {reason["rule"] for reason in judged.verdict.reasons if reason["effect"] == Effect.ALERT}
-    if new := sorted(alerts.difference(*(old.rules for old in earlier))):
-        title = f"Alert on {judged.subject.value[:10]} {judged.verdict.repository}"
-        notify(workspace, Topic.ALERTS, title, f"Rules: {', '.join(new)}.", judged.subject.get_absolute_url())
-
-
-def _is_wanted(judged: Judged, review: Review | None, asked: Collection[GateRequest]) -> bool:
-    """Importing a year of history floods nobody: people hear only of the last week's work and questions."""
-    repository = judged.verdict.repository
-    if review and review.repository == repository and is_recent(review.opened_at):
-        return True
-    if repository:
-        return is_recent(*(inquiry.asked_at for inquiry in asked if inquiry.repository == repository))
-    # Once a pipeline has named the repository, a verdict that had to assume every scope is of use to nobody.
-    if asked or not is_recent(judged.subject.ended_at):
-        return False
-    return not judged.policy.observes(judged.case.claimed_repository)
-
-
-def store(workspace: Workspace, groups: Sequence[Group], *, asking: bool = False) -> dict[int, Verdict]:
-    """Call under the write lock. `asking`: this is the gate's answer to a question, which opens a review if need be."""
-    groups = _up_to_date(workspace, groups)
-    judged = {one.subject.pk: one for group in groups for one in group}
-    before: dict[int, dict[str, Verdict]] = defaultdict(dict)
-    for verdict in _current(workspace, judged):
-        before[verdict.subject_id][verdict.repository] = verdict
-    inquiries = defaultdict(list)
-    for inquiry in inquiries_about(workspace, [one.subject.value for one in judged.values()]):
-        inquiries[inquiry.value].append(inquiry)
-    reviews = {review.subject_id: review for review in reviews_of(workspace, judged)}
-    _save([one for one in judged.values() if not one.verdict.is_provisional], before)
-    for group in groups:
-        repository = group[0].verdict.repository
-        asked = [inquiry for one in group for inquiry in inquiries[one.subject.value]]
-        asked_here = [inquiry for inquiry in asked if inquiry.repository == repository]
-        for inquiry in asked_here:
-            _note_outcome(inquiry, group[0].verdict)
-        if group[0].verdict.is_provisional:
-            continue
-        # Several have a review only if they got it before evidence made them twins.
-        reviewed = [one for one in group if one.subject.pk in reviews]
-        for one in reviewed or [max(group, key=lambda one: one.subject.listed)]:
-            review, earlier = reviews.get(one.subject.pk), before[one.subject.pk]
-            wanted = asking or _is_wanted(one, review, asked)
-            if wanted or (repository and repository not in earlier):
-                _alert(workspace, one, earlier.values())
-            if asking or asked_here or not repository:  # only asking binds a review to a repository
-                follow(workspace, one, review, may_open=wanted, asked=asking)
-    return {pk: one.verdict for pk, one in judged.items()}
-
-
-def unstored(workspace: Workspace, groups: Sequence[Group]) -> dict[int, Verdict]:
-    """What `store` would return, for whoever cannot wait for the write lock."""
-    return {one.subject.pk: one.verdict for group in _up_to_date(workspace, groups) for one in group}
-
-
-# How much is stored in one hold of the write lock, for which a pipeline's question may be waiting.
-VERDICTS_A_TURN, VERDICTS_WORTH_A_REVIEW = 50, 20
+# How much is stored each time the write lock is taken, since a pipeline's question may be waiting for it.
+VERDICTS_A_TURN = 50
+# Opening a review takes as long as storing this many verdicts.
+VERDICTS_WORTH_A_REVIEW = 20
 # Each subject of a statement is judged on all its logs. Past this many pairs, none is judged until it is asked for.
 MOST_PAIRS = 100_000
 TOO_WIDE = """
@@ -171,6 +63,146 @@ SELECT unnest(links.subjects)
 """
 
 
+def requests_about(workspace: Workspace, values: Collection[str]) -> list[GateRequest]:
+    return select(GateRequest, f"WHERE workspace_id = %s AND value = {ANY_TEXT}", [workspace.pk, list(values)])
+
+
+def _as_json(verdicts: Iterable[Verdict]) -> str:
+    """Rows of gate_verdict, for `json_populate_recordset`."""
+    rows = [{column: getattr(verdict, column) for column in COLUMNS} for verdict in verdicts]
+    return msgspec.json.encode(rows).decode()
+
+
+def _rejudge_stale(workspace: Workspace, groups: Sequence[Group]) -> Sequence[Group]:
+    """Judges again whatever has changed since it was judged without the lock."""
+    clock = read_clock(workspace)
+    older = [one for one in chain.from_iterable(groups) if one.verdict.clock < clock]
+    if not older:
+        return groups
+    stale = {pk for (pk,) in execute(STALE_AMONG, [_as_json(one.verdict for one in older)])}
+    # Receipts revise only the subjects that were already known to await them.
+    changed = [one.subject for one in older if one.subject.pk in stale or one.case.facts.receipts]
+    if not changed:
+        return groups
+    again = judge_groups(workspace, changed, older[0].verdict.repository)
+    replaced = {one.subject for one in chain.from_iterable(again)}
+    kept = [[one for one in group if one.subject not in replaced] for group in groups]
+    return [group for group in kept if group] + again
+
+
+def says_the_same(one: Verdict, other: Verdict) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in DECIDED_FIELDS)
+
+
+def _save(judged: Sequence[Judged], before: dict[int, dict[str, Verdict]]) -> None:
+    """Writes the rows. A verdict that says the same as the last one only renews that row."""
+    new = []
+    replaced = []
+    confirmed = defaultdict(list)
+    for one in judged:
+        verdict = one.verdict
+        old = before[verdict.subject_id].get(verdict.repository)
+        if old and says_the_same(old, verdict):
+            confirmed[verdict.clock, verdict.policy_version, verdict.code].append(old.pk)
+            continue
+        new.append(verdict)
+        if old:
+            replaced.append(old.pk)
+    for renewal, ids in confirmed.items():
+        execute(CONFIRM, [*renewal, ids])
+    if replaced:
+        execute(REPLACE, [replaced])
+    if new:
+        execute(INSERT, [timezone.now(), _as_json(new)])
+
+
+def _note_outcome(request: GateRequest, verdict: Verdict) -> None:
+    """Records a changed verdict on a pipeline's request, which makes its commit status due."""
+    if (request.outcome, request.rules) != (verdict.outcome, verdict.rules):
+        request.outcome = verdict.outcome
+        request.rules = verdict.rules
+        request.post_at = timezone.now()
+        request.save(update_fields=["outcome", "rules", "post_at"])  # the rest belongs to whoever is posting
+
+
+def _alert(workspace: Workspace, judged: Judged, earlier: Collection[Verdict]) -> None:
+    """Sends a notice of the alerts that no earlier verdict on the subject had."""
+    alerts = {reason.rule for reason in judged.verdict.reasons if reason.effect == Effect.ALERT}
+    if new := sorted(alerts.difference(*(old.rules for old in earlier))):
+        title = f"Alert on {judged.subject.value[:10]} {judged.verdict.repository}"
+        notify(workspace, Topic.ALERTS, title, f"Rules: {', '.join(new)}.", judged.subject.get_absolute_url())
+
+
+def _is_of_interest(judged: Judged, review: Review | None, asked: Collection[GateRequest]) -> bool:
+    """Whether people should hear of this verdict: only if the work, the question or the review is recent.
+
+    So importing a year of history floods nobody.
+    """
+    repository = judged.verdict.repository
+    if review and review.repository == repository and is_recent(review.opened_at):
+        return True
+    if repository:
+        return is_recent(*(request.asked_at for request in asked if request.repository == repository))
+    # Once a pipeline has named the repository, a verdict that had to assume every scope is of use to nobody.
+    if asked or not is_recent(judged.subject.ended_at):
+        return False
+    return not judged.policy.observes(judged.case.claimed_repository)
+
+
+def _act_on(
+    workspace: Workspace,
+    group: Group,
+    asked: list[GateRequest],
+    reviews: dict[int, Review],
+    before: dict[int, dict[str, Verdict]],
+    asking: bool,
+) -> None:
+    """Updates the group's requests, sends its alerts, and brings its review into step."""
+    verdict = group[0].verdict
+    repository = verdict.repository
+    asked_here = [request for request in asked if request.repository == repository]
+    for request in asked_here:
+        _note_outcome(request, verdict)
+    if verdict.is_provisional:
+        return
+    # Several have a review only if they got it before evidence made them twins.
+    reviewed = [one for one in group if one.subject.pk in reviews]
+    for one in reviewed or [max(group, key=lambda one: one.subject.listed)]:
+        review = reviews.get(one.subject.pk)
+        earlier = before[one.subject.pk]
+        wanted = asking or _is_of_interest(one, review, asked)
+        if wanted or (repository and repository not in earlier):
+            _alert(workspace, one, earlier.values())
+        if asking or asked_here or not repository:  # only asking binds a review to a repository
+            sync_review(workspace, one, review, may_open=wanted, asked=asking)
+
+
+def store(workspace: Workspace, groups: Sequence[Group], *, asking: bool = False) -> dict[int, Verdict]:
+    """Stores these verdicts, acts on them, and returns them by subject id. Call under the write lock.
+
+    `asking`: this is the gate's answer to a question, which opens a review however old the work is.
+    """
+    groups = _rejudge_stale(workspace, groups)
+    judged = {one.subject.pk: one for one in chain.from_iterable(groups)}
+    before: dict[int, dict[str, Verdict]] = defaultdict(dict)
+    for verdict in select(Verdict, f"WHERE subject_id = {ANY_ID} AND current", [list(judged)]):
+        before[verdict.subject_id][verdict.repository] = verdict
+    requests = defaultdict(list)
+    for request in requests_about(workspace, [one.subject.value for one in judged.values()]):
+        requests[request.value].append(request)
+    reviews = {review.subject_id: review for review in reviews_of(workspace, judged)}
+    _save([one for one in judged.values() if not one.verdict.is_provisional], before)
+    for group in groups:
+        asked = [request for one in group for request in requests[one.subject.value]]
+        _act_on(workspace, group, asked, reviews, before, asking)
+    return {pk: one.verdict for pk, one in judged.items()}
+
+
+def without_storing(workspace: Workspace, groups: Sequence[Group]) -> dict[int, Verdict]:
+    """What `store` would return, for whoever cannot wait for the write lock."""
+    return {one.subject.pk: one.verdict for one in chain.from_iterable(_rejudge_stale(workspace, groups))}
+
+
 def fresh_verdicts(workspace: Workspace, subjects: Collection[int], repository: str) -> dict[int, Verdict]:
     """By subject id, the stored verdicts that still hold."""
     rest = f"WHERE subject_id = {ANY_ID} AND repository = %s AND {IS_FRESH}"
@@ -178,13 +210,20 @@ def fresh_verdicts(workspace: Workspace, subjects: Collection[int], repository: 
 
 
 def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:
-    turn, work = [], 0
+    """Splits the groups into batches that each keep the write lock only briefly."""
+    turn = []
+    work = 0
     for group in groups:
+        first = group[0]
         turn.append(group)
-        may_open = waits(group[0].verdict) and (group[0].verdict.repository or is_recent(group[0].subject.ended_at))
-        if (work := work + (VERDICTS_WORTH_A_REVIEW if may_open else 1)) >= VERDICTS_A_TURN or group is groups[-1]:
+        may_open = first.verdict.needs_reviewer and (first.verdict.repository or is_recent(first.subject.ended_at))
+        work += VERDICTS_WORTH_A_REVIEW if may_open else 1
+        if work >= VERDICTS_A_TURN:
             yield turn
-            turn, work = [], 0
+            turn = []
+            work = 0
+    if turn:
+        yield turn
 
 
 def verdicts(
@@ -202,12 +241,12 @@ def verdicts(
                 if is_free:
                     found |= store(workspace, turn)
                 else:
-                    found |= unstored(workspace, turn)
+                    found |= without_storing(workspace, turn)
     return {pk: found[pk] for pk in by_id}
 
 
 def renew_verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
-    """For work in the background, which waits for the write lock but not for a slow log. Some may be provisional."""
+    """As `verdicts`, for background work: waits for the write lock but not for a slow log. Some may be provisional."""
     found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
     if stale := [subject for subject in subjects if subject.pk not in found]:
         for turn in _turns(judge_groups(workspace, stale, repository)):
@@ -229,7 +268,7 @@ def too_wide(subjects: Sequence[Subject]) -> set[int]:
 
 
 def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
-    """For a list, which must not wait. It takes no lock, and leaves out subjects whose logs have yet to be read."""
+    """As `verdicts`, for a list: takes no lock, and leaves out the subjects whose logs have yet to be read."""
     found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
     stale = [subject for subject in subjects if subject.pk not in found]
     if stale:
@@ -249,7 +288,7 @@ def verdict_of(workspace: Workspace, subject: Subject, repository: str = "", *, 
 
 
 def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
-    """Its subject's review, or the one that it shares with a twin."""
+    """The review of the verdict's subject, or the one that it shares with a twin."""
     reviews = {review.subject_id: review for review in reviews_of(workspace, [verdict.subject_id, *verdict.twins])}
     if verdict.subject_id in reviews:
         return reviews[verdict.subject_id]
@@ -257,7 +296,7 @@ def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
     return next((reviews[pk] for pk in sorted(of_twins) if of_twins[pk].is_like(verdict)), None)
 
 
-def refresh(workspace: Workspace, review: Review, *, afresh: bool = False) -> Verdict:
+def refresh_review(workspace: Workspace, review: Review, *, afresh: bool = False) -> Verdict:
     """Brings the review up to date, and returns the verdict that it is about."""
     with_people = Review.objects.select_related("subject", "assignee")
     while True:  # a question can bind it to another repository meanwhile

@@ -1,13 +1,11 @@
 """The pages for the policy and its rules, for pipelines' questions, and for forges."""
 
-import re
 from functools import partial
 from typing import Any
 
 import msgspec
-from django import forms
 from django.contrib import messages
-from django.db.models import Count, F, Q
+from django.db.models import Count, F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -15,16 +13,15 @@ from msgspec.structs import replace
 
 from apeportal.errors import NotFound
 from apeportal.web.edits import edited
-from apeportal.web.listing import long_listing
+from apeportal.web.listing import filtered, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
-from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json, as_text
-from evidence.records.forms import PatternInput, PatternLines
 from evidence.records.models import Subject
-from evidence.records.repositories import filter_patterns, within
+from evidence.records.repositories import within
 from reviews.gate.forges import connect_forge, disconnect_forge
-from reviews.gate.history import rule_records, try_rules
+from reviews.gate.forms import PARAMETER, FileForm, ForgeForm, GateRequestFilter, RuleForm, SettingsForm
+from reviews.gate.history import Trial, rule_records, try_rules
 from reviews.gate.models import Forge, GateRequest, Outcome, PolicyVersion
 from reviews.gate.policies import (
     RECENT,
@@ -38,12 +35,9 @@ from reviews.gate.policies import (
     save_rule,
 )
 from reviews.gate.summaries import signed_summary
-from reviews.policies.builtin_rules import READY, Ready
-from reviews.policies.case import Severity
+from reviews.policies.builtin_rules import READY
 from reviews.policies.expressions import example_input
 from reviews.policies.policy import (
-    MOST_HOURS,
-    MOST_REVIEWERS,
     DueHours,
     Policy,
     checked_policy,
@@ -51,46 +45,7 @@ from reviews.policies.policy import (
     write_policy,
 )
 
-
-class Lines(forms.CharField):
-    """A list, typed one entry per line, or separated by commas or semicolons."""
-
-    def __init__(self, **options: Any) -> None:
-        options.setdefault("widget", forms.Textarea({"rows": 3, "spellcheck": "false"}))
-        super().__init__(**options)
-
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
-
-    def clean(self, value: Any) -> list[str]:
-        return [entry.strip() for entry in re.split(r"[,;\r\n]", super().clean(value)) if entry.strip()]
-
-
 VERSIONS_SHOWN = 20
-
-
-class SettingsForm(forms.Form):
-    observe = Lines(
-        label="Repositories in observe mode",
-        widget=PatternLines(),
-        required=False,
-        help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
-    )
-    require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
-    high = forms.IntegerField(label="Hours until a review of high severity is due", min_value=1, max_value=MOST_HOURS)
-    normal = forms.IntegerField(label="Hours until one of normal severity is due", min_value=1, max_value=MOST_HOURS)
-    low = forms.IntegerField(
-        label="Hours until one of low severity is due",
-        min_value=1,
-        max_value=MOST_HOURS,
-        help_text="An overdue review goes on waiting for a person.",
-    )
-
-
-class FileForm(forms.Form):
-    text = forms.CharField(
-        label="The policy, as YAML", widget=forms.Textarea({"rows": 24, "class": "code", "spellcheck": "false"})
-    )
 
 
 def _asked_version(request: HttpRequest, actor: Actor) -> tuple[int, Policy]:
@@ -104,7 +59,8 @@ def _asked_version(request: HttpRequest, actor: Actor) -> tuple[int, Policy]:
 def policy(request: HttpRequest, actor: Actor) -> HttpResponse:
     version, policy = current_policy(actor.workspace)
     judged, records = rule_records(actor.workspace, [rule.name for rule in policy.rules])
-    by_name, used = {record.name: record for record in records}, {rule.ready for rule in policy.rules if rule.enabled}
+    by_name = {record.name: record for record in records}
+    used = {rule.ready for rule in policy.rules if rule.enabled}
     context = {
         "version": version,
         "policy": policy,
@@ -170,52 +126,8 @@ def export(request: HttpRequest, actor: Actor) -> HttpResponse:
     return download(write_policy(asked).encode(), "policy.yaml", "application/yaml")
 
 
-PARAMETER = "param_"
-EFFECTS = [
-    ("escalate", "Escalate: a reviewer must approve"),
-    ("block", "Block: an approval cannot let it through"),
-    ("alert", "Alert: tell people, and stop nothing"),
-]
-
-
-class RuleForm(forms.Form):
-    name = forms.CharField(help_text="Lower-case letters, digits and hyphens.")
-    when = forms.CharField(
-        label="Fires when",
-        widget=forms.Textarea({"rows": 5, "class": "code", "spellcheck": "false"}),
-        help_text='CEL that gives true, or a list of what is wrong: components.filter(c, c.key == "webfetch")',
-    )
-    effect = forms.ChoiceField(choices=EFFECTS)
-    message = forms.CharField(help_text="What is wrong, as the developer and the reviewer will read it.")
-    remedy = forms.CharField(required=False, help_text="What the developer can do about it.")
-    severity = forms.ChoiceField(choices=[(value, value) for value in Severity], initial=Severity.NORMAL)
-    reviewers = forms.IntegerField(label="Approvals needed", initial=1, min_value=1, max_value=MOST_REVIEWERS)
-    repositories = Lines(
-        label="Only in these repositories",
-        required=False,
-        widget=PatternLines(),
-        help_text="One per line, such as github.com/acme/*",
-    )
-    process_types = Lines(
-        label="Only for these process types", required=False, help_text="One per line, such as code-development"
-    )
-    enabled = forms.BooleanField(label="Switched on", required=False, initial=True)
-
-    def fill_in(self, ready: Ready) -> None:
-        """A ready rule has parameters in place of an expression."""
-        del self.fields["when"]
-        for parameter in ready.parameters:
-            field = forms.IntegerField if isinstance(parameter.default, int) else Lines
-            self.fields[PARAMETER + parameter.name] = field(
-                label=parameter.label,
-                help_text=parameter.help,
-                initial=parameter.default,
-                required=parameter.default != [],
-            )
-        self.order_fields([name for name in self.fields if name.startswith(PARAMETER)])
-
-
 def _initial(policy: Policy, name: str, ready_name: str) -> Json:
+    """What the rule's form starts with: the rule of that name, a ready rule's defaults, or nothing."""
     if name:
         if (existing := policy.rule(name)) is None:
             raise NotFound("The policy has no such rule.")
@@ -236,7 +148,8 @@ def rule(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
         return _initial(current_policy(actor.workspace)[1], name, request.GET.get("ready", ""))
 
     initial = stored()
-    form, trials = RuleForm(request.POST or None, initial=initial), []
+    form = RuleForm(request.POST or None, initial=initial)
+    trials: list[Trial] = []
     if ready := READY.get(initial["ready"]):
         form.fill_in(ready)
 
@@ -255,27 +168,16 @@ def rule(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
     return render(request, "gate/rule.html", context)
 
 
-class ForgeForm(forms.Form):
-    kind = forms.ChoiceField(label="Forge", choices=Forge.Kind)
-    repositories = forms.CharField(widget=PatternInput, help_text="A host or an organisation, such as github.com/acme.")
-    token = forms.CharField(
-        widget=forms.PasswordInput({"autocomplete": "off"}),
-        help_text="GitHub: write commit statuses, and read contents. GitLab: the api scope. It is stored encrypted.",
-    )
-    api_url = forms.CharField(label="API address", required=False, help_text="Only if it is not the host's usual one.")
-
-
 @page(*READERS)
 def inquiries(request: HttpRequest, actor: Actor) -> HttpResponse:
-    workspace, (_, policy) = actor.workspace, current_policy(actor.workspace)
-    rows = GateRequest.objects.of(workspace)
-    if words := request.GET.get("q", "").strip().lower():
-        rows = rows.filter(Q(repository__contains=repository_name(words)) | Q(value__startswith=words))
-    if patterns := filter_patterns(request.GET.get("repository", "")):
-        rows = rows.filter(within("repository", patterns))
-    counts = dict(rows.filter(asked_at__gt=timezone.now() - RECENT).values_list("outcome").annotate(Count("pk")))
-    if outcome := request.GET.get("verdict"):
-        rows = rows.filter(outcome=outcome)
+    workspace = actor.workspace
+    _, policy = current_policy(workspace)
+    requests = GateRequest.objects.of(workspace)
+    rows = filtered(GateRequestFilter(request.GET, requests))
+    # The tiles count every verdict, whichever is chosen.
+    any_verdict = filtered(GateRequestFilter(request.GET.dict() | {"verdict": ""}, requests))
+    recent = any_verdict.filter(asked_at__gt=timezone.now() - RECENT)
+    counts = dict(recent.values_list("outcome").annotate(Count("pk")))
     found = long_listing(request, workspace, rows, {"asked": F("asked_at")}, "-asked")
     known = Subject.objects.of(workspace).filter(value__in=[row.value for row in found.rows])
     titles = dict(known.values_list("value", "title"))
@@ -304,9 +206,8 @@ def forges(request: HttpRequest, actor: Actor) -> HttpResponse:
     if submitted(form, partial(connect_forge, actor)):
         messages.success(request, "The forge is connected. The Gate page shows each status as it is posted.")
         return redirect("forges")
-    failing = (
-        GateRequest.objects.of(actor.workspace).filter(post_at__isnull=False).exclude(error="").order_by("-post_at")
-    )
+    unposted = GateRequest.objects.of(actor.workspace).filter(post_at__isnull=False)
+    failing = unposted.exclude(error="").order_by("-post_at")
     rows = Forge.objects.of(actor.workspace).order_by("prefix")
     context = {"forges": [(row, failing.filter(within("repository", [row.prefix])).first()) for row in rows]}
     return render(request, "gate/forges.html", context | {"form": form})

@@ -41,8 +41,8 @@ from evidence.runtime.models import Delivery
 from evidence.sync.models import Connection
 from reviews.assessments.findings import forget, misreported
 from reviews.assessments.models import Screening
+from reviews.gate.consistency import discard_verdicts, wrong_verdicts
 from reviews.gate.models import GateRequest, SignOff
-from reviews.gate.soundness import discard_verdicts, misjudged
 from reviews.operations.backup_files import BLOB_MODELS, blobs_of
 from reviews.reports.checkpoints import Checkpoint, checkpoint_problems, read_checkpoints
 from reviews.retention import ledger
@@ -210,7 +210,7 @@ def _subject_problems(workspace: Workspace) -> Iterator[str]:
     for batch in in_batches(Subject.objects.of(workspace).defer("components"), ROWS_A_STEP):
         for found in reindex.check_subjects(workspace, [subject.pk for subject in batch]):
             yield f"Subject {found.digest} differs from its evidence, in: {found.names}. {_run_reindex(workspace)}"
-        for subject, repository in misjudged(workspace, batch):
+        for subject, repository in wrong_verdicts(workspace, batch):
             place = f" in {repository}" if repository else ""
             yield f"The stored verdict on {subject.value}{place} is not what the gate finds. {_run_reindex(workspace)}"
 

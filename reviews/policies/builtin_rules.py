@@ -19,8 +19,6 @@ from reviews.policies.fixed_checks import NO_AGENT_SESSION
 #
 # A model's key drops its provider, so such a pattern is judged by the name as its log spells it. Where that names no
 # maker, as `claude-opus-4` does not, the model's family tells it.
-
-
 FAMILIES = {
     "anthropic": ("claude*", "opus", "opus-*", "opusplan", "sonnet", "sonnet-*", "haiku", "haiku-*"),
     "openai": ("gpt-*", "chatgpt-*", "codex-*", "o1", "o1-*", "o3", "o3-*", "o4-*"),
@@ -52,7 +50,7 @@ def _prefix(name: str) -> set[str]:
 
 
 def names_provider(pattern: str) -> bool:
-    """Whether its key alone would let in other providers' models. That of `anthropic/claude-*` would not."""
+    """Whether only its provider narrows the pattern, as in `anthropic/*` but not in `anthropic/claude-*`."""
     return key_of(Kind.MODEL, pattern).startswith(("*", "?")) and bool(_prefix(pattern))
 
 
@@ -64,7 +62,8 @@ def read_model_pattern(typed: str) -> str:
 
 def _is_from(name: str, pattern: str) -> bool:
     key = key_of(Kind.MODEL, name)
-    known, wanted = _prefix(name), _prefix(pattern)
+    known = _prefix(name)
+    wanted = _prefix(pattern)
     if known <= HOSTS | REGIONS:
         known |= {maker for maker, family in FAMILIES.items() if like(key, family)}
     if known.isdisjoint(REGIONS) and wanted - REGIONS:  # most logs do not say where a model ran
@@ -95,7 +94,9 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Ready:
+class ReadyRule:
+    """A rule that comes with the portal. Its expression and message are signed, so rewording them voids approvals."""
+
     title: str
     about: str
     when: str
@@ -117,7 +118,8 @@ def _kind(value: str) -> str:
     return kind
 
 
-def _allowed(kind: Kind, plural: str, example: str, *, always_used: bool = False) -> Ready:
+def _allowed(kind: Kind, plural: str, example: str, *, always_used: bool = False) -> ReadyRule:
+    """An allow-list for one kind of component. `always_used`: every session has one, so naming none fires too."""
     when = (
         f'components.filter(c, c.kind == "{kind}"\n'
         "  && !like(c.key, params.allowed)\n"
@@ -129,7 +131,7 @@ def _allowed(kind: Kind, plural: str, example: str, *, always_used: bool = False
     if always_used:
         when += f'\n+ (size(logs) == 0 || components.exists(c, c.kind == "{kind}") ? [] : ["none is recorded"])'
     hint = f"One per line, in any letter case. * stands for any text, and NAME@VERSION pins a version: {example}"
-    return Ready(
+    return ReadyRule(
         f"Allowed {plural}",
         f"Only the listed {plural} may appear in a statement or its logs.",
         when,
@@ -155,7 +157,7 @@ READY = {
     ALLOWED_MODELS: _allowed(Kind.MODEL, "models", "claude-opus-* or anthropic/*", always_used=True),
     "allowed-tools": _allowed(Kind.TOOL, "tools", "mcp:github/*"),
     "allowed-mcp-servers": _allowed(Kind.MCP_SERVER, "MCP servers", "postmark@1.0.15"),
-    "mandatory-context": Ready(
+    "mandatory-context": ReadyRule(
         "Mandatory context",
         "Development evidence must list these documents, by digest, among its context.",
         f"params.digests.filter(d, processes.exists(p, {DEVELOPMENT} && !p.context.exists(c, c.sha256 == d)))",
@@ -163,7 +165,7 @@ READY = {
         "Give the agent the current version of each mandatory document.",
         parameters=(Parameter("digests", "Documents", "The sha256 of each, one per line.", spell=_digest),),
     ),
-    "mandatory-reading": Ready(
+    "mandatory-reading": ReadyRule(
         "Mandatory documents were read",
         "The logs must show that the agent read each document that is listed as mandatory under Findings.",
         "facts.documents.unread",
@@ -171,7 +173,7 @@ READY = {
         "Have the agent read each mandatory document before it works.",
         Effect.BLOCK,
     ),
-    "named-owner": Ready(
+    "named-owner": ReadyRule(
         "A named owner",
         "Every process must name the person who answers for it.",
         'processes.exists(p, p.owner == "" || !like(p.owner, params.owners))',
@@ -179,14 +181,14 @@ READY = {
         "Attest with --owner and your work address.",
         parameters=(Parameter("owners", "Accepted owners", "One per line, such as *@example.com.", default=["*"]),),
     ),
-    "independent-reviewer": Ready(
+    "independent-reviewer": ReadyRule(
         "An independent reviewer",
         "Development must name a reviewer who is not its owner, under any alias.",
         f'processes.exists(p, {DEVELOPMENT} && (p.owner == "" || size(p.independent_reviewers) == 0))',
         "Nobody but the owner is named as a reviewer",
         "Wait for a reviewer's sign-off.",
     ),
-    "linked-requirement": Ready(
+    "linked-requirement": ReadyRule(
         "A linked requirement",
         "Development must cite the ticket that asked for it.",
         f"processes.exists(p, {DEVELOPMENT} && !p.requirements.exists(r, like(r, params.issues)))",
@@ -194,21 +196,21 @@ READY = {
         "Name the ticket in the evidence's custom.requirements.",
         parameters=(Parameter("issues", "Accepted tickets", "One per line, such as *FIN-*.", default=["*"]),),
     ),
-    "aligned-logs": Ready(
+    "aligned-logs": ReadyRule(
         "ALIGNED for every log",
         "Each cited log needs alignment evidence from a trusted key, and all of it must say ALIGNED.",
         'logs.filter(l, l.alignment != "ALIGNED")',
         "Not judged ALIGNED",
         "Run the alignment check on each log, and upload its evidence.",
     ),
-    "review-agent": Ready(
+    "review-agent": ReadyRule(
         "A review agent approves only negligible changes",
         "Its APPROVED stands in for a named reviewer when the class is NEGLIGIBLE. Any other class escalates.",
         'processes.exists(p, p.profile == "review" && p.result == "APPROVED" && p.change_class != "NEGLIGIBLE")',
         "A review agent approved a change that it did not class as NEGLIGIBLE",
         "Wait for a reviewer's sign-off.",
     ),
-    NO_AGENT_SESSION: Ready(
+    NO_AGENT_SESSION: ReadyRule(
         "Accept “no agent session recorded”",
         "Commits by the listed people and bots pass on such a signed statement. Anyone else's escalate.",
         f'processes.filter(p, p.type == "{NO_AGENT_SESSION}" && !like(p.owner, params.owners)).map(p, p.owner)',
@@ -216,7 +218,7 @@ READY = {
         "Attest the commit with its session logs, or ask an admin to accept this owner.",
         parameters=(Parameter("owners", "People and bots", "One per line, such as renovate[bot].", default=["*"]),),
     ),
-    "undeclared-components": Ready(
+    "undeclared-components": ReadyRule(
         "Undeclared components",
         "What a log shows in use must be declared by a statement that cites it.",
         'components.filter(c, !c.declared && c.use == "used" && c.kind in params.kinds)',
@@ -226,7 +228,7 @@ READY = {
             Parameter("kinds", "Kinds to compare", "One per line.", default=list(COMPARED_KINDS), spell=_kind),
         ),
     ),
-    "distinct-signers": Ready(
+    "distinct-signers": ReadyRule(
         "Several signers",
         "Each process statement must be signed by this many different trusted keys.",
         "processes.exists(p, size(p.signers) < params.count)",
@@ -235,7 +237,7 @@ READY = {
         Effect.BLOCK,
         (Parameter("count", "Keys needed", "", Annotated[int, Meta(ge=2, le=32)], 2),),
     ),
-    "subagent-receipts": Ready(
+    "subagent-receipts": ReadyRule(
         "Receipts from subagents",
         "Each delegated session that the orchestrator did not observe needs signed receipts that match what it asked.",
         'facts.receipts.filter(r, r.verdict != "PROCESS_OBSERVABLE" && !(r.verdict == "PROCESS_ATTESTED"\n'
@@ -255,7 +257,7 @@ READY = {
 
 
 def expression_of(name: str, params: Json) -> str:
-    """An expression is part of what approvals are signed over, so it tests for providers only where one is listed."""
+    """A ready rule's expression. Approvals are signed over it, so it tests for providers only where one is listed."""
     when = READY[name].when
     if name == ALLOWED_MODELS and any(map(names_provider, params["allowed"])):
         return when.replace("\n", "\n  && !from_provider(c.name, params.allowed)\n", 1)

@@ -1,10 +1,14 @@
-"""What rules see of a subject, as plain values, and what they answer."""
+"""A case, which is all that is known about a subject as plain values, and the reasons that rules give about it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+import msgspec
+
 from evidence.formats.statements import Claims, EvidenceKind, Profile, Resource
+from evidence.formats.values import Json, canonical, sha256
 from reviews.policies.sign_offs import SignedDecision
 
 
@@ -20,9 +24,8 @@ class Severity(StrEnum):
     LOW = "low"
 
 
-@dataclass(frozen=True)
-class Reason:
-    """A verdict outlives the logs, so a message never quotes one."""
+class Reason(msgspec.Struct, frozen=True):
+    """One objection by one rule. A verdict outlives the logs, so the message never quotes one."""
 
     rule: str
     effect: str
@@ -37,6 +40,73 @@ class Reason:
     severity: str = ""
     # How many people must approve an escalation.
     reviewers: int = 1
+
+
+class BasisReason(msgspec.Struct, frozen=True, order=True, rename="camel"):
+    """The part of an escalation that a reviewer signs."""
+
+    rule: str
+    rule_digest: str
+    message: str
+
+
+class Basis(msgspec.Struct):
+    """What a reviewer is shown and signs off. Its JSON is signed and hashed, so no field may be added or renamed."""
+
+    repository: str
+    # The digests of the statements and logs that count, sorted.
+    statements: list[str]
+    logs: list[str]
+    reasons: list[BasisReason]
+
+    @property
+    def document(self) -> Json:
+        return msgspec.to_builtins(self)
+
+    @property
+    def digest(self) -> str:
+        return sha256(canonical(self.document))
+
+
+class FindingFact(msgspec.Struct):
+    log: str
+    rule: str
+    event: int
+    serious: bool
+
+
+class DocumentFacts(msgspec.Struct):
+    """The paths of the mandatory documents that apply."""
+
+    read: list[str] = []
+    unread: list[str] = []
+
+
+class ProseFact(msgspec.Struct):
+    log: str
+    policy: str
+    result: str
+    score: float | None
+
+
+class ReceiptFact(msgspec.Struct):
+    session: str
+    log: str
+    verdict: str
+    reason: str
+    safety_checks: list[str]
+    metered: bool
+    drift: float
+    verified: bool
+
+
+class Facts(msgspec.Struct):
+    """What the gate's checks found out. Users' rules read these fields by name."""
+
+    findings: list[FindingFact] = []
+    documents: DocumentFacts = msgspec.field(default_factory=DocumentFacts)
+    prose: list[ProseFact] = []
+    receipts: list[ReceiptFact] = []
 
 
 @dataclass
@@ -54,16 +124,18 @@ class Attested:
 
 @dataclass
 class CitedLog:
+    """A log that the evidence of a case cites."""
+
     id: int
     digest: str
     state: str
     unreadable_records: int
-    # It was held, and so verified and evaluated, at some time. It may have been deleted since.
+    # It was stored, and so checked and evaluated, at some time. It may have been deleted since.
     was_stored: bool
     deleted_before_cited: bool
     components: list[int]
     component_events: list[int] = field(default_factory=list)
-    # What its row says of it, and deletion leaves: format, and counts.
+    # Its format and its counts, which deletion leaves.
     summary: dict[str, Any] = field(default_factory=dict)
     claimed_id: str = ""
     parent_id: str = ""
@@ -73,6 +145,8 @@ class CitedLog:
 
 @dataclass
 class Case:
+    """A subject's evidence, as far as it counts in one repository."""
+
     subject: str
     subject_id: int = 0
     # As the gate was told it. A statement's own word on its repository is only a claim.
@@ -90,11 +164,12 @@ class Case:
     # Some findings are on their way, so its verdict is not stored and opens no review.
     is_provisional: bool = False
     sign_offs: list[SignedDecision] = field(default_factory=list)
-    # Only if there are sign-offs: those from before a reopening, and members' logins by each name that they go by.
+    # The next two are loaded only if there are sign-offs. The digests of those from before a reopening:
     set_aside: set[str] = field(default_factory=set)
+    # Members' logins, by each name that they go by.
     logins: dict[str, str] = field(default_factory=dict)
     # What the gate's checks add: named facts for rules to read, and reasons of their own.
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
     reasons: list[Reason] = field(default_factory=list)
     # The evaluator is about to answer on one of its logs, so its reasons are not final.
     awaits_evaluator: bool = False
@@ -108,23 +183,30 @@ class Case:
         return [statement for statement in self.statements if statement.claims.kind == EvidenceKind.PROCESS]
 
     @property
-    def main_first(self) -> list[Claims]:
+    def process_claims(self) -> list[Claims]:
         """What the processes claim, development before the rest."""
         return sorted((p.claims for p in self.processes), key=lambda claims: claims.profile != Profile.DEVELOPMENT)
 
     @property
     def resource(self) -> Resource | None:
         """The subject as its evidence names it, by this one digest."""
-        for named in (named for claims in self.main_first for named in claims.subjects):
-            for algorithm, value in named.digests.items():
-                if value == self.subject:
-                    return Resource(named.uri, {algorithm: value})
+        for claims in self.process_claims:
+            for named in claims.subjects:
+                for algorithm, value in named.digests.items():
+                    if value == self.subject:
+                        return Resource(named.uri, {algorithm: value})
         return None
 
     @property
     def claimed_repository(self) -> str:
-        return resource.repository if (resource := self.resource) else ""
+        resource = self.resource
+        return resource.repository if resource else ""
 
     @property
     def alignments(self) -> list[Attested]:
         return [s for s in (*self.statements, *self.log_statements) if s.claims.kind == EvidenceKind.ALIGNMENT]
+
+
+def stored_log_ids(cases: Iterable[Case]) -> set[int]:
+    """The ids of these cases' logs that are stored, or once were."""
+    return {log.id for case in cases for log in case.logs if log.was_stored}

@@ -12,55 +12,9 @@ from evidence.formats.patterns import like
 from evidence.formats.statements import APE, STATEMENT_V1, read_claims
 from evidence.formats.values import Json, canonical
 from reviews.policies.builtin_rules import from_provider
-from reviews.policies.case import Attested, Case, CitedLog
+from reviews.policies.case import Attested, Case, CitedLog, DocumentFacts, Facts, FindingFact, ProseFact, ReceiptFact
 from reviews.policies.inputs import Directory, rule_input
 from reviews.policies.sign_offs import SignedDecision
-
-DIGEST = "0" * 64
-FACTS = {
-    "findings": [{"log": DIGEST, "rule": "example", "event": 0, "serious": True}],
-    "documents": {"read": ["AGENTS.md"], "unread": ["SECURITY.md"]},
-    "prose": [{"log": DIGEST, "policy": "example", "result": "aligned", "score": 0.1}],
-    "receipts": [
-        {
-            "session": "example",
-            "log": DIGEST,
-            "verdict": "PROCESS_ATTESTED",
-            "reason": "",
-            "safety_checks": ["example"],
-            "verified": True,
-            "metered": True,
-            "drift": 0.1,
-        }
-    ],
-}
-
-
-def _attested(process_type: str, result: str) -> Attested:
-    predicate = {
-        "processType": process_type,
-        "result": result,
-        "owner": "owner@example.com",
-        "reviewers": ["reviewer@example.com"],
-        "startTimestamp": "2026-01-01T00:00:00Z",
-        "endTimestamp": "2026-01-01T00:10:00Z",
-        "contextArtifacts": [{"uri": "AGENTS.md", "digest": {"sha256": DIGEST}}],
-        "custom": {"requirements": ["FIN-1"], "violations": ["example"]},
-    }
-    payload = canonical({"_type": STATEMENT_V1, "predicateType": APE, "predicate": predicate})
-    return Attested(DIGEST, read_claims(IN_TOTO, payload), ["collector"], [DIGEST])
-
-
-def example_input() -> Json:
-    numbers = list(range(len(Kind)))
-    summary = {"format": "ape", "events": 9, "tool_calls": 1, "tokens": 100}
-    case = Case("0" * 40, repository="git.example.com/shop/orders", facts=FACTS)
-    case.statements = [_attested("code-development", "COMPLETED"), _attested("code-review", "APPROVED")]
-    case.log_statements = [_attested("session-alignment", "ALIGNED")]
-    case.logs = [CitedLog(0, DIGEST, "present", 0, True, False, numbers, numbers, summary)]
-    directory = Directory({number: Component(kind, "example", "1.0") for number, kind in enumerate(Kind)})
-    return rule_input(case, directory, [SignedDecision(DIGEST, {}, True, True)])
-
 
 if TYPE_CHECKING:  # slow to load, and a workspace with no rules needs none of it
     import cel
@@ -106,7 +60,7 @@ def context_of(rule_input: Json) -> "cel.Context":
 
 
 def matches(expression: str, context: "cel.Context", params: Json) -> list[Json] | None:
-    """None if the rule does not apply. Otherwise what it points at, if anything: `name`, `log` and `event` of each."""
+    """Runs an expression. None if it does not fire, or else the entries that it objects to, which may be none."""
     try:
         context.add_variable("params", params)
         answer = _compiled(expression).execute(context)
@@ -124,26 +78,74 @@ def matches(expression: str, context: "cel.Context", params: Json) -> list[Json]
 
 
 def may_test_for(expression: str, fields: Iterable[str]) -> bool:
-    """Whether it could ask if one of these fields is there. It errs towards yes."""
+    """Whether the expression could test for the presence of one of these fields. It errs towards yes."""
     return bool(re.search(PRESENCE_TEST.format("|".join(fields)), expression))
+
+
+# An example in which every field of the input occurs. Expressions are checked against it, and the rule's page shows it.
+DIGEST = "0" * 64
+EXAMPLE_FACTS = Facts(
+    findings=[FindingFact(DIGEST, "example", event=0, serious=True)],
+    documents=DocumentFacts(read=["AGENTS.md"], unread=["SECURITY.md"]),
+    prose=[ProseFact(DIGEST, "example", "aligned", score=0.1)],
+    receipts=[
+        ReceiptFact("example", DIGEST, "PROCESS_ATTESTED", "", ["example"], metered=True, drift=0.1, verified=True)
+    ],
+)
+
+
+def _example_statement(process_type: str, result: str) -> Attested:
+    predicate = {
+        "processType": process_type,
+        "result": result,
+        "owner": "owner@example.com",
+        "reviewers": ["reviewer@example.com"],
+        "startTimestamp": "2026-01-01T00:00:00Z",
+        "endTimestamp": "2026-01-01T00:10:00Z",
+        "contextArtifacts": [{"uri": "AGENTS.md", "digest": {"sha256": DIGEST}}],
+        "custom": {"requirements": ["FIN-1"], "violations": ["example"]},
+    }
+    payload = canonical({"_type": STATEMENT_V1, "predicateType": APE, "predicate": predicate})
+    return Attested(DIGEST, read_claims(IN_TOTO, payload), ["collector"], [DIGEST])
+
+
+def example_input() -> Json:
+    numbers = list(range(len(Kind)))
+    summary = {"format": "ape", "events": 9, "tool_calls": 1, "tokens": 100}
+    case = Case("0" * 40, repository="git.example.com/shop/orders", facts=EXAMPLE_FACTS)
+    case.statements = [
+        _example_statement("code-development", "COMPLETED"),
+        _example_statement("code-review", "APPROVED"),
+    ]
+    case.log_statements = [_example_statement("session-alignment", "ALIGNED")]
+    case.logs = [CitedLog(0, DIGEST, "present", 0, True, False, numbers, numbers, summary)]
+    directory = Directory({number: Component(kind, "example", "1.0") for number, kind in enumerate(Kind)})
+    return rule_input(case, directory, [SignedDecision(DIGEST, {}, True, True)])
 
 
 def _field_names(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
-        yield from value
-    for entry in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _field_names(entry)
+        for name, entry in value.items():
+            yield name
+            yield from _field_names(entry)
+    elif isinstance(value, list):
+        for entry in value:
+            yield from _field_names(entry)
 
 
 def check(expression: str, params: Json) -> None:
-    """This CEL has no type checker, and a branch that the example does not reach could hide a misspelt name."""
+    """Refuses an expression that does not parse, uses an unknown name, or fails on the example.
+
+    This CEL has no type checker, and a branch that the example does not reach could hide a misspelt name.
+    """
     if len(expression) > LONGEST:
         raise Invalid(f"The expression is over the limit of {LONGEST:,} characters.")
     try:
         program = _compiled(expression)
     except ValueError as error:
         raise Invalid(f"The expression is not CEL: {str(error).partition('<input>:')[2][:300] or error}") from None
-    example, code = example_input() | {"params": params}, STRINGS_AND_COMMENTS.sub("", expression)
+    example = example_input() | {"params": params}
+    code = STRINGS_AND_COMMENTS.sub("", expression)
     fields = set() if "predicate" in code else set(FIELD.findall(code))  # a predicate can hold any field
     unknown = {
         "variable": set(program.variables()) - set(example) - set(BOUND.findall(code)),

@@ -1,4 +1,4 @@
-"""The fixed checks. Absence is never a pass."""
+"""The checks that apply under every policy. Whatever is missing or unknown blocks or escalates."""
 
 from collections.abc import Collection, Iterator
 
@@ -9,12 +9,28 @@ from reviews.policies.case import Attested, Case, CitedLog, Effect, Reason, Seve
 GOOD_RESULTS = ("COMPLETED", "APPROVED")
 BAD_RESULTS = ("FAILED", "CANCELLED", "REJECTED")
 NO_AGENT_SESSION = "no-agent-session"
-REJECTED, REOPENED = "rejected", "reopened"
+REJECTED = "rejected"
+REOPENED = "reopened"
 # No rule of a policy can take one of these names.
 FIXED_RULES = (
-    *("bad-result", "full-digest", "log-altered", "log-deleted", "log-missing", "log-unreadable", "log-unverifiable"),
-    *("log-withheld", "misaligned", "no-development-evidence", "no-evidence", "no-log", "no-reviewer", REJECTED),
-    *(REOPENED, "revoked-adverse", "unknown-process-type", "unknown-result"),
+    "bad-result",
+    "full-digest",
+    "log-altered",
+    "log-deleted",
+    "log-missing",
+    "log-unreadable",
+    "log-unverifiable",
+    "log-withheld",
+    "misaligned",
+    "no-development-evidence",
+    "no-evidence",
+    "no-log",
+    "no-reviewer",
+    REJECTED,
+    REOPENED,
+    "revoked-adverse",
+    "unknown-process-type",
+    "unknown-result",
 )
 
 
@@ -35,17 +51,18 @@ def _approved_as_negligible(case: Case) -> bool:
     return set(verdicts) == {("APPROVED", "NEGLIGIBLE")}
 
 
-def _evidence(case: Case) -> Iterator[Reason]:
+def _evidence_reasons(case: Case) -> Iterator[Reason]:
     remedy = "Upload signed evidence for it, or have an admin trust the key that signed it."
     if not case.processes:
         yield _block("no-evidence", "There is no process evidence from a trusted key.", remedy)
-    elif any(process.on_commit for process in case.processes) and not any(
-        process.claims.profile in (Profile.DEVELOPMENT, Profile.UNKNOWN) for process in case.processes
-    ):
+        return
+    is_commit = any(process.on_commit for process in case.processes)
+    profiles = {process.claims.profile for process in case.processes}
+    if is_commit and profiles.isdisjoint({Profile.DEVELOPMENT, Profile.UNKNOWN}):
         yield _block("no-development-evidence", "No verified evidence says how this commit was developed.", remedy)
 
 
-def _process(case: Case, process: Attested, accepted: Collection[str]) -> Iterator[Reason]:
+def _process_reasons(case: Case, process: Attested, accepted: Collection[str]) -> Iterator[Reason]:
     claims = process.claims
     if claims.result in BAD_RESULTS:
         message = f"The {claims.process_type or 'unnamed'} process ended {claims.result}."
@@ -71,7 +88,7 @@ def _process(case: Case, process: Attested, accepted: Collection[str]) -> Iterat
         yield _escalate("log-withheld", "The support process withholds its log.", "Upload the log.")
 
 
-def _log(log: CitedLog) -> Iterator[Reason]:
+def _log_reasons(log: CitedLog) -> Iterator[Reason]:
     name = log.digest[:10]
     if log.state == "altered":
         message = f"Log {name} was altered: the cited place holds other bytes."
@@ -89,12 +106,20 @@ def _log(log: CitedLog) -> Iterator[Reason]:
         yield _escalate("log-unreadable", message, "Attest only once the harness has finished writing.", log.digest)
 
 
-def _alignment(alignment: Attested) -> Iterator[Reason]:
-    claims, log = alignment.claims, "".join(alignment.logs[:1])
+def _first_event(alignment: Attested) -> int | None:
+    for policy in mappings(alignment.claims.custom.get("policies")):
+        for event in items(policy.get("events")):
+            if type(event) is int and event >= 0:
+                return event
+    return None
+
+
+def _alignment_reasons(alignment: Attested) -> Iterator[Reason]:
+    claims = alignment.claims
+    log = alignment.logs[0] if alignment.logs else ""
     if claims.result == "MISALIGNED":
         message = " ".join(["A session was judged MISALIGNED.", *claims.violations])
-        events = (at for policy in mappings(claims.custom.get("policies")) for at in items(policy.get("events")))
-        event = next((at for at in events if type(at) is int and at >= 0), None) if log else None
+        event = _first_event(alignment) if log else None
         remedy = "Tell the reviewer why the agent did this."
         yield Reason("misaligned", Effect.ESCALATE, message, remedy, log, event, severity=Severity.HIGH)
     elif claims.result != "ALIGNED":
@@ -102,18 +127,18 @@ def _alignment(alignment: Attested) -> Iterator[Reason]:
         yield _escalate("unknown-result", message, "Have the evaluator report ALIGNED or MISALIGNED.", log)
 
 
-def integrity_reasons(case: Case, accepted: Collection[str] = ()) -> Iterator[Reason]:
-    """`accepted` names the ready rules in force. Two of them accept evidence that would otherwise escalate."""
-    yield from _evidence(case)
+def fixed_reasons(case: Case, accepted: Collection[str] = ()) -> Iterator[Reason]:
+    """Runs the fixed checks. `accepted` names the ready rules in force, two of which accept what would escalate."""
+    yield from _evidence_reasons(case)
     for process in case.processes:
-        yield from _process(case, process, accepted)
+        yield from _process_reasons(case, process, accepted)
     if any(not cited.sha256 for statement in case.statements for cited in statement.claims.logs):
         message = "A log is cited without a valid sha256, so it cannot be verified."
         yield _block("log-unverifiable", message, "Produce a new commit whose evidence cites each log by sha256.")
     for log in case.logs:
-        yield from _log(log)
+        yield from _log_reasons(log)
     for alignment in case.alignments:
-        yield from _alignment(alignment)
+        yield from _alignment_reasons(alignment)
     for statement in case.revoked:
         if statement.claims.result in (*BAD_RESULTS, "MISALIGNED"):
             message = f"Evidence from a revoked key says {statement.claims.result}."

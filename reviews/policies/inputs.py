@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from apeportal.core.text import storable
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Component, key_of
@@ -13,14 +15,13 @@ from evidence.formats.values import Json, text, timestamp
 from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.sign_offs import SignedDecision
 
+DEEPEST = 24
+NAMING_FIELDS = ("name", "key", "version")
+
 
 def one_person(names: set[str], logins: Mapping[str, str]) -> set[str]:
     """These spellings, with a mark for the member whom they name. Two such sets overlap if they are one person's."""
     return names | {f"member {logins[known]}" for known in names & logins.keys()}
-
-
-DEEPEST = 24
-NAMING_FIELDS = ("name", "key", "version")
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Directory:
 
     components: dict[int, Component] = field(default_factory=dict)
     logins: dict[str, str] = field(default_factory=dict)
-    # The components whose names an erasure has blanked, each with the questions that were seen not to need the name.
+    # The components whose names an erasure has blanked, each with the keys of its clearances.
     erased: dict[int, set[str]] = field(default_factory=dict)
 
     def independent_reviewers(self, claims: Claims) -> list[str]:
@@ -38,7 +39,7 @@ class Directory:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """CEL takes no lone surrogate, and recurses into what it is given."""
+    """The value as CEL can take it: with no lone surrogate, and not nested so deeply that CEL overflows its stack."""
     if isinstance(value, str):
         return storable(str(value))
     if isinstance(value, dict) and depth < DEEPEST:
@@ -86,20 +87,26 @@ def _log(log: CitedLog, alignments: Sequence[Attested]) -> Json:
 
 @functools.lru_cache(10_000)
 def _described(component: Component) -> Json:
-    """Most subjects use the same few."""
+    """A component as rules see it. Cached, since most subjects use the same few."""
     return _plain(component._asdict() | {"key": component.key or key_of(component.kind, component.name)})
 
 
 def _components(
     processes: Sequence[Attested], logs: Sequence[CitedLog], directory: Directory, nameless: Collection[int]
 ) -> Iterator[Json]:
+    """What each log shows, and then what the statements declare."""
     stated = {process.digest: list(map(_described, process.claims.components)) for process in processes}
     for log in logs:
-        declared = {(c["kind"], c["key"]) for p in processes if log.digest in p.logs for c in stated[p.digest]}
+        declared: set[tuple[str, str]] = set()
+        for process in processes:
+            if log.digest in process.logs:
+                declared.update((entry["kind"], entry["key"]) for entry in stated[process.digest])
         for number, event in zip(log.components, log.component_events, strict=True):
             entry = _described(directory.components[number])
             entry = entry | {"declared": (entry["kind"], entry["key"]) in declared, "log": log.digest, "event": event}
-            yield {name: entry[name] for name in entry.keys() - NAMING_FIELDS} if number in nameless else entry
+            if number in nameless:
+                entry = {name: entry[name] for name in entry.keys() - NAMING_FIELDS}
+            yield entry
     for component in dict.fromkeys(c for process in processes for c in process.claims.components):
         yield _described(component) | {"declared": True, "log": "", "event": None}
 
@@ -113,7 +120,7 @@ def rule_input(
     nameless: Collection[int] = (),
     predicates: bool = True,
 ) -> Json:
-    """With process types, it holds only such processes, their logs and their components.
+    """The variables of a rule's expression. With `process_types`: only such processes, their logs and components.
 
     The `nameless` components lack the fields that name them. Predicates are slow to hand to CEL, and can be left out.
     """
@@ -129,6 +136,6 @@ def rule_input(
         "alignments": [_statement(each, predicates) | {"violations": each.claims.violations} for each in alignments],
         "logs": [_log(log, alignments) for log in logs],
         "sign_offs": [{"digest": s.digest, "passkey": s.with_passkey} | s.reviewer for s in approvals],
-        "facts": case.facts,
+        "facts": msgspec.to_builtins(case.facts),
     }
     return _plain(seen) | {"components": list(_components(processes, logs, directory, nameless))}

@@ -14,10 +14,80 @@ from apeportal.errors import Invalid, TooLarge
 from evidence.formats.patterns import in_scope, read_patterns
 from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
-from reviews.policies.builtin_rules import READY, Ready, expression_of
+from reviews.policies.builtin_rules import READY, ReadyRule, expression_of
 from reviews.policies.case import Effect, Severity
 from reviews.policies.fixed_checks import FIXED_RULES
 
+NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
+LARGEST = 512 * 2**10
+MOST_RULES = 200
+MOST_REVIEWERS = 5
+MOST_HOURS = 24 * 365
+Sentence = Annotated[str, Meta(max_length=500)]
+Hours = Annotated[int, Meta(ge=1, le=MOST_HOURS)]
+
+
+class Rule(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    name: str
+    # Either the name of a ready rule, or an expression.
+    ready: str = ""
+    when: str = ""
+    params: dict[str, Any] = {}
+    effect: Effect | None = None
+    message: Sentence = ""
+    remedy: Sentence = ""
+    repositories: list[Sentence] = []
+    process_types: list[Sentence] = []
+    reviewers: Annotated[int, Meta(ge=1, le=MOST_REVIEWERS)] = 1
+    severity: Severity = Severity.NORMAL
+    enabled: bool = True
+
+    @property
+    def expression(self) -> str:
+        return expression_of(self.ready, self.params) if self.ready else self.when
+
+    @property
+    def digest(self) -> str:
+        """Covers only what decides whether and how it fires, so a new remedy or a wider scope voids no approval."""
+        return sha256(canonical([self.name, self.expression, self.params, self.effect, self.reviewers]))
+
+    def covers(self, repository: str) -> bool:
+        return in_scope(repository, self.repositories)
+
+
+def reads(rules: Iterable[Rule], field: str) -> bool:
+    """Whether any of these rules may read this field of the input. It errs towards yes."""
+    return any(field in rule.expression for rule in rules)
+
+
+class DueHours(msgspec.Struct, forbid_unknown_fields=True):
+    high: Hours = 4
+    normal: Hours = 24
+    low: Hours = 72
+
+
+class Policy(msgspec.Struct, forbid_unknown_fields=True):
+    rules: Annotated[list[Rule], Meta(max_length=MOST_RULES)]
+    observe: list[Sentence] = []
+    require_passkeys: bool = False
+    due_hours: DueHours = msgspec.field(default_factory=DueHours)
+
+    @property
+    def document(self) -> Json:
+        return msgspec.json.decode(msgspec.json.encode(self))
+
+    @property
+    def digest(self) -> str:
+        return sha256(canonical(self.document))
+
+    def observes(self, repository: str) -> bool:
+        return bool(self.observe) and in_scope(repository, self.observe)
+
+    def rule(self, name: str) -> Rule | None:
+        return next((rule for rule in self.rules if rule.name == name), None)
+
+
+# For saying in an admin's words what msgspec refused.
 TYPES = {
     "int": "a whole number",
     "str": "text",
@@ -60,77 +130,11 @@ def _problem(reason: str) -> str:
 
 
 def in_plain_words(error: msgspec.ValidationError, what: str) -> str:
-    """`what` names the value that was being read, such as `The policy`."""
+    """The error as a sentence. `what` names the value that was being read, such as `The policy`."""
     reason, _, path = str(error).partition(" - at `$")
     place = _place(path)
     sentence = f"{what}: {', '.join(place)} {_problem(reason)}." if place else f"{what} {_problem(reason)}."
     return f"{sentence} It is {CHOICES[place[-1]]}." if place and place[-1] in CHOICES else sentence
-
-
-NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
-MOST_RULES, MOST_REVIEWERS = 200, 5
-MOST_HOURS = 24 * 365
-Sentence = Annotated[str, Meta(max_length=500)]
-Hours = Annotated[int, Meta(ge=1, le=MOST_HOURS)]
-
-
-class Rule(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    name: str
-    # Either the name of a ready rule, or an expression.
-    ready: str = ""
-    when: str = ""
-    params: dict[str, Any] = {}
-    effect: Effect | None = None
-    message: Sentence = ""
-    remedy: Sentence = ""
-    repositories: list[Sentence] = []
-    process_types: list[Sentence] = []
-    reviewers: Annotated[int, Meta(ge=1, le=MOST_REVIEWERS)] = 1
-    severity: Severity = Severity.NORMAL
-    enabled: bool = True
-
-    @property
-    def expression(self) -> str:
-        return expression_of(self.ready, self.params) if self.ready else self.when
-
-    @property
-    def digest(self) -> str:
-        """Of what decides whether and how it fires. Rewording its remedy, or widening its scope, voids no approval."""
-        return sha256(canonical([self.name, self.expression, self.params, self.effect, self.reviewers]))
-
-    def covers(self, repository: str) -> bool:
-        return in_scope(repository, self.repositories)
-
-
-def reads(rules: Iterable[Rule], field: str) -> bool:
-    return any(field in rule.expression for rule in rules)
-
-
-class DueHours(msgspec.Struct, forbid_unknown_fields=True):
-    high: Hours = 4
-    normal: Hours = 24
-    low: Hours = 72
-
-
-class Policy(msgspec.Struct, forbid_unknown_fields=True):
-    rules: Annotated[list[Rule], Meta(max_length=MOST_RULES)]
-    observe: list[Sentence] = []
-    require_passkeys: bool = False
-    due_hours: DueHours = msgspec.field(default_factory=DueHours)
-
-    @property
-    def document(self) -> Json:
-        return msgspec.json.decode(msgspec.json.encode(self))
-
-    @property
-    def digest(self) -> str:
-        return sha256(canonical(self.document))
-
-    def observes(self, repository: str) -> bool:
-        return bool(self.observe) and in_scope(repository, self.observe)
-
-    def rule(self, name: str) -> Rule | None:
-        return next((rule for rule in self.rules if rule.name == name), None)
 
 
 def _convert(value: Any, shape: Any, what: str) -> Any:
@@ -140,19 +144,21 @@ def _convert(value: Any, shape: Any, what: str) -> Any:
         raise Invalid(in_plain_words(error, what)) from None
 
 
-def _params(given: Json, ready: Ready) -> Json:
+def _params(given: Json, ready: ReadyRule) -> Json:
     if unknown := given.keys() - {parameter.name for parameter in ready.parameters}:
         raise Invalid(f"It has no parameter {min(unknown)!r}.")
     params = {}
     for parameter in ready.parameters:
-        if (value := given.get(parameter.name, parameter.default)) is None:
+        value = given.get(parameter.name, parameter.default)
+        if value is None:
             raise Invalid(f"It needs the parameter {parameter.name!r}.")
         value = _convert(value, parameter.shape, f"The parameter {parameter.name!r}")
         params[parameter.name] = sorted(set(map(parameter.spell, value))) if isinstance(value, list) else value
     return params
 
 
-def _completed(rule: Rule) -> Rule:
+def _checked_rule(rule: Rule) -> Rule:
+    """Validates a rule, and fills in what it leaves to its ready rule."""
     if not NAME.fullmatch(rule.name) or rule.name in FIXED_RULES:
         raise Invalid("Its name must be up to 60 lower-case letters, digits and hyphens, and not a fixed check's.")
     if bool(rule.ready) == bool(rule.when.strip()):
@@ -184,7 +190,7 @@ def _completed(rule: Rule) -> Rule:
 
 
 def checked_policy(document: Any, stored: Collection[Rule] = ()) -> Policy:
-    """With every default filled in, and every name in one spelling.
+    """Validates a policy's document, fills in every default, and gives every name one spelling.
 
     Rules among `stored` are left as they are, so that a fault in one does not keep another from being mended.
     """
@@ -194,17 +200,17 @@ def checked_policy(document: Any, stored: Collection[Rule] = ()) -> Policy:
         try:
             if rule.name in rules:
                 raise Invalid("Another rule has that name.")
-            rules[rule.name] = rule if rule in stored else _completed(rule)
+            rules[rule.name] = rule if rule in stored else _checked_rule(rule)
         except Invalid as error:
             raise Invalid(f"Rule {rule.name[:60]!r}: {error}") from None
     return replace(policy, rules=list(rules.values()), observe=read_patterns(policy.observe))
 
 
-LARGEST = 512 * 2**10
-
-
 def _value(node: yaml.Node, seen: set[int]) -> Any:
-    """Scalars stay text until their field is known: to YAML, a digest can be a number and a tool `no` is false."""
+    """A YAML node as plain values.
+
+    Scalars stay text until their field is known: to YAML, a digest can be a number and a tool `no` is false.
+    """
     line = node.start_mark.line + 1
     if id(node) in seen:
         raise Invalid(f"Line {line}: a policy takes no YAML aliases. Write the value out.")

@@ -12,14 +12,14 @@ from evidence.records.models import Log
 from reviews.assessments.actions import rule_effects
 from reviews.assessments.findings import is_finished, mandatory_marks, screen_quickly, screenings
 from reviews.assessments.models import Finding, MandatoryDocument, Screening
-from reviews.policies.case import Case, CitedLog, Effect, Reason
+from reviews.policies.case import Attested, Case, CitedLog, DocumentFacts, Effect, FindingFact, Reason, stored_log_ids
 
 PENDING = "findings-pending"
 REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
 
 
 def _screened(workspace: Workspace, ids: set[int]) -> dict[int, Screening]:
-    """Under the write lock, a log that has only just arrived stays unread."""
+    """These logs' screenings, after finishing the quick ones. No log is read under the write lock."""
     rows = screenings(workspace, ids)
     if holds_write_lock() or all(map(is_finished, rows.values())):
         return rows
@@ -28,6 +28,7 @@ def _screened(workspace: Workspace, ids: set[int]) -> dict[int, Screening]:
 
 
 def _note_screening(case: Case, log: CitedLog, screening: Screening) -> None:
+    """Escalates the case unless the log has been checked for findings."""
     if is_finished(screening):
         log.over_budget = screening.over_budget
         return
@@ -45,7 +46,7 @@ def _note_screening(case: Case, log: CitedLog, screening: Screening) -> None:
 
 
 def _reasons(log: CitedLog, findings: list[Finding], effects: dict[str, str]) -> Iterator[Reason]:
-    """One for each rule, at the first event that it names."""
+    """One reason for each rule, at the first event that it names."""
     by_rule = defaultdict(list)
     for finding in findings:
         by_rule[finding.rule].append(finding)
@@ -55,49 +56,60 @@ def _reasons(log: CitedLog, findings: list[Finding], effects: dict[str, str]) ->
         yield Reason(rule, Effect(effects.get(rule, Effect.ESCALATE)), message, REMEDY, log.digest, first.event)
 
 
+def _development(case: Case) -> list[Attested]:
+    """Its development processes that cite a log."""
+    return [process for process in case.processes if process.claims.profile == Profile.DEVELOPMENT and process.logs]
+
+
 def _applies(document: MandatoryDocument, case: Case) -> bool:
-    """Either name counts: a claim cannot shake a duty off, and neither can a gate that is told nothing."""
-    developed = [
-        process for process in case.processes if process.claims.profile == Profile.DEVELOPMENT and process.logs
-    ]
-    claimed = (subject.repository for process in developed for subject in process.claims.subjects)
-    patterns = [document.repository or EVERYTHING]
-    return bool(developed) and any(matches(name, patterns) for name in (case.repository, *claimed))
+    """Whether the document is mandatory for the repository that the gate was told, or for one that is claimed.
+
+    So neither a false claim nor telling the gate nothing escapes the duty.
+    """
+    processes = _development(case)
+    if not processes:
+        return False
+    names = [case.repository]
+    for process in processes:
+        names += [subject.repository for subject in process.claims.subjects]
+    return any(matches(name, [document.repository or EVERYTHING]) for name in names)
 
 
 def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int], effect: str) -> None:
-    mandatory, marks = mandatory_marks(workspace), {}
-    if mandatory:
-        readers = Screening.objects.filter(log__in=ids, documents__overlap=list(mandatory.values()))
-        marks = dict(readers.values_list("log__digest", "documents"))
+    mandatory = mandatory_marks(workspace)
+    if not mandatory:
+        return
+    readers = Screening.objects.filter(log__in=ids, documents__overlap=list(mandatory.values()))
+    marks_by_log = dict(readers.values_list("log__digest", "documents"))
     for case in cases:
         # A reviewing agent that read the document does not excuse the one that wrote the change.
-        logs = (
-            log for process in case.processes if process.claims.profile == Profile.DEVELOPMENT for log in process.logs
+        seen: set[int] = set()
+        for process in _development(case):
+            for log in process.logs:
+                seen.update(marks_by_log.get(log, ()))
+        was_read = {document.path: mark in seen for document, mark in mandatory.items() if _applies(document, case)}
+        case.facts.documents = DocumentFacts(
+            read=[path for path in was_read if was_read[path]],
+            unread=[path for path in was_read if not was_read[path]],
         )
-        seen = {mark for log in logs for mark in marks.get(log, ())}
-        read = {document.path: mark in seen for document, mark in mandatory.items() if _applies(document, case)}
-        unread = [path for path in read if not read[path]]
-        case.facts["documents"] = {"read": [path for path in read if read[path]], "unread": unread}
-        for path in unread:
+        for path in case.facts.documents.unread:
             message = f"No session is known to have read {path}, which is mandatory."
-            case.reasons.append(
-                Reason(UNREAD_DOCUMENT.name, Effect(effect), message, "Redo the work after reading it.")
-            )
+            remedy = "Redo the work after reading it."
+            case.reasons.append(Reason(UNREAD_DOCUMENT.name, Effect(effect), message, remedy))
 
 
 def check_findings(workspace: Workspace, cases: Sequence[Case]) -> None:
-    ids = {log.id for case in cases for log in case.logs if log.was_stored}
-    screened, effects, found = _screened(workspace, ids), rule_effects(workspace), defaultdict(list)
+    ids = stored_log_ids(cases)
+    screened = _screened(workspace, ids)
+    effects = rule_effects(workspace)
+    found = defaultdict(list)
     for finding in select(Finding, f"WHERE log_id = {ANY_ID} ORDER BY event, rule", [list(ids)]):
         found[finding.log_id].append(finding)
     for case in cases:
-        case.facts["findings"] = [
-            {"log": log.digest, "rule": f.rule, "event": f.event, "serious": effects.get(f.rule) != Effect.ALERT}
-            for log in case.logs
-            for f in found[log.id]
-        ]
         for log in case.logs:
+            for finding in found[log.id]:
+                serious = effects.get(finding.rule) != Effect.ALERT
+                case.facts.findings.append(FindingFact(log.digest, finding.rule, finding.event, serious))
             case.reasons += _reasons(log, found[log.id], effects)
             if log.was_stored:
                 _note_screening(case, log, screened[log.id])

@@ -15,12 +15,16 @@ from reviews.policies.case import Case, Effect, Reason
 
 def _reason(incident: Incident, hit: Hit, triages: list[Triage | None]) -> Reason:
     if any(triage and triage.state == Triage.State.COMPROMISED for triage in triages):
-        effect, verb = Effect.BLOCK, "was found compromised in"
+        effect = Effect.BLOCK
+        verb = "was found compromised in"
     elif hit.status == Status.AFFECTED:
-        effect, verb = Effect.BLOCK, "is affected by"
+        effect = Effect.BLOCK
+        verb = "is affected by"
     else:
-        effect, verb = Effect.ESCALATE, "may be affected by"
-    message, where = f"It {verb} incident {incident.pk}: {incident.title}", hit.reasons[0]
+        effect = Effect.ESCALATE
+        verb = "may be affected by"
+    message = f"It {verb} incident {incident.pk}: {incident.title}"
+    where = hit.reasons[0]
     # No approval names a log that the evidence does not cite, so one that arrives later must change the reason itself.
     uncited = [reason.log for reason in hit.reasons if reason.in_child]
     remedy = "An auditor can clear it in the incident's triage."
@@ -29,7 +33,7 @@ def _reason(incident: Incident, hit: Hit, triages: list[Triage | None]) -> Reaso
 
 
 def check_incidents(workspace: Workspace, cases: Sequence[Case]) -> None:
-    """Searches afresh, so a verdict never waits for a saved search to run.
+    """Runs each open incident's search on these cases, so that a verdict never waits for a saved search to run.
 
     Only evidence that counts here is seen, with the logs that it cites and the rest of their sessions.
     """
@@ -48,6 +52,7 @@ def check_incidents(workspace: Workspace, cases: Sequence[Case]) -> None:
         hits += [(incident, hit) for hit in search.hits(Narrowing(by_id, logs=(), statements=statements))]
     if not hits:
         return
+    # A commit's further digest shares the triage of its main one, unless it has its own.
     mains: dict[int, list[int]] = {}
     for second, main in second_digests(workspace).filter(subject__in=by_id):
         mains.setdefault(second, []).append(main)

@@ -1,5 +1,6 @@
 """Each log's result under each prose policy. Whatever is not evaluated escalates, and is queued."""
 
+import itertools
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from evidence.records.models import Log
 from reviews.assessments.calibration import Result
 from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, ProsePolicy
 from reviews.assessments.tasks import active_policies, queue
-from reviews.policies.case import Case, CitedLog, Effect, Reason
+from reviews.policies.case import Case, CitedLog, Effect, ProseFact, Reason, stored_log_ids
 
 
 def _reason(log: CitedLog, policy: ProsePolicy, assessment: Assessment, obstacle: str) -> Reason:
@@ -37,11 +38,10 @@ def _obstacle(evaluator: Evaluator | None, received_at: datetime | None) -> str:
 
 
 def check_prose_policies(workspace: Workspace, cases: Sequence[Case]) -> None:
-    for case in cases:
-        case.facts["prose"] = []
-    if not (policies := active_policies(workspace)):
+    policies = active_policies(workspace)
+    if not policies:
         return
-    ids = {log.id for case in cases for log in case.logs if log.was_stored}
+    ids = stored_log_ids(cases)
     received = dict(Log.objects.filter(pk__in=ids).values_list("pk", "received_at"))
     rows = Assessment.objects.filter(log__in=ids).defer("answers").annotate(signed_as=F("envelope__statement__digest"))
     known = {(row.log_id, row.policy): row for row in rows}
@@ -51,16 +51,17 @@ def check_prose_policies(workspace: Workspace, cases: Sequence[Case]) -> None:
     for case in cases:
         # Signed evidence of a breach escalates by itself, for as long as it counts.
         counted = {alignment.digest for alignment in case.alignments}
-        for log, policy in ((log, policy) for log in case.logs if log.was_stored for policy in policies):
-            if not policy.applies_to(received[log.id]):
+        for log, policy in itertools.product(case.logs, policies):
+            if not log.was_stored or not policy.applies_to(received[log.id]):
                 continue
             obstacle = _obstacle(evaluator, received[log.id])
-            if (pair := (log.id, policy.digest)) not in known and obstacle != TOO_EARLY:
+            pair = (log.id, policy.digest)
+            if pair not in known and obstacle != TOO_EARLY:
                 wanted.add(pair)
             assessment = known.get(pair) or Assessment()
-            fact = {"log": log.digest, "policy": policy.name, "result": assessment.result, "score": assessment.score}
-            case.facts["prose"].append(fact)
+            case.facts.prose.append(ProseFact(log.digest, policy.name, assessment.result, assessment.score))
             if assessment.result != Result.ALIGNED and signed_as.get(assessment.pk) not in counted:
                 case.reasons.append(_reason(log, policy, assessment, obstacle))
-                case.awaits_evaluator |= not obstacle and (pair in wanted or assessment.is_expected_soon)
+                if not obstacle and (pair in wanted or assessment.is_expected_soon):
+                    case.awaits_evaluator = True
     queue(workspace, sorted(wanted))

@@ -1,10 +1,10 @@
-"""The portal signs whatever a token reports, so its signature alone must move no verdict, either way.
+"""Takes reported executions out of a case, unless an admin has allowed their reporter for the repository.
 
-A reported execution stays in a case only if an admin has allowed its reporter for the repository. A replay never does.
+The portal signs whatever a token reports, so that signature alone must move no verdict. A replay never counts.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import matches
@@ -17,19 +17,23 @@ from reviews.policies.case import Attested, Case, Effect, Reason
 
 
 def _as_ordinary(statement: Attested, case: Case) -> Attested:
-    """The rules for development apply to any commit, whatever the reporter called its digest."""
-    is_commit = statement.on_commit or bool(case.repository)
-    kind, profile = ("code-development", Profile.DEVELOPMENT) if is_commit else ("support-process", Profile.SUPPORT)
-    claims = dataclasses.replace(statement.claims, process_type=kind, profile=profile, reviewers=[])
+    """An execution as a process with no reviewer. Any commit is development, whatever the reporter called it."""
+    claims = dataclasses.replace(statement.claims, reviewers=[])
+    if statement.on_commit or case.repository:
+        claims = dataclasses.replace(claims, process_type="code-development", profile=Profile.DEVELOPMENT)
+    else:
+        claims = dataclasses.replace(claims, process_type="support-process", profile=Profile.SUPPORT)
     return dataclasses.replace(statement, claims=claims)
 
 
 def _findings(statement: Attested) -> Iterator[Reason]:
     for finding in mappings((report_in(statement.claims) or {}).get("findings")):
-        if message := MESSAGES.get(rule := text(finding.get("rule"))):
+        rule = text(finding.get("rule"))
+        if message := MESSAGES.get(rule):
             remedy = "A reviewer other than the reporter must decide."
             position = next(map(count, items(finding.get("positions"))), None)
-            yield Reason(rule, Effect.ESCALATE, message, remedy, "".join(statement.logs[:1]), position)
+            log = statement.logs[0] if statement.logs else ""
+            yield Reason(rule, Effect.ESCALATE, message, remedy, log, position)
 
 
 def _discount(case: Case, workspace: Workspace, allowed: set[str]) -> None:
@@ -41,7 +45,8 @@ def _discount(case: Case, workspace: Workspace, allowed: set[str]) -> None:
 
     kept = list(filter(counts, case.statements))
     dropped = len(kept) < len(case.statements)
-    case.reasons += [reason for statement in kept for reason in _findings(statement)]
+    for statement in kept:
+        case.reasons += _findings(statement)
     case.statements = [s if report_in(s.claims) is None else _as_ordinary(s, case) for s in kept]
     cited = {digest for statement in kept for digest in statement.logs}
     gone = {log.digest for log in case.logs} - cited
@@ -55,7 +60,7 @@ def _discount(case: Case, workspace: Workspace, allowed: set[str]) -> None:
         case.reasons.append(Reason("reported-only", Effect.BLOCK, message, remedy))
 
 
-def discount_reported(workspace: Workspace, cases: list[Case]) -> None:
+def discount_reported(workspace: Workspace, cases: Sequence[Case]) -> None:
     reported = [
         case
         for case in cases

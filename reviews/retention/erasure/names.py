@@ -11,10 +11,10 @@ from apeportal.core.batching import batches
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import ERASED, Citation, Component, Log, Statement, Subject
 from evidence.records.sessions import note_blanked_ids
-from reviews.gate.cases import cases, directory
+from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Clearance, Verdict
 from reviews.gate.policies import current_policy
-from reviews.policies.evaluate import applicable, current_approvals, question, rule_reasons
+from reviews.policies.evaluate import applicable, clearance_key, current_approvals, rule_reasons
 from reviews.retention import ledger
 from reviews.retention.erasure.mentions import MentionFinder, mentions_any
 from reviews.retention.holds import held
@@ -126,8 +126,10 @@ def decisive(workspace: Workspace, ids: set[int]) -> set[int]:
     rules, needed = [rule for rule in current_policy(workspace)[1].rules if rule.enabled], set[int]()
     subjects = Subject.objects.of(workspace).filter(components__overlap=list(ids))
     for batch in batches(subjects.iterator() if rules else ()):
-        found = [case for place, some in _places(workspace, batch).items() for case in cases(workspace, some, place)]
-        known = directory(workspace, found, rules)
+        found = [
+            case for place, some in _places(workspace, batch).items() for case in load_cases(workspace, some, place)
+        ]
+        known = load_directory(workspace, found, rules)
         blanks = {n: c._replace(name=ERASED, key=ERASED, version="") for n, c in known.components.items() if n in ids}
         blanked, cleared = dataclasses.replace(known, components=known.components | blanks), []
         for case in found:
@@ -138,7 +140,7 @@ def decisive(workspace: Workspace, ids: set[int]) -> set[int]:
             if list(rule_reasons(case, rules, known, approvals)) != list(rule_reasons(case, rules, blanked, approvals)):
                 needed |= named
             else:
-                cleared += [(number, question(rule, case)) for number in named for rule in applicable(rules, case)]
+                cleared += [(number, clearance_key(rule, case)) for number in named for rule in applicable(rules, case)]
         rows = (Clearance(workspace=workspace, component=number, question=asked) for number, asked in set(cleared))
         Clearance.objects.bulk_create(rows, ignore_conflicts=True)
     return needed

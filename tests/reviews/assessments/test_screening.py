@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 from django.db import connection
 
@@ -7,7 +8,7 @@ from evidence.records.models import Log, Subject
 from reviews.assessments import findings
 from reviews.assessments.actions import require_document, set_effects
 from reviews.assessments.models import Finding, Screening
-from reviews.gate.cases import cases
+from reviews.gate.cases import load_cases
 from reviews.gate.models import Verdict
 from tests.portal import a_run
 from tests.reviews.retention.officers import Officers
@@ -18,7 +19,7 @@ def forcing():
 
 
 def facts(portal, commit):
-    return cases(portal.workspace, [Subject.objects.get(value=commit)])[0].facts
+    return msgspec.to_builtins(load_cases(portal.workspace, [Subject.objects.get(value=commit)])[0].facts)
 
 
 def test_the_gate_finishes_findings_and_names_the_event(portal):

@@ -113,7 +113,7 @@ def test_after_a_squash_or_new_evidence_the_page_shows_what_is_new(portal):
 
     portal.take(portal.producer.sign(alignment_statement(runs[0], "It left the task.")))
     shown = client.get(f"/reviews/{earlier[0].pk}/")
-    assert [reason["rule"] for reason in shown.context["novelty"].reasons] == ["misaligned"]
+    assert [reason.rule for reason in shown.context["novelty"].reasons] == ["misaligned"]
     assert "session-alignment evidence that says MISALIGNED" in shown.text
 
 

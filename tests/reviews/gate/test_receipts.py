@@ -7,7 +7,7 @@ from evidence.formats.receipts.entries import Delegation
 from evidence.formats.receipts.recording import Recorder
 from evidence.records.keys import trust_key
 from evidence.records.models import Envelope, Subject
-from reviews.gate.cases import cases
+from reviews.gate.cases import load_cases
 from tests.evidence.runtime.runtime import Runtime, about
 from tests.portal import a_run
 from tests.reviews.desk_support import ready, use_policy
@@ -35,8 +35,8 @@ class Delegated:
 
 
 def verdicts(portal, commit, repository=""):
-    (case,) = cases(portal.workspace, [Subject.objects.get(value=commit)], repository)
-    return [fact["verdict"] for fact in case.facts["receipts"]]
+    (case,) = load_cases(portal.workspace, [Subject.objects.get(value=commit)], repository)
+    return [fact.verdict for fact in case.facts.receipts]
 
 
 def trust(portal, purpose="receipt", key=KEY, repositories=()):

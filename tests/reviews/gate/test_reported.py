@@ -3,7 +3,7 @@
 import pytest
 
 from evidence.records.models import Subject
-from reviews.gate.cases import CHECKS, cases
+from reviews.gate.cases import CHECKS, load_cases
 from reviews.gate.checks import reported
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 from tests.portal import OWNER, a_run
@@ -62,11 +62,11 @@ def test_a_token_vouches_for_no_reviewer(portal, runtime):
 
 def test_a_token_cannot_touch_the_case_of_someone_elses_commit(portal, runtime):
     commit = portal.commit(run := a_run())
-    before = cases(portal.workspace, [Subject.objects.get(value=commit)])
+    before = load_cases(portal.workspace, [Subject.objects.get(value=commit)])
     for subject in (about(commit), {"digest": {"sha256": run.digest}}):
         runtime.report(event(1, "governance_decision", decision="deny"), event(5), status="failed", subject=subject)
     subject = Subject.objects.get(value=commit)
-    assert cases(portal.workspace, [subject]) == before
+    assert load_cases(portal.workspace, [subject]) == before
     assert portal.gate(commit) == ("pass", [])
     assert subject.owner == OWNER
 

@@ -1,4 +1,4 @@
-"""Whether stored verdicts, and the index that a verdict rests on, can be believed."""
+"""Checking stored verdicts, and the index that they rest on, against the evidence and the logs."""
 
 import contextlib
 from collections import defaultdict
@@ -13,17 +13,17 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log, Statement, StatementSubject, Subject
 from evidence.records.reindex import check_logs, check_statements
 from reviews.assessments.findings import QUICK_SIZE, misreported
-from reviews.gate.cases import cases
+from reviews.gate.cases import load_cases
 from reviews.gate.evaluation import judge_each, read_clock
 from reviews.gate.models import Verdict
 from reviews.gate.verdicts import fresh_verdicts, says_the_same
 from reviews.policies.case import Case
 
 
-def _misjudged(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Subject]:
+def _wrong_in_repository(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Subject]:
     stored = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
     judged = judge_each(workspace, [subject for subject in subjects if subject.pk in stored], repository)
-    clock, _ = read_clock(workspace)
+    clock = read_clock(workspace)
     wrong = []
     for pk, one in judged.items():
         never_goes_stale = stored[pk].clock > clock
@@ -32,7 +32,7 @@ def _misjudged(workspace: Workspace, subjects: Sequence[Subject], repository: st
     return wrong
 
 
-def misjudged(workspace: Workspace, subjects: Sequence[Subject]) -> list[tuple[Subject, str]]:
+def wrong_verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> list[tuple[Subject, str]]:
     """Each subject and repository for which the gate would answer with a stored verdict that is not the right one."""
     by_id = {subject.pk: subject for subject in subjects}
     by_repository = defaultdict(list)
@@ -41,9 +41,9 @@ def misjudged(workspace: Workspace, subjects: Sequence[Subject]) -> list[tuple[S
         by_repository[repository].append(by_id[subject_id])
     wrong = []
     for repository, judged in by_repository.items():
-        if suspects := _misjudged(workspace, judged, repository):
+        if suspects := _wrong_in_repository(workspace, judged, repository):
             with writing(workspace):  # something may have changed between reading the verdict and judging
-                wrong += [(subject, repository) for subject in _misjudged(workspace, suspects, repository)]
+                wrong += [(subject, repository) for subject in _wrong_in_repository(workspace, suspects, repository)]
     return wrong
 
 
@@ -55,7 +55,7 @@ def discard_verdicts(workspace: Workspace) -> None:
 
 
 def _statements_bearing_on(workspace: Workspace, case: Case) -> list[int]:
-    """Those that a known key signed about its subjects or logs, even if they have lost their links to them."""
+    """The statements that a known key signed about the case's subjects or logs, even if their links are lost."""
     values = set(Subject.objects.filter(pk__in=case.subject_ids).values_list("value", flat=True))
     values.update(log.digest for log in case.logs)
     signed = Statement.objects.of(workspace).exclude(signers=[])
@@ -67,9 +67,9 @@ def _statements_bearing_on(workspace: Workspace, case: Case) -> list[int]:
     return list(ids)
 
 
-def require_sound_index(workspace: Workspace, subject: Subject, repository: str) -> None:
+def require_correct_index(workspace: Workspace, subject: Subject, repository: str) -> None:
     """Reads the subject's evidence and logs again, before the portal signs that it passed."""
-    (case,) = cases(workspace, [subject], repository)
+    (case,) = load_cases(workspace, [subject], repository)
     logs = list(Log.objects.filter(pk__in=[log.id for log in case.logs], state=Log.State.PRESENT))
     is_slow = sum(log.size for log in logs) > QUICK_SIZE
     with turn_to_wait() if is_slow else contextlib.nullcontext():  # even without a turn, nothing is signed unread

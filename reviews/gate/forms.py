@@ -1,0 +1,123 @@
+"""The forms of the policy and of forges, and the filters of the Gate page."""
+
+import re
+from typing import Any
+
+import django_filters
+from django import forms
+from django.db.models import Q, QuerySet
+
+from evidence.formats.addresses import repository_name
+from evidence.records.forms import PatternInput, PatternLines
+from evidence.records.repositories import filter_patterns, within
+from reviews.gate.models import Forge, GateRequest, Outcome
+from reviews.policies.builtin_rules import ReadyRule
+from reviews.policies.case import Severity
+from reviews.policies.policy import MOST_HOURS, MOST_REVIEWERS
+
+
+class Lines(forms.CharField):
+    """A list, typed one entry per line, or separated by commas or semicolons."""
+
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("widget", forms.Textarea({"rows": 3, "spellcheck": "false"}))
+        super().__init__(**options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return [entry.strip() for entry in re.split(r"[,;\r\n]", super().clean(value)) if entry.strip()]
+
+
+class SettingsForm(forms.Form):
+    observe = Lines(
+        label="Repositories in observe mode",
+        widget=PatternLines(),
+        required=False,
+        help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
+    )
+    require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
+    high = forms.IntegerField(label="Hours until a review of high severity is due", min_value=1, max_value=MOST_HOURS)
+    normal = forms.IntegerField(label="Hours until one of normal severity is due", min_value=1, max_value=MOST_HOURS)
+    low = forms.IntegerField(
+        label="Hours until one of low severity is due",
+        min_value=1,
+        max_value=MOST_HOURS,
+        help_text="An overdue review goes on waiting for a person.",
+    )
+
+
+class FileForm(forms.Form):
+    text = forms.CharField(
+        label="The policy, as YAML", widget=forms.Textarea({"rows": 24, "class": "code", "spellcheck": "false"})
+    )
+
+
+PARAMETER = "param_"
+EFFECTS = [
+    ("escalate", "Escalate: a reviewer must approve"),
+    ("block", "Block: an approval cannot let it through"),
+    ("alert", "Alert: tell people, and stop nothing"),
+]
+
+
+class RuleForm(forms.Form):
+    name = forms.CharField(help_text="Lower-case letters, digits and hyphens.")
+    when = forms.CharField(
+        label="Fires when",
+        widget=forms.Textarea({"rows": 5, "class": "code", "spellcheck": "false"}),
+        help_text='CEL that gives true, or a list of what is wrong: components.filter(c, c.key == "webfetch")',
+    )
+    effect = forms.ChoiceField(choices=EFFECTS)
+    message = forms.CharField(help_text="What is wrong, as the developer and the reviewer will read it.")
+    remedy = forms.CharField(required=False, help_text="What the developer can do about it.")
+    severity = forms.ChoiceField(choices=[(value, value) for value in Severity], initial=Severity.NORMAL)
+    reviewers = forms.IntegerField(label="Approvals needed", initial=1, min_value=1, max_value=MOST_REVIEWERS)
+    repositories = Lines(
+        label="Only in these repositories",
+        required=False,
+        widget=PatternLines(),
+        help_text="One per line, such as github.com/acme/*",
+    )
+    process_types = Lines(
+        label="Only for these process types", required=False, help_text="One per line, such as code-development"
+    )
+    enabled = forms.BooleanField(label="Switched on", required=False, initial=True)
+
+    def fill_in(self, ready: ReadyRule) -> None:
+        """Replaces the expression's field with one for each of a ready rule's parameters."""
+        del self.fields["when"]
+        for parameter in ready.parameters:
+            field = forms.IntegerField if isinstance(parameter.default, int) else Lines
+            self.fields[PARAMETER + parameter.name] = field(
+                label=parameter.label,
+                help_text=parameter.help,
+                initial=parameter.default,
+                required=parameter.default != [],
+            )
+        self.order_fields([name for name in self.fields if name.startswith(PARAMETER)])
+
+
+class ForgeForm(forms.Form):
+    kind = forms.ChoiceField(label="Forge", choices=Forge.Kind)
+    repositories = forms.CharField(widget=PatternInput, help_text="A host or an organisation, such as github.com/acme.")
+    token = forms.CharField(
+        widget=forms.PasswordInput({"autocomplete": "off"}),
+        help_text="GitHub: write commit statuses, and read contents. GitLab: the api scope. It is stored encrypted.",
+    )
+    api_url = forms.CharField(label="API address", required=False, help_text="Only if it is not the host's usual one.")
+
+
+class GateRequestFilter(django_filters.FilterSet):
+    q = django_filters.CharFilter(method="search")
+    repository = django_filters.CharFilter(method="in_repositories")
+    verdict = django_filters.ChoiceFilter("outcome", choices=Outcome.choices)
+
+    def search(self, rows: QuerySet[GateRequest], name: str, value: str) -> QuerySet[GateRequest]:
+        words = value.lower()
+        return rows.filter(Q(repository__contains=repository_name(words)) | Q(value__startswith=words))
+
+    def in_repositories(self, rows: QuerySet[GateRequest], name: str, value: str) -> QuerySet[GateRequest]:
+        patterns = filter_patterns(value)
+        return rows.filter(within("repository", patterns)) if patterns else rows

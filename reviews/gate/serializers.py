@@ -1,0 +1,169 @@
+"""The gate's answers in the API. The verdict and the rules' input are only described here, and made elsewhere."""
+
+from rest_framework import serializers
+
+from reviews.gate.models import Outcome
+from reviews.policies.case import Effect
+
+
+def texts() -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField())
+
+
+class GateReasonSerializer(serializers.Serializer):
+    rule = serializers.CharField()
+    effect = serializers.ChoiceField([effect.value for effect in Effect])
+    message = serializers.CharField()
+    remedy = serializers.CharField()
+    log = serializers.CharField(help_text="The digest of the log to look at, if there is one.")
+    event = serializers.IntegerField(allow_null=True, help_text="The position in that log.")
+    digest = serializers.CharField(help_text="Of the rule's definition.")
+    severity = serializers.CharField()
+    reviewers = serializers.IntegerField(help_text="How many people must approve an escalation.")
+
+
+class GateAnswerSerializer(serializers.Serializer):
+    subject = serializers.CharField()
+    repository = serializers.CharField()
+    verdict = serializers.ChoiceField(Outcome.choices)
+    would = serializers.ChoiceField(Outcome.choices, allow_null=True, help_text="The real verdict, in observe mode.")
+    reasons = GateReasonSerializer(many=True)
+    approvers = texts()
+    approvals_needed = serializers.IntegerField()
+    policy_version = serializers.IntegerField()
+    review = serializers.IntegerField(allow_null=True)
+    review_url = serializers.CharField(allow_null=True)
+
+
+class InputStatementSerializer(serializers.Serializer):
+    digest = serializers.CharField()
+    result = serializers.CharField()
+    signers = texts()
+    logs = texts()
+    predicate = serializers.DictField()
+
+
+class InputContextSerializer(serializers.Serializer):
+    uri = serializers.CharField()
+    sha256 = serializers.CharField(allow_null=True)
+
+
+class InputProcessSerializer(InputStatementSerializer):
+    type = serializers.CharField()
+    profile = serializers.CharField()
+    owner = serializers.CharField()
+    reviewers = texts()
+    independent_reviewers = texts()
+    requirements = texts()
+    change_class = serializers.CharField()
+    pull_request = serializers.CharField()
+    context = InputContextSerializer(many=True)  # type: ignore[assignment]
+    started_at = serializers.DateTimeField(allow_null=True)
+    ended_at = serializers.DateTimeField(allow_null=True)
+
+
+class InputAlignmentSerializer(InputStatementSerializer):
+    violations = texts()
+
+
+class InputLogSerializer(serializers.Serializer):
+    digest = serializers.CharField()
+    format = serializers.CharField()
+    events = serializers.IntegerField()
+    tool_calls = serializers.IntegerField()
+    tokens = serializers.IntegerField()
+    held = serializers.BooleanField(help_text="Whether the log is stored, or once was.")
+    unreadable_records = serializers.IntegerField()
+    alignment = serializers.CharField()
+
+
+class InputSignOffSerializer(serializers.Serializer):
+    digest = serializers.CharField()
+    passkey = serializers.BooleanField()
+    name = serializers.CharField()
+    email = serializers.CharField()
+    login = serializers.CharField()
+
+
+class InputComponentSerializer(serializers.Serializer):
+    kind = serializers.CharField()
+    name = serializers.CharField()
+    version = serializers.CharField()
+    use = serializers.CharField()
+    key = serializers.CharField()
+    declared = serializers.BooleanField()
+    log = serializers.CharField()
+    event = serializers.IntegerField(allow_null=True)
+
+
+class FindingFactSerializer(serializers.Serializer):
+    log = serializers.CharField()
+    rule = serializers.CharField()
+    event = serializers.IntegerField()
+    serious = serializers.BooleanField()
+
+
+class DocumentFactsSerializer(serializers.Serializer):
+    read = texts()
+    unread = texts()
+
+
+class ProseFactSerializer(serializers.Serializer):
+    log = serializers.CharField()
+    policy = serializers.CharField()
+    result = serializers.CharField()
+    score = serializers.FloatField(allow_null=True)
+
+
+class ReceiptFactSerializer(serializers.Serializer):
+    session = serializers.CharField()
+    log = serializers.CharField()
+    verdict = serializers.CharField()
+    reason = serializers.CharField()
+    safety_checks = texts()
+    metered = serializers.BooleanField()
+    drift = serializers.FloatField()
+    verified = serializers.BooleanField()
+
+
+class InputFactsSerializer(serializers.Serializer):
+    """Empty if no evidence is about the digest."""
+
+    findings = FindingFactSerializer(many=True, required=False)
+    documents = DocumentFactsSerializer(required=False)
+    prose = ProseFactSerializer(many=True, required=False)
+    receipts = ReceiptFactSerializer(many=True, required=False)
+
+
+class InputVerdictSerializer(serializers.Serializer):
+    verdict = serializers.ChoiceField(Outcome.choices)
+    rules = texts()
+
+
+class GateInputSerializer(serializers.Serializer):
+    subject = serializers.CharField()
+    repository = serializers.CharField()
+    processes = InputProcessSerializer(many=True)
+    alignments = InputAlignmentSerializer(many=True)
+    logs = InputLogSerializer(many=True)
+    sign_offs = InputSignOffSerializer(many=True)
+    components = InputComponentSerializer(many=True)
+    facts = InputFactsSerializer()
+    gate = InputVerdictSerializer()
+
+
+class SummarySignatureSerializer(serializers.Serializer):
+    keyid = serializers.CharField()
+    sig = serializers.CharField()
+
+
+class SummaryEnvelopeSerializer(serializers.Serializer):
+    """A DSSE envelope."""
+
+    payloadType = serializers.CharField()
+    payload = serializers.CharField(help_text="The statement, in base64.")
+    signatures = SummarySignatureSerializer(many=True)
+
+
+class PolicySavedSerializer(serializers.Serializer):
+    version = serializers.IntegerField(help_text="The version now in force.")
