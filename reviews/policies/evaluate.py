@@ -10,9 +10,7 @@ from msgspec.structs import replace
 
 from apeportal.core.text import storable
 from evidence.findings.names import LEFT_OUT
-from evidence.formats.addresses import spellings
 from evidence.formats.patterns import has_host
-from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
 from reviews.policies.case import Basis, BasisReason, Case, Effect, Reason, Severity
@@ -160,8 +158,7 @@ def _chain(case: Case) -> Chain:
     """The case's sign-offs. An owner's approval counts for nothing, so it lifts no rejection either."""
     if not case.sign_offs:
         return Chain([])
-    processes = [s for s in (*case.statements, *case.revoked) if s.claims.kind == EvidenceKind.PROCESS]
-    owners = one_person({name for process in processes for name in spellings(process.claims.owner)}, case.logins)
+    owners = one_person(case.owners, case.logins)
     sign_offs = []
     for sign_off in case.sign_offs:
         is_owner = not owners.isdisjoint(one_person(sign_off.identities, case.logins))

@@ -9,6 +9,7 @@ from django.db import connection
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
+from evidence.records.ingest import Import, Uploads
 from evidence.records.keys import own_key, revoke_key, trust_key
 from evidence.records.models import Log
 from reviews.demo.producer import alignment_statement, commit_subject
@@ -261,6 +262,18 @@ def test_an_imported_approval_under_an_owners_alias_neither_counts_nor_lifts_a_r
     rejection = Reviewer(portal).decide(commit, "reject")
     portal.take(make(reviewer={"login": "octo"}, previous=sha256(payload(rejection))))
     assert portal.gate(commit)[0] == "block"
+
+
+def test_the_owner_of_a_cited_log_can_approve_neither_here_nor_elsewhere(portal, outside):
+    _, make = outside
+    run, bo = a_run(3), Reviewer(portal, "bo")
+    Import(portal.operator, Uploads([("log", run.data)]), labels={"owner": "Bo <bo@example.com>"}).run()
+    review = bo.review_of(commit := portal.commit(run, reviewers=None))
+    assert bo.sign(review).status_code == 403
+    portal.take(make(subject=commit, basis=review["basis_content"]))
+    assert portal.gate(commit)[0] == "escalate"
+    portal.take(make(subject=commit, basis=review["basis_content"], reviewer={"email": "cy@example.com"}))
+    assert portal.gate(commit)[0] == "pass"
 
 
 def test_an_approval_falls_when_its_signer_turns_out_to_be_the_owner(portal):
