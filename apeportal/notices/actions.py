@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from apeportal.accounts.actions import describe_end, ending_tokens
 from apeportal.core.batching import in_batches
+from apeportal.core.retry import backoff
 from apeportal.core.text import printable
 from apeportal.db.locks import select
 from apeportal.errors import Conflict, Invalid, Unavailable
@@ -34,7 +35,8 @@ def page_address(workspace: Workspace, path: str) -> str:
 
 
 def next_attempt(attempts: int) -> datetime:
-    return timezone.now() + timedelta(seconds=min(5 * 2 ** min(attempts, 10), 3600))
+    """When to send again, after this many failed attempts."""
+    return timezone.now() + timedelta(seconds=backoff(attempts, first=10, longest=3600))
 
 
 def notify(workspace: Workspace, topic: str, title: str, body: str, path: str, people: Collection[str] = ()) -> None:

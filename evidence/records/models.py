@@ -20,7 +20,8 @@ from evidence.formats.statements import Claims, EvidenceKind, Resource, read_cla
 UNCHECKED: dict = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False}
 # An index entry holds 2,700 bytes at most, so text from outside is sorted by its start.
 INDEXED_LENGTH = 200
-BY_REPOSITORY, BY_OWNER = Left("repository", INDEXED_LENGTH), Left("owner", INDEXED_LENGTH)
+BY_REPOSITORY = Left("repository", INDEXED_LENGTH)
+BY_OWNER = Left("owner", INDEXED_LENGTH)
 LINE_END = Value("\n")
 # Stands where an erasure has blanked a name.
 ERASED = "[erased]"
@@ -61,7 +62,9 @@ class TrustedKey(WorkspaceModel):
 
     @property
     def state(self) -> str:
-        return "revoked" if self.revoked_at else "retired" if self.retired_at else "trusted"
+        if self.revoked_at:
+            return "revoked"
+        return "retired" if self.retired_at else "trusted"
 
 
 class Component(WorkspaceModel):
@@ -200,7 +203,7 @@ class Log(WorkspaceModel):
     blob = models.TextField(blank=True)
     key = models.BinaryField(null=True)
     size = models.BigIntegerField(default=0)
-    # Null if it was never held.
+    # Null if it was never stored.
     received_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
     deletion = models.ForeignKey("Statement", null=True, related_name="+", **UNCHECKED)
@@ -341,6 +344,8 @@ class StatementSubject(WorkspaceModel):
 
 
 class Citation(WorkspaceModel):
+    """A log that a statement cites."""
+
     statement = models.ForeignKey(Statement, related_name="citations", **UNCHECKED)
     log = models.ForeignKey(Log, related_name="citations", **UNCHECKED)
     uri = models.TextField(blank=True)

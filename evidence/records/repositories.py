@@ -47,7 +47,7 @@ def note_repositories(
 
 
 def forget_unnamed_repositories(workspace: Workspace) -> bool:
-    """Removes those that only logs claimed, once every such claim has been blanked. True if there was one."""
+    """Removes the repositories that only logs named, once no log does any more. True if there was one."""
     claimed = Repository.objects.of(workspace).filter(in_evidence=False, at_gate=False)
     in_a_log = Exists(Log.objects.of(workspace).filter(repository=OuterRef("name")))
     removed, _ = claimed.filter(~in_a_log).delete()
@@ -60,11 +60,11 @@ def matching(workspace: Workspace, patterns: Iterable[str]) -> QuerySet[Reposito
 
 
 def filter_patterns(typed: str) -> list[str]:
-    """From a list's `repository` filter. As in a search, the host may be left out."""
+    """Reads the patterns in a list's `repository` filter. As in a search, the host may be left out."""
     return on_any_host(read_patterns(typed.replace(",", " ").split(), needs_host=False))
 
 
 def subjects_in(workspace: Workspace, patterns: list[str]) -> QuerySet[Subject]:
-    """Looked up by name, since the index of subjects cannot answer a pattern."""
+    """The listed subjects in these repositories. It goes by name, since their index cannot answer a pattern."""
     starts = matching(workspace, patterns).values_list(Left("name", INDEXED_LENGTH))
     return Subject.objects.of(workspace).filter(In(BY_REPOSITORY, starts), within("repository", patterns), listed=True)

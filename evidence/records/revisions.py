@@ -8,6 +8,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.signals import statements_revised
 from evidence.records.uncited import index_uncited_components, statements_beside
 
+# Brings `cited` and `attested` up to date for the logs that these statements cite, and returns those that changed.
 MARK_CITED = """
 UPDATE records_log l SET cited = now.cited, attested = now.attested
   FROM (SELECT c.log_id, true AS cited, bool_or(s.trust = 'verified') AS attested
@@ -19,14 +20,14 @@ UPDATE records_log l SET cited = now.cited, attested = now.attested
 RETURNING l.id
 """
 # A statement bears on its own subjects and, if one of them is a log, on every subject that cites that log.
-BORNE_ON = """
+AFFECTED_SUBJECTS = """
 SELECT DISTINCT subject_id FROM records_about WHERE statement_id = ANY(%(statements)s::bigint[] || ARRAY(
     SELECT statement_id FROM records_citation WHERE log_id = ANY(%(logs)s::bigint[] || ARRAY(
         SELECT l.id FROM records_about a JOIN records_subject s ON s.id = a.subject_id
           JOIN records_log l ON l.workspace_id = s.workspace_id AND l.digest = s.value
          WHERE a.statement_id = ANY(%(statements)s::bigint[]) AND a.algorithm = 'sha256'))))
 """
-# A statement's logs are summed up once, however many subjects it has.
+# Fills subjects' rows from their evidence. A statement's logs are summed up once, however many subjects it has.
 SUM_UP = """
 WITH vouching AS MATERIALIZED (
     SELECT links.subjects, links.repositories, s.kind = 'process' AS is_process,
@@ -84,7 +85,7 @@ def revise(
     logs: Collection[int] = (),
     subjects: Collection[int] = (),
 ) -> None:
-    """These rows, by id, have changed: sum their subjects up again, and make those subjects' verdicts stale."""
+    """Sums up again every subject that these changed rows, given by id, bear on, and makes its verdicts stale."""
     revision = workspace.tick()
     with connection.cursor() as cursor:
         changed_logs = list(logs)
@@ -92,9 +93,10 @@ def revise(
             cursor.execute(MARK_CITED, {"statements": list(statements)})
             changed_logs += [log_id for (log_id,) in cursor]
         beside = statements_beside(changed_logs)
-        cursor.execute(BORNE_ON, {"statements": [*statements, *beside], "logs": list(logs)})
-        if borne_on := [*subjects, *(row[0] for row in cursor.fetchall())]:
-            cursor.execute(SUM_UP, {"revision": revision, "subjects": borne_on})
-            index_uncited_components(borne_on)
+        cursor.execute(AFFECTED_SUBJECTS, {"statements": [*statements, *beside], "logs": list(logs)})
+        affected = [*subjects, *(subject_id for (subject_id,) in cursor.fetchall())]
+        if affected:
+            cursor.execute(SUM_UP, {"revision": revision, "subjects": affected})
+            index_uncited_components(affected)
     if statements:
         statements_revised.send(None, workspace=workspace, statements=list(statements))

@@ -1,4 +1,11 @@
-"""Which logs make one session."""
+"""Which logs make one session, and how a session's logs relate.
+
+Logs are one session if they claim the same session id, or if one names the other's id as its parent. That joins
+snapshots, the hook log, the transcript, subagents and forks, in whatever order they arrive. A log with no id is a
+session of its own. A redacted copy is in its original's. Sessions merge and never split.
+
+An id is a claim that any uploader can make. So belonging may add a hold, a hit or a reason, and never clears one.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
@@ -17,94 +24,6 @@ from evidence.records.revisions import revise
 Relation = Literal["parent", "child", "same-session"]
 
 
-@dataclass
-class Recording:
-    """One file that a harness kept adding to."""
-
-    # Shortest first.
-    snapshots: list[Log]
-
-    @property
-    def longest(self) -> Log:
-        """The longest snapshot that can be read or, if none can, the longest."""
-        return max(reversed(self.snapshots), key=lambda log: log.shown_state == Log.State.PRESENT)
-
-    @property
-    def is_subagent(self) -> bool:
-        """Claude Code's forks name a parent too, and are told apart by their id. Other formats' are not."""
-        log = self.snapshots[-1]
-        return bool(log.parent_id) and (log.format != "claude-code" or "/" in log.claimed_id)
-
-    @property
-    def label(self) -> str:
-        log = self.longest
-        if self.is_subagent:
-            return "Subagent"
-        if log.format.endswith("-hooks"):
-            return "Hook log"
-        if log.format == "otlp":
-            return "Telemetry"
-        return "Continuation" if log.parent_id else "Transcript"
-
-
-def recording_key(log: Log) -> tuple[object, ...]:
-    """Snapshots of one file have this in common. `uncited.RECORDING` says the same in SQL."""
-    return log.claimed_id, log.format, log.started_at
-
-
-def _tells_it_best(recording: Recording) -> tuple[bool, bool, bool, int]:
-    log = recording.longest
-    is_transcript = recording.label in ("Transcript", "Continuation")
-    is_readable = log.shown_state == Log.State.PRESENT and log.events > 0
-    return not recording.is_subagent, is_readable, is_transcript, log.size
-
-
-class Outline:
-    def __init__(self, logs: Iterable[Log]) -> None:
-        self.logs = sorted(logs, key=lambda log: (log.size, log.pk))
-        snapshots = defaultdict(list)
-        for log in self.logs:
-            snapshots[recording_key(log)].append(log)
-        self._parents = {log.claimed_id: log.parent_id for log in self.logs if log.claimed_id and log.parent_id}
-        self._recordings = {key: Recording(members) for key, members in snapshots.items()}
-        self.main = max(self._recordings.values(), key=_tells_it_best)
-
-    @property
-    def recordings(self) -> list[Recording]:
-        """The main one, the agent's other ones, then the subagents' in the order of their start."""
-
-        def place(recording: Recording) -> tuple[object, ...]:
-            log = recording.longest
-            return recording is not self.main, recording.is_subagent, log.started_at or log.dated_at
-
-        return sorted(self._recordings.values(), key=place)
-
-    def recording_of(self, log: Log) -> Recording:
-        return self._recordings[recording_key(log)]
-
-    def _ancestors(self, log: Log) -> set[str]:
-        found: set[str] = set()
-        parent_id = self._parents.get(log.claimed_id, log.parent_id)
-        while parent_id and parent_id not in found:  # logs can name each other as parents
-            found.add(parent_id)
-            parent_id = self._parents.get(parent_id, "")
-        return found
-
-    def relation(self, other: Log, to: Log) -> Relation:
-        if other.claimed_id in self._ancestors(to):
-            return "parent"
-        return "child" if to.claimed_id in self._ancestors(other) else "same-session"
-
-
-# Which logs make one session.
-#
-# Logs are one session if they claim the same session id, or if one names the other's id as its parent. That joins
-# snapshots, the hook log, the transcript, subagents and forks, in whatever order they arrive. A log with no id is a
-# session of its own. A redacted copy is in its original's. Sessions merge and never split.
-#
-# An id is a claim that any uploader can make. So belonging may add a hold, a hit or a reason, and never clears one.
-
-
 # ATIF writers often give every file the same placeholder for an id. A generated id is this long, and has a digit.
 SHORTEST_GENERATED_ID = 16
 SUM_UP = """
@@ -121,7 +40,7 @@ Name = tuple[str, datetime | None]
 
 
 def _names(claimed_id: str, parent_id: str, log_format: str, started_at: datetime | None) -> list[Name]:
-    """What a log is joined to others by."""
+    """The ids by which a log is joined to others."""
     is_generated = len(claimed_id) >= SHORTEST_GENERATED_ID and any(map(str.isdigit, claimed_id))
     if log_format == "atif" and not is_generated:
         return [(claimed_id, started_at)] if claimed_id and started_at else []
@@ -162,7 +81,8 @@ class _Groups:
 def _group(workspace: Workspace, logs: Sequence[Log]) -> list[tuple[list[Log], set[int]]]:
     """These logs by session, each group with the ids of the stored sessions that it joins."""
     groups = _Groups()
-    names, stored = set(), set()
+    names = set()
+    stored = set()
     for log in logs:
         for name in _names(log.claimed_id, log.parent_id, log.format, log.started_at):
             names.add(name)
@@ -210,10 +130,14 @@ def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
     groups = _group(workspace, logs)
     new = {members[0].digest: _new_session(members[0]) for members, stored in groups if not stored}
     save_many(list(new.values()))
-    changed, moved = [], []
+    changed = []
+    moved = []
     for members, stored in groups:
-        session_id, merged_in = _merge(stored) if stored else (new[members[0].digest].pk, [])
-        moved += merged_in
+        if stored:
+            session_id, merged_in = _merge(stored)
+            moved += merged_in
+        else:
+            session_id = new[members[0].digest].pk
         for log in members:
             log.session_id = session_id
         if stored or len(members) > 1:
@@ -234,7 +158,10 @@ def join(workspace: Workspace, digests: Collection[str]) -> None:
 
 
 def note_blanked_ids(workspace: Workspace, logs: Collection[int]) -> None:
-    """These logs stay in their sessions, but no longer count as snapshots of the same files. Call under the lock."""
+    """Sums up again the sessions of logs whose ids an erasure has blanked. Call it under the write lock.
+
+    They stay in their sessions, but no longer count as snapshots of the same files.
+    """
     members = dict(whole_sessions(workspace, logs).values_list("pk", "session"))
     _sum_up(set(members.values()))
     revise(workspace, logs=members)
@@ -253,9 +180,94 @@ def whole_sessions(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Lo
     return Log.objects.of(workspace).filter(session__in=given.values_list("session", flat=True))
 
 
+@dataclass
+class Recording:
+    """One file that a harness kept adding to."""
+
+    # Shortest first.
+    snapshots: list[Log]
+
+    @property
+    def longest(self) -> Log:
+        """The longest snapshot that can be read or, if none can, the longest."""
+        return max(reversed(self.snapshots), key=lambda log: log.shown_state == Log.State.PRESENT)
+
+    @property
+    def is_subagent(self) -> bool:
+        """Whether a parent started it. Claude Code's forks name a parent too, and are told apart by their id."""
+        log = self.snapshots[-1]
+        return bool(log.parent_id) and (log.format != "claude-code" or "/" in log.claimed_id)
+
+    @property
+    def label(self) -> str:
+        log = self.longest
+        if self.is_subagent:
+            return "Subagent"
+        if log.format.endswith("-hooks"):
+            return "Hook log"
+        if log.format == "otlp":
+            return "Telemetry"
+        return "Continuation" if log.parent_id else "Transcript"
+
+
+def recording_key(log: Log) -> tuple[object, ...]:
+    """Snapshots of one file have this in common. `uncited.RECORDING` says the same in SQL."""
+    return log.claimed_id, log.format, log.started_at
+
+
+def _rank_as_main(recording: Recording) -> tuple[bool, bool, bool, int]:
+    log = recording.longest
+    is_transcript = recording.label in ("Transcript", "Continuation")
+    is_readable = log.shown_state == Log.State.PRESENT and log.events > 0
+    return not recording.is_subagent, is_readable, is_transcript, log.size
+
+
+class Outline:
+    """A session's logs, grouped into recordings, of which one is the main one."""
+
+    def __init__(self, logs: Iterable[Log]) -> None:
+        self.logs = sorted(logs, key=lambda log: (log.size, log.pk))
+        snapshots = defaultdict(list)
+        for log in self.logs:
+            snapshots[recording_key(log)].append(log)
+        self._parents = {log.claimed_id: log.parent_id for log in self.logs if log.claimed_id and log.parent_id}
+        self._recordings = {key: Recording(members) for key, members in snapshots.items()}
+        self.main = max(self._recordings.values(), key=_rank_as_main)
+
+    @property
+    def recordings(self) -> list[Recording]:
+        """The main one, the agent's other ones, then the subagents' in the order of their start."""
+
+        def place(recording: Recording) -> tuple[object, ...]:
+            log = recording.longest
+            return recording is not self.main, recording.is_subagent, log.started_at or log.dated_at
+
+        return sorted(self._recordings.values(), key=place)
+
+    def recording_of(self, log: Log) -> Recording:
+        return self._recordings[recording_key(log)]
+
+    def _ancestors(self, log: Log) -> set[str]:
+        found: set[str] = set()
+        parent_id = self._parents.get(log.claimed_id, log.parent_id)
+        while parent_id and parent_id not in found:  # logs can name each other as parents
+            found.add(parent_id)
+            parent_id = self._parents.get(parent_id, "")
+        return found
+
+    def relation(self, other: Log, to: Log) -> Relation:
+        if other.claimed_id in self._ancestors(to):
+            return "parent"
+        return "child" if to.claimed_id in self._ancestors(other) else "same-session"
+
+
 def outlines(workspace: Workspace, logs: Iterable[Log | int] | QuerySet[Log]) -> dict[int, Outline]:
     """For each of these logs and the others of their sessions, by its id: the outline of its session."""
     by_session = defaultdict(list)
     for log in whole_sessions(workspace, logs).defer("component_events", "search_text"):
         by_session[log.session_id].append(log)
-    return {log.pk: outline for outline in map(Outline, by_session.values()) for log in outline.logs}
+    found = {}
+    for members in by_session.values():
+        outline = Outline(members)
+        found.update(dict.fromkeys((log.pk for log in outline.logs), outline))
+    return found

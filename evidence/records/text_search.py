@@ -19,8 +19,11 @@ from evidence.formats.values import Json
 from evidence.records.models import Log
 from evidence.records.text_scan import Counting, Scanned, scan_stored
 
-WORTH_PROCESSES, THREADS = 1000, 4
-FEWEST_BATCHES, LARGEST_BATCH = 8, 2500
+# From this many logs on, a scan is worth starting processes for.
+WORTH_PROCESSES = 1000
+THREADS = 4
+FEWEST_BATCHES = 8
+LARGEST_BATCH = 2500
 STORED = ("pk", "blob", "key")
 
 
@@ -75,7 +78,8 @@ def scan(
     for term in listed:
         read_term(term)
     present = logs.filter(workspace_id=actor.workspace.pk, state=Log.State.PRESENT)
-    total, done = present.count(), 0
+    total = present.count()
+    done = 0
     size = min(total // FEWEST_BATCHES + 1, LARGEST_BATCH)
     if isinstance(terms, StoredTerms) and has_helpers(actor):
         batches = _scan_on_workers(actor, terms, present, min(size, settings.PART_SIZE))

@@ -13,10 +13,11 @@ from django.db.models.expressions import RawSQL
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log, Statement
 
-# What the snapshots of one file have in common, as in `outline.recording_key`.
+# What the snapshots of one file have in common, as in `sessions.recording_key`.
 RECORDING = "{0}.session_id, {0}.claimed_id, {0}.format, coalesce({0}.started_at, 'epoch')"
 CITED = """records_citation c JOIN records_log l ON l.id = c.log_id WHERE c.statement_id = st.id AND NOT c.as_subject"""
-# Those of statement `st`. The minute covers a subagent that made the commit, just after the cited log's last event.
+# The uncited logs of statement `st`.
+# The minute covers a subagent that made the commit, just after the cited log's last event.
 UNCITED_LOGS = f"""
 SELECT other.*
   FROM (SELECT l.session_id, greatest(max(l.ended_at), st.ended_at) AS ended_at FROM {CITED} GROUP BY 1) cited
@@ -56,7 +57,7 @@ UPDATE records_subject subject SET uncited_components = now.components
 
 
 def uncited_logs(workspace: Workspace, statements: Collection[Statement]) -> QuerySet[Log]:
-    """Those of each of these statements. Another of the statements may cite one."""
+    """The uncited logs of each of these statements. Another of the statements may cite one."""
     sql = f"SELECT o.id FROM records_statement st, LATERAL ({UNCITED_LOGS}) o WHERE st.id = ANY(%s::bigint[])"
     return Log.objects.of(workspace).filter(pk__in=RawSQL(sql, [[statement.pk for statement in statements]]))
 
@@ -71,5 +72,6 @@ def statements_beside(logs: Collection[int]) -> set[int]:
 
 
 def index_uncited_components(subjects: Collection[int]) -> None:
+    """Keeps in these subjects' rows the components that their uncited logs show."""
     with connection.cursor() as cursor:
         cursor.execute(INDEX_COMPONENTS, {"subjects": list(subjects)})

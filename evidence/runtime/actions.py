@@ -11,7 +11,8 @@ from evidence.formats.addresses import repository_name
 from evidence.formats.patterns import read_pattern
 from evidence.runtime.models import Adapter, Allowance
 
-DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 900, 86_400
+DEFAULT_TIMEOUT = 900
+LONGEST_TIMEOUT = 86_400
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -29,13 +30,16 @@ def _check_address(address: str) -> None:
 
 
 def add_adapter(actor: Actor, name: str, url: str, reporter: str, timeout: int = DEFAULT_TIMEOUT) -> Adapter:
-    _check_address(url := url.strip())
-    if not 0 < len(name := name.strip()) <= 100:
+    name = name.strip()
+    url = url.strip()
+    _check_address(url)
+    if not 0 < len(name) <= 100:
         raise Invalid("An adapter needs a name of up to 100 characters.")
     if not 0 < timeout <= LONGEST_TIMEOUT:
         raise Invalid(f"The timeout is from 1 to {LONGEST_TIMEOUT:,} seconds.")
     with actor.acting(Role.ADMIN):
-        user, adapters = member_named(actor.workspace, reporter).user, Adapter.objects.of(actor.workspace)
+        user = member_named(actor.workspace, reporter).user
+        adapters = Adapter.objects.of(actor.workspace)
         if adapters.filter(name=name, removed_at=None).exists():
             raise Conflict(f"Another adapter is named {name!r}.")
         adapter = adapters.create(workspace=actor.workspace, name=name, url=url, reporter=user, timeout=timeout)
@@ -44,7 +48,7 @@ def add_adapter(actor: Actor, name: str, url: str, reporter: str, timeout: int =
 
 
 def remove_adapter(actor: Actor, name: str) -> None:
-    """Its replays stay on record, and it is called no more."""
+    """Stops calling an adapter. Its replays stay on record."""
     with actor.acting(Role.ADMIN):
         adapter = Adapter.objects.of(actor.workspace).find(name=name, removed_at=None)
         adapter.removed_at = timezone.now()
@@ -53,6 +57,7 @@ def remove_adapter(actor: Actor, name: str) -> None:
 
 
 def allow_reporter(actor: Actor, reporter: str, repository: str) -> Allowance:
+    """Lets the executions that this user reports count at the gate, in the repositories of a pattern."""
     repository = read_pattern(repository)
     with actor.acting(Role.ADMIN):
         user = member_named(actor.workspace, reporter).user
@@ -66,7 +71,7 @@ def allow_reporter(actor: Actor, reporter: str, repository: str) -> Allowance:
 
 
 def disallow_reporter(actor: Actor, reporter: str, repository: str) -> None:
-    """What they have already reported stops counting too."""
+    """Withdraws an allowance. What the user has already reported stops counting too."""
     with actor.acting(Role.ADMIN):
         allowances = Allowance.objects.of(actor.workspace)
         allowance = allowances.find(reporter__username__iexact=reporter, repository=repository_name(repository))

@@ -16,9 +16,14 @@ import msgspec
 from apeportal.errors import Invalid, Refusal
 from evidence.findings.detection import detect_secrets
 
-DEEPEST, LONGEST_TEXT, LONGEST_KEY, LONGEST_LABEL, LONGEST_EXPLANATION = 16, 1000, 100, 300, 300
+DEEPEST = 16
+LONGEST_TEXT = 1000
+LONGEST_KEY = 100
+LONGEST_LABEL = 300
+LONGEST_EXPLANATION = 300
 # The most words in any string, and in one whose key suggests content.
-NAME_WORDS, LABEL_WORDS = 6, 4
+NAME_WORDS = 6
+LABEL_WORDS = 4
 # Thai, Chinese and Japanese put no spaces between words, so four of their characters count as one.
 UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"
 SPOKEN_WORD = re.compile(rf"[{UNSPACED}]{{1,4}}|[^\s{UNSPACED}]+")
@@ -74,7 +79,7 @@ OUTCOMES = frozenset(["pass", "passed", "fail", "failed"])
 
 
 class Unsafe(Refusal):
-    """Names where the content is, and never what it is."""
+    """The body holds content or a secret. The message says where, and never what."""
 
     status = 422
 
@@ -82,12 +87,12 @@ class Unsafe(Refusal):
         super().__init__(f"{path} {what}. Send a reference and a digest instead. Nothing was stored.")
 
 
-class UnspeakableKey(Exception):
+class UnquotableKey(Exception):
     """A key that must not be repeated in an answer."""
 
 
 def _is_measure(value: Any) -> bool:
-    """An object's members are judged again by their own keys."""
+    """Whether it is a number, or an object of numbers. An object's members are judged again by their own keys."""
     numbers = value.values() if isinstance(value, dict) else [value]
     return all(number is None or isinstance(number, int | float) or _is_figures(number) for number in numbers)
 
@@ -101,7 +106,7 @@ def _has_more_words(text: str, most: int) -> bool:
 
 
 def _is_label(value: Any) -> bool:
-    """A name or an address, not prose. What an object holds is judged by its own keys."""
+    """Whether it is a name or an address, or a list of them. What an object holds is judged by its own keys."""
     if isinstance(value, str):
         return len(value) <= LONGEST_LABEL and not _has_more_words(value, LABEL_WORDS)
     return not isinstance(value, list | tuple) or not any(
@@ -110,6 +115,8 @@ def _is_label(value: Any) -> bool:
 
 
 class Key(NamedTuple):
+    """What a key's name says about the values that it may hold."""
+
     # Its letters and digits, in lower case.
     letters: str
     # What a sensitive key would hold, and the tests of which its value must then pass one.
@@ -117,11 +124,13 @@ class Key(NamedTuple):
     tests: tuple[Callable[[Any], bool], ...] = ()
 
     def explains(self, parent: str) -> bool:
+        """Whether it holds the explanation of a decision, an outcome or an error, which may be prose."""
         if self.letters in ("error", "errormessage") or (self.letters, parent) == ("message", "error"):
             return True
         return self.letters.endswith("reason") and parent in EXPLAINED_TYPES
 
     def admits(self, value: Any, parent: str) -> bool:
+        """Whether this sensitive key may hold the value."""
         if any(test(value) for test in self.tests):
             return True
         if isinstance(value, str):
@@ -131,18 +140,20 @@ class Key(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _judged(key: str) -> Key:
+def _classify_key(key: str) -> Key:
     if len(key) > LONGEST_KEY or _has_more_words(key, NAME_WORDS) or detect_secrets(key):
-        raise UnspeakableKey  # an exception, so that the cache does not keep the key
+        raise UnquotableKey  # an exception, so that the cache does not keep the key
     if MIXED_SCRIPTS.search(key):
         return Key("", "mixes alphabets in its name")
     bare = unicodedata.normalize("NFKD", key).encode("ascii", "ignore").decode()
     letters = re.sub(r"[^a-z0-9]", "", bare.lower())
     words = {letters, *map(str.lower, WORDS.findall(bare))}
     if CREDENTIAL.search(letters) or words & CREDENTIAL_WORDS:
-        suspicion, labels = "names a credential", CREDENTIAL_LABELS
+        suspicion = "names a credential"
+        labels = CREDENTIAL_LABELS
     elif CONTENT.search(letters) or words & CONTENT_WORDS:
-        suspicion, labels = "names a prompt, response, reasoning, or a tool's arguments or result", CONTENT_LABELS
+        suspicion = "names a prompt, response, reasoning, or a tool's arguments or result"
+        labels = CONTENT_LABELS
     elif letters == "pass":  # a password, or whether a check passed
         return Key(letters, "names a credential", (_is_measure,))
     elif AMBIGUOUS.search(letters):
@@ -170,7 +181,7 @@ class Walk:
         if isinstance(value, dict):
             try:
                 self._members(value, path, parent, depth + 1)
-            except UnspeakableKey:
+            except UnquotableKey:
                 raise Unsafe(
                     path, f"has a key that is a secret, prose, or over {LONGEST_KEY} characters long"
                 ) from None
@@ -197,6 +208,7 @@ class Walk:
         self.explanations[value] = path
 
     def _embedded(self, value: str, path: str, depth: int) -> None:
+        """Checks what a string carries inside it: a data: address, or JSON."""
         if DATA_URI.match(value):
             raise Unsafe(path, "is a data: address, which holds the content itself")
         if value.lstrip()[:1] in ("{", "[", '"'):
@@ -205,7 +217,7 @@ class Walk:
 
     def _members(self, members: dict[str, Any], path: str, parent: str, depth: int) -> None:
         for name, item in members.items():
-            key = _judged(name)
+            key = _classify_key(name)
             if key.suspicion and not key.admits(item, parent):
                 raise Unsafe(f"{path}.{name}", key.suspicion)
             if type(item) is int or (type(item) is str and item in self.names):
@@ -215,17 +227,20 @@ class Walk:
                 continue
             kind = members.get("type", COMPLETION if "status" in members else "") if name == "attributes" else ""
             self.visit(item, f"{path}.{name}", kind if kind in EXPLAINED_TYPES else key.letters, depth)
-        for value, *names in (("value", "key", "name"), ("Value", "Key", "Name")):
+        for value, label_key, other_label_key in (("value", "key", "name"), ("Value", "Key", "Name")):
             if value in members:
-                label = members.get(names[0], members.get(names[1]))
+                label = members.get(label_key, members.get(other_label_key))
                 # An evaluation's `name` and `value` are a metric and its figure.
                 self._pair(label, members[value], f"{path}.{value}", "scores" if parent == "evaluation" else parent)
 
     @staticmethod
     def _pair(label: Any, value: Any, path: str, parent: str) -> None:
-        with contextlib.suppress(UnspeakableKey):  # it is judged as a string
-            if isinstance(label, str) and (key := _judged(label)).suspicion and not key.admits(value, parent):
-                raise Unsafe(path, key.suspicion)
+        """Checks a key and a value that are given as two items, or as two members of an object."""
+        with contextlib.suppress(UnquotableKey):  # it is judged as a string
+            if isinstance(label, str):
+                key = _classify_key(label)
+                if key.suspicion and not key.admits(value, parent):
+                    raise Unsafe(path, key.suspicion)
 
 
 def screen(body: Any) -> None:

@@ -37,7 +37,7 @@ class Refused(Exception):
 
 
 def reference(uri: str, content: bytes) -> Reference:
-    """Only the content's digest leaves the process."""
+    """Points to content that the runtime keeps. Only its digest leaves the process."""
     return Reference(uri=uri, digest={"sha256": sha256(content)})
 
 
@@ -69,7 +69,8 @@ class Client:
         self.http.close()
 
     def post(self, path: str, body: Any, key: str = "") -> Json:
-        content, headers = msgspec.json.encode(body), {"Idempotency-Key": key} if key else {}
+        content = msgspec.json.encode(body)
+        headers = {"Idempotency-Key": key} if key else {}
         answer = retry_request(lambda: self.http.post(path, content=content, headers=headers), self.tries)
         if not answer.is_success:
             raise Refused(answer)
@@ -118,8 +119,10 @@ class Run:
     """One execution. Threads may share it."""
 
     def __init__(self, client: Client, started: Json, batch: int) -> None:
-        self.client, self.batch = client, batch
-        self.id, self.url = uuid.UUID(started["id"]), str(started["url"])
+        self.client = client
+        self.batch = batch
+        self.id = uuid.UUID(started["id"])
+        self.url = str(started["url"])
         self.sequence: int = started["last_sequence"] or 0
         # Set it before the end if the subject, such as a commit, is what the execution produces.
         self.subject: Subject | None = None
@@ -178,7 +181,10 @@ class Run:
         return self.event(EventType.ERROR, code=code, **details)
 
     def flush(self) -> None:
-        """A batch that did not get through is sent again next time. A refused one is dropped, and leaves a gap."""
+        """Sends the waiting events.
+
+        A batch that did not get through is sent again next time. A refused one is dropped, and leaves a gap.
+        """
         with self._lock:
             while events := self._waiting[: self._in_doubt or self.batch]:
                 self._in_doubt = len(events)
@@ -186,16 +192,16 @@ class Run:
                     self.client.post(f"executions/{self.id}/events/", events, f"{events[0].sequence}+{len(events)}")
                 except Refused as refusal:
                     if refusal.status not in TEMPORARY_STATUSES:
-                        self._settle()
+                        self._drop_sent()
                     raise
-                self._settle()
+                self._drop_sent()
 
-    def _settle(self) -> None:
+    def _drop_sent(self) -> None:
         del self._waiting[: self._in_doubt]
         self._in_doubt = 0
 
     def abort(self, error: BaseException) -> None:
-        """Reports the exception's class and not its message, which could hold content."""
+        """Ends the execution after an exception. It reports the class, since the message could hold content."""
         if not self.sealed:
             with contextlib.suppress(Refused):  # the completion's sequence number shows what was lost
                 self.error(type(error).__name__)

@@ -27,6 +27,7 @@ TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "input_tokens", "output_to
 
 
 def _filled(**fields: object) -> Json:
+    """The fields that have a value."""
     return {name: value for name, value in fields.items() if value}
 
 
@@ -63,6 +64,7 @@ def _row(position: int, event: Event) -> Json:
 
 
 def log_of(execution: Execution, events: Sequence[Event]) -> bytes:
+    """The execution as an APE log. Each row keeps the event as it was reported."""
     return msgspec.json.encode(
         _filled(
             sessionId=execution.session_id,
@@ -80,14 +82,14 @@ def events_in(log: bytes) -> list[Event]:
 
 
 def subject_of(execution: Execution, log: str) -> Resource:
-    """A variant is only ever about its own log."""
+    """What the evidence is about: the reported subject, or else the log. A variant is only ever about its own log."""
     if execution.subject and not execution.within_replay:
         return Resource(execution.subject.get("uri", ""), execution.subject["digest"])
     return Resource(f"urn:uuid:{execution.pk}", {"sha256": log})
 
 
 def predicate_of(execution: Execution, events: Sequence[Event], log: str) -> Json:
-    """The owner is the token's user, the times are the portal's, and there is no reviewer."""
+    """The process evidence. Its owner is the token's user, its times are the portal's, and it has no reviewer."""
     calls = _of_type(events, EventType.TOOL_CALL)
     tools = dict.fromkeys((call.attribute("tool"), call.attribute("tool_version")) for call in calls)
     replay = execution.within_replay

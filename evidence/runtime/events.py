@@ -11,7 +11,8 @@ from apeportal.errors import Invalid
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.values import Json, moment, text
 
-LARGEST_BATCH, LONGEST_NAME = 1000, 200
+LARGEST_BATCH = 1000
+LONGEST_NAME = 200
 # The attributes that the component index and the evidence repeat. Erasure reaches neither.
 NAMING_ATTRIBUTES = ("tool", "tool_version", "mcp_server", "model")
 
@@ -188,10 +189,12 @@ def read_as(shape: type[Value], body: Any) -> Value:
 
 
 def read_events(body: Any) -> list[Appended]:
-    """One event, a list of them, or `{"events": [...]}`."""
+    """Reads one event, a list of them, or `{"events": [...]}`."""
     if isinstance(body, list):
         body = {"events": body}
-    return read_as(Batch, body).events if isinstance(body, dict) and "events" in body else [read_as(Appended, body)]
+    if isinstance(body, dict) and "events" in body:
+        return read_as(Batch, body).events
+    return [read_as(Appended, body)]
 
 
 def plain(value: Any) -> Json:

@@ -1,4 +1,8 @@
-"""Starting an execution, buffering its events, and sealing it into a log with evidence."""
+"""Starting an execution, buffering its events, and sealing it into a log with evidence.
+
+Starting, appending and completing lock the execution's row and not the workspace, so runtimes wait neither for each
+other nor for an import. Sealing takes the workspace's lock first and the row's second, and nothing does the reverse.
+"""
 
 import contextlib
 import itertools
@@ -35,157 +39,27 @@ from evidence.runtime.models import Delivery, Execution, Replay
 
 # Someone who watches live goes in the trail this often, rather than at every refresh.
 WATCHING_SECONDS = 600
-
-
-def forget(workspace: Workspace, deliveries: QuerySet[Delivery]) -> None:
-    """The keys go with this transaction, and the ciphertext after it."""
-    deliveries.update(key=None)
-    transaction.on_commit(lambda: remove_forgotten(workspace), robust=True)
-
-
-def remove_forgotten(workspace: Workspace) -> None:
-    """Safe to repeat: a delivery keeps its blob's name until the blob is gone."""
-    deliveries = Delivery.objects.of(workspace)
-    blobs = dict(deliveries.filter(key=None).exclude(blob="").values_list("pk", "blob"))
-    for blob in blobs.values():
-        store.delete(blob)
-    deliveries.filter(pk__in=blobs).update(blob="")
-
-
-def sealed_events(actor: Actor, execution: Execution) -> list[Event]:
-    if execution.log is None:
-        raise Gone("This execution has no sealed log.")
-    return events_in(read_body(actor, execution.log))
-
-
-def latest_events(actor: Actor, execution: Execution, most: int, skip: int = 0) -> list[Event]:
-    """Of the events that wait (before sealing, or late), the last `most` before the last `skip`, in order."""
-    actor.require(*READERS)
-    if execution.log:
-        require_readable(actor, execution.log)
-    if caches["process"].add(f"watching:{execution.pk}:{actor.name}", True, WATCHING_SECONDS):
-        record(actor, "execution.read", execution.pk)
-    events: list[Event] = []
-    for delivery in execution.deliveries.exclude(key=None).order_by("-pk")[: skip + most]:
-        if skip >= delivery.count:
-            skip -= delivery.count
-            continue
-        events[:0], skip = delivery.read()[: delivery.count - skip], 0
-        if len(events) >= most:
-            break
-    return events[-most:]
-
-
-ABANDONED_AFTER, LOST_AFTER = timedelta(days=7), timedelta(days=1)
-
-
-def _require_unerased(execution: Execution) -> None:
-    if execution.status == Execution.Status.ERASED:
-        raise Gone("This execution's events were erased before it was sealed.")
-
-
-def _gather(execution: Execution, waiting: QuerySet[Delivery]) -> list[Event]:
-    """A store that has lost events gets a day to find them. Then the rest is sealed, with a finding that says so."""
-    events, lost = [], False
-    for delivery in waiting.order_by("pk"):
-        try:
-            events += delivery.read()
-        except Damaged:
-            if timezone.now() - (execution.completed_at or execution.heard_at) < LOST_AFTER:
-                raise
-            lost = True
-    if lost:
-        watch = Watch()
-        watch.see(events, None)
-        watch.note(EVENTS_LOST)
-        execution.keep_watch(watch)
-    return events
-
-
-def _seal(actor: Actor, execution: Execution) -> None:
-    workspace, waiting = actor.workspace, execution.deliveries.filter(late=False)
-    events = _gather(execution, waiting)
-    watch = Watch.load(execution.watch)
-    data = log_of(execution, events)
-    prepared = prepare_log(data)
-    subject, predicate = subject_of(execution, prepared.digest), predicate_of(execution, events, prepared.digest)
-    prepared.facts.owner = execution.reporter.username
-    prepared.facts.repository = subject.repository[:LONGEST_ID]
-    with staging(workspace, [prepared]) as staged, actor.acting():
-        execution = Execution.objects.select_for_update().get(pk=execution.pk)
-        _require_unerased(execution)
-        store_logs(actor, staged)
-        execution.log, execution.envelope = (
-            find_log(workspace, prepared.digest),
-            issue(workspace, APE, [subject], predicate),
-        )
-        execution.keep_watch(watch)
-        execution.save()
-        forget(workspace, waiting)
-        record(actor, "execution.seal", execution.pk, log=prepared.digest, evidence=execution.envelope.digest)
-        if replay := execution.replay:
-            finished = execution.status != Execution.Status.ABANDONED
-            replay.state = Replay.State.DONE if finished else Replay.State.FAILED
-            replay.error = "" if finished else "The variant was never completed."
-            replay.save()
-
-
-def seal(actor: Actor, execution_id: UUID) -> Execution:
-    """Safe to repeat. The execution is closed already, so no event can slip in while its log is built."""
-    found = Execution.objects.of(actor.workspace).select_related("workspace", "reporter", "log", "envelope")
-    with exclusively(f"seal {execution_id}", wait=True):
-        execution = found.get(pk=execution_id)
-        _require_unerased(execution)
-        if execution.log_id is None:
-            _seal(actor, execution)
-    return found.get(pk=execution_id)
-
-
-def finish_leftovers(workspace: Workspace) -> None:
-    """Seals what a crash left closed, and what its runtime has abandoned: unsealed, no search or rule would see it."""
-    unsealed, now = Execution.objects.of(workspace).filter(log=None, erased_at=None), timezone.now()
-    with transaction.atomic():
-        silent = unsealed.filter(status=Execution.Status.RUNNING, heard_at__lt=now - ABANDONED_AFTER)
-        for execution in silent.select_for_update(skip_locked=True)[:1000]:
-            watch = Watch.load(execution.watch)
-            watch.note(NEVER_COMPLETED)
-            execution.keep_watch(watch)
-            execution.status, execution.completed_at = Execution.Status.ABANDONED, now
-            execution.save()
-    for execution_id in unsealed.exclude(status=Execution.Status.RUNNING).values_list("pk", flat=True):
-        try:
-            seal(Actor.portal(workspace), execution_id)
-        except Exception as error:  # one that cannot be sealed must not hold up the rest
-            describe_crash(f"Sealing execution {execution_id}", error)
-    remove_forgotten(workspace)
-
-
-# Starting an execution, appending to it and completing it.
-#
-# These lock the execution's row and not the workspace, so runtimes wait neither for each other nor for an import.
-# Sealing takes the workspace's lock first and the row's second; nothing takes them the other way round.
-
-
-MOST_EVENTS, LARGEST_EXECUTION = 100_000, 64 * 2**20
-
-
-def _own(actor: Actor, execution: Execution) -> Execution:
-    if execution.reporter_id != actor.person.pk:
-        raise Forbidden("Another user started this execution. Only that user's tokens can add to it.")
-    return execution
+MOST_EVENTS = 100_000
+LARGEST_EXECUTION = 64 * 2**20
+ABANDONED_AFTER = timedelta(days=7)
+LOST_AFTER = timedelta(days=1)
 
 
 @contextlib.contextmanager
 def _locked(actor: Actor, execution_id: UUID) -> Iterator[Execution]:
     with transaction.atomic():
-        execution = _own(actor, Execution.objects.of(actor.workspace).select_for_update().find(pk=execution_id))
+        execution = Execution.objects.of(actor.workspace).select_for_update().find(pk=execution_id)
+        if execution.reporter_id != actor.person.pk:
+            raise Forbidden("Another user started this execution. Only that user's tokens can add to it.")
         if execution.erased_at:
             raise Gone("This execution's events were deleted, and it takes no more.")
         yield execution
 
 
 def _deliver(execution: Execution, events: Sequence[Event], name: str, fingerprint: str = "") -> Delivery:
-    last, late = execution.last_sequence, not execution.is_running
+    """Checks the events' order and the limits, and stores them as one delivery. The execution must be locked."""
+    last = execution.last_sequence
+    late = not execution.is_running
     sequences = [number for number in (last, *(event.sequence for event in events)) if number is not None]
     for before, after in itertools.pairwise(sequences):
         if after <= before:
@@ -203,7 +77,8 @@ def _deliver(execution: Execution, events: Sequence[Event], name: str, fingerpri
     if is_full and events[0].type != EventType.COMPLETED:
         limit = f"{MOST_EVENTS:,} events and {LARGEST_EXECUTION >> 20} MB"
         raise TooLarge(f"An execution holds at most {limit}. Complete this one and start another.")
-    execution.last_sequence, execution.heard_at = max(sequences, default=None), timezone.now()
+    execution.last_sequence = max(sequences, default=None)
+    execution.heard_at = timezone.now()
     execution.save()
     blob, key = store.put(data)
     return execution.deliveries.create(
@@ -229,14 +104,13 @@ def _answered_replay(actor: Actor, key: UUID) -> Replay:
 
 
 def start(actor: Actor, body: Any) -> tuple[Execution, bool]:
-    """The execution, and whether it is new."""
+    """Starts an execution, or finds the one that has this `external_id`. Returns it, and whether it is new."""
     actor.require(Role.COLLECTOR)
     screen(body)
-    asked, now = read_as(Start, body), timezone.now()
-    external, identity = (
-        keyed_hash(asked.external_id),
-        keyed_hash([asked.agent, asked.subject, asked.parent, asked.replay]),
-    )
+    asked = read_as(Start, body)
+    now = timezone.now()
+    external = keyed_hash(asked.external_id)
+    identity = keyed_hash([asked.agent, asked.subject, asked.parent, asked.replay])
     executions = Execution.objects.of(actor.workspace).filter(reporter=actor.person)
     with transaction.atomic():
         lock_until_commit(f"execution start {actor.person.pk} {external}")
@@ -285,7 +159,8 @@ def complete(actor: Actor, execution_id: UUID, body: Any) -> Execution:
     """Closes the execution and seals it. A retry finishes the sealing, if need be, and gets the same answer."""
     actor.require(Role.COLLECTOR)
     screen(body)
-    asked, now = read_as(Completion, body), timezone.now()
+    asked = read_as(Completion, body)
+    now = timezone.now()
     with _locked(actor, execution_id) as execution:
         subject = plain(asked.subject) or execution.subject
         if subject != execution.subject and (execution.subject or not execution.is_running):
@@ -294,8 +169,140 @@ def complete(actor: Actor, execution_id: UUID, body: Any) -> Execution:
             execution.subject = subject
             event = asked.as_event(EventType.COMPLETED, timestamp(now), status=asked.status)
             _deliver(execution, [event], "complete")
-            execution.status, execution.completed_at = asked.status, now
+            execution.status = asked.status
+            execution.completed_at = now
             execution.save()
         elif execution.status != asked.status:
             raise Conflict(f"This execution has already ended as {execution.status}.")
     return seal(actor, execution_id)
+
+
+def _require_unerased(execution: Execution) -> None:
+    if execution.status == Execution.Status.ERASED:
+        raise Gone("This execution's events were erased before it was sealed.")
+
+
+def _read_waiting(execution: Execution, waiting: QuerySet[Delivery]) -> list[Event]:
+    """The events that wait to be sealed.
+
+    A store that has lost some gets a day to find them. Then the rest is sealed, with a finding that says so.
+    """
+    events = []
+    lost = False
+    for delivery in waiting.order_by("pk"):
+        try:
+            events += delivery.read()
+        except Damaged:
+            if timezone.now() - (execution.completed_at or execution.heard_at) < LOST_AFTER:
+                raise
+            lost = True
+    if lost:
+        watch = Watch()
+        watch.see(events, None)
+        watch.note(EVENTS_LOST)
+        execution.keep_watch(watch)
+    return events
+
+
+def _seal(actor: Actor, execution: Execution) -> None:
+    workspace = actor.workspace
+    waiting = execution.deliveries.filter(late=False)
+    events = _read_waiting(execution, waiting)
+    watch = Watch.load(execution.watch)
+    data = log_of(execution, events)
+    prepared = prepare_log(data)
+    subject = subject_of(execution, prepared.digest)
+    predicate = predicate_of(execution, events, prepared.digest)
+    prepared.facts.owner = execution.reporter.username
+    prepared.facts.repository = subject.repository[:LONGEST_ID]
+    with staging(workspace, [prepared]) as staged, actor.acting():
+        execution = Execution.objects.select_for_update().get(pk=execution.pk)
+        _require_unerased(execution)
+        store_logs(actor, staged)
+        execution.log = find_log(workspace, prepared.digest)
+        execution.envelope = issue(workspace, APE, [subject], predicate)
+        execution.keep_watch(watch)
+        execution.save()
+        forget(workspace, waiting)
+        record(actor, "execution.seal", execution.pk, log=prepared.digest, evidence=execution.envelope.digest)
+        if replay := execution.replay:
+            finished = execution.status != Execution.Status.ABANDONED
+            replay.state = Replay.State.DONE if finished else Replay.State.FAILED
+            replay.error = "" if finished else "The variant was never completed."
+            replay.save()
+
+
+def seal(actor: Actor, execution_id: UUID) -> Execution:
+    """Turns a closed execution into a log and signed evidence. It is safe to repeat.
+
+    A closed execution takes only late events, so none can slip in while its log is built.
+    """
+    found = Execution.objects.of(actor.workspace).select_related("workspace", "reporter", "log", "envelope")
+    with exclusively(f"seal {execution_id}", wait=True):
+        execution = found.get(pk=execution_id)
+        _require_unerased(execution)
+        if execution.log_id is None:
+            _seal(actor, execution)
+    return found.get(pk=execution_id)
+
+
+def finish_leftovers(workspace: Workspace) -> None:
+    """Seals executions that a crash left closed, or that their runtime abandoned. Until then no search sees them."""
+    unsealed = Execution.objects.of(workspace).filter(log=None, erased_at=None)
+    now = timezone.now()
+    with transaction.atomic():
+        silent = unsealed.filter(status=Execution.Status.RUNNING, heard_at__lt=now - ABANDONED_AFTER)
+        for execution in silent.select_for_update(skip_locked=True)[:1000]:
+            watch = Watch.load(execution.watch)
+            watch.note(NEVER_COMPLETED)
+            execution.keep_watch(watch)
+            execution.status = Execution.Status.ABANDONED
+            execution.completed_at = now
+            execution.save()
+    for execution_id in unsealed.exclude(status=Execution.Status.RUNNING).values_list("pk", flat=True):
+        try:
+            seal(Actor.portal(workspace), execution_id)
+        except Exception as error:  # one that cannot be sealed must not hold up the rest
+            describe_crash(f"Sealing execution {execution_id}", error)
+    remove_forgotten(workspace)
+
+
+def forget(workspace: Workspace, deliveries: QuerySet[Delivery]) -> None:
+    """Destroys these deliveries' events: their keys in this transaction, and their ciphertext after it."""
+    deliveries.update(key=None)
+    transaction.on_commit(lambda: remove_forgotten(workspace), robust=True)
+
+
+def remove_forgotten(workspace: Workspace) -> None:
+    """Deletes the blobs of deliveries that have no key. It is safe to repeat."""
+    deliveries = Delivery.objects.of(workspace)
+    blobs = dict(deliveries.filter(key=None).exclude(blob="").values_list("pk", "blob"))
+    for blob in blobs.values():
+        store.delete(blob)
+    deliveries.filter(pk__in=blobs).update(blob="")
+
+
+def sealed_events(actor: Actor, execution: Execution) -> list[Event]:
+    """The events in a sealed execution's log. The trail records the reading."""
+    if execution.log is None:
+        raise Gone("This execution has no sealed log.")
+    return events_in(read_body(actor, execution.log))
+
+
+def latest_events(actor: Actor, execution: Execution, most: int, skip: int = 0) -> list[Event]:
+    """Of the events that are in no log (not yet sealed, or late), the last `most` before the last `skip`."""
+    actor.require(*READERS)
+    if execution.log:
+        require_readable(actor, execution.log)
+    if caches["process"].add(f"watching:{execution.pk}:{actor.name}", True, WATCHING_SECONDS):
+        record(actor, "execution.read", execution.pk)
+    events: list[Event] = []
+    for delivery in execution.deliveries.exclude(key=None).order_by("-pk")[: skip + most]:
+        if skip >= delivery.count:
+            skip -= delivery.count
+            continue
+        events = delivery.read()[: delivery.count - skip] + events
+        skip = 0
+        if len(events) >= most:
+            break
+    return events[-most:]

@@ -9,8 +9,11 @@ from evidence.formats.components import Kind, key_of
 from evidence.runtime.events import Event, EventType
 from evidence.runtime.hashing import keyed_hash
 
-NEVER_COMPLETED, GAP, EVENTS_LOST = "never-completed", "sequence-gap", "events-lost"
-REPEATED_ERRORS, AFTER_DENIAL = "repeated-errors", "tool-after-denial"
+NEVER_COMPLETED = "never-completed"
+GAP = "sequence-gap"
+EVENTS_LOST = "events-lost"
+REPEATED_ERRORS = "repeated-errors"
+AFTER_DENIAL = "tool-after-denial"
 MESSAGES = {
     NEVER_COMPLETED: "The execution was never completed.",
     GAP: "Sequence numbers were skipped, so events may be missing.",
@@ -18,7 +21,8 @@ MESSAGES = {
     REPEATED_ERRORS: "Three errors came in a row, or the same error came three times.",
     AFTER_DENIAL: "A tool was called after a governance decision denied it.",
 }
-REPEATS, PLACES_KEPT = 3, 20
+REPEATS = 3
+PLACES_KEPT = 20
 # Each delivery rewrites the watch, so it must stay small.
 ERRORS_COUNTED = 1000
 EVERY_TOOL = "*"
@@ -41,11 +45,12 @@ class Finding(msgspec.Struct):
 
 
 def _tag(name: str) -> str:
+    """Stands for a tool's name or an error's code, which must not enter the database."""
     return keyed_hash(name)[:16]
 
 
 class Watch(msgspec.Struct):
-    """All that is remembered from one delivery to the next."""
+    """An execution's findings so far, with what must be remembered from one delivery to the next to find more."""
 
     findings: dict[str, Finding] = {}
     position: int = -1
@@ -59,7 +64,7 @@ class Watch(msgspec.Struct):
         return msgspec.convert(stored, cls)
 
     def see(self, events: Iterable[Event], last_sequence: int | None) -> None:
-        """Numbering starts at 0 or 1."""
+        """Looks for findings in the events that follow `last_sequence`. Numbering starts at 0 or 1."""
         for event in events:
             self.position += 1
             if event.sequence is None:
@@ -100,4 +105,5 @@ class Watch(msgspec.Struct):
 
     @staticmethod
     def _tool(event: Event) -> str:
-        return _tag(key_of(Kind.TOOL, tool)) if (tool := event.attribute("tool")) else EVERY_TOOL
+        tool = event.attribute("tool")
+        return _tag(key_of(Kind.TOOL, tool)) if tool else EVERY_TOOL

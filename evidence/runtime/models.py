@@ -21,6 +21,8 @@ STALLED_AFTER = timedelta(hours=1)
 
 
 class Execution(WorkspaceModel):
+    """An agent's run that a runtime reports as events. Once it ends, it is sealed into a log with evidence."""
+
     class Status(models.TextChoices):
         RUNNING = "running"
         SUCCEEDED = "succeeded"
@@ -90,15 +92,18 @@ class Execution(WorkspaceModel):
 
     @property
     def findings(self) -> list[Finding]:
-        stalled = self.is_running and timezone.now() - self.heard_at > STALLED_AFTER
-        return [*([Finding(NEVER_COMPLETED, 1)] if stalled else []), *Watch.load(self.watch).findings.values()]
+        findings = list(Watch.load(self.watch).findings.values())
+        if self.is_running and timezone.now() - self.heard_at > STALLED_AFTER:
+            findings.insert(0, Finding(NEVER_COMPLETED, 1))
+        return findings
 
     @property
     def tone(self) -> str:
         return {"running": "quiet", "succeeded": "good", "abandoned": "warn", "erased": "quiet"}.get(self.status, "bad")
 
     def keep_watch(self, watch: Watch) -> None:
-        self.watch, self.has_findings = msgspec.to_builtins(watch), bool(watch.findings)
+        self.watch = msgspec.to_builtins(watch)
+        self.has_findings = bool(watch.findings)
 
 
 def session_id_of(execution: uuid.UUID) -> str:
@@ -161,6 +166,8 @@ class Adapter(WorkspaceModel):
 
 
 class Replay(WorkspaceModel):
+    """A request to run an execution again with one thing changed. The new execution is its variant."""
+
     class State(models.TextChoices):
         PROPOSED = "proposed"
         DECLINED = "declined"
@@ -209,6 +216,7 @@ class Replay(WorkspaceModel):
 
     @property
     def arrived(self) -> Execution | None:
+        """Its variant, once the runtime has started that."""
         return getattr(self, "variant", None)
 
 
