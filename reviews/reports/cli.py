@@ -67,7 +67,7 @@ def _write_zip(
     totals = export.totals
     lines = [
         f"{export.get_kind_display()}: {export.scope}",
-        f"Processes: {totals['processes']:,}. Sessions: {totals['sessions']:,}. Changes: {totals['changes']:,}.",
+        f"Processes: {totals['processes']:,}. Sessions: {totals['sessions']:,}. Commits: {totals['changes']:,}.",
         *(f"  {'Gap: ' if point['serious'] else 'Note:'} {point['text']}" for point in export.attention),
         f"Wrote {out}. `apeportal trust export` prints the key that verifies it.",
     ]

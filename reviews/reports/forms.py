@@ -107,7 +107,7 @@ class ExportForm(WorkspaceForm):
     with_logs = forms.BooleanField(
         label="Include the session logs",
         required=False,
-        help_text="They can hold personal data and secrets. Deleted and restricted logs are never included.",
+        help_text="They can contain personal data and secrets. Deleted and restricted logs are never included.",
     )
 
 

@@ -80,7 +80,7 @@ def test_the_counts_match_those_worked_out_from_what_was_generated(portal, expor
     for name, rows in report.tables.items():
         assert report.sheets[name][1:] == [[as_cell(value) for value in row.values()] for row in rows]
     assert dict(report.sheets["totals"][1:]) == {name: as_cell(value) for name, value in report.totals.items()}
-    assert f"{len(counted)} {sessions} {sessions - lost} 0 verified processes sessions cited" in report.text
+    assert f"{len(counted)} {sessions} {sessions - lost} 0 verified processes signed sessions" in report.text
     assert f"{lost} cited logs have not been received." in report.text
     assert "compliant" not in report.text.lower()
     assert b"<pdfaid:part>2</pdfaid:part>" in report.files["report.pdf"]
