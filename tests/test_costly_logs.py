@@ -7,11 +7,11 @@ import threading
 
 import httpx
 import pytest
-from django.apps import apps
 
 from apeportal.core import budget
 from apeportal.local.gateway import Gateway
 from apeportal.storage import store
+from apeportal.wiring import finish_start_up
 from evidence.explorer.views import timeline
 from evidence.records import parse
 from evidence.records.logs import body
@@ -226,8 +226,7 @@ def test_start_up_replays_a_deletion_without_reading_the_log(portal, reads):
             portal.workspace, ledger.Entry(logs=[ledger.DeletedLog(run.digest, "expired", "retention", "Old")])
         )
     AppliedEntry.objects.all().delete()
-    for app in ("retention", "semantic"):
-        apps.get_app_config(app).on_start()
+    finish_start_up()
     assert (Log.objects.get().state, reads) == ("expired", [])
     assert portal.gate(commit) == ("escalate", ["findings-pending"])
 
