@@ -10,9 +10,10 @@ from evidence.formats.values import Json
 from evidence.registries.cli import credential_options, given_credentials
 from evidence.registries.lookup import READABLE_FORMS, make_if_folder
 from evidence.registries.protocol import Credentials
-from evidence.sync import actions, selectors
+from evidence.sync import actions
 from evidence.sync.models import NOTHING_FOUND, Connection, Drift
 from evidence.sync.pull import accept
+from evidence.sync.serializers import RegistrySerializer
 
 
 @click.group(cls=Group)
@@ -49,7 +50,7 @@ def registry_add(
     if write:
         make_if_folder(url)
     connection = actions.connect(actor, name, url, writes=write, erases=erase, credentials=credentials)
-    return CommandResult(f"Connected {connection.name} at {connection.url}.", selectors.summary(connection))
+    return CommandResult(f"Connected {connection.name} at {connection.url}.", RegistrySerializer(connection).data)
 
 
 @registry.command("change")
@@ -70,7 +71,7 @@ def registry_change(
         erases=connection.erases if erase is None else erase,
         credentials=given_credentials(connection.url, user, secret_stdin) if user or secret_stdin else Credentials(),
     )
-    return CommandResult(f"Changed {connection.name}.", selectors.summary(connection))
+    return CommandResult(f"Changed {connection.name}.", RegistrySerializer(connection).data)
 
 
 @registry.command("test")
@@ -104,7 +105,7 @@ def _describe(row: Json) -> str:
 @pass_actor
 def registry_list(actor: Actor) -> CommandResult:
     """List the registries, with each one's state, lag, last error, open drift and what is still to publish."""
-    rows = [selectors.summary(connection) for connection in _connections(actor)]
+    rows = [RegistrySerializer(connection).data for connection in _connections(actor)]
     return CommandResult("\n".join(map(_describe, rows)) or "No registry is connected.", {"registries": rows})
 
 
