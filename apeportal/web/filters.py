@@ -1,4 +1,7 @@
-"""The base of lists' filters."""
+"""Applying a list's filters.
+
+A value that cannot be read is refused. django-filter would drop that filter, and so widen the list in silence.
+"""
 
 from typing import Any
 
@@ -10,15 +13,25 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 
 
+def _require_valid(filters: FilterSet) -> None:
+    if filters.errors:
+        name, problems = next(iter(filters.errors.items()))
+        raise Invalid(f"The filter {name} cannot be read. {problems[0]}")
+
+
+def filtered(filters: FilterSet) -> Any:
+    """The queryset of the rows that match."""
+    _require_valid(filters)
+    return filters.qs
+
+
 class ListFilter(FilterSet):
-    """Refuses a value that it cannot read. django-filter would drop that filter, and so widen the list in silence."""
+    """The base of filters that look things up in the workspace."""
 
     def __init__(self, workspace: Workspace, parameters: QueryDict, rows: QuerySet[Any]) -> None:
         super().__init__(parameters, rows)
         self.workspace = workspace
 
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if self.errors:
-            name, problems = next(iter(self.errors.items()))
-            raise Invalid(f"The filter {name} cannot be read. {problems[0]}")
+        _require_valid(self)
         return super().filter_queryset(queryset)

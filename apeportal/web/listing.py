@@ -2,17 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db.models import Expression, F, Field, Func, QuerySet, Value
 from django.db.models.lookups import GreaterThan, LessThan
 from django.http import HttpRequest
 
-from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
-
-if TYPE_CHECKING:
-    from django_filters import FilterSet
 
 PAGE_SIZE = 50
 PAGE = "page"
@@ -48,13 +44,6 @@ def address(request: HttpRequest, **changes: Any) -> str:
         query.pop(name, None)
     query.update(changes)
     return f"?{query.urlencode()}"
-
-
-def filtered(filters: "FilterSet") -> Any:
-    """The rows that match. A bad value is refused, since django-filter would ignore it and show more rows."""
-    if not filters.is_valid():
-        raise Invalid(" ".join(f"{name}: {' '.join(errors)}" for name, errors in filters.errors.items()))
-    return filters.qs
 
 
 def listing(request: HttpRequest, rows: QuerySet[Any], sorts: dict[str, str], default: str) -> Listing:
