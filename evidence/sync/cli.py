@@ -14,7 +14,6 @@ from evidence.sync import actions
 from evidence.sync.models import NOTHING_FOUND, Connection, Drift
 from evidence.sync.pull import accept
 from evidence.sync.serializers import RegistrySerializer
-from evidence.sync.serializers import RegistrySerializer
 
 
 @click.group(cls=Group)
