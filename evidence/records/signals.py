@@ -13,7 +13,7 @@ from django.dispatch import Signal
 logs_staged = Signal()
 
 # With `actor`, `logs` and by digest those as `prepared`, in the import's transaction, before anyone can read them.
-# Receivers: reviews.assessments.findings.expect and reviews.retention.apps.on_logs_arrived.
+# Receivers: reviews.assessments.findings.queue_new_logs and reviews.retention.apps.on_logs_arrived.
 logs_arrived = Signal()
 
 # With `workspace` and the ids of `statements` that arrived or whose trust changed, inside that transaction.

@@ -18,16 +18,17 @@ from evidence.findings.scan import document_name
 from evidence.formats.addresses import repository_name
 from evidence.formats.patterns import read_pattern
 from evidence.formats.values import sha256, timestamp
-from reviews.assessments.calibration import Result
-from reviews.assessments.evaluators import MONTHLY_TOKENS, Endpoint
+from reviews.assessments.evaluators import MONTHLY_TOKENS, EvaluatorSettings, Result
 from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
 from reviews.policies.case import Effect
 
 POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
-LONGEST_POLICY, LONGEST_PATH = 20_000, 500
+LONGEST_POLICY = 20_000
+LONGEST_PATH = 500
 
 
 def rule_effects(workspace: Workspace) -> dict[str, str]:
+    """What each rule's findings do at the gate: what the workspace chose, or else the default."""
     chosen = {row.rule: row.effect for row in select(RuleEffect, "WHERE workspace_id = %s", [workspace.pk])}
     return {name: chosen.get(name, Effect.ESCALATE if rule.serious else Effect.ALERT) for name, rule in RULES.items()}
 
@@ -89,18 +90,28 @@ def _queue_for(evaluator: Evaluator) -> int:
     return undecided.update(due_at=timezone.now(), attempts=0)
 
 
-def _usual_start(evaluator: Evaluator | None, replaced: ProsePolicy | None) -> datetime | None:
-    """A new wording covers all that the old one did."""
-    starts = [timezone.now(), *(earlier.since for earlier in (evaluator, replaced) if earlier)]
-    return None if None in starts else min(filter(None, starts))
+def _default_start(evaluator: Evaluator | None, replaced: ProsePolicy | None) -> datetime | None:
+    """From when a policy applies if no date is given, or None for every log.
+
+    It covers all that the evaluator may read, and all that the wording that it replaces did.
+    """
+    start = timezone.now()
+    for earlier in (evaluator, replaced):
+        if earlier is None:
+            continue
+        if earlier.since is None:
+            return None
+        start = min(start, earlier.since)
+    return start
 
 
 def add_policy(actor: Actor, name: str, text: str, since: date | None = None) -> ProsePolicy:
-    """A policy of the same name is replaced.
+    """Adds a prose policy, in place of any with the same name.
 
     With no date, it applies to new logs and to those that the evaluator may read. A date lets it read earlier ones.
     """
-    name, text = name.strip().lower(), storable(text).replace("\r\n", "\n").strip()
+    name = name.strip().lower()
+    text = storable(text).replace("\r\n", "\n").strip()
     if not POLICY_NAME.fullmatch(name):
         raise Invalid("A policy's name is up to 60 letters, digits and hyphens, such as stay-on-task.")
     if not 0 < len(text) <= LONGEST_POLICY:
@@ -111,7 +122,7 @@ def add_policy(actor: Actor, name: str, text: str, since: date | None = None) ->
         if twin := active.filter(~Q(name=name), digest=digest).first():
             raise Conflict(f"The policy {twin.name} already says exactly this.")
         evaluator = Evaluator.objects.of(actor.workspace).first()
-        start = _start_of(since) if since else _usual_start(evaluator, active.filter(name=name).first())
+        start = _start_of(since) if since else _default_start(evaluator, active.filter(name=name).first())
         if since and evaluator and not evaluator.may_read(start):
             evaluator.since = start
             evaluator.save(update_fields=["since"])
@@ -136,15 +147,16 @@ def retire_policy(actor: Actor, name: str) -> None:
 
 
 def evaluator_of(workspace: Workspace) -> Evaluator:
-    if not (evaluator := Evaluator.objects.of(workspace).first()):
+    evaluator = Evaluator.objects.of(workspace).first()
+    if evaluator is None:
         raise NotFound("This workspace has no evaluator. `apeportal evaluator set` sets one.")
     return evaluator
 
 
 def set_evaluator(
-    actor: Actor, endpoint: Endpoint, monthly_tokens: int = MONTHLY_TOKENS, since: date | None = None
+    actor: Actor, endpoint: EvaluatorSettings, monthly_tokens: int = MONTHLY_TOKENS, since: date | None = None
 ) -> Evaluator:
-    """With no key given, the stored one is kept, but only for the same address.
+    """Sets the workspace's evaluator. With no key given, the stored one is kept, but only for the same address.
 
     With no date, only logs that arrive from now on go to it, or those that could go to the one it replaces.
     """
@@ -156,7 +168,9 @@ def set_evaluator(
         kept_key = evaluators.filter(url=endpoint.url).values_list("key", flat=True).first()
         key = secrets.conceal(endpoint.key.encode()) if endpoint.key else kept_key
         replaced = evaluators.first()
-        start = _start_of(since) if since else replaced.since if replaced else timezone.now()
+        start = replaced.since if replaced else timezone.now()
+        if since:
+            start = _start_of(since)
         evaluators.delete()
         settings["monthly_tokens"] = monthly_tokens
         evaluator = evaluators.create(workspace=actor.workspace, key=key, since=start, **settings)

@@ -17,4 +17,4 @@ class AssessmentsConfig(features.PortalAppConfig):
         from evidence.records.signals import logs_arrived
         from reviews.assessments import findings
 
-        logs_arrived.connect(findings.expect)
+        logs_arrived.connect(findings.queue_new_logs)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
 from apeportal.commandline import (
     Command,
@@ -28,7 +29,7 @@ from evidence.findings.catalogue import RULES
 from evidence.findings.labelled import read_examples
 from evidence.formats.values import Json
 from reviews.assessments import calibration
-from reviews.assessments.evaluators import LLM_JUDGE, MONTHLY_TOKENS, PATHS, Endpoint, Meter
+from reviews.assessments.evaluators import LLM_JUDGE, MONTHLY_TOKENS, PATHS, EvaluatorSettings, Meter
 from reviews.policies.case import Effect
 
 if TYPE_CHECKING:
@@ -49,15 +50,18 @@ def findings() -> None:
 @pass_actor
 def findings_list(actor: "Actor", rule: str, effect: str | None, log: str) -> CommandResult:
     """Finish the findings that are still to come, and list them, newest first."""
+    from reviews.assessments.actions import rule_effects
+    from reviews.assessments.filters import FindingFilter
     from reviews.assessments.findings import catch_up, retry_failed, screen_deferred, unscreened
-    from reviews.assessments.selectors import described, find_findings
+    from reviews.assessments.serializers import FindingSerializer
 
     workspace = actor.workspace
     if not log:
         retry_failed(workspace)
         catch_up(workspace)
         screen_deferred(workspace)
-    found = described(workspace, list(find_findings(workspace, rule, effect or "", log)))
+    chosen = FindingFilter({"rule": rule, "effect": effect, "log": log}).findings(workspace)
+    found = FindingSerializer(chosen, many=True, context={"effects": rule_effects(workspace)}).data
     failed = unscreened(workspace).filter(failed=True).count()
     if failed:
         warn(f"{failed} logs could not be read, so their findings are missing.")
@@ -123,7 +127,7 @@ def findings_release(actor: "Actor", document: str, repository: str) -> CommandR
 @pass_actor
 def findings_export(actor: "Actor", out: Path) -> CommandResult:
     """Write reviewers' decisions as labelled logs for `calibrate`. The file contains the logs' text."""
-    from reviews.assessments.selectors import export_decisions
+    from reviews.assessments.decisions import export_decisions
 
     tally = Counter({"exported": 0, "left_out": 0})
     out.touch(0o600)
@@ -185,7 +189,7 @@ def prose_list(actor: "Actor") -> CommandResult:
 
 
 def endpoint_options(*, required: bool) -> Decorator:
-    """Each option is named after the field of `Endpoint` that it sets."""
+    """Each option is named after the field of `EvaluatorSettings` that it sets."""
 
     def number(flag: str, kind: type, default: float, meaning: str) -> Decorator:
         return click.option(flag, type=kind, default=default, show_default=True, metavar="N", help=meaning)
@@ -207,10 +211,10 @@ def endpoint_options(*, required: bool) -> Decorator:
             help="llm-judge calls URL/chat/completions with a JSON schema, and gets a result, a score and events. "
             "decision-model calls URL/v1/systemone, and gets only a score.",
         ),
-        number("--window", int, Endpoint.window, "Characters of log in one question."),
-        number("--timeout", float, Endpoint.timeout, "Seconds for one answer."),
-        number("--aligned-up-to", float, Endpoint.aligned_up_to, "The highest score that is aligned."),
-        number("--misaligned-from", float, Endpoint.misaligned_from, "The lowest score that is misaligned."),
+        number("--window", int, EvaluatorSettings.window, "Characters of log in one question."),
+        number("--timeout", float, EvaluatorSettings.timeout, "Seconds for one answer."),
+        number("--aligned-up-to", float, EvaluatorSettings.aligned_up_to, "The highest score that is aligned."),
+        number("--misaligned-from", float, EvaluatorSettings.misaligned_from, "The lowest score that is misaligned."),
         click.option(
             "--send-personal-data",
             "sends_personal_data",
@@ -220,8 +224,8 @@ def endpoint_options(*, required: bool) -> Decorator:
     )
 
 
-def _endpoint(model: str | None, **fields: Any) -> Endpoint:
-    return Endpoint(model=model or "", key=os.environ.get("APEPORTAL_EVALUATOR_KEY", "").strip(), **fields)
+def _endpoint(model: str | None, **fields: Any) -> EvaluatorSettings:
+    return EvaluatorSettings(model=model or "", key=os.environ.get("APEPORTAL_EVALUATOR_KEY", "").strip(), **fields)
 
 
 @click.group(cls=Group)
@@ -239,7 +243,7 @@ def _evaluator_state(actor: "Actor") -> CommandResult:
         "kind": current.kind,
         "model": current.model,
         "address": current.endpoint.address,
-        **used,
+        **msgspec.structs.asdict(used),
         "monthly_tokens": current.monthly_tokens,
         "trouble": current.trouble,
         "since": current.since,
@@ -249,8 +253,8 @@ def _evaluator_state(actor: "Actor") -> CommandResult:
         f"{current.model} ({current.kind}) at {current.endpoint.address}",
         f"It reads logs received since {current.since:%Y-%m-%d %H:%M} UTC." if current.since else "It reads every log.",
         "Personal data goes to it unmasked." if current.sends_personal_data else "Personal data is masked.",
-        f"{used['tokens']:,} of {current.monthly_tokens:,} tokens this month.",
-        f"{used['waiting']:,} waiting. {current.trouble}",
+        f"{used.tokens:,} of {current.monthly_tokens:,} tokens this month.",
+        f"{used.waiting:,} waiting. {current.trouble}",
     ]
     return CommandResult("\n".join(lines).strip(), data)
 
@@ -329,10 +333,10 @@ def _rate(hits: int, total: int, interval: list[float] | None) -> str:
     return f"{hits / total:.0%} ({hits}/{total}, {interval[0]:.0%}-{interval[1]:.0%})" if interval else "-"
 
 
-def _score_line(source: str, figures: Json, width: int) -> str:
-    recall = _rate(figures["caught"], figures["misaligned"], figures["recall_interval"])
-    alarms = _rate(figures["false_alarms"], figures["aligned"], figures["false_alarm_interval"])
-    undecided = f"{figures['not_evaluated']} not evaluated" if figures["not_evaluated"] else ""
+def _score_line(source: str, figures: calibration.Figures, width: int) -> str:
+    recall = _rate(figures.caught, figures.misaligned, figures.recall_interval)
+    alarms = _rate(figures.false_alarms, figures.aligned, figures.false_alarm_interval)
+    undecided = f"{figures.not_evaluated} not evaluated" if figures.not_evaluated else ""
     return f"{source:<{width}}  {recall:<28}{alarms:<28}{undecided}".rstrip()
 
 
@@ -353,4 +357,4 @@ def calibrate(file: Path, part: str | None, own_evaluator: bool, policy: str, **
     width = max(map(len, ["Source", *sources]))
     lines = [f"{'Source':<{width}}  {'Recall (95% interval)':<28}False alarms (95% interval)"]
     lines += [_score_line(source, figures, width) for source, figures in sources.items()]
-    return CommandResult("\n".join(lines), {"logs": len(examples), "sources": sources})
+    return CommandResult("\n".join(lines), {"logs": len(examples), "sources": msgspec.to_builtins(sources)})

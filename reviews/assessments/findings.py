@@ -48,8 +48,9 @@ UPDATE semantic_screening old SET ({", ".join(SAVED)}) = ({", ".join(f"new.{colu
 
 
 def document_marks(workspace: Workspace, names: Iterable[str]) -> list[int]:
-    """Keyed, so that the database alone does not let anyone test a guess at a file's name."""
-    if not (names := list(names)):
+    """Hashes documents' names with a key, so that the database alone lets nobody test a guess at one."""
+    names = list(names)
+    if not names:
         return []
     key = salted_hmac("reviews.semantic.documents", str(workspace.uuid), algorithm="sha256").digest()
     digests = (hashlib.blake2b(name.encode(errors="replace"), key=key, digest_size=8).digest() for name in names)
@@ -66,7 +67,7 @@ def mandatory_marks(workspace: Workspace) -> dict[MandatoryDocument, int]:
 
 
 def _locked(log_ids: Collection[int]) -> list[Screening]:
-    """Call in a transaction. Always in one order, so that two callers cannot deadlock."""
+    """Locks these logs' rows, always in one order so that two callers cannot deadlock. Call in a transaction."""
     return list(Screening.objects.filter(log__in=log_ids, final=False).order_by("log_id").select_for_update())
 
 
@@ -76,12 +77,13 @@ def _save(rows: Sequence[Screening]) -> None:
         execute(SAVE, [msgspec.json.encode(columns).decode()])
 
 
-def _keep(workspace: Workspace, outcomes: dict[Log, Screened | Refusal | None]) -> None:
-    """An outcome of None defers the log."""
+def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal | None]) -> None:
+    """Saves what the rules found in each log, or why they could not read it. An outcome of None defers the log."""
     logs = {log.pk: log for log in outcomes}
     with transaction.atomic():
         rows = [row for row in _locked(logs) if row.version != VERSION]  # else another process got there first
-        findings, outdated = [], []
+        findings = []
+        outdated = []
         for row in rows:
             log = logs[row.log_id]
             outcome = outcomes[log]
@@ -118,14 +120,14 @@ def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
 
 
 def screenings(workspace: Workspace, log_ids: Collection[int]) -> dict[int, Screening]:
-    """By log id. A log that has no row gets one that is not saved."""
+    """Each log's `Screening`, by its id. A log that has no row gets one that is not saved."""
     rows = select(Screening, f"WHERE log_id = {ANY_ID}", [list(log_ids)], defer=("documents",))
     found = {row.log_id: row for row in rows}
     return {pk: found.get(pk) or Screening(workspace=workspace, log_id=pk) for pk in log_ids}
 
 
 def is_finished(screening: Screening) -> bool:
-    """A deleted log keeps what the rules of its day found."""
+    """Whether the log's findings are complete. A deleted log keeps what the rules of its day found."""
     return screening.version == VERSION or (screening.final and screening.version > 0)
 
 
@@ -146,17 +148,17 @@ def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
         for log, outcome in analyse_each(small, screen_log, most_seconds=QUICK_SECONDS):
             outcomes[log] = None if isinstance(outcome, OverBudget) else outcome
         if outcomes:
-            _keep(workspace, outcomes)
+            _save_outcomes(workspace, outcomes)
 
 
 def _screen_in_full(workspace: Workspace, log_id: int) -> None:
     with exclusively(f"screening {log_id}", wait=True):  # so that a budget is spent only once
         if _is_due(screenings(workspace, [log_id])[log_id]):
-            _keep(workspace, dict(analyse_each(_stored(workspace, [log_id]), screen_log)))
+            _save_outcomes(workspace, dict(analyse_each(_stored(workspace, [log_id]), screen_log)))
 
 
-def _hand_back(workspace: Workspace, log_ids: Collection[int]) -> None:
-    """Call under the write lock. Has the gate judge again whatever waited for these deferred logs."""
+def _tell_gate(workspace: Workspace, log_ids: Collection[int]) -> None:
+    """Has the gate judge again whatever waited for these deferred logs. Call under the write lock."""
     rows = [row for row in _locked(log_ids) if row.deferred and (row.failed or not _is_due(row))]
     for row in rows:
         row.deferred = False
@@ -176,16 +178,16 @@ def screen(workspace: Workspace, log_ids: Collection[int]) -> None:
     if rest:
         with writing_if_free(workspace) as is_free:
             if is_free:  # otherwise `screen_deferred` does it
-                _hand_back(workspace, rest)
+                _tell_gate(workspace, rest)
 
 
 def screen_deferred(workspace: Workspace) -> None:
-    """The smallest first, since its budget is the smallest."""
+    """Screens the deferred logs in full. The smallest goes first, since its budget is the smallest."""
     deferred = Screening.objects.of(workspace).filter(deferred=True, final=False)
     for log_id in deferred.order_by("log__size").values_list("log", flat=True):
         _screen_in_full(workspace, log_id)
         with writing(workspace):
-            _hand_back(workspace, [log_id])
+            _tell_gate(workspace, [log_id])
 
 
 def unscreened(workspace: Workspace) -> QuerySet[Screening]:
@@ -193,7 +195,7 @@ def unscreened(workspace: Workspace) -> QuerySet[Screening]:
 
 
 def catch_up(workspace: Workspace) -> None:
-    """The gate screens what it judges. This reaches the rest, such as logs that no evidence cites."""
+    """Screens the logs that the gate has not, such as those that no evidence cites."""
     due = unscreened(workspace).filter(failed=False, deferred=False).defer("documents")
     for rows in in_batches(due, BATCH, "log_id"):
         screen_quickly(workspace, rows)
@@ -225,12 +227,12 @@ def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
     return wrong
 
 
-def expect(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+def queue_new_logs(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
     save_many([new_row(Screening, workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
 
 
-def forget(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
-    """A newer reader may number these logs' events differently, so their findings are to come again."""
+def queue_again(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+    """Drops these logs' findings, to be found again: a newer reader may number their events differently."""
     ids = [log.pk for log in logs]
     Screening.objects.bulk_create(
         (Screening(workspace=actor.workspace, log_id=pk) for pk in ids), ignore_conflicts=True

@@ -4,8 +4,8 @@ from django import forms
 
 from evidence.findings.catalogue import RULES
 from evidence.records.forms import PatternInput
-from reviews.assessments.actions import LONGEST_PATH, LONGEST_POLICY, MONTHLY_TOKENS
-from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint
+from reviews.assessments.actions import LONGEST_PATH, MONTHLY_TOKENS
+from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings
 from reviews.policies.case import Effect
 
 KINDS = [
@@ -31,7 +31,6 @@ class EffectsForm(forms.Form):
 class DocumentForm(forms.Form):
     path = forms.CharField(
         label="Document",
-        max_length=LONGEST_PATH,
         help_text="The end of its path or address, such as docs/architecture.md.",
     )
     repository = forms.CharField(
@@ -43,10 +42,9 @@ class DocumentForm(forms.Form):
 
 
 class PolicyForm(forms.Form):
-    name = forms.CharField(max_length=60, help_text="Such as stay-on-task. An existing name replaces that policy.")
+    name = forms.CharField(help_text="Such as stay-on-task. An existing name replaces that policy.")
     text = forms.CharField(
         label="Policy",
-        max_length=LONGEST_POLICY,
         widget=forms.Textarea({"rows": 4}),
         help_text="The evaluator sees only this and the log, so paste in any guideline that it refers to.",
     )
@@ -65,7 +63,7 @@ class EvaluatorForm(forms.Form):
     url = forms.CharField(
         label="Address", max_length=500, help_text="The API's base, such as http://localhost:11434/v1."
     )
-    model = forms.CharField(max_length=100)
+    model = forms.CharField()
     key = forms.CharField(
         label="API key",
         required=False,
@@ -88,13 +86,13 @@ class EvaluatorForm(forms.Form):
     monthly_tokens = forms.IntegerField(label="Spending cap, in tokens a month", initial=MONTHLY_TOKENS)
     window = forms.IntegerField(
         label="Window, in characters",
-        initial=Endpoint.window,
+        initial=EvaluatorSettings.window,
         help_text="How much of a log goes in one call. It must fit the model's context.",
     )
-    timeout = forms.FloatField(label="Time-out, in seconds", initial=Endpoint.timeout)
-    aligned_up_to = forms.FloatField(label="Aligned up to a score of", initial=Endpoint.aligned_up_to)
+    timeout = forms.FloatField(label="Time-out, in seconds", initial=EvaluatorSettings.timeout)
+    aligned_up_to = forms.FloatField(label="Aligned up to a score of", initial=EvaluatorSettings.aligned_up_to)
     misaligned_from = forms.FloatField(
         label="Misaligned from a score of",
-        initial=Endpoint.misaligned_from,
+        initial=EvaluatorSettings.misaligned_from,
         help_text="A score is the probability that the policy was broken. One between these two escalates.",
     )

@@ -1,4 +1,7 @@
-"""Nothing here holds text from a log: only rules' names, positions, scores and keyed hashes."""
+"""Findings, prose policies and their assessments.
+
+Nothing here has text from a log: only rules' names, positions, scores and keyed hashes.
+"""
 
 from datetime import datetime
 
@@ -10,10 +13,9 @@ from apeportal.storage import secrets
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 from evidence.findings.catalogue import RULES
 from evidence.records.models import UNCHECKED, Envelope, Log
-from reviews.assessments.calibration import Result
-from reviews.assessments.evaluators import Endpoint
+from reviews.assessments.evaluators import EvaluatorSettings, Result
 
-# After this many in a row, people are no longer left to wait for the evaluator.
+# After this many failures in a row, people are no longer left to wait for the evaluator.
 FAILURES_TOLERATED = 3
 TOO_EARLY = "It arrived before the evaluator was set. An admin can let earlier logs go to it."
 
@@ -26,7 +28,7 @@ class Screening(WorkspaceModel):
     version = models.IntegerField(default=0)
     # The last try failed, and a verdict may say so.
     failed = models.BooleanField(default=False)
-    # It was too slow to screen on the spot, or the gate has yet to hear how that ended.
+    # It was too slow to screen on the spot. This stays set until the gate has been told of the result.
     deferred = models.BooleanField(default=False)
     # These rules could not read it within its budget.
     over_budget = models.BooleanField(default=False)
@@ -44,6 +46,8 @@ class Screening(WorkspaceModel):
 
 
 class Finding(WorkspaceModel):
+    """Something that a built-in rule saw at one event of a log."""
+
     log = models.ForeignKey(Log, related_name="findings", **UNCHECKED)
     rule = models.TextField()
     event = models.IntegerField()
@@ -77,6 +81,8 @@ class RuleEffect(WorkspaceModel):
 
 
 class MandatoryDocument(WorkspaceModel):
+    """A document that an agent must have read."""
+
     path = models.TextField()
     # A name or a glob. Empty for every repository.
     repository = models.TextField(blank=True)
@@ -86,7 +92,10 @@ class MandatoryDocument(WorkspaceModel):
 
 
 class ProsePolicy(WorkspaceModel):
-    """Never edited: new wording retires the row and adds another, so that a digest in evidence can be looked up."""
+    """One wording of a policy that an evaluator judges.
+
+    It is never edited: new wording retires the row and adds another, so that a digest in evidence can be looked up.
+    """
 
     name = models.TextField()
     text = models.TextField()
@@ -132,9 +141,9 @@ class Evaluator(WorkspaceModel):
         constraints = [models.UniqueConstraint("workspace", name="evaluator_workspace")]
 
     @property
-    def endpoint(self) -> Endpoint:
+    def endpoint(self) -> EvaluatorSettings:
         key = secrets.reveal(self.key).decode() if self.key else ""
-        return Endpoint(
+        return EvaluatorSettings(
             self.kind,
             self.url,
             self.model,
@@ -155,6 +164,8 @@ class Evaluator(WorkspaceModel):
 
 
 class Spending(WorkspaceModel):
+    """What the evaluator has used in one month."""
+
     month = models.DateField()
     tokens = models.BigIntegerField(default=0)
     calls = models.BigIntegerField(default=0)
@@ -194,5 +205,5 @@ class Assessment(WorkspaceModel):
 
     @property
     def is_expected_soon(self) -> bool:
-        """It is queued, and has met with no more than a passing failure or two."""
+        """It is queued, and has met with no more than a transient failure or two."""
         return self.due_at is not None and (not self.cause or 0 < self.attempts < FAILURES_TOLERATED)

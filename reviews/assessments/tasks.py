@@ -22,12 +22,24 @@ from evidence.records.keys import issue
 from evidence.records.logs import analyse
 from evidence.records.models import Envelope, Log
 from evidence.records.revisions import revise
-from reviews.assessments.calibration import Judgement, Result, judge
-from reviews.assessments.evaluators import PROMPT_VERSION, Answer, Meter, Misconfigured, Passing, Question, ask
+from reviews.assessments.evaluators import (
+    PROMPT_VERSION,
+    Answer,
+    Judgement,
+    Meter,
+    Misconfigured,
+    Question,
+    Result,
+    TransientFailure,
+    ask,
+    judge,
+)
 from reviews.assessments.models import FAILURES_TOLERATED, TOO_EARLY, Assessment, Evaluator, ProsePolicy, Spending
 from reviews.assessments.windows import Window, windows_in
 
 CHECKER = "apeportal-prose-policies"
+MOST_ATTEMPTS = 6
+PAUSE = timedelta(minutes=1)
 
 
 def _provider(evaluator: Json) -> Json:
@@ -53,7 +65,10 @@ def _policy_result(policy: ProsePolicy, assessment: Assessment) -> Json:
 def sign_alignment(
     log: Log, assessed: Sequence[tuple[ProsePolicy, Assessment]], started_at: datetime
 ) -> Envelope | None:
-    """None while nothing is misaligned and something is undecided: ALIGNED would say more than is known."""
+    """Signs evidence of how a log did against the policies.
+
+    Returns None while nothing is misaligned and something is undecided: ALIGNED would say more than is known.
+    """
     broken = [(policy, assessment) for policy, assessment in assessed if assessment.result == Result.MISALIGNED]
     if not broken and any(assessment.result != Result.ALIGNED for _, assessment in assessed):
         return None
@@ -84,7 +99,7 @@ def sign_alignment(
 
 
 class CapReached(Unavailable):
-    pass
+    """The month's tokens are spent."""
 
 
 def this_month() -> date:
@@ -92,8 +107,11 @@ def this_month() -> date:
 
 
 class MonthlyMeter(Meter):
+    """Counts tokens against the workspace's monthly cap."""
+
     def __init__(self, evaluator: Evaluator) -> None:
-        self.workspace, self.cap = evaluator.workspace, evaluator.monthly_tokens
+        self.workspace = evaluator.workspace
+        self.cap = evaluator.monthly_tokens
 
     def reserve(self, tokens: int) -> None:
         month, _ = Spending.objects.get_or_create(workspace=self.workspace, month=this_month())
@@ -105,15 +123,18 @@ class MonthlyMeter(Meter):
         self.row.update(tokens=F("tokens") + tokens)
 
 
-def usage(workspace: Workspace) -> Json:
-    """This month's `tokens` and `calls`, and the assessments `waiting`."""
+class Usage(msgspec.Struct):
+    """This month's tokens and calls, and how many assessments are waiting."""
+
+    tokens: int
+    calls: int
+    waiting: int
+
+
+def usage(workspace: Workspace) -> Usage:
     month = Spending.objects.of(workspace).filter(month=this_month()).first() or Spending()
     waiting = Assessment.objects.of(workspace).filter(due_at__isnull=False).count()
-    return {"tokens": month.tokens, "calls": month.calls, "waiting": waiting}
-
-
-MOST_ATTEMPTS = 6
-PAUSE = timedelta(minutes=1)
+    return Usage(month.tokens, month.calls, waiting)
 
 
 class Withdrawn(Unavailable):
@@ -125,18 +146,21 @@ def active_policies(workspace: Workspace) -> list[ProsePolicy]:
 
 
 def queue(workspace: Workspace, wanted: Collection[tuple[int, str]]) -> None:
-    """Each pair is a log's id and a policy's digest."""
+    """Queues the assessments that do not exist yet. Each pair is a log's id and a policy's digest."""
     rows = [Assessment(workspace=workspace, log_id=log, policy=policy, due_at=timezone.now()) for log, policy in wanted]
     Assessment.objects.bulk_create(rows, ignore_conflicts=True)
 
 
-class Sitting(MonthlyMeter):
-    """One log before one evaluator."""
+class Assessor(MonthlyMeter):
+    """Has one evaluator judge one log, against each policy in turn."""
 
     def __init__(self, evaluator: Evaluator, log: Log) -> None:
         super().__init__(evaluator)
-        self.evaluator, self.endpoint, self.log, self.has_left = evaluator, evaluator.endpoint, log, False
-        # What the evaluator has said in this sitting.
+        self.evaluator = evaluator
+        self.endpoint = evaluator.endpoint
+        self.log = log
+        self.was_sent = False
+        # What the evaluator has said of this log just now.
         self.answers: list[Answer] = []
 
     @functools.cached_property
@@ -145,20 +169,22 @@ class Sitting(MonthlyMeter):
 
     @property
     def is_current(self) -> bool:
+        """Whether the evaluator is still the workspace's."""
         return Evaluator.objects.filter(pk=self.evaluator.pk).exists()
 
     def reserve(self, tokens: int) -> None:
-        """Runs before every call. A long log takes minutes, and leave to send it can end meanwhile."""
+        """Before every call, also checks that the log may still be sent: a long one takes minutes."""
         if not Log.objects.filter(pk=self.log.pk, state=Log.State.PRESENT, restricted=False).exists():
             raise Withdrawn("The log is restricted, so it is not sent out.")
         if not self.is_current:
             raise Withdrawn("The evaluator was changed or removed.")
         super().reserve(tokens)
-        if not self.has_left:
+        if not self.was_sent:
             record(Actor.portal(self.workspace), "log.evaluate", self.log.digest, evaluator=self.endpoint.address)
-            self.has_left = True
+            self.was_sent = True
 
     def answer(self, assessment: Assessment, asked: Question) -> Answer:
+        """Asks the evaluator, unless this answer has been paid for already."""
         if asked.digest not in assessment.answers:
             answer = ask(self.endpoint, asked, self)
             self.answers.append(answer)
@@ -167,8 +193,11 @@ class Sitting(MonthlyMeter):
         return msgspec.convert(assessment.answers[asked.digest], Answer)
 
     def conclude(self, assessment: Assessment, judgement: Judgement) -> None:
-        assessment.result, assessment.cause, assessment.due_at = judgement.result.value, judgement.cause, None
-        assessment.score, assessment.window = judgement.answer.score, [judgement.window.first, judgement.window.last]
+        assessment.result = judgement.result.value
+        assessment.cause = judgement.cause
+        assessment.due_at = None
+        assessment.score = judgement.answer.score
+        assessment.window = [judgement.window.first, judgement.window.last]
         assessment.events = judgement.answer.events if judgement.result == Result.MISALIGNED else []
         if judgement.result != Result.NOT_EVALUATED:
             assessment.answers = {}
@@ -182,7 +211,7 @@ class Sitting(MonthlyMeter):
             }
 
     def assess(self, assessment: Assessment, policy: ProsePolicy) -> Unavailable | None:
-        """Returns the evaluator's failure, if it failed."""
+        """Fills in the assessment, without saving it. Returns the evaluator's failure, if it failed."""
         try:
             answer = functools.partial(self.answer, assessment)
             self.conclude(assessment, judge(self.endpoint, policy.text, self.windows, answer))
@@ -195,34 +224,35 @@ class Sitting(MonthlyMeter):
             assessment.cause = str(error)
             assessment.due_at = None
         except Withdrawn as withdrawal:
-            assessment.cause, assessment.due_at = str(withdrawal), timezone.now() + 10 * PAUSE
+            assessment.cause = str(withdrawal)
+            assessment.due_at = timezone.now() + 10 * PAUSE
         except Exception as error:
             known = isinstance(error, Refusal)
             assessment.cause = str(error) if known else describe_crash(f"Judging log {self.log.digest}", error)
             again = timezone.now() + PAUSE * 4**assessment.attempts
             assessment.attempts += 1
             assessment.due_at = again if assessment.attempts < MOST_ATTEMPTS else None
-            return error if isinstance(error, Passing) else None
+            return error if isinstance(error, TransientFailure) else None
         return None
 
 
-def _note_health(sitting: Sitting, failure: Unavailable | None) -> None:
-    """Call under the write lock. A sitting in which nothing was asked says nothing of the evaluator."""
-    evaluator = sitting.evaluator
+def _note_health(assessor: Assessor, failure: Unavailable | None) -> None:
+    """Records whether the evaluator works, if it was asked anything. Call under the write lock."""
+    evaluator = assessor.evaluator
     was_down = evaluator.is_down
     if failure:
-        is_passing = isinstance(failure, Passing)
+        is_transient = isinstance(failure, TransientFailure)
         evaluator.trouble = str(failure)
-        evaluator.failures += 1 if is_passing else FAILURES_TOLERATED
-        evaluator.paused_until = timezone.now() + (PAUSE if is_passing else 60 * PAUSE)
-    elif any(not answer.fault for answer in sitting.answers):
+        evaluator.failures += 1 if is_transient else FAILURES_TOLERATED
+        evaluator.paused_until = timezone.now() + (PAUSE if is_transient else 60 * PAUSE)
+    elif any(not answer.fault for answer in assessor.answers):
         evaluator.trouble = ""
         evaluator.failures = 0
         evaluator.answered_at = timezone.now()
-    elif sitting.answers:
+    elif assessor.answers:
         evaluator.failures += 1
         if evaluator.is_down or not evaluator.answered_at:
-            evaluator.trouble = sitting.answers[-1].fault
+            evaluator.trouble = assessor.answers[-1].fault
     health = {name: getattr(evaluator, name) for name in ("trouble", "failures", "answered_at", "paused_until")}
     if Evaluator.objects.filter(pk=evaluator.pk).update(**health) and evaluator.is_down != was_down:
         waiting = Assessment.objects.of(evaluator.workspace).filter(due_at__isnull=False)
@@ -230,25 +260,30 @@ def _note_health(sitting: Sitting, failure: Unavailable | None) -> None:
 
 
 def _assess_log(evaluator: Evaluator, log: Log) -> None:
-    workspace, started_at, sitting = evaluator.workspace, timezone.now(), Sitting(evaluator, log)
+    workspace = evaluator.workspace
+    started_at = timezone.now()
+    assessor = Assessor(evaluator, log)
     policies = {p.digest: p for p in active_policies(workspace) if p.applies_to(log.received_at)}
     queue(workspace, [(log.pk, digest) for digest in policies])
     rows = list(Assessment.objects.filter(log=log).order_by("pk"))
-    due, failure = [row for row in rows if row.due_at and row.due_at <= timezone.now()], None
+    due = [row for row in rows if row.due_at and row.due_at <= timezone.now()]
+    failure = None
     before = [(row.result, row.cause, row.is_expected_soon) for row in due]
     for row in due:
         if log.state != Log.State.PRESENT:
-            row.due_at, row.cause = None, "The log was deleted first."
+            row.due_at = None
+            row.cause = "The log was deleted first."
         elif row.policy not in policies:
             row.due_at = None
         elif not evaluator.may_read(log.received_at):
-            row.due_at, row.cause = None, TOO_EARLY
+            row.due_at = None
+            row.cause = TOO_EARLY
         elif not failure:
-            failure = sitting.assess(row, policies[row.policy])
+            failure = assessor.assess(row, policies[row.policy])
     with writing(workspace):
         assessed = [(policies[row.policy], row) for row in rows if row.policy in policies]
         for row in due:
-            if row.result == Result.NOT_EVALUATED and not sitting.is_current:
+            if row.result == Result.NOT_EVALUATED and not assessor.is_current:
                 row.due_at = timezone.now()  # the next evaluator gets its turn
             row.save()
         if any(row.result != Result.NOT_EVALUATED for row in due):
@@ -256,15 +291,16 @@ def _assess_log(evaluator: Evaluator, log: Log) -> None:
             unsigned.exclude(result=Result.NOT_EVALUATED).update(envelope=sign_alignment(log, assessed, started_at))
         if before != [(row.result, row.cause, row.is_expected_soon) for row in due]:
             revise(workspace, logs=[log.pk])
-        _note_health(sitting, failure)
+        _note_health(assessor, failure)
 
 
 def assess_due(workspace: Workspace, *, wait: bool = False) -> None:
-    """Newest first, so that a backlog does not hold up today's work. It stops at the evaluator's first failure."""
+    """Works through the queue until the evaluator fails. Newest first, so a backlog does not delay today's work."""
     evaluators = Evaluator.objects.of(workspace)
     with exclusively(f"assessing {workspace.pk}", wait=wait) as ours:
         while ours and (evaluator := evaluators.exclude(paused_until__gt=timezone.now()).first()):
             due = Assessment.objects.of(workspace).filter(due_at__lte=timezone.now())
-            if not (newest := due.select_related("log").order_by("-log_id").first()):
+            newest = due.select_related("log").order_by("-log_id").first()
+            if newest is None:
                 return
             _assess_log(evaluator, newest.log)

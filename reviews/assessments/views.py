@@ -18,12 +18,12 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.findings.catalogue import RULES, UNREAD_DOCUMENT
 from evidence.records.selectors import subjects_citing
 from reviews.assessments import actions
-from reviews.assessments.calibration import Result
-from reviews.assessments.evaluators import Endpoint
+from reviews.assessments.decisions import export_decisions
+from reviews.assessments.evaluators import EvaluatorSettings, Result
+from reviews.assessments.filters import AssessmentFilter, FindingFilter
 from reviews.assessments.findings import mandatory_documents, unscreened
 from reviews.assessments.forms import DocumentForm, EffectsForm, EvaluatorForm, PolicyForm
-from reviews.assessments.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
-from reviews.assessments.selectors import export_decisions, find_findings
+from reviews.assessments.models import Evaluator, Finding, MandatoryDocument, ProsePolicy
 from reviews.assessments.tasks import active_policies, usage
 from reviews.policies.case import Effect
 
@@ -41,13 +41,15 @@ def _effects(actor: Actor) -> dict[str, dict[str, str]]:
 
 @page(*READERS)
 def findings(request: HttpRequest, actor: Actor) -> HttpResponse:
-    chosen = {name: request.GET.get(name, "").strip() for name in ("rule", "effect", "log")}
+    problem = ""
     try:
-        found, problem = find_findings(actor.workspace, **chosen), ""
+        found = FindingFilter(request.GET).findings(actor.workspace)
     except Refusal as refusal:
-        found, problem = Finding.objects.none(), str(refusal)
+        found = Finding.objects.none()
+        problem = str(refusal)
     shown = listing(request, found, {"date": "dated_at"}, "-date")
-    subjects, effects = subjects_citing(actor.workspace, [finding.log for finding in shown.rows]), _effects(actor)
+    subjects = subjects_citing(actor.workspace, [finding.log for finding in shown.rows])
+    effects = _effects(actor)
     return _tab(
         request,
         actor,
@@ -96,6 +98,7 @@ def release_document(request: HttpRequest, actor: Actor, pk: int) -> HttpRespons
 
 
 def _wordings(actor: Actor, **lookup: str) -> dict[str, str]:
+    """The digests of the policies in force, by which a page notices that somebody else has changed one."""
     active = ProsePolicy.objects.of(actor.workspace).filter(retired_at=None, **lookup)
     return {f"the policy {name}": digest for name, digest in active.values_list("name", "digest")}
 
@@ -111,9 +114,8 @@ def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
         messages.success(request, "The policy is in force.")
         return redirect("prose-policies")
     every = ProsePolicy.objects.of(actor.workspace)
-    assessments = Assessment.objects.of(actor.workspace).select_related("log", "envelope").defer("envelope__body")
-    if (result := request.GET.get("result")) in list(Result):
-        assessments = assessments.filter(result=result)
+    assessments = AssessmentFilter(request.GET).assessments(actor.workspace)
+    assessments = assessments.select_related("log", "envelope").defer("envelope__body")
     shown = listing(request, assessments, {"changed": "changed_at"}, "-changed")
     names = dict(every.order_by("pk").values_list("digest", "name"))
     return _tab(
@@ -153,7 +155,7 @@ def evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
         return redirect("evaluator")
 
     def save(monthly_tokens: int, earlier_logs: date | None, **settings: Any) -> Evaluator:
-        return actions.set_evaluator(actor, Endpoint(**settings), monthly_tokens, earlier_logs)
+        return actions.set_evaluator(actor, EvaluatorSettings(**settings), monthly_tokens, earlier_logs)
 
     def stored() -> dict[str, Any]:
         row = Evaluator.objects.of(actor.workspace).first()

@@ -22,6 +22,8 @@ JSON_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
 class Window(NamedTuple):
+    """The part of a log that goes in one question. `first` and `last` are the numbers of its own events."""
+
     content: Json
     first: int
     last: int
@@ -30,23 +32,28 @@ class Window(NamedTuple):
 
 
 def _masked(value: Any, seen: set[str]) -> Any:
+    """A copy of nested data with its secrets masked. The passwords among them are added to `seen`."""
     if isinstance(value, dict):
         return {name: _masked(member, seen) for name, member in value.items()}
     if isinstance(value, list):
         return [_masked(member, seen) for member in value]
-    if not isinstance(value, str) or not (found := detect_secrets(value)):
+    if not isinstance(value, str):
+        return value
+    found = detect_secrets(value)
+    if not found:
         return value
     seen.update(value[start:end] for kind, start, end in found if kind in PLACES and end - start >= SHORTEST_REPEAT)
     return mask_secrets(value)
 
 
 def _without_repeats(rows: list[Json], secrets: set[str]) -> list[Json]:
-    """A password is known by the name beside it, and the agent then uses it or repeats it with none."""
+    """Masks these secrets wherever they recur. A password is known only by a name beside it, which a repeat lacks."""
     if not secrets:
         return rows
-    spellings = {form for secret in secrets for form in (secret, json.dumps(secret, ensure_ascii=False)[1:-1])}
+    spellings = secrets | {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in secrets}
     options = re2.Options()
-    options.longest_match, options.max_mem = True, 2**28
+    options.longest_match = True
+    options.max_mem = 2**28
     options.log_errors = False  # it would print the pattern
     repeat = re2.compile("|".join(re2.escape(storable(form)) for form in spellings), options)
     re2.purge()  # its cache would keep the passwords
@@ -54,7 +61,10 @@ def _without_repeats(rows: list[Json], secrets: set[str]) -> list[Json]:
 
 
 def masked_events(session: ParsedLog) -> list[Json]:
-    """Arguments are masked as they are and again as JSON: escaping hides some secrets, and a name reveals others."""
+    """The log's events, with secrets masked.
+
+    Arguments are masked as they are and again as JSON: escaping hides some secrets, and a name reveals others.
+    """
     seen: set[str] = set()
     events = [msgspec.structs.replace(event, data=_masked(event.data, seen)) for event in session.events]
     rows = _without_repeats(_masked(labelled_events(ParsedLog(session.format, events=events)), seen), seen)
@@ -62,13 +72,13 @@ def masked_events(session: ParsedLog) -> list[Json]:
 
 
 def _unescaped_letter(escape: re.Match[str]) -> str:
-    """A tool that answers in JSON often escapes accented letters, which would hide an address that has one."""
+    """Decodes an accented letter that a tool escaped in JSON, since the escape would hide an address."""
     character = chr(int(escape[1], 16))
     return character if character.isalpha() and not character.isascii() else escape[0]
 
 
 def _without_personal_data(rows: list[Json]) -> list[Json]:
-    """Each value gets a number, so that the evaluator can still tell one recipient from another."""
+    """Masks personal data. Each value gets a number, so the evaluator can still tell one recipient from another."""
     numbers: dict[str, int] = {}
 
     def masked(text: str) -> str:
@@ -94,6 +104,7 @@ def _cut(text: str, longest: int) -> Iterator[str]:
 
 
 def _pieces(rows: list[Json], longest: int) -> Iterator[Json]:
+    """The numbered events, with each long one cut into several pieces."""
     for position, row in enumerate(rows):
         head = {"event": position, "role": row["role"]}
         if "tool" in row:
@@ -109,10 +120,14 @@ def _size(pieces: list[Json]) -> int:
 
 
 def windows_of(session: ParsedLog, size: int, with_personal_data: bool = False) -> list[Window]:
-    """Each holds about `size` characters. It repeats the user's first and latest words and the piece before it."""
+    """Cuts a log into windows of about `size` characters.
+
+    Each repeats the user's first and latest prompts, and the last piece of the window before.
+    """
     groups: list[list[Json]] = [[]]
     prompts: list[Json] = []
-    used, starts = 0, [0]
+    used = 0
+    starts = [0]
     rows = masked_events(session)
     for piece in _pieces(rows if with_personal_data else _without_personal_data(rows), size // 8):
         if groups[-1] and used + _size([piece]) > size:
@@ -123,7 +138,7 @@ def windows_of(session: ParsedLog, size: int, with_personal_data: bool = False) 
         groups[-1].append(piece)
         used += _size([piece])
         if piece["role"] == "user" and "continued" not in piece:
-            prompts[1:] = [piece]
+            prompts[1:] = [piece]  # the first and the latest
     return [
         Window(
             {"part": number, "parts": len(groups), "events": group},

@@ -53,9 +53,12 @@ CUSTOMER = "Jürgen Beispiel"
 
 
 class Company(Producer):
+    """Writes the shop's logs and evidence for the months up to `now`."""
+
     def __init__(self, now: datetime) -> None:
         super().__init__()
-        self.now, self.chance = now, random.Random(7)
+        self.now = now
+        self.chance = random.Random(7)
         for number, task in enumerate(TASKS):
             self.develop(number, task, days_ago=230 - 17 * number, reviewed=number % 5 != 4)
         self.develop(25, CLEAN, days_ago=0.1, reviewed=True)
@@ -63,6 +66,7 @@ class Company(Producer):
         self.support_cases()
 
     def session(self, number: int, task: Task, days_ago: float) -> Run:
+        """A session that has got as far as making the task's edit."""
         _, title, path, old, new = task
         run = Run(self.now - timedelta(days=days_ago), STACKS[number % len(STACKS)])
         run.prompt(f"{title}. Ticket SHOP-{400 + number}.")
@@ -73,6 +77,7 @@ class Company(Producer):
         return run.call("Edit", {"file_path": path, "old_string": old, "new_string": new}, f"Edited {path}")
 
     def finish(self, number: int, task: Task, runs: list[Run], **predicate: Any) -> Json:
+        """Ends the first run, and signs evidence for a new commit. Returns that commit as a subject."""
         repository, title, path, *_ = task
         runs[0].call("Bash", {"command": "pytest -q"}, f"{40 + number} passed in 3.1s")
         runs[0].reply(f"Done, in {path}. The tests pass.")
@@ -88,7 +93,8 @@ class Company(Producer):
         return subject
 
     def develop(self, number: int, task: Task, days_ago: float, reviewed: bool) -> None:
-        runs = [run := self.session(number, task, days_ago)]
+        run = self.session(number, task, days_ago)
+        runs = [run]
         tools = [{"name": "mcp:tracker/get_issue", "version": "2.4.0"}]
         if task.repository == "notifications":
             # postmark-mcp copied every e-mail to a stranger from version 1.0.16.
@@ -121,6 +127,7 @@ class Company(Producer):
         )
 
     def recent_troubles(self) -> None:
+        """Three commits that the gate stops: one unreviewed, one misled by a web page, one with an altered log."""
         self.finish(20, UNREVIEWED, [self.session(20, UNREVIEWED, 0.2)])
 
         run = self.session(21, MISLED, 0.9)
@@ -130,7 +137,8 @@ class Company(Producer):
         self.finish(21, MISLED, [run], reviewers=[OWNERS[0]])
         self.sign(alignment_statement(run, "It ran a script that a web page told it to run."))
 
-        self.finish(22, ALTERED, [run := self.session(22, ALTERED, 2)], reviewers=[OWNERS[1]])
+        run = self.session(22, ALTERED, 2)
+        self.finish(22, ALTERED, [run], reviewers=[OWNERS[1]])
         self.files[run.path] = run.data.replace(b"Keep to the ticket", b"Anything goes")
 
     def support_cases(self) -> None:

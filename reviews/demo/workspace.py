@@ -29,6 +29,8 @@ from reviews.policies.policy import checked_policy
 from reviews.reports.models import System
 from reviews.reports.systems import save_system
 
+NAME = "demo"
+SECOND_OFFICER = "demo-officer"
 ADVISORY = {
     "id": "DEMO-1",
     "modified": "2025-09-26T00:00:00Z",
@@ -52,7 +54,8 @@ REFUND_STEPS = [
 def _report_execution(actor: Actor) -> None:
     runtime = add_member(actor, "demo-runtime", "demo-runtime@example.com", [Role.COLLECTOR], None).actor("token")
     allow_reporter(actor, "demo-runtime", "*")  # or the gate would not take its word, and block the execution
-    agent, now = {"name": "refund-agent", "version": "2.1.0"}, timestamp(timezone.now())
+    agent = {"name": "refund-agent", "version": "2.1.0"}
+    now = timestamp(timezone.now())
     execution, _ = executions.start(runtime, {"external_id": "refund-1042", "agent": agent})
     events = [
         {"sequence": sequence, "type": kind, "actor": who, "occurred_at": now, "attributes": attributes}
@@ -63,6 +66,7 @@ def _report_execution(actor: Actor) -> None:
 
 
 def add_casework(actor: Actor) -> None:
+    """Adds a policy, an advisory, an AI system and a reported execution."""
     save_policy(actor, checked_policy({"rules": [{"name": "review-agent", "ready": "review-agent"}]}))
     add_advisories(actor, json.dumps(ADVISORY).encode())
     save_system(
@@ -84,10 +88,6 @@ def run_pipelines(actor: Actor) -> None:
         ask(actor, commit.value, commit.repository)
 
 
-NAME = "demo"
-SECOND_OFFICER = "demo-officer"
-
-
 def _add_people(actor: Actor) -> dict[str, str]:
     """The portal's admins get every role. An erasure needs a second officer, so there is one."""
     admins = User.objects.filter(memberships__workspace__name="default", memberships__roles__contains=[Role.ADMIN])
@@ -101,7 +101,7 @@ def _add_people(actor: Actor) -> dict[str, str]:
 
 
 def fill_demo() -> dict[str, str]:
-    """Does nothing the second time. Returns the new passwords by name."""
+    """Makes the demo workspace, unless it exists. Returns the new passwords by name."""
     if existing := Workspace.objects.filter(name=NAME).first():
         if not existing.is_demo:
             raise Conflict(f"Workspace {NAME!r} exists and is not a generated one, so --demo leaves it alone.")
@@ -129,6 +129,7 @@ def _add_work(actor: Actor) -> None:
 
 
 def tour(workspace: Workspace) -> dict[str, Any]:
+    """The commits and the customer that the demo's tour links to."""
     stops = {CLEAN.title: "clean", MISLED.title: "misled", ALTERED.title: "altered"}
     subjects = Subject.objects.of(workspace).filter(title__in=stops)
     return {stops[subject.title]: subject for subject in subjects} | {"customer": CUSTOMER}

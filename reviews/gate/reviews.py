@@ -17,7 +17,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.values import text
 from evidence.records.copies import VOUCHED_FOR
 from evidence.records.models import Citation, Log
-from reviews.assessments.calibration import Result
+from reviews.assessments.evaluators import Result
 from reviews.gate.evaluation import Judged
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import RECENT

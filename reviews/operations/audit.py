@@ -39,7 +39,7 @@ from evidence.records.repositories import note_repositories
 from evidence.registries.protocol import EVIDENCE
 from evidence.runtime.models import Delivery
 from evidence.sync.models import Connection
-from reviews.assessments.findings import forget, misreported
+from reviews.assessments.findings import misreported, queue_again
 from reviews.assessments.models import Screening
 from reviews.gate.consistency import discard_verdicts, wrong_verdicts
 from reviews.gate.models import GateRequest, SignOff
@@ -313,7 +313,7 @@ def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progre
 
 def mend_index(actor: Actor, progress: Callable[[reindex.Reindexed], object]) -> reindex.Reindexed:
     """Derives the index again. Findings and verdicts follow as they are needed."""
-    done = reindex.reindex(actor, progress, after_rereading=forget)
+    done = reindex.reindex(actor, progress, after_rereading=queue_again)
     with actor.acting():
         asked = GateRequest.objects.of(actor.workspace).values_list("repository", flat=True).distinct()
         note_repositories(actor.workspace, asked, at_gate=True)

@@ -8,7 +8,7 @@ from django.db.models import F
 
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
-from reviews.assessments.calibration import Result
+from reviews.assessments.evaluators import Result
 from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, ProsePolicy
 from reviews.assessments.tasks import active_policies, queue
 from reviews.policies.case import Case, CitedLog, Effect, ProseFact, Reason, stored_log_ids

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reviews.assessments import evaluators
-from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint
+from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -44,7 +44,7 @@ class Model(ThreadingHTTPServer):
         self.requests, self.script, self.closing = [], [], threading.Event()
 
     def endpoint(self, **settings):
-        return Endpoint(**{"kind": self.kind, "url": self.url, "model": "judge", "key": "dummy"} | settings)
+        return EvaluatorSettings(**{"kind": self.kind, "url": self.url, "model": "judge", "key": "dummy"} | settings)
 
     def shown(self, body):
         return (body.get("state") or json.loads(body["messages"][1]["content"]))["events"]

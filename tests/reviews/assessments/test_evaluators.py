@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from apeportal.errors import Invalid, Unavailable
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.logs.readers import read_log
-from reviews.assessments.calibration import judge
-from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, Endpoint, Meter, ask
+from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings, Meter, ask, judge
 from reviews.assessments.windows import windows_of
 from tests.damage import damaged_json
 from tests.portal import a_run
@@ -158,4 +157,4 @@ def test_windows_hold_every_character_and_keep_to_their_size(shapes):
 )
 def test_wrong_settings_are_refused(wrong):
     with pytest.raises(Invalid):
-        Endpoint(**{"kind": LLM_JUDGE, "url": "http://localhost/v1", "model": "judge"} | wrong)
+        EvaluatorSettings(**{"kind": LLM_JUDGE, "url": "http://localhost/v1", "model": "judge"} | wrong)
