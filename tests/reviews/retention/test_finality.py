@@ -256,9 +256,10 @@ def test_no_log_is_stored_unless_retention_has_checked_it(portal):
 
 def test_no_export_is_kept_while_an_approved_erasure_waits_for_a_worker(portal, officers, monkeypatch):
     portal.commit(mentioning())
+    number = officers.propose(mentions=[NAME])
     with monkeypatch.context() as busy:
         busy.setattr(runner, "_send", lambda job: None)
-        assert officers.erase(mentions=[NAME])["state"] == "running"
+        assert officers.approve(number)["state"] == "running"
     api = portal.api("auditor")
     job = api.post("impact/exports/", {"query": {"tool": "Read"}, "format": "csv"}).json()["id"]
     assert "An erasure ran" in api.get(f"impact/exports/{job}/").json()["error"]

@@ -9,7 +9,7 @@ from tests.reviews.retention.officers import NAME, mentioning
 
 KILLED_WHILE_WRITING = """
 import os, sys
-from apeportal.web.tables import to_xlsx
+from apeportal.exports.tables import to_xlsx
 
 def rows():
     yield from [[sys.argv[1]]] * 20_000
