@@ -246,12 +246,8 @@ def queue_again(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
     Finding.objects.filter(log__in=logs).delete()
 
 
-def finish_before_deletion(workspace: Workspace, logs: Sequence[Log], **_: Any) -> None:
-    screen(workspace, [log.pk for log in logs])
-
-
-def settle(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
-    """Marks their findings as final. Of the files that they read, only the mandatory ones are remembered."""
+def settle(actor: Actor, logs: Sequence[Log]) -> None:
+    """Makes the findings of logs that are being deleted final. Of the files read, only mandatory ones are noted."""
     mandatory = set(mandatory_marks(actor.workspace).values())
     rows = _locked([log.pk for log in logs])
     for row in rows:

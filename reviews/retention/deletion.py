@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 def finish_reading(workspace: Workspace, logs: Sequence[Log]) -> None:
     """Looks for the findings of logs that are about to be deleted. Without those, their commits would escalate."""
-    findings.finish_before_deletion(workspace, logs)
+    findings.screen(workspace, [log.pk for log in logs])
 
 
 def destroy(actor: Actor, entry: ledger.Entry) -> None:

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.evidence.conftest import bucket, oci_host, s3_endpoint  # noqa: F401
 from tests.reviews.retention.officers import Officers
 
 
