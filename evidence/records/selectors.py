@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -21,6 +22,8 @@ from evidence.records.models import Citation, Component, Log, Statement, Stateme
 
 @dataclass
 class Dossier:
+    """All the evidence about one subject, with the logs that it cites."""
+
     subject: Subject
     statements: list[Statement] = field(default_factory=list)
     # The logs that each of those statements cites.
@@ -30,11 +33,11 @@ class Dossier:
 
     @property
     def logs(self) -> list[Log]:
-        return list(dict.fromkeys(log for logs in self.citations.values() for log in logs))
+        return list(dict.fromkeys(chain.from_iterable(self.citations.values())))
 
     @property
     def evidence(self) -> list[Statement]:
-        return list(dict.fromkeys([*self.statements, *(s for about in self.about_logs.values() for s in about)]))
+        return list(dict.fromkeys(chain(self.statements, *self.about_logs.values())))
 
     def resources(self, statement: Statement) -> list[Resource]:
         """The statement's own names for this subject."""
@@ -42,7 +45,8 @@ class Dossier:
 
 
 def full_digest(value: str) -> str:
-    if not is_digest(digest := read_digest(value)):
+    digest = read_digest(value)
+    if not is_digest(digest):
         raise Invalid(f"{value[:200]!r} is not a full digest, such as the 40 hex digits of a commit id.")
     return digest
 
@@ -86,12 +90,16 @@ def _statements_about(workspace: Workspace, values: Collection[str], vouched_onl
 
 
 def dossiers(workspace: Workspace, subjects: Sequence[Subject], *, vouched_only: bool = False) -> list[Dossier]:
-    """`vouched_only` leaves out unverified evidence, which anyone with a token can make as costly as they like."""
+    """Each subject's dossier, in a few queries for them all.
+
+    `vouched_only` leaves out unverified evidence, which anyone with a token can make as costly as they like.
+    """
     about = _statements_about(workspace, [subject.value for subject in subjects], vouched_only)
-    citing = {statement for statements in about.values() for statement in statements}
+    citing = set(chain.from_iterable(about.values()))
     if vouched_only:
         citing = {statement for statement in citing if statement.trust != Statement.Trust.UNVERIFIED}
-    listed, as_subjects = defaultdict(list), {}
+    listed = defaultdict(list)
+    as_subjects = {}
     for citation in _citations(workspace, [statement.pk for statement in citing]):
         if not citation.as_subject:
             listed[citation.statement_id].append(citation)
@@ -105,7 +113,8 @@ def dossiers(workspace: Workspace, subjects: Sequence[Subject], *, vouched_only:
                 if own := as_subjects.get((statement.pk, resource.sha256)):
                     citations.add(own)
             dossier.citations[statement] = [citation.log for citation in sorted(citations, key=attrgetter("pk"))]
-    about_logs = _statements_about(workspace, {log.digest for dossier in found for log in dossier.logs}, vouched_only)
+    cited = chain.from_iterable(dossier.logs for dossier in found)
+    about_logs = _statements_about(workspace, {log.digest for log in cited}, vouched_only)
     for dossier in found:
         dossier.about_logs = {
             log.digest: about_logs[log.digest] for log in dossier.logs if log.digest != dossier.subject.value
@@ -145,11 +154,13 @@ def components_by_id(workspace: Workspace, ids: Iterable[int]) -> dict[int, Comp
 
 
 def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]]:
-    """By kind, for display. Each thing appears once for each of its versions, and without one only if it has none."""
+    """Components by kind, for display. Each appears once for each version, and without one only if it has none."""
     things: dict[tuple[str, str], dict[str, Component]] = defaultdict(dict)
     for component in sorted(components, key=lambda c: (c.key, c.use != "used", c.pk)):
         things[component.kind, component.key].setdefault(component.version, component)
-    shown = [c for versions in things.values() for version, c in versions.items() if version or len(versions) == 1]
+    shown = []
+    for versions in things.values():
+        shown += [component for version, component in versions.items() if version or len(versions) == 1]
     groups = [(label, [c for c in shown if c.kind == kind]) for kind, label in KIND_LABELS.items()]
     return [group for group in groups if group[1]]
 
@@ -184,4 +195,4 @@ def all_names(person: User) -> set[str]:
     """Every name that the person has anywhere in the portal. These names only take rights away."""
     names = set(EmailAddress.objects.filter(user=person).values_list("email", flat=True))
     names.update(*(member.identities for member in person.memberships.select_related("user")))
-    return {spelling for name in names for spelling in spellings(name)}
+    return set(chain.from_iterable(map(spellings, names)))
