@@ -10,6 +10,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apeportal.core.budget import OverBudget
+from apeportal.core.retry import backoff
 from apeportal.db.locks import exclusively, select, writing
 from apeportal.errors import Refusal, Unavailable
 from apeportal.jobs.runner import describe_crash
@@ -229,8 +230,9 @@ class Assessor(MonthlyMeter):
         except Exception as error:
             known = isinstance(error, Refusal)
             assessment.cause = str(error) if known else describe_crash(f"Judging log {self.log.digest}", error)
-            again = timezone.now() + PAUSE * 4**assessment.attempts
             assessment.attempts += 1
+            seconds = backoff(assessment.attempts, first=PAUSE.total_seconds(), factor=4)
+            again = timezone.now() + timedelta(seconds=seconds)
             assessment.due_at = again if assessment.attempts < MOST_ATTEMPTS else None
             return error if isinstance(error, TransientFailure) else None
         return None

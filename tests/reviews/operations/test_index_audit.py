@@ -26,7 +26,7 @@ DAMAGE = {
     "DELETE FROM records_statement": "statement of envelope",
     "UPDATE records_statement SET payload = '{}'": "not the one that it carries",
     "UPDATE records_statement SET components = '{}'": "in: components",
-    "UPDATE records_statement SET valid_signers = '{}'": "in: valid_signers",
+    "UPDATE records_statement SET valid_signers = '{}'": "in: valid signers",
     "UPDATE records_subject SET components = '{}'": "in: components",
     "UPDATE records_subject SET repository = 'git.example.com/other', listed = false": "in: listed, repository",
     "UPDATE records_log SET components = '{}'": "in: components",
