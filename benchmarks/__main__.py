@@ -24,7 +24,7 @@ ROLES = [f"--role={role}" for role in ("reviewer", "auditor", "compliance", "col
 DISTURBING = ["gate", "retention", "logs"]
 JUDGE_EVERYTHING = """
 from apeportal.workspaces.models import Workspace
-from reviews.gate.sweep import judge_changed
+from reviews.gate.tasks import judge_changed
 judge_changed(Workspace.named("default"))
 """
 

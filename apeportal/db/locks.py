@@ -51,14 +51,23 @@ class _Columns:
 _columns = functools.cache(_Columns)
 
 
-def select(model: type[Row], rest: str, values: Sequence[Any], *, defer: tuple[str, ...] = ()) -> list[Row]:
-    """The objects of `SELECT columns FROM table {rest}`.
+def select(
+    model: type[Row], rest: str, values: Sequence[Any], *, defer: tuple[str, ...] = (), **annotations: str
+) -> list[Row]:
+    """The objects of `SELECT columns FROM table {rest}`. Each annotation is an attribute's name and its SQL.
 
     For the gate's path only, where building a queryset would take several times as long as running it.
     """
     columns = _columns(model, defer)
-    rows = execute(f"SELECT {columns.sql} FROM {model._meta.db_table} {rest}", values).fetchall()
-    return [columns.instance(row) for row in rows]
+    selected = ", ".join([columns.sql, *annotations.values()])
+    width = len(columns.names)
+    found = []
+    for row in execute(f"SELECT {selected} FROM {model._meta.db_table} {rest}", values).fetchall():
+        instance = columns.instance(row[:width])
+        for name, value in zip(annotations, row[width:], strict=True):
+            setattr(instance, name, value)
+        found.append(instance)
+    return found
 
 
 def select_joined(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[list[Any]]:

@@ -26,7 +26,7 @@ class GateAnswerSerializer(serializers.Serializer):
     subject = serializers.CharField()
     repository = serializers.CharField()
     verdict = serializers.ChoiceField(Outcome.choices)
-    would = serializers.ChoiceField(Outcome.choices, allow_null=True, help_text="The real verdict, in observe mode.")
+    would = serializers.CharField(allow_null=True, help_text="The real verdict, in observe mode.")
     reasons = GateReasonSerializer(many=True)
     approvers = texts()
     approvals_needed = serializers.IntegerField()
