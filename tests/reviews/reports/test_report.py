@@ -179,7 +179,7 @@ def test_an_escalation_that_opened_no_review_was_put_to_nobody(portal, export):
     first, *_ = (portal.commit(a_run(days_ago=40), reviewers=None) for _ in range(3))
     report = export()
     assert report.totals["changes_put_to_a_person"] == 0
-    assert "The gate escalated 3 of 3 changes. For 3, nobody was asked: no review was opened." in report.text
+    assert "The gate escalated 3 of 3 commits. For 3, nobody was asked: no review was opened." in report.text
     assert "3 commits need a decision, but nobody was asked to make it." in report.attention
     portal.gate(first)
     assert "A person was asked to decide on 1. For 2, nobody was asked" in export().text
@@ -348,7 +348,7 @@ def test_bundles_for_a_subject_an_incident_and_a_sample(portal, export, tmp_path
     (tmp_path / "list").write_text(f"{commits[0][:8]}\n{'f' * 40}\n")
     listed = export("sample", "--size=5", "--commits", tmp_path / "list")
     assert (listed.totals["drawn"], listed.column("changes", "subject")) == (2, [commits[0]])
-    assert f"withoutverifiedevidenceChange{'f' * 40}" in listed.text.replace(" ", "")
+    assert f"withoutverifiedevidenceCommit{'f' * 40}" in listed.text.replace(" ", "")
 
 
 def test_names_in_any_script_and_markup_come_out_as_text(portal, export):
