@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from datetime import timedelta
+from itertools import chain
 from urllib.parse import urlencode
 
 from django.db.models import prefetch_related_objects
@@ -124,7 +125,7 @@ class Graph:
         if uncited := [log.digest for log in logs if log not in cited]:
             judged = dossiers(self.workspace, list(Subject.objects.of(self.workspace).filter(value__in=uncited)))
             self.about_logs |= {one.subject.value: one.statements for one in judged}
-            prefetch_related_objects([statement for one in judged for statement in one.statements], "envelopes")
+            prefetch_related_objects(list(chain.from_iterable(one.statements for one in judged)), "envelopes")
         nodes = {}
         for log in logs:
             title = f"{'Subagent' if log.parent_id else 'Session'} {log.digest[:10]}"
@@ -182,7 +183,7 @@ class Graph:
         return nodes
 
     def _components(self) -> list[Node]:
-        found = components_by_id(self.workspace, (pk for log in self.logs for pk in log.components))
+        found = components_by_id(self.workspace, chain.from_iterable(log.components for log in self.logs))
         users = defaultdict(list)
         for log, node in self.logs.items():
             for component in (found[pk] for pk in log.components if pk in found):

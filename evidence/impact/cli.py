@@ -1,6 +1,5 @@
 """The commands `impact`, `grep` and `advisory`."""
 
-import dataclasses
 from collections import Counter
 from pathlib import Path
 
@@ -206,10 +205,13 @@ def advisory() -> None:
 @pass_actor
 def advisory_add(actor: Actor, file: Path) -> CommandResult:
     """Add a record, a list of records or a zip."""
+    # Imported here, since loading DRF would slow down every `impact` and `grep`.
+    from evidence.impact.serializers import AddedAdvisoriesSerializer
+
     added = add_advisories(actor, file.read_bytes())
     for refusal in added.refusals:
         warn(refusal)
-    return CommandResult(str(added), dataclasses.asdict(added))
+    return CommandResult(str(added), AddedAdvisoriesSerializer(added).data)
 
 
 @advisory.command("watch")

@@ -29,7 +29,8 @@ def excerpts_in(data: bytes, term: str) -> list[Excerpt]:
             if spans(text, term):
                 masked = mask_secrets(text)
                 start, end = next(iter(spans(masked, term)), (0, 0))
-                before, after = masked[max(start - CONTEXT, 0) : start], masked[end : end + CONTEXT]
+                before = masked[max(start - CONTEXT, 0) : start]
+                after = masked[end : end + CONTEXT]
                 found.append(Excerpt(position, event.kind, before, masked[start:end], after))
                 break
         if len(found) == MOST_EXCERPTS:

@@ -80,7 +80,7 @@ class CoveredCollectorSerializer(serializers.Serializer):
 
 class UnconfirmedLabelSerializer(serializers.Serializer):
     package = CharField()
-    label = CharField()
+    label = CharField()  # type: ignore[assignment]
 
 
 class SearchedSerializer(serializers.Serializer):

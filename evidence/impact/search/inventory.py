@@ -58,7 +58,7 @@ def containing(components: QuerySet[Component], text: str) -> QuerySet[Component
     return components.filter(Q(key__contains=key_of(Kind.TOOL, text)) | Q(name__icontains=text))
 
 
-def group(components: QuerySet[Component]) -> QuerySet:
+def group(components: QuerySet) -> QuerySet:
     """One row for all the spellings and versions of a component. Lists break ties by its `pk`, that of the first."""
     rows = components.annotate(entry_key=ENTRY_KEY).values("kind", "entry_key")
     return rows.annotate(

@@ -182,7 +182,7 @@ class CandidateFinder:
         self.narrowing = narrowing
         self.has_window = bool(scope.since or scope.until)
         self.has_repositories = bool(scope.repositories)
-        self.parameters = {
+        self.parameters: dict[str, Any] = {
             "workspace": workspace.pk,
             "ids": _array(matched.by_id),
             "ids_that_hit": _array(matched.ids_that_hit),
