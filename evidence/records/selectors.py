@@ -11,7 +11,7 @@ from allauth.account.models import EmailAddress
 from django.db.models import F, Min, QuerySet
 
 from apeportal.accounts.models import User
-from apeportal.db.locks import ANY_ID, ANY_TEXT, execute, select, select_joined
+from apeportal.db.locks import ANY_ID, ANY_TEXT, select, select_joined
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest, spellings
@@ -56,14 +56,13 @@ def find_subject(workspace: Workspace, value: str) -> Subject:
 
 
 STATEMENTS_ABOUT = f"""
-SELECT statement.id, array_agg(subject.value)
-  FROM records_subject subject
-  JOIN records_about about ON about.subject_id = subject.id
-  JOIN records_statement statement ON statement.id = about.statement_id
- WHERE subject.workspace_id = %s AND subject.value = {ANY_TEXT}
+JOIN records_about about ON about.statement_id = records_statement.id
+JOIN records_subject subject ON subject.id = about.subject_id
+WHERE subject.workspace_id = %s AND subject.value = {ANY_TEXT}
 """
 # An unverified sign-off stays, since it can link two that count.
-ONLY_VOUCHED = "AND (statement.trust <> 'unverified' OR statement.kind = 'sign-off')"
+ONLY_VOUCHED = "AND (records_statement.trust <> 'unverified' OR records_statement.kind = 'sign-off')"
+EACH_ONCE = "GROUP BY records_statement.id ORDER BY records_statement.id"
 CITATIONS_WITH_LOGS = f"""
 JOIN records_log ON records_log.id = records_citation.log_id
 WHERE records_citation.workspace_id = %s AND records_citation.statement_id = {ANY_ID} ORDER BY records_citation.id
@@ -80,12 +79,11 @@ def _citations(workspace: Workspace, statements: Collection[int]) -> list[Citati
 def _statements_about(workspace: Workspace, values: Collection[str], vouched_only: bool) -> dict[str, list[Statement]]:
     """By subject digest, oldest first. Each statement is loaded once, however many of these subjects it has."""
     found: dict[str, list[Statement]] = defaultdict(list)
-    sql = f"{STATEMENTS_ABOUT} {ONLY_VOUCHED if vouched_only else ''} GROUP BY statement.id"
-    subjects_of = dict(execute(sql, [workspace.pk, list(values)]).fetchall())
-    if subjects_of:
-        for statement in select(Statement, f"WHERE id = {ANY_ID} ORDER BY id", [list(subjects_of)]):
-            for value in subjects_of[statement.pk]:
-                found[value].append(statement)
+    rest = f"{STATEMENTS_ABOUT} {ONLY_VOUCHED if vouched_only else ''} {EACH_ONCE}"
+    statements: list[Any] = select(Statement, rest, [workspace.pk, list(values)], digests="array_agg(subject.value)")
+    for statement in statements:
+        for value in statement.digests:
+            found[value].append(statement)
     return found
 
 
