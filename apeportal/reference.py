@@ -99,7 +99,7 @@ def _type_of(schema: Schema) -> str:
         return f"object ({'; '.join(fields)})"
     if kinds == "object" and isinstance(values := schema.get("additionalProperties"), dict) and values:
         return f"object of {_type_of(values)}"
-    return schema.get("format", kinds) if kinds == "string" else kinds
+    return str(schema.get("format", kinds) if kinds == "string" else kinds)
 
 
 LIMITS = {

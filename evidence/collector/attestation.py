@@ -7,11 +7,11 @@ from pathlib import Path
 
 from apeportal.commandline import warn
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
-from evidence.collector import bindings, git
-from evidence.collector.attribution import agent_named, is_program, sessions_behind
-from evidence.collector.citations import Cited, cite
+from evidence.collector import bindings, entire, git
+from evidence.collector.attribution import agent_named, contributing_sessions, is_program
+from evidence.collector.citations import Citation, cite
 from evidence.collector.outbox import Outbox, deliver, open_destination
-from evidence.collector.sessions import mask_log, whole_rows
+from evidence.collector.sessions import mask_log, read_rows
 from evidence.collector.state import State
 from evidence.collector.statement import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT, Process, process_statement
 from evidence.formats import dsse
@@ -155,15 +155,15 @@ class Attester:
         """Opens the destination, and first sends it whatever an earlier run left queued."""
         state = State()
         self.options = options
-        self.allowed = state.allowing(Path.cwd())
+        self.repository = state.repository_at(Path.cwd())
         named = options.to or os.environ.get("APEPORTAL_TO")
-        url = named or (self.allowed and self.allowed.to)
+        url = named or (self.repository and self.repository.to)
         if not url:
             raise Invalid("Give --to, or set APEPORTAL_TO.")
         self.key = _signing_key(options.key)
         self.custom = _custom_fields(options)
         self.reviewers = _people_among(options.reviewers)
-        self.masks = options.mask_secrets or bool(self.allowed and self.allowed.masks)
+        self.masks = options.mask_secrets or bool(self.repository and self.repository.masks)
         if named:
             make_if_folder(url)
         self.registry = open_destination(state, url, named=bool(named))
@@ -205,13 +205,13 @@ class Attester:
                 attested.append(self._sign(commit, logs, []))
         return attested, skipped
 
-    def _find_logs(self, commit: git.Commit, replaced: list[git.Commit], *, some_given: bool) -> list[Cited]:
+    def _find_logs(self, commit: git.Commit, replaced: list[git.Commit], *, some_given: bool) -> list[Citation]:
         """The logs of the commit, and of those that it replaces."""
         if some_given and not replaced and not self.options.entire:
             return []
         sources = list({source.id: source for source in [*replaced, commit]}.values())
         bound = bindings.bound_logs(sources)
-        logs: list[Cited] = []
+        logs: list[Citation] = []
         without_logs = []
         for source in sources:
             found = self._logs_of(source, bound[source.id])
@@ -226,13 +226,13 @@ class Attester:
         return logs
 
     def _recorded_sessions(self, commit: git.Commit) -> list[Path]:
-        return sessions_behind(self.allowed, commit) if self.allowed else []
+        return contributing_sessions(self.repository, commit) if self.repository else []
 
-    def _logs_of(self, commit: git.Commit, bound: Sequence[Cited]) -> list[Cited]:
-        """The logs bound to a commit, or else the recorded sessions that had a hand in it; and Entire's if asked."""
-        found = [] if bound else [whole_rows(path) for path in self._recorded_sessions(commit)]
+    def _logs_of(self, commit: git.Commit, bound: Sequence[Citation]) -> list[Citation]:
+        """The logs bound to a commit, or else the recorded sessions that worked on it; and Entire's if asked."""
+        found = [] if bound else [read_rows(path) for path in self._recorded_sessions(commit)]
         if self.options.entire:
-            found += bindings.transcripts_of(commit)
+            found += entire.transcripts_of(commit)
         return [*bound, *self._upload_logs(found)]
 
     def _refuse_if_agent(self, commit: git.Commit) -> None:
@@ -249,7 +249,7 @@ class Attester:
         if self.outage:
             self.outbox.put(self.registry.url, group, data)
 
-    def _upload_logs(self, logs: Iterable[bytes]) -> list[Cited]:
+    def _upload_logs(self, logs: Iterable[bytes]) -> list[Citation]:
         cited = []
         for original in logs:
             data = mask_log(original) if self.masks else original
@@ -257,7 +257,7 @@ class Attester:
             self._upload(LOGS, data)
         return cited
 
-    def _sign(self, commit: git.Commit | None, logs: list[Cited], replaced: list[git.Commit]) -> Attested:
+    def _sign(self, commit: git.Commit | None, logs: list[Citation], replaced: list[git.Commit]) -> Attested:
         """Signs and uploads the statement, and binds the logs to the commit."""
         options = self.options
         logs = list({log.sha256: log for log in logs}.values())

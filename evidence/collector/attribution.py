@@ -1,4 +1,4 @@
-"""Which recorded sessions had a hand in a commit. In doubt, a session is cited."""
+"""Which recorded sessions worked on a commit, and whether the commit names an agent. In doubt, a session is cited."""
 
 import json
 import os
@@ -8,132 +8,23 @@ from pathlib import Path, PurePosixPath
 
 from evidence.collector import git
 from evidence.collector.git import Commit
-from evidence.collector.sessions import KEPT_DAYS, recorded, whole_rows
-from evidence.collector.state import Allowed, locate
+from evidence.collector.sessions import KEPT_DAYS, read_rows, recorded
+from evidence.collector.state import RecordedRepository, locate
 from evidence.formats.logs.calls import Edit, command_of, edits_of, paths_read
 from evidence.formats.logs.events import Event, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import mapping, mappings, text
 
 COMMITS = re.compile(r"(?<![^;&|\n])(?>[^;&|\n]*?\bgit\b)[^;&|\n]*\s(?:commit|cherry-pick|revert|am)\b")
+COMMITS_IN_ROWS = re.compile(rb"git\b.{0,200}? (?:commit|cherry|revert|am)")
 WORD = re.compile(r"[^\s/'\"`;&|<>()=,:]+")
 # Git keeps whole seconds.
 SECOND = timedelta(seconds=1)
 LONGEST_CALL = timedelta(minutes=10)
 # Shorter lines, such as a closing brace, say nothing of who wrote them.
-TELLING_LENGTH = 16
+SHORTEST_DISTINCTIVE_LINE = 16
 MOST_NAMES_TO_SCREEN_BY = 200
-
-
-def _telling_lines(content: str) -> set[str]:
-    return {line for raw in content.split("\n") if len(line := raw.strip()) >= TELLING_LENGTH}
-
-
-class Attribution:
-    def __init__(self, commit: git.Commit) -> None:
-        self.commit, self.tree = commit, git.working_tree()
-        self.difference = ("diff-tree", "-r", "-c", "--root", "--no-commit-id", commit.id)
-        self.files = set(git.names(*self.difference, "-z", "--name-only"))
-        self.last_committed = self._last_committed()
-        self.written_at = [at for file in self.files if (at := self._written_at(file))]
-        patch = git.git(*self.difference, "-p", "-M", "-U0").split("\n")
-        self.added = _telling_lines("\n".join(line.lstrip("+") for line in patch if line.startswith("+")))
-
-    def _last_committed(self) -> dict[str, float]:
-        """When this author last committed each file. A colleague's commit says nothing of edits made here."""
-        times: dict[str, float] = {}
-        if self.commit.parents:
-            since = self.commit.committed_at - timedelta(days=2 * KEPT_DAYS)
-            author = f"--author=<{self.commit.email}>"
-            for seconds, files in git.files_changed("%at", "-F", author, f"--since={since}", self.commit.parents[0]):
-                for file in self.files.intersection(files):
-                    times[file] = max(times.get(file, 0), int(seconds))
-        return times
-
-    def _written_at(self, file: str) -> datetime | None:
-        """When the working tree's copy last changed. A deleted file leaves its time on its folder."""
-        path = next(filter(os.path.lexists, [self.tree / file, *(self.tree / file).parents]))
-        # Not mtime, which `mv`, `cp -p` and archives carry over.
-        at = datetime.fromtimestamp(path.lstat().st_ctime, UTC)
-        return at if self._is_uncommitted(file, at) and at <= self.commit.committed_at + SECOND else None
-
-    def _is_uncommitted(self, file: str, at: datetime) -> bool:
-        return file in self.files and at.timestamp() >= self.last_committed.get(file, 0)
-
-    def _edited(self, edit: Edit, folder: Path, at: datetime) -> bool:
-        path = os.path.realpath(folder / edit.path.replace("\0", ""))
-        if self._is_uncommitted(os.path.relpath(path, self.tree), at):
-            return True
-        # Committed in parts, or squashed from another branch or worktree: the lines themselves tell.
-        written = _telling_lines(edit.new) - _telling_lines(edit.old)
-        return not written.isdisjoint(self.added) and any(path.endswith(f"/{file}") for file in self.files)
-
-    def _ran(self, session: ParsedLog, call: Event, folder: Path, at: datetime) -> bool:
-        command = command_of(call)
-        if not command or ((locate(folder) or (None,))[0] != self.tree and str(self.tree) not in command):
-            return False
-        returned = session.events[call.pair].at if call.pair else None
-        if COMMITS.search(command) and (returned or at + LONGEST_CALL) >= self.commit.committed_at:
-            return True
-        if returned and any(at <= written <= returned for written in self.written_at):  # a script names no file
-            return True
-        only_read = {PurePosixPath(path).name for path in paths_read(call)} if ">" not in command else set()
-        words = set(WORD.findall(command)) - only_read
-        named = (
-            file
-            for file in self.files
-            if (name := file.rpartition("/")[2]) in words or (" " in name and name in command)
-        )
-        return any(self._is_uncommitted(file, at) for file in named)
-
-    def had_a_hand(self, session: ParsedLog) -> bool:
-        for event in session.events:
-            if not event.at or event.at > self.commit.committed_at + SECOND:
-                continue
-            row = mapping(event.source)
-            folder = Path(text(row.get("cwd")) or session.cwd or self.tree)
-            # Cursor may tell of an edit only afterwards, in a row that is no call.
-            reported = [
-                Edit(text(row.get("file_path")), "", text(e.get("new_string"))) for e in mappings(row.get("edits"))
-            ]
-            edits = edits_of(event) or reported
-            if any(self._edited(edit, folder, event.at) for edit in edits) or self._ran(
-                session, event, folder, event.at
-            ):
-                return True
-        return False
-
-    def may_have(self, rows: bytes, last_event: float) -> bool:
-        """A quick screen, which saves reading a month of sessions at every commit."""
-        if any(written.timestamp() <= last_event for written in self.written_at):
-            return True
-        if len(self.files) > MOST_NAMES_TO_SCREEN_BY or re.search(
-            rb"git\b.{0,200}? (?:commit|cherry|revert|am)", rows[-(2**18) :]
-        ):
-            return True
-        names = {json.dumps(file.rpartition("/")[2]).strip('"').encode() for file in self.files}
-        return any(name in rows for name in names) or b'"parent_' in rows
-
-
-def _parents(session: ParsedLog) -> set[str]:
-    named = (mapping(event.source).get("parent_conversation_id") for event in session.events)
-    return {session.parent_id, *map(text, named)} - {"", session.session_id}
-
-
-def sessions_behind(allowed: Allowed, commit: git.Commit) -> list[Path]:
-    """With their subagents. Most harnesses log those in the session's own file."""
-    attribution, chosen, children = Attribution(commit), {}, {}
-    for path in recorded(allowed):
-        if attribution.may_have(rows := whole_rows(path), path.stat().st_mtime):
-            session = read_log(rows)
-            if attribution.had_a_hand(session):
-                chosen[path] = session.session_id
-            else:
-                children[path] = session.session_id, _parents(session)
-    while found := [path for path, (_, parents) in children.items() if not parents.isdisjoint(chosen.values())]:
-        chosen |= {path: children.pop(path)[0] for path in found}
-    return list(chosen)
-
+SCREENED_TAIL = 2**18
 
 AGENTS = (
     r"claude(?: (?:code|opus|sonnet|haiku)\b.*+)?|(?:github )?copilot|cursor(?: ?agent)?|(?:openai |chatgpt-)?codex"
@@ -157,12 +48,142 @@ AGENT_LINE = re.compile(
 BOT = re.compile(r"\[bot\]|\b(?:(?:project|group)_\d+_bot|service_account_)")
 
 
+def _distinctive_lines(content: str) -> set[str]:
+    lines = (line.strip() for line in content.split("\n"))
+    return {line for line in lines if len(line) >= SHORTEST_DISTINCTIVE_LINE}
+
+
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+class Attribution:
+    """Compares sessions with what one commit changed, and when."""
+
+    def __init__(self, commit: Commit) -> None:
+        self.commit = commit
+        self.tree = git.working_tree()
+        diff_tree = ("diff-tree", "-r", "-c", "--root", "--no-commit-id", commit.id)
+        self.files = set(git.names(*diff_tree, "-z", "--name-only"))
+        self.last_committed = self._last_committed()
+        self.write_times = list(filter(None, map(self._write_time, self.files)))
+        patch = git.git(*diff_tree, "-p", "-M", "-U0").split("\n")
+        self.added_lines = _distinctive_lines("\n".join(line.lstrip("+") for line in patch if line.startswith("+")))
+
+    def _last_committed(self) -> dict[str, float]:
+        """When this author last committed each file. A colleague's commit says nothing of edits made here."""
+        times: dict[str, float] = {}
+        if self.commit.parents:
+            since = self.commit.committed_at - timedelta(days=2 * KEPT_DAYS)
+            author = f"--author=<{self.commit.email}>"
+            for seconds, files in git.files_changed("%at", "-F", author, f"--since={since}", self.commit.parents[0]):
+                for file in self.files.intersection(files):
+                    times[file] = max(times.get(file, 0), int(seconds))
+        return times
+
+    def _write_time(self, file: str) -> datetime | None:
+        """When the working tree's copy last changed. A deleted file leaves its time on its folder."""
+        path = next(filter(os.path.lexists, [self.tree / file, *(self.tree / file).parents]))
+        # Not mtime, which `mv`, `cp -p` and archives carry over.
+        at = datetime.fromtimestamp(path.lstat().st_ctime, UTC)
+        return at if self._includes_change(file, at) and at <= self.commit.committed_at + SECOND else None
+
+    def _includes_change(self, file: str, at: datetime) -> bool:
+        """Whether a change to the file at that time went into this commit, and not into an earlier one."""
+        return file in self.files and at.timestamp() >= self.last_committed.get(file, 0)
+
+    def _edit_contributed(self, edit: Edit, folder: Path, at: datetime) -> bool:
+        path = os.path.realpath(folder / edit.path.replace("\0", ""))
+        if self._includes_change(os.path.relpath(path, self.tree), at):
+            return True
+        # Committed in parts, or squashed from another branch or worktree: the lines themselves tell.
+        written = _distinctive_lines(edit.new) - _distinctive_lines(edit.old)
+        return not written.isdisjoint(self.added_lines) and any(path.endswith(f"/{file}") for file in self.files)
+
+    def _command_contributed(self, session: ParsedLog, call: Event, folder: Path, at: datetime) -> bool:
+        """Whether a shell command made the commit, was running when a file of it was written, or names such a file."""
+        command = command_of(call)
+        if not command:
+            return False
+        checkout = locate(folder)
+        ran_here = checkout is not None and checkout.tree == self.tree
+        if not ran_here and str(self.tree) not in command:
+            return False
+        returned = session.events[call.pair].at if call.pair else None
+        if COMMITS.search(command) and (returned or at + LONGEST_CALL) >= self.commit.committed_at:
+            return True
+        if returned and any(at <= written <= returned for written in self.write_times):  # a script names no file
+            return True
+        only_read = {PurePosixPath(path).name for path in paths_read(call)} if ">" not in command else set()
+        words = set(WORD.findall(command)) - only_read
+        for file in self.files:
+            name = _file_name(file)
+            if (name in words or (" " in name and name in command)) and self._includes_change(file, at):
+                return True
+        return False
+
+    def contributed(self, session: ParsedLog) -> bool:
+        for event in session.events:
+            if not event.at or event.at > self.commit.committed_at + SECOND:
+                continue
+            row = mapping(event.source)
+            folder = Path(text(row.get("cwd")) or session.cwd or self.tree)
+            # Cursor may tell of an edit only afterwards, in a row that is no call.
+            edits = edits_of(event) or [
+                Edit(text(row.get("file_path")), "", text(edit.get("new_string")))
+                for edit in mappings(row.get("edits"))
+            ]
+            if any(self._edit_contributed(edit, folder, event.at) for edit in edits):
+                return True
+            if self._command_contributed(session, event, folder, event.at):
+                return True
+        return False
+
+    def may_have_contributed(self, rows: bytes, last_event: float) -> bool:
+        """A quick screen of the unparsed log, which saves reading a month of sessions at every commit."""
+        if any(written.timestamp() <= last_event for written in self.write_times):
+            return True
+        if len(self.files) > MOST_NAMES_TO_SCREEN_BY or COMMITS_IN_ROWS.search(rows[-SCREENED_TAIL:]):
+            return True
+        names = {json.dumps(_file_name(file)).strip('"').encode() for file in self.files}
+        return any(name in rows for name in names) or b'"parent_' in rows
+
+
+def _parent_ids(session: ParsedLog) -> set[str]:
+    named = (mapping(event.source).get("parent_conversation_id") for event in session.events)
+    return {session.parent_id, *map(text, named)} - {"", session.session_id}
+
+
+def contributing_sessions(repository: RecordedRepository, commit: Commit) -> list[Path]:
+    """The recorded sessions that worked on a commit, and their subagents, where those have files of their own."""
+    attribution = Attribution(commit)
+    chosen = []
+    session_ids = {}
+    parents_of_others = {}
+    for path in recorded(repository):
+        rows = read_rows(path)
+        if not attribution.may_have_contributed(rows, path.stat().st_mtime):
+            continue
+        session = read_log(rows)
+        session_ids[path] = session.session_id
+        if attribution.contributed(session):
+            chosen.append(path)
+        else:
+            parents_of_others[path] = _parent_ids(session)
+    while True:
+        chosen_ids = {session_ids[path] for path in chosen}
+        children = [path for path, parents in parents_of_others.items() if parents & chosen_ids and path not in chosen]
+        if not children:
+            return chosen
+        chosen += children
+
+
 def _is_agent(name: str, address: str) -> bool:
     return bool(AGENT_NAME.fullmatch(name.strip()) or AGENT_ADDRESS.search(address.strip()))
 
 
 def is_program(who: str) -> bool:
-    """`who` is a name, an address, or `@login <address>`."""
+    """Whether a name, an address or `@login <address>` is an agent's or a bot's."""
     name, _, address = who.removeprefix("@").removesuffix(">").partition("<")
     return bool(BOT.search(who)) or _is_agent(name, address or name)
 
@@ -170,6 +191,7 @@ def is_program(who: str) -> bool:
 def agent_named(commit: Commit) -> str:
     """The line that names an agent. Every line counts, since a squash moves trailers into the body."""
     for line in commit.message.splitlines():
-        if AGENT_LINE.match(line) or ((person := PERSON.match(line)) and _is_agent(person[1], person[2])):
+        person = PERSON.match(line)
+        if AGENT_LINE.match(line) or (person and _is_agent(person[1], person[2])):
             return line.strip()
     return f"Author: {commit.author} <{commit.email}>" if _is_agent(commit.author, commit.email) else ""

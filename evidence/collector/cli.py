@@ -146,22 +146,22 @@ def hook_uninstall() -> CommandResult:
     """
     state = State()
     git_folder = _git_folder()
-    allowed = state.allowed().get(git_folder)
-    if not allowed:
+    repository = state.repositories().get(git_folder)
+    if not repository:
         raise Invalid("Sessions are not recorded in this repository.")
-    sessions.queue_all(state, allowed)
+    sessions.queue_all(state, repository)
     try:
-        tasks.send(state, only=allowed.to)
+        tasks.send(state, only=repository.to)
     except Unavailable as outage:
         warn(str(outage))
     state.put("repositories", git_folder, None)
-    remaining = state.allowed().values()
+    remaining = state.repositories().values()
     if not remaining or git.git_path("hooks").resolve().is_relative_to(git_folder):  # else others use these hooks
         for name in git_hooks.HOOKS:
             git_hooks.uninstall(name)
-    if allowed.to not in {*Outbox(state).waiting(), *(other.to for other in remaining)}:
-        state.put("credentials", allowed.to, None)
-    shutil.rmtree(allowed.sessions, ignore_errors=True)
+    if repository.to not in {*Outbox(state).waiting(), *(other.to for other in remaining)}:
+        state.put("credentials", repository.to, None)
+    shutil.rmtree(repository.sessions, ignore_errors=True)
     if not remaining:
         for name in HARNESSES:
             try:
@@ -178,8 +178,8 @@ def hook_send(unfinished_too: bool, to: str | None) -> CommandResult:
     """Upload now what is queued, and the sessions that have gone quiet."""
     state = State()
     if unfinished_too:
-        for allowed in state.allowed().values():
-            sessions.queue_all(state, allowed)
+        for repository in state.repositories().values():
+            sessions.queue_all(state, repository)
     tasks.send(state, only=open_registry(to).url if to else "", named=bool(to))
     return CommandResult("Nothing is left to send.", {"waiting": 0})
 
@@ -190,10 +190,10 @@ def hook_bind(revision: str) -> CommandResult:
     """Bind the recorded sessions to a commit, as the post-commit hook does."""
     state = State()
     commit = git.commit_at(revision)
-    allowed = state.allowing(Path.cwd())
-    if not allowed:
+    repository = state.repository_at(Path.cwd())
+    if not repository:
         raise Invalid("Sessions are not recorded in this repository. Run `apeportal hook install`.")
-    logs = [log.sha256 for log in tasks.bind_recorded(state, allowed, commit)]
+    logs = [log.sha256 for log in tasks.bind_recorded(state, repository, commit)]
     return CommandResult(f"Sessions bound to {commit.id[:10]}: {len(logs)}.", {"commit": commit.id, "logs": logs})
 
 
@@ -337,13 +337,13 @@ def doctor(url: str) -> CommandResult:
 
     The steps are: repository, harnesses, recording, git hooks, upload, binding, push, signing and gate.
     """
-    from evidence.collector.doctor import Health, check_path  # it loads httpx, which is slow
+    from evidence.collector.doctor import Health, check_steps  # it loads httpx, which is slow
 
-    links = list(check_path(State(), url or os.environ.get("APEPORTAL_URL", "")))
-    broken = next((link.link for link in links if link.state == Health.BROKEN), None)
-    lines = [f"{link.state:<7}{link.link:<12}{link.message}" for link in links]
+    steps = list(check_steps(State(), url or os.environ.get("APEPORTAL_URL", "")))
+    broken = next((step.link for step in steps if step.state == Health.BROKEN), None)
+    lines = [f"{step.state:<7}{step.link:<12}{step.message}" for step in steps]
     lines.append(f"\nThe first broken step: {broken}." if broken else "\nNothing is broken.")
-    data = {"broken": broken, "links": [link._asdict() for link in links]}
+    data = {"broken": broken, "links": [step._asdict() for step in steps]}
     return CommandResult("\n".join(lines), data, NO if broken else YES)
 
 

@@ -1,7 +1,7 @@
-"""Each link of the path from an agent's event to the gate's verdict, checked in order."""
+"""Checks each step from an agent's event to the gate's verdict, in order."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from apeportal.errors import Invalid, Refusal
 from evidence.collector import bindings, git, git_hooks, harness_hooks, mcp, sessions
-from evidence.collector.attribution import agent_named, sessions_behind
+from evidence.collector.attribution import agent_named, contributing_sessions
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.outbox import Outbox, open_destination
-from evidence.collector.state import Allowed, State
+from evidence.collector.state import RecordedRepository, State
 from evidence.formats.values import mappings, moment, text
 from evidence.registries.lookup import is_folder
 from evidence.registries.portal import Portal
@@ -29,28 +29,35 @@ class Health(StrEnum):
     BROKEN = "broken"
 
 
-class Link(NamedTuple):
+class StepResult(NamedTuple):
+    """The fields are those of the command's JSON."""
+
     link: str
     state: Health
     message: str
 
 
-Found = Iterator[tuple[Health, str]]
+Remarks = Iterator[tuple[Health, str]]
 
 
 class Checkup:
-    def __init__(self, state: State, allowed: Allowed, portal: str) -> None:
-        self.state, self.allowed, self.named = state, allowed, bool(portal)
-        self.portal = portal or (allowed.to if allowed.to.startswith("http") else "")
+    """Each step is a method, which yields what it finds."""
+
+    def __init__(self, state: State, repository: RecordedRepository, portal: str) -> None:
+        self.state = state
+        self.repository = repository
+        self.is_portal_named = bool(portal)
+        self.portal = portal or (repository.to if repository.to.startswith("http") else "")
         self.head = git.commit_at("HEAD") if git.git("rev-parse", "--verify", "HEAD", may_fail=True) else None
 
     @cached_property
     def are_bindings_pushed(self) -> bool:
-        tip, remotes = bindings.own_tip(), git.git("remote").split()
+        tip = bindings.own_tip()
+        remotes = git.git("remote").split()
         listings = (git.git("ls-remote", name, bindings.own_ref(), timeout=REMOTE_SECONDS) for name in remotes)
         return bool(tip) and any(tip in listing for listing in listings)
 
-    def harnesses(self) -> Found:
+    def harnesses(self) -> Remarks:
         in_use = {name: harness for name, harness in HARNESSES.items() if harness.folder.is_dir()}
         if not in_use:
             yield Health.BROKEN, f"No harness has settings on this machine. {INSTALL}"
@@ -67,43 +74,45 @@ class Checkup:
             for path in mcp.unreadable_files(name, git.working_tree()):
                 yield Health.DOUBTFUL, f"{path} cannot be read, so its MCP servers are not recorded."
 
-    def recording(self) -> Found:
-        if times := [path.stat().st_mtime for path in sessions.recorded(self.allowed)]:
+    def recording(self) -> Remarks:
+        if times := [path.stat().st_mtime for path in sessions.recorded(self.repository)]:
             last = datetime.fromtimestamp(max(times), UTC)
             yield Health.GOOD, f"Sessions recorded: {len(times)}. The last event was at {last:%Y-%m-%d %H:%M} UTC."
         else:
             yield Health.DOUBTFUL, "No session has been recorded here. Start a new one in this repository."
         errors = self.state.errors.read_text().splitlines() if self.state.errors.exists() else []
         at, _, message = "".join(errors[-1:]).partition(" ")
-        if (failed := moment(at)) and failed > datetime.now(UTC) - timedelta(days=1):
+        failed = moment(at)
+        if failed and failed > datetime.now(UTC) - timedelta(days=1):
             yield Health.DOUBTFUL, f"A hook failed at {failed:%H:%M} UTC ({self.state.errors}): {message}"
 
-    def git_hooks(self) -> Found:
+    def git_hooks(self) -> Remarks:
         for hook in git_hooks.HOOKS:
             if git_hooks.is_current(self.state, hook):
                 yield Health.GOOD, f"{hook} is in place."
             else:
                 yield Health.BROKEN, f"{git_hooks.hook_path(hook)} does not run the collector. {INSTALL}"
 
-    def upload(self) -> Found:
-        open_destination(self.state, self.allowed.to).check()
-        yield Health.GOOD, f"{self.allowed.to} answers."
-        if waiting := Outbox(self.state).waiting().get(self.allowed.to):
+    def upload(self) -> Remarks:
+        open_destination(self.state, self.repository.to).check()
+        yield Health.GOOD, f"{self.repository.to} answers."
+        if waiting := Outbox(self.state).waiting().get(self.repository.to):
             yield Health.BROKEN, f"Files still queued: {waiting}. Run `apeportal hook send`."
 
-    def binding(self) -> Found:
-        if not (head := self.head):
+    def binding(self) -> Remarks:
+        head = self.head
+        if not head:
             yield Health.DOUBTFUL, "There is no commit yet."
         elif logs := bindings.bound_logs([head])[head.id]:
             yield Health.GOOD, f"Logs bound to HEAD: {len(logs)}."
-        elif sessions_behind(self.allowed, head):
+        elif contributing_sessions(self.repository, head):
             yield Health.BROKEN, "A recorded session worked on HEAD, but is not bound. Run `apeportal hook bind`."
         elif line := agent_named(head):
             yield Health.DOUBTFUL, f"HEAD names an agent ({line}), but no session recorded here worked on it."
         else:
             yield Health.GOOD, "No recorded session worked on HEAD."
 
-    def push(self) -> Found:
+    def push(self) -> Remarks:
         if not git.git("remote"):
             yield Health.DOUBTFUL, "The repository has no remote, so no CI job can see its bindings."
         elif not bindings.own_tip():
@@ -115,7 +124,7 @@ class Checkup:
         else:
             yield Health.GOOD, "The bindings will go with the next push."
 
-    def signing(self) -> Found:
+    def signing(self) -> Remarks:
         if git.git("grep", "-l", "--untracked", "apeportal attest", "--", *CI_FILES):
             yield Health.GOOD, "A CI job runs `apeportal attest`."
         else:
@@ -126,43 +135,53 @@ class Checkup:
         if os.environ.get("APEPORTAL_SIGNING_KEY"):
             yield Health.BROKEN, "APEPORTAL_SIGNING_KEY is set here, where an agent can read it. Keep it in CI."
 
-    def gate(self) -> Found:
+    def gate(self) -> Remarks:
         if not self.portal:
             yield Health.DOUBTFUL, "The gate was not asked. Give --url and set APEPORTAL_TOKEN."
             return
-        if not (head := self.head):
+        head = self.head
+        if not head:
             return
-        portal = None if is_folder(self.portal) else open_destination(self.state, self.portal, named=self.named)
+        portal = (
+            None if is_folder(self.portal) else open_destination(self.state, self.portal, named=self.is_portal_named)
+        )
         if not isinstance(portal, Portal):
             raise Invalid("--url is the portal's address, which starts with https://.")
-        query = {"repository": self.allowed.repository} if self.allowed.repository else {}
+        query = {"repository": self.repository.name} if self.repository.name else {}
         answer = portal.http.ask("GET", f"gate/{head.id}/", params=query).json
         reasons = {text(reason.get("rule")): text(reason.get("message")) for reason in mappings(answer.get("reasons"))}
         if "no-evidence" in reasons and not (bindings.bound_logs([head])[head.id] and self.are_bindings_pushed):
             yield Health.DOUBTFUL, "The portal has no evidence for HEAD. Commit an agent's work, push it and ask again."
         elif "no-evidence" in reasons:
             advice = "Has the CI job run, does the portal trust its key, and is the registry connected?"
-            yield Health.BROKEN, f"The portal has no trusted evidence for HEAD. {advice}"
+            yield Health.BROKEN, f"The portal has no verified evidence for HEAD. {advice}"
         elif missing := reasons.get("log-missing") or reasons.get("log-altered"):
-            yield Health.BROKEN, f"{missing} Is {self.allowed.to} connected to the portal?"
+            yield Health.BROKEN, f"{missing} Is {self.repository.to} connected to the portal?"
         else:
             yield Health.GOOD, f"The gate says {text(answer.get('verdict'))} for HEAD."
 
 
-def check_path(state: State, portal: str) -> Iterator[Link]:
+def check_steps(state: State, portal: str) -> Iterator[StepResult]:
     tree = git.working_tree()
-    if not (allowed := state.allowing(Path.cwd())):
-        yield Link("repository", Health.BROKEN, f"Sessions in {tree} are not recorded. {INSTALL}")
+    repository = state.repository_at(Path.cwd())
+    if not repository:
+        yield StepResult("repository", Health.BROKEN, f"Sessions in {tree} are not recorded. {INSTALL}")
         return
-    yield Link("repository", Health.GOOD, f"Sessions in {tree} are recorded.")
-    checkup = Checkup(state, allowed, portal)
-    checks: list[Callable[[], Found]] = [
-        *(checkup.harnesses, checkup.recording, checkup.git_hooks, checkup.upload),
-        *(checkup.binding, checkup.push, checkup.signing, checkup.gate),
-    ]
-    for check in checks:
-        name = check.__name__.replace("_", " ")
+    yield StepResult("repository", Health.GOOD, f"Sessions in {tree} are recorded.")
+    checkup = Checkup(state, repository, portal)
+    steps = {
+        "harnesses": checkup.harnesses,
+        "recording": checkup.recording,
+        "git hooks": checkup.git_hooks,
+        "upload": checkup.upload,
+        "binding": checkup.binding,
+        "push": checkup.push,
+        "signing": checkup.signing,
+        "gate": checkup.gate,
+    }
+    for name, check in steps.items():
         try:
-            yield from (Link(name, *found) for found in check())
+            for health, message in check():
+                yield StepResult(name, health, message)
         except Refusal as refusal:
-            yield Link(name, Health.BROKEN, str(refusal))
+            yield StepResult(name, Health.BROKEN, str(refusal))

@@ -17,11 +17,13 @@ COMMIT_FORMAT = "--format=%H%n%P%n%an%n%ae%n%at%n%ct%n%B"
 
 
 def git_bytes(*words: str, stdin: bytes = b"", may_fail: bool = False, timeout: float | None = None) -> bytes:
+    """Runs git and returns its output. With `may_fail`, a failure gives no output and no error."""
     try:
         done = subprocess.run([*GIT, *words], input=stdin, capture_output=True, check=False, timeout=timeout)
     except subprocess.TimeoutExpired:
         raise Invalid(f"git {words[0]} did not finish in time.") from None
-    if done.returncode and not may_fail and (words[0], done.returncode) != ("grep", NOTHING_FOUND):
+    found_nothing = words[0] == "grep" and done.returncode == NOTHING_FOUND
+    if done.returncode and not may_fail and not found_nothing:
         raise Invalid(f"git: {done.stderr.decode(errors='replace').strip().removeprefix('fatal: ')}")
     return b"" if done.returncode else done.stdout
 
@@ -31,7 +33,7 @@ def git(*words: str, stdin: str = "", may_fail: bool = False, timeout: float | N
 
 
 def names(*words: str, stdin: str = "") -> list[str]:
-    """For a command that is given -z."""
+    """The NUL-separated output of a command that is given -z."""
     return [name for name in git(*words, stdin=stdin).split("\0") if name]
 
 
@@ -55,7 +57,8 @@ def _commits(*words: str) -> list[Commit]:
 
 
 def working_tree() -> Path:
-    if not (top := git("rev-parse", "--show-toplevel", may_fail=True)):
+    top = git("rev-parse", "--show-toplevel", may_fail=True)
+    if not top:
         raise Invalid("Run this inside the git repository.")
     return Path(top).resolve()
 
@@ -65,17 +68,19 @@ def git_path(name: str) -> Path:
 
 
 def commit_at(revision: str) -> Commit:
-    git("rev-parse", "--git-dir")
-    if not (commit := git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", may_fail=True)):
+    git("rev-parse", "--git-dir")  # outside a repository, fail with git's own message
+    commit = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", may_fail=True)
+    if not commit:
         raise Invalid(f"This repository has no commit {revision!r}.")
     return _commits("-1", commit)[0]
 
 
 def commits_in(span: str) -> list[Commit]:
-    """Oldest first."""
+    """The commits of a range, oldest first."""
     if git("rev-parse", "--is-shallow-repository") == "true":
         raise Invalid("This clone is shallow, so the range could miss commits. Run `git fetch --unshallow`.")
-    if not (commits := _commits("--reverse", "--end-of-options", span)):
+    commits = _commits("--reverse", "--end-of-options", span)
+    if not commits:
         raise Invalid(f"{span} holds no commits.")
     return commits
 
@@ -95,5 +100,8 @@ def unpushed(most: int) -> list[Commit]:
 def repository() -> str:
     """`host/team/name`, without the credentials that a remote's URL may hold. Empty for a local remote."""
     remotes = git("remote").split()
-    url = git("config", f"remote.{'origin' if 'origin' in remotes else remotes[0]}.url") if remotes else ""
+    if not remotes:
+        return ""
+    remote = "origin" if "origin" in remotes else remotes[0]
+    url = git("config", f"remote.{remote}.url")
     return repository_name(url) if ":" in url and not url.startswith(("/", ".", "file:")) else ""

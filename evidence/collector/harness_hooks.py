@@ -16,11 +16,12 @@ MARK = "evidence/collector/entry.py"
 
 
 def shell_command(state: State, *words: str) -> str:
-    """Python exits with 2 if the script has been uninstalled, which a harness would take for "block"."""
+    # Python exits with 2 if the script has been uninstalled, which a harness would take for "block".
     return f"{shlex.join(state.command(*words))} || true"
 
 
 def _read(path: Path) -> tuple[Json, str]:
+    """A harness's settings, and the text that they were read from."""
     try:
         content = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
         settings = json.loads(content.strip() or "{}")
@@ -34,7 +35,8 @@ def _read(path: Path) -> tuple[Json, str]:
 def _without_ours(entries: list[Any]) -> list[Any]:
     kept = []
     for entry in entries:
-        if isinstance(inner := mapping(entry).get("hooks"), list) and inner:
+        inner = mapping(entry).get("hooks")
+        if isinstance(inner, list) and inner:
             if others := _without_ours(inner):
                 kept.append(entry | {"hooks": others})
         elif MARK not in text(mapping(entry).get("command")):
@@ -48,18 +50,24 @@ def _entry(state: State, harness: str) -> Json:
 
 
 def _wanted(state: State, harness: str, settings: Json, *, installed: bool) -> Json:
-    hooks, events = dict(settings.get("hooks", {})), HARNESSES[harness].events.split() if installed else []
+    """The settings as they should be, with our hook or without it."""
+    hooks = dict(settings.get("hooks", {}))
+    events = HARNESSES[harness].events.split() if installed else []
+    ours = _entry(state, harness)
     for event in dict.fromkeys([*hooks, *events]):
         entries = items(hooks.get(event))
+        others = _without_ours(entries)
         if event in events:
             # Codex trusts a hook by its position, so one that is already right stays where it is.
-            if (ours := _entry(state, harness)) not in entries:
-                hooks[event] = [*_without_ours(entries), ours]
-        elif (others := _without_ours(entries)) != entries:
+            if ours not in entries:
+                hooks[event] = [*others, ours]
+        elif others != entries:
             hooks[event] = others
             if not others:
                 del hooks[event]
-    wanted = ({"version": 1} if installed and harness == "cursor" else {}) | settings | {"hooks": hooks}
+    wanted = settings | {"hooks": hooks}
+    if installed and harness == "cursor":
+        wanted = {"version": 1} | wanted
     if not hooks and settings.get("hooks") != {}:
         del wanted["hooks"]
     return wanted
@@ -78,12 +86,16 @@ def is_switched_off(harness: str) -> bool:
 def set_hook(state: State, harness: str, *, installed: bool) -> None:
     path = HARNESSES[harness].hooks_file.resolve()  # it may be a link into someone's dotfiles
     settings, content = _read(path)
-    if (wanted := _wanted(state, harness, settings, installed=installed)) != settings:
-        indent = found[1] if (found := re.search(r'\n([ \t]+)"', content)) else "  "
-        written = json.dumps(wanted, indent=indent, ensure_ascii=False) + "\n"
-        written = written.replace("\n", "\r\n") if "\r\n" in content else written
-        mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
-        try:
-            replace_file(path, written.encode(errors="backslashreplace"), mode)  # a lone surrogate, as JSON spells it
-        except OSError as error:
-            raise Invalid(f"{path} cannot be written: {error.strerror}.") from None
+    wanted = _wanted(state, harness, settings, installed=installed)
+    if wanted == settings:
+        return
+    # The file keeps its indentation, line endings and permissions.
+    indented = re.search(r'\n([ \t]+)"', content)
+    written = json.dumps(wanted, indent=indented[1] if indented else "  ", ensure_ascii=False) + "\n"
+    if "\r\n" in content:
+        written = written.replace("\n", "\r\n")
+    mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
+    try:
+        replace_file(path, written.encode(errors="backslashreplace"), mode)  # a lone surrogate, as JSON spells it
+    except OSError as error:
+        raise Invalid(f"{path} cannot be written: {error.strerror}.") from None

@@ -12,10 +12,12 @@ class Harness(NamedTuple):
     # The environment variable that moves that folder.
     variable: str
     hooks_name: str
+    # The files that list MCP servers: the user's own, and the one in a repository.
     servers_name: str
     project_servers: str
+    # The events to record, with spaces between.
     events: str
-    # The files that it reads as standing instructions, as a pattern for paths in the repository.
+    # The files that it reads as instructions in every session, as a pattern for paths in the repository.
     instructions: str
 
     @property
@@ -34,49 +36,50 @@ class Harness(NamedTuple):
 
 HARNESSES = {
     "claude-code": Harness(
-        "Claude Code",
-        "claude",
-        ".claude",
-        "CLAUDE_CONFIG_DIR",
-        "settings.json",
-        ".claude.json",
-        ".mcp.json",
-        "SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure SubagentStart SubagentStop "
+        label="Claude Code",
+        program="claude",
+        folder_name=".claude",
+        variable="CLAUDE_CONFIG_DIR",
+        hooks_name="settings.json",
+        servers_name=".claude.json",
+        project_servers=".mcp.json",
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure SubagentStart SubagentStop "
         "PreCompact Stop SessionEnd",
-        r"(\.claude/)?CLAUDE\.md|\.claude/rules/.*\.md",
+        instructions=r"(\.claude/)?CLAUDE\.md|\.claude/rules/.*\.md",
     ),
     "codex": Harness(
-        "Codex",
-        "codex",
-        ".codex",
-        "CODEX_HOME",
-        "hooks.json",
-        "config.toml",
-        ".codex/config.toml",
-        "SessionStart UserPromptSubmit PreToolUse PostToolUse SubagentStart SubagentStop PreCompact Stop SessionEnd",
-        r"AGENTS(\.override)?\.md",
+        label="Codex",
+        program="codex",
+        folder_name=".codex",
+        variable="CODEX_HOME",
+        hooks_name="hooks.json",
+        servers_name="config.toml",
+        project_servers=".codex/config.toml",
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse SubagentStart SubagentStop PreCompact "
+        "Stop SessionEnd",
+        instructions=r"AGENTS(\.override)?\.md",
     ),
     "cursor": Harness(
-        "Cursor",
-        "cursor-agent",
-        ".cursor",
-        "",
-        "hooks.json",
-        "mcp.json",
-        ".cursor/mcp.json",
-        "sessionStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure afterMCPExecution afterFileEdit "
-        "afterAgentThought afterAgentResponse subagentStop preCompact stop sessionEnd",
-        r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*\.mdc?",
+        label="Cursor",
+        program="cursor-agent",
+        folder_name=".cursor",
+        variable="",
+        hooks_name="hooks.json",
+        servers_name="mcp.json",
+        project_servers=".cursor/mcp.json",
+        events="sessionStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure afterMCPExecution "
+        "afterFileEdit afterAgentThought afterAgentResponse subagentStop preCompact stop sessionEnd",
+        instructions=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*\.mdc?",
     ),
     "gemini-cli": Harness(
-        "Gemini CLI",
-        "gemini",
-        ".gemini",
-        "",
-        "settings.json",
-        "settings.json",
-        ".gemini/settings.json",
-        "SessionStart BeforeAgent BeforeTool AfterTool AfterAgent PreCompress SessionEnd",
-        r"GEMINI\.md",
+        label="Gemini CLI",
+        program="gemini",
+        folder_name=".gemini",
+        variable="",
+        hooks_name="settings.json",
+        servers_name="settings.json",
+        project_servers=".gemini/settings.json",
+        events="SessionStart BeforeAgent BeforeTool AfterTool AfterAgent PreCompress SessionEnd",
+        instructions=r"GEMINI\.md",
     ),
 }

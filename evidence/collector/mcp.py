@@ -1,4 +1,7 @@
-"""The MCP servers that a harness is configured with. Of each, only the package or the host is kept."""
+"""A harness's version, and the MCP servers that it is configured with.
+
+Of each server, only the package or the host is kept. Credentials sit in its environment, headers, arguments and URL.
+"""
 
 import contextlib
 import json
@@ -16,29 +19,34 @@ from evidence.formats.packages import package_components
 from evidence.formats.values import Json, items, mapping, text
 
 VERSION = re.compile(r"(?<!\d)\d+\.\d+\.\d[\w.+-]*")
+COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
+IMAGE = re.compile(r"([a-z0-9][a-z0-9._/-]*(?::\d+/[a-z0-9._/-]+)?)(?::([\w.-]+))?(?:@(sha256:[0-9a-f]{64}))?")
+# Every other option of `docker run` is taken to have a value, so that no value is mistaken for the image.
+DOCKER_SWITCHES = re.compile(r"-[ditqP]+|--(?:rm|init|interactive|tty|detach|privileged|read-only|quiet)|--[\w-]+=.*")
 
 
-def find_program(command: str, project: Path) -> Path | None:
+def _find_program(command: str, project: Path) -> Path | None:
     folders = [project] if "/" in command else map(Path, os.get_exec_path())
     return next((path for folder in folders if (path := folder / command).is_file()), None)
 
 
-def npm_package(folder: Path) -> dict[str, str]:
+def _npm_package(folder: Path) -> dict[str, str]:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         manifest = json.loads((folder / "package.json").read_bytes())
         return {"package": str(manifest["name"]), "ecosystem": "npm", "version": str(manifest["version"])}
     return {}
 
 
-def npm_package_of(file: Path) -> dict[str, str]:
+def _npm_package_of(file: Path) -> dict[str, str]:
     for folder in file.resolve().parents:
         scoped = folder.parent.name.startswith("@")
         if (folder.parent.parent if scoped else folder.parent).name == "node_modules":
-            return npm_package(folder)
+            return _npm_package(folder)
     return {}
 
 
-def python_package_of(program: Path, module: str = "") -> dict[str, str]:
+def _python_package_of(program: Path, module: str = "") -> dict[str, str]:
     """The distribution that installed this script or, for an interpreter, the one named like this module."""
     environment = (program if module else program.resolve()).parent.parent
     for info in environment.glob("lib/python*/site-packages/*.dist-info"):
@@ -54,27 +62,18 @@ def python_package_of(program: Path, module: str = "") -> dict[str, str]:
 
 
 def harness_version(harness: str) -> str:
-    """Of the copy on the PATH. Installers that use no npm put the version in a folder's or the file's name."""
-    if not (program := find_program(HARNESSES[harness].program, Path())):
+    """The version of the copy on the PATH, or an empty string."""
+    program = _find_program(HARNESSES[harness].program, Path())
+    if not program:
         return ""
-    if "node_modules" in (real := program.resolve()).parts:
-        return npm_package_of(real).get("version", "")
+    real = program.resolve()
+    if "node_modules" in real.parts:
+        return _npm_package_of(real).get("version", "")
+    # Installers that use no npm put the version in a folder's or the file's name.
     return next((name for name in (real.name, real.parent.name) if VERSION.fullmatch(name)), "")
 
 
-# The MCP servers that a harness is configured with. Of each, only the package or the host is kept.
-#
-# Credentials sit in a server's environment, headers, arguments and URL, so none of those is copied.
-
-
-COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
-IMAGE = re.compile(r"([a-z0-9][a-z0-9._/-]*(?::\d+/[a-z0-9._/-]+)?)(?::([\w.-]+))?(?:@(sha256:[0-9a-f]{64}))?")
-# Every other option of `docker run` is taken to have a value, so that no value is mistaken for the image.
-DOCKER_SWITCHES = re.compile(r"-[ditqP]+|--(?:rm|init|interactive|tty|detach|privileged|read-only|quiet)|--[\w-]+=.*")
-
-
-def _read(path: Path) -> Json | None:
+def _read_settings(path: Path) -> Json | None:
     """None for a file that is there and cannot be read."""
     try:
         content = path.read_text(encoding="utf-8-sig") if path.exists() else ""
@@ -95,12 +94,12 @@ def _files(harness: str, project: Path) -> tuple[Path, Path]:
 
 
 def unreadable_files(harness: str, project: Path) -> list[Path]:
-    return [path for path in _files(harness, project) if _read(path) is None]
+    return [path for path in _files(harness, project) if _read_settings(path) is None]
 
 
-def _tables(harness: str, project: Path) -> Iterator[Any]:
-    """A later table overrides an earlier one."""
-    personal, shared = (_read(path) or {} for path in _files(harness, project))
+def _server_tables(harness: str, project: Path) -> Iterator[Any]:
+    """Each table of servers in the harness's settings. A later one overrides an earlier one."""
+    personal, shared = (_read_settings(path) or {} for path in _files(harness, project))
     for settings in (personal, shared):
         yield settings.get("mcpServers") or settings.get("mcp_servers")
     yield mapping(mapping(personal.get("projects")).get(str(project))).get("mcpServers")
@@ -115,6 +114,7 @@ def _host(url: str) -> dict[str, str]:
 
 
 def _image(arguments: list[str]) -> dict[str, str]:
+    """The image among the arguments of `docker run`."""
     words = iter(arguments)
     for word in words:
         if not word.startswith("-"):
@@ -126,6 +126,7 @@ def _image(arguments: list[str]) -> dict[str, str]:
 
 
 def _package(words: list[str], project: Path) -> dict[str, str]:
+    """The package that a server's command line runs, if it can be told."""
     if words[0] == "cmd" and len(words) > 2:
         words = words[2:]
     program, *arguments = words
@@ -136,18 +137,21 @@ def _package(words: list[str], project: Path) -> dict[str, str]:
         named = {"package": package.name, "ecosystem": package_parts(package.key)[0], "version": package.version}
         # With no version asked for, npx runs the project's own copy. Its cache is no guide: it may be updating.
         is_local = named["ecosystem"] == "npm" and not package.version
-        return named | (npm_package(project / "node_modules" / package.name) if is_local else {})
+        return named | (_npm_package(project / "node_modules" / package.name) if is_local else {})
     if Path(program).name in ("node", "bun"):
-        return next(filter(None, (npm_package_of(project / word) for word in arguments if "node_modules" in word)), {})
-    if not (path := find_program(program, project)):
+        return next(filter(None, (_npm_package_of(project / word) for word in arguments if "node_modules" in word)), {})
+    path = _find_program(program, project)
+    if not path:
         return {}
-    return npm_package_of(path) or python_package_of(path, "".join(arguments[1:2]) if arguments[:1] == ["-m"] else "")
+    module = arguments[1] if len(arguments) > 1 and arguments[0] == "-m" else ""
+    return _npm_package_of(path) or _python_package_of(path, module)
 
 
 def _describe(server: Json, project: Path) -> dict[str, str]:
     if url := text(server.get("url") or server.get("httpUrl") or server.get("serverUrl")):
         return _host(url)
-    command, arguments = text(server.get("command")), [text(word) for word in items(server.get("args"))]
+    command = text(server.get("command"))
+    arguments = [text(word) for word in items(server.get("args"))]
     try:  # Cursor lets a whole command line stand in `command`
         facts = _package([command, *arguments] if arguments else shlex.split(command) or [""], project)
     except (OSError, ValueError):
@@ -158,9 +162,12 @@ def _describe(server: Json, project: Path) -> dict[str, str]:
 
 
 def configured_servers(harness: str, project: Path) -> list[dict[str, str]]:
-    servers = {name: mapping(server) for table in _tables(harness, project) for name, server in mapping(table).items()}
-    return [
-        {"name": name} | {fact: value for fact, value in _describe(server, project).items() if value}
-        for name, server in servers.items()
-        if server.get("enabled") is not False
-    ]
+    servers: Json = {}
+    for table in _server_tables(harness, project):
+        servers |= mapping(table)
+    described = []
+    for name, server in servers.items():
+        if mapping(server).get("enabled") is not False:
+            facts = _describe(mapping(server), project)
+            described.append({"name": name} | {fact: value for fact, value in facts.items() if value})
+    return described

@@ -15,7 +15,7 @@ PATHS = {LOGS: log_path, EVIDENCE: evidence_path}
 
 
 def open_destination(state: State, url: str, *, named: bool = False) -> Registry:
-    """With the credentials that `hook install` stored for this very URL.
+    """Opens a registry with the credentials that `hook install` stored for this very URL.
 
     The environment's are for a URL that the user has just `named`: they must not reach another repository's registry.
     """
@@ -26,7 +26,7 @@ def open_destination(state: State, url: str, *, named: bool = False) -> Registry
 
 
 def deliver(registry: Registry, group: str, data: bytes) -> bool:
-    """False for a log that the portal has erased, and will not take again."""
+    """Publishes a file. Returns False for a log that the portal has erased, and will not take again."""
     try:
         registry.publish(PATHS[group](sha256(data)), data)
     except Gone:
@@ -36,7 +36,8 @@ def deliver(registry: Registry, group: str, data: bytes) -> bool:
 
 class Outbox:
     def __init__(self, state: State) -> None:
-        self.state, self.folder = state, state.folder / "outbox"
+        self.state = state
+        self.folder = state.folder / "outbox"
 
     def put(self, url: str, group: str, data: bytes) -> None:
         box = self.folder / sha256(url.encode())[:16]
@@ -44,8 +45,12 @@ class Outbox:
         replace_file(box / f"{group}-{sha256(data)}", data)
 
     def _boxes(self) -> Iterator[tuple[str, list[Path]]]:
+        """Each registry's URL, with the files that wait for it."""
         for label in sorted(self.folder.glob("*/url")):
-            if files := [file for group in PATHS for file in sorted(label.parent.glob(f"{group}-*"))]:
+            files = []
+            for group in PATHS:
+                files += sorted(label.parent.glob(f"{group}-*"))
+            if files:
                 yield label.read_text(), files
 
     def waiting(self) -> dict[str, int]:
@@ -63,7 +68,7 @@ class Outbox:
                 file.unlink()
 
     def send(self, only: str = "", *, named: bool = False) -> list[str]:
-        """Returns what went wrong. Whatever was not taken stays."""
+        """Sends to every registry, or `only` to one, and returns what went wrong. Whatever was not taken stays."""
         problems: list[str] = []
         if not self.folder.exists():
             return problems

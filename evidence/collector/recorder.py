@@ -1,4 +1,4 @@
-"""Appending one hook payload to its session's log. This module uses only the standard library."""
+"""Appends one hook payload to its session's log. This module uses only the standard library."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from apeportal.errors import Invalid
-from evidence.collector.state import Allowed, State, locate
+from evidence.collector.state import RecordedRepository, State, locate
 
 TURN_ENDS = ("stop", "afteragent")
 TRANSCRIPT_TAIL = 2**18
@@ -23,19 +23,23 @@ def _file_name(harness: str, session: str) -> str:
     return f"{harness}-{plain}{suffix}.jsonl"
 
 
-def _place(state: State, folders: list[Path], name: str) -> Allowed | None:
-    """A session that steps out of every repository is still followed; one that enters another is not."""
+def _repository_of_session(state: State, folders: list[Path], name: str) -> RecordedRepository | None:
+    """Where a session is recorded. It is followed out of a repository, but not into an unrecorded one."""
     for folder in folders:
-        if allowed := state.allowing(folder):
-            return allowed
+        if repository := state.repository_at(folder):
+            return repository
     if any(map(locate, folders)):
         return None
-    return next((allowed for allowed in state.allowed().values() if (allowed.sessions / name).exists()), None)
+    for repository in state.repositories().values():
+        if (repository.sessions / name).exists():
+            return repository
+    return None
 
 
 def _last_model(transcript: str) -> dict[str, str]:
-    """Claude Code's and Gemini's payloads name no model, but their transcripts do."""
-    if not (path := Path(transcript)).is_file():
+    """The model of the transcript's last reply. Claude Code's and Gemini's payloads name none."""
+    path = Path(transcript)
+    if not path.is_file():
         return {}
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - TRANSCRIPT_TAIL, 0))
@@ -48,14 +52,15 @@ def _last_model(transcript: str) -> dict[str, str]:
     return {}
 
 
-def _surroundings(harness: str, payload: dict, allowed: Allowed, folder: Path) -> dict:
+def _session_facts(harness: str, payload: dict, repository: RecordedRepository, folder: Path) -> dict:
     from evidence.collector.mcp import configured_servers, harness_version
 
+    checkout = locate(folder)
     return {
         "harness_version": payload.get("cursor_version") or harness_version(harness),
-        "repository": allowed.repository,
-        "owner": allowed.owner,
-        "mcp_servers": configured_servers(harness, (locate(folder) or (folder,))[0]),
+        "repository": repository.name,
+        "owner": repository.owner,
+        "mcp_servers": configured_servers(harness, checkout.tree if checkout else folder),
     }
 
 
@@ -68,22 +73,25 @@ def _append(path: Path, row: dict) -> None:
 
 def record(state: State, harness: str, data: bytes) -> None:
     payload = json.loads(data.decode("utf-8-sig", errors="replace"), strict=False)
-    if not (session := payload.get("conversation_id") or payload.get("session_id")):
+    session = payload.get("conversation_id") or payload.get("session_id")
+    if not session:
         raise Invalid("A hook payload named no session, and was dropped.")
     if "cursor_version" in payload:  # Cursor also runs the hooks that are installed for Claude Code
         harness = "cursor"
     named = [payload.get("cwd"), *(payload.get("workspace_roots") or [])]
     folders = [Path(folder) for folder in named if folder] or [Path.cwd()]
     name = _file_name(harness, str(session))
-    if not (allowed := _place(state, folders, name)):
+    repository = _repository_of_session(state, folders, name)
+    if not repository:
         return
-    event, path = str(payload.get("hook_event_name")).lower(), allowed.sessions / name
+    event = str(payload.get("hook_event_name")).lower()
+    path = repository.sessions / name
     ours = {"ts": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"), "harness": harness}
     try:
         if event == "sessionstart" or not path.exists():
-            ours |= _surroundings(harness, payload, allowed, folders[0])
-        commits = event in ("pretooluse", "beforetool") and b"commit" in data
-        if (event in TURN_ENDS or commits) and not payload.get("model"):
+            ours |= _session_facts(harness, payload, repository, folders[0])
+        may_commit = event in ("pretooluse", "beforetool") and b"commit" in data
+        if (event in TURN_ENDS or may_commit) and not payload.get("model"):
             ours |= _last_model(payload.get("transcript_path") or "")
     except Exception as error:  # the event itself must still be recorded
         state.note_error("record", error)

@@ -15,7 +15,7 @@ LARGEST_ERROR_LOG = 100_000
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Whole or not at all."""
+    """Writes a file so that it appears whole or not at all."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
@@ -26,27 +26,37 @@ def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
     draft.replace(path)
 
 
-def locate(folder: Path) -> tuple[Path, Path] | None:
-    """The working tree that holds a folder, and the git folder that its worktrees share. It does not run git."""
+class Checkout:
+    """A working tree, and the git folder that it shares with the repository's other worktrees."""
+
+    # Not a dataclass or a NamedTuple, whose imports would slow every hook.
+    def __init__(self, tree: Path, git_folder: Path) -> None:
+        self.tree = tree
+        self.git_folder = git_folder
+
+
+def locate(folder: Path) -> Checkout | None:
+    """Finds the checkout that contains a folder, without running git."""
     folder = folder.resolve()
     for tree in (folder, *folder.parents):
-        if (git := tree / ".git").is_file():
+        git = tree / ".git"
+        if git.is_file():
             git = tree / git.read_text().removeprefix("gitdir:").strip()
             if (git / "commondir").exists():
                 git /= (git / "commondir").read_text().strip()
         if (git / "HEAD").exists():
-            return tree, git.resolve()
+            return Checkout(tree, git.resolve())
     return None
 
 
-class Allowed:
+class RecordedRepository:
     """A repository in which sessions are recorded."""
 
     def __init__(self, state: "State", git_folder: str, settings: dict) -> None:
         self.to: str = settings["to"]
         self.masks: bool = settings["masks"]
         self.owner: str = settings["owner"]
-        self.repository: str = settings["repository"]
+        self.name: str = settings["repository"]
         label = Path(git_folder.removesuffix("/.git")).name
         self.sessions = state.folder / "sessions" / f"{label}-{zlib.crc32(os.fsencode(git_folder)):08x}"
 
@@ -66,31 +76,42 @@ class State:
             return {}
 
     def put(self, name: str, key: str, value: object) -> None:
-        """None removes the key."""
-        entries = {k: v for k, v in (self.read(name) | {key: value}).items() if v is not None}
+        """Sets one key in one of the folder's JSON files. None removes the key."""
+        entries = self.read(name) | {key: value}
+        if value is None:
+            del entries[key]
         replace_file(self.folder / f"{name}.json", json.dumps(entries, indent=2).encode())
 
-    def allowed(self) -> dict[str, Allowed]:
-        return {git: Allowed(self, git, settings) for git, settings in self.read("repositories").items()}
+    def repositories(self) -> dict[str, RecordedRepository]:
+        return {git: RecordedRepository(self, git, settings) for git, settings in self.read("repositories").items()}
 
-    def allowing(self, folder: Path) -> Allowed | None:
-        """A submodule's git folder lies inside its parent's, so it counts as that repository unless listed itself."""
-        allowed, found = self.allowed(), locate(folder)
-        candidates = map(str, (found[1], *found[1].parents) if found else ())
-        return next((allowed[git] for git in candidates if git in allowed), None)
+    def repository_at(self, folder: Path) -> RecordedRepository | None:
+        """The recorded repository that contains a folder.
+
+        A submodule's git folder lies inside its parent's, so it counts as that repository unless listed itself.
+        """
+        repositories = self.repositories()
+        checkout = locate(folder)
+        if not checkout:
+            return None
+        for git_folder in map(str, (checkout.git_folder, *checkout.git_folder.parents)):
+            if git_folder in repositories:
+                return repositories[git_folder]
+        return None
 
     def command(self, *words: str) -> list[str]:
-        """-I keeps the repository's own files off the import path; -S saves time where no package is needed."""
+        """The command line that runs entry.py."""
+        # -I keeps the repository's own files off the import path; -S saves time where no package is needed.
         return [sys.executable, "-IS" if words[0] == "record" else "-I", str(ENTRY), str(self.folder), *words]
 
     def start(self, *words: str) -> None:
-        """In the background, with no tie to the caller's pipes, which a harness would wait on."""
+        """Runs entry.py in the background, with no tie to the caller's pipes, which a harness would wait on."""
         from subprocess import DEVNULL, Popen  # most events start nothing. os.posix_spawn lacks setsid in some builds
 
         Popen(self.command(*words), stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
 
     def note_error(self, action: str, error: Exception) -> str:
-        """Another exception's message could quote a log, so only its kind and place are kept."""
+        """Notes a hook's failure. Of an unforeseen one, whose message could quote a log, only the kind and place."""
         from traceback import extract_tb
 
         place = "".join(f" in {Path(at.filename).name}:{at.lineno}" for at in extract_tb(error.__traceback__)[-1:])

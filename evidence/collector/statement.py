@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from evidence.collector import git
-from evidence.collector.citations import Cited, Named
+from evidence.collector.citations import Citation, NameAndVersion
 from evidence.collector.harnesses import HARNESSES
 from evidence.formats.statements import APE, STATEMENT_V1
 from evidence.formats.values import Json, sha256, timestamp
@@ -39,14 +39,14 @@ class Process:
         return {"uri": uri, "digest": {"gitCommit": commit}}
 
 
-def _log_resource(log: Cited) -> Json:
+def _log_resource(log: Citation) -> Json:
     return {"uri": log.uri, "digest": {"sha256": log.sha256}}
 
 
-def _providers(logs: Sequence[Cited]) -> list[Json]:
+def _providers(logs: Sequence[Citation]) -> list[Json]:
     providers = []
     for log in logs:
-        for harness in log.harnesses or [Named("unknown")]:
+        for harness in log.harnesses or [NameAndVersion("unknown")]:
             provider: Json = {"harness": msgspec.to_builtins(harness)}
             if log.agents:
                 provider["agent"] = msgspec.to_builtins(log.agents[0])
@@ -56,7 +56,7 @@ def _providers(logs: Sequence[Cited]) -> list[Json]:
     return providers
 
 
-def _instructions(base: str, logs: Sequence[Cited]) -> list[Json]:
+def _instructions(base: str, logs: Sequence[Citation]) -> list[Json]:
     """The instruction files of these harnesses, as they were when the work began."""
     used: set[str] = set()
     for log in logs:
@@ -76,7 +76,7 @@ def _given_context(path: Path) -> Json:
 
 
 def process_statement(
-    process: Process, commit: git.Commit | None, logs: Sequence[Cited], replaced: Sequence[git.Commit] = ()
+    process: Process, commit: git.Commit | None, logs: Sequence[Citation], replaced: Sequence[git.Commit] = ()
 ) -> Json:
     """The in-toto statement about a commit, which cites the logs. With no commit, the logs are its subject.
 
@@ -84,7 +84,7 @@ def process_statement(
     That is why `createdAt` is when the last of those inputs came to be.
     """
     times: list[datetime] = []
-    tools: list[Named] = []
+    tools: list[NameAndVersion] = []
     for log in logs:
         times += [moment for moment in (log.start, log.end) if moment]
         tools += log.tools

@@ -20,29 +20,35 @@ BUNDLE = portal_predicate("bundle")
 MANIFEST = "manifest.dsse.json"
 # In a large zip this lists the envelopes and logs, as `sha256sum` writes it, and the manifest lists it in their place.
 SUMS = "SHA256SUMS"
-EVIDENCE, KEYS, LOGS = "evidence/", "keys/", "logs/"
+EVIDENCE = "evidence/"
+KEYS = "keys/"
+LOGS = "logs/"
 
 
-def _as_signed(envelope: dsse.Envelope, key: PublicKey) -> bytes:
+def _as_the_portal_writes(envelope: dsse.Envelope, key: PublicKey) -> bytes:
     """No signature covers the envelope around the manifest, so only the portal's own spelling of it is accepted."""
-    payload, signature = (base64.b64encode(part).decode() for part in (envelope.payload, envelope.signatures[0]))
+    payload = base64.b64encode(envelope.payload).decode()
+    signature = base64.b64encode(envelope.signatures[0]).decode()
     signatures = [{"keyid": key.keyid, "sig": signature}]
     return json.dumps({"payloadType": dsse.IN_TOTO, "payload": payload, "signatures": signatures}).encode()
 
 
-def _manifest(archive: zipfile.ZipFile, keys: dict[str, PublicKey]) -> tuple[str, Json]:
+def _verified_manifest(archive: zipfile.ZipFile, keys: dict[str, PublicKey]) -> tuple[str, Json]:
+    """Verifies the manifest, and returns its signer and its statement."""
     if MANIFEST not in archive.namelist():
         raise Invalid(f"The zip has no {MANIFEST}.")
     with archive.open(MANIFEST) as file:
-        if len(raw := file.read(dsse.LARGEST_ENVELOPE + 1)) > dsse.LARGEST_ENVELOPE:
-            raise Invalid(f"{MANIFEST} is over the limit of {dsse.LARGEST_ENVELOPE >> 20} MB.")
+        raw = file.read(dsse.LARGEST_ENVELOPE + 1)
+    if len(raw) > dsse.LARGEST_ENVELOPE:
+        raise Invalid(f"{MANIFEST} is over the limit of {dsse.LARGEST_ENVELOPE >> 20} MB.")
     try:
         envelope = dsse.parse_envelope(raw)
     except Invalid as error:
         raise Invalid(f"{MANIFEST} was changed. {error}") from None
-    if not (signers := envelope.signers(keys)):
+    signers = envelope.signers(keys)
+    if not signers:
         raise Invalid("None of the given keys signed the manifest. Keys inside the zip do not count.")
-    if envelope.raw != _as_signed(envelope, keys[signers[0]]):
+    if envelope.raw != _as_the_portal_writes(envelope, keys[signers[0]]):
         raise Invalid(f"{MANIFEST} was changed.")
     statement = mapping(json.loads(envelope.payload))
     if statement.get("predicateType") != BUNDLE:
@@ -61,7 +67,7 @@ def _listed(archive: zipfile.ZipFile, statement: Json) -> dict[str, str]:
 
 
 def _digest(archive: zipfile.ZipFile, member: str | zipfile.ZipInfo) -> str:
-    """Empty if it cannot be read."""
+    """A member's sha256, or an empty string if it cannot be read."""
     try:
         with archive.open(member) as file:
             return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -76,7 +82,8 @@ def _differences(archive: zipfile.ZipFile, listed: dict[str, str]) -> Iterator[s
     yield from (f"{name} is in the zip {times} times." for name, times in names.items() if times > 1)
     yield from (f"{name} was removed." for name in listed if name not in names)
     for member in members:
-        if (name := member.orig_filename) == MANIFEST:
+        name = member.orig_filename
+        if name == MANIFEST:
             continue
         if name not in listed:
             yield f"{name} was added."
@@ -85,22 +92,27 @@ def _differences(archive: zipfile.ZipFile, listed: dict[str, str]) -> Iterator[s
 
 
 def _envelope_signers(archive: zipfile.ZipFile, listed: dict[str, str], given: dict[str, PublicKey]) -> Json:
-    """For information: a bundle also holds evidence that the portal reports as unverified."""
-    bundled = {name: PublicKey.from_pem(archive.read(name)) for name in listed if name.startswith(KEYS)}
-    keys = [*(("given_key", key) for key in given.values()), *(("bundled_key", key) for key in bundled.values())]
-    numbered = dict(enumerate(key for _, key in keys))
-    counts = dict.fromkeys(("given_key", "bundled_key", "unknown_key"), 0)
+    """Counts the envelopes by who signed them. This is only for information: a bundle has unverified evidence too."""
+    bundled = [PublicKey.from_pem(archive.read(name)) for name in listed if name.startswith(KEYS)]
+    keys = dict(enumerate([*given.values(), *bundled]))
+    counts = {"given_key": 0, "bundled_key": 0, "unknown_key": 0}
     for name in listed:
-        if name.startswith(EVIDENCE):
-            signers = dsse.parse_envelope(archive.read(name)).signers(numbered)
-            counts[keys[min(signers)][0] if signers else "unknown_key"] += 1
+        if not name.startswith(EVIDENCE):
+            continue
+        signers = dsse.parse_envelope(archive.read(name)).signers(keys)
+        if not signers:
+            counts["unknown_key"] += 1
+        elif min(signers) < len(given):
+            counts["given_key"] += 1
+        else:
+            counts["bundled_key"] += 1
     return counts
 
 
 def check_bundle(path: Path, keys: dict[str, PublicKey]) -> Json:
     try:
         with open_zip(path) as archive:
-            signer, statement = _manifest(archive, keys)
+            signer, statement = _verified_manifest(archive, keys)
             listed = _listed(archive, statement)
             problems = list(_differences(archive, listed))
             envelopes = {} if problems else _envelope_signers(archive, listed, keys)

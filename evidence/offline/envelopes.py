@@ -16,22 +16,26 @@ DEVICE_SIGNED = ("workspace", "review", "reviewer", "time", "decision", "reason"
 
 
 def content_digest(subject: dict[str, str], predicate: Json) -> str:
+    """The digest of the parts of a sign-off that the reviewer's device signs."""
     return sha256(canonical({name: predicate.get(name) for name in DEVICE_SIGNED} | {"subject": subject}))
 
 
 def challenge(contents: Iterable[str]) -> bytes:
-    """Of one content digest or, for reviews decided together, several."""
+    """What a passkey is asked to sign: one content digest or, for reviews decided together, several."""
     return hashlib.sha256("\n".join(["apeportal sign-off v1", *sorted(contents)]).encode()).digest()
 
 
 def check_assertion(credential: Json) -> str:
-    """Returns the sha256 of the passkey's COSE public key."""
+    """Checks a passkey's signature, and returns the sha256 of the passkey's COSE public key."""
     return sha256(passkeys.check_assertion(credential, challenge(map(text, items(credential.get("contents"))))))
 
 
 def describe_sign_off(claims: Claims) -> Json:
-    predicate, passkey = claims.predicate, None
-    credential, reviewer = mapping(predicate.get("credential")), mapping(predicate.get("reviewer"))
+    """Says who decided what. If they used a passkey, it must have signed exactly this sign-off."""
+    predicate = claims.predicate
+    passkey = None
+    credential = mapping(predicate.get("credential"))
+    reviewer = mapping(predicate.get("reviewer"))
     vouched = "No passkey was used, so only the envelope's key vouches for that."
     if credential.get("type") == "passkey":
         contents = items(credential.get("contents"))
@@ -41,7 +45,8 @@ def describe_sign_off(claims: Claims) -> Json:
         vouched = (
             f"Their passkey {passkey[:16]} for {text(credential['rpId'])} signed this content, and verified its user."
         )
-    decision, time = text(predicate.get("decision")), text(predicate.get("time"))
+    decision = text(predicate.get("decision"))
+    time = text(predicate.get("time"))
     who = f"{text(reviewer.get('name'))} <{text(reviewer.get('email'))}>"
     summary = f"{who} decided {decision!r} at {time}. {vouched}"
     return {"reviewer": reviewer, "decision": decision, "time": time, "passkey": passkey, "summary": summary}
@@ -52,7 +57,8 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
         envelope = read_envelope(record)
     except Invalid as error:
         return {"verified": False, "reason": f"Line {record.line}: {error}"}
-    claims, signers = read_claims(envelope.payload_type, envelope.payload), envelope.signers(keys)
+    claims = read_claims(envelope.payload_type, envelope.payload)
+    signers = envelope.signers(keys)
     check: Json = {
         "verified": bool(signers),
         "reason": f"Signed by {', '.join(signers)}." if signers else "None of the given keys signed it.",

@@ -9,10 +9,11 @@ from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import read_claims
 from evidence.formats.values import Json, count, mapping, mappings, sha256, text
-from evidence.registries.http import Http, basic
+from evidence.registries.http import Http, basic_authorization
 from evidence.registries.protocol import EVIDENCE, OTHER_BYTES, Ability, Credentials, Deletion, Entry, Outcome
 
-FILES_PER_PAGE, EVIDENCE_PER_PAGE = 5000, 100
+FILES_PER_PAGE = 5000
+EVIDENCE_PER_PAGE = 100
 # Begins the path of a file that the Evidence service holds. The rest is its download path, repository first.
 SERVICE = "evidence:"
 COMMITS = {"entityType": "gitCommit"}
@@ -33,9 +34,13 @@ class Artifactory:
             raise Invalid("Name one repository, with no wildcard: artifactory://HOST/REPOSITORY/FOLDER.")
         if evidence and credentials.user:
             raise Invalid("The Evidence service takes an access token only. Leave the user name out.")
-        self.root, self.uses_evidence = path, evidence
-        self.url = f"artifactory{'+http' * (transport == 'http')}://{host}/{quote(path)}{'?evidence=on' * evidence}"
-        authorization = basic(credentials) if credentials.user else f"Bearer {credentials.secret}"
+        self.root = path
+        self.uses_evidence = evidence
+        scheme = "artifactory+http" if transport == "http" else "artifactory"
+        self.url = f"{scheme}://{host}/{quote(path)}"
+        if evidence:
+            self.url += "?evidence=on"
+        authorization = basic_authorization(credentials) if credentials.user else f"Bearer {credentials.secret}"
         self.http = Http(f"{transport}://{host}/", authorization if credentials.secret else "")
 
     def _location(self, path: str) -> str:
@@ -72,7 +77,8 @@ class Artifactory:
         while True:  # to an empty page, since a server may cut a page short
             page = f"{query}.offset({offset}).limit({FILES_PER_PAGE})"
             answer = self.http.ask("POST", "artifactory/api/search/aql", {"Content-Type": "text/plain"}, content=page)
-            if not (results := mappings(answer.json.get("results"))):
+            results = mappings(answer.json.get("results"))
+            if not results:
                 return
             offset += len(results)
             for item in results:
@@ -82,6 +88,7 @@ class Artifactory:
                     yield Entry(path.removeprefix(f"{self.folder}/"), stamp, count(item.get("size")))
 
     def _search(self, subject: dict[str, str]) -> Iterator[Json]:
+        """What the Evidence service has about such subjects."""
         where = ", ".join(f"{name}: {json.dumps(value)}" for name, value in subject.items())
         after = ""
         while True:
@@ -95,10 +102,13 @@ class Artifactory:
                 raise Invalid(f"The Evidence service refused the search: {text(errors[0].get('message'))[:300]}")
             found = mapping(mapping(mapping(answer.get("data")).get("evidence")).get("searchEvidence"))
             yield from (mapping(edge.get("node")) for edge in mappings(found.get("edges")))
-            if not (page := mapping(found.get("pageInfo"))).get("hasNextPage"):
+            page = mapping(found.get("pageInfo"))
+            if not page.get("hasNextPage"):
                 return
-            if after == (after := f", after: {json.dumps(page.get('endCursor'))}"):
+            following = f", after: {json.dumps(page.get('endCursor'))}"
+            if following == after:
                 raise Unavailable("The Evidence service's pages lead round in a circle.")
+            after = following
 
     def _evidence(self) -> Iterator[Json]:
         for node in self._search({"repositoryKey": self.repository}):
@@ -123,12 +133,12 @@ class Artifactory:
             with contextlib.suppress(Invalid, NotFound):
                 if parse_envelope(self.fetch(path)).statement_digest == statement:
                     return path
-        address, headers = f"evidence/api/v1/entity/gitCommit/{commit}", {"Content-Type": "application/json"}
-        stored = self.http.ask("POST", address, headers, content=data, attempts=1).json
+        address = f"evidence/api/v1/entity/gitCommit/{commit}"
+        stored = self.http.ask("POST", address, {"Content-Type": "application/json"}, content=data, attempts=1).json
         return SERVICE + "/".join(text(stored.get(part)) for part in ("repository", "path", "name"))
 
     def _stored_digest(self, path: str) -> str | None:
-        """None if nothing is there, and empty for a folder, which a DELETE would remove whole."""
+        """The sha256 of a file. None if nothing is there, and empty for a folder, which a DELETE would remove whole."""
         try:
             details = self.http.ask("GET", f"artifactory/api/storage/{self._location(path)}").json
         except NotFound:
@@ -143,7 +153,8 @@ class Artifactory:
             subjects = read_claims(envelope.payload_type, envelope.payload).subjects
             if len(subjects) == 1 and (commit := subjects[0].digests.get("gitCommit")):
                 return self._publish_on_commit(commit, data)
-        if (stored := self._stored_digest(path)) is None:
+        stored = self._stored_digest(path)
+        if stored is None:
             self.http.ask(
                 "PUT", f"artifactory/{self._location(path)}", {"X-Checksum-Sha256": sha256(data)}, content=data
             )

@@ -25,5 +25,5 @@ def given_credentials(url: str, user: str, secret_stdin: bool) -> Credentials:
     typed = getpass.getpass("Token, password or secret key: ") if sys.stdin.isatty() else sys.stdin.read()
     secret = typed.strip("\ufeff \t\r\n")
     if not secret:
-        raise Invalid("Standard input held no secret.")
+        raise Invalid("Standard input gave no secret.")
     return Credentials(user, secret)

@@ -16,7 +16,7 @@ DRAFT_SUFFIX = ".apeportal-draft"
 
 
 def _logs_first(child: os.DirEntry[str]) -> tuple[bool, bool, str]:
-    """Evidence that is read before its logs is blocked until they come, and is summed up again for each of them."""
+    """A sort key. Evidence read before its logs would block until they come, and be summed up again for each."""
     return child.name == EVIDENCE, not child.is_dir(follow_symlinks=False), child.name
 
 
@@ -29,7 +29,7 @@ class Folder:
         self.root = self.location.parent if self.location.is_file() else self.location
         self.url = self.location.as_uri()
 
-    def _inside(self, path: str) -> str:
+    def _real_path(self, path: str) -> str:
         real = os.path.realpath(f"{self.root}/{path}")
         if not real.startswith(f"{self.root}/".replace("//", "/")):
             raise Invalid("It leads out of the folder, so it is not followed.")
@@ -72,7 +72,7 @@ class Folder:
 
     def fetch(self, path: str) -> bytes:
         try:
-            with os.fdopen(os.open(self._inside(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            with os.fdopen(os.open(self._real_path(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 return file.read(os.fstat(file.fileno()).st_size)
         except (FileNotFoundError, NotADirectoryError):
             raise NotFound("It is not there.") from None
@@ -82,7 +82,7 @@ class Folder:
     def publish(self, path: str, data: bytes) -> str:
         if self.location != self.root:
             raise Invalid(f"{self.location} is a file, and only a folder takes uploads.")
-        target = Path(self._inside(path))
+        target = Path(self._real_path(path))
         if target.exists():
             if self.fetch(path) != data:
                 raise Conflict(f"{path} already holds other bytes.")
@@ -100,9 +100,9 @@ class Folder:
         return path
 
     def is_mounted(self, path: str, others: Iterable[str]) -> bool:
-        """A bare mount point is a folder too. So this takes the file, its subfolder or another known file as proof."""
-        signs = itertools.chain([path, posixpath.dirname(path)], others)
-        return any(sign and os.path.lexists(self.root / sign) for sign in signs)
+        """Whether the file, its subfolder or another known file is there. A bare mount point is a folder too."""
+        proofs = itertools.chain([path, posixpath.dirname(path)], others)
+        return any(proof and os.path.lexists(self.root / proof) for proof in proofs)
 
     def delete(self, path: str, digest: str) -> Deletion:
         if not self.root.is_dir():
@@ -110,7 +110,7 @@ class Folder:
         try:
             if sha256(self.fetch(path)) != digest:
                 return Deletion(Outcome.GONE, OTHER_BYTES)
-            Path(self._inside(path)).unlink()
+            Path(self._real_path(path)).unlink()
         except NotFound:
             pass
         except (Invalid, Unavailable, OSError) as error:

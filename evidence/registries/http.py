@@ -36,7 +36,7 @@ def asked_pause(header: str | None) -> float | None:
     return seconds
 
 
-def basic(credentials: Credentials) -> str:
+def basic_authorization(credentials: Credentials) -> str:
     return "Basic " + base64.b64encode(":".join(credentials).encode()).decode()
 
 
@@ -54,8 +54,9 @@ class Reply(NamedTuple):
 
     @property
     def json(self) -> Json:
-        """A sign-in page from a proxy must not read as an empty listing."""
-        if not isinstance(document := self._document, dict):
+        """The body, which must be a JSON object: a proxy's sign-in page must not read as an empty listing."""
+        document = self._document
+        if not isinstance(document, dict):
             raise Unavailable(f"{self.url.host} did not answer with JSON. Is the URL a registry of this kind?")
         return document
 
@@ -63,6 +64,7 @@ class Reply(NamedTuple):
         return asked_pause(self.headers.get("Retry-After")) if self.status in TEMPORARY_STATUSES else None
 
     def checked(self) -> "Reply":
+        """Returns this reply if it is a success, and otherwise raises the refusal that it amounts to."""
         if 200 <= self.status < 300:
             return self
         said = mapping(self._document) if len(self.body) < 10_000 else {}
@@ -87,7 +89,7 @@ def _pause(failures: int, outcome: Reply | BaseException) -> float:
 
 
 class Http:
-    """`authorization` goes only to the origin of `base`. httpx drops it when a redirect leaves that origin."""
+    """A client for one server. `authorization` goes only to the origin of `base`, even after a redirect."""
 
     def __init__(self, base: str, authorization: str = "") -> None:
         try:
@@ -101,19 +103,19 @@ class Http:
         if client := getattr(self, "client", None):
             client.close()
 
-    def is_home(self, url: httpx.URL) -> bool:
+    def is_same_origin(self, url: httpx.URL) -> bool:
         return (url.scheme, url.netloc) == (self.base.scheme, self.base.netloc)
 
-    def _without_credentials(self, complaint: bytearray) -> bytearray:
-        """A server may quote what it refused, and its complaint is shown to readers and sent in notices."""
+    def _without_credentials(self, error_body: bytearray) -> bytearray:
+        """A server may quote what it refused, and its error is shown to readers and sent in notices."""
         scheme, _, value = self.authorization.partition(" ")
         password = base64.b64decode(value).decode().partition(":")[2] if scheme == "Basic" else ""
         for secret in filter(None, (value, password, json.dumps(password)[1:-1])):
-            complaint = complaint.replace(secret.encode(), b"[secret]")
-        return complaint
+            error_body = error_body.replace(secret.encode(), b"[secret]")
+        return error_body
 
     def _once(self, method: str, url: httpx.URL, headers: dict[str, str], options: Json) -> Reply:
-        if self.authorization and self.is_home(url):
+        if self.authorization and self.is_same_origin(url):
             headers = headers | {"Authorization": self.authorization}
         # A redirect can turn a write into a GET, whose success would pass for the write's.
         follow = method in ("GET", "HEAD")
@@ -130,7 +132,7 @@ class Http:
     def send(
         self, method: str, address: str, headers: dict[str, str] | None = None, attempts: int = ATTEMPTS, **options: Any
     ) -> Reply:
-        """The last reply, whatever its status."""
+        """Makes a request, with retries, and returns the last reply, whatever its status."""
 
         def once() -> Reply:
             reply = self._once(method, self.base.join(address), headers or {}, options)
@@ -145,4 +147,5 @@ class Http:
             raise Unavailable(f"{self.base.netloc.decode()} cannot be reached: {cause}.{advice}") from None
 
     def ask(self, method: str, address: str, headers: dict[str, str] | None = None, **options: Any) -> Reply:
+        """Like `send`, but raises unless the reply is a success."""
         return self.send(method, address, headers, **options).checked()

@@ -27,7 +27,7 @@ def environment_credentials(url: str) -> Credentials:
 
 
 def split_address(url: str) -> SplitResult:
-    """Refuses credentials in it, since a URL is shown on pages and kept in the trail."""
+    """Parses a URL. Credentials in it are refused, since a URL is shown on pages and kept in the trail."""
     try:
         parts = urlsplit(url)
         usable = parts.hostname and parts.port != 0 and url.isprintable()
@@ -52,14 +52,18 @@ def _folder_path(url: str) -> Path:
 
 
 def _open_folder(url: str) -> Folder:
-    if not os.path.exists(path := _folder_path(url)):  # noqa: PTH110 (pathlib's raises on a long name)
+    path = _folder_path(url)
+    if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises on a long name)
         raise NotFound(f"There is no file or folder {url!r}.")
     return Folder(path)
 
 
 def make_if_folder(url: str) -> None:
-    """For a URL that the user has just named. A stored one that is missing may be an unmounted share."""
-    if not is_folder(url) or (folder := _folder_path(url)).is_dir():
+    """Makes a folder that the user has just named. Not for a stored URL, which may be an unmounted share."""
+    if not is_folder(url):
+        return
+    folder = _folder_path(url)
+    if folder.is_dir():
         return
     if HOST.match(url):
         raise Invalid(f"That looks like a host. Give {FORMS}. For a new folder of that name, start it with ./")
@@ -70,12 +74,14 @@ def make_if_folder(url: str) -> None:
 
 
 def open_registry(url: str, credentials: Credentials | None = None) -> Registry:
-    """Makes no request. With no `credentials`, the environment gives them."""
+    """The registry at a URL. This makes no request. With no `credentials`, the environment gives them."""
     if is_folder(url):
         return _open_folder(url)
-    parts = split_address(url := url.strip())
+    url = url.strip()
+    parts = split_address(url)
     kind, _, transport = parts.scheme.partition("+")
-    if kind not in OPTIONS or transport not in (("", "http") if kind in ("oci", "artifactory") else ("",)):
+    transports = ("", "http") if kind in ("oci", "artifactory") else ("",)
+    if kind not in OPTIONS or transport not in transports:
         raise Invalid(f"{parts.scheme}:// is not a kind of registry. Give {FORMS}.")
     options = dict(parse_qsl(parts.query, keep_blank_values=True))
     if unknown := options.keys() - OPTIONS[kind]:
@@ -83,7 +89,8 @@ def open_registry(url: str, credentials: Credentials | None = None) -> Registry:
     credentials = environment_credentials(url) if credentials is None else credentials
     if not all(part.isascii() and part.isprintable() for part in credentials):
         raise Invalid("The credentials hold a line break, or a character that a request's header cannot carry.")
-    host, path = parts.netloc.lower(), unquote(parts.path).strip("/")
+    host = parts.netloc.lower()
+    path = unquote(parts.path).strip("/")
     if kind == "s3":
         from evidence.registries.s3 import S3
 

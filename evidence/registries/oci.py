@@ -1,4 +1,8 @@
-"""One repository of an OCI registry."""
+"""One repository of an OCI registry.
+
+A file's path is `TAG/NAME`, or `sha256:MANIFEST/NAME` under a manifest with no tag, where NAME is the layer's title
+or digest. What this project publishes has a tag to itself, `logs-SHA256` or `evidence-SHA256`, which is its path.
+"""
 
 import builtins
 import contextlib
@@ -14,49 +18,11 @@ import httpx
 
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from evidence.formats.values import Json, canonical, count, items, mapping, mappings, sha256, text
-from evidence.registries.http import Http, Reply, basic
+from evidence.registries.http import Http, Reply, basic_authorization
 from evidence.registries.protocol import EVIDENCE, LOGS, Ability, Credentials, Deletion, Entry, Outcome
 
-PARAMETER = re.compile(r'\b(\w+)="([^"]*)"')
-
-
-class Challenged(Http):
-    def __init__(self, base: str, credentials: Credentials) -> None:
-        super().__init__(base)
-        self.credentials = credentials
-        # Every scope asked for so far, so that one token serves reading and writing by turns.
-        self.scopes: frozenset[str] = frozenset()
-
-    def _token(self, challenge: dict[str, str]) -> str:
-        realm = challenge.get("realm", "")
-        if not realm.startswith(("https://", f"{self.base.scheme}://")):
-            raise Forbidden("The registry names a token service that is not on HTTPS, so no credentials were sent.")
-        self.scopes |= set(challenge.get("scope", "").split())
-        service = Http(realm, basic(self.credentials) if self.credentials.secret else "")
-        query = httpx.QueryParams({"service": challenge.get("service", ""), "scope": sorted(self.scopes)})
-        answer = service.ask("GET", str(service.base.copy_merge_params(query))).json
-        return text(answer.get("token") or answer.get("access_token"))
-
-    def send(self, *arguments: Any, **options: Any) -> Reply:
-        reply = super().send(*arguments, **options)
-        # A host that a redirect led to has no say in where the credentials go.
-        if reply.status != 401 or not self.is_home(reply.url):
-            return reply
-        scheme, _, parameters = reply.headers.get("WWW-Authenticate", "").partition(" ")
-        if scheme.lower() == "bearer":
-            self.authorization = f"Bearer {self._token(dict(PARAMETER.findall(parameters)))}"
-        elif self.credentials.secret:
-            self.authorization = basic(self.credentials)
-        return super().send(*arguments, **options)
-
-
-# One repository of an OCI registry.
-#
-# A file's path is `TAG/NAME`, or `sha256:MANIFEST/NAME` under a manifest with no tag, where NAME is the layer's title
-# or digest. What this project publishes has a tag to itself, `logs-SHA256` or `evidence-SHA256`, which is its path.
-
-
-MANIFEST, INDEX = "application/vnd.oci.image.manifest.v1+json", "application/vnd.oci.image.index.v1+json"
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+INDEX = "application/vnd.oci.image.index.v1+json"
 DOCKER = "application/vnd.docker.distribution.manifest"
 ACCEPT = {"Accept": f"{MANIFEST}, {INDEX}, {DOCKER}.v2+json, {DOCKER}.list.v2+json"}
 EMPTY = "application/vnd.oci.empty.v1+json"
@@ -71,15 +37,50 @@ OWN_TAG = re.compile(f"(?:{LOGS}|{EVIDENCE})-([0-9a-f]{{64}})")
 OWN_TAGS_OPENED = 200
 # The size of a file whose manifest was not opened, by which fetches are batched.
 PRESUMED_SIZE = 2**20
-PAGE_SIZE, THREADS = 1000, 8
+PAGE_SIZE = 1000
+THREADS = 8
 AWAITS_COLLECTION = "Its bytes stay on the registry's disk until its operator collects garbage."
+CHALLENGE_PARAMETER = re.compile(r'\b(\w+)="([^"]*)"')
+
+
+class OciHttp(Http):
+    """Answers a 401 as OCI registries expect: with a token from the service that it names, or with the password."""
+
+    def __init__(self, base: str, credentials: Credentials) -> None:
+        super().__init__(base)
+        self.credentials = credentials
+        # Every scope asked for so far, so that one token serves reading and writing by turns.
+        self.scopes: frozenset[str] = frozenset()
+
+    def _token(self, challenge: dict[str, str]) -> str:
+        realm = challenge.get("realm", "")
+        if not realm.startswith(("https://", f"{self.base.scheme}://")):
+            raise Forbidden("The registry names a token service that is not on HTTPS, so no credentials were sent.")
+        self.scopes |= set(challenge.get("scope", "").split())
+        service = Http(realm, basic_authorization(self.credentials) if self.credentials.secret else "")
+        query = httpx.QueryParams({"service": challenge.get("service", ""), "scope": sorted(self.scopes)})
+        answer = service.ask("GET", str(service.base.copy_merge_params(query))).json
+        return text(answer.get("token") or answer.get("access_token"))
+
+    def send(self, *arguments: Any, **options: Any) -> Reply:
+        reply = super().send(*arguments, **options)
+        # A host that a redirect led to has no say in where the credentials go.
+        if reply.status != 401 or not self.is_same_origin(reply.url):
+            return reply
+        scheme, _, parameters = reply.headers.get("WWW-Authenticate", "").partition(" ")
+        if scheme.lower() == "bearer":
+            self.authorization = f"Bearer {self._token(dict(CHALLENGE_PARAMETER.findall(parameters)))}"
+        elif self.credentials.secret:
+            self.authorization = basic_authorization(self.credentials)
+        return super().send(*arguments, **options)
 
 
 def _files(manifest: Json) -> dict[str, Json]:
     """The layers that may be evidence or logs, by name. An image's own layers have no title."""
     files = {}
     for layer in mappings(manifest.get("layers")):
-        title, digest = text(mapping(layer.get("annotations")).get(TITLE)), text(layer.get("digest"))
+        title = text(mapping(layer.get("annotations")).get(TITLE))
+        digest = text(layer.get("digest"))
         if DIGEST.fullmatch(digest) and (title or ENVELOPE_TYPES.search(text(layer.get("mediaType")))):
             files[title if title and title not in files else digest] = layer
     return files
@@ -96,8 +97,9 @@ class Oci:
     def __init__(self, transport: str, host: str, name: str, credentials: Credentials) -> None:
         if not NAME.fullmatch(name):
             raise Invalid("Name one repository in lower case, with no tag: oci://HOST/TEAM/EVIDENCE.")
-        self.url = f"oci{'+http' * (transport == 'http')}://{host}/{name}"
-        self.http = Challenged(f"{transport}://{host}/v2/{name}/", credentials)
+        scheme = "oci+http" if transport == "http" else "oci"
+        self.url = f"{scheme}://{host}/{name}"
+        self.http = OciHttp(f"{transport}://{host}/v2/{name}/", credentials)
         self.has_referrers_api = True
 
     def check(self) -> str:
@@ -132,16 +134,20 @@ class Oci:
         return tags
 
     def _manifest(self, reference: str) -> tuple[str, Json]:
+        """A manifest's digest and content."""
         if not REFERENCE.fullmatch(reference):
             raise NotFound("It is neither a tag nor a manifest's digest.")
         reply = self.http.ask("GET", f"manifests/{reference}", ACCEPT)
         return f"sha256:{sha256(reply.body)}", reply.json
 
     def _referrers(self, digest: str) -> builtins.list[Json]:
-        """From the API. Without it, clients keep the same index under a tag, which is listed like any other."""
+        """The manifests that refer to this one. Without that API, clients keep them under a tag, which is listed."""
         if self.has_referrers_api:
             try:
-                return [item for page in self._pages(f"referrers/{digest}") for item in mappings(page.get("manifests"))]
+                referrers: builtins.list[Json] = []
+                for page in self._pages(f"referrers/{digest}"):
+                    referrers += mappings(page.get("manifests"))
+                return referrers
             except (NotFound, Invalid):
                 self.has_referrers_api = False
         return []
@@ -165,7 +171,8 @@ class Oci:
         for tag in random.sample(own, max(len(own) - OWN_TAGS_OPENED, 0)):
             del tags[tag]
             yield Entry(tag, f"sha256:{tag[-64:]}", PRESUMED_SIZE)
-        waiting, seen = iter(tags), set(tags)
+        waiting = iter(tags)
+        seen = set(tags)
         with ThreadPoolExecutor(THREADS) as pool:
             found: builtins.list[str] = []
             while group := [*itertools.islice(waiting, 10 * THREADS), *found]:
@@ -178,7 +185,8 @@ class Oci:
     def fetch(self, path: str) -> bytes:
         reference, _, name = path.partition("/")
         files = _files(self._manifest(reference)[1])
-        if not (layer := files.get(name or next(iter(files), ""))):
+        layer = files.get(name or next(iter(files), ""))
+        if not layer:
             raise NotFound("Its manifest no longer lists it.")
         data = self.http.ask("GET", f"blobs/{layer['digest']}").body
         if layer["digest"] != f"sha256:{sha256(data)}":
@@ -193,7 +201,8 @@ class Oci:
         return True
 
     def _upload(self, data: bytes) -> None:
-        if not self._has_blob(digest := f"sha256:{sha256(data)}"):
+        digest = f"sha256:{sha256(data)}"
+        if not self._has_blob(digest):
             opened = self.http.ask("POST", "blobs/uploads/")
             location = str(opened.url.join(opened.headers.get("Location", "")))
             address = f"{location}{'&' if '?' in location else '?'}digest={digest}"
@@ -201,7 +210,8 @@ class Oci:
 
     def publish(self, path: str, data: bytes) -> str:
         group = LOGS if path.startswith(f"{LOGS}/") else EVIDENCE
-        tag, layer = f"{group}-{sha256(data)}", _descriptor(MEDIA_TYPES[group], data)
+        tag = f"{group}-{sha256(data)}"
+        layer = _descriptor(MEDIA_TYPES[group], data)
         with contextlib.suppress(NotFound):
             if [file["digest"] for file in _files(self._manifest(tag)[1]).values()] != [layer["digest"]]:
                 raise Conflict(f"The tag {tag} already holds other bytes.")
@@ -226,7 +236,7 @@ class Oci:
         return bool(self._referrers(digest))
 
     def _remove(self, address: str) -> str:
-        """Why it could not be removed, if it could not."""
+        """Deletes a manifest or a blob. Returns the registry's refusal, or an empty string."""
         try:
             self.http.ask("DELETE", address)
         except NotFound:
@@ -236,8 +246,9 @@ class Oci:
         return ""
 
     def delete(self, path: str, digest: str) -> Deletion:
-        """The manifest stays if it holds other files or has evidence attached, which could go with it."""
-        blob, unlisted = f"sha256:{digest}", False
+        """Deletes the blob. Its manifest stays if it has other files or attached evidence, which could go too."""
+        blob = f"sha256:{digest}"
+        unlisted = False
         try:
             address, manifest = self._manifest(path.partition("/")[0])
         except NotFound:

@@ -6,7 +6,9 @@ from typing import NamedTuple, Protocol
 
 from apeportal.errors import Unavailable
 
-LOGS, EVIDENCE = "logs", "evidence"
+# The two groups of files, which are also the top folders of what is published.
+LOGS = "logs"
+EVIDENCE = "evidence"
 
 
 def log_path(digest: str) -> str:
@@ -28,6 +30,8 @@ class Credentials(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One file of a listing."""
+
     path: str
     # Changes whenever the bytes may have: an unchanged file is not fetched again.
     stamp: str
@@ -48,6 +52,8 @@ class Outcome(StrEnum):
 
 
 class Deletion(NamedTuple):
+    """What came of asking a registry to delete a file."""
+
     outcome: Outcome
     detail: str = ""
 
@@ -64,7 +70,7 @@ class Throttled(Unavailable):
 
 
 class Source(Protocol):
-    """Failures are `Unavailable` where trying again may help, and another `Refusal` where it cannot."""
+    """What an import reads. It fails with `Unavailable` where trying again may help, else with another `Refusal`."""
 
     url: str
 

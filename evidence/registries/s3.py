@@ -25,11 +25,13 @@ REFUSALS: dict[int, type[Refusal]] = {400: Invalid, 401: Forbidden, 403: Forbidd
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _as_refusals() -> Iterator[None]:
+    """Turns botocore's errors into refusals."""
     try:
         yield
     except ClientError as error:
-        code, status = error.response["Error"].get("Code", ""), error.response["ResponseMetadata"]["HTTPStatusCode"]
+        code = error.response["Error"].get("Code", "")
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         refusal = NotFound if status == 404 and code != "NoSuchBucket" else REFUSALS.get(status, Unavailable)
         message = str(error.response["Error"].get("Message", "")).rstrip(".")[:300]
         raise refusal(f"S3 answered {code} to {error.operation_name}: {message}.") from None
@@ -42,7 +44,7 @@ def _explained() -> Iterator[None]:
 
 
 def _retry_after(response: Any, attempts: int, **_: Any) -> float | None:
-    """botocore backs off by its own clock, and ignores the header."""
+    """Has botocore wait as long as Retry-After asks. By itself it ignores that header."""
     if response and response[0].status_code in (429, 503) and attempts < ATTEMPTS:
         return asked_pause(response[0].headers.get("Retry-After"))
     return None
@@ -57,10 +59,15 @@ class S3:
     ) -> None:
         if bool(credentials.user) != bool(credentials.secret):
             raise Invalid("S3 needs both an access key id and its secret, or neither.")
-        self.bucket, self.prefix = bucket, f"{prefix}/" if prefix else ""
-        self.credentials, self.endpoint, self.region = credentials, endpoint.rstrip("/"), region
+        self.bucket = bucket
+        self.prefix = f"{prefix}/" if prefix else ""
+        self.credentials = credentials
+        self.endpoint = endpoint.rstrip("/")
+        self.region = region
         options = {name: value for name, value in (("endpoint", self.endpoint), ("region", region)) if value}
-        self.url = f"s3://{bucket}/{quote(prefix)}".rstrip("/") + (f"?{urlencode(options, safe=':/')}" * bool(options))
+        self.url = f"s3://{bucket}/{quote(prefix)}".rstrip("/")
+        if options:
+            self.url += "?" + urlencode(options, safe=":/")
 
     @cached_property
     def client(self) -> Any:
@@ -85,11 +92,11 @@ class S3:
         return client
 
     def _call(self, operation: str, **arguments: Any) -> Json:
-        with _explained():
+        with _as_refusals():
             return getattr(self.client, operation)(Bucket=self.bucket, **arguments)
 
     def _pages(self, operation: str, prefix: str) -> Iterator[Json]:
-        with _explained():
+        with _as_refusals():
             pages = self.client.get_paginator(operation)
             yield from pages.paginate(Bucket=self.bucket, Prefix=prefix, PaginationConfig={"PageSize": PAGE_SIZE})
 
@@ -116,7 +123,7 @@ class S3:
 
     def fetch(self, path: str) -> bytes:
         found = self._call("get_object", Key=self.prefix + path)
-        with _explained(), contextlib.closing(found["Body"]) as body:
+        with _as_refusals(), contextlib.closing(found["Body"]) as body:
             refuse_oversize(found["ContentLength"])
             return body.read()
 
@@ -131,12 +138,15 @@ class S3:
         return path
 
     def _versions(self, key: str, member: str = "Versions") -> builtins.list[str]:
-        pages = self._pages("list_object_versions", key)
-        return [item["VersionId"] for page in pages for item in page.get(member, []) if item["Key"] == key]
+        versions = []
+        for page in self._pages("list_object_versions", key):
+            versions += [item["VersionId"] for item in page.get(member, []) if item["Key"] == key]
+        return versions
 
     def _digest(self, key: str, version: str) -> str:
-        body, digest = self._call("get_object", Key=key, VersionId=version)["Body"], hashlib.sha256()
-        with _explained():
+        body = self._call("get_object", Key=key, VersionId=version)["Body"]
+        digest = hashlib.sha256()
+        with _as_refusals():
             for chunk in body.iter_chunks(2**20):
                 digest.update(chunk)
         return digest.hexdigest()
@@ -150,16 +160,17 @@ class S3:
         return str(refusal)
 
     def delete(self, path: str, digest: str) -> Deletion:
-        """By version, since a plain delete in a versioned bucket only hides the file."""
-        key, refusals = self.prefix + path, []
-        doomed = [version for version in self._versions(key) if self._digest(key, version) == digest]
-        for version in doomed:
+        """Deletes each version with that digest, since a plain delete in a versioned bucket only hides the file."""
+        key = self.prefix + path
+        refusals = []
+        matching = [version for version in self._versions(key) if self._digest(key, version) == digest]
+        for version in matching:
             try:
                 self._call("delete_object", Key=key, VersionId=version)
             except Forbidden as refusal:
                 refusals.append(self._why_kept(key, version, refusal))
         left = self._versions(key)
-        if set(doomed) & set(left):
+        if set(matching) & set(left):
             return Deletion(Outcome.REFUSED, " ".join(refusals) or "S3 took the deletion, but still lists the version.")
         if left:
             return Deletion(Outcome.GONE, OTHER_BYTES)

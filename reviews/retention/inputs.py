@@ -1,9 +1,7 @@
 """Reading what people type into holds, rules and requests."""
 
-import argparse
 import re
 from collections.abc import Iterable, Sequence
-from datetime import date
 
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
@@ -19,14 +17,6 @@ LONGEST_NAME = 300
 def words(text: str) -> list[str]:
     """Splits a pasted list, whatever separates it."""
     return re.findall(r"[^\s,;\"'\ufeff]+", text)
-
-
-def read_day(spelled: str) -> date:
-    """For a command's argument."""
-    try:
-        return date.fromisoformat(spelled)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{spelled!r} is not a date such as 2026-03-25") from None
 
 
 def read_digests(given: Iterable[str], what: str, algorithm: str = "") -> list[str]:
