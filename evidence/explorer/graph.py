@@ -10,7 +10,7 @@ from django.db.models import prefetch_related_objects
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
-from apeportal.web.templatetags.portal import TONES
+from apeportal.web.templatetags.portal import TONES, shown
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.layout import GAP, URGENCY, Badge, Column, Node
 from evidence.formats.components import Kind, Use
@@ -213,8 +213,9 @@ class Graph:
         (word, tone), *others = troubles or [state for state, _ in states.most_common()]
         query = urlencode({"open": sorted({*self.opened, group})}, doseq=True)
         url = f"{reverse('graph-page', args=[self.dossier.subject.value])}?{query}"
-        node = Node("folded", f"{len(hidden):,} more {noun or group}", url, f"{states[word, tone]:,} {word}", tone)
-        node.badges = [(f"{states[state]:,} {state[0]}", state[1]) for state in others]
+        title = f"{len(hidden):,} more {noun or group}"
+        node = Node("folded", title, url, f"{states[word, tone]:,} {shown(word)}", tone)
+        node.badges = [(f"{states[state]:,} {shown(state[0])}", state[1]) for state in others]
         self.stand_ins |= dict.fromkeys(hidden, node)
         return node
 

@@ -28,6 +28,7 @@ ICONS = {"good": "✓", "bad": "✕", "warn": "▲", "quiet": "○"}
 SHOWN = {
     "ai-act": "AI Act",
     "attested": "signed",
+    "not cited": "not signed",
     "not-evaluated": "not evaluated",
     "present": "stored",
     "subject": "commit",

@@ -40,7 +40,7 @@ def test_every_node_is_a_working_link_with_its_state(portal):
         "code-development: verified (completed)",
         f"Session {parent.digest[:10]}: stored (4 events)",
         f"Session {missing.digest[:10]}: missing",
-        f"Subagent {child.digest[:10]}: stored, not cited (4 events)",
+        f"Subagent {child.digest[:10]}: stored, not signed (4 events)",
         "Alignment: aligned",
         "Alignment: misaligned",
         "[left out]: used (Tool)",
@@ -69,7 +69,7 @@ def test_two_hundred_sessions_fold_around_the_one_in_trouble(portal):
     assert "Alignment: misaligned" in nodes
     assert any(children[150].digest in url for url in nodes.values())
     (folded,) = (title for title, url in nodes.items() if url.endswith("?open=sessions"))
-    assert folded.startswith("192 more sessions: 192 present")
+    assert folded.startswith("192 more sessions: 192 stored")
     assert sum("/sessions/" in url for url in drawn(reader, commit, "?open=sessions").values()) == 200
     whole = reader.get(f"/subjects/{commit}/graph/full/?export=json").json()
     assert sum(node["kind"] == "session" for node in whole["nodes"]) == 200
