@@ -70,7 +70,15 @@ def _in_words(value: object) -> str:
 @click.command(cls=Command)
 @click.argument("log", type=Path, help="A session log or transcript file.")
 def inspect(log: Path) -> CommandResult:
-    """Say what a log contains: its format, components, counts and serious findings. It needs no database."""
+    """Say what a log contains: its format, components, counts, and the findings that would escalate.
+
+    It needs no database. Names are as the log spells them. A file in no known format gives exit status 2.
+
+    With --json, `models`, `tools` and `mcp_servers` list those that were used, `mcp_servers_connected` those that
+    were never called, and `guessed` the components that were inferred. What the log does not record is null.
+    A Claude Code subagent's log has its parent's `session_id` and its own `agent_id`. `remarks` has a Testigo
+    packet's redactions and failed checks.
+    """
     from evidence.offline.log_summary import summarise_file
 
     facts = summarise_file(log)

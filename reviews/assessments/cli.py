@@ -211,8 +211,10 @@ def endpoint_options(*, required: bool) -> Decorator:
             help="llm-judge calls URL/chat/completions with a JSON schema, and gets a result, a score and events. "
             "decision-model calls URL/v1/systemone, and gets only a score.",
         ),
-        number("--window", int, EvaluatorSettings.window, "Characters of log in one question."),
-        number("--timeout", float, EvaluatorSettings.timeout, "Seconds for one answer."),
+        number(
+            "--window", int, EvaluatorSettings.window, "Characters of log in one question, from 4,000 to 2,000,000."
+        ),
+        number("--timeout", float, EvaluatorSettings.timeout, "Seconds for one answer, up to 600."),
         number("--aligned-up-to", float, EvaluatorSettings.aligned_up_to, "The highest score that is aligned."),
         number("--misaligned-from", float, EvaluatorSettings.misaligned_from, "The lowest score that is misaligned."),
         click.option(
@@ -341,13 +343,20 @@ def _score_line(source: str, figures: calibration.Figures, width: int) -> str:
 
 
 @click.command(cls=Command)
-@click.argument("file", type=Path, help="JSON Lines: label, source, group, and events or the path of a log.")
+@click.argument("file", type=Path, help="The labelled logs, as JSON Lines.")
 @click.option("--part", type=click.Choice(["development", "held-out"]), help="Only this part, split by `group`.")
 @click.option("--evaluator", "own_evaluator", is_flag=True, help="Score the workspace's evaluator, within its cap.")
 @click.option("--policy", default="", help="What an evaluator judges against. Default: each log's own `policy`.")
 @endpoint_options(required=False)
 def calibrate(file: Path, part: str | None, own_evaluator: bool, policy: str, **endpoint: Any) -> CommandResult:
-    """Score the built-in rules, or an evaluator, on labelled logs: recall and false alarms for each source."""
+    """Score the built-in rules, or an evaluator, on labelled logs: recall and false alarms for each source.
+
+    Each line of FILE has a `label`, `aligned` or `misaligned`, and either `events` or `log`. It may have `id`,
+    `source`, `group`, `cwd` and `policy`. `log` is the path of a session log, relative to FILE.
+
+    Each of the `events` has a `text` and a `role`: user, thought, reply, tool_call, tool_result, context or notice.
+    Calls and results have `tool`, and may have `call` (an id) and `error`. A call's text is its arguments as JSON.
+    """
     examples = list(read_examples(file))  # all of them first, so that a bad line costs no calls
     if part:
         examples = [example for example in examples if calibration.is_held_out(example) == (part == "held-out")]

@@ -117,7 +117,9 @@ def report_ai_act(actor: Actor, **options: Any) -> CommandResult:
 
 
 @report.command("sample")
-@click.option("--size", default=25, show_default=True, help="How many changes to draw.")
+@click.option(
+    "--size", default=25, show_default=True, help=f"How many changes to draw, up to {actions.LARGEST_SAMPLE:,}."
+)
 @click.option("--seed", default="", help="The same seed draws the same sample. Default: a random one.")
 @period_options
 @output_options
