@@ -14,7 +14,7 @@ from rest_framework.request import Request
 
 from apeportal.accounts.actions import token_hash
 from apeportal.accounts.models import Membership, Token, User
-from apeportal.db.locks import one_of_each
+from apeportal.db.prepared import one_of_each
 from apeportal.errors import NotFound, TooLarge
 from apeportal.web.pages import LARGEST_ANONYMOUS_BODY, Handler, content_length, refusal_page
 from apeportal.workspaces.actors import Actor

@@ -11,7 +11,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.core.text import storable
-from apeportal.db.locks import exclusively, execute
+from apeportal.db.locks import exclusively
+from apeportal.db.prepared import execute
 from apeportal.errors import Conflict, Refusal
 from apeportal.jobs.models import GIVEN_UP, MOST_ATTEMPTS, Cancelled, Job
 from apeportal.jobs.names import function_named, name_of

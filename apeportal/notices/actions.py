@@ -14,7 +14,7 @@ from apeportal.accounts.actions import describe_end, ending_tokens
 from apeportal.core.batching import in_batches
 from apeportal.core.retry import backoff
 from apeportal.core.text import printable
-from apeportal.db.locks import select
+from apeportal.db.prepared import select
 from apeportal.errors import Conflict, Invalid, Unavailable
 from apeportal.jobs.routines import hand_off
 from apeportal.notices.models import Channel, Notice, Topic

@@ -7,7 +7,8 @@ from typing import Any
 from django.db import connection, transaction
 from django.utils import timezone
 
-from apeportal.db.locks import READER_PATIENCE, execute, lock_until_commit, select, try_lock_until_commit
+from apeportal.db.locks import READER_PATIENCE, lock_until_commit, try_lock_until_commit
+from apeportal.db.prepared import execute, select
 from apeportal.trail.models import Entry, QueuedEntry
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace

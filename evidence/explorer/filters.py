@@ -8,7 +8,7 @@ from django.db.models.functions import Upper
 from django.db.models.lookups import IsNull
 from django_filters import CharFilter, ChoiceFilter
 
-from apeportal.db.locks import execute
+from apeportal.db.prepared import execute
 from apeportal.web.filters import ListFilter
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest

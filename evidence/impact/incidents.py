@@ -13,7 +13,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from apeportal.db.bulk import save_many
-from apeportal.db.locks import select
+from apeportal.db.prepared import select
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic

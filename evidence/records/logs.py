@@ -12,7 +12,8 @@ from apeportal.core import budget
 from apeportal.core.processes import map_ahead
 from apeportal.core.text import storable
 from apeportal.db.bulk import new_row
-from apeportal.db.locks import holds_write_lock, one_of_each
+from apeportal.db.locks import holds_write_lock
+from apeportal.db.prepared import one_of_each
 from apeportal.errors import Forbidden, Gone, NotFound, Refusal
 from apeportal.storage import store
 from apeportal.trail.chain import record

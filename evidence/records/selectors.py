@@ -11,7 +11,7 @@ from allauth.account.models import EmailAddress
 from django.db.models import F, Min, QuerySet
 
 from apeportal.accounts.models import User
-from apeportal.db.locks import ANY_ID, ANY_TEXT, select, select_joined
+from apeportal.db.prepared import ANY_ID, ANY_TEXT, select, select_joined
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest, spellings

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apeportal.core.text import storable
-from apeportal.db.locks import select
+from apeportal.db.prepared import select
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.storage import secrets
 from apeportal.trail.chain import record

@@ -20,7 +20,8 @@ from apeportal.core.batching import batches, in_batches
 from apeportal.core.budget import MB, OverBudget
 from apeportal.core.source import source_digest
 from apeportal.db.bulk import new_row, save_many
-from apeportal.db.locks import ANY_ID, exclusively, execute, select, writing, writing_if_free
+from apeportal.db.locks import exclusively, writing, writing_if_free
+from apeportal.db.prepared import ANY_ID, execute, select
 from apeportal.errors import Refusal
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace

@@ -11,7 +11,8 @@ from django.utils import timezone
 
 from apeportal.core.budget import OverBudget
 from apeportal.core.retry import backoff
-from apeportal.db.locks import exclusively, select, writing
+from apeportal.db.locks import exclusively, writing
+from apeportal.db.prepared import select
 from apeportal.errors import Refusal, Unavailable
 from apeportal.jobs.runner import describe_crash
 from apeportal.trail.chain import record

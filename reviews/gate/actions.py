@@ -10,7 +10,8 @@ import msgspec
 from django.db.models import Max
 from django.utils import timezone
 
-from apeportal.db.locks import READER_PATIENCE, execute, select, writing, writing_if_free
+from apeportal.db.locks import READER_PATIENCE, writing, writing_if_free
+from apeportal.db.prepared import execute, select
 from apeportal.errors import Invalid
 from apeportal.notices.actions import page_address
 from apeportal.workspaces.actors import READERS, Actor

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from apeportal.accounts.models import Membership
-from apeportal.db.locks import ANY_ID, execute, select
+from apeportal.db.prepared import ANY_ID, execute, select
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.findings.names import LEFT_OUT

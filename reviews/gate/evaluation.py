@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from apeportal.core.source import source_digest
 from apeportal.core.waiting import turn_to_wait
-from apeportal.db.locks import ANY_ID, execute, holds_write_lock, select
+from apeportal.db.locks import holds_write_lock
+from apeportal.db.prepared import ANY_ID, execute, select
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.assessments.findings import screen

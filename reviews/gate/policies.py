@@ -9,7 +9,8 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apeportal.accounts.models import Membership, User
-from apeportal.db.locks import execute, writing
+from apeportal.db.locks import writing
+from apeportal.db.prepared import execute
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role

@@ -8,7 +8,7 @@ from django.forms import model_to_dict
 from django.utils import timezone
 
 from apeportal.core.text import storable
-from apeportal.db.locks import ANY_ID, select
+from apeportal.db.prepared import ANY_ID, select
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record

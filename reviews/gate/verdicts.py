@@ -7,7 +7,8 @@ from itertools import chain
 import msgspec
 from django.utils import timezone
 
-from apeportal.db.locks import ANY_ID, ANY_TEXT, READER_PATIENCE, execute, select, writing, writing_if_free
+from apeportal.db.locks import READER_PATIENCE, writing, writing_if_free
+from apeportal.db.prepared import ANY_ID, ANY_TEXT, execute, select
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.workspaces.models import Workspace

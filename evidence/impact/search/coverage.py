@@ -9,7 +9,7 @@ from django.core.cache import caches
 from django.db import connection
 from django.utils import timezone
 
-from apeportal.db import locks
+from apeportal.db import prepared
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.impact.search.component_match import VersionMatch
@@ -211,7 +211,7 @@ def workspace_coverage(workspace: Workspace) -> Coverage:
     cached = _recent_counts(workspace)
     found = Coverage(**msgspec.structs.asdict(cached.counts), outdated=cached.clock < workspace.clock)
     silent_before = timezone.now() - SILENT_AFTER
-    for key_id, name, at, error in locks.execute(SOURCES, [workspace.pk, workspace.pk]):
+    for key_id, name, at, error in prepared.execute(SOURCES, [workspace.pk, workspace.pk]):
         if key_id:
             last = cached.last_evidence_at.get(key_id)
             found.collectors.append(CollectorState(name, last, silent=(last or at) < silent_before))

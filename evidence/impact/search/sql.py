@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from django.db import connection
 
-from apeportal.db import locks
+from apeportal.db import prepared
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import SQL_MATCH, as_like
@@ -220,7 +220,7 @@ class CandidateFinder:
             else:
                 # First pages are asked again and again, so they are prepared. The values stay in the text: a rare
                 # component needs another plan than a common one.
-                (page,) = locks.execute(cursor.mogrify(sql, parameters).replace("%", "%%")).fetchall()[0]
+                (page,) = prepared.execute(cursor.mogrify(sql, parameters).replace("%", "%%")).fetchall()[0]
         return decode_page(page or "[]")
 
     @cached_property

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from apeportal.db.locks import ANY_ID, holds_write_lock, select
+from apeportal.db.locks import holds_write_lock
+from apeportal.db.prepared import ANY_ID, select
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
 from evidence.formats.patterns import EVERYTHING, matches

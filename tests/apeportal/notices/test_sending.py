@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from apeportal.errors import Invalid
-from apeportal.notices.actions import add_channel, deliver, notify
+from apeportal.notices.actions import add_channel, deliver, notify, service_at
 from apeportal.notices.models import Channel, Notice, Topic
 from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
@@ -107,3 +107,9 @@ def test_personal_mail_goes_to_those_concerned_alone(portal):
     )
     assert (mail.get_content_type(), mail.get_content().split()[0]) == ("text/plain", "<img>")
     assert not Notice.objects.exists()
+
+
+def test_a_personal_notice_goes_to_none_of_the_channels_own_recipients():
+    address = "mailto://user:password@example.com/first@example.com?to=a@example.com&cc=b@example.com&bcc=c@example.com"
+    service = service_at(address, "ann@example.com")
+    assert (service.targets, service.cc, service.bcc) == ([(False, "ann@example.com")], set(), set())

@@ -1,0 +1,84 @@
+"""Plain SQL as prepared statements, for paths on which building a queryset takes longer than running it."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import psycopg
+from django.db import connection, connections, models
+
+Row = TypeVar("Row", bound=models.Model)
+
+
+# For `column = ...` with a list as the value. The subquery hides the list's length from PostgreSQL, which would
+# otherwise plan each call afresh.
+ANY_ID = "ANY((SELECT %s::bigint[])::bigint[])"
+ANY_TEXT = "ANY((SELECT %s::text[])::text[])"
+
+
+def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
+    """Runs SQL as a prepared statement, in Django's connection and transaction."""
+    connection = connections["default"]
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    with connection.wrap_database_errors:
+        return psycopg.Cursor(connection.connection).execute(sql, values, prepare=True)
+
+
+class _Columns:
+    """A model's columns in a SELECT, and how to make an object of their values."""
+
+    def __init__(self, model: type[models.Model], defer: tuple[str, ...]) -> None:
+        fields = [field for field in model._meta.concrete_fields if field.name not in defer]
+        self.model = model
+        self.names = [field.attname for field in fields]
+        self.sql = ", ".join(f'{model._meta.db_table}."{field.column}"' for field in fields)
+        self.converters = {
+            at: field.from_db_value for at, field in enumerate(fields) if hasattr(field, "from_db_value")
+        }
+
+    def instance(self, row: Sequence[Any]) -> Any:
+        values = list(row)
+        for at, convert in self.converters.items():
+            values[at] = convert(values[at], None, connection)
+        return self.model.from_db("default", self.names, values)
+
+
+_columns = functools.cache(_Columns)
+
+
+def select(
+    model: type[Row], rest: str, values: Sequence[Any], *, defer: tuple[str, ...] = (), **annotations: str
+) -> list[Row]:
+    """The objects of `SELECT columns FROM table {rest}`. Each annotation is an attribute's name and its SQL.
+
+    For the gate's path only, where building a queryset would take several times as long as running it.
+    """
+    columns = _columns(model, defer)
+    selected = ", ".join([columns.sql, *annotations.values()])
+    width = len(columns.names)
+    found = []
+    for row in execute(f"SELECT {selected} FROM {model._meta.db_table} {rest}", values).fetchall():
+        instance = columns.instance(row[:width])
+        for name, value in zip(annotations, row[width:], strict=True):
+            setattr(instance, name, value)
+        found.append(instance)
+    return found
+
+
+def select_joined(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[list[Any]]:
+    """As `select`, with an object of each model for each row. `rest` joins the others' tables to the first's."""
+    parts = [_columns(kind, ()) for kind in kinds]
+    sql = f"SELECT {', '.join(part.sql for part in parts)} FROM {kinds[0]._meta.db_table} {rest}"
+    found = []
+    for row in execute(sql, values).fetchall():
+        remaining = iter(row)
+        found.append([part.instance(list(itertools.islice(remaining, len(part.names)))) for part in parts])
+    return found
+
+
+def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[Any] | None:
+    """The first row of `select_joined`, if there is one."""
+    return next(iter(select_joined(kinds, rest, values)), None)
