@@ -171,3 +171,11 @@ def test_a_longer_queue_costs_no_more_queries(portal):
         return counts
 
     assert grow_and_count() == grow_and_count()
+
+
+def test_a_bad_filter_is_refused_and_never_shows_more(portal):
+    pages, api = portal.pages("auditor"), portal.api("auditor")
+    for query in ("severity=grave", "view=everything"):
+        assert pages.get(f"/reviews/?{query}").status_code == api.get(f"reviews/?{query}").status_code == 400
+    assert pages.get("/gate/?verdict=fine").status_code == 400
+    assert pages.get("/gate/?verdict=block&q=orders").status_code == 200
