@@ -19,7 +19,7 @@ class Findings(Endpoint):
     def get(self, request: Request) -> Response:
         """What the built-in rules found, newest first."""
         workspace = self.actor.workspace
-        page = Paginator(request).by_offset(FindingFilter(request.query_params).findings(workspace))
+        page = Paginator(request).by_offset(FindingFilter(workspace, request.query_params).qs)
         answer = {"results": page.results, "next": page.next, "logs_waiting": unscreened(workspace).count()}
         return Response(FindingPageSerializer(answer, context={"effects": rule_effects(workspace)}).data)
 

@@ -60,7 +60,7 @@ def findings_list(actor: "Actor", rule: str, effect: str | None, log: str) -> Co
         retry_failed(workspace)
         catch_up(workspace)
         screen_deferred(workspace)
-    chosen = FindingFilter({"rule": rule, "effect": effect, "log": log}).findings(workspace)
+    chosen = FindingFilter(workspace, {"rule": rule, "effect": effect, "log": log}).qs
     found = FindingSerializer(chosen, many=True, context={"effects": rule_effects(workspace)}).data
     failed = unscreened(workspace).filter(failed=True).count()
     if failed:

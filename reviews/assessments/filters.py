@@ -1,37 +1,31 @@
 """The filters of the lists of findings and assessments. Pages, the API and commands share them."""
 
 import re
+from typing import Any
 
 from django.db.models import QuerySet
-from django_filters import CharFilter, ChoiceFilter, FilterSet
+from django_filters import CharFilter, FilterSet
 
 from apeportal.errors import Invalid, NotFound
+from apeportal.web.filters import ListFilter
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import RULES
 from evidence.formats.addresses import read_digest
 from evidence.records.models import Log
 from reviews.assessments.actions import rule_effects
-from reviews.assessments.evaluators import Result
 from reviews.assessments.findings import screen
-from reviews.assessments.models import Assessment, Finding
+from reviews.assessments.models import Finding
 from reviews.policies.case import Effect
 
 
-class FindingFilter(FilterSet):
+class FindingFilter(ListFilter):
     rule = CharFilter(method="by_rule", help_text="A built-in rule's name.")
     effect = CharFilter(method="by_effect", help_text=f"One of: {', '.join(Effect)}.")
     log = CharFilter(method="by_log", help_text="A log's digest, or at least its first 8 hex digits.")
 
-    class Meta:
-        model = Finding
-        fields: list[str] = []
-
-    def findings(self, workspace: Workspace) -> QuerySet[Finding]:
-        """Newest first."""
-        if not self.is_valid():
-            raise Invalid(f"The value of {', '.join(self.errors)} cannot be searched for.")
-        self.workspace = workspace
-        return self.filter_queryset(Finding.objects.of(workspace).select_related("log").order_by("-dated_at", "-pk"))
+    def __init__(self, workspace: Workspace, parameters: Any) -> None:
+        newest_first = Finding.objects.of(workspace).select_related("log").order_by("-dated_at", "-pk")
+        super().__init__(workspace, parameters, newest_first)
 
     def by_rule(self, findings: QuerySet[Finding], name: str, rule: str) -> QuerySet[Finding]:
         if rule not in RULES:
@@ -57,13 +51,4 @@ class FindingFilter(FilterSet):
 
 
 class AssessmentFilter(FilterSet):
-    result = ChoiceFilter(choices=[(result.value, result.value) for result in Result])
-
-    class Meta:
-        model = Assessment
-        fields: list[str] = []
-
-    def assessments(self, workspace: Workspace) -> QuerySet[Assessment]:
-        if not self.is_valid():
-            raise Invalid(f"A result is one of {', '.join(Result)}.")
-        return self.filter_queryset(Assessment.objects.of(workspace))
+    result = CharFilter()

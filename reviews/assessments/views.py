@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 
 from apeportal.errors import Conflict, Refusal
 from apeportal.web.edits import edited, unless_changed
+from apeportal.web.filters import filtered
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -23,7 +24,7 @@ from reviews.assessments.evaluators import EvaluatorSettings, Result
 from reviews.assessments.filters import AssessmentFilter, FindingFilter
 from reviews.assessments.findings import mandatory_documents, unscreened
 from reviews.assessments.forms import DocumentForm, EffectsForm, EvaluatorForm, PolicyForm
-from reviews.assessments.models import Evaluator, Finding, MandatoryDocument, ProsePolicy
+from reviews.assessments.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
 from reviews.assessments.tasks import active_policies, usage
 from reviews.policies.case import Effect
 
@@ -43,7 +44,7 @@ def _effects(actor: Actor) -> dict[str, dict[str, str]]:
 def findings(request: HttpRequest, actor: Actor) -> HttpResponse:
     problem = ""
     try:
-        found = FindingFilter(request.GET).findings(actor.workspace)
+        found = FindingFilter(actor.workspace, request.GET).qs
     except Refusal as refusal:
         found = Finding.objects.none()
         problem = str(refusal)
@@ -114,7 +115,7 @@ def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
         messages.success(request, "The policy is in force.")
         return redirect("prose-policies")
     every = ProsePolicy.objects.of(actor.workspace)
-    assessments = AssessmentFilter(request.GET).assessments(actor.workspace)
+    assessments = filtered(AssessmentFilter(request.GET, Assessment.objects.of(actor.workspace)))
     assessments = assessments.select_related("log", "envelope").defer("envelope__body")
     shown = listing(request, assessments, {"changed": "changed_at"}, "-changed")
     names = dict(every.order_by("pk").values_list("digest", "name"))

@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.web.endpoints import Endpoint
+from apeportal.web.filters import filtered
 from apeportal.web.pagination import OffsetQuery, Paginator
 from apeportal.workspaces.actors import Role
 from reviews.reports import actions, systems
@@ -31,7 +32,7 @@ class Reports(Endpoint):
     )
     def get(self, request: Request) -> Response:
         """The reports and bundles, newest first."""
-        made = ExportFilter(request.query_params, Export.objects.of(self.actor.workspace)).results()
+        made = filtered(ExportFilter(request.query_params, Export.objects.of(self.actor.workspace)))
         page = Paginator(request).by_offset(actions.with_state(made).order_by("-pk"))
         return Response(ReportPageSerializer(page).data)
 

@@ -89,7 +89,7 @@ class StreamedZip:
     @contextlib.contextmanager
     def group(self) -> Iterator[zipfile.ZipFile]:
         """A `ZipFile` to which to add the next members."""
-        with zipfile.ZipFile(self, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:  # type: ignore[call-overload]
+        with zipfile.ZipFile(self, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             try:
                 yield archive
             finally:

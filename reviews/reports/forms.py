@@ -8,7 +8,6 @@ from django import forms
 from django.db.models import Q, QuerySet
 
 from apeportal.core.text import printable
-from apeportal.errors import Invalid
 from apeportal.web.models import Memo
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
@@ -27,11 +26,6 @@ class ExportFilter(django_filters.FilterSet):
 
     def search(self, exports: QuerySet[Export], name: str, words: str) -> QuerySet[Export]:
         return exports.filter(Q(scope__icontains=words) | Q(recipient__icontains=words))
-
-    def results(self) -> QuerySet[Export]:
-        if not self.is_valid():
-            raise Invalid(f"The value of {', '.join(self.errors)} cannot be searched for.")
-        return self.qs
 
 
 class LinesField(forms.CharField):

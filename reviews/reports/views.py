@@ -14,6 +14,7 @@ from django.views.decorators.http import require_POST
 from apeportal.trail.models import Entry
 from apeportal.web.charts import start_of
 from apeportal.web.edits import edited
+from apeportal.web.filters import filtered
 from apeportal.web.listing import listing
 from apeportal.web.pages import page, streamed_download, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -58,7 +59,7 @@ def reports(request: HttpRequest, actor: Actor) -> HttpResponse:
     if submitted(form, partial(actions.add_schedule, actor)):
         messages.success(request, "The schedule is set.")
         return redirect("reports")
-    made = forms.ExportFilter(request.GET, Export.objects.of(actor.workspace).defer("totals", "attention")).results()
+    made = filtered(forms.ExportFilter(request.GET, Export.objects.of(actor.workspace).defer("totals", "attention")))
     found = listing(request, actions.with_state(made), {"made": "created_at", "recipient": "recipient"}, "-made")
     planned = Schedule.objects.of(actor.workspace).select_related("system").order_by("pk")
     context = {

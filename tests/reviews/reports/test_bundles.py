@@ -243,3 +243,11 @@ def test_a_zip_that_the_first_release_stored_opens_and_goes_with_a_person_whom_i
     assert api.get(f"reports/{pk}/zip/").getvalue() == b"first second"
     Officers(portal).erase(mentions=["Jane Roe"])
     assert (api.get(f"reports/{pk}/zip/").status_code, JobFile.objects.count()) == (410, 0)
+
+
+def test_the_page_and_the_api_filter_reports_alike(portal):
+    api, pages = portal.api("auditor"), portal.pages("auditor")
+    pk = api.post("reports/", ALL_TIME | {"recipient": "The board"}).json()["id"]
+    for asked, expected in (({"q": "BOARD", "kind": "ai-act"}, [pk]), ({"q": "counsel"}, []), ({"kind": "x"}, [])):
+        assert [report["id"] for report in api.get("reports/", asked).json()["results"]] == expected
+        assert [report.pk for report in pages.get("/reports/", asked).context["page"].rows] == expected
