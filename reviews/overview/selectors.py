@@ -39,7 +39,7 @@ def never_judged(workspace: Workspace) -> QuerySet[Subject]:
 
 
 def _count_by_day(subjects: QuerySet[Subject], period: Period) -> Counter[date]:
-    days = subjects.filter(period.holds("ended_at"), listed=True).values_list(Cast("ended_at", DateField()))
+    days = subjects.filter(period.covers("ended_at"), listed=True).values_list(Cast("ended_at", DateField()))
     return Counter(dict(days.annotate(count=Count("*"))))
 
 

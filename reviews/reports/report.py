@@ -118,7 +118,7 @@ def _snapshot() -> Iterator[None]:
 def _policy_changes(workspace: Workspace, period: Period) -> list[rows.PolicyChange]:
     acts = Q(*(("action__startswith", f"{noun}.") for noun in POLICY_NOUNS), _connector=Q.OR)
     found = []
-    entries = Entry.objects.of(workspace).filter(acts, period.holds("at")).exclude(action__in=NO_CHANGES)
+    entries = Entry.objects.of(workspace).filter(acts, period.covers("at")).exclude(action__in=NO_CHANGES)
     for entry in entries.order_by("sequence"):
         details = "; ".join(f"{name}: {value}" for name, value in entry.particulars)
         found.append(rows.PolicyChange(entry.sequence, utc(entry.at), entry.actor, entry.action, entry.target, details))

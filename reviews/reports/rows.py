@@ -294,6 +294,6 @@ class Period:
     def __contains__(self, at: datetime) -> bool:
         return self.start <= at < self.end
 
-    def holds(self, field: str) -> Q:
+    def covers(self, field: str) -> Q:
         """A filter for the rows whose time in this field lies in the period."""
         return Q(**{f"{field}__gte": self.start, f"{field}__lt": self.end})

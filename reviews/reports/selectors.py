@@ -108,9 +108,9 @@ def select(export: Export, listed: Iterable[rows.Coverage] | None = None) -> Sel
         return _for_subjects(export, [export.subject])
     period = Period(export.first_day, export.last_day)
     # A process with no end cannot be counted in any period. It is listed in the one in which it arrived.
-    dated = period.holds("ended_at") | Q(ended_at=None) & period.holds("received_at")
+    dated = period.covers("ended_at") | Q(ended_at=None) & period.covers("received_at")
     statements = statements_of(export.system, Statement.objects.of(workspace).filter(dated, kind=EvidenceKind.PROCESS))
     if export.kind == Export.Kind.SAMPLE:
         return _sample(export, statements, listed)
-    uncited = _unsigned_logs(workspace).filter(period.holds("dated_at"))
+    uncited = _unsigned_logs(workspace).filter(period.covers("dated_at"))
     return Selection(period, _ids(statements), logs_of(export.system, uncited))

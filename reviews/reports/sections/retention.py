@@ -53,7 +53,7 @@ class Retention:
         system = self.export.system
         if self.export.kind != Export.Kind.AI_ACT:
             return ()
-        logs = Log.objects.of(workspace).filter(self.period.holds("deleted_at"), state__in=Log.DELETED)
+        logs = Log.objects.of(workspace).filter(self.period.covers("deleted_at"), state__in=Log.DELETED)
         if system:
             processes = statements_of(system, Statement.objects.of(workspace).filter(kind=EvidenceKind.PROCESS))
             cited = Citation.objects.filter(statement__in=processes).values("log")
