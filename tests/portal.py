@@ -21,6 +21,7 @@ from evidence.records.keys import trust_key
 from evidence.registries.folder import Folder
 from reviews.demo.producer import Producer, Run, commit_subject, process_statement
 from reviews.gate.actions import ask
+from tests.openapi import check_answer
 from tests.programs import Installation
 
 OWNER = "owner@example.com"
@@ -36,6 +37,11 @@ class Api(Client):
 
     def generic(self, method, path, *args, **options):
         return super().generic(method, path if path.startswith(("/", "http")) else f"/api/v1/{path}", *args, **options)
+
+    def request(self, **request):
+        response = super().request(**request)
+        check_answer(response)
+        return response
 
     def post(self, path, data=None, content_type="application/json", **options):
         return super().post(path, {} if data is None else data, content_type, **options)

@@ -8,7 +8,7 @@ from apeportal.storage.ownership import proof_of, seal_path
 from apeportal.storage.secrets import reveal
 from apeportal.workspaces.models import Workspace
 from evidence.records.copies import hidden_path
-from evidence.runtime.hashing import keyed_hash
+from evidence.runtime.findings import keyed_hash
 from reviews.assessments.findings import document_marks
 from reviews.operations.backup_files import _chunk_key
 from reviews.retention.ledger import mark

@@ -2,7 +2,9 @@
 
 import re
 import time
+from typing import Any
 
+from allauth.account.adapter import DefaultAccountAdapter
 from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.core.cache import caches
@@ -15,7 +17,7 @@ from rest_framework.request import Request
 from apeportal.accounts.actions import token_hash
 from apeportal.accounts.models import Membership, Token, User
 from apeportal.db.prepared import one_of_each
-from apeportal.errors import NotFound, TooLarge
+from apeportal.errors import Forbidden, NotFound, TooLarge
 from apeportal.web.pages import LARGEST_ANONYMOUS_BODY, Handler, content_length, refusal_page
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
@@ -107,3 +109,19 @@ def require_own_password(handle: Handler) -> Handler:
         return handle(request)
 
     return middleware
+
+
+class AccountAdapter(DefaultAccountAdapter):
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def pre_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse | None:
+        """Refuses a password or passkey for a single sign-on account, which the provider may have dropped."""
+        by_provider = "sociallogin" in (options.get("signal_kwargs") or {})
+        if settings.OIDC_URL and not by_provider and user.socialaccount_set.exists():  # type: ignore[attr-defined]
+            return refusal_page(request, Forbidden("This account signs in through single sign-on."))
+        return super().pre_login(request, user, **options)
+
+    def add_message(self, request: HttpRequest, level: int, message_template: str = "", *args: Any, **kw: Any) -> None:
+        if not message_template.endswith("logged_in.txt"):
+            super().add_message(request, level, message_template, *args, **kw)

@@ -14,8 +14,7 @@ from apeportal.accounts import actions
 from apeportal.accounts.forms import MemberForm, PersonForm, TokenForm
 from apeportal.accounts.models import Membership
 from apeportal.web.edits import edited
-from apeportal.web.filters import filtered
-from apeportal.web.listing import listing
+from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import page, submitted
 from apeportal.web.submissions import TICKET_PARAMETER, redirect_carrying, take_carried
 from apeportal.workspaces.actors import Actor, Role

@@ -5,8 +5,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import cancel_job
-from apeportal.web.filters import filtered
-from apeportal.web.listing import listing
+from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 

@@ -6,7 +6,7 @@ from django.shortcuts import render
 from apeportal.trail.chain import TRAIL_READERS
 from apeportal.trail.exports import FORMATS, export_trail
 from apeportal.trail.filters import TrailFilter
-from apeportal.web.listing import long_listing
+from apeportal.web.lists import long_listing
 from apeportal.web.pages import page, streamed_download
 from apeportal.workspaces.actors import Actor
 

@@ -12,23 +12,23 @@ ERASED = 200
 # No command erases, as it takes two people. These do their part in a process whose memory can be measured.
 AS_OFFICER = """
 from apeportal.accounts.models import User
-from apeportal.batching import in_batches
+from apeportal.core.batching import in_batches
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log
-from evidence.retention import erasures, finding, previews
-from evidence.retention.models import Erasure, Item
+from reviews.retention.erasure import actions, preview, search
+from reviews.retention.models import Erasure, Item
 actor = Actor(Workspace.named("default"), frozenset(Role), "command", User.objects.get(username={name!r}))
 """
 PROPOSE_A_TENTH = """
-erasure = erasures.propose(actor, mentions=["Jürgen Quaxmüller"], reason="Benchmark")
+erasure = actions.propose(actor, mentions=["Jürgen Quaxmüller"], reason="Benchmark")
 for logs in in_batches(Log.objects.of(actor.workspace).filter(state="present"), 2000):
-    finding.add_items(erasure, dict.fromkeys(logs[::10], 1), Item.Source.MENTION)
-erasures.count_again(actor, erasure)
+    search.add_items(erasure, dict.fromkeys(logs[::10], 1), Item.Source.MENTION)
+actions.count_again(actor, erasure)
 """
 APPROVE = f"""
 erasure = Erasure.objects.latest("pk")
-erasures.approve(actor, erasure, {PASSWORD!r}, previews.summary(erasure)["basis"], "Art. 17")
+actions.approve(actor, erasure, {PASSWORD!r}, preview.summary(erasure).basis, "Art. 17")
 assert Erasure.objects.latest("pk").state == "done"
 """
 

@@ -9,11 +9,19 @@ from apeportal.commandline import warn
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from evidence.collector import bindings, entire, git
 from evidence.collector.attribution import agent_named, contributing_sessions, is_program
-from evidence.collector.citations import Citation, cite
 from evidence.collector.outbox import Outbox, deliver, open_destination
 from evidence.collector.sessions import mask_log, read_rows
 from evidence.collector.state import State
-from evidence.collector.statement import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT, Process, process_statement
+from evidence.collector.statement import (
+    DEVELOPMENT,
+    NO_AGENT,
+    REVIEW,
+    SUPPORT,
+    Citation,
+    Process,
+    cite,
+    process_statement,
+)
 from evidence.formats import dsse
 from evidence.formats.addresses import repository_name
 from evidence.formats.json_records import read_records

@@ -5,9 +5,9 @@ from pathlib import Path
 from apeportal.errors import Unavailable
 from evidence.collector import bindings, git, sessions
 from evidence.collector.attribution import contributing_sessions
-from evidence.collector.citations import Citation, cite
 from evidence.collector.outbox import Outbox, open_destination
 from evidence.collector.state import RecordedRepository, State
+from evidence.collector.statement import Citation, cite
 from evidence.registries.folder import Folder
 from evidence.registries.lookup import is_folder
 

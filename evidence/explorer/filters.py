@@ -9,7 +9,7 @@ from django.db.models.lookups import IsNull
 from django_filters import CharFilter, ChoiceFilter
 
 from apeportal.db.prepared import execute
-from apeportal.web.filters import ListFilter
+from apeportal.web.lists import ListFilter
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.formats.components import Kind, Use

@@ -3,7 +3,7 @@
 from django.db.models import Q, QuerySet
 from django_filters import CharFilter, ChoiceFilter
 
-from apeportal.web.filters import ListFilter
+from apeportal.web.lists import ListFilter
 from evidence.impact.advisories import resembling_inventory
 from evidence.impact.models import Triage
 from evidence.impact.search import inventory

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from apeportal.errors import Invalid
 from apeportal.web.edits import edited
-from apeportal.web.listing import listing
+from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.web.submissions import repeatable
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -172,7 +172,7 @@ def _preview(workspace: Workspace, typed: str, needs_host: bool) -> Preview:
 
 @page(*READERS)
 def repositories(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = RepositoryFilter(request.GET, Repository.objects.of(actor.workspace)).qs
+    rows = filtered(RepositoryFilter(request.GET, Repository.objects.of(actor.workspace)))
     return render(request, "records/repositories.html", {"page": listing(request, rows, {"name": "name"}, "name")})
 
 

@@ -33,8 +33,7 @@ from evidence.records.parse import LONGEST_ID, prepare_log
 from evidence.runtime.boundary import screen
 from evidence.runtime.documents import events_in, log_of, predicate_of, subject_of
 from evidence.runtime.events import Completion, Event, EventType, Start, plain, read_as, read_events
-from evidence.runtime.findings import EVENTS_LOST, NEVER_COMPLETED, Watch
-from evidence.runtime.hashing import keyed_hash
+from evidence.runtime.findings import EVENTS_LOST, NEVER_COMPLETED, Watch, keyed_hash
 from evidence.runtime.models import Delivery, Execution, Replay
 
 # Someone who watches live goes in the trail this often, rather than at every refresh.

@@ -4,10 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from django.utils.crypto import salted_hmac
 
 from evidence.formats.components import Kind, key_of
 from evidence.runtime.events import Event, EventType
-from evidence.runtime.hashing import keyed_hash
+
+
+def keyed_hash(value: Any) -> str:
+    """Recognises a repeat, but gives a copy of the database nothing to check a guess against."""
+    encoded = msgspec.json.encode(value, order="sorted")
+    return salted_hmac("evidence.runtime.reporting", encoded, algorithm="sha256").hexdigest()
+
 
 NEVER_COMPLETED = "never-completed"
 GAP = "sequence-gap"

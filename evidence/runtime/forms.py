@@ -12,7 +12,7 @@ from apeportal.core.text import printable
 from evidence.records.forms import PatternInput
 from evidence.runtime.actions import DEFAULT_TIMEOUT
 from evidence.runtime.events import Event
-from evidence.runtime.hashing import keyed_hash
+from evidence.runtime.findings import keyed_hash
 from evidence.runtime.models import STALLED_AFTER, Adapter, Execution, Replay
 from evidence.runtime.replays import TARGETS
 

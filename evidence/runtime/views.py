@@ -13,7 +13,7 @@ from apeportal.accounts.credentials import ApprovalForm
 from apeportal.accounts.models import Membership
 from apeportal.core.text import storable
 from apeportal.errors import Conflict, Refusal
-from apeportal.web.listing import listing
+from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Scoped
@@ -49,7 +49,7 @@ def _number(request: HttpRequest, name: str) -> int:
 
 @page(*READERS)
 def executions(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = ExecutionFilter(request.GET, _executions(actor)).qs
+    rows = filtered(ExecutionFilter(request.GET, _executions(actor)))
     found = listing(request, rows, {"started": "started_at", "events": "events", "agent": "agent_name"}, "-started")
     return render(request, "runtime/executions.html", {"page": found, "statuses": Execution.Status.values})
 
@@ -120,7 +120,7 @@ def proposal(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
 @page(*READERS)
 def replays(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Replay.objects.of(actor.workspace).select_related("source", "requester")
-    rows = ReplayFilter(request.GET, rows).qs
+    rows = filtered(ReplayFilter(request.GET, rows))
     found = listing(request, rows, {"asked": "created_at", "payer": "cost_bearer"}, "-asked")
     return render(request, "runtime/replays.html", {"page": found, "states": Replay.State.values})
 

@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 
 from apeportal.errors import Invalid, Refusal
 from apeportal.web.edits import edited
-from apeportal.web.listing import Listing, listing
+from apeportal.web.lists import Listing, listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import read_digest

@@ -6,8 +6,8 @@ from rest_framework.response import Response
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pagination import OffsetQuery, Paginator
 from reviews.assessments.actions import rule_effects
-from reviews.assessments.filters import FindingFilter
 from reviews.assessments.findings import unscreened
+from reviews.assessments.forms import FindingFilter
 from reviews.assessments.serializers import FindingPageSerializer
 
 

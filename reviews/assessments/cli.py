@@ -51,8 +51,8 @@ def findings() -> None:
 def findings_list(actor: "Actor", rule: str, effect: str | None, log: str) -> CommandResult:
     """Finish the findings that are still to come, and list them, newest first."""
     from reviews.assessments.actions import rule_effects
-    from reviews.assessments.filters import FindingFilter
     from reviews.assessments.findings import catch_up, retry_failed, screen_deferred, unscreened
+    from reviews.assessments.forms import FindingFilter
     from reviews.assessments.serializers import FindingSerializer
 
     workspace = actor.workspace

@@ -12,8 +12,7 @@ from django.views.decorators.http import require_POST
 
 from apeportal.errors import Conflict, Refusal
 from apeportal.web.edits import edited, unless_changed
-from apeportal.web.filters import filtered
-from apeportal.web.listing import listing
+from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.findings.catalogue import RULES, UNREAD_DOCUMENT
@@ -21,9 +20,15 @@ from evidence.records.selectors import subjects_citing
 from reviews.assessments import actions
 from reviews.assessments.decisions import export_decisions
 from reviews.assessments.evaluators import EvaluatorSettings, Result
-from reviews.assessments.filters import AssessmentFilter, FindingFilter
 from reviews.assessments.findings import mandatory_documents, unscreened
-from reviews.assessments.forms import DocumentForm, EffectsForm, EvaluatorForm, PolicyForm
+from reviews.assessments.forms import (
+    AssessmentFilter,
+    DocumentForm,
+    EffectsForm,
+    EvaluatorForm,
+    FindingFilter,
+    PolicyForm,
+)
 from reviews.assessments.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
 from reviews.assessments.tasks import active_policies, usage
 from reviews.policies.case import Effect

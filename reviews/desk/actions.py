@@ -30,9 +30,8 @@ from reviews.gate.cases import load_cases
 from reviews.gate.models import Review, SignOff
 from reviews.gate.policies import current_policy
 from reviews.gate.verdicts import refresh_review
-from reviews.policies.case import Basis
+from reviews.policies.case import Basis, Chain
 from reviews.policies.evaluate import approvals_of, current_approvals, last_sign_off
-from reviews.policies.sign_offs import Chain
 
 LONGEST_TEXT = 4000
 MOST_TOGETHER = 50

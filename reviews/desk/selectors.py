@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apeportal.accounts.models import Membership
 from apeportal.errors import Forbidden
-from apeportal.web.filters import filtered
+from apeportal.web.lists import filtered
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import read_digest, spellings
 from evidence.records.models import Citation, Subject

@@ -17,7 +17,7 @@ from django.views.decorators.http import require_POST
 from apeportal.accounts.credentials import passkeys, site_of
 from apeportal.accounts.models import Membership
 from apeportal.errors import Forbidden, Invalid, NotFound, Refusal
-from apeportal.web.listing import listing
+from apeportal.web.lists import listing
 from apeportal.web.pages import page, submitted
 from apeportal.web.submissions import redirect_carrying, take_carried
 from apeportal.workspaces.actors import READERS, Actor, Role

@@ -22,7 +22,7 @@ from evidence.records.models import Subject
 from evidence.records.repositories import note_repositories
 from evidence.records.selectors import full_digest
 from reviews.gate.cases import load_cases, load_directory
-from reviews.gate.checks.findings import PENDING
+from reviews.gate.checks import PENDING
 from reviews.gate.evaluation import Group, as_verdict, judge_groups, judge_in_full
 from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
 from reviews.gate.policies import current_policy

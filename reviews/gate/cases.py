@@ -17,17 +17,12 @@ from evidence.offline.envelopes import describe_sign_off
 from evidence.records.models import ERASED, Log, Statement, Subject, TrustedKey
 from evidence.records.selectors import Dossier, dossiers, owners_by_subject
 from evidence.runtime.documents import report_in
-from reviews.gate.checks.findings import check_findings
-from reviews.gate.checks.incidents import check_incidents
-from reviews.gate.checks.prose import check_prose_policies
-from reviews.gate.checks.receipts import check_receipts
-from reviews.gate.checks.reported import discount_reported
+from reviews.gate.checks import check_findings, check_incidents, check_prose_policies, check_receipts, discount_reported
 from reviews.gate.models import Clearance, Review
 from reviews.gate.policies import current_policy
-from reviews.policies.case import Attested, Case, CitedLog
+from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
 from reviews.policies.inputs import Directory
 from reviews.policies.policy import Rule, reads
-from reviews.policies.sign_offs import SignedDecision
 
 # In this order. The first takes evidence out of a case, which the others must not see.
 CHECKS = (discount_reported, check_findings, check_incidents, check_prose_policies, check_receipts)

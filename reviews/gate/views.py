@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from apeportal.errors import NotFound
 from apeportal.web.edits import edited
-from apeportal.web.filters import filtered
-from apeportal.web.listing import long_listing
+from apeportal.web.lists import filtered, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.values import Json, as_text

@@ -7,7 +7,7 @@ from django.db.models import Count, DateField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
 from django_filters import CharFilter
 
-from apeportal.web.filters import ListFilter
+from apeportal.web.lists import ListFilter
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.filters import subjects_matching
 from evidence.records.models import Subject

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apeportal.trail.chain import TRAIL_READERS
 from apeportal.web.charts import BarChart, Series
-from apeportal.web.listing import long_listing
+from apeportal.web.lists import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, SUPERVISORS, Actor, Role
 from apeportal.workspaces.models import Workspace

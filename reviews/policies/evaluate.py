@@ -13,11 +13,10 @@ from evidence.findings.names import LEFT_OUT
 from evidence.formats.patterns import has_host
 from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
-from reviews.policies.case import Basis, BasisReason, Case, Effect, Reason, Severity
+from reviews.policies.case import Basis, BasisReason, Case, Chain, Effect, Reason, Severity, SignedDecision
 from reviews.policies.fixed_checks import REJECTED, REOPENED, fixed_reasons
 from reviews.policies.inputs import NAMING_FIELDS, Directory, one_person, rule_input
 from reviews.policies.policy import Policy, Rule, reads
-from reviews.policies.sign_offs import Chain, SignedDecision
 
 MOST_NAMED = 12
 

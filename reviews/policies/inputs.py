@@ -12,8 +12,7 @@ from evidence.formats.addresses import spellings
 from evidence.formats.components import Component, key_of
 from evidence.formats.statements import Claims
 from evidence.formats.values import Json, text, timestamp
-from reviews.policies.case import Attested, Case, CitedLog
-from reviews.policies.sign_offs import SignedDecision
+from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
 
 DEEPEST = 24
 NAMING_FIELDS = ("name", "key", "version")

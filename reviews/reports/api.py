@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apeportal.web.endpoints import Endpoint
-from apeportal.web.filters import filtered
+from apeportal.web.lists import filtered
 from apeportal.web.pagination import OffsetQuery, Paginator
 from apeportal.workspaces.actors import Role
 from reviews.reports import actions, systems

@@ -14,8 +14,7 @@ from django.views.decorators.http import require_POST
 from apeportal.trail.models import Entry
 from apeportal.web.charts import start_of
 from apeportal.web.edits import edited
-from apeportal.web.filters import filtered
-from apeportal.web.listing import listing
+from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import page, streamed_download, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind

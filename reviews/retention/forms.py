@@ -1,16 +1,20 @@
-"""The forms for requests, holds and retention rules. The acts check the limits."""
+"""The forms for holds, retention rules and requests, and the filters of their lists."""
 
 from typing import Any
 
 from django import forms
+from django.db.models import QuerySet
+from django_filters import ChoiceFilter, FilterSet
 
 from apeportal.accounts.credentials import ApprovalForm
 from evidence.records.forms import PatternInput, PatternLines
+from evidence.records.models import Log
 from reviews.retention.actions import MOST_MONTHS
+from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.erasure.spellings import LONGEST_TERM, MOST_TERMS, split_pasted
 from reviews.retention.holds import FLOOR_MONTHS
 from reviews.retention.inputs import LONGEST_NOTE, words
-from reviews.retention.models import Erasure
+from reviews.retention.models import Erasure, Hold, Inventory, Restriction
 
 
 class Words(forms.CharField):
@@ -115,3 +119,33 @@ class NewRule(forms.Form):
         required=False,
         help_text="Only in registries that allow erasing. A later erasure request cannot find a copy that stays.",
     )
+
+
+HOLD_STATES = ("active", "released")
+
+
+class HoldFilter(FilterSet):
+    state = ChoiceFilter(choices=[(state, state) for state in HOLD_STATES], method="by_state")
+
+    def by_state(self, holds: QuerySet[Hold], name: str, state: str) -> QuerySet[Hold]:
+        return holds.filter(released_at__isnull=state == "active")
+
+
+class ErasureFilter(FilterSet):
+    state = ChoiceFilter(choices=Erasure.State.choices)
+    kind = ChoiceFilter(choices=Erasure.Kind.choices)
+
+
+class DeletionFilter(FilterSet):
+    state = ChoiceFilter("log__state", choices=[(state, state) for state in Log.DELETED])
+
+
+class RestrictionFilter(FilterSet):
+    cause = ChoiceFilter(choices=Restriction.Cause.choices)
+
+
+class InventoryFilter(FilterSet):
+    kind = ChoiceFilter(choices=list(KINDS.items()), method="by_kind")
+
+    def by_kind(self, inventories: QuerySet[Inventory], name: str, kind: str) -> QuerySet[Inventory]:
+        return inventories.filter(kinds__overlap=[kind])

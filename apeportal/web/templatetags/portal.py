@@ -18,7 +18,7 @@ from django.utils.safestring import SafeString, mark_safe
 from apeportal.core.text import INVISIBLE, code_point
 from apeportal.web import edits
 from apeportal.web.features import Section, features
-from apeportal.web.listing import Listing, address
+from apeportal.web.lists import Listing, address
 from apeportal.web.pages import actor_of
 
 register = template.Library()
@@ -181,7 +181,8 @@ class Table(template.Node):
 @register.tag
 def table(parser: Parser, token: Token) -> Table:
     rows, *columns = map(parser.compile_filter, token.split_contents()[1:])
-    body, advice = parser.parse(("empty", "endtable")), NodeList()
+    body = parser.parse(("empty", "endtable"))
+    advice = NodeList()
     if parser.next_token().contents == "empty":
         advice = parser.parse(("endtable",))
         parser.delete_first_token()

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from apeportal.errors import Refusal
-from apeportal.web.listing import long_listing
+from apeportal.web.lists import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer.filters import STANDINGS, SessionFilter, harnesses_and_models, listed_sessions

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from apeportal.errors import Invalid
-from apeportal.web.listing import listing
+from apeportal.web.lists import listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.osv import read_advisories

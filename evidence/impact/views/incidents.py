@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from apeportal.errors import Conflict, Invalid, Refusal
 from apeportal.web.edits import precondition, unless_changed
-from apeportal.web.listing import listing
+from apeportal.web.lists import listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES

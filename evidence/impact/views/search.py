@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from apeportal.errors import Gone, Invalid
-from apeportal.web.listing import PAGE_SIZE, listing
+from apeportal.web.lists import PAGE_SIZE, listing
 from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.components import Kind

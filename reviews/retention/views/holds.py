@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apeportal.errors import Refusal
-from apeportal.web.listing import listing, long_listing
+from apeportal.web.lists import filtered, listing, long_listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.records.logs import find_log
@@ -28,8 +28,16 @@ from reviews.retention.actions import (
 )
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.expiry import expiries, rules_in_force
-from reviews.retention.filters import HOLD_STATES, DeletionFilter, HoldFilter, InventoryFilter, RestrictionFilter
-from reviews.retention.forms import NewHold, NewRule, Release
+from reviews.retention.forms import (
+    HOLD_STATES,
+    DeletionFilter,
+    HoldFilter,
+    InventoryFilter,
+    NewHold,
+    NewRule,
+    Release,
+    RestrictionFilter,
+)
 from reviews.retention.holds import covered, held, kept_for_requests, lift, restrict
 from reviews.retention.inventory import backlog
 from reviews.retention.models import Deletion, Hold, Inventory, Redaction, Residue, Restriction, Rule
@@ -45,7 +53,7 @@ def log_table(request: HttpRequest, actor: Actor, logs: QuerySet[Log]) -> dict[s
 @page(*READERS)
 def holds(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Hold.objects.of(actor.workspace).select_related("reason")
-    rows = HoldFilter(request.GET, rows).matching()
+    rows = filtered(HoldFilter(request.GET, rows))
     found = listing(request, rows, {"placed": "placed_at", "number": "id"}, "-placed")
     context = {"page": found, "states": HOLD_STATES, "may_hold": actor.may(*HOLDERS)}
     return render(request, "retention/holds.html", context)
@@ -158,7 +166,7 @@ def log_panel(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 @page(*OVERSEERS)
 def deleted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Deletion.objects.of(actor.workspace).select_related("log", "record").defer("record__body")
-    rows = DeletionFilter(request.GET, rows).matching()
+    rows = filtered(DeletionFilter(request.GET, rows))
     found = long_listing(request, actor.workspace, rows, {"deleted": F("id")}, "-deleted")
     return render(request, "retention/deleted.html", {"page": found, "states": [str(state) for state in Log.DELETED]})
 
@@ -166,7 +174,7 @@ def deleted(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(*OVERSEERS)
 def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Restriction.objects.of(actor.workspace).filter(lifted_at=None, log__restricted=True).select_related("log")
-    rows = RestrictionFilter(request.GET, rows).matching()
+    rows = filtered(RestrictionFilter(request.GET, rows))
     rows = rows.exclude(Exists(rows.filter(log=OuterRef("log"), pk__lt=OuterRef("pk"))))  # each log once
     found = long_listing(request, actor.workspace, rows, {"since": F("id")}, "-since")
     return render(request, "retention/restricted.html", {"page": found, "causes": Restriction.Cause.values})
@@ -175,7 +183,7 @@ def restricted(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(*OVERSEERS)
 def personal_data(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Inventory.objects.of(actor.workspace).filter(kinds__overlap=list(KINDS))
-    rows = InventoryFilter(request.GET, rows).matching()
+    rows = filtered(InventoryFilter(request.GET, rows))
     found = listing(request, rows.select_related("log"), {"arrived": "log_id"}, "-arrived")
     context = {
         "page": found,

@@ -17,7 +17,7 @@ from apeportal.errors import Invalid, Refusal
 from apeportal.exports.tables import CSV_TYPE
 from apeportal.trail.chain import record
 from apeportal.web.edits import unless_changed
-from apeportal.web.listing import listing, long_listing
+from apeportal.web.lists import filtered, listing, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.models import Session, Subject
@@ -27,8 +27,7 @@ from reviews.retention.erasure.executions import events_rows
 from reviews.retention.erasure.letter import write_letter
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.erasure.search import other_snapshots
-from reviews.retention.filters import ErasureFilter
-from reviews.retention.forms import Approval, Extension, Keeping, Proposal
+from reviews.retention.forms import Approval, ErasureFilter, Extension, Keeping, Proposal
 from reviews.retention.models import Erasure, Item
 
 MOST_OFFERED = 100
@@ -55,7 +54,7 @@ def requests(request: HttpRequest, actor: Actor) -> HttpResponse:
             return redirect(erasure)
         return render(request, "retention/request_new.html", {"form": form})
     rows = Erasure.objects.of(actor.workspace).select_related("author")
-    rows = ErasureFilter(request.GET, rows).matching()
+    rows = filtered(ErasureFilter(request.GET, rows))
     found = listing(request, rows, {"number": "id", "received": "received_on", "state": "state"}, "-number")
     context = {"page": found, "states": Erasure.State.values, "kinds": Erasure.Kind.values}
     return render(request, "retention/requests.html", context)

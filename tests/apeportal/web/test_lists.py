@@ -1,6 +1,6 @@
 from django.template import RequestContext, Template
 
-from apeportal.web.listing import Listing
+from apeportal.web.lists import Listing
 
 LIST = Template(
     '{% filters search="Name" %}{% endfilters %}'

@@ -7,7 +7,7 @@ import pytest
 
 from apeportal.storage import store
 from apeportal.trail.models import Entry
-from apeportal.web import listing
+from apeportal.web import lists
 from evidence.explorer import filters
 from evidence.formats.values import sha256
 from evidence.records import parse
@@ -178,7 +178,7 @@ def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeyp
 
 
 def test_paging_either_way_meets_each_session_once(portal, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
     runs = [a_run(), a_run(), a_run(), a_run().reply("More."), a_run()]
     portal.take(*(run.data for run in runs))
     reader = portal.pages("auditor")

@@ -3,8 +3,8 @@
 import pytest
 
 from evidence.records.models import Subject
+from reviews.gate import checks
 from reviews.gate.cases import CHECKS, load_cases
-from reviews.gate.checks import reported
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 from tests.portal import OWNER, a_run
 
@@ -22,7 +22,7 @@ def allow(portal, repository, name="runtime"):
 
 
 def test_it_runs_before_every_other_check():
-    assert CHECKS[0] is reported.discount_reported
+    assert CHECKS[0] is checks.discount_reported
 
 
 def test_a_token_cannot_mint_a_pass(portal, runtime):

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from apeportal.web import listing
+from apeportal.web import lists
 from tests.reviews.retention.officers import NAME, mentioning
 
 
@@ -16,7 +16,7 @@ def saved(officers, number, run):
 
 
 def test_a_choice_is_saved_when_it_is_made(portal, officers, server, visit, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
     for run in (runs := [mentioning() for _ in range(3)]):
         portal.take(run.data)
     number = officers.propose(mentions=[NAME])

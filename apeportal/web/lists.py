@@ -1,4 +1,4 @@
-"""One page of a sorted list, with its state in the URL. Nothing is counted, so long lists cost no more."""
+"""Lists on pages: their filters, and one sorted page of their rows, with its state in the URL."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from typing import Any
 
 from django.db.models import Expression, F, Field, Func, QuerySet, Value
 from django.db.models.lookups import GreaterThan, LessThan
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
+from django_filters import FilterSet
 
+from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 
 PAGE_SIZE = 50
@@ -93,3 +95,30 @@ def long_listing(
     has_next = backwards or has_more
     previous = address(request, before=shown[0].pk) if shown and has_previous else ""
     return Listing(shown, sort, previous, address(request, after=shown[-1].pk) if shown and has_next else "")
+
+
+# A filter's value that cannot be read is refused. django-filter would drop it, and so widen the list in silence.
+
+
+def _require_valid(filters: FilterSet) -> None:
+    if filters.errors:
+        name, problems = next(iter(filters.errors.items()))
+        raise Invalid(f"The filter {name} cannot be read. {problems[0]}")
+
+
+def filtered(filters: FilterSet) -> Any:
+    """The queryset of the rows that match."""
+    _require_valid(filters)
+    return filters.qs
+
+
+class ListFilter(FilterSet):
+    """The base of filters that look things up in the workspace."""
+
+    def __init__(self, workspace: Workspace, parameters: QueryDict, rows: QuerySet[Any]) -> None:
+        super().__init__(parameters, rows)
+        self.workspace = workspace
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        _require_valid(self)
+        return super().filter_queryset(queryset)

@@ -1,5 +1,0 @@
-from apeportal.web import features
-
-
-class WebConfig(features.PortalAppConfig):
-    name = "apeportal.web"

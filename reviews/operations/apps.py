@@ -1,5 +1,0 @@
-from apeportal.web import features
-
-
-class OperationsConfig(features.PortalAppConfig):
-    name = "reviews.operations"
