@@ -5,14 +5,17 @@ import os
 import pkgutil
 import sys
 from itertools import takewhile
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
-from apeportal.commandline import COULD_NOT_RUN, YES, CommandResult, GlobalOptions, Group, warn
+from apeportal.commandline import COULD_NOT_RUN, YES, CommandResult, GlobalOptions, Group, Invocation, warn
 from apeportal.core.processes import collect_rarely
 from apeportal.core.text import printable
 from apeportal.errors import Refusal
+
+if TYPE_CHECKING:
+    from apeportal.workspaces.actors import Actor
 
 
 class Listed(NamedTuple):
@@ -107,6 +110,12 @@ def _command_name(argv: list[str]) -> str:
     return ""
 
 
+def _start_operator(workspace: str) -> "Actor":
+    from apeportal.local import boot
+
+    return boot.operator(workspace)
+
+
 def _run_django(argv: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
@@ -131,7 +140,7 @@ def _explain(error: Exception) -> str:
 def _invoke(argv: list[str], options: GlobalOptions) -> CommandResult:
     """Not through click's `main`, which ends with status 1 on a failure. Here status 1 means "no"."""
     try:
-        with root.make_context("apeportal", argv.copy(), obj=options) as context:
+        with root.make_context("apeportal", argv.copy(), obj=Invocation(options, _start_operator)) as context:
             return root.invoke(context)
     except click.exceptions.Exit:  # --help or --version has been printed
         options.as_json = False

@@ -52,13 +52,23 @@ class GlobalOptions:
         return "default" if self.named_workspace is None else self.named_workspace
 
 
+@dataclass
+class Invocation:
+    """One run of `apeportal`, as the object of click's context."""
+
+    options: GlobalOptions
+    # Starts the database, and returns a workspace's operator. `apeportal.cli` supplies it, so that the packages that
+    # work without Django can import this module.
+    start_operator: Callable[[str], "Actor"]
+
+
 def global_options() -> GlobalOptions:
-    return click.get_current_context().ensure_object(GlobalOptions)
+    return click.get_current_context().obj.options
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | bool | None) -> None:
     if value is not None and value is not False:
-        setattr(context.ensure_object(GlobalOptions), str(option.name), value)
+        setattr(context.obj.options, str(option.name), value)
 
 
 GLOBAL_OPTIONS = (
@@ -93,9 +103,8 @@ def pass_actor(
 
     @wraps(function)
     def with_actor(*args: Arguments.args, **kwargs: Arguments.kwargs) -> CommandResult:
-        from apeportal.local import boot
-
-        return function(boot.operator(global_options().workspace), *args, **kwargs)
+        invocation: Invocation = click.get_current_context().obj
+        return function(invocation.start_operator(invocation.options.workspace), *args, **kwargs)
 
     return with_actor
 

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from apeportal import cli
-from apeportal.commandline import ROOT
+from apeportal.commandline import ROOT, GlobalOptions, Invocation
 
 PAGES = sorted(page for pattern in ("*.md", "docs/*.md", "examples/**/*.md") for page in ROOT.glob(pattern))
 FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
@@ -44,7 +44,7 @@ def parse(command, arguments):
         arguments.remove(action)
         command = command.commands[action]
     with contextlib.suppress(click.exceptions.Exit):  # from --help
-        command.make_context(command.name, arguments)
+        command.make_context(command.name, arguments, obj=Invocation(GlobalOptions(), start_operator=None))
 
 
 @each_page

@@ -1,6 +1,7 @@
 """The commands `init`, `audit`, `reindex`, `backup`, `restore` and `recover`.
 
 The last two take no actor, since they must work where the database does not start.
+Backups and recovery are slow to load, and `up` waits for `init`, so their commands import them.
 """
 
 import contextlib
@@ -31,10 +32,8 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.records.reindex import Reindexed
-from reviews.operations import backups
 from reviews.operations.audit import audit as audit_workspace
 from reviews.operations.audit import mend_index
-from reviews.operations.recovery import adopt_store, begin_database, replace_secret
 from reviews.reports.checkpoints import Checkpoint, read_checkpoints
 
 LARGEST_CHECKPOINT = 2**20
@@ -128,6 +127,8 @@ def reindex(actor: Actor) -> CommandResult:
 @pass_actor
 def backup(actor: Actor, folder: Path, with_secret: bool) -> CommandResult:
     """Copy the database and the log store into a new folder, encrypted under the root secret, and check the copy."""
+    from reviews.operations import backups
+
     files = backups.back_up(folder, with_secret=with_secret)
     if with_secret:
         advice = "It holds every log and the root secret that opens them: guard it."
@@ -161,6 +162,8 @@ def restore(
     folder: Path, secret: Path | None, replace: bool, prune: bool, ledger_from: Path | None, skip_damaged: bool
 ) -> CommandResult:
     """Bring a backup back. Logs that were deleted since then stay deleted."""
+    from reviews.operations import backups
+
     restored = backups.restore(
         folder,
         secret=secret.read_text().strip() if secret else "",
@@ -200,6 +203,8 @@ def recover_secret(lost: bool) -> CommandResult:
     Signing keys are retired. Forges, channels and stored credentials go. Backups without the secret stay closed,
     and later snapshots of logs that were already erased are no longer recognised.
     """
+    from reviews.operations.recovery import replace_secret
+
     dropped = replace_secret(lost=lost)
     lines = ["The portal has a new root secret. Make a new backup, and hand out what `trust export` now prints."]
     lines += [f"  Lost in workspace {what}" for what in dropped]
@@ -214,6 +219,8 @@ def recover_store(lost: bool) -> CommandResult:
     With --lost, the logs that it lacks count as missing, and block, until they are imported or synced again.
     Notes and exports that it lacks are gone. The ledger is written anew.
     """
+    from reviews.operations.recovery import adopt_store
+
     files = adopt_store(lost=lost)
     return CommandResult(f"The log store is this portal's. Files given up: {files:,}.", {"given_up": files})
 
@@ -222,5 +229,7 @@ def recover_store(lost: bool) -> CommandResult:
 @lost_option
 def recover_database(lost: bool) -> CommandResult:
     """Start an empty database beside the old log store. Deleted logs stay deleted; others must be imported again."""
+    from reviews.operations.recovery import begin_database
+
     begin_database(lost=lost)
     return CommandResult("The portal has a new database. Add its people, keys and registries again.")
