@@ -246,6 +246,8 @@ SPECTACULAR_SETTINGS = {
     "VERSION": "1",
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,
+    # Choices stay inline: many fields are called `kind` or `state`, and shared names for them would collide.
+    "POSTPROCESSING_HOOKS": [],
     "SECURITY": [{"token": []}],
     "APPEND_COMPONENTS": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     "AUTHENTICATION_WHITELIST": [],

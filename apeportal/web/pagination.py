@@ -34,7 +34,7 @@ class OffsetQuery(LimitQuery):
 
 
 class PageSerializer(serializers.Serializer):
-    """The base of every list's answer. A subclass declares `results`."""
+    """One page of a list."""
 
     next = serializers.CharField(allow_null=True, help_text="The URL of the next page.")
 
