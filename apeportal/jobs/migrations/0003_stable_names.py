@@ -24,7 +24,10 @@ def store_names(apps, schema_editor):
     jobs = apps.get_model("jobs", "Job").objects
     for path, name in NAMES.items():
         jobs.filter(function=path).update(function=name)
-    jobs.filter(function="erasure.run").update(on_failure="erasure.failed")
+    for job in jobs.filter(function="erasure.run"):
+        job.on_failure = "erasure.failed"
+        job.arguments["stops_exports"] = True
+        job.save(update_fields=["on_failure", "arguments"])
     # A job offers its parts anew when it is resumed, and scheduled work leaves a new note at each run.
     apps.get_model("jobs", "Part").objects.all().delete()
     apps.get_model("jobs", "Routine").objects.all().delete()

@@ -10,6 +10,7 @@ from django.utils.module_loading import import_string
 
 from apeportal.celery import app
 from apeportal.jobs import tasks
+from apeportal.jobs.exports import Overtaken, require_no_running_erasure
 from apeportal.jobs.models import Job, Part, Routine
 from apeportal.jobs.names import FUNCTIONS, function_named, name_of
 from apeportal.jobs.queues import LONG
@@ -83,3 +84,15 @@ def test_jobs_and_messages_of_the_first_release_survive_the_upgrade(portal):
     assert not Routine.objects.exists() and not Part.objects.exists()
     audit = latest_audit_job(workspace)
     assert (audit.pk, audit.state, audit.result["problems"]) == (job.pk, "done", [])
+
+
+def test_an_erasure_that_was_queued_before_the_upgrade_stops_exports(portal):
+    job = Job.objects.create(
+        workspace=portal.workspace, function="evidence.retention.carrying_out.carry_out", arguments={"erasure": 7}
+    )
+    migration.store_names(apps, None)
+
+    with pytest.raises(Overtaken):
+        require_no_running_erasure(portal.workspace)
+    job.refresh_from_db()
+    assert (job.function, job.on_failure, job.arguments["erasure"]) == ("erasure.run", "erasure.failed", 7)
