@@ -163,30 +163,21 @@ def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]
     return [group for group in groups if group[1]]
 
 
-def _named_owners(subjects: Iterable[int] | QuerySet[Any, Any]) -> QuerySet[Any, Any]:
-    """The one rule of who owns a subject: whoever its trusted process evidence names, or a log that this cites.
+def owner_names(subjects: Iterable[int] | QuerySet[Any, Any]) -> dict[str, str]:
+    """Every name that trusted evidence, or a log that it cites, gives an owner, with a subject that they own.
 
-    Each row has the statement's owner and the log's. Revoking a key disowns nobody.
+    Revoking a key disowns nobody.
     """
     links = StatementSubject.objects.filter(subject__in=subjects, statement__kind=EvidenceKind.PROCESS)
-    trusted = links.exclude(statement__trust=Statement.Trust.UNVERIFIED)
-    return trusted.values_list("statement__owner", "statement__citations__log__owner")
-
-
-def owner_names(subjects: Iterable[int] | QuerySet[Any, Any]) -> dict[str, str]:
-    """Every name of these subjects' owners, each with the digest of one subject that they own."""
-    found: dict[str, str] = {}
-    for of_statement, of_log, digest in _named_owners(subjects).annotate(Min("subject__value")):
-        found |= dict.fromkeys(spellings(of_statement) | spellings(of_log or ""), digest)
-    return found
-
-
-def owners_by_subject(subjects: Iterable[int]) -> dict[int, set[str]]:
-    """By subject id, every name of its owners."""
-    found: dict[int, set[str]] = defaultdict(set)
-    for of_statement, of_log, subject in _named_owners(subjects).annotate(owned=F("subject")).distinct():
-        found[subject] |= spellings(of_statement) | spellings(of_log or "")
-    return found
+    owners = links.exclude(statement__trust=Statement.Trust.UNVERIFIED).values_list(
+        "statement__owner", "statement__citations__log__owner"
+    )
+    return {
+        name: subject
+        for *named, subject in owners.annotate(Min("subject__value"))
+        for owner in filter(None, named)
+        for name in spellings(owner)
+    }
 
 
 def all_names(person: User) -> set[str]:

@@ -15,7 +15,7 @@ from evidence.formats.patterns import in_scope
 from evidence.formats.statements import EvidenceKind, Resource
 from evidence.offline.envelopes import describe_sign_off
 from evidence.records.models import ERASED, Log, Statement, Subject, TrustedKey
-from evidence.records.selectors import Dossier, dossiers, owners_by_subject
+from evidence.records.selectors import Dossier, dossiers
 from evidence.runtime.documents import report_in
 from reviews.gate.checks import check_findings, check_incidents, check_prose_policies, check_receipts, discount_reported
 from reviews.gate.models import Clearance, Review
@@ -158,17 +158,15 @@ def _case(whole: list[Dossier], repository: str, keys: dict[int, TrustedKey]) ->
 
 
 def _load_review_facts(workspace: Workspace, signed: list[Case]) -> None:
-    """Adds what decides whether these cases' sign-offs count: reopenings, owners, and who is who."""
+    """Adds what decides whether these cases' sign-offs count: reopenings, and who is who."""
     subject_ids = [pk for case in signed for pk in case.subject_ids]
     reviews = Review.objects.of(workspace).filter(subject__in=subject_ids)
     set_aside = dict(reviews.values_list("subject", "set_aside"))
-    owners = owners_by_subject(subject_ids)
     members = _logins(workspace)
     for case in signed:
         case.logins = members
         for pk in case.subject_ids:
             case.set_aside.update(set_aside.get(pk, ()))
-            case.owners.update(owners[pk])
 
 
 def load_cases(workspace: Workspace, subjects: Sequence[Subject], repository: str | None = "") -> list[Case]:

@@ -251,10 +251,8 @@ class Case:
     # Some findings are on their way, so its verdict is not stored and opens no review.
     is_provisional: bool = False
     sign_offs: list[SignedDecision] = field(default_factory=list)
-    # The next three are loaded only if there are sign-offs. The digests of those from before a reopening:
+    # The next two are loaded only if there are sign-offs. The digests of those from before a reopening:
     set_aside: set[str] = field(default_factory=set)
-    # Every name of its owners, whose approvals count for nothing.
-    owners: set[str] = field(default_factory=set)
     # Members' logins, by each name that they go by.
     logins: dict[str, str] = field(default_factory=dict)
     # What the gate's checks add: named facts for rules to read, and reasons of their own.

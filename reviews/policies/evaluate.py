@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from apeportal.core.text import storable
 from evidence.findings.names import LEFT_OUT
+from evidence.formats.addresses import spellings
 from evidence.formats.patterns import has_host
+from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
 from reviews.policies.case import Basis, BasisReason, Case, Chain, Effect, Reason, Severity, SignedDecision
@@ -157,7 +159,9 @@ def _chain(case: Case) -> Chain:
     """The case's sign-offs. An owner's approval counts for nothing, so it lifts no rejection either."""
     if not case.sign_offs:
         return Chain([])
-    owners = one_person(case.owners, case.logins)
+    # Only signed evidence names an owner here. A log's owner is an uploader's label, which deletion blanks.
+    processes = [s for s in (*case.statements, *case.revoked) if s.claims.kind == EvidenceKind.PROCESS]
+    owners = one_person({name for process in processes for name in spellings(process.claims.owner)}, case.logins)
     sign_offs = []
     for sign_off in case.sign_offs:
         is_owner = not owners.isdisjoint(one_person(sign_off.identities, case.logins))

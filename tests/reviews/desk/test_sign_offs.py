@@ -18,7 +18,7 @@ from reviews.gate.tasks import judge_changed
 from reviews.retention.holds import kept_by
 from tests.portal import OWNER, a_run
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
-from tests.reviews.retention.officers import Officers
+from tests.reviews.retention.officers import Officers, mentioning
 
 
 def payload(envelope):
@@ -264,16 +264,21 @@ def test_an_imported_approval_under_an_owners_alias_neither_counts_nor_lifts_a_r
     assert portal.gate(commit)[0] == "block"
 
 
-def test_the_owner_of_a_cited_log_can_approve_neither_here_nor_elsewhere(portal, outside):
-    _, make = outside
+def test_the_owner_of_a_cited_log_cannot_sign_at_the_desk(portal):
     run, bo = a_run(3), Reviewer(portal, "bo")
     Import(portal.operator, Uploads([("log", run.data)]), labels={"owner": "Bo <bo@example.com>"}).run()
-    review = bo.review_of(commit := portal.commit(run, reviewers=None))
-    assert bo.sign(review).status_code == 403
-    portal.take(make(subject=commit, basis=review["basis_content"]))
-    assert portal.gate(commit)[0] == "escalate"
+    assert bo.sign(bo.review_of(portal.commit(run, reviewers=None))).status_code == 403
+
+
+def test_neither_an_uploaders_label_nor_a_deletion_changes_whose_approval_counts(portal, outside):
+    _, make = outside
+    run = mentioning()
+    Import(portal.operator, Uploads([("log", run.data)]), labels={"owner": "cy@example.com"}).run()
+    review = Reviewer(portal).review_of(commit := portal.commit(run, reviewers=None))
     portal.take(make(subject=commit, basis=review["basis_content"], reviewer={"email": "cy@example.com"}))
-    assert portal.gate(commit)[0] == "pass"
+    before = portal.gate(commit)[0]
+    assert Officers(portal).erase(run)["state"] == "done"
+    assert (before, portal.gate(commit)[0]) == ("pass", "pass")
 
 
 def test_an_approval_falls_when_its_signer_turns_out_to_be_the_owner(portal):
