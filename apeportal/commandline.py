@@ -3,11 +3,13 @@
 A command is a click command of the class `Command`, and returns a `CommandResult`, which `apeportal.cli` prints.
 """
 
+import getpass
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import wraps
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
@@ -91,6 +93,19 @@ class Command(click.Command):
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return [*super().get_params(ctx), *GLOBAL_OPTIONS]
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuses an option whose value is missing, as after an empty `$VARIABLE`. click would take the next option."""
+        options = {
+            name: option
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option)
+            for name in (*option.opts, *option.secondary_opts)
+        }
+        for word, following in pairwise(takewhile(lambda word: word != "--", args)):
+            if word in options and not options[word].is_flag and following.partition("=")[0] in options:
+                raise click.BadOptionUsage(word, f"Option {word!r} requires an argument.", ctx)
+        return super().parse_args(ctx, args)
+
 
 class Group(Command, click.Group):
     command_class = Command
@@ -138,7 +153,9 @@ class Day(click.ParamType):
 
 
 def read_password() -> str:
-    """The first line of standard input. Spaces around it are part of it."""
+    """The first line of standard input. Spaces around it are part of it. A terminal does not show it."""
+    if sys.stdin.isatty():
+        return getpass.getpass()
     return sys.stdin.readline().rstrip("\r\n")
 
 

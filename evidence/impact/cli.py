@@ -1,5 +1,6 @@
 """The commands `impact`, `grep` and `advisory`."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -172,8 +173,20 @@ def impact(
     return CommandResult("\n".join(lines), msgspec.to_builtins(data))
 
 
-@click.command(cls=Command)
-@click.argument("text", help="Taken literally. Put -- before one that starts with a hyphen.")
+class TextCommand(Command):
+    """Takes a text that starts with a hyphen but cannot be an option, such as `-42` or `-----BEGIN PRIVATE KEY`."""
+
+    NO_OPTION = re.compile(r"-[^= ]* |-[\d.]+$")
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        texts = [word for word in args if self.NO_OPTION.match(word)]
+        if texts and "--" not in args:
+            args = [*(word for word in args if word not in texts), "--", *texts]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=TextCommand)
+@click.argument("text", help="Taken literally. Put -- before a single word that starts with a hyphen.")
 @scope_options
 @pass_actor
 def grep(actor: Actor, text: str, since: str | None, until: str | None, repositories: tuple[str, ...]) -> CommandResult:

@@ -1,4 +1,7 @@
 import json
+import os
+import pty
+import select
 import subprocess
 import sys
 
@@ -31,6 +34,9 @@ def test_a_crash_says_where_and_not_what(monkeypatch, capsys):
         "trust change ci --repository example.com/shop --any-repository",
         "gate",
         "gate abc --range main..HEAD",
+        "gate abc --repository --input",
+        "gate abc --repository --url=http://localhost",
+        "hold add --from 2026-01-01 --reason",
         "impact --tool Bash --model opus",
         "forge add github github.com/shop",
         "hold add --reason audit --from yesterday",
@@ -51,6 +57,23 @@ def test_the_global_options_may_stand_before_or_after_any_subcommand(portal, pos
     for workspace, status, key in (("default", 0, "holds"), ("absent", 2, "error"), ("", 2, "error")):
         assert cli.execute([*words[:position], "--workspace", workspace, "--json", *words[position:]]) == status
         assert list(json.loads(capsys.readouterr().out)) == [key]
+
+
+def test_a_terminal_does_not_show_the_password():
+    terminal, device = pty.openpty()
+    command = [sys.executable, "-c", "from apeportal.commandline import read_password; print(read_password())"]
+    with (
+        os.fdopen(terminal, "r+b", buffering=0) as screen,
+        subprocess.Popen(
+            command, stdin=device, stdout=subprocess.PIPE, stderr=device, start_new_session=True
+        ) as process,
+    ):
+        os.close(device)
+        prompted = select.select([screen], [], [], 30)[0] and screen.read(100)
+        screen.write(b"open sesame\n")
+        assert process.stdout.read() == b"open sesame\n"
+        assert b"sesame" not in screen.read(100)
+    assert prompted == b"Password: "
 
 
 def test_the_commands_that_need_no_database_start_without_django():

@@ -38,6 +38,13 @@ def test_grep_finds_text_and_says_what_it_could_not_search(portal, monkeypatch, 
         list(text_search.scan(portal.operator, ["x"], Log.objects.all()))
 
 
+def test_grep_takes_a_text_that_starts_with_a_hyphen(portal):
+    portal.commit(run := a_run().prompt("rm -rf /home gave -42 and -----BEGIN PRIVATE KEY-----"))
+    for text in ("-rf /home", "-42", "-----BEGIN PRIVATE KEY-----"):
+        assert portal.command("grep", text, "--repository", "shop/*")["logs"] == [run.digest]
+    assert "--form" in portal.command("grep", "home", "--form=a day", status=2)["error"]
+
+
 def test_a_log_whose_commit_names_no_repository_is_in_every_one(portal):
     statement = portal.statement([run := a_run()], "c" * 40)
     del statement["subject"][0]["uri"]
