@@ -15,7 +15,11 @@ Schema = dict[str, Any]
 API_INTRODUCTION = """\
 Send `Authorization: Bearer TOKEN`; `apeportal token add` makes a token, which is bound to one workspace.
 A caller needs one of the roles that a call lists, and the act behind it may ask for more.
-A refusal has the reason in `detail`, or under the name of each wrong field."""
+A refusal has the reason in `detail`, or under the name of each wrong field.
+
+Besides the statuses that it lists, a call can answer 400 (invalid input), 401 (no valid token), 403 (the wrong role, or
+a refused password), 404 (not in this workspace), 409 (the state has changed), 410 (deleted), 413 (too large),
+429 (too many calls; see `Retry-After`) or 503 (try again)."""
 
 
 @click.group(cls=Group)
