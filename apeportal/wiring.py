@@ -1,23 +1,33 @@
-"""The only calls from the platform up into the apps.
+"""The only calls from a lower package up into a higher one: at start-up, on a change of roles, and inside an import.
 
-They are written out here, so that a rename fails loudly and cannot switch one off. Each imports its app when called,
-since the apps import the platform.
+They are written out here, where a signal would be switched off in silence by a rename. Each imports its package when
+called, since that package imports the caller, and so that a command loads only what it needs.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from apeportal.core.home import sweep_scratch
 from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.models import Workspace
 
 if TYPE_CHECKING:
     from apeportal.accounts.models import User
+    from evidence.records.models import Log, Origin
+    from evidence.records.parse import Examined, PreparedLog
+    from evidence.sync.models import Connection
 
 
 def finish_start_up() -> None:
-    """Runs in every command and at `up`, once the database is migrated. Keep it quick."""
-    from reviews.retention.apps import on_start
+    """Deletes again whatever a restore or a killed process left. Every command runs it, so keep it quick."""
+    from reviews.retention import ledger
 
-    on_start()
+    sweep_scratch()
+    for workspace in Workspace.objects.all():
+        if not ledger.is_applied(workspace):
+            from reviews.retention.deletion import reapply_ledger
+
+            reapply_ledger(workspace)
 
 
 def apply_roles(actor: Actor, user: "User", roles: Collection[str]) -> None:
@@ -26,3 +36,49 @@ def apply_roles(actor: Actor, user: "User", roles: Collection[str]) -> None:
 
     if Role.REVIEWER not in roles:
         release_claims_of(actor, user)
+
+
+def _has_erased(workspace: Workspace) -> bool:
+    from reviews.retention.models import Deletion
+
+    return Deletion.objects.of(workspace).filter(cause=Deletion.Cause.ERASURE).exists()
+
+
+def prepare_new_logs(workspace: Workspace, prepared: Sequence["PreparedLog"]) -> None:
+    """Does the reading that `admit_new_logs` needs. Call it before the write lock is taken."""
+    if _has_erased(workspace):
+        from reviews.retention.successors import mark_openings
+
+        mark_openings(workspace, prepared)
+
+
+def admit_new_logs(actor: Actor, logs: Sequence["Log"], prepared: Mapping[str, "PreparedLog"]) -> None:
+    """Queues their findings, and restricts those that repeat an erased session. Call it in the import's transaction."""
+    from reviews.assessments.findings import queue_new_logs
+
+    queue_new_logs(actor, logs)
+    if _has_erased(actor.workspace):
+        from reviews.retention.successors import restrict_repeats
+
+        restrict_repeats(actor, logs, prepared)
+
+
+def revise_for_receipts(workspace: Workspace, statements: Collection[int]) -> None:
+    """Makes stale the verdicts that wait for any receipts among these statements."""
+    from evidence.runtime.receipts import revise_awaiting
+
+    revise_awaiting(workspace, statements)
+
+
+def note_drift(actor: Actor, origin: "Origin", files: list["Examined"]) -> None:
+    """Notes which of these files have changed, if the import is reading a connected registry."""
+    from evidence.sync.pull import note_drift_of_import
+
+    note_drift_of_import(actor, origin, files)
+
+
+def erase_from_registry(actor: Actor, connection: "Connection", digests: list[str]) -> None:
+    """Deletes the erased logs that a sync has found in a registry, unless they are held."""
+    from reviews.retention.registry_copies import erase_latecomers
+
+    erase_latecomers(actor, connection, digests)

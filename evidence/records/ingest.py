@@ -18,6 +18,7 @@ from typing import Any
 from django.conf import settings
 from django.db import connection
 
+from apeportal import wiring
 from apeportal.core import budget
 from apeportal.core.batching import batches
 from apeportal.core.text import storable
@@ -57,7 +58,6 @@ from evidence.records.parse import (
     prepare_log,
     refuse_crowded,
 )
-from evidence.records.signals import copies_read
 from evidence.records.verification import ALTERED, Keyring
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
@@ -290,7 +290,7 @@ class Import:
         # The address of a new source that has only erased logs may name the person.
         if not self._is_known_source() and erased_among(self.actor.workspace.pk, batch) == {f.digest for f in batch}:
             return
-        copies_read.send(Import, actor=self.actor, origin=self.origin, files=batch)
+        wiring.note_drift(self.actor, self.origin, batch)
         note_copies(self.origin, batch)
 
     def count_files(self, files: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
+from apeportal import wiring
 from apeportal.core import budget
 from apeportal.core.processes import map_ahead
 from apeportal.core.text import storable
@@ -26,7 +27,6 @@ from evidence.records.parse import BYTES_PER_TASK, PARSING, LogFacts, PreparedLo
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
-from evidence.records.signals import logs_arrived, logs_staged, send_requiring_retention
 
 LOGS_PER_TRIP = 50
 
@@ -48,7 +48,7 @@ def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Stage
     staged = {digest: (log, store.new_name()) for digest, log in wanted.items()}
     try:
         if staged:
-            logs_staged.send(Log, workspace=workspace, prepared=list(wanted.values()))
+            wiring.prepare_new_logs(workspace, list(wanted.values()))
             store.write({name: log.ciphertext for log, name in staged.values()})
         yield staged
     finally:
@@ -111,7 +111,7 @@ def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     logs = [log for log, _ in arrived]
     if logs:
         index_logs(workspace, arrived)
-        send_requiring_retention(logs_arrived, Log, actor=actor, logs=logs, prepared=by_digest)
+        wiring.admit_new_logs(actor, logs, by_digest)
     return logs
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from django.db import connection
 
+from apeportal import wiring
 from apeportal.workspaces.models import Workspace
-from evidence.records.signals import statements_revised
 from evidence.records.uncited import index_uncited_components, statements_beside
 
 # Brings `cited` and `attested` up to date for the logs that these statements cite, and returns those that changed.
@@ -99,4 +99,4 @@ def revise(
             cursor.execute(SUM_UP, {"revision": revision, "subjects": affected})
             index_uncited_components(affected)
     if statements:
-        statements_revised.send(None, workspace=workspace, statements=list(statements))
+        wiring.revise_for_receipts(workspace, statements)

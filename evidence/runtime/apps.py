@@ -10,9 +10,3 @@ class RuntimeConfig(features.PortalAppConfig):
     )
     schedule = {"evidence.runtime.replays.time_out_overdue": 15}
     housekeeping = {"evidence.runtime.executions.finish_leftovers": 300}
-
-    def ready(self) -> None:
-        from evidence.records.signals import statements_revised
-        from evidence.runtime.receipts import revise_awaiting
-
-        statements_revised.connect(revise_awaiting)

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -201,7 +201,7 @@ def badges(dossier: Dossier) -> dict[str, tuple[str, str]]:
     return {subagent.log: subagent.badge for subagent in subagents if subagent.log}
 
 
-def revise_awaiting(workspace: Workspace, statements: Collection[int], **_: Any) -> None:
+def revise_awaiting(workspace: Workspace, statements: Collection[int]) -> None:
     """Makes stale the verdicts of the subjects that rest on these statements, if they are receipts.
 
     Receipts are about an assignment, so nothing else carries their arrival or trust through to a subject.

@@ -11,9 +11,3 @@ class SyncConfig(features.PortalAppConfig):
         "evidence.sync.actions.sync_all": settings.SYNC_SECONDS,
         "evidence.sync.publish.publish_all": min(settings.SYNC_SECONDS, 10),
     }
-
-    def ready(self) -> None:
-        from evidence.records.signals import copies_read
-        from evidence.sync.pull import on_import
-
-        copies_read.connect(on_import)

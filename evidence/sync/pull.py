@@ -13,6 +13,7 @@ import msgspec
 from django.conf import settings
 from django.db.models import Max
 
+from apeportal import wiring
 from apeportal.core.batching import batches
 from apeportal.core.text import storable
 from apeportal.errors import Forbidden, NotFound, Refusal, Unavailable
@@ -25,7 +26,6 @@ from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, mar
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import ERASED, Copy, Log, Origin
 from evidence.records.parse import Examined, groups
-from evidence.records.signals import erased_logs_found, send_requiring_retention
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Registry, Throttled
 from evidence.sync.models import Connection, Drift
@@ -194,7 +194,7 @@ def _latecomers(connection: Connection, files: list[Examined]) -> set[str]:
     return set(erased.filter(digest__in=[file.digest for file in files]).values_list("digest", flat=True))
 
 
-def on_import(actor: Actor, origin: Origin, files: list[Examined], **_: Any) -> None:
+def note_drift_of_import(actor: Actor, origin: Origin, files: list[Examined]) -> None:
     """Notes the drift that an import of a connected registry meets, since a later sync would not see it.
 
     An import deletes nothing, so it marks erased logs for the next sync to read again.
@@ -341,10 +341,7 @@ class Pull(Import):
     def hand_over_latecomers(self) -> None:
         """Has retention delete the erased logs that this pass found in the registry. Only it knows the holds."""
         if self.latecomers:
-            digests = sorted(self.latecomers)
-            send_requiring_retention(
-                erased_logs_found, Pull, actor=self.actor, connection=self.connection, digests=digests
-            )
+            wiring.erase_from_registry(self.actor, self.connection, sorted(self.latecomers))
 
 
 def pull_part(actor: Actor, share: str) -> str:

@@ -12,9 +12,3 @@ class AssessmentsConfig(features.PortalAppConfig):
         "reviews.assessments.findings.retry_failed": 300,
         "reviews.assessments.tasks.assess_due": 3,
     }
-
-    def ready(self) -> None:
-        from evidence.records.signals import logs_arrived
-        from reviews.assessments import findings
-
-        logs_arrived.connect(findings.queue_new_logs)

@@ -9,7 +9,6 @@ Results are saved under the lock of each log's `Screening` row, not the write lo
 import hashlib
 import logging
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 import msgspec
 from django.db import transaction
@@ -228,11 +227,11 @@ def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
     return wrong
 
 
-def queue_new_logs(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+def queue_new_logs(actor: Actor, logs: Sequence[Log]) -> None:
     save_many([new_row(Screening, workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
 
 
-def queue_again(actor: Actor, logs: Sequence[Log], **_: Any) -> None:
+def queue_again(actor: Actor, logs: Sequence[Log]) -> None:
     """Drops these logs' findings, to be found again: a newer reader may number their events differently."""
     ids = [log.pk for log in logs]
     Screening.objects.bulk_create(

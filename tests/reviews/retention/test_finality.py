@@ -10,9 +10,9 @@ import re
 import signal
 import subprocess
 import traceback
+from unittest.mock import Mock
 
 import pytest
-from django.core.exceptions import ImproperlyConfigured
 from django.core.files.storage import storages
 from django.db import connection
 
@@ -24,9 +24,8 @@ from apeportal.storage import store
 from apeportal.trail.models import Entry
 from evidence.formats.values import sha256, timestamp
 from evidence.records.models import Envelope, Log, Note
-from evidence.records.signals import logs_arrived
 from evidence.registries.folder import Folder
-from reviews.retention.apps import on_logs_arrived
+from reviews.retention import successors
 from reviews.retention.deletion import reapply_ledger
 from reviews.retention.erasure import tasks
 from reviews.retention.inventory import scan_new_logs
@@ -243,14 +242,12 @@ def test_a_worker_killed_at_every_step_finishes_correctly(portal, officers, monk
     assert not Log.objects.filter(state__in=Log.DELETED).exclude(blob="").exists()
 
 
-def test_no_log_is_stored_unless_retention_has_checked_it(portal):
-    run = a_run()
-    assert logs_arrived.disconnect(on_logs_arrived)
-    try:
-        with pytest.raises(ImproperlyConfigured):
-            portal.take(run.data)
-    finally:
-        logs_arrived.connect(on_logs_arrived)
+def test_no_log_is_stored_unless_retention_has_checked_it(portal, officers, monkeypatch):
+    portal.take((erased := a_run(400)).data)
+    officers.erase(erased)
+    monkeypatch.setattr(successors, "restrict_repeats", Mock(side_effect=OSError))
+    with pytest.raises(OSError):
+        portal.take((run := a_run()).data)
     assert not Log.objects.filter(digest=run.digest).exists()
 
 
