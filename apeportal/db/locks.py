@@ -16,8 +16,25 @@ if TYPE_CHECKING:
 
 # The seconds that a reader waits for a lock, in order to store something. Most writes are over by then.
 READER_PATIENCE = 0.5
-# The transaction in which this thread last took a write lock. The lock lasts until the outermost block ends.
-_writer = threading.local()
+# Set in a transaction that has a write lock. PostgreSQL undoes the setting exactly when it releases the lock:
+# at the end of the outermost transaction, or on rolling back to an earlier savepoint.
+WRITING_SETTING = "apeportal.writing"
+
+
+class _Writer(threading.local):
+    # While this is false, the thread has no write lock, and there is no need to ask PostgreSQL.
+    may_have_lock = False
+
+    def note_lock(self) -> None:
+        execute("SELECT set_config(%s, 'on', true)", [WRITING_SETTING])
+        self.may_have_lock = True
+        transaction.on_commit(self.note_release)
+
+    def note_release(self) -> None:
+        self.may_have_lock = False
+
+
+_writer = _Writer()
 
 
 def lock_until_commit(name: str) -> None:
@@ -43,7 +60,10 @@ def try_lock_until_commit(name: str, seconds: float) -> bool:
 
 def holds_write_lock() -> bool:
     """Whether this thread's transaction has taken a workspace's write lock."""
-    return connection.in_atomic_block and connection.atomic_blocks[0] is getattr(_writer, "transaction", None)
+    if _writer.may_have_lock:
+        ((setting,),) = execute("SELECT current_setting(%s, true)", [WRITING_SETTING])
+        _writer.may_have_lock = setting == "on"
+    return _writer.may_have_lock
 
 
 @contextlib.contextmanager
@@ -55,7 +75,7 @@ def writing(workspace: "Workspace") -> Iterator[None]:
     """
     with transaction.atomic():
         lock_until_commit(f"workspace {workspace.pk}")
-        _writer.transaction = connection.atomic_blocks[0]
+        _writer.note_lock()
         yield
 
 
@@ -65,7 +85,7 @@ def writing_if_free(workspace: "Workspace", seconds: float = 0) -> Iterator[bool
     with transaction.atomic():
         is_ours = try_lock_until_commit(f"workspace {workspace.pk}", seconds)
         if is_ours:
-            _writer.transaction = connection.atomic_blocks[0]
+            _writer.note_lock()
         yield is_ours
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import psycopg
-from django.db import connection, connections, models
+from django.db import connection, connections, models, transaction
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -20,11 +20,12 @@ ANY_TEXT = "ANY((SELECT %s::text[])::text[])"
 def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
     """Runs SQL as a prepared statement, in Django's connection and transaction."""
     connection = connections["default"]
-    connection.close_if_health_check_failed()
-    connection.ensure_connection()
-    connection.validate_no_broken_transaction()
-    with connection.wrap_database_errors:
-        return psycopg.Cursor(connection.connection).execute(sql, values, prepare=True)
+    with connection.cursor() as cursor:  # connects, or reconnects, as for any query
+        if not transaction.get_autocommit() and transaction.get_rollback():
+            raise transaction.TransactionManagementError("This transaction has failed, and can run no more queries.")
+        # Django's cursor puts the values into the SQL, which therefore cannot be prepared.
+        with connection.wrap_database_errors:
+            return psycopg.Cursor(cursor.connection).execute(sql, values, prepare=True)
 
 
 class _Columns:

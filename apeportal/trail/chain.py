@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone
 
 from apeportal.db.locks import READER_PATIENCE, lock_until_commit, try_lock_until_commit
@@ -47,7 +47,7 @@ def record(actor: Actor, action: str, target: object = "", **details: Any) -> No
     A reader has no transaction, and does not wait for a writer's. Its entry is then queued, and chained afterwards.
     """
     workspace = actor.workspace
-    is_reader = not connection.in_atomic_block
+    is_reader = transaction.get_autocommit()
     act = QueuedEntry(
         workspace=workspace,
         at=timezone.now(),
