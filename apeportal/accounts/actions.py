@@ -21,6 +21,7 @@ from apeportal.workspaces.models import Workspace
 
 DEFAULT_DAYS = 365
 MOST_DAYS = 730
+LONGEST_LABEL = 100
 # How long after its end a token is still pointed out.
 POINTED_OUT_FOR = timedelta(days=7)
 
@@ -205,6 +206,8 @@ def add_token(actor: Actor, member: Membership, label: str = "", days: int = DEF
     """Makes an API token, and returns its secret. Only the secret's hash is stored."""
     if not 1 <= days <= MOST_DAYS:
         raise Invalid(f"A token lasts from 1 to {MOST_DAYS} days.")
+    if len(label) > LONGEST_LABEL:
+        raise Invalid(f"A token's label has up to {LONGEST_LABEL} characters.")
     expires_at = timezone.now() + timedelta(days=days)
     secret = "ape_" + secrets.token_urlsafe(32)
     with actor.acting(Role.ADMIN):

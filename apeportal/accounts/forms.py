@@ -2,7 +2,7 @@ from allauth.mfa.webauthn.forms import AddWebAuthnForm
 from django import forms
 from django.contrib.postgres.forms import SimpleArrayField
 
-from apeportal.accounts.actions import DEFAULT_DAYS, MOST_DAYS
+from apeportal.accounts.actions import DEFAULT_DAYS, LONGEST_LABEL, MOST_DAYS
 from apeportal.workspaces.actors import Role
 
 ROLES = {
@@ -36,17 +36,16 @@ class PersonForm(MemberForm):
 
 
 class TokenForm(forms.Form):
-    label = forms.CharField(label="What the token is for", max_length=100)
+    label = forms.CharField(label="What the token is for", widget=forms.TextInput({"maxlength": LONGEST_LABEL}))
     days = forms.IntegerField(
         label="Days until it expires",
         required=False,
-        min_value=1,
-        max_value=MOST_DAYS,
-        widget=forms.NumberInput({"placeholder": DEFAULT_DAYS}),
+        widget=forms.NumberInput({"placeholder": DEFAULT_DAYS, "min": 1, "max": MOST_DAYS}),
     )
 
     def clean_days(self) -> int:
-        return self.cleaned_data["days"] or DEFAULT_DAYS
+        days = self.cleaned_data["days"]
+        return DEFAULT_DAYS if days is None else days
 
 
 class AddPasskeyForm(AddWebAuthnForm):

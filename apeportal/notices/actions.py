@@ -26,6 +26,8 @@ from apeportal.workspaces.models import Workspace
 # Hourly, for a month. Today shows the failing channel all that time.
 MOST_ATTEMPTS = 30 * 24
 MOST_IN_ONE_MESSAGE = 20
+LONGEST_NAME = 100
+LONGEST_ADDRESS = 2000
 
 
 def page_address(workspace: Workspace, path: str) -> str:
@@ -121,6 +123,10 @@ def deliver(workspace: Workspace) -> None:
 
 def add_channel(actor: Actor, name: str, address: str, topics: Iterable[str] = (), personal: bool = False) -> Channel:
     actor.require(Role.ADMIN)
+    if not 0 < len(name) <= LONGEST_NAME:
+        raise Invalid(f"A channel needs a name, of up to {LONGEST_NAME} characters.")
+    if len(address) > LONGEST_ADDRESS:
+        raise Invalid(f"A channel's address has up to {LONGEST_ADDRESS:,} characters.")
     if (service := service_at(address)) is None:
         raise Invalid("That is not an Apprise address, such as mailtos://user:password@example.com or slack://…")
     if personal and not address.lower().startswith("mailto"):

@@ -1,6 +1,5 @@
 from functools import partial
 
-from django import forms
 from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
@@ -9,27 +8,10 @@ from django.views.decorators.http import require_POST
 
 from apeportal.errors import Unavailable
 from apeportal.notices.actions import add_channel, remove_channel, try_channel
-from apeportal.notices.models import Channel, Topic
+from apeportal.notices.forms import ChannelForm
+from apeportal.notices.models import Channel
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import Actor, Role
-
-
-class ChannelForm(forms.Form):
-    name = forms.CharField(max_length=100)
-    address = forms.CharField(
-        max_length=2000,
-        widget=forms.TextInput({"autocomplete": "off"}),
-        help_text="An Apprise URL, such as mailtos://user:password@example.com?to=team@example.com, or a Slack or "
-        "Discord webhook. It is stored encrypted and never shown again.",
-    )
-    topics = forms.MultipleChoiceField(
-        choices=Topic, widget=forms.CheckboxSelectMultiple, required=False, help_text="With none ticked, it gets all."
-    )
-    personal = forms.BooleanField(
-        label="Mail only the people concerned, at their own addresses",
-        required=False,
-        help_text="A reviewer who is handed a review, or an owner who is asked a question.",
-    )
 
 
 @page(Role.ADMIN)

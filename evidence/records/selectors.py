@@ -180,6 +180,12 @@ def owner_names(subjects: Iterable[int] | QuerySet[Any, Any]) -> dict[str, str]:
     }
 
 
+def owned_by_any(rows: QuerySet[Any], names: Collection[str]) -> QuerySet[Any]:
+    """The subjects or reviews whose `owner` field gives one of these names, in any of its spellings."""
+    owners = rows.order_by().values_list("owner", flat=True).distinct()
+    return rows.filter(owner__in=[owner for owner in owners if not spellings(owner).isdisjoint(names)])
+
+
 def all_names(person: User) -> set[str]:
     """Every name that the person has anywhere in the portal. These names only take rights away."""
     names = set(EmailAddress.objects.filter(user=person).values_list("email", flat=True))

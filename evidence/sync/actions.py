@@ -33,6 +33,9 @@ from evidence.sync.selectors import note_failure
 NO_CREDENTIALS = Credentials()
 RESERVED_NAMES = ("new",)
 SYNCS_AT_ONCE = 8
+LONGEST_URL = 2000
+LONGEST_USER = 500
+LONGEST_SECRET = 20_000
 
 
 def _runs_the_server(actor: Actor) -> bool:
@@ -43,9 +46,28 @@ def _runs_the_server(actor: Actor) -> bool:
     return not Workspace.objects.exclude(pk__in=administered).exists()
 
 
+def _check_url(actor: Actor, url: str) -> None:
+    if len(url) > LONGEST_URL:
+        raise Invalid(f"A registry's URL has up to {LONGEST_URL:,} characters.")
+    # Only a command has a working folder that its user knows.
+    is_relative = is_folder(url) and not url.startswith(("/", "file:///"))
+    if is_relative and actor.via != "command":
+        raise Invalid("Start a folder's path with /, or a URL with s3://, oci:// or artifactory://.")
+
+
+def _check_credentials(credentials: Credentials) -> None:
+    if len(credentials.user) > LONGEST_USER:
+        raise Invalid(f"A user name or access key id has up to {LONGEST_USER} characters.")
+    if len(credentials.secret) > LONGEST_SECRET:
+        raise Invalid(f"A secret has up to {LONGEST_SECRET:,} characters.")
+    if credentials.user and not credentials.secret:
+        raise Invalid("Give the secret that goes with this name.")
+
+
 def _open_and_test(actor: Actor, url: str, credentials: Credentials) -> Registry:
     """Opens and tests a registry, before any lock is taken."""
     actor.require(Role.ADMIN)
+    _check_credentials(credentials)
     # The server's disk and its own AWS identity reach beyond one workspace.
     as_the_server = is_folder(url) or (url.strip().lower().startswith("s3:") and not credentials.secret)
     if as_the_server and not _runs_the_server(actor):
@@ -71,6 +93,7 @@ def connect(
 ) -> Connection:
     if not slug_re.match(name) or len(name) > 50 or name in RESERVED_NAMES:
         raise Invalid("A registry's name is up to 50 letters, digits, hyphens and underscores, and is not 'new'.")
+    _check_url(actor, url)
     registry = _open_and_test(actor, url, credentials)
     with actor.acting(Role.ADMIN):
         connected = Connection.objects.of(actor.workspace)

@@ -2,22 +2,20 @@ from typing import Any
 
 from django import forms
 
-from evidence.registries.lookup import is_folder
 from evidence.registries.protocol import Credentials
+from evidence.sync.actions import LONGEST_SECRET, LONGEST_URL, LONGEST_USER
 
 
 class SettingsForm(forms.Form):
     user = forms.CharField(
         label="User name or access key id",
         required=False,
-        max_length=500,
-        widget=forms.TextInput({"autocomplete": "off"}),
+        widget=forms.TextInput({"autocomplete": "off", "maxlength": LONGEST_USER}),
     )
     secret = forms.CharField(
         label="Password, secret key or token",
         required=False,
-        max_length=20_000,
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        widget=forms.PasswordInput({"autocomplete": "new-password", "maxlength": LONGEST_SECRET}),
         help_text="Stored encrypted, and never shown again.",
     )
     writes = forms.BooleanField(label="Publish sign-offs and the portal's other evidence there", required=False)
@@ -26,18 +24,10 @@ class SettingsForm(forms.Form):
     def clean(self) -> dict[str, Any]:
         given = self.cleaned_data
         given["credentials"] = Credentials(given.pop("user", ""), given.pop("secret", ""))
-        if given["credentials"].user and not given["credentials"].secret:
-            self.add_error("secret", "Give the secret that goes with this name.")
         return given
 
 
 class ConnectionForm(SettingsForm):
     name = forms.CharField(help_text="Letters, digits, hyphens and underscores.")
-    url = forms.CharField(label="URL", max_length=2000)
+    url = forms.CharField(label="URL", widget=forms.TextInput({"maxlength": LONGEST_URL}))
     field_order = ["name", "url"]
-
-    def clean_url(self) -> str:
-        url = self.cleaned_data["url"]
-        if is_folder(url) and not url.startswith(("/", "file:///")):
-            raise forms.ValidationError("Start a folder's path with /, or a URL with s3://, oci:// or artifactory://.")
-        return url

@@ -25,6 +25,8 @@ from reviews.policies.case import Effect
 POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
 LONGEST_POLICY = 20_000
 LONGEST_PATH = 500
+LONGEST_URL = 500
+LONGEST_KEY = 20_000
 
 
 def rule_effects(workspace: Workspace) -> dict[str, str]:
@@ -162,6 +164,10 @@ def set_evaluator(
     """
     if not 0 < monthly_tokens < 10**15:
         raise Invalid("The cap must be a positive number of tokens.")
+    if len(endpoint.url) > LONGEST_URL:
+        raise Invalid(f"The evaluator's address has up to {LONGEST_URL} characters.")
+    if len(endpoint.key) > LONGEST_KEY:
+        raise Invalid(f"An API key has up to {LONGEST_KEY:,} characters.")
     settings = {name: value for name, value in vars(endpoint).items() if name != "key"}
     with actor.acting(Role.ADMIN):
         evaluators = Evaluator.objects.of(actor.workspace)

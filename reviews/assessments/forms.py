@@ -14,7 +14,7 @@ from evidence.findings.catalogue import RULES
 from evidence.formats.addresses import read_digest
 from evidence.records.forms import PatternInput
 from evidence.records.models import Log
-from reviews.assessments.actions import LONGEST_PATH, MONTHLY_TOKENS, rule_effects
+from reviews.assessments.actions import LONGEST_KEY, LONGEST_URL, MONTHLY_TOKENS, rule_effects
 from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings
 from reviews.assessments.findings import screen
 from reviews.assessments.models import Finding
@@ -48,7 +48,6 @@ class DocumentForm(forms.Form):
     repository = forms.CharField(
         widget=PatternInput,
         required=False,
-        max_length=LONGEST_PATH,
         help_text="Such as github.com/acme/*. Leave it empty for every repository.",
     )
 
@@ -73,14 +72,15 @@ class PolicyForm(forms.Form):
 class EvaluatorForm(forms.Form):
     kind = forms.ChoiceField(choices=KINDS, initial=LLM_JUDGE, widget=forms.RadioSelect)
     url = forms.CharField(
-        label="Address", max_length=500, help_text="The API's base, such as http://localhost:11434/v1."
+        label="Address",
+        widget=forms.TextInput({"maxlength": LONGEST_URL}),
+        help_text="The API's base, such as http://localhost:11434/v1.",
     )
     model = forms.CharField()
     key = forms.CharField(
         label="API key",
         required=False,
-        max_length=2000,
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        widget=forms.PasswordInput({"autocomplete": "new-password", "maxlength": LONGEST_KEY}),
         help_text="Stored encrypted and never shown. Left empty, it is kept as long as the address stays the same.",
     )
     earlier_logs = forms.DateField(

@@ -4,10 +4,9 @@ import itertools
 from datetime import datetime, timedelta
 from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.db.models import Count, Q, Value
-from django.db.models.functions import Lower, Upper
+from django.db.models.functions import Upper
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -23,10 +22,9 @@ from apeportal.web.submissions import redirect_carrying, take_carried
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Log, Subject, TrustedKey
-from evidence.records.selectors import all_names, dossiers
+from evidence.records.selectors import all_names, dossiers, owned_by_any
 from reviews.desk import actions
 from reviews.desk.actions import (
-    LONGEST_TEXT,
     MOST_TOGETHER,
     Passkey,
     Password,
@@ -37,6 +35,7 @@ from reviews.desk.actions import (
     request_options,
     sign_together,
 )
+from reviews.desk.forms import SignOffForm
 from reviews.desk.selectors import (
     PAST_VIEWS,
     VIEWS,
@@ -91,27 +90,16 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "desk/queue.html", context)
 
 
-def _owned_by(names: set[str]) -> Q:
-    """For rows with their owner in lower case as `folded`: it is one of these names, in one of the usual forms."""
-    owned = Q(folded__in=names)
-    for name in names:
-        owned |= Q(folded=f"@{name}") | Q(folded=f"mailto:{name}") | Q(folded__endswith=f"<{name}>")
-        owned |= Q(folded__startswith=f"@{name} <")
-    return owned
-
-
 @page()
 def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace = actor.workspace
     names = names_here(actor)
-    owned = _owned_by(names)
     # Cheaper to test, and true of every subject that they own.
     mentioned = Q()
     for name in names:
         mentioned |= Q(search_text__contains=Upper(Value(name)))
-    subjects = Subject.objects.of(workspace).alias(folded=Lower("owner")).filter(mentioned, owned, listed=True)
-    recent = subjects.filter(ended_at__gt=timezone.now() - OWN_PERIOD).defer("components")
-    found = listing(request, recent, {"ended": "ended_at"}, "-ended")
+    recent = Subject.objects.of(workspace).filter(mentioned, listed=True, ended_at__gt=timezone.now() - OWN_PERIOD)
+    found = listing(request, owned_by_any(recent, names).defer("components"), {"ended": "ended_at"}, "-ended")
     # Each is shown as the gate last answered its pipeline.
     asked = GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]).order_by("asked_at")
     repositories = dict(asked.values_list("value", "repository"))
@@ -125,18 +113,11 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {
         "page": found,
         "rows": [(row, judged.get(row.pk), by_subject.get(row.pk)) for row in found.rows],
-        "questions": questions.alias(folded=Lower("owner")).filter(owned),
+        "questions": owned_by_any(questions, names),
         "names": sorted(names),
         "is_reader": actor.may(*READERS),
     }
     return render(request, "desk/mine.html", context)
-
-
-class SignOffForm(forms.Form):
-    decision = forms.ChoiceField(choices=SignOff.Decision)
-    reason = forms.CharField(max_length=LONGEST_TEXT, widget=forms.Textarea({"rows": 3, "data-key": "e"}))
-    password = forms.CharField(required=False, strip=False)
-    assertion = forms.JSONField(required=False)
 
 
 def _number(word: str) -> int:
@@ -246,8 +227,10 @@ def _focus(verdict: Verdict, new: Novelty | None, logs: list[Log]) -> dict[str, 
 def _evidence_context(actor: Actor, review: Review, verdict: Verdict, people: Directory) -> dict[str, Any]:
     """The part of the review page that shows the statements and logs in the basis."""
     whole = dossiers(actor.workspace, [review.subject, *Subject.objects.filter(pk__in=verdict.twins)])
-    counted = list(dict.fromkeys(s for d in whole for s in d.evidence if s.digest in verdict.basis.statements))
-    logs = list(dict.fromkeys(log for d in whole for log in d.logs if log.digest in verdict.basis.logs))
+    all_evidence = dict.fromkeys(itertools.chain.from_iterable(dossier.evidence for dossier in whole))
+    all_logs = dict.fromkeys(itertools.chain.from_iterable(dossier.logs for dossier in whole))
+    counted = [statement for statement in all_evidence if statement.digest in verdict.basis.statements]
+    logs = [log for log in all_logs if log.digest in verdict.basis.logs]
     keys = TrustedKey.objects.of(actor.workspace).in_bulk()
     processes = []
     for statement in counted:

@@ -30,6 +30,11 @@ class Lines(forms.CharField):
         return [entry.strip() for entry in re.split(r"[,;\r\n]", super().clean(value)) if entry.strip()]
 
 
+def _hours(label: str, help_text: str = "") -> forms.IntegerField:
+    widget = forms.NumberInput({"min": 1, "max": MOST_HOURS})
+    return forms.IntegerField(label=label, help_text=help_text, widget=widget)
+
+
 class SettingsForm(forms.Form):
     observe = Lines(
         label="Repositories in observe mode",
@@ -38,14 +43,9 @@ class SettingsForm(forms.Form):
         help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
     )
     require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
-    high = forms.IntegerField(label="Hours until a review of high severity is due", min_value=1, max_value=MOST_HOURS)
-    normal = forms.IntegerField(label="Hours until one of normal severity is due", min_value=1, max_value=MOST_HOURS)
-    low = forms.IntegerField(
-        label="Hours until one of low severity is due",
-        min_value=1,
-        max_value=MOST_HOURS,
-        help_text="An overdue review goes on waiting for a person.",
-    )
+    high = _hours("Hours until a review of high severity is due")
+    normal = _hours("Hours until one of normal severity is due")
+    low = _hours("Hours until one of low severity is due", "An overdue review goes on waiting for a person.")
 
 
 class FileForm(forms.Form):
@@ -73,7 +73,9 @@ class RuleForm(forms.Form):
     message = forms.CharField(help_text="What is wrong, as the developer and the reviewer will read it.")
     remedy = forms.CharField(required=False, help_text="What the developer can do about it.")
     severity = forms.ChoiceField(choices=[(value, value) for value in Severity], initial=Severity.NORMAL)
-    reviewers = forms.IntegerField(label="Approvals needed", initial=1, min_value=1, max_value=MOST_REVIEWERS)
+    reviewers = forms.IntegerField(
+        label="Approvals needed", initial=1, widget=forms.NumberInput({"min": 1, "max": MOST_REVIEWERS})
+    )
     repositories = Lines(
         label="Only in these repositories",
         required=False,

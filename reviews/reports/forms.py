@@ -12,7 +12,6 @@ from apeportal.web.models import Memo
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
 from evidence.records.forms import PatternLines
-from reviews.reports.actions import LONGEST_TEXT
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.models import Export, Schedule, System
 from reviews.retention.forms import day
@@ -124,7 +123,6 @@ class PeriodForm(SystemChoiceForm, ExportForm):
     date_column = forms.CharField(
         label="Column of dates in that list",
         required=False,
-        max_length=LONGEST_TEXT,
         help_text="Its heading or its number, if the list has several.",
     )
     # Names the list that was sent with a refused form. A browser does not send a file again.

@@ -55,8 +55,9 @@ class Proposal(forms.Form):
         label="Names, addresses or other text",
         help_text="One on each line. Letter case does not matter. Give each other spelling of a name too.",
         required=False,
-        max_length=MOST_TERMS * LONGEST_TERM,
-        widget=forms.Textarea({"rows": 4, "autocomplete": "off", "spellcheck": "false"}),
+        widget=forms.Textarea(
+            {"rows": 4, "autocomplete": "off", "spellcheck": "false", "maxlength": MOST_TERMS * LONGEST_TERM}
+        ),
     )
     logs = Words("Log digests", "Logs to include whether or not they contain that text.")
     received_on = day("Received on", "Today if empty. The answer is due one month later.")

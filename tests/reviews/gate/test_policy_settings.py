@@ -118,4 +118,4 @@ def test_restoring_names_the_version(portal):
 
 def test_hours_past_the_limit_are_refused_at_their_field(portal):
     answer = open_form(portal.pages("admin"), "/policy/settings/", "Save").send(high="9000")
-    assert answer.context["form"].errors == {"high": ["Ensure this value is less than or equal to 8760."]}
+    assert answer.context["form"].errors == {"__all__": ["The policy: due_hours, high can be 8760 at most."]}
