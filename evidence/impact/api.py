@@ -73,7 +73,7 @@ class Impact(Endpoint):
         hits, rest = search.page(_limit(paginator), Position.read(given.get("cursor", "")), given.get("status", ""))
         results = [entry.as_json() for entry in with_details(workspace, hits)] if details == "true" else hits
         following = paginator.url("cursor", rest.cursor) if rest else None
-        return Response({"results": results, "next": following, "coverage": coverage(search)})
+        return Response({"results": results, "next": following, "coverage": coverage(search).as_json()})
 
 
 class Exports(Endpoint):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -32,7 +33,7 @@ from evidence.impact.search.component_match import match_advisories
 from evidence.impact.search.coverage import coverage, sentences
 from evidence.impact.search.hits import BATCH, Hit, Search, read_status, with_details
 from evidence.impact.search.query import ADVISORY, SELECTORS, SIGNER, Query, Scope
-from evidence.impact.text_search import logs_in, not_searched
+from evidence.impact.text_search import TextCoverage, logs_in, not_searched
 from evidence.records.models import Log
 from evidence.records.text_search import scan
 
@@ -154,7 +155,7 @@ def impact(
 
     as_json = global_options().as_json
     hits = [hit for hit in search.hits() if wanted in ("", hit.status)] if as_json or not out else []
-    data: Json = {"results": hits, "next": None, "coverage": covered}
+    data: Json = {"results": hits, "next": None, "coverage": covered.as_json()}
     if details:
         data["results"] = []
         for batch in batches(hits, BATCH):
@@ -201,10 +202,10 @@ def grep(actor: Actor, text: str, since: str | None, until: str | None, reposito
     searched = readable.count() - len(damaged)
     skipped = not_searched(logs, damaged)
     summary = f"Found in {len(digests):,} of {searched:,} logs."
-    if gaps := ", ".join(f"{count:,} {why}" for why, count in skipped.items() if count):
+    if gaps := ", ".join(f"{count:,} {why}" for why, count in asdict(skipped).items() if count):
         summary += f" Not searched: {gaps}."
     warn(summary)
-    data = {"logs": digests, "coverage": {"searched": searched, "not_searched": skipped}}
+    data = {"logs": digests, "coverage": asdict(TextCoverage(searched, skipped))}
     return CommandResult("\n".join(digests), data)
 
 

@@ -106,7 +106,7 @@ class ImpactExport:
             decision = dict(zip(TRIAGE_FIELDS, triage, strict=True)) if triage[0] else None
             return msgspec.json.encode(entry.as_json() | ({"triage": decision} if self.incident else {}))
 
-        yield b'{"coverage":' + msgspec.json.encode(coverage(self.search)) + b',"next":null,"results":[\n'
+        yield b'{"coverage":' + msgspec.json.encode(coverage(self.search).as_json()) + b',"next":null,"results":[\n'
         separator = b""
         for batch in batches(itertools.starmap(described, entries), BATCH):
             yield separator + b",\n".join(batch)

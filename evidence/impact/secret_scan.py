@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 
 from apeportal.core.batching import in_batches
@@ -33,6 +33,27 @@ class Seen:
     places: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass
+class SensitiveKind:
+    kind: str
+    # How many different values were seen, and in how many logs.
+    distinct: int
+    logs: int
+    # Pairs of a log's digest and an event's number.
+    examples: list[tuple[str, int]]
+
+
+@dataclass
+class SecretScan:
+    """What a scan found. Its job stores this as its result."""
+
+    read: int = 0
+    unread: int = 0
+    # The kinds of secrets.
+    kinds: list[SensitiveKind] = field(default_factory=list)
+    personal_data: list[SensitiveKind] = field(default_factory=list)
+
+
 def start_secret_scan(actor: Actor, incident: Incident) -> None:
     with actor.acting(*RESPONDERS):
         title = f"Secrets and personal data in incident {incident.pk}"
@@ -56,26 +77,31 @@ def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
 
 
 def list_secrets(job: Job) -> Json:
-    """Reads the sessions of an incident's hits. `SecretScanSerializer` describes the result."""
+    """The job that reads the sessions of an incident's hits, and returns a `SecretScan`."""
     saved = rerun(Incident.objects.get(pk=job.arguments["incident"]).search)
     kinds: dict[str, Seen] = defaultdict(Seen)
-    answer: Json = {"read": 0, "unread": 0, "kinds": [], "personal_data": []}
+    scan = SecretScan()
     for log in _sessions(job, saved):
         try:
             found = None if log.restricted else analyse(log, sensitive_in)
         except Refusal:
             found = None
-        answer["unread" if found is None else "read"] += 1
-        for kind, sensitive in (found or {}).items():
+        if found is None:
+            scan.unread += 1
+            continue
+        scan.read += 1
+        for kind, sensitive in found.items():
             kinds[kind].places[log.digest] = sensitive.first_event
             kinds[kind].values |= sensitive.values
     for kind, seen in sorted(kinds.items()):
-        examples = list(seen.places.items())[:EXAMPLES]
-        entry = {
-            "kind": PERSONAL_KINDS.get(kind, kind),
-            "distinct": len(seen.values),
-            "logs": len(seen.places),
-            "examples": examples,
-        }
-        answer["personal_data" if kind in PERSONAL_KINDS else "kinds"].append(entry)
-    return answer
+        entry = SensitiveKind(
+            kind=PERSONAL_KINDS.get(kind, kind),
+            distinct=len(seen.values),
+            logs=len(seen.places),
+            examples=list(seen.places.items())[:EXAMPLES],
+        )
+        if kind in PERSONAL_KINDS:
+            scan.personal_data.append(entry)
+        else:
+            scan.kinds.append(entry)
+    return asdict(scan)

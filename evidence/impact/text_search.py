@@ -1,6 +1,7 @@
 """Text search as a job. The term can name a person, so it lives encrypted in the log store, and not for long."""
 
 import contextlib
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
@@ -29,6 +30,24 @@ KEPT_FOR = timedelta(days=7)
 # The term is destroyed with any of this many logs that it was found in.
 MOST_LOGS_LINKED = 1000
 NOT_COMMITS = sorted(HEX_LENGTHS.keys() - set(COMMIT_ALGORITHMS))
+
+
+@dataclass
+class NotSearched:
+    """How many logs in the scope could not be searched, by cause."""
+
+    damaged: int
+    restricted: int
+    deleted: int
+    missing: int
+
+
+@dataclass
+class TextCoverage:
+    """What a text search looked at. Its job stores this as its result."""
+
+    searched: int
+    not_searched: NotSearched
 
 
 def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
@@ -92,15 +111,16 @@ def run_text_search(job: Job) -> Json:
     for log, counts in scan(job.actor, terms, logs.filter(restricted=False), store_batch, damaged):
         batch.append(TextHit(workspace_id=job.workspace_id, search=search, log=log, occurrences=sum(counts.values())))
         digests.append(log.digest)
-    return {"searched": job.done - len(damaged), "not_searched": not_searched(logs, damaged)}
+    return asdict(TextCoverage(job.done - len(damaged), not_searched(logs, damaged)))
 
 
-def not_searched(logs: QuerySet[Log], damaged: list[Log]) -> dict[str, int]:
-    return {"damaged": len(damaged)} | logs.aggregate(
+def not_searched(logs: QuerySet[Log], damaged: list[Log]) -> NotSearched:
+    counts = logs.aggregate(
         restricted=Count("pk", filter=Q(state=Log.State.PRESENT, restricted=True)),
         deleted=Count("pk", filter=Q(state__in=Log.DELETED)),
         missing=Count("pk", filter=Q(state__in=Log.ABSENT, cited=True)),
     )
+    return NotSearched(damaged=len(damaged), **counts)
 
 
 def readable_hits(search: TextSearch) -> QuerySet[TextHit]:

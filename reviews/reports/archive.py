@@ -25,7 +25,7 @@ from evidence.records.logs import body
 from evidence.records.models import Envelope, Log
 from reviews.reports.pdf import typeset
 from reviews.reports.report import About, Report
-from reviews.reports.rows import TABLES
+from reviews.reports.rows import Tables
 from reviews.reports.spools import Spool
 
 # Past this, the JSON may outgrow the older zip format, which every unpacker reads.
@@ -124,7 +124,7 @@ def _json(report: Report) -> Iterator[bytes]:
     attention = [point._asdict() for point in report.attention]
     summary = {"about": report.about, "totals": report.totals, "attention": attention}
     yield msgspec.json.format(encode(summary)).removesuffix(b"\n}") + b',\n  "tables": {'
-    for place, (name, rows) in enumerate(report.tables.items()):
+    for place, (name, rows) in enumerate(report.tables.by_name().items()):
         yield b"%b\n    %b: [" % (b"," if place else b"", encode(name))
         for number, batch in enumerate(batches(rows)):
             yield (b"," if number else b"") + b",".join(b"\n      " + encode(row._asdict()) for row in batch)
@@ -147,7 +147,9 @@ def _workbook(report: Report) -> Iterator[bytes]:
         "totals": (["name", "value"], list(msgspec.structs.asdict(report.totals).items())),
         "attention": (["text", "section", "serious"], report.attention),
     }
-    return xlsx_chunks(sheets | {name: (TABLES[name]._fields, rows) for name, rows in report.tables.items()})
+    for name, rows in report.tables.by_name().items():
+        sheets[name] = (Tables.columns(name), rows)
+    return xlsx_chunks(sheets)
 
 
 def _require_readable(workspace: Workspace, digests: list[str]) -> None:
@@ -215,7 +217,7 @@ def write_bundle(export: ExportWriter, report: Report) -> ZipPieces:
     """Stores the report's zip as the pieces of this export."""
     job = export.job
     job.progress(0, len(report.envelopes) + len(report.logs))
-    is_huge = sum(map(len, report.tables.values())) > MANY_ROWS
+    is_huge = sum(map(len, report.tables.by_name().values())) > MANY_ROWS
     bundle = Bundle(export)
     bundle.add_file("README.txt", [README.encode()])
     bundle.add_file("report.pdf", [typeset(report)])

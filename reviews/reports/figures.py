@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,11 +11,9 @@ from evidence.records.models import Log
 from reviews.gate.models import Outcome, Review
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.reports.models import System
-from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, SessionLog
+from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, SessionLog, Tables
 from reviews.reports.sections.oversight import NOT_JUDGED, median_hours
-from reviews.reports.spools import Ids, Spool
-
-Tables = dict[str, list[Any] | Spool[Any]]
+from reviews.reports.spools import Ids
 
 
 class Totals(msgspec.Struct):
@@ -145,12 +143,12 @@ def _count_sessions(logs: Iterable[SessionLog]) -> int:
 
 
 def _count_processes(totals: Totals, tables: Tables) -> None:
-    processes = tables["processes"]
+    processes = tables.processes
     totals.processes = len(processes)
     totals.processes_without_logs = sum(not row.logs and row.process_type != NO_AGENT_SESSION for row in processes)
-    totals.uncounted = len(tables["uncounted"])
-    totals.reported = len(tables["reported"])
-    totals.days_of_use = len(tables["days"])
+    totals.uncounted = len(tables.uncounted)
+    totals.reported = len(tables.reported)
+    totals.days_of_use = len(tables.days)
 
 
 def _count_logs(totals: Totals, cited: Iterable[SessionLog], uncited: Iterable[SessionLog]) -> None:
@@ -209,7 +207,7 @@ def _count_changes(totals: Totals, changes: Iterable[Change]) -> None:
 
 
 def _count_decisions(totals: Totals, tables: Tables) -> None:
-    decisions = tables["decisions"]
+    decisions = tables.decisions
     totals.decisions = len(decisions)
     totals.approvals = sum(row.decision == "approve" for row in decisions)
     totals.rejections = sum(row.decision == "reject" for row in decisions)
@@ -219,35 +217,35 @@ def _count_decisions(totals: Totals, tables: Tables) -> None:
 
 
 def _count_retention(totals: Totals, tables: Tables) -> None:
-    deletions = tables["deletions"]
-    totals.holds_in_force = sum(not hold.released for hold in tables["holds"])
+    deletions = tables.deletions
+    totals.holds_in_force = sum(not hold.released for hold in tables.holds)
     totals.deletions = len(deletions)
     totals.deletions_under_six_months = sum(row.under_six_months is True for row in deletions)
     totals.deletions_of_unknown_age = sum(row.under_six_months is None for row in deletions)
 
 
 def _count_coverage(totals: Totals, tables: Tables) -> None:
-    coverage = Counter(row.coverage for row in tables["coverage"])
+    coverage = Counter(row.coverage for row in tables.coverage)
     totals.listed_outside_period = sum(coverage[kind] for kind in OUTSIDE_PERIOD)
     totals.listed_outside_without_evidence = coverage[Covered.OUTSIDE_WITHOUT]
     totals.listed = coverage.total() - totals.listed_outside_period
     totals.listed_with_evidence = coverage[Covered.YES]
     totals.listed_without_agent = coverage[Covered.NO_AGENT]
     totals.listed_without_evidence = sum(coverage[gap] for gap in UNCOVERED)
-    totals.population = len(tables["population"])
-    totals.drawn = sum(row.drawn for row in tables["population"])
-    totals.registries_failing = sum(registry.failing for registry in tables["registries"])
+    totals.population = len(tables.population)
+    totals.drawn = sum(row.drawn for row in tables.population)
+    totals.registries_failing = sum(registry.failing for registry in tables.registries)
 
 
 def count_totals(tables: Tables) -> Totals:
     totals = Totals(
-        incidents=len(tables["incidents"]),
-        incidents_open=sum(not incident.closed for incident in tables["incidents"]),
-        policy_changes=len(tables["policy_changes"]),
+        incidents=len(tables.incidents),
+        incidents_open=sum(not incident.closed for incident in tables.incidents),
+        policy_changes=len(tables.policy_changes),
     )
     _count_processes(totals, tables)
-    _count_logs(totals, tables["sessions"], tables["uncited_sessions"])
-    _count_changes(totals, tables["changes"])
+    _count_logs(totals, tables.sessions, tables.uncited_sessions)
+    _count_changes(totals, tables.changes)
     _count_decisions(totals, tables)
     _count_retention(totals, tables)
     _count_coverage(totals, tables)

@@ -80,18 +80,19 @@ def _excerpts(report: Report) -> Json:
     """The rows that the PDF prints, each with the number that there are and the sheet that has them all."""
 
     def excerpt(sheet: str, most: int, wanted: Callable[[Any], Any] | None = None) -> Json:
-        rows = filter(wanted, report.tables[sheet])
+        table = report.tables.by_name()[sheet]
+        rows = filter(wanted, table)
         first = _cells(itertools.islice(rows, most))
-        count = len(first) + sum(1 for _ in rows) if wanted else len(report.tables[sheet])
+        count = len(first) + sum(1 for _ in rows) if wanted else len(table)
         return {"rows": first, "count": count, "sheet": sheet}
 
     whole = ("reviewers", "retention_rules", "holds", "incidents", "triage", "keys", "registries", "duties", "controls")
-    sampled = {change.subject for change in report.tables["changes"]} if report.tables["population"] else set()
+    sampled = {change.subject for change in report.tables.changes} if report.tables.population else set()
     components = []
-    for _, of_one_kind in itertools.groupby(report.tables["components"], lambda used: used.kind):
+    for _, of_one_kind in itertools.groupby(report.tables.components, lambda used: used.kind):
         components += _cells(itertools.islice(of_one_kind, FEW))
     return {sheet: excerpt(sheet, MOST) for sheet in whole} | {
-        "components": {"rows": components, "count": len(report.tables["components"]), "sheet": "components"},
+        "components": {"rows": components, "count": len(report.tables.components), "sheet": "components"},
         "processes": excerpt("processes", MANY),
         "changes": excerpt("changes", MANY),
         "absent_logs": excerpt("sessions", MANY, lambda log: log.state in Log.ABSENT),
@@ -112,22 +113,22 @@ def _excerpts(report: Report) -> Json:
 def _charts(report: Report) -> Json:
     period = report.period
     tables = report.tables
-    by_day = {date.fromisoformat(day.day): day.processes for day in tables["days"]}
+    by_day = {date.fromisoformat(day.day): day.processes for day in tables.days}
     chart = BarChart(period.first_day, period.last_day, Series("processes", "", by_day))
     label = {"day": "%d %b", "week": "%d %b", "year": "%Y"}.get(chart.unit, "%b %Y")
-    types = Counter(process.process_type or "not stated" for process in tables["processes"])
+    types = Counter(process.process_type or "not stated" for process in tables.processes)
     commonest = types.most_common(MOST_BARS)
     others = types.total() - sum(count for _, count in commonest)
     rules: Counter[str] = Counter()
-    for change in tables["changes"]:
+    for change in tables.changes:
         rules.update(rule for rule in change.rules.split(", ") if rule)
     return {
         "unit": chart.unit,
         "processes": [(step.strftime(label).lstrip("0"), chart.totals[step]) for step in chart.steps],
         "types": [*commonest, ("other types", others)] if others else commonest,
         "rules": rules.most_common(MOST_BARS),
-        "first_start": min((day.first_start for day in tables["days"]), default=""),
-        "last_end": max((day.last_end for day in tables["days"]), default=""),
+        "first_start": min((day.first_start for day in tables.days), default=""),
+        "last_end": max((day.last_end for day in tables.days), default=""),
     }
 
 

@@ -25,7 +25,7 @@ def note_logs(export: Export, report: Report) -> None:
     """Records which logs a report lists and which it includes, since its zip may be gone when an erasure asks."""
     export.logs.all().delete()
     logs = Log.objects.of(export.workspace)
-    for sessions in itertools.chain(*(report.tables[name].batches() for name in ("sessions", "uncited_sessions"))):  # type: ignore[union-attr]
+    for sessions in itertools.chain(report.tables.sessions.batches(), report.tables.uncited_sessions.batches()):
         listed = logs.filter(digest__among=[session.log for session in sessions]).values_list("pk", flat=True)
         export.logs.create(workspace=export.workspace, ids=list(listed), with_text=False)
     for included in report.logs.batches():

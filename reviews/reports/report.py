@@ -28,7 +28,7 @@ from reviews.reports.sections.incidents import incidents, triage
 from reviews.reports.sections.oversight import Oversight
 from reviews.reports.sections.retention import CONTROLS, Retention, duties
 from reviews.reports.selectors import select
-from reviews.reports.spools import Ids
+from reviews.reports.spools import Ids, Spool
 from reviews.reports.systems import described
 
 # The trail's actions that count as policy changes, by their first part, each with its name for a reader.
@@ -100,7 +100,7 @@ class Report:
     period: Period
     totals: figures.Totals
     attention: list[figures.Point]
-    tables: figures.Tables
+    tables: rows.Tables
     # What goes into the bundle beside it: the ids of envelopes and logs, and public keys by fingerprint.
     envelopes: Ids
     logs: Ids
@@ -193,30 +193,30 @@ def _gather(export: Export, listed: Iterable[ListedCommit] | None, signing_key: 
     oversight = Oversight(workspace, activity, system)
     retention = Retention(export, period, activity.deleted)
     keys = TrustedKey.objects.of(workspace).order_by("pk")
-    tables: figures.Tables = {
-        "processes": activity.processes,
-        "sessions": activity.sessions,
-        "days": activity.days,
-        "components": activity.components,
-        "uncounted": activity.uncounted,
-        "reported": activity.reported,
-        "uncited_sessions": activity.uncited,
-        "changes": oversight.changes,
-        "decisions": oversight.decisions,
-        "reviewers": oversight.reviewers,
-        "retention_rules": retention.rules,
-        "holds": retention.holds,
-        "deletions": retention.deletions,
-        "incidents": incidents(export, period, oversight.changes),
-        "triage": triage(export),
-        "policy_changes": _policy_changes(workspace, period),
-        "coverage": coverage or [],
-        "population": selection.population,
-        "keys": [_key_row(key) for key in keys],
-        "registries": _registries(workspace),
-        "duties": duties(system, period.first_day, period.last_day),
-        "controls": CONTROLS,
-    }
+    tables = rows.Tables(
+        processes=activity.processes,
+        sessions=activity.sessions,
+        days=activity.days,
+        components=activity.components,
+        uncounted=activity.uncounted,
+        reported=activity.reported,
+        uncited_sessions=activity.uncited,
+        changes=oversight.changes,
+        decisions=oversight.decisions,
+        reviewers=oversight.reviewers,
+        retention_rules=retention.rules,
+        holds=retention.holds,
+        deletions=retention.deletions,
+        incidents=incidents(export, period, oversight.changes),
+        triage=triage(export),
+        policy_changes=_policy_changes(workspace, period),
+        coverage=coverage or Spool(),
+        population=selection.population,
+        keys=[_key_row(key) for key in keys],
+        registries=_registries(workspace),
+        duties=duties(system, period.first_day, period.last_day),
+        controls=CONTROLS,
+    )
     totals = figures.count_totals(tables)
     attention = figures.attention(
         totals,

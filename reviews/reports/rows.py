@@ -1,11 +1,13 @@
 """The rows of a report. The JSON, the workbook and the PDF all show these, and every total is counted from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from django.db.models import Q
+
+from reviews.reports.spools import Spool
 
 
 def utc(at: datetime | None) -> str:
@@ -249,31 +251,41 @@ class Control(NamedTuple):
     soc_2: str
 
 
-# The row type of each table, by its name in the JSON and the workbook.
-TABLES: dict[str, Any] = {
-    "processes": Process,
-    "sessions": SessionLog,
-    "days": Day,
-    "components": UsedComponent,
-    "uncounted": Uncounted,
-    "reported": Process,
-    "uncited_sessions": SessionLog,
-    "changes": Change,
-    "decisions": Decision,
-    "reviewers": Reviewer,
-    "retention_rules": RetentionRule,
-    "holds": Hold,
-    "deletions": Deletion,
-    "incidents": Incident,
-    "triage": Triage,
-    "policy_changes": PolicyChange,
-    "coverage": Coverage,
-    "population": Candidate,
-    "keys": Key,
-    "registries": Registry,
-    "duties": Duty,
-    "controls": Control,
-}
+@dataclass
+class Tables:
+    """A report's tables, under their names in the JSON and the workbook, and in that order."""
+
+    processes: Spool[Process]
+    sessions: Spool[SessionLog]
+    days: list[Day]
+    components: list[UsedComponent]
+    uncounted: Spool[Uncounted]
+    reported: Spool[Process]
+    uncited_sessions: Spool[SessionLog]
+    changes: Spool[Change]
+    decisions: list[Decision]
+    reviewers: list[Reviewer]
+    retention_rules: list[RetentionRule]
+    holds: list[Hold]
+    deletions: Spool[Deletion]
+    incidents: list[Incident]
+    triage: list[Triage]
+    policy_changes: list[PolicyChange]
+    coverage: Spool[Coverage]
+    population: Spool[Candidate]
+    keys: list[Key]
+    registries: list[Registry]
+    duties: list[Duty]
+    controls: list[Control]
+
+    def by_name(self) -> dict[str, list[Any] | Spool[Any]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def columns(cls, name: str) -> tuple[str, ...]:
+        """The headings of a table, which are the fields of its rows."""
+        (row_type,) = get_args(get_type_hints(cls)[name])
+        return row_type._fields
 
 
 @dataclass(frozen=True)

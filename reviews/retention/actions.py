@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
+import msgspec
 from django.utils import timezone
 
 from apeportal.accounts.credentials import PasskeyAnswer, confirm
@@ -79,6 +80,26 @@ def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | Passke
         start_returning(actor)
 
 
+class RulePreview(msgspec.Struct):
+    """What a change to a rule would do. Its job stores this as its result."""
+
+    # The logs that the next sweep would delete, their size, and their copies in registries.
+    logs: int = 0
+    bytes: int = 0
+    copies: int = 0
+    # The logs that holds and requests keep, and those that fall due soon.
+    held: int = 0
+    soon: int = 0
+    # The ids of the rules that were in force.
+    basis: list[int] = []
+    # The digests of the first logs that would be deleted.
+    listed: list[str] = []
+
+    @classmethod
+    def from_result(cls, result: Json) -> "RulePreview":
+        return msgspec.convert(result, cls)
+
+
 def preview(job: Job) -> Json:
     """The job that counts what the next sweep would delete after a change to a rule, under all the rules together."""
     workspace = job.workspace
@@ -88,19 +109,18 @@ def preview(job: Job) -> Json:
     after = [other for other in in_force if other != rule]
     if rule.state == Rule.State.DRAFT:
         after.append(rule)
-    found: Json = dict.fromkeys(("logs", "bytes", "copies", "held", "soon"), 0)
-    found.update(basis=[other.pk for other in in_force], listed=[])
+    found = RulePreview(basis=[other.pk for other in in_force])
     for batch in due(workspace, after, now + SOON):
         kept = kept_from_expiry(workspace, list(batch))
         going = [log for log, expiry in batch.items() if expiry.at <= now and log not in kept]
-        found["logs"] += len(going)
-        found["bytes"] += sum(log.size for log in going)
-        found["copies"] += count_erasable_copies(workspace, [log for log in going if batch[log].removes_copies])
-        found["held"] += len(kept)
-        found["soon"] += len(batch) - len(going) - len(kept)
-        found["listed"] = [*found["listed"], *(log.digest for log in going)][:LISTED]
-        job.progress(found["logs"])
-    return found
+        found.logs += len(going)
+        found.bytes += sum(log.size for log in going)
+        found.copies += count_erasable_copies(workspace, [log for log in going if batch[log].removes_copies])
+        found.held += len(kept)
+        found.soon += len(batch) - len(going) - len(kept)
+        found.listed += [log.digest for log in going[: LISTED - len(found.listed)]]
+        job.progress(found.logs)
+    return msgspec.to_builtins(found)
 
 
 def _start_preview(actor: Actor, rule: Rule) -> None:
@@ -158,7 +178,8 @@ def confirm_change(actor: Actor, rule: Rule) -> None:
         if job is None or job.state != Job.State.DONE:
             raise Conflict("A change takes effect only once its preview has finished.")
         in_force = [other.pk for other in rules_in_force(actor.workspace)]
-        if job.result["basis"] != in_force or job.created_at < now - PREVIEW_LASTS:
+        previewed = RulePreview.from_result(job.result)
+        if previewed.basis != in_force or job.created_at < now - PREVIEW_LASTS:
             raise Conflict("The preview is over a day old, or other rules have changed since. Preview it again.")
         starting = rule.state == Rule.State.DRAFT
         if starting:
@@ -172,7 +193,7 @@ def confirm_change(actor: Actor, rule: Rule) -> None:
         scope = {"months": rule.months, "repository": rule.repository, "process_type": rule.process_type}
         if rule.removes_copies:
             scope["removes_copies"] = True
-        record(actor, "retention.start" if starting else "retention.end", rule.pk, due=job.result["logs"], **scope)
+        record(actor, "retention.start" if starting else "retention.end", rule.pk, due=previewed.logs, **scope)
 
 
 def abandon_change(actor: Actor, rule: Rule) -> None:

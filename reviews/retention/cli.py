@@ -13,6 +13,7 @@ from apeportal.jobs.models import Job
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
 from reviews.retention.actions import (
+    RulePreview,
     abandon_change,
     confirm_change,
     draft_rule,
@@ -116,7 +117,8 @@ def _job_result(job_id: int | None) -> Json:
 
 def _confirm_or_abandon(actor: Actor, rule: Rule, confirm: bool) -> CommandResult:
     """Ends a change whose preview has run, and reports the preview."""
-    preview = _job_result(rule.preview_id)
+    result = _job_result(rule.preview_id)
+    preview = RulePreview.from_result(result)
     if confirm:
         confirm_change(actor, rule)
         outcome = f"Rule {rule.pk} is {rule.state}."
@@ -124,10 +126,10 @@ def _confirm_or_abandon(actor: Actor, rule: Rule, confirm: bool) -> CommandResul
         abandon_change(actor, rule)
         outcome = "Nothing has changed. Add --confirm to go ahead."
     text = (
-        f"Logs that the next sweep would delete: {preview['logs']}, with {preview['copies']} registry copies. "
-        f"Within 30 days: {preview['soon']} more. Kept by holds and requests: {preview['held']}.\n{outcome}"
+        f"Logs that the next sweep would delete: {preview.logs}, with {preview.copies} registry copies. "
+        f"Within 30 days: {preview.soon} more. Kept by holds and requests: {preview.held}.\n{outcome}"
     )
-    return CommandResult(text, preview | {"id": rule.pk, "confirmed": confirm})
+    return CommandResult(text, result | {"id": rule.pk, "confirmed": confirm})
 
 
 @retention.command("add")

@@ -76,6 +76,25 @@ class UnconfirmedLabel(msgspec.Struct):
     label: str
 
 
+class Searched(msgspec.Struct):
+    """A query's parameters, and the names and versions that they matched."""
+
+    parameters: dict[str, str]
+    matched_names: list[str]
+    matched_name_count: int
+    versions_outside: list[str]
+    # How the range of versions was understood, if the query has one.
+    read_as: str | None
+
+    def as_json(self) -> Json:
+        """One flat object, with the parameters first."""
+        fields = msgspec.structs.asdict(self)
+        del fields["parameters"]
+        if self.read_as is None:
+            del fields["read_as"]
+        return self.parameters | fields
+
+
 class Coverage(EvidenceCounts):
     """Its fields are those of the API, and are signed in frozen results."""
 
@@ -85,9 +104,12 @@ class Coverage(EvidenceCounts):
     collectors: list[CollectorState] = []
     # Sentences that say what could not be searched.
     gaps: list[str] = []
-    # The query's parameters, and the names and versions that they matched.
-    searched: Json = {}
+    # None for the workspace as a whole.
+    searched: Searched | None = None
     unconfirmed_labels: list[UnconfirmedLabel] = []
+
+    def as_json(self) -> Json:
+        return msgspec.structs.asdict(self) | {"searched": self.searched.as_json() if self.searched else {}}
 
 
 class CachedCounts(NamedTuple):
@@ -221,7 +243,7 @@ def workspace_coverage(workspace: Workspace) -> Coverage:
     return found
 
 
-def _searched(search: Search) -> Json:
+def _searched(search: Search) -> Searched:
     matches = search.matched.by_id
     names = sorted({matches[pk].row.name for pk in search.matched.ids_that_hit})
     outside = {
@@ -229,15 +251,13 @@ def _searched(search: Search) -> Json:
         for match in matches.values()
         if match.can_hit and match.version_match == VersionMatch.OUTSIDE
     }
-    searched: Json = {
-        **search.query.parameters,
-        "matched_names": names[:MOST_LISTED],
-        "matched_name_count": len(names),
-        "versions_outside": sorted(outside)[:MOST_LISTED],
-    }
-    if search.query.versions:
-        searched["read_as"] = str(search.query.range)
-    return searched
+    return Searched(
+        parameters=search.query.parameters,
+        matched_names=names[:MOST_LISTED],
+        matched_name_count=len(names),
+        versions_outside=sorted(outside)[:MOST_LISTED],
+        read_as=str(search.query.range) if search.query.versions else None,
+    )
 
 
 def coverage(search: Search) -> Coverage:

@@ -19,6 +19,7 @@ from reviews.retention.actions import (
     HOLDERS,
     OVERSEERS,
     PENDING,
+    RulePreview,
     abandon_change,
     confirm_change,
     draft_rule,
@@ -125,8 +126,13 @@ def one_rule(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
             messages.error(request, str(refusal))
         return redirect(rule) if rule.pk else redirect("retention")
     job = rule.preview if rule.state in PENDING else None
-    listed = Log.objects.of(actor.workspace).filter(digest__in=job.result.get("listed", []) if job else [])
-    return render(request, "retention/rule.html", {"rule": rule, "job": job, **log_table(request, actor, listed)})
+    preview = RulePreview.from_result(job.result if job else {})
+    listed = Log.objects.of(actor.workspace).filter(digest__in=preview.listed)
+    return render(
+        request,
+        "retention/rule.html",
+        {"rule": rule, "job": job, "preview": preview, **log_table(request, actor, listed)},
+    )
 
 
 def _detected_kinds(inventory: Inventory | None) -> list[tuple[str, int, int]]:
