@@ -12,7 +12,7 @@ api: list[URLPattern | URLResolver] = [
     path("", include("reviews.desk.api")),
     path("", include("reviews.retention.api")),
     path("", include("reviews.reports.api")),
-    path("", include("reviews.overview.api")),
+    path("", include("reviews.operations.api")),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
 ]
 

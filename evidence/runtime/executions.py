@@ -115,7 +115,7 @@ def start(actor: Actor, body: Any) -> tuple[Execution, bool]:
         lock_until_commit(f"execution start {actor.person.pk} {external}")
         if known := executions.filter(external_hash=external).first():
             if known.identity != identity:
-                raise Conflict("This `external_id` was started with another agent, subject, parent or replay.")
+                raise Conflict("This `external_id` was started with another agent, commit, parent or replay.")
             return known, False
         if asked.parent and not executions.filter(pk=asked.parent).exists():
             raise Invalid("`parent` is not the id of one of your executions.")
@@ -163,7 +163,7 @@ def complete(actor: Actor, execution_id: UUID, body: Any) -> Execution:
     with _locked(actor, execution_id) as execution:
         subject = plain(asked.subject) or execution.subject
         if subject != execution.subject and (execution.subject or not execution.is_running):
-            raise Conflict("This execution's subject is already settled, and is not this one.")
+            raise Conflict("This execution's commit is already settled, and is not this one.")
         if execution.is_running:
             execution.subject = subject
             event = asked.as_event(EventType.COMPLETED, timestamp(now), status=asked.status)

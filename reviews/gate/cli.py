@@ -168,7 +168,7 @@ def gate(
     """Ask for the verdict on a commit, or on a range. Exit status: 0 pass, 1 block, 3 waiting for review."""
     require_one_of({"SUBJECT": subject, "--range": commit_range})
     if commit_range is not None and (print_input or summary):
-        raise Invalid("--input and --summary are about one subject, not a range.")
+        raise Invalid("--input and --summary are about one commit, not a range.")
     if token is not None and url is None:
         raise Invalid("--token is for a remote portal. Give its --url too.")
     if subject is None:

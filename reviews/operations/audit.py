@@ -209,7 +209,7 @@ def _repository_problems(workspace: Workspace) -> Iterator[str]:
 def _subject_problems(workspace: Workspace) -> Iterator[str]:
     for batch in in_batches(Subject.objects.of(workspace).defer("components"), ROWS_A_STEP):
         for found in reindex.check_subjects(workspace, [subject.pk for subject in batch]):
-            yield f"Subject {found.digest} differs from its evidence, in: {found.names}. {_run_reindex(workspace)}"
+            yield f"Commit {found.digest} differs from its evidence, in: {found.names}. {_run_reindex(workspace)}"
         for subject, repository in wrong_verdicts(workspace, batch):
             place = f" in {repository}" if repository else ""
             yield f"The stored verdict on {subject.value}{place} is not what the gate finds. {_run_reindex(workspace)}"

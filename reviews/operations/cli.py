@@ -178,7 +178,7 @@ def restore(
             "Restore again with --replace --prune to delete them."
         )
     if restored.lost:
-        warn(f"Files that could not be restored: {restored.lost:,}. `apeportal audit` says what they held.")
+        warn(f"Files that could not be restored: {restored.lost:,}. `apeportal audit` says what they contained.")
     for name in restored.cut_trails:
         warn(
             f"The trail of workspace {name} was signed for past this backup's end. "
