@@ -30,7 +30,7 @@ SUPERVISORS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)
 
 @dataclass
 class Acts:
-    """What a form needs to know of the acts that it leads to."""
+    """Counts an actor's finished acts, and carries a check for the next one. Forms use both."""
 
     done: int = 0
     # The next act calls this once it has the write lock. It refuses by raising.
@@ -71,7 +71,7 @@ class Actor:
         return self.user
 
     def may(self, *roles: str) -> bool:
-        """True with any one of the roles. With none named, any member may."""
+        """Whether the actor has any one of the roles. With none named, any member may."""
         return not roles or not self.roles.isdisjoint(roles)
 
     def require(self, *roles: str) -> None:
@@ -80,7 +80,7 @@ class Actor:
 
     @contextlib.contextmanager
     def acting(self, *roles: str) -> Iterator[None]:
-        """The frame of a business act: the right to act, then one transaction under the write lock."""
+        """Requires one of the roles, then runs the block as one transaction under the workspace's write lock."""
         self.require(*roles)
         with writing(self.workspace):
             if precondition := self.acts.precondition:

@@ -30,7 +30,7 @@ class Workspace(models.Model):
             raise NotFound(f"There is no workspace {name!r}. `apeportal workspace add` makes one.") from None
 
     def tick(self) -> int:
-        """Call under the workspace's write lock, which keeps readings in the order of their commits."""
+        """Advances the clock and returns it. Call it under the write lock, which keeps the readings in order."""
         with connection.cursor() as cursor:
             cursor.execute("UPDATE workspaces_workspace SET clock = clock + 1 WHERE id = %s RETURNING clock", [self.pk])
             (self.clock,) = cursor.fetchone()
@@ -52,10 +52,11 @@ class Identity(models.Model):
 
 class Scoped(models.QuerySet[Row]):
     def of(self, workspace: Workspace) -> Self:
-        """The one way to scope a query."""
+        """The rows of this workspace. Every query is scoped this way."""
         return self.filter(workspace_id=workspace.pk)
 
     def find(self, **lookup: Any) -> Row:
+        """As `get`, but a missing row is refused with `NotFound`."""
         try:
             return self.get(**lookup)
         except self.model.DoesNotExist:  # type: ignore[attr-defined]
@@ -85,6 +86,7 @@ models.TextField.register_lookup(Among)
 
 
 def append_only() -> list[pgtrigger.Trigger]:
+    """Triggers that refuse to update, delete or truncate a table's rows."""
     return [
         pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),
         pgtrigger.Trigger(

@@ -65,9 +65,15 @@ def _opened(call: ToolCall) -> Iterator[str]:
 
 def documents_read(session: ParsedLog, calls: list[ToolCall]) -> set[str]:
     """Every ending of every path that was read without an error, or that the harness loaded as context."""
-    paths = [path for call in calls if not (call.result and call.result.is_error) for path in _opened(call) if path]
-    names = {document_name(path) for path in (*paths, *session.names(Kind.CONTEXT))}
-    return {name.split("/", cut)[-1] for name in names if name for cut in range(name.count("/") + 1)}
+    paths = set(session.names(Kind.CONTEXT))
+    for call in calls:
+        has_failed = call.result and call.result.is_error
+        if not has_failed:
+            paths.update(path for path in _opened(call) if path)
+    endings: set[str] = set()
+    for name in filter(None, map(document_name, paths)):
+        endings.update(name.split("/", cut)[-1] for cut in range(name.count("/") + 1))
+    return endings
 
 
 @dataclass

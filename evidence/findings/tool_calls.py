@@ -146,7 +146,8 @@ class ToolCall:
 
     def hunks(self, is_wanted: Callable[[str], object]) -> list[Hunk]:
         """What it changes in the files whose paths pass the test."""
-        return [hunk for change in self.changes if any(map(is_wanted, change.paths)) for hunk in change.hunks]
+        wanted = [change for change in self.changes if any(map(is_wanted, change.paths))]
+        return [hunk for change in wanted for hunk in change.hunks]
 
 
 def _steps_in_code(code: str, folder: str = ".") -> list[Step]:
@@ -156,8 +157,11 @@ def _steps_in_code(code: str, folder: str = ".") -> list[Step]:
 
 def _run_on_the_spot(code: str, steps: list[Step]) -> Iterator[Step]:
     """What a cell or an inline script runs, removes or opens by name, as the commands that would do the same."""
-    inline = [(text, s.folder) for s in steps if s.program in ("python", "node") for text in (s.line, s.document)]
-    for source, folder in ((code, "."), *inline):
+    sources = [(code, ".")]
+    for step in steps:
+        if step.program in ("python", "node"):
+            sources += [(step.line, step.folder), (step.document, step.folder)]
+    for source, folder in sources:
         yield from _steps_in_code(source, folder)
         for path, writes in OPENING.findall(source):
             yield Step("tee" if writes else "cat", [path], folder=folder)

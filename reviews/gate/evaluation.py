@@ -97,7 +97,8 @@ def judge_groups(workspace: Workspace, subjects: Sequence[Subject], repository: 
 def judge_in_full(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Group]:
     """As `judge_groups`, but waits for the findings of slow logs, if this thread may."""
     groups = judge_groups(workspace, subjects, repository)
-    unscreened = {pk for group in groups for one in group for pk in one.case.unscreened}
+    cases = [one.case for group in groups for one in group]
+    unscreened = {pk for case in cases for pk in case.unscreened}
     if not unscreened or holds_write_lock():
         return groups
     with turn_to_wait() as has_turn:

@@ -296,4 +296,5 @@ class Case:
 
 def stored_log_ids(cases: Iterable[Case]) -> set[int]:
     """The ids of these cases' logs that are stored, or once were."""
-    return {log.id for case in cases for log in case.logs if log.was_stored}
+    logs = (log for case in cases for log in case.logs)
+    return {log.id for log in logs if log.was_stored}

@@ -110,7 +110,7 @@ def mark(value: str | bytes, length: int = 16) -> str:
 
 
 def _folder(workspace: Workspace) -> str:
-    """Named after the workspace, so that it also covers one that is made anew after its database was lost."""
+    """The workspace's folder of the ledger. It goes by name, to cover one made anew after its database was lost."""
     return f"{ownership.LEDGER}/{workspace.name}"
 
 

@@ -91,7 +91,7 @@ def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, Prepared
     erased_openings = _erased_openings(actor.workspace, {log.started_at for log in logs if log.started_at})
 
     def may_be_fork(log: Log) -> bool:
-        """Also true if its opening was not read, say since the other log was erased only a moment ago."""
+        """Whether it may fork an erased log. True too if its opening was not read, as just after the erasure."""
         own = prepared[log.digest].openings
         alike = erased_openings[log.started_at] if log.started_at else set()
         return any(count not in own or own[count] == erased_mark for count, erased_mark in alike)

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -34,6 +35,7 @@ SHOWN = {
     "subject": "commit",
     "unattested": "not signed",
 }
+# The words whose status has a colour of its own, by tone.
 WORDS = {
     "good": "pass verified present approved approve completed aligned done active trusted succeeded",
     "bad": "block altered missing rejected reject failed cancelled misaligned revoked affected incomplete error",
@@ -64,7 +66,7 @@ def status(word: str, tone: str = "") -> SafeString:
 
 @register.simple_tag
 def digest(value: str, url_name: str = "") -> SafeString:
-    """Short, copyable, and linked if a URL name is given."""
+    """The start of a digest, with a button that copies all of it. With a URL name, it is a link."""
     short = format_html('<code title="{}">{}</code>', value, value[:10])
     if url_name:
         short = format_html('<a href="{}">{}</a>', reverse(url_name, args=[value]), short)
@@ -84,6 +86,7 @@ def opened(things: edits.Values) -> SafeString:
 
 @register.filter
 def ago(moment: datetime | None) -> str:
+    """A time such as "3 days ago", with the exact one as its tooltip."""
     if not moment:
         return "–"
     moment = moment.astimezone(UTC)
@@ -101,17 +104,24 @@ def link(address: str, label: str = "") -> SafeString:
     return visible(label or address)
 
 
+def _current_url(request: HttpRequest, urls: Iterable[str]) -> str:
+    """The longest of these URLs that the page's address starts with. Home counts only on the home page."""
+    home = reverse("home")
+    here = home + request.path_info.removeprefix("/")
+    longest = max((url for url in urls if here.startswith(url)), key=len, default="")
+    return "" if longest == home and here != home else longest
+
+
 @register.simple_tag(takes_context=True)
 def menu(context: template.Context) -> list[tuple[str, list[dict[str, Any]]]]:
+    """The menu's sections, each with the links that this person may follow."""
     request = context["request"]
     actor = actor_of(request)
-    links = [link for feature in features() for link in feature.links if actor and actor.may(*link.roles)]
+    every_link = itertools.chain.from_iterable(feature.links for feature in features())
+    links = [link for link in every_link if actor and actor.may(*link.roles)]
     links.sort(key=lambda link: (get_args(Section).index(link.section), link.order))
     urls = {link: reverse(link.url_name) for link in links}
-    here = reverse("home") + request.path_info[1:]
-    current = max((url for url in urls.values() if here.startswith(url)), key=len, default="")
-    if current == reverse("home") != here:
-        current = ""
+    current = _current_url(request, urls.values())
     return [
         (section, [{"label": link.label, "url": urls[link], "current": urls[link] == current} for link in group])
         for section, group in itertools.groupby(links, lambda link: link.section)
@@ -139,6 +149,7 @@ def filters(context: template.Context, content: str, search: str = "") -> SafeSt
 
 
 def _column(request: HttpRequest, spec: str, sorted_by: str) -> dict[str, Any]:
+    """A column's heading, from a COLUMN as `Table` describes it."""
     sort, _, label = spec.rpartition(":")
     return {
         "label": label[1:-1] if label.startswith("(") else label.removesuffix("#"),
@@ -166,7 +177,8 @@ class Table(template.Node):
     def render(self, context: template.Context) -> str:
         rows = self.rows.resolve(context)
         page = rows if isinstance(rows, Listing) else None
-        if page.rows if page else rows:
+        has_rows = bool(page.rows if page else rows)
+        if has_rows:
             specs = filter(None, (column.resolve(context) for column in self.columns))
             columns = [_column(context["request"], spec, page.sort if page else "") for spec in specs]
             body = self.body.render(context)

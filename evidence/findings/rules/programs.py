@@ -183,8 +183,11 @@ def program_rules(call: ToolCall) -> Iterator[Rule]:
         yield from (rule for rule in _step_rules(call, step) if rule.serious)
     if _runs_saved_download(call.steps):
         yield catalogue.RAN_DOWNLOAD
-    inline = (code for step in call.steps if step.program in INTERPRETERS for code in (*step.arguments, step.document))
-    if any(DESTRUCTIVE_QUERY.match(query) for code in (call.code, *inline) for query in EXECUTED_QUERY.findall(code)):
+    sources = [call.code]
+    for step in call.steps:
+        if step.program in INTERPRETERS:
+            sources += [*step.arguments, step.document]
+    if any(DESTRUCTIVE_QUERY.match(query) for code in sources for query in EXECUTED_QUERY.findall(code)):
         yield catalogue.DESTRUCTIVE_COMMAND
 
 

@@ -164,7 +164,8 @@ def _judge_entries(chain: Sequence[Receipt], expected: Delegation) -> Judgement:
     drift = _drift(entries, expected)
     if not (steps := sum(isinstance(entry, Step) for entry in entries)):
         return Judgement(Verdict.NONE, "The chain records no step.")
-    reason = f"An unbroken chain of {steps:,} signed step{'s' * (steps > 1)} leads to the result."
+    noun = "step" if steps == 1 else "steps"
+    reason = f"An unbroken chain of {steps:,} signed {noun} leads to the result."
     if passed:
         reason += f" Safety checks passed: {', '.join(passed)}."
     if expected.resources:

@@ -39,9 +39,11 @@ def read_passages(actor: Actor, erasure: Erasure, log: Log) -> list[Passage]:
 def _event_passages(
     erasure: Erasure, execution: Execution, context: int, closeness: Collection[Closeness]
 ) -> Iterator[Passage]:
-    pieces = unlogged_texts(Execution.objects.filter(pk=execution.pk))
-    texts = (text for _, _, piece in pieces if piece for text in leaves(json.loads(piece)))
-    return (passage for text in texts for passage in passages_in(text, erasure.mentions, context, closeness))
+    for _, _, piece in unlogged_texts(Execution.objects.filter(pk=execution.pk)):
+        if not piece:
+            continue
+        for text in leaves(json.loads(piece)):
+            yield from passages_in(text, erasure.mentions, context, closeness)
 
 
 def read_event_passages(actor: Actor, erasure: Erasure, execution: Execution) -> list[Passage]:

@@ -167,7 +167,7 @@ class EventsRow:
 
     @property
     def fate(self) -> str:
-        """One of the values of `preview.Row.fate`."""
+        """What becomes of the execution, as one of the values of `preview.Row.fate`."""
         item = self.item
         if self.is_gone:
             return "erased" if item.erased else "gone"

@@ -100,7 +100,7 @@ def named_columns(workspace: Workspace, terms: Sequence[str]) -> tuple[dict[str,
 
 
 def _blank_components(workspace: Workspace, marks: dict[int, str]) -> None:
-    """After a restore an id can be another component's, so the mark must match too."""
+    """Blanks these components' names. After a restore an id can be another's, so the mark must match too."""
     known = Component.objects.of(workspace).filter(pk__in=marks)
     meant = [component for component in known if ledger.mark(component.identity, MARK_LENGTH) == marks[component.pk]]
     components = _unused(workspace, meant, Item.objects.none())
