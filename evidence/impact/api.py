@@ -180,7 +180,7 @@ class Freeze(Endpoint):
 
 
 class FrozenResult(Endpoint):
-    @extend_schema(responses={(200, "application/json"): OpenApiTypes.BINARY})
+    @extend_schema(responses={(200, "application/json"): OpenApiTypes.ANY})
     def get(self, request: Request, pk: int) -> HttpResponseBase:
         """The bytes whose digest was signed."""
         snapshot = Snapshot.objects.of(self.actor.workspace).find(pk=pk)

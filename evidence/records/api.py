@@ -36,7 +36,7 @@ class EvidenceUpload(Endpoint):
 
 
 class EvidenceBytes(Endpoint):
-    @extend_schema(responses={(200, "application/json"): BYTES})
+    @extend_schema(responses={(200, "application/json"): OpenApiTypes.ANY})
     def get(self, request: Request, digest: str) -> HttpResponse:
         """The envelope as it was received."""
         envelope = Envelope.objects.of(self.actor.workspace).find(digest=read_digest(digest))

@@ -52,7 +52,7 @@ class GateSummary(Endpoint):
 class PolicyFile(Endpoint):
     write_roles = (Role.ADMIN,)
 
-    @extend_schema(responses={(200, YAML): OpenApiTypes.STR})
+    @extend_schema(responses={(200, YAML): OpenApiTypes.OBJECT})
     def get(self, request: Request) -> HttpResponse:
         """The policy in force, as YAML."""
         return download(write_policy(current_policy(self.actor.workspace)[1]).encode(), "policy.yaml", YAML)

@@ -60,8 +60,9 @@ def test_an_admin_sets_everything_up_in_the_browser(portal, server, visit, llm):
 
 def test_readers_look_and_only_admins_change(portal):
     auditor = portal.pages("auditor")
-    for path in ("", "?log=zz", "?rule=x", "rules/", "prose/?result=x"):
+    for path in ("", "?log=zz", "?rule=x", "rules/", "prose/"):
         assert auditor.get(FINDINGS + path).status_code == 200, path
+    assert auditor.get(FINDINGS + "prose/?result=x").status_code == 400
     assert auditor.get(FINDINGS + "evaluator/").status_code == 403
     assert portal.pages("collector").get(FINDINGS).status_code == 403
     form = {"path": "a.md", "name": "a", "text": "a", "force-push": "alert"}
