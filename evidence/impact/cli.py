@@ -177,7 +177,7 @@ def impact(
 class TextCommand(Command):
     """Takes a text that starts with a hyphen but cannot be an option, such as `-42` or `-----BEGIN PRIVATE KEY`."""
 
-    NO_OPTION = re.compile(r"-[^= ]* |-[\d.]+$")
+    NO_OPTION = re.compile(r"\A(?:-[^= ]* |-[\d.]+$)")
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         texts = [word for word in args if self.NO_OPTION.match(word)]

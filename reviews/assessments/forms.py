@@ -5,7 +5,7 @@ from typing import Any
 
 from django import forms
 from django.db.models import QuerySet
-from django_filters import CharFilter, FilterSet
+from django_filters import CharFilter, ChoiceFilter, FilterSet
 
 from apeportal.errors import Invalid, NotFound
 from apeportal.web.lists import ListFilter
@@ -15,7 +15,7 @@ from evidence.formats.addresses import read_digest
 from evidence.records.forms import PatternInput
 from evidence.records.models import Log
 from reviews.assessments.actions import LONGEST_KEY, LONGEST_URL, MONTHLY_TOKENS, rule_effects
-from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings
+from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings, Result
 from reviews.assessments.findings import screen
 from reviews.assessments.models import Finding
 from reviews.policies.case import Effect
@@ -143,4 +143,4 @@ class FindingFilter(ListFilter):
 
 
 class AssessmentFilter(FilterSet):
-    result = CharFilter()
+    result = ChoiceFilter(choices=[(result.value, result.value) for result in Result])

@@ -129,11 +129,12 @@ def test_logs_that_stay_get_a_ground_a_review_date_and_a_restriction(portal, off
     assert Notice.objects.filter(title__contains="due for review").count() == 1
 
 
-def test_a_filter_with_an_unknown_value_matches_nothing(portal, officers):
+def test_a_filter_with_an_unknown_value_is_refused(portal, officers):
     portal.commit(run := mentioning())
     officers.erase(run)
     officers.release(officers.hold(subjects=["b" * 40]))
     pages = portal.pages("ada")
     for path, state_shown in (("/erasures/", "done"), ("/holds/", "released"), ("/retention/deleted/", "erased")):
-        counts = [len(pages.get(path, {"state": value}).context["page"].rows) for value in ("", state_shown, "dnoe")]
-        assert counts == [1, 1, 0]
+        counts = [len(pages.get(path, {"state": value}).context["page"].rows) for value in ("", state_shown)]
+        assert counts == [1, 1]
+        assert pages.get(path, {"state": "dnoe"}).status_code == 400
