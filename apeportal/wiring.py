@@ -46,10 +46,19 @@ def _has_erased(workspace: Workspace) -> bool:
 
 def prepare_new_logs(workspace: Workspace, prepared: Sequence["PreparedLog"]) -> None:
     """Does the reading that `admit_new_logs` needs. Call it before the write lock is taken."""
-    if _has_erased(workspace):
+    if prepared and _has_erased(workspace):
         from reviews.retention.successors import mark_openings
 
         mark_openings(workspace, prepared)
+
+
+def are_logs_prepared(workspace: Workspace, prepared: Sequence["PreparedLog"]) -> bool:
+    """Whether `prepare_new_logs` has nothing left to read."""
+    if prepared and _has_erased(workspace):
+        from reviews.retention.successors import unread_openings
+
+        return not unread_openings(workspace, prepared)
+    return True
 
 
 def admit_new_logs(actor: Actor, logs: Sequence["Log"], prepared: Mapping[str, "PreparedLog"]) -> None:

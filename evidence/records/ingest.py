@@ -3,11 +3,11 @@
 `Import.run` is the whole path. For each batch of files:
 
 1. `parse.examine_all` fetches and reads them in helper processes, with no lock.
-2. `logs.staging` writes the logs' encrypted bodies to the log store.
+2. `logs.staging` writes the logs' encrypted bodies to the log store, and takes the write lock.
 3. In one transaction under the write lock, `logs.store_logs` and `index.store_evidence` save and index them,
    `revisions.revise` carries the change to their subjects, and `copies.note_copies` records where they came from.
 
-`signals` lists what higher packages add to these steps.
+`apeportal.wiring` has what higher packages add to these steps.
 """
 
 import functools
@@ -92,7 +92,7 @@ def receive_log(actor: Actor, data: bytes, digest: str) -> tuple[Log, bool]:
     actual = sha256(data)
     if actual != read_digest(digest):
         raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
-    with staging(actor.workspace, [prepare_log(data, actual)]) as staged, actor.acting(*IMPORTERS):
+    with staging(actor, [prepare_log(data, actual)], *IMPORTERS) as staged:
         if new := store_logs(actor, staged):
             record(actor, "log.upload", actual)
     log = new[0] if new else find_log(actor.workspace, actual)
@@ -268,7 +268,7 @@ class Import:
                 facts.owner = self.labels.get("owner") or facts.owner
                 logs.append(file.log)
 
-        with staging(workspace, logs) as staged, self.actor.acting(*IMPORTERS):
+        with staging(self.actor, logs, *IMPORTERS) as staged:
             new_logs = store_logs(self.actor, staged)
             new_envelopes = {envelope.digest for envelope in store_evidence(workspace, evidence)}
             self.note_files(batch)

@@ -36,24 +36,35 @@ Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
-def staging(workspace: Workspace, logs: Iterable[PreparedLog]) -> Iterator[Staged]:
-    """Writes the bodies of unknown logs before the write lock is taken, and removes any that `store_logs` left.
+def staging(actor: Actor, logs: Iterable[PreparedLog], *roles: str) -> Iterator[Staged]:
+    """Writes the bodies of unknown logs, then runs the block under the write lock, as `Actor.acting` does.
 
-    A crash in between leaves ciphertext whose key was never stored.
+    It removes any body that `store_logs` left. A crash in between leaves ciphertext whose key was never stored.
     """
     wanted = {log.digest: log for log in logs}
-    known = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
+    known = Log.objects.of(actor.workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
     for digest in known.values_list("digest", flat=True):
         del wanted[digest]
     staged = {digest: (log, store.new_name()) for digest, log in wanted.items()}
     try:
         if staged:
-            wiring.prepare_new_logs(workspace, list(wanted.values()))
             store.write({name: log.ciphertext for log, name in staged.values()})
-        yield staged
+        with _acting_when_prepared(actor, list(wanted.values()), roles):
+            yield staged
     finally:
         for _, name in staged.values():
             store.delete(name)
+
+
+@contextlib.contextmanager
+def _acting_when_prepared(actor: Actor, logs: Sequence[PreparedLog], roles: Sequence[str]) -> Iterator[None]:
+    """An erasure that ends during the wait for the lock may call for more reading, which is done without the lock."""
+    while True:
+        wiring.prepare_new_logs(actor.workspace, logs)
+        with actor.acting(*roles):
+            if wiring.are_logs_prepared(actor.workspace, logs):
+                yield
+                return
 
 
 def _apply_facts(log: Log, facts: LogFacts) -> None:

@@ -133,7 +133,8 @@ class PreparedLog:
     ciphertext: bytes
     facts: LogFacts
     # By number of events, the mark of its opening, where that must be compared with an erased log's.
-    openings: dict[int, str] = field(default_factory=dict)
+    # None if it could not be read.
+    openings: dict[int, str | None] = field(default_factory=dict)
 
 
 @dataclass

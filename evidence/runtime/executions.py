@@ -214,7 +214,7 @@ def _seal(actor: Actor, execution: Execution) -> None:
     predicate = predicate_of(execution, events, prepared.digest)
     prepared.facts.owner = execution.reporter.username
     prepared.facts.repository = subject.repository[:LONGEST_ID]
-    with staging(workspace, [prepared]) as staged, actor.acting():
+    with staging(actor, [prepared]) as staged:
         execution = Execution.objects.select_for_update().get(pk=execution.pk)
         _require_unerased(execution)
         store_logs(actor, staged)

@@ -72,15 +72,26 @@ def _erased_openings(workspace: Workspace, starts: Collection[datetime]) -> dict
     }
 
 
-def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None:
-    """Does the reading that `repeating` needs, before the write lock is taken."""
+def unread_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> list[tuple[PreparedLog, set[int]]]:
+    """The logs that must still be compared with an erased one, each with the lengths of the openings to read."""
     dated = [(log, log.facts.started_at) for log in prepared if log.facts.started_at]
     erased = _erased_openings(workspace, {start for _, start in dated})
+    unread = []
     for log, start in dated:
-        if counts := {count for count, _ in erased[start]}:
-            with contextlib.suppress(Refusal):
-                found = budget.run(openings, cipher.decrypt(log.ciphertext, log.key), counts)
-                log.openings = {count: mark(opening, OPENING_MARK_LENGTH) for count, opening in found.items()}
+        if counts := {count for count, _ in erased[start] if count not in log.openings}:
+            unread.append((log, counts))
+    return unread
+
+
+def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None:
+    """Does the reading that `repeating` needs, before the write lock is taken."""
+    for log, counts in unread_openings(workspace, prepared):
+        try:
+            found = budget.run(openings, cipher.decrypt(log.ciphertext, log.key), counts)
+        except Refusal:
+            log.openings |= dict.fromkeys(counts)
+        else:
+            log.openings |= {count: mark(opening, OPENING_MARK_LENGTH) for count, opening in found.items()}
 
 
 def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, PreparedLog]) -> list[Log]:
@@ -91,10 +102,10 @@ def repeating(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, Prepared
     erased_openings = _erased_openings(actor.workspace, {log.started_at for log in logs if log.started_at})
 
     def may_be_fork(log: Log) -> bool:
-        """Whether it may fork an erased log. True too if its opening was not read, as just after the erasure."""
+        """Whether it may fork an erased log. True too if its opening could not be read."""
         own = prepared[log.digest].openings
         alike = erased_openings[log.started_at] if log.started_at else set()
-        return any(count not in own or own[count] == erased_mark for count, erased_mark in alike)
+        return any(own[count] in (None, erased_mark) for count, erased_mark in alike)
 
     erased_members = whole_sessions(actor.workspace, logs).filter(pk__in=_erased(actor.workspace).values("log"))
     joined = set(whole_sessions(actor.workspace, erased_members).values_list("pk", flat=True))

@@ -77,7 +77,7 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
         return False
     if not mentions_any(log.repository, erasure.mentions):
         copy.facts.repository = log.repository
-    with staging(workspace, [copy]) as staged, actor.acting():
+    with staging(actor, [copy]) as staged:
         if not redactions.filter(original=log.digest, copy=copy.digest).exists():
             predicate = {
                 "time": timestamp(timezone.now()),

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 import pytest
 from django.utils import timezone
 
+from apeportal import wiring
 from apeportal.errors import Unavailable
 from apeportal.notices.models import Channel, Notice
 from evidence.formats.values import sha256
@@ -174,6 +175,24 @@ def test_a_hold_on_an_altered_copy_keeps_it(portal, officers):
     officers.release(hold)
     follow_up(portal.workspace)
     assert not (folder / run.path).exists()
+
+
+def test_an_erasure_during_an_upload_restricts_only_what_repeats_it(portal, officers, monkeypatch):
+    portal.commit(run := mentioning())
+    fork, neighbour = (copy.deepcopy(run).prompt("Go on.") for _ in range(2))
+    fork.log["sessionId"], neighbour.log["sessionId"] = "fork", "neighbour"
+    neighbour.log["timeline"][0]["prompt"] = "Something else, at the same moment."
+    prepare = wiring.prepare_new_logs
+
+    def prepare_then_erase(workspace, logs):
+        monkeypatch.undo()
+        prepare(workspace, logs)
+        officers.erase(run)
+
+    monkeypatch.setattr(wiring, "prepare_new_logs", prepare_then_erase)
+    portal.take(fork.data, neighbour.data)
+    reader = portal.api("auditor")
+    assert [reader.get(f"logs/{log.digest}/").status_code for log in (run, fork, neighbour)] == [410, 403, 200]
 
 
 def test_snapshots_and_forks_are_restricted_on_arrival(portal, officers):
