@@ -20,7 +20,8 @@ from evidence.records.models import Envelope, StatementSubject, TrustedKey
 from evidence.sync.models import Connection
 from reviews.reports import figures, rows
 from reviews.reports.checkpoints import latest_checkpoint
-from reviews.reports.commit_lists import ListedCommit, coverage_of
+from reviews.reports.commit_lists import ListedCommit
+from reviews.reports.coverage import coverage_of
 from reviews.reports.models import Export
 from reviews.reports.rows import Period, utc
 from reviews.reports.sections.activity import Activity

@@ -15,7 +15,8 @@ from apeportal.workspaces.actors import Actor
 from evidence.formats.values import Json
 from evidence.records.keys import own_key
 from evidence.records.models import TrustedKey
-from reviews.reports.commit_lists import ListedCommit, coverage_of
+from reviews.reports.commit_lists import ListedCommit
+from reviews.reports.coverage import coverage_of
 from reviews.reports.models import Export
 from reviews.reports.recipients import note_logs
 from reviews.reports.report import Report, gather
