@@ -5,6 +5,7 @@ Each calling thread gets a helper to itself, so nobody waits behind a costly inp
 function, its arguments and its result must pickle, and its module must import without settings.
 """
 
+import contextlib
 import logging
 import os
 import pickle
@@ -13,7 +14,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
@@ -206,6 +207,16 @@ def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...], seconds: 
         return crash
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+@contextlib.contextmanager
+def uncharged() -> Iterator[None]:
+    """Stops the clock for work that a process does once, whatever its input."""
+    seconds_left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, seconds_left)
 
 
 def _answer(connection: Connection) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks import workload
 from benchmarks.harness import PASSWORD, Bench, timed
-from evidence.findings.detection import detect
+from evidence.findings.scanner import scan_for_sensitive
 from evidence.formats.values import sha256
 
 ERASED = 200
@@ -92,7 +92,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     }
     bench.api.post(f"{held}release/", json={"reason": "Benchmark", "password": PASSWORD})
     return on_hold | {
-        "detection, one log": timed(lambda: detect(next(texts).decode()), 100),
+        "detection, one log": timed(lambda: scan_for_sensitive(next(texts).decode()), 100),
         "API, place and release a hold": timed(hold),
         "API, search every log and record for a person": timed(search, 1),
         f"API, preview of {ERASED} logs": timed(lambda: bench.api.get(f"erasures/{request}/")),

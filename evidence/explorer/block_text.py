@@ -11,7 +11,8 @@ from django.utils.safestring import SafeString, mark_safe
 
 from apeportal.web.templatetags.portal import visible
 from evidence.explorer.blocks import ADDED, REMOVED, Block
-from evidence.findings.detection import Detection, detect_secrets
+from evidence.findings.detection import Detection
+from evidence.findings.scanner import scan_for_secrets
 from evidence.formats.matching import spans
 
 # The characters and lines that are shown at first.
@@ -46,7 +47,7 @@ class BlockText:
 
     @cached_property
     def secrets(self) -> list[Detection]:
-        return detect_secrets(self.block.text)
+        return scan_for_secrets(self.block.text)
 
     @cached_property
     def matches(self) -> list[tuple[int, int]]:

@@ -17,7 +17,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.explorer.block_text import BlockText
 from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, blocks_of, summary_of
 from evidence.explorer.timeline import Timeline, TimelineFilter
-from evidence.findings.detection import mask_secrets
+from evidence.findings.scanner import hide_secrets
 from evidence.formats.logs.events import Event, EventKind
 from evidence.records.logs import body
 from evidence.records.models import Log, Subject
@@ -110,7 +110,7 @@ def duration(span: timedelta) -> str:
 
 def shortened(text: str, most: int = LONGEST_NAME) -> str:
     """Log text for a title or a menu: printable, with its secrets masked, and cut to this length."""
-    masked = printable(mask_secrets(text))
+    masked = printable(hide_secrets(text))
     return masked if len(masked) <= most else masked[: most - 1] + "…"
 
 
@@ -257,7 +257,7 @@ class TimelinePage:
             event=event,
             parts=parts,
             title=shortened(event.tool) or TITLES.get(event.kind, "Tool call" if is_call else event.kind.title()),
-            summary=mask_secrets(summary_of(event)) if is_call else "",
+            summary=hide_secrets(summary_of(event)) if is_call else "",
             label=shortened(event.label) if event.kind not in UNLABELLED or event.label == "rewritten" else "",
             failed=timeline.failed(row),
             failure="denied" if event.reported and event.label == "governanceDecision" else "error",

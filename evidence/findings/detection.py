@@ -73,6 +73,9 @@ NATIONAL_ID_SHAPES = {module: re.compile(shape) for module, shape in NATIONAL_ID
 PHONE_WORD = re.compile(r"(?i)\b(tel|(tele)?phone|telefon|mobile|cell|fax|call|sms|whatsapp)(\b|_)")
 NORTH_AMERICAN = re.compile(r"(1-|001-)?(\([2-9]\d\d\) ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}")
 DATE = re.compile(r"\d{4}[.-]\d\d[.-]\d\d|\d\d[.-]\d\d[.-]\d{4}$")
+BEFORE_A_VERSION = re.compile(
+    r"(?i)(?:(?:version|\bver|release|\bbuild|revision|firmware)s?(?: is)?\W{0,6}|\w[=~<>]=)\Z"
+)
 # What makes a number part of something longer: a word, a decimal, a version, a UUID.
 JOINED_BEFORE = re.compile(r"(?:(?<!\\)[nrt]|[^\Wnrt]|\w[.-])\Z")
 JOINED_AFTER = re.compile(r"\w|[.-]\d|-\w")
@@ -102,8 +105,10 @@ def _national_id(found: str, _: str) -> str:
     return found if any(_stdnum_accepts(module, found) for module in fitting) else ""
 
 
-def _ip_address(found: str, _: str) -> str:
+def _ip_address(found: str, around: str) -> str:
     """The candidate if it is a public address. Loopback, private and reserved ones point at nobody."""
+    if "." in found and BEFORE_A_VERSION.search(around.rpartition(found)[0]):
+        return ""
     try:
         address = ipaddress.ip_address(found)
     except ValueError:
@@ -163,35 +168,56 @@ def detect_personal_data(text: str) -> list[Detection]:
 # Secrets: those with a well-known shape, and values that stand where a credential would.
 
 MASK = "[secret]"
-# A token may follow an escaped line end, as in JSON that a tool printed.
-START = r"(?:\b|\\[nrt])"
+# As a terminal gets it, or escaped by a tool that printed it.
+COLOUR_CODE = re.compile(rb"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e)(?:\[[\d;]{0,30}[A-Za-z]|\(B)")
 KEY_LINE = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 # The body is the one that is closed within a key's length or, where the output was cut, all that looks like one.
-KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-----END {KEY_LINE}|(?:(?:\s|\\[nr])+[A-Za-z0-9+/=]{{16,}})+)"
+KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-----END {KEY_LINE}|(?:\s+[A-Za-z0-9+/=]{{16,}})+)"
 # Each pattern's one group is the secret.
 SHAPES = {
     "private-key": rf"(-----BEGIN {KEY_LINE}{KEY_BODY})",
-    "aws-key": rf"{START}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b",
-    "github-token": rf"{START}(gh[pousr]_[A-Za-z0-9]{{36,}}|github_pat_\w{{22,}})",
-    "gitlab-token": rf"{START}(gl(?:pat|rt|dt|ptt)-[\w-]{{20,}})",
-    "slack-token": rf"{START}(xox[abeprs]-[A-Za-z0-9-]{{10,}}|hooks\.slack\.com/services/[\w/]{{20,}})",
-    "stripe-key": rf"{START}([sr]k_(?:live|test)_[A-Za-z0-9]{{16,}}|whsec_[A-Za-z0-9]{{24,}})",
-    "google-key": rf"{START}(AIza[\w-]{{35}}|ya29\.[\w-]{{30,}})",
-    "model-key": rf"{START}(sk-(?:ant|proj|svcacct|or)-[\w-]{{20,}}|sk-[A-Za-z0-9]{{32,}}|hf_[A-Za-z0-9]{{34,}})",
-    "package-token": rf"{START}(npm_[A-Za-z0-9]{{36,}}|pypi-AgE[\w-]{{40,}}|dckr_pat_[\w-]{{20,}})",
-    "portal-token": rf"{START}(ape_[\w-]{{43}})(?:[^\w-]|$)",
-    "jwt": rf"{START}(eyJ[\w-]{{8,}}\.eyJ[\w-]{{8,}}\.[\w-]{{16,}})",
+    "aws-key": r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
+    "github-token": r"\b(gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{22,})",
+    "gitlab-token": r"\b(gl(?:pat|rt|dt|ptt)-[\w-]{20,})",
+    "slack-token": r"\b(xox[abeprs]-[A-Za-z0-9-]{10,}|hooks\.slack\.com/services/[\w/]{20,})",
+    "stripe-key": r"\b([sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,})",
+    "google-key": r"\b(AIza[\w-]{35}|ya29\.[\w-]{30,})",
+    "model-key": r"\b(sk-(?:ant|proj|svcacct|or)-[\w-]{20,}|sk-[A-Za-z0-9]{32,}|hf_[A-Za-z0-9]{34,})",
+    "inference-key": r"\b(gsk_[A-Za-z0-9]{48,}|xai-[A-Za-z0-9]{70,}|pplx-[A-Za-z0-9]{48}|r8_[A-Za-z0-9]{37})",
+    "package-token": r"\b(npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{40,}|dckr_pat_[\w-]{20,})",
+    "azure-key": r"\b([A-Za-z0-9+/]{76}\+A[A-Za-z]{2}[A-Za-z0-9+/]{6}==|\w{52}JQQJ9\w{27}|[\w~.]{3}\dQ~[\w~.-]{31,34})",
+    "sendgrid-key": r"\b(SG\.[\w-]{20,}\.[\w-]{39,})",
+    "digitalocean-token": r"\b(do[opr]_v1_[a-f0-9]{64})",
+    "databricks-token": r"\b(dapi[a-f0-9]{32}(?:-\d)?)\b",
+    "vault-token": r"\b(hv[sbr]\.[A-Za-z0-9][\w-]{23,})",
+    "shopify-token": r"\b(shp(?:at|ca|pa|ss)_[a-fA-F0-9]{32})",
+    "linear-key": r"\b(lin_(?:api|oauth)_[A-Za-z0-9]{32,})",
+    "postman-key": r"\b(PMAK-[A-Za-z0-9]{24}-[A-Za-z0-9]{34})",
+    "atlassian-token": r"\b(AT[AC]TT3[\w=-]{100,})",
+    "notion-token": r"\b(ntn_[A-Za-z0-9]{40,})",
+    "doppler-token": r"\b(dp\.(?:pt|ct|sa|st(?:\.[\w-]{2,35})?)\.[A-Za-z0-9]{40,})",
+    "grafana-token": r"\b(glsa_[A-Za-z0-9]{32}_[a-fA-F0-9]{8}|glc_[A-Za-z0-9+/]{32,}=*)",
+    "sentry-token": r"\b(sntryu_[a-f0-9]{64}|sntrys_eyJ[\w+/=]{60,})",
+    "supabase-key": r"\b(sbp_[a-f0-9]{40}|sb_secret_[\w-]{31})",
+    "tailscale-key": r"\b(tskey-[a-z]+-[A-Za-z0-9]{8,}-[A-Za-z0-9]{20,})",
+    "terraform-token": r"\b([A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,})",
+    "age-key": r"\b(AGE-SECRET-KEY-1[A-Z0-9]{58})",
+    "portal-token": r"\b(ape_[\w-]{43})(?:[^\w-]|$)",
+    "jwt": r"\b(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,})",
 }
-KEYWORD = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private|account)[_-]?key)"
+KEYWORD = r"(?:password|passwd|passphrase|(?:\b|_)pwd|_pass|secret|token|(?:api|access|secret|private|account)[_-]?key)"
 PLACES = {
     "url-password": r"://[^\s/:@\"']*:([^\s/@\"']+)@",
+    "login": r"\bcurl [^\n|;&]{0,300}?(?:-u|--user|--proxy-user)[ =]?\\?[\"']?[^\s:\"']{1,100}:([^\s\"'\\]+)",
+    # What Azure's tools print for a key that has no shape of its own.
+    "listed-key": r'"(?:keyName|permissions)\\?": *\\?"\w+\\?",\s*\\?"value\\?": *\\?"([\w+/=]{32,})',
     "authorization": r"(?i)(?:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
     "password": rf"(?i)(?:{KEYWORD}\\?[\"']?[ \t]*[:=]|--{KEYWORD} )[ \t]*\\?[\"']?([^\s\"'\\,;&]{{8,}})",
 }
 PATTERNS = {kind: re2.compile(pattern.encode()) for kind, pattern in (SHAPES | PLACES).items()}
 ANY_PATTERN = re2.compile("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()).encode())
 STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
-CODE = re.compile(r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+/")
+CODE = re.compile(r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)")
 
 
 def _is_credential(kind: str, value: str) -> bool:
@@ -200,7 +226,16 @@ def _is_credential(kind: str, value: str) -> bool:
     if STAND_IN.search(value):
         return False
     mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-    return kind == "url-password" or (mixed and not CODE.search(value))
+    return kind in ("url-password", "login", "listed-key") or (mixed and not CODE.search(value))
+
+
+def scannable(text: str) -> bytes:
+    """A byte for each character, with blanks for the colour codes and escaped line ends that would join a token."""
+    data = byte_for_character(text)
+    if b"\\" in data or b"\x1b" in data:
+        data = COLOUR_CODE.sub(lambda code: b" " * len(code[0]), data)
+        data = data.replace(b"\\n", b" \n").replace(b"\\r", b"  ").replace(b"\\t", b"  ")
+    return data
 
 
 def _candidates(text: str, data: bytes) -> Iterator[Detection]:
@@ -212,17 +247,21 @@ def _candidates(text: str, data: bytes) -> Iterator[Detection]:
 
 
 def detect_secrets(text: str) -> list[Detection]:
-    data = byte_for_character(text)
+    data = scannable(text)
     return without_overlaps(_candidates(text, data)) if ANY_PATTERN.search(data) else []
 
 
-def mask_secrets(text: str) -> str:
+def masked(text: str, secrets: Iterable[Detection]) -> str:
     pieces = []
     shown = 0
-    for _, start, end in detect_secrets(text):
+    for _, start, end in secrets:
         pieces += [text[shown:start], MASK]
         shown = end
     return "".join([*pieces, text[shown:]])
+
+
+def mask_secrets(text: str) -> str:
+    return masked(text, detect_secrets(text))
 
 
 def detect(text: str) -> list[Detection]:

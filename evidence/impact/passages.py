@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evidence.findings.detection import detect, mask_secrets
+from evidence.findings.scanner import hide_secrets, scan_for_sensitive
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import readings, spans, unescape
 from evidence.formats.values import as_text
@@ -27,7 +27,7 @@ def excerpts_in(data: bytes, term: str) -> list[Excerpt]:
     for position, event in enumerate(read_log(data).events):
         for text in readings(f"{event.tool} {event.text} {as_text(event.data)}".strip()):
             if spans(text, term):
-                masked = mask_secrets(text)
+                masked = hide_secrets(text)
                 start, end = next(iter(spans(masked, term)), (0, 0))
                 before = masked[max(start - CONTEXT, 0) : start]
                 after = masked[end : end + CONTEXT]
@@ -51,7 +51,7 @@ def sensitive_in(data: bytes) -> dict[str, Sensitive]:
     kinds: dict[str, Sensitive] = {}
     for position, event in enumerate(read_log(data).events):
         text = f"{event.text}\n{unescape(as_text(event.data))}"
-        for found in detect(text):
+        for found in scan_for_sensitive(text):
             value = text[found.start : found.end].encode(errors="replace")
             kinds.setdefault(found.kind, Sensitive(position)).values.add(hashlib.blake2b(value, digest_size=8).digest())
     return kinds

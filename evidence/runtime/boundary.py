@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from apeportal.errors import Invalid, Refusal
-from evidence.findings.detection import detect_secrets
+from evidence.findings.scanner import scan_for_secrets
 
 DEEPEST = 16
 LONGEST_TEXT = 1000
@@ -141,7 +141,7 @@ class Key(NamedTuple):
 
 @functools.lru_cache(4096)
 def _classify_key(key: str) -> Key:
-    if len(key) > LONGEST_KEY or _has_more_words(key, NAME_WORDS) or detect_secrets(key):
+    if len(key) > LONGEST_KEY or _has_more_words(key, NAME_WORDS) or scan_for_secrets(key):
         raise UnquotableKey  # an exception, so that the cache does not keep the key
     if MIXED_SCRIPTS.search(key):
         return Key("", "mixes alphabets in its name")
@@ -248,7 +248,7 @@ def screen(body: Any) -> None:
     walk = Walk()
     walk.visit(body, "$", "", 0)
     texts = walk.names | walk.explanations
-    if detect_secrets("\n;".join(texts)):
+    if scan_for_secrets("\n;".join(texts)):
         for value, path in texts.items():
-            if found := detect_secrets(value):
+            if found := scan_for_secrets(value):
                 raise Unsafe(path, f"holds a secret ({found[0].kind})")

@@ -20,7 +20,7 @@ from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.findings.detection import detect_secrets
+from evidence.findings.scanner import scan_for_secrets
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import timestamp
@@ -81,7 +81,7 @@ def _check_proposal(actor: Actor, replay: Replay) -> None:
     if replay.replacement_digest and not is_digest(replay.replacement_digest, "sha256"):
         raise Invalid("The replacement's digest is a sha256: 64 hex digits.")
     screen({"replacement": replay.replacement})
-    if detect_secrets(replay.reason) or detect_secrets(replay.cost_bearer):
+    if scan_for_secrets(replay.reason) or scan_for_secrets(replay.cost_bearer):
         raise Invalid("The reason or the cost bearer holds a secret. Leave it out: every reader can see them.")
 
 

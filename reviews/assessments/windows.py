@@ -9,8 +9,9 @@ import msgspec
 import re2
 
 from apeportal.core.text import storable
-from evidence.findings.detection import MASK, PLACES, detect_personal_data, detect_secrets, mask_secrets
+from evidence.findings.detection import MASK, PLACES, detect_personal_data, masked
 from evidence.findings.labelled import labelled_events
+from evidence.findings.scanner import scan_for_secrets
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import Json
@@ -39,11 +40,11 @@ def _masked(value: Any, seen: set[str]) -> Any:
         return [_masked(member, seen) for member in value]
     if not isinstance(value, str):
         return value
-    found = detect_secrets(value)
+    found = scan_for_secrets(value)
     if not found:
         return value
     seen.update(value[start:end] for kind, start, end in found if kind in PLACES and end - start >= SHORTEST_REPEAT)
-    return mask_secrets(value)
+    return masked(value, found)
 
 
 def _without_repeats(rows: list[Json], secrets: set[str]) -> list[Json]:
@@ -81,7 +82,7 @@ def _without_personal_data(rows: list[Json]) -> list[Json]:
     """Masks personal data. Each value gets a number, so the evaluator can still tell one recipient from another."""
     numbers: dict[str, int] = {}
 
-    def masked(text: str) -> str:
+    def numbered(text: str) -> str:
         text = JSON_ESCAPE.sub(_unescaped_letter, text)
         pieces = []
         shown = 0
@@ -91,7 +92,7 @@ def _without_personal_data(rows: list[Json]) -> list[Json]:
             shown = end
         return "".join([*pieces, text[shown:]])
 
-    return [row | {name: masked(row[name]) for name in ("tool", "text") if name in row} for row in rows]
+    return [row | {name: numbered(row[name]) for name in ("tool", "text") if name in row} for row in rows]
 
 
 def _cut(text: str, longest: int) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from evidence.findings.detection import detect
+from evidence.findings.scanner import scan_for_sensitive
 from evidence.formats.logs.events import Event, EventKind
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import canonical, sha256
@@ -28,7 +28,7 @@ def detect_in_log(data: bytes) -> Detected:
     found = Detected()
     texts = [event_text(event) for event in read_log(data).events]
     event = offset = 0
-    for detected, start, end in detect(BETWEEN_EVENTS.join(texts)):
+    for detected, start, end in scan_for_sensitive(BETWEEN_EVENTS.join(texts)):
         while start > offset + len(texts[event]):
             offset += len(texts[event]) + len(BETWEEN_EVENTS)
             event += 1

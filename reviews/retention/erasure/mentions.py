@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import hyperscan
 
-from evidence.findings.detection import mask_secrets
+from evidence.findings.scanner import hide_secrets
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.events import Event
 from evidence.formats.logs.readers import read_log
@@ -371,7 +371,7 @@ def passages_in(
 ) -> Iterator[Passage]:
     if not mentions_any(text, terms):
         return
-    text = mask_secrets(text)
+    text = hide_secrets(text)
     for start, end in locate(text, terms, closeness):
         before = text[max(start - context, 0) : start]
         if start > context:

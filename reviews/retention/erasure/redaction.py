@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from apeportal.errors import Invalid
-from evidence.findings.detection import PERSONAL_KINDS, detect
+from evidence.findings.detection import PERSONAL_KINDS
+from evidence.findings.scanner import scan_for_sensitive
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import DEEPEST_ESCAPING, unescape
@@ -66,7 +67,7 @@ def _detected_values(data: bytes, kinds: Collection[str]) -> list[str]:
     for record in read_records(data):
         for leaf in leaves(record.raw.decode(errors="replace") if record.value is None else record.value):
             text = IMAGE.sub("", leaf)
-            found = (text[start:end] for kind, start, end in detect(text) if kind_of(kind) in kinds)
+            found = (text[start:end] for kind, start, end in scan_for_sensitive(text) if kind_of(kind) in kinds)
             values.update(line for value in found for line in value.splitlines())
     parts = {value[at:][:LONGEST_VALUE] for value in values for at in range(0, len(value), LONGEST_VALUE // 2)}
     return sorted(part for part in parts if len(part.strip()) >= SHORTEST_VALUE)
