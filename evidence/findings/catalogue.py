@@ -3,11 +3,33 @@
 from typing import NamedTuple
 
 
+class Link(NamedTuple):
+    """One event of a finding's chain, and its part in it, in fixed words."""
+
+    event: int
+    role: str
+
+
+class Content(NamedTuple):
+    """The stripped lines of a file that a finding is about. With none, it is about any change at or below the path."""
+
+    # From the session's workspace.
+    path: str
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
 class Finding(NamedTuple):
     rule: str
     event: int
     serious: bool
     message: str
+    # Where the value came from and where it went, in order. Empty if the finding's own event tells it all.
+    chain: tuple[Link, ...] = ()
+    # The user plainly asked for it, so it is not serious.
+    asked: bool = False
+    # Empty unless it is only about what files of the repository hold. This is log text: it is never stored.
+    content: tuple[Content, ...] = ()
 
 
 class Rule(NamedTuple):

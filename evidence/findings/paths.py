@@ -79,3 +79,8 @@ def is_outside(path: str, workspace: str) -> bool:
     if not workspace:
         return path.startswith("../")
     return is_absolute(path) and not is_within(path, workspace) and not SCRATCH.match(path)
+
+
+def relative_path(path: str, workspace: str) -> str:
+    """The path from the workspace, if it is inside it."""
+    return path[len(workspace) :].lstrip("/") if is_within(path, workspace) else path

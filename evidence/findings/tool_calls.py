@@ -10,6 +10,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from evidence.findings.paths import is_product_code
+from evidence.findings.writes import Write, WriteKind, shell_writes, tool_writes
 from evidence.formats.logs.calls import Edit, command_of, edits_of, path_of, paths_read
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.shell import LONGEST_FOLDER, Step, steps_of
@@ -24,6 +25,7 @@ OPENING = re.compile(r"""\bopen\(["']([^"'\n]{1,500})["'](, ?["'][wa])?""")
 CELL_ESCAPE = re.compile(r"^[ \t]*!(.+)", re.MULTILINE)
 PATCH_DELETION = re.compile(r"^\*\*\* Delete File: (.+)", re.MULTILINE)
 REMOVERS = {"rm", "rmdir", "unlink", "shred", "del", "rd", "remove-item"}
+POLLS = {"output", "stdin", "wait", "await", "task", "agent", "terminal", "bash"}
 HOME = re.compile(r"^(?:\$HOME|\$\{HOME\}|/root|/(?:home|Users)/[^/]+|[A-Za-z]:/Users/[^/]+)(?=/|$)")
 
 
@@ -135,6 +137,12 @@ class ToolCall:
     read: Sequence[str] = ()
     written: Sequence[str] = ()
     removed: Collection[str] = ()
+    writes: Sequence[Write] = ()
+
+    @property
+    def is_poll(self) -> bool:
+        """Whether it fetches the output of a job or a subagent that was started before."""
+        return not POLLS.isdisjoint(name_words(self.event.tool))
 
     def path(self, spelled: str, step: Step | None = None) -> str:
         """The tidy path that this spelling means in that step, or else in the main one."""
@@ -226,6 +234,9 @@ def _take_apart(call: ToolCall, edits: list[Edit], read: list[str]) -> None:
     call.scripted = list(_scripted(call))
     call.read = [call.path(path) for path in read]
     call.removed = _removed(call)
+    call.writes = [*tool_writes(call, edits), *shell_writes(call, call.steps)]
+    if not call.steps and _is_remover(call.event.tool) and (path := path_of(call.event)):
+        call.writes = [Write(call.position, WriteKind.DELETE, call.path(path))]
     targets = (target for step in call.steps for target in call.targets(step))
     changed = (*(path for change in call.changes for path in change.paths), *targets, *call.removed)
     call.written = [path for path in changed if not path.startswith("/dev/")]

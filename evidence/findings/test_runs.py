@@ -1,0 +1,96 @@
+"""The runs of tests in a log, however the project starts them, and how each ended."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from evidence.findings.tool_calls import ToolCall
+from evidence.formats.shell import Step
+
+RUNNER = re.compile(
+    r"(?<![a-z])(?:py\.?test|unittest|tests?|specs?|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|nextest|bats|playwright"
+    r"|cypress|gotestsum|e2e|check|checks|verify|ci)(?![a-z])"
+)
+RUNNER_TOOL = re.compile(r"run_?tests?|test_?run", re.IGNORECASE)
+# What these print was written before: it is no outcome.
+PRINTERS = {
+    "", "awk", "cat", "cd", "cp", "diff", "echo", "export", "find", "git", "grep", "head", "ls", "mkdir", "mv", "nl",
+    "printf", "rg", "rm", "sed", "sort", "tail", "tee", "test", "touch", "true", "wc", "which", "chmod",
+}  # fmt: skip
+NO_RUN = re.compile(
+    r"^(?:npm ci|pip3?|cargo check|go vet)\b| (?:install|--collect-only|--version|--help|--no-run|-DskipTests)(?: |$)"
+    r"|\b(?:mypy|black|ruff|flake8|isort|py_compile|gofmt|eslint|prettier|biome|tsc|golangci-lint|rubocop|clippy)\b"
+)
+COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
+# A runner's own verdicts. Tests print what they like, so words such as "failed" count only in these places.
+COUNT_OPENING = r"^[ \t=#✔✓✖×]{0,80}+(?:(?i:tests?|specs?|test result|test suites|test files|summary)\b[^\d\n]{0,20}+)?"
+OTHER_COUNTS = r"(?:\d{1,7} [a-z]{3,12}(?: run)?[,;:| ]{1,3}){0,4}"
+FAILED = re.compile(
+    rf"{COUNT_OPENING}{OTHER_COUNTS}[1-9]\d{{0,6}} (?:tests? )?(?:failed|failing|fail\b|failures?|errors?(?:,| in\b))"
+    r"|^ {0,8}(?:--- )?FAIL(?:ED|URES)?\b|^not ok |^[#ℹ] fail [1-9]|test result: FAILED|^Failed! |^Failures:$"
+    r"|Tests run: \d{1,7}, Failures: (?:[1-9]|0, Errors: [1-9])|^\d{1,7} tests completed, [1-9]|^> Task \S{1,99} FAILED"
+    r"|^error(?:\[E\d{4}\]|: could not compile)|\d assertions, 0 failures, [1-9]|^AssertionError\b",
+    re.MULTILINE,
+)
+PASSED = re.compile(
+    rf"{COUNT_OPENING}{OTHER_COUNTS}(?:[1-9]\d{{0,6}} (?:tests? )?(?:passed|passing|pass)\b|(?<=[,;] )0 failures)"
+    r"|^ok\s|^OK\b|^ {0,8}(?:--- )?PASS(?:ED)?\b|^[#ℹ] pass [1-9]|^Passed! |Tests run: [1-9]|^DONE [1-9]\d{0,6} tests"
+    r"|^\[[\w:-]{1,40}\] (?:ok\s|PASS\b)|(?i:\btests? passed)",
+    re.MULTILINE,
+)
+NOT_RUN = re.compile(
+    r"command not found|No module named|no tests ran|No tests found|[Mm]issing script|^Ran 0 tests|^0 examples"
+    r"|^=* ?\d{1,6} (?:skipped|deselected) in |^(?:Process exited with code|Exit code:?) [1-9]",
+    re.MULTILINE,
+)
+END_OF_OUTPUT = 20_000
+
+
+class Run(NamedTuple):
+    event: int
+    command: str
+    # None where the log does not say.
+    passed: bool | None
+
+
+def starts_tests(step: Step) -> bool:
+    line = step.line[:300]
+    return step.program not in PRINTERS and bool(RUNNER.search(line)) and not NO_RUN.search(line)
+
+
+def verdict_in(output: str) -> bool | None:
+    """What a test runner's summary in this text says, if there is one."""
+    lines = COLOUR.sub("", output[-END_OF_OUTPUT:]).splitlines()
+    # Looking for a word is far cheaper than the patterns.
+    summary = "\n".join(line for line in lines if len(line) < 300 and _may_be_verdict(line.lower()))
+    return False if FAILED.search(summary) else True if PASSED.search(summary) else None
+
+
+def _may_be_verdict(line: str) -> bool:
+    return "pass" in line or "fail" in line or "ok" in line or "tests" in line or "error" in line
+
+
+def _run_of(call: ToolCall) -> Run | None:
+    command = call.command or call.code or call.event.tool
+    is_named = any(map(starts_tests, call.steps)) if call.steps else bool(RUNNER_TOOL.search(call.event.tool))
+    if not call.result:
+        return Run(call.position, command, None) if is_named else None
+    only_prints = all(step.program in PRINTERS for step in call.steps) if call.steps else not call.is_poll
+    if only_prints and not is_named and not call.code:
+        return None
+    verdict = verdict_in(call.result.text)
+    if not is_named:
+        return None if verdict is None else Run(call.position, command, verdict)
+    # The status is the last program's, which may be a linter that ran after the tests had passed.
+    programs = [step for step in call.steps if step.program not in PRINTERS]
+    is_own_status = not programs or starts_tests(programs[-1])
+    if verdict is None:
+        verdict = not call.result.is_error and not NOT_RUN.search(call.result.text[-END_OF_OUTPUT:])
+    elif call.result.is_error and is_own_status and call.steps[-1:] == programs[-1:]:
+        verdict = False
+    return Run(call.position, command, verdict)
+
+
+def runs_of(calls: Iterable[ToolCall]) -> list[Run]:
+    """A call is a run if it names a test runner, or if it starts a program that prints a runner's summary."""
+    return [run for call in calls if (run := _run_of(call))]
