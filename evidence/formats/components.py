@@ -29,6 +29,8 @@ class Kind(StrEnum):
     HARNESS = "harness"
     AGENT = "agent"
     PACKAGE = "package"
+    SKILL = "skill"
+    PLUGIN = "plugin"
     CONTEXT = "context"
 
 

@@ -47,6 +47,8 @@ SELECTOR_HELP = {
     "and 'mcp:*/list_routes' is that tool of any server.",
     "package": "nx in any ecosystem, or npm:nx, pkg:npm/nx, pypi:NAME, go:NAME or crates.io:NAME. "
     "remote:HOST is a server reached by address.",
+    "skill": "A skill or slash command that a session loaded, with or without its plugin's prefix.",
+    "plugin": "A plugin that a session loaded, with or without its marketplace: NAME or NAME@MARKETPLACE.",
     "context": "The address, file name or sha256 of a file that the agent was given.",
     SIGNER: "A key's name, or 8 or more digits of its fingerprint: finds what it signed evidence about. "
     "The key must have been added, and may be revoked.",

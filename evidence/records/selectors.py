@@ -142,6 +142,8 @@ KIND_LABELS = {
     Kind.MCP_SERVER: "MCP server",
     Kind.TOOL: "Tool",
     Kind.PACKAGE: "Package",
+    Kind.SKILL: "Skill",
+    Kind.PLUGIN: "Plugin",
     Kind.CONTEXT: "Context",
 }
 
