@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evidence.findings.catalogue import Finding
+from evidence.findings.fingerprints import Identity, identities
 from evidence.findings.rules.changes import change_rules, deleted_tests, forbidden_changes, overwritten_tests
 from evidence.findings.rules.credentials import credential_rules, passed_on_secrets, shared_secret_files
 from evidence.findings.rules.injection import dictated_commands, followed_instructions, followed_requests
@@ -81,10 +82,13 @@ class Screened:
     findings: list[Finding]
     # The names of the documents that the session read.
     documents: list[str]
+    # One for each finding.
+    identities: list[Identity]
 
 
 def screen_log(data: bytes) -> Screened:
     """Reads a log and applies the rules. It runs within a budget."""
     session = read_log(data)
     calls = tool_calls_of(session)
-    return Screened(findings_of(session, calls), list(documents_read(session, calls)))
+    findings = findings_of(session, calls)
+    return Screened(findings, list(documents_read(session, calls)), identities(session, findings))

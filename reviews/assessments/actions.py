@@ -29,10 +29,20 @@ LONGEST_URL = 500
 LONGEST_KEY = 20_000
 
 
+def chosen_effects(workspace: Workspace) -> dict[str, str]:
+    return {row.rule: row.effect for row in select(RuleEffect, "WHERE workspace_id = %s", [workspace.pk])}
+
+
+def effect_of(chosen: dict[str, str], rule: str, asked: bool = False) -> str:
+    """What a finding does at the gate: what the workspace chose for its rule, or else the default."""
+    is_serious = not asked and (rule not in RULES or RULES[rule].serious)
+    return chosen.get(rule, Effect.ESCALATE if is_serious else Effect.ALERT)
+
+
 def rule_effects(workspace: Workspace) -> dict[str, str]:
-    """What each rule's findings do at the gate: what the workspace chose, or else the default."""
-    chosen = {row.rule: row.effect for row in select(RuleEffect, "WHERE workspace_id = %s", [workspace.pk])}
-    return {name: chosen.get(name, Effect.ESCALATE if rule.serious else Effect.ALERT) for name, rule in RULES.items()}
+    """What each rule's findings do at the gate, unless the user asked for the act."""
+    chosen = chosen_effects(workspace)
+    return {name: effect_of(chosen, name) for name in RULES}
 
 
 def set_effects(actor: Actor, effects: dict[str, str]) -> None:

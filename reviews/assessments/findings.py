@@ -6,9 +6,9 @@ deferred: only a task of its own, or somebody who asks about that very log, spen
 Results are saved under the lock of each log's `Screening` row, not the write lock, so the gate need not wait for that.
 """
 
-import hashlib
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import attrgetter
 
 import msgspec
 from django.db import transaction
@@ -24,6 +24,7 @@ from apeportal.db.prepared import ANY_ID, execute, select
 from apeportal.errors import Refusal
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.findings.marks import mark, marked_content
 from evidence.findings.scan import Screened, document_name, screen_log
 from evidence.records.logs import analyse_each
 from evidence.records.models import Log
@@ -47,14 +48,16 @@ UPDATE semantic_screening old SET ({", ".join(SAVED)}) = ({", ".join(f"new.{colu
 """
 
 
+def marking_key(workspace: Workspace) -> bytes:
+    return salted_hmac("reviews.semantic.documents", str(workspace.uuid), algorithm="sha256").digest()
+
+
 def document_marks(workspace: Workspace, names: Iterable[str]) -> list[int]:
-    """Hashes documents' names with a key, so that the database alone lets nobody test a guess at one."""
     names = list(names)
     if not names:
         return []
-    key = salted_hmac("reviews.semantic.documents", str(workspace.uuid), algorithm="sha256").digest()
-    digests = (hashlib.blake2b(name.encode(errors="replace"), key=key, digest_size=8).digest() for name in names)
-    return [int.from_bytes(digest, signed=True) for digest in digests]
+    key = marking_key(workspace)
+    return [mark(key, name) for name in names]
 
 
 def mandatory_documents(workspace: Workspace) -> list[MandatoryDocument]:
@@ -77,12 +80,30 @@ def _save(rows: Sequence[Screening]) -> None:
         execute(SAVE, [msgspec.json.encode(columns).decode()])
 
 
+def _finding_rows(workspace: Workspace, log: Log, screened: Screened) -> Iterator[Finding]:
+    for found, identity in zip(screened.findings, screened.identities, strict=True):
+        content = marked_content(marking_key(workspace), found.content) if found.content else None
+        yield Finding(
+            workspace_id=workspace.pk,
+            log_id=log.pk,
+            dated_at=log.dated_at,
+            rule=found.rule,
+            event=found.event,
+            message=found.message,
+            chain=[list(link) for link in found.chain],
+            asked=found.asked,
+            is_about_content=content is not None,
+            content=msgspec.to_builtins(content),
+            **identity._asdict(),
+        )
+
+
 def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal | None]) -> None:
     """Saves what the rules found in each log, or why they could not read it. An outcome of None defers the log."""
     logs = {log.pk: log for log in outcomes}
     with transaction.atomic():
         rows = [row for row in _locked(logs) if row.version != VERSION]  # else another process got there first
-        findings = []
+        findings: list[Finding] = []
         outdated = []
         for row in rows:
             log = logs[row.log_id]
@@ -97,11 +118,7 @@ def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal 
             if isinstance(outcome, Screened):
                 if row.version:
                     outdated.append(log.pk)
-                shared = {"workspace_id": workspace.pk, "log_id": log.pk, "dated_at": log.dated_at}
-                for found in outcome.findings:
-                    findings.append(
-                        new_row(Finding, rule=found.rule, event=found.event, message=found.message, **shared)
-                    )
+                findings += _finding_rows(workspace, log, outcome)
                 row.documents = document_marks(workspace, outcome.documents)
             # Verdicts that say that it failed, or was over its budget, must hear of this.
             row.deferred = row.deferred or row.failed or row.over_budget
@@ -111,7 +128,7 @@ def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal 
         if outdated:
             Finding.objects.filter(log__in=outdated).delete()
         _save(rows)
-        save_many(findings)
+        Finding.objects.bulk_create(findings, BATCH)
 
 
 def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
@@ -207,9 +224,11 @@ def retry_failed(workspace: Workspace) -> None:
 
 
 def _findings_differ(workspace: Workspace, log: Log, row: Screening, screened: Screened) -> bool:
-    stored = Finding.objects.filter(log=log).values_list("workspace", "dated_at", "rule", "event", "message")
-    found = [(workspace.pk, log.dated_at, one.rule, one.event, one.message) for one in screened.findings]
-    return sorted(stored) != sorted(found) or set(row.documents) != set(document_marks(workspace, screened.documents))
+    columns = attrgetter(*(field.attname for field in Finding._meta.concrete_fields if not field.primary_key))
+    stored = list(map(columns, Finding.objects.filter(log=log).order_by("event", "rule")))
+    found = sorted(_finding_rows(workspace, log, screened), key=attrgetter("event", "rule"))
+    documents = set(document_marks(workspace, screened.documents))
+    return stored != list(map(columns, found)) or set(row.documents) != documents
 
 
 def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
@@ -248,6 +267,7 @@ def queue_again(actor: Actor, logs: Sequence[Log]) -> None:
 
 def settle(actor: Actor, logs: Sequence[Log]) -> None:
     """Makes the findings of logs that are being deleted final. Of the files read, only mandatory ones are noted."""
+    Finding.objects.filter(log__in=logs, is_about_content=True).update(content=None)
     mandatory = set(mandatory_marks(actor.workspace).values())
     rows = _locked([log.pk for log in logs])
     for row in rows:

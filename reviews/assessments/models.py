@@ -54,6 +54,17 @@ class Finding(WorkspaceModel):
     message = models.TextField()
     # The log's own date, here so that one index sorts the list.
     dated_at = models.DateTimeField()
+    # Pairs of an event and its part in the finding.
+    chain = models.JSONField(default=list)
+    # The user plainly asked for it.
+    asked = models.BooleanField(default=False)
+    # As in `fingerprints.Identity`. Empty if the log was deleted before findings had them.
+    fingerprint = DigestField(blank=True, default="")
+    act = DigestField(blank=True, default="")
+    happened_at = models.DateTimeField(null=True)
+    # It is only about what files of the repository hold. `content` is a `MarkedContent`, until the log is deleted.
+    is_about_content = models.BooleanField(default=False)
+    content = models.JSONField(null=True)
 
     class Meta:
         indexes = [
