@@ -9,6 +9,7 @@ from apeportal.commandline import warn
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from evidence.collector import bindings, entire, git
 from evidence.collector.attribution import agent_named, contributing_sessions, is_program
+from evidence.collector.change import change_of, document_of
 from evidence.collector.outbox import Outbox, deliver, open_destination
 from evidence.collector.sessions import mask_log, read_rows
 from evidence.collector.state import State
@@ -20,10 +21,12 @@ from evidence.collector.statement import (
     Citation,
     Process,
     cite,
+    cite_change,
     process_statement,
 )
 from evidence.formats import dsse
 from evidence.formats.addresses import repository_name
+from evidence.formats.changes import CUT_NOTES
 from evidence.formats.json_records import read_records
 from evidence.formats.keys import PrivateKey
 from evidence.formats.logs import gemini
@@ -265,6 +268,14 @@ class Attester:
             self._upload(LOGS, data)
         return cited
 
+    def _upload_change(self, commit: git.Commit, replaced: list[git.Commit]) -> Json:
+        change = change_of(commit, replaced)
+        if change.cut:
+            warn(CUT_NOTES[change.cut])
+        data = document_of(change, masks=self.masks)
+        self._upload(LOGS, data)
+        return cite_change(change, data, self.registry)
+
     def _sign(self, commit: git.Commit | None, logs: list[Citation], replaced: list[git.Commit]) -> Attested:
         """Signs and uploads the statement, and binds the logs to the commit."""
         options = self.options
@@ -277,7 +288,7 @@ class Attester:
             repository=repository_name(options.repository) or (git.repository() if commit else ""),
             trace=options.trace,
             context=list(options.context),
-            custom=self.custom,
+            custom=self.custom | ({"change": self._upload_change(commit, replaced)} if commit else {}),
         )
         envelope = dsse.sign(process_statement(process, commit, logs, replaced), self.key)
         self._upload(EVIDENCE, envelope)

@@ -85,6 +85,11 @@ def commits_in(span: str) -> list[Commit]:
     return commits
 
 
+def first_parents(commit: str, most: int) -> list[Commit]:
+    """The commit and those before it on its own line, newest first."""
+    return _commits(f"-{most}", "--first-parent", commit)
+
+
 def files_changed(field: str, *words: str, stdin: str = "") -> Iterator[tuple[str, list[str]]]:
     """For each commit that `git log` gives, one format field and the files that it changes."""
     options = ("-z", "--name-only", "--root", "--no-renames", "--no-relative", "--no-notes", f"--format=%x01{field}")

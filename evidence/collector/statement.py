@@ -13,6 +13,7 @@ from apeportal.errors import Invalid
 from evidence.collector import git
 from evidence.collector.harnesses import HARNESSES
 from evidence.findings.names import LONGEST_NAME, as_name
+from evidence.formats.changes import Change
 from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.logs.events import ParsedLog
@@ -72,6 +73,13 @@ def cite(data: bytes, registry: Registry) -> Citation:
         start=start,
         end=end,
     )
+
+
+def cite_change(change: Change, data: bytes, registry: Registry) -> Json:
+    digest = sha256(data)
+    ids = {"fingerprint": change.fingerprint, "tree": change.tree, "base": change.base, "baseTree": change.base_tree}
+    resource = {"uri": registry.address(log_path(digest)), "digest": {"sha256": digest}}
+    return resource | {name: value for name, value in ids.items() if value}
 
 
 # Process types.

@@ -12,6 +12,7 @@ from apeportal.db.prepared import execute
 from apeportal.web.lists import ListFilter
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
+from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.components import Kind, Use
 from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.repositories import filter_patterns, subjects_in, within
@@ -116,7 +117,8 @@ def _has_log(*conditions: Q, **lookups: object) -> Q:
 
 def listed_sessions(workspace: Workspace) -> QuerySet[Session]:
     # Evidence about a file that may be a log leaves a row for it, which is no session until the file arrives.
-    return Session.objects.of(workspace).filter(~_has_log(workspace=workspace, state=Log.State.MISSING, cited=False))
+    awaited = _has_log(workspace=workspace, state=Log.State.MISSING, cited=False)
+    return Session.objects.of(workspace).filter(~awaited, ~_has_log(workspace=workspace, format=CHANGE_FORMAT))
 
 
 class SessionFilter(ListFilter):

@@ -97,6 +97,21 @@ class Resource:
         return repository_name(self.uri) if self.is_commit and "/" in self.uri else ""
 
 
+@dataclass(frozen=True)
+class ChangeClaim:
+    """The change that a statement cites, and what outlives that file's deletion. `changes.Change` has the fields."""
+
+    resource: Resource
+    fingerprint: str
+    tree: str
+    base: str
+    base_tree: str
+
+    @property
+    def sha256(self) -> str:
+        return self.resource.sha256
+
+
 @dataclass
 class Claims:
     """What a payload says. Nothing here is known to be true, or even signed."""
@@ -118,6 +133,7 @@ class Claims:
     context: list[Resource] = field(default_factory=list)
     components: list[Component] = field(default_factory=list)
     base_commit: Resource | None = None
+    change: ChangeClaim | None = None
 
     @cached_property
     def subjects_by_digest(self) -> dict[str, list[Resource]]:
@@ -130,6 +146,11 @@ class Claims:
     @property
     def custom(self) -> Json:
         return mapping(self.predicate.get("custom"))
+
+    @property
+    def source_commits(self) -> list[str]:
+        """The other commits of the range that was attested."""
+        return _texts(self.custom.get("sourceCommits"))
 
     @property
     def summary(self) -> str:
@@ -250,6 +271,10 @@ def _read_ape(claims: Claims, implied_type: str) -> None:
     claims.context = [_resource(entry, "contextArtifacts", notes) for entry in items(predicate.get("contextArtifacts"))]
     if base := claims.custom.get("baseCommit"):
         claims.base_commit = _resource(base, "baseCommit", notes)
+    cited = mapping(claims.custom.get("change"))
+    if (resource := _resource(cited, "change", notes)).sha256:
+        ids = (text(cited.get(name)) for name in ("fingerprint", "tree", "base", "baseTree"))
+        claims.change = ChangeClaim(resource, *ids)
     _read_components(claims)
 
 

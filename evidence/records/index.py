@@ -14,6 +14,7 @@ from apeportal.core.text import storable
 from apeportal.db.bulk import copy_rows, new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats import components
+from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind, Resource
 from evidence.formats.values import canonical, sha256
 from evidence.records.models import Citation, Envelope, Log, Statement, StatementSubject, Subject
@@ -139,17 +140,23 @@ def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> Non
 
 
 def _cited_logs(statements: Sequence[Statement]) -> dict[tuple[Statement, str], tuple[Resource, bool]]:
-    """By statement and a log's digest, the resource that cites the log, and whether that is one of its subjects."""
+    """By statement and a log's digest, the resource that cites the log, and whether that is outside sessionsLogs."""
     cited = {}
     for statement in statements:
         claims = statement.claims
         if not claims.subjects:
             continue  # evidence about nothing ties a log to nothing
-        for as_subject, resources in ((True, claims.log_subjects), (False, claims.logs)):
+        change = [claims.change.resource] if claims.change else []
+        for as_subject, resources in ((True, change), (True, claims.log_subjects), (False, claims.logs)):
             for resource in resources:
                 if resource.sha256:
                     cited[statement, resource.sha256] = (resource, as_subject)
     return cited
+
+
+def _is_change(statement: Statement, digest: str) -> bool:
+    change = statement.claims.change
+    return change is not None and change.sha256 == digest
 
 
 def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
@@ -163,6 +170,7 @@ def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
             workspace_id=workspace.pk,
             digest=digest,
             state=Log.State.MISSING.value,
+            format=CHANGE_FORMAT if _is_change(statement, digest) else "",
             dated_at=statement.ended_at or statement.received_at,
             cited=statement.kind == EvidenceKind.PROCESS,
             attested=statement.kind == EvidenceKind.PROCESS and statement.verified,
@@ -173,10 +181,10 @@ def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
     save_in_sessions(workspace, list(awaited.values()))
     ids |= {digest: log.pk for digest, log in awaited.items()}
     links = (
-        (workspace.pk, statement.pk, ids[digest], storable(resource.uri), as_subject)
+        (workspace.pk, statement.pk, ids[digest], storable(resource.uri), as_subject, _is_change(statement, digest))
         for (statement, digest), (resource, as_subject) in cited.items()
     )
-    copy_rows(Citation, ("workspace_id", "statement_id", "log_id", "uri", "as_subject"), links)
+    copy_rows(Citation, ("workspace_id", "statement_id", "log_id", "uri", "as_subject", "as_change"), links)
 
 
 def link_statements(workspace: Workspace, statements: Sequence[Statement]) -> None:

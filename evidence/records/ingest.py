@@ -27,6 +27,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
+from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.values import sha256
 from evidence.records.copies import (
     UPLOADS,
@@ -144,13 +145,20 @@ class Tally:
     evidence: Count = field(default_factory=Count)
     logs: Count = field(default_factory=Count)
     rejected: list[Rejection] = field(default_factory=list)
+    changes: Count = field(default_factory=Count)
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.evidence + other.evidence, self.logs + other.logs, self.rejected + other.rejected)
+        return Tally(
+            self.evidence + other.evidence,
+            self.logs + other.logs,
+            self.rejected + other.rejected,
+            self.changes + other.changes,
+        )
 
     def __str__(self) -> str:
         lines = [f"Rejected {file.source}: {file.reason}" for file in self.rejected]
-        lines.append(f"Evidence: {self.evidence}. Logs: {self.logs}. Rejected: {len(self.rejected)}.")
+        changes = f" Changes: {self.changes}." if self.changes != Count() else ""
+        lines.append(f"Evidence: {self.evidence}. Logs: {self.logs}.{changes} Rejected: {len(self.rejected)}.")
         return "\n".join(lines)
 
 
@@ -276,7 +284,11 @@ class Import:
                 record(self.actor, "import", self.source.url, evidence=len(new_envelopes), logs=len(new_logs))
 
         self.tally.evidence += Count(new=len(new_envelopes), known=len(evidence) - len(new_envelopes))
-        self.tally.logs += Count(new=len(new_logs), known=len(logs) - len(new_logs))
+        changes = sum(log.facts.format == CHANGE_FORMAT for log in logs)
+        new_changes = sum(log.format == CHANGE_FORMAT for log in new_logs)
+        known_changes = changes - new_changes
+        self.tally.changes += Count(new=new_changes, known=known_changes)
+        self.tally.logs += Count(new=len(new_logs) - new_changes, known=len(logs) - len(new_logs) - known_changes)
         self._doubts += _doubtful_envelopes(workspace, batch, new_envelopes)
         for file in batch:
             path = storable(file.entry.path)

@@ -349,8 +349,9 @@ class Citation(WorkspaceModel):
     statement = models.ForeignKey(Statement, related_name="citations", **UNCHECKED)
     log = models.ForeignKey(Log, related_name="citations", **UNCHECKED)
     uri = models.TextField(blank=True)
-    # The log is not in sessionsLogs but is the statement's subject, or might be.
+    # The log is not in sessionsLogs but is the statement's subject, or might be, or is that subject's change.
     as_subject = models.BooleanField()
+    as_change = models.BooleanField(db_default=False)
 
     class Meta:
         indexes = [models.Index("log", name="citation_log"), models.Index("statement", name="citation_statement")]

@@ -316,7 +316,7 @@ def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatc
         about = StatementSubject.objects.of(workspace).filter(statement__in=ids)
         cited = Citation.objects.of(workspace).filter(statement__in=ids)
         subjects = _links(about, "subject__value", "algorithm", "uri", "repository", "is_primary")
-        citations = _links(cited, "log__digest", "uri", "as_subject", "log__cited", "log__attested")
+        citations = _links(cited, "log__digest", "uri", "as_subject", "as_change", "log__cited", "log__attested")
         rows = _spell_components(_columns(statements, "digest", ["payload"]))
         for row in rows.values():
             row["subjects"] = subjects[row["id"]]

@@ -22,6 +22,7 @@ from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
+from evidence.formats.changes import CHANGE_FORMAT
 from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, mark_altered, note_copies
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import ERASED, Copy, Log, Origin
@@ -282,8 +283,10 @@ class Pull(Import):
                 self.refused[path] = [copy.refusal]
             else:
                 digests.append(copy.digest)
-        logs = set(Log.objects.of(self.actor.workspace).filter(digest__among=digests).values_list("digest", flat=True))
-        self.tally.logs.known += sum(digest in logs for digest in digests)
+        logs = Log.objects.of(self.actor.workspace).filter(digest__among=digests)
+        formats = dict(logs.values_list("digest", "format"))
+        for digest in filter(formats.__contains__, digests):
+            (self.tally.changes if formats[digest] == CHANGE_FORMAT else self.tally.logs).known += 1
         return changed
 
     @functools.cached_property

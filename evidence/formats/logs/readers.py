@@ -1,13 +1,25 @@
 """Recognising a log by its content."""
 
 from evidence.formats.json_records import Record, mend_document, read_records
-from evidence.formats.logs import ape, atif, claude_code, codex, copilot, cursor_hooks, gemini, hooks, otlp, testigo
+from evidence.formats.logs import (
+    ape,
+    atif,
+    change,
+    claude_code,
+    codex,
+    copilot,
+    cursor_hooks,
+    gemini,
+    hooks,
+    otlp,
+    testigo,
+)
 from evidence.formats.logs.calls import command_of
 from evidence.formats.logs.events import EventKind, ParsedLog
 from evidence.formats.packages import package_components
 from evidence.formats.values import as_text
 
-READERS = (ape, atif, testigo, claude_code, codex, copilot, gemini, cursor_hooks, hooks, otlp)
+READERS = (change, ape, atif, testigo, claude_code, codex, copilot, gemini, cursor_hooks, hooks, otlp)
 UNKNOWN_FORMAT = "unknown"
 FORMATS = (
     "ape", "atif", "claude-code", "claude-code-hooks", "codex", "codex-hooks", "copilot-cli", "cursor-hooks",

@@ -153,7 +153,9 @@ def test_offline_it_queues_and_later_sends_logs_before_evidence(laptop, log, mon
         down.clear()
         assert "401" in laptop.run("hook", "send", status=2)["error"]  # the secret goes only where it is asked to
         laptop.run("hook", "send", "--to", f"artifactory+http://{host}/agents")
-    assert [sha256(data) for data in fake.files.values()] == [*answer["logs"], answer["evidence"]]
+    *logs_and_change, last = [sha256(data) for data in fake.files.values()]
+    assert (len(logs_and_change), last) == (2, answer["evidence"])
+    assert set(answer["logs"]) < set(logs_and_change)
 
 
 def test_entire_history_is_brought_in(laptop):
