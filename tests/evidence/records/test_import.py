@@ -31,7 +31,7 @@ def envelope(portal, run):
 def counts(evidence, logs, rejected=()):
     names = ("new", "known")
     evidence, logs = (dict(zip(names, pair, strict=True)) for pair in (evidence, logs))
-    return {"evidence": evidence, "logs": logs, "rejected": list(rejected)}
+    return {"evidence": evidence, "logs": logs, "rejected": list(rejected), "changes": {"new": 0, "known": 0}}
 
 
 def test_importing_again_changes_nothing(portal, run, envelope):
