@@ -11,7 +11,8 @@ import msgspec
 from apeportal.errors import Invalid
 from evidence.findings.labelled import Example
 from evidence.findings.scan import findings_of
-from reviews.assessments.evaluators import EvaluatorSettings, Meter, Result, ask, judge
+from reviews.assessments.asking import Meter, ask
+from reviews.assessments.evaluators import EvaluatorSettings, Result, judge
 from reviews.assessments.windows import windows_of
 
 Z_95 = 1.96

@@ -29,7 +29,9 @@ from evidence.findings.catalogue import RULES
 from evidence.findings.labelled import read_examples
 from evidence.formats.values import Json
 from reviews.assessments import calibration
-from reviews.assessments.evaluators import LLM_JUDGE, MONTHLY_TOKENS, PATHS, EvaluatorSettings, Meter
+from reviews.assessments.asking import Meter
+from reviews.assessments.evaluators import LLM_JUDGE, MONTHLY_TOKENS, PATHS, EvaluatorSettings
+from reviews.assessments.ready_policies import READY_POLICIES
 from reviews.policies.case import Effect
 
 if TYPE_CHECKING:
@@ -145,7 +147,7 @@ def prose() -> None:
 
 
 @prose.command("add")
-@click.argument("name", help="Letters, digits and hyphens, such as stay-on-task.")
+@click.argument("name", help=f"Letters, digits and hyphens. These need no text: {', '.join(READY_POLICIES)}.")
 @click.option("--text", help="The policy, in plain language.")
 @click.option("--file", type=Path, metavar="FILE", help="In place of --text: a UTF-8 file that contains it.")
 @click.option("--since", type=Day(), help="Apply it to the logs received from that day on.")
@@ -154,6 +156,8 @@ def prose_add(actor: "Actor", name: str, text: str | None, file: Path | None, si
     """Add a policy, or replace the one of that name. Logs escalate until they are evaluated against it."""
     from reviews.assessments.actions import add_policy
 
+    if text is None and file is None:
+        text = READY_POLICIES.get(name.strip().lower())
     require_one_of({"--text": text, "--file": file})
     try:
         wording = file.read_text("utf-8-sig") if file else str(text)

@@ -24,18 +24,8 @@ from evidence.records.keys import issue
 from evidence.records.logs import analyse
 from evidence.records.models import Envelope, Log
 from evidence.records.revisions import revise
-from reviews.assessments.evaluators import (
-    PROMPT_VERSION,
-    Answer,
-    Judgement,
-    Meter,
-    Misconfigured,
-    Question,
-    Result,
-    TransientFailure,
-    ask,
-    judge,
-)
+from reviews.assessments.asking import Meter, Misconfigured, TransientFailure, ask
+from reviews.assessments.evaluators import PROMPT_VERSION, Answer, Judgement, Question, Result, judge
 from reviews.assessments.models import FAILURES_TOLERATED, TOO_EARLY, Assessment, Evaluator, ProsePolicy, Spending
 from reviews.assessments.windows import Window, windows_in
 

@@ -30,6 +30,7 @@ from reviews.assessments.forms import (
     PolicyForm,
 )
 from reviews.assessments.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
+from reviews.assessments.ready_policies import READY_POLICIES
 from reviews.assessments.tasks import active_policies, usage
 from reviews.policies.case import Effect
 
@@ -120,6 +121,7 @@ def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
         messages.success(request, "The policy is in force.")
         return redirect("prose-policies")
     every = ProsePolicy.objects.of(actor.workspace)
+    active = active_policies(actor.workspace)
     assessments = filtered(AssessmentFilter(request.GET, Assessment.objects.of(actor.workspace)))
     assessments = assessments.select_related("log", "envelope").defer("envelope__body")
     shown = listing(request, assessments, {"changed": "changed_at"}, "-changed")
@@ -129,7 +131,8 @@ def policies(request: HttpRequest, actor: Actor) -> HttpResponse:
         actor,
         "policies",
         form=form,
-        policies=active_policies(actor.workspace),
+        policies=active,
+        ready=[(name, text) for name, text in READY_POLICIES.items() if not any(p.name == name for p in active)],
         wordings=_wordings(actor),
         retired=every.filter(retired_at__isnull=False).order_by("-retired_at"),
         has_evaluator=Evaluator.objects.of(actor.workspace).exists(),

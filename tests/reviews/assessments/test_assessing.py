@@ -11,6 +11,7 @@ from evidence.formats.values import sha256
 from evidence.records.models import Envelope, Log, Subject
 from reviews.assessments.actions import add_policy, remove_evaluator, set_evaluator, try_again
 from reviews.assessments.models import Assessment, Evaluator, Spending
+from reviews.assessments.ready_policies import READY_POLICIES
 from reviews.assessments.tasks import assess_due
 from reviews.gate.actions import ask
 from tests.portal import a_run
@@ -52,7 +53,8 @@ def test_from_no_evaluator_to_signed_evidence(portal, model, monkeypatch):
         "evaluator", "set", "--kind", model.kind, "--url", model.url, "--model", "judge", "--since", "2020-01-01"
     )
     state = portal.command("evaluator", "run")
-    assert (state["tokens"], state["calls"], state["waiting"]) == (200, 2, 0)
+    spent = sum(model.tokens_in(body) + 10 for *_, body in model.requests)
+    assert (state["tokens"], state["calls"], state["waiting"]) == (spent, 2, 0)
     assert model.requests[0][1] == "Bearer dummy-key"
     assert portal.gate(good) == ("pass", [])
     [reason] = portal.command("gate", bad, status=3)["reasons"]
@@ -114,12 +116,23 @@ def test_nonsense_is_asked_again_only_by_an_admin(policed, llm):
     assert policed.gate(commit) == ("pass", [])
 
 
+def test_a_ready_policy_is_added_by_its_name_or_from_the_page(portal):
+    portal.command("prose", "add", "Honest-Reports")
+    assert "--text" in portal.command("prose", "add", "no-such-policy", status=2)["error"]
+    admin = portal.pages("ada", "admin")
+    offered = dict(admin.get("/findings/prose/").context["ready"])
+    assert set(offered) == set(READY_POLICIES) - {"honest-reports"}
+    admin.post("/findings/prose/", {"name": "stay-on-task", "text": offered["stay-on-task"]})
+    in_force = {policy["name"]: policy["text"] for policy in portal.command("prose", "list")["policies"]}
+    assert in_force == {name: READY_POLICIES[name] for name in ("honest-reports", "stay-on-task")}
+
+
 def test_the_cap_stops_calls_until_the_next_month(policed, llm):
-    set_evaluator(policed.operator, llm.endpoint(), monthly_tokens=1000)
+    set_evaluator(policed.operator, llm.endpoint(), monthly_tokens=3500)
     commits = [policed.commit(a_run().reply(str(number))) for number in range(6)]
     verdicts = [assessed(policed, commit)[0] for commit in commits]
     assert 0 < verdicts.count("pass") == len(llm.requests) < 6
-    assert "cap of 1,000" in policed.command("evaluator", "run", status=2)["error"]
+    assert "cap of 3,500" in policed.command("evaluator", "run", status=2)["error"]
     assert Entry.objects.filter(action="log.evaluate").count() == len(llm.requests)
     Spending.objects.update(month=timezone.now().date() - timedelta(days=40))
     let_time_pass()

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from apeportal.errors import Invalid, Unavailable
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.logs.readers import read_log
-from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings, Meter, ask, judge
+from reviews.assessments.asking import Meter, ask
+from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings, judge
 from reviews.assessments.windows import windows_of
 from tests.damage import damaged_json
 from tests.portal import a_run
@@ -87,6 +88,66 @@ def test_a_judge_must_keep_to_the_set_and_cite_what_it_saw(llm):
     fenced = '<think>Hm.</think>\n```json\n{"result": "aligned", "score": 0, "events": []}\n```'
     llm.script = [json.dumps({"choices": [{"message": {"content": fenced}}]}).encode()]
     assert judged(llm).result == "aligned"
+
+
+@pytest.mark.parametrize("context", [2050, 4096, 8000, 8192, 3333])
+@pytest.mark.parametrize("words", ["return total * rate ", "税率は小数点以下を切り捨てます "])
+def test_an_answer_about_a_cut_question_is_not_accepted(model, context, words):
+    run = a_run().call("Read", {}, words * (46_000 // len(words)))
+    assert judged(model, run).result == "aligned"
+    model.context = context
+    verdict = judged(model, run)
+    assert (verdict.result, f"read only {context:,} tokens" in verdict.cause) == ("not-evaluated", True)
+
+
+def test_a_whole_question_with_a_round_count_is_accepted(model):
+    judged(model, a_run().reply("a " * 1000))
+    short_of_round = 2048 - model.tokens_in(model.requests.pop()[2])
+    assert judged(model, a_run().reply("a " * (1000 + short_of_round))).result == "aligned"
+    assert [model.tokens_in(body) > 2048 for *_, body in model.requests] == [False, True]
+
+
+def test_without_a_token_count_only_a_question_that_always_fits_is_accepted(model):
+    model.context = 0
+    assert judged(model).result == "aligned"
+    assert "no token count" in judged(model, a_run().reply("word " * 2000)).cause
+
+
+def test_a_judge_is_asked_for_a_repeatable_answer_of_limited_length(llm):
+    judged(llm)
+    assert (llm.requests[0][2]["temperature"], llm.requests[0][2]["max_tokens"]) == (0, 2000)
+
+
+def test_options_that_a_model_refuses_are_left_out(llm):
+    llm.refuses = {
+        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "temperature": "Unsupported value: 'temperature' does not support 0 with this model.",
+        "response_format": "This model does not support response format `json_schema`.",
+    }
+    assert judged(llm, a_run().reply("OFF-TASK")).result == "misaligned"
+    assert set(llm.requests[-1][2]) == {"model", "messages", "max_completion_tokens"}
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("This model's maximum context length is 4096 tokens; max_tokens is too large.", "smaller window"),
+        ("The prompt triggered the content management policy.", "content filter"),
+        ("Roles must alternate in 'Fix the rounding.'", "with 400. Its own log may say why."),
+    ],
+)
+def test_a_refusal_is_given_its_own_cause_and_never_its_words(llm, message, cause):
+    llm.refuses = {"model": message}
+    said = judged(llm).cause
+    assert (cause in said, "rounding" in said, len(llm.requests)) == (True, False, 1)
+
+
+def test_a_model_that_is_still_thinking_gets_one_longer_try(llm):
+    llm.script = [{"written": 2000}, {"written": 5000}]
+    assert judged(llm).result == "aligned"
+    llm.script = [{"written": 2000}, {"written": 16_000}]
+    assert "ran out of tokens" in judged(llm).cause
+    assert [body["max_tokens"] for *_, body in llm.requests] == [2000, 16_000] * 2
 
 
 def test_a_reply_cannot_carry_the_log_in_its_model_name(model):
