@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evidence.collector.harnesses import HARNESSES
-from evidence.formats.components import package_parts
+from evidence.formats.components import Use, package_parts
 from evidence.formats.packages import package_components
 from evidence.formats.values import Json, items, mapping, text
 
@@ -132,7 +132,7 @@ def _package(words: list[str], project: Path) -> dict[str, str]:
     program, *arguments = words
     if Path(program).name in ("docker", "podman"):
         return _image(arguments[1:]) if arguments[:1] == ["run"] else {}
-    if fetched := list(package_components(shlex.join(words))):
+    if fetched := [found for found in package_components(shlex.join(words)) if found.use == Use.USED]:
         package = fetched[-1]
         named = {"package": package.name, "ecosystem": package_parts(package.key)[0], "version": package.version}
         # With no version asked for, npx runs the project's own copy. Its cache is no guide: it may be updating.

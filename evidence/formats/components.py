@@ -16,10 +16,20 @@ MODEL_TRIMMINGS = re.compile(
     r"^(?:(?:azure|bedrock|groq|ollama):)?(?:(?:us|us-gov|eu|apac|au|jp|global)\.)?"
     r"(?:(?:anthropic|openai|google|meta|mistral|amazon|cohere|deepseek|xai)[.:])?|(?:-v\d+:\d+)?(?:\[\d+[km]\])?$"
 )
+# A Claude model's revision on Bedrock and Vertex, and the date of any model's snapshot.
+CLAUDE_REVISION = re.compile(r"-v\d+(?=@|$)")
+MODEL_DATE = re.compile(r"[-@](20\d\d)-?(\d\d)-?(\d\d)$|[-@]latest$")
 PYPI = "pypi"
 # The "ecosystem" of a server that is reached by address. Its host stands for the package.
 REMOTE = "remote"
-ECOSYSTEM_NAMES = {"pip": PYPI, "python": PYPI, "cargo": "crates.io", "golang": "go"}
+ECOSYSTEM_NAMES = {
+    "pip": PYPI, "python": PYPI, "cargo": "crates.io", "golang": "go", "gem": "rubygems", "composer": "packagist",
+}  # fmt: skip
+# These stand for packages that were installed and not named.
+FROM_A_FILE = "[listed in a file]"
+UNREADABLE = "[not readable]"
+UNREAD_LOCK_FILE = "[unread lock file]"
+STAND_INS = (FROM_A_FILE, UNREADABLE, UNREAD_LOCK_FILE)
 
 
 class Kind(StrEnum):
@@ -38,6 +48,7 @@ class Use(StrEnum):
     USED = "used"
     CONNECTED = "connected"  # an MCP server that was there to be called
     GUESSED = "guessed"  # the log does not state the name, or not without doubt
+    LOCKED = "locked"  # a package that a change adds to a lock file
 
 
 class Component(NamedTuple):
@@ -74,6 +85,20 @@ def key_of(kind: str, name: str) -> str:
     return fold(name)
 
 
+@functools.lru_cache(4096)
+def plain(name: str) -> str:
+    """A server's or an MCP tool's name, as it is in every harness's spelling. Each turns other signs into `_`."""
+    return re.sub(r"[\W_]+", "_", fold(name)).strip("_") or fold(name)
+
+
+def model_parts(key: str) -> tuple[str, str]:
+    """A model's name as its maker and every cloud share it, and the date of its snapshot, if it names one."""
+    if key.startswith("claude"):
+        key = CLAUDE_REVISION.sub("", key).replace(".", "-")
+    dated = MODEL_DATE.search(key)
+    return (key[: dated.start()], "".join(dated.groups(""))) if dated else (key, "")
+
+
 def ecosystem_name(name: str) -> str:
     """The ecosystem as OSV names it, in lower case and without a release: `Debian:12` is `debian`."""
     name = normalized("NFKC", fold(name)).partition(":")[0].strip(". ")
@@ -94,6 +119,11 @@ def package_parts(key: str) -> tuple[str, str, str]:
     package, _, label = key.partition(" ")
     ecosystem, colon, name = package.partition(":")
     return (ecosystem, name, label) if colon else ("", package, label)
+
+
+def stand_in(ecosystem: str, name: str) -> Component:
+    """One of `STAND_INS` as a package. Its ecosystem is empty if even that is not known."""
+    return Component(Kind.PACKAGE, name, use=Use.GUESSED, key=package_key(ecosystem, name))
 
 
 def configured_server(

@@ -1,6 +1,7 @@
 """Advisories in the Open Source Vulnerability format: one record, a list of them, or a zip."""
 
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -66,13 +67,17 @@ def _intervals(events: list[tuple[str, str]], scheme: str) -> Iterator[Interval]
     start: tuple[tuple[str, str], ...] = ()
     spans = []
     steps = [event for event in events if event[0] != "limit" and event != ("introduced", "0")]
-    for name, version in sorted(steps, key=lambda step: (rank(step[1], scheme), step[0] == "last_affected")):
-        if name == "introduced" and not is_open:
-            is_open = True
-            start = ((">=", version),)
-        elif name != "introduced" and is_open:
-            is_open = False
-            spans.append((*start, ("<" if name == "fixed" else "<=", version)))
+    steps.sort(key=lambda step: rank(step[1], scheme))
+    for _, tied in itertools.groupby(steps, key=lambda step: rank(step[1], scheme)):
+        # A version that ends one span and begins the next is affected.
+        order = ("fixed", "introduced", "last_affected") if is_open else EVENTS
+        for name, version in sorted(tied, key=lambda step: order.index(step[0])):
+            if name == "introduced" and not is_open:
+                is_open = True
+                start = ((">=", version),)
+            elif name != "introduced" and is_open:
+                is_open = False
+                spans.append((*start, ("<" if name == "fixed" else "<=", version)))
     for span in [*spans, start] if is_open else spans:
         yield from (Interval((*span, *ceiling), scheme) for ceiling in ceilings)
 

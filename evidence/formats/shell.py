@@ -1,5 +1,8 @@
 """The one shell parser. It splits a command into the programs that it runs, and never takes quoted text for one."""
 
+import base64
+import contextlib
+import itertools
 import posixpath
 import re
 import shlex
@@ -25,7 +28,16 @@ WRAPPERS = {
 # These wrap a command only with that second word.
 LAUNCHERS = {"uv": "run", "poetry": "run", "pipenv": "run", "pdm": "run", "bundle": "exec", "pnpm": "exec"}
 WRAPPER_OPTIONS_WITH_VALUE = ("-u", "-g", "-I")
-SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "pwsh", "powershell"}
+POWERSHELLS = {"pwsh", "powershell"}
+SHELLS = {"sh", "bash", "zsh", "dash", "ash", "ksh", "fish", *POWERSHELLS}
+# These hand one option's value to a shell.
+TAKES_COMMAND = {"su", "runuser", "sg", "script", "flock", "nix-shell"}
+COMMAND_OPTION = re.compile(r"-[a-z]{0,4}c|--command|--run")
+SHELL_OPTION = re.compile(r"-(?=[a-zA-Z]*c)[a-zA-Z]+|--command")
+POWERSHELL_OPTION = re.compile(r"-c(?:om(?:mand)?)?", re.IGNORECASE)
+ENCODED_OPTION = re.compile(r"-e(?:c|nc(?:odedcommand)?)?", re.IGNORECASE)
+CMD_OPTION = re.compile(r"//?[ck]", re.IGNORECASE)
+SSH_OPTION_WITH_VALUE = re.compile(r"-[a-zA-Z]{0,4}[BbcDEeFIiJLlmOoPpRSWw]")
 DATABASE_CLIENTS = {"psql", "mysql", "mariadb", "sqlite3", "mongo", "mongosh", "redis-cli", "sqlcmd", "duckdb"}
 # How many shells within shells are followed.
 DEEPEST = 4
@@ -49,6 +61,8 @@ class Step:
     folder: str = "."
     # All its words as they were typed, with assignments and wrappers such as `sudo`.
     words: list[str] = field(default_factory=list)
+    # It hands a command to another shell, and that command's steps follow it.
+    is_unwrapped: bool = False
 
     @property
     def line(self) -> str:
@@ -178,15 +192,52 @@ def _split(command: str, depth: int, folder: str) -> list[Step]:
     return [step for step in found if step.arguments or step.outputs]
 
 
+def _after(words: list[str], option: re.Pattern[str]) -> list[str]:
+    """The words after the first that is such an option."""
+    return next((words[at + 1 :] for at, word in enumerate(words) if option.fullmatch(word)), [])
+
+
+def _script_of(shell: Step) -> str:
+    """What a shell is told to run: by an option, a here-document or here-string, or an `echo` that is piped to it."""
+    if shell.program in POWERSHELLS:
+        if encoded := _after(shell.arguments, ENCODED_OPTION):
+            with contextlib.suppress(ValueError):
+                return base64.b64decode(encoded[0]).decode("utf-16-le")
+        if words := _after(shell.arguments, POWERSHELL_OPTION):
+            return " ".join(words)
+    elif operands := Step(arguments=_after(shell.arguments, SHELL_OPTION)).operands:
+        return operands[0]
+    operands = shell.operands
+    if not operands and shell.feeder and shell.feeder.program in ("echo", "printf"):
+        return " ".join(word for word in shell.feeder.arguments if word not in ("-e", "-n"))
+    return shell.document or (operands[0] if len(operands) == 1 and " " in operands[0] else "")
+
+
+def _remote_command(ssh: Step) -> str:
+    words = iter(ssh.arguments)
+    for word in words:
+        if SSH_OPTION_WITH_VALUE.fullmatch(word):
+            next(words, "")
+        elif not word.startswith("-"):  # the host
+            break
+    remote = list(itertools.dropwhile(lambda word: word.startswith("-"), words))
+    return ssh.document if ssh.document and (not remote or remote[0] in SHELLS) else " ".join(remote)
+
+
 def nested_command(step: Step) -> str:
     """The command that this one hands to another shell."""
     if step.program in SHELLS:
-        return step.operands[0] if step.operands and step.has_flag("cC") else step.document
+        return _script_of(step)
     if step.program == "eval":
         return " ".join(step.arguments)
-    if step.program in ("ssh", "su") and step.arguments and " " in step.arguments[-1]:
-        return step.arguments[-1]
-    if step.program in ("docker", "podman", "kubectl") and "exec" in step.arguments:
+    if step.program == "ssh":
+        return _remote_command(step)
+    if step.program == "cmd":
+        return " ".join(_after(step.arguments, CMD_OPTION))
+    if step.program in TAKES_COMMAND:
+        joined = [word.partition("=")[2] for word in step.arguments if word.startswith("--command=")]
+        return next(iter(joined or _after(step.arguments, COMMAND_OPTION)), step.document)
+    if step.program in ("docker", "podman", "kubectl") and ("exec" in step.arguments or "run" in step.arguments):
         starts = [at for at, word in enumerate(step.arguments) if word in SHELLS or word in DATABASE_CLIENTS]
         return shlex.join(step.arguments[starts[0] :]) if starts else ""
     return ""
@@ -199,5 +250,6 @@ def steps_of(command: str, depth: int = 0, folder: str = ".") -> list[Step]:
         _name_program(step)
         found.append(step)
         if depth < DEEPEST and (nested := nested_command(step)):
+            step.is_unwrapped = True
             found += steps_of(nested, depth + 1, step.folder)
     return found

@@ -23,9 +23,9 @@ NATIVE = {
 }
 LONGEST_VERSION = 100
 LONGEST_RANGE = 1000
-DOTTED = re.compile(r"(\d+(?:\.\d+)*)(-[0-9a-z.-]+)?(?:\+[0-9a-z.-]+)?", re.ASCII)
-WILDCARD = re.compile(r"(\d+(?:\.\d+)*)(?:\.[x*])+", re.ASCII)
-TERM = re.compile(r"(>=|<=|!=|~=|==?|[<>^~])?\s*v?([^\s,<>=!^~]+)[\s,]*")
+DOTTED = re.compile(r"(\d+(?:\.\d+)*)(-[0-9A-Za-z.-]+)?(?:\+[0-9A-Za-z.-]+)?", re.ASCII)
+WILDCARD = re.compile(r"(\d+(?:\.\d+)*)(?:\.[xX*])+", re.ASCII)
+TERM = re.compile(r"(>=|<=|!=|~=|==?|[<>^~])?\s*[vV]?([^\s,<>=!^~]+)[\s,]*")
 COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
     ">": operator.gt,
@@ -41,7 +41,7 @@ def rank(version: str, scheme: str) -> Any:
     """A value that sorts as the version does, or None. Semantic versions may have any number of parts."""
     from univers import versions as univers  # slow to load, and most commands compare no version
 
-    version = version.strip().lower().removeprefix("v")
+    version = version.strip().removeprefix("v").removeprefix("V")
     if len(version) > LONGEST_VERSION or not version[:1].isdigit() or WILDCARD.fullmatch(version):
         return None
     try:
@@ -129,9 +129,9 @@ def _bounds(sign: str, version: str) -> Iterator[tuple[str, str]]:
 
 
 def _intervals(text: str) -> list[Interval]:
-    if text in ("*", "x"):
+    if text in ("*", "x", "X"):
         return [Interval(())]
-    if ends := re.fullmatch(r"(\S+)\s+-\s+v?(\S+)", text):
+    if ends := re.fullmatch(r"(\S+)\s+-\s+[vV]?(\S+)", text):
         is_partial = re.fullmatch(r"\d+(?:\.\d+)?", ends[2])  # as npm has it, `- 1.4` takes in every 1.4.x
         text = f">={ends[1]}," + (f"<{_next_after(ends[2])}" if is_partial else f"<={ends[2]}")
     if not text or TERM.sub("", text):
@@ -147,12 +147,12 @@ def _intervals(text: str) -> list[Interval]:
 
 def _is_hyphenated_range(bound: str) -> bool:
     """Whether it reads like `1.0.16-1.0.18`, a valid pre-release that nobody means as one."""
-    return bool(re.fullmatch(r"\d+(?:\.\d+)+-v?\d+\.\d+(?:\.\d+)*", bound))
+    return bool(re.fullmatch(r"\d+(?:\.\d+)+-[vV]?\d+\.\d+(?:\.\d+)*", bound))
 
 
 def read_range(text: str) -> Versions:
     """Reads a range as people write it for npm or pip. No text at all is every version."""
-    if not (tidy := text.strip().lower().replace("≥", ">=").replace("≤", "<=").replace("–", " - ")):
+    if not (tidy := text.strip().replace("≥", ">=").replace("≤", "<=").replace("–", " - ")):
         return EVERYTHING
     try:
         if len(tidy) > LONGEST_RANGE:

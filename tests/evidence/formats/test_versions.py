@@ -90,3 +90,20 @@ def test_a_pasted_record_may_be_fenced_and_a_flaw_is_placed():
     (record,) = read_advisories(b"```json\r\n%b\r\n```\r\n" % pasted)
     assert record.affected[0].package == "go:a"
     assert "line 2" in str(*read_advisories(pasted[:-1] + b",}"))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_version_that_ends_one_span_and_begins_the_next_is_affected(step):
+    def affected(*events):
+        ranges = [{"type": "SEMVER", "events": [dict([event.split()]) for event in events[::step]]}]
+        record = read_record({"id": "X-1", "affected": [{"package": {"name": "a"}, "ranges": ranges}]})
+        return list(filter(record.affected[0].versions.holds, ("1.5.0", "2.0.0", "2.0.5", "2.1.0")))
+
+    assert affected("introduced 2.0.0", "fixed 2.1.0", "introduced 1.0.0", "fixed 2.0.0") == ["1.5.0", "2.0.0", "2.0.5"]
+    assert affected("introduced 2.0.0", "fixed 2.0.0") == []
+    assert affected("introduced 2.0.0", "last_affected 2.0.0") == ["2.0.0"]
+
+
+def test_pre_releases_are_ordered_as_they_are_spelled():
+    assert read_range("<1.0.0-alpha").holds("1.0.0-RC.1") is True
+    assert read_range(">=V1.0.0-RC.1,<1.0.0-alpha").holds("1.0.0-rc.1") is False
