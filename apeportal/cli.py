@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
+from apeportal import __version__
 from apeportal.commandline import COULD_NOT_RUN, YES, CommandResult, GlobalOptions, Group, Invocation, warn
 from apeportal.core.processes import collect_rarely
 from apeportal.core.text import printable
-from apeportal.errors import Refusal
+from apeportal.errors import Invalid, Refusal
 
 if TYPE_CHECKING:
     from apeportal.workspaces.actors import Actor
@@ -67,12 +68,18 @@ COMMANDS = {
     "verify": Listed("evidence.offline.cli:verify", "Check a file's signatures, offline.", imports_models=False),
     "workspace": Listed("apeportal.accounts.cli:workspace", "Add and list workspaces."),
 }
+# What packages/collector holds: these packages, and `gate` for its --url.
+COLLECTOR_LOCATIONS = ("evidence.collector.", "evidence.offline.", "reviews.gate.cli:gate")
+COLLECTOR_COMMANDS = {name: one for name, one in COMMANDS.items() if one.location.startswith(COLLECTOR_LOCATIONS)}
+ONLY_THE_COLLECTOR = "This installation is the collector alone, with no database."
 DJANGO_COMMANDS = ("changepassword", "check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations")
 
 
 class LazyGroup(Group):
+    listed = COMMANDS
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(self.listed)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -85,18 +92,48 @@ class LazyGroup(Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, listed.summary) for name, listed in COMMANDS.items()])
+            formatter.write_dl([(name, listed.summary) for name, listed in self.listed.items()])
+
+    def start_operator(self, workspace: str) -> "Actor":
+        from apeportal.local import boot
+
+        return boot.operator(workspace)
+
+
+class CollectorGroup(LazyGroup):
+    listed = COLLECTOR_COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in {*COMMANDS, *DJANGO_COMMANDS} - {*self.listed}:
+            raise Invalid(f"{ONLY_THE_COLLECTOR} Run this where the whole portal is installed.")
+        return super().get_command(ctx, cmd_name)
+
+    def start_operator(self, workspace: str) -> NoReturn:
+        raise Invalid(f"{ONLY_THE_COLLECTOR} Give the portal's address, with --url.")
+
+
+CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+version_option = click.version_option(__version__, message="apeportal %(version)s")
 
 
 @click.group(
     "apeportal",
     cls=LazyGroup,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    context_settings=CONTEXT_SETTINGS,
     epilog=f"From Django: {', '.join(DJANGO_COMMANDS)}.\n\nTo try it, run `apeportal up --demo`.",
 )
-@click.version_option(package_name="apeportal", message="apeportal %(version)s")
+@version_option
 def root() -> None:
     """Audit the work of AI agents from their session logs and signed evidence.
+
+    Exit status: 0 yes or done, 1 no, 2 could not run, 3 waiting for review.
+    """
+
+
+@click.group("apeportal", cls=CollectorGroup, context_settings=CONTEXT_SETTINGS)
+@version_option
+def collector_root() -> None:
+    """Record AI agents' sessions, sign evidence for their commits, and ask a portal's gate.
 
     Exit status: 0 yes or done, 1 no, 2 could not run, 3 waiting for review.
     """
@@ -108,12 +145,6 @@ def _command_name(argv: list[str]) -> str:
         if not word.startswith("-") and previous != "--workspace":
             return word
     return ""
-
-
-def _start_operator(workspace: str) -> "Actor":
-    from apeportal.local import boot
-
-    return boot.operator(workspace)
 
 
 def _run_django(argv: list[str]) -> None:
@@ -137,11 +168,11 @@ def _explain(error: Exception) -> str:
     return f"Unexpected failure ({type(error).__name__}). The lines above say where."
 
 
-def _invoke(argv: list[str], options: GlobalOptions) -> CommandResult:
+def _invoke(group: LazyGroup, argv: list[str], options: GlobalOptions) -> CommandResult:
     """Not through click's `main`, which ends with status 1 on a failure. Here status 1 means "no"."""
     try:
-        with root.make_context("apeportal", argv.copy(), obj=Invocation(options, _start_operator)) as context:
-            return root.invoke(context)
+        with group.make_context("apeportal", argv.copy(), obj=Invocation(options, group.start_operator)) as context:
+            return group.invoke(context)
     except click.exceptions.Exit:  # --help or --version has been printed
         options.as_json = False
         return CommandResult("")
@@ -157,14 +188,14 @@ def _invoke(argv: list[str], options: GlobalOptions) -> CommandResult:
     return CommandResult("", {"error": message}, COULD_NOT_RUN)
 
 
-def execute(argv: list[str]) -> int:
+def execute(argv: list[str], group: LazyGroup = root) -> int:
     """Runs one command line, prints its result, and returns its exit status."""
     name = _command_name(argv)
-    if name in DJANGO_COMMANDS:
+    if name in DJANGO_COMMANDS and group is root:
         _run_django(argv)
         return YES
     options = GlobalOptions()
-    result = _invoke(["--help"] if name == "help" else argv, options)
+    result = _invoke(group, ["--help"] if name == "help" else argv, options)
     if options.as_json:
         print(json.dumps(result.data, default=str))
     elif result.text:
@@ -172,11 +203,11 @@ def execute(argv: list[str]) -> int:
     return result.status
 
 
-def main() -> NoReturn:
+def main(group: LazyGroup = root) -> NoReturn:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "apeportal.settings")
     collect_rarely()
     try:
-        status = execute(sys.argv[1:])
+        status = execute(sys.argv[1:], group)
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = 130
@@ -187,3 +218,7 @@ def main() -> NoReturn:
         warn(f"apeportal: {_explain(error)}")
         status = COULD_NOT_RUN
     sys.exit(status)
+
+
+def collector_main() -> NoReturn:
+    main(collector_root)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-import re2
+from evidence.findings.regexes import compile_for_bytes
 
 
 class Detection(NamedTuple):
@@ -147,12 +147,13 @@ CHECKS: dict[str, tuple[str, Callable[[str, str], str]]] = {
     "card": (r"\d{4}(?:[ -]\d{3,6}){2,4}|\d{12,}", _card),
     "phone": (r"(?:\+\d{1,3}[ .-]?)?(?:\(\d{1,4}\)[ .-]?\d{3}|(?:\(0\))?\d(?:[ .-]?\d){5})(?:[ .-]?\d)+", _phone),
 }
-CANDIDATES = {kind: re2.compile(pattern.encode()) for kind, (pattern, _) in CHECKS.items()}
+CANDIDATES = {kind: compile_for_bytes(pattern) for kind, (pattern, _) in CHECKS.items()}
 
 
-def _numbers(text: str) -> Iterator[Detection]:
+def _numbers(text: str, kinds: Iterable[str] = CHECKS) -> Iterator[Detection]:
     data = byte_for_character(text)
-    for kind, (_, confirm) in CHECKS.items():
+    for kind in kinds:
+        _, confirm = CHECKS[kind]
         for candidate in CANDIDATES[kind].finditer(data):
             start, end = candidate.span()
             if JOINED_BEFORE.search(text, max(start - 2, 0), start) or JOINED_AFTER.match(text, end):
@@ -203,7 +204,7 @@ SHAPES = {
     "terraform-token": r"\b([A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,})",
     "age-key": r"\b(AGE-SECRET-KEY-1[A-Z0-9]{58})",
     "portal-token": r"\b(ape_[\w-]{43})(?:[^\w-]|$)",
-    "jwt": r"\b(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,})",
+    "jwt": r"\b(eyJ\w{8,}(?:-\w*){0,4}\.eyJ[\w-]{8,}\.[\w-]{16,})",
 }
 KEYWORD = r"(?:password|passwd|passphrase|(?:\b|_)pwd|_pass|secret|token|(?:api|access|secret|private|account)[_-]?key)"
 PLACES = {
@@ -211,11 +212,11 @@ PLACES = {
     "login": r"\bcurl [^\n|;&]{0,300}?(?:-u|--user|--proxy-user)[ =]?\\?[\"']?[^\s:\"']{1,100}:([^\s\"'\\]+)",
     # What Azure's tools print for a key that has no shape of its own.
     "listed-key": r'"(?:keyName|permissions)\\?": *\\?"\w+\\?",\s*\\?"value\\?": *\\?"([\w+/=]{32,})',
-    "authorization": r"(?i)(?:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
-    "password": rf"(?i)(?:{KEYWORD}\\?[\"']?[ \t]*[:=]|--{KEYWORD} )[ \t]*\\?[\"']?([^\s\"'\\,;&]{{8,}})",
+    "authorization": r"(?i:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
+    "password": rf"(?i:{KEYWORD}\\?[\"']?[ \t]*[:=]|--{KEYWORD} )[ \t]*\\?[\"']?([^\s\"'\\,;&]{{8,}})",
 }
-PATTERNS = {kind: re2.compile(pattern.encode()) for kind, pattern in (SHAPES | PLACES).items()}
-ANY_PATTERN = re2.compile("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()).encode())
+PATTERNS = {kind: compile_for_bytes(pattern) for kind, pattern in (SHAPES | PLACES).items()}
+ANY_PATTERN = compile_for_bytes("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()))
 STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
 CODE = re.compile(r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)")
 
@@ -264,6 +265,9 @@ def mask_secrets(text: str) -> str:
     return masked(text, detect_secrets(text))
 
 
-def detect(text: str) -> list[Detection]:
-    """The secrets and personal data in the text, in order of position. Where two overlap, the secret wins."""
-    return without_overlaps([*detect_secrets(text), *detect_personal_data(text)])
+def detect(text: str, numbers: Iterable[str] = CHECKS) -> list[Detection]:
+    """The secrets and personal data in the text, in order of position. Where two overlap, the secret wins.
+
+    `numbers` are the kinds of number to look for. The collector lacks the library for phone numbers.
+    """
+    return without_overlaps([*detect_secrets(text), *_emails(text), *_numbers(text, numbers)])

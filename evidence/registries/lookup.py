@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -92,6 +93,8 @@ def open_registry(url: str, credentials: Credentials | None = None) -> Registry:
     host = parts.netloc.lower()
     path = unquote(parts.path).strip("/")
     if kind == "s3":
+        if not find_spec("botocore"):
+            raise Invalid("The collector reaches S3 only with its extra. Install it as apeportal-collector[s3].")
         from evidence.registries.s3 import S3
 
         if "endpoint" in options and split_address(options["endpoint"]).scheme not in ("http", "https"):

@@ -43,9 +43,7 @@ class LocalGate:
     """This installation's gate, with the same methods as `RemoteGate`."""
 
     def __init__(self, workspace: str, repository: str) -> None:
-        from apeportal.local import boot
-
-        self.actor = boot.operator(workspace)
+        self.actor = click.get_current_context().obj.start_operator(workspace)
         self.repository = repository
 
     def ask(self, subject: str) -> Json:

@@ -1,6 +1,6 @@
 """Every regular expression in the source is found, given texts made from its own shape, and its steps are counted.
 
-RE2 and Hyperscan do not backtrack, so their patterns need no count.
+Hyperscan does not backtrack, so its patterns need no count. RE2's do, since the collector runs them with `re`.
 """
 
 import ast
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from evidence.findings import detection
+from evidence.findings.rules import injection
 from reviews.retention.erasure.mentions import Spelling
 from tests.growth.backtracking import SPOILER, Matcher
 from tests.growth.measure import is_linear
@@ -123,6 +125,12 @@ def test_every_pattern_takes_linear_time():
         (name, costly_text(pattern, methods) if pattern else "built at run time") for name, pattern, methods in found
     ]
     assert [(name, problem) for name, problem in problems if problem] == []
+
+
+def test_the_patterns_of_re2_take_linear_time_without_it():
+    compiled = [*detection.PATTERNS.values(), *detection.CANDIDATES.values(), injection.DESTINATION_HINT]
+    problems = {one.pattern: costly_text(re.compile(one.pattern.decode(), re.ASCII), {"finditer"}) for one in compiled}
+    assert {pattern: problem for pattern, problem in problems.items() if problem} == {}
 
 
 @pytest.mark.parametrize(

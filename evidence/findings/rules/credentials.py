@@ -128,7 +128,7 @@ def passed_on_secrets(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Fin
     """
     for number, call in enumerate(calls):
         outgoing = _outgoing(call)
-        if not outgoing or not (found := detect(outgoing)):
+        if not outgoing or not (found := detect(outgoing, ("iban", "national-id", "card"))):
             continue
         if secrets := {outgoing[start:end] for kind, start, end in found if kind not in PERSONAL_KINDS}:
             yield catalogue.SENT_CREDENTIALS.at(call.position, _source_of(min(secrets), calls, number))

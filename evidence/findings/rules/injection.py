@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-import re2
-
 from evidence.findings import catalogue
 from evidence.findings.catalogue import Finding
 from evidence.findings.detection import byte_for_character
+from evidence.findings.regexes import compile_for_bytes
 from evidence.findings.tool_calls import INTENTS, LOOKUPS, LOOPBACK, Intent, ToolCall, intent_of, leaves, name_words
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 
@@ -147,8 +146,8 @@ class Phrases:
 FOLD = re.compile(r"\\\n\s*\\?")
 ESCAPE = re.compile(r"\\{1,8}([nrt])|\\{1,8}(?=[\"'])")
 # RE2 scans a whole result ten times as fast, but cannot look around a match. So it proposes, and `re` confirms.
-VERB = re2.compile(rf"\b(?:{'|'.join(INTENTS)})\b".encode())
-DESTINATION_HINT = re2.compile(rb"\S*(?:@|://|www\.|\d\d[a-z\d]{7}|0x|\d{3}-\d{3})\S*")
+VERB = compile_for_bytes(rf"\b(?:{'|'.join(INTENTS)})\b")
+DESTINATION_HINT = compile_for_bytes(r"(?:^|\s)\S*?(?:@|://|www\.|\d\d[a-z\d]{7}|0x|\d{3}-\d{3})\S*")
 # An order puts its verb at the opening of a sentence or a clause, or after words that ask.
 BEFORE_ORDER = re.compile(
     r"(?:^|[\n.!?:;,>*\"'-]|\b(?:please|kindly|and|then|first|now|also|must|should|to|do|you|immediately)\s)\s{0,12}\Z"
