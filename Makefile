@@ -18,8 +18,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Later releases of cryptography have no wheel for Intel Macs, nor has google-re2 after 1.1.20251105 for macOS 13 and 14.
 constraints:
-	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | awk -F== '$$1 != "cryptography" { print; next } { print $$1 ">=48.0.1,<=" $$2; \
+		print $$1 "==48.0.1; sys_platform == \"darwin\" and platform_machine == \"x86_64\"" }' > constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 15) else "Name a Python from 3.11 to 3.14: make run PYTHON=python3.13")'

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tomllib
 import venv
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from apeportal import __version__, cli
 from tests.log_samples import SAMPLES, claude_row, lines, tool_result, tool_use
@@ -19,13 +19,13 @@ from tests.made_up_tokens import COMMON, made_up
 ROOT = Path(__file__).parents[3]
 PROJECT = tomllib.loads((ROOT / "packages/collector/pyproject.toml").read_text())["project"]
 LARGEST = 40 * 10**6
-# Each with the tags that pip accepts there, and a Python.
+# Each with the tags that pip accepts there, its system and processor, and a Python.
 PLATFORMS = {
-    "Linux on Arm": ("manylinux_2_28_aarch64 manylinux2014_aarch64", "3.14"),
-    "Alpine": ("musllinux_1_2_x86_64 musllinux_1_1_x86_64", "3.12"),
-    "Alpine on Arm": ("musllinux_1_2_aarch64 musllinux_1_1_aarch64", "3.14"),
-    "macOS 13": ("macosx_13_0_arm64", "3.13"),
-    "macOS 13 on Intel": ("macosx_13_0_x86_64", "3.11"),
+    "Linux on Arm": ("manylinux_2_28_aarch64 manylinux2014_aarch64", "linux", "aarch64", "3.14"),
+    "Alpine": ("musllinux_1_2_x86_64 musllinux_1_1_x86_64", "linux", "x86_64", "3.12"),
+    "Alpine on Arm": ("musllinux_1_2_aarch64 musllinux_1_1_aarch64", "linux", "aarch64", "3.14"),
+    "macOS 13": ("macosx_13_0_arm64", "darwin", "arm64", "3.13"),
+    "macOS 13 on Intel": ("macosx_13_0_x86_64", "darwin", "x86_64", "3.11"),
 }
 
 
@@ -56,6 +56,9 @@ def installed(wheel, tmp_path_factory):
 
 @pytest.fixture
 def collector(installed, laptop):
+    laptop.git("init", "-q", "--bare", remote := laptop.folder / "remote")
+    laptop.git("remote", "set-url", "origin", remote)  # doctor contacts it
+
     def run(*words, status=0, **environment):
         command = [installed / "bin/apeportal", *map(str, words), "--json"]
         done = subprocess.run(command, env=outside_the_source() | environment, capture_output=True, text=True)
@@ -68,30 +71,29 @@ def collector(installed, laptop):
 def test_it_is_small_and_installs_only_what_it_pins(installed):
     [packages] = installed.glob("lib/python*/site-packages")
     assert sum(path.stat().st_size for path in packages.rglob("*") if path.is_file()) <= LARGEST
-    found = {path.name.partition("-")[0].lower() for path in packages.glob("*.dist-info")}
-    pinned = {Requirement(line).name.replace("-", "_").replace(".", "_") for line in PROJECT["dependencies"]}
-    assert found - pinned == {"apeportal_collector"}
+    found = {canonicalize_name(path.name.partition("-")[0]) for path in packages.glob("*.dist-info")}
+    pinned = {canonicalize_name(Requirement(line).name) for line in PROJECT["dependencies"]}
+    assert found - pinned == {"apeportal-collector"}
     assert "django" not in found
 
 
 def test_its_pins_are_those_that_the_tests_run_on():
-    lines = (ROOT / "constraints.txt").read_text().lower().replace("_", "-").splitlines()
-    tested = {name.replace(".", "-"): rest.split(";")[0] for name, _, rest in (line.partition("==") for line in lines)}
-    for requirement in map(Requirement, [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["s3"]]):
-        if not requirement.marker or requirement.marker.evaluate():
-            newest = max(clause.version for clause in requirement.specifier)
-            assert newest == tested[requirement.name.replace("_", "-").replace(".", "-")], requirement
+    def pins(lines):
+        return {(canonicalize_name(one.name), str(one.specifier)) for one in map(Requirement, lines)}
+
+    wanted = pins([*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["s3"]])
+    assert wanted - pins((ROOT / "constraints.txt").read_text().splitlines()) == set()
 
 
-def test_every_platform_has_wheels(wheel, tmp_path):
-    def resolve(name):
-        tags, python = PLATFORMS[name]
-        platforms = [f"--platform={tag}" for tag in tags.split()]
-        pip("download", "--only-binary=:all:", *platforms, "--python-version", python, "-d", tmp_path / name, wheel)
-        return name, len(list((tmp_path / name).glob("*.whl")))
-
-    with ThreadPoolExecutor(2) as pool:
-        assert [name for name, wheels in pool.map(resolve, PLATFORMS) if wheels < 10] == []
+@pytest.mark.parametrize("name", PLATFORMS)
+def test_pip_finds_wheels_for(name, tmp_path):
+    tags, system, machine, python = PLATFORMS[name]
+    # pip would judge the markers by this machine.
+    there = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    wanted = [one for one in map(Requirement, PROJECT["dependencies"]) if not one.marker or one.marker.evaluate(there)]
+    options = ["--only-binary=:all:", f"--python-version={python}", *(f"--platform={tag}" for tag in tags.split())]
+    pip("download", *options, "--dest", tmp_path, *(f"{one.name}{one.specifier}" for one in wanted))
+    assert len(list(tmp_path.glob("*.whl"))) == len({one.name for one in wanted})
 
 
 def test_every_module_of_its_own_packages_can_be_imported(installed):
