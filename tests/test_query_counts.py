@@ -9,22 +9,22 @@ from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 
 MOST_QUERIES = {
-    "/": 24,
-    "/subjects/": 6,
-    "/subjects/{commit}/": 13,
+    "/": 25,
+    "/subjects/": 7,
+    "/subjects/{commit}/": 14,
     "/subjects/{commit}/graph/": 11,
-    "/sessions/": 8,
-    "/sessions/{log}/": 8,
-    "/sessions/{log}/timeline/": 6,
-    "/reviews/": 6,
-    "/reviews/1/": 27,
-    "/impact/?tool=Read": 12,
+    "/sessions/": 9,
+    "/sessions/{log}/": 9,
+    "/sessions/{log}/timeline/": 7,
+    "/reviews/": 7,
+    "/reviews/1/": 28,
+    "/impact/?tool=Read": 13,
     "/impact/components/": 5,
     "/findings/": 6,
     "/trail/": 5,
     "/people/": 5,
     "/keys/": 6,
-    "/api/v1/subjects/{commit}/": 7,
+    "/api/v1/subjects/{commit}/": 8,
 }
 
 

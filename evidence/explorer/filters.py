@@ -14,6 +14,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.components import Kind, Use
+from evidence.records.captions import logs_captioned, subjects_titled
 from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.repositories import filter_patterns, subjects_in, within
 
@@ -53,8 +54,15 @@ class InArray(Lookup):
         return f"{column} = ANY(%s::bigint[])", [*parameters, self.rhs]
 
 
+def _among(ids: list[int]) -> Q:
+    return Q(InArray(F("pk"), f"{{{str(ids)[1:-1]}}}"))
+
+
 def _mentioning(workspace: Workspace, query: str) -> QuerySet[Subject]:
-    return Subject.objects.of(workspace).filter(listed=True, search_text__contains=Upper(Value(query)))
+    mentions = Q(search_text__contains=Upper(Value(query)))
+    if titled := subjects_titled(workspace.pk, query):
+        mentions |= _among(titled)
+    return Subject.objects.of(workspace).filter(mentions, listed=True)
 
 
 def _could_be_id(digest: str) -> bool:
@@ -89,7 +97,7 @@ def harnesses_and_models(workspace: Workspace) -> QuerySet[Component]:
 
 
 def logs_matching(workspace: Workspace, query: str) -> Q:
-    """By digest, session id, repository, owner, harness or model, and by whatever finds a subject that cites them."""
+    """By digest, session id, first prompt, repository, owner, harness or model, and by the subjects citing them."""
     logs = Log.objects.of(workspace)
     digest = read_digest(query)
     for exactly in (Q(digest=digest), Q(claimed_id=query)):
@@ -103,6 +111,8 @@ def logs_matching(workspace: Workspace, query: str) -> Q:
         found |= Q(digest__startswith=digest)
     if named := list(harnesses_and_models(workspace).filter(name__icontains=query).values_list("pk", flat=True)):
         found |= Q(components__overlap=named)
+    if prompted := logs_captioned(workspace.pk, query):
+        found |= _among(prompted)
     return found | _cited_for(workspace, subjects_matching(workspace, query))
 
 

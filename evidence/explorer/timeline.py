@@ -2,14 +2,13 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from evidence.explorer.blocks import blocks_of, summary_of
 from evidence.findings.catalogue import Finding
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
-from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import fold
 
 KINDS = {
@@ -182,18 +181,3 @@ def strip_of(timeline: Timeline) -> Strip:
             if lane in column:
                 paths[lane] += f"M{x}.1 {top}h.8v{height}h-.8z"
     return Strip(width, dict(paths), [next(column[lane] for lane in LANES if lane in column) for column in columns])
-
-
-LONGEST_PROMPT = 4000
-
-
-def first_prompt(events: Iterable[Event]) -> str:
-    """The beginning of the first prompt, on one line. Its secrets are not masked."""
-    for event in events:
-        if event.kind == EventKind.PROMPT and event.text.strip():
-            return " ".join(event.text[:LONGEST_PROMPT].split())
-    return ""
-
-
-def first_prompt_in(data: bytes) -> str:
-    return first_prompt(read_log(data).events)

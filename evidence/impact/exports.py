@@ -94,7 +94,7 @@ class ImpactExport:
             if self.incident:
                 decided = self.incident.triages.filter(subject__in=[hit.id for hit in hits if hit.subject])
                 triages = {triage.subject_id: triage for triage in decided.prefetch_related("reason")}
-            for entry in with_details(self.search.workspace, hits):
+            for entry in with_details(self.search.workspace, hits, for_a_file=True):
                 triage = triages.get(entry.hit.id) if entry.hit.subject else None
                 if triage:
                     yield entry, _triage_cells(triage, entry.hit, with_note=self.with_notes)

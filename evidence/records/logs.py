@@ -21,6 +21,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
+from evidence.records.captions import save_captions
 from evidence.records.index import catalogue
 from evidence.records.models import Log
 from evidence.records.parse import BYTES_PER_TASK, PARSING, LogFacts, PreparedLog, groups
@@ -96,6 +97,7 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> No
     logs = [log for log, _ in read]
     note_repositories(workspace, (log.repository for log in logs))
     save_in_sessions(workspace, logs)
+    save_captions(workspace.pk, [(log.pk, facts.format, facts.caption) for log, facts in read])
     revise(workspace, logs=[log.pk for log in logs])
 
 

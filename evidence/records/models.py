@@ -1,5 +1,6 @@
 """Envelopes and log bodies are the record. Every other row here is an index of them."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from django.conf import settings
@@ -15,6 +16,7 @@ from apeportal.storage.cipher import Damaged
 from apeportal.workspaces.models import DigestField, Workspace, WorkspaceModel, append_only
 from evidence.formats.keys import PublicKey
 from evidence.formats.statements import Claims, EvidenceKind, Resource, read_claims
+from evidence.records.captions import ChangeTitles
 
 # For rows that imports write by the thousand, and whose targets are never deleted.
 UNCHECKED: dict = {"on_delete": models.DO_NOTHING, "db_constraint": False, "db_index": False}
@@ -153,6 +155,23 @@ class Subject(WorkspaceModel):
     def get_absolute_url(self) -> str:
         return reverse("subject", args=[self.value])
 
+    @cached_property
+    def change_titles(self) -> ChangeTitles:
+        return ChangeTitles([self.pk])
+
+    @property
+    def shown_title(self) -> str:
+        """Its commit's subject line, or else what its evidence calls it. This is log text: show it, never store it."""
+        return self.change_titles.of(self.pk) or self.title
+
+    @staticmethod
+    def share_titles(subjects: Iterable["Subject"]) -> None:
+        """Lets one query serve the `shown_title` of all these."""
+        subjects = list(subjects)
+        titles = ChangeTitles(subject.pk for subject in subjects)
+        for subject in subjects:
+            subject.change_titles = titles
+
     @property
     def resource(self) -> Resource:
         return Resource(self.uri, {self.algorithm: self.value})
@@ -257,6 +276,14 @@ class Log(WorkspaceModel):
     @property
     def shown_state(self) -> str:
         return "restricted" if self.restricted and self.state == self.State.PRESENT else self.state
+
+
+class Caption(WorkspaceModel):
+    """What lists call a stored log, encrypted. `evidence.records.captions` writes and reads it."""
+
+    log = models.OneToOneField(Log, related_name="+", on_delete=models.DO_NOTHING, db_constraint=False)
+    of_change = models.BooleanField()
+    sealed = models.BinaryField()
 
 
 class Statement(WorkspaceModel):

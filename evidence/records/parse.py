@@ -32,6 +32,7 @@ from evidence.formats.dsse import (
 )
 from evidence.formats.json_records import Record, mend_document, read_records, refuse_oversize
 from evidence.formats.keys import PublicKey
+from evidence.formats.logs.captions import caption_of
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.gemini import parent_in_path
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log, recognise, unknown_log
@@ -104,7 +105,7 @@ def refuse_excessive(envelope: Envelope, claims: Claims) -> None:
 
 
 class LogFacts(msgspec.Struct):
-    """All that the database keeps from reading a log. None of it is the log's text. `Log` explains each field."""
+    """All that the database keeps from reading a log. Only the caption is text, and it is kept encrypted."""
 
     format: str
     claimed_id: str
@@ -121,6 +122,7 @@ class LogFacts(msgspec.Struct):
     # Each with the position of the first event that shows it.
     components: dict[Component, int]
     over_budget: str = ""
+    caption: str = ""
 
 
 @dataclass
@@ -189,6 +191,7 @@ def _facts_of(log: ParsedLog) -> LogFacts:
         tokens=min(log.tokens, 2**62),
         names_left_out=left_out,
         components=components,
+        caption=caption_of(log),
     )
 
 

@@ -27,9 +27,11 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats import components, dsse
 from evidence.formats.logs import gemini
 from evidence.formats.statements import EvidenceKind
+from evidence.records.captions import captions_of
 from evidence.records.index import index_claims, link_statements, with_envelopes
 from evidence.records.logs import analyse_each, index_logs
 from evidence.records.models import (
+    Caption,
     Citation,
     Component,
     Envelope,
@@ -340,8 +342,16 @@ def check_logs(workspace: Workspace, logs: Iterable[Log]) -> list[Mismatch]:
             readings[log.pk] = outcome
     present = Log.objects.of(workspace).filter(pk__in=readings, state=Log.State.PRESENT)
 
+    # A log that was stored before captions were has none until `reindex`, which is no damage.
+    captioned = set(Caption.objects.filter(log__in=present.filter(restricted=False)).values_list("log", flat=True))
+
     def picture() -> Picture:
-        return _spell_components(_columns(present, "digest", ["session", "over_budget"]))
+        rows = _spell_components(_columns(present, "digest", ["session", "over_budget"]))
+        captions = captions_of(captioned)
+        for row in rows.values():
+            expected = readings[row["id"]].caption.encode(errors="replace").decode()
+            row["caption"] = row["id"] not in captioned or captions.get(row["id"]) == expected  # never the text itself
+        return rows
 
     def step() -> None:
         rebuild_logs(workspace, list(present.all()), readings)

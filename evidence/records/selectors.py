@@ -128,10 +128,15 @@ def subjects_citing(workspace: Workspace, logs: Collection[Log]) -> dict[int, li
     cited = "statement__citations__"
     found: dict[int, list[Subject]] = defaultdict(list)
     for link in links.select_related("subject").annotate(
-        log_id=F(cited + "log_id"), log_digest=F(cited + "log__digest"), as_subject=F(cited + "as_subject")
+        log_id=F(cited + "log_id"),
+        log_digest=F(cited + "log__digest"),
+        as_subject=F(cited + "as_subject"),
+        as_change=F(cited + "as_change"),
     ):
-        if (not link.as_subject or link.log_digest == link.subject.value) and link.subject not in found[link.log_id]:
+        is_its_own = not link.as_subject or link.as_change or link.log_digest == link.subject.value
+        if is_its_own and link.subject not in found[link.log_id]:
             found[link.log_id].append(link.subject)
+    Subject.share_titles(chain.from_iterable(found.values()))
     return found
 
 

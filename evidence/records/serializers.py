@@ -44,6 +44,11 @@ class SubjectLogSerializer(serializers.Serializer):
 class DossierSerializer(serializers.Serializer):
     subject = serializers.CharField(source="subject.value")
     algorithm = serializers.CharField(source="subject.algorithm")
+    title = serializers.CharField(
+        source="subject.shown_title",
+        allow_blank=True,
+        help_text="Its subject line, or what evidence calls it.",
+    )
     evidence = serializers.SerializerMethodField()
     logs = SubjectLogSerializer(many=True)
 

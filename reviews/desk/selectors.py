@@ -14,6 +14,7 @@ from apeportal.errors import Forbidden
 from apeportal.web.lists import filtered
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import read_digest, spellings
+from evidence.records.captions import subjects_titled
 from evidence.records.models import Citation, Subject
 from evidence.records.repositories import filter_patterns, within
 from evidence.records.selectors import all_names, owner_names
@@ -116,6 +117,7 @@ class ReviewFilter(django_filters.FilterSet):
 
     def search(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
         matching = Q(subject__value__startswith=read_digest(value))
+        matching |= Q(subject__in=subjects_titled(self.actor.workspace.pk, value))
         for field in ("title", "owner", "claimed_repository", "repository", "pull_request"):
             matching |= Q(**{f"{field}__icontains": value})
         return rows.filter(matching)

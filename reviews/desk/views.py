@@ -73,6 +73,7 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
         found = listing(request, rows, {"opened": "opened_at"}, "-opened")
     else:
         found = listing(request, with_urgency(rows), SORTS, "urgency")
+    Subject.share_titles(row.subject for row in found.rows)
     waiting = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN)
     counts = waiting.aggregate(**{f"{name}_count": Count("pk", filter=q) for name, q in view_filters(actor).items()})
     rules = {rule for rules in waiting.values_list("rules", flat=True).distinct() for rule in rules}
@@ -100,6 +101,7 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
         mentioned |= Q(search_text__contains=Upper(Value(name)))
     recent = Subject.objects.of(workspace).filter(mentioned, listed=True, ended_at__gt=timezone.now() - OWN_PERIOD)
     found = listing(request, owned_by_any(recent, names).defer("components"), {"ended": "ended_at"}, "-ended")
+    Subject.share_titles(found.rows)
     # Each is shown as the gate last answered its pipeline.
     asked = GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]).order_by("asked_at")
     repositories = dict(asked.values_list("value", "repository"))
@@ -258,8 +260,10 @@ def _desk_context(actor: Actor, review: Review, members: list[Membership], owned
     earlier = SignOff.objects.of(actor.workspace).filter(rules__overlap=review.rules).exclude(review=review)
     alike = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN, rules=review.rules).order_by("opened_at")
     reviewers = [member for member in members if Role.REVIEWER in member.roles and member.user.is_active]
+    precedents = list(earlier.select_related("reviewer", "review__subject").order_by("-pk")[:PRECEDENTS])
+    Subject.share_titles([review.subject, *(signed.review.subject for signed in precedents)])
     return {
-        "precedents": earlier.select_related("reviewer", "review__subject").order_by("-pk")[:PRECEDENTS],
+        "precedents": precedents,
         "alike": alike.exclude(pk=review.pk).count(),
         "reviewers": [
             member.user

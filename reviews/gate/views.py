@@ -179,8 +179,9 @@ def inquiries(request: HttpRequest, actor: Actor) -> HttpResponse:
     recent = any_verdict.filter(asked_at__gt=timezone.now() - RECENT)
     counts = dict(recent.values_list("outcome").annotate(Count("pk")))
     found = long_listing(request, workspace, rows, {"asked": F("asked_at")}, "-asked")
-    known = Subject.objects.of(workspace).filter(value__in=[row.value for row in found.rows])
-    titles = dict(known.values_list("value", "title"))
+    known = Subject.objects.of(workspace).filter(value__in=[row.value for row in found.rows]).only("value", "title")
+    Subject.share_titles(known)
+    titles = {subject.value: subject.shown_title for subject in known}
     context = {
         "page": found,
         "rows": [(row, titles.get(row.value), policy.observes(row.repository)) for row in found.rows],

@@ -63,8 +63,9 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     if actor.may(Role.REVIEWER):
         free = waiting.filter(Q(assignee=None) | views["mine"])
         names = names_here(actor)
-        first = free.order_by("severity", "opened_at")[:REVIEWS_LOOKED_AT]
+        first = free.select_related("subject").order_by("severity", "opened_at")[:REVIEWS_LOOKED_AT]
         found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:REVIEWS_SHOWN]
+        Subject.share_titles(review.subject for review in found["next"])
     return found
 
 
@@ -151,6 +152,7 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace = actor.workspace
     rows = SubjectFilter(workspace, request.GET, Subject.objects.of(workspace)).qs
     found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
+    Subject.share_titles(found.rows)
     judged = verdicts_at_hand(workspace, found.rows)
     # A pipeline that names its repository can get another verdict, as keys and rules can be limited to one.
     asked = list(GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]))

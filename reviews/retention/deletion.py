@@ -24,7 +24,7 @@ from apeportal.storage import store
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import Log
+from evidence.records.models import Caption, Log
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from reviews.assessments import findings
@@ -34,7 +34,7 @@ from reviews.retention.erasure.elsewhere import remove_traces
 from reviews.retention.erasure.executions import erase_with_logs
 from reviews.retention.holds import held, impose
 from reviews.retention.models import AppliedEntry, Deletion, Erasure, Inventory, Restriction
-from reviews.retention.vacuum import purge
+from reviews.retention.vacuum import note_residue, purge
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +74,9 @@ def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) ->
     findings.settle(actor, logs)
     Inventory.objects.filter(log__in=logs).delete()
     ids = [log.pk for log in logs]
+    captions, _ = Caption.objects.filter(log__in=ids).delete()
+    if captions and state != Log.State.EXPIRED:
+        note_residue(actor.workspace, Caption)
     Log.objects.filter(pk__in=ids).update(state=state, key=None, deleted_at=at, owner="", restricted=False)
     for file in JobFile.objects.of(actor.workspace).filter(logs__overlap=[log.digest for log in logs]).defer("logs"):
         file.destroy()

@@ -47,8 +47,8 @@ class SessionRow:
     @property
     def name(self) -> str:
         """Its task or, where that cannot be read, the title of its first commit."""
-        titles = [subject.title for subject in self.subjects if subject.title]
-        return self.task or next(iter(titles), "") or self.log.claimed_id or "Untitled"
+        titles = (subject.shown_title for subject in self.subjects)
+        return self.task or next(filter(None, titles), "") or self.log.claimed_id or "Untitled"
 
     def _names(self, kind: Kind) -> list[str]:
         return list(dict.fromkeys(c.name for c in self.components if c.kind == kind and c.use == Use.USED))
@@ -153,7 +153,7 @@ def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
             context["refusal"] = refusal
     if piece := context.get("piece"):
         outline = piece.outline
-        context |= {"marks": piece.marks, "task": task_of(piece.timeline.events)}
+        context |= {"marks": piece.marks, "task": task_of(piece.timeline.session)}
     else:
         outline = outlines(workspace, [log])[log.pk]
         context["marks"] = commit_marks(workspace, outline, log)

@@ -110,7 +110,7 @@ def hit_graph(query: Query, hits: Sequence[HitDetails]) -> Layout:
         for relative in entry.relatives[:MOST_LOGS_DRAWN]:
             log = log_node(relative.log, "Log", relative.label.lower(), parent=sessions[0])
             for subject in relative.subjects[:MOST_OTHER_COMMITS_DRAWN]:
-                commit_node(subject.value, subject.title).sources.append(log)
+                commit_node(subject.value, subject.shown_title).sources.append(log)
     return Layout(
         [
             Column("Component", 220, [component]),

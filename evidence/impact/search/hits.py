@@ -18,6 +18,7 @@ from evidence.impact.search.classify import AFFECTED, POSSIBLE, Classifier, HitR
 from evidence.impact.search.component_match import ComponentMatches, match_components
 from evidence.impact.search.query import Query
 from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position
+from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, StatementSubject, Subject
 from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, Relation, outlines
@@ -233,8 +234,10 @@ def _relatives(hit: Hit, own: list[Log], sessions: dict[int, Outline], citing: C
                 yield Relative(rest[-1], outline.relation(rest[-1], to=first), others)
 
 
-def with_details(workspace: Workspace, hits: Sequence[Hit]) -> list[HitDetails]:
+def with_details(workspace: Workspace, hits: Sequence[Hit], *, for_a_file: bool = False) -> list[HitDetails]:
+    """A file would outlive the erasure of a change, so it gets only the titles that evidence gives."""
     subjects = [hit.id for hit in hits if hit.subject]
+    change_titles = ChangeTitles(subjects)
     titles = dict(Subject.objects.of(workspace).filter(pk__in=subjects).values_list("pk", "title"))
     digests = set(chain.from_iterable(hit.logs for hit in hits))
     sessions = outlines(workspace, Log.objects.of(workspace).filter(digest__among=digests))
@@ -247,7 +250,7 @@ def with_details(workspace: Workspace, hits: Sequence[Hit]) -> list[HitDetails]:
         own = [logs[digest] for digest in hit.logs]
         entry = HitDetails(hit, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
         if hit.subject:
-            entry.title = titles[hit.id]
+            entry.title = ("" if for_a_file else change_titles.of(hit.id)) or titles[hit.id]
             entry.sign_offs = sign_offs[hit.id]
         details.append(entry)
     return details

@@ -1,0 +1,106 @@
+"""What lists call a log: a session's first prompt, or a change's title.
+
+A caption is log text. It is encrypted under the root secret, which the database does not have, and its row goes with
+its log. It stands in the database so that a list, or a search of every caption, opens no log.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from django.db import connection
+from django.utils.crypto import salted_hmac
+
+from apeportal.db.prepared import ANY_ID, execute
+from evidence.findings.scanner import hide_secrets
+from evidence.formats.changes import CHANGE_FORMAT
+from evidence.formats.matching import fold
+
+NONCE = 12
+READABLE = "JOIN records_log log ON log.id = caption.log_id AND log.state = 'present' AND NOT log.restricted"
+OF_LOGS = f"SELECT log.id, sealed FROM records_caption caption {READABLE} WHERE caption.log_id = {ANY_ID}"
+OF_WORKSPACE = "SELECT log_id, sealed FROM records_caption WHERE workspace_id = %s AND of_change = %s"
+STILL_READABLE = f"SELECT log.id FROM records_caption caption {READABLE} WHERE caption.log_id = {ANY_ID}"
+# A change that only unverified evidence cites cannot rename a verified commit.
+CITING_SUBJECTS = """
+JOIN records_citation citation ON citation.log_id = caption.log_id AND citation.as_change
+JOIN records_statement statement ON statement.id = citation.statement_id AND statement.kind = 'process'
+JOIN records_about about ON about.statement_id = statement.id
+JOIN records_subject subject ON subject.id = about.subject_id AND (statement.trust = 'verified' OR NOT subject.verified)
+"""
+OF_SUBJECTS = f"""
+SELECT DISTINCT ON (subject.id) subject.id, log.id, sealed FROM records_caption caption {READABLE} {CITING_SUBJECTS}
+ WHERE about.subject_id = {ANY_ID} AND caption.of_change ORDER BY subject.id, statement.id
+"""
+SUBJECTS_OF = f"SELECT subject.id FROM records_caption caption {CITING_SUBJECTS} WHERE caption.log_id = {ANY_ID}"
+SAVE = """
+INSERT INTO records_caption (workspace_id, log_id, of_change, sealed)
+SELECT %s, * FROM unnest(%s::bigint[], %s::boolean[], %s::bytea[])
+"""
+
+
+def _cipher() -> AESGCM:
+    return AESGCM(salted_hmac("evidence.records.captions", "v1", algorithm="sha256").digest())
+
+
+def _opened(rows: Iterable[Sequence]) -> Iterator[tuple[int, str]]:
+    """Each log's id with its caption. One that was edited, or sealed under a lost secret, waits for `reindex`."""
+    cipher = _cipher()
+    for log_id, sealed in rows:
+        try:
+            yield log_id, cipher.decrypt(sealed[:NONCE], sealed[NONCE:], b"%d" % log_id).decode()
+        except (InvalidTag, ValueError):
+            continue
+
+
+def save_captions(workspace_id: int, captions: Sequence[tuple[int, str, str]]) -> None:
+    """Replaces the captions of logs, each given as its id, format and caption. Call it under the write lock."""
+    cipher = _cipher()
+    rows = []
+    for log_id, log_format, caption in captions:
+        if caption:
+            nonce = os.urandom(NONCE)
+            sealed = nonce + cipher.encrypt(nonce, caption.encode(errors="replace"), b"%d" % log_id)
+            rows.append((log_id, log_format == CHANGE_FORMAT, sealed))
+    with connection.cursor() as cursor:
+        cursor.execute("DELETE FROM records_caption WHERE log_id = ANY(%s::bigint[])", [[row[0] for row in captions]])
+        if rows:
+            cursor.execute(SAVE, [workspace_id, *map(list, zip(*rows, strict=True))])
+
+
+def captions_of(log_ids: Collection[int]) -> dict[int, str]:
+    """By id, for those of the logs that may be read and have one. Secrets are not masked."""
+    return dict(_opened(execute(OF_LOGS, [list(log_ids)]))) if log_ids else {}
+
+
+def logs_captioned(workspace_id: int, text: str, *, of_change: bool = False) -> list[int]:
+    """The ids of the readable logs whose caption holds this text, whatever its case. An index would outlive erasure."""
+    term = fold(" ".join(text.split()))
+    with connection.cursor() as cursor:
+        cursor.execute(OF_WORKSPACE, [workspace_id, of_change])
+        found = [log_id for log_id, caption in _opened(cursor.fetchall()) if term in fold(caption)]
+    return [log_id for (log_id,) in execute(STILL_READABLE, [found])] if found else []
+
+
+def subjects_titled(workspace_id: int, text: str) -> list[int]:
+    """The ids of the subjects whose change has this text in its title."""
+    changes = logs_captioned(workspace_id, text, of_change=True)
+    return [subject_id for (subject_id,) in execute(SUBJECTS_OF, [changes])] if changes else []
+
+
+class ChangeTitles:
+    """The titles of some subjects' changes. They are fetched together, when the first is asked for."""
+
+    def __init__(self, subject_ids: Iterable[int]) -> None:
+        self.subject_ids = list(subject_ids)
+
+    @cached_property
+    def _by_subject(self) -> dict[int, str]:
+        rows = execute(OF_SUBJECTS, [self.subject_ids])
+        titles = dict(_opened(row[1:] for row in rows))
+        return {subject_id: titles.get(log_id, "") for subject_id, log_id, _ in rows}
+
+    def of(self, subject_id: int) -> str:
+        return hide_secrets(self._by_subject.get(subject_id, ""))
