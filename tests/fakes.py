@@ -55,13 +55,14 @@ class FakeArtifactory:
     def __init__(self, page=2):
         self.page = page
         self.repositories, self.files, self.evidence, self.deletes = {"agents", "gitCommit-entity"}, {}, [], True
+        self.version, self.has_entities, self.has_revocation = b"7.1269.0", True, True
 
     def __call__(self, request):
         if request.headers.get("Authorization") != f"Bearer {self.TOKEN}":
             return 401, {"errors": [{"status": 401, "message": "Bad credentials"}]}
         routes = {
             "/artifactory/api/system/version": lambda *_: (200, {"version": "7.130.0"}),
-            "/evidence/api/v1/system/version": lambda *_: (200, b"7.1269.0"),
+            "/evidence/api/v1/system/version": lambda *_: (200, self.version),
             "/artifactory/api/search/aql": self.aql,
             "/artifactory/api/storage/": self.storage,
             "/onemodel/api/v1/graphql": self.search,
@@ -131,7 +132,14 @@ class FakeArtifactory:
         query = json.loads(request.body)["query"]
         wanted = dict(re.findall(r'(\w+): "([^"]*)"', query))
         start = int(wanted.pop("after", 0))
+        if "entityType" in wanted and not self.has_entities:
+            return 400, {
+                "errors": [{"message": 'Field "entityType" is not defined by type "EvidenceSubjectWhereInput".'}]
+            }
+        if "revoked" in query and not self.has_revocation:
+            return 400, {"errors": [{"message": 'Cannot query field "revoked" on type "Evidence".'}]}
         found = [node for node in self.evidence if wanted.items() <= node["subject"].items()]
+        found = [node for node in found if "includeRevoked: true" in query or not node.get("revoked")]
         end = start + self.page if "pageInfo" in query else len(found)
         page = {
             "edges": [{"node": node} for node in found[start:end]],
@@ -144,6 +152,8 @@ class HostedRegistry:
     """In front of a real registry, adds what that lacks: token sign-in, pages of tags and the referrers API."""
 
     USER, PASSWORD = "robot", "dummy"
+    # What GHCR's challenge for /v2/ names.
+    PLACEHOLDER = "repository:user/image:pull"
 
     def __init__(self, upstream):
         self.upstream = httpx.Client(base_url=f"http://{upstream}")
@@ -153,6 +163,8 @@ class HostedRegistry:
         expected = base64.b64encode(f"{self.USER}:{self.PASSWORD}".encode()).decode()
         if request.headers.get("Authorization") != f"Basic {expected}":
             return 401, {"errors": [{"message": "wrong password"}]}
+        if self.PLACEHOLDER in request.query.get("scope", []):
+            return 403, {"errors": [{"code": "DENIED", "message": "requested access to the resource is denied"}]}
         self.tokens[token := f"token-{len(self.requests)}"] = " ".join(request.query.get("scope", []))
         return 200, {"token": token}
 
@@ -165,7 +177,8 @@ class HostedRegistry:
         granted = self.tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
         if granted is None or (name and action not in granted):
             realm = f'realm="http://{request.headers["Host"]}/token",service="test"'
-            return 401, {}, {"WWW-Authenticate": f'Bearer {realm},scope="repository:{name}:{action}"'}
+            scope = f"repository:{name}:{action}" if name else self.PLACEHOLDER
+            return 401, {}, {"WWW-Authenticate": f'Bearer {realm},scope="{scope}"'}
         if "/referrers/" in request.path:
             index = {"schemaVersion": 2, "manifests": self.referrers.get(reference, [])}
             return 200, index, {"Content-Type": "application/vnd.oci.image.index.v1+json"}

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
+from functools import cached_property
 from urllib.parse import quote
 
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
@@ -10,13 +12,16 @@ from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import read_claims
 from evidence.formats.values import Json, count, mapping, mappings, sha256, text
 from evidence.registries.http import Http, basic_authorization
-from evidence.registries.protocol import EVIDENCE, OTHER_BYTES, Ability, Credentials, Deletion, Entry, Outcome
+from evidence.registries.protocol import EVIDENCE, OTHER_BYTES, REVOKED, Ability, Credentials, Deletion, Entry, Outcome
 
 FILES_PER_PAGE = 5000
 EVIDENCE_PER_PAGE = 100
 # Begins the path of a file that the Evidence service holds. The rest is its download path, repository first.
 SERVICE = "evidence:"
 COMMITS = {"entityType": "gitCommit"}
+FIRST_WITH_COMMITS = (7, 1269, 0)
+UNKNOWN_REVOCATION = re.compile('"(?:includeRevoked|revoked)"')
+NEEDS_NEWER = "Evidence on commits needs version 7.1269.0 of the Evidence service."
 AWAITS_COLLECTION = (
     "Artifactory keeps its bytes until the trash can is emptied and garbage is collected, "
     "and for as long as another path holds the same file."
@@ -36,6 +41,7 @@ class Artifactory:
             raise Invalid("The Evidence service takes an access token only. Leave the user name out.")
         self.root = path
         self.uses_evidence = evidence
+        self.knows_revocation = True
         scheme = "artifactory+http" if transport == "http" else "artifactory"
         self.url = f"{scheme}://{host}/{quote(path)}"
         if evidence:
@@ -54,9 +60,23 @@ class Artifactory:
 
     def check(self) -> str:
         self._require_repository()
-        if self.uses_evidence:
-            next(self._search({"repositoryKey": self.repository}), None)
+        if not self.uses_evidence:
+            return ""
+        next(self._search({"repositoryKey": self.repository}), None)
+        if not self._knows_commits:
+            return f"{NEEDS_NEWER} On this older one it is kept as plain files."
+        try:
+            next(self._search(COMMITS), None)
+        except Invalid as refusal:
+            raise Invalid(f"{refusal} {NEEDS_NEWER} Without ?evidence=on, it is kept as plain files.") from None
         return ""
+
+    @cached_property
+    def _knows_commits(self) -> bool:
+        """Like JFrog's own client, this takes a service that names no release for a new one."""
+        said = self.http.send("GET", "evidence/api/v1/system/version").body.strip()
+        release = re.fullmatch(rb"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", said)
+        return not release or tuple(map(int, release.groups())) >= FIRST_WITH_COMMITS
 
     def _require_repository(self) -> None:
         """AQL answers with an empty list for a repository that is misspelled or may not be read."""
@@ -87,20 +107,32 @@ class Artifactory:
                     stamp = text(item.get("sha256")) + text(item.get("modified"))
                     yield Entry(path.removeprefix(f"{self.folder}/"), stamp, count(item.get("size")))
 
+    def _search_page(self, where: str, after: str) -> Json:
+        """Revoked evidence is left out unless it is asked for, which a service that cannot revoke refuses."""
+        argument, field = (", includeRevoked: true", "revoked ") if self.knows_revocation else ("", "")
+        query = (
+            f"{{ evidence {{ searchEvidence(first: {EVIDENCE_PER_PAGE}{after}, "
+            f"where: {{ hasSubjectWith: {{ {where} }}{argument} }}) "
+            f"{{ edges {{ node {{ downloadPath {field}subject {{ path }} }} }} "
+            "pageInfo { hasNextPage endCursor } } } }"
+        )
+        reply = self.http.send("POST", "onemodel/api/v1/graphql", json={"query": query})
+        # Errors come with status 200, or with 400 for a query that does not fit the schema.
+        answer = (reply if reply.status == 400 else reply.checked()).json
+        errors = [text(error.get("message")) for error in mappings(answer.get("errors"))]
+        if self.knows_revocation and any(UNKNOWN_REVOCATION.search(error) for error in errors):
+            self.knows_revocation = False
+            return self._search_page(where, after)
+        if errors:
+            raise Invalid(f"The Evidence service refused the search: {errors[0][:300]}")
+        return mapping(mapping(mapping(reply.checked().json.get("data")).get("evidence")).get("searchEvidence"))
+
     def _search(self, subject: dict[str, str]) -> Iterator[Json]:
         """What the Evidence service has about such subjects."""
         where = ", ".join(f"{name}: {json.dumps(value)}" for name, value in subject.items())
         after = ""
         while True:
-            query = (
-                f"{{ evidence {{ searchEvidence(first: {EVIDENCE_PER_PAGE}{after}, "
-                f"where: {{ hasSubjectWith: {{ {where} }} }}) "
-                "{ edges { node { downloadPath subject { path } } } pageInfo { hasNextPage endCursor } } } }"
-            )
-            answer = self.http.ask("POST", "onemodel/api/v1/graphql", json={"query": query}).json
-            if errors := mappings(answer.get("errors")):  # they come with status 200
-                raise Invalid(f"The Evidence service refused the search: {text(errors[0].get('message'))[:300]}")
-            found = mapping(mapping(mapping(answer.get("data")).get("evidence")).get("searchEvidence"))
+            found = self._search_page(where, after)
             yield from (mapping(edge.get("node")) for edge in mappings(found.get("edges")))
             page = mapping(found.get("pageInfo"))
             if not page.get("hasNextPage"):
@@ -114,13 +146,14 @@ class Artifactory:
         for node in self._search({"repositoryKey": self.repository}):
             if not self.folder or f"{mapping(node.get('subject')).get('path')}/".startswith(f"{self.folder}/"):
                 yield node
-        yield from self._search(COMMITS)
+        if self._knows_commits:
+            yield from self._search(COMMITS)
 
     def list(self) -> Iterator[Entry]:
         self._require_repository()
         yield from self._files()
-        if self.uses_evidence:  # its files are never rewritten, so their stamp is fixed
-            yield from (Entry(SERVICE + text(node.get("downloadPath")), "once", 0) for node in self._evidence())
+        for node in self._evidence() if self.uses_evidence else ():  # its files are never rewritten
+            yield Entry(SERVICE + text(node.get("downloadPath")), REVOKED if node.get("revoked") else "once", 0)
 
     def fetch(self, path: str) -> bytes:
         return self.http.ask("GET", f"artifactory/{self._location(path)}").body
@@ -148,7 +181,7 @@ class Artifactory:
         return text(mapping(details.get("checksums")).get("sha256")) or sha256(self.fetch(path))
 
     def publish(self, path: str, data: bytes) -> str:
-        if self.uses_evidence and path.startswith(f"{EVIDENCE}/"):
+        if self.uses_evidence and path.startswith(f"{EVIDENCE}/") and self._knows_commits:
             envelope = parse_envelope(data)
             subjects = read_claims(envelope.payload_type, envelope.payload).subjects
             if len(subjects) == 1 and (commit := subjects[0].digests.get("gitCommit")):

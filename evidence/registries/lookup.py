@@ -27,6 +27,11 @@ def environment_credentials(url: str) -> Credentials:
     )
 
 
+def require_botocore() -> None:
+    if not find_spec("botocore"):
+        raise Invalid("For S3 and ECR the collector needs its extra. Install it as apeportal-collector[s3].")
+
+
 def split_address(url: str) -> SplitResult:
     """Parses a URL. Credentials in it are refused, since a URL is shown on pages and kept in the trail."""
     try:
@@ -93,8 +98,7 @@ def open_registry(url: str, credentials: Credentials | None = None) -> Registry:
     host = parts.netloc.lower()
     path = unquote(parts.path).strip("/")
     if kind == "s3":
-        if not find_spec("botocore"):
-            raise Invalid("The collector reaches S3 only with its extra. Install it as apeportal-collector[s3].")
+        require_botocore()
         from evidence.registries.s3 import S3
 
         if "endpoint" in options and split_address(options["endpoint"]).scheme not in ("http", "https"):

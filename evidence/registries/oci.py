@@ -7,19 +7,28 @@ or digest. What this project publishes has a tag to itself, `logs-SHA256` or `ev
 import builtins
 import contextlib
 import itertools
+import json
 import random
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
-from typing import Any
-
-import httpx
+from urllib.parse import quote
 
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from evidence.formats.values import Json, canonical, count, items, mapping, mappings, sha256, text
-from evidence.registries.http import Http, Reply, basic_authorization
-from evidence.registries.protocol import EVIDENCE, LOGS, Ability, Credentials, Deletion, Entry, Outcome
+from evidence.registries.oci_auth import ECR_ADVICE, OciHttp
+from evidence.registries.protocol import (
+    EVIDENCE,
+    LOGS,
+    Ability,
+    Credentials,
+    Deletion,
+    Entry,
+    Outcome,
+    evidence_path,
+    log_path,
+)
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
@@ -32,7 +41,7 @@ ENVELOPE_TYPES = re.compile("dsse|in-toto|sigstore.bundle")
 NAME = re.compile(r"[a-z0-9]+(?:(?:[._/]|__|-+)[a-z0-9]+)*")
 REFERENCE = re.compile(r"\w[\w.-]{0,127}|sha256:[0-9a-f]{64}", re.ASCII)
 DIGEST = re.compile("sha256:[0-9a-f]{64}")
-OWN_TAG = re.compile(f"(?:{LOGS}|{EVIDENCE})-([0-9a-f]{{64}})")
+OWN_TAG = re.compile(f"({LOGS}|{EVIDENCE})-([0-9a-f]{{64}})")
 # An own tag states its digest, so listing opens only this many of them, drawn anew each time, to notice tampering.
 OWN_TAGS_OPENED = 200
 # The size of a file whose manifest was not opened, by which fetches are batched.
@@ -40,39 +49,11 @@ PRESUMED_SIZE = 2**20
 PAGE_SIZE = 1000
 THREADS = 8
 AWAITS_COLLECTION = "Its bytes stay on the registry's disk until its operator collects garbage."
-CHALLENGE_PARAMETER = re.compile(r'\b(\w+)="([^"]*)"')
+MANIFESTS_KEPT = 20_000
+LARGEST_KEPT = 4096
 
-
-class OciHttp(Http):
-    """Answers a 401 as OCI registries expect: with a token from the service that it names, or with the password."""
-
-    def __init__(self, base: str, credentials: Credentials) -> None:
-        super().__init__(base)
-        self.credentials = credentials
-        # Every scope asked for so far, so that one token serves reading and writing by turns.
-        self.scopes: frozenset[str] = frozenset()
-
-    def _token(self, challenge: dict[str, str]) -> str:
-        realm = challenge.get("realm", "")
-        if not realm.startswith(("https://", f"{self.base.scheme}://")):
-            raise Forbidden("The registry names a token service that is not on HTTPS, so no credentials were sent.")
-        self.scopes |= set(challenge.get("scope", "").split())
-        service = Http(realm, basic_authorization(self.credentials) if self.credentials.secret else "")
-        query = httpx.QueryParams({"service": challenge.get("service", ""), "scope": sorted(self.scopes)})
-        answer = service.ask("GET", str(service.base.copy_merge_params(query))).json
-        return text(answer.get("token") or answer.get("access_token"))
-
-    def send(self, *arguments: Any, **options: Any) -> Reply:
-        reply = super().send(*arguments, **options)
-        # A host that a redirect led to has no say in where the credentials go.
-        if reply.status != 401 or not self.is_same_origin(reply.url):
-            return reply
-        scheme, _, parameters = reply.headers.get("WWW-Authenticate", "").partition(" ")
-        if scheme.lower() == "bearer":
-            self.authorization = f"Bearer {self._token(dict(CHALLENGE_PARAMETER.findall(parameters)))}"
-        elif self.credentials.secret:
-            self.authorization = basic_authorization(self.credentials)
-        return super().send(*arguments, **options)
+# By repository and digest, the manifests that this process has read. Docker Hub counts each GET as a pull, but no HEAD.
+_known_manifests: dict[tuple[str, str], bytes] = {}
 
 
 def _files(manifest: Json) -> dict[str, Json]:
@@ -86,8 +67,17 @@ def _files(manifest: Json) -> dict[str, Json]:
     return files
 
 
-def _descriptor(media_type: str, data: bytes) -> Json:
-    return {"mediaType": media_type, "digest": f"sha256:{sha256(data)}", "size": len(data)}
+def _own_manifest(group: str, digest: str, size: int) -> Json:
+    """The manifest under which this project publishes a file."""
+    title = PurePosixPath(log_path(digest) if group == LOGS else evidence_path(digest)).name
+    layer = {"mediaType": MEDIA_TYPES[group], "digest": f"sha256:{digest}", "size": size}
+    return {
+        "schemaVersion": 2,
+        "mediaType": MANIFEST,
+        "artifactType": MEDIA_TYPES[group],
+        "config": {"mediaType": EMPTY, "digest": f"sha256:{sha256(b'{}')}", "size": 2},
+        "layers": [layer | {"annotations": {TITLE: title}}],
+    }
 
 
 class Oci:
@@ -99,7 +89,7 @@ class Oci:
             raise Invalid("Name one repository in lower case, with no tag: oci://HOST/TEAM/EVIDENCE.")
         scheme = "oci+http" if transport == "http" else "oci"
         self.url = f"{scheme}://{host}/{name}"
-        self.http = OciHttp(f"{transport}://{host}/v2/{name}/", credentials)
+        self.http = OciHttp(f"{transport}://{host}", name, credentials)
         self.has_referrers_api = True
 
     def check(self) -> str:
@@ -107,7 +97,7 @@ class Oci:
         if self.http.send("GET", "tags/list?n=1").status == 404:
             return "The repository does not exist yet. The first upload makes it."
         self.http.ask("GET", "tags/list?n=1")
-        return ""
+        return ECR_ADVICE if self.http.has_lapsing_password else ""
 
     def address(self, path: str) -> str:
         return f"{self.url}@sha256:{PurePosixPath(path).stem}"
@@ -123,15 +113,21 @@ class Oci:
             address = reply.next_page and str(reply.url.join(reply.next_page))
 
     def _tags(self) -> builtins.list[str]:
-        tags: builtins.list[str] = []
+        tags: dict[str, None] = {}
+        address = f"tags/list?n={PAGE_SIZE}"
         try:
-            for page in self._pages(f"tags/list?n={PAGE_SIZE}"):
-                tags += map(text, items(page.get("tags")))
+            while address:
+                known = len(tags)
+                pages = [[text(tag) for tag in items(page.get("tags"))] for page in self._pages(address)]
+                tags |= dict.fromkeys(itertools.chain(*pages))
+                # A registry need not link to its next page. Some ignore `last`, and so give nothing new.
+                may_have_more = len(pages) == 1 and len(pages[0]) == PAGE_SIZE and len(tags) > known
+                address = f"tags/list?n={PAGE_SIZE}&last={quote(pages[0][-1])}" if may_have_more else ""
         except NotFound:
             if tags:
                 raise
             self.http.ask("GET", "/v2/")  # it is a registry, and has had no upload under this name
-        return tags
+        return [*tags]
 
     def _manifest(self, reference: str) -> tuple[str, Json]:
         """A manifest's digest and content."""
@@ -139,6 +135,29 @@ class Oci:
             raise NotFound("It is neither a tag nor a manifest's digest.")
         reply = self.http.ask("GET", f"manifests/{reference}", ACCEPT)
         return f"sha256:{sha256(reply.body)}", reply.json
+
+    def _rebuilt(self, tag: str) -> bytes:
+        """The manifest that one of this project's own tags should have, which a file's digest and size determine."""
+        if not (own := OWN_TAG.fullmatch(tag)):
+            return b""
+        size = self.http.send("HEAD", f"blobs/sha256:{own[2]}").headers.get("Content-Length", "")
+        return canonical(_own_manifest(own[1], own[2], int(size))) if size.isdecimal() else b""
+
+    def _listed_manifest(self, reference: str) -> tuple[str, Json]:
+        """Like `_manifest`, but it is fetched only if its digest is not that of a known one."""
+        digest = reference
+        if REFERENCE.fullmatch(reference) and not DIGEST.fullmatch(reference):
+            digest = self.http.send("HEAD", f"manifests/{reference}", ACCEPT).headers.get("Docker-Content-Digest", "")
+        if known := _known_manifests.get((self.url, digest)):
+            return digest, json.loads(known)
+        rebuilt = self._rebuilt(reference)
+        if digest == f"sha256:{sha256(rebuilt)}":
+            manifest = json.loads(rebuilt)
+        else:
+            digest, manifest = self._manifest(reference)
+        if len(_known_manifests) < MANIFESTS_KEPT and len(kept := json.dumps(manifest).encode()) <= LARGEST_KEPT:
+            _known_manifests[self.url, digest] = kept
+        return digest, manifest
 
     def _referrers(self, digest: str) -> builtins.list[Json]:
         """The manifests that refer to this one. Without that API, clients keep them under a tag, which is listed."""
@@ -155,7 +174,7 @@ class Oci:
     def _open(self, reference: str) -> tuple[builtins.list[Entry], builtins.list[str]]:
         """A manifest's files, and the manifests that it lists or that refer to it."""
         try:
-            digest, manifest = self._manifest(reference)
+            digest, manifest = self._listed_manifest(reference)
         except NotFound:  # deleted since it was listed
             return [], []
         files = {f"{reference}/{name}": layer for name, layer in _files(manifest).items()}
@@ -211,7 +230,8 @@ class Oci:
     def publish(self, path: str, data: bytes) -> str:
         group = LOGS if path.startswith(f"{LOGS}/") else EVIDENCE
         tag = f"{group}-{sha256(data)}"
-        layer = _descriptor(MEDIA_TYPES[group], data)
+        manifest = _own_manifest(group, sha256(data), len(data))
+        [layer] = manifest["layers"]
         with contextlib.suppress(NotFound):
             if [file["digest"] for file in _files(self._manifest(tag)[1]).values()] != [layer["digest"]]:
                 raise Conflict(f"The tag {tag} already holds other bytes.")
@@ -219,13 +239,6 @@ class Oci:
                 return tag
         self._upload(b"{}")
         self._upload(data)
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": MANIFEST,
-            "artifactType": MEDIA_TYPES[group],
-            "config": _descriptor(EMPTY, b"{}"),
-            "layers": [layer | {"annotations": {TITLE: PurePosixPath(path).name}}],
-        }
         self.http.ask("PUT", f"manifests/{tag}", {"Content-Type": MANIFEST}, content=canonical(manifest))
         return tag
 

@@ -38,6 +38,10 @@ class Entry(NamedTuple):
     size: int
 
 
+# The stamp of evidence that its registry says is revoked.
+REVOKED = "revoked"
+
+
 class Ability(StrEnum):
     READ = "read"
     PUBLISH = "publish"

@@ -21,6 +21,11 @@ from evidence.registries.http import ATTEMPTS, asked_pause
 from evidence.registries.protocol import OTHER_BYTES, Ability, Credentials, Deletion, Entry, Outcome
 
 PAGE_SIZE = 1000
+# Several other makers' servers refuse the checksums that botocore adds unasked.
+NO_UNASKED_CHECKSUMS = {
+    "request_checksum_calculation": "when_required",
+    "response_checksum_validation": "when_required",
+}
 REFUSALS: dict[int, type[Refusal]] = {400: Invalid, 401: Forbidden, 403: Forbidden, 412: Conflict, 501: Invalid}
 
 
@@ -76,9 +81,7 @@ class S3:
             retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
             connect_timeout=10,
             max_pool_connections=16,
-            # Several other makers' servers refuse the checksums that botocore adds unasked.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
+            **NO_UNASKED_CHECKSUMS,
         )
         client = botocore.session.get_session().create_client(
             "s3",

@@ -14,7 +14,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apeportal.core.retry import retry_after
+from apeportal.core.retry import backoff, retry_after
 from apeportal.db.locks import exclusively
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from apeportal.jobs.queues import PROMPT
@@ -40,6 +40,9 @@ ALL_BELOW = re.compile(r"(/\*)+$")
 FILES_SHOWN = 100
 ATTEMPTS_FOR_AN_UNKNOWN_COMMIT = 12
 BATCH = 500
+# GitHub allows 80 writes a minute, and asks for at least a minute's wait after a limit that names no time.
+GITHUB_POSTS_A_MINUTE = 70
+MINUTE = timedelta(minutes=1)
 COMMAND_WAITS_SECONDS = 2
 
 
@@ -49,6 +52,10 @@ class ForgeUnavailable(Unavailable):
     def __init__(self, message: str, until: datetime | None = None) -> None:
         super().__init__(message)
         self.until = until
+
+
+class RateLimited(ForgeUnavailable):
+    """It did not say for how long."""
 
 
 class ChangedFile(NamedTuple):
@@ -116,6 +123,11 @@ def _resumes_at(response: httpx.Response) -> datetime | None:
     return None
 
 
+def _is_rate_limit(response: httpx.Response) -> bool:
+    """Only its message tells GitHub's secondary limit from a missing right."""
+    return response.status_code == 429 or (response.status_code == 403 and "rate limit" in response.text.lower())
+
+
 @functools.cache
 def _client() -> httpx.Client:
     return httpx.Client(timeout=10)
@@ -140,7 +152,9 @@ def _call(forge: Forge, method: str, repository: str, path: str, **options: Any)
     status = response.status_code
     until = _resumes_at(response)
     message = f"{forge.get_kind_display()} answered {status} {response.reason_phrase}."
-    if until or status >= 500 or status in (401, 429):
+    if _is_rate_limit(response) and not until:
+        raise RateLimited(f"{message} It is limiting the rate of calls.")
+    if until or status >= 500 or status == 401:
         raise ForgeUnavailable(message, until)
     if status in (404, 422) or response.is_redirect:
         raise NotFound(f"{message} It has no such repository or commit, or the token cannot see it.")
@@ -195,7 +209,8 @@ def _is_commit(subject: Subject | None, value: str) -> bool:
     return subject.about.filter(algorithm__in=COMMIT_ALGORITHMS).exists() if subject else len(value) == 40
 
 
-def _post(workspace: Workspace, forge: Forge, request: GateRequest) -> None:
+def _post(workspace: Workspace, forge: Forge, request: GateRequest) -> bool:
+    """Returns whether there was a status to post."""
     subject, verdict = judge_in_background(workspace, request.value, request.repository)
     status = f"would {verdict.outcome}" if verdict.observed else verdict.outcome
     if status != request.posted and _is_commit(subject, request.value):
@@ -205,26 +220,32 @@ def _post(workspace: Workspace, forge: Forge, request: GateRequest) -> None:
         url = page_address(workspace, _page(workspace, subject, verdict))
         post_status(forge, request.repository, request.value, outcome, _description(verdict), url)
         row.update(posted=status)
+        return True
+    return False
 
 
-def _attempt(workspace: Workspace, forge: Forge, request: GateRequest) -> None:
+def _attempt(workspace: Workspace, forge: Forge, request: GateRequest) -> bool:
+    """Returns whether the forge was called."""
     # A verdict that changes meanwhile sets another time, and so stays due.
     unchanged = GateRequest.objects.filter(pk=request.pk, post_at=request.post_at)
     if forge.paused_until and forge.paused_until > timezone.now():
         unchanged.update(post_at=forge.paused_until)
-        return
+        return False
     try:
-        _post(workspace, forge, request)
+        called = _post(workspace, forge, request)
     except Refusal as refusal:
         attempts = request.attempts + 1
         again = next_attempt(attempts)
+        if isinstance(refusal, RateLimited):
+            again = timezone.now() + timedelta(seconds=backoff(attempts, first=MINUTE.seconds, longest=3600))
         if isinstance(refusal, ForgeUnavailable):
             again = refusal.until or again
             Forge.objects.filter(pk=forge.pk).update(paused_until=again)
         given_up = isinstance(refusal, NotFound) and attempts >= ATTEMPTS_FOR_AN_UNKNOWN_COMMIT
         unchanged.update(post_at=None if given_up else again, attempts=attempts, error=str(refusal))
-    else:
-        unchanged.update(post_at=None, attempts=0, error="")
+        return True
+    unchanged.update(post_at=None, attempts=0, error="")
+    return called
 
 
 def _due(workspace: Workspace) -> QuerySet[GateRequest]:
@@ -243,10 +264,17 @@ def _post_all(workspace: Workspace, forge_id: int, repositories: list[str]) -> N
     with exclusively(f"commit statuses of forge {forge_id}") as ours:
         if not ours:
             return
+        calls = 0
         for request in _due(workspace).filter(repository__in=repositories).order_by("post_at")[:BATCH]:
             # Read again each time, since it may have been paused or disconnected.
-            if forge := Forge.objects.filter(pk=forge_id).first():
-                _attempt(workspace, forge, request)
+            row = Forge.objects.filter(pk=forge_id)
+            if not (forge := row.first()):
+                return
+            calls += _attempt(workspace, forge, request)
+            if calls == GITHUB_POSTS_A_MINUTE and forge.kind == Forge.Kind.GITHUB:
+                resumes_at = timezone.now() + MINUTE
+                row.exclude(paused_until__gt=resumes_at).update(paused_until=resumes_at)
+                return
 
 
 def post_to_forge(workspace: Workspace, forge_id: int) -> None:

@@ -6,8 +6,9 @@ from tests.fakes import FakeArtifactory, serving
 from tests.servers import docker_registry, s3_client, seaweedfs
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def s3_endpoint():
+    """Stopped with each module, since an idle SeaweedFS sometimes spins a core."""
     with seaweedfs() as endpoint:
         yield endpoint
 

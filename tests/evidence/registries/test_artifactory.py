@@ -5,13 +5,14 @@ import subprocess
 
 import pytest
 
-from apeportal.errors import NotFound
+from apeportal.errors import Invalid, NotFound
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.keys import PrivateKey
-from evidence.formats.statements import APE
+from evidence.formats.statements import APE, STATEMENT_V1
 from evidence.formats.values import sha256
 from evidence.registries.lookup import open_registry
-from evidence.registries.protocol import Credentials, Outcome
+from evidence.registries.protocol import Credentials, Outcome, evidence_path
+from reviews.demo.producer import Producer
 from tests.programs import program
 
 
@@ -51,3 +52,18 @@ def test_a_folder_is_never_deleted_and_a_refusal_is_reported(artifactory):
 def test_a_misspelled_repository_is_not_an_empty_one(artifactory):
     with pytest.raises(NotFound):
         list(opened(artifactory, "agnets").list())
+
+
+def test_an_older_evidence_service_works_with_plain_files(artifactory):
+    artifactory.version, artifactory.has_entities, artifactory.has_revocation = b"7.646.1", False, False
+    registry = opened(artifactory, "agents?evidence=on")
+    assert "7.1269.0" in registry.check()
+    envelope = Producer().sign({"_type": STATEMENT_V1, "subject": [{"digest": {"gitCommit": "c" * 40}}]})
+    path = registry.publish(evidence_path(sha256(envelope)), envelope)
+    assert [entry.path for entry in registry.list()] == [path] == [evidence_path(sha256(envelope))]
+
+
+def test_the_check_fails_where_listing_would(artifactory):
+    artifactory.version, artifactory.has_entities = b"", False
+    with pytest.raises(Invalid, match=r"entityType.*7\.1269\.0"):
+        opened(artifactory, "agents?evidence=on").check()

@@ -1,16 +1,19 @@
 """Registries filled by the real oras and cosign."""
 
+import base64
 import os
+import re
 import secrets
 import subprocess
 
 import pytest
 
+from apeportal.errors import Forbidden
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.keys import PublicKey
 from evidence.formats.statements import APE
 from evidence.formats.values import sha256
-from evidence.registries import oci
+from evidence.registries import oci, oci_auth
 from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import Credentials, Outcome, log_path
 from tests.fakes import HostedRegistry, serving
@@ -99,3 +102,68 @@ def test_listing_opens_only_some_of_our_own_tags(oci_host, monkeypatch):
         hosted.requests.clear()
         assert {entry.path: entry.stamp for entry in registry.list()} == stamps
         assert sum("/manifests/" in request.path for request in hosted.requests) == 1
+
+
+def test_an_idle_listing_pulls_no_manifest_and_still_sees_a_moved_tag(run, oci_host):
+    def listing():
+        hosted.requests.clear()
+        stamps = {entry.path: entry.stamp for entry in registry.list()}
+        return stamps, [one.path[-6:] for one in hosted.requests if one.method == "GET" and "/manifests/" in one.path]
+
+    with serving(hosted := HostedRegistry(oci_host)) as host:
+        registry = open_registry(f"oci+http://{host}/idle", Credentials(hosted.USER, hosted.PASSWORD))
+        own = registry.publish(log_path(sha256(b"log")), b"log")
+        run(f"oras push --plain-http {oci_host}/idle:theirs a.log")
+        stamps, pulled = listing()
+        assert (stamps[own], pulled) == (f"sha256:{sha256(b'log')}", ["theirs"])
+        assert listing() == (stamps, [])
+        run(f"oras tag --plain-http {oci_host}/idle:theirs {own}")
+        assert listing()[0][own] == stamps["theirs/a.log"]
+
+
+@pytest.mark.parametrize("count", [999, 1000, 1500, 3000])
+@pytest.mark.parametrize("heeds_paging", [True, False])
+def test_tags_are_all_listed_without_a_link_header(count, heeds_paging, monkeypatch):
+    tags = sorted(f"logs-{sha256(b'%d' % number)}" for number in range(count))
+
+    def answer(request):
+        after = [tag for tag in tags if tag > request.query.get("last", [""])[0]]
+        return 200, {"tags": after[: int(request.query["n"][0])] if heeds_paging else tags}
+
+    monkeypatch.setattr(oci, "OWN_TAGS_OPENED", 0)
+    with serving(answer) as host:
+        assert sorted(entry.path for entry in open_registry(f"oci+http://{host}/a").list()) == tags
+
+
+def test_an_ecr_password_is_renewed_from_an_access_key(monkeypatch, tmp_path):
+    passwords = []
+
+    def ecr(request):
+        if "Credential=dummykey/" not in request.headers["Authorization"]:
+            return 400, {"__type": "UnrecognizedClientException"}
+        passwords.append(base64.b64encode(b"AWS:password-%d" % len(passwords)).decode())
+        return 200, {"authorizationData": [{"authorizationToken": passwords[-1]}]}
+
+    def registry(request):
+        given = request.headers.get("Authorization")
+        if not given:
+            return 401, {}, {"WWW-Authenticate": 'Basic realm="ecr"'}
+        return (200, {"tags": []}) if given == f"Basic {passwords[-1]}" else (403, {"errors": [{"code": "DENIED"}]})
+
+    assert oci_auth.ECR_HOST.fullmatch("123456789012.dkr.ecr.eu-west-1.amazonaws.com")[1] == "eu-west-1"
+    monkeypatch.setattr(oci_auth, "ECR_HOST", re.compile(r"(127)\.0\.0\.1"))
+    with serving(ecr) as service, serving(registry) as host:
+        settings = {
+            "ENDPOINT_URL": f"http://{service}",
+            "EC2_METADATA_DISABLED": "true",
+            "CONFIG_FILE": tmp_path / "no",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(f"AWS_{name}", str(value))
+        opened = open_registry(f"oci+http://{host}/a", Credentials("dummykey", "dummysecret"))
+        assert opened.check() == ""
+        passwords.append("twelve hours later")
+        assert (list(opened.list()), len(passwords)) == ([], 3)
+        for user, advice in [("AWS", "lasts 12 hours"), ("otherkey", "ecr:GetAuthorizationToken")]:
+            with pytest.raises(Forbidden, match=advice):
+                open_registry(f"oci+http://{host}/a", Credentials(user, "password-0")).check()

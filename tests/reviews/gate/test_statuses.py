@@ -77,6 +77,36 @@ def test_a_failed_post_is_retried_when_the_forge_allows(portal, forge):
     assert list(GateRequest.objects.values_list("posted", "post_at", "error")) == [("pass", None, "")] * 2
 
 
+@pytest.mark.parametrize("status", [403, 429])
+def test_a_secondary_rate_limit_stops_the_batch_for_a_minute_and_then_longer(portal, forge, status):
+    connect_forge(portal.operator, "github", "git.example.com", "secret", forge.url)
+    portal.gate(portal.commit(), REPOSITORY)
+    limited = (status, {"x-ratelimit-remaining": "4321"}, {"message": "You have exceeded a secondary rate limit."})
+    for tries, seconds in [(1, 60), (2, 120)]:
+        forge.answers = [limited]
+        time_passes()
+        portal.gate(f"{tries:040}", REPOSITORY)
+        began = timezone.now()
+        work(portal)
+        assert len(forge.requests) == tries
+        assert Forge.objects.get().paused_until >= began + timedelta(seconds=seconds)
+        GateRequest.objects.filter(attempts=0).delete()
+
+
+def test_a_missing_right_pauses_nothing_and_a_long_batch_is_paced(portal, forge, monkeypatch):
+    monkeypatch.setattr(forges, "GITHUB_POSTS_A_MINUTE", 3)
+    connect_forge(portal.operator, "github", "git.example.com", "secret", forge.url)
+    for number in range(5):
+        portal.gate(f"{number:040}", REPOSITORY)
+    forge.answers = [(403, {}, {"message": "Resource not accessible by personal access token"})]
+    work(portal)
+    work(portal)
+    assert len(forge.requests) == 3
+    time_passes()
+    work(portal)
+    assert set(GateRequest.objects.values_list("posted", flat=True)) == {"block"}
+
+
 def test_a_post_of_unknown_fate_is_made_good(portal, forge):
     connect_forge(portal.operator, "github", "git.example.com", "secret", forge.url)
     commit, reviewer = portal.commit(reviewers=None), Reviewer(portal)
