@@ -2,9 +2,9 @@
 
 import base64
 import os
-import re
 import secrets
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -151,7 +151,7 @@ def test_an_ecr_password_is_renewed_from_an_access_key(monkeypatch, tmp_path):
         return (200, {"tags": []}) if given == f"Basic {passwords[-1]}" else (403, {"errors": [{"code": "DENIED"}]})
 
     assert oci_auth.ECR_HOST.fullmatch("123456789012.dkr.ecr.eu-west-1.amazonaws.com")[1] == "eu-west-1"
-    monkeypatch.setattr(oci_auth, "ECR_HOST", re.compile(r"(127)\.0\.0\.1"))
+    monkeypatch.setattr(oci_auth, "ECR_HOST", SimpleNamespace(fullmatch=lambda host: [host, "eu-west-1"]))
     with serving(ecr) as service, serving(registry) as host:
         settings = {
             "ENDPOINT_URL": f"http://{service}",
