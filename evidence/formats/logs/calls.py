@@ -10,15 +10,28 @@ from evidence.formats.logs.events import Event, EventKind
 from evidence.formats.shell import steps_of
 from evidence.formats.values import Json, items, mapping, mappings, text
 
-COMMAND_KEYS = ("command", "cmd", "commandLine", "CommandLine", "keystrokes", "chars")
+COMMAND_KEYS = ("command", "cmd", "commands", "commandLine", "CommandLine", "keystrokes", "chars")
 # These tools have a `command` argument that no shell sees.
 NOT_SHELLS = re.compile("editor|str_replace|edit_tool|memory|slashcommand|skill|patch", re.IGNORECASE)
 SHELL_TOOLS = re.compile(r"bash|shell|terminal|exec_command|run_command", re.IGNORECASE)
 SHELL_FLAGS = ("-c", "-lc", "-ic", "-command", "/c")
-PATH_KEYS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path", "file", "filename")
+PATH_KEYS = (
+    "file_path",
+    "path",
+    "filePath",
+    "filepath",
+    "absolute_path",
+    "target_file",
+    "notebook_path",
+    "file",
+    "filename",
+)
 OLD_KEYS = ("old_string", "old_str", "oldString", "oldText", "old_text")
 NEW_KEYS = ("new_string", "new_str", "newString", "newText", "new_text", "new_source", "insert_text", "code_edit")
-CONTENT_KEYS = ("content", "contents", "file_text", "text")
+# Cline's and Roo Code's edits.
+SEARCH_MARK = re.compile(r"^(?:-{3,}|<{3,}) SEARCH>?\n(?::\w+_line: ?\d+\n)*+(?:-------\n)?", re.MULTILINE)
+REPLACE_MARK = re.compile(r"^(?:\+{3,}|>{3,}) REPLACE", re.MULTILINE)
+CONTENT_KEYS = ("content", "contents", "file_text", "fileText", "text", "code")
 WRITERS = re.compile("write|create|edit|save", re.IGNORECASE)
 READERS = re.compile(r"(?:^|[_/:.]|notebook)(?:read|view|open)(?:_?(?:text_|many_|multiple_)?files?)?$", re.IGNORECASE)
 PATCH_START = "*** Begin Patch"
@@ -63,6 +76,8 @@ def command_of(event: Event) -> str:
         return ""
     if not isinstance(command, list):
         return text(command)
+    if command is event.data.get("commands"):  # each a command line of its own
+        return "\n".join(text(mapping(line).get("command", line)) for line in command)
     words = [text(word) for word in command]
     return words[2] if len(words) == 3 and words[1].lower() in SHELL_FLAGS else shlex.join(words)
 
@@ -94,6 +109,12 @@ def _change_edits(changes: Json) -> Iterator[Edit]:
             yield Edit(path, content, "") if change.get("type") == "delete" else Edit(path, "", content)
 
 
+def _replacement_edits(path: str, diff: str) -> Iterator[Edit]:
+    for block in SEARCH_MARK.split(diff)[1:]:
+        old, _, new = f"\n{REPLACE_MARK.split(block, 1)[0]}".partition("\n=======\n")
+        yield Edit(path, old[1:], new.removesuffix("\n"))
+
+
 def edits_of(event: Event) -> list[Edit]:
     """The changes to files that a call asks for."""
     if event.kind != EventKind.CALL:
@@ -104,7 +125,11 @@ def edits_of(event: Event) -> list[Edit]:
             if isinstance(piece, str) and PATCH_START in piece and not path_of(event):
                 return list(_patch_edits(piece))
     if not (path := path_of(event)):
-        return list(_change_edits(mapping(arguments.get("changes"))))
+        several = [(text(_first(one, PATH_KEYS)), one) for one in mappings(arguments.get("replacements"))]
+        edits = [Edit(path, text(_first(one, OLD_KEYS)), text(_first(one, NEW_KEYS))) for path, one in several if path]
+        return edits or list(_change_edits(mapping(arguments.get("changes"))))
+    if SEARCH_MARK.search(diff := text(arguments.get("diff"))):
+        return list(_replacement_edits(path, diff))
     changes = [
         Edit(path, text(_first(change, OLD_KEYS)), text(new))
         for change in mappings(arguments.get("edits")) or [arguments]

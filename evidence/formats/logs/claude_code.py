@@ -1,5 +1,6 @@
 """Claude Code transcripts: one row a line."""
 
+import re
 from collections import deque
 from typing import Any
 
@@ -8,7 +9,8 @@ import msgspec
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import Component, Kind, Use, mcp_parts
 from evidence.formats.json_records import Record
-from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, rows_of
+from evidence.formats.logs import loaded
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, rows_of, status_before
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 HARNESS = "claude-code"
@@ -17,12 +19,25 @@ BOOKKEEPING = (
     "last-prompt", "mode", "permission-mode", "pr-link", "progress", "queue-operation", "summary", "system", "tag",
     "worktree-state",
 )  # fmt: skip
+# As `BOOKKEEPING`, but too plain to tell the format by.
+LATER_BOOKKEEPING = (
+    "api-request", "api-request-blob", "api-request-route", "api-request-shape", "atis-latch", "call-started",
+    "cost-state", "tools-used",
+)  # fmt: skip
 USAGE = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 NOT_TYPED = (
     "<command-", "<local-command-", "<system-reminder>", "<task-notification>", "<bash-std", "<ide_",
     "<teammate-message", "<user-prompt-submit-hook>", "[Request interrupted",
 )  # fmt: skip
 UNNAMED_AGENT = "subagent"
+COMMAND_NAME = re.compile(r"<command-name>/?([^<]*+)</command-name>")
+# These take arguments, and ask nothing of the model.
+SETTINGS_COMMANDS = (
+    "add-dir", "color", "compact", "config", "effort", "export", "fast", "ide", "login", "mcp", "model", "output-style",
+    "permissions", "plugin", "rename", "resume", "theme",
+)  # fmt: skip
+# Forks of Gemini CLI write this format with their own tools.
+FOREIGN_TOOLS = ("read_file", "write_file", "run_shell_command", "list_directory", "search_file_content", "replace")
 
 
 def recognises(records: list[Record]) -> bool:
@@ -42,9 +57,18 @@ def _blocks(content: Any) -> list[Json]:
     return [block if isinstance(block, dict) else {"type": "text", "text": block} for block in items(content)]
 
 
+def tokens_of(usage: Json) -> int:
+    """A reply's tokens. Its totals leave out what an advisor or a compaction used."""
+    tokens = sum(count(usage.get(name)) for name in USAGE)
+    for step in mappings(usage.get("iterations")):
+        if step.get("type") != "message":
+            tokens += sum(count(step.get(name)) for name in USAGE)
+    return tokens
+
+
 class Reader:
-    def __init__(self) -> None:
-        self.session = ParsedLog(HARNESS)
+    def __init__(self, log_format: str = HARNESS) -> None:
+        self.session = ParsedLog(log_format)
         self.placed = False
         # One reply is several rows that repeat its usage, and the largest is the whole.
         self.usage: dict[str, int] = {}
@@ -70,6 +94,8 @@ class Reader:
             event.call_id = text(block.get("tool_use_id"))
             event.is_error = bool(block.get("is_error"))
             (event.text, event.images) = content_of(block.get("content"))
+            if event.is_error:  # otherwise the command itself printed that line
+                event.exited(status_before(event.text))
             return self.session.add_result(event)
         if label in ("thinking", "redacted_thinking"):
             event.kind = EventKind.THOUGHT
@@ -78,10 +104,23 @@ class Reader:
             event.text, event.images = content_of(block)
             if event.kind == EventKind.PROMPT and event.text.lstrip().startswith(NOT_TYPED):
                 event.kind = EventKind.CONTEXT
+                self.read_slash_command(event)
         else:
             event.kind = EventKind.UNKNOWN
             event.data = block
         return self.session.add(event)
+
+    def read_slash_command(self, event: Event) -> None:
+        """Gives a slash command as it was typed. One that sets the model to work is a prompt."""
+        written = event.text.strip()
+        is_only_tags = written.startswith("<command-") and written.endswith(("-name>", "-message>", "-args>"))
+        if not is_only_tags or not (named := COMMAND_NAME.search(written)):
+            return
+        arguments = written.partition("<command-args>")[2].rpartition("</command-args>")[0]
+        event.text = f"/{named[1]} {arguments}".strip()
+        if written.startswith("<command-message>") or (arguments.strip() and named[1] not in SETTINGS_COMMANDS):
+            event.kind = EventKind.PROMPT
+            self.session.saw(*loaded.skill(named[1]))
 
     def add_message(self, row: Json, agent: str, *, only_calls: bool = False) -> None:
         message = mapping(row.get("message"))
@@ -94,8 +133,10 @@ class Reader:
             self.session.saw_model(message.get("model"))
             reply = text(message.get("id")) or uuid
             usage = mapping(message.get("usage"))
+            if "iterations" in usage:
+                self.session.saw_model(*(step.get("model") for step in mappings(usage["iterations"])))
             if not inherited:
-                self.usage[reply] = max(self.usage.get(reply, 0), sum(count(usage.get(name)) for name in USAGE))
+                self.usage[reply] = max(self.usage.get(reply, 0), tokens_of(usage))
         if only_calls:
             blocks = [block for block in _blocks(content) if block.get("type") == "tool_use"]
         elif uuid in self.messages and self.messages[uuid] == content:
@@ -122,6 +163,17 @@ class Reader:
         for earlier in mappings(data.get("normalizedMessages")):
             self.add_message(earlier, agent, only_calls=True)
 
+    def note_loaded(self, attachment: Json) -> None:
+        session = self.session
+        kind = attachment.get("type")
+        if kind in ("instructions", "nested_memory"):
+            paths = (text(file.get("path")) for file in mappings(attachment.get("files") or attachment))
+            session.saw(*(loaded.instructions(path, session.cwd) for path in paths))
+        elif kind == "skill_listing":
+            session.saw(*(c for name in items(attachment.get("names")) for c in loaded.skill(name, Use.CONNECTED)))
+        elif kind == "invoked_skills":
+            session.saw(*(c for skill in mappings(attachment.get("skills")) for c in loaded.skill(skill.get("name"))))
+
     def add_bookkeeping(self, row: Json, label: str, agent: str) -> None:
         session = self.session
         attachment = mapping(row.get("attachment"))
@@ -135,7 +187,9 @@ class Reader:
         session.saw(Component(Kind.MCP_SERVER, text(data.get("serverName"))))
         if label == "pr-link":
             session.repository = session.repository or repository_name(text(row.get("prUrl")).partition("/pull/")[0])
-        event = session.add_other(row, detail or label, moment(at), known=label in BOOKKEEPING, agent=agent)
+        self.note_loaded(attachment)
+        known = label in BOOKKEEPING or label in LATER_BOOKKEEPING
+        event = session.add_other(row, detail or label, moment(at), known=known, agent=agent)
         if label in ("system", "summary"):
             event.text = text(row.get("content") or row.get("summary"))
             event.is_error = row.get("level") == "error"
@@ -190,8 +244,16 @@ class Reader:
             self.add_message(row, agent)
         elif label == "progress" and "message" in mapping(data.get("message")):
             self.add_relayed(row, data)
+        elif label == "call-started" and text(row.get("toolUseId")) not in self.session.calls:
+            call = Event(EventKind.CALL, at=moment(row.get("timestamp")), agent=agent)
+            self.add_block(row | {"type": "tool_use", "id": row.get("toolUseId")}, call)
         else:
             self.add_bookkeeping(row, label, agent)
+
+
+def _is_lookalike(session: ParsedLog) -> bool:
+    """The format never names its harness. Claude Code's ids have no prefix, and its tools have other names."""
+    return session.session_id.startswith("session-") or any(tool in FOREIGN_TOOLS for tool in session.names(Kind.TOOL))
 
 
 def read(records: list[Record]) -> ParsedLog:
@@ -200,4 +262,6 @@ def read(records: list[Record]) -> ParsedLog:
     session.read(records, reader.add_row)
     session.tokens = sum(reader.usage.values())
     session.name_harness(HARNESS)
+    if _is_lookalike(session):
+        session.doubt_harness(HARNESS)
     return session

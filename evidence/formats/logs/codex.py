@@ -6,21 +6,22 @@ A rollout tells most things twice: as the model saw them (`response_item`) and a
 
 import re
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import Component, Kind, Use, mcp_parts
 from evidence.formats.json_records import Record
+from evidence.formats.logs.codex_scripts import ScriptedCalls, is_script
 from evidence.formats.logs.events import (
     Event,
     EventKind,
     ParsedLog,
     content_of,
-    exited_badly,
     number,
     output_of,
     rows_of,
+    status_before,
     unquoted,
 )
 from evidence.formats.values import Json, count, items, mapping, mappings, moment, text
@@ -56,11 +57,14 @@ BOOKKEEPING = re.compile(
     r"session_meta|turn_context|state|world_state|token_count|compacted|compaction\w*|context_compacted|ghost_snapshot"
     r"|(?:task|turn|item|thread|collab|undo)_\w+|\w+_(?:begin|end|review_mode|approval_request)|view_image_tool_call"
     r"|(?:stream_)?error|warning|ContextCompaction|WebSearch|ImageView|SubAgentActivity|HookPrompt|\w+ReviewMode"
-    r"|sub_agent_activity|inter_agent_communication_metadata"
+    r"|sub_agent_activity|inter_agent_communication_metadata|token_usage_record|additional_tools"
 )
 INJECTED = re.compile(r"\s*(?:<[a-z_ ]+[ >]|<INSTRUCTIONS>|# AGENTS\.md instructions)")
 IMAGE_TAGS = re.compile(r"</?image[^>\n]{0,200}>\n?")
 UUID_7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
+# A fork writes all that it copies at once.
+COPYING_TAKES = timedelta(seconds=1)
+OWN_NAMES = re.compile("codex|gpt|openai|coding agent running", re.IGNORECASE)
 
 
 def _is_old_header(row: Json) -> bool:
@@ -116,11 +120,17 @@ class Reader:
         self.said: dict[tuple[str, bool], list[Event]] = defaultdict(list)
         self.running_total = 0
         self.inherited = False
+        # While a fork's rows may be copies and no turn's id has told: the time of the last of them.
+        self.copying: datetime | None = None
+        self.is_lookalike = False
+        self.scripts = ScriptedCalls(self.session)
 
-    def add_meta(self, meta: Json) -> None:
+    def add_meta(self, meta: Json, at: datetime | None) -> None:
         session = self.session
         session.saw_harness(HARNESS, meta.get("cli_version"))
         if session.session_id:  # a fork holds its parent's too
+            if session.parent_id and text(meta.get("id")) != session.session_id:
+                self.copying = self.copying or at
             return
         spawn = mapping(mapping(mapping(meta.get("source")).get("subagent")).get("thread_spawn"))
         parent = meta.get("forked_from_id") or meta.get("parent_thread_id") or spawn.get("parent_thread_id")
@@ -128,6 +138,11 @@ class Reader:
         session.parent_id = text(parent)
         session.cwd = text(meta.get("cwd"))
         session.repository = repository_name(text(mapping(meta.get("git")).get("repository_url")))
+        self.copying = at if meta.get("forked_from_id") else None
+        self.scripts.has_operations = meta.get("history_mode") == "paginated"
+        # Forks of Codex keep its format, and often its name for the front end, but not its first words to the model.
+        opening = text(mapping(meta.get("base_instructions")).get("text"))[:300]
+        self.is_lookalike = opening.startswith("You are ") and not OWN_NAMES.search(opening)
 
     def note_turn(self, turn: str) -> None:
         """Notes whether a turn is inherited.
@@ -135,7 +150,17 @@ class Reader:
         These ids sort by time, so a turn that is older than the session was copied from its parent.
         """
         own = self.session.session_id
-        self.inherited = bool(self.session.parent_id and UUID_7.match(own) and UUID_7.match(turn) and turn < own)
+        if UUID_7.match(own) and UUID_7.match(turn):
+            self.inherited = bool(self.session.parent_id) and turn < own
+            self.copying = None
+        elif not self.copying:
+            self.inherited = False
+
+    def note_time(self, at: datetime | None) -> None:
+        """Where turns have no such ids, a fork's own rows begin after the first pause."""
+        if self.copying and at:
+            self.inherited = at - self.copying <= COPYING_TAKES
+            self.copying = max(at, self.copying) if self.inherited else None
 
     def count_tokens(self, info: Json) -> None:
         """Adds a report's new tokens. The total runs on from a parent's, is repeated, and may start again."""
@@ -180,6 +205,9 @@ class Reader:
         name = text(item.get("name"))
         call_id = _id_of(item)
         arguments = unquoted(item["arguments"]) if "arguments" in item else item.get("input", item.get("action"))
+        if is_script(name, arguments):
+            self.scripts.add_script(Event(EventKind.CALL, "", at, label, name, call_id, arguments))
+            return
         operation = self.operations.get(call_id, {})
         invocation = mapping(operation.get("invocation", operation))
         server = text(invocation.get("server")) or (mcp_parts(text(item.get("namespace"))) or ("",))[0]
@@ -195,11 +223,14 @@ class Reader:
         for offered in mappings(item.get("tools")):
             if parts := mcp_parts(text(offered.get("name"))):
                 session.saw(Component(Kind.MCP_SERVER, parts[0], use=Use.CONNECTED))
+        if self.scripts.add_output(Event(EventKind.RESULT, at=at, label=label, call_id=call_id), output):
+            return
         parsed = mapping(unquoted(output))
         operation = self.operations.get(call_id) or mapping(parsed.get("metadata"))
         result = Event(EventKind.RESULT, at=at, label=label, call_id=call_id, seconds=_seconds(operation))
         result.text, result.images = output_of(parsed if "metadata" in parsed and "output" in parsed else output)
-        result.is_error = _failed(operation) or exited_badly(result.text)
+        result.is_error = _failed(operation) or result.text.startswith("unsupported call: ")
+        result.exited(operation.get("exit_code", status_before(result.text)))
         session.add_result(result)
         session.spawned(text(parsed.get("agent_id")), call_id)
 
@@ -208,27 +239,34 @@ class Reader:
         call_id = _id_of(item)
         invocation = mapping(item.get("invocation", item))
         name = text(invocation.get("tool") or item.get("kind"))
+        has_output = call_id in self.answered
         if call_id not in session.calls:
             arguments = invocation.get("arguments") or {key: item[key] for key in ARGUMENTS if key in item}
             call = Event(EventKind.CALL, "", at, label, name or OPERATIONS[label] or label, call_id, arguments)
-            session.add_call(call, text(invocation.get("server")), use=Use.USED if name else Use.GUESSED)
+            server = text(invocation.get("server"))
+            if scripted := self.scripts.call_behind(call, server):
+                call_id = scripted
+            else:
+                session.add_call(call, server, use=Use.USED if name else Use.GUESSED)
         for agent in items(item.get("receiver_thread_ids")):
             session.spawned(text(agent), call_id)
-        if call_id in self.answered:
+        if has_output:
             session.add_other(item, label, at, known=True)
             return
         result = Event(EventKind.RESULT, "", at, label, "", call_id, is_error=_failed(item), seconds=_seconds(item))
         answer = item.get("aggregated_output") or item.get("result") or item.get("error") or item.get("content_items")
         result.text, result.images = output_of(item if not answer and "stdout" in item else answer)
-        session.add_result(result)
+        result.exited(item.get("exit_code"))
+        self.scripts.add_result(result)
 
     def add_row(self, row: Json) -> None:
         session = self.session
         at = moment(row.get("timestamp"))
         (label, item) = _unwrapped(row)
         first = len(session.events)
+        self.note_time(at)
         if label == "session_meta":
-            self.add_meta(item)
+            self.add_meta(item, at)
         elif label in ("task_started", "turn_started", "turn_context"):
             self.note_turn(text(item.get("turn_id")))
             session.saw_model(item.get("model"))
@@ -255,5 +293,8 @@ class Reader:
 def read(records: list[Record]) -> ParsedLog:
     reader = Reader(records)
     reader.session.read(records, reader.add_row)
+    reader.scripts.close()
     reader.session.name_harness(HARNESS)
+    if reader.is_lookalike:
+        reader.session.doubt_harness(HARNESS)
     return reader.session

@@ -1,13 +1,24 @@
-"""GitHub Copilot CLI's events.jsonl."""
+"""GitHub Copilot CLI's events.jsonl, and its headless output, which has the same rows with no header."""
 
 import re
+from typing import NamedTuple
 
 import msgspec
 
 from evidence.formats.addresses import repository_name
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
-from evidence.formats.logs.events import Event, EventKind, Images, ParsedLog, content_of, rows_of, unquoted
+from evidence.formats.logs import loaded
+from evidence.formats.logs.events import (
+    Event,
+    EventKind,
+    Images,
+    ParsedLog,
+    content_of,
+    rows_of,
+    status_after,
+    unquoted,
+)
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 HARNESS = "copilot-cli"
@@ -21,9 +32,15 @@ SPEECH = {
     "skill.invoked": EventKind.CONTEXT,
 }
 BOOKKEEPING = re.compile(
-    r"(?:session|hook|permission|subagent)\.\w+|assistant\.(?:turn_\w+|usage|intent)|tool\.execution_\w+|abort"
+    r"(?:session|hook|permission|subagent|model)\.\w+|assistant\.(?:turn_\w+|usage|intent|idle|message_start|\w+_delta)"
+    r"|tool\.(?:execution_\w+|shell_output)|abort|result"
 )
-EXITED_BADLY = re.compile(r"with exit code -?[1-9]\d*>\s*$")
+
+
+class Usage(NamedTuple):
+    requests: int = 0
+    output: int = 0
+    tokens: int = 0
 
 
 def recognises(records: list[Record]) -> bool:
@@ -36,8 +53,13 @@ class Reader:
         self.harness = HARNESS
         self.assets: dict[str, Images] = {}
         self.rows: dict[str, Json] = {}
-        # Output tokens by message. Full usage comes only at a shutdown, and stands for all that went before it.
+        # Since the last shutdown, whose usage stands for all that went before it: output tokens by message, and
+        # all tokens of the requests that newer releases record one by one.
         self.unsettled: dict[str, int] = {}
+        self.recorded = 0
+        self.settled = Usage()
+        # By agent, its latest thought, which the headless output gives twice.
+        self.thoughts: dict[str, str] = {}
 
     def images(self, attached: object) -> Images:
         return tuple(
@@ -60,10 +82,26 @@ class Reader:
 
     def settle(self, metrics: Json) -> None:
         self.session.saw_model(*metrics)
-        usages = [mapping(mapping(model).get("usage")) for model in metrics.values()]
-        if total := sum(count(usage.get(name)) for usage in usages for name in ("inputTokens", "outputTokens")):
-            self.session.tokens += total
+        models = [mapping(model) for model in metrics.values()]
+        output = sum(count(mapping(model.get("usage")).get("outputTokens")) for model in models)
+        total = Usage(
+            sum(count(mapping(model.get("requests")).get("count")) for model in models),
+            output,
+            output + sum(count(mapping(model.get("usage")).get("inputTokens")) for model in models),
+        )
+        if total.tokens:
+            self.session.tokens += total.tokens - (self.settled.tokens if self.runs_on(total) else 0)
+            self.settled = total
             self.unsettled.clear()
+            self.recorded = 0
+
+    def runs_on(self, total: Usage) -> bool:
+        """Whether a resumed session's total takes in the one before, as in some releases. The rows between tell."""
+        if any(now < before for now, before in zip(total, self.settled, strict=True)):
+            return False
+        seen = Usage(len(self.unsettled), sum(self.unsettled.values()), self.recorded)
+        measure = max((n for n, amount in enumerate(seen) if amount), default=0)  # the finest that was seen
+        return abs(total[measure] - self.settled[measure] - seen[measure]) <= abs(total[measure] - seen[measure])
 
     def add_call(self, request: Json, like: Event) -> None:
         name = text(request.get("toolName") or request.get("name"))
@@ -79,17 +117,26 @@ class Reader:
         event.call_id = text(data.get("toolCallId"))
         event.text = as_text(result.get("content") or mapping(error).get("message") or error or data.get("result"))
         event.images = self.images(result.get("binaryResultsForLlm"))
-        event.is_error = data.get("success") is False or bool(EXITED_BADLY.search(event.text[-80:]))
+        event.is_error = data.get("success") is False
+        status = mapping(data.get("shellExecution")).get("exitCode")
+        event.exited(status_after(event.text[-80:]) if status is None and ">" in event.text[-5:] else status)
         self.session.add_result(event)
 
     def add_speech(self, data: Json, event: Event) -> None:
+        if event.label == "skill.invoked":
+            self.session.saw(*loaded.skill(data.get("name")))
+            self.session.saw(Component(Kind.PLUGIN, text(data.get("pluginName")), text(data.get("pluginVersion"))))
         if thought := text(data.get("reasoningText")):
+            self.thoughts[event.agent] = thought
             self.session.add(msgspec.structs.replace(event, kind=EventKind.THOUGHT, text=thought))
         words = as_text(data.get("content"))
         images = self.images(data.get("attachments"))
         if words or images or event.kind == EventKind.PROMPT:
             self.session.add(msgspec.structs.replace(event, text=words, images=images))
-        self.unsettled[text(data.get("messageId")) or str(len(self.session.events))] = count(data.get("outputTokens"))
+        if event.kind == EventKind.REPLY:
+            self.unsettled[text(data.get("messageId")) or str(len(self.session.events))] = count(
+                data.get("outputTokens")
+            )
         for request in mappings(data.get("toolRequests")):
             self.add_call(request, event)
 
@@ -100,6 +147,15 @@ class Reader:
             self.start(data)
         elif label == "session.shutdown":
             self.settle(mapping(data.get("modelMetrics")))
+        elif label in ("session.usage_record", "assistant.usage"):
+            usage = mapping(data.get("usage")) or data
+            session.saw_model(usage.get("model"))
+            self.recorded += count(usage.get("inputTokens")) + count(usage.get("outputTokens"))
+        elif label == "result":
+            session.session_id = session.session_id or text(row.get("sessionId"))
+        elif label == "session.skills_loaded":
+            offered = (skill.get("name") for skill in mappings(data.get("skills")) if skill.get("enabled") is not False)
+            session.saw(*(component for name in offered for component in loaded.skill(name, Use.CONNECTED)))
         elif label == "session.binary_asset":
             self.assets[text(data.get("assetId"))] = content_of(data)[1]
         elif label == "subagent.started":
@@ -121,7 +177,9 @@ class Reader:
         self.session.saw_model(data.get("model"), data.get("newModel"), data.get("selectedModel"))
         agent = text(row.get("agentId") or data.get("parentToolCallId"))
         event = Event(SPEECH.get(label, EventKind.NOTICE), at=moment(row.get("timestamp")), label=label, agent=agent)
-        if label in SPEECH:
+        if label == "assistant.reasoning" and self.thoughts.pop(agent, False) == data.get("content"):
+            self.session.add_other(row, label, event.at, known=True, agent=agent)
+        elif label in SPEECH:
             self.add_speech(data, event)
         elif label in ("tool.execution_start", "tool.user_requested"):
             self.add_call(data, event)
@@ -135,6 +193,8 @@ def read(records: list[Record]) -> ParsedLog:
     reader = Reader()
     session = reader.session
     session.read(records, reader.add_row)
-    session.tokens += sum(reader.unsettled.values())
+    session.tokens += reader.recorded or sum(reader.unsettled.values())
+    if any(row.get("ephemeral") or row.get("type") == "result" for row in rows_of(records)):
+        session.format = f"{HARNESS}-stream"
     session.name_harness(reader.harness)
     return session

@@ -5,11 +5,12 @@ where the general one was not logged.
 """
 
 import re
+from collections import defaultdict, deque
 
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
 from evidence.formats.logs.calls import command_of, path_of
-from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of
+from evidence.formats.logs.events import UNNAMED_SERVER, Event, EventKind, ParsedLog, rows_of
 from evidence.formats.logs.hooks import HookReader
 from evidence.formats.values import Json, as_text, count, items, text
 
@@ -55,16 +56,32 @@ class Reader(HookReader):
         general = [self.call(row) for row in rows if row.get("hook_event_name") in GENERAL]
         self.tools = {_bare(call.tool) for call in general}
         self.targets = {_target(call) for call in general}
+        # By tool, the server of each call in turn, since two servers may have a tool of one name.
+        named: dict[tuple[str, str], deque[str]] = defaultdict(deque)
+        for row in rows:
+            if row.get("hook_event_name") in MCP:
+                named[row["hook_event_name"], _bare(text(row.get("tool_name")))].append(
+                    text(row.get("mcp_server_name"))
+                )
         self.servers = {
-            _bare(text(row.get("tool_name"))): text(row["mcp_server_name"]) for row in rows if "mcp_server_name" in row
+            tool: names for hook in reversed(MCP) for (fired, tool), names in named.items() if fired == hook
         }
+        self.server_of: dict[str, str] = {}
         self.tokens: dict[str, int] = {}
+
+    def next_server(self, call: Event) -> str:
+        if not call.call_id or call.call_id not in self.server_of:
+            names = self.servers.get(_bare(call.tool))
+            self.server_of[call.call_id] = names.popleft() if names else ""
+        return self.server_of[call.call_id]
 
     def add_tool(self, row: Json, call: Event, use: str = Use.USED) -> None:
         ran = self.label.startswith(("post", "after"))
         if not ran or self.is_new(call):
             is_mcp = call.tool.startswith("MCP:") or self.label in MCP
-            server = text(row.get("mcp_server_name")) or (self.servers.get(_bare(call.tool), "") if is_mcp else "")
+            server = text(row.get("mcp_server_name")) or (self.next_server(call) if is_mcp else "")
+            if is_mcp and not server:
+                self.session.saw(UNNAMED_SERVER)
             self.session.add_call(call, server, _bare(call.tool) if server else "", use)
         if ran:
             self.add_result(row, call)

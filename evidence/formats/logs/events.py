@@ -16,6 +16,10 @@ from evidence.formats.values import EARLIEST, Json, as_text, items, mapping, tex
 NOT_MODELS = ("<synthetic>", "default", "auto", "unknown")
 # Of a name that one record gives for many others, as a server's for its calls.
 LONGEST_SHARED_NAME = 1000
+# Stands for a component that the log does not name, or whose name is no name, so that people see that there was one.
+LEFT_OUT = "[left out]"
+UNNAMED_SERVER = Component(Kind.MCP_SERVER, LEFT_OUT, use=Use.GUESSED)
+COLOURS = re.compile(r"\x1b\[[0-9;:]*+[mK]")
 Images = tuple[tuple[str, str], ...]
 
 
@@ -28,7 +32,7 @@ class EventKind(StrEnum):
     CONTEXT = "context"  # text that the harness gave the model: instructions, summaries, reminders
     NOTICE = "notice"  # the harness's bookkeeping
     UNKNOWN = "unknown"  # a whole record of a type that the reader does not know
-    UNREADABLE = "unreadable"  # bytes that are no whole record
+    UNREADABLE = "unreadable"  # bytes that are no whole record, or something done that the reader cannot make out
 
 
 class Event(msgspec.Struct, gc=False):
@@ -50,6 +54,12 @@ class Event(msgspec.Struct, gc=False):
     redacted: bool = False  # the log's producer took some of it out
     reported: bool = False  # a runtime's summary of something that it did
     source: Any = None  # the record that it was read from
+    exit_status: int | None = None  # of a command's result, where the log says so
+
+    def exited(self, status: Any) -> None:
+        if type(status) is int:
+            self.exit_status = status
+            self.is_error = self.is_error or status != 0
 
 
 class ParsedLog(msgspec.Struct):
@@ -66,6 +76,7 @@ class ParsedLog(msgspec.Struct):
     tokens: int = 0
     tool_calls: int = 0
     unreadable_records: int = 0
+    unknown_records: int = 0
     events: list[Event] = []
     # Each component, with the position of the first event that shows it.
     components: dict[Component, int] = {}
@@ -105,7 +116,18 @@ class ParsedLog(msgspec.Struct):
 
     def add(self, event: Event) -> None:
         event.source = self.source
+        if "\x1b" in event.text:
+            event.text = COLOURS.sub("", event.text)
         self.events.append(event)
+
+    def take(self, event: Event) -> None:
+        """Adds an event of any kind."""
+        if event.kind == EventKind.CALL:
+            self.add_call(event)
+        elif event.kind == EventKind.RESULT:
+            self.add_result(event)
+        else:
+            self.add(event)
 
     def add_other(self, row: Json, label: str, at: datetime | None, *, known: bool, agent: str = "") -> Event:
         """Adds a record that is no part of the conversation."""
@@ -130,13 +152,18 @@ class ParsedLog(msgspec.Struct):
         if name not in self.names(Kind.HARNESS):
             self.components[Component(Kind.HARNESS, name)] = 0
 
-    def _saw_tool(self, name: str, version: str = "", server: str = "", tool: str = "", use: str = Use.USED) -> None:
+    def doubt_harness(self, name: str) -> None:
+        """Marks the harness as a guess, since others write its format too. Call it last."""
+        for harness in [c for c in self.components if c.kind == Kind.HARNESS and c.name == name]:
+            self.components[harness._replace(use=Use.GUESSED)] = self.components.pop(harness)
+
+    def saw_tool(self, name: str, version: str = "", server: str = "", tool: str = "", use: str = Use.USED) -> None:
         parts = tool_components(name, version, server[:LONGEST_SHARED_NAME], tool[:LONGEST_SHARED_NAME])
         self.saw(*(parts if use == Use.USED else (part._replace(use=use) for part in parts)))
 
     def add_call(self, event: Event, server: str = "", tool: str = "", use: str = Use.USED, version: str = "") -> None:
         """Adds a tool call, unless it repeats an earlier one by id, name and arguments."""
-        self._saw_tool(event.tool, version, server, tool, use)
+        self.saw_tool(event.tool, version, server, tool, use)
         if (known := self.calls.get(event.call_id)) is not None:
             earlier = self.events[known]
             if earlier.tool == event.tool and event.data in (earlier.data, None):
@@ -164,14 +191,14 @@ class ParsedLog(msgspec.Struct):
             event.tool = event.tool or call.tool
             event.data = None
             if event.tool != call.tool:
-                self._saw_tool(event.tool)
+                self.saw_tool(event.tool)
             if call.pair is None:
                 call.pair = len(self.events)
                 event.pair = position
-            elif self.events[call.pair].text == event.text:
+            elif self.events[call.pair].text == COLOURS.sub("", event.text):
                 return
         elif event.tool:  # its call was not logged, but it ran
-            self._saw_tool(event.tool)
+            self.saw_tool(event.tool)
             self.tool_calls += 1
         self.add(event)
 
@@ -179,6 +206,14 @@ class ParsedLog(msgspec.Struct):
         self.unreadable_records += 1
         label = f"line {record.line}" if record.line else ""
         self.events.append(Event(EventKind.UNREADABLE, record.raw.decode(errors="replace"), label=label))
+
+    def add_gap(self, words: str, label: str, at: datetime | None = None) -> None:
+        """Says that the agent did something that the log does not show, or that the reader cannot make out."""
+        self.unreadable_records += 1
+        self.add(Event(EventKind.UNREADABLE, words, at, label))
+
+    def is_answered(self, call_id: str) -> bool:
+        return call_id in self.calls and self.events[self.calls[call_id]].pair is not None
 
     def spawned(self, agent: str, call_id: str) -> None:
         if agent and call_id in self.calls:
@@ -194,7 +229,8 @@ class ParsedLog(msgspec.Struct):
 
 
 DATA_URL = re.compile(r"data:([^;,]*);base64,(.*)", re.DOTALL)
-EXIT_STATUS = re.compile(r"^(?:Process exited with code|Exit [Cc]ode:?) (-?\d+)$", re.MULTILINE)
+EXIT_STATUS = re.compile(r"^(?:Process exited with code|Exit [Cc]ode:?) (-?\d{1,10})$", re.MULTILINE)
+LAST_WORD = re.compile(r"(?:^Exit [Cc]ode:|^Command exited with code:?|with exit code) (-?\d{1,10})>?$", re.MULTILINE)
 LATEST_SECOND = 2**37
 
 
@@ -250,9 +286,20 @@ def unquoted(value: Any) -> Any:
     return value
 
 
-def exited_badly(output: str) -> bool:
+def status_before(output: str) -> int | None:
+    """The exit status that a harness wrote above a command's output."""
     found = EXIT_STATUS.search(output, 0, 300)
-    return bool(found and found[1] != "0")
+    return int(found[1]) if found else None
+
+
+def status_after(output: str) -> int | None:
+    """The exit status that a harness wrote below a command's output."""
+    found = LAST_WORD.findall(output, max(len(output) - 500, 0))
+    return int(found[-1]) if found else None
+
+
+def exited_badly(output: str) -> bool:
+    return bool(status_before(output))
 
 
 def number(value: Any, per_unit: float = 1) -> float | None:

@@ -7,14 +7,14 @@ import re
 
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
-from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, output_of, rows_of
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, content_of, output_of, rows_of, status_after
 from evidence.formats.values import Json, as_text, count, items, mapping, mappings, moment, text
 
 HARNESS = "gemini-cli"
 NOTICES = ("info", "error", "warning")
 MCP_DISPLAY_NAME = re.compile(r"(.{1,500}) \((.{1,500}) MCP Server\)")
 MCP_NAME = re.compile(r"mcp_([^_]+)_.+|([^_].{0,500}?)__.+")
-EXIT_CODE = re.compile(r"^Exit Code: [1-9]", re.MULTILINE)
+SHELL = "run_shell_command"
 SUBAGENT_PATH = re.compile(r"(?:.*/)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/([^/]+)\.jsonl?")
 
 
@@ -32,6 +32,12 @@ def parent_in_path(session: ParsedLog, path: str) -> str:
     """
     found = SUBAGENT_PATH.fullmatch(path) if session.format == HARNESS else None
     return found[1] if found and found[2] == session.session_id else ""
+
+
+def guess_server(session: ParsedLog, tool: str) -> None:
+    """Notes the server that a tool's name suggests. Both names may hold the separator."""
+    if (spelled := MCP_NAME.fullmatch(tool[:500])) and not tool.startswith("mcp__"):
+        session.saw(Component(Kind.MCP_SERVER, spelled[1] or spelled[2], use=Use.GUESSED))
 
 
 def _messages(row: Json) -> list:
@@ -52,8 +58,8 @@ class Reader:
         name = text(call.get("name"))
         call_id = text(call.get("id"))
         shown = MCP_DISPLAY_NAME.fullmatch(text(call.get("displayName"))[:500])
-        if not shown and (spelled := MCP_NAME.fullmatch(name[:500])) and not name.startswith("mcp__"):
-            session.saw(Component(Kind.MCP_SERVER, spelled[1] or spelled[2], use=Use.GUESSED))
+        if not shown:
+            guess_server(session, name)
         event = Event(EventKind.CALL, "", moment(message.get("timestamp")), "toolCall", name, call_id, call.get("args"))
         session.add_call(event, *((shown[2], shown[1]) if shown else ()))
         session.spawned(text(call.get("agentId")), call_id)
@@ -67,7 +73,9 @@ class Reader:
         output = "\n".join(words for words, _ in parts) or as_text(call.get("resultDisplay"))
         result = Event(EventKind.RESULT, output, moment(call.get("timestamp")), status, name, call_id)
         result.images = tuple(image for _, images in parts for image in images)
-        result.is_error = status in ("error", "cancelled") or bool(EXIT_CODE.search(output[-500:]))
+        result.is_error = status in ("error", "cancelled")
+        if name == SHELL:
+            result.exited(status_after(output))
         session.add_result(result)
 
     def add_words(self, versions: list[Json]) -> None:
@@ -84,8 +92,13 @@ class Reader:
             words = "\n".join(filter(None, (text(thought.get("subject")), text(thought.get("description")))))
             session.add(Event(EventKind.THOUGHT, words, moment(thought.get("timestamp")) or at, "thought"))
         kind = EventKind.PROMPT if label == "user" else EventKind.REPLY
-        if any("functionResponse" in part for part in mappings(message.get("content"))):
-            kind = EventKind.CONTEXT  # the results again, as the model was given them
+        parts = [mapping(part) for part in items(message.get("content"))]
+        if answers := [mapping(part["functionResponse"]) for part in parts if "functionResponse" in part]:
+            # The results again, as the model was given them.
+            if len(answers) == len(parts) and all(session.is_answered(text(one.get("id"))) for one in answers):
+                session.add_other(message, "results", at, known=True)
+                return
+            kind = EventKind.CONTEXT
         if (said := content_of(message.get("content")))[0].startswith("<session_context>") and label == "user":
             kind = EventKind.CONTEXT
         replaced = [was for v in versions[:-1] if not said[0].startswith((was := content_of(v.get("content")))[0])]

@@ -1,30 +1,70 @@
 """Recognising a log by its content."""
 
+import contextlib
+from typing import Any
+
+from apeportal.errors import TooLarge
 from evidence.formats.json_records import Record, mend_document, read_records
 from evidence.formats.logs import (
     ape,
     atif,
+    chainloop,
     change,
+    chats,
     claude_code,
+    claude_stream,
+    cline,
     codex,
+    codex_stream,
     copilot,
     cursor_hooks,
     gemini,
+    gemini_stream,
     hooks,
+    langfuse,
+    loaded,
+    opencode,
     otlp,
+    pi,
+    qwen,
+    side_files,
     testigo,
+    vscode_chat,
 )
 from evidence.formats.logs.calls import command_of
 from evidence.formats.logs.events import EventKind, ParsedLog
 from evidence.formats.packages import package_components
+from evidence.formats.packing import unpacked
 from evidence.formats.values import as_text
 
-READERS = (change, ape, atif, testigo, claude_code, codex, copilot, gemini, cursor_hooks, hooks, otlp)
+# The first that recognises a log reads it, so those that go by the least come last.
+READERS = (
+    change, side_files, ape, atif, testigo, chainloop, claude_code, codex, copilot, gemini, cursor_hooks, hooks, otlp,
+    claude_stream, codex_stream, gemini_stream, qwen, pi, opencode, vscode_chat, langfuse, cline, chats,
+)  # fmt: skip
 UNKNOWN_FORMAT = "unknown"
 FORMATS = (
-    "ape", "atif", "claude-code", "claude-code-hooks", "codex", "codex-hooks", "copilot-cli", "cursor-hooks",
-    "gemini-cli", "gemini-hooks", "otlp", "testigo", UNKNOWN_FORMAT,
+    "ape", "atif", "chainloop", "claude-code", "claude-code-hooks", "claude-code-stream", "cline", "codex",
+    "codex-hooks", "codex-stream", "copilot-chat", "copilot-cli", "copilot-cli-stream", "cursor", "cursor-hooks",
+    "gemini-cli", "gemini-cli-stream", "gemini-hooks", "langfuse", "messages", "opencode", "otlp", "pi", "qwen-code",
+    "side-file", "testigo", UNKNOWN_FORMAT,
 )  # fmt: skip
+# An unknown record with one of these may be a call.
+CALL_KEYS = frozenset(
+    (
+        "args",
+        "arguments",
+        "cmd",
+        "command",
+        "functionCall",
+        "input",
+        "parameters",
+        "toolCalls",
+        "tool_calls",
+        "tool_input",
+    )
+)
+DEEPEST_CALL = 5
 
 
 def _spread(records: list[Record]) -> list[Record]:
@@ -35,11 +75,38 @@ def _spread(records: list[Record]) -> list[Record]:
     return members + records[1:]
 
 
-def _index_packages(session: ParsedLog) -> None:
+def _may_be_a_call(record: Any) -> bool:
+    level = [record]
+    for _ in range(DEEPEST_CALL):
+        objects = [one for one in level if isinstance(one, dict)]
+        if any(one[key] for one in objects for key in CALL_KEYS.intersection(one)):
+            return True
+        level = [member for one in level if isinstance(one, list) for member in one]
+        level += [member for one in objects for member in one.values()]
+    return False
+
+
+def _finish(session: ParsedLog) -> None:
+    """Indexes what is read alike in every format, and counts what the reader did not understand.
+
+    Every release of a harness adds bookkeeping, so an unknown record is only a gap in a search's coverage. One that
+    may be a call is unreadable, which the gate does not pass.
+    """
     for position, event in enumerate(session.events):
-        if event.kind is EventKind.CALL and (command := command_of(event)):
-            for package in package_components(command):
-                session.components.setdefault(package, position)
+        if event.kind is EventKind.CALL:
+            command = command_of(event)
+            for component in (*(package_components(command) if command else ()), *loaded.loaded_by(event, command)):
+                if component.name:
+                    session.components.setdefault(component, position)
+        elif event.kind is EventKind.CONTEXT:
+            for component in loaded.loaded_as(event, session.cwd):
+                if component.name:
+                    session.components.setdefault(component, position)
+        elif event.kind is EventKind.UNKNOWN and _may_be_a_call(event.data):
+            event.kind, event.text, event.data = EventKind.UNREADABLE, as_text(event.data), None
+            session.unreadable_records += 1
+        elif event.kind is EventKind.UNKNOWN:
+            session.unknown_records += 1
 
 
 def recognise(records: list[Record]) -> ParsedLog | None:
@@ -47,10 +114,10 @@ def recognise(records: list[Record]) -> ParsedLog | None:
     try:
         records = _spread(records)
         session = next((reader.read(records) for reader in READERS if reader.recognises(records)), None)
+        if session:
+            _finish(session)
     except RecursionError:
         return None
-    if session:
-        _index_packages(session)
     return session
 
 
@@ -64,5 +131,7 @@ def unknown_log(data: bytes) -> ParsedLog:
 
 
 def read_log(data: bytes) -> ParsedLog:
-    """Parses a log of any format. It never fails: what cannot be read becomes unreadable records."""
+    """Parses a log of any format, packed or not. It never fails: what cannot be read becomes unreadable records."""
+    with contextlib.suppress(TooLarge):
+        data = unpacked(data)
     return recognise(read_records(data)) or unknown_log(data)
