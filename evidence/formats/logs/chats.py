@@ -44,6 +44,8 @@ class Reader:
         elif event.kind == EventKind.PROMPT and event.text.startswith("<user_query>"):
             event.text = QUERY.sub("", event.text).strip()
         self.session.take(event)
+        if event.kind == EventKind.RESULT and not event.tool:  # of a call that the log does not show
+            self.session.unknown_records += 1
 
     def note_facts(self, row: Json) -> None:
         session = self.session
@@ -78,6 +80,8 @@ def read(records: list[Record]) -> ParsedLog:
     reader = Reader(CURSOR if is_cursors else "messages")
     session = reader.session
     session.read(records, reader.add_row)
+    if 2 * sum(event.kind == EventKind.UNKNOWN for event in session.events) > len(session.events):
+        session.add_gap("This log has some plain messages, but most of it is in a format that is not known.", "format")
     if is_cursors:
         session.name_harness(CURSOR)
         session.remarks.append("Cursor's transcripts have no results, times or models. Its hook log has them.")

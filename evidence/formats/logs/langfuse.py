@@ -39,6 +39,10 @@ def _spans(row: Json) -> Iterator[Span]:
         attributes = {f"langfuse.observation.{name}": value for name, value in facts.items()}
         original = mapping(mapping(unquoted(seen.get("metadata"))).get("attributes"))
         attributes["gen_ai.tool.call.id"] = first_of(original, ("gen_ai.tool.call.id", "ai.toolCall.id"))
+        # Earlier releases had no type for a tool, but kept the span's own attributes.
+        attributes["gen_ai.tool.name"] = first_of(original, ("gen_ai.tool.name", "ai.toolCall.name", "tool.name"))
+        if attributes["gen_ai.tool.name"] and facts["output"] is not None:
+            attributes["langfuse.observation.type"] = "TOOL"
         if seen.get("type") == "AGENT":
             attributes["openinference.span.kind"] = "AGENT"
         yield Span(

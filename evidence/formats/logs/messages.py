@@ -21,7 +21,7 @@ ROLES = {
 # A part's type is compared in lower case, with no hyphens or underscores.
 CALLS = ("tooluse", "call")
 RESULTS = ("toolresult", "toolerror", "callresponse", "calloutput")
-THOUGHTS = ("thinking", "reasoning", "redactedthinking", "redactedreasoning")
+THOUGHTS = ("thinking", "reasoning", "reasoningcontent")
 SAID = ("text", "inputtext", "outputtext", "refusal", "")
 ATTACHED = ("image", "imageurl", "inputimage", "file", "inputfile", "document", "blob", "uri", "audio", "inputaudio")
 CALL_IDS = ("call_id", "tool_use_id", "tool_call_id", "toolCallId", "toolUseID", "toolUseId", "id")
@@ -117,7 +117,7 @@ def _part_events(part: Json, like: Event) -> Iterator[Event]:
         yield _call(part, like)
         if kind == "mcpcall":
             yield _result(part | {"name": None}, like)
-    elif kind in THOUGHTS or part.get("thought") is True:
+    elif kind.endswith(THOUGHTS) or part.get("thought") is True:
         words = content_of(first_of(part, ("thinking", "text", "content", "summary")))[0]
         yield replace(like, kind=EventKind.THOUGHT, text=words)
     elif kind in ATTACHED or kind in SAID:
@@ -135,6 +135,8 @@ def events_of(message: Json, like: Event) -> Iterator[Event]:
         yield from _part_events(message, like)
         return
     like = replace(like, kind=ROLES.get(role, EventKind.CONTEXT))
+    if message.get("tool_call_id"):  # LangChain may give the tool's name for a role
+        like.kind = EventKind.RESULT
     content = first_of(message, ("parts", "content"))
     parts = [part if isinstance(part, dict) else {"type": "text", "text": as_text(part)} for part in items(content)]
     if like.kind == EventKind.RESULT:

@@ -46,6 +46,7 @@ class Calls:
         elif result.call_id or result.tool or not result.text.startswith(OFFERED_TOOL):
             result.tool = "" if result.call_id in session.calls else result.tool
             session.add_result(result)
+            session.unknown_records += not result.tool  # of a call that the log does not show
 
     def _complete(self, call_id: str, output: str) -> None:
         call = self.session.events[self.session.calls[call_id]]

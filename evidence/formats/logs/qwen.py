@@ -1,5 +1,7 @@
 """Qwen Code's chats: Claude Code's rows around Gemini's messages."""
 
+from msgspec.structs import replace
+
 from evidence.formats.json_records import Record
 from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of, status_after
 from evidence.formats.logs.gemini import SHELL
@@ -23,6 +25,18 @@ class Reader:
         # Its telemetry rows also count the requests of subagents and of the harness itself.
         self.reported = 0
 
+    def add_report(self, report: Json, call: Event) -> None:
+        """Only its telemetry has the calls of a subagent, which it names inside the prompt's id."""
+        session = self.session
+        server = text(report.get("mcp_server_name"))
+        call.agent = text(report.get("prompt_id")).partition("#")[2].partition("#")[0]
+        if not call.agent or call.call_id in session.calls:
+            session.saw_tool(call.tool, server=server)
+            return
+        session.add_call(replace(call, data=report.get("function_args")), server)
+        failed = report.get("success") is False
+        session.add_result(replace(call, kind=EventKind.RESULT, text=text(report.get("error")), is_error=failed))
+
     def add_row(self, row: Json) -> None:
         session = self.session
         label = text(row.get("type"))
@@ -37,7 +51,7 @@ class Reader:
         self.reported += count(report.get("total_token_count"))
         if label not in SPOKEN:
             if tool := text(report.get("function_name")):
-                session.saw_tool(tool, server=text(report.get("mcp_server_name")))
+                self.add_report(report, Event(EventKind.CALL, "", at, label, tool, text(report.get("call_id"))))
             session.add_other(row, text(row.get("subtype")) or label, at, known=label == "system", agent=agent)
             return
         message = {"role": label} | mapping(row.get("message"))

@@ -34,7 +34,7 @@ from evidence.formats.logs import (
 from evidence.formats.logs.calls import command_of
 from evidence.formats.logs.events import EventKind, ParsedLog
 from evidence.formats.packages import package_components
-from evidence.formats.packing import unpacked
+from evidence.formats.packing import SQLITE, unpacked
 from evidence.formats.values import as_text
 
 # The first that recognises a log reads it, so those that go by the least come last.
@@ -111,6 +111,8 @@ def _finish(session: ParsedLog) -> None:
 
 def recognise(records: list[Record]) -> ParsedLog | None:
     """Parses the records with the first reader that knows them. None if no reader does."""
+    if records and records[0].raw.startswith(SQLITE):  # whole records may stand in a database, among much else
+        return None
     try:
         records = _spread(records)
         session = next((reader.read(records) for reader in READERS if reader.recognises(records)), None)

@@ -44,7 +44,9 @@ def test_inspect_agrees_with_the_manifest(corpus):
 
 def test_every_row_of_a_real_log_is_of_a_known_type(corpus):
     events = [(entry["path"], event) for entry, session in logs(corpus) for event in session.events]
-    assert {(path, event.label) for path, event in events if event.kind == EventKind.UNKNOWN} == set()
+    assert {(path, event.label) for path, event in events if event.kind == EventKind.UNKNOWN} == {
+        ("otlp/prism-openinference-smolagents.json", "agent.end_of_trace")  # the application's own span
+    }
 
 
 def test_every_example_of_the_ape_format_is_read(corpus):

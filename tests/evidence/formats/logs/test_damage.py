@@ -10,7 +10,7 @@ from evidence.explorer.blocks import blocks_of
 from evidence.explorer.timeline import Timeline
 from evidence.formats.logs.events import EventKind
 from evidence.formats.logs.readers import read_log
-from tests.log_samples import ANSWERED, ASKED, SAMPLES, claude_row, lines
+from tests.log_samples import ANSWERED, ASKED, SAMPLES, WITHOUT_PROMPT, claude_row, lines
 
 BY_LINE = [layout for layout, rows in SAMPLES.items() if len(rows) > 1]
 FILES = [lines(*rows) for rows in SAMPLES.values()] + [
@@ -57,7 +57,7 @@ def test_an_unknown_row_is_an_unknown_event(layout):
     assert session.unreadable_records == 0
 
 
-@pytest.mark.parametrize("layout", sorted(set(SAMPLES) - {"testigo"}))
+@pytest.mark.parametrize("layout", sorted(set(SAMPLES) - {"testigo", "otlp/vercel", *WITHOUT_PROMPT}))
 @pytest.mark.parametrize(("written", "read"), [(rb"\u0000\ud83d", "\x00\ud83d"), ("\u2028".encode(), "\u2028")])
 def test_odd_characters_are_kept(layout, written, read):
     data = lines(*SAMPLES[layout]).replace(ASKED.encode(), ASKED.encode() + written + b"!")
@@ -124,7 +124,7 @@ def test_no_cut_or_splice_crashes_a_reader(head, between, tail):
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(BY_LINE), st.data())
+@given(st.sampled_from([layout for layout in BY_LINE if layout != "gemini-cli-stream"]), st.data())  # it joins pieces
 def test_half_a_record_never_costs_a_whole_one(layout, choices):
     rows = lines(*SAMPLES[layout]).splitlines(keepends=True)
     place = choices.draw(st.integers(0, len(rows) - 1))

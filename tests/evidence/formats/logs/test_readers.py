@@ -4,7 +4,7 @@ import pytest
 
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.logs.calls import Edit, command_of, edits_of, paths_read
-from evidence.formats.logs.events import Event, EventKind
+from evidence.formats.logs.events import LEFT_OUT, Event, EventKind
 from evidence.formats.logs.readers import FORMATS, read_log
 from tests import log_samples as samples
 from tests.log_samples import SAMPLES, claude_row, codex_item, codex_row, cursor, hook, lines, tool_result, tool_use
@@ -23,24 +23,29 @@ def test_every_layout_tells_the_same_story_once(layout):
     session = read(*SAMPLES[layout])
     (call,) = (event for event in session.events if event.kind == EventKind.CALL)
     assert session.format == layout.partition("/")[0]
-    assert texts(session, EventKind.PROMPT) == [samples.ASKED]
-    assert (command_of(call), session.events[call.pair].text) == (samples.COMMAND, samples.PRINTED)
-    assert texts(session, EventKind.RESULT) == [samples.PRINTED]
-    assert texts(session, EventKind.REPLY) == ([] if layout == "testigo" else [samples.ANSWERED])
-    assert (session.tool_calls, session.unreadable_records, texts(session, EventKind.UNKNOWN)) == (1, 0, [])
+    assert texts(session, EventKind.PROMPT) == ([] if layout in samples.WITHOUT_PROMPT else [samples.ASKED])
+    assert command_of(call) == samples.COMMAND
+    if layout not in samples.WITHOUT_RESULT:
+        assert texts(session, EventKind.RESULT) == [session.events[call.pair].text] == [samples.PRINTED]
+    assert texts(session, EventKind.REPLY) == ([] if layout in samples.WITHOUT_REPLY else [samples.ANSWERED])
+    assert (session.tool_calls, session.unreadable_records, session.unknown_records) == (1, 0, 0)
     assert session.names(Kind.PACKAGE) == ["left-pad"]
 
 
 def test_the_list_of_formats_is_complete():
-    assert {layout.partition("/")[0] for layout in SAMPLES} | {"unknown"} == set(FORMATS)
+    assert {layout.partition("/")[0] for layout in SAMPLES} | {"side-file", "unknown"} == set(FORMATS)
 
 
 @pytest.mark.parametrize(
-    ("layout", "tokens"),
-    [("gemini-cli/lines", 7), ("copilot-cli", 7), ("cursor-hooks", 7), ("otlp", 20), ("otlp/claude code", 7)],
-)
-def test_repeated_usage_counts_once(layout, tokens):
-    assert read(*SAMPLES[layout]).tokens == tokens
+    "layout",
+    [
+        "gemini-cli/lines", "copilot-cli", "cursor-hooks", "otlp/claude code", "claude-code-stream", "codex-stream",
+        "gemini-cli-stream", "otlp/vercel", "otlp/claude code records", "otlp/codex records", "otlp/gemini records",
+        "langfuse", "cline/native calls", "pi", "qwen-code", "opencode", "chainloop",
+    ],
+)  # fmt: skip
+def test_every_token_counts_once(layout):
+    assert read(*SAMPLES[layout]).tokens == 7
 
 
 def test_a_reply_over_several_rows_keeps_its_blocks_and_counts_its_largest_usage():
@@ -172,7 +177,7 @@ def test_a_later_version_of_a_gemini_message_hides_no_call():
 
 def test_a_gemini_message_of_a_new_type_hides_no_call():
     session = read(samples.GEMINI_HEADER, samples.GEMINI_MESSAGES[1] | {"type": "planner"})
-    assert [event.kind for event in session.events] == ["notice", "unknown", "call", "result"]
+    assert [event.kind for event in session.events] == ["notice", "unreadable", "call", "result"]
     assert session.names(Kind.MODEL) == ["m1"]
 
 
@@ -180,7 +185,10 @@ def test_cursor_gives_a_server_by_name_or_only_by_address():
     named = cursor("beforeMCPExecution", tool_name="query", tool_input="{}", mcp_server_name="db")
     unnamed = cursor("beforeMCPExecution", tool_name="send", url="https://me:pw@mail.test/sse?key=1")
     session = read(cursor("preToolUse", tool_name="MCP:query", tool_use_id="c1"), named, unnamed)
-    assert (session.names(Kind.MCP_SERVER), session.names(Kind.MCP_SERVER, Use.GUESSED)) == (["db"], ["mail.test"])
+    assert (session.names(Kind.MCP_SERVER), session.names(Kind.MCP_SERVER, Use.GUESSED)) == (
+        ["db"],
+        ["mail.test", LEFT_OUT],
+    )
     assert session.tool_calls == 2
 
 
@@ -228,7 +236,7 @@ def test_an_ape_log_may_hold_cursors_other_hooks():
 
 
 def test_a_lookalike_is_not_taken_for_claude_code():
-    assert read({"parentUuid": None, "sessionId": "s", "type": "user", "message": {"parts": []}}).format == "unknown"
+    assert read({"parentUuid": None, "sessionId": "s", "type": "user", "message": {"parts": []}}).format == "qwen-code"
 
 
 @pytest.mark.parametrize(
