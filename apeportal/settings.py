@@ -67,6 +67,7 @@ INSTALLED_APPS = [
     "evidence.sync",
     "evidence.explorer",
     "evidence.runtime",
+    "evidence.releases",
     "evidence.impact",
     "reviews.assessments",
     "reviews.gate",

@@ -6,6 +6,7 @@ api: list[URLPattern | URLResolver] = [
     path("", include("evidence.records.api")),
     path("", include("evidence.sync.api")),
     path("", include("evidence.runtime.api")),
+    path("", include("evidence.releases.api")),
     path("", include("evidence.impact.api")),
     path("", include("reviews.assessments.api")),
     path("", include("reviews.gate.api")),

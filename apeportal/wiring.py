@@ -79,6 +79,13 @@ def revise_for_receipts(workspace: Workspace, statements: Collection[int]) -> No
     revise_awaiting(workspace, statements)
 
 
+def index_releases(workspace: Workspace, statements: Collection[int]) -> None:
+    """Adds or removes the histories, builds and deployments that these statements give, as their trust now stands."""
+    from evidence.releases.index import index_statements
+
+    index_statements(workspace, statements)
+
+
 def note_drift(actor: Actor, origin: "Origin", files: list["Examined"]) -> None:
     """Notes which of these files have changed, if the import is reading a connected registry."""
     from evidence.sync.pull import note_drift_of_import

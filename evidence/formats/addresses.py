@@ -33,9 +33,15 @@ def is_digest(value: str, algorithm: str = "") -> bool:
     return len(value) in lengths and bool(HEX.fullmatch(value))
 
 
+def algorithm_by_length(digest: str) -> str:
+    """The likeliest algorithm of a digest that comes with none."""
+    return "gitCommit" if len(digest) == 40 else f"sha{len(digest) * 4}"
+
+
 def repository_name(address: str) -> str:
-    """`github.com/org/repo`, from a clone address or a commit's page."""
-    name = AFTER_REPOSITORY.sub("", SCHEME_AND_USER.sub("", address.strip().lower()))
+    """`github.com/org/repo`, from a clone address, a commit's page or GitHub's package URL."""
+    address = re.sub("^pkg:github/", "github.com/", address.strip().lower())
+    name = AFTER_REPOSITORY.sub("", SCHEME_AND_USER.sub("", address))
     name = re.sub(r"^([^/:]+):(?:\d+/)?", r"\1/", name)
     return name.rstrip("/").removesuffix(".git")
 

@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from apeportal.errors import Invalid
+from evidence.formats import releases
 from evidence.formats.addresses import COMMIT_ALGORITHMS, HEX_LENGTHS, is_digest, read_digest, repository_name
 from evidence.formats.components import Component, Kind, provider_components, tool_components
 from evidence.formats.dsse import IN_TOTO_TYPES
@@ -27,6 +29,11 @@ def portal_predicate(name: str, version: int = 1) -> str:
 
 SIGN_OFF = portal_predicate("sign-off")
 DELETION = portal_predicate("deletion")
+HISTORY = portal_predicate("history")
+DEPLOYMENT = portal_predicate("deployment")
+GITHUB_RELEASES = ("https://in-toto.io/attestation/release/v0.1", "https://in-toto.io/attestation/release/v0.2")
+# What ties an artifact to a commit.
+PROVENANCE_TYPES = (*(f"https://slsa.dev/provenance/{version}" for version in ("v0.1", "v0.2", "v1")), *GITHUB_RELEASES)
 
 
 class EvidenceKind(StrEnum):
@@ -122,6 +129,7 @@ class Claims:
     subjects: list[Resource] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     created_by: str = ""
+    created_at: datetime | None = None
     process_type: str = ""
     profile: str = ""
     result: str = ""
@@ -278,6 +286,16 @@ def _read_ape(claims: Claims, implied_type: str) -> None:
     _read_components(claims)
 
 
+def _note_unreadable(claims: Claims) -> None:
+    try:
+        if claims.predicate_type == HISTORY:
+            releases.read_predicate(claims.predicate, releases.History)
+        elif claims.predicate_type == DEPLOYMENT:
+            releases.read_predicate(claims.predicate, releases.Deployment)
+    except Invalid as refusal:
+        claims.notes.append(str(refusal))
+
+
 def read_claims(payload_type: str, payload: bytes, more_ape_types: Collection[str] = ()) -> Claims:
     records = read_records(payload)
     statement = mapping(records[0].value) if len(records) == 1 else {}
@@ -287,6 +305,7 @@ def read_claims(payload_type: str, payload: bytes, more_ape_types: Collection[st
         predicate_type=text(statement.get("predicateType")),
         predicate=mapping(statement.get("predicate")),
         created_by=text(statement.get("createdBy")),
+        created_at=moment(statement.get("createdAt")),
     )
     subjects = [_resource(entry, "subject", claims.notes) for entry in items(statement.get("subject"))]
     claims.subjects = [subject for subject in subjects if subject.digests]
@@ -297,6 +316,7 @@ def read_claims(payload_type: str, payload: bytes, more_ape_types: Collection[st
         _note_departures(claims, statement)
     else:
         claims.kind = PORTAL_KINDS.get(claims.predicate_type, EvidenceKind.OTHER)
+        _note_unreadable(claims)
     return claims
 
 

@@ -34,6 +34,8 @@ class Purpose(models.TextChoices):
     ALIGNMENT = "alignment"
     SIGN_OFF = "sign-off"
     RECEIPT = "receipt"
+    # Provenance, release attestations and deployments.
+    BUILD = "build"
     # Deletion records and the portal's other statements about itself. Only its own keys have this.
     PORTAL = "portal"
 

@@ -100,3 +100,4 @@ def revise(
             index_uncited_components(affected)
     if statements:
         wiring.revise_for_receipts(workspace, statements)
+        wiring.index_releases(workspace, statements)

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
-from evidence.formats.statements import PORTAL_PREFIX, Claims, EvidenceKind
+from evidence.formats.statements import DEPLOYMENT, HISTORY, PORTAL_PREFIX, PROVENANCE_TYPES, Claims, EvidenceKind
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey
 
 ALTERED = "altered"
@@ -19,6 +19,10 @@ def purposes_for(statement: Statement | Claims) -> set[str]:
     """A key must be trusted for one of these purposes to vouch for this statement."""
     if statement.kind in (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT, EvidenceKind.SIGN_OFF):
         return {statement.kind}
+    if statement.predicate_type == HISTORY:
+        return {Purpose.PROCESS}
+    if statement.predicate_type in (DEPLOYMENT, *PROVENANCE_TYPES):
+        return {Purpose.BUILD}
     if statement.predicate_type.startswith(f"{PORTAL_PREFIX}receipt"):
         return {Purpose.RECEIPT}
     if statement.predicate_type.startswith(PORTAL_PREFIX):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from urllib.parse import urlencode
 
 from apeportal.errors import Forbidden, Invalid
-from evidence.formats.values import sha256
+from evidence.formats.values import Json, sha256
 from evidence.registries.http import Http
 from evidence.registries.protocol import LOGS, Ability, Credentials, Deletion, Entry, Outcome
 
@@ -34,6 +35,11 @@ class Portal:
 
     def address(self, path: str) -> str:
         return f"{self.url}/api/v1/{path.partition('/')[0]}/{PurePosixPath(path).stem}/"
+
+    def history_of(self, repository: str) -> Json:
+        """What the portal has of this repository's history, as `releases.Sent`."""
+        self._require_token()
+        return self.http.ask("GET", f"history/?{urlencode({'repository': repository})}").json
 
     def list(self) -> Iterator[Entry]:
         raise Invalid(PUBLISH_ONLY)

@@ -37,6 +37,8 @@ from evidence.records.models import (
 )
 from evidence.records.repositories import note_repositories
 from evidence.registries.protocol import EVIDENCE
+from evidence.releases.audit import differences as release_differences
+from evidence.releases.index import rebuild as rebuild_releases
 from evidence.runtime.models import Delivery
 from evidence.sync.models import Connection
 from reviews.assessments.findings import misreported, queue_again
@@ -283,6 +285,7 @@ def problems(
     yield from _session_problems(workspace)
     yield from _repository_problems(workspace)
     yield from _subject_problems(workspace)
+    yield from (f"{found} {_run_reindex(workspace)}" for found in release_differences(workspace))
     yield from _event_problems(workspace)
     yield from _other_file_problems(workspace)
 
@@ -317,6 +320,7 @@ def mend_index(actor: Actor, progress: Callable[[reindex.Reindexed], object]) ->
     with actor.acting():
         asked = GateRequest.objects.of(actor.workspace).values_list("repository", flat=True).distinct()
         note_repositories(actor.workspace, asked, at_gate=True)
+        rebuild_releases(actor.workspace)
         discard_verdicts(actor.workspace)
     record(actor, "reindex", logs=done.logs, statements=done.statements, damaged=len(done.damaged))
     return done

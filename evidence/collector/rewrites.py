@@ -1,0 +1,122 @@
+"""Finding the squashes, rebases and cherry-picks among new commits.
+
+Git records none of them as a parent. A wrong guess only makes a release look more affected, and carries no approval.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import permutations
+from typing import NamedTuple
+
+from evidence.collector import git
+from evidence.formats.releases import ID, Rewrite
+
+PICKED = re.compile(rf"^\(cherry picked from commit ({ID})\)$", re.MULTILINE)
+SQUASH_HEADING = "Squashed commit of the following:"
+SQUASHED = re.compile(rf"^commit ({ID})$", re.MULTILINE)
+# More commits than this with one author, time and subject were written by a script.
+MOST_ALIKE = 20
+# Squashes are looked for between this many of the latest unmerged branches and commits of the default branch.
+MOST_BRANCHES = 200
+MOST_SQUASHES = 2000
+DIFF = ("diff-tree", "--stdin", "-r", "-p", "--root", "--no-renames", "--no-ext-diff", "--no-textconv", "--full-index")
+
+
+class Authored(NamedTuple):
+    id: str
+    authored_at: int
+    committed_at: int
+    # What a rebase or a cherry-pick leaves as it was: the author, their time and the subject.
+    signature: tuple[str, int, str]
+
+
+def _lines(values: Collection[str]) -> str:
+    return "".join(f"{value}\n" for value in values)
+
+
+def _log(fields: str, revisions: Collection[str], *options: str) -> list[list[str]]:
+    entries = git.names("log", "-z", "--no-notes", f"--format={fields}", *options, "--stdin", stdin=_lines(revisions))
+    return [entry.split("\n", fields.count("%n")) for entry in entries]
+
+
+def _authored(revisions: Collection[str], *options: str) -> list[Authored]:
+    rows = _log("%H%n%at%n%ct%n%ae%n%s", revisions, "--no-merges", *options)
+    return [
+        Authored(commit, int(authored or 0), int(committed or 0), (email, int(authored or 0), subject))
+        for commit, authored, committed, email, subject in rows
+    ]
+
+
+def _patch_ids(commits: Collection[str]) -> dict[str, str]:
+    """Each entry is a commit, or a commit and what to compare it with. An empty change has no id."""
+    diffs = git.git_bytes(*DIFF, stdin=_lines(commits).encode()) if commits else b""
+    pairs = git.git_bytes("patch-id", "--stable", stdin=diffs).decode().splitlines() if diffs else []
+    return {commit: patch for patch, commit in map(str.split, pairs)}
+
+
+def _declared(new: Collection[str]) -> Iterator[Rewrite]:
+    """Those that `git cherry-pick -x` and `git merge --squash` write into the message."""
+    wanted = ("--fixed-strings", "--grep=(cherry picked from commit ", f"--grep={SQUASH_HEADING}")
+    for commit, message in _log("%H%n%B", new, *wanted):
+        yield from (Rewrite(commit, original, "cherry-pick") for original in PICKED.findall(message))
+        if SQUASH_HEADING in message:
+            yield from (Rewrite(commit, original, "squash") for original in SQUASHED.findall(message))
+
+
+def _replayed(new: Collection[str], tips: Collection[str]) -> Iterator[Rewrite]:
+    """Commits with an earlier one's signature, and either the same patch or, after a conflict, a file in common."""
+    fresh = _authored(new)
+    if not fresh:
+        return
+    fresh_ids = {commit.id for commit in fresh}
+    is_everything = not any(revision.startswith("^") for revision in new)
+    since = min(commit.authored_at for commit in fresh)
+    alike = defaultdict(list)
+    for commit in fresh if is_everything else _authored(tips, f"--max-age={since}"):
+        alike[commit.signature].append(commit)
+    groups = [g for g in alike.values() if 1 < len(g) <= MOST_ALIKE and any(one.id in fresh_ids for one in g)]
+    members = [commit.id for group in groups for commit in group]
+    if not members:
+        return
+    patches = _patch_ids(members)
+    files = dict(git.files_changed("%H", "--no-walk", "--stdin", stdin=_lines(members)))
+    for group in groups:
+        for copy, original in permutations(group, 2):
+            if fresh_ids.isdisjoint((copy.id, original.id)) or copy.committed_at < original.committed_at:
+                continue
+            is_same = copy.id in patches and patches[copy.id] == patches.get(original.id)
+            is_later = copy.committed_at > original.committed_at
+            if is_same or (is_later and not set(files[copy.id]).isdisjoint(files[original.id])):
+                yield Rewrite(copy.id, original.id, "rebase")
+
+
+def _squashed(new: Collection[str], branches: Sequence[str], head: str) -> Iterator[Rewrite]:
+    """Commits of the default branch that make the same change as a whole unmerged branch."""
+    unmerged = {row[0] for row in _log("%H", [*branches, f"^{head}"])}
+    tips = [tip for tip in dict.fromkeys(branches) if tip in unmerged][:MOST_BRANCHES]
+    bases = {tip: base for tip in tips if (base := git.git("merge-base", head, tip, may_fail=True))}
+    if not bases:
+        return
+    oldest = git.git("merge-base", "--octopus", *bases.values(), may_fail=True)
+    since = [head, f"^{oldest}"] if oldest else [head]
+    candidates = [row[0] for row in _log("%H", since, "--no-merges", "--first-parent", f"-{MOST_SQUASHES}")]
+    fresh = {row[0] for row in _log("%H", new)}
+    if fresh.isdisjoint(bases):
+        candidates = [commit for commit in candidates if commit in fresh]
+    squashes = defaultdict(list)
+    for commit, patch in _patch_ids(candidates).items():
+        squashes[patch].append(commit)
+    for tip, patch in _patch_ids([f"{tip} {base}" for tip, base in bases.items()] if squashes else []).items():
+        for squash in squashes[patch]:
+            if squash in fresh or tip in fresh:
+                originals = git.git("rev-list", tip, f"^{head}").split()
+                yield from (Rewrite(squash, original, "squash") for original in originals)
+
+
+def find_rewrites(new: Collection[str], tips: Collection[str], branches: Sequence[str], head: str) -> list[Rewrite]:
+    """`new` gives the new commits, as revisions for `git log`. `branches` has the branches' heads, the latest first."""
+    found: dict[tuple[str, str], Rewrite] = {}
+    for rewrite in (*_declared(new), *_replayed(new, tips), *_squashed(new, branches, head)):
+        found.setdefault((rewrite.copy, rewrite.original), rewrite)
+    return list(found.values())

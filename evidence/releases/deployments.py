@@ -1,0 +1,98 @@
+"""What runs where.
+
+A deployment replaces the last one of the same repository and service in its environment, and nothing else there.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from apeportal.db.prepared import execute
+from apeportal.workspaces.models import Workspace
+from evidence.releases.models import Build, Reach
+
+# With no history, a commit's own evidence says which repository it is of.
+DEPLOYMENTS = """
+SELECT {which} * FROM (
+    SELECT environment, service, CASE WHEN repository <> '' THEN repository ELSE coalesce((
+               SELECT s.repository FROM records_subject s
+                WHERE s.workspace_id = d.workspace_id AND s.value = d.subject AND s.verified), '') END AS repository,
+           subject, at, stated_at, statement_id
+      FROM releases_deployment d WHERE workspace_id = %s) placed
+ ORDER BY environment, service, repository, at DESC, stated_at DESC, statement_id DESC
+"""
+LATEST = DEPLOYMENTS.format(which="DISTINCT ON (environment, service, repository)")
+EVERY = DEPLOYMENTS.format(which="")
+
+
+@dataclass
+class Deployed:
+    environment: str
+    service: str
+    # Empty if nothing says which repository the subject is of.
+    repository: str
+    subject: str
+    at: datetime
+    stated_at: datetime
+    statement: int
+    # What it was built from, or else the subject itself.
+    commits: list[str] = field(default_factory=list)
+    # The artifact's name, if it has provenance.
+    name: str = ""
+    # Whether all the ancestors of those commits are known.
+    is_traced: bool = False
+
+    @property
+    def order(self) -> tuple[datetime, datetime, int]:
+        return self.at, self.stated_at, self.statement
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.environment, self.service, self.repository
+
+    def could_hold(self, repositories: set[str]) -> bool:
+        """Whether a commit of these repositories, or of an unknown one, may be in it without the portal knowing."""
+        return not self.is_traced and (not self.repository or not repositories or self.repository in repositories)
+
+
+def _trace(workspace: Workspace, found: list[Deployed]) -> list[Deployed]:
+    if not found:
+        return found
+    builds = defaultdict(list)
+    for build in Build.objects.of(workspace).filter(digest__among={one.subject for one in found}).order_by("pk"):
+        builds[build.digest].append(build)
+    for one in found:
+        one.commits = sorted({build.commit for build in builds[one.subject]}) or [one.subject]
+        one.name = next((build.name for build in builds[one.subject]), "")
+    reaches = Reach.objects.of(workspace).filter(commit__among={commit for one in found for commit in one.commits})
+    whole = set(reaches.filter(has_gap=False).values_list("commit", flat=True))
+    for one in found:
+        one.is_traced = whole.issuperset(one.commits)
+    return found
+
+
+def _still_running(latest: list[Deployed]) -> list[Deployed]:
+    """Something of an unknown repository is taken to be replaced where only one repository has ever run."""
+    placed = defaultdict(list)
+    for one in latest:
+        if one.repository:
+            placed[one.environment, one.service].append(one)
+
+    def is_replaced(one: Deployed) -> bool:
+        beside = placed[one.environment, one.service]
+        return not one.repository and len(beside) == 1 and beside[0].order > one.order
+
+    return [one for one in latest if not is_replaced(one)]
+
+
+def running(workspace: Workspace) -> list[Deployed]:
+    """What runs now, by environment."""
+    return _trace(workspace, _still_running([Deployed(*row) for row in execute(LATEST, [workspace.pk])]))
+
+
+def timelines(workspace: Workspace) -> list[list[Deployed]]:
+    """For each thing that runs now, its deployment and then those that it replaced, the latest first."""
+    by_place = defaultdict(list)
+    for one in _trace(workspace, [Deployed(*row) for row in execute(EVERY, [workspace.pk])]):
+        by_place[one.place].append(one)
+    return [by_place[one.place] for one in _still_running([timeline[0] for timeline in by_place.values()])]

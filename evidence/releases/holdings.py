@@ -1,0 +1,130 @@
+"""Which tagged, built or deployed commits hold some commits of interest, by descent or through a rewrite."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from apeportal.db.prepared import execute
+from apeportal.workspaces.models import Workspace
+from evidence.releases.models import Build, Commit, History, Rewrite, Tag
+from evidence.releases.spans import Spans
+
+REACHES = "SELECT commit, bounds, size FROM releases_reach WHERE history_id = %s AND top > %s"
+
+
+def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, set[str]]:
+    """For each commit, itself and every squash, rebase and cherry-pick that carries its change."""
+    copies = defaultdict(set)
+    seen = set(commits)
+    waiting = set(commits)
+    while waiting:
+        rewrites = list(Rewrite.objects.of(workspace).filter(original__among=waiting).values_list("original", "copy"))
+        for original, copy in rewrites:
+            copies[original].add(copy)
+        waiting = {copy for _, copy in rewrites} - seen
+        seen |= waiting
+    carriers = {}
+    for commit in commits:
+        carriers[commit] = found = {commit}
+        latest = found
+        while latest := set().union(*(copies.get(one, ()) for one in latest)) - found:
+            found |= latest
+    return carriers
+
+
+class Tagged(NamedTuple):
+    name: str
+    commit: str
+    repository: str
+    # How many commits it has, which puts a release after those that it descends from.
+    size: int
+    # As `Holdings.inside` gives it.
+    holds: int
+
+
+class Holdings:
+    """A set of the commits of interest is a whole number, used as bits: `inside(shipped) & of(commits)`.
+
+    Make and use it within `histories.consistently`.
+    """
+
+    def __init__(self, workspace: Workspace, commits: Collection[str]) -> None:
+        self.workspace = workspace
+        self.carriers = with_copies(workspace, commits)
+        self.histories = {history.pk: history for history in History.objects.of(workspace)}
+        # By commit, its bits: one for each history that has numbered it, or else one of its own.
+        self._places: dict[str, list[int]] = defaultdict(list)
+        self._known_to: dict[str, set[int]] = defaultdict(set)
+        self._inside: dict[str, int] = defaultdict(int)
+        self._sizes: dict[str, int] = {}
+        self._bits = 0
+        wanted = set().union(*self.carriers.values())
+        numbered = defaultdict(list)
+        rows = Commit.objects.of(workspace).filter(value__among=wanted, history__in=self.histories)
+        for history, number, value in rows.values_list("history", "number", "value"):
+            self._known_to[value].add(history)
+            if number is not None:
+                numbered[history].append((number, value))
+        for history, members in numbered.items():
+            self._place(history, sorted(members))
+        for value in wanted - self._places.keys():
+            self._give_bit(value)
+
+    def _give_bit(self, value: str) -> None:
+        self._places[value].append(self._bits)
+        self._bits += 1
+
+    def _place(self, history: int, members: list[tuple[int, str]]) -> None:
+        numbers = [number for number, _ in members]
+        for commit, bounds, size in execute(REACHES, [history, numbers[0]]):
+            if held := Spans(bounds).among(numbers):
+                self._inside[commit] |= held << self._bits
+                self._sizes[commit] = size
+        for _, value in members:
+            self._give_bit(value)
+
+    def _bits_of(self, values: Iterable[str]) -> int:
+        bits = 0
+        for value in values:
+            for place in self._places.get(value, ()):
+                bits |= 1 << place
+        return bits
+
+    def of(self, commits: Iterable[str]) -> int:
+        return self._bits_of(carrier for commit in commits for carrier in self.carriers[commit])
+
+    def inside(self, *shipped: str) -> int:
+        """What these commits hold. One that no history has, or an artifact, holds only itself."""
+        bits = self._bits_of(shipped)
+        for commit in shipped:
+            bits |= self._inside.get(commit, 0)
+        return bits
+
+    def histories_of(self, commit: str) -> list[History]:
+        """The histories that have the commit or a copy of it."""
+        ids = set().union(*(self._known_to.get(carrier, ()) for carrier in self.carriers[commit]))
+        return [self.histories[pk] for pk in sorted(ids)]
+
+    @cached_property
+    def builds(self) -> list[Build]:
+        """The builds that hold any of the commits."""
+        rows = Build.objects.of(self.workspace).filter(commit__among={*self._inside, *self._places})
+        return list(
+            rows.order_by("artifact").values_list("artifact", "name", "commit", "tag", "repository", named=True)
+        )
+
+    @cached_property
+    def tags(self) -> list[Tagged]:
+        """The releases that hold any of the commits, oldest first: tags, and those that only an attestation names."""
+        names = {pk: history.repository for pk, history in self.histories.items()}
+        rows = Tag.objects.of(self.workspace).filter(history__in=names, commit__among=self._inside)
+        found = {(name, commit): names[pk] for name, commit, pk in rows.values_list("name", "commit", "history")}
+        for build in self.builds:
+            if build.tag:
+                found.setdefault((build.tag, build.commit), build.repository)
+        tags = [
+            Tagged(name, commit, repository, self._sizes.get(commit, 0), self.inside(commit))
+            for (name, commit), repository in found.items()
+        ]
+        return sorted(tags, key=lambda tag: (tag.size, tag.name))
