@@ -26,6 +26,24 @@ LONGEST_RANGE = 1000
 DOTTED = re.compile(r"(\d+(?:\.\d+)*)(-[0-9A-Za-z.-]+)?(?:\+[0-9A-Za-z.-]+)?", re.ASCII)
 WILDCARD = re.compile(r"(\d+(?:\.\d+)*)(?:\.[xX*])+", re.ASCII)
 TERM = re.compile(r"(>=|<=|!=|~=|==?|[<>^~])?\s*[vV]?([^\s,<>=!^~]+)[\s,]*")
+# How advisories and people put a range into words.
+_V = r"v?(\d[\w.+*-]*?)"
+IN_WORDS = [
+    (re.compile(rf"{words}(?![\w.+*-])", re.IGNORECASE), signs)
+    for words, signs in (
+        (r"\b(?:(?:all|any) )?(?:versions?|releases?)\b", ""),
+        (rf"\bbetween +{_V} +and +{_V}", r"\1 - \2"),
+        (rf"(?:\bfrom +)?(?<![\w.+*-]){_V} +(?:to|through|thru) +{_V}", r"\1 - \2"),
+        (rf"(?:\bfrom +)?(?<![\w.+*-]){_V}(?:\+| +onwards?| +(?:and|or) +(?:later|above|newer|higher|up))", r">=\1"),
+        (rf"(?<![\w.+*-]){_V} +(?:and|or) +(?:earlier|below|older|lower|prior)", r"<=\1"),
+        (rf"\b(?:from|since|starting (?:from|with|at)) +{_V}", r">=\1"),
+        (rf"\b(?:after|above|(?:newer|later|higher) than) +{_V}", r">\1"),
+        (rf"\b(?:up to(?: and including)?|through) +{_V}", r"<=\1"),
+        (rf"\b(?:before|below|prior to|(?:older|earlier|lower) than) +{_V}", r"<\1"),
+        (r",? +(?:and|but)", ","),
+        (r",? +or", " ||"),
+    )
+]
 COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
     ">": operator.gt,
@@ -148,6 +166,14 @@ def _intervals(text: str) -> list[Interval]:
 def _is_hyphenated_range(bound: str) -> bool:
     """Whether it reads like `1.0.16-1.0.18`, a valid pre-release that nobody means as one."""
     return bool(re.fullmatch(r"\d+(?:\.\d+)+-[vV]?\d+\.\d+(?:\.\d+)*", bound))
+
+
+def in_signs(text: str) -> str:
+    """A range in words, such as `from 1.0.16` or `1.2 or later`, as `read_range` takes it."""
+    if len(text) <= LONGEST_RANGE:
+        for words, signs in IN_WORDS:
+            text = words.sub(signs, text)
+    return text.strip()
 
 
 def read_range(text: str) -> Versions:

@@ -263,10 +263,7 @@ def freeze(actor: Actor, saved: SavedSearch, job: Job | None = None) -> Snapshot
     saved.workspace.refresh_from_db()
     count_now(saved.workspace)  # or a large workspace's coverage could be minutes old
     search = search_of(saved)
-    covered = msgspec.to_builtins(coverage(search).as_json())
-    # These names come from logs, and evidence is never erased.
-    del covered["searched"]["matched_names"]
-    del covered["unconfirmed_labels"]
+    covered = coverage(search).without_names()
     result, counts = _result(search, job)
     records = advisories_named(actor.workspace, search.query.name) if search.query.selector == ADVISORY else []
     predicate: Json = {

@@ -4,6 +4,7 @@ import msgspec
 
 from evidence.formats.changes import CHANGE_FORMAT, CHANGE_TYPE, Change
 from evidence.formats.json_records import Record
+from evidence.formats.lock_files import locked_packages
 from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of
 from evidence.formats.values import Json
 
@@ -21,6 +22,7 @@ def read(records: list[Record]) -> ParsedLog:
         except ValueError:
             log.add_other(row, "change", None, known=False)
             return
+        log.saw(*locked_packages(change))
         for message in dict.fromkeys([change.message, *(commit.message for commit in change.commits)]):
             log.add(Event(EventKind.NOTICE, message, label="message"))
         for file in change.files:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import msgspec
 
 from evidence.formats.components import Kind, Use
-from evidence.impact.search.component_match import ComponentMatch, ComponentMatches, LabelLink, VersionMatch
+from evidence.impact.search.matches import ComponentMatch, ComponentMatches, LabelLink, Spelling, VersionMatch
 from evidence.impact.search.query import SELECTORS, SIGNER
 
 AFFECTED = "affected"
 POSSIBLE = "possible"
 UNCITED = " That is in another log of its session, which its evidence does not cite."
+VERBS: dict[str, str] = {Kind.PACKAGE: "installed or run", Kind.SKILL: "loaded", Kind.PLUGIN: "loaded"}
 
 Ids = frozenset[int]
 NO_IDS: Ids = frozenset()
@@ -28,6 +29,7 @@ class CandidateLog(msgspec.Struct, array_like=True, gc=False):
     components: list[int]
     # For each component, the first event that shows it.
     events: list[int]
+    session: int = 0
 
 
 class CandidateStatement(msgspec.Struct, array_like=True, gc=False):
@@ -59,16 +61,27 @@ def _first(wanted: VersionMatch, matches: Iterable[ComponentMatch]) -> Component
     return next((match for match in matches if match.version_match == wanted), None)
 
 
-def _doubts(
-    seen: ComponentMatch, version: ComponentMatch | None, is_recorded: bool, is_said_to_be_outside: bool
-) -> Iterator[str]:
-    """Why the hit is only possible."""
-    if seen.link == LabelLink.SUGGESTED and not is_recorded:
+def _doubts(seen: ComponentMatch, recorded: list[ComponentMatch]) -> Iterator[str]:
+    """Why it is only possible that this is a use of the component. `recorded` has its packages, if those are known."""
+    in_range = [match for match in recorded if match.version_match != VersionMatch.OUTSIDE] or recorded or [seen]
+    if all(match.doubt for match in in_range):
+        yield in_range[0].doubt
+    if seen.link == LabelLink.SUGGESTED and not recorded:
         yield "nobody has confirmed that it is this package"
-    if seen.is_guess:
-        yield "it is named only inside a here-document" if seen.row.kind == Kind.PACKAGE else "its name is guessed"
+    if seen.spelling != Spelling.STATED:
+        yield "the log does not say which server it belongs to"
+    elif seen.is_guess:
+        is_package = seen.row.kind == Kind.PACKAGE
+        yield (
+            "its name is taken from an address, or from text that may not have run"
+            if is_package
+            else "its name is guessed"
+        )
     if seen.row.use == Use.CONNECTED:
         yield "it was connected but never called"
+
+
+def _version_doubts(version: ComponentMatch | None, is_said_to_be_outside: bool) -> Iterator[str]:
     if version is None and is_said_to_be_outside:
         yield "only unverified evidence puts its version out of range"
     elif version is None:
@@ -77,32 +90,57 @@ def _doubts(
         yield "its version cannot be compared with the range"
 
 
-def _message(seen: ComponentMatch, version: ComponentMatch | None, doubts: list[str]) -> str:
+def _message(seen: ComponentMatch, version: ComponentMatch | None, doubts: list[str], package: str) -> str:
     row = seen.row
     if row.kind == SIGNER:
         return f"Key {row.name} signed evidence about it."
     number = " ".join(version.row.version.split())[:60] if version and row.kind != Kind.CONTEXT else ""
-    named = f"{SELECTORS[row.kind]} {row.name[:200]} {number}".rstrip()
+    behind = f" ({package[:200]})" if package and package != row.name else ""
+    named = f"{SELECTORS[row.kind]} {row.name[:200]}{behind} {number}".rstrip()
     if doubts:
         return f"{named}: {'; '.join(doubts)}."
-    return f"{named} was {'installed or run' if row.kind == Kind.PACKAGE else 'used'}."
+    if row.use == Use.LOCKED:
+        return f"{named} was added to a lock file."
+    return f"{named} was {VERBS.get(row.kind, 'used')}."
+
+
+def _uses(own: list[ComponentMatch], related: list[ComponentMatch], servers: int) -> Iterator[ComponentMatch]:
+    """The rows of a record that are uses of the component. `servers` is how many it has connected."""
+    is_connected = any(match.row.is_connected_server for match in own + related)
+    for match in own:
+        if not match.can_hit:
+            continue
+        if is_connected and (match.spelling != Spelling.NAMELESS or servers == 1):
+            yield match._replace(spelling=Spelling.STATED)
+        elif is_connected or match.spelling in (Spelling.STATED, Spelling.LIKELY):
+            yield match
 
 
 def _classify_component(
-    own: list[ComponentMatch], own_is_trusted: bool, trusted: list[ComponentMatch], untrusted: list[ComponentMatch]
+    own: list[ComponentMatch],
+    own_is_trusted: bool,
+    trusted: list[ComponentMatch],
+    untrusted: list[ComponentMatch],
+    servers: int,
 ) -> Classification | None:
     """Classifies one component by its rows in a record (`own`) and in the related ones. None if it is no hit."""
-    # The package that a log records behind a label holds for that log, and for a statement that sums it up.
-    is_recorded = any(match.is_behind_label for match in own + trusted + untrusted)
-    is_another_package = any(match.is_behind_label is False for match in own + trusted)
-    uses = [match for match in own if match.can_hit]
-    if is_another_package and not is_recorded:
+    # The package that a log records behind a label holds for that log, and for related records that give none.
+    if any(match.row.use == Use.CONNECTED and (match.row.version or match.row.kind == Kind.PACKAGE) for match in own):
+        trusted = [match for match in trusted if match.row.use != Use.CONNECTED]
+        untrusted = [match for match in untrusted if match.row.use != Use.CONNECTED]
+    recorded = [match for match in own + trusted + untrusted if match.is_behind_label]
+    uses = list(_uses(own, trusted, servers))
+    if recorded:  # a label's own row may have the version of another package
+        own, trusted, untrusted = (
+            [match for match in matches if not match.row.is_connected_server] for matches in (own, trusted, untrusted)
+        )
+    elif any(match.is_behind_label is False for match in own + trusted):
         uses = [match for match in uses if match.link == LabelLink.NOT_NEEDED]
-    elif not is_recorded:
+    else:
         uses = [match for match in uses if match.link != LabelLink.ONLY_IF_RECORDED]
     if not uses:
         return None
-    seen = min(uses, key=lambda match: (match.row.use == Use.CONNECTED, match.is_guess))
+    seen = min(uses, key=lambda use: (use.row.use == Use.CONNECTED, use.spelling != Spelling.STATED, use.is_guess))
 
     # The record's own word on the version comes first.
     version = _first(VersionMatch.INSIDE, own)
@@ -120,8 +158,9 @@ def _classify_component(
     version = version or _first(VersionMatch.UNREADABLE, own + trusted)
 
     is_said_to_be_outside = bool(_first(VersionMatch.OUTSIDE, own + untrusted))
-    doubts = list(_doubts(seen, version, is_recorded, is_said_to_be_outside))
-    return Classification(POSSIBLE if doubts else AFFECTED, _message(seen, version, doubts), seen.row.pk)
+    doubts = [*_doubts(seen, recorded), *_version_doubts(version, is_said_to_be_outside)]
+    package = (_first(VersionMatch.INSIDE, recorded) or recorded[0]).row.name if recorded else ""
+    return Classification(POSSIBLE if doubts else AFFECTED, _message(seen, version, doubts, package), seen.row.pk)
 
 
 class Classifier:
@@ -130,22 +169,28 @@ class Classifier:
     def __init__(self, matched: ComponentMatches) -> None:
         self.matches = matched.by_id
         self.ids = frozenset(matched.by_id)
+        # The rows that come from a harness's configuration.
+        self.configured = frozenset(pk for pk, match in self.matches.items() if match.row.use == Use.CONNECTED)
         # Few records differ in the matching ids that they list, so each combination is classified once.
         self.classify = functools.cache(self._classify)
 
     def _matches_of(self, identity: str, ids: Ids) -> list[ComponentMatch]:
         matches = (self.matches[pk] for pk in sorted(ids))
-        return [match for match in matches if match.row.identity == identity or identity in match.gives_version_to]
+        return [match for match in matches if identity in match.identities]
 
     def _classify(self, own: Ids, own_is_trusted: bool, trusted: Ids, untrusted: Ids) -> Classification | None:
         """The gravest classification of the components that a record lists, given those of the related records."""
         found = []
-        for identity in sorted({self.matches[pk].row.identity for pk in own if self.matches[pk].can_hit}):
+        uses = [self.matches[pk] for pk in own if self.matches[pk].can_hit]
+        rows = (self.matches[pk].row for pk in own | trusted)
+        servers = len({row.identity for row in rows if row.is_connected_server})
+        for identity in sorted({identity for use in uses for identity in use.identities}):
             classification = _classify_component(
                 self._matches_of(identity, own),
                 own_is_trusted,
                 self._matches_of(identity, trusted),
                 self._matches_of(identity, untrusted),
+                servers,
             )
             if classification:
                 found.append(classification)
@@ -197,12 +242,13 @@ class Classifier:
         # By digest, the arguments of `reason_for_log`. This runs for every candidate, so they are plain tuples.
         cited: dict[str, tuple[CandidateLog, bool, Ids, Ids]] = {}
         for statement, ids in with_ids:
+            configured = self._configured_by_session(statement)
             for log in statement.logs:
                 if not log.components:
                     continue
                 _, verified, trusted, untrusted = cited.get(log.digest, (log, False, NO_IDS, NO_IDS))
                 if statement.verified:
-                    cited[log.digest] = (log, True, trusted | ids, untrusted)
+                    cited[log.digest] = (log, True, trusted | ids | configured.get(log.session, NO_IDS), untrusted)
                 else:
                     cited[log.digest] = (log, verified, trusted, untrusted | ids)
         reasons = {}
@@ -210,6 +256,14 @@ class Classifier:
             if reason := self.reason_for_log(*arguments):
                 reasons[digest] = reason
         return reasons
+
+    def _configured_by_session(self, statement: CandidateStatement) -> dict[int, Ids]:
+        """A transcript has only labels. A hook log that the same evidence cites says what they stood for."""
+        found: dict[int, Ids] = {}
+        if self.configured and statement.verified and len(statement.logs) > 1:
+            for log in statement.logs:
+                found[log.session] = found.get(log.session, NO_IDS) | self.configured.intersection(log.components)
+        return found
 
     def _verified_ids(self, statements: list[CandidateStatement]) -> Ids:
         """The matching ids in verified statements and in the logs that they cite."""

@@ -12,8 +12,8 @@ from django.utils import timezone
 from apeportal.db import prepared
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.impact.search.component_match import VersionMatch
 from evidence.impact.search.hits import Search
+from evidence.impact.search.matches import Gap, VersionMatch
 from evidence.impact.search.sql import known_repositories
 from evidence.records.models import ERASED, Component, Log
 
@@ -107,9 +107,24 @@ class Coverage(EvidenceCounts):
     # None for the workspace as a whole.
     searched: Searched | None = None
     unconfirmed_labels: list[UnconfirmedLabel] = []
+    # What this search could not resolve. The API gives these among `gaps`.
+    unresolved: list[Gap] = []
+
+    @property
+    def all_gaps(self) -> list[str]:
+        return [*self.gaps, *map(str, self.unresolved)]
 
     def as_json(self) -> Json:
-        return msgspec.structs.asdict(self) | {"searched": self.searched.as_json() if self.searched else {}}
+        fields = msgspec.structs.asdict(self)
+        del fields["unresolved"]
+        return fields | {"gaps": self.all_gaps, "searched": self.searched.as_json() if self.searched else {}}
+
+    def without_names(self) -> Json:
+        """For signing. Names come from logs, and evidence is never erased."""
+        fields = msgspec.to_builtins(self.as_json())
+        del fields["searched"]["matched_names"]
+        del fields["unconfirmed_labels"]
+        return fields | {"gaps": [*self.gaps, *(gap.without_names for gap in self.unresolved)]}
 
 
 class CachedCounts(NamedTuple):
@@ -270,6 +285,7 @@ def coverage(search: Search) -> Coverage:
         notes.append("No evidence names any of those repositories. Check their spelling.")
     found = workspace_coverage(search.workspace)
     found.gaps = notes + found.gaps
+    found.unresolved = search.matched.gaps
     found.searched = _searched(search)
     found.unconfirmed_labels = [
         UnconfirmedLabel(package.removeprefix(":"), label) for package, label in search.matched.suggestions
@@ -289,4 +305,4 @@ def sentences(found: Coverage) -> list[str]:
             lines.append(f"Registry {registry.name} was last synced at {registry.synced_at:%Y-%m-%d %H:%M} UTC.")
     for link in found.unconfirmed_labels:
         lines.append(f"{link.label} may be {link.package}: nobody has confirmed or rejected that.")
-    return lines + found.gaps
+    return lines + found.all_gaps

@@ -15,7 +15,8 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, mapping, sha256, text
 from evidence.impact.search.classify import AFFECTED, POSSIBLE, Classifier, HitReason
-from evidence.impact.search.component_match import ComponentMatches, match_components
+from evidence.impact.search.component_match import match_components
+from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import Query
 from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position
 from evidence.records.captions import ChangeTitles

@@ -18,15 +18,17 @@ from evidence.formats.components import Kind, fold, key_of, package_parts
 from evidence.formats.values import Json
 from evidence.formats.versions import SEMVER, rank
 from evidence.impact.models import Advisory
-from evidence.impact.search.query import ADVISORY, ANY, SELECTORS, SIGNER, split_versions
+from evidence.impact.search.component_match import match_components
+from evidence.impact.search.query import ADVISORY, ANY, ONE_NAME, SELECTORS, SIGNER, Query, split_versions
 from evidence.records.models import Component, TrustedKey
 
 ADVISORY_ID = re.compile(r"(?:CVE|GHSA|MAL|GO|PYSEC|RUSTSEC|OSV)-\w{4}-[\w-]+", re.IGNORECASE)
 MOST_SUGGESTIONS = 12
 MOST_NAMES_COMPARED = 20_000
-# A package is one entry, whatever label it ran under.
+# A package is one entry, whatever label it ran under. So is a server, however harnesses respell its label.
 ENTRY_KEY = Case(
     When(kind=Kind.PACKAGE, then=Func("key", Value(" "), Value(1), function="split_part")),
+    When(kind=Kind.MCP_SERVER, then=Func("key", Value("[-_.: ]+"), Value("-"), Value("g"), function="regexp_replace")),
     default=F("key"),
     output_field=TextField(),
 )
@@ -115,7 +117,7 @@ def near_names(workspace: Workspace, name: str) -> list[tuple[str, str]]:
 
 def read_search_box(workspace: Workspace, text: str, selector: str) -> dict[str, str]:
     """What was typed into the one box, as the parameters of a query."""
-    text = text.strip()
+    text = text.strip().strip("`'\"“”‘’")  # as it is pasted from an advisory or a chat
     if text.startswith("{"):
         raise Invalid("That looks like an OSV record. Paste it under Advisories, and the portal will search for it.")
     is_component = Component.objects.of(workspace).filter(name__iexact=text).exists()
@@ -128,4 +130,6 @@ def read_search_box(workspace: Workspace, text: str, selector: str) -> dict[str,
     if is_component or selector in (SIGNER, ADVISORY, Kind.CONTEXT):
         return {selector: text}
     name, versions = split_versions(text)
+    if re.search(r"[\s,;]", name) and not match_components(workspace, Query.read({selector: name})).ids_that_hit:
+        raise Invalid(f"Nothing has the name {name[:80]!r}. {ONE_NAME}")
     return {selector: name, "versions": versions} if versions else {selector: name}

@@ -1,15 +1,21 @@
 """From a package to the names under which logs know it. A log names an MCP server by a label of the user's choosing."""
 
 import re
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 from apeportal.workspaces.models import Workspace
-from evidence.formats.components import Kind, ecosystem_name, package_key, package_parts
+from evidence.formats.components import Kind, ecosystem_name, package_key, package_parts, plain
 from evidence.impact.models import Label
 from evidence.records.models import Component
 
-LABELLED_KINDS = (Kind.MCP_SERVER, Kind.HARNESS, Kind.AGENT)
+LABELLED_KINDS = (Kind.MCP_SERVER, Kind.HARNESS, Kind.AGENT, Kind.PLUGIN)
 FILLER = {"mcp", "server", "cli", "integration"}
+# What Claude Code and Cursor put before a server's own label, in its plain spelling.
+CONNECTOR = "claude_ai_"
+PLUGIN = "plugin_"
+CURSOR_SCOPE = re.compile(r"(?:user|extension|project_\d+)_")
+MOST_WORDS = 12
 
 
 def read_package(name: str) -> str:
@@ -30,6 +36,30 @@ def stem(name: str) -> str:
     return "".join([word for word in words if word not in FILLER] or words)
 
 
+def own_names(label: str) -> Iterator[tuple[str, bool]]:
+    """What a plain label may have been before a harness put its origin in front, each with whether that is a guess.
+
+    In `plugin_mail_tools_postmark`, nothing shows where the plugin's name ends.
+    """
+    if label.startswith(CONNECTOR):
+        yield label.removeprefix(CONNECTOR), False
+    elif label.startswith(PLUGIN):
+        words = label.split("_")[1:MOST_WORDS]
+        for at in range(1, len(words)):
+            yield "_".join(words[at:]), len(words) > 2 and words[:at] != words[at:]
+    elif scope := CURSOR_SCOPE.match(label):
+        words = label[scope.end() :].split("_")[:MOST_WORDS]
+        for at in range(len(words) if label.startswith("project") else 1):
+            yield "_".join(words[at:]), True
+
+
+def label_stems(label: str) -> set[str]:
+    """The stems of a plain label, of the server's own name in it, and of its plugin's."""
+    own = [name for name, _ in own_names(label)]
+    plugins = [label.removeprefix(PLUGIN).removesuffix(name) for name in own if label.startswith(PLUGIN)]
+    return set(map(stem, [label, *own, *plugins]))
+
+
 def stems(package: str) -> set[str]:
     """The stems of the labels that people are likely to give this package."""
     *owners, name = re.sub(r"/v\d+$", "", package_parts(package)[1]).split("/")
@@ -48,7 +78,7 @@ def familiar_stems(workspace: Workspace) -> set[str]:
     found = set()
     for kind, key in seen.values_list("kind", "key").distinct():
         if kind != Kind.PACKAGE:
-            found.add(stem(key))
+            found |= label_stems(plain(key)) | {stem(key.partition("@")[0])}
             continue
         ecosystem, name, _ = package_parts(key)
         if ecosystem == "go":  # an advisory may name any module above the package
@@ -66,7 +96,9 @@ def is_named_after(package: str, kind: str, label: str) -> bool:
     A server labelled `postmark-mcp` is that package. One labelled `postmark` is hardly the library of that name.
     """
     name = package_parts(package)[1]
-    return label == name and (kind != Kind.MCP_SERVER or "mcp" in name)
+    if kind == Kind.MCP_SERVER:
+        return plain(label) == plain(name) and "mcp" in name and "*" not in name
+    return label == name and kind != Kind.PLUGIN
 
 
 def is_same_package(wanted: str, key: str) -> bool:

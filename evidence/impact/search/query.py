@@ -10,10 +10,10 @@ from urllib.parse import urlencode
 
 from apeportal.core.text import storable
 from apeportal.errors import Invalid
-from evidence.formats.components import Kind
+from evidence.formats.components import STAND_INS, Kind
 from evidence.formats.patterns import on_any_host, read_patterns
 from evidence.formats.values import items, moment
-from evidence.formats.versions import Versions, read_range
+from evidence.formats.versions import Versions, in_signs, read_range
 from evidence.records.selectors import KIND_LABELS
 
 ANY = "any"
@@ -28,6 +28,14 @@ SELECTORS = {
 }
 FILTERS = ("versions", "from", "to", "repository")
 LONGEST_NAME = 2000
+RANGE_WORDS = (
+    "all|any|versions?|releases?|between|from|since|starting|after|above|newer|later|higher|up|through|before|below"
+    "|prior|older|earlier|lower"
+)
+RANGE_START = re.compile(
+    rf"(?<=\S)(?:\s+(?=v?\d|[\^~]|(?:{RANGE_WORDS}) \D*\d)|@(?=v?[\d^~<>=])|\s*(?=[<>=≥≤]|[!~]=))", re.IGNORECASE
+)
+ONE_NAME = "Search for one name at a time, with any versions after it, as in `postmark-mcp >=1.0.16`."
 
 
 def read_time(text: str, *, end_of_day: bool = False) -> datetime:
@@ -91,6 +99,13 @@ class Query:
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
         """From the API's parameters: one selector, and any of `FILTERS`."""
+        query = cls._read(given)
+        if query.selector == Kind.PACKAGE and re.search(r"[\s,;]", query.name) and not query.name.endswith(STAND_INS):
+            raise Invalid(f"{query.name[:80]!r} is not the name of a package. {ONE_NAME}")
+        return query
+
+    @classmethod
+    def _read(cls, given: Mapping[str, Any]) -> Self:
         chosen = [selector for selector in SELECTORS if given.get(selector) is not None]
         if len(chosen) != 1 or (hasattr(given, "getlist") and len(given.getlist(chosen[0])) > 1):
             raise Invalid(f"Give exactly one of {', '.join(SELECTORS)}, such as tool=mcp:orders/list_routes.")
@@ -108,8 +123,8 @@ class Query:
 
     @classmethod
     def stored(cls, parameters: Mapping[str, Any]) -> Self:
-        """From `parameters`. Its repositories are not checked again: an open incident must never become unreadable."""
-        query = cls.read({**parameters, "repository": []})
+        """From `parameters`. It is not checked again in full: an open incident must never become unreadable."""
+        query = cls._read({**parameters, "repository": []})
         repositories = tuple(filter(None, parameters.get("repository", "").split(",")))
         return replace(query, scope=replace(query.scope, repositories=repositories))
 
@@ -133,6 +148,6 @@ class Query:
 
 
 def split_versions(text: str) -> tuple[str, str]:
-    """`nx@21.5.0`, `requests==2.1` or `postmark >=1.0.16` as a name and a range."""
-    found = re.search(r"(?<=\S)(?:\s+(?=v?\d|[\^~])|@(?=v?[\d^~<>=])|\s*(?=[<>=≥≤]|[!~]=))", text)
-    return (text[: found.start()], text[found.end() :]) if found else (text, "")
+    """`nx@21.5.0`, `requests==2.1`, `postmark >=1.0.16` or `postmark from 1.0.16` as a name and a range."""
+    found = RANGE_START.search(text)
+    return (text[: found.start()], in_signs(text[found.end() :])) if found else (text, "")

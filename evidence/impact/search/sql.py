@@ -19,10 +19,11 @@ from django.db import connection
 from apeportal.db import prepared
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
+from evidence.formats.components import UNREAD_LOCK_FILE, Use
 from evidence.formats.patterns import SQL_MATCH, as_like
 from evidence.formats.values import EARLIEST
 from evidence.impact.search.classify import CandidateLog, CandidateStatement
-from evidence.impact.search.component_match import ComponentMatches
+from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query, Scope
 from evidence.records.models import INDEXED_LENGTH
 from evidence.records.repositories import matching
@@ -128,6 +129,11 @@ BY_COMPONENT = IdLookup(
     log_ids="l.components",
     log_events="l.component_events",
 )
+# What the change that a statement cites adds to lock files counts as listed by that statement.
+WITH_LOCKED_PACKAGES = """
+    st.components || ARRAY(
+        SELECT locked FROM records_citation c JOIN records_log l ON l.id = c.log_id, unnest(l.components) locked
+         WHERE c.statement_id = st.id AND c.as_change AND locked = ANY(%(ids)s::int[]))"""
 
 
 def _by_signer(is_signed: str) -> IdLookup:
@@ -197,6 +203,8 @@ class CandidateFinder:
         if scope.repositories and narrowing.subjects is None:
             self.parameters["known_repositories"] = ["", *known_repositories(workspace, scope)]
         self.lookup = BY_COMPONENT
+        if any(match.row.use == Use.LOCKED or match.row.name == UNREAD_LOCK_FILE for match in matched.by_id.values()):
+            self.lookup = BY_COMPONENT._replace(statement_ids=WITH_LOCKED_PACKAGES)
         if query.selector == SIGNER:
             is_signed = "signers && %(ids)s::int[]"
             if narrowing.subjects is None:
@@ -315,7 +323,8 @@ class CandidateFinder:
         ids = self.lookup.log_ids
         return f"""
             CASE WHEN {ids} && %(ids)s::int[]
-                 THEN json_build_array(l.digest, l.received_at IS NOT NULL, {ids}, {self.lookup.log_events})
+                 THEN json_build_array(l.digest, l.received_at IS NOT NULL, {ids}, {self.lookup.log_events},
+                                       l.session_id)
                  ELSE json_build_array(l.digest, l.received_at IS NOT NULL, '[]'::json, '[]'::json) END"""
 
     def _uncited_logs(self) -> str:

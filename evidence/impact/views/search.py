@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from django.core.cache import caches
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
@@ -91,6 +91,12 @@ def impact(request: HttpRequest, actor: Actor) -> HttpResponse:
     try:
         if text.strip() and "q" in given:
             filters = {name: given[name] for name in FILTERS if given.get(name)}
+            last = QueryDict(given.get("last"))
+            if last and text.strip() not in (last.get(name) for name in SELECTORS):
+                # The kind and the range belong to the last name, unless they were changed along with it.
+                selector = ANY if selector in last else selector
+                if filters.get("versions") == last.get("versions"):
+                    filters.pop("versions", None)
             query = Query.read(filters | inventory.read_search_box(actor.workspace, text, selector))
             return redirect(f"{reverse('impact')}?{query.encoded}")
         if text.strip():

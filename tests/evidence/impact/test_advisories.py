@@ -98,7 +98,7 @@ def test_what_the_collector_recorded_outranks_the_label(portal):
     }
     log("mail", "postmark-mcp", "1.0.15")
     log("postmark", "@activecampaign/postmark", "1.0.16")
-    used(portal, "1.0.16", "mcp:mail/send")
+    expected[used(portal, "1.0.16", "mcp:mail/send")] = "possible"  # other logs have it under that label
     add_advisories(portal.operator, osv())
     assert found(portal, advisory="MAL-2025-1") == expected
 

@@ -84,9 +84,9 @@ def test_a_stored_export_goes_after_a_day_and_with_a_person_whom_it_names(portal
 def test_a_cancelled_export_stops_and_leaves_nothing(portal, commits, monkeypatch):
     api, with_details = portal.api("auditor"), exports.with_details
 
-    def cancel_and_add_details(*arguments):
+    def cancel_and_add_details(*arguments, **options):
         assert api.delete(f"impact/exports/{Job.objects.latest('pk').pk}/").status_code == 204
-        return with_details(*arguments)
+        return with_details(*arguments, **options)
 
     monkeypatch.setattr(exports, "with_details", cancel_and_add_details)
     job = api.post("impact/exports/", {"query": {"tool": SEND}, "format": "csv"}).json()["id"]
@@ -98,10 +98,10 @@ def test_an_export_that_an_erasure_overtakes_is_not_kept(portal, commits, monkey
     api, with_details, officers = portal.api("auditor"), exports.with_details, Officers(portal)
     waiting = [officers.propose(mentions=["Ingrid Voss"])]
 
-    def erase_and_add_details(*arguments):
+    def erase_and_add_details(*arguments, **options):
         while waiting:
             officers.approve(waiting.pop())
-        return with_details(*arguments)
+        return with_details(*arguments, **options)
 
     monkeypatch.setattr(exports, "with_details", erase_and_add_details)
     job = api.post("impact/exports/", {"query": {"tool": SEND}, "format": "csv"}).json()["id"]
