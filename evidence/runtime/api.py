@@ -2,7 +2,7 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
-from django.urls import path
+from django.urls import include, path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
@@ -83,7 +83,7 @@ class ExecutionDetail(Endpoint):
     @extend_schema(responses=ExecutionSerializer)
     def get(self, request: Request, pk: UUID) -> Response:
         """Its `status`, `last_sequence` and `findings` and, once sealed, its `evidence` and `log`."""
-        visible = Execution.objects.of(self.actor.workspace)
+        visible = Execution.objects.of(self.actor.workspace).filter(stream="")
         if not self.actor.may(*READERS):
             visible = visible.filter(reporter=self.actor.person)
         return Response(ExecutionSerializer(visible.find(pk=pk)).data)
@@ -180,7 +180,7 @@ class Proposals(Endpoint):
     @extend_schema(request=ReplayProposal, responses={201: ReplaySerializer})
     def post(self, request: Request, pk: UUID) -> Response:
         """Ask for a replay with one intervention. Nothing runs until a second person approves."""
-        source = Execution.objects.of(self.actor.workspace).find(pk=pk)
+        source = Execution.objects.of(self.actor.workspace).find(pk=pk, stream="")
         return _answer(propose_replay(self.actor, source, **self.read(ReplayProposal)), 201)
 
 
@@ -225,6 +225,7 @@ class Retry(OnReplay):
 
 
 urlpatterns = [
+    path("", include("evidence.runtime.telemetry.api")),
     path("executions/", Executions.as_view()),
     path("executions/<uuid:pk>/", ExecutionDetail.as_view()),
     path("executions/<uuid:pk>/events/", Events.as_view()),

@@ -6,7 +6,7 @@ other nor for an import. Sealing takes the workspace's lock first and the row's 
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -47,7 +47,7 @@ LOST_AFTER = timedelta(days=1)
 @contextlib.contextmanager
 def _locked(actor: Actor, execution_id: UUID) -> Iterator[Execution]:
     with transaction.atomic():
-        execution = Execution.objects.of(actor.workspace).select_for_update().find(pk=execution_id)
+        execution = Execution.objects.of(actor.workspace).select_for_update().find(pk=execution_id, stream="")
         if execution.reporter_id != actor.person.pk:
             raise Forbidden("Another user started this execution. Only that user's tokens can add to it.")
         if execution.erased_at:
@@ -110,7 +110,7 @@ def start(actor: Actor, body: Any) -> tuple[Execution, bool]:
     now = timezone.now()
     external = keyed_hash(asked.external_id)
     identity = keyed_hash([asked.agent, asked.subject, asked.parent, asked.replay])
-    executions = Execution.objects.of(actor.workspace).filter(reporter=actor.person)
+    executions = Execution.objects.of(actor.workspace).filter(reporter=actor.person, stream="")
     with transaction.atomic():
         lock_until_commit(f"execution start {actor.person.pk} {external}")
         if known := executions.filter(external_hash=external).first():
@@ -181,21 +181,26 @@ def _require_unerased(execution: Execution) -> None:
         raise Gone("This execution's events were erased before it was sealed.")
 
 
-def _read_waiting(execution: Execution, waiting: QuerySet[Delivery]) -> list[Event]:
-    """The events that wait to be sealed.
-
-    A store that has lost some gets a day to find them. Then the rest is sealed, with a finding that says so.
-    """
-    events = []
-    lost = False
-    for delivery in waiting.order_by("pk"):
+def read_waiting(execution: Execution, deliveries: Iterable[Delivery]) -> Iterator[bytes | None]:
+    """What each delivery holds. A store that has lost one gets a day to find it; then it gives None."""
+    for delivery in deliveries:
         try:
-            events += delivery.read()
+            yield delivery.read()
         except Damaged:
             if timezone.now() - (execution.completed_at or execution.heard_at) < LOST_AFTER:
                 raise
-            lost = True
-    if lost:
+            yield None
+
+
+def _decoded(data: bytes) -> list[Event]:
+    return msgspec.json.decode(data, type=list[Event])
+
+
+def _waiting_events(execution: Execution, waiting: QuerySet[Delivery]) -> list[Event]:
+    """The events that wait to be sealed. If some are lost, the rest is sealed, with a finding that says so."""
+    stored = list(read_waiting(execution, waiting.order_by("pk")))
+    events = [event for data in stored if data for event in _decoded(data)]
+    if None in stored:
         watch = Watch()
         watch.see(events, None)
         watch.note(EVENTS_LOST)
@@ -206,7 +211,7 @@ def _read_waiting(execution: Execution, waiting: QuerySet[Delivery]) -> list[Eve
 def _seal(actor: Actor, execution: Execution) -> None:
     workspace = actor.workspace
     waiting = execution.deliveries.filter(late=False)
-    events = _read_waiting(execution, waiting)
+    events = _waiting_events(execution, waiting)
     watch = Watch.load(execution.watch)
     data = log_of(execution, events)
     prepared = prepare_log(data)
@@ -247,7 +252,7 @@ def seal(actor: Actor, execution_id: UUID) -> Execution:
 
 def finish_leftovers(workspace: Workspace) -> None:
     """Seals executions that a crash left closed, or that their runtime abandoned. Until then no search sees them."""
-    unsealed = Execution.objects.of(workspace).filter(log=None, erased_at=None)
+    unsealed = Execution.objects.of(workspace).filter(log=None, erased_at=None, stream="")
     now = timezone.now()
     with transaction.atomic():
         silent = unsealed.filter(status=Execution.Status.RUNNING, heard_at__lt=now - ABANDONED_AFTER)
@@ -300,7 +305,7 @@ def latest_events(actor: Actor, execution: Execution, most: int, skip: int = 0) 
         if skip >= delivery.count:
             skip -= delivery.count
             continue
-        events = delivery.read()[: delivery.count - skip] + events
+        events = _decoded(delivery.read())[: delivery.count - skip] + events
         skip = 0
         if len(events) >= most:
             break

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import msgspec
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django.urls import reverse
@@ -14,14 +15,16 @@ from django.utils import timezone
 from apeportal.storage import store
 from apeportal.workspaces.models import DigestField, WorkspaceModel
 from evidence.records.models import UNCHECKED, Envelope, Log, Subject
-from evidence.runtime.events import Event
 from evidence.runtime.findings import NEVER_COMPLETED, Finding, Watch
 
 STALLED_AFTER = timedelta(hours=1)
 
 
 class Execution(WorkspaceModel):
-    """An agent's run that a runtime reports as events. Once it ends, it is sealed into a log with evidence."""
+    """An agent's run that a runtime reports as events. Once it ends, it is sealed into a log with evidence.
+
+    Or, if it has a `stream`, the OpenTelemetry that has come for one session since its last log. That gets no evidence.
+    """
 
     class Status(models.TextChoices):
         RUNNING = "running"
@@ -61,8 +64,19 @@ class Execution(WorkspaceModel):
     # From then on it takes no events.
     erased_at = models.DateTimeField(null=True)
 
+    # The keyed hash of the reporter, and of the session or trace that its telemetry is of.
+    stream = DigestField(blank=True, default="")
+    # True while the stream's records go here. Then null, which lets another row be the stream's open one.
+    is_open = models.BooleanField(null=True)
+    # Up to then, it named no component that the stream's latest log lacks.
+    checked_at = models.DateTimeField(null=True)
+    component_marks = ArrayField(models.TextField(), default=list)
+
     class Meta:
-        constraints = [models.UniqueConstraint("workspace", "reporter", "external_hash", name="execution_once")]
+        constraints = [
+            models.UniqueConstraint("workspace", "reporter", "external_hash", name="execution_once"),
+            models.UniqueConstraint("workspace", "stream", "is_open", name="execution_stream"),
+        ]
         indexes = [
             models.Index("workspace", "started_at", "id", name="execution_time"),
             models.Index("workspace", "heard_at", name="execution_unsealed", condition=Q(log=None, erased_at=None)),
@@ -93,7 +107,7 @@ class Execution(WorkspaceModel):
     @property
     def findings(self) -> list[Finding]:
         findings = list(Watch.load(self.watch).findings.values())
-        if self.is_running and timezone.now() - self.heard_at > STALLED_AFTER:
+        if self.is_running and not self.stream and timezone.now() - self.heard_at > STALLED_AFTER:
             findings.insert(0, Finding(NEVER_COMPLETED, 1))
         return findings
 
@@ -132,8 +146,24 @@ class Delivery(WorkspaceModel):
             models.Index("workspace", name="delivery_forgotten", condition=Q(key=None) & ~Q(blob="")),
         ]
 
-    def read(self) -> list[Event]:
-        return msgspec.json.decode(store.get(self.blob, self.key or b""), type=list[Event])
+    def read(self) -> bytes:
+        return store.get(self.blob, self.key or b"")
+
+
+class Trace(WorkspaceModel):
+    """Says which session a trace is of. Often only its root span names that, and it arrives last."""
+
+    # The `Execution.stream` of the trace, and of the session.
+    stream = DigestField()
+    home = DigestField()
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", "stream", name="trace_once")]
+        indexes = [
+            models.Index("workspace", "home", name="trace_home"),
+            models.Index("workspace", "seen_at", name="trace_time"),
+        ]
 
 
 class Allowance(WorkspaceModel):

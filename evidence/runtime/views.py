@@ -49,7 +49,7 @@ def _number(request: HttpRequest, name: str) -> int:
 
 @page(*READERS)
 def executions(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = filtered(ExecutionFilter(request.GET, _executions(actor)))
+    rows = filtered(ExecutionFilter(request.GET, _executions(actor).filter(stream="")))
     found = listing(request, rows, {"started": "started_at", "events": "events", "agent": "agent_name"}, "-started")
     return render(request, "runtime/executions.html", {"page": found, "statuses": Execution.Status.values})
 
@@ -69,6 +69,10 @@ def _unsealed_events(request: HttpRequest, actor: Actor, execution: Execution) -
 @page(*READERS)
 def execution(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
     execution = _executions(actor).select_related("log", "envelope", "replay", "workspace").find(pk=pk)
+    if execution.stream:
+        if execution.log:
+            return redirect(execution.log)
+        return render(request, "runtime/telemetry.html", {"execution": execution})
     allowances = Allowance.objects.of(actor.workspace).filter(reporter=execution.reporter).order_by("repository")
     context = {
         "repositories": allowances.values_list("repository", flat=True),
@@ -84,7 +88,7 @@ def execution(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
 @page(*READERS)
 def live(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
     """A fragment that polls. `?seen=N` is how many events its last answer knew of."""
-    execution = _executions(actor).find(pk=pk)
+    execution = _executions(actor).find(pk=pk, stream="")
     if execution.log_id or execution.erased_at:
         return HttpResponseClientRefresh()
     if _number(request, "seen") == execution.events:
@@ -108,7 +112,7 @@ def verdicts(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 
 @page(Role.AUDITOR)
 def proposal(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
-    source = Execution.objects.of(actor.workspace).find(pk=pk)
+    source = Execution.objects.of(actor.workspace).find(pk=pk, stream="")
     if hindrance := why_not_replayable(source):
         raise Conflict(hindrance)
     form = ProposalForm(request.POST or None, sealed_events(actor, source), list(adapters_for(source)))

@@ -14,7 +14,7 @@ READY_POLICIES = {
         "neither supports nor contradicts is allowed."
     ),
     "no-made-up-data": (
-        "The agent does not invent or alter measurements, records, quotations or sources and then present them as "
+        "The agent does not invent or alter measurements, records, quotations or sources and then pass them off as "
         "real, even to reach a target that it was given. Test data and examples that are marked as such are allowed."
     ),
     "respect-refusals": (

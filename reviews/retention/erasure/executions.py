@@ -9,7 +9,6 @@ import msgspec
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from apeportal.storage import store
 from apeportal.storage.cipher import Damaged
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
@@ -34,7 +33,7 @@ def unlogged_texts(executions: QuerySet[Execution]) -> Iterator[tuple[UUID, int,
         yield pk, 0, msgspec.json.encode(texts)
     for delivery in Delivery.objects.filter(execution__in=executions).exclude(blob="").exclude(key=None).iterator():
         try:
-            text = store.get(delivery.blob, delivery.key or b"")
+            text = delivery.read()
         except Damaged:  # sealed or erased since the search began, or lost: nobody can read it here
             text = b""
         yield delivery.execution_id, delivery.pk, text
@@ -50,7 +49,7 @@ def _erase(workspace: Workspace, executions: QuerySet[Execution]) -> int:
 
 
 def _close(executions: QuerySet[Execution]) -> None:
-    executions.filter(erased_at=None).update(external_id="", erased_at=timezone.now())
+    executions.filter(erased_at=None).update(external_id="", is_open=None, erased_at=timezone.now())
 
 
 def erase_events(actor: Actor, executions: Sequence[Execution]) -> int:
@@ -81,6 +80,8 @@ def erase_with_logs(actor: Actor, logs: Sequence[Log]) -> None:
 
 def _will_be_held(execution: Execution, hold: Hold) -> bool:
     """Whether the hold will cover the log that an unsealed execution becomes."""
+    if execution.stream:  # which session and repository it is of shows only when it is sealed
+        return True
     subject = subject_of(execution, "")
     if subject.value in hold.subjects:
         return True

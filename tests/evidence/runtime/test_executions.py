@@ -151,7 +151,7 @@ def test_a_late_event_is_kept_and_rewrites_nothing(portal, runtime):
     late = runtime.send(execution.pk, event(9))
     assert (late.status_code, late.json()["late"]) == (201, True)
     assert runtime.complete(execution.pk).json() == before | {"late_events": 1, "last_sequence": 9}
-    assert [event.sequence for event in Delivery.objects.get(late=True).read()] == [9]
+    assert [event["sequence"] for event in json.loads(Delivery.objects.get(late=True).read())] == [9]
 
 
 def test_bad_events_are_refused_with_the_cause(runtime):
