@@ -81,6 +81,8 @@ def _attributes(pairs: Any) -> Json:
 def session_named(attributes: Json) -> str:
     if attributes.get("event.name") == "codex.agent_communication":  # a subagent's task belongs to the subagent
         return text(attributes.get("receiver_thread_id" if attributes.get("kind") == "spawn" else "sender_thread_id"))
+    if text(attributes.get("event.name")).startswith("codex.") and "conversation.id" not in attributes:
+        return text(attributes.get("thread_id"))[:LONGEST_SHARED_NAME]
     return next(filter(None, (text(attributes.get(name)) for name in SESSION_IDS)), "")[:LONGEST_SHARED_NAME]
 
 
