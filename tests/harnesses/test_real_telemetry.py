@@ -23,7 +23,7 @@ EXPORTING = {
             "GEMINI_TELEMETRY_OTLP_PROTOCOL": "http",
         },
     ),
-    "copilot-cli": ([], STANDARD),
+    "copilot-cli": ([], STANDARD | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}),
 }
 
 
