@@ -36,6 +36,7 @@ COMMANDS = {
     "backup": Listed("reviews.operations.cli:backup", "Copy the database and the log store."),
     "calibrate": Listed("reviews.assessments.cli:calibrate", "Score the rules or an evaluator.", imports_models=False),
     "deployed": Listed("evidence.collector.releases_cli:deployed", "Sign what now runs where.", imports_models=False),
+    "ci": Listed("evidence.collector.ci_cli:ci", "Ask about a pull request, in a CI job.", imports_models=False),
     "doctor": Listed("evidence.collector.cli:doctor", "Check each step from hook to gate.", imports_models=False),
     "evaluator": Listed("reviews.assessments.cli:evaluator", "Choose the model that judges.", imports_models=False),
     "findings": Listed("reviews.assessments.cli:findings", "List findings, and set rules.", imports_models=False),

@@ -148,8 +148,13 @@ CACHES = {
 LOG_STORE = read("APEPORTAL_LOG_STORE", str(HOME / "logs"))
 logs = {"BACKEND": "apeportal.storage.store.FolderStorage", "OPTIONS": {"location": LOG_STORE.removeprefix("file://")}}
 if LOG_STORE.startswith("s3://"):
+    from botocore.config import Config
+
+    from evidence.registries.s3 import NO_UNASKED_CHECKSUMS
+
     bucket, _, prefix = LOG_STORE.removeprefix("s3://").partition("/")
-    logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": {"bucket_name": bucket, "location": prefix}}
+    options = {"bucket_name": bucket, "location": prefix, "client_config": Config(**NO_UNASKED_CHECKSUMS)}
+    logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options}
 STORAGES = {
     "logs": logs,
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},

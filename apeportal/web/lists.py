@@ -1,6 +1,6 @@
 """Lists on pages: their filters, and one sorted page of their rows, with its state in the URL."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +56,18 @@ def listing(request: HttpRequest, rows: QuerySet[Any], sorts: dict[str, str], de
     sort = _sort(request, sorts, default)
     sign = "-" if sort.startswith("-") else ""
     ordered = rows.order_by(sign + sorts[sort.removeprefix("-")], sign + "pk")
+    return _numbered_page(request, ordered, sort)
+
+
+def listing_in_memory(
+    request: HttpRequest, rows: list[Any], sorts: Mapping[str, Callable[[Any], Any]], default: str
+) -> Listing:
+    """As `listing`, for rows that no query gives. `sorts` maps each name to a key function."""
+    sort = _sort(request, sorts, default)
+    return _numbered_page(request, sorted(rows, key=sorts[sort.removeprefix("-")], reverse=sort.startswith("-")), sort)
+
+
+def _numbered_page(request: HttpRequest, ordered: QuerySet[Any] | list[Any], sort: str) -> Listing:
     number = _number(request, PAGE) or 1
     start = (number - 1) * PAGE_SIZE
     found = list(ordered[start : start + PAGE_SIZE + 1])

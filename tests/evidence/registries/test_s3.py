@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,7 +10,7 @@ from evidence.formats.values import sha256
 from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import OTHER_BYTES, Credentials, Outcome, Throttled
 from tests.fakes import serving
-from tests.servers import S3_KEY, S3_SECRET, s3_client
+from tests.servers import S3_ENVIRONMENT, S3_KEY, S3_SECRET, s3_client
 
 LOG = b"the log"
 
@@ -56,3 +59,24 @@ def test_a_long_retry_after_is_passed_on():
     with serving(lambda _: (503, b"", {"Retry-After": "900"})) as host, pytest.raises(Throttled) as refusal:
         list(opened("busy", f"http://{host}").list())
     assert refusal.value.seconds == 900
+
+
+def test_the_log_store_sends_no_checksum_that_other_makers_refuse(tmp_path):
+    requests = []
+
+    def answer(request):
+        requests.append(request)
+        return 200 if request.method == "PUT" else 404, b""
+
+    program = """if True:
+        import io
+        from django.core.files.storage import storages
+        storages["logs"].save("blob", io.BytesIO(b"the log"))"""
+    with serving(answer) as host:
+        environment = S3_ENVIRONMENT | {"AWS_ENDPOINT_URL": f"http://{host}", "HOME": str(tmp_path)}
+        environment |= {"APEPORTAL_HOME": str(tmp_path), "APEPORTAL_LOG_STORE": "s3://store/portal"}
+        environment |= {"DJANGO_SETTINGS_MODULE": "apeportal.settings", "PYTHONPATH": os.pathsep.join(sys.path)}
+        subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    [put] = [request for request in requests if request.method == "PUT"]
+    assert (put.path, put.body) == ("/store/portal/blob", LOG)
+    assert [name for name in put.headers if "checksum" in name.lower() or "trailer" in name.lower()] == []
