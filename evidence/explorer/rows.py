@@ -19,7 +19,7 @@ from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, blocks_of, s
 from evidence.explorer.timeline import Timeline, TimelineFilter
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.logs.events import Event, EventKind
-from evidence.records.logs import body
+from evidence.records.logs import content
 from evidence.records.models import Log, Subject
 from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, outlines
@@ -44,7 +44,7 @@ def _beginnings(log: Log, snapshots: Sequence[Log]) -> set[Log]:
     """Those snapshots, given shortest first, with which the log begins. Sharing its session id proves nothing."""
     found = {log}
     if shorter := [snapshot for snapshot in snapshots if snapshot.size < log.size]:
-        data = memoryview(body(log))
+        data = memoryview(content(log))
         hashed = hashlib.sha256()
         end = 0
         for snapshot in shorter:

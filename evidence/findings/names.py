@@ -8,13 +8,12 @@ import re
 
 from evidence.findings.detection import detect_secrets
 from evidence.formats.components import Component
+from evidence.formats.logs.events import LEFT_OUT
 from evidence.formats.shell import DATABASE_CLIENTS, SHELLS
 from evidence.formats.values import sha256
 
 LONGEST_NAME = 200
 LONGEST_LABEL = 300
-# Stands for a component whose name is no name, so that rules and people see that there was one.
-LEFT_OUT = "[left out]"
 
 
 def _few_words(word: str, most: int) -> re.Pattern[str]:

@@ -1,12 +1,16 @@
 """DSSE envelopes: bare, in a Sigstore bundle, or in a Testigo packet."""
 
 import base64
+import codecs
+import contextlib
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
+
+import msgspec
 
 from apeportal.errors import Invalid
 from evidence.formats.json_records import Record, read_records
@@ -17,6 +21,9 @@ IN_TOTO = "application/vnd.in-toto+json"
 IN_TOTO_TYPES = re.compile(r"application/vnd\.in-toto(\.[^+]+)?\+json")
 LARGEST_ENVELOPE = 16 * 2**20
 MOST_SIGNATURES = 32
+DOUBLED_SIGNATURE = (
+    "Its signature is in base64 twice, as old releases of Chainloop wrote it. DSSE forbids that: sign it again."
+)
 
 Name = TypeVar("Name")
 
@@ -58,6 +65,12 @@ class Envelope:
         return [name for name in dict.fromkeys(found) if name is not None]
 
 
+def has_doubled_signature(envelope: Envelope, keys: Iterable[PublicKey]) -> bool:
+    """Whether one of the keys signed it, but the signature is in base64 twice, as old releases of Chainloop wrote it."""
+    inner = (_base64(signature.decode()) for signature in envelope.signatures if signature.isascii())
+    return bool(replace(envelope, signatures=[one for one in inner if one]).signers({key: key for key in keys}))
+
+
 def _base64(value: Any) -> bytes | None:
     """Decodes either alphabet, padded or not."""
     if not isinstance(value, str):
@@ -75,14 +88,44 @@ def envelope_member(value: Any) -> Json | None:
     return inner if "payloadType" in inner and ("payload" in inner or "signatures" in inner) else None
 
 
+class Attestation(msgspec.Struct):
+    bundle: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class Attestations(msgspec.Struct):
+    """The answer of GitHub's API."""
+
+    attestations: list[Attestation]
+
+
+def envelope_records(records: list[Record]) -> list[Record]:
+    """The records, with each bundle of an answer from GitHub's API in that answer's place, byte for byte."""
+    found = []
+    for record in records:
+        bundles = []
+        if "attestations" in mapping(record.value) and not envelope_member(record.value):
+            with contextlib.suppress(ValueError, RecursionError):
+                answer = msgspec.json.decode(record.raw.removeprefix(codecs.BOM_UTF8), type=Attestations)
+                raws = [bytes(attestation.bundle) for attestation in answer.attestations]
+                bundles = [Record(msgspec.json.decode(raw), raw, record.line) for raw in raws]
+        found += bundles if any(bundle.value for bundle in bundles) else [record]
+    return found
+
+
 def known_mistake(record: Record) -> str:
     """What someone did who meant this to be evidence, where that can be told."""
     if not record.raw.strip():
         return "It is empty."
     if record.raw.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "It is UTF-16. Save it as UTF-8."
-    if record.raw.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
+    if record.raw.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        return "It is compressed, and holds no log of a known format. If it is evidence, unpack it first."
+    if record.raw.startswith((b"PK\x03\x04", b"\xfd7zXZ", b"BZh9")):
         return "It is compressed. Unpack it first."
+    if record.raw.startswith((b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")):
+        return "It has a SQLite database's newest rows, which were not read. Close its program, and import again."
+    if isinstance(mapping(record.value).get("attestations"), list):
+        return "It is an answer of GitHub's API with no bundle in it. Fetch each with `gh attestation download`."
     if record.raw.startswith(b"-----BEGIN"):
         return "It is a PEM file. To trust a public key, add it under Keys or with `apeportal trust add`."
     if "predicateType" in mapping(record.value):
@@ -106,7 +149,10 @@ def read_envelope(record: Record) -> Envelope:
 
 
 def parse_envelope(data: bytes) -> Envelope:
-    records = read_records(data)
+    written = read_records(data)
+    records = envelope_records(written)
+    if len(records) == 1 and records[0] is not written[0]:
+        return read_envelope(records[0])
     if len(records) > 1 and all(envelope_member(record.value) for record in records):
         raise Invalid("It holds several envelopes. Send one at a time.")
     return read_envelope(records[0]._replace(raw=data) if len(records) == 1 else Record(None, data, 1))

@@ -9,3 +9,4 @@ class RecordsConfig(features.PortalAppConfig):
         features.Link("Evidence", 80, "Upload", "upload", (Role.COLLECTOR, Role.ADMIN)),
         features.Link("Settings", 15, "Keys", "keys", SUPERVISORS),
     )
+    schedule = {"evidence.records.reindex.reread_outdated": 300}

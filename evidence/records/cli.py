@@ -1,6 +1,7 @@
 """The commands `import` and `trust`."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json
-from evidence.records.ingest import Import
+from evidence.records.ingest import Import, some_of
 from evidence.records.keys import (
     DEFAULT_PURPOSES,
     GRANTABLE_PURPOSES,
@@ -32,6 +33,17 @@ def _show_files_read(files: int) -> None:
     show_progress(f"{files:,} files read")
 
 
+def _what_was_read(job: Import) -> Iterator[str]:
+    if job.formats:
+        yield f"Read {', '.join(f'{count:,} {name}' for name, count in job.formats.most_common())}."
+    unreadable = [log.source for log in job.partly_read if log.unreadable_records]
+    unknown = [log.source for log in job.partly_read if not log.unreadable_records]
+    if unreadable:
+        yield f"Partly or wholly unreadable: {some_of(unreadable)}."
+    if unknown:
+        yield f"With records that were not understood: {some_of(unknown)}."
+
+
 @click.command("import", cls=Command)
 @click.argument("source", help=f"A file, or a registry: {READABLE_FORMS}.")
 @click.option("--repository", default="", metavar="URL", help="The repository that its logs worked on.")
@@ -50,7 +62,9 @@ def import_(actor: Actor, source: str, repository: str, owner: str) -> CommandRe
     data = dataclasses.asdict(tally)
     if doubts:
         data["doubts"] = [dataclasses.asdict(doubt) for doubt in doubts]
-    return CommandResult("\n".join([*lines, str(tally)]), data)
+    if job.partly_read:
+        data["partly_read"] = [dataclasses.asdict(log) for log in job.partly_read]
+    return CommandResult("\n".join([*_what_was_read(job), *lines, str(tally)]), data)
 
 
 @click.group(cls=Group)

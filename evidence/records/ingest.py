@@ -11,6 +11,7 @@
 """
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,6 +67,9 @@ from evidence.registries.protocol import Entry, Source
 IMPORTERS = (Role.COLLECTOR, Role.ADMIN)
 FILES_PER_BATCH = 1000
 ENTRIES_PER_LOOKUP = 5000
+# In the summary of an import.
+MOST_PATHS = 3
+MOST_REASONS = 10
 
 
 def receive_envelope(actor: Actor, data: bytes) -> tuple[Envelope, bool]:
@@ -138,6 +142,21 @@ class Rejection:
     reason: str
 
 
+def some_of(paths: Sequence[str]) -> str:
+    if len(paths) <= MOST_PATHS:
+        return ", ".join(paths)
+    return f"{len(paths):,} files ({', '.join(paths[:MOST_PATHS])} and {len(paths) - MOST_PATHS:,} more)"
+
+
+@dataclass
+class PartlyRead:
+    """A log that was stored, though its reader could not make out all of it."""
+
+    source: str
+    unreadable_records: int
+    unknown_records: int
+
+
 @dataclass
 class Tally:
     """What an import took and rejected. Its fields are the JSON that commands print."""
@@ -156,7 +175,12 @@ class Tally:
         )
 
     def __str__(self) -> str:
-        lines = [f"Rejected {file.source}: {file.reason}" for file in self.rejected]
+        by_reason = defaultdict(list)
+        for file in self.rejected:
+            by_reason[file.reason].append(file.source)
+        lines = [f"Rejected {some_of(sources)}: {reason}" for reason, sources in by_reason.items()][:MOST_REASONS]
+        if len(by_reason) > MOST_REASONS:
+            lines.append(f"There are {len(by_reason) - MOST_REASONS:,} more reasons. --json lists them all.")
         changes = f" Changes: {self.changes}." if self.changes != Count() else ""
         lines.append(f"Evidence: {self.evidence}. Logs: {self.logs}.{changes} Rejected: {len(self.rejected)}.")
         return "\n".join(lines)
@@ -223,6 +247,8 @@ class Import:
         self.files = 0
         # By path, why a file or a part of it was not taken.
         self.refused: dict[str, list[str]] = {}
+        self.formats: Counter[str] = Counter()
+        self.partly_read: list[PartlyRead] = []
         self._paths: set[str] = set()
         self._doubts: list[Doubt] = []
         self._new_when_analysed = 0
@@ -275,6 +301,10 @@ class Import:
                 facts.repository = self.labels.get("repository") or facts.repository
                 facts.owner = self.labels.get("owner") or facts.owner
                 logs.append(file.log)
+                self.formats[facts.format] += 1
+                if facts.unreadable_records or facts.unknown_records:
+                    path = storable(file.entry.path)
+                    self.partly_read.append(PartlyRead(path, facts.unreadable_records, facts.unknown_records))
 
         with staging(self.actor, logs, *IMPORTERS) as staged:
             new_logs = store_logs(self.actor, staged)

@@ -11,6 +11,7 @@ from django.utils import timezone
 from apeportal import wiring
 from apeportal.core import budget
 from apeportal.core.processes import map_ahead
+from apeportal.core.source import source_digest
 from apeportal.core.text import storable
 from apeportal.db.bulk import new_row
 from apeportal.db.locks import holds_write_lock
@@ -21,7 +22,9 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
+from evidence.formats.logs import side_files
 from evidence.records.captions import save_captions
+from evidence.records.contents import content_of_file
 from evidence.records.index import catalogue
 from evidence.records.models import Log
 from evidence.records.parse import BYTES_PER_TASK, PARSING, LogFacts, PreparedLog, groups
@@ -30,6 +33,10 @@ from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 
 LOGS_PER_TRIP = 50
+# After any change to a reader, the stored logs are indexed again. 0 is for those of releases that did not note it.
+READER = 1 + int(source_digest("evidence/formats")[:7], 16)
+# The columns that `analyse` uses.
+NEEDED_TO_READ = ("digest", "state", "blob", "key", "size", "over_budget", "is_loose")
 
 # By digest, each log with the name of its blob in the log store.
 Staged = dict[str, tuple[PreparedLog, str]]
@@ -80,6 +87,9 @@ def _apply_facts(log: Log, facts: LogFacts) -> None:
     log.events = facts.events
     log.tool_calls = facts.tool_calls
     log.unreadable_records = facts.unreadable_records
+    log.unknown_records = facts.unknown_records
+    log.size = facts.size
+    log.reader = READER
     log.tokens = facts.tokens
     log.names_left_out = facts.names_left_out
     log.over_budget = facts.over_budget
@@ -118,7 +128,7 @@ def store_logs(actor: Actor, staged: Staged) -> list[Log]:
             log.state = Log.State.PRESENT.value
             log.blob = blob
             log.key = prepared.key
-            log.size = prepared.size
+            log.is_loose = prepared.is_loose
             log.received_at = now
             arrived.append((log, prepared.facts))
     logs = [log for log, _ in arrived]
@@ -151,9 +161,15 @@ def body(log: Log, most: int | None = None) -> bytes:
     return store.get(log.blob, log.key, most)
 
 
+def content(log: Log) -> bytes:
+    """What a reader is given: the log's bytes, unpacked, and a loose side file's in a record that says what it is."""
+    data = content_of_file(body(log))
+    return side_files.wrapped(log.parent_id, data) if log.is_loose else data
+
+
 def _budgeted_call(log: Log, arguments: tuple[Any, ...], most_seconds: float) -> budget.Call | Refusal:
     try:
-        data = body(log)
+        data = content(log)
     except Refusal as refusal:
         return refusal
     if log.over_budget == PARSING:
@@ -170,7 +186,7 @@ def _run_calls(function: Callable[..., Result], calls: dict[Log, budget.Call | R
 def analyse_each(
     logs: Iterable[Log], function: Callable[..., Result], *arguments: Any, most_seconds: float = float("inf")
 ) -> Iterator[tuple[Log, Result | Refusal]]:
-    """Each log with `function(its body, *arguments)`, worked out within its budget, or with why that failed."""
+    """Each log with `function(its content, *arguments)`, worked out within its budget, or with why that failed."""
     batches = list(groups(logs, LOGS_PER_TRIP, lambda log: log.size, BYTES_PER_TASK))
     tasks = ({log: _budgeted_call(log, arguments, most_seconds) for log in batch} for batch in batches)
     run = functools.partial(_run_calls, function)

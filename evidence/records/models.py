@@ -223,6 +223,7 @@ class Log(WorkspaceModel):
     attested = models.BooleanField(default=False)
     blob = models.TextField(blank=True)
     key = models.BinaryField(null=True)
+    # In bytes, once it is unpacked.
     size = models.BigIntegerField(default=0)
     # Null if it was never stored.
     received_at = models.DateTimeField(null=True)
@@ -242,6 +243,12 @@ class Log(WorkspaceModel):
     events = models.IntegerField(default=0)
     tool_calls = models.IntegerField(default=0)
     unreadable_records = models.IntegerField(default=0)
+    # Records of a type that its reader does not know, and calls whose arguments it lacks.
+    unknown_records = models.IntegerField(default=0)
+    # A side file as its harness wrote it. Only its path said that it is one, and whose.
+    is_loose = models.BooleanField(default=False)
+    # The version of the readers that gave these facts.
+    reader = models.IntegerField(default=0)
     # How many of its names were other text, such as a whole command, and so are not in the database.
     names_left_out = models.IntegerField(default=0)
     # "parsing", "findings" or "detection" if that went over the log's budget. Only `reindex` or new rules try it again.

@@ -26,18 +26,22 @@ from evidence.formats.dsse import (
     LARGEST_ENVELOPE,
     Envelope,
     envelope_member,
+    envelope_records,
     known_mistake,
     parse_envelope,
     read_envelope,
 )
 from evidence.formats.json_records import Record, mend_document, read_records, refuse_oversize
 from evidence.formats.keys import PublicKey
+from evidence.formats.logs import opencode, side_files
 from evidence.formats.logs.captions import caption_of
-from evidence.formats.logs.events import ParsedLog
-from evidence.formats.logs.gemini import parent_in_path
+from evidence.formats.logs.events import UNNAMED_SERVER, ParsedLog
+from evidence.formats.logs.places import place, session_of_side_file
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log, recognise, unknown_log
+from evidence.formats.packing import TABLE, decompressed, is_compressed, unpacked
 from evidence.formats.statements import Claims, read_claims
 from evidence.formats.values import sha256
+from evidence.records.contents import content_of_file
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
 
@@ -51,6 +55,8 @@ DEEPEST_EVIDENCE = 100
 STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 
 LONGEST_ID = 300
+# Some logs state their own totals, and a column has to hold them.
+MOST_COUNTED = 2**31 - 1
 # The stages at which a log can go over its budget.
 PARSING = "parsing"
 FINDINGS = "findings"
@@ -107,6 +113,7 @@ def refuse_excessive(envelope: Envelope, claims: Claims) -> None:
 class LogFacts(msgspec.Struct):
     """All that the database keeps from reading a log. Only the caption is text, and it is kept encrypted."""
 
+    size: int
     format: str
     claimed_id: str
     parent_id: str
@@ -117,6 +124,7 @@ class LogFacts(msgspec.Struct):
     events: int
     tool_calls: int
     unreadable_records: int
+    unknown_records: int
     tokens: int
     names_left_out: int
     # Each with the position of the first event that shows it.
@@ -130,13 +138,17 @@ class PreparedLog:
     """A log that has been read and encrypted, and is ready to be stored."""
 
     digest: str
-    size: int
     key: bytes
     ciphertext: bytes
     facts: LogFacts
     # By number of events, the mark of its opening, where that must be compared with an erased log's.
     # None if it could not be read.
     openings: dict[int, str | None] = field(default_factory=dict)
+    is_loose: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.facts.size
 
 
 @dataclass
@@ -159,14 +171,14 @@ class Examined:
     refusals: list[str] = field(default_factory=list)
 
 
-def _facts_of(log: ParsedLog) -> LogFacts:
+def _facts_of(log: ParsedLog, size: int) -> LogFacts:
     """Sums up a parsed log. A name that is really other text, such as a whole command, is left out and counted."""
     components: dict[Component, int] = {}
     left_out = 0
     for component, position in log.components.items():
         kept = without_text(component)
         components.setdefault(kept, position)
-        if kept != component:
+        if kept != component or component == UNNAMED_SERVER:
             left_out += 1
     repository = log.repository
     if not is_label(repository):
@@ -178,6 +190,7 @@ def _facts_of(log: ParsedLog) -> LogFacts:
         left_out += 1
     started_at, ended_at = log.period
     return LogFacts(
+        size=size,
         format=log.format,
         claimed_id=as_id(log.session_id),
         parent_id=as_id(log.parent_id),
@@ -186,8 +199,9 @@ def _facts_of(log: ParsedLog) -> LogFacts:
         started_at=started_at,
         ended_at=ended_at,
         events=len(log.events),
-        tool_calls=log.tool_calls,
+        tool_calls=min(log.tool_calls, MOST_COUNTED),
         unreadable_records=log.unreadable_records,
+        unknown_records=min(log.unknown_records, MOST_COUNTED),
         tokens=min(log.tokens, 2**62),
         names_left_out=left_out,
         components=components,
@@ -196,19 +210,19 @@ def _facts_of(log: ParsedLog) -> LogFacts:
 
 
 def read_facts(data: bytes) -> LogFacts:
-    """Parses a log's bytes and sums them up. Run it within a budget."""
-    return _facts_of(read_log(data))
+    """Parses a log's content and sums it up. Run it within a budget."""
+    return _facts_of(read_log(data), len(data))
 
 
 def _encrypted(data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
     key = cipher.new_key()
-    return PreparedLog(digest, len(data), key, cipher.encrypt(data, key), facts)
+    return PreparedLog(digest, key, cipher.encrypt(data, key), facts)
 
 
 def _read_opening(opening: bytes, path: str) -> LogFacts:
     log = read_log(opening)
-    log.parent_id = log.parent_id or parent_in_path(log, path)
-    return _facts_of(log)
+    place(log, path)
+    return _facts_of(log, len(opening))
 
 
 def _prepare_unread(data: bytes, path: str = "") -> PreparedLog:
@@ -217,11 +231,12 @@ def _prepare_unread(data: bytes, path: str = "") -> PreparedLog:
     Its opening says which session it is of, so that a hold on that session keeps it. The opening's times are not
     taken, since they would cut its period short.
     """
-    facts = _facts_of(ParsedLog(UNKNOWN_FORMAT, unreadable_records=1))
+    content = decompressed(data)
+    facts = _facts_of(ParsedLog(UNKNOWN_FORMAT, unreadable_records=1), len(content))
     facts.over_budget = PARSING
     for length in OPENINGS:
         try:
-            opening = budget.run(_read_opening, data[:length], path)
+            opening = budget.run(_read_opening, content[:length], path)
         except budget.OverBudget:
             continue
         facts.format = opening.format
@@ -232,9 +247,11 @@ def _prepare_unread(data: bytes, path: str = "") -> PreparedLog:
 
 
 def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
-    """Reads a log within its budget, and encrypts it."""
+    """Reads a log within its budget, and encrypts it. A packed one has the same limits as its content."""
     try:
-        return _encrypted(data, digest or sha256(data), budget.run(read_facts, data))
+        if (content := content_of_file(data)) is not data:
+            refuse_crowded(content)
+        return _encrypted(data, digest or sha256(data), budget.run(read_facts, content))
     except budget.OverBudget:
         return _prepare_unread(data)
 
@@ -276,41 +293,78 @@ def _why_failed(error: Exception) -> str:
     return f"The portal failed on it ({type(error).__name__})."  # the error's message could quote the file
 
 
-def examine(entry: Entry, data: bytes, ape_types: Collection[str], *, cited: bool = False) -> Examined:
+def _envelopes_in(found: Examined, records: list[Record], ape_types: Collection[str]) -> bool:
+    """Adds the records' evidence to `found`, and returns whether any carries a transcript."""
+    carries_transcript = False
+    for record in records:
+        try:
+            found.evidence.append(read_evidence(read_envelope(record), ape_types))
+        except CarriesTranscript:
+            carries_transcript = True
+        except Refusal as refusal:
+            found.refusals.append(f"Line {record.line}: {refusal}" if len(records) > 1 else str(refusal))
+    return carries_transcript
+
+
+def _refuse_as_a_log(content: bytes, records: list[Record]) -> None:
+    """Refuses what a reader would take, but that holds far more than a log."""
+    if content[257:262] == b"ustar":
+        raise Invalid("It is a tar archive. Unpack it first.")
+    if (
+        isinstance(first := records[0].value if records else None, dict)
+        and TABLE in first
+        and opencode.has_logins(records)
+    ):
+        raise Invalid("This database also holds OpenCode's logins. Import what `opencode export` writes instead.")
+
+
+def examine(
+    entry: Entry, data: bytes, ape_types: Collection[str], *, cited: bool = False, folder: str = ""
+) -> Examined:
     """Reads a file as a log or as evidence. With `cited`, evidence cites it, so it is a log whatever it holds."""
-    refuse_crowded(data)
+    content = unpacked(data)
+    refuse_crowded(content)
     found = Examined(entry, sha256(data))
-    records = read_records(data)
+    path = f"{folder}/{entry.path}"
+    records = read_records(content)
+    if not cited:
+        _refuse_as_a_log(content, records)
     session = recognise(records)
-    if session is None and not cited and any(envelope_member(record.value) for record in records):
-        for record in records:
-            try:
-                found.evidence.append(read_evidence(read_envelope(record), ape_types))
-            except CarriesTranscript:
-                cited = True
-            except Refusal as refusal:
-                found.refusals.append(f"Line {record.line}: {refusal}" if len(records) > 1 else str(refusal))
-    elif session is None and records and records[0].value is None:
-        session = recognise(mend_document(data))
-    if session and not session.parent_id:
-        session.parent_id = parent_in_path(session, entry.path)
+    # A log with calls is read as what it is, or moving it would hide them.
+    if not (session and session.tool_calls) and content.strip() and (parent_id := session_of_side_file(path)):
+        found.log = _encrypted(data, found.digest, read_facts(side_files.wrapped(as_id(parent_id), content)))
+        found.log.is_loose = True
+        return found
+    if session is None and not cited and content is data:
+        records = envelope_records(records)
+        if any(envelope_member(record.value) for record in records):
+            cited = _envelopes_in(found, records, ape_types)
+    if session is None and not found.evidence and not found.refusals and records and records[0].value is None:
+        session = recognise(mend_document(content))
+    if session:
+        place(session, path)
     if session or cited:
-        found.log = _encrypted(data, found.digest, _facts_of(session or unknown_log(data)))
+        found.log = _encrypted(data, found.digest, _facts_of(session or unknown_log(content), len(content)))
     elif not found.evidence and not found.refusals:
         found.refusals.append(_why_unknown(data, records))
     return found
 
 
 def _examine_file(
-    entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool
-) -> Examined:
+    entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool, size: int
+) -> Examined | int:
     """Examines one file in a helper, and checks its signatures there, so that the importer need not.
 
-    The helper reads a folder's file itself. The files of one task share `keys`.
+    The helper reads a folder's file itself. The files of one task share `keys`. For a compressed file that holds more
+    than the `size` that its budget is for, it returns how much.
     """
     data = content if isinstance(content, bytes) else content.fetch(entry.path)
+    if is_compressed(data) and (held := len(decompressed(data))) > size:
+        return held
     try:
-        found = examine(entry, data, ape_types, cited=cited)
+        found = examine(
+            entry, data, ape_types, cited=cited, folder="" if isinstance(content, bytes) else str(content.root)
+        )
     except RecursionError:
         raise Invalid("Its JSON is nested too deeply.") from None
     for item in found.evidence:
@@ -347,8 +401,10 @@ def fetch_and_examine(
     calls = []
     for entry, content in contents.items():
         size = len(content) if isinstance(content, bytes) else entry.size
-        calls.append(budget.Call((entry, content, ape_types, keys, cited), size))
-    for entry, outcome in zip(contents, budget.run_each(_examine_file, calls), strict=True):
+        calls.append(budget.Call((entry, content, ape_types, keys, cited, size), size))
+    for entry, call, outcome in zip(contents, calls, budget.run_each(_examine_file, calls), strict=True):
+        while isinstance(outcome, int):
+            (outcome,) = budget.run_each(_examine_file, [budget.Call((*call.arguments[:-1], outcome), outcome)])
         if isinstance(outcome, budget.OverBudget):
             examined[entry] = _over_budget(entry, contents[entry])
         elif isinstance(outcome, Refusal):

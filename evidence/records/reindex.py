@@ -6,6 +6,7 @@ so no other write can come between the two pictures. Logs are read before the lo
 """
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,11 +26,11 @@ from apeportal.errors import Invalid, Refusal
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import components, dsse
-from evidence.formats.logs import gemini
+from evidence.formats.logs.places import PLACED_FORMATS
 from evidence.formats.statements import EvidenceKind
 from evidence.records.captions import captions_of
 from evidence.records.index import index_claims, link_statements, with_envelopes
-from evidence.records.logs import analyse_each, index_logs
+from evidence.records.logs import READER, analyse_each, index_logs
 from evidence.records.models import (
     Caption,
     Citation,
@@ -49,6 +50,7 @@ from evidence.records.sessions import save_in_sessions
 from evidence.records.verification import Keyring
 
 BATCH = 500
+SECONDS_CATCHING_UP = 200
 
 # By a row's digest, its values by name.
 Picture = dict[str, dict[str, Any]]
@@ -121,7 +123,8 @@ def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, 
         facts = msgspec.structs.replace(
             facts, repository=log.repository or facts.repository, owner=log.owner or facts.owner
         )
-        if facts.format == gemini.HARNESS:  # only its path named its parent
+        if facts.format in PLACED_FORMATS:
+            facts.claimed_id = facts.claimed_id or log.claimed_id
             facts.parent_id = log.parent_id
         read.append((log, facts))
     index_logs(workspace, read)
@@ -205,9 +208,20 @@ def _reindex_logs(actor: Actor, batch: list[Log], done: Reindexed, after_rereadi
         done.damaged += [Damage(log.digest, damaged[log.pk]) for log in logs if log.pk in damaged]
         fresh = [log for log in logs if log.pk in read]
         rebuild_logs(actor.workspace, fresh, read)
-        Log.objects.filter(pk__in=over_budget).update(over_budget=PARSING)
+        Log.objects.filter(pk__in=over_budget).update(over_budget=PARSING, reader=READER)
         after_rereading(actor, fresh)
     done.logs += len(fresh)
+
+
+def reread_outdated(workspace: Workspace) -> None:
+    """Indexes again the logs that an earlier release read. Findings have a version of their own, and follow by it."""
+    actor = Actor.portal(workspace)
+    outdated = Log.objects.of(workspace).filter(state=Log.State.PRESENT).exclude(reader=READER)
+    deadline = time.monotonic() + SECONDS_CATCHING_UP
+    for logs in in_batches(outdated, BATCH):
+        _reindex_logs(actor, logs, Reindexed(), lambda *_: None)
+        if time.monotonic() > deadline:
+            return
 
 
 def _under_lock(actor: Actor, batches: Iterator[list], step: Callable[[list], object]) -> None:
@@ -332,10 +346,14 @@ def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatc
 
 
 def check_logs(workspace: Workspace, logs: Iterable[Log]) -> list[Mismatch]:
-    """Checks logs' facts and components. A log whose stored copy does not open is passed over."""
+    """Checks logs' facts and components. A log whose stored copy does not open, or that waits to be read by
+    this release, is passed over.
+    """
     readings = {}
     mismatches = []
-    for log, outcome in analyse_each((log for log in logs if log.over_budget != PARSING), read_facts):
+    for log, outcome in analyse_each(
+        (log for log in logs if log.over_budget != PARSING and log.reader == READER), read_facts
+    ):
         if isinstance(outcome, OverBudget):
             mismatches.append(Mismatch(log.digest, {"over_budget": (log.over_budget, PARSING)}))
         elif not isinstance(outcome, Refusal):

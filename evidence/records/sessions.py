@@ -18,6 +18,7 @@ from django.db.models import Case, Q, QuerySet, When
 
 from apeportal.db.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
+from evidence.formats.logs.side_files import SIDE_FILE
 from evidence.records.models import ERASED, Log, Session
 from evidence.records.revisions import revise
 
@@ -196,7 +197,11 @@ class Recording:
     def is_subagent(self) -> bool:
         """Whether a parent started it. Claude Code's forks name a parent too, and are told apart by their id."""
         log = self.snapshots[-1]
-        return bool(log.parent_id) and (log.format != "claude-code" or "/" in log.claimed_id)
+        return bool(log.parent_id) and not self.is_side_file and (log.format != "claude-code" or "/" in log.claimed_id)
+
+    @property
+    def is_side_file(self) -> bool:
+        return self.snapshots[-1].format == SIDE_FILE
 
     @property
     def label(self) -> str:
@@ -205,7 +210,11 @@ class Recording:
             return "Subagent"
         if log.format.endswith("-hooks"):
             return "Hook log"
-        if log.format == "otlp":
+        if self.is_side_file:
+            return "Side file"
+        if log.format.endswith("-stream"):
+            return "Headless output"
+        if log.format in ("otlp", "langfuse"):
             return "Telemetry"
         return "Continuation" if log.parent_id else "Transcript"
 
@@ -215,11 +224,11 @@ def recording_key(log: Log) -> tuple[object, ...]:
     return log.claimed_id, log.format, log.started_at
 
 
-def _rank_as_main(recording: Recording) -> tuple[bool, bool, bool, int]:
+def _rank_as_main(recording: Recording) -> tuple[bool, bool, bool, bool, int]:
     log = recording.longest
     is_transcript = recording.label in ("Transcript", "Continuation")
     is_readable = log.shown_state == Log.State.PRESENT and log.events > 0
-    return not recording.is_subagent, is_readable, is_transcript, log.size
+    return not recording.is_side_file, not recording.is_subagent, is_readable, is_transcript, log.size
 
 
 class Outline:
@@ -240,7 +249,12 @@ class Outline:
 
         def place(recording: Recording) -> tuple[object, ...]:
             log = recording.longest
-            return recording is not self.main, recording.is_subagent, log.started_at or log.dated_at
+            return (
+                recording is not self.main,
+                recording.is_side_file,
+                recording.is_subagent,
+                log.started_at or log.dated_at,
+            )
 
         return sorted(self._recordings.values(), key=place)
 

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from apeportal.errors import TooLarge
 from apeportal.storage.cipher import Damaged, Reader, read_blob
 from evidence.formats.matching import Finder
+from evidence.formats.packing import SQLITE, decompressed
+from evidence.records.contents import content_of_file
 
 # A log's id, its blob's name and its key.
 Stored = tuple[int, str, bytes]
@@ -18,13 +21,20 @@ class Counting(Protocol):
     def counts(self, data: bytes) -> dict[str, int]: ...
 
 
+def _counts(finder: Counting, received: bytes) -> dict[str, int]:
+    data = decompressed(received)
+    if data.startswith(SQLITE):  # its pages cut long texts apart, but also keep rows that were deleted
+        return finder.counts(data) | finder.counts(content_of_file(data))
+    return finder.counts(data)
+
+
 def scan_stored(read: Reader, terms: list[str], logs: list[Stored], finder_class: type[Counting] = Finder) -> Scanned:
     finder = finder_class(terms)
     hits: list[tuple[int, list[int] | None]] = []
     for pk, blob, key in logs:
         try:
-            if counts := finder.counts(read_blob(read, blob, key)):
+            if counts := _counts(finder, read_blob(read, blob, key)):
                 hits.append((pk, [counts.get(term, 0) for term in terms]))
-        except Damaged:
+        except (Damaged, TooLarge):
             hits.append((pk, None))
     return len(logs), hits

@@ -102,6 +102,8 @@ class Keyring:
             return (UNVERIFIED, reasons[0]) if all(reasons) else None
         if not envelope.signatures:
             return UNVERIFIED, "It has no signature."
+        if dsse.has_doubled_signature(envelope, (key.public for key in self.keys)):
+            return UNVERIFIED, dsse.DOUBLED_SIGNATURE
         for key in self.keys:
             if any(keyid.encode() in envelope.raw for keyid in (key.public.keyid, key.public.fingerprint)):
                 reason = f"It names the key {key.name}, but its signature does not match. It changed after signing."

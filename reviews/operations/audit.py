@@ -24,7 +24,7 @@ from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import Json, sha256
 from evidence.records import reindex
 from evidence.records.index import with_envelopes
-from evidence.records.logs import body
+from evidence.records.logs import NEEDED_TO_READ, body
 from evidence.records.models import (
     Citation,
     Envelope,
@@ -150,7 +150,7 @@ def _log_problem(log: Log) -> str:
 
 def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
     present = Log.objects.of(workspace).filter(state=Log.State.PRESENT)
-    for batch in in_batches(present.only("digest", "state", "blob", "key", "size", "over_budget"), ROWS_A_STEP):
+    for batch in in_batches(present.only(*NEEDED_TO_READ, "reader"), ROWS_A_STEP):
         sound = []
         for log in batch:
             if not (problem := _log_problem(log)):

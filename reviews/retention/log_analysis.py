@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from evidence.findings.scanner import scan_for_sensitive
+from evidence.formats.logs import side_files
 from evidence.formats.logs.events import Event, EventKind
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import canonical, sha256
@@ -81,8 +82,9 @@ class Ties:
     # Its events with their times, as a snapshot or fork repeats them, and its calls' ids, as a hook log does.
     events: frozenset[str] = frozenset()
     # Its calls' arguments. One of those is the task of each subagent that it started.
+    # Also the opening of each output that it left to a side file.
     arguments: frozenset[str] = frozenset()
-    # If it is a subagent's log, its first prompt.
+    # If it is a subagent's log, its first prompt. If it is a side file, its opening.
     task: str = ""
 
     def agree(self, other: "Ties") -> bool:
@@ -107,5 +109,9 @@ def ties_of(data: bytes) -> Ties:
             events.add(_hash(event.call_id))
         if event.kind == EventKind.CALL:
             arguments.update(_hash(leaf.strip()) for leaf in leaves(event.data))
+        elif event.kind == EventKind.RESULT and (opening := side_files.opening_in(event)):
+            arguments.add(_hash(opening))
     task = next((event.text.strip() for event in log.events if event.kind == EventKind.PROMPT), "")
+    if log.format == side_files.SIDE_FILE:
+        task = side_files.opening(log.events[0].text)
     return Ties(frozenset(events), frozenset(arguments), _hash(task) if task and log.parent_id else "")

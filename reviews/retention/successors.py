@@ -19,6 +19,7 @@ from apeportal.notices.models import Topic
 from apeportal.storage import cipher
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.records.contents import content_of_file
 from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.records.parse import PreparedLog
@@ -87,7 +88,7 @@ def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None
     """Does the reading that `repeating` needs, before the write lock is taken."""
     for log, counts in unread_openings(workspace, prepared):
         try:
-            found = budget.run(openings, cipher.decrypt(log.ciphertext, log.key), counts)
+            found = budget.run(openings, content_of_file(cipher.decrypt(log.ciphertext, log.key)), counts)
         except Refusal:
             log.openings |= dict.fromkeys(counts)
         else:

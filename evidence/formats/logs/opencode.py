@@ -22,6 +22,7 @@ from evidence.formats.values import Json, as_text, count, items, mapping, mappin
 HARNESS = "opencode"
 BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "compaction", "subtask")
 SWITCHES = ("agent-switched", "model-switched")
+LOGINS = ("account", "control_account", "credential")
 # Any other name with an underscore is SERVER_TOOL, where both may have more of them.
 OWN_TOOLS = ("apply_patch", "plan_enter", "plan_exit")
 
@@ -36,6 +37,10 @@ def _is_streamed(row: Json) -> bool:
 
 def recognises(records: list[Record]) -> bool:
     return any(_is_export(row) or _is_streamed(row) or row.get(TABLE) == "session" for row in rows_of(records))
+
+
+def has_logins(records: list[Record]) -> bool:
+    return any(row.get(TABLE) in LOGINS for row in rows_of(records))
 
 
 def _tokens(message: Json) -> int:
