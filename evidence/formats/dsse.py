@@ -66,7 +66,7 @@ class Envelope:
 
 
 def has_doubled_signature(envelope: Envelope, keys: Iterable[PublicKey]) -> bool:
-    """Whether one of the keys signed it, but the signature is in base64 twice, as old releases of Chainloop wrote it."""
+    """Whether one of the keys signed it, but the signature is in base64 twice."""
     inner = (_base64(signature.decode()) for signature in envelope.signatures if signature.isascii())
     return bool(replace(envelope, signatures=[one for one in inner if one]).signers({key: key for key in keys}))
 

@@ -100,6 +100,8 @@ class SearchCoverageSerializer(serializers.Serializer):
     last_received_at = DateTimeField(allow_null=True)
     logs = DictField(child=IntegerField(), help_text="By state.")
     unreadable = IntegerField()
+    not_understood = IntegerField(help_text="Logs with records of an unknown kind, or calls without their arguments.")
+    read_earlier = IntegerField(help_text="Logs that wait to be indexed again after an upgrade.")
     unverified = IntegerField()
     restricted = IntegerField()
     statements = IntegerField()

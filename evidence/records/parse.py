@@ -35,7 +35,7 @@ from evidence.formats.json_records import Record, mend_document, read_records, r
 from evidence.formats.keys import PublicKey
 from evidence.formats.logs import opencode, side_files
 from evidence.formats.logs.captions import caption_of
-from evidence.formats.logs.events import UNNAMED_SERVER, ParsedLog
+from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.places import place, session_of_side_file
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log, recognise, unknown_log
 from evidence.formats.packing import TABLE, decompressed, is_compressed, unpacked
@@ -178,7 +178,7 @@ def _facts_of(log: ParsedLog, size: int) -> LogFacts:
     for component, position in log.components.items():
         kept = without_text(component)
         components.setdefault(kept, position)
-        if kept != component or component == UNNAMED_SERVER:
+        if kept != component:
             left_out += 1
     repository = log.repository
     if not is_label(repository):

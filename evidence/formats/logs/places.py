@@ -1,14 +1,11 @@
 """What only a file's place in its harness's folder says: which session it is, or which it belongs to."""
 
-import re
-
 from evidence.formats.logs import chats, cline, gemini
 from evidence.formats.logs.events import ParsedLog
 
 # The formats whose ids may come from here, so that their bytes cannot give them again.
 PLACED_FORMATS = (gemini.HARNESS, chats.CURSOR, cline.HARNESS)
 CURSOR_FOLDER = "agent-transcripts"
-UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def place(log: ParsedLog, path: str) -> None:
@@ -25,11 +22,9 @@ def place(log: ParsedLog, path: str) -> None:
 
 def session_of_side_file(path: str) -> str:
     """The id of the session whose side file has this path, or "" if it is no side file."""
-    outer, inner, _ = ["", "", *path.split("/")][-3:]
+    outer, inner, name = ["", "", *path.split("/")][-3:]
     if inner == "tool-results":  # Claude Code
         return outer
     if outer == "tool-outputs" and inner.startswith("session-"):  # Gemini CLI
         return inner.removeprefix("session-")
-    return (
-        outer if inner == "files" and UUID.fullmatch(outer) and "/session-state/" in f"/{path}" else ""
-    )  # Copilot CLI
+    return outer if path.endswith(f"session-state/{outer}/files/{name}") else ""  # Copilot CLI

@@ -15,6 +15,7 @@ from evidence.formats.values import Json
 from evidence.impact.search.hits import Search
 from evidence.impact.search.matches import Gap, VersionMatch
 from evidence.impact.search.sql import known_repositories
+from evidence.records.logs import READER
 from evidence.records.models import ERASED, Component, Log
 
 SILENT_AFTER = timedelta(days=7)
@@ -23,9 +24,11 @@ MANY_LOGS = 100_000
 GOOD_FOR_SECONDS = 180
 MOST_LISTED = 50
 
-LOGS_BY_STATE = """
+LOGS_BY_STATE = f"""
 SELECT state, count(*) AS total, max(received_at) AS last_received_at, sum(names_left_out) AS names_left_out,
        count(*) FILTER (WHERE unreadable_records > 0) AS unreadable,
+       count(*) FILTER (WHERE unknown_records > 0) AS not_understood,
+       count(*) FILTER (WHERE reader <> {READER} AND state = 'present') AS read_earlier,
        count(*) FILTER (WHERE NOT attested) AS unverified,
        count(*) FILTER (WHERE restricted) AS restricted
   FROM records_log WHERE workspace_id = %s AND (cited OR state <> 'missing') GROUP BY state
@@ -48,9 +51,11 @@ SELECT id, name, added_at, '' FROM records_trustedkey
 class EvidenceCounts(msgspec.Struct):
     counted_at: datetime
     last_received_at: datetime | None
-    # By state. The next three count logs too.
+    # By state. The next five count logs too.
     logs: dict[str, int]
     unreadable: int
+    not_understood: int
+    read_earlier: int
     unverified: int
     restricted: int
     statements: int
@@ -151,6 +156,8 @@ def _count(workspace: Workspace) -> CachedCounts:
         last_received_at=max(arrivals, default=None),
         logs=dict.fromkeys(Log.State.values, 0) | {row["state"]: row["total"] for row in logs},
         unreadable=sum(row["unreadable"] for row in logs),
+        not_understood=sum(row["not_understood"] for row in logs),
+        read_earlier=sum(row["read_earlier"] for row in logs),
         unverified=sum(row["unverified"] for row in logs),
         restricted=sum(row["restricted"] for row in logs if row["state"] == Log.State.PRESENT),
         statements=sum(row["total"] for row in statements),
@@ -165,7 +172,7 @@ def _count(workspace: Workspace) -> CachedCounts:
 
 
 def _cache_key(workspace: Workspace) -> str:
-    return f"evidence-counts:{workspace.pk}"
+    return f"evidence-counts:{READER}:{workspace.pk}"
 
 
 def count_now(workspace: Workspace) -> CachedCounts:
@@ -207,6 +214,16 @@ def _gaps(found: Coverage) -> Iterator[str]:
             "cited logs are missing or altered, and could not be searched.",
         ),
         (found.unreadable, "log is partly or wholly unreadable.", "logs are partly or wholly unreadable."),
+        (
+            found.not_understood,
+            "log has records that were not understood, and only a text search finds what they hold.",
+            "logs have records that were not understood, and only a text search finds what they hold.",
+        ),
+        (
+            found.read_earlier,
+            "log was indexed by an earlier release. The scheduler, or `apeportal reindex`, reads it again.",
+            "logs were indexed by an earlier release. The scheduler, or `apeportal reindex`, reads them again.",
+        ),
         (
             found.unverified,
             "log has no verified evidence, so its commits are uncertain.",
