@@ -107,6 +107,7 @@ class Reader:
         """What the model asked for, which Copilot saves when a request ends. The window's parts add servers."""
         invocations = {text(part.get("toolId")): part for part in shown if part.get("kind") == INVOCATION}
         commands = {as_text(_shown_arguments(part)): part for part in shown if part.get("kind") == INVOCATION}
+        results = dict(mapping(metadata.get("toolCallResults")))
         for step in mappings(metadata.get("toolCallRounds")):
             if thought := "".join(_strings(step.get("thinking"))):
                 self.session.add(replace(like, kind=EventKind.THOUGHT, text=thought))
@@ -115,9 +116,9 @@ class Reader:
             for asked in mappings(step.get("toolCalls")):
                 call = replace(like, kind=EventKind.CALL, tool=text(asked.get("name")), call_id=text(asked.get("id")))
                 call.data = unquoted(asked.get("arguments")) or {}
-                invocation = commands.get(as_text({"command": mapping(call.data).get("command")}))
+                invocation = commands.pop(as_text({"command": mapping(call.data).get("command")}), None)
                 source = {"source": invocations.get(call.tool, {}).get("source")}
-                self.add_call(call, invocation or source, mapping(metadata.get("toolCallResults")).get(call.call_id))
+                self.add_call(call, invocation or source, results.pop(call.call_id, None))
 
     def add_shown(self, shown: list[Json], like: Event, *, has_rounds: bool) -> None:
         """What the window showed. With rounds, that adds only a subagent's calls and what the reader does not know."""

@@ -52,7 +52,7 @@ def opencode_database(words=NAME, **more_tables):
         for table, rows in (tables | more_tables).items():
             database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")
             for row in rows:
-                database.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)  # noqa: S608
+                database.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
         return database.serialize()
 
 
@@ -119,7 +119,8 @@ def test_the_limits_are_those_of_the_content(portal):
 
 
 def claude_folder(session_id="s1"):
-    preview = "<persisted-output>\nOutput too large (61KB). Full output saved to: /b1.txt\n\nPreview (first 2KB):\nid,name\n1,nobody\n"
+    preview = "<persisted-output>\nOutput too large (61KB). Full output saved to: /b1.txt\n\n"
+    preview += "Preview (first 2KB):\nid,name\n1,nobody\n"
     rows = [
         claude_row("assistant", tool_use("Bash", command="cat all.csv"), "1"),
         claude_row("user", tool_result(preview), "2"),
@@ -193,7 +194,8 @@ def test_an_import_ends_with_what_was_and_was_not_read(portal, capsys):
         "Rejected 40 files (todos/0.json, todos/1.json, todos/10.json and 37 more): "
         "It is neither an envelope nor a known log format, and no evidence cites it.",
         "Rejected old.tar.gz: It is a tar archive. Unpack it first.",
-        "Rejected opencode.db: This database also holds OpenCode's logins. Import what `opencode export` writes instead.",
+        "Rejected opencode.db: This database also holds OpenCode's logins. "
+        "Import what `opencode export` writes instead.",
         "Evidence: 0 new, 0 known. Logs: 4 new, 0 known. Rejected: 42.",
     ]
     coverage = portal.command("impact", "--tool", "Bash")["coverage"]

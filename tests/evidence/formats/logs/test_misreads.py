@@ -313,8 +313,10 @@ def test_a_codex_subagents_records_name_its_parent():
 
 
 def test_clines_edits_and_servers():
-    edit = "<replace_in_file>\n<path>a</path>\n<diff>\n------- SEARCH\nx\n=======\ny\n+++++++ REPLACE\n</diff>\n</replace_in_file>"
-    ask = '<use_mcp_tool><server_name>db</server_name><tool_name>ask</tool_name><arguments>{"n": 1}</arguments></use_mcp_tool>'
+    edit = "<replace_in_file>\n<path>a</path>\n<diff>\n------- SEARCH\n"
+    edit += "x\n=======\ny\n+++++++ REPLACE\n</diff>\n</replace_in_file>"
+    ask = "<use_mcp_tool><server_name>db</server_name><tool_name>ask</tool_name>"
+    ask += '<arguments>{"n": 1}</arguments></use_mcp_tool>'
     session = read(SAMPLES["cline"][0], said("assistant", edit), said("assistant", ask))
     first, second = of_kind(session, EventKind.CALL)
     assert (edits_of(first), second.data, session.names(Kind.MCP_SERVER)) == ([Edit("a", "x", "y")], {"n": 1}, ["db"])
