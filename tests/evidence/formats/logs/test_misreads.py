@@ -94,7 +94,8 @@ def test_rules_see_into_a_script():
 
 
 def test_a_script_patches_and_calls_servers():
-    source = "await tools.apply_patch(`*** Begin Patch\n*** Add File: a\n+x\n*** End Patch`); tools.mcp__my_db__ask({n: f()})"
+    source = "await tools.apply_patch(`*** Begin Patch\n*** Add File: a\n+x\n*** End Patch`);"
+    source += "tools.mcp__my_db__ask({n: f()})"
     asked = codex_item("McpToolCall", id="x", server="my-db", tool="ask", status="failed", error={"message": "No."})
     session = read(CODEX_META, script(source), asked, script_output("{}", "{}"))
     patch, ask = of_kind(session, EventKind.CALL)
