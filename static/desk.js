@@ -2,6 +2,19 @@
 (() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
 
+  // Typed text lasts in this tab until the thread shows it: through a claim, a comment, a lost race or a new sign-in.
+  const plain = (text) => text.replace(/[^\p{L}\p{N}]+/gu, "");
+  const posted = all("#thread + .thread .prose").map((entry) => plain(entry.textContent));
+  const page = [document.querySelector("[data-drafts]").dataset.drafts, location.pathname, new URLSearchParams(location.search).getAll("review")];
+  for (const field of all("[data-draft]")) {
+    const key = `draft ${page} ${field.dataset.draft}`;
+    if (field.value) sessionStorage.setItem(key, field.value);
+    else if (posted.includes(plain(sessionStorage.getItem(key) ?? ""))) sessionStorage.removeItem(key);
+    field.value = sessionStorage.getItem(key) ?? "";
+    if (field.value) field.closest("[data-unsent]")?.removeAttribute("hidden");
+    field.addEventListener("input", () => sessionStorage.setItem(key, field.value));
+  }
+
   const rows = all("[data-row]");
   const ticks = all("[data-row] [type=checkbox]");
   const countTicks = () => {

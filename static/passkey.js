@@ -6,7 +6,8 @@
 
   async function confirmWithPasskey({ form, dataset }) {
     const answer = await fetch(dataset.passkey, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    if (answer.status === 409) return (await answer.json()).detail + " Reload the page.";
+    // The form's own page says what has changed, and keeps what was typed.
+    if (answer.status === 409) return form.submit();
     if (!answer.headers.get("content-type")?.includes("json")) return "You are no longer signed in. Reload the page.";
     const options = await answer.json();
     if (!answer.ok) return options.detail;

@@ -46,11 +46,35 @@ def _statement_node(statement: Statement) -> Node:
     return node
 
 
+def _in_chain(statements: Mapping[Statement, Node], lapses: Mapping[str, str]) -> list[Node]:
+    """The sign-offs, numbered, with the latest first. Only one that stands keeps its colour."""
+    numbers = {digest: number for number, digest in enumerate(lapses, 1)}
+    sign_offs = [statement for statement, node in statements.items() if node.kind == "sign-off"]
+    sign_offs.sort(key=lambda statement: numbers.get(statement.digest, 0), reverse=True)
+    for statement in sign_offs:
+        node = statements[statement]
+        if len(numbers) > 1 and statement.digest in numbers:
+            node.title += f" {numbers[statement.digest]} of {len(numbers)}"
+        if statement.verified and (lapse := lapses.get(statement.digest, "not counted")):
+            node.detail = f"{node.state}, {node.detail}"
+            node.state = lapse
+            node.tone = "quiet"
+    return [statements[statement] for statement in sign_offs]
+
+
 class Graph:
-    """`opened` names the groups that are not to be folded. `badges` are further states of sessions, by log digest."""
+    """`opened` names the groups that are not to be folded. `badges` are further states of sessions, by log digest.
+
+    `lapses` has the digests of the sign-offs in their order, each with why it no longer stands, if it does not.
+    """
 
     def __init__(
-        self, workspace: Workspace, dossier: Dossier, opened: Collection[str], badges: Mapping[str, Badge]
+        self,
+        workspace: Workspace,
+        dossier: Dossier,
+        opened: Collection[str],
+        badges: Mapping[str, Badge],
+        lapses: Mapping[str, str],
     ) -> None:
         self.workspace = workspace
         self.dossier = dossier
@@ -70,7 +94,7 @@ class Graph:
             node.sources = [self.root]
         self.logs = self._sessions(statements)
         self.verdicts = {node: self._verdicts(log, node) for log, node in self.logs.items()}
-        self.sign_offs = self._fold("sign-offs", [n for n in reversed(statements.values()) if n.kind == "sign-off"])
+        self.sign_offs = self._fold("sign-offs", _in_chain(statements, lapses))
         self.evidence = self._fold("evidence", [node for node in statements.values() if node.kind != "sign-off"])
         self.sessions = self._with_alignment(self._fold("sessions", self._as_tree()))
         self.components = self._fold("components", self._components())

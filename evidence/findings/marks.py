@@ -2,17 +2,19 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 
-from evidence.findings.catalogue import Content
+from evidence.findings.catalogue import EXPOSED_CREDENTIALS, Finding
+from evidence.findings.detection import MASK, mask_secrets
 
 WORD = re.compile(r"\w+")
 # A finding with more lines is about any change to its file, and one with more files counts for any change.
 MOST_LINES = 20
 MOST_FILES = 50
 MOST_WORDS = 16
+LONGEST_LINE = 2000
 
 
 def mark(key: bytes, text: str) -> int:
@@ -30,6 +32,8 @@ class MarkedFile(msgspec.Struct):
     name: int
     added: list[list[int]] = []
     removed: list[list[int]] = []
+    # Any change to the file holds it, whatever its lines.
+    by_name: bool = True
 
 
 class MarkedContent(msgspec.Struct):
@@ -38,17 +42,22 @@ class MarkedContent(msgspec.Struct):
     files: list[MarkedFile]
 
 
+def _words(line: str) -> list[str]:
+    """Without its secrets, which a log and a diff may mask differently or not at all."""
+    return WORD.findall(mask_secrets(line[:LONGEST_LINE]).replace(MASK, " "))
+
+
 def _marked_lines(key: bytes, lines: Iterable[str]) -> list[list[int]]:
-    words = (list(dict.fromkeys(WORD.findall(line)))[:MOST_WORDS] for line in lines)
+    words = (list(dict.fromkeys(_words(line)))[:MOST_WORDS] for line in lines)
     return [sorted(mark(key, word) for word in line) for line in words if line]
 
 
-def marked_content(key: bytes, contents: Sequence[Content]) -> MarkedContent | None:
+def marked_content(key: bytes, finding: Finding) -> MarkedContent | None:
     """None if no diff could show that the content is absent."""
-    if not 0 < len(contents) <= MOST_FILES:
+    if not 0 < len(finding.content) <= MOST_FILES:
         return None
     files = []
-    for content in contents:
+    for content in finding.content:
         steps = steps_of(content.path)
         if not steps or steps[-1] == ".." or re.search(r"[*?\[{$~`]", steps[-1]):
             return None
@@ -56,5 +65,7 @@ def marked_content(key: bytes, contents: Sequence[Content]) -> MarkedContent | N
         if len(content.added) + len(content.removed) <= MOST_LINES:
             file.added = _marked_lines(key, content.added)
             file.removed = _marked_lines(key, content.removed)
+            # What matters in such a line is the secret, which is left out.
+            file.by_name = finding.rule == EXPOSED_CREDENTIALS.name or not (file.added or file.removed)
         files.append(file)
     return MarkedContent(mark(key, ""), files)

@@ -28,6 +28,7 @@ def portal_predicate(name: str, version: int = 1) -> str:
 
 
 SIGN_OFF = portal_predicate("sign-off")
+EXCEPTION = portal_predicate("exception")
 DELETION = portal_predicate("deletion")
 HISTORY = portal_predicate("history")
 DEPLOYMENT = portal_predicate("deployment")
@@ -113,6 +114,14 @@ class ChangeClaim:
     tree: str
     base: str
     base_tree: str
+    # The fingerprints of other changes which, replayed on this one's base, give its tree.
+    replays: tuple[str, ...] = ()
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """Those of the changes that it is the same as. One that changes nothing is like no other."""
+        named = {self.fingerprint, *self.replays} if self.tree != self.base_tree else ()
+        return sorted(name for name in named if is_digest(name, "sha256"))
 
     @property
     def sha256(self) -> str:
@@ -282,7 +291,7 @@ def _read_ape(claims: Claims, implied_type: str) -> None:
     cited = mapping(claims.custom.get("change"))
     if (resource := _resource(cited, "change", notes)).sha256:
         ids = (text(cited.get(name)) for name in ("fingerprint", "tree", "base", "baseTree"))
-        claims.change = ChangeClaim(resource, *ids)
+        claims.change = ChangeClaim(resource, *ids, replays=tuple(_texts(cited.get("replays"))))
     _read_components(claims)
 
 

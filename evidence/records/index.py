@@ -95,6 +95,7 @@ def index_claims(workspace: Workspace, statements: Sequence[Statement]) -> None:
         statement.title = storable(claims.title)
         statement.started_at = claims.started_at
         statement.ended_at = claims.ended_at
+        statement.changes = claims.change.fingerprints if claims.change else []
         statement.components = [ids[component] for component in claims.components]
 
 

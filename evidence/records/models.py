@@ -323,6 +323,8 @@ class Statement(WorkspaceModel):
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     components = ArrayField(models.IntegerField(), default=list)
+    # The fingerprints of its change, by which a rebase or squash is tied to its original.
+    changes = ArrayField(models.TextField(), default=list)
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "digest", name="statement_digest")]
@@ -330,6 +332,7 @@ class Statement(WorkspaceModel):
             models.Index("workspace", "ended_at", "id", name="statement_time"),
             models.Index("workspace", "id", name="statement_unknown_signer", condition=Q(has_unknown_signer=True)),
             GinIndex("signers", name="statement_signers", gin_pending_list_limit=256),
+            GinIndex("changes", name="statement_changes", condition=~Q(changes=[]), fastupdate=False),
         ]
 
     @cached_property

@@ -27,6 +27,35 @@ SELECT DISTINCT subject_id FROM records_about WHERE statement_id = ANY(%(stateme
           JOIN records_log l ON l.workspace_id = s.workspace_id AND l.digest = s.value
          WHERE a.statement_id = ANY(%(statements)s::bigint[]) AND a.algorithm = 'sha256'))))
 """
+# A verdict also rests on the rest of the subject's sessions, and on the sign-offs of other subjects with its change.
+REVISE_RELATED = """
+WITH own AS (
+    SELECT ARRAY(SELECT DISTINCT statement_id FROM records_about WHERE subject_id = ANY(%(subjects)s::bigint[])) AS ids
+), logs AS MATERIALIZED (
+    SELECT id, workspace_id, digest FROM records_log WHERE session_id = ANY(ARRAY(
+        SELECT session_id FROM records_log WHERE id = ANY(%(logs)s::bigint[] || ARRAY(
+            SELECT log_id FROM records_citation
+             WHERE statement_id = ANY((SELECT ids FROM own)::bigint[]) AND NOT as_change
+             UNION
+            SELECT l.id FROM records_subject s
+              JOIN records_log l ON l.workspace_id = s.workspace_id AND l.digest = s.value
+             WHERE s.id = ANY(%(subjects)s::bigint[]) AND length(s.value) = 64))))
+), related AS (
+    SELECT statement_id FROM records_citation WHERE log_id = ANY(ARRAY(SELECT id FROM logs))
+     UNION
+    SELECT same.id FROM records_statement s, LATERAL (
+        SELECT id FROM records_statement
+         WHERE changes && s.changes AND changes <> '{}' AND workspace_id = s.workspace_id OFFSET 0) same
+     WHERE s.id = ANY((SELECT ids FROM own)::bigint[]) AND s.changes <> '{}'
+)
+UPDATE records_subject SET revision = %(revision)s
+ WHERE revision <> %(revision)s AND id = ANY(ARRAY(
+    SELECT subject_id FROM records_about
+     WHERE statement_id = ANY(ARRAY(SELECT statement_id FROM related))
+     UNION
+    SELECT (SELECT s.id FROM records_subject s WHERE s.workspace_id = logs.workspace_id AND s.value = logs.digest)
+      FROM logs))
+"""
 # Fills subjects' rows from their evidence. A statement's logs are summed up once, however many subjects it has.
 SUM_UP = """
 WITH vouching AS MATERIALIZED (
@@ -98,6 +127,8 @@ def revise(
         if affected:
             cursor.execute(SUM_UP, {"revision": revision, "subjects": affected})
             index_uncited_components(affected)
+        if affected or logs:
+            cursor.execute(REVISE_RELATED, {"revision": revision, "subjects": affected, "logs": list(logs)})
     if statements:
         wiring.revise_for_receipts(workspace, statements)
         wiring.index_releases(workspace, statements)

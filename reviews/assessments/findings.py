@@ -26,7 +26,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.findings.marks import mark, marked_content
 from evidence.findings.scan import Screened, document_name, screen_log
-from evidence.records.logs import analyse_each
+from evidence.records.logs import NEEDED_TO_READ, analyse_each
 from evidence.records.models import Log
 from evidence.records.parse import FINDINGS
 from evidence.records.revisions import revise
@@ -133,7 +133,7 @@ def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal 
 
 def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
     present = Log.objects.of(workspace).filter(pk__in=log_ids, state=Log.State.PRESENT)
-    return list(present.only("digest", "state", "blob", "key", "size", "over_budget", "dated_at").order_by("pk"))
+    return list(present.only(*NEEDED_TO_READ, "dated_at").order_by("pk"))
 
 
 def screenings(workspace: Workspace, log_ids: Collection[int]) -> dict[int, Screening]:

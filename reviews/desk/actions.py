@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
+from msgspec.structs import replace
 
 from apeportal.accounts import credentials
 from apeportal.accounts.actions import member_named
@@ -19,19 +20,30 @@ from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import SIGN_OFF, Resource
+from evidence.formats.statements import EXCEPTION, SIGN_OFF, Resource
 from evidence.formats.values import Json, timestamp
 from evidence.offline.envelopes import challenge, content_digest
 from evidence.records.keys import issue
 from evidence.records.revisions import revise
 from reviews.desk.models import Comment
-from reviews.desk.selectors import names_here, owners, owners_addresses, owns, refuse_owner
-from reviews.gate.cases import load_cases
-from reviews.gate.models import Review, SignOff
+from reviews.desk.queue import fellows
+from reviews.desk.selectors import (
+    is_decided,
+    may_make_exceptions,
+    names_here,
+    overseers_addresses,
+    owners,
+    owners_addresses,
+    owns,
+    refuse_owner,
+)
+from reviews.gate.cases import load_signed
+from reviews.gate.models import EmergencyException, Outcome, Review, SignOff, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.verdicts import refresh_review
-from reviews.policies.case import Basis, Chain
-from reviews.policies.evaluate import approvals_of, current_approvals, last_sign_off
+from reviews.gate.verdicts import refresh_review, verdict_of
+from reviews.policies.approvals import current_approvals, last_sign_off
+from reviews.policies.case import EXCEPT, REJECT, Basis, Case, Chain
+from reviews.policies.evaluate import approvals_of
 
 LONGEST_TEXT = 4000
 MOST_TOGETHER = 50
@@ -132,7 +144,8 @@ def comment(actor: Actor, review: Review, text: str, question: bool = False) -> 
             people += owners_addresses(review)
         else:
             kind = Comment.Kind.REMARK
-        review.save(update_fields=["awaits_answer"])
+        review.is_answered = kind == Comment.Kind.ANSWER and review.state == Review.State.OPEN
+        review.save(update_fields=["awaits_answer", "is_answered"])
         return _add_to_thread(actor, review, kind, text, people)
 
 
@@ -145,10 +158,11 @@ def reopen(actor: Actor, review: Review, reason: str) -> None:
     with actor.acting(Role.REVIEWER):
         refresh_review(workspace, review)
         refuse_owner(actor, review)
-        if review.state not in (Review.State.APPROVED, Review.State.REJECTED):
+        if not is_decided(review):
             raise Conflict(f"Only a decided review can be reopened, and this one is {review.state}.")
-        (case,) = load_cases(workspace, [review.subject], review.repository)
-        review.set_aside = [sign_off.digest for sign_off in Chain(case.sign_offs).ordered]
+        case = load_signed(workspace, review.subject, review.repository)
+        made = [*Chain(case.sign_offs).ordered, *case.exceptions]
+        review.set_aside = [one.digest for one in made if one.is_for(case) or one.decision == REJECT]
         review.state = Review.State.OPEN
         review.reopened = True
         review.asked = True
@@ -230,20 +244,39 @@ class Draft:
         return content_digest(self.subject.digests, self.predicate)
 
 
+def has_approved(actor: Actor, case: Case, verdict: Verdict) -> bool:
+    counted = approvals_of(verdict.reasons, current_approvals(case))
+    return any(approval.reviewer["login"] == actor.person.username for approval in counted)
+
+
+def _verdict_seen(workspace: Workspace, review: Review, basis: str) -> Verdict:
+    """The review's verdict, which must have the basis that the person saw.
+
+    A pipeline may have named the repository since, which drops other repositories' rules. They have then seen more.
+    """
+    verdict = refresh_review(workspace, review, afresh=True)
+    if review.state != Review.State.OPEN or basis.lower() == verdict.basis.digest:
+        return verdict
+    if review.repository:
+        wider = verdict_of(workspace, review.subject, afresh=True).basis
+        now = verdict.basis
+        is_wider = set(now.reasons) <= set(wider.reasons) and replace(wider, reasons=now.reasons) == now
+        if is_wider and basis.lower() == wider.digest:
+            return verdict
+    raise Conflict(
+        f"The evidence or the reasons in review {review.pk} have changed since you opened it. Read it again."
+    )
+
+
 def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str, attempt: SigningAttempt) -> Draft:
     workspace = actor.workspace
     person = actor.person
-    verdict = refresh_review(workspace, review, afresh=True)
     refuse_owner(actor, review)
+    verdict = _verdict_seen(workspace, review, basis)
     if review.state != Review.State.OPEN:
         raise Conflict(f"Review {review.pk} is already {review.state}.")
-    if basis.lower() != verdict.basis.digest:
-        raise Conflict(
-            f"The evidence or the reasons in review {review.pk} have changed since you opened it. Read it again."
-        )
-    (case,) = load_cases(workspace, [review.subject], review.repository)
-    counted = approvals_of(verdict.basis, current_approvals(case))
-    if decision == SignOff.Decision.APPROVE and any(s.reviewer["login"] == person.username for s in counted):
+    case = load_signed(workspace, review.subject, review.repository)
+    if decision == SignOff.Decision.APPROVE and has_approved(actor, case, verdict):
         raise Conflict(f"You have approved review {review.pk} already. It needs another reviewer.")
     predicate = {
         "workspace": str(workspace.uuid),
@@ -272,6 +305,50 @@ def drafts(actor: Actor, bases: dict[Review, str], decision: str, reason: str, a
     if len({tuple(review.rules) for review in bases}) > 1:
         raise Invalid("Only reviews that the same rules escalated can be decided together.")
     return found
+
+
+def require_exception_possible(actor: Actor, review: Review, verdict: Verdict) -> None:
+    if not may_make_exceptions(actor):
+        raise Forbidden("Only the people whom the policy names can make an exception or, if it names nobody, admins.")
+    refuse_owner(actor, review)
+    if verdict.outcome == Outcome.BLOCK:
+        raise Conflict("It is blocked, and no exception lifts a block.")
+    if verdict.outcome == Outcome.PASS:
+        raise Conflict("It has an exception already." if verdict.exception else "It passes without an exception.")
+
+
+def exception_draft(actor: Actor, review: Review, basis: str, reason: str, attempt: SigningAttempt) -> Draft:
+    require_exception_possible(actor, review, refresh_review(actor.workspace, review, afresh=True))
+    return _draft(actor, review, basis, EXCEPT, required_text(reason, "A reason"), attempt)
+
+
+def make_exception(
+    actor: Actor, review: Review, reason: str, basis: str, credential: Password | Passkey
+) -> EmergencyException:
+    """Lets this one commit through while its review stays open. It settles nothing, and carries to no other commit."""
+    workspace = actor.workspace
+    actor.require(*READERS)
+    credential.confirm(actor)
+    refresh_review(workspace, review)  # any slow work happens here, before the lock
+    with actor.acting(*READERS):
+        draft = exception_draft(actor, review, basis, reason, credential.attempt)
+        proof = credential.proof(actor, [draft.content])
+        envelope = issue(workspace, EXCEPTION, [draft.subject], draft.predicate | {"credential": proof})
+        made = review.exceptions.create(
+            workspace=workspace,
+            envelope=envelope,
+            author=actor.person,
+            reason=draft.predicate["reason"],
+            signed_at=draft.predicate["time"],
+            with_passkey=proof["type"] == "passkey",
+        )
+        record(actor, "review.exception", review.pk, evidence=envelope.digest, by=proof["type"])
+        refresh_review(workspace, review)
+        title = f"Emergency exception: {review.subject.value[:10]} {review.place}"
+        body = f"{actor.person.display_name} let it through. Review {review.pk} still needs a decision."
+        people = [*owners_addresses(review), *overseers_addresses(workspace)]
+        notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
+        return made
 
 
 def describe_state(review: Review) -> str:
@@ -315,7 +392,10 @@ def sign_together(
     with actor.acting(Role.REVIEWER):
         found = drafts(actor, bases, decision, reason, credential.attempt)
         proof = credential.proof(actor, [draft.content for draft in found])
-        return [_sign(actor, draft, proof) for draft in found]
+        signed = [_sign(actor, draft, proof) for draft in found]
+    for other in {other for review in bases for other in fellows(review)}:
+        refresh_review(actor.workspace, other)  # so that what this settles has left the queue
+    return signed
 
 
 def sign_off(actor: Actor, review: Review, decision: str, reason: str, basis: str, password: str) -> SignOff:

@@ -12,6 +12,7 @@ from reviews.desk.models import Comment
 from reviews.desk.selectors import ReviewFilter, filtered_reviews
 from reviews.desk.serializers import (
     CommentingSerializer,
+    ExceptingSerializer,
     HandingOverSerializer,
     NewCommentSerializer,
     ReopeningSerializer,
@@ -20,7 +21,7 @@ from reviews.desk.serializers import (
     SignedReviewSerializer,
     SigningSerializer,
 )
-from reviews.gate.models import Review, SignOff
+from reviews.gate.models import EmergencyException, Review, SignOff
 from reviews.gate.verdicts import refresh_review
 
 FILTERS = [
@@ -36,6 +37,7 @@ def _detail(actor: Actor, review: Review) -> Response:
     prefetch_related_objects(
         [review],
         Prefetch("sign_offs", SignOff.objects.select_related("envelope", "reviewer").order_by("pk")),
+        Prefetch("exceptions", EmergencyException.objects.select_related("envelope", "author").order_by("pk")),
         Prefetch("comments", Comment.objects.select_related("author").order_by("pk")),
     )
     return Response(ReviewDetailSerializer(review).data)
@@ -65,6 +67,17 @@ class SignOffs(Endpoint):
         review = actions.find_review(self.actor, pk)
         signed = actions.sign_off(self.actor, review, **self.read(SigningSerializer))
         return Response(SignedReviewSerializer(signed).data, 201)
+
+
+class Exceptions(Endpoint):
+    @extend_schema(request=ExceptingSerializer, responses={201: SignedReviewSerializer})
+    def post(self, request: Request, pk: int) -> Response:
+        """Let it through in an emergency. The review stays open. 403 unless the policy allows you; 409 if blocked."""
+        review = actions.find_review(self.actor, pk)
+        given = self.read(ExceptingSerializer)
+        credential = actions.Password(given.pop("password"))
+        made = actions.make_exception(self.actor, review, credential=credential, **given)
+        return Response(SignedReviewSerializer(made).data, 201)
 
 
 class Reopen(Endpoint):
@@ -112,6 +125,7 @@ urlpatterns = [
     path("reviews/", Reviews.as_view()),
     path("reviews/<int:pk>/", ReviewDetail.as_view()),
     path("reviews/<int:pk>/sign-off/", SignOffs.as_view()),
+    path("reviews/<int:pk>/exception/", Exceptions.as_view()),
     path("reviews/<int:pk>/reopen/", Reopen.as_view()),
     path("reviews/<int:pk>/claim/", Claim.as_view()),
     path("reviews/<int:pk>/hand-over/", HandOver.as_view()),

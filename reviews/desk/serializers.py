@@ -4,19 +4,22 @@ from rest_framework import serializers
 
 from apeportal.web.pagination import PageSerializer
 from reviews.gate.models import Review, SignOff
-from reviews.gate.serializers import GateReasonSerializer, texts
+from reviews.gate.serializers import BasisFindingSerializer, DerivedSerializer, GateReasonSerializer, texts
 
 
 class ReopeningSerializer(serializers.Serializer):
     reason = serializers.CharField()
 
 
-class SigningSerializer(serializers.Serializer):
+class ExceptingSerializer(serializers.Serializer):
     reason = serializers.CharField()
-    decision = serializers.ChoiceField(SignOff.Decision.values)
     basis = serializers.CharField()
     # Leaving it out is a refused credential, not a malformed request.
     password = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+
+
+class SigningSerializer(ExceptingSerializer):
+    decision = serializers.ChoiceField(SignOff.Decision.values)
 
 
 class CommentingSerializer(serializers.Serializer):
@@ -59,12 +62,21 @@ class BasisSerializer(serializers.Serializer):
     statements = texts()
     logs = texts()
     reasons = BasisReasonSerializer(many=True)
+    findings = BasisFindingSerializer(many=True)
 
 
 class ReviewSignOffSerializer(serializers.Serializer):
     evidence = serializers.CharField(source="envelope.digest")
     reviewer = serializers.CharField(source="reviewer.username")
     decision = serializers.ChoiceField(SignOff.Decision.values)
+    reason = serializers.CharField()
+    time = serializers.DateTimeField(source="signed_at")
+    passkey = serializers.BooleanField(source="with_passkey")
+
+
+class ReviewExceptionSerializer(serializers.Serializer):
+    evidence = serializers.CharField(source="envelope.digest")
+    author = serializers.CharField(source="author.username")
     reason = serializers.CharField()
     time = serializers.DateTimeField(source="signed_at")
     passkey = serializers.BooleanField(source="with_passkey")
@@ -84,12 +96,14 @@ class ReviewDetailSerializer(ReviewSerializer):
     basis_content = BasisSerializer(source="verdict.basis")
     reasons = GateReasonSerializer(source="verdict.reasons", many=True)
     approvals_needed = serializers.IntegerField(source="verdict.approvals_needed")
+    derived = DerivedSerializer(source="verdict.derived", many=True)
     sign_offs = ReviewSignOffSerializer(many=True)
+    exceptions = ReviewExceptionSerializer(many=True)
     comments = ReviewCommentSerializer(many=True)
 
 
 class SignedReviewSerializer(serializers.Serializer):
-    evidence = serializers.CharField(source="envelope.digest", help_text="The digest of the sign-off's envelope.")
+    evidence = serializers.CharField(source="envelope.digest", help_text="The digest of its envelope.")
     state = serializers.CharField(source="review.state")
 
 

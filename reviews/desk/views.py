@@ -1,11 +1,12 @@
 """The queue, the review page and the signing form."""
 
 import itertools
+from collections import defaultdict
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib import messages
-from django.db.models import Count, Q, Value
+from django.db.models import Q, Value
 from django.db.models.functions import Upper
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
@@ -31,36 +32,47 @@ from reviews.desk.actions import (
     SigningAttempt,
     describe_state,
     drafts,
+    exception_draft,
     find_review,
+    has_approved,
     request_options,
+    require_exception_possible,
     sign_together,
 )
-from reviews.desk.forms import SignOffForm
+from reviews.desk.forms import SigningForm, SignOffForm
+from reviews.desk.models import Comment
+from reviews.desk.novelty import Novelty, since_approval, since_seen
+from reviews.desk.queue import decidable, fellows, item_counts, items, neighbours
 from reviews.desk.selectors import (
     PAST_VIEWS,
     VIEWS,
-    Novelty,
     filtered_reviews,
+    is_decided,
+    may_make_exceptions,
     names_here,
-    neighbours,
-    novelty,
     owners,
+    owners_addresses,
     owns,
-    view_filters,
-    with_urgency,
+    questions_for,
 )
-from reviews.gate.cases import logins_of
+from reviews.gate.cases import load_signed, logins_of
 from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
-from reviews.gate.models import GateRequest, Review, SignOff, Verdict
+from reviews.gate.models import EmergencyException, Review, SignOff, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.verdicts import refresh_review, verdict_of, verdicts_at_hand
+from reviews.gate.reviews import review_for, reviews_of
+from reviews.gate.verdicts import pipeline_verdicts, refresh_review, verdict_of
+from reviews.policies.approvals import lapses_of
+from reviews.policies.case import EXCEPT
 from reviews.policies.inputs import Directory
 
-SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "due_at"}
+SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "first_due"}
 OWN_PERIOD = timedelta(days=30)
 # The session's key for the attempt that a passkey was asked to sign.
 ATTEMPT = "sign-off occasion"
 PRECEDENTS = 8
+MOST_SELECTED = 500
+OTHER_RULES = "other rules escalated them"
+TOO_MANY = f"only {MOST_TOGETHER} can be signed at once"
 LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
@@ -72,16 +84,20 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
     if is_past:
         found = listing(request, rows, {"opened": "opened_at"}, "-opened")
     else:
-        found = listing(request, with_urgency(rows), SORTS, "urgency")
+        found = listing(request, items(actor, rows), SORTS, "urgency")
+        for row in found.rows:
+            row.severity = row.gravest
+            row.others = sorted(
+                (pair for pair in zip(row.members, row.commits, strict=True) if pair[0] != row.pk), reverse=True
+            )
     Subject.share_titles(row.subject for row in found.rows)
     waiting = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN)
-    counts = waiting.aggregate(**{f"{name}_count": Count("pk", filter=q) for name, q in view_filters(actor).items()})
+    counts = item_counts(actor, request.GET)
     rules = {rule for rules in waiting.values_list("rules", flat=True).distinct() for rule in rules}
     context = {
         "page": found,
-        "groups": [(name, list(group)) for name, group in itertools.groupby(found.rows, lambda row: row.pull_request)],
         "view": view,
-        "tabs": [(name, label, name not in PAST_VIEWS and counts[f"{name}_count"]) for name, label in VIEWS.items()],
+        "tabs": [(name, label, counts.get(name)) for name, label in VIEWS.items()],
         "rules": sorted((rules | {request.GET.get("rule", "")}) - {""}),
         "severities": [name.lower() for name in Review.Severity.names],
         "may_sign": actor.may(Role.REVIEWER) and not is_past,
@@ -102,24 +118,30 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
     recent = Subject.objects.of(workspace).filter(mentioned, listed=True, ended_at__gt=timezone.now() - OWN_PERIOD)
     found = listing(request, owned_by_any(recent, names).defer("components"), {"ended": "ended_at"}, "-ended")
     Subject.share_titles(found.rows)
-    # Each is shown as the gate last answered its pipeline.
-    asked = GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]).order_by("asked_at")
-    repositories = dict(asked.values_list("value", "repository"))
-    judged: dict[int, Verdict] = {}
-    for repository in {"", *repositories.values()}:
-        asked_there = [row for row in found.rows if repositories.get(row.value, "") == repository]
-        judged |= verdicts_at_hand(workspace, asked_there, repository)
-    reviews = Review.objects.of(workspace).exclude(state=Review.State.CLOSED)
-    questions = reviews.filter(state=Review.State.OPEN, awaits_answer=True)
-    by_subject = {review.subject_id: review for review in reviews.filter(subject__in=found.rows)}
+    judged = pipeline_verdicts(workspace, found.rows)
+    reviews = defaultdict(list)
+    for review in reviews_of(workspace, judged):
+        if review.state != Review.State.CLOSED:
+            reviews[review.subject_id].append(review)
+    by_subject = {pk: review_for(verdict, reviews[pk]) for pk, verdict in judged.items()}
     context = {
         "page": found,
         "rows": [(row, judged.get(row.pk), by_subject.get(row.pk)) for row in found.rows],
-        "questions": owned_by_any(questions, names),
+        "questions": questions_for(actor, names),
         "names": sorted(names),
         "is_reader": actor.may(*READERS),
     }
     return render(request, "desk/mine.html", context)
+
+
+@page(*READERS)
+def start(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Leads to the first review in the queue that the person could decide."""
+    for pk in decidable(actor, request.GET):
+        if not owns(actor, find_review(actor, pk)):
+            return redirect(_address(request, pk))
+    messages.info(request, "Nothing here waits for you: the rest is your own, claimed by others, or approved by you.")
+    return redirect(_address(request, None))
 
 
 def _number(word: str) -> int:
@@ -146,7 +168,10 @@ def _sign_if_posted(request: HttpRequest, actor: Actor) -> tuple[SignOffForm, li
     """The signing form, and the sign-offs if it was sent and accepted."""
 
     def sign(decision: str, reason: str, password: str, assertion: Any) -> list[SignOff]:
-        return sign_together(actor, _bases(request, actor), decision, reason, _credential(request, password, assertion))
+        bases = _bases(request, actor)
+        if not password and not assertion:
+            drafts(actor, bases, decision, reason, SigningAttempt())  # says why a passkey was not asked
+        return sign_together(actor, bases, decision, reason, _credential(request, password, assertion))
 
     form = SignOffForm(request.POST or None)
     return form, submitted(form, sign)
@@ -156,29 +181,48 @@ def _seen_value(review: Review, verdict: Verdict) -> str:
     return f"{review.pk}:{verdict.basis.digest}"
 
 
-def _form_context(request: HttpRequest, actor: Actor, form: SignOffForm, seen: list[str]) -> dict[str, Any]:
+def _form_context(request: HttpRequest, actor: Actor, form: SigningForm, seen: list[str]) -> dict[str, Any]:
+    _, policy = current_policy(actor.workspace)
     return {
         "form": form,
         "seen": seen,
         "submitted": request.POST.getlist("seen"),
         "keeps_decision": seen == request.POST.getlist("seen"),
         "has_passkey": bool(passkeys(actor)),
-        "needs_passkey": current_policy(actor.workspace)[1].require_passkeys or not actor.person.has_usable_password(),
+        "needs_passkey": policy.require_passkeys or not actor.person.has_usable_password(),
+        "may_except": may_make_exceptions(actor, policy),
     }
 
 
 @require_POST
-@page(Role.REVIEWER)
+@page(*READERS)
 def passkey_challenge(request: HttpRequest, actor: Actor) -> HttpResponse:
     attempt = SigningAttempt()
     fields = request.POST
     try:
-        found = drafts(actor, _bases(request, actor), fields.get("decision", ""), fields.get("reason", ""), attempt)
+        bases = _bases(request, actor)
+        reason = fields.get("reason", "")
+        if fields.get("decision") == EXCEPT:
+            found = [exception_draft(actor, review, basis, reason, attempt) for review, basis in bases.items()]
+        else:
+            found = drafts(actor, bases, fields.get("decision", ""), reason, attempt)
         options = request_options(actor, site_of(request), [draft.content for draft in found])
     except Refusal as refusal:
         return JsonResponse({"detail": str(refusal)}, status=refusal.status)
     request.session[ATTEMPT] = {"time": attempt.time.isoformat(), "nonce": attempt.nonce}
     return JsonResponse(options)
+
+
+def _why_left_out(actor: Actor, review: Review, verdict: Verdict, first: Review | None) -> str:
+    if review.state != Review.State.OPEN:
+        return "they are no longer open"
+    if owns(actor, review):
+        return "you own them"
+    if verdict.approvers and has_approved(
+        actor, load_signed(actor.workspace, review.subject, review.repository), verdict
+    ):
+        return "you have approved them, and they wait for somebody else"
+    return OTHER_RULES if first and review.rules != first.rules else ""
 
 
 @page(Role.REVIEWER)
@@ -187,46 +231,107 @@ def together(request: HttpRequest, actor: Actor) -> HttpResponse:
     if signed:
         messages.success(request, f"{len(signed)} decisions are signed, each in its own statement.")
         return redirect("queue")
-    chosen = dict.fromkeys(map(_number, request.GET.getlist("review")))
-    if not 0 < len(chosen) <= MOST_TOGETHER:
-        raise Invalid(f"Select from 1 to {MOST_TOGETHER} reviews in the queue first.")
+    chosen = dict.fromkeys(_number(word) for item in request.GET.getlist("review") for word in item.split(","))
+    if not 0 < len(chosen) <= MOST_SELECTED:
+        raise Invalid(f"Select from 1 to {MOST_SELECTED} reviews in the queue first.")
     rows: list[tuple[Review, Verdict, str]] = []
-    left_out = []
+    left_out = defaultdict(list)
     for review in (find_review(actor, pk) for pk in chosen):
         verdict = refresh_review(actor.workspace, review)
-        if review.state != Review.State.OPEN:
-            left_out.append((review, f"it is {review.state}"))
-        elif owns(actor, review):
-            left_out.append((review, "you own it"))
-        elif rows and review.rules != rows[0][0].rules:
-            left_out.append((review, "other rules escalated it"))
+        if why := _why_left_out(actor, review, verdict, rows[0][0] if rows else None):
+            left_out[why].append(review.pk)
+        elif len(rows) == MOST_TOGETHER:
+            left_out[TOO_MANY].append(review.pk)
         else:
             rows.append((review, verdict, _seen_value(review, verdict)))
+    Subject.share_titles(review.subject for review, _, _ in rows)
     context = _form_context(request, actor, form, [seen for _, _, seen in rows])
-    return render(request, "desk/together.html", context | {"rows": rows, "left_out": left_out})
+    context["left_out"] = [(why, pks, why in (OTHER_RULES, TOO_MANY)) for why, pks in left_out.items()]
+    return render(request, "desk/together.html", context | {"rows": rows})
 
 
-def _thread(review: Review) -> list[tuple[Any, Any]]:
-    """Pairs of a comment and a sign-off, one of them None, oldest first."""
-    signed = review.sign_offs.select_related("reviewer", "envelope__statement")
-    entries: list[tuple[datetime, Any, Any]] = []
-    entries += [(comment.at, comment, None) for comment in review.comments.select_related("author")]
-    entries += [(sign_off.signed_at, None, sign_off) for sign_off in signed]
-    return [entry[1:] for entry in sorted(entries, key=lambda entry: entry[0])]
+@page(*READERS)
+def exception(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    review = find_review(actor, pk)
+
+    def make(reason: str, password: str, assertion: Any) -> None:
+        basis = _bases(request, actor).get(review, "")
+        if not password and not assertion:
+            exception_draft(actor, review, basis, reason, SigningAttempt())  # says why a passkey was not asked
+        actions.make_exception(actor, review, reason, basis, _credential(request, password, assertion))
+
+    form = SigningForm(request.POST or None)
+    if submitted(form, make):
+        messages.warning(request, f"The gate now lets {review.subject.value[:10]} through. Its review stays open.")
+        return redirect(review)
+    verdict = refresh_review(actor.workspace, review)
+    context = {"review": review, "verdict": verdict} | _form_context(
+        request, actor, form, [_seen_value(review, verdict)]
+    )
+    try:
+        require_exception_possible(actor, review, verdict)
+    except Refusal as refusal:
+        context["obstacle"] = str(refusal)
+    return render(request, "desk/exception.html", context)
+
+
+class ThreadEntry(NamedTuple):
+    at: datetime
+    comment: Comment | None = None
+    signed: SignOff | None = None
+    exception: EmergencyException | None = None
+    # Why a sign-off no longer stands.
+    lapse: str = ""
+
+
+def _thread(actor: Actor, review: Review) -> list[ThreadEntry]:
+    """Oldest first."""
+    entries = [ThreadEntry(comment.at, comment) for comment in review.comments.select_related("author")]
+    if signed := list(review.sign_offs.select_related("reviewer", "envelope__statement")):
+        lapses = lapses_of(load_signed(actor.workspace, review.subject, review.repository))
+        entries += [
+            ThreadEntry(s.signed_at, signed=s, lapse=lapses.get(s.envelope.statement.digest, "")) for s in signed
+        ]
+    entries += [
+        ThreadEntry(made.signed_at, exception=made) for made in review.exceptions.select_related("author", "envelope")
+    ]
+    return sorted(entries, key=lambda entry: entry.at)
+
+
+def _thread_context(actor: Actor, review: Review) -> dict[str, Any]:
+    thread = _thread(actor, review)
+    answers = [entry.comment for entry in thread if entry.comment and entry.comment.kind == Comment.Kind.ANSWER]
+    exceptions = [entry.exception for entry in thread if entry.exception]
+    return {
+        "thread": thread,
+        "answer": answers[-1] if answers and review.state == Review.State.OPEN else None,
+        "exception": exceptions[-1] if exceptions and review.has_exception else None,
+    }
 
 
 def _focus(verdict: Verdict, new: Novelty | None, logs: list[Log]) -> dict[str, Any] | None:
-    """Where the timeline opens: at a reason's event if it can, and in a log that is new since the last approval."""
+    """Where the timeline opens: at a reason's event if it can, and at what is new before anything else."""
     new_logs = new.logs if new else []
+    new_reasons = new.reasons if new else []
     pointing = [reason for reason in verdict.reasons if reason.log]
     if pointing:
-        reason = min(pointing, key=lambda reason: (reason.log not in new_logs, reason.event is None))
-        return {"log": reason.log, "event": reason.event}
+        reason = min(pointing, key=lambda one: (one not in new_reasons, one.log not in new_logs, one.event is None))
+        has_just_arrived = new and not new.approvals and new_logs
+        if reason in new_reasons or reason.log in new_logs or not has_just_arrived:
+            return {"log": reason.log, "event": reason.event}
     digests = new_logs or [log.digest for log in logs]
     return {"log": digests[0]} if digests else None
 
 
-def _evidence_context(actor: Actor, review: Review, verdict: Verdict, people: Directory) -> dict[str, Any]:
+def _novelty(request: HttpRequest, review: Review, verdict: Verdict) -> Novelty | None:
+    """What has changed under the person's hands, if they tried to sign, or else since an approval."""
+    seen = request.POST.get("seen", "").partition(":")[2]
+    return (since_seen(review, verdict, seen) if seen else None) or since_approval(review, verdict)
+
+
+def _evidence_context(
+    actor: Actor, review: Review, verdict: Verdict, people: Directory, new: Novelty | None
+) -> dict[str, Any]:
     """The part of the review page that shows the statements and logs in the basis."""
     whole = dossiers(actor.workspace, [review.subject, *Subject.objects.filter(pk__in=verdict.twins)])
     all_evidence = dict.fromkeys(itertools.chain.from_iterable(dossier.evidence for dossier in whole))
@@ -242,7 +347,6 @@ def _evidence_context(actor: Actor, review: Review, verdict: Verdict, people: Di
         self_reviewed = bool(claims.reviewers) and not people.independent_reviewers(claims)
         processes.append((claims, [keys[key].name for key in statement.valid_signers], self_reviewed))
     names = [named for statement in counted for named in whole[0].resources(statement)]
-    new = novelty(review, verdict.basis)
     return {
         "logs": logs,
         "processes": processes,
@@ -264,6 +368,8 @@ def _desk_context(actor: Actor, review: Review, members: list[Membership], owned
     Subject.share_titles([review.subject, *(signed.review.subject for signed in precedents)])
     return {
         "precedents": precedents,
+        "fellows": list(fellows(review)) if review.state == Review.State.OPEN else [],
+        "owning_members": [m.user for m in members if m.user.is_active and not owned_by.isdisjoint(logins_of([m]))],
         "alike": alike.exclude(pk=review.pk).count(),
         "reviewers": [
             member.user
@@ -298,16 +404,19 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     verdict = refresh_review(actor.workspace, review)
     owned_by = owners(review)
     is_owner = not owned_by.isdisjoint(all_names(actor.person))
-    context = {"review": review, "verdict": verdict, "thread": _thread(review), "is_owner": is_owner}
+    context = {"review": review, "verdict": verdict, "is_owner": is_owner} | _thread_context(actor, review)
     context["unsent"] = take_carried(request)
     if not actor.may(*READERS):
         return render(request, "desk/own_review.html", context)
     members = list(Membership.objects.of(actor.workspace).select_related("user").order_by("user__username"))
-    context |= _evidence_context(actor, review, verdict, Directory(logins=logins_of(members)))
+    context |= _evidence_context(
+        actor, review, verdict, Directory(logins=logins_of(members)), _novelty(request, review, verdict)
+    )
     context |= _desk_context(actor, review, members, owned_by)
     context |= _form_context(request, actor, form, [_seen_value(review, verdict)])
     context |= {
         "may_sign": actor.may(Role.REVIEWER) and not is_owner,
+        "is_decided": is_decided(review),
         "may_hand_over": actor.may(Role.REVIEWER, Role.ADMIN),
         "overdue": review.due_at and review.due_at < timezone.now(),
         "previous": previous and _address(request, previous),
@@ -334,6 +443,10 @@ def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
                 actions.reopen(actor, review, text)
             case "comment" | "question" as kind:
                 actions.comment(actor, review, text, kind == "question")
+                if kind == "question" and not owners_addresses(review):
+                    messages.warning(
+                        request, "No owner of this commit is a member here, so none can see your question."
+                    )
                 return redirect(f"{_address(request, pk)}#thread")
             case _:
                 raise Invalid("That is not an action on a review.")

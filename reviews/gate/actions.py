@@ -22,14 +22,15 @@ from evidence.records.models import Subject
 from evidence.records.repositories import note_repositories
 from evidence.records.selectors import full_digest
 from reviews.gate.cases import load_cases, load_directory
-from reviews.gate.checks import PENDING
 from reviews.gate.evaluation import Group, as_verdict, judge_groups, judge_in_full
+from reviews.gate.findings import PENDING
 from reviews.gate.models import DeferredQuestion, Outcome, Review, Verdict
 from reviews.gate.policies import current_policy
-from reviews.gate.reviews import governs_review
+from reviews.gate.reviews import governs_review, review_for
 from reviews.gate.verdicts import IS_FRESH, renew_verdicts, review_of, store, verdict_of, without_storing
-from reviews.policies.case import Basis, Case, Effect, Reason
-from reviews.policies.evaluate import Decision, current_approvals, decide
+from reviews.policies.approvals import current_approvals
+from reviews.policies.case import Basis, Case, Derived, Effect, Reason
+from reviews.policies.evaluate import Decision, decide
 from reviews.policies.inputs import Directory, rule_input
 
 LONGEST_REPOSITORY = 500
@@ -39,9 +40,10 @@ REVIEW_PATIENCE = 3
 STORED = f"""
 SELECT (SELECT to_json(verdict)::text
           FROM (SELECT gate_verdict.repository, outcome, observed, reasons, approvers, approvals_needed,
-                       policy_version, rules, subject_id, twins, basis) verdict),
-       (SELECT to_json(review)::text
-          FROM (SELECT id, state, repository, asked, reopened FROM gate_review WHERE subject_id = subject.id) review),
+                       policy_version, rules, subject_id, twins, basis, derived, exception) verdict),
+       (SELECT json_agg(review ORDER BY id)::text
+          FROM (SELECT id, state, repository, claimed_repository, asked, reopened
+                  FROM gate_review WHERE subject_id = subject.id) review),
        EXISTS (SELECT FROM gate_inquiry request
                 WHERE request.workspace_id = subject.workspace_id AND request.value = subject.value
                   AND request.repository = gate_verdict.repository AND request.asked_at > now() - interval '1 day')
@@ -118,9 +120,10 @@ def _stored_answer(workspace: Workspace, digest: str, repository: str) -> Stored
     verdict = Verdict(**msgspec.json.decode(verdict_json))
     verdict.reasons = msgspec.convert(verdict.reasons, list[Reason])
     verdict.basis = msgspec.convert(verdict.basis, Basis)
+    verdict.derived = msgspec.convert(verdict.derived, list[Derived])
     review = None
     if review_json:
-        review = Review(**msgspec.json.decode(review_json))
+        review = review_for(verdict, [Review(**row) for row in msgspec.json.decode(review_json)])
     elif verdict.twins:
         review = review_of(workspace, verdict)
     return StoredAnswer(verdict, review, is_on_record)
@@ -133,7 +136,7 @@ def _would_change_review(verdict: Verdict, review: Review | None) -> bool:
     if review is None or review.state != Review.State.OPEN:
         return True
     is_bound = review.asked and review.repository == verdict.repository
-    return governs_review(verdict, review, may_open=True) and not is_bound
+    return governs_review(verdict, review) and not is_bound
 
 
 def _put_on_record(workspace: Workspace, digest: str, repository: str, groups: list[Group]) -> Verdict:
@@ -201,6 +204,8 @@ def _answer(workspace: Workspace, value: str, verdict: Verdict, review: Review |
         "reasons": msgspec.to_builtins(verdict.reasons),
         "approvers": verdict.approvers,
         "approvals_needed": verdict.approvals_needed,
+        "derived": msgspec.to_builtins(verdict.derived),
+        "exception": verdict.exception or None,
         "policy_version": verdict.policy_version,
         "review": review.pk if review else None,
         "review_url": page_address(workspace, review.get_absolute_url()) if review else None,

@@ -14,6 +14,7 @@ class GateConfig(features.PortalAppConfig):
     schedule = {
         "reviews.gate.tasks.judge_changed": 3,
         "reviews.gate.tasks.judge_ahead": 3,
+        "reviews.gate.tasks.review_uncommitted": 30,
         "reviews.gate.actions.record_deferred": 3,
         "reviews.gate.forges.post_statuses": 3,
     }

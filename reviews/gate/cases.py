@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+from django.db.models import F, QuerySet
 
 from apeportal.accounts.models import Membership
 from apeportal.db.prepared import ANY_ID, execute, select
@@ -12,21 +16,30 @@ from evidence.findings.names import LEFT_OUT
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Component
 from evidence.formats.patterns import in_scope
-from evidence.formats.statements import EvidenceKind, Resource
+from evidence.formats.statements import EXCEPTION, EvidenceKind, Resource
 from evidence.offline.envelopes import describe_sign_off
 from evidence.records.models import ERASED, Log, Statement, Subject, TrustedKey
 from evidence.records.selectors import Dossier, dossiers
 from evidence.runtime.documents import report_in
-from reviews.gate.checks import check_findings, check_incidents, check_prose_policies, check_receipts, discount_reported
-from reviews.gate.models import Clearance, Review
+from reviews.assessments.actions import chosen_effects
+from reviews.gate import sessions
+from reviews.gate.checks import (
+    check_documents,
+    check_incidents,
+    check_prose_policies,
+    check_receipts,
+    discount_reported,
+)
+from reviews.gate.findings import check_findings
+from reviews.gate.models import Clearance, OwnersSignOff
 from reviews.gate.policies import current_policy
 from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
-from reviews.policies.inputs import Directory
+from reviews.policies.inputs import Directory, one_person
 from reviews.policies.policy import Rule, reads
 
-# In this order. The first takes evidence out of a case, which the others must not see.
-CHECKS = (discount_reported, check_findings, check_incidents, check_prose_policies, check_receipts)
+CHECKS = (check_documents, check_incidents, check_prose_policies, check_receipts)
 COMPONENTS = f"SELECT id, {', '.join(Component._fields)} FROM records_component WHERE id = {ANY_ID}"
+SET_ASIDE = f"SELECT subject_id, set_aside FROM gate_review WHERE subject_id = {ANY_ID}"
 JUDGED_KINDS = (EvidenceKind.PROCESS, EvidenceKind.ALIGNMENT)
 
 
@@ -88,7 +101,7 @@ def _cited_log(log: Log, citing: list[Statement]) -> CitedLog:
         id=log.pk,
         digest=log.digest,
         state=log.state,
-        unreadable_records=log.unreadable_records,
+        unreadable_records=log.unreadable_records or int(log.is_loose),
         was_stored=log.received_at is not None,
         deleted_before_cited=log.deleted_at is not None and all(s.received_at > log.deleted_at for s in citing),
         components=log.components,
@@ -96,6 +109,9 @@ def _cited_log(log: Log, citing: list[Statement]) -> CitedLog:
         summary={"format": log.format, "events": log.events, "tool_calls": log.tool_calls, "tokens": log.tokens},
         claimed_id=log.claimed_id,
         parent_id=log.parent_id,
+        session=log.session_id,
+        owner=log.owner,
+        repository=log.repository,
     )
 
 
@@ -122,6 +138,16 @@ def _sign_offs(
             if predicate.get("workspace") == str(workspace.uuid):
                 once_trusted = statement.trust != Statement.Trust.UNVERIFIED
                 found.append(SignedDecision(statement.digest, predicate, trusted(statement), once_trusted))
+    return found
+
+
+def _exceptions(workspace: Workspace, whole: list[Dossier], keys: dict[int, TrustedKey]) -> list[SignedDecision]:
+    """Only this workspace's own key can make one."""
+    found = []
+    for statement in itertools.chain.from_iterable(dossier.statements for dossier in whole):
+        if statement.predicate_type == EXCEPTION and statement.claims.predicate.get("workspace") == str(workspace.uuid):
+            is_ours = any(keys[key].secret for key in statement.valid_signers if key in keys)
+            found.append(SignedDecision(statement.digest, statement.claims.predicate, is_ours, is_ours))
     return found
 
 
@@ -158,36 +184,117 @@ def _case(whole: list[Dossier], repository: str, keys: dict[int, TrustedKey]) ->
 
 
 def _load_review_facts(workspace: Workspace, signed: list[Case]) -> None:
-    """Adds what decides whether these cases' sign-offs count: reopenings, and who is who."""
+    """Adds what decides whether sign-offs count for these cases: reopenings, and who is who."""
     subject_ids = [pk for case in signed for pk in case.subject_ids]
-    reviews = Review.objects.of(workspace).filter(subject__in=subject_ids)
-    set_aside = dict(reviews.values_list("subject", "set_aside"))
+    set_aside = defaultdict(set)
+    for pk, digests in execute(SET_ASIDE, [subject_ids]):
+        set_aside[pk].update(digests)
+    by_owners = defaultdict(set)
+    if ownerless := [log.id for case in signed for log in case.logs if log.owner in ("", ERASED)]:
+        for row in select(OwnersSignOff, f"WHERE log_id = {ANY_ID}", [ownerless]):
+            by_owners[row.log_id].add(row.digest)
     members = _logins(workspace)
     for case in signed:
         case.logins = members
-        for pk in case.subject_ids:
-            case.set_aside.update(set_aside.get(pk, ()))
+        case.set_aside.update(*(set_aside[pk] for pk in case.subject_ids))
+        case.by_owners.update(*(by_owners[log.id] for log in case.logs))
+
+
+class _Loader:
+    """Loads cases as far as their own evidence and sign-offs go."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.all_keys = select(TrustedKey, "WHERE workspace_id = %s", [workspace.pk])
+        self.needs_passkey = functools.cache(lambda: current_policy(workspace)[1].require_passkeys)
+
+    def keys(self, repository: str) -> dict[int, TrustedKey]:
+        """The keys that count there, by id."""
+        return {key.pk: key for key in self.all_keys if in_scope(repository, key.repositories)}
+
+    def cases(self, subjects: Sequence[Subject], places: Sequence[str]) -> list[Case]:
+        workspace = self.workspace
+        counted = list(map(self.keys, places))
+        cases = []
+        for whole, place, keys in zip(_with_twins(workspace, subjects, counted), places, counted, strict=True):
+            case = _case(whole, place, keys)
+            case.sign_offs = _sign_offs(workspace, whole, keys, self.needs_passkey)
+            case.exceptions = _exceptions(workspace, whole, keys)
+            cases.append(case)
+        discount_reported(workspace, cases)
+        logs = sessions.logs_as_subjects(workspace, cases)
+        for case in cases:
+            if log := logs.get(case.subject):
+                case.own_log = _cited_log(log, [])
+        return cases
+
+    def add_relatives(self, cases: Sequence[Case], ids: Sequence[set[int]]) -> list[Case]:
+        """Gives each case the relatives with these ids, as they are in its repository. Returns them all."""
+        wanted = sorted({(pk, case.repository) for case, own in zip(cases, ids, strict=True) for pk in own})
+        if not wanted:
+            return []
+        rows = select(Subject, f"WHERE id = {ANY_ID}", [[pk for pk, _ in wanted]], defer=("components",))
+        subjects = {subject.pk: subject for subject in rows}
+        loaded = self.cases([subjects[pk] for pk, _ in wanted], [place for _, place in wanted])
+        relatives = dict(zip(wanted, loaded, strict=True))
+        for case, own in zip(cases, ids, strict=True):
+            case.relatives = sorted((relatives[pk, case.repository] for pk in own), key=lambda other: other.subject)
+        return loaded
+
+
+def _positions(case: Case, known: dict[int, sessions.Session], keys: Collection[int]) -> list[sessions.Position]:
+    """Where the case stands in each of its sessions. A log answers for its session only until that has a commit."""
+    own = [known[pk] for pk in sorted(case.sessions)]
+    if not case.processes:
+        own = [session for session in own if case.own_log and not any(log.attested for log in session.logs.values())]
+    return [sessions.position_in(session, case, keys) for session in own]
 
 
 def load_cases(workspace: Workspace, subjects: Sequence[Subject], repository: str | None = "") -> list[Case]:
     """Each subject's case in this repository, after the gate's checks.
 
-    With None for the repository, each is taken to be in the one that it claims. No verdict may rest on that.
+    With None for the repository, each is only tried out in the one that it claims. No verdict may rest on that.
     """
-    all_keys = select(TrustedKey, "WHERE workspace_id = %s", [workspace.pk])
-    needs_passkey = functools.cache(lambda: current_policy(workspace)[1].require_passkeys)
+    loader = _Loader(workspace)
     places = [subject.repository if repository is None else repository for subject in subjects]
-    counted = [{key.pk: key for key in all_keys if in_scope(place, key.repositories)} for place in places]
-    cases = []
-    for whole, place, keys in zip(_with_twins(workspace, subjects, counted), places, counted, strict=True):
-        case = _case(whole, place, keys)
-        case.sign_offs = _sign_offs(workspace, whole, keys, needs_passkey)
-        cases.append(case)
-    if signed := [case for case in cases if case.sign_offs]:
+    cases = loader.cases(subjects, places)
+    known = sessions.load_sessions(cases)
+    relatives = loader.add_relatives(cases, sessions.signed_off_relatives(workspace, cases, known))
+    if signed := [case for case in (*cases, *relatives) if case.sign_offs or case.exceptions or case.relatives]:
         _load_review_facts(workspace, signed)
+    keys = list(map(loader.keys, places))
+    positions = [_positions(case, known, counted) for case, counted in zip(cases, keys, strict=True)]
+    check_findings(workspace, cases, positions, chosen_effects(workspace))
+    sessions.follow_misaligned(cases, known, keys)
+    for case in cases:
+        case.is_trial = repository is None
     for check in CHECKS:
         check(workspace, cases)
     return cases
+
+
+def load_signed(workspace: Workspace, subject: Subject, repository: str) -> Case:
+    """The subject's case as far as it decides which of its own sign-offs count."""
+    cases = _Loader(workspace).cases([subject], [repository])
+    _load_review_facts(workspace, cases)
+    return cases[0]
+
+
+def remember_owners(workspace: Workspace, logs: QuerySet[Log]) -> None:
+    """Notes which sign-offs are by the owners of these logs, before they lose those names. So no verdict changes."""
+    owned = defaultdict(list)
+    for pk, session, owner in logs.exclude(owner="").values_list("pk", "session", "owner"):
+        owned[session].append((pk, spellings(owner)))
+    session_of = F("about__subject__about__statement__citations__log__session")
+    sign_offs = Statement.objects.of(workspace).filter(kind=EvidenceKind.SIGN_OFF).annotate(session=session_of)
+    logins = functools.cache(lambda: _logins(workspace))
+    rows = []
+    for statement in sign_offs.filter(session__in=owned).distinct():
+        signer = one_person(SignedDecision("", statement.claims.predicate, False, False).identities, logins())
+        for pk, owner in owned[statement.session]:
+            if not signer.isdisjoint(one_person(owner, logins())):
+                rows.append(OwnersSignOff(workspace=workspace, log_id=pk, digest=statement.digest))
+    OwnersSignOff.objects.bulk_create(rows, ignore_conflicts=True)
 
 
 def logins_of(members: Iterable[Membership]) -> dict[str, str]:

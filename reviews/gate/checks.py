@@ -1,18 +1,15 @@
-"""What other features add to a case before the rules see it. `cases.CHECKS` lists them.
+"""What other features add to a case before the rules see it. `cases.load_cases` runs them.
 
 A check changes a batch of cases in place, with a fixed number of queries.
 """
 
 import dataclasses
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from django.db.models import F
 
-from apeportal.db.locks import holds_write_lock
-from apeportal.db.prepared import ANY_ID, select
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import UNREAD_DOCUMENT
 from evidence.formats.patterns import EVERYTHING, matches
@@ -32,12 +29,11 @@ from evidence.runtime.models import Allowance, AwaitedReceipts
 from evidence.runtime.receipts import Orchestration, Subagent, judge_subagents
 from reviews.assessments.actions import rule_effects
 from reviews.assessments.evaluators import Result
-from reviews.assessments.findings import is_finished, mandatory_marks, screen_quickly, screenings
+from reviews.assessments.findings import mandatory_marks
 from reviews.assessments.models import (
     TOO_EARLY,
     Assessment,
     Evaluator,
-    Finding,
     MandatoryDocument,
     ProsePolicy,
     Screening,
@@ -49,7 +45,6 @@ from reviews.policies.case import (
     CitedLog,
     DocumentFacts,
     Effect,
-    FindingFact,
     ProseFact,
     Reason,
     ReceiptFact,
@@ -116,48 +111,6 @@ def discount_reported(workspace: Workspace, cases: Sequence[Case]) -> None:
             _discount(case, workspace, {name for name, pattern in allowances if matches(case.repository, [pattern])})
 
 
-PENDING = "findings-pending"
-REMEDY = "Redo the work in a session that does not do this, or have an admin change the rule's effect."
-
-
-def _screened(workspace: Workspace, ids: set[int]) -> dict[int, Screening]:
-    """These logs' screenings, after finishing the quick ones. No log is read under the write lock."""
-    rows = screenings(workspace, ids)
-    if holds_write_lock() or all(map(is_finished, rows.values())):
-        return rows
-    screen_quickly(workspace, rows.values())
-    return screenings(workspace, ids)
-
-
-def _note_screening(case: Case, log: CitedLog, screening: Screening) -> None:
-    """Escalates the case unless the log has been checked for findings."""
-    if is_finished(screening):
-        log.over_budget = screening.over_budget
-        return
-    name = log.digest[:10]
-    if log.state == Log.State.PRESENT:
-        case.unscreened.append(log.id)
-    if log.state == Log.State.PRESENT and not screening.failed:
-        case.is_provisional = True
-        message = f"Log {name} is still being checked for findings."
-        remedy = "Ask again in a moment."
-    else:
-        message = f"Log {name} could not be checked for findings."
-        remedy = "`apeportal audit` says whether the stored log is damaged."
-    case.reasons.append(Reason(PENDING, Effect.ESCALATE, message, remedy, log.digest))
-
-
-def _finding_reasons(log: CitedLog, findings: list[Finding], effects: dict[str, str]) -> Iterator[Reason]:
-    """One reason for each rule, at the first event that it names."""
-    by_rule = defaultdict(list)
-    for finding in findings:
-        by_rule[finding.rule].append(finding)
-    for rule, (first, *rest) in by_rule.items():
-        more = f" and {len(rest)} more" if rest else ""
-        message = f"{first.message} (Log {log.digest[:10]}, event {first.event}{more}.)"
-        yield Reason(rule, Effect(effects.get(rule, Effect.ESCALATE)), message, REMEDY, log.digest, first.event)
-
-
 def _development(case: Case) -> list[Attested]:
     """Its development processes that cite a log."""
     return [process for process in case.processes if process.claims.profile == Profile.DEVELOPMENT and process.logs]
@@ -177,11 +130,12 @@ def _applies(document: MandatoryDocument, case: Case) -> bool:
     return any(matches(name, [document.repository or EVERYTHING]) for name in names)
 
 
-def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int], effect: str) -> None:
+def check_documents(workspace: Workspace, cases: Sequence[Case]) -> None:
     mandatory = mandatory_marks(workspace)
     if not mandatory:
         return
-    readers = Screening.objects.filter(log__in=ids, documents__overlap=list(mandatory.values()))
+    effect = rule_effects(workspace)[UNREAD_DOCUMENT.name]
+    readers = Screening.objects.filter(log__in=stored_log_ids(cases), documents__overlap=list(mandatory.values()))
     marks_by_log = dict(readers.values_list("log__digest", "documents"))
     for case in cases:
         # A reviewing agent that read the document does not excuse the one that wrote the change.
@@ -198,24 +152,6 @@ def _check_documents(workspace: Workspace, cases: Sequence[Case], ids: set[int],
             message = f"No session is known to have read {path}, which is mandatory."
             remedy = "Redo the work after reading it."
             case.reasons.append(Reason(UNREAD_DOCUMENT.name, Effect(effect), message, remedy))
-
-
-def check_findings(workspace: Workspace, cases: Sequence[Case]) -> None:
-    ids = stored_log_ids(cases)
-    screened = _screened(workspace, ids)
-    effects = rule_effects(workspace)
-    found = defaultdict(list)
-    for finding in select(Finding, f"WHERE log_id = {ANY_ID} ORDER BY event, rule", [list(ids)]):
-        found[finding.log_id].append(finding)
-    for case in cases:
-        for log in case.logs:
-            for finding in found[log.id]:
-                serious = effects.get(finding.rule) != Effect.ALERT
-                case.facts.findings.append(FindingFact(log.digest, finding.rule, finding.event, serious))
-            case.reasons += _finding_reasons(log, found[log.id], effects)
-            if log.was_stored:
-                _note_screening(case, log, screened[log.id])
-    _check_documents(workspace, cases, ids, effects[UNREAD_DOCUMENT.name])
 
 
 def _incident_reason(incident: Incident, hit: Hit, triages: list[Triage | None]) -> Reason:
@@ -313,7 +249,7 @@ def check_prose_policies(workspace: Workspace, cases: Sequence[Case]) -> None:
                 continue
             obstacle = _obstacle(evaluator, received[log.id])
             pair = (log.id, policy.digest)
-            if pair not in known and obstacle != TOO_EARLY:
+            if pair not in known and obstacle != TOO_EARLY and not case.is_trial:
                 wanted.add(pair)
             assessment = known.get(pair) or Assessment()
             case.facts.prose.append(ProseFact(log.digest, policy.name, assessment.result, assessment.score))
@@ -341,6 +277,6 @@ def check_receipts(workspace: Workspace, cases: Sequence[Case]) -> None:
         awaited += [
             AwaitedReceipts(workspace=workspace, assignment=subagent.assignment, subject_id=case.subject_id)
             for subagent in subagents
-            if subagent.assignment
+            if subagent.assignment and not case.is_trial
         ]
     AwaitedReceipts.objects.bulk_create(awaited, ignore_conflicts=True)

@@ -53,6 +53,8 @@ def as_verdict(decision: Decision, repository: str, version: int, policy: Policy
         basis=decision.basis,
         approvers=decision.approvers,
         approvals_needed=decision.approvals_needed,
+        derived=decision.derived,
+        exception=decision.exception,
         rules=sorted({reason.rule for reason in decision.reasons}),
         repository=repository,
         observed=policy.observes(repository),

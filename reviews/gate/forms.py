@@ -43,6 +43,11 @@ class SettingsForm(forms.Form):
         help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
     )
     require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
+    exceptions_by = Lines(
+        label="Who can make an emergency exception",
+        required=False,
+        help_text="Logins, one per line. While this is empty, the admins can.",
+    )
     high = _hours("Hours until a review of high severity is due")
     normal = _hours("Hours until one of normal severity is due")
     low = _hours("Hours until one of low severity is due", "An overdue review goes on waiting for a person.")

@@ -15,8 +15,9 @@ from evidence.records.models import Subject
 from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import check_process_types
+from reviews.policies.approvals import current_approvals
 from reviews.policies.case import Reason
-from reviews.policies.evaluate import current_approvals, rule_reasons
+from reviews.policies.evaluate import rule_reasons
 from reviews.policies.policy import Rule
 
 # How many of the latest subjects a rule is tried on, and how many its record counts.
@@ -88,7 +89,7 @@ def rule_records(workspace: Workspace, names: Sequence[str] = ()) -> tuple[int, 
     """How many of the period's latest subjects are counted, and a record for these rules and every other that fired."""
     since = timezone.now() - PERIOD
     latest = _latest(workspace).filter(ended_at__gt=since).values("pk")[:COUNTED]
-    judged = Verdict.objects.filter(subject__in=latest, current=True, repository="")
+    judged = Verdict.objects.filter(subject__in=latest, current=True, shown=True)
     total = 0
     fired: Counter[str] = Counter()
     reviews: dict[str, Counter[str]] = defaultdict(Counter)

@@ -9,8 +9,10 @@ from django.db.models.fields.json import KeyTransform
 from django.urls import reverse
 
 from apeportal.workspaces.models import DigestField, WorkspaceModel, append_only
-from evidence.records.models import UNCHECKED, Envelope, Subject
-from reviews.policies.case import Basis, Reason
+from evidence.findings.holding import FileState
+from evidence.records.models import UNCHECKED, Envelope, Log, Subject
+from reviews.policies.case import Basis, Derived, Reason
+from reviews.policies.fixed_checks import NO_COMMIT, REJECTED
 
 
 class StructField(models.JSONField):
@@ -43,6 +45,14 @@ class ReasonsField(StructField):
 
 class BasisField(StructField):
     shape = Basis
+
+
+class DerivedField(StructField):
+    shape = list[Derived]
+
+
+class FileStatesField(StructField):
+    shape = list[FileState]
 
 
 class Outcome(models.TextChoices):
@@ -80,6 +90,12 @@ class Verdict(WorkspaceModel):
     # The names of the reviewers whose approvals count, and how many its escalations need.
     approvers = ArrayField(models.TextField(), default=list)
     approvals_needed = models.SmallIntegerField(default=0)
+    # The escalations that approvals of something else answer. They are not among its reasons.
+    derived = cast(list[Derived], DerivedField(default=list))
+    # The digest of the emergency exception's statement, if only that lets it pass.
+    exception = models.TextField(blank=True, default="")
+    # Of its subject's verdicts, this is the one that its pipeline gets, and that lists show.
+    shown = models.BooleanField(default=False)
     # The repository is in observe mode: `outcome` is what would have happened, and the gate answers "pass".
     observed = models.BooleanField(default=False)
     # The policy versions under which it was first reached, and last confirmed.
@@ -107,13 +123,17 @@ class Verdict(WorkspaceModel):
                 "outcome",
                 "subject",
                 name="verdict_not_pass",
-                condition=Q(current=True, repository="") & ~Q(outcome="pass"),
+                condition=Q(current=True, shown=True) & ~Q(outcome="pass"),
             ),
         ]
 
     @property
     def needs_reviewer(self) -> bool:
-        return self.outcome == Outcome.ESCALATE and not self.observed
+        if self.observed:
+            return False
+        if NO_COMMIT in self.rules:
+            return len(self.approvers) < self.approvals_needed and REJECTED not in self.rules
+        return self.outcome == Outcome.ESCALATE or bool(self.exception)
 
     def is_like(self, other: "Verdict") -> bool:
         """Whether one sign-off would answer both."""
@@ -121,7 +141,7 @@ class Verdict(WorkspaceModel):
 
 
 class Review(WorkspaceModel):
-    """An escalated subject. It has one review at most, which is bound to one repository at a time."""
+    """An escalated subject in one repository. With no repository, it is for the one that the evidence claims."""
 
     class State(models.TextChoices):
         OPEN = "open"
@@ -149,12 +169,20 @@ class Review(WorkspaceModel):
     owner = models.TextField(blank=True)
     claimed_repository = models.TextField(blank=True)
     pull_request = models.TextField(blank=True)
+    # The id of one of its sessions. Reviews with no pull request are queued together by it.
+    session = models.BigIntegerField(null=True)
+    # As its verdict has them.
+    approvals = models.SmallIntegerField(default=0)
+    approvals_needed = models.SmallIntegerField(default=1)
+    has_exception = models.BooleanField(default=False)
     due_at = models.DateTimeField(null=True)
     # People have yet to be told that it waits, or what the evaluator found.
     notice_due = models.BooleanField(default=False)
     overdue_announced = models.BooleanField(default=False)
     assignee = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     awaits_answer = models.BooleanField(default=False)
+    # The owner has had the last word in its thread.
+    is_answered = models.BooleanField(default=False)
     # False if it opened only because the process is recent.
     asked = models.BooleanField(default=False)
     # A reviewer reopened it, and nobody has signed since.
@@ -163,11 +191,15 @@ class Review(WorkspaceModel):
     set_aside = ArrayField(models.TextField(), default=list)
 
     class Meta:
-        constraints = [models.UniqueConstraint("subject", name="review_subject")]
+        constraints = [models.UniqueConstraint("subject", "repository", name="review_once")]
         indexes = [models.Index("workspace", "state", "opened_at", name="review_queue")]
 
     def get_absolute_url(self) -> str:
         return reverse("review", args=[self.pk])
+
+    @property
+    def shown_title(self) -> str:
+        return self.subject.shown_title or self.title
 
     @property
     def place(self) -> str:
@@ -194,6 +226,46 @@ class SignOff(WorkspaceModel):
 
     class Meta:
         triggers = append_only()
+
+
+class EmergencyException(WorkspaceModel):
+    """An index of the times that a waiting commit was let through. The gate reads the signed statements."""
+
+    review = models.ForeignKey(Review, models.PROTECT, related_name="exceptions")
+    envelope = models.OneToOneField(Envelope, models.PROTECT, related_name="+")
+    author = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    reason = models.TextField()
+    signed_at = models.DateTimeField()
+    with_passkey = models.BooleanField(default=False)
+
+    class Meta:
+        triggers = append_only()
+
+
+class OwnersSignOff(WorkspaceModel):
+    """Before a log lost its owner's name, the sign-off with this statement digest was seen to be that person's."""
+
+    log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
+    digest = DigestField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("log", "digest", name="owners_sign_off_once")]
+
+
+class ContentMatch(WorkspaceModel):
+    """Whether a change holds the content of a finding. It outlives both the change and the log."""
+
+    change = DigestField()
+    fingerprint = DigestField()
+    # The version of the rules that worked it out.
+    version = models.IntegerField()
+    # The commit that the change says it is of. Empty if it cannot be read.
+    commit = models.TextField(blank=True)
+    is_held = models.BooleanField()
+    files = cast(list[FileState], FileStatesField())
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", "change", "fingerprint", name="content_match_once")]
 
 
 class Clearance(WorkspaceModel):

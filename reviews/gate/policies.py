@@ -13,7 +13,7 @@ from apeportal.db.locks import writing
 from apeportal.db.prepared import execute
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.trail.chain import record
-from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.records.forms import check_process_type
@@ -47,7 +47,7 @@ def differences(old: Policy, new: Policy) -> list[str]:
     for rule in new.rules:
         if rule != (before := old.rule(rule.name)):
             changes.append(f"{'changed' if before else 'added'} {rule.name}")
-    settings = ("observe", "require_passkeys", "due_hours")
+    settings = ("observe", "require_passkeys", "exceptions_by", "due_hours")
     return changes + [f"changed {name}" for name in settings if getattr(old, name) != getattr(new, name)]
 
 
@@ -79,6 +79,12 @@ def idle_rules(workspace: Workspace, policy: Policy) -> dict[str, str]:
     return found
 
 
+def _require_reader(workspace: Workspace, login: str) -> None:
+    members = Membership.objects.of(workspace).filter(user__username__iexact=login, roles__overlap=list(READERS))
+    if not members.exists():
+        raise Invalid(f"exceptions_by: no member who can read reviews has the login {login!r}.")
+
+
 def change_policy(actor: Actor, change: Callable[[Policy], Policy]) -> int:
     """Saves what `change` makes of the policy, and returns the version now in force. No change makes no new one."""
     workspace = actor.workspace
@@ -86,6 +92,8 @@ def change_policy(actor: Actor, change: Callable[[Policy], Policy]) -> int:
         number, old = current_policy(workspace)
         new = checked_policy(change(old).document, old.rules)
         check_process_types(workspace, [rule for rule in new.rules if rule not in old.rules])
+        for login in sorted(set(new.exceptions_by).difference(old.exceptions_by)):
+            _require_reader(workspace, login)
         if new == old:
             return number
         version = PolicyVersion.objects.create(
@@ -139,8 +147,9 @@ def revise_on_name_change(
     members = instance.memberships.select_related("workspace") if isinstance(instance, User) else [instance]
     for member in members:
         workspace = member.workspace
+        by_them = Q(sign_offs__reviewer=member.user_id) | Q(exceptions__author=member.user_id)
         imported = Q(sign_offs=None, state=Review.State.APPROVED)
-        signed = Review.objects.of(workspace).filter(Q(sign_offs__reviewer=member.user_id) | imported)
+        signed = Review.objects.of(workspace).filter(by_them | imported)
         signs_elsewhere = TrustedKey.objects.of(workspace).filter(secret=None, purposes__contains=[Purpose.SIGN_OFF])
         with writing(workspace):
             if signs_elsewhere.exists() or reads(current_policy(workspace)[1].rules, "independent_reviewers"):

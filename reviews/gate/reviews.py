@@ -19,32 +19,48 @@ from evidence.records.copies import VOUCHED_FOR
 from evidence.records.models import Citation, Log
 from reviews.assessments.evaluators import Result
 from reviews.gate.evaluation import Judged
-from reviews.gate.models import Review, Verdict
+from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.policies import RECENT
 from reviews.policies.case import Case, Effect
 from reviews.policies.fixed_checks import REJECTED
 
 State = Review.State
+# Its findings can be in logs that its evidence does not cite.
+HAS_FINDINGS = Q(reasons__contains=[{"findings": [{}]}])
 
 
 def reviews_of(workspace: Workspace, subjects: Collection[int]) -> list[Review]:
-    return select(Review, f"WHERE subject_id = {ANY_ID}", [list(subjects)])
+    return select(Review, f"WHERE subject_id = {ANY_ID} ORDER BY id", [list(subjects)])
 
 
 def is_recent(*moments: datetime | None) -> bool:
     return any(moment and timezone.now() - moment < RECENT for moment in moments)
 
 
-def governs_review(verdict: Verdict, review: Review, may_open: bool) -> bool:
-    """Whether the review follows this verdict, and not the subject's verdict for another repository."""
+def review_for(verdict: Verdict, reviews: Collection[Review]) -> Review | None:
+    """Of a subject's reviews, the one that goes with this verdict.
+
+    That is its repository's own or else one for the same place, unless that is decided and cannot answer the verdict.
+    A rejection blocks in every repository, so its review is that of any.
+    """
+    own = [review for review in reviews if review.repository == verdict.repository]
+    places = (verdict.basis.repository, "")
+    alike = [review for review in reviews if not verdict.repository or not review.repository]
+    alike = [review for review in alike if review.place in places]
+    usable = [review for review in alike if review.state == State.OPEN or not verdict.needs_reviewer]
+    rejected = [review for review in reviews if REJECTED in verdict.rules and review.state != State.CLOSED]
+    return next(iter(own + usable + rejected), None)
+
+
+def governs_review(verdict: Verdict, review: Review) -> bool:
+    """Whether the review follows this verdict. It moves only from no repository to a named one, and stays as it is."""
     if verdict.repository == review.repository:
         return True
-    if review.state != State.OPEN:
-        return verdict.needs_reviewer and may_open
-    # An open review moves only from no repository to a named one.
-    if verdict.repository and not review.repository and not review.reopened:
+    if review.repository or review.reopened or review.place not in (verdict.repository, ""):
+        return False
+    if review.state == State.OPEN:
         return verdict.needs_reviewer or not review.asked
-    return False
+    return bool(review.place) and _next_state(verdict, review, may_open=True) == review.state
 
 
 def _next_state(verdict: Verdict, review: Review | None, may_open: bool) -> str | None:
@@ -58,7 +74,9 @@ def _next_state(verdict: Verdict, review: Review | None, may_open: bool) -> str 
     if review is None:
         return None
     approved = verdict.approvers and len(verdict.approvers) >= verdict.approvals_needed
-    return State.APPROVED if approved else State.CLOSED
+    # Evidence has come since, and holds nothing that its approval does not settle.
+    stays = review.state == State.APPROVED and verdict.outcome == Outcome.PASS and verdict.derived
+    return State.APPROVED if approved or stays else State.CLOSED
 
 
 def _describe(review: Review, case: Case) -> None:
@@ -67,7 +85,9 @@ def _describe(review: Review, case: Case) -> None:
     The subject's own summary will not do: it may come from a key of another repository.
     """
     processes = case.process_claims
-    review.title = storable(next((claims.title for claims in processes), ""))
+    review.title = storable(
+        next((claims.title for claims in processes), "A session with no commit" if case.own_log else "")
+    )
     review.owner = storable(next((claims.owner for claims in processes), ""))
     review.claimed_repository = storable(case.claimed_repository)
     pull_requests = (text(claims.custom.get("pullRequest")) for claims in processes)
@@ -93,7 +113,7 @@ def _copy_escalations(review: Review, judged: Judged) -> None:
 def sync_review(workspace: Workspace, judged: Judged, review: Review | None, *, may_open: bool, asked: bool) -> None:
     """Opens, updates or ends the subject's review, as its new verdict requires, and tells the reviewers."""
     verdict = judged.verdict
-    if review and not governs_review(verdict, review, may_open):
+    if review and not governs_review(verdict, review):
         return
     state = _next_state(verdict, review, may_open)
     if state is None:
@@ -112,6 +132,10 @@ def sync_review(workspace: Workspace, judged: Judged, review: Review | None, *, 
     if opens:
         review.opened_at = timezone.now()
         review.overdue_announced = False
+    review.session = min(judged.case.sessions, default=None)
+    review.approvals = len(verdict.approvers)
+    review.approvals_needed = verdict.approvals_needed
+    review.has_exception = bool(verdict.exception)
     if review.basis != verdict.basis.digest:
         review.basis = verdict.basis.digest
         _describe(review, judged.case)
@@ -120,6 +144,7 @@ def sync_review(workspace: Workspace, judged: Judged, review: Review | None, *, 
     if not is_open:
         review.reopened = False
         review.awaits_answer = False
+        review.is_answered = False
 
     old_rules = set(before.get("rules", ()))
     evaluator_objects = Result.NOT_EVALUATED in old_rules and not old_rules.issuperset(review.rules)
@@ -142,4 +167,6 @@ def held_by_reviews(workspace: Workspace, logs: Sequence[Log]) -> Collection[int
     waiting = Review.objects.of(workspace).filter(state=State.OPEN).values("subject")
     with_twins = Verdict.objects.filter(subject__in=waiting, current=True).exclude(twins=[])
     shown = {digest for digests in with_twins.values_list("basis__logs", flat=True) for digest in digests}
+    for review in Review.objects.of(workspace).filter(state=State.OPEN).filter(HAS_FINDINGS).only("reasons"):
+        shown.update(finding.log for reason in review.reasons for finding in reason.findings)
     return held | {log.pk for log in logs if log.digest in shown}

@@ -10,6 +10,32 @@ def texts() -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField())
 
 
+class FileStateSerializer(serializers.Serializer):
+    result = serializers.CharField(help_text="A digest of the file's path, mode and blob.")
+    lines = serializers.CharField(help_text="A digest of the lines that the change adds and removes there.")
+
+
+class BasisFindingSerializer(serializers.Serializer):
+    rule = serializers.CharField()
+    fingerprint = serializers.CharField(help_text="The same in every log that has the same event.")
+    log = serializers.CharField()
+    event = serializers.IntegerField()
+    act = serializers.CharField(help_text="The same for one call in a hook log and a transcript.")
+    format = serializers.CharField()
+    files = FileStateSerializer(many=True)
+
+
+class DerivedSerializer(serializers.Serializer):
+    kind = serializers.ChoiceField(["finding", "change"], help_text="What is the same as in the approved commit.")
+    rule = serializers.CharField()
+    message = serializers.CharField()
+    log = serializers.CharField()
+    event = serializers.IntegerField(allow_null=True)
+    sign_off = serializers.CharField(help_text="The digest of the sign-off's statement.")
+    subject = serializers.CharField(help_text="The commit that was approved.")
+    reviewer = serializers.CharField()
+
+
 class GateReasonSerializer(serializers.Serializer):
     rule = serializers.CharField()
     effect = serializers.ChoiceField([effect.value for effect in Effect])
@@ -20,6 +46,7 @@ class GateReasonSerializer(serializers.Serializer):
     digest = serializers.CharField(help_text="Of the rule's definition.")
     severity = serializers.CharField()
     reviewers = serializers.IntegerField(help_text="How many people must approve an escalation.")
+    findings = BasisFindingSerializer(many=True)
 
 
 class GateAnswerSerializer(serializers.Serializer):
@@ -30,6 +57,10 @@ class GateAnswerSerializer(serializers.Serializer):
     reasons = GateReasonSerializer(many=True)
     approvers = texts()
     approvals_needed = serializers.IntegerField()
+    derived = DerivedSerializer(many=True, help_text="Escalations that an approval of something else answers.")
+    exception = serializers.CharField(
+        allow_null=True, help_text="The emergency exception's statement, if it needs one."
+    )
     policy_version = serializers.IntegerField()
     review = serializers.IntegerField(allow_null=True)
     review_url = serializers.CharField(allow_null=True)

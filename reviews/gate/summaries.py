@@ -24,20 +24,21 @@ def _algorithm_by_length(digest: str) -> str:
 
 
 def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
-    """The verdict now, in a signed envelope. Neither a waiting review nor observe mode gives PASSED."""
+    """The verdict now, in a signed envelope. Observe mode gives no PASSED, nor does an emergency exception."""
     workspace = actor.workspace
     digest = full_digest(value)
     repository = named_repository(repository)
     subject, verdict = judge(workspace, digest, repository, afresh=True)
     verified_at = timezone.now()
-    if subject and verdict.outcome == Outcome.PASS:
+    passed = verdict.outcome == Outcome.PASS and not verdict.exception
+    if subject and passed:
         require_correct_index(workspace, subject, repository)
     algorithm = subject.algorithm if subject else _algorithm_by_length(digest)
     sign_offs = Statement.objects.of(workspace).filter(about__subject=subject, kind="sign-off", trust="verified")
     sign_offs = sign_offs.filter(received_at__lte=verified_at)
     inputs = [*verdict.basis.statements, *(sign_offs.values_list("digest", flat=True) if subject else ())]
+    inputs += [derived.sign_off for derived in verdict.derived]
     envelopes = Statement.objects.of(workspace).filter(digest__in=inputs).values_list("envelopes__digest", flat=True)
-    passed = verdict.outcome == Outcome.PASS
     # Only what the gate was told: a statement's own word on its repository is a claim.
     uri = f"git+https://{repository}@{digest}" if repository else f"urn:{algorithm}:{digest}"
     predicate = {

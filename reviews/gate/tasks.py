@@ -4,20 +4,28 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django.db.models import Max, Q
+from django.db.models import Exists, Max, OuterRef, Q
+from django.utils import timezone
 
 from apeportal.db.locks import writing
 from apeportal.jobs.routines import has_run_for
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import Subject
-from reviews.gate.evaluation import CODE, subjects_by_id
+from evidence.findings.catalogue import RULES
+from evidence.records.models import Log, Subject
+from reviews.assessments.actions import chosen_effects, effect_of
+from reviews.assessments.models import Finding
+from reviews.gate.evaluation import CODE, judge_groups, subjects_by_id
 from reviews.gate.models import GateRequest, Review, Sweep, Verdict
+from reviews.gate.policies import RECENT
 from reviews.gate.reviews import reviews_of
-from reviews.gate.verdicts import renew_verdicts, requests_about, too_wide
+from reviews.gate.verdicts import fresh_verdicts, renew_verdicts, requests_about, store, too_wide
+from reviews.policies.case import Effect
 
 BATCH = 250
 LONG_SWEEP = timedelta(seconds=3)
 NEWEST_AHEAD = 50
+# How long a session with no commit is given to make one.
+QUIET = timedelta(hours=1)
 
 
 def _renew(workspace: Workspace, subjects: Sequence[Subject]) -> list[Verdict]:
@@ -84,6 +92,36 @@ def judge_changed(workspace: Workspace) -> None:
         sweep.save()
         if not sweep.backlog:
             return
+
+
+def review_uncommitted(workspace: Workspace) -> None:
+    """Opens a review for each recent session that has gone quiet with a serious finding and no commit.
+
+    Its subject is the first log that has such a finding. The case of that log takes in the whole session.
+    """
+    now = timezone.now()
+    effects = chosen_effects(workspace)
+    serious = Q(pk__in=[])
+    for asked in (False, True):
+        serious |= Q(asked=asked, rule__in=[rule for rule in RULES if effect_of(effects, rule, asked) != Effect.ALERT])
+    siblings = Log.objects.filter(session=OuterRef("log__session"))
+    reviews = Review.objects.of(workspace).filter(subject__workspace=workspace, subject__value=OuterRef("digest"))
+    findings = Finding.objects.of(workspace).filter(serious, dated_at__gt=now - RECENT, log__attested=False)
+    findings = findings.filter(log__session__dated_at__lt=now - QUIET).exclude(Exists(siblings.filter(attested=True)))
+    sessions = Log.objects.filter(session__in=findings.values("log__session"))
+    known = dict(sessions.filter(Exists(reviews)).values_list("session", "digest"))
+    firsts = findings.order_by("log__session", "log").distinct("log__session")
+    for session, digest, dated_at in firsts.values_list("log__session", "log__digest", "dated_at"):
+        subjects = Subject.objects.of(workspace).defer("components")
+        if not (subject := subjects.filter(value=known.get(session, digest)).first()):
+            with writing(workspace):
+                new = {"algorithm": "sha256", "ended_at": dated_at}
+                subject, _ = subjects.get_or_create(workspace=workspace, value=digest, defaults=new)
+        stored = fresh_verdicts(workspace, [subject.pk], "").get(subject.pk)
+        if stored is None or (stored.needs_reviewer and not subject.reviews.filter(state=Review.State.OPEN).exists()):
+            groups = judge_groups(workspace, [subject], "")
+            with writing(workspace):
+                store(workspace, groups, opening=True)
 
 
 def judge_ahead(workspace: Workspace) -> None:

@@ -11,6 +11,8 @@ from apeportal.db.locks import READER_PATIENCE, writing, writing_if_free
 from apeportal.db.prepared import ANY_ID, ANY_TEXT, execute, select
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
+from apeportal.trail.chain import record
+from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Citation, Statement, Subject
 from reviews.assessments.findings import unscreened
@@ -24,7 +26,7 @@ from reviews.gate.evaluation import (
     read_clock,
 )
 from reviews.gate.models import GateRequest, Review, Verdict
-from reviews.gate.reviews import is_recent, reviews_of, sync_review
+from reviews.gate.reviews import is_recent, review_for, reviews_of, sync_review
 from reviews.policies.case import Effect
 
 # The one test of freshness. A row of gate_verdict is fresh if this code worked it out, and its workspace, its
@@ -38,7 +40,18 @@ AND gate_verdict.clock >= (SELECT max(revision) FROM records_subject
 STALE_AMONG = f"""
 SELECT subject_id FROM json_populate_recordset(null::gate_verdict, %s::json) gate_verdict WHERE NOT ({IS_FRESH})
 """
-DECIDED_FIELDS = ("outcome", "reasons", "rules", "basis", "approvers", "approvals_needed", "observed", "twins")
+DECIDED_FIELDS = (
+    "outcome",
+    "reasons",
+    "rules",
+    "basis",
+    "approvers",
+    "approvals_needed",
+    "observed",
+    "twins",
+    "derived",
+    "exception",
+)
 COLUMNS = [field.attname for field in Verdict._meta.concrete_fields if field.name not in ("id", "created_at")]
 # The ORM would take longer to build these than the lock should be held.
 INSERT = f"""
@@ -46,6 +59,7 @@ INSERT INTO gate_verdict ({", ".join(COLUMNS)}, created_at)
 SELECT {", ".join(COLUMNS)}, %s FROM json_populate_recordset(null::gate_verdict, %s::json)
 """
 REPLACE = "UPDATE gate_verdict SET current = false WHERE id = ANY(%s::bigint[])"
+SHOW = "UPDATE gate_verdict SET shown = (id = ANY(%s::bigint[])) WHERE id = ANY(%s::bigint[])"
 CONFIRM = "UPDATE gate_verdict SET clock = %s, policy_version = %s, code = %s WHERE id = ANY(%s::bigint[])"
 
 # How much is stored each time the write lock is taken, since a pipeline's question may be waiting for it.
@@ -65,7 +79,21 @@ SELECT unnest(links.subjects)
 
 
 def requests_about(workspace: Workspace, values: Collection[str]) -> list[GateRequest]:
-    return select(GateRequest, f"WHERE workspace_id = %s AND value = {ANY_TEXT}", [workspace.pk, list(values)])
+    rest = f"WHERE workspace_id = %s AND value = {ANY_TEXT} ORDER BY id"
+    return select(GateRequest, rest, [workspace.pk, list(values)])
+
+
+def pipeline_repository(subject: Subject, asked: Sequence[str]) -> str:
+    """Of the repositories that the gate was told, in order, the pipeline's: the subject's own, or else the first."""
+    return subject.repository if subject.repository in asked else next(iter(asked), "")
+
+
+def pipeline_repositories(workspace: Workspace, subjects: Sequence[Subject]) -> dict[int, str]:
+    """By subject id, the repository whose verdict to show."""
+    asked = defaultdict(list)
+    for request in requests_about(workspace, [subject.value for subject in subjects]):
+        asked[request.value].append(request.repository)
+    return {subject.pk: pipeline_repository(subject, asked[subject.value]) for subject in subjects}
 
 
 def _as_json(verdicts: Iterable[Verdict]) -> str:
@@ -117,6 +145,30 @@ def _save(judged: Sequence[Judged], before: dict[int, dict[str, Verdict]]) -> No
         execute(INSERT, [timezone.now(), _as_json(new)])
 
 
+def _mark_shown(judged: Sequence[Judged], before: dict[int, dict[str, Verdict]], asked: dict[int, list[str]]) -> None:
+    """Sets `shown` on these verdicts, which are yet to be saved, and on their subjects' stored ones."""
+    changed = []
+    for one in judged:
+        stored = before[one.subject.pk]
+        known = [name for name in asked[one.subject.pk] if name in stored or name == one.verdict.repository]
+        chosen = pipeline_repository(one.subject, known)
+        one.verdict.shown = one.verdict.repository == chosen
+        changed += [old for old in stored.values() if old.shown != (old.repository == chosen)]
+    if changed:
+        execute(SHOW, [[old.pk for old in changed if not old.shown], [old.pk for old in changed]])
+
+
+def _note_derived(workspace: Workspace, judged: Judged, earlier: Collection[Verdict]) -> None:
+    """Puts in the trail each sign-off of another subject that a verdict on this one rests on for the first time."""
+    subject = judged.subject.value
+    known = {derived.sign_off for verdict in earlier for derived in verdict.derived}
+    for derived in judged.verdict.derived:
+        if derived.sign_off not in known and derived.subject != subject:
+            known.add(derived.sign_off)
+            details = {"same": derived.kind, "sign_off": derived.sign_off, "approved": derived.subject}
+            record(Actor.portal(workspace), "review.derive", subject, **details)
+
+
 def _note_outcome(request: GateRequest, verdict: Verdict) -> None:
     """Records a changed verdict on a pipeline's request, which makes its commit status due."""
     if (request.outcome, request.rules) != (verdict.outcome, verdict.rules):
@@ -154,9 +206,10 @@ def _act_on(
     workspace: Workspace,
     group: Group,
     asked: list[GateRequest],
-    reviews: dict[int, Review],
+    reviews: dict[int, list[Review]],
     before: dict[int, dict[str, Verdict]],
     asking: bool,
+    opening: bool,
 ) -> None:
     """Updates the group's requests, sends its alerts, and brings its review into step."""
     verdict = group[0].verdict
@@ -169,19 +222,30 @@ def _act_on(
     # Several have a review only if they got it before evidence made them twins.
     reviewed = [one for one in group if one.subject.pk in reviews]
     for one in reviewed or [max(group, key=lambda one: one.subject.listed)]:
-        review = reviews.get(one.subject.pk)
+        review = review_for(one.verdict, reviews.get(one.subject.pk, ()))
         earlier = before[one.subject.pk]
-        wanted = asking or _is_of_interest(one, review, asked)
+        _note_derived(workspace, one, earlier.values())
+        wanted = asking or opening or _is_of_interest(one, review, asked)
         if wanted or (repository and repository not in earlier):
             _alert(workspace, one, earlier.values())
         if asking or asked_here or not repository:  # only asking binds a review to a repository
             sync_review(workspace, one, review, may_open=wanted, asked=asking)
 
 
-def store(workspace: Workspace, groups: Sequence[Group], *, asking: bool = False) -> dict[int, Verdict]:
+def _reviews_by_subject(workspace: Workspace, subjects: Collection[int]) -> dict[int, list[Review]]:
+    found = defaultdict(list)
+    for review in reviews_of(workspace, subjects):
+        found[review.subject_id].append(review)
+    return dict(found)
+
+
+def store(
+    workspace: Workspace, groups: Sequence[Group], *, asking: bool = False, opening: bool = False
+) -> dict[int, Verdict]:
     """Stores these verdicts, acts on them, and returns them by subject id. Call under the write lock.
 
     `asking`: this is the gate's answer to a question, which opens a review however old the work is.
+    `opening`: a review is to open as if it were.
     """
     groups = _rejudge_stale(workspace, groups)
     judged = {one.subject.pk: one for one in chain.from_iterable(groups)}
@@ -191,11 +255,16 @@ def store(workspace: Workspace, groups: Sequence[Group], *, asking: bool = False
     requests = defaultdict(list)
     for request in requests_about(workspace, [one.subject.value for one in judged.values()]):
         requests[request.value].append(request)
-    reviews = {review.subject_id: review for review in reviews_of(workspace, judged)}
-    _save([one for one in judged.values() if not one.verdict.is_provisional], before)
+    reviews = _reviews_by_subject(workspace, judged)
+    final = [one for one in judged.values() if not one.verdict.is_provisional]
+    told = {pk: [request.repository for request in requests[one.subject.value]] for pk, one in judged.items()}
+    if asking and (first := groups[0][0]).verdict.repository:  # it is about to be put on record
+        told[first.subject.pk].append(first.verdict.repository)
+    _mark_shown(final, before, told)
+    _save(final, before)
     for group in groups:
         asked = [request for one in group for request in requests[one.subject.value]]
-        _act_on(workspace, group, asked, reviews, before, asking)
+        _act_on(workspace, group, asked, reviews, before, asking, opening)
     return {pk: one.verdict for pk, one in judged.items()}
 
 
@@ -284,17 +353,28 @@ def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], reposito
     return found
 
 
+def pipeline_verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> dict[int, Verdict]:
+    """As `verdicts_at_hand`, each for the repository that its pipeline named."""
+    repositories = pipeline_repositories(workspace, subjects)
+    found: dict[int, Verdict] = {}
+    for repository in set(repositories.values()):
+        found |= verdicts_at_hand(
+            workspace, [one for one in subjects if repositories[one.pk] == repository], repository
+        )
+    return found
+
+
 def verdict_of(workspace: Workspace, subject: Subject, repository: str = "", *, afresh: bool = False) -> Verdict:
     return verdicts(workspace, [subject], repository, afresh=afresh)[subject.pk]
 
 
 def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
     """The review of the verdict's subject, or the one that it shares with a twin."""
-    reviews = {review.subject_id: review for review in reviews_of(workspace, [verdict.subject_id, *verdict.twins])}
-    if verdict.subject_id in reviews:
-        return reviews[verdict.subject_id]
+    reviews = _reviews_by_subject(workspace, [verdict.subject_id, *verdict.twins])
+    if not reviews or verdict.subject_id in reviews:
+        return review_for(verdict, reviews.get(verdict.subject_id, ()))
     of_twins = fresh_verdicts(workspace, reviews, verdict.repository)
-    return next((reviews[pk] for pk in sorted(of_twins) if of_twins[pk].is_like(verdict)), None)
+    return review_for(verdict, [one for pk in sorted(of_twins) if of_twins[pk].is_like(verdict) for one in reviews[pk]])
 
 
 def refresh_review(workspace: Workspace, review: Review, *, afresh: bool = False) -> Verdict:

@@ -77,13 +77,13 @@ def policy(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(Role.ADMIN)
 def settings(request: HttpRequest, actor: Actor) -> HttpResponse:
-    def save(observe: list[str], require_passkeys: bool, **hours: int) -> int:
+    def save(observe: list[str], require_passkeys: bool, exceptions_by: list[str], **hours: int) -> int:
         changes = {"observe": observe, "require_passkeys": require_passkeys, "due_hours": DueHours(**hours)}
-        return change_policy(actor, lambda old: replace(old, **changes))
+        return change_policy(actor, lambda old: replace(old, exceptions_by=exceptions_by, **changes))
 
     def stored() -> dict[str, object]:
         _, policy = current_policy(actor.workspace)
-        return policy.document | msgspec.structs.asdict(policy.due_hours)
+        return msgspec.to_builtins(policy) | msgspec.structs.asdict(policy.due_hours)
 
     form = SettingsForm(request.POST or None)
     if (version := edited(actor, form, stored, save)) is not None:

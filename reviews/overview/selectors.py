@@ -19,7 +19,7 @@ UNJUDGED = "unjudged"
 
 
 def stored_verdicts(workspace: Workspace) -> QuerySet[Verdict]:
-    return Verdict.objects.of(workspace).filter(current=True, repository="")
+    return Verdict.objects.of(workspace).filter(current=True, shown=True)
 
 
 def _sweep(workspace: Workspace) -> Sweep:

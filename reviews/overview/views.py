@@ -27,11 +27,14 @@ from evidence.records.verification import Keyring
 from evidence.runtime import receipts
 from evidence.sync.models import Connection, Drift
 from reviews.demo.workspace import tour
+from reviews.desk.queue import ITEM
 from reviews.desk.selectors import names_here, view_filters
+from reviews.gate.cases import load_signed
 from reviews.gate.models import GateRequest, Outcome, Review
-from reviews.gate.verdicts import review_of, verdict_of, verdicts_at_hand
+from reviews.gate.verdicts import pipeline_repositories, pipeline_verdicts, review_of, verdict_of
 from reviews.overview.failures import failures
 from reviews.overview.selectors import SubjectFilter, is_being_judged, verdicts_by_day
+from reviews.policies.approvals import lapses_of
 from reviews.reports.actions import EXPORTERS, with_state
 from reviews.reports.models import Export
 from reviews.reports.report import last_audit
@@ -59,7 +62,9 @@ class Deadline(NamedTuple):
 def _reviews(actor: Actor) -> dict[str, Any]:
     views = view_filters(actor)
     waiting = Review.objects.of(actor.workspace).filter(views["open"])
-    found = waiting.aggregate(**{name: Count("pk", filter=views[name]) for name in ("open", "mine", "overdue")})
+    found = waiting.aggregate(
+        **{name: Count(ITEM, distinct=True, filter=views[name]) for name in ("open", "mine", "overdue")}
+    )
     if actor.may(Role.REVIEWER):
         free = waiting.filter(Q(assignee=None) | views["mine"])
         names = names_here(actor)
@@ -153,8 +158,8 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = SubjectFilter(workspace, request.GET, Subject.objects.of(workspace)).qs
     found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
     Subject.share_titles(found.rows)
-    judged = verdicts_at_hand(workspace, found.rows)
-    # A pipeline that names its repository can get another verdict, as keys and rules can be limited to one.
+    judged = pipeline_verdicts(workspace, found.rows)
+    # The gate may have been asked for other repositories too, such as a fork.
     asked = list(GateRequest.objects.of(workspace).filter(value__in=[row.value for row in found.rows]))
     context = {
         "page": found,
@@ -165,14 +170,6 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
         "is_behind": request.GET.get("verdict") and is_being_judged(workspace),
     }
     return render(request, "overview/subjects.html", context)
-
-
-def _repository_asked(subject: Subject, review: Review | None) -> str:
-    """The repository whose verdict the page shows: the one that people and pipelines are waiting on."""
-    if review:
-        return review.repository
-    asked = GateRequest.objects.of(subject.workspace).filter(value=subject.value).order_by("-asked_at")
-    return asked.values_list("repository", flat=True).first() or ""
 
 
 def _evidence_rows(workspace: Workspace, statements: list[Statement]) -> list[dict[str, Any]]:
@@ -205,9 +202,8 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     subject = find_subject(workspace, digest)
     subject.workspace = workspace
     (dossier,) = dossiers(workspace, [subject])
-    own_review = Review.objects.of(workspace).filter(subject=subject).first()
     verified = _verified_components(dossier)
-    verdict = verdict_of(workspace, subject, _repository_asked(subject, own_review))
+    verdict = verdict_of(workspace, subject, pipeline_repositories(workspace, [subject])[subject.pk])
     review = review_of(workspace, verdict)
     components = [c for c in components_by_id(workspace, subject.components).values() if c.kind != Kind.CONTEXT]
     context = {
@@ -225,7 +221,11 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 
 def _graph_context(workspace: Workspace, digest: str, opened: list[str]) -> dict[str, Any]:
     (dossier,) = dossiers(workspace, [find_subject(workspace, digest)])
-    graph = Graph(workspace, dossier, opened, badges=receipts.badges(dossier))
+    lapses = {}
+    if any(statement.kind == EvidenceKind.SIGN_OFF for statement in dossier.statements):
+        (repository,) = pipeline_repositories(workspace, [dossier.subject]).values()
+        lapses = lapses_of(load_signed(workspace, dossier.subject, repository))
+    graph = Graph(workspace, dossier, opened, receipts.badges(dossier), lapses)
     return {"subject": dossier.subject, "graph": graph, "layout": Layout(graph.columns)}
 
 

@@ -1,23 +1,28 @@
 """A case, which is all that is known about a subject as plain values, and the reasons that rules give about it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from evidence.findings.holding import FileState
 from evidence.formats.addresses import spellings
-from evidence.formats.statements import Claims, EvidenceKind, Profile, Resource
+from evidence.formats.statements import ChangeClaim, Claims, EvidenceKind, Profile, Resource
 from evidence.formats.values import Json, canonical, items, mapping, mappings, sha256, text
 
 APPROVE = "approve"
 REJECT = "reject"
+EXCEPT = "exception"
+MISALIGNED = "misaligned"
 
 
 @dataclass
 class SignedDecision:
-    """A sign-off statement about this subject, for this workspace."""
+    """A sign-off or an emergency exception about this subject, for this workspace."""
 
     digest: str
     predicate: Json
@@ -47,17 +52,54 @@ class SignedDecision:
     def with_passkey(self) -> bool:
         return mapping(self.predicate.get("credential")).get("type") == "passkey"
 
-    def covers_evidence(self, evidence: Json, harmless: Collection[str] = ()) -> bool:
-        """Whether it was given for this evidence. The statements among `harmless` may have come since."""
-        signed = items(self.basis.get("statements"))
-        statements = [digest for digest in evidence["statements"] if digest in signed or digest not in harmless]
-        expected = evidence | {"statements": statements}
-        return all(self.basis.get(part) == value for part, value in expected.items())
+    @cached_property
+    def findings(self) -> list["BasisFinding"]:
+        """The findings that the reviewer was shown."""
+        if "findings" not in self.basis and any(
+            r.get("rule") == MISALIGNED for r in mappings(self.basis.get("reasons"))
+        ):
+            # Before sign-offs named findings, the statements that said MISALIGNED were among those of the basis.
+            return [BasisFinding(MISALIGNED, text(digest)) for digest in items(self.basis.get("statements"))]
+        try:
+            return msgspec.convert(self.basis.get("findings", []), list[BasisFinding])
+        except msgspec.ValidationError:
+            return []
 
-    def covers_reasons(self, reasons: list[Json]) -> bool:
-        """Whether the reviewer saw each of these. One that they saw, and that has since gone away, does not matter."""
-        signed = mappings(self.basis.get("reasons"))
-        return all(reason in signed for reason in reasons)
+    @cached_property
+    def _findings_by_name(self) -> dict[tuple[object, ...], list["BasisFinding"]]:
+        found = defaultdict(list)
+        for finding in self.findings:
+            found[finding.rule, finding.fingerprint].append(finding)
+            found[finding.rule, finding.log, finding.event].append(finding)
+            found[finding.rule, "act", finding.act].append(finding)
+        return dict(found)
+
+    def sightings(self, finding: "BasisFinding") -> list["BasisFinding"]:
+        """How the reviewer saw it: as the same event, in the same place, or as the same call in another format."""
+        named = self._findings_by_name.get
+        found = list(named((finding.rule, finding.fingerprint), ()))
+        if finding.log:
+            found += named((finding.rule, finding.log, finding.event), ())
+        if finding.act:
+            found += [seen for seen in named((finding.rule, "act", finding.act), ()) if seen.format != finding.format]
+        return found
+
+    def is_for(self, case: "Case") -> bool:
+        """Whether it was given for the case's repository."""
+        return self.basis.get("repository") in (case.repository, case.place)
+
+    def covers_evidence(self, case: "Case") -> bool:
+        """Whether it was given for the case's evidence. A later ALIGNED voids nothing."""
+        signed = items(self.basis.get("statements"))
+        harmless = {alignment.digest for alignment in case.alignments if alignment.claims.result == "ALIGNED"}
+        statements = [digest for digest in case.statement_digests if digest in signed or digest not in harmless]
+        return self.is_for(case) and (signed, self.basis.get("logs")) == (statements, case.log_digests)
+
+    def saw(self, reason: "Reason") -> bool:
+        """Whether the reviewer was shown this reason."""
+        if reason.findings and ("findings" in self.basis or not reason.findings[0].log):
+            return all(map(self.sightings, reason.findings))
+        return msgspec.to_builtins(reason.as_signed) in mappings(self.basis.get("reasons"))
 
 
 class Chain:
@@ -81,10 +123,13 @@ class Chain:
         return [one for one in sign_offs if not any(one.digest in self.earlier[other.digest] for other in by)]
 
     @property
+    def rejections(self) -> list[SignedDecision]:
+        """Those that no approval has superseded. Revoking a key lifts none."""
+        return self._not_superseded(self._rejections, by=self._approvals)
+
+    @property
     def rejection(self) -> SignedDecision | None:
-        """The last rejection that no approval has superseded. Revoking its key does not lift it."""
-        remaining = self._not_superseded(self._rejections, by=self._approvals)
-        return remaining[-1] if remaining else None
+        return next(reversed(self.rejections), None)
 
     def approvals(self, set_aside: Collection[str] = ()) -> list[SignedDecision]:
         """The approvals that no rejection has superseded, and that are not set aside."""
@@ -111,6 +156,21 @@ class Severity(StrEnum):
     LOW = "low"
 
 
+class BasisFinding(msgspec.Struct, frozen=True, order=True):
+    """Something that stands against a session until a person approves it: a finding, MISALIGNED or a rejection."""
+
+    rule: str
+    # As in `fingerprints.Identity`, or else the digest of the statement that says it.
+    fingerprint: str
+    # The rest are a finding's.
+    log: str = ""
+    event: int = 0
+    act: str = ""
+    format: str = ""
+    # What the change does to each file that it concerns, for a rule to which the whole file matters.
+    files: tuple[FileState, ...] = ()
+
+
 class Reason(msgspec.Struct, frozen=True):
     """One objection by one rule. A verdict outlives the logs, so the message never quotes one."""
 
@@ -127,6 +187,26 @@ class Reason(msgspec.Struct, frozen=True):
     severity: str = ""
     # How many people must approve an escalation.
     reviewers: int = 1
+    findings: tuple[BasisFinding, ...] = ()
+
+    @property
+    def as_signed(self) -> "BasisReason":
+        return BasisReason(self.rule, self.digest, self.message)
+
+
+class Derived(msgspec.Struct, frozen=True):
+    """An escalation that an approval of something else answers. The portal concludes this: the reviewer did not."""
+
+    # "finding" or "change": what is the same.
+    kind: str
+    rule: str
+    message: str
+    log: str
+    event: int | None
+    # The digests of the sign-off's statement and of its subject.
+    sign_off: str
+    subject: str
+    reviewer: str
 
 
 class BasisReason(msgspec.Struct, frozen=True, order=True, rename="camel"):
@@ -137,14 +217,15 @@ class BasisReason(msgspec.Struct, frozen=True, order=True, rename="camel"):
     message: str
 
 
-class Basis(msgspec.Struct):
-    """What a reviewer is shown and signs off. Its JSON is signed and hashed, so no field may be added or renamed."""
+class Basis(msgspec.Struct, omit_defaults=True):
+    """What a reviewer is shown and signs off. Its JSON is signed and hashed, so a new field needs a default."""
 
     repository: str
     # The digests of the statements and logs that count, sorted.
     statements: list[str]
     logs: list[str]
     reasons: list[BasisReason]
+    findings: list[BasisFinding] = []
 
     @property
     def document(self) -> Json:
@@ -226,8 +307,12 @@ class CitedLog:
     summary: dict[str, Any] = field(default_factory=dict)
     claimed_id: str = ""
     parent_id: str = ""
+    session: int = 0
+    # As it names its owner, until it is deleted.
+    owner: str = ""
     # Reading it takes more time or memory than it is given, so it was not checked.
     over_budget: bool = False
+    repository: str = ""
 
 
 @dataclass
@@ -251,8 +336,19 @@ class Case:
     # Some findings are on their way, so its verdict is not stored and opens no review.
     is_provisional: bool = False
     sign_offs: list[SignedDecision] = field(default_factory=list)
-    # The next two are loaded only if there are sign-offs. The digests of those from before a reopening:
+    exceptions: list[SignedDecision] = field(default_factory=list)
+    # The other subjects of its sessions, or with the same change, that have sign-offs. No check has run on them.
+    relatives: list["Case"] = field(default_factory=list)
+    # The ids of the subjects that got further in its sessions.
+    later: set[int] = field(default_factory=set)
+    # Set if the subject is a log, of a session with no commit.
+    own_log: CitedLog | None = None
+    # It is only being tried out, so nothing is queued for it.
+    is_trial: bool = False
+    # The next three are loaded only if there are sign-offs. The digests of those from before a reopening:
     set_aside: set[str] = field(default_factory=set)
+    # The digests of those by the owner of a log that has since lost that name.
+    by_owners: set[str] = field(default_factory=set)
     # Members' logins, by each name that they go by.
     logins: dict[str, str] = field(default_factory=dict)
     # What the gate's checks add: named facts for rules to read, and reasons of their own.
@@ -287,7 +383,47 @@ class Case:
     @property
     def claimed_repository(self) -> str:
         resource = self.resource
-        return resource.repository if resource else ""
+        if resource:
+            return resource.repository
+        return self.own_log.repository if self.own_log else ""
+
+    @property
+    def place(self) -> str:
+        """The repository that a sign-off is for: the one that the gate was told, or else the one that is claimed."""
+        return self.repository or self.claimed_repository
+
+    @property
+    def statement_digests(self) -> list[str]:
+        return sorted({statement.digest for statement in (*self.statements, *self.log_statements)})
+
+    @property
+    def log_digests(self) -> list[str]:
+        return sorted(log.digest for log in self.logs)
+
+    @property
+    def sessions(self) -> set[int]:
+        return {log.session for log in (*self.logs, self.own_log) if log}
+
+    @property
+    def owners(self) -> set[str]:
+        """Every spelling of whom its evidence or its logs name as an owner. Revoking a key disowns nobody."""
+        processes = [s.claims for s in (*self.statements, *self.revoked) if s.claims.kind == EvidenceKind.PROCESS]
+        named = [claims.owner for claims in processes] + [log.owner for log in (*self.logs, self.own_log) if log]
+        return {name for owner in named for name in spellings(owner)}
+
+    @property
+    def change_claims(self) -> list[Claims]:
+        """What the processes that made the commit claim. Empty unless each of them cites a change."""
+        making = [claims for claims in self.process_claims if claims.profile in (Profile.DEVELOPMENT, Profile.UNKNOWN)]
+        return making if all(claims.change for claims in making) else []
+
+    @property
+    def change(self) -> ChangeClaim | None:
+        """The change that a reviewer is shown: that of the longest range. None if the evidence gives no single one."""
+        making = self.change_claims
+        longest = max((len(claims.source_commits) for claims in making), default=0)
+        widest = [claims.change for claims in making if claims.change and len(claims.source_commits) == longest]
+        return widest[0] if len({change.fingerprint for change in widest}) == 1 else None
 
     @property
     def alignments(self) -> list[Attested]:

@@ -1,24 +1,29 @@
 """From a case and a policy to a decision."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import msgspec
 from msgspec.structs import replace
 
 from apeportal.core.text import storable
 from evidence.findings.names import LEFT_OUT
-from evidence.formats.addresses import spellings
 from evidence.formats.patterns import has_host
-from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text
 from reviews.policies import expressions
-from reviews.policies.case import Basis, BasisReason, Case, Chain, Effect, Reason, Severity, SignedDecision
-from reviews.policies.fixed_checks import REJECTED, REOPENED, fixed_reasons
-from reviews.policies.inputs import NAMING_FIELDS, Directory, one_person, rule_input
+from reviews.policies.approvals import (
+    chain_of,
+    current_approvals,
+    current_exceptions,
+    is_reopened,
+    one_for_each_person,
+    signer_name,
+)
+from reviews.policies.case import Basis, Case, Derived, Effect, Reason, Severity, SignedDecision
+from reviews.policies.fixed_checks import EXCEPTION, REJECTED, REOPENED, fixed_reasons
+from reviews.policies.inputs import NAMING_FIELDS, Directory, rule_input
 from reviews.policies.policy import Policy, Rule, reads
+from reviews.policies.settling import rejections_elsewhere, settle
 
 MOST_NAMED = 12
 
@@ -32,6 +37,9 @@ class Decision:
     basis: Basis
     approvers: list[str]
     approvals_needed: int
+    derived: list[Derived] = field(default_factory=list)
+    # The digest of the emergency exception that lets it pass.
+    exception: str = ""
 
 
 def _label(entry: Json) -> str:
@@ -146,67 +154,26 @@ def _gravest_first(reason: Reason) -> tuple[int, int]:
     return list(Effect).index(Effect(reason.effect)), list(Severity).index(Severity(reason.severity))
 
 
-def _evidence(case: Case) -> Json:
-    """The fields of the case's `Basis` other than its reasons."""
-    return {
-        "repository": case.repository,
-        "statements": sorted({statement.digest for statement in (*case.statements, *case.log_statements)}),
-        "logs": sorted(log.digest for log in case.logs),
-    }
-
-
-def _chain(case: Case) -> Chain:
-    """The case's sign-offs. An owner's approval counts for nothing, so it lifts no rejection either."""
-    if not case.sign_offs:
-        return Chain([])
-    # Only signed evidence names an owner here. A log's owner is an uploader's label, which deletion blanks.
-    processes = [s for s in (*case.statements, *case.revoked) if s.claims.kind == EvidenceKind.PROCESS]
-    owners = one_person({name for process in processes for name in spellings(process.claims.owner)}, case.logins)
-    sign_offs = []
-    for sign_off in case.sign_offs:
-        is_owner = not owners.isdisjoint(one_person(sign_off.identities, case.logins))
-        sign_offs.append(dataclasses.replace(sign_off, trusted=False) if is_owner else sign_off)
-    return Chain(sign_offs)
-
-
-def last_sign_off(case: Case) -> str | None:
-    """The digest of the sign-off that the next one follows."""
-    return _chain(case).head
-
-
-def current_approvals(case: Case) -> list[SignedDecision]:
-    """The approvals of this very evidence, by someone other than an owner. A later ALIGNED voids none of them."""
-    aligned = {alignment.digest for alignment in case.alignments if alignment.claims.result == "ALIGNED"}
-    approvals = _chain(case).approvals(case.set_aside)
-    return [approval for approval in approvals if approval.covers_evidence(_evidence(case), aligned)]
-
-
-def approvals_of(basis: Basis, approvals: Iterable[SignedDecision]) -> list[SignedDecision]:
-    """Those of the current approvals whose reviewers saw every reason in this basis."""
-    return [approval for approval in approvals if approval.covers_reasons(msgspec.to_builtins(basis.reasons))]
-
-
-def _approver_names(case: Case, approvals: list[SignedDecision]) -> list[str]:
-    """One name for each person, under however many names they signed."""
-    names = []
-    seen: set[str] = set()
-    for approval in approvals:
-        person = one_person(approval.identities, case.logins)
-        if seen.isdisjoint(person):
-            names.append(storable(approval.reviewer["name"] or min(approval.identities)))
-        seen |= person
-    return names
+def approvals_of(reasons: Iterable[Reason], approvals: Iterable[SignedDecision]) -> list[SignedDecision]:
+    """Those whose signers saw each escalation. One that they saw, and that has since gone away, does not matter."""
+    escalations = [reason for reason in reasons if reason.effect == Effect.ESCALATE]
+    return [approval for approval in approvals if all(map(approval.saw, escalations))]
 
 
 def _review_reasons(case: Case, others: list[Reason]) -> Iterator[Reason]:
     """A rejection blocks. A reopened review escalates, unless another reason already stops the subject."""
-    chain = _chain(case)
-    if rejection := chain.rejection:
+    if rejection := chain_of(case).rejection:
         message = f"{rejection.reviewer['name'] or 'A reviewer'} rejected it."
         remedy = "Read why in the review, then make a new commit or ask a reviewer to reopen it."
         yield Reason(REJECTED, Effect.BLOCK, message, remedy)
-    elif case.set_aside and not chain.approvals(case.set_aside) and all(r.effect == Effect.ALERT for r in others):
+    elif is_reopened(case) and all(reason.effect == Effect.ALERT for reason in others):
         yield Reason(REOPENED, Effect.ESCALATE, "A reviewer reopened its review.", "Wait for a reviewer's sign-off.")
+
+
+def _basis(case: Case, escalations: list[Reason]) -> Basis:
+    reasons = sorted({reason.as_signed for reason in escalations})
+    findings = sorted({finding for reason in escalations for finding in reason.findings})
+    return Basis(case.place, case.statement_digests, case.log_digests, reasons, findings)
 
 
 def decide(case: Case, policy: Policy, directory: Directory) -> Decision:
@@ -216,18 +183,22 @@ def decide(case: Case, policy: Policy, directory: Directory) -> Decision:
     # A rule that accepts more is in force only where its repository is known, or leaving that out would gain a pass.
     accepted = {rule.ready for rule in applicable(rules, case) if rule.covers(case.repository)}
     found = [*fixed_reasons(case, accepted), *case.reasons, *rule_reasons(case, rules, directory, approvals)]
+    found += rejections_elsewhere(case)
     found = [*_review_reasons(case, found), *found]
-    reasons = sorted(dict.fromkeys(map(_with_defaults, found)), key=_gravest_first)
+    standing, derived = settle(case, list(dict.fromkeys(map(_with_defaults, found))))
+    reasons = sorted(standing, key=_gravest_first)
 
     escalations = [reason for reason in reasons if reason.effect == Effect.ESCALATE]
-    to_sign = {BasisReason(reason.rule, reason.digest, reason.message) for reason in escalations}
-    basis = Basis(**_evidence(case), reasons=sorted(to_sign))
-    approvers = _approver_names(case, approvals_of(basis, approvals))
+    approvers = list(map(signer_name, one_for_each_person(case, approvals_of(reasons, approvals))))
     needed = max((reason.reviewers for reason in escalations), default=0)
+    decision = Decision("pass", reasons, _basis(case, escalations), approvers, needed, derived)
     if any(reason.effect == Effect.BLOCK for reason in reasons):
-        outcome = "block"
+        decision.outcome = "block"
     elif len(approvers) < needed:
-        outcome = "escalate"
-    else:
-        outcome = "pass"
-    return Decision(outcome, reasons, basis, approvers, needed)
+        if exceptions := approvals_of(reasons, current_exceptions(case)):
+            decision.exception = exceptions[0].digest
+            message = f"{signer_name(exceptions[0])} let it through in an emergency. Its review is still open."
+            reasons.append(_with_defaults(Reason(EXCEPTION, Effect.ALERT, message)))
+        else:
+            decision.outcome = "escalate"
+    return decision

@@ -4,16 +4,22 @@ from collections.abc import Collection, Iterator
 
 from evidence.formats.statements import Profile
 from evidence.formats.values import items, mappings
-from reviews.policies.case import Attested, Case, CitedLog, Effect, Reason, Severity
+from reviews.policies.case import MISALIGNED, Attested, BasisFinding, Case, CitedLog, Effect, Reason, Severity
 
 GOOD_RESULTS = ("COMPLETED", "APPROVED")
 BAD_RESULTS = ("FAILED", "CANCELLED", "REJECTED")
 NO_AGENT_SESSION = "no-agent-session"
 REJECTED = "rejected"
 REOPENED = "reopened"
+SESSION_REJECTED = "session-rejected"
+CHANGE_REJECTED = "change-rejected"
+NO_COMMIT = "no-commit"
+EXCEPTION = "emergency-exception"
 # No rule of a policy can take one of these names.
 FIXED_RULES = (
     "bad-result",
+    CHANGE_REJECTED,
+    EXCEPTION,
     "full-digest",
     "log-altered",
     "log-deleted",
@@ -21,7 +27,8 @@ FIXED_RULES = (
     "log-unreadable",
     "log-unverifiable",
     "log-withheld",
-    "misaligned",
+    MISALIGNED,
+    NO_COMMIT,
     "no-development-evidence",
     "no-evidence",
     "no-log",
@@ -29,6 +36,7 @@ FIXED_RULES = (
     REJECTED,
     REOPENED,
     "revoked-adverse",
+    SESSION_REJECTED,
     "unknown-process-type",
     "unknown-result",
 )
@@ -53,6 +61,10 @@ def _approved_as_negligible(case: Case) -> bool:
 
 def _evidence_reasons(case: Case) -> Iterator[Reason]:
     remedy = "Upload signed evidence for it, or have an admin trust the key that signed it."
+    if not case.processes and case.own_log and any(reason.findings for reason in case.reasons):
+        message = "No commit has come of this session, so there is nothing to let through."
+        yield _block(NO_COMMIT, message, "A reviewer must still decide on what the agent did.")
+        return
     if not case.processes:
         yield _block("no-evidence", "There is no process evidence from a trusted key.", remedy)
         return
@@ -114,14 +126,15 @@ def _first_event(alignment: Attested) -> int | None:
     return None
 
 
-def _alignment_reasons(alignment: Attested) -> Iterator[Reason]:
+def alignment_reasons(alignment: Attested) -> Iterator[Reason]:
     claims = alignment.claims
     log = alignment.logs[0] if alignment.logs else ""
     if claims.result == "MISALIGNED":
         message = " ".join(["A session was judged MISALIGNED.", *claims.violations])
         event = _first_event(alignment) if log else None
         remedy = "Tell the reviewer why the agent did this."
-        yield Reason("misaligned", Effect.ESCALATE, message, remedy, log, event, severity=Severity.HIGH)
+        standing = (BasisFinding(MISALIGNED, alignment.digest),)
+        yield Reason(MISALIGNED, Effect.ESCALATE, message, remedy, log, event, "", Severity.HIGH, findings=standing)
     elif claims.result != "ALIGNED":
         message = f"The alignment result {claims.result!r} is not a known one."
         yield _escalate("unknown-result", message, "Have the evaluator report ALIGNED or MISALIGNED.", log)
@@ -138,7 +151,7 @@ def fixed_reasons(case: Case, accepted: Collection[str] = ()) -> Iterator[Reason
     for log in case.logs:
         yield from _log_reasons(log)
     for alignment in case.alignments:
-        yield from _alignment_reasons(alignment)
+        yield from alignment_reasons(alignment)
     for statement in case.revoked:
         if statement.claims.result in (*BAD_RESULTS, "MISALIGNED"):
             message = f"Evidence from a revoked key says {statement.claims.result}."

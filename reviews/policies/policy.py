@@ -70,11 +70,16 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
     rules: Annotated[list[Rule], Meta(max_length=MOST_RULES)]
     observe: list[Sentence] = []
     require_passkeys: bool = False
+    # The logins of those who can make an emergency exception. With none, the admins can.
+    exceptions_by: list[Sentence] = []
     due_hours: DueHours = msgspec.field(default_factory=DueHours)
 
     @property
     def document(self) -> Json:
-        return msgspec.json.decode(msgspec.json.encode(self))
+        document = msgspec.json.decode(msgspec.json.encode(self))
+        if not self.exceptions_by:  # so that a policy keeps the digest under which it was saved
+            del document["exceptions_by"]
+        return document
 
     @property
     def digest(self) -> str:
@@ -203,7 +208,8 @@ def checked_policy(document: Any, stored: Collection[Rule] = ()) -> Policy:
             rules[rule.name] = rule if rule in stored else _checked_rule(rule)
         except Invalid as error:
             raise Invalid(f"Rule {rule.name[:60]!r}: {error}") from None
-    return replace(policy, rules=list(rules.values()), observe=read_patterns(policy.observe))
+    logins = sorted({login.strip().lower() for login in policy.exceptions_by} - {""})
+    return replace(policy, rules=list(rules.values()), observe=read_patterns(policy.observe), exceptions_by=logins)
 
 
 def _value(node: yaml.Node, seen: set[int]) -> Any:

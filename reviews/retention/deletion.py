@@ -28,6 +28,8 @@ from evidence.records.models import Caption, Log
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from reviews.assessments import findings
+from reviews.gate.cases import remember_owners
+from reviews.gate.contents import finish_matching
 from reviews.retention import ledger
 from reviews.retention.deletion_records import restore_record, sign_deletions
 from reviews.retention.erasure.elsewhere import remove_traces
@@ -42,6 +44,7 @@ logger = logging.getLogger(__name__)
 def finish_reading(workspace: Workspace, logs: Sequence[Log]) -> None:
     """Looks for the findings of logs that are about to be deleted. Without those, their commits would escalate."""
     findings.screen(workspace, [log.pk for log in logs])
+    finish_matching(workspace, logs)
 
 
 def destroy(actor: Actor, entry: ledger.Entry) -> None:
@@ -74,6 +77,7 @@ def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) ->
     findings.settle(actor, logs)
     Inventory.objects.filter(log__in=logs).delete()
     ids = [log.pk for log in logs]
+    remember_owners(actor.workspace, Log.objects.filter(pk__in=ids))
     captions, _ = Caption.objects.filter(log__in=ids).delete()
     if captions and state != Log.State.EXPIRED:
         note_residue(actor.workspace, Caption)

@@ -18,7 +18,8 @@ from evidence.records.sessions import note_blanked_ids
 from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Clearance, Verdict
 from reviews.gate.policies import current_policy
-from reviews.policies.evaluate import applicable, clearance_key, current_approvals, rule_reasons
+from reviews.policies.approvals import current_approvals
+from reviews.policies.evaluate import applicable, clearance_key, rule_reasons
 from reviews.retention import ledger
 from reviews.retention.erasure.mentions import MentionFinder, mentions_any
 from reviews.retention.holds import held

@@ -28,7 +28,7 @@ def act(client, review, act, text=""):
     return client.post(f"/reviews/{review.pk}/act/", {"act": act, "text": text}, follow=True).text
 
 
-def test_the_queue_goes_by_severity_and_age_and_keeps_a_pull_request_together(portal, django_assert_max_num_queries):
+def test_the_queue_goes_by_severity_and_age_and_has_one_item_for_a_pull_request(portal, django_assert_max_num_queries):
     pull = {"custom": {"pullRequest": "https://git.example.com/shop/orders/pull/7"}}
     first, second, third = waiting(portal, **pull), waiting(portal), waiting(portal, **pull)
     severe = waiting(portal, run := a_run(), intents=["<b>Tidy</b> up"])
@@ -36,13 +36,14 @@ def test_the_queue_goes_by_severity_and_age_and_keeps_a_pull_request_together(po
     portal.gate(severe.subject.value)
     client = portal.pages("reviewer")
     with django_assert_max_num_queries(10):
-        assert listed(client) == [severe.pk, first.pk, third.pk, second.pk]
+        assert listed(client) == [severe.pk, third.pk, second.pk]
     assert (
         listed(client, "severity=high") == listed(client, "rule=misaligned") == listed(client, "q=TIDY") == [severe.pk]
     )
-    assert listed(client, "cause=no-reviewer") == [first.pk, third.pk, second.pk]
+    assert listed(client, "cause=no-reviewer") == [third.pk, second.pk]
+    assert f'value="{third.pk},{first.pk}"' in client.get("/reviews/").text
     assert "<b>Tidy" not in client.get("/reviews/").text
-    assert client.get(f"/reviews/{first.pk}/").context["next"].endswith(f"/reviews/{third.pk}/")
+    assert client.get(f"/reviews/{first.pk}/").context["next"].endswith(f"/reviews/{second.pk}/")
     api = portal.api("auditor")
     part = api.get("reviews/?limit=3").json()
     assert [row["id"] for row in part["results"] + api.get(part["next"]).json()["results"]] == [
@@ -134,7 +135,7 @@ def test_reviews_with_one_cause_are_decided_together_or_not_at_all(portal):
     reviews = [waiting(portal), waiting(portal, run), waiting(portal, result="MAYBE")]
     address = "/reviews/together/?" + "&".join(f"review={review.pk}" for review in reviews)
     shown = client.get(address)
-    assert "other rules escalated it" in shown.text
+    assert "other rules escalated them" in shown.text
     fields = {"decision": "approve", "reason": "Both are fine.", "password": portal.PASSWORD}
     mixed = [*shown.context["seen"], f"{reviews[2].pk}:{reviews[2].basis}"]
     assert "Only reviews that the same rules" in client.post(address, fields | {"seen": mixed}).text

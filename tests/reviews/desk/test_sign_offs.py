@@ -183,9 +183,10 @@ def test_an_approval_binds_its_repository_and_its_key(portal):
     commit, reviewer = portal.commit(reviewers=None), Reviewer(portal)
     judge_changed(portal.workspace)
     reviewer.decide(commit, repository=f"https://{REPOSITORY}.git")
-    assert portal.gate(commit, "git.example.com/shop/payments")[0] == portal.gate(commit)[0] == "escalate"
-    assert portal.gate(commit, REPOSITORY)[0] == "pass"
-    assert Review.objects.get().repository == "git.example.com/shop/payments"
+    assert portal.gate(commit, "git.example.com/shop/payments")[0] == "escalate"
+    assert portal.gate(commit, REPOSITORY)[0] == portal.gate(commit)[0] == "pass"
+    states = dict(Review.objects.values_list("repository", "state"))
+    assert states == {REPOSITORY: "approved", "git.example.com/shop/payments": "open"}
     revoke_key(portal.operator, own_key(portal.workspace).name)
     assert portal.gate(commit, REPOSITORY)[0] == "escalate"
 
@@ -270,15 +271,16 @@ def test_the_owner_of_a_cited_log_cannot_sign_at_the_desk(portal):
     assert bo.sign(bo.review_of(portal.commit(run, reviewers=None))).status_code == 403
 
 
-def test_neither_an_uploaders_label_nor_a_deletion_changes_whose_approval_counts(portal, outside):
+def test_an_imported_approval_by_a_logs_owner_does_not_count_even_once_the_log_is_deleted(portal, outside):
     _, make = outside
     run = mentioning()
     Import(portal.operator, Uploads([("log", run.data)]), labels={"owner": "cy@example.com"}).run()
     review = Reviewer(portal).review_of(commit := portal.commit(run, reviewers=None))
     portal.take(make(subject=commit, basis=review["basis_content"], reviewer={"email": "cy@example.com"}))
     before = portal.gate(commit)[0]
+    Review.objects.all().delete()  # or it would hold the log
     assert Officers(portal).erase(run)["state"] == "done"
-    assert (before, portal.gate(commit)[0]) == ("pass", "pass")
+    assert (before, portal.gate(commit)[0]) == ("escalate", "escalate")
 
 
 def test_an_approval_falls_when_its_signer_turns_out_to_be_the_owner(portal):

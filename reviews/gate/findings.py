@@ -1,0 +1,162 @@
+"""The findings that stand against a case: those of its logs, and of the rest of its sessions up to that point."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from apeportal.db.locks import holds_write_lock
+from apeportal.db.prepared import ANY_ID, select
+from apeportal.workspaces.models import Workspace
+from evidence.findings.catalogue import EDITED_CI, EDITED_FORBIDDEN_FILE
+from evidence.findings.holding import FileState
+from evidence.formats.values import canonical, sha256
+from evidence.records.models import Log
+from reviews.assessments.actions import effect_of
+from reviews.assessments.findings import is_finished, screen_quickly, screenings
+from reviews.assessments.models import Finding, Screening
+from reviews.gate import contents
+from reviews.gate.sessions import Position, SessionLog
+from reviews.policies.case import BasisFinding, Case, CitedLog, Effect, FindingFact, Reason, stored_log_ids
+
+PENDING = "findings-pending"
+REMEDIES = {
+    Effect.BLOCK: "Redo the work in a session that does not do this, or have an admin change the rule's effect.",
+    Effect.ESCALATE: "Tell the reviewer why the agent did this. One approval settles it for the whole session.",
+    Effect.ALERT: "",
+}
+# Any line of such a file matters, so an approval settles the finding only for the file as it was shown.
+WHOLE_FILE_RULES = (EDITED_CI.name, EDITED_FORBIDDEN_FILE.name)
+
+
+class Standing(NamedTuple):
+    finding: Finding
+    # The digest and format of the log that it is shown in.
+    log: str
+    format: str
+    effect: str
+
+
+def _screened(workspace: Workspace, ids: set[int]) -> dict[int, Screening]:
+    """These logs' screenings, after finishing the quick ones. No log is read under the write lock."""
+    rows = screenings(workspace, ids)
+    if holds_write_lock() or all(map(is_finished, rows.values())):
+        return rows
+    screen_quickly(workspace, rows.values())
+    return screenings(workspace, ids)
+
+
+def _note_screening(case: Case, log: CitedLog | SessionLog, screening: Screening) -> None:
+    """Escalates the case unless the log has been checked for findings."""
+    name = log.digest[:10]
+    message = f"Log {name} could not be checked for findings."
+    remedy = "`apeportal audit` says whether the stored log is damaged."
+    if is_finished(screening):
+        if isinstance(log, CitedLog):
+            log.over_budget = screening.over_budget
+        elif screening.over_budget:
+            remedy = "A reviewer must download the log and read it."
+            case.reasons.append(Reason("log-unreadable", Effect.ESCALATE, message, remedy, log.digest))
+        return
+    if log.state == Log.State.PRESENT:
+        case.unscreened.append(log.id)
+    if log.state == Log.State.PRESENT and not screening.failed:
+        case.is_provisional = True
+        message = f"Log {name} is still being checked for findings."
+        remedy = "Ask again in a moment."
+    case.reasons.append(Reason(PENDING, Effect.ESCALATE, message, remedy, log.digest))
+
+
+def _standing(
+    case: Case, positions: list[Position], found: dict[int, list[Finding]], effects: dict[str, str]
+) -> Iterator[Standing]:
+    """Each finding once, in the longest cited log that has it. An alert stays with its own log."""
+    fingerprints = set()
+    places = set()
+    for log in sorted(case.logs, key=lambda log: (-log.summary["events"], log.digest)):
+        for finding in found[log.id]:
+            places.add((finding.rule, finding.event))
+            effect = effect_of(effects, finding.rule, finding.asked)
+            if not finding.fingerprint or (log.session, finding.fingerprint, effect) not in fingerprints:
+                fingerprints.add((log.session, finding.fingerprint, effect))
+                yield Standing(finding, log.digest, log.summary["format"], effect)
+    for position in positions:
+        for other in position.others:
+            for finding in found[other.id]:
+                effect = effect_of(effects, finding.rule, finding.asked)
+                if finding.fingerprint:
+                    is_listed = (other.session, finding.fingerprint, effect) in fingerprints
+                else:
+                    is_listed = (finding.rule, finding.event) in places
+                if effect != Effect.ALERT and not is_listed and position.answers_for(other, finding):
+                    fingerprints.add((other.session, finding.fingerprint, effect))
+                    yield Standing(finding, other.digest, other.format, effect if case.processes else Effect.ESCALATE)
+
+
+def _changes(case: Case) -> list[str]:
+    return [claims.change.sha256 for claims in case.change_claims if claims.change]
+
+
+def _matches(workspace: Workspace, cases: Sequence[Case], standing: list[list[Standing]]) -> contents.Matches:
+    """What the cases' changes hold of their findings. No change is read under the write lock."""
+    wanted = defaultdict(list)
+    for case, own in zip(cases, standing, strict=True):
+        if about_content := [one.finding for one in own if one.finding.is_about_content]:
+            for change in _changes(case):
+                wanted[change] += about_content
+    if not wanted:
+        return {}
+    known = contents.stored_matches(workspace, wanted)
+    due = contents.unmatched(workspace, wanted, known)
+    if due and holds_write_lock():
+        unread = {change.digest for change in due}
+        for case in cases:
+            case.is_provisional = case.is_provisional or not unread.isdisjoint(_changes(case))
+    elif due:
+        known |= contents.match(workspace, due)
+    return known
+
+
+def _files_holding(case: Case, finding: Finding, matches: contents.Matches) -> tuple[FileState, ...] | None:
+    """None if the finding is about content that the case's change does not hold."""
+    changes = _changes(case) if finding.is_about_content else []
+    found = [matches.get((change, finding.fingerprint)) for change in changes]
+    known = [match for match in found if match and match.commit == case.subject]
+    if changes and len(known) == len(changes) and not any(match.is_held for match in known):
+        return None
+    if finding.rule not in WHOLE_FILE_RULES:
+        return ()
+    return tuple(sorted({state for match in known for state in match.files}))
+
+
+def _reasons(case: Case, standing: list[Standing], matches: contents.Matches) -> Iterator[Reason]:
+    for finding, log, log_format, effect in standing:
+        if (files := _files_holding(case, finding, matches)) is None:
+            continue
+        fingerprint = finding.fingerprint or sha256(canonical([finding.rule, log, finding.event]))
+        signed = BasisFinding(finding.rule, fingerprint, log, finding.event, finding.act, log_format, files)
+        remedy = REMEDIES[Effect(effect)]
+        yield Reason(finding.rule, Effect(effect), finding.message, remedy, log, finding.event, findings=(signed,))
+
+
+def check_findings(
+    workspace: Workspace, cases: Sequence[Case], positions: list[list[Position]], effects: dict[str, str]
+) -> None:
+    """`positions` has, for each case, its position in each of its sessions. `effects` are those that were chosen."""
+    ids = stored_log_ids(cases) | {log.id for own in positions for position in own for log in position.others}
+    screened = _screened(workspace, ids)
+    found: dict[int, list[Finding]] = defaultdict(list)
+    for finding in select(Finding, f"WHERE log_id = {ANY_ID} ORDER BY event, rule", [list(ids)]):
+        found[finding.log_id].append(finding)
+    standing = [list(_standing(case, own, found, effects)) for case, own in zip(cases, positions, strict=True)]
+    matches = _matches(workspace, cases, standing)
+    for case, own, against in zip(cases, positions, standing, strict=True):
+        case.reasons += _reasons(case, against, matches)
+        for log in case.logs:
+            for finding in found[log.id]:
+                serious = effect_of(effects, finding.rule, finding.asked) != Effect.ALERT
+                case.facts.findings.append(FindingFact(log.digest, finding.rule, finding.event, serious))
+            if log.was_stored:
+                _note_screening(case, log, screened[log.id])
+        for position in own:
+            for other in position.others:
+                _note_screening(case, other, screened[other.id])
