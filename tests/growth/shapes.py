@@ -2,10 +2,12 @@
 
 import json
 
+from evidence.formats.logs import side_files
 from tests import log_samples as samples
 from tests.log_samples import claude_row, codex_row, cursor, hook, ledger, lines, packet, span, trace
 
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+COPILOT_SHUTDOWN = {"type": "session.shutdown", "data": {"modelMetrics": {"m#": {"usage": {"inputTokens": 1}}}}}
 PERSONAL = "ann@mail.example DE89 3704 0044 0532 0130 00, 4111 1111 1111 1111, 536-90-4399, 8.8.8.8, +49 30 1234567 "
 
 
@@ -184,9 +186,34 @@ LOGS = {
     "turns": lambda n: lines(
         *again(n, [codex_row("turn_context", turn_id="#"), codex_row("event_msg", "token_count")]),
     ),
-    "shutdowns": lambda n: lines(
-        *again(n, [{"type": "user.message", "data": {"content": "#"}}, {"type": "session.shutdown", "data": {}}])
+    "shutdowns": lambda n: lines(*again(n, [{"type": "user.message", "data": {"content": "#"}}, COPILOT_SHUTDOWN])),
+    "a script's loops": lambda n: lines(
+        samples.script(f"for (const c of [{many(n, '#', ',')}]) {{ tools.a({{c, d: f {many(n, 'x#')}}}); }}"),
+        samples.script(f"const a = `{long(n)}\\n`; {many(n, 'tools.exec_command({cmd: `${a}#`});')}", "c2"),
     ),
+    "a script's nesting": lambda n: lines(samples.script("tools.a([b = [/[/, " * n + "a = a + a; " * n)),
+    "scripts": lambda n: lines(
+        *again(n, [samples.script("[1].map(c => tools.apply_patch(f(c)))", "#"), samples.script_output(call_id="#")])
+    ),
+    "what is loaded": lambda n: session(
+        [claude_row("user", many(n, "--- Context from: #/A.md ---"), isMeta=True, cwd=long(n, "a/"))],
+        again(n, user("<command-message></command-message><command-name>/a:#</command-name>")),
+        again(n, shell("cat /plugins/cache/a/b/#/c/SKILL.md")),
+    ),
+    "Cline's tags": lambda n: lines(
+        samples.SAMPLES["cline"][0],
+        samples.said("assistant", "<apply_diff><path>a</path><diff>" + "------- SEARCH\n<a>\n=======\n" * n),
+        samples.said("user", "[a" + "] Result" * n),
+    ),
+    "totals": lambda n: lines({"stats": {"models": {}, "tools": {"byName": dict.fromkeys(many(n, "t#").split())}}}),
+    "typed commands": lambda n: lines(samples.SAMPLES["pi"][0], *again(n, [{"message": {"role": "bashExecution"}}])),
+    "a database's rows": lambda n: lines(
+        *again(n, [{"sqlite_table": table, "id": "#", "session_id": "#"} for table in ("session", "message", "part")])
+    ),
+    "instrumentations": lambda n: lines(
+        trace(*(span(1, {"gen_ai.response.id": "r", "gen_ai.completion": str(k)}) | {"spanId": k} for k in range(n)))
+    ),
+    "a side file": lambda n: side_files.wrapped("s", long(n).encode()),
     "records on one line": lambda n: session(again(n, user("#"))).replace(b"\n", b" x "),
     "cut lines": lambda n: session() + b'{"a": [{"b": 1}, \n' * n,
     "a cut document": lambda n: lines({"sessionId": "s", "timeline": again(n, [{"event": "#"}])})[:-9],

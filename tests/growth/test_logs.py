@@ -25,6 +25,11 @@ NOT_CALLED = {
     "evidence.formats.json_records.refuse_oversize",
     "evidence.formats.logs.gemini.parent_in_path",
     "evidence.formats.logs.hooks.add_payload",
+    "evidence.formats.logs.opencode.has_logins",
+    "evidence.formats.logs.otlp_export.session_of",
+    "evidence.formats.logs.side_files.wrapped",
+    "evidence.formats.logs.side_files.opening",
+    "evidence.formats.logs.side_files.opening_in",
     "evidence.formats.logs.events.period",
 }
 
@@ -66,7 +71,9 @@ def test_memory_grows_no_faster_than_the_log():
 
 
 def test_every_format_has_a_sample_to_grow():
-    assert {read_log(shape(2)).format for shape in shapes.SAMPLES.values()} >= set(FORMATS) - {UNKNOWN_FORMAT}
+    assert {read_log(shape(2)).format for shape in (shapes.LOGS | shapes.SAMPLES).values()} >= set(FORMATS) - {
+        UNKNOWN_FORMAT
+    }
 
 
 def test_a_long_run_of_combining_marks_is_normalised_in_parts(monkeypatch):

@@ -27,7 +27,7 @@ ENDS = (",", ";", "", *CLOSING)
 INDIRECT = ("eval", "Function", "globalThis")
 CALL_IN_TEXT = re.compile(r"\btools\s*+[.[]")
 # How much work its variables and loops may cause, for each character of a program.
-GROWTH = 20
+GROWTH = 10
 # A loop's body with no braces is taken to reach this many tokens: far enough for the start of one call.
 SHORT_BODY = 12
 
@@ -173,6 +173,7 @@ class Program:
     def _end_of(self, position: int) -> int:
         while self.token(position) not in ENDS:
             position = self.closes.get(position, position) + 1
+            self.allowance -= 1
         return position
 
     def _value_or_source(self, start: int) -> tuple[Any, int]:
@@ -185,6 +186,7 @@ class Program:
         self.is_exact = False
         end = self._end_of(start)
         source = "".join(token[:200] for token in self.tokens[start : min(end, start + 20)])
+        self.allowance -= len(source)
         return f"${{{source}}}", end
 
     def _add_call(self, tool: str, start: int) -> None:
