@@ -5,7 +5,13 @@ from collections.abc import Iterable
 
 from apeportal.core import passkeys
 from apeportal.errors import Invalid
-from evidence.formats.dsse import envelope_member, read_envelope
+from evidence.formats.dsse import (
+    DOUBLED_SIGNATURE,
+    envelope_member,
+    envelope_records,
+    has_doubled_signature,
+    read_envelope,
+)
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.keys import PublicKey
 from evidence.formats.statements import Claims, EvidenceKind, read_claims
@@ -69,6 +75,8 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
         "subjects": [subject.digests for subject in claims.subjects],
         "notes": claims.notes,
     }
+    if not signers and has_doubled_signature(envelope, keys.values()):
+        check["reason"] = DOUBLED_SIGNATURE
     if signers and claims.kind == EvidenceKind.SIGN_OFF:
         try:
             check["sign_off"] = describe_sign_off(claims)
@@ -79,7 +87,7 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
 
 def check_envelopes(data: bytes, keys: dict[str, PublicKey]) -> list[Json]:
     """One result for each record of the file. A file with no envelope at all is refused."""
-    records = read_records(data)
+    records = envelope_records(read_records(data))
     if not any(envelope_member(record.value) for record in records):
         read_envelope(records[0] if len(records) == 1 else Record(None, data, 1))  # raises, with the cause
     return [_check(record, keys) for record in records]

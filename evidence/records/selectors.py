@@ -1,5 +1,6 @@
 """Reading what is stored about subjects: their evidence, logs, components and owners."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -158,6 +159,12 @@ def components_by_id(workspace: Workspace, ids: Iterable[int]) -> dict[int, Comp
     return {component.pk: component for component in found}
 
 
+def _as_used(component: Component) -> Component:
+    used = copy.copy(component)
+    used.use = "used"
+    return used
+
+
 def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]]:
     """Components by kind, for display. Each appears once for each version, and without one only if it has none."""
     things: dict[tuple[str, str], dict[str, Component]] = defaultdict(dict)
@@ -165,6 +172,8 @@ def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]
         things[component.kind, component.key].setdefault(component.version, component)
     shown = []
     for versions in things.values():
+        if "" in versions and versions[""].use == "used":  # a call names no version: the settings do, as connected
+            versions = {version: _as_used(component) for version, component in versions.items()}
         shown += [component for version, component in versions.items() if version or len(versions) == 1]
     groups = [(label, [c for c in shown if c.kind == kind]) for kind, label in KIND_LABELS.items()]
     return [group for group in groups if group[1]]

@@ -197,7 +197,9 @@ class Recording:
     def is_subagent(self) -> bool:
         """Whether a parent started it. Claude Code's forks name a parent too, and are told apart by their id."""
         log = self.snapshots[-1]
-        return bool(log.parent_id) and not self.is_side_file and (log.format != "claude-code" or "/" in log.claimed_id)
+        if log.format in (SIDE_FILE, "pi"):  # pi names a parent only for a fork
+            return False
+        return bool(log.parent_id) and (log.format != "claude-code" or "/" in log.claimed_id)
 
     @property
     def is_side_file(self) -> bool:

@@ -8,11 +8,8 @@ from evidence.formats.logs.events import EventKind, ParsedLog
 LONGEST_PROMPT = 4000
 LONGEST_CAPTION = 500
 # What harnesses and editors put around a person's words, or send in their name.
-NOT_TYPED = re.compile(
-    r"<(system[-_]\w{1,20}|ide_\w{1,20}|local-command-\w{1,20}|command-message|environment_context)>.*?(?:</\1>|$)"
-    r"|</?(?:command-name|command-args|user_query)>",
-    re.DOTALL,
-)
+WRAPPER = r"(?:system[-_]\w{1,20}|ide_\w{1,20}|local-command-\w{1,20}|command-message|environment_context)"
+NOT_TYPED = re.compile(rf"<{WRAPPER}>.*?(?:</{WRAPPER}>|$)|</?(?:command-name|command-args|user_query)>", re.DOTALL)
 HOUSEKEEPING = ("/clear", "/compact", "/model", "/resume", "/login", "[Request interrupted by user")
 
 
@@ -29,5 +26,7 @@ def caption_of(log: ParsedLog) -> str:
     """A session's first prompt, or a change's title. Its secrets are not masked."""
     if log.format == CHANGE_FORMAT:
         return title_of(log.events[0].text) if log.events else ""
-    prompts = (words_of(event.text) for event in log.events if event.kind == EventKind.PROMPT)
+    # The prompt of a subagent that a call started is not the session's, even in a log that has no other.
+    own = (event for event in log.events if event.kind == EventKind.PROMPT and event.agent not in log.spawns)
+    prompts = (words_of(event.text) for event in own)
     return next(filter(None, prompts), "")

@@ -88,5 +88,8 @@ def read(records: list[Record]) -> ParsedLog:
     reader = Reader()
     reader.session.read(records, reader.add_row)
     reader.session.tokens = sum(reader.tokens.values())
+    if reader.session.spawns:
+        reader.session.unknown_records += len(reader.session.spawns)
+        reader.session.remarks.append("What subagents did is not in this output. Their own rollouts have it.")
     reader.session.name_harness(HARNESS)
     return reader.session

@@ -26,7 +26,9 @@ def recognises(records: list[Record]) -> bool:
 def _spans(row: Json) -> Iterator[Span]:
     trace = mapping(row.get("trace")) or row
     session_id = text(first_of(trace, ("sessionId", "session_id")))[:LONGEST_SHARED_NAME]
-    for written in _observations(row):
+    observations = _observations(row)
+    tools = {text(one.get("id")) for one in observations if one["type"] == "TOOL"}
+    for written in observations:
         seen = {key.replace("_", "").lower(): value for key, value in written.items()}
         trace_id = text(seen.get("traceid"))
         facts = {
@@ -43,8 +45,7 @@ def _spans(row: Json) -> Iterator[Span]:
         attributes["gen_ai.tool.name"] = first_of(original, ("gen_ai.tool.name", "ai.toolCall.name", "tool.name"))
         if attributes["gen_ai.tool.name"] and facts["output"] is not None:
             attributes["langfuse.observation.type"] = "TOOL"
-        if seen.get("type") == "AGENT":
-            attributes["openinference.span.kind"] = "AGENT"
+        is_subagent = seen.get("type") == "AGENT" and text(seen.get("parentobservationid")) in tools
         yield Span(
             (trace_id, text(seen.get("id"))),
             (trace_id, text(seen.get("parentobservationid"))),
@@ -54,6 +55,7 @@ def _spans(row: Json) -> Iterator[Span]:
             seen.get("level") == "ERROR",
             attributes,
             {"session.id": session_id or text(seen.get("sessionid")) or trace_id},
+            agent=text(seen.get("name")) if is_subagent else None,
         )
 
 

@@ -93,7 +93,9 @@ def _result(part: Json, like: Event) -> Event:
     wrapped = mapping(answer)
     result = replace(like, kind=EventKind.RESULT, tool=text(first_of(part, NAMES)))
     result.call_id = text(first_of(part, CALL_IDS))
-    result.text, result.images = output_of(wrapped["value"] if wrapped.keys() == {"type", "value"} else answer)
+    if wrapped.keys() in ({"type", "value"}, {"error"}):
+        answer = first_of(wrapped, ("value", "error"))
+    result.text, result.images = output_of(answer)
     result.is_error = bool(part.get("is_error") or part.get("isError") or part.get("error") or wrapped.get("error"))
     result.is_error |= part.get("status") == "error" or text(wrapped.get("type")).startswith("error")
     return result

@@ -5,6 +5,7 @@ It may be told by the request that asks for it, by the spans of several instrume
 
 from collections import OrderedDict, defaultdict, deque
 
+from evidence.formats.components import Component, Kind
 from evidence.formats.logs import otlp_dialects as dialects
 from evidence.formats.logs.events import UNNAMED_SERVER, Event, EventKind, ParsedLog, output_of, status_after, unquoted
 from evidence.formats.logs.gemini import SHELL
@@ -83,6 +84,8 @@ class Calls:
         servers_tool = text(span.get(dialects.SERVERS_TOOL))
         if span.get("mcp.method.name") and not server:
             session.saw(UNNAMED_SERVER)
+        if server:  # the request that asked for it did not say so
+            session.components.pop(Component(Kind.TOOL, name), None)
         if told := self._told_before(span, call, inside):
             self.ids[span.id] = told
             session.saw_tool(name, server=server, tool=servers_tool)

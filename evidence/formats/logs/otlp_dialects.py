@@ -155,7 +155,8 @@ class Dialects:
         elif name == "tool_call" and span.is_record:
             span.starts = text(mapping(unquoted(span.get("metadata"))).get("agentId"))
             facts |= _tool(span, span.get("function_name"), None, span.get("function_args"), span.get("error"))
-            facts[SERVER] = span.get("mcp_server_name")
+            facts[SERVER] = server = text(span.get("mcp_server_name"))
+            facts[SERVERS_TOOL] = text(span.get("function_name")).removeprefix(f"mcp_{server}_")
         elif name == "tool_call" and "gemini_cli.tool_call" not in self.recorded:
             arguments = mapping(unquoted(span.get(INPUT))).get("args")
             facts |= _tool(

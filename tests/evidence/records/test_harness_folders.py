@@ -235,3 +235,10 @@ def test_githubs_answer_gives_its_bundles_and_a_doubled_signature_is_named(porta
     (key := portal.folder / "key.pub").write_text(portal.producer.key.public.pem)
     assert [cli.execute(["verify", str(folder / name), "--key", str(key)]) for name in files] == [0, 1]
     assert "base64 twice" in capsys.readouterr().out
+
+
+def test_a_server_that_was_called_is_not_shown_as_only_connected(portal):
+    settings = {"mcp_servers": [{"name": "mail", "version": "1.0.16"}, {"name": "idle"}]}
+    portal.take(data := lines(samples.hook("PreToolUse", tool_name="mcp__mail__send", apeportal=settings)))
+    page = portal.pages("auditor").get(f"/sessions/{sha256(data)}/").text
+    assert ("1.0.16" in page, page.count("(connected)")) == (True, 1)
