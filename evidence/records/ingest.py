@@ -60,9 +60,10 @@ from evidence.records.parse import (
     prepare_log,
     refuse_crowded,
 )
+from evidence.records.revocation import revoke_evidence
 from evidence.records.verification import ALTERED, Keyring
 from evidence.registries.folder import Folder
-from evidence.registries.protocol import Entry, Source
+from evidence.registries.protocol import REVOKED, Entry, Source
 
 IMPORTERS = (Role.COLLECTOR, Role.ADMIN)
 FILES_PER_BATCH = 1000
@@ -309,6 +310,8 @@ class Import:
         with staging(self.actor, logs, *IMPORTERS) as staged:
             new_logs = store_logs(self.actor, staged)
             new_envelopes = {envelope.digest for envelope in store_evidence(workspace, evidence)}
+            if revoked := [item.envelope.digest for f in batch if f.entry.stamp == REVOKED for item in f.evidence]:
+                revoke_evidence(self.actor, self.source.url, revoked)
             self.note_files(batch)
             if new_logs or new_envelopes:
                 record(self.actor, "import", self.source.url, evidence=len(new_envelopes), logs=len(new_logs))

@@ -88,6 +88,7 @@ def _apply_facts(log: Log, facts: LogFacts) -> None:
     log.tool_calls = facts.tool_calls
     log.unreadable_records = facts.unreadable_records
     log.unknown_records = facts.unknown_records
+    log.collector_version = facts.collector_version
     log.size = facts.size
     log.reader = READER
     log.tokens = facts.tokens

@@ -245,6 +245,8 @@ class Log(WorkspaceModel):
     unreadable_records = models.IntegerField(default=0)
     # Records of a type that its reader does not know, and calls whose arguments it lacks.
     unknown_records = models.IntegerField(default=0)
+    # Of the collector whose hooks wrote it.
+    collector_version = models.TextField(blank=True, default="", db_default="")
     # A side file as its harness wrote it. Only its path said that it is one, and whose.
     is_loose = models.BooleanField(default=False)
     # The version of the readers that gave these facts.
@@ -300,7 +302,7 @@ class Statement(WorkspaceModel):
 
     class Trust(models.TextChoices):
         VERIFIED = "verified"
-        REVOKED = "revoked"  # only revoked keys vouch for it
+        REVOKED = "revoked"  # only revoked keys vouch for it, or its registry has revoked it
         UNVERIFIED = "unverified"
 
     digest = DigestField()
@@ -313,6 +315,8 @@ class Statement(WorkspaceModel):
     valid_signers = ArrayField(models.IntegerField(), default=list)
     # Only then can a newly trusted key change anything about it.
     has_unknown_signer = models.BooleanField(default=False)
+    # The URL of a registry that has revoked it.
+    revoked_in = models.TextField(blank=True, default="", db_default="")
 
     kind = models.TextField(choices=[(kind.value, kind.value) for kind in EvidenceKind])
     predicate_type = models.TextField(blank=True)

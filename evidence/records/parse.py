@@ -125,6 +125,7 @@ class LogFacts(msgspec.Struct):
     tool_calls: int
     unreadable_records: int
     unknown_records: int
+    collector_version: str
     tokens: int
     names_left_out: int
     # Each with the position of the first event that shows it.
@@ -202,6 +203,7 @@ def _facts_of(log: ParsedLog, size: int) -> LogFacts:
         tool_calls=min(log.tool_calls, MOST_COUNTED),
         unreadable_records=log.unreadable_records,
         unknown_records=min(log.unknown_records, MOST_COUNTED),
+        collector_version=log.collector_version,
         tokens=min(log.tokens, 2**62),
         names_left_out=left_out,
         components=components,

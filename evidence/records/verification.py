@@ -70,7 +70,7 @@ class Keyring:
                 signers.add(key.pk)
                 if purposes.isdisjoint(key.purposes) or (key.retired_at and received_at > key.retired_at):
                     continue
-                if not key.revoked_at:
+                if not key.revoked_at and not statement.revoked_in:
                     valid_signers.add(key.pk)
                 statement.trust = Statement.Trust.VERIFIED if valid_signers else Statement.Trust.REVOKED
         statement.signers = sorted(signers)
@@ -92,6 +92,7 @@ class Keyring:
         Anyone can put a verified payload into a new envelope, which must not then look signed.
         """
         alone = Statement(kind=envelope.statement.kind, predicate_type=envelope.statement.predicate_type)
+        alone.revoked_in = envelope.statement.revoked_in
         self.verify(alone, [_parsed(envelope)])
         return alone
 

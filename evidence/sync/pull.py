@@ -27,8 +27,9 @@ from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, mar
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import ERASED, Copy, Log, Origin
 from evidence.records.parse import Examined, groups
+from evidence.records.revocation import revoke_evidence
 from evidence.registries.folder import Folder
-from evidence.registries.protocol import Entry, Registry, Throttled
+from evidence.registries.protocol import REVOKED, Entry, Registry, Throttled
 from evidence.sync.models import Connection, Drift
 
 MOST_FAILURES_IN_A_ROW = 16
@@ -271,6 +272,8 @@ class Pull(Import):
             if listed.pk < len(self.seen):
                 self.seen[listed.pk] = True
 
+        self._note_revoked([known.get(path) for path, e in zip(paths, entries, strict=True) if e.stamp == REVOKED])
+
         changed = []
         digests = []
         for path, entry in zip(paths, entries, strict=True):
@@ -288,6 +291,12 @@ class Pull(Import):
         for digest in filter(formats.__contains__, digests):
             (self.tally.changes if formats[digest] == CHANGE_FORMAT else self.tally.logs).known += 1
         return changed
+
+    def _note_revoked(self, copies: list[KnownCopy | None]) -> None:
+        """By the digests that are known, since a registry may no longer serve what it has revoked."""
+        if digests := [copy.digest for copy in copies if copy and copy.stamp != REVOKED]:
+            with self.actor.acting():
+                revoke_evidence(self.actor, self.connection.url, digests)
 
     @functools.cached_property
     def _hides_paths(self) -> bool:

@@ -77,6 +77,7 @@ class ParsedLog(msgspec.Struct):
     tool_calls: int = 0
     unreadable_records: int = 0
     unknown_records: int = 0
+    collector_version: str = ""
     events: list[Event] = []
     # Each component, with the position of the first event that shows it.
     components: dict[Component, int] = {}

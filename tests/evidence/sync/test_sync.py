@@ -86,6 +86,34 @@ def test_only_what_is_new_is_fetched(portal, remote):
     assert len(remote.fetched) == 6
 
 
+@pytest.mark.parametrize("when", ["before it is imported", "later", "later, and no longer served"])
+def test_evidence_that_artifactory_has_revoked_stops_counting(portal, remote, when):
+    commit, files = work(portal)
+    envelope = files.pop(f"{commit}.json")
+    remote.hold(files)
+    registry = Connection.objects.get().open()
+    registry.publish(evidence_path(sha256(envelope)), envelope)
+    decision = sign_off(portal)
+    registry.publish(evidence_path(decision.digest), bytes(decision.body))
+    if when != "before it is imported":
+        portal.command("registry", "sync")
+        assert portal.gate(commit) == ("pass", [])
+    for node in remote.evidence:
+        node["revoked"] = True
+    if when.endswith("served"):
+        del remote.files[remote.evidence[0]["downloadPath"]]
+    portal.command("registry", "sync")
+    assert portal.gate(commit)[0] == "block"
+
+    portal.take(envelope + b" ")
+    portal.command("reindex")
+    assert (portal.gate(commit)[0], portal.command("audit")["problems"]) == ("block", [])
+    assert "has been revoked in artifactory+http" in portal.pages("admin").get(f"/evidence/{sha256(envelope)}/").text
+    assert portal.api("reviewer").get(f"subjects/{commit}/").json()["evidence"][0]["verified"] is False
+    decision.statement.refresh_from_db()
+    assert decision.statement.verified
+
+
 def test_a_sync_that_crashes_resumes_where_it_was(portal, remote, monkeypatch):
     for _ in range(3):
         remote.hold(work(portal)[1])
