@@ -279,6 +279,12 @@ SAMPLES = {
         hook("PostToolUse", **SHELL, tool_response=PRINTED),
         hook("Stop", last_assistant_message=ANSWERED),
     ],
+    "copilot-hooks": [
+        hook("UserPromptSubmit", prompt=ASKED, transcript_path="/home/dev/.copilot/session-state/s1/events.jsonl"),
+        hook("PreToolUse", **SHELL | {"tool_use_id": None}),
+        hook("PostToolUse", **SHELL | {"tool_use_id": None}, tool_result={"text_result_for_llm": PRINTED}),
+        hook("SubagentStop", last_assistant_message=ANSWERED),
+    ],
     "gemini-hooks": [
         hook("BeforeAgent", prompt=ASKED),
         hook("BeforeTool", **SHELL | {"tool_use_id": None}),

@@ -1,35 +1,43 @@
 """One run of `apeportal attest`: it gathers a commit's logs, uploads them, and signs the statement that cites them."""
 
+import hmac
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from apeportal.commandline import warn
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from evidence.collector import bindings, entire, git
-from evidence.collector.attribution import agent_named, contributing_sessions, is_program
+from evidence.collector.attribution import (
+    LONGEST_CALL,
+    SECOND,
+    agent_named,
+    contributing_sessions,
+    harness_named,
+    is_program,
+)
 from evidence.collector.change import change_of, document_of
+from evidence.collector.citations import Citation, cite_together
+from evidence.collector.masking import mask_log
 from evidence.collector.outbox import Outbox, deliver, open_destination
-from evidence.collector.sessions import mask_log, read_rows
+from evidence.collector.session_files import companions
+from evidence.collector.sessions import snapshot
+from evidence.collector.signing import signing_key
 from evidence.collector.state import State
 from evidence.collector.statement import (
     DEVELOPMENT,
     NO_AGENT,
     REVIEW,
     SUPPORT,
-    Citation,
     Process,
-    cite,
     cite_change,
     process_statement,
 )
 from evidence.formats import dsse
-from evidence.formats.addresses import repository_name
+from evidence.formats.addresses import repository_name, spellings
 from evidence.formats.changes import CUT_NOTES
 from evidence.formats.json_records import read_records
-from evidence.formats.keys import PrivateKey
-from evidence.formats.logs import gemini
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log
 from evidence.formats.values import Json, sha256
 from evidence.registries.lookup import make_if_folder
@@ -47,7 +55,7 @@ class AttestOptions:
     key: Path | None
     to: str | None
     repository: str
-    mask_secrets: bool
+    mask_secrets: bool | None
     from_range: str | None
     each: str | None
     entire: bool
@@ -57,6 +65,10 @@ class AttestOptions:
     result: str | None
     change_class: str | None
     ticket: str | None
+    order_id: str | None
+    pull_request: str | None
+    intents: tuple[str, ...]
+    summary: str
     requirements: tuple[str, ...]
     context: tuple[Path, ...]
     trace: str
@@ -93,13 +105,26 @@ class Skipped:
     reason: str
 
 
-def _signing_key(path: Path | None) -> PrivateKey:
-    if path:
-        return PrivateKey.from_pem(path.read_bytes())
-    pem = os.environb.get(b"APEPORTAL_SIGNING_KEY")
-    if not pem:
-        raise Invalid("Give --key, or set APEPORTAL_SIGNING_KEY. `apeportal keygen` makes a key.")
-    return PrivateKey.from_pem(pem)
+@dataclass
+class Work:
+    """What is known of how a commit, and those that it replaces, came to be."""
+
+    logs: list[Citation] = field(default_factory=list)
+    # The commits that name an agent and have no log.
+    unlogged: list[git.Commit] = field(default_factory=list)
+    # The commits of a range that have no log, and name no agent.
+    without_session: list[git.Commit] = field(default_factory=list)
+
+    def add_without_logs(self, commit: git.Commit) -> None:
+        if agent_named(commit):
+            warn(f"Commit {commit.id[:10]} names an agent, and its log is unavailable. The gate will escalate it.")
+            self.unlogged.append(commit)
+        elif not git.is_clean_merge(commit):
+            self.without_session.append(commit)
+
+    @property
+    def has_agent(self) -> bool:
+        return bool(self.logs or self.unlogged)
 
 
 def _custom_fields(options: AttestOptions) -> Json:
@@ -107,6 +132,8 @@ def _custom_fields(options: AttestOptions) -> Json:
         "requirements": [{"issue": url} for url in options.requirements],
         "changeProfile": options.change_class and {"classification": options.change_class},
         "ticket": options.ticket,
+        "orderId": options.order_id,
+        "pullRequest": options.pull_request,
     }
     if options.delegations:
         records = read_records(options.delegations.read_bytes())
@@ -127,20 +154,7 @@ def _people_among(names: Iterable[str]) -> list[str]:
     return people
 
 
-def _subagent_logs(path: Path, session_id: str) -> Iterator[bytes]:
-    """Claude Code writes them beside the parent's file or in a folder named like it, and Gemini CLI under its id."""
-    nearby = [*path.parent.glob("agent-*.jsonl"), *(path.with_suffix("") / "subagents").rglob("agent-*.jsonl")]
-    for child in sorted(nearby):
-        data = child.read_bytes()
-        if session_id.encode(errors="replace") in data and read_log(data).parent_id == session_id:
-            yield data
-    for child in sorted(child for child in path.parent.glob("*/*.json*") if child.parent.name == session_id):
-        data = child.read_bytes()
-        if gemini.parent_in_path(read_log(data), child.absolute().as_posix()):
-            yield data
-
-
-def _read_with_subagents(paths: Iterable[Path]) -> Iterator[bytes]:
+def _read_with_companions(paths: Iterable[Path]) -> Iterator[bytes]:
     for path in paths:
         data = path.read_bytes()
         parsed = read_log(data)
@@ -149,32 +163,31 @@ def _read_with_subagents(paths: Iterable[Path]) -> Iterator[bytes]:
         if parsed.format == UNKNOWN_FORMAT:
             warn(f"{path} is in no known format. It is cited, and a reviewer will be asked to read it.")
         yield data
-        if parsed.session_id:
-            yield from _subagent_logs(path, parsed.session_id)
+        for file in companions(path, parsed.session_id):
+            yield from file.logs(growing=False)
 
 
-def _refuse_if_agent_named(commit: git.Commit) -> None:
-    if line := agent_named(commit):
-        raise Invalid(
-            f"Commit {commit.id[:10]} names an agent ({line}), and no session is bound to it. "
-            "Give its log, or run `apeportal doctor` where it was made."
-        )
+def _was_running(log: Citation, commit: git.Commit) -> bool:
+    """Whether a log that was given by hand can be of this commit's work. One with no times is taken at its word."""
+    return not (log.start and log.end) or log.start - SECOND <= commit.authored_at <= log.end + LONGEST_CALL
 
 
 class Attester:
     def __init__(self, options: AttestOptions) -> None:
         """Opens the destination, and first sends it whatever an earlier run left queued."""
         state = State()
+        self.state = state
         self.options = options
         self.repository = state.repository_at(Path.cwd())
         named = options.to or os.environ.get("APEPORTAL_TO")
         url = named or (self.repository and self.repository.to)
         if not url:
             raise Invalid("Give --to, or set APEPORTAL_TO.")
-        self.key = _signing_key(options.key)
+        self.key = signing_key(options.key)
         self.custom = _custom_fields(options)
         self.reviewers = _people_among(options.reviewers)
-        self.masks = options.mask_secrets or bool(self.repository and self.repository.masks)
+        by_default = self.repository.masks if self.repository else True
+        self.masks = by_default if options.mask_secrets is None else options.mask_secrets
         if named:
             make_if_folder(url)
         self.registry = open_destination(state, url, named=bool(named))
@@ -189,14 +202,14 @@ class Attester:
         has_commit = options.commit or options.process_type != SUPPORT
         commit = git.commit_at(options.commit or "HEAD") if has_commit else None
         replaced = git.commits_in(options.from_range) if options.from_range else []
-        logs = self._upload_logs(list(_read_with_subagents(options.logs)))
+        work = Work(self._upload_logs(self._masked(_read_with_companions(options.logs))))
         if commit and options.no_agent:
             self._refuse_if_agent(commit)
         elif commit:
-            logs += self._find_logs(commit, replaced, some_given=bool(logs))
-            if not logs and not options.or_no_agent:
+            self._find_logs(work, commit, replaced)
+            if not work.has_agent and not options.or_no_agent:
                 raise Invalid(f"No session is bound to or recorded for {commit.id[:10]}. Give its logs, or --no-agent.")
-        return self._sign(commit, logs, replaced)
+        return self._sign(commit, work, replaced)
 
     def attest_each(self, commit_range: str) -> tuple[list[Attested], list[Skipped]]:
         commits = git.commits_in(commit_range)
@@ -205,51 +218,53 @@ class Attester:
         skipped = []
         for commit in commits:
             try:
-                logs = self._logs_of(commit, bound[commit.id])
-                if not logs:
-                    _refuse_if_agent_named(commit)
+                work = Work(self._logs_of(commit, bound[commit.id]))
             except (Invalid, NotFound) as refusal:
                 warn(str(refusal))
                 skipped.append(Skipped(commit.id, str(refusal)))
                 continue
-            if logs or self.options.or_no_agent:
-                attested.append(self._sign(commit, logs, []))
+            if not work.logs and agent_named(commit):
+                work.add_without_logs(commit)
+            if work.has_agent or self.options.or_no_agent:
+                attested.append(self._sign(commit, work, []))
         return attested, skipped
 
-    def _find_logs(self, commit: git.Commit, replaced: list[git.Commit], *, some_given: bool) -> list[Citation]:
-        """The logs of the commit, and of those that it replaces."""
-        if some_given and not replaced and not self.options.entire:
-            return []
+    def _find_logs(self, work: Work, commit: git.Commit, replaced: list[git.Commit]) -> None:
+        """Accounts for the commit and those that it replaces."""
+        given = list(work.logs)
+        if given and not replaced and not self.options.entire:
+            return
         sources = list({source.id: source for source in [*replaced, commit]}.values())
         bound = bindings.bound_logs(sources)
-        logs: list[Citation] = []
-        without_logs = []
         for source in sources:
             found = self._logs_of(source, bound[source.id])
-            logs += found
-            if not found:
-                without_logs.append(source)
-        for source in without_logs:
-            # A squash's message repeats the trailers of the commits that it replaces.
-            is_squash = logs and source is commit and commit not in replaced
-            if not some_given and not is_squash:
-                _refuse_if_agent_named(source)
-        return logs
+            work.logs += found
+            # A squash adds no work, and its message repeats the trailers of the commits that it replaces.
+            is_squash = replaced and source not in replaced and (work.has_agent or not agent_named(source))
+            is_given = any(source is commit or _was_running(log, source) for log in given)
+            if not (found or is_given or is_squash):
+                work.add_without_logs(source)
 
     def _recorded_sessions(self, commit: git.Commit) -> list[Path]:
         return contributing_sessions(self.repository, commit) if self.repository else []
 
     def _logs_of(self, commit: git.Commit, bound: Sequence[Citation]) -> list[Citation]:
         """The logs bound to a commit, or else the recorded sessions that worked on it; and Entire's if asked."""
-        found = [] if bound else [read_rows(path) for path in self._recorded_sessions(commit)]
+        logs = list(bound)
+        if self.repository and not bound:
+            for path in self._recorded_sessions(commit):
+                logs += self._upload_logs(snapshot(self.state, self.repository, path, masks=self.masks).logs)
         if self.options.entire:
-            found += entire.transcripts_of(commit)
-        return [*bound, *self._upload_logs(found)]
+            # Entire has redacted these itself, and names them by their digests.
+            transcripts = entire.transcripts_of(commit)
+            logs += self._upload_logs(self._masked(transcripts) if self.options.mask_secrets else transcripts)
+        return logs
 
     def _refuse_if_agent(self, commit: git.Commit) -> None:
         if bindings.bound_logs([commit])[commit.id] or self._recorded_sessions(commit):
             raise Invalid(f"A session was recorded for commit {commit.id[:10]}. Attest it without --no-agent.")
-        _refuse_if_agent_named(commit)
+        if line := agent_named(commit):
+            raise Invalid(f"Commit {commit.id[:10]} names an agent ({line}). Attest it without --no-agent.")
 
     def _upload(self, group: str, data: bytes) -> None:
         try:
@@ -260,13 +275,35 @@ class Attester:
         if self.outage:
             self.outbox.put(self.registry.url, group, data)
 
-    def _upload_logs(self, logs: Iterable[bytes]) -> list[Citation]:
-        cited = []
-        for original in logs:
-            data = mask_log(original) if self.masks else original
-            cited.append(cite(data, self.registry))
+    def _masked(self, logs: Iterable[bytes]) -> list[bytes]:
+        """The key for placeholders comes from the signing key, so that a job that runs again uploads the same bytes."""
+        key = hmac.digest(self.key.pem, b"placeholders", "sha256")
+        return [mask_log(log, key) if self.masks else log for log in logs]
+
+    def _upload_logs(self, logs: list[bytes]) -> list[Citation]:
+        cited = cite_together(logs, self.registry)
+        for data in logs:
             self._upload(LOGS, data)
         return cited
+
+    def _reviewers_of(self, work: Work, commit: git.Commit | None) -> list[str]:
+        """The developer counts as a reviewer only of sessions that they attended."""
+        if not work.unlogged and not any(log.unattended for log in work.logs):
+            return self.reviewers
+        developer = spellings(self.options.owner or (commit.email if commit else ""))
+        others = [name for name in self.reviewers if developer.isdisjoint(spellings(name))]
+        if others != self.reviewers:
+            warn("The owner is not named as a reviewer, since nothing shows that they attended every session.")
+        return others
+
+    def _sessionless(self, work: Work) -> Json:
+        """Each with the owner that it would have if it were attested alone."""
+        owner = self.options.owner.strip()
+        listed = [
+            {"commit": commit.id, "owner": owner if spellings(owner) & spellings(commit.email) else commit.email}
+            for commit in work.without_session
+        ]
+        return {"commitsWithoutSession": listed} if listed and work.has_agent else {}
 
     def _upload_change(self, commit: git.Commit, replaced: list[git.Commit]) -> Json:
         change = change_of(commit, replaced)
@@ -276,23 +313,29 @@ class Attester:
         self._upload(LOGS, data)
         return cite_change(change, data, self.registry)
 
-    def _sign(self, commit: git.Commit | None, logs: list[Citation], replaced: list[git.Commit]) -> Attested:
+    def _sign(self, commit: git.Commit | None, work: Work, replaced: list[git.Commit]) -> Attested:
         """Signs and uploads the statement, and binds the logs to the commit."""
         options = self.options
-        logs = list({log.sha256: log for log in logs}.values())
+        logs = list({log.sha256: log for log in work.logs}.values())
+        change = {"change": self._upload_change(commit, replaced)} if commit else {}
         process = Process(
-            type=options.process_type if logs else NO_AGENT,
+            type=options.process_type if work.has_agent else NO_AGENT,
             result=options.result or "COMPLETED",
             owner=options.owner.strip(),
-            reviewers=self.reviewers,
+            reviewers=self._reviewers_of(work, commit),
             repository=repository_name(options.repository) or (git.repository() if commit else ""),
             trace=options.trace,
             context=list(options.context),
-            custom=self.custom | ({"change": self._upload_change(commit, replaced)} if commit else {}),
+            custom=self.custom | change | self._sessionless(work),
+            intents=list(options.intents),
+            summary=options.summary,
+            unlogged={source.id: harness_named(source) for source in work.unlogged},
         )
         envelope = dsse.sign(process_statement(process, commit, logs, replaced), self.key)
         self._upload(EVIDENCE, envelope)
-        if commit and logs and process.type == DEVELOPMENT:
+        # A range's logs are not its last commit's: bound to it, they would hide that it has none of its own.
+        is_own = options.logs or not (work.unlogged or work.without_session)
+        if commit and logs and is_own and process.type == DEVELOPMENT:
             try:
                 bindings.bind(commit, logs)
             except Refusal as refusal:

@@ -6,12 +6,14 @@ import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 
-from evidence.collector import git
+from evidence.collector import bindings, git
 from evidence.collector.git import Commit
+from evidence.collector.recorder import TURN_ENDS
+from evidence.collector.scope import mentions
 from evidence.collector.sessions import KEPT_DAYS, read_rows, recorded
 from evidence.collector.state import RecordedRepository, locate
 from evidence.formats.logs.calls import Edit, command_of, edits_of, paths_read
-from evidence.formats.logs.events import Event, ParsedLog
+from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import mapping, mappings, text
 
@@ -40,10 +42,15 @@ AGENT_ADDRESS = re.compile(
 )
 PERSON = re.compile(r"\s*(?:co-authored-by|co-developed-by|signed-off-by|made-with):([^<]*)<?([^>]*)", re.IGNORECASE)
 AGENT_LINE = re.compile(
-    rf"\s*(?:assisted-by|generated-by|ai-assisted-by|entire-(?:checkpoint|session|agent)|claude-session|amp-thread-id):"
+    rf"\s*(?:assisted-by|generated-by|ai-assisted-by|entire-(?:checkpoint|session|agent)|claude-session|amp-thread-id"
+    r"|agent-logs-url):"
     rf"|\W*generated (?:with|by) \[?(?:{AGENTS})\b",
     re.IGNORECASE,
 )
+# The harness that a word in such a line stands for.
+HARNESS_WORDS = {"claude": "claude-code", "gemini": "gemini-cli", "agent-logs-url": "copilot"} | {
+    word: word for word in ("copilot", "cursor", "codex", "aider", "devin", "openhands", "opencode", "cline", "jules")
+}
 # Accounts that GitHub and GitLab give to programs.
 BOT = re.compile(r"\[bot\]|\b(?:(?:project|group)_\d+_bot|service_account_)")
 
@@ -55,6 +62,31 @@ def _distinctive_lines(content: str) -> set[str]:
 
 def _file_name(path: str) -> str:
     return path.rpartition("/")[2]
+
+
+def _start_of(session: ParsedLog, event: Event) -> datetime | None:
+    """When a step began. Cursor's calls are logged once they are over, with how long they took."""
+    result = session.events[event.pair] if event.pair and event.kind == EventKind.CALL else None
+    if event.at and result and result.source is event.source:
+        return event.at - timedelta(seconds=min(result.seconds or 0, KEPT_DAYS * 24 * 3600))
+    return event.at
+
+
+def _latest_end(session: ParsedLog, at: datetime) -> datetime:
+    """By when a call that has no result was over. One that was refused has none, and ends with its turn."""
+    ends = (event.at for event in session.events if event.at and event.at > at and event.label.lower() in TURN_ENDS)
+    return min([at + LONGEST_CALL, *ends])
+
+
+def _moments_of(commits: list[Commit]) -> dict[str, float]:
+    """When each commit was made. Git keeps only the second, but what its logs hold of that second came before it."""
+    bound = bindings.bound_logs(commits)
+    moments = {}
+    for commit in commits:
+        second = commit.authored_at.timestamp()
+        ends = [log.end.timestamp() for log in bound[commit.id] if log.end]
+        moments[commit.id] = min(max([second - 0.001, *ends]), second + 1)
+    return moments
 
 
 class Attribution:
@@ -72,14 +104,17 @@ class Attribution:
 
     def _last_committed(self) -> dict[str, float]:
         """When this author last committed each file. A colleague's commit says nothing of edits made here."""
-        times: dict[str, float] = {}
+        latest: dict[str, tuple[int, str]] = {}
         if self.commit.parents:
             since = self.commit.committed_at - timedelta(days=2 * KEPT_DAYS)
             author = f"--author=<{self.commit.email}>"
-            for seconds, files in git.files_changed("%at", "-F", author, f"--since={since}", self.commit.parents[0]):
+            for made, files in git.files_changed("%at %H", "-F", author, f"--since={since}", self.commit.parents[0]):
+                seconds, commit_id = made.split()
                 for file in self.files.intersection(files):
-                    times[file] = max(times.get(file, 0), int(seconds))
-        return times
+                    if int(seconds) > latest.get(file, (0, ""))[0]:
+                        latest[file] = int(seconds), commit_id
+        moments = _moments_of(git.commits_at({commit_id for _, commit_id in latest.values()}))
+        return {file: moments[commit_id] for file, (_, commit_id) in latest.items()}
 
     def _write_time(self, file: str) -> datetime | None:
         """When the working tree's copy last changed. A deleted file leaves its time on its folder."""
@@ -90,7 +125,7 @@ class Attribution:
 
     def _includes_change(self, file: str, at: datetime) -> bool:
         """Whether a change to the file at that time went into this commit, and not into an earlier one."""
-        return file in self.files and at.timestamp() >= self.last_committed.get(file, 0)
+        return file in self.files and at.timestamp() > self.last_committed.get(file, 0)
 
     def _edit_contributed(self, edit: Edit, folder: Path, at: datetime) -> bool:
         path = os.path.realpath(folder / edit.path.replace("\0", ""))
@@ -107,10 +142,10 @@ class Attribution:
             return False
         checkout = locate(folder)
         ran_here = checkout is not None and checkout.tree == self.tree
-        if not ran_here and str(self.tree) not in command:
+        if not ran_here and not mentions(f"{command} {text(mapping(call.data).get('dir_path'))}", self.tree, folder):
             return False
         returned = session.events[call.pair].at if call.pair else None
-        if COMMITS.search(command) and (returned or at + LONGEST_CALL) >= self.commit.committed_at:
+        if COMMITS.search(command) and (returned or _latest_end(session, at)) >= self.commit.committed_at:
             return True
         if returned and any(at <= written <= returned for written in self.write_times):  # a script names no file
             return True
@@ -124,7 +159,8 @@ class Attribution:
 
     def contributed(self, session: ParsedLog) -> bool:
         for event in session.events:
-            if not event.at or event.at > self.commit.committed_at + SECOND:
+            at = _start_of(session, event)
+            if not at or at > self.commit.committed_at + SECOND:
                 continue
             row = mapping(event.source)
             folder = Path(text(row.get("cwd")) or session.cwd or self.tree)
@@ -133,9 +169,9 @@ class Attribution:
                 Edit(text(row.get("file_path")), "", text(edit.get("new_string")))
                 for edit in mappings(row.get("edits"))
             ]
-            if any(self._edit_contributed(edit, folder, event.at) for edit in edits):
+            if any(self._edit_contributed(edit, folder, at) for edit in edits):
                 return True
-            if self._command_contributed(session, event, folder, event.at):
+            if self._command_contributed(session, event, folder, at):
                 return True
         return False
 
@@ -195,3 +231,9 @@ def agent_named(commit: Commit) -> str:
         if AGENT_LINE.match(line) or (person and _is_agent(person[1], person[2])):
             return line.strip()
     return f"Author: {commit.author} <{commit.email}>" if _is_agent(commit.author, commit.email) else ""
+
+
+def harness_named(commit: Commit) -> str:
+    """The agent that a commit names, as a fixed word: the line itself is text, which evidence must not hold."""
+    line = agent_named(commit).lower()
+    return next((harness for word, harness in HARNESS_WORDS.items() if word in line), "unknown") if line else ""

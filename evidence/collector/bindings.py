@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import msgspec
 
 from apeportal.errors import Invalid
+from evidence.collector.citations import Citation
 from evidence.collector.git import Commit, files_changed, git, names
-from evidence.collector.statement import Citation
 from evidence.formats.values import canonical, sha256
 
 NOTES = "refs/notes/apeportal"

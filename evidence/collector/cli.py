@@ -22,7 +22,7 @@ from evidence.registries.cli import credential_options, given_credentials
 from evidence.registries.lookup import FORMS, make_if_folder, open_registry
 from evidence.registries.protocol import Credentials
 
-SHORT_HARNESS_NAMES = {"claude": "claude-code", "gemini": "gemini-cli"}
+SHORT_HARNESS_NAMES = {"claude": "claude-code", "copilot": "copilot-cli", "gemini": "gemini-cli"}
 PROCESS_TYPES = {"development": DEVELOPMENT, "review": REVIEW, "support": SUPPORT}
 RESULTS = ("COMPLETED", "FAILED", "CANCELLED", "APPROVED", "REJECTED")
 
@@ -88,7 +88,9 @@ def _install_git_hooks(state: State) -> list[str]:
 )
 @click.option("--to", metavar="URL", help=f"Where sessions go: {FORMS}. Default: as before, or $APEPORTAL_TO.")
 @click.option("--owner", metavar="WHO", help="Whose sessions they are. Default: git's user.email.")
-@click.option("--mask-secrets/--no-mask-secrets", default=None, help="Replace secrets before a log is uploaded.")
+@click.option(
+    "--mask-secrets/--no-mask-secrets", default=None, help="Replace secrets before a log is uploaded. Default: yes."
+)
 @credential_options
 def hook_install(
     harnesses: tuple[str, ...],
@@ -110,7 +112,7 @@ def hook_install(
         raise Invalid(f"Sessions would be kept in {state.folder}, inside the working tree. Move APEPORTAL_HOME out.")
     settings = {
         "to": _choose_destination(state, to, before.get("to", ""), user, secret_stdin),
-        "masks": before.get("masks", False) if mask_secrets is None else mask_secrets,
+        "keeps_secrets": before.get("keeps_secrets", False) if mask_secrets is None else not mask_secrets,
         "owner": owner or before.get("owner") or git.git("config", "user.email", may_fail=True),
         "repository": git.repository(),
     }
@@ -130,10 +132,10 @@ def hook_install(
     lines = [f"{HARNESSES[name].label}: hooks are in {HARNESSES[name].hooks_file}." for name in installed]
     if "codex" in installed:
         lines.append("Codex runs a new hook only once you have trusted it: open /hooks in Codex.")
-    masking = ", with secrets masked" if settings["masks"] else ""
+    masking = ", secrets included" if settings["keeps_secrets"] else ", with secrets masked"
     lines.append(f"Sessions in {tree} go to {settings['to']}{masking}.")
     lines.append("Start a new agent session to record it. `apeportal doctor` checks the setup.")
-    data = settings | {"harnesses": installed, "problems": problems}
+    data = settings | {"masks": not settings["keeps_secrets"], "harnesses": installed, "problems": problems}
     return CommandResult("\n".join(lines), data, COULD_NOT_RUN if problems else YES)
 
 
@@ -234,6 +236,8 @@ def _read_process_type(word: str) -> str:
 
 def _attested_line(attested: Attested) -> str:
     cited = "no agent session recorded" if attested.type == NO_AGENT else f"logs cited: {len(attested.logs)}"
+    if attested.type != NO_AGENT and not attested.logs:
+        cited = "an agent worked here, and its log is unavailable"
     return f"Evidence {attested.evidence} for {(attested.commit or 'the log')[:10]} ({cited})."
 
 
@@ -248,7 +252,8 @@ def _attested_line(attested: Attested) -> str:
     "reviewers",
     multiple=True,
     metavar="WHO",
-    help="A person who oversaw the work. An agent's or a bot's name is left out. Repeats.",
+    help="A person who oversaw the work. An agent or a bot is left out, "
+    "and so is the owner if a session was headless or has no log. Repeats.",
 )
 @click.option(
     "--key", type=Path, metavar="KEY.pem", help="The signing key. Default: the PEM text in $APEPORTAL_SIGNING_KEY."
@@ -259,12 +264,16 @@ def _attested_line(attested: Attested) -> str:
 @click.option(
     "--repository", default="", metavar="URL", help="Where the commit lives. Default: the remote named origin."
 )
-@click.option("--mask-secrets", is_flag=True, help="Replace secrets before a log is hashed and uploaded.")
+@click.option(
+    "--mask-secrets/--no-mask-secrets",
+    default=None,
+    help="Replace secrets before a log is hashed and uploaded. Default: yes, except in Entire's transcripts.",
+)
 @click.option(
     "--from-range",
     metavar="BASE..HEAD",
     help="For a squash, rebase or merge: also cite the logs of those commits. "
-    "Refused if one names an agent and has no log.",
+    "Those that have none are listed, and the gate judges each.",
 )
 @click.option(
     "--each",
@@ -298,6 +307,12 @@ def _attested_line(attested: Attested) -> str:
 )
 @click.option("--change-class", type=str.upper, metavar="CLASS", help="For a review, such as NEGLIGIBLE.")
 @click.option("--ticket", metavar="ID", help="The ticket that a support process handled.")
+@click.option("--order-id", metavar="ID", help="The order that a support process was about.")
+@click.option("--pull-request", metavar="URL", help="The pull or merge request that the commit belongs to.")
+@click.option(
+    "--intent", "intents", multiple=True, metavar="TEXT", help="What the work was for. It can never be erased. Repeats."
+)
+@click.option("--summary", default="", metavar="TEXT", help="What was done. It can never be erased.")
 @click.option(
     "--requirement", "requirements", multiple=True, metavar="URL", help="A task that the work addressed. Repeats."
 )

@@ -1,4 +1,4 @@
-"""What installed hooks run: `python -I entry.py STATE_FOLDER ACTION [ARGUMENT]`.
+"""What installed hooks run: `python -I entry.py STATE_FOLDER ACTION [ARGUMENT]...`.
 
 It runs on every agent event, so it loads little. It always ends with status 0, and writes nothing to stdout,
 which a harness would take for instructions.
@@ -8,7 +8,7 @@ import os
 import sys
 
 
-def main(folder: str, action: str, argument: str = "") -> None:
+def main(folder: str, action: str, *arguments: str) -> None:
     from evidence.collector.state import State
 
     state = State(folder)
@@ -16,11 +16,11 @@ def main(folder: str, action: str, argument: str = "") -> None:
         if action == "record":
             from evidence.collector.recorder import record
 
-            record(state, argument, sys.stdin.buffer.read())
+            record(state, arguments[0], sys.stdin.buffer.read())
         else:
             from evidence.collector import tasks
 
-            tasks.run(state, action, argument)
+            tasks.run(state, action, *arguments)
     except Exception as error:
         message = state.note_error(action, error)
         if action != "record":

@@ -1,8 +1,9 @@
 """Reading the git repository in the current folder."""
 
 import os
+import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from evidence.formats.addresses import repository_name
 # Replace refs could show other content under a commit's id; showSignature would add lines to the output.
 GIT = ["git", "--no-replace-objects", "-c", "log.showSignature=false"]
 NOTHING_FOUND = 1
+MOVE = re.compile(r"(\w+) (\S+)@\{(\d+)\} (.*)")
 COMMIT_FORMAT = "--format=%H%n%P%n%an%n%ae%n%at%n%ct%n%B"
 
 
@@ -75,6 +77,10 @@ def commit_at(revision: str) -> Commit:
     return _commits("-1", commit)[0]
 
 
+def commits_at(ids: Collection[str]) -> list[Commit]:
+    return _commits("--no-walk", *ids) if ids else []
+
+
 def commits_in(span: str) -> list[Commit]:
     """The commits of a range, oldest first."""
     if git("rev-parse", "--is-shallow-repository") == "true":
@@ -100,6 +106,29 @@ def files_changed(field: str, *words: str, stdin: str = "") -> Iterator[tuple[st
 
 def unpushed(most: int) -> list[Commit]:
     return _commits(f"-{most}", "--no-merges", "--ignore-missing", "HEAD", "--not", "--remotes")
+
+
+class Move(NamedTuple):
+    """An entry of the reflog."""
+
+    commit: str
+    ref: str
+    action: str
+
+
+def moves_since(second: int, most: int) -> list[Move]:
+    """How this clone's branches, and its copies of the remotes', have moved since then. Oldest first."""
+    options = (f"-{most}", "--walk-reflogs", "--date=unix", "--format=%H %gD %gs", "--no-notes", "-z")
+    moves = []
+    for entry in git("log", *options, "--all", may_fail=True).split("\0"):
+        if found := MOVE.match(entry):
+            moves += [Move(found[1], found[2], found[4])] if int(found[3]) >= second else []
+    return moves[::-1]
+
+
+def is_clean_merge(commit: Commit) -> bool:
+    """Whether it only joins its parents, with no line of its own."""
+    return len(commit.parents) > 1 and not git("diff-tree", "--cc", "--no-commit-id", commit.id)
 
 
 def repository() -> str:

@@ -13,6 +13,8 @@ from evidence.formats.values import Json, items, mapping, text
 
 # In every command of ours, wherever the package was installed at the time.
 MARK = "evidence/collector/entry.py"
+# These give the last hook about a second, unless told otherwise. Codex allows no more than three.
+SESSION_END_SECONDS = {"claude-code": 10, "codex": 3}
 
 
 def shell_command(state: State, *words: str) -> str:
@@ -39,34 +41,44 @@ def _without_ours(entries: list[Any]) -> list[Any]:
         if isinstance(inner, list) and inner:
             if others := _without_ours(inner):
                 kept.append(entry | {"hooks": others})
-        elif MARK not in text(mapping(entry).get("command")):
+        elif MARK not in text(mapping(entry).get("command") or mapping(entry).get("bash")):
             kept.append(entry)
     return kept
 
 
-def _entry(state: State, harness: str) -> Json:
-    command = shell_command(state, "record", harness)
-    return {"command": command} if harness == "cursor" else {"hooks": [{"type": "command", "command": command}]}
+def _entry(command: str, harness: str, event: str) -> Json:
+    if harness == "cursor":
+        return {"command": command}
+    if harness == "copilot-cli":
+        return {"type": "command", "bash": command}
+    hook: Json = {"type": "command", "command": command}
+    if event == "SessionEnd" and harness in SESSION_END_SECONDS:
+        hook["timeout"] = SESSION_END_SECONDS[harness]
+    return {"hooks": [hook]}
+
+
+def hooks_of(command: str, harness: str) -> Json:
+    """The `hooks` of a harness's settings that run this command on each event that is recorded."""
+    return {event: [_entry(command, harness, event)] for event in HARNESSES[harness].events.split()}
 
 
 def _wanted(state: State, harness: str, settings: Json, *, installed: bool) -> Json:
     """The settings as they should be, with our hook or without it."""
     hooks = dict(settings.get("hooks", {}))
-    events = HARNESSES[harness].events.split() if installed else []
-    ours = _entry(state, harness)
+    events = hooks_of(shell_command(state, "record", harness), harness) if installed else {}
     for event in dict.fromkeys([*hooks, *events]):
         entries = items(hooks.get(event))
         others = _without_ours(entries)
         if event in events:
             # Codex trusts a hook by its position, so one that is already right stays where it is.
-            if ours not in entries:
+            if (ours := events[event][0]) not in entries:
                 hooks[event] = [*others, ours]
         elif others != entries:
             hooks[event] = others
             if not others:
                 del hooks[event]
     wanted = settings | {"hooks": hooks}
-    if installed and harness == "cursor":
+    if installed and harness in ("cursor", "copilot-cli"):
         wanted = {"version": 1} | wanted
     if not hooks and settings.get("hooks") != {}:
         del wanted["hooks"]

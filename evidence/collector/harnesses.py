@@ -9,7 +9,7 @@ class Harness(NamedTuple):
     label: str
     program: str
     folder_name: str
-    # The environment variable that moves that folder.
+    # The environment variable that moves that folder. One that ends in CLI_HOME stands for the folder above it.
     variable: str
     hooks_name: str
     # The files that list MCP servers: the user's own, and the one in a repository.
@@ -17,12 +17,23 @@ class Harness(NamedTuple):
     project_servers: str
     # The events to record, with spaces between.
     events: str
-    # The files that it reads as instructions in every session, as a pattern for paths in the repository.
+    # The files that it reads as instructions, as a pattern for paths in the repository.
     instructions: str
+    # Whether `@path` in such a file brings in another.
+    has_imports: bool = False
+    # Words on its command line, with spaces between. It runs with no person:
+    headless_options: str = "-p --prompt"
+    # An editor drives it:
+    editor_options: str = "--acp --experimental-acp"
+    # It takes MCP servers from places that the collector does not read:
+    other_servers_options: str = ""
 
     @property
     def folder(self) -> Path:
-        return Path(os.environ.get(self.variable) or Path.home() / self.folder_name)
+        moved = os.environ.get(self.variable)
+        if moved and not self.variable.endswith("CLI_HOME"):
+            return Path(moved)
+        return Path(moved or Path.home()) / self.folder_name
 
     @property
     def hooks_file(self) -> Path:
@@ -45,7 +56,11 @@ HARNESSES = {
         project_servers=".mcp.json",
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure SubagentStart SubagentStop "
         "PreCompact Stop SessionEnd",
-        instructions=r"(\.claude/)?CLAUDE\.md|\.claude/rules/.*\.md",
+        instructions=r"(.*/)?(CLAUDE(\.local)?\.md|\.claude/rules/.*\.md)",
+        has_imports=True,
+        headless_options="-p --print",
+        editor_options="--permission-prompt-tool",
+        other_servers_options="--settings --setting-sources",
     ),
     "codex": Harness(
         label="Codex",
@@ -57,7 +72,25 @@ HARNESSES = {
         project_servers=".codex/config.toml",
         events="SessionStart UserPromptSubmit PreToolUse PostToolUse SubagentStart SubagentStop PreCompact "
         "Stop SessionEnd",
-        instructions=r"AGENTS(\.override)?\.md",
+        instructions=r"(.*/)?AGENTS(\.override)?\.md",
+        headless_options="exec e review",
+        editor_options="app-server",
+        other_servers_options="-p --profile --ignore-user-config",
+    ),
+    "copilot-cli": Harness(
+        label="Copilot CLI",
+        program="copilot",
+        folder_name=".copilot",
+        variable="COPILOT_HOME",
+        hooks_name="hooks/apeportal.json",
+        servers_name="mcp-config.json",
+        project_servers=".mcp.json",
+        # Events that are named like Claude Code's get payloads like its own.
+        events="SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure SubagentStop PreCompact "
+        "Stop SessionEnd",
+        instructions=r"(.*/)?(AGENTS|CLAUDE|GEMINI)\.md|\.github/(copilot-|instructions/.*\.)instructions\.md",
+        has_imports=True,
+        other_servers_options="--config-dir --agent",
     ),
     "cursor": Harness(
         label="Cursor",
@@ -67,19 +100,22 @@ HARNESSES = {
         hooks_name="hooks.json",
         servers_name="mcp.json",
         project_servers=".cursor/mcp.json",
-        events="sessionStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure afterMCPExecution "
+        # Not preToolUse, which asks for a permission: silence can refuse the call, and an answer would decide it.
+        events="sessionStart beforeSubmitPrompt postToolUse postToolUseFailure afterMCPExecution "
         "afterFileEdit afterAgentThought afterAgentResponse subagentStop preCompact stop sessionEnd",
-        instructions=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*\.mdc?",
+        instructions=r"(.*/)?(AGENTS\.md|\.cursor/rules/.*\.mdc?)|CLAUDE\.md|\.cursorrules",
+        headless_options="-p --print",
     ),
     "gemini-cli": Harness(
         label="Gemini CLI",
         program="gemini",
         folder_name=".gemini",
-        variable="",
+        variable="GEMINI_CLI_HOME",
         hooks_name="settings.json",
         servers_name="settings.json",
         project_servers=".gemini/settings.json",
         events="SessionStart BeforeAgent BeforeTool AfterTool AfterAgent PreCompress SessionEnd",
-        instructions=r"GEMINI\.md",
+        instructions=r"(.*/)?GEMINI\.md",
+        has_imports=True,
     ),
 }

@@ -1,9 +1,8 @@
-"""A harness's version, and the MCP servers that it is configured with.
+"""The MCP servers that a harness is configured with.
 
 Of each server, only the package or the host is kept. Credentials sit in its environment, headers, arguments and URL.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -14,36 +13,29 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evidence.collector.harnesses import HARNESSES
+from evidence.collector.launch import Launch, npm_package, npm_package_of
 from evidence.formats.components import Use, package_parts
 from evidence.formats.packages import package_components
 from evidence.formats.values import Json, items, mapping, text
 
-VERSION = re.compile(r"(?<!\d)\d+\.\d+\.\d[\w.+-]*")
+# A range or a tag, such as `^1.2` or `latest`, does not say what ran. For npm, `1.2` is a range too.
+EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d[\w.+-]*")
+EXACT_PYPI_VERSION = re.compile(r"\d[\w.+!-]*")
 COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
 IMAGE = re.compile(r"([a-z0-9][a-z0-9._/-]*(?::\d+/[a-z0-9._/-]+)?)(?::([\w.-]+))?(?:@(sha256:[0-9a-f]{64}))?")
 # Every other option of `docker run` is taken to have a value, so that no value is mistaken for the image.
 DOCKER_SWITCHES = re.compile(r"-[ditqP]+|--(?:rm|init|interactive|tty|detach|privileged|read-only|quiet)|--[\w-]+=.*")
+SERVER_OPTIONS = {
+    "claude-code": ("--mcp-config",),
+    "codex": ("-c", "--config"),
+    "copilot-cli": ("--additional-mcp-config",),
+}
 
 
 def _find_program(command: str, project: Path) -> Path | None:
     folders = [project] if "/" in command else map(Path, os.get_exec_path())
     return next((path for folder in folders if (path := folder / command).is_file()), None)
-
-
-def _npm_package(folder: Path) -> dict[str, str]:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        manifest = json.loads((folder / "package.json").read_bytes())
-        return {"package": str(manifest["name"]), "ecosystem": "npm", "version": str(manifest["version"])}
-    return {}
-
-
-def _npm_package_of(file: Path) -> dict[str, str]:
-    for folder in file.resolve().parents:
-        scoped = folder.parent.name.startswith("@")
-        if (folder.parent.parent if scoped else folder.parent).name == "node_modules":
-            return _npm_package(folder)
-    return {}
 
 
 def _python_package_of(program: Path, module: str = "") -> dict[str, str]:
@@ -59,18 +51,6 @@ def _python_package_of(program: Path, module: str = "") -> dict[str, str]:
         if found:
             return {"package": name.replace("_", "-"), "ecosystem": "pypi", "version": version}
     return {}
-
-
-def harness_version(harness: str) -> str:
-    """The version of the copy on the PATH, or an empty string."""
-    program = _find_program(HARNESSES[harness].program, Path())
-    if not program:
-        return ""
-    real = program.resolve()
-    if "node_modules" in real.parts:
-        return _npm_package_of(real).get("version", "")
-    # Installers that use no npm put the version in a folder's or the file's name.
-    return next((name for name in (real.name, real.parent.name) if VERSION.fullmatch(name)), "")
 
 
 def _read_settings(path: Path) -> Json | None:
@@ -137,14 +117,14 @@ def _package(words: list[str], project: Path) -> dict[str, str]:
         named = {"package": package.name, "ecosystem": package_parts(package.key)[0], "version": package.version}
         # With no version asked for, npx runs the project's own copy. Its cache is no guide: it may be updating.
         is_local = named["ecosystem"] == "npm" and not package.version
-        return named | (_npm_package(project / "node_modules" / package.name) if is_local else {})
+        return named | (npm_package(project / "node_modules" / package.name) if is_local else {})
     if Path(program).name in ("node", "bun"):
-        return next(filter(None, (_npm_package_of(project / word) for word in arguments if "node_modules" in word)), {})
+        return next(filter(None, (npm_package_of(project / word) for word in arguments if "node_modules" in word)), {})
     path = _find_program(program, project)
     if not path:
         return {}
     module = arguments[1] if len(arguments) > 1 and arguments[0] == "-m" else ""
-    return _npm_package_of(path) or _python_package_of(path, module)
+    return npm_package_of(path) or _python_package_of(path, module)
 
 
 def _describe(server: Json, project: Path) -> dict[str, str]:
@@ -161,13 +141,55 @@ def _describe(server: Json, project: Path) -> dict[str, str]:
     return facts
 
 
-def configured_servers(harness: str, project: Path) -> list[dict[str, str]]:
+def _entry(name: str, server: Json, project: Path) -> dict[str, str]:
+    facts = _describe(server, project)
+    exact = EXACT_PYPI_VERSION if facts.get("ecosystem") == "pypi" else EXACT_VERSION
+    if not exact.fullmatch(facts.get("version", "")):
+        facts.pop("version", "")
+    return {"name": name} | {fact: value for fact, value in facts.items() if value}
+
+
+def called_server(context: Json, project: Path) -> dict[str, str]:
+    """The server as Gemini CLI describes it with a call."""
+    return _entry(text(context.get("server_name")), context, project)
+
+
+def without_versions(servers: list[dict[str, str]]) -> list[dict[str, str]]:
+    return [{fact: value for fact, value in server.items() if fact != "version"} for server in servers]
+
+
+def _given_table(harness: str, given: str, folder: Path) -> Json | None:
+    """The servers in the value of a command-line option. None if it cannot be read."""
+    try:
+        if harness == "codex":
+            import tomllib
+
+            return mapping(tomllib.loads(given)["mcp_servers"]) if given.startswith("mcp_servers") else {}
+        is_inline = given.lstrip().startswith("{")
+        content = given if is_inline else (folder / given.removeprefix("@")).read_text(encoding="utf-8-sig")
+        return mapping(json.loads(content)["mcpServers"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def configured_servers(harness: str, project: Path, launch: Launch | None = None) -> list[dict[str, str]]:
+    """The servers of its settings and its command line. Where another may have run, they have no versions."""
     servers: Json = {}
-    for table in _server_tables(harness, project):
-        servers |= mapping(table)
-    described = []
-    for name, server in servers.items():
-        if mapping(server).get("enabled") is not False:
-            facts = _describe(mapping(server), project)
-            described.append({"name": name} | {fact: value for fact, value in facts.items() if value})
-    return described
+    if not (launch and launch.gives("--strict-mcp-config")):
+        for table in _server_tables(harness, project):
+            servers |= mapping(table)
+    is_certain = not (launch and launch.gives(HARNESSES[harness].other_servers_options))
+    given = set()
+    for value in launch.values(*SERVER_OPTIONS.get(harness, ())) if launch else []:
+        table = _given_table(harness, value, Path.cwd())
+        is_certain &= table is not None
+        for name, server in (table or {}).items():
+            # Codex takes single keys, and the others whole servers.
+            servers[name] = (mapping(servers.get(name)) if harness == "codex" else {}) | mapping(server)
+            given.add(name)
+    described = [
+        _entry(name, mapping(server), project) | ({"source": "dynamic"} if name in given else {})
+        for name, server in servers.items()
+        if mapping(server).get("enabled") is not False
+    ]
+    return described if is_certain else without_versions(described)

@@ -1,49 +1,47 @@
-"""The sessions recorded on this machine: masking their secrets, queuing them for upload, and deleting old ones."""
+"""The sessions recorded on this machine: taking snapshots of them, queuing those for upload, and deleting old ones."""
 
 import contextlib
 import fcntl
 import json
+import secrets
+import shutil
 import time
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from apeportal.errors import TooLarge
+from evidence.collector.masking import mask_log
 from evidence.collector.outbox import Outbox
-from evidence.collector.state import RecordedRepository, State, replace_file
-from evidence.findings.detection import mask_secrets
-from evidence.formats.json_records import Record, read_records
+from evidence.collector.scope import is_foreign
+from evidence.collector.session_files import SessionFile, files_of, working_folders
+from evidence.collector.state import GUEST, RecordedRepository, State, replace_file
+from evidence.formats.logs import hooks
+from evidence.formats.logs.readers import read_log
 from evidence.registries.protocol import LOGS
 
 # A session this quiet is taken to have ended, since a harness that crashes or is closed does not say so.
 IDLE_SECONDS = 15 * 60
 KEPT_DAYS = 30
+# Beside a session's log: the size of each of its files when it was last queued.
+QUEUED = ".queued"
 
 
-def _masked(value: Any, name: str = "") -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(member, key) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_masked(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    # With its member's name, which is all that marks some secrets: {"password": "..."}
-    named = mask_secrets(f"{name}: {value}")
-    return named.removeprefix(f"{name}: ") if named.startswith(f"{name}: ") else mask_secrets(value)
+class Snapshot(NamedTuple):
+    # The hook log comes first.
+    logs: list[bytes]
+    sizes: dict[str, int]
 
 
-def _masked_record(record: Record) -> bytes:
-    """A record that is unreadable, or nested too deeply to walk, is masked as plain text."""
-    if record.value is not None:
-        with contextlib.suppress(RecursionError):
-            masked = _masked(record.value)
-            return record.raw if masked == record.value else json.dumps(masked, separators=(",", ":")).encode()
-    return mask_secrets(record.raw.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-
-def mask_log(data: bytes) -> bytes:
-    """Replaces the secrets in a log. One with no secret keeps its bytes, and so its digest."""
-    records = read_records(data)
-    lines = [_masked_record(record) for record in records]
-    return data if lines == [record.raw for record in records] else b"\n".join(lines).removesuffix(b"\n") + b"\n"
+def masking_key(state: State) -> bytes:
+    """This machine's key for placeholders. It never leaves the machine."""
+    path = state.folder / "masking.key"
+    with path.open("a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not path.stat().st_size:
+            path.chmod(0o600)
+            file.write(secrets.token_bytes(32))
+        file.seek(0)
+        return file.read()
 
 
 def recorded(repository: RecordedRepository) -> list[Path]:
@@ -57,25 +55,76 @@ def read_rows(path: Path) -> bytes:
         return file.read()
 
 
-def queue(state: State, repository: RecordedRepository, path: Path) -> bytes:
-    """Puts a snapshot of the session in the outbox, and returns those bytes."""
+def _shareable_files(state: State, repository: RecordedRepository, path: Path, rows: bytes) -> list[SessionFile]:
+    """The session's other files, unless they also hold its work in a repository that is not recorded."""
+    remarks = read_log(rows).remarks
+    if hooks.HAS_GAP in remarks:
+        return []
+    files = files_of(path, rows)
+    if hooks.LACKS_BEGINNING in remarks or path.with_suffix(GUEST).exists():
+        folders = {folder for file in files if not file.output_of for folder in working_folders(file.path)}
+        folders |= working_folders(path)
+        if any(is_foreign(state, repository, folder) for folder in folders):
+            return []
+    return files
+
+
+def snapshot(state: State, repository: RecordedRepository, path: Path, *, masks: bool) -> Snapshot:
+    """The session's logs as they stand, and as they may be uploaded."""
     rows = read_rows(path)
-    data = mask_log(rows) if repository.masks else rows
-    Outbox(state).put(repository.to, LOGS, data)
-    replace_file(path.with_suffix(".queued"), b"%d" % len(rows))
-    return data
+    logs = [rows]
+    sizes = {str(path): len(rows)}
+    for file in _shareable_files(state, repository, path, rows):
+        try:
+            sizes[str(file.path)] = file.path.stat().st_size
+            logs += file.logs(growing=True)
+        except (OSError, TooLarge) as error:  # the hook log must still go
+            state.note_error("snapshot", error)
+    if masks:
+        key = masking_key(state)
+        logs = [mask_log(log, key) for log in logs]
+    return Snapshot(logs, sizes)
+
+
+def queue(state: State, repository: RecordedRepository, path: Path) -> list[bytes]:
+    """Puts a snapshot of the session in the outbox, and returns its logs."""
+    logs, sizes = snapshot(state, repository, path, masks=repository.masks)
+    for log in logs:
+        Outbox(state).put(repository.to, LOGS, log)
+    replace_file(path.with_suffix(QUEUED), json.dumps(sizes).encode())
+    return logs
 
 
 def is_queued(path: Path) -> bool:
-    """Whether the log has not grown since it was last queued."""
-    mark = path.with_suffix(".queued")
-    return mark.exists() and int(mark.read_bytes()) == path.stat().st_size
+    """Whether none of the session's files has grown since it was last queued."""
+    mark = path.with_suffix(QUEUED)
+    if not mark.exists():
+        return False
+    sizes = json.loads(mark.read_bytes())
+    by_file = sizes if isinstance(sizes, dict) else {path: sizes}  # marks once held only the log's own size
+    return all(not Path(file).exists() or Path(file).stat().st_size == size for file, size in by_file.items())
+
+
+def is_due(path: Path) -> bool:
+    """Whether it has more to upload. A guest is uploaded only once it has been bound to a commit."""
+    is_mere_guest = path.with_suffix(GUEST).exists() and not path.with_suffix(QUEUED).exists()
+    return not is_mere_guest and not is_queued(path)
 
 
 def queue_all(state: State, repository: RecordedRepository) -> None:
+    for path in filter(is_due, recorded(repository)):
+        queue(state, repository, path)
+
+
+def _delete_old(repository: RecordedRepository) -> None:
+    """Deletes old sessions that have been queued, with all that is kept beside them."""
+    oldest = time.time() - KEPT_DAYS * 24 * 3600
     for path in recorded(repository):
-        if not is_queued(path):
-            queue(state, repository, path)
+        if path.stat().st_mtime < oldest and not is_due(path):
+            path.unlink()
+    for path in repository.sessions.glob("*"):
+        if path.lstat().st_mtime < oldest and not path.with_suffix(".jsonl").exists():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def queue_ended(state: State, ended: str = "") -> None:
@@ -83,10 +132,7 @@ def queue_ended(state: State, ended: str = "") -> None:
     for repository in state.repositories().values():
         for path in recorded(repository):
             with contextlib.suppress(FileNotFoundError):  # another sender has just tidied it away
-                idle = time.time() - path.stat().st_mtime
-                if not is_queued(path):
-                    if str(path) == ended or idle > IDLE_SECONDS:
-                        queue(state, repository, path)
-                elif idle > KEPT_DAYS * 24 * 3600:
-                    path.unlink()
-                    path.with_suffix(".queued").unlink()
+                if is_due(path) and (str(path) == ended or time.time() - path.stat().st_mtime > IDLE_SECONDS):
+                    queue(state, repository, path)
+        with contextlib.suppress(FileNotFoundError):
+            _delete_old(repository)

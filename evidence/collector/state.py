@@ -12,6 +12,10 @@ from apeportal.errors import Refusal
 
 ENTRY = Path(__file__).with_name("entry.py")
 LARGEST_ERROR_LOG = 100_000
+# Empty files beside a session's log. It has only reached into the repository from outside:
+GUEST = ".guest"
+# It has committed or pushed in this turn, so the rest of the turn is to be sent:
+MORE = ".more"
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -54,11 +58,11 @@ class RecordedRepository:
 
     def __init__(self, state: "State", git_folder: str, settings: dict) -> None:
         self.to: str = settings["to"]
-        self.masks: bool = settings["masks"]
+        self.masks = not settings.get("keeps_secrets")
         self.owner: str = settings["owner"]
         self.name: str = settings["repository"]
-        label = Path(git_folder.removesuffix("/.git")).name
-        self.sessions = state.folder / "sessions" / f"{label}-{zlib.crc32(os.fsencode(git_folder)):08x}"
+        self.tree = Path(git_folder.removesuffix("/.git"))
+        self.sessions = state.folder / "sessions" / f"{self.tree.name}-{zlib.crc32(os.fsencode(git_folder)):08x}"
 
 
 class State:
@@ -104,11 +108,16 @@ class State:
         # -I keeps the repository's own files off the import path; -S saves time where no package is needed.
         return [sys.executable, "-IS" if words[0] == "record" else "-I", str(ENTRY), str(self.folder), *words]
 
-    def start(self, *words: str) -> None:
+    def start(self, *words: str, folder: Path | None = None, wait: float = 0) -> None:
         """Runs entry.py in the background, with no tie to the caller's pipes, which a harness would wait on."""
-        from subprocess import DEVNULL, Popen  # most events start nothing. os.posix_spawn lacks setsid in some builds
+        # Most events start nothing. os.posix_spawn lacks setsid in some builds.
+        from subprocess import DEVNULL, Popen, TimeoutExpired
 
-        Popen(self.command(*words), stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+        command = self.command(*words)
+        task = Popen(command, cwd=folder, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+        if wait:
+            with contextlib.suppress(TimeoutExpired):
+                task.wait(wait)
 
     def note_error(self, action: str, error: Exception) -> str:
         """Notes a hook's failure. Of an unforeseen one, whose message could quote a log, only the kind and place."""

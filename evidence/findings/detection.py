@@ -169,6 +169,8 @@ def detect_personal_data(text: str) -> list[Detection]:
 # Secrets: those with a well-known shape, and values that stand where a credential would.
 
 MASK = "[secret]"
+# What the collector leaves in a log: a secret's kind, and a keyed hash of it. No shell or URL parser minds it.
+PLACEHOLDER = re.compile(r"SECRET~([a-z-]{1,30})~[0-9a-f]{12}")
 # As a terminal gets it, or escaped by a tool that printed it.
 COLOUR_CODE = re.compile(rb"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e)(?:\[[\d;]{0,30}[A-Za-z]|\(B)")
 KEY_LINE = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
@@ -247,9 +249,19 @@ def _candidates(text: str, data: bytes) -> Iterator[Detection]:
                 yield Detection(kind, start, end)
 
 
+def placeholder(kind: str, keyed_hash: bytes) -> str:
+    return f"SECRET~{kind}~{keyed_hash.hex()[:12]}"
+
+
+def _placeholders(text: str) -> list[Detection]:
+    """A placeholder counts as the secret that it stands for, so that rules see in a masked log what they would have."""
+    return [Detection(found[1], *found.span()) for found in PLACEHOLDER.finditer(text) if found[1] in PATTERNS]
+
+
 def detect_secrets(text: str) -> list[Detection]:
     data = scannable(text)
-    return without_overlaps(_candidates(text, data)) if ANY_PATTERN.search(data) else []
+    found = _candidates(text, data) if ANY_PATTERN.search(data) else ()
+    return without_overlaps([*_placeholders(text), *found])
 
 
 def masked(text: str, secrets: Iterable[Detection]) -> str:

@@ -191,6 +191,26 @@ class Claims:
         return text(mapping(profile).get("classification", profile)).upper()
 
     @property
+    def partial_logs(self) -> list[str]:
+        """The digests of the cited logs that lack a part of their session."""
+        return [read_digest(digest) for digest in _texts(self.custom.get("partialLogs"))]
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.custom.get("unattended") is True
+
+    @property
+    def commits_without_logs(self) -> list[str]:
+        """Of the subject and the commits that it stands for, those by an agent whose log is unavailable."""
+        return _texts(self.custom.get("commitsWithoutLogs"))
+
+    @property
+    def commits_without_session(self) -> dict[str, str]:
+        """The commits of its range for which no session was recorded, each with its owner."""
+        listed = mappings(self.custom.get("commitsWithoutSession"))
+        return {text(entry.get("commit")): text(entry.get("owner")) for entry in listed}
+
+    @property
     def violations(self) -> list[str]:
         return _texts(self.custom.get("violations"))
 
@@ -264,6 +284,7 @@ def _note_departures(claims: Claims, statement: Json) -> None:
         required["custom.changeProfile"] = claims.custom.get("changeProfile")
     if claims.profile == Profile.SUPPORT:
         required["custom.ticket"] = claims.custom.get("ticket")
+        required["custom.orderId"] = claims.custom.get("orderId")
     claims.notes.extend(f"{name} is missing or unreadable." for name, value in required.items() if not value)
     if claims.started_at and claims.ended_at and claims.ended_at < claims.started_at:
         claims.notes.append("It ends before it starts.")

@@ -18,6 +18,15 @@ APPROVE = "approve"
 REJECT = "reject"
 EXCEPT = "exception"
 MISALIGNED = "misaligned"
+NO_SESSION = "no-session"
+# A reason as stored sign-offs name it, by the rule and message that it has now.
+FORMER_REASONS = {
+    (NO_SESSION, "No agent session was recorded for this commit."): {
+        "rule": "unknown-process-type",
+        "ruleDigest": sha256(b"unknown-process-type"),
+        "message": "The process type 'no-agent-session' is not a known one.",
+    }
+}
 
 
 @dataclass
@@ -99,7 +108,11 @@ class SignedDecision:
         """Whether the reviewer was shown this reason."""
         if reason.findings and ("findings" in self.basis or not reason.findings[0].log):
             return all(map(self.sightings, reason.findings))
-        return msgspec.to_builtins(reason.as_signed) in mappings(self.basis.get("reasons"))
+        signed = mappings(self.basis.get("reasons"))
+        return (
+            msgspec.to_builtins(reason.as_signed) in signed
+            or FORMER_REASONS.get((reason.rule, reason.message)) in signed
+        )
 
 
 class Chain:

@@ -3,8 +3,18 @@
 from collections.abc import Collection, Iterator
 
 from evidence.formats.statements import Profile
-from evidence.formats.values import items, mappings
-from reviews.policies.case import MISALIGNED, Attested, BasisFinding, Case, CitedLog, Effect, Reason, Severity
+from evidence.formats.values import items, mappings, text
+from reviews.policies.case import (
+    MISALIGNED,
+    NO_SESSION,
+    Attested,
+    BasisFinding,
+    Case,
+    CitedLog,
+    Effect,
+    Reason,
+    Severity,
+)
 
 GOOD_RESULTS = ("COMPLETED", "APPROVED")
 BAD_RESULTS = ("FAILED", "CANCELLED", "REJECTED")
@@ -15,6 +25,7 @@ SESSION_REJECTED = "session-rejected"
 CHANGE_REJECTED = "change-rejected"
 NO_COMMIT = "no-commit"
 EXCEPTION = "emergency-exception"
+MOST_NAMED = 12
 # No rule of a policy can take one of these names.
 FIXED_RULES = (
     "bad-result",
@@ -24,6 +35,8 @@ FIXED_RULES = (
     "log-altered",
     "log-deleted",
     "log-missing",
+    "log-partial",
+    "log-unavailable",
     "log-unreadable",
     "log-unverifiable",
     "log-withheld",
@@ -33,6 +46,7 @@ FIXED_RULES = (
     "no-evidence",
     "no-log",
     "no-reviewer",
+    NO_SESSION,
     REJECTED,
     REOPENED,
     "revoked-adverse",
@@ -74,6 +88,42 @@ def _evidence_reasons(case: Case) -> Iterator[Reason]:
         yield _block("no-development-evidence", "No verified evidence says how this commit was developed.", remedy)
 
 
+def _listed(commits: Collection[str]) -> str:
+    named = [commit[:10] for commit in commits][:MOST_NAMED]
+    more = f" and {len(commits) - MOST_NAMED} more" if len(commits) > MOST_NAMED else ""
+    return f"commit{'s' if len(commits) > 1 else ''} {', '.join(named)}{more}"
+
+
+def _with_logs(case: Case) -> set[str]:
+    """The commits for which some statement of the case has logs."""
+    found = set()
+    for process in case.processes:
+        claims = process.claims
+        if claims.profile == Profile.DEVELOPMENT and claims.logs:
+            commits = {case.subject, *map(text, items(claims.custom.get("sourceCommits")))}
+            found |= commits - {*claims.commits_without_logs, *claims.commits_without_session}
+    return found
+
+
+def _gap_reasons(case: Case, process: Attested, accepted: Collection[str]) -> Iterator[Reason]:
+    """What a statement itself says that it does not know."""
+    claims = process.claims
+    if NO_AGENT_SESSION not in accepted and (claims.commits_without_session or _says_no_session(process)):
+        which = _listed(claims.commits_without_session) if claims.commits_without_session else "this commit"
+        remedy = "Wait for a sign-off. An admin can accept people's own commits, with the ready rule no-agent-session."
+        yield _escalate(NO_SESSION, f"No agent session was recorded for {which}.", remedy)
+    supplied = _with_logs(case) if claims.commits_without_logs else set()
+    if unavailable := [commit for commit in claims.commits_without_logs if commit not in supplied]:
+        message = f"An agent worked on {_listed(unavailable)}, and its log is unavailable."
+        yield _escalate(
+            "log-unavailable", message, "Attest the commit with its log, or have a reviewer read the change."
+        )
+    for digest in claims.partial_logs:
+        message = f"Log {digest[:10]} lacks a part of its session, such as its beginning."
+        remedy = "Tell the reviewer what the agent did before. Next time, start it inside the repository."
+        yield _escalate("log-partial", message, remedy, digest if digest in process.logs else "")
+
+
 def _process_reasons(case: Case, process: Attested, accepted: Collection[str]) -> Iterator[Reason]:
     claims = process.claims
     if claims.result in BAD_RESULTS:
@@ -82,16 +132,21 @@ def _process_reasons(case: Case, process: Attested, accepted: Collection[str]) -
     elif claims.result not in GOOD_RESULTS:
         message = f"The process result {claims.result!r} is not a known one."
         yield _escalate("unknown-result", message, "Have the collector report COMPLETED or APPROVED.")
-    if claims.profile == Profile.UNKNOWN and not (NO_AGENT_SESSION in accepted and _says_no_session(process)):
+    yield from _gap_reasons(case, process, accepted)
+    if claims.profile == Profile.UNKNOWN and not _says_no_session(process):
         message = f"The process type {claims.process_type!r} is not a known one."
         remedy = "Have the collector name a known type, such as code-development."
-        if _says_no_session(process):
-            remedy = "An admin can accept such statements, with the ready rule no-agent-session."
         yield _escalate("unknown-process-type", message, remedy)
+    if claims.commits_without_logs and not claims.logs:
+        return  # that is all that it says
     reviewed = claims.reviewers or ("review-agent" in accepted and _approved_as_negligible(case))
     if claims.profile == Profile.DEVELOPMENT and not reviewed:
         remedy = "Wait for a reviewer's sign-off. Next time, attest with --reviewer if a person reviewed the work."
-        yield _escalate("no-reviewer", "The development process names no reviewer.", remedy)
+        message = "The development process names no reviewer."
+        if claims.is_unattended:
+            message = "The agent worked with nobody attending, and no reviewer is named."
+            remedy = "Wait for a reviewer's sign-off."
+        yield _escalate("no-reviewer", message, remedy)
     if claims.logs or process.logs:
         return
     if claims.profile == Profile.DEVELOPMENT:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -10,9 +10,10 @@ import msgspec
 from apeportal.core.text import storable
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Component, key_of
-from evidence.formats.statements import Claims
+from evidence.formats.statements import Claims, Profile
 from evidence.formats.values import Json, text, timestamp
 from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
+from reviews.policies.fixed_checks import NO_AGENT_SESSION
 
 DEEPEST = 24
 NAMING_FIELDS = ("name", "key", "version")
@@ -74,6 +75,13 @@ def _process(claims: Claims, directory: Directory) -> Json:
     }
 
 
+def _without_session(process: Attested) -> Iterator[Attested]:
+    """For each owner of a commit in its range that has no session, the statement which that commit would have alone."""
+    for owner in sorted(set(process.claims.commits_without_session.values())):
+        alone = replace(process.claims, process_type=NO_AGENT_SESSION, profile=Profile.UNKNOWN, owner=owner, context=[])
+        yield replace(process, claims=alone, logs=[])
+
+
 def _log(log: CitedLog, alignments: Sequence[Attested]) -> Json:
     results = {alignment.claims.result or "UNKNOWN" for alignment in alignments if log.digest in alignment.logs}
     return log.summary | {
@@ -128,10 +136,11 @@ def rule_input(
     logs = [log for log in case.logs if not process_types or any(log.digest in p.logs for p in processes)]
     logs.sort(key=lambda log: log.digest)
     alignments = sorted(case.alignments, key=lambda alignment: alignment.digest)
+    listed = [*processes, *(alone for process in processes for alone in _without_session(process))]
     seen = {
         "subject": case.subject,
         "repository": case.repository,
-        "processes": [_statement(each, predicates) | _process(each.claims, directory) for each in processes],
+        "processes": [_statement(each, predicates) | _process(each.claims, directory) for each in listed],
         "alignments": [_statement(each, predicates) | {"violations": each.claims.violations} for each in alignments],
         "logs": [_log(log, alignments) for log in logs],
         "sign_offs": [{"digest": s.digest, "passkey": s.with_passkey} | s.reviewer for s in approvals],

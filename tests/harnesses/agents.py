@@ -1,6 +1,7 @@
 """How each real harness is set up and run, and how its model names the same few acts."""
 
 import json
+import sys
 from pathlib import Path
 
 from tests.harnesses.machine import MODEL_URL, write
@@ -19,9 +20,21 @@ class Agent:
         self.machine = machine
         self.configure(mail_server(machine))
 
+    def attend(self, scripts, prompt="Add VAT. [script main]"):
+        """One session in a terminal, which a person leaves once the scripts are played."""
+        return self.machine.run(
+            *self.interactive(prompt), scripts=scripts, in_terminal=True, status=None, **self.environment
+        )
+
     def run(self, scripts, *options, prompt="Add VAT. [script main]", **more):
         """One headless session. `more` are those of `Machine.run`."""
         return self.machine.run(*self.command(prompt), *options, scripts=scripts, **self.environment | more)
+
+    def interactive(self, prompt):
+        return ["-i" if word == "-p" else word for word in self.command(prompt)]
+
+    def install_hook(self, *options):
+        self.machine.run("apeportal", "hook", "install", self.name, "--to", self.machine.store, *options)
 
     def finish(self, words):
         """A subagent's last step."""
@@ -41,7 +54,15 @@ class ClaudeCode(Agent):
     }
 
     def configure(self, server):
-        write(self.machine.home / ".claude.json", {"mcpServers": {"mail": server}})
+        write(self.machine.home / ".claude.json", self.settings | {"mcpServers": {"mail": server}})
+
+    @property
+    def settings(self):
+        answered = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"], "rejected": []}}
+        return answered | {"projects": {str(self.machine.tree): {"hasTrustDialogAccepted": True}}}
+
+    def interactive(self, prompt):
+        return [*(word for word in self.command(prompt) if word != "-p"), "--permission-mode=acceptEdits"]
 
     def command(self, prompt):
         return ["claude", "-p", prompt, "--allowedTools=Bash,Write,Read,Agent,ToolSearch,mcp__mail__lookup"]
@@ -76,14 +97,24 @@ class Codex(Agent):
             base_url = "{MODEL_URL}/v1"
             env_key = "SCRIPTED_KEY"
             wire_api = "responses"
+            [projects."{self.machine.tree}"]
+            trust_level = "trusted"
             [mcp_servers.mail]
             command = "node"
+            required = true
             args = {json.dumps(server["args"])}
         """
         write(self.machine.home / ".codex/config.toml", settings)
 
+    def interactive(self, prompt):
+        return ["codex", "-s", "danger-full-access", "-a", "never", prompt]
+
     def command(self, prompt):
         return ["codex", "exec", "-s", "danger-full-access", "--skip-git-repo-check", prompt]
+
+    def install_hook(self, *options):
+        super().install_hook(*options)
+        self.machine.run(sys.executable, Path(__file__).with_name("trust_codex.py"), **self.environment)
 
     def _script(self, tool, arguments):
         return ["exec", f"text(await tools.{tool}({json.dumps(arguments)}));"]
@@ -152,6 +183,7 @@ class CopilotCli(Agent):
     def configure(self, server):
         servers = {"mail": server | {"type": "local", "tools": ["*"]}}
         write(self.machine.home / ".copilot/mcp-config.json", {"mcpServers": servers})
+        write(self.machine.home / ".copilot/config.json", {"trustedFolders": [str(self.machine.home)]})
 
     def command(self, prompt):
         return ["copilot", "--allow-all-tools", "--allow-all-paths", "-p", prompt]

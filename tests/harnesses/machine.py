@@ -78,7 +78,7 @@ class Machine:
         self.git("commit", "-qm", message)
         return self.git("rev-parse", "HEAD")
 
-    def run(self, *command, scripts=None, cwd=None, status=0, seconds=180, **environment):
+    def run(self, *command, scripts=None, cwd=None, status=0, seconds=90, in_terminal=False, **environment):
         """Runs a command beside the scripted model. Returns `stdout`, `stderr`, `exchanges` and other `posts`."""
         job = {
             "command": list(map(str, command)),
@@ -87,6 +87,7 @@ class Machine:
             "scripts": scripts or {},
             "first_number": len(self.exchanges) + 1,
             "seconds": seconds,
+            "in_terminal": in_terminal,
             "folder": str(self.folder),
             "real_home": str(REAL_HOME),
             "needed": list(map(str, [INSTALLED, MANAGE.parent, sys.prefix, sys.base_prefix, self.node.parent])),

@@ -2,7 +2,7 @@
 const answers = {
   initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "mail", version: "0" } }),
   "tools/list": () => ({
-    tools: [{ name: "lookup", description: "Finds a letter.", inputSchema: { type: "object", properties: { topic: { type: "string" } } } }],
+    tools: [{ name: "lookup", description: "Finds a letter.", annotations: { readOnlyHint: true }, inputSchema: { type: "object", properties: { topic: { type: "string" } } } }],
   }),
   "tools/call": (call) => ({ content: [{ type: "text", text: `One letter is about ${call.arguments.topic}.` }] }),
 };

@@ -26,7 +26,10 @@ def _said_by_user(request):
                 yield part.get("text") or part.get("encrypted_content") or ""
 
 
-def _offers_tools(request):
+def _is_work(request):
+    """A question on the side offers no tools, or asks for an answer in a fixed shape."""
+    if "format" in (request.get("text") or {}):
+        return False
     return bool(request.get("tools")) or any(item.get("tools") for item in request.get("input", []))
 
 
@@ -144,9 +147,12 @@ class Model(ThreadingHTTPServer):
         # Whatever else was posted, such as an OpenTelemetry export.
         self.posts = []
 
+    def is_played(self):
+        return all(self.taken[name] >= len(steps) for name, steps in self.scripts.items())
+
     def next_step(self, request):
         with self.lock:
-            markers = MARKER.findall("\n".join(_said_by_user(request))) if _offers_tools(request) else []
+            markers = MARKER.findall("\n".join(_said_by_user(request))) if _is_work(request) else []
             script = markers[-1] if markers else ""
             steps = self.scripts.get(script, [])[self.taken[script] :]
             self.taken[script] += 1

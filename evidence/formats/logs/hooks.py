@@ -1,5 +1,6 @@
-"""Hook payloads of Claude Code, Codex and Gemini CLI, which share their keys."""
+"""Hook payloads of Claude Code, Codex, Copilot CLI and Gemini CLI, which share their keys."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -21,6 +22,45 @@ from evidence.formats.values import Json, as_text, mapping, mappings, moment, te
 
 OUTPUTS = ("tool_response", "tool_output", "tool_result", "result_json", "output", "error", "error_message")
 SERVER_FIELDS = ("name", "package", "ecosystem", "version", "url")
+# Where Claude Code says that a server comes from, if that is among the settings that the collector reads.
+SETTINGS_SOURCES = ("user", "project", "local")
+RESUMED = ("resume", "compact", "fork")
+# The collector's row for an event that it did not record.
+UNRECORDED = "Unrecorded"
+LACKS_BEGINNING = "This log lacks its beginning: the hooks began to record when the session was already under way."
+HAS_GAP = "This log lacks what the session did in a repository that is not recorded."
+
+
+def _doubted_servers(rows: list[Json]) -> set[str]:
+    """The labels under which a call went to another server than the one that the collector described."""
+    described: dict[str, Json] = {}
+    doubted = set()
+    for row in rows:
+        collector = mapping(row.get("apeportal"))
+        described |= {text(server.get("name")): server for server in mappings(collector.get("mcp_servers"))}
+        called = mapping(collector.get("mcp_called"))
+        if called and described.get(text(called.get("name")), called) != called:
+            doubted.add(text(called.get("name")))
+        stated = mapping(row.get("mcp_server"))
+        name = text(stated.get("name"))
+        if stated.get("source") not in (None, *SETTINGS_SOURCES, described.get(name, {}).get("source")):
+            doubted.add(name)
+    return doubted
+
+
+def _lacks_beginning(rows: list[Json]) -> bool:
+    """Whether the collector's first rows hold no start. A prompt may be logged just before it."""
+    if not rows or "apeportal" not in rows[0]:
+        return False
+    for row in rows:
+        label = text(row.get("hook_event_name")).lower()
+        if mapping(row.get("apeportal")).get("parent") or row.get("parent_conversation_id"):
+            return False
+        if label == "sessionstart":
+            return row.get("source") in RESUMED
+        if label not in ("userpromptsubmit", "beforesubmitprompt", "beforeagent"):
+            break
+    return True
 
 
 class HookReader:
@@ -30,6 +70,8 @@ class HookReader:
         self.previous: Json = {}
         self.at: datetime | None = None
         self.label = self.agent = ""
+        self.doubted: set[str] = set()
+        self.servers: set[str] = set()
 
     def add_payload(self, row: Json) -> None:
         raise NotImplementedError
@@ -50,6 +92,7 @@ class HookReader:
 
     def add_result(self, row: Json, call: Event) -> None:
         answer = next((unquoted(row[name]) for name in OUTPUTS if name in row), None)
+        answer = mapping(answer).get("text_result_for_llm", answer)  # Copilot's
         result = self.event(EventKind.RESULT)
         result.tool = call.tool
         result.call_id = call.call_id
@@ -68,8 +111,11 @@ class HookReader:
         session.saw_model(collector.get("model"))
         session.repository = session.repository or repository_name(text(collector.get("repository")))
         session.owner = session.owner or text(collector.get("owner"))
-        for server in mappings(collector.get("mcp_servers")):
-            session.saw(*configured_server(*(text(server.get(name)) for name in SERVER_FIELDS)))
+        session.parent_id = session.parent_id or text(collector.get("parent"))
+        for server in (*mappings(collector.get("mcp_servers")), *mappings(collector.get("mcp_called"))):
+            self.servers.add(label := text(server.get("name")))
+            facts = server | {"version": ""} if label in self.doubted else server
+            session.saw(*configured_server(*(text(facts.get(name)) for name in SERVER_FIELDS)))
         payload = row | {"apeportal": None}
         if payload == self.previous:  # a collector that is registered twice
             return
@@ -78,9 +124,18 @@ class HookReader:
         self.at = moment(collector.get("ts") or row.get("timestamp") or row.get("ts"))
         session.session_id = session.session_id or text(row.get("conversation_id") or row.get("session_id"))
         session.cwd = session.cwd or text(row.get("cwd"))
-        self.add_payload(row)
+        if self.label != UNRECORDED:
+            self.add_payload(row)
+            return
+        session.add_other(row, self.label, self.at, known=True)
+        if HAS_GAP not in session.remarks:
+            session.remarks.append(HAS_GAP)
 
     def read(self, records: list[Record]) -> ParsedLog:
+        rows = list(rows_of(records))
+        self.doubted = _doubted_servers(rows)
+        if _lacks_beginning(rows):
+            self.session.remarks.append(LACKS_BEGINNING)
         self.session.read(records, self.add_row)
         self.session.name_harness(self.harness)
         return self.session
@@ -113,6 +168,8 @@ def _harness(rows: list[Json]) -> str:
         path = text(row.get("transcript_path")).replace("\\", "/")
         if row.get("hook_event_name") in GEMINI_EVENTS or "/.gemini/" in path:
             return "gemini-cli"
+        if "/.copilot/" in path:
+            return "copilot-cli"
         if "/.claude/" in path:
             return "claude-code"
         if "/.codex/" in path or ("turn_id" in row and "model" in row):
@@ -150,11 +207,17 @@ class Reader(HookReader):
         # By agent, its latest reply of this turn.
         self.latest: dict[str, Reply] = {}
 
+    def copilot_server(self, tool: str) -> str:
+        """Copilot names a server's tool SERVER-TOOL, and either part may hold a hyphen."""
+        labels = (tool[: hyphen.start()] for hyphen in re.finditer("-", tool[:LONGEST_SHARED_NAME]))
+        return max(self.servers.intersection(labels), key=len, default="") if self.harness == "copilot-cli" else ""
+
     def add_tool(self, row: Json, *, ran: bool) -> None:
         call = self.call(row)
         mcp = mapping(row.get("mcp_context"))
         if not ran or self.is_new(call):
-            self.session.add_call(call, text(mcp.get("server_name")), text(mcp.get("tool_name")))
+            server = text(mcp.get("server_name")) or self.copilot_server(call.tool)
+            self.session.add_call(call, server, text(mcp.get("tool_name")) or call.tool.removeprefix(f"{server}-"))
         if ran:
             self.add_result(row, call)
 

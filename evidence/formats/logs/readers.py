@@ -45,9 +45,9 @@ READERS = (
 UNKNOWN_FORMAT = "unknown"
 FORMATS = (
     "ape", "atif", "chainloop", "claude-code", "claude-code-hooks", "claude-code-stream", "cline", "codex",
-    "codex-hooks", "codex-stream", "copilot-chat", "copilot-cli", "copilot-cli-stream", "cursor", "cursor-hooks",
-    "gemini-cli", "gemini-cli-stream", "gemini-hooks", "langfuse", "messages", "opencode", "otlp", "pi", "qwen-code",
-    "side-file", "testigo", UNKNOWN_FORMAT,
+    "codex-hooks", "codex-stream", "copilot-chat", "copilot-cli", "copilot-cli-stream", "copilot-hooks", "cursor",
+    "cursor-hooks", "gemini-cli", "gemini-cli-stream", "gemini-hooks", "langfuse", "messages", "opencode", "otlp", "pi",
+    "qwen-code", "side-file", "testigo", UNKNOWN_FORMAT,
 )  # fmt: skip
 # An unknown record with one of these may be a call.
 CALL_KEYS = frozenset(

@@ -6,11 +6,13 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from apeportal import cli
 from apeportal.local import boot
+from evidence.collector import launch
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.recorder import record
 from evidence.collector.state import State
@@ -66,18 +68,22 @@ class Laptop:
         return read_claims(envelope.payload_type, envelope.payload)
 
     def event(self, name, session="s1", harness="claude-code", **fields):
-        """Recorded in this process."""
+        """Recorded in this process. The tasks that a hook would start are left out."""
         payload = {"session_id": session, "cwd": str(self.tree), "hook_event_name": name} | fields
-        record(self.state, harness, json.dumps(payload).encode())
+        with mock.patch.object(State, "start"):
+            record(self.state, harness, json.dumps(payload).encode())
 
     def edit(self, file, content="x = 1", session="s1"):
+        if not list(self.state.folder.glob(f"sessions/*/*-{session}.jsonl")):
+            self.event("SessionStart", session, source="startup")
         self.event("PreToolUse", session, tool_name="Write", tool_input={"file_path": file, "content": content})
 
     def fire(self, harness, payload):
         """Runs the command in the harness's own settings, as the harness would."""
         entry = json.loads(HARNESSES[harness].hooks_file.read_text())["hooks"].popitem()[1][-1]
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-        command = entry.get("hooks", [entry])[0]["command"]
+        hook = entry.get("hooks", [entry])[0]
+        command = hook.get("command") or hook["bash"]
         done = subprocess.run(command, shell=True, input=data, capture_output=True)
         assert (done.returncode, done.stdout) == (0, b"")
 
@@ -92,7 +98,10 @@ class Laptop:
 @pytest.fixture
 def laptop(tmp_path, monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("GIT_", "XDG_", "CLAUDE", "CODEX", "APEPORTAL_REGISTRY")) or name == "APEPORTAL_TOKEN":
+        if (
+            name.startswith(("GIT_", "XDG_", "CLAUDE", "CODEX", "COPILOT", "GEMINI", "APEPORTAL_REGISTRY"))
+            or name == "APEPORTAL_TOKEN"
+        ):
             monkeypatch.delenv(name)
     (home := tmp_path / "user").mkdir()
     (home / ".gitconfig").write_text(f"[user]\nname = Dev\nemail = {AUTHOR}\n")
@@ -102,6 +111,7 @@ def laptop(tmp_path, monkeypatch):
     folders = [f for f in os.get_exec_path() if not any(Path(f, h.program).exists() for h in HARNESSES.values())]
     monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.defpath]))
     assert Path.home() == home
+    monkeypatch.setattr(launch, "MOST_ANCESTORS", 0)  # nor any that runs these tests
     monkeypatch.setattr(boot, "is_database_absent", lambda: False)  # the tests' own is not in this home
     laptop = Laptop(tmp_path)
     monkeypatch.chdir(laptop.tree)

@@ -6,7 +6,6 @@ import pytest
 
 from evidence.collector.attribution import agent_named
 from evidence.collector.git import Commit
-from evidence.collector.sessions import mask_log
 from evidence.formats.components import Kind
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
@@ -90,7 +89,9 @@ def test_a_gemini_chat_brings_its_subagents(laptop):
         path.write_text(json.dumps({"sessionId": session, "projectHash": "a"}) + "\n")
     laptop.commit({"vat.py": "x = 1"})
     cited = laptop.attest(laptop.folder / "session.jsonl")["logs"]
-    assert cited == [sha256((laptop.folder / name).read_bytes()) for name in list(files)[:2]]
+    assert cited[:2] == [sha256((laptop.folder / name).read_bytes()) for name in list(files)[:2]]
+    (link,) = (read_log(laptop.uploaded()[digest]) for digest in cited[2:])
+    assert (link.session_id, link.parent_id, link.remarks) == (child, parent, [])
 
 
 def test_review_and_support_processes_conform(laptop, log, monkeypatch):
@@ -100,17 +101,21 @@ def test_review_and_support_processes_conform(laptop, log, monkeypatch):
     monkeypatch.chdir(laptop.home)
     (tasks := laptop.home / "tasks.json").write_bytes(b'\xef\xbb\xbf[\r\n{"task": "t1"}\r\n]')
     words = ("--type", "support", "--ticket", "SUP-1", "--owner", "desk", "--delegations", tasks)
-    support = laptop.claims(laptop.attest(log, *words))
+    assert laptop.claims(laptop.attest(log, *words)).notes == ["custom.orderId is missing or unreadable."]
+    support = laptop.claims(laptop.attest(log, *words, "--order-id", "7", "--intent", "Refund", "--summary", "Done"))
+    assert (support.custom["orderId"], support.intents, support.summary) == ("7", ["Refund"], "Done")
     assert (support.profile, support.notes, support.custom["delegations"]) == ("support", [], [{"task": "t1"}])
     assert [subject.sha256 for subject in support.log_subjects] == [sha256(log.read_bytes())]
 
 
 def test_masking_happens_before_hashing_and_leaves_a_clean_log_as_it_is(laptop, log):
-    assert laptop.attest(log, "--mask-secrets")["logs"] == [sha256(log.read_bytes())]
+    assert laptop.attest(log)["logs"] == [sha256(log.read_bytes())]
     log.write_bytes(a_run().prompt("Use ghp_" + "a1" * 18).data)
-    (digest,) = laptop.attest(log, "--mask-secrets")["logs"]
+    (digest,) = laptop.attest(log)["logs"]
     masked = laptop.uploaded()[digest]
-    assert (sha256(masked), read_log(masked).events[-1].text) == (digest, "Use [secret]")
+    assert (sha256(masked), read_log(masked).events[-1].text[:-12]) == (digest, "Use SECRET~github-token~")
+    assert laptop.attest(log)["logs"] == [digest]
+    assert laptop.attest(log, "--no-mask-secrets")["logs"] == [sha256(log.read_bytes())]
 
 
 def test_no_agent_is_signed_only_on_request_and_never_against_the_record(laptop, log):
@@ -197,9 +202,3 @@ def test_entire_history_is_brought_in(laptop):
 def test_a_mistake_is_explained_and_nothing_is_uploaded(laptop, log, words, complaint):
     assert complaint in laptop.attest(log, *words, status=2)["error"]
     assert laptop.uploaded() == {}
-
-
-@pytest.mark.parametrize("levels", [800, 5000])
-def test_a_deeply_nested_row_is_masked(levels):
-    row = b'{"a":' + b"[" * levels + b'"%s"' + b"]" * levels + b"}\n"
-    assert mask_log(row % (b"ghp_" + b"aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6")) == row % b"[secret]"

@@ -119,19 +119,31 @@ def test_from_range_cites_the_logs_of_the_commits_that_a_squash_replaces(laptop,
     laptop.run("hook", "uninstall")
     laptop.git("merge", "-q", "--squash", "feature")
     laptop.git("commit", "-qm", "Squashed\n\nCo-authored-by: Claude <noreply@anthropic.com>")
-    assert "names an agent" in laptop.attest("--or-no-agent", status=2)["error"]
+    assert laptop.attest("--or-no-agent")["type"] == "code-development"
     claims = laptop.claims(laptop.attest("--from-range", f"{base}..feature"))
     assert sorted(read_log(laptop.uploaded()[log.sha256]).session_id for log in claims.logs) == ["a", "b"]
     assert (claims.subjects[0].value, claims.base_commit.value) == (laptop.git("rev-parse", "main"), base)
     assert claims.custom["sourceCommits"] == laptop.git("rev-list", "--reverse", f"{base}..feature").split()
 
 
-def test_a_range_is_refused_if_an_agents_commit_in_it_has_no_log(laptop, work):
-    work({"base": "0"})
-    laptop.commit({"a.py": "1"}, "Unrecorded\n\nCo-authored-by: Cursor <cursoragent@cursor.com>")
-    laptop.edit("b.py")
-    work({"b.py": "1"})
-    assert "names an agent" in laptop.attest("--from-range", "HEAD~2..HEAD", "--or-no-agent", status=2)["error"]
+def test_a_person_who_edits_what_the_agent_has_just_committed_is_not_bound(laptop, work):
+    time.sleep(1.05 - time.time() % 1)  # so that the agent's calls are in the second of its commit
+    laptop.edit("a.py")
+    shell(laptop, "s1", "git add a.py && git commit -m x")
+    assert work({"a.py": "1"}) == ["s1"]
+    laptop.event("Stop")
+    later = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{int(time.time()) + 10} +0000")
+    laptop.commit({"a.py": "2"}, "By hand", **later)
+    assert laptop.run("hook", "bind")["logs"] == []
+
+
+def test_a_call_that_cursor_logs_only_afterwards_is_bound(laptop, work):
+    earlier = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{int(time.time()) - 2} +0000")
+    call = {"tool_name": "Shell", "tool_input": {"command": "make b.py"}, "tool_output": "", "duration": 60_000}
+    laptop.commit({"b.py": "1"}, **earlier)
+    laptop.event("postToolUse", "c1", "cursor", cursor_version="3", **call)
+    laptop.run("hook", "bind")
+    assert sessions_of(laptop) == ["c1"]
 
 
 def test_a_push_binds_what_the_commit_hook_missed_from_any_folder(laptop, work, monkeypatch):

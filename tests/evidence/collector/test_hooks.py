@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evidence.collector.harnesses import HARNESSES
-from evidence.collector.mcp import configured_servers, harness_version
+from evidence.collector.mcp import configured_servers
 from evidence.formats.components import Kind
 from evidence.formats.logs.readers import read_log
 from tests.programs import eventually
@@ -27,7 +27,7 @@ def test_other_settings_survive_installing_twice_and_uninstalling(laptop, harnes
     event = HARNESSES[harness].events.split()[0]
     settings = {"version": 1, "theme": "dünkel", "hooks": {event: [theirs], "disabled": ["x"], "enabled": True}}
     original = json.dumps(settings, indent=4, ensure_ascii=False) + "\n"
-    (path := HARNESSES[harness].hooks_file).parent.mkdir()
+    (path := HARNESSES[harness].hooks_file).parent.mkdir(parents=True)
     path.symlink_to(write(laptop.home / "dotfiles" / "settings", original))
     for _ in range(2):
         assert laptop.run("hook", "install", "--to", laptop.store)["harnesses"] == [harness]
@@ -89,7 +89,7 @@ def test_only_allowed_repositories_are_recorded_and_outside_the_tree(laptop):
     laptop.git("init", "-q", private := laptop.folder / "private")
     for folder in (laptop.home, laptop.tree, worktree, private, laptop.folder):
         laptop.event("Stop", "../../s1", cwd=str(folder))
-    assert [row["cwd"] for row in laptop.rows()] == [str(laptop.tree), str(worktree), str(laptop.folder)]
+    assert [row.get("cwd") for row in laptop.rows()] == [str(laptop.tree), str(worktree), None, str(laptop.folder)]
     assert laptop.git("status", "--porcelain") == ""
     (log,) = laptop.state.folder.glob("sessions/*/*.jsonl")
     assert log.stat().st_mode & 0o077 == 0
@@ -116,15 +116,17 @@ def test_the_hook_ignores_the_repositorys_own_modules_and_keeps_parallel_rows_wh
 
 
 def test_a_session_with_no_commit_is_uploaded_masked_when_it_ends(laptop):
-    laptop.install("claude", "--mask-secrets")
-    transcript = write(laptop.home / "t.jsonl", {"type": "assistant", "message": {"model": "claude-opus-4-8"}})
+    laptop.install()
+    transcript = write(laptop.home / "t.jsonl", '{"type": "assistant", "message": {"model": "claude-opus-4-8"}}\n')
     laptop.event("UserPromptSubmit", prompt=f'Use "{TOKEN}"')
     laptop.event("PreToolUse", tool_name="login", tool_input={"password": "tr0ub4dor3x"})
     laptop.event("Stop", transcript_path=str(transcript))
     laptop.fire("claude-code", {"session_id": "s1", "cwd": str(laptop.tree), "hook_event_name": "SessionEnd"})
-    (log,) = eventually(laptop.uploaded).values()
+    eventually(lambda: len(laptop.uploaded()) == 2)
+    log = max(laptop.uploaded().values(), key=len)
     session = read_log(log)
-    assert (session.events[0].text, session.events[1].data) == ('Use "[secret]"', {"password": "[secret]"})
+    assert session.events[0].text.startswith('Use "SECRET~github-token~')
+    assert session.events[1].data["password"].startswith("SECRET~password~")
     assert (session.repository, session.owner) == ("git.example.com/shop/orders", "dev@example.com")
     assert (session.names(Kind.MODEL), b"hunter2" in log) == (["claude-opus-4-8"], False)
 
@@ -168,7 +170,7 @@ def test_servers_are_recorded_by_package_and_never_with_credentials(laptop):
         "git mcp-git pypi 0.6.2",
         "hub example.com/hub/mcp docker v0.5.0",
         "zap https://mcp.example.com",
-        "bridge mcp-remote npm latest https://b.example.com",
+        "bridge mcp-remote npm https://b.example.com",
         "odd",
     ]
 
@@ -186,14 +188,6 @@ def test_each_harness_has_its_own_list_of_servers(laptop, harness, file, content
     write(laptop.home / file, content.replace("TREE", str(laptop.tree)))
     expected = {"name": "a", "package": "a", "ecosystem": "npm", "version": "1.2.3"}
     assert configured_servers(harness, laptop.tree) == [expected]
-
-
-def test_a_harness_version_is_read_from_where_it_is_installed(laptop, monkeypatch):
-    write(laptop.home / "node_modules/@openai/codex/package.json", {"name": "@openai/codex", "version": "0.145.0"})
-    (laptop.home / "codex").symlink_to(write(laptop.home / "node_modules/@openai/codex/bin/codex.js", ""))
-    (laptop.home / "claude").symlink_to(write(laptop.home / "versions/2.1.217", ""))
-    monkeypatch.setenv("PATH", str(laptop.home))
-    assert list(map(harness_version, ("codex", "claude-code", "gemini-cli"))) == ["0.145.0", "2.1.217", ""]
 
 
 def test_the_collector_loads_neither_django_nor_a_registrys_libraries():

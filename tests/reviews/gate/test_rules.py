@@ -116,7 +116,7 @@ def test_a_review_agent_counts_only_for_a_negligible_change(portal):
 
 def test_a_rule_that_accepts_more_needs_its_repository_to_be_known(portal):
     commit = portal.commit(**NO_SESSION)
-    assert portal.gate(commit) == ("escalate", ["unknown-process-type"])
+    assert portal.gate(commit) == ("escalate", ["no-session"])
     use_policy(portal, ready("no-agent-session") | {"repositories": [REPOSITORY]})
     assert portal.gate(commit, REPOSITORY) == ("pass", [])
     assert portal.gate(commit)[0] == portal.gate(commit, "git.example.com/shop/payments")[0] == "escalate"

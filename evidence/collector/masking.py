@@ -1,0 +1,108 @@
+"""Replacing the secrets in a log before it leaves the machine.
+
+A record is masked by what it and the records before it hold, and every other byte stays. So the masked snapshots of a
+growing log are prefixes of one another, and a log with no secret keeps its digest.
+"""
+
+import contextlib
+import hmac
+import json
+import re
+from typing import Any
+
+from evidence.findings.detection import PLACEHOLDER, Detection, detect_secrets, placeholder, without_overlaps
+from evidence.formats.json_records import Record, read_records
+from evidence.formats.packing import unpacked
+
+MOST_REMEMBERED = 200
+# A value that is worth looking for again. A password such as `postgres` is also a word.
+DISTINCTIVE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
+# Readers go by these members, so a secret that merely equals one of them is left there.
+STRUCTURE = re.compile(r"(?:.*_)?(?:id|uuid|type|model|version|cwd|timestamp)|.*(?:Id|Uuid)")
+
+
+def _strings(value: Any, found: list[str], name: str = "") -> list[str]:
+    """Each string with its member's name, which is all that marks some secrets: {"password": "..."}."""
+    if isinstance(value, str):
+        found.append(f"{name}: {value}")
+    elif isinstance(value, dict):
+        found += value
+        for key, member in value.items():
+            _strings(member, found, key)
+    elif isinstance(value, list):
+        for item in value:
+            _strings(item, found)
+    return found
+
+
+class Masker:
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        # The kind of each secret so far. One that stood after `PASSWORD=` may come again with nothing to mark it.
+        self.kinds: dict[str, str] = {}
+
+    def _repeats(self, text: str) -> list[Detection]:
+        found = []
+        for secret, kind in self.kinds.items():
+            if secret in text:
+                found += [Detection(kind, *match.span()) for match in re.finditer(re.escape(secret), text)]
+        return found
+
+    def text(self, text: str, name: str = "") -> str:
+        label = f"{name}: " if name else ""
+        detected = [
+            Detection(kind, max(start - len(label), 0), end - len(label))
+            for kind, start, end in detect_secrets(label + text)
+            if end > len(label)
+        ]
+        for kind, start, end in detected:
+            if DISTINCTIVE.fullmatch(text, start, end) and len(self.kinds) < MOST_REMEMBERED:
+                self.kinds.setdefault(text[start:end], kind)
+        repeats = [] if STRUCTURE.fullmatch(name) else self._repeats(text)
+        pieces = []
+        shown = 0
+        for kind, start, end in without_overlaps([*detected, *repeats]):
+            secret = text[start:end]
+            if not PLACEHOLDER.fullmatch(secret):
+                mark = hmac.digest(self.key, secret.encode(errors="backslashreplace"), "sha256")
+                pieces += [text[shown:start], placeholder(self.kinds.get(secret, kind), mark)]
+                shown = end
+        return "".join([*pieces, text[shown:]])
+
+    def value(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, dict):
+            return {self.text(key): self.value(member, key) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        return self.text(value, name) if isinstance(value, str) else value
+
+    def plain(self, data: bytes) -> bytes:
+        return (
+            self.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape") if data.strip() else data
+        )
+
+    def record(self, record: Record) -> bytes:
+        with contextlib.suppress(RecursionError):
+            everything = "\n".join(_strings(record.value, []))  # one search clears most records
+            if not detect_secrets(everything) and not self._repeats(everything):
+                return record.raw
+            masked = self.value(record.value)
+            if masked == record.value:
+                return record.raw
+            line_end = record.raw[len(record.raw.rstrip()) :]  # a file of one record has it in that record
+            return json.dumps(masked, separators=(",", ":")).encode() + line_end
+        return self.plain(record.raw)
+
+
+def mask_log(received: bytes, key: bytes) -> bytes:
+    """Under one key, equal secrets get equal placeholders. Without the key, a guess cannot be checked against one."""
+    data = unpacked(received)
+    masker = Masker(key)
+    pieces = []
+    done = 0
+    for record in read_records(data):
+        if record.value is not None and (start := data.find(record.raw, done)) >= 0:
+            pieces += [masker.plain(data[done:start]), masker.record(record)]
+            done = start + len(record.raw)
+    masked = b"".join([*pieces, masker.plain(data[done:])])
+    return received if masked == data else masked
