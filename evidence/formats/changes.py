@@ -29,6 +29,8 @@ SUBMODULE = "160000"
 LOCK_NAMES = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "go.sum", "go.work.sum", "package.resolved")
 LOCK_ENDINGS = (".lock", ".lockb", ".lockfile", ".lock.json", ".lock.hcl")
 
+UNSTYLED = str.maketrans("'", '"', " \t\r\f\v\xa0\ufeff,;")
+
 LineNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -59,6 +61,16 @@ def title_of(text: str) -> str:
     """The first line that says something, shortened."""
     line = text.lstrip().partition("\n")[0].strip()
     return line if len(line) <= LONGEST_TITLE else line[: LONGEST_TITLE - 1] + "…"
+
+
+def key_of(line: str) -> str:
+    """What is left of a line in any formatter's style."""
+    return line.translate(UNSTYLED)
+
+
+def says_something(key: str) -> bool:
+    """False for blank lines and lone brackets."""
+    return any(map(str.isalnum, key))
 
 
 class Line(NamedTuple):
@@ -111,6 +123,10 @@ class File(msgspec.Struct, omit_defaults=True):
     removed: LineNumber = 0
     hunks: list[Hunk] = []
     cut: Cut | None = None
+    # The first and last number of each run of added lines that was cut.
+    added_beyond: list[tuple[LineNumber, LineNumber]] = []
+    # The added lines that also stand elsewhere in the file, unchanged.
+    repeats: list[LineNumber] = []
     claims: list[Claim] = []
 
     def lines(self) -> Iterator[Line]:
