@@ -66,6 +66,7 @@ INSTALLED_APPS = [
     "evidence.records",
     "evidence.sync",
     "evidence.explorer",
+    "evidence.attribution",
     "evidence.runtime",
     "evidence.releases",
     "evidence.impact",

@@ -1,4 +1,4 @@
-// The queue's keys, and the review's sessions.
+// The keys of the queue and the signing form.
 (() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
 
@@ -44,16 +44,5 @@
     const step = { j: 1, k: -1 }[event.key];
     if (step) rows[Math.max(at + step, 0)]?.querySelector("a.strong").focus();
     if (event.key === "x") rows[at]?.querySelector("[type=checkbox]")?.click();
-  });
-
-  document.addEventListener("htmx:afterSettle", ({ detail }) => {
-    const pane = detail.target;
-    if (pane?.id !== "session") return;
-    const address = new URL(detail.xhr.responseURL);
-    for (const chip of all("[data-log]")) {
-      if (address.pathname.includes(chip.dataset.log)) chip.setAttribute("aria-current", "true");
-      else chip.removeAttribute("aria-current");
-    }
-    pane.querySelector(".chosen")?.setAttribute("data-key", "t");
   });
 })();

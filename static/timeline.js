@@ -158,6 +158,7 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   }
 });
 
+document.addEventListener("timeline:jump", ({ target, detail }) => jump(target, detail));
 document.addEventListener("htmx:afterSettle", refresh);
 document.addEventListener("load", ({ target }) => target.matches?.("link") && refresh(), { capture: true });
 document.addEventListener("scroll", () => document.querySelectorAll(".timeline").forEach(markWindow), { capture: true });

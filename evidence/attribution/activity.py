@@ -9,6 +9,7 @@ from datetime import datetime
 
 import msgspec
 
+from evidence.findings.detection import mask_secrets
 from evidence.findings.paths import is_absolute
 from evidence.findings.test_runs import Run, runs_of
 from evidence.findings.tool_calls import ToolCall, tool_calls_of
@@ -26,7 +27,8 @@ INTERPRETERS = ("python", "node", "ruby", "perl", "bun", "deno")
 SCRIPT_WRITES = re.compile(r"\.write(?:_text|lines|FileSync|File)?\(|\bwriteFile(?:Sync)?\(")
 QUOTED_PATH = re.compile(r"""["']([\w./~@-]{1,300}\.\w{1,12})["']""")
 STRING = re.compile(
-    r'''"""(.*?)"""|\'\'\'(.*?)\'\'\'|`([^`]*)`|"((?:[^"\\\n]|\\.)*+)"|'((?:[^'\\\n]|\\.)*+)\'''', re.DOTALL
+    r'"""(.*?)(?:"""|\Z)|' r"'''(.*?)(?:'''|\Z)|`([^`]*+)`?|" r'"((?:[^"\\\n]|\\.)*+)"?|' r"'((?:[^'\\\n]|\\.)*+)'?",
+    re.DOTALL,
 )
 ESCAPES = {"n": "\n", "t": "\t"}
 MOST_SCRIPT_PATHS = 8
@@ -66,7 +68,7 @@ class Activity(msgspec.Struct):
     prompts: list[Prompt] = []
     # By the position of a call that writes, the prompt that it answers.
     prompted_by: dict[int, int] = {}
-    runs: list[Run] = []
+    runs: list[tuple[datetime | None, Run]] = []
     models: list[str] = []
 
 
@@ -91,7 +93,9 @@ def _has_run(call: ToolCall, *, answers_are_logged: bool) -> bool:
     if call.result is None:
         return not answers_are_logged
     # A command that was refused has no exit status.
-    return not call.result.is_error or bool(call.command and EXITED.search(call.result.text, 0, 500))
+    return not call.result.is_error or bool(
+        call.command and (call.result.exit_status or EXITED.search(call.result.text, 0, 500))
+    )
 
 
 def _unescaped(literal: str) -> str:
@@ -169,7 +173,9 @@ def read_activity(data: bytes) -> Activity:
     log = read_log(data)
     calls = tool_calls_of(log)
     activity = Activity(calls[0].workspace if calls else "", models=log.names(Kind.MODEL))
-    activity.runs = [run._replace(command=run.command[:LONGEST_COMMAND]) for run in runs_of(calls)]
+    activity.runs = [
+        (log.events[run.event].at, run._replace(command=run.command[:LONGEST_COMMAND])) for run in runs_of(calls)
+    ]
     reader = _Reader(activity.workspace)
     answers_are_logged = any(call.result for call in calls if call.writes)
     for call in calls:
@@ -177,6 +183,10 @@ def read_activity(data: bytes) -> Activity:
         if _has_run(call, answers_are_logged=answers_are_logged and call is not calls[-1]):
             pieces = list(reader.pieces(call))
             _identify(call, pieces)
+            for piece in pieces:  # a log's mark for a masked secret is not a change's
+                piece.old, piece.new = (
+                    mask_secrets(side) if "SECRET~" in side else side for side in (piece.old, piece.new)
+                )
             activity.pieces += pieces
             reader.note_reading(call)
     writing = {piece.event for piece in activity.pieces}

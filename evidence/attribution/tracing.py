@@ -10,6 +10,7 @@ Each written line accounts for one added line at most. The steps go from the sur
 """
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ LONGEST_SUBSTITUTED = 2000
 # A formatter that breaks a line may put brackets around its parts, or continue it.
 UNWRAPPED = str.maketrans("", "", "()\\")
 OPENING = 4
+REDACTION = re.compile(r"\[secret\]|\[?REDACTED\]?|\[redacted\]")
 LONGEST_REFLOW = 200
 # The fewest characters, and lines, by which a run is recognised in another file.
 MOVED_LENGTH = 20
@@ -170,6 +172,18 @@ def _match_lines(target: Target) -> None:
             used.add(written)
 
 
+def _match_redacted(stretch: Stretch, spare: dict[tuple[Passage, int], Written]) -> None:
+    """A line that the log holds only in part counts if that part fits, and the line above it is the same write's."""
+    for above, place in itertools.pairwise(stretch.passage.places):
+        if stretch.is_open(place) and (before := stretch.matches.get(above)):
+            line = spare.get((before.passage, before.passage.following(before.place)))
+            if line and not line.is_taken:
+                start, *rest = REDACTION.split(line.key)
+                key = stretch.passage.keys[place]
+                if rest and key.startswith(start) and key.endswith(rest[-1]):
+                    stretch.take(place, line)
+
+
 def _substituted(key: str, edit: Substitution) -> Iterator[str]:
     old, new = edit.old, edit.new
     if len(old) == 1:
@@ -247,6 +261,7 @@ def _match_reflowed(target: Target) -> None:
     for line in spare.values():
         by_opening[line.key.translate(UNWRAPPED)[:OPENING]].append(line)
     for stretch in target.stretches:
+        _match_redacted(stretch, spare)
         for place in stretch.open_places():
             text = stretch.passage.keys[place].translate(UNWRAPPED)
             following = "".join(stretch.passage.keys[place : place + OPENING]).translate(UNWRAPPED)
@@ -314,7 +329,7 @@ def _length(lines: Iterable[Written]) -> int:
 
 
 def _match_moved(target: Target, leftovers: Leftovers) -> None:
-    """A short run from a file that the change does not touch may be an older commit's, so most of that file must fit."""
+    """A short run from a file outside the change may be an older commit's, so most of that file must fit."""
     by_home: dict[int, list[Offer]] = defaultdict(list)
     for stretch in target.stretches:
         number = 0
@@ -401,3 +416,7 @@ def trace(change: Change, activities: Sequence[Activity]) -> list[list[Range]]:
         for stretch in target.stretches:
             _match_fillers(stretch)
     return [_ranges(target) for target in targets]
+
+
+def untraced(change: Change) -> list[list[Range]]:
+    return [_ranges(Target(file, list(map(Stretch, file.hunks)), set())) for file in change.files]

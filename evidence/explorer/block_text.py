@@ -75,7 +75,8 @@ class BlockText:
         pieces.append(visible(self.block.text[start:end]))
         return REDACTION.sub(r'<span class="redaction">\g<0></span>', "".join(pieces))
 
-    def _masked(self, start: int, end: int) -> str:
+    def masked(self, start: int, end: int) -> str:
+        """This part of the text as HTML, with a button in place of each secret."""
         pieces = []
         for kind, first, last in _between(self.secrets, start, end):
             pieces.append(self._plain(start, max(first, start)))
@@ -93,11 +94,11 @@ class BlockText:
 
     def _html(self, start: int, end: int) -> str:
         if self.block.style != "changes":
-            return self._masked(start, end)
+            return self.masked(start, end)
         text = self.block.text
         return "".join(
             '<span class="line {}">{}</span>'.format(
-                LINE_CLASSES.get(text[text.rfind("\n", 0, line.start()) + 1], "kept"), self._masked(*line.span())
+                LINE_CLASSES.get(text[text.rfind("\n", 0, line.start()) + 1], "kept"), self.masked(*line.span())
             )
             for line in LINE.finditer(text, start, end)
         )

@@ -40,7 +40,7 @@ class CommitMark:
     cites_these_bytes: bool = False
 
 
-def _beginnings(log: Log, snapshots: Sequence[Log]) -> set[Log]:
+def beginnings(log: Log, snapshots: Sequence[Log]) -> set[Log]:
     """Those snapshots, given shortest first, with which the log begins. Sharing its session id proves nothing."""
     found = {log}
     if shorter := [snapshot for snapshot in snapshots if snapshot.size < log.size]:
@@ -65,7 +65,7 @@ def commit_marks(workspace: Workspace, outline: Outline, log: Log, events: Seque
     """One for each commit of the session, oldest first. Without `events`, none has a place."""
     citing = subjects_citing(workspace, outline.logs)
     own = outline.recording_of(log)
-    beginnings = _beginnings(log, [snapshot for snapshot in own.snapshots if citing[snapshot.pk]]) if events else set()
+    prefixes = beginnings(log, [snapshot for snapshot in own.snapshots if citing[snapshot.pk]]) if events else set()
     # Events without a time take that of the one before, and a clock that jumps back is ignored.
     times = list(itertools.accumulate((event.at or NEVER for event in events), max))
     marks: dict[Subject, CommitMark] = {}
@@ -75,14 +75,14 @@ def commit_marks(workspace: Workspace, outline: Outline, log: Log, events: Seque
         is_own = outline.recording_of(cited) is own
         if not events or (is_own and cited.events > log.events):  # it was made after this snapshot
             event = None
-        elif cited in beginnings or (is_own and not cited.ended_at):
+        elif cited in prefixes or (is_own and not cited.ended_at):
             event = min(cited.events, len(events)) - 1
         elif log != own.longest and cited.ended_at and cited.ended_at > times[-1]:
             event = None
         else:
             event = _last_event_by(cited.ended_at, times)
         for subject in citing[cited.pk]:
-            marks[subject] = CommitMark(subject, cited, event, cited in beginnings)
+            marks[subject] = CommitMark(subject, cited, event, cited in prefixes)
     return sorted(marks.values(), key=lambda mark: (mark.subject.ended_at, mark.log.size, mark.subject.pk))
 
 

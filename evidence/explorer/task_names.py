@@ -7,7 +7,7 @@ from django.core.cache import caches
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer.rows import shortened
-from evidence.explorer.views.timeline import SITTING_SECONDS
+from evidence.explorer.sittings import SITTING_SECONDS
 from evidence.formats.logs.captions import caption_of
 from evidence.formats.logs.events import ParsedLog
 from evidence.records.captions import captions_of

@@ -21,8 +21,9 @@ from apeportal.web.lists import listing
 from apeportal.web.pages import page, submitted
 from apeportal.web.submissions import redirect_carrying, take_carried
 from apeportal.workspaces.actors import READERS, Actor, Role
+from evidence.attribution.views import change_context
 from evidence.formats.statements import EvidenceKind
-from evidence.records.models import Log, Subject, TrustedKey
+from evidence.records.models import Subject, TrustedKey
 from evidence.records.selectors import all_names, dossiers, owned_by_any
 from reviews.desk import actions
 from reviews.desk.actions import (
@@ -309,7 +310,7 @@ def _thread_context(actor: Actor, review: Review) -> dict[str, Any]:
     }
 
 
-def _focus(verdict: Verdict, new: Novelty | None, logs: list[Log]) -> dict[str, Any] | None:
+def _focus(verdict: Verdict, new: Novelty | None) -> dict[str, Any] | None:
     """Where the timeline opens: at a reason's event if it can, and at what is new before anything else."""
     new_logs = new.logs if new else []
     new_reasons = new.reasons if new else []
@@ -319,8 +320,7 @@ def _focus(verdict: Verdict, new: Novelty | None, logs: list[Log]) -> dict[str, 
         has_just_arrived = new and not new.approvals and new_logs
         if reason in new_reasons or reason.log in new_logs or not has_just_arrived:
             return {"log": reason.log, "event": reason.event}
-    digests = new_logs or [log.digest for log in logs]
-    return {"log": digests[0]} if digests else None
+    return {"log": new_logs[0]} if new_logs else None
 
 
 def _novelty(request: HttpRequest, review: Review, verdict: Verdict) -> Novelty | None:
@@ -347,15 +347,14 @@ def _evidence_context(
         self_reviewed = bool(claims.reviewers) and not people.independent_reviewers(claims)
         processes.append((claims, [keys[key].name for key in statement.valid_signers], self_reviewed))
     names = [named for statement in counted for named in whole[0].resources(statement)]
-    return {
-        "logs": logs,
+    has_forge = any(named.is_commit for named in names) and forge_for(actor.workspace, review.place)
+    return change_context(actor, whole[0], logs, verdict.basis.statements) | {
         "processes": processes,
         "novelty": new,
         "new_statements": [s for s in counted if new and s.digest in new.statements],
-        "focus": _focus(verdict, new, logs),
+        "focus": _focus(verdict, new),
         "commit_page": next((named.uri for named in names if named.is_commit and named.uri), ""),
-        "is_commit": any(named.is_commit for named in names),
-        "has_forge": forge_for(actor.workspace, review.place) is not None,
+        "forge_diff": reverse("review-diff", args=[review.pk]) if has_forge else "",
     }
 
 

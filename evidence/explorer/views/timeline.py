@@ -3,7 +3,6 @@
 import base64
 from typing import Any
 
-from django.core.cache import caches
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -18,18 +17,17 @@ from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer.block_text import BlockText
 from evidence.explorer.blocks import Block, blocks_of, written_out
 from evidence.explorer.rows import TimelinePage, shortened
+from evidence.explorer.sittings import note_reading
 from evidence.explorer.timeline import Timeline, TimelineFilter, strip_of
 from evidence.findings.catalogue import Finding
 from evidence.findings.scan import screen_log
 from evidence.formats.logs.events import Event, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import read_term
-from evidence.records.logs import analyse, analyse_for, find_log, require_readable
+from evidence.records.logs import analyse, find_log, require_readable
 from evidence.records.models import Log, TrustedKey
 from evidence.records.parse import FINDINGS
 
-# One sitting is one entry in the trail, however many pieces it loads.
-SITTING_SECONDS = 600
 # Findings take longer than reading, so a larger log's overview follows in a request of its own.
 LARGEST_WITH_OVERVIEW = 300_000
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -37,11 +35,8 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 def _open(actor: Actor, log: Log) -> ParsedLog:
     require_readable(actor, log)
-    sitting = f"reading-{actor.person.pk}-{log.pk}"
-    if caches["process"].get(sitting):
-        return analyse(log, read_log)
-    session = analyse_for(actor, log, read_log)
-    caches["process"].set(sitting, True, SITTING_SECONDS)
+    session = analyse(log, read_log)
+    note_reading(actor, log)
     return session
 
 
@@ -58,7 +53,7 @@ def _timeline(actor: Actor, log: Log) -> Timeline:
     return Timeline(_open(actor, log), lambda: _findings(log))
 
 
-def _number(request: HttpRequest, name: str) -> int | None:
+def number_in(request: HttpRequest, name: str) -> int | None:
     asked = request.GET.get(name) or request.POST.get(name, "")
     return int(asked) if asked.isdecimal() and len(asked) < 12 else None
 
@@ -70,7 +65,7 @@ def _term(request: HttpRequest) -> str:
 
 def _piece(request: HttpRequest, log: Log, timeline: Timeline, *, whole_page: bool) -> TimelinePage:
     asked = request.POST or request.GET
-    event = _number(request, "event" if "event" in request.GET else "linked")
+    event = number_in(request, "event" if "event" in request.GET else "linked")
     event = event if event is not None and event < len(timeline.events) else None
     # A tool's name is offered shortened, so that a long or secret one stays out of the address.
     tool = ""
@@ -78,7 +73,7 @@ def _piece(request: HttpRequest, log: Log, timeline: Timeline, *, whole_page: bo
         tool = next((name for name, _ in timeline.tools() if shortened(name) == asked["tool"]), "")
     choice = TimelineFilter(asked.get("kind", ""), tool, _term(request), event)
     return TimelinePage(
-        log, timeline, choice, _number(request, "start"), _number(request, "stop"), whole_page=whole_page
+        log, timeline, choice, number_in(request, "start"), number_in(request, "stop"), whole_page=whole_page
     )
 
 
@@ -148,16 +143,18 @@ def _record_block(session: ParsedLog, event: Event) -> Block:
 def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     """More of one block of an event or, with no block named, the records that it was read from."""
     log = find_log(actor.workspace, digest)
-    position = _number(request, "event")
-    number = _number(request, "block")
+    position = number_in(request, "event")
+    number = number_in(request, "block")
     session = _open(actor, log)
     event = _item(session.events, position)
     block = _record_block(session, event) if number is None else _item(blocks_of(event), number)
     address = f"{reverse('timeline-text', args=[log.digest])}?event={position}&block={'' if number is None else number}"
     excerpt = BlockText(block, address, _term(request))
-    place = _number(request, "secret")
+    place = number_in(request, "secret")
     if place is None:
-        return HttpResponse(excerpt.piece(_number(request, "start") or 0, _number(request, "stop") or len(block.text)))
+        return HttpResponse(
+            excerpt.piece(number_in(request, "start") or 0, number_in(request, "stop") or len(block.text))
+        )
     if request.method != "POST":
         raise Invalid("Reveal a secret with its button in the timeline.")
     kind, start, end = _item([secret for secret in excerpt.secrets if secret.start == place], 0)

@@ -1,0 +1,5 @@
+from apeportal.web import features
+
+
+class AttributionConfig(features.PortalAppConfig):
+    name = "evidence.attribution"
