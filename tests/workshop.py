@@ -34,7 +34,7 @@ class Workshop(Clone):
         row = {"type": role, "sessionId": self.session, "uuid": str(uuid.uuid4()), "isSidechain": False}
         message = {"role": role, "content": content} | ({"model": "claude-opus-4-8"} if role == "assistant" else {})
         row |= {"cwd": str(self.folder), "version": "2.1.0", "timestamp": self.clock.isoformat(), "message": message}
-        self.rows.append(row | fields)
+        self.rows.append(row | {"parentUuid": self.rows[-1]["uuid"] if self.rows else None} | fields)
 
     def prompt(self, text):
         self._row("user", text)

@@ -99,7 +99,7 @@ class Target:
 def _is_same_place(path: str, file_path: str, workspaces: set[str]) -> bool:
     """Whether a path that ends like one of the repository's is that file. A log does not say where the root is."""
     root = path.removesuffix(file_path).rstrip("/")
-    if not root or any(is_within(workspace, root) for workspace in workspaces):
+    if not root or not workspaces or any(is_within(workspace, root) for workspace in workspaces):
         return True
     if any(is_within(root, workspace) for workspace in workspaces):
         return "/" in file_path or "worktree" in root  # else it is a file of the same name, further down

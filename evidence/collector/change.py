@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from apeportal.errors import Invalid
 from evidence.collector import git
+from evidence.collector.line_facts import add_line_facts
 from evidence.findings.detection import Detection, detect_secrets, mask_secrets, masked
 from evidence.formats import changes
 from evidence.formats.changes import Change, Cut, File, Hunk, RangeCommit
@@ -27,6 +28,8 @@ ONE_LINE = re.compile(r"[^\n]+")
 # One NUL does not make a file binary, as it does for git: a comment that holds one would hide the code around it.
 NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 MOST_CONTROLS = 0.02
+LINES_JUDGED = 20
+MOST_RUNS = 10_000
 
 
 class Entry(NamedTuple):
@@ -67,9 +70,13 @@ class Section:
     removed: int = 0
     is_cut: bool = False
     is_binary: bool = False
+    # The number of the next line in the new file, and the runs of added lines that there was no room for.
+    number: int = 0
+    beyond: list[tuple[int, int]] = field(default_factory=list)
 
     def add(self, line: bytes) -> None:
         if head := HUNK_HEAD.match(line):
+            self.number = int(head[2])
             if not self.is_cut:
                 self.hunks.append((int(head[1]), int(head[2]), []))
         elif self.hunks:
@@ -79,14 +86,24 @@ class Section:
             if not self.is_cut:
                 self.size += len(line)
                 self.hunks[-1][2].append(line.removesuffix(b"\n"))
-            elif not self.size:
-                self.is_binary = self.is_binary or _is_binary(line[:8000])
+            else:
+                self._leave_out(line)
+            self.number += line.startswith((b"+", b" "))
+
+    def _leave_out(self, line: bytes) -> None:
+        if not self.size and self.added + self.removed < LINES_JUDGED:
+            self.is_binary = self.is_binary or _is_binary(line[:8000])
+        if line.startswith(b"+"):
+            # Past the limit, a run also covers the kept lines between the added ones.
+            joins = self.beyond and (self.beyond[-1][1] + 1 == self.number or len(self.beyond) >= MOST_RUNS)
+            self.beyond.append((self.beyond.pop()[0] if joins else self.number, self.number))
 
     def finish(self) -> None:
         self.hunks = [hunk for hunk in self.hunks if hunk[2]]
         if self.is_binary or _is_binary(b"".join(line for *_, lines in self.hunks for line in lines)):
             self.is_binary = True
             self.hunks = []
+            self.beyond = []
             self.size = self.added = self.removed = 0
 
 
@@ -131,6 +148,7 @@ def _add_hunks(files: Sequence[File], trees: tuple[str, str]) -> None:
         room[is_lock] -= section.size
         file.added += section.added
         file.removed += section.removed
+        file.added_beyond += section.beyond
         file.hunks += [Hunk(old, new, _text(b"\n".join(kept))) for old, new, kept in section.hunks]
         if section.is_binary or section.is_cut:
             file.cut = Cut.BINARY if section.is_binary else Cut.SIZE
@@ -193,6 +211,7 @@ def change_of(commit: git.Commit, replaced: Sequence[git.Commit] = ()) -> Change
         change.cut = Cut.FILES
     change.files = [_file(entry) for entry in entries[: changes.MOST_FILES]]
     _add_hunks(change.files, trees)
+    add_line_facts(change)
     return change
 
 

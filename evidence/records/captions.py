@@ -98,7 +98,7 @@ class ChangeTitles:
 
     @cached_property
     def _by_subject(self) -> dict[int, str]:
-        rows = execute(OF_SUBJECTS, [self.subject_ids])
+        rows = execute(OF_SUBJECTS, [self.subject_ids]).fetchall()
         titles = dict(_opened(row[1:] for row in rows))
         return {subject_id: titles.get(log_id, "") for subject_id, log_id, _ in rows}
 
