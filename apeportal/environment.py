@@ -134,6 +134,14 @@ COMMANDS = (
     ),
     Variable("CLAUDE_CONFIG_DIR", "Where `hook install` finds Claude Code's settings.", default_in_words="`~/.claude`"),
     Variable("CODEX_HOME", "Where `hook install` finds Codex's settings.", default_in_words="`~/.codex`"),
+    Variable(
+        "APEPORTAL_SYSTEM_ROOT", "Where `fleet`, hooks and `doctor` find managed settings.", default_in_words="`/`"
+    ),
+    Variable("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "Where `doctor` finds Gemini CLI's system settings."),
+    Variable("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", "Where `doctor` finds Gemini CLI's system defaults."),
+    Variable("GEMINI_CLI_TRUSTED_FOLDERS_PATH", "Where `doctor` finds the folders that Gemini CLI trusts."),
+    Variable("GEMINI_CLI_TRUST_WORKSPACE", "Tells `doctor`, like Gemini CLI, whether this folder is trusted."),
+    Variable("GEMINI_RESTRICTED_MODE", "Tells `doctor`, like Gemini CLI, that no folder is trusted."),
 )
 
 SECTIONS = {"The portal": PORTAL, "Single sign-on": SINGLE_SIGN_ON, "Commands and the collector": COMMANDS}

@@ -11,6 +11,8 @@ atexit.register(shutil.rmtree, home, ignore_errors=True)
 for name in ("DATABASE_URL", "CELERY_BROKER_URL", "APEPORTAL_LOG_STORE", "APEPORTAL_URL", "APEPORTAL_SECRET"):
     os.environ.pop(name, None)
 os.environ |= {"APEPORTAL_HOME": home, "AWS_EC2_METADATA_DISABLED": "true", "DJANGO_ALLOW_ASYNC_UNSAFE": "1"}
+# So that no test reads or writes this machine's managed settings.
+os.environ["APEPORTAL_SYSTEM_ROOT"] = f"{home}/system"
 
 keep_secret(Path(home), new_secret())
 

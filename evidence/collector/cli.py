@@ -32,7 +32,7 @@ def hook() -> None:
     """Record agents' sessions in this repository, and bind them to its commits. It needs no database."""
 
 
-def _read_harness(word: str) -> str:
+def read_harness(word: str) -> str:
     name = SHORT_HARNESS_NAMES.get(word.lower(), word.lower())
     if name not in HARNESSES:
         raise ValueError(f"choose from {', '.join(HARNESSES)}")
@@ -64,25 +64,11 @@ def _choose_destination(state: State, given: str | None, stored: str, user: str,
     return registry.url
 
 
-def _install_git_hooks(state: State) -> list[str]:
-    """Returns what the user must do about each hook that was left alone."""
-    problems = []
-    for name in git_hooks.HOOKS:
-        if git_hooks.is_current(state, name):
-            continue
-        if why := git_hooks.why_left_alone(name):
-            path = git_hooks.hook_path(name)
-            problems.append(f'{path} {why}, so have it run this yourself: apeportal hook {name} "$@"')
-        else:
-            git_hooks.install(state, name)
-    return problems
-
-
 @hook.command("install")
 @click.argument(
     "harnesses",
     nargs=-1,
-    type=_read_harness,
+    type=read_harness,
     metavar="[HARNESS]...",
     help=f"Any of {', '.join(HARNESSES)}. Default: those that have settings on this machine.",
 )
@@ -118,7 +104,7 @@ def hook_install(
     }
     state.put("repositories", git_folder, settings)
 
-    problems = _install_git_hooks(state)
+    problems = git_hooks.install_all(state)
     installed = []
     for name in chosen:
         try:
@@ -200,7 +186,11 @@ def hook_bind(revision: str) -> CommandResult:
 
 
 @hook.command("ci")
-@click.argument("forge", type=click.Choice(["github", "gitlab"]), help="Where the job will run.")
+@click.argument(
+    "forge",
+    type=click.Choice(["github", "github-releases", "gitlab"]),
+    help="Where the job will run. On GitHub, history and deployments are signed by a second workflow.",
+)
 def hook_ci(forge: str) -> CommandResult:
     """Print the CI job that has the key, signs the bindings and asks the gate."""
     job = (Path(__file__).with_name("ci") / f"{forge}.yml").read_text()

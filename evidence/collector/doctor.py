@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apeportal.errors import Invalid, Refusal
-from evidence.collector import bindings, git, git_hooks, harness_hooks, mcp, sessions
+from evidence.collector import bindings, git, git_hooks, mcp, sessions
 from evidence.collector.attribution import agent_named, contributing_sessions
+from evidence.collector.enrolment import current_fleet, enrol_here
 from evidence.collector.harnesses import HARNESSES
+from evidence.collector.obstacles import Hook, installed_hooks, is_left_behind, obstacles
 from evidence.collector.outbox import Outbox, open_destination
 from evidence.collector.state import RecordedRepository, State
 from evidence.formats.values import mappings, moment, text
@@ -57,24 +59,39 @@ class Checkup:
         listings = (git.git("ls-remote", name, bindings.own_ref(), timeout=REMOTE_SECONDS) for name in remotes)
         return bool(tip) and any(tip in listing for listing in listings)
 
+    def _verdict_on(self, hooks: list[Hook]) -> tuple[Health, str]:
+        """One hook that runs is enough."""
+        label = HARNESSES[hooks[0].harness].label
+        found = [(hook, obstacles(hook, git.working_tree(), self.state.folder)) for hook in hooks]
+        hook, problems = min(found, key=lambda pair: bool(pair[1]))
+        if problems:
+            return Health.BROKEN, f"{label} will not run the hook in {hook.file}. {' '.join(problems)}"
+        return Health.GOOD, f"{label} has the hook, in {hook.file}."
+
     def harnesses(self) -> Remarks:
-        in_use = {name: harness for name, harness in HARNESSES.items() if harness.folder.is_dir()}
-        if not in_use:
+        hooks = {name: installed_hooks(name) for name in HARNESSES}
+        in_use = [name for name, harness in HARNESSES.items() if harness.folder.is_dir() or is_left_behind(name)]
+        if not in_use and any(hooks.values()):
+            yield Health.DOUBTFUL, "The managed hooks are in place, but no harness has run for this user yet."
+        elif not in_use:
             yield Health.BROKEN, f"No harness has settings on this machine. {INSTALL}"
-        current = {name for name in in_use if harness_hooks.is_current(self.state, name)}
-        for name, harness in in_use.items():
-            if name not in current:
-                # With another harness recorded, this one may be left out on purpose.
-                health = Health.DOUBTFUL if current else Health.BROKEN
-                yield health, f"{harness.label} has no hook, or one from another installation. {INSTALL}"
-            elif harness_hooks.is_switched_off(name):
-                yield Health.BROKEN, f"{harness.label}'s hooks are switched off in {harness.hooks_file}."
+        for name in in_use:
+            harness = HARNESSES[name]
+            if hooks[name]:
+                yield self._verdict_on(hooks[name])
+            elif is_left_behind(name):
+                yield Health.BROKEN, f"{harness.variable} moves {harness.label}'s settings from the hook. {INSTALL}"
             else:
-                yield Health.GOOD, f"{harness.label} has the hook."
+                # With another harness recorded, this one may be left out on purpose.
+                health = Health.DOUBTFUL if any(hooks[other] for other in in_use) else Health.BROKEN
+                yield health, f"{harness.label} has no hook in {harness.hooks_file}. {INSTALL}"
             for path in mcp.unreadable_files(name, git.working_tree()):
                 yield Health.DOUBTFUL, f"{path} cannot be read, so its MCP servers are not recorded."
 
     def recording(self) -> Remarks:
+        folder = next(path for path in (self.repository.sessions, *self.repository.sessions.parents) if path.exists())
+        if not os.access(folder, os.W_OK):
+            yield Health.BROKEN, f"The hooks cannot write to {folder}. Make it yours."
         if times := [path.stat().st_mtime for path in sessions.recorded(self.repository)]:
             last = datetime.fromtimestamp(max(times), UTC)
             yield Health.GOOD, f"Sessions recorded: {len(times)}. The last event was at {last:%Y-%m-%d %H:%M} UTC."
@@ -163,9 +180,12 @@ class Checkup:
 
 def check_steps(state: State, portal: str) -> Iterator[StepResult]:
     tree = git.working_tree()
+    enrol_here(state)  # as an agent's first event here would
     repository = state.repository_at(Path.cwd())
     if not repository:
-        yield StepResult("repository", Health.BROKEN, f"Sessions in {tree} are not recorded. {INSTALL}")
+        fleet = current_fleet()
+        why = f" No remote is among this machine's repositories: {', '.join(fleet.repositories)}." if fleet else ""
+        yield StepResult("repository", Health.BROKEN, f"Sessions in {tree} are not recorded.{why} {INSTALL}")
         return
     yield StepResult("repository", Health.GOOD, f"Sessions in {tree} are recorded.")
     checkup = Checkup(state, repository, portal)

@@ -131,11 +131,12 @@ def is_clean_merge(commit: Commit) -> bool:
     return len(commit.parents) > 1 and not git("diff-tree", "--cc", "--no-commit-id", commit.id)
 
 
+def repositories() -> Iterator[str]:
+    """Each remote as `host/team/name`, origin first, without the credentials in its URL. Empty for a local one."""
+    for remote in sorted(git("remote").split(), key=lambda name: name != "origin"):
+        url = git("config", f"remote.{remote}.url", may_fail=True)
+        yield repository_name(url) if ":" in url and not url.startswith(("/", ".", "file:")) else ""
+
+
 def repository() -> str:
-    """`host/team/name`, without the credentials that a remote's URL may hold. Empty for a local remote."""
-    remotes = git("remote").split()
-    if not remotes:
-        return ""
-    remote = "origin" if "origin" in remotes else remotes[0]
-    url = git("config", f"remote.{remote}.url")
-    return repository_name(url) if ":" in url and not url.startswith(("/", ".", "file:")) else ""
+    return next(repositories(), "")

@@ -71,6 +71,20 @@ def install(state: State, hook: str) -> None:
     replace_file(path, first + b"\n" + hook_line(state, hook).encode() + rest, mode & 0o777 | stat.S_IXUSR)
 
 
+def install_all(state: State) -> list[str]:
+    """Returns what the user must do about each hook that was left alone."""
+    problems = []
+    for name in HOOKS:
+        if is_current(state, name):
+            continue
+        if why := why_left_alone(name):
+            path = hook_path(name)
+            problems.append(f'{path} {why}, so have it run this yourself: apeportal hook {name} "$@"')
+        else:
+            install(state, name)
+    return problems
+
+
 def uninstall(hook: str) -> None:
     path = hook_path(hook)
     if not path.exists():

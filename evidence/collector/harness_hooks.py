@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ MARK = "evidence/collector/entry.py"
 SESSION_END_SECONDS = {"claude-code": 10, "codex": 3}
 
 
-def shell_command(state: State, *words: str) -> str:
+def unfailing(command: list[str]) -> str:
     # Python exits with 2 if the script has been uninstalled, which a harness would take for "block".
-    return f"{shlex.join(state.command(*words))} || true"
+    return f"{shlex.join(command)} || true"
 
 
 def _read(path: Path) -> tuple[Json, str]:
@@ -62,10 +63,10 @@ def hooks_of(command: str, harness: str) -> Json:
     return {event: [_entry(command, harness, event)] for event in HARNESSES[harness].events.split()}
 
 
-def _wanted(state: State, harness: str, settings: Json, *, installed: bool) -> Json:
-    """The settings as they should be, with our hook or without it."""
+def with_hook(settings: Json, harness: str, command: str) -> Json:
+    """The settings with a hook that runs this command, in place of any other of ours. With no command, with none."""
     hooks = dict(settings.get("hooks", {}))
-    events = hooks_of(shell_command(state, "record", harness), harness) if installed else {}
+    events = hooks_of(command, harness) if command else {}
     for event in dict.fromkeys([*hooks, *events]):
         entries = items(hooks.get(event))
         others = _without_ours(entries)
@@ -78,27 +79,22 @@ def _wanted(state: State, harness: str, settings: Json, *, installed: bool) -> J
             if not others:
                 del hooks[event]
     wanted = settings | {"hooks": hooks}
-    if installed and harness in ("cursor", "copilot-cli"):
+    if command and harness in ("cursor", "copilot-cli"):
         wanted = {"version": 1} | wanted
     if not hooks and settings.get("hooks") != {}:
         del wanted["hooks"]
     return wanted
 
 
-def is_current(state: State, harness: str) -> bool:
-    settings, _ = _read(HARNESSES[harness].hooks_file)
-    return settings == _wanted(state, harness, settings, installed=True)
-
-
-def is_switched_off(harness: str) -> bool:
-    settings, _ = _read(HARNESSES[harness].hooks_file)
-    return bool(settings.get("disableAllHooks")) or mapping(settings.get("hooksConfig")).get("enabled") is False
-
-
 def set_hook(state: State, harness: str, *, installed: bool) -> None:
+    command = unfailing(state.command("record", harness)) if installed else ""
     path = HARNESSES[harness].hooks_file.resolve()  # it may be a link into someone's dotfiles
+    edit_settings(path, lambda settings: with_hook(settings, harness, command), new_mode=0o600)
+
+
+def edit_settings(path: Path, change: Callable[[Json], Json], *, new_mode: int) -> None:
     settings, content = _read(path)
-    wanted = _wanted(state, harness, settings, installed=installed)
+    wanted = change(settings)
     if wanted == settings:
         return
     # The file keeps its indentation, line endings and permissions.
@@ -106,7 +102,7 @@ def set_hook(state: State, harness: str, *, installed: bool) -> None:
     written = json.dumps(wanted, indent=indented[1] if indented else "  ", ensure_ascii=False) + "\n"
     if "\r\n" in content:
         written = written.replace("\n", "\r\n")
-    mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
+    mode = path.stat().st_mode & 0o777 if path.exists() else new_mode
     try:
         replace_file(path, written.encode(errors="backslashreplace"), mode)  # a lone surrogate, as JSON spells it
     except OSError as error:

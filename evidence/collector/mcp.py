@@ -53,7 +53,7 @@ def _python_package_of(program: Path, module: str = "") -> dict[str, str]:
     return {}
 
 
-def _read_settings(path: Path) -> Json | None:
+def read_settings(path: Path) -> Json | None:
     """None for a file that is there and cannot be read."""
     try:
         content = path.read_text(encoding="utf-8-sig") if path.exists() else ""
@@ -74,12 +74,12 @@ def _files(harness: str, project: Path) -> tuple[Path, Path]:
 
 
 def unreadable_files(harness: str, project: Path) -> list[Path]:
-    return [path for path in _files(harness, project) if _read_settings(path) is None]
+    return [path for path in _files(harness, project) if read_settings(path) is None]
 
 
 def _server_tables(harness: str, project: Path) -> Iterator[Any]:
     """Each table of servers in the harness's settings. A later one overrides an earlier one."""
-    personal, shared = (_read_settings(path) or {} for path in _files(harness, project))
+    personal, shared = (read_settings(path) or {} for path in _files(harness, project))
     for settings in (personal, shared):
         yield settings.get("mcpServers") or settings.get("mcp_servers")
     yield mapping(mapping(personal.get("projects")).get(str(project))).get("mcpServers")

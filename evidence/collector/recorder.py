@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from apeportal.errors import Invalid
+from evidence.collector.fleet import enrol
 from evidence.collector.scope import is_foreign, mentions
 from evidence.collector.state import GUEST, MORE, RecordedRepository, State, locate, replace_file
 
@@ -88,6 +89,11 @@ class Recording:
     def record(self) -> None:
         """A session is recorded where it works, and where a call of its reaches. From then on it is followed."""
         state = self.state
+        for start in self.folders:
+            try:
+                enrol(state, start)
+            except OSError as error:  # what is recorded already must still be
+                state.note_error("enrol", error)
         homes = {home.sessions: folder for folder in self.folders if (home := state.repository_at(folder))}
         for repository in state.repositories().values():
             path = self.log_in(repository)

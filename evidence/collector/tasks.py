@@ -10,6 +10,7 @@ from apeportal.errors import Unavailable
 from evidence.collector import bindings, git, sessions
 from evidence.collector.attribution import contributing_sessions
 from evidence.collector.citations import Citation, cite_together
+from evidence.collector.enrolment import enrol_here
 from evidence.collector.outbox import Outbox, open_destination
 from evidence.collector.state import MORE, RecordedRepository, State
 from evidence.formats.json_records import read_records
@@ -128,6 +129,8 @@ def _send_rest(state: State, action: str, session: Path, pid: str) -> None:
 def run(state: State, action: str, argument: str = "", pid: str = "") -> None:
     if action == "send":
         send(state)
+    elif action == "enrol":
+        enrol_here(state)
     elif action == "catch-up":
         catch_up(state, Path(argument))
     elif action in EXIT_SECONDS:

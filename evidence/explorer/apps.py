@@ -1,7 +1,10 @@
 from apeportal.web import features
-from apeportal.workspaces.actors import READERS
+from apeportal.workspaces.actors import READERS, SUPERVISORS
 
 
 class ExplorerConfig(features.PortalAppConfig):
     name = "evidence.explorer"
-    links = (features.Link("Evidence", 20, "Sessions", "sessions", READERS),)
+    links = (
+        features.Link("Evidence", 20, "Sessions", "sessions", READERS),
+        features.Link("Evidence", 25, "Fleet", "fleet", SUPERVISORS),
+    )

@@ -1,8 +1,10 @@
 from django.urls import path
 
-from evidence.explorer.views import sessions, timeline
+from evidence.explorer.views import fleet, sessions, timeline
 
 urlpatterns = [
+    path("fleet/", fleet.developers, name="fleet"),
+    path("fleet/commits/", fleet.commits, name="fleet-commits"),
     path("sessions/", sessions.sessions, name="sessions"),
     path("sessions/<str:digest>/", sessions.session, name="session"),
     path("sessions/<str:digest>/timeline/", timeline.timeline, name="timeline"),

@@ -1,5 +1,17 @@
+# APEPORTAL_PACKAGE is: apeportal-collector @ git+URL@COMMIT#subdirectory=packages/collector
+
+# "Pipelines must succeed" looks only at the merge request's pipeline. Without these rules your own jobs would stay in the
+# branch's pipeline, and a merge request could be merged while they fail. If you have `workflow: rules`, put the first two
+# at their top. A job of yours with `rules` or `only` of its own must also match merge requests.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS && $CI_COMMIT_REF_PROTECTED != "true"
+      when: never
+    - when: always
+
 apeportal:
-  image: python:3.12
+  image: python:3.13
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   variables:

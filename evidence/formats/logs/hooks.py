@@ -24,6 +24,7 @@ OUTPUTS = ("tool_response", "tool_output", "tool_result", "result_json", "output
 SERVER_FIELDS = ("name", "package", "ecosystem", "version", "url")
 # Where Claude Code says that a server comes from, if that is among the settings that the collector reads.
 SETTINGS_SOURCES = ("user", "project", "local")
+VERSION = re.compile(r"\d{1,4}\.\d{1,4}[\w.+-]{0,20}", re.ASCII)
 RESUMED = ("resume", "compact", "fork")
 # The collector's row for an event that it did not record.
 UNRECORDED = "Unrecorded"
@@ -111,6 +112,8 @@ class HookReader:
         session.saw_model(collector.get("model"))
         session.repository = session.repository or repository_name(text(collector.get("repository")))
         session.owner = session.owner or text(collector.get("owner"))
+        if VERSION.fullmatch(version := text(collector.get("collector_version"))):
+            session.collector_version = version
         session.parent_id = session.parent_id or text(collector.get("parent"))
         for server in (*mappings(collector.get("mcp_servers")), *mappings(collector.get("mcp_called"))):
             self.servers.add(label := text(server.get("name")))

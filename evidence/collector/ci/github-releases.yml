@@ -1,0 +1,48 @@
+# Save as .github/workflows/apeportal-releases.yml, beside the workflow of `apeportal hook ci github`, whose variables and
+# secrets it uses. Name your default branch below. Protect the tags with a ruleset, and let the environment "apeportal"
+# be used by those tags too: a tag runs this file as its own commit has it.
+#
+# To record a deployment, trust the key with `--for build` as well, and add this job after the one that deploys:
+#
+#   deployed:
+#     needs: deploy
+#     uses: ./.github/workflows/apeportal-releases.yml
+#     with: {environment: production, subject: "sha256:DIGEST"}
+#     secrets: inherit
+name: apeportal releases
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  workflow_call:
+    inputs:
+      environment: {type: string, required: true}
+      subject: {type: string, required: true, description: A commit id or an artifact's digest}
+permissions:
+  contents: read
+jobs:
+  sign:
+    runs-on: ubuntu-latest
+    environment: apeportal
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+      - run: pipx install "$APEPORTAL_PACKAGE"
+        env:
+          APEPORTAL_PACKAGE: ${{ vars.APEPORTAL_PACKAGE }}
+      - name: Sign the history, and the deployment if there is one
+        env:
+          APEPORTAL_SIGNING_KEY: ${{ secrets.APEPORTAL_SIGNING_KEY }}
+          APEPORTAL_URL: ${{ vars.APEPORTAL_URL }}
+          APEPORTAL_TO: ${{ vars.APEPORTAL_TO }}
+          APEPORTAL_TOKEN: ${{ secrets.APEPORTAL_TOKEN }}
+          APEPORTAL_REGISTRY_USER: ${{ vars.APEPORTAL_REGISTRY_USER }}
+          APEPORTAL_REGISTRY_SECRET: ${{ secrets.APEPORTAL_REGISTRY_SECRET }}
+          REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
+          BRANCH: ${{ github.event.repository.default_branch }}
+          ENVIRONMENT: ${{ inputs.environment }}
+          SUBJECT: ${{ inputs.subject }}
+        run: |
+          apeportal history --repository "$REPOSITORY" --branch "$BRANCH" --url "$APEPORTAL_URL"
+          if [ -n "$ENVIRONMENT$SUBJECT" ]; then apeportal deployed "$ENVIRONMENT" "$SUBJECT" --repository "$REPOSITORY"; fi

@@ -1,0 +1,150 @@
+"""Who records their agents' sessions, and which agents' commits have none. It reads no log."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from itertools import chain
+from typing import NamedTuple
+
+from django.db.models import Count, Exists, F, Func, IntegerField, Max, OuterRef, Q, QuerySet, Value
+from django.utils import timezone
+
+from apeportal.workspaces.models import Workspace
+from evidence.collector.attribution import is_program
+from evidence.collector.statement import DEVELOPMENT, NO_AGENT
+from evidence.formats.addresses import spellings
+from evidence.formats.components import Kind, fold
+from evidence.formats.logs.readers import FORMATS
+from evidence.formats.statements import EvidenceKind
+from evidence.records.models import Citation, Log, Statement, StatementSubject, Subject
+from evidence.records.selectors import components_by_id
+
+HOOK_FORMATS = [name for name in FORMATS if name.endswith("-hooks")]
+QUIET_AFTER = timedelta(days=7)
+SESSIONS_WITHIN = timedelta(days=90)
+COMMITS_WITHIN = timedelta(days=30)
+# A commit is signed again when it is merged, which is no new work.
+MERGE_LAG = timedelta(days=1)
+COLLECTOR = "collector"
+
+
+class Activity(StrEnum):
+    """The most worrying first."""
+
+    COMMITTING = "quiet, still committing"
+    QUIET = "quiet"
+    NEVER = "no session"
+    RECORDING = "recording"
+
+
+class Program(NamedTuple):
+    name: str
+    version: str
+
+
+@dataclass
+class Developer:
+    name: str
+    last_session: datetime | None = None
+    last_commit: datetime | None = None
+    # Within QUIET_AFTER.
+    sessions: int = 0
+    # Each harness as they last ran it, and the collector of their last session.
+    harnesses: list[Program] = field(default_factory=list)
+    collector: str = ""
+
+    @property
+    def activity(self) -> Activity:
+        if not self.last_session:
+            return Activity.NEVER
+        if self.last_session > timezone.now() - QUIET_AFTER:
+            return Activity.RECORDING
+        is_committing = self.last_commit and self.last_commit > self.last_session + MERGE_LAG
+        return Activity.COMMITTING if is_committing else Activity.QUIET
+
+    @property
+    def programs(self) -> list[Program]:
+        return [*self.harnesses, Program(COLLECTOR, self.collector)] if self.last_session else []
+
+
+def _person(owner: str) -> str:
+    """A CI job names an owner by login and address, and a hook by address alone."""
+    addresses = [word for word in spellings(owner) if "@" in word and " " not in word]
+    return min(addresses, default=fold(owner))
+
+
+def _recent_commits(workspace: Workspace) -> QuerySet[Subject]:
+    return Subject.objects.of(workspace).filter(
+        listed=True, verified=True, ended_at__gt=timezone.now() - COMMITS_WITHIN
+    )
+
+
+def _add_sessions(workspace: Workspace, people: dict[str, Developer]) -> None:
+    now = timezone.now()
+    logs = Log.objects.of(workspace).filter(format__in=HOOK_FORMATS, state=Log.State.PRESENT, restricted=False)
+    # A laptop's clock that runs ahead must not keep it from going quiet.
+    logs = logs.exclude(owner="").filter(dated_at__range=(now - SESSIONS_WITHIN, now + timedelta(days=1)))
+    this_week = Count("session", distinct=True, filter=Q(dated_at__gt=now - QUIET_AFTER))
+    groups = list(logs.values("owner", "format").annotate(last=Max("dated_at"), sessions=this_week).order_by("-last"))
+    candidates = logs.filter(dated_at__in={group["last"] for group in groups})
+    latest = {
+        (log.owner, log.format, log.dated_at): log
+        for log in candidates.only("owner", "format", "dated_at", "components", "collector_version")
+    }
+    components = components_by_id(workspace, chain.from_iterable(log.components for log in latest.values()))
+    for group in groups:
+        if not (log := latest.get((group["owner"], group["format"], group["last"]))):
+            continue  # deleted since
+        person = people.setdefault(name := _person(log.owner), Developer(name))
+        person.sessions += group["sessions"]
+        if not person.last_session:
+            person.last_session = log.dated_at
+            person.collector = log.collector_version
+        harnesses = [
+            components[pk] for pk in log.components if pk in components and components[pk].kind == Kind.HARNESS
+        ]
+        for harness in sorted(harnesses, key=lambda harness: not harness.version):
+            if all(known.name != harness.name for known in person.harnesses):
+                person.harnesses.append(Program(harness.name, harness.version))
+
+
+def developers(workspace: Workspace) -> list[Developer]:
+    """Everyone whose hooks have sent a session lately, or who owns a recent commit."""
+    people: dict[str, Developer] = {}
+    _add_sessions(workspace, people)
+    commits = _recent_commits(workspace).filter(process_type__in=(DEVELOPMENT, NO_AGENT)).exclude(owner="")
+    for owner, last in commits.values_list("owner").annotate(last=Max("ended_at")).order_by("last"):
+        if not is_program(owner):
+            people.setdefault(name := _person(owner), Developer(name)).last_commit = last
+    return list(people.values())
+
+
+def versions_in_use(people: list[Developer]) -> list[tuple[Program, int]]:
+    """How many of those who are recording run each version, the commonest of each program first."""
+    recording = (person for person in people if person.activity == Activity.RECORDING)
+    counts = Counter(program for person in recording for program in person.programs)
+    return sorted(counts.items(), key=lambda counted: (counted[0].name, -counted[1], counted[0].version))
+
+
+def commits_without_session(workspace: Workspace) -> QuerySet[Subject]:
+    """Recent commits that an agent worked on, for which no evidence has all the logs.
+
+    Each has `is_awaited`: whether a log is cited and has not arrived, as opposed to never having been bound.
+    """
+    sessions = Citation.objects.filter(statement=OuterRef("statement"), as_subject=False)
+    absent = Exists(sessions.filter(log__state__in=Log.ABSENT))
+    # Few statements have this member, so it has no column.
+    gap = Func(
+        Value(b'"commitsWithoutLogs":'),
+        F("statement__payload"),
+        function="position",
+        arg_joiner=" IN ",
+        output_field=IntegerField(),
+    )
+    evidence = StatementSubject.objects.filter(
+        subject=OuterRef("pk"), statement__kind=EvidenceKind.PROCESS, statement__trust=Statement.Trust.VERIFIED
+    )
+    whole = evidence.alias(gap=gap).filter(Exists(sessions), ~absent, gap=0)
+    commits = _recent_commits(workspace).filter(~Exists(whole), process_type=DEVELOPMENT)
+    return commits.annotate(is_awaited=Exists(evidence.filter(absent)))
