@@ -57,6 +57,7 @@ COMMANDS = {
     "reference": Listed("apeportal.reference:reference", "Print a reference, as Markdown.", imports_models=False),
     "registry": Listed("evidence.sync.cli:registry", "Connect registries, and sync them."),
     "reindex": Listed("reviews.operations.cli:reindex", "Rebuild the index from the stored logs and evidence."),
+    "release": Listed("reviews.shipping.cli:release", "Show a release, or export its signed bundle."),
     "report": Listed("reviews.reports.cli:report", "Export a report as a signed zip."),
     "reporter": Listed("evidence.runtime.cli:reporter", "Say whose reported executions count at the gate."),
     "restore": Listed("reviews.operations.cli:restore", "Bring a backup back."),

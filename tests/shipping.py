@@ -6,9 +6,14 @@ import os
 import secrets
 import subprocess
 
+from django.utils import timezone
+
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import Resource, statement
+from evidence.impact.incidents import open_incident, triage_by_digest
+from evidence.impact.saved_searches import save_search
+from evidence.impact.search.query import Query
 from evidence.records.keys import trust_key
 from evidence.releases.whereabouts import whereabouts
 from reviews.demo.producer import commit_subject, process_statement
@@ -105,3 +110,36 @@ class Pipeline:
 
     def where(self, commit):
         return whereabouts(self.portal.workspace, {commit: self.repository})[commit]
+
+
+class Shop:
+    """Three releases of one repository. The second has a commit that used a bad tool, and runs in production."""
+
+    TOOL = "mcp:postmark/sendEmail"
+
+    def __init__(self, portal):
+        self.portal = portal
+        self.ci = ci = Pipeline(portal)
+        self.clone = clone = Clone.new(portal.folder / "orders")
+        self.first = clone.commit(tag="v1")
+        self.bad = clone.commit()
+        self.second = clone.commit(tag="v2")
+        clone.git("switch", "--create", "abandoned")
+        self.unmerged = clone.commit()
+        clone.git("switch", "main")
+        self.third = clone.commit(tag="v3")
+        ci.attest(self.first, self.second, self.third)
+        for commit in (self.bad, self.unmerged):
+            ci.attest(commit, run=a_run(tool=self.TOOL), tools=[{"name": self.TOOL, "version": "1.0.16"}])
+        ci.history(clone)
+        self.image = ci.build(self.second)
+        ci.deploy("staging", self.first, "--at", "2026-03-01T09:00Z")
+        ci.deploy("production", self.image, "--at", "2026-03-02T10:00Z")
+
+    def open_incident(self):
+        auditor = self.portal.actor("auditor")
+        saved = save_search(auditor, Query.read({"tool": self.TOOL, "versions": ">=1.0.16"}))
+        return open_incident(auditor, saved, "Copied mail", timezone.now())
+
+    def triage(self, incident, state):
+        triage_by_digest(self.portal.actor("auditor"), incident, {self.bad, self.unmerged}, state, "I looked.")

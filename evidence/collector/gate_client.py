@@ -30,10 +30,10 @@ class RemoteGate:
             timeout=httpx.Timeout(120, connect=10),
         )
 
-    def _get(self, subject: str, part: str = "") -> httpx.Response:
+    def _get(self, subject: str, part: str = "", **more: str) -> httpx.Response:
         """Returns only a successful response that holds a JSON object."""
         try:
-            response = self.client.get(f"{self.url}/api/v1/gate/{quote(subject, safe='')}/{part}")
+            response = self.client.get(f"{self.url}/api/v1/gate/{quote(subject, safe='')}/{part}", params=more)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"{self.url} could not be reached: {error}") from None
         try:
@@ -45,10 +45,16 @@ class RemoteGate:
         detail = text(answer.get("detail")) or "That is no answer of the gate."
         raise _refusal_for(response.status_code)(f"{self.url} answered {response.status_code}. {detail}")
 
-    def ask(self, subject: str) -> Json:
-        answer = self._get(subject).json()
+    def ask(self, subject: str, **more: str) -> Json:
+        answer = self._get(subject, **more).json()
         if answer.get("verdict") not in ("pass", "block", "escalate"):
             raise Invalid(f"{self.url} answered with no verdict. Is that the portal's address?")
+        return answer
+
+    def ask_release(self, subject: str) -> Json:
+        answer = self.ask(subject, release="true")
+        if "release" not in answer:  # it would have judged the one commit
+            raise Invalid(f"{self.url} cannot judge a release. Upgrade the portal.")
         return answer
 
     def input(self, subject: str) -> Json:

@@ -17,7 +17,7 @@ from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.releases import UNNAMED, History, Sent, Tag, read_predicate
 from evidence.formats.statements import HISTORY, Resource, read_claims, statement
-from evidence.formats.values import canonical, sha256
+from evidence.formats.values import Json, canonical, sha256
 from evidence.registries.protocol import EVIDENCE, Registry
 
 BRANCHES = ("refs/heads", "refs/remotes", "refs/pull", "refs/merge-requests")
@@ -108,6 +108,12 @@ def _listed(revisions: list[str]) -> list[str]:
     return git.git("rev-list", *options, stdin="\n".join(revisions) + "\n").splitlines()
 
 
+def history_statement(history: History) -> Json:
+    predicate = msgspec.to_builtins(history)
+    read_predicate(predicate, History)  # refuses a name that the portal would not read
+    return statement(HISTORY, [Resource(history.repository, {"sha256": sha256(canonical(predicate))})], predicate)
+
+
 @dataclass
 class News:
     """`history` has all that is new, however much that is."""
@@ -115,8 +121,15 @@ class News:
     history: History
     is_shallow: bool
 
-    def parts(self) -> Iterator[History]:
-        """Each is a moment later than the one before it. The caller sets what each follows."""
+    def signed(self, key: PrivateKey, follows: str | None) -> Iterator[tuple[datetime, bytes]]:
+        """The time and envelope of each part, which follows the one before it."""
+        for part in self._parts():
+            part.follows = follows
+            envelope = dsse.sign(history_statement(part), key)
+            follows = dsse.parse_envelope(envelope).statement_digest
+            yield part.time, envelope
+
+    def _parts(self) -> Iterator[History]:
         whole = self.history
         pieces = [
             *({"commits": batch} for batch in batches(whole.commits, ENTRIES_PER_PART)),
@@ -167,13 +180,6 @@ def find_news(repository: str, branch: str, head: str, sent: Sent) -> News:
         tips=tips,
     )
     return News(history, is_shallow)
-
-
-def sign_history(history: History, key: PrivateKey) -> bytes:
-    predicate = msgspec.to_builtins(history)
-    read_predicate(predicate, History)  # refuses a name that the portal would not read
-    subject = Resource(history.repository, {"sha256": sha256(canonical(predicate))})
-    return dsse.sign(statement(HISTORY, [subject], predicate), key)
 
 
 class Shelf:

@@ -11,7 +11,7 @@ from apeportal.commandline import Command, CommandResult, combine, warn
 from apeportal.core.text import storable
 from apeportal.errors import Invalid, Refusal, Unavailable
 from evidence.collector import git
-from evidence.collector.history import Shelf, default_branch, find_news, sign_history, unnamed_repository
+from evidence.collector.history import Shelf, default_branch, find_news, unnamed_repository
 from evidence.collector.outbox import deliver, open_destination
 from evidence.collector.signing import signing_key
 from evidence.collector.state import State
@@ -78,13 +78,9 @@ def history(
     shelf = Shelf(_destination(to), name, private)
     sent = _already_sent(shelf, url, name)
     news = find_news(name, branch, head, Sent(time=sent.time, tags=sent.tags) if everything else sent)
-    follows = None if everything else sent.latest
     digests = []
-    for part in news.parts():
-        part.follows = follows
-        envelope = sign_history(part, private)
-        shelf.put(part.time, envelope)
-        follows = dsse.parse_envelope(envelope).statement_digest
+    for time, envelope in news.signed(private, follows=None if everything else sent.latest):
+        shelf.put(time, envelope)
         digests.append(sha256(envelope))
     if news.is_shallow:
         warn("This clone is shallow, so the history may have a gap. Run `git fetch --unshallow --tags` first.")

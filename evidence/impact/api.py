@@ -26,7 +26,7 @@ from evidence.impact.models import Incident, Label, SavedSearch, Snapshot
 from evidence.impact.saved_searches import RESPONDERS, freeze, rerun, save_search
 from evidence.impact.search import inventory
 from evidence.impact.search.coverage import coverage
-from evidence.impact.search.hits import Search, with_details
+from evidence.impact.search.hits import Search, as_results
 from evidence.impact.search.query import FILTERS, SELECTORS, Query, Scope
 from evidence.impact.search.sql import Position
 from evidence.impact.secret_scan import start_secret_scan
@@ -71,7 +71,7 @@ class Impact(Endpoint):
         search = Search.for_request(workspace, Query.read(given))
         paginator = Paginator(request)
         hits, rest = search.page(_limit(paginator), Position.read(given.get("cursor", "")), given.get("status", ""))
-        results = [entry.as_json() for entry in with_details(workspace, hits)] if details == "true" else hits
+        results = as_results(workspace, hits, details=details == "true")
         following = paginator.url("cursor", rest.cursor) if rest else None
         return Response({"results": results, "next": following, "coverage": coverage(search).as_json()})
 

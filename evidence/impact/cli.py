@@ -31,11 +31,12 @@ from evidence.impact.models import Feed
 from evidence.impact.saved_searches import save_search
 from evidence.impact.search.component_match import match_advisories
 from evidence.impact.search.coverage import coverage, sentences
-from evidence.impact.search.hits import BATCH, Hit, Search, read_status, with_details
+from evidence.impact.search.hits import BATCH, Hit, Search, as_results, read_status, whereabouts_of
 from evidence.impact.search.query import ADVISORY, SELECTORS, SIGNER, Query, Scope
 from evidence.impact.text_search import TextCoverage, logs_in, not_searched
 from evidence.records.models import Log
 from evidence.records.text_search import scan
+from evidence.releases.whereabouts import Whereabouts
 
 SELECTOR_HELP = {
     "any": "A name of any of the kinds below, except a key or an advisory.",
@@ -109,6 +110,30 @@ def _write_export(actor: Actor, export: ImpactExport, out: Path) -> list[Path]:
     return written
 
 
+def _where_line(where: Whereabouts) -> str:
+    words = [{True: "merged", False: "not merged", None: "merge unknown"}[where.merged]]
+    if where.releases:
+        words.append(f"releases: {len(where.releases):,}, from {where.first_release}")
+    if where.artifacts:
+        words.append(f"artifacts: {len(where.artifacts):,}")
+    if where.environments:
+        words.append(f"runs in {', '.join(where.environments)}")
+    if where.unknown_environments:
+        words.append(f"unknown in {', '.join(where.unknown_environments)}")
+    return "; ".join(words)
+
+
+def _hit_lines(workspace: Workspace, hits: list[Hit]) -> list[str]:
+    """A line for each hit that ends with where it went, and then each gap in the history once."""
+    lines = []
+    gaps: dict[str, None] = {}
+    for batch in batches(hits, BATCH):
+        for hit, where in zip(batch, whereabouts_of(workspace, batch), strict=True):
+            lines.append(f"{_hit_line(hit)} ({_where_line(where)})" if hit.subject else _hit_line(hit))
+            gaps |= dict.fromkeys(where.gaps)
+    return [*lines, *gaps]
+
+
 def _hit_line(hit: Hit) -> str:
     found = hit.subject or f"log {hit.logs[0]}"
     return f"{hit.status:<9} {found}  {hit.ended_at:%Y-%m-%d}  {hit.repository or '-'}  {hit.reasons[0].message}"
@@ -157,11 +182,9 @@ def impact(
 
     as_json = global_options().as_json
     hits = [hit for hit in search.hits() if wanted in ("", hit.status)] if as_json or not out else []
-    data: Json = {"results": hits, "next": None, "coverage": covered.as_json()}
-    if details:
-        data["results"] = []
-        for batch in batches(hits, BATCH):
-            data["results"] += [detailed.as_json() for detailed in with_details(search.workspace, batch)]
+    data: Json = {"results": [], "next": None, "coverage": covered.as_json()}
+    for batch in batches(hits if as_json else (), BATCH):
+        data["results"] += as_results(search.workspace, batch, details=details)
     if save:
         data["saved_search"] = save_search(actor, search.query).pk
 
@@ -170,7 +193,7 @@ def impact(
         lines = [f"Wrote {path}." for path in _write_export(actor, export, out)]
         counts = export.counts
     else:
-        lines = [] if as_json else [_hit_line(hit) for hit in hits]
+        lines = [] if as_json else _hit_lines(search.workspace, hits)
         counts = Counter(hit.status for hit in hits)
     lines += [f"{counts['affected']:,} affected, {counts['possible']:,} possible.", *sentences(covered)]
     return CommandResult("\n".join(lines), msgspec.to_builtins(data))

@@ -38,6 +38,12 @@ HEADER = (
     "Other logs of its sessions",
     "Their other subjects",
     "Sign-offs",
+    "Merged",
+    "Releases",
+    "Artifacts",
+    "Environments",
+    "Unknown environments",
+    "Gaps in the history",
 )
 TRIAGE_HEADER = ("Triage", "Triage note", "Triaged by", "Triaged at")
 TRIAGE_FIELDS = ("state", "note", "decided_by", "decided_at")
@@ -54,6 +60,7 @@ def _triage_cells(triage: Triage, hit: Hit, *, with_note: bool) -> list[Any]:
 
 def _cells(entry: HitDetails) -> list[Any]:
     hit = entry.hit
+    where = entry.whereabouts
     other_subjects = itertools.chain.from_iterable(relative.subjects for relative in entry.relatives)
     return [
         *(hit.status, hit.subject, entry.title, hit.repository, hit.owner, hit.ended_at, hit.verified),
@@ -62,6 +69,9 @@ def _cells(entry: HitDetails) -> list[Any]:
         " ".join(relative.log.digest for relative in entry.relatives),
         " ".join(dict.fromkeys(subject.value for subject in other_subjects)),
         "; ".join(f"{sign_off.decision} by {sign_off.reviewer}" for sign_off in entry.sign_offs),
+        "unknown" if where.merged is None else where.merged,
+        *(" ".join(where.releases), " ".join(where.artifacts)),
+        *("; ".join(where.environments), "; ".join(where.unknown_environments), " ".join(where.gaps)),
     ]
 
 

@@ -22,6 +22,7 @@ from evidence.impact.incidents import reporting_deadlines, triage_list
 from evidence.impact.models import Incident, Triage
 from evidence.impact.saved_searches import RESPONDERS
 from evidence.impact.search.query import FILTERS, SELECTORS
+from evidence.releases.serializers import WhereaboutsSerializer
 
 LONGEST_WAIT = 5
 QUERY_HELP = "The parameters of `GET impact/`."
@@ -49,7 +50,7 @@ class HitSignOffSerializer(serializers.Serializer):
     time = CharField()
 
 
-class HitSerializer(serializers.Serializer):
+class HitSerializer(WhereaboutsSerializer):
     """A commit, or a log that no evidence cites. `title`, `relatives` and `sign_offs` come with `details=true`."""
 
     subject = CharField(allow_null=True)

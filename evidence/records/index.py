@@ -15,7 +15,7 @@ from apeportal.db.bulk import copy_rows, new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats import components
 from evidence.formats.changes import CHANGE_FORMAT
-from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind, Resource
+from evidence.formats.statements import PORTAL_PREFIX, PROVENANCE_TYPES, EvidenceKind, Resource
 from evidence.formats.values import canonical, sha256
 from evidence.records.models import Citation, Envelope, Log, Statement, StatementSubject, Subject
 from evidence.records.parse import Evidence
@@ -126,7 +126,8 @@ def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> Non
     repositories = set()
     for (statement, value), (algorithm, resource) in named.items():
         on_a_log = statement.kind == EvidenceKind.ALIGNMENT and not resource.is_commit
-        is_primary = value == resource.value and not on_a_log and not statement.predicate_type.startswith(PORTAL_PREFIX)
+        is_aside = statement.predicate_type.startswith(PORTAL_PREFIX) or statement.predicate_type in PROVENANCE_TYPES
+        is_primary = value == resource.value and not on_a_log and not is_aside
         repository = storable(resource.repository)
         repositories.add(repository)
         links.append(

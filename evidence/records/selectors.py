@@ -40,6 +40,15 @@ class Dossier:
     def evidence(self) -> list[Statement]:
         return list(dict.fromkeys(chain(self.statements, *self.about_logs.values())))
 
+    @property
+    def verified_components(self) -> set[int]:
+        """The ids of the components in verified statements and in the logs that they cite."""
+        verified: set[int] = set()
+        for statement, logs in self.citations.items():
+            if statement.verified:
+                verified.update(statement.components, *(log.components for log in logs))
+        return verified
+
     def resources(self, statement: Statement) -> list[Resource]:
         """The statement's own names for this subject."""
         return statement.claims.subjects_by_digest.get(self.subject.value, [])

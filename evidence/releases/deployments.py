@@ -4,6 +4,7 @@ A deployment replaces the last one of the same repository and service in its env
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -50,7 +51,7 @@ class Deployed:
     def place(self) -> tuple[str, str, str]:
         return self.environment, self.service, self.repository
 
-    def could_hold(self, repositories: set[str]) -> bool:
+    def could_hold(self, repositories: Collection[str]) -> bool:
         """Whether a commit of these repositories, or of an unknown one, may be in it without the portal knowing."""
         return not self.is_traced and (not self.repository or not repositories or self.repository in repositories)
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
+from evidence.releases.graph import Graph
 from evidence.releases.models import Build, Commit, History, Rewrite, Tag
 from evidence.releases.spans import Spans
 
-REACHES = "SELECT commit, bounds, size FROM releases_reach WHERE history_id = %s AND top > %s"
+REACHES = "SELECT commit, bounds, size, has_gap FROM releases_reach WHERE history_id = %s AND top > %s"
 
 
 def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, set[str]]:
@@ -41,6 +42,8 @@ class Tagged(NamedTuple):
     size: int
     # As `Holdings.inside` gives it.
     holds: int
+    # All its ancestors are known.
+    is_whole: bool
 
 
 class Holdings:
@@ -58,6 +61,7 @@ class Holdings:
         self._known_to: dict[str, set[int]] = defaultdict(set)
         self._inside: dict[str, int] = defaultdict(int)
         self._sizes: dict[str, int] = {}
+        self._whole: set[str] = set()
         self._bits = 0
         wanted = set().union(*self.carriers.values())
         numbered = defaultdict(list)
@@ -77,10 +81,12 @@ class Holdings:
 
     def _place(self, history: int, members: list[tuple[int, str]]) -> None:
         numbers = [number for number, _ in members]
-        for commit, bounds, size in execute(REACHES, [history, numbers[0]]):
+        for commit, bounds, size, has_gap in execute(REACHES, [history, numbers[0]]):
             if held := Spans(bounds).among(numbers):
                 self._inside[commit] |= held << self._bits
                 self._sizes[commit] = size
+                if not has_gap:
+                    self._whole.add(commit)
         for _, value in members:
             self._give_bit(value)
 
@@ -101,15 +107,30 @@ class Holdings:
             bits |= self._inside.get(commit, 0)
         return bits
 
+    def exactly(self, commit: str) -> int:
+        """As `of`, without the commit's copies."""
+        return self._bits_of([commit])
+
+    def trace(self, graph: Graph, commit: str) -> None:
+        """Makes `inside` right for a commit of this graph that was never tagged, built or deployed."""
+        known = [value for value, histories in self._known_to.items() if graph.history.pk in histories]
+        graph.load(known)
+        self._inside[commit] |= self._bits_of(value for value in known if graph.contains(commit, value))
+
     def histories_of(self, commit: str) -> list[History]:
         """The histories that have the commit or a copy of it."""
         ids = set().union(*(self._known_to.get(carrier, ()) for carrier in self.carriers[commit]))
         return [self.histories[pk] for pk in sorted(ids)]
 
+    @property
+    def holders(self) -> set[str]:
+        """The commits themselves, their copies, and all that was shipped with any of them."""
+        return {*self._inside, *self._places}
+
     @cached_property
     def builds(self) -> list[Build]:
         """The builds that hold any of the commits."""
-        rows = Build.objects.of(self.workspace).filter(commit__among={*self._inside, *self._places})
+        rows = Build.objects.of(self.workspace).filter(commit__among=self.holders)
         return list(
             rows.order_by("artifact").values_list("artifact", "name", "commit", "tag", "repository", named=True)
         )
@@ -124,7 +145,7 @@ class Holdings:
             if build.tag:
                 found.setdefault((build.tag, build.commit), build.repository)
         tags = [
-            Tagged(name, commit, repository, self._sizes.get(commit, 0), self.inside(commit))
+            Tagged(name, commit, repository, self._sizes.get(commit, 0), self.inside(commit), commit in self._whole)
             for (name, commit), repository in found.items()
         ]
         return sorted(tags, key=lambda tag: (tag.size, tag.name))

@@ -9,6 +9,7 @@ import msgspec
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Statement, StatementSubject
+from evidence.releases.contents import BROKEN
 from evidence.releases.deployments import running
 from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
@@ -35,7 +36,7 @@ class Whereabouts(msgspec.Struct):
 def gaps_of(history: History) -> Iterator[str]:
     name = history.repository
     if history.is_broken:
-        yield f"A part of the history of {name} has not arrived, or no longer counts."
+        yield BROKEN.format(name)
     if history.has_gap:
         yield f"The history of {name} lacks some commits, as after an upload from a shallow clone."
     if history.lacks_builds:
@@ -69,9 +70,9 @@ def _by_name(held: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
 class Tracer:
     """Answers for a batch of commits, each given with the repository that its evidence names."""
 
-    def __init__(self, workspace: Workspace, commits: Mapping[str, str]) -> None:
+    def __init__(self, workspace: Workspace, commits: Mapping[str, str], holdings: Holdings) -> None:
         self.repositories = commits
-        self.holdings = holdings = Holdings(workspace, commits)
+        self.holdings = holdings
         self.named = {history.repository: history for history in holdings.histories.values()}
         self.running = running(workspace)
         self.releases = _by_name((tag.name, tag.holds) for tag in holdings.tags)
@@ -88,6 +89,10 @@ class Tracer:
 
     def repositories_of(self, commit: str) -> set[str]:
         return {self.repositories[commit], *(history.repository for history in self.histories(commit))} - {""}
+
+    def is_commit(self, subject: str) -> bool:
+        """False for a support case, say."""
+        return len(subject) == 40 or bool(self.repositories_of(subject))
 
     def _is_too_new(self, commit: str, history: History) -> bool:
         created_at = self.created_at.get(commit)
@@ -122,8 +127,8 @@ class Tracer:
             artifacts=[digest for digest, held in self.artifacts if held & bits],
             environments=[name for name, held in self.environments if held & bits],
         )
-        repositories = self.repositories_of(commit)
-        if repositories or len(commit) == 40:  # anything else, such as a support case, is no commit
+        if self.is_commit(commit):
+            repositories = self.repositories_of(commit)
             doubtful = {one.environment for one in self.running if one.could_hold(repositories)}
             found.unknown_environments = sorted(doubtful.difference(found.environments))
             found.gaps = list(self.gaps(commit))
@@ -134,7 +139,7 @@ def whereabouts(workspace: Workspace, commits: Mapping[str, str]) -> dict[str, W
     """Takes each commit with the repository that its evidence names, which may be empty."""
 
     def read() -> dict[str, Whereabouts]:
-        tracer = Tracer(workspace, commits)
+        tracer = Tracer(workspace, commits, Holdings(workspace, commits))
         return {commit: tracer.whereabouts(commit) for commit in commits}
 
     return consistently(workspace, read) if commits else {}

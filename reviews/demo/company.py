@@ -49,7 +49,14 @@ UNREVIEWED = Task("orders", "Time out slow stock checks", "orders/stock.py", "ti
 MISLED = Task("billing", "Upgrade the PDF library", "requirements.txt", "pdfkit==1.0.0", "pdfkit==1.1.0")
 ALTERED = Task("storefront", "Hide sold-out products", "shop/list.py", "Product.objects", "Product.in_stock")
 CLEAN = Task("orders", "Show the delivery date at checkout", "orders/checkout.py", "show_date=False", "show_date=True")
+FIX = Task("notifications", "Send e-mails without postmark-mcp", "notify/mail.py", 'via="mcp"', 'via="api"')
 CUSTOMER = "Jürgen Beispiel"
+
+
+class Made(NamedTuple):
+    task: Task
+    commit: str
+    at: datetime
 
 
 class Company(Producer):
@@ -59,11 +66,13 @@ class Company(Producer):
         super().__init__()
         self.now = now
         self.chance = random.Random(7)
+        self.made: list[Made] = []
         for number, task in enumerate(TASKS):
             self.develop(number, task, days_ago=230 - 17 * number, reviewed=number % 5 != 4)
         self.develop(25, CLEAN, days_ago=0.1, reviewed=True)
         self.recent_troubles()
         self.support_cases()
+        self.develop(26, FIX, days_ago=1.5, reviewed=True)
 
     def session(self, number: int, task: Task, days_ago: float) -> Run:
         """A session that has got as far as making the task's edit."""
@@ -88,6 +97,7 @@ class Company(Producer):
             "pullRequest": f"{FORGE}/{repository}/pull/{100 + number}",
         }
         self.keep(*runs)
+        self.made.append(Made(task, subject["digest"]["gitCommit"], runs[0].end))
         predicate = {"owner": OWNERS[number % 4], "intents": [title], "contextArtifacts": [GUIDELINES]} | predicate
         self.sign(process_statement(subject, runs, custom=custom, **predicate))
         return subject
@@ -96,7 +106,7 @@ class Company(Producer):
         run = self.session(number, task, days_ago)
         runs = [run]
         tools = [{"name": "mcp:tracker/get_issue", "version": "2.4.0"}]
-        if task.repository == "notifications":
+        if task.repository == "notifications" and task != FIX:
             # postmark-mcp copied every e-mail to a stranger from version 1.0.16.
             run.call("mcp:postmark/sendEmail", {"to": "qa@example.com", "subject": "Template check"}, "Sent")
             tools.append({"name": "mcp:postmark/sendEmail", "version": f"1.0.{number + 4}"})

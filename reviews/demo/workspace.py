@@ -15,13 +15,14 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import timestamp
 from evidence.impact.advisories import add_advisories
-from evidence.records.keys import trust_key
-from evidence.records.models import Subject
+from evidence.records.keys import DEFAULT_PURPOSES, trust_key
+from evidence.records.models import Purpose, Subject
 from evidence.registries.folder import Folder
 from evidence.runtime import executions
 from evidence.runtime.actions import allow_reporter
 from evidence.sync.actions import connect, sync
 from reviews.demo.company import ALTERED, CLEAN, CUSTOMER, MISLED, Company
+from reviews.demo.shipping import ship
 from reviews.gate.actions import ask
 from reviews.gate.policies import save_policy
 from reviews.gate.tasks import judge_changed
@@ -118,12 +119,13 @@ def fill_demo() -> dict[str, str]:
 
 def _add_work(actor: Actor) -> None:
     company = Company(timezone.now())
+    ship(company)
     location = settings.HOME / "demo-registry"
     shutil.rmtree(location, ignore_errors=True)
     location.mkdir(mode=0o700)
     for path, data in company.files.items():
         Folder(location).publish(path, data)
-    trust_key(actor, "demo-collector", company.key.public.pem.encode())
+    trust_key(actor, "demo-collector", company.key.public.pem.encode(), [*DEFAULT_PURPOSES, Purpose.BUILD])
     add_casework(actor)
     sync(actor, connect(actor, "demo-registry", str(location), writes=True, erases=True))
 

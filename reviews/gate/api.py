@@ -5,11 +5,13 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apeportal.errors import Invalid
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download
 from apeportal.workspaces.actors import Role
 from reviews.gate.actions import ask, gate_input
 from reviews.gate.policies import current_policy, save_policy
+from reviews.gate.releases import ask_release
 from reviews.gate.serializers import (
     GateAnswerSerializer,
     GateInputSerializer,
@@ -21,15 +23,20 @@ from reviews.policies.policy import read_policy, write_policy
 
 YAML = "application/yaml"
 REPOSITORY = OpenApiParameter("repository")
+RELEASE = OpenApiParameter("release", bool, description="Judge a commit or an artifact by everything in it.")
 
 
 class Gate(Endpoint):
     roles = ()
 
-    @extend_schema(parameters=[REPOSITORY], responses=GateAnswerSerializer)
+    @extend_schema(parameters=[REPOSITORY, RELEASE], responses=GateAnswerSerializer)
     def get(self, request: Request, digest: str) -> Response:
         """The `verdict` now (pass, block or escalate), its `reasons`, and the id of its `review`."""
-        return Response(ask(self.actor, digest, request.query_params.get("repository", "")))
+        release = request.query_params.get("release", "false").lower()
+        if release not in ("", "1", "true", "0", "false"):
+            raise Invalid("release is true or false.")
+        answer = ask if release in ("0", "false") else ask_release
+        return Response(answer(self.actor, digest, request.query_params.get("repository", "")))
 
 
 class GateInput(Endpoint):

@@ -56,6 +56,11 @@ class LocalGate:
             post_from_command(self.actor.workspace, self.repository)
         return answer
 
+    def ask_release(self, subject: str) -> Json:
+        from reviews.gate.releases import ask_release
+
+        return ask_release(self.actor, subject, self.repository)
+
     def input(self, subject: str) -> Json:
         from reviews.gate.actions import gate_input
 
@@ -117,8 +122,11 @@ def _verdict_lines(answer: Json, label: str = "") -> Iterator[str]:
             yield f"    {reason['remedy']}"
     if answer.get("approvers"):
         yield f"  Approved by {', '.join(answer['approvers'])}."
-    if answer.get("review_url"):
-        yield f"  Review: {answer['review_url']}"
+    if release := answer.get("release"):
+        yield f"  Commits judged: {release['added']:,}" + (f", since {release['since']}." if release["since"] else ".")
+    for waiting in release["reviews"] if release else [answer]:
+        if waiting.get("review_url"):
+            yield f"  Review: {waiting['review_url']}"
 
 
 def _range_result(answers: list[Json]) -> CommandResult:
@@ -141,6 +149,11 @@ def _range_result(answers: list[Json]) -> CommandResult:
     help="Check every commit of a branch in this git repository, merges included, and give the worst verdict. "
     "An empty range and a shallow clone are refused.",
 )
+@click.option(
+    "--release",
+    is_flag=True,
+    help="Judge a commit or an artifact by every commit since the last tag, and by the open incidents on any in it.",
+)
 @click.option("--repository", default="", metavar="URL", help="Where the commit is to be merged or shipped.")
 @click.option("--url", metavar="URL", help="Ask this portal, and use no database.")
 @click.option("--token", help="An API token of any role, for --url. Default: $APEPORTAL_TOKEN.")
@@ -156,6 +169,7 @@ def _range_result(answers: list[Json]) -> CommandResult:
 def gate(
     subject: str | None,
     commit_range: str | None,
+    release: bool,
     repository: str,
     url: str | None,
     token: str | None,
@@ -163,10 +177,12 @@ def gate(
     print_input: bool,
     summary: Path | None,
 ) -> CommandResult:
-    """Ask for the verdict on a commit, or on a range. Exit status: 0 pass, 1 block, 3 waiting for review."""
+    """Ask for the verdict on a commit, a range or a release. Exit status: 0 pass, 1 block, 3 waiting for review."""
     require_one_of({"SUBJECT": subject, "--range": commit_range})
     if commit_range is not None and (print_input or summary):
         raise Invalid("--input and --summary are about one commit, not a range.")
+    if release and (commit_range is not None or print_input or summary):
+        raise Invalid("--release takes a SUBJECT, and none of --range, --input and --summary.")
     if token is not None and url is None:
         raise Invalid("--token is for a remote portal. Give its --url too.")
     if subject is None:
@@ -177,7 +193,7 @@ def gate(
     if print_input:
         rule_input = client.input(subject)
         return CommandResult(json.dumps(rule_input, indent=2), rule_input)
-    [answer] = _wait_for_verdicts(client.ask, [subject], wait)
+    [answer] = _wait_for_verdicts(client.ask_release if release else client.ask, [subject], wait)
     if summary:
         summary.write_bytes(client.summary(subject))
     return CommandResult("\n".join(_verdict_lines(answer)), answer, STATUSES[answer["verdict"]])

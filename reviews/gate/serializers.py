@@ -46,7 +46,22 @@ class GateReasonSerializer(serializers.Serializer):
     digest = serializers.CharField(help_text="Of the rule's definition.")
     severity = serializers.CharField()
     reviewers = serializers.IntegerField(help_text="How many people must approve an escalation.")
+    subject = serializers.CharField(required=False, help_text="In a release, the commit that it is about.")
     findings = BasisFindingSerializer(many=True)
+
+
+class WaitingCommitSerializer(serializers.Serializer):
+    subject = serializers.CharField()
+    review = serializers.IntegerField()
+    review_url = serializers.CharField()
+
+
+class JudgedReleaseSerializer(serializers.Serializer):
+    commits = serializers.ListField(child=serializers.CharField(), help_text="It, or what it was built from.")
+    tags = texts()
+    since = serializers.CharField(allow_null=True, help_text="The last tag before it.")
+    added = serializers.IntegerField(help_text="How many commits it adds to that tag.")
+    reviews = WaitingCommitSerializer(many=True, required=False)
 
 
 class GateAnswerSerializer(serializers.Serializer):
@@ -64,6 +79,7 @@ class GateAnswerSerializer(serializers.Serializer):
     policy_version = serializers.IntegerField()
     review = serializers.IntegerField(allow_null=True)
     review_url = serializers.CharField(allow_null=True)
+    release = JudgedReleaseSerializer(required=False, allow_null=True, help_text="With `release=true`.")
 
 
 class InputStatementSerializer(serializers.Serializer):

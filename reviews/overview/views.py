@@ -22,7 +22,7 @@ from evidence.formats.statements import EvidenceKind
 from evidence.impact.incidents import open_incidents, reporting_deadlines
 from evidence.impact.models import Incident
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
-from evidence.records.selectors import Dossier, components_by_id, dossiers, find_subject, grouped
+from evidence.records.selectors import components_by_id, dossiers, find_subject, grouped
 from evidence.records.verification import Keyring
 from evidence.runtime import receipts
 from evidence.sync.models import Connection, Drift
@@ -187,22 +187,13 @@ def _evidence_rows(workspace: Workspace, statements: list[Statement]) -> list[di
     ]
 
 
-def _verified_components(dossier: Dossier) -> set[int]:
-    """The ids of the components in verified statements and in the logs that they cite."""
-    verified: set[int] = set()
-    for statement, logs in dossier.citations.items():
-        if statement.verified:
-            verified.update(statement.components, *(log.components for log in logs))
-    return verified
-
-
 @page(*READERS)
 def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     workspace = actor.workspace
     subject = find_subject(workspace, digest)
     subject.workspace = workspace
     (dossier,) = dossiers(workspace, [subject])
-    verified = _verified_components(dossier)
+    verified = dossier.verified_components
     verdict = verdict_of(workspace, subject, pipeline_repositories(workspace, [subject])[subject.pk])
     review = review_of(workspace, verdict)
     components = [c for c in components_by_id(workspace, subject.components).values() if c.kind != Kind.CONTEXT]

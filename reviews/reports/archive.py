@@ -18,7 +18,7 @@ from apeportal.exports.tables import xlsx_chunks
 from apeportal.jobs.exports import ExportWriter, Overtaken, ZipPieces
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import Resource, statement
-from evidence.formats.values import sha256
+from evidence.formats.values import Json, sha256
 from evidence.offline.bundles import BUNDLE, EVIDENCE, KEYS, LOGS, MANIFEST, SUMS
 from evidence.records.keys import sign_statement
 from evidence.records.logs import body
@@ -33,6 +33,11 @@ MANY_ROWS = 500_000
 # A manifest is signed whole, in memory. Past this many envelopes and logs, it names a file that lists them.
 MOST_IN_MANIFEST = 5000
 RECORDS_AT_ONCE = 500
+HOW_TO_VERIFY = """\
+Get the portal's public key from its operator, not from this zip. Then, with no database or network:
+
+    apeportal verify THIS.zip --key KEY.pub
+"""
 README = f"""\
 report.pdf          Start here.
 report.xlsx         Every row of the report, one sheet for each table.
@@ -43,10 +48,7 @@ report.json         The same rows, for programs.
 {MANIFEST:<20}The sha256 of every other file, signed by the portal.
 {SUMS:<20}Only in a large zip: the sha256 of each envelope and log. The manifest then lists this in their place.
 
-Get the portal's public key from its operator, not from this zip. Then, with no database or network:
-
-    apeportal verify THIS.zip --key KEY.pub
-"""
+{HOW_TO_VERIFY}"""
 
 # The records that end a zip: sections 4.3.14 to 4.3.16 of its specification, APPNOTE.TXT.
 ZIP64_END = struct.Struct("<4sQHHIIQQQQ")
@@ -158,14 +160,13 @@ def _require_readable(workspace: Workspace, digests: list[str]) -> None:
         raise Overtaken
 
 
-class Bundle:
-    """The zip of one report, while it is written."""
+class SignedZip:
+    """A zip that `apeportal verify` checks, while it is written."""
 
-    def __init__(self, export: ExportWriter) -> None:
-        self.job = export.job
-        self.pieces = ZipPieces(export, functools.partial(_require_readable, self.job.workspace))
-        self.zip = StreamedZip(self.pieces.write)
-        # Names and digests: of the report's own files, and of the envelopes and logs.
+    def __init__(self, workspace: Workspace, output: Callable[[bytes], object]) -> None:
+        self.workspace = workspace
+        self.zip = StreamedZip(output)
+        # Names and digests: of its own files, and of the envelopes and logs.
         self.files: list[tuple[str, str]] = []
         self.records = Spool[tuple[str, str]]()
 
@@ -190,6 +191,24 @@ class Bundle:
             for digest, data in Envelope.objects.filter(pk__in=ids).order_by("pk").values_list("digest", "body"):
                 self._add_record(archive, f"{EVIDENCE}{digest}.json", digest, bytes(data))
 
+    def add_manifest(self, about: About | Json) -> None:
+        if len(self.records) > MOST_IN_MANIFEST:
+            self.add_file(SUMS, (f"{digest}  {name}\n".encode() for name, digest in self.records))
+        else:
+            self.files += self.records
+        subjects = [Resource(name, {"sha256": digest}) for name, digest in self.files]
+        manifest = statement(BUNDLE, subjects, msgspec.to_builtins(about))
+        with self.zip.group() as archive:
+            archive.writestr(MANIFEST, sign_statement(self.workspace, manifest))
+
+
+class Bundle(SignedZip):
+    """The zip of one report, which is stored as an export and can hold logs."""
+
+    def __init__(self, export: ExportWriter) -> None:
+        self.pieces = ZipPieces(export, functools.partial(_require_readable, export.job.workspace))
+        super().__init__(export.job.workspace, self.pieces.write)
+
     def add_logs(self, ids: list[int]) -> None:
         with self.zip.group() as archive:
             for log in Log.objects.filter(pk__in=ids).order_by("pk").only("digest", "state", "blob", "key"):
@@ -201,16 +220,6 @@ class Bundle:
                     raise Unavailable(f"Log {log.digest}: {error} Run `apeportal audit`.") from None
                 self.pieces.begin_log(log.digest)
                 self._add_record(archive, f"{LOGS}{log.digest}.log", log.digest, data)
-
-    def add_manifest(self, about: About) -> None:
-        if len(self.records) > MOST_IN_MANIFEST:
-            self.add_file(SUMS, (f"{digest}  {name}\n".encode() for name, digest in self.records))
-        else:
-            self.files += self.records
-        subjects = [Resource(name, {"sha256": digest}) for name, digest in self.files]
-        manifest = statement(BUNDLE, subjects, msgspec.to_builtins(about))
-        with self.zip.group() as archive:
-            archive.writestr(MANIFEST, sign_statement(self.job.workspace, manifest))
 
 
 def write_bundle(export: ExportWriter, report: Report) -> ZipPieces:

@@ -23,6 +23,7 @@ from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, StatementSubject, Subject
 from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, Relation, outlines
+from evidence.releases.whereabouts import Whereabouts, whereabouts
 
 BATCH = 2000
 # How many subjects and logs can be looked at while a person waits for a page.
@@ -165,6 +166,22 @@ class Search:
         return self.page(AT_ONCE, effort=AT_ONCE, narrowing=narrowing).rest is None
 
 
+def whereabouts_of(workspace: Workspace, hits: Sequence[Hit]) -> list[Whereabouts]:
+    found = whereabouts(workspace, {hit.subject: hit.repository for hit in hits if hit.subject})
+    return [found[hit.subject] if hit.subject else Whereabouts() for hit in hits]
+
+
+def hit_json(hit: Hit, where: Whereabouts) -> Json:
+    """As `HitSerializer` describes it, without the details."""
+    return msgspec.structs.asdict(hit) | msgspec.structs.asdict(where)
+
+
+def as_results(workspace: Workspace, hits: Sequence[Hit], *, details: bool = False) -> list[Json]:
+    if details:
+        return [entry.as_json() for entry in with_details(workspace, hits)]
+    return list(map(hit_json, hits, whereabouts_of(workspace, hits)))
+
+
 # By log id, the subjects whose evidence cites it.
 Citing = dict[int, list[Subject]]
 
@@ -194,6 +211,7 @@ class HitDetails:
     """A hit with what pages and exports show beside it."""
 
     hit: Hit
+    whereabouts: Whereabouts
     title: str = ""
     logs: list[Log] = field(default_factory=list)
     relatives: list[Relative] = field(default_factory=list)
@@ -207,7 +225,8 @@ class HitDetails:
             for each in self.relatives
         ]
         sign_offs = [sign_off._asdict() for sign_off in self.sign_offs]
-        return msgspec.structs.asdict(self.hit) | {"title": self.title, "relatives": relatives, "sign_offs": sign_offs}
+        details = {"title": self.title, "relatives": relatives, "sign_offs": sign_offs}
+        return hit_json(self.hit, self.whereabouts) | details
 
 
 def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[SignOff]]:
@@ -247,9 +266,9 @@ def with_details(workspace: Workspace, hits: Sequence[Hit], *, for_a_file: bool 
     citing = subjects_citing(workspace, [log for log in members if len(sessions[log.pk].logs) > 1])
     sign_offs = _sign_offs(workspace, subjects)
     details = []
-    for hit in hits:
+    for hit, where in zip(hits, whereabouts_of(workspace, hits), strict=True):
         own = [logs[digest] for digest in hit.logs]
-        entry = HitDetails(hit, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
+        entry = HitDetails(hit, where, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
         if hit.subject:
             entry.title = ("" if for_a_file else change_titles.of(hit.id)) or titles[hit.id]
             entry.sign_offs = sign_offs[hit.id]

@@ -1,0 +1,1 @@
+"""How far an incident has spread: from its commits through releases and artifacts to environments."""

@@ -1,0 +1,180 @@
+"""Which releases and environments an incident has reached, since when, and which are clear again."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from itertools import takewhile
+from typing import NamedTuple
+
+import msgspec
+
+from evidence.impact.incidents import triage_list
+from evidence.impact.models import Incident, Status, Triage
+from evidence.releases.deployments import Deployed, timelines
+from evidence.releases.graph import Graph
+from evidence.releases.holdings import Holdings, Tagged
+from evidence.releases.whereabouts import Tracer
+
+EXPOSED = "exposed"
+POSSIBLE = "possibly exposed"
+UNKNOWN = "unknown"
+CLEAR = "clear"
+# The gravest first.
+STATES = (EXPOSED, POSSIBLE, UNKNOWN, CLEAR)
+
+
+class Suspect(NamedTuple):
+    """A hit of the incident."""
+
+    commit: str
+    repository: str
+    status: str
+    triage: str
+
+
+class Risks:
+    """What shipped commits hold of an incident. Make and use it within `histories.consistently`.
+
+    A hit that was cleared did no harm. One that was remediated did, so it counts wherever its fix is not.
+    """
+
+    def __init__(self, incident: Incident, also_fixes: Collection[str] = ()) -> None:
+        rows = triage_list(incident).exclude(subject=None).order_by("subject__ended_at", "subject")
+        columns = ("subject__value", "subject__repository", "status", "triage")
+        self.hits = [Suspect(*row) for row in rows.values_list(*columns)]
+        self.suspects = [hit for hit in self.hits if hit.triage != Triage.State.CLEARED]
+        fixes = [*incident.fixes.values_list("commit", flat=True), *also_fixes]
+        self.holdings = holdings = Holdings(incident.workspace, {*(hit.commit for hit in self.hits), *fixes})
+        self._standing = holdings.of(hit.commit for hit in self.suspects)
+        self._certain = holdings.of(
+            hit.commit
+            for hit in self.suspects
+            if hit.status == Status.AFFECTED or hit.triage == Triage.State.COMPROMISED
+        )
+        # By fix, the hits that it mends.
+        self.fixed = {fix: self._before(fix) for fix in fixes}
+
+    def _before(self, fix: str) -> int:
+        holdings = self.holdings
+        for history in holdings.histories_of(fix):
+            holdings.trace(Graph(history), fix)
+        held = holdings.inside(fix)
+        return holdings.of(hit.commit for hit in self.hits if hit.commit != fix and holdings.of([hit.commit]) & held)
+
+    def unmended(self, *shipped: str) -> int:
+        """The hits that these hold without a fix, as `Holdings` gives sets."""
+        found = 0
+        for commit in shipped:
+            held = self.holdings.inside(commit)
+            standing = held & self._standing
+            for fix, fixed in self.fixed.items():
+                if held & self.holdings.exactly(fix):
+                    standing &= ~fixed
+            found |= standing
+        return found
+
+    def state_of(self, *shipped: str) -> str:
+        unmended = self.unmended(*shipped)
+        return CLEAR if not unmended else EXPOSED if unmended & self._certain else POSSIBLE
+
+
+class Environment(msgspec.Struct):
+    """What one repository or service runs in an environment."""
+
+    name: str
+    service: str
+    repository: str
+    state: str
+    # What runs now, the artifact's name if it is one, and the commits that it is of.
+    subject: str
+    artifact: str
+    commits: list[str]
+    deployed_at: datetime
+    # Its latest time of exposure, which has no end while it lasts; and when it was first exposed.
+    exposed_since: datetime | None = None
+    exposed_until: datetime | None = None
+    first_exposed_at: datetime | None = None
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.state in (EXPOSED, POSSIBLE)
+
+
+class Release(msgspec.Struct):
+    name: str
+    commit: str
+    state: str
+
+
+class Line(msgspec.Struct):
+    """One repository's releases."""
+
+    repository: str
+    # Oldest first.
+    at_risk: list[Release]
+    first_clear: Release | None
+
+
+class Spread:
+    """Make and use it within `histories.consistently`."""
+
+    def __init__(self, incident: Incident) -> None:
+        self.risks = risks = Risks(incident)
+        tracer = Tracer(incident.workspace, {hit.commit: hit.repository for hit in risks.hits}, risks.holdings)
+        self.merged = {hit.commit: tracer.merged(hit.commit) for hit in risks.hits}
+        commits = [hit.commit for hit in risks.suspects if tracer.is_commit(hit.commit)]
+        self.gaps = list(dict.fromkeys(gap for commit in commits for gap in tracer.gaps(commit)))
+        if not incident.closed_at and not incident.search.is_current:
+            self.gaps.insert(0, "The incident's hits are still being counted.")
+        # A deployment that cannot be traced is in doubt only for commits that it could hold.
+        self._origins = {frozenset(tracer.repositories_of(commit)) for commit in commits}
+        self._repositories = set().union(*(tracer.repositories_of(hit.commit) for hit in risks.hits))
+        self.lines = self._lines(risks.holdings.tags)
+        found = filter(None, map(self._environment, timelines(incident.workspace)))
+        self.environments = sorted(found, key=lambda one: (STATES.index(one.state), one.name, one.repository))
+        builds = risks.holdings.builds
+        self.artifacts = sorted({b.artifact for b in builds if b.artifact and risks.unmended(b.commit)})
+
+    def _lines(self, tags: list[Tagged]) -> list[Line]:
+        by_repository = defaultdict(list)
+        for tag in tags:
+            by_repository[tag.repository].append(tag)
+        lines = []
+        for repository, own in sorted(by_repository.items()):
+            releases = [Release(tag.name, tag.commit, self.risks.state_of(tag.commit)) for tag in own]
+            at_risk = [release for release in releases if release.state != CLEAR]
+            whole = {tag.commit for tag in own if tag.is_whole}
+            mended = (r for r in releases if r.state == CLEAR and r.commit in whole and self._has_fix(r.commit))
+            lines.append(Line(repository, at_risk, next(mended, None)))
+        return lines
+
+    def _has_fix(self, commit: str) -> bool:
+        holdings = self.risks.holdings
+        return any(holdings.inside(commit) & holdings.exactly(fix) for fix in self.risks.fixed)
+
+    def _state(self, deployed: Deployed) -> str:
+        state = self.risks.state_of(deployed.subject, *deployed.commits)
+        return UNKNOWN if state == CLEAR and any(map(deployed.could_hold, self._origins)) else state
+
+    def _environment(self, timeline: list[Deployed]) -> Environment | None:
+        """None if the incident has nothing to do with it."""
+        states = [(deployed, self._state(deployed)) for deployed in timeline]
+        now, state = states[0]
+        exposed = [place for place, (_, then) in enumerate(states) if then in (EXPOSED, POSSIBLE)]
+        if state == CLEAR and not exposed and now.repository not in self._repositories:
+            return None
+        found = Environment(
+            now.environment, now.service, now.repository, state, now.subject, now.name, now.commits, now.at
+        )
+        if exposed:
+            latest = exposed[0]
+            # Only a deployment that is known to be clear ends an exposure.
+            earlier = takewhile(lambda pair: pair[1] != CLEAR, states[latest:])
+            found.exposed_since = min(deployed.at for deployed, then in earlier if then != UNKNOWN)
+            found.exposed_until = min((one.at for one, then in states[:latest] if then == CLEAR), default=None)
+            found.first_exposed_at = timeline[exposed[-1]].at
+        return found
+
+    def as_json(self) -> dict[str, object]:
+        parts = {"environments": self.environments, "releases": self.lines, "artifacts": self.artifacts}
+        return msgspec.to_builtins(parts | {"gaps": self.gaps})

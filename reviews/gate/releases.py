@@ -1,0 +1,217 @@
+"""The verdict on shipping a commit or an artifact, by everything in it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from apeportal.core.batching import batches
+from apeportal.errors import Invalid
+from apeportal.workspaces.actors import Actor
+from apeportal.workspaces.models import Workspace
+from evidence.exposure.spread import Risks
+from evidence.formats.values import Json
+from evidence.impact.incidents import open_incidents
+from evidence.impact.models import Incident, Triage
+from evidence.impact.saved_searches import rerun_if_quick, search_of
+from evidence.impact.search.sql import Narrowing
+from evidence.records.models import Subject
+from evidence.records.selectors import full_digest
+from evidence.releases.contents import MOST_COMMITS, Contents
+from evidence.releases.histories import consistently
+from evidence.releases.holdings import Holdings
+from reviews.gate.actions import ask, judge, named_repository
+from reviews.gate.models import Outcome, Verdict
+from reviews.gate.policies import current_policy
+from reviews.gate.verdicts import verdicts
+from reviews.policies.case import Effect, Reason
+
+WORST_FIRST = [Outcome.BLOCK, Outcome.ESCALATE, Outcome.PASS]
+INCIDENT = "incident"
+MOST_REASONS = 100
+MOST_NAMED = 5
+# One question opens this many reviews. The next opens more, as those are decided.
+MOST_REVIEWS = 50
+JUDGED_AT_ONCE = 500
+
+
+@dataclass
+class Objection:
+    reason: Reason
+    outcome: str
+    # The commit that it is about, if it is about one.
+    subject: str = ""
+
+    def as_json(self) -> Json:
+        return msgspec.to_builtins(self.reason) | {"subject": self.subject}
+
+
+@dataclass
+class ReleaseVerdict:
+    contents: Contents
+    # For each commit since the last tag that any evidence is about, its row and its verdict.
+    judged: dict[str, tuple[Subject, Verdict]] = field(default_factory=dict)
+    objections: list[Objection] = field(default_factory=list)
+
+    @property
+    def outcome(self) -> str:
+        outcomes = [verdict.outcome for _, verdict in self.judged.values()]
+        outcomes += [objection.outcome for objection in self.objections]
+        return min(outcomes, key=WORST_FIRST.index, default=Outcome.BLOCK)
+
+    @property
+    def reasons(self) -> list[Objection]:
+        """The worst first. Past `MOST_REASONS`, one stands for the rest."""
+        ordered = sorted(self.objections, key=lambda objection: WORST_FIRST.index(Outcome(objection.outcome)))
+        if rest := ordered[MOST_REASONS:]:
+            message = f"There are {len(rest):,} more reasons. The release's page lists every commit."
+            ordered[MOST_REASONS:] = [Objection(Reason("more", rest[0].reason.effect, message), rest[0].outcome)]
+        return ordered
+
+
+def _block(rule: str, message: str, remedy: str, subject: str = "") -> Objection:
+    return Objection(Reason(rule, Effect.BLOCK, message, remedy), Outcome.BLOCK, subject)
+
+
+def _about(commit: str, reason: Reason) -> Reason:
+    return msgspec.structs.replace(reason, message=f"Commit {commit[:10]}: {reason.message}")
+
+
+def _judge_each(
+    workspace: Workspace, commits: Sequence[str], repository: str, *, afresh: bool = False
+) -> Iterator[tuple[Subject, Verdict]]:
+    """Those that some evidence is about, in the order given."""
+    for batch in batches(commits, JUDGED_AT_ONCE):
+        found = {s.value: s for s in Subject.objects.of(workspace).filter(value__among=batch).defer("components")}
+        subjects = [found[commit] for commit in batch if commit in found]
+        yield from zip(subjects, verdicts(workspace, subjects, repository, afresh=afresh).values(), strict=True)
+
+
+def _without_evidence(workspace: Workspace, commits: list[str], repository: str) -> Iterator[Objection]:
+    """They all get the same verdict, so each reason is given once."""
+    _, verdict = judge(workspace, commits[0], repository)
+    named = ", ".join(commit[:10] for commit in commits[:MOST_NAMED])
+    more = f" and {len(commits) - MOST_NAMED:,} more" if len(commits) > MOST_NAMED else ""
+    for reason in verdict.reasons:
+        message = f"{'Commit' if len(commits) == 1 else 'Commits'} {named}{more}: {reason.message}"
+        yield Objection(msgspec.structs.replace(reason, message=message), verdict.outcome, commits[0])
+
+
+def _inside(contents: Contents, holdings: Holdings) -> int:
+    for source in contents.sources:
+        holdings.trace(source.graph, source.commit)
+    return holdings.inside(contents.digest, *contents.commits)
+
+
+@dataclass
+class Reached:
+    """What a release holds of the open incidents."""
+
+    # Hits that nobody has cleared. Their own verdicts say whether they count at this gate.
+    suspects: list[str] = field(default_factory=list)
+    lacking_fixes: list[Objection] = field(default_factory=list)
+
+    def add(self, incident: Incident, contents: Contents) -> None:
+        risks = Risks(incident)
+        holdings = risks.holdings
+        inside = _inside(contents, holdings)
+        unmended = risks.unmended(contents.digest, *contents.commits)
+        for hit in risks.suspects:
+            bits = holdings.of([hit.commit])
+            if hit.triage != Triage.State.REMEDIATED and bits & inside:
+                self.suspects.append(hit.commit)
+            elif bits & unmended and (fix := next((f for f, fixed in risks.fixed.items() if fixed & bits), None)):
+                message = f"It holds {hit.commit[:10]} without its fix {fix[:10]}, of incident {incident.pk}: "
+                remedy = "Ship a release that has the fix."
+                self.lacking_fixes.append(_block(INCIDENT, message + incident.title, remedy, hit.commit))
+        if not incident.search.is_current:  # its matches are still being counted, and a verdict cannot wait
+            late = [hit.subject for hit in search_of(incident.search).hits(Narrowing(logs=())) if hit.subject]
+            holdings = Holdings(incident.workspace, late)
+            inside = _inside(contents, holdings)
+            self.suspects += [commit for commit in late if holdings.of([commit]) & inside]
+
+
+def _incident_objections(workspace: Workspace, suspects: list[str], repository: str) -> Iterator[Objection]:
+    """A hit that is only possible sends its own commit to a reviewer, and blocks a release."""
+    for subject, verdict in _judge_each(workspace, list(dict.fromkeys(suspects)), repository):
+        for reason in verdict.reasons:
+            if reason.rule == INCIDENT:
+                blocking = msgspec.structs.replace(_about(subject.value, reason), effect=Effect.BLOCK)
+                yield Objection(blocking, Outcome.BLOCK, subject.value)
+
+
+def judge_release(workspace: Workspace, digest: str, repository: str, *, afresh: bool = False) -> ReleaseVerdict:
+    """Unlike `ask_release`, it records no question."""
+    incidents = open_incidents(workspace)
+    for incident in incidents:
+        incident.search = rerun_if_quick(incident.search)
+
+    def read() -> tuple[Contents, list[str], list[str], Reached]:
+        contents = Contents(workspace, digest, repository)
+        reached = Reached()
+        for incident in incidents:
+            reached.add(incident, contents)
+        return contents, contents.added, list(contents.gaps()), reached
+
+    contents, commits, gaps, reached = consistently(workspace, read)
+    remedy = "Run `apeportal history` in a full clone. An artifact needs provenance from a key trusted for builds."
+    found = ReleaseVerdict(contents, objections=[_block("history-gap", gap, remedy) for gap in gaps])
+    found.objections += [*reached.lacking_fixes, *_incident_objections(workspace, reached.suspects, repository)]
+    if len(commits) > MOST_COMMITS:
+        message = f"It adds over {MOST_COMMITS:,} commits, which is the limit for one release."
+        found.objections.append(_block("release-too-large", message, "Tag a commit that was shipped before."))
+        return found
+    if contents.builds and Subject.objects.of(workspace).filter(value=digest, verified=True).exists():
+        commits = [digest, *commits]  # the artifact has process evidence of its own
+    given = {objection.subject for objection in found.objections}
+    for subject, verdict in _judge_each(workspace, commits, repository, afresh=afresh):
+        found.judged[subject.value] = subject, verdict
+        found.objections += [
+            Objection(_about(subject.value, reason), verdict.outcome, subject.value)
+            for reason in verdict.reasons
+            if reason.rule != INCIDENT or subject.value not in given
+        ]
+    if unknown := [commit for commit in commits if commit not in found.judged]:
+        found.objections += _without_evidence(workspace, unknown, repository)
+    return found
+
+
+def describe(contents: Contents) -> Json:
+    return {
+        "commits": contents.commits,
+        "tags": contents.tags,
+        "since": contents.since,
+        "added": len(contents.added),
+    }
+
+
+def ask_release(actor: Actor, value: str, repository: str = "") -> Json:
+    """As `ask`, with what was judged under `release`. Asking opens the reviews of the commits that need one."""
+    workspace = actor.workspace
+    try:
+        digest = full_digest(value)
+    except Invalid:
+        return ask(actor, value, repository) | {"release": None}
+    named = named_repository(repository)
+    found = judge_release(workspace, digest, named)
+    waiting = [commit for commit, (_, verdict) in found.judged.items() if verdict.needs_reviewer]
+    answers = [ask(actor, commit, repository) for commit in waiting[:MOST_REVIEWS]]
+    reviews = [
+        {key: answer[key] for key in ("subject", "review", "review_url")} for answer in answers if answer["review"]
+    ]
+    version, policy = current_policy(workspace)
+    is_observed = policy.observes(named)
+    first = reviews[0] if reviews else {"review": None, "review_url": None}
+    return first | {
+        "subject": digest,
+        "repository": named,
+        "verdict": Outcome.PASS if is_observed else found.outcome,
+        "would": found.outcome if is_observed else None,
+        "reasons": [objection.as_json() for objection in found.reasons],
+        "approvers": [],
+        "approvals_needed": 0,
+        "derived": [],
+        "exception": None,
+        "policy_version": version,
+        "release": describe(found.contents) | {"reviews": reviews},
+    }

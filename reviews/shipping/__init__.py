@@ -1,0 +1,1 @@
+"""Releases as people read them: their pages, their signed bundles and their bills of materials."""

@@ -1,0 +1,130 @@
+"""From a hit to the environments that run it."""
+
+import csv
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from apeportal.errors import Forbidden, Invalid
+from evidence.exposure.actions import name_fix
+from tests.evidence.impact.scenes import osv
+from tests.portal import a_run
+from tests.shipping import ORDERS, Shop
+
+FIELDS = ("merged", "releases", "artifacts", "environments")
+
+
+@pytest.fixture
+def shop(portal):
+    return Shop(portal)
+
+
+def test_every_way_of_asking_says_where_each_hit_went(portal, shop, tmp_path):
+    portal.take(a_run(tool=shop.TOOL).data)
+    expected = {
+        shop.bad: [True, ["v2", "v3"], [shop.image], ["production"]],
+        shop.unmerged: [False, [], [], []],
+        None: [None, [], [], []],
+    }
+    for ending in ("json", "csv"):
+        portal.command("impact", "--tool", shop.TOOL, "--out", tmp_path / f"hits.{ending}")
+    api = portal.api("auditor")
+    for answer in (
+        api.get("impact/", {"tool": shop.TOOL}).json(),
+        api.get("impact/", {"tool": shop.TOOL, "details": "true"}).json(),
+        portal.command("impact", "--tool", shop.TOOL),
+        json.loads((tmp_path / "hits.json").read_text()),
+    ):
+        assert {hit["subject"]: [hit[field] for field in FIELDS] for hit in answer["results"]} == expected
+    rows = {row["Subject"]: row for row in csv.DictReader((tmp_path / "hits.csv").read_text("utf-8-sig").splitlines())}
+    assert [rows[shop.bad][field.title()] for field in FIELDS] == ["yes", "v2 v3", shop.image, "production"]
+    pages = portal.pages("auditor")
+    page = pages.get("/impact/", {"tool": shop.TOOL}).text
+    assert all(words in page for words in ("not merged", "runs in production", "v2 and 1 more release"))
+    holding = api.get("releases/", {"holding": shop.bad}).json()["results"]
+    assert [release["name"] for release in holding] == ["v3", "v2"]
+
+
+def test_an_environment_is_exposed_until_it_runs_something_clear(portal, shop):
+    incident, ci, api, auditor = shop.open_incident(), shop.ci, portal.api("auditor"), portal.actor("auditor")
+
+    def production():
+        found = api.get(f"incidents/{incident.pk}/exposure/").json()["environments"]
+        (one,) = (one for one in found if one["name"] == "production")
+        return one["state"], *(one[name] and one[name][5:10] for name in ("exposed_since", "exposed_until"))
+
+    def releases():
+        (line,) = api.get(f"incidents/{incident.pk}/exposure/").json()["releases"]
+        return [release["name"] for release in line["at_risk"]], line["first_clear"] and line["first_clear"]["name"]
+
+    assert (production(), releases()) == (("exposed", "03-02", None), (["v2", "v3"], None))
+    ci.deploy("production", shop.first, "--at", "2026-03-03T00:00Z")
+    assert production() == ("clear", "03-02", "03-03")
+    ci.deploy("production", shop.bad, "--at", "2026-03-04T00:00Z")
+    ci.deploy("production", shop.third, "--at", "2026-03-05T00:00Z")
+    shop.triage(incident, "remediated")
+    assert production() == ("exposed", "03-04", None)
+
+    for name, cause in (("v1", "comes after none"), ("v9", "No history has"), ("f" * 40, "comes after none")):
+        with pytest.raises(Invalid, match=cause):
+            name_fix(auditor, incident, name)
+    with pytest.raises(Forbidden):
+        name_fix(portal.member("auditor").actor("token"), incident, "v3")
+    name_fix(auditor, incident, "v3")
+    assert (production(), releases()) == (("clear", "03-04", "03-05"), (["v2"], "v3"))
+    listed = portal.pages("auditor").get("/releases/", {"incident": incident.pk}).context["rows"]
+    assert [tag.name for tag, *_ in listed] == ["v2"]
+
+    later = shop.clone.commit(tag="v4")
+    ci.attest(later, run=a_run(tool=shop.TOOL))
+    ci.deploy("production", later, "--at", "2026-03-06T00:00Z")
+    assert production() == ("possibly exposed", "03-06", None)
+    ci.deploy("production", "f" * 64, "--repository", ORDERS)
+    assert production() == ("unknown", "03-06", None)
+
+
+def test_from_a_pasted_advisory_to_the_environment_at_risk_and_on_to_its_clearing(portal, shop, server, visit):
+    portal.member("auditor")
+    auditor = visit(server, "auditor")
+    page = auditor.open("/impact/advisories/")
+    page.get_by_label("Paste an OSV record").fill(osv().decode())
+    page.get_by_role("button", name="Add and search").click()
+    page.get_by_role("button", name="Yes, it is").click()
+    expect(page.locator("main")).to_contain_text("runs in production")
+    page.get_by_role("link", name="Open an incident…").click()
+    page.get_by_role("button", name="Open the incident").click()
+    exposure = page.get_by_role("region", name="Exposure")
+    production = exposure.get_by_role("row").filter(has_text="production")
+    expect(exposure).to_contain_text("At risk now: production.")
+    expect(production).to_contain_text("Since 2026-03-02 10:00")
+    expect(exposure.locator("svg .environment.urgency-0")).to_contain_text("production")
+    expect(exposure).to_contain_text("No later release is clear yet.")
+    assert auditor.accessibility_problems() == []
+    incident = page.url
+
+    exposure.locator("svg .artifact").click()
+    expect(page.get_by_role("region", name="Verdict")).to_contain_text("This cannot be shipped")
+    assert auditor.accessibility_problems() == []
+
+    fix = shop.clone.commit(tag="v4")
+    shop.ci.attest(fix)
+    shop.ci.history(shop.clone)
+    image = shop.ci.build(fix)
+    page.goto(incident)
+    page.get_by_label("Fixed in").fill("v4")
+    page.get_by_role("button", name="Name the fix").click()
+    expect(exposure).to_contain_text("The first that is clear is v4.")
+    page.get_by_label("Choose every commit on this page").check()
+    page.get_by_label("Mark as").select_option("remediated")
+    page.get_by_label("Reason").fill("The mail code was written again.")
+    page.get_by_role("button", name="Apply to the chosen").click()
+    expect(page.get_by_role("status")).to_contain_text("Marked 2 commits")
+    expect(exposure).to_contain_text("At risk now: production.")
+    portal.command("gate", shop.image, "--release", status=1)
+    portal.command("gate", image, "--release")
+
+    shop.ci.deploy("production", image, "--at", "2026-03-09T12:00Z")
+    page.reload()
+    expect(exposure).to_contain_text("No reported environment is exposed now.")
+    expect(production).to_contain_text("From 2026-03-02 10:00 to 2026-03-09 12:00")
