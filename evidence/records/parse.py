@@ -63,6 +63,11 @@ FINDINGS = "findings"
 DETECTION = "detection"
 # How many bytes of a log that is over its budget are read for its ids, try by try.
 OPENINGS = (200_000, 10_000)
+# The members of an envelope and of a process predicate. No log is made of these alone.
+EVIDENCE_KEYS = {
+    "payload", "payloadType", "signatures", "contextArtifacts", "custom", "endTimestamp", "intents", "owner",
+    "processSummary", "processType", "providers", "result", "reviewers", "sessionsLogs", "startTimestamp", "tools",
+}  # fmt: skip
 TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
 
 BYTES_PER_GROUP = 64 * 2**20
@@ -258,6 +263,12 @@ def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
         return _prepare_unread(data)
 
 
+def _log_in(records: list[Record]) -> ParsedLog | None:
+    """As `recognise`, but ordinary evidence is not shown to every reader."""
+    is_evidence = all(isinstance(record.value, dict) and record.value.keys() <= EVIDENCE_KEYS for record in records)
+    return None if is_evidence else recognise(records)
+
+
 class CarriesTranscript(Invalid):
     """Evidence can never be erased, so such an envelope is stored as a log."""
 
@@ -266,7 +277,7 @@ def read_evidence(envelope: Envelope, ape_types: Collection[str]) -> Evidence:
     """Reads an envelope's claims. Refuses one that carries a transcript or is over a limit."""
     claims = read_claims(envelope.payload_type, envelope.payload, ape_types)
     carried = [Record(claims.predicate, b"", 1)] if claims.predicate_type else read_records(envelope.payload)
-    if any(mark in claims.predicate_type + envelope.payload_type for mark in TRANSCRIPT_TYPES) or recognise(carried):
+    if any(mark in claims.predicate_type + envelope.payload_type for mark in TRANSCRIPT_TYPES) or _log_in(carried):
         raise CarriesTranscript("This envelope carries a transcript. Upload it as a log.")
     refuse_excessive(envelope, claims)
     return Evidence(envelope, claims)
@@ -331,7 +342,7 @@ def examine(
     records = read_records(content)
     if not cited:
         _refuse_as_a_log(content, records)
-    session = recognise(records)
+    session = _log_in(records)
     # A log with calls is read as what it is, or moving it would hide them.
     if not (session and session.tool_calls) and content.strip() and (parent_id := session_of_side_file(path)):
         found.log = _encrypted(data, found.digest, read_facts(side_files.wrapped(as_id(parent_id), content)))

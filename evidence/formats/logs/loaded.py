@@ -48,15 +48,15 @@ def instructions(path: str, cwd: str) -> Component:
     return Component(Kind.CONTEXT, HOME.sub("", inside))
 
 
-def loaded_by(call: Event, command: str) -> Iterator[Component]:
+def loaded_by(call: Event, command: str) -> list[Component]:
     """What a call loads. Some harnesses have a tool for skills, and in others the agent reads the skill's file."""
     if call.tool in SKILL_TOOLS:
         arguments = mapping(call.data)
-        yield from skill(next((arguments[key] for key in SKILL_KEYS if key in arguments), ""))
-    elif SKILL_FILE in (command or path_of(call)):
-        for path in paths_read(call):
-            if path.endswith((f"/{SKILL_FILE}", f"\\{SKILL_FILE}")):
-                yield from _skill_in(path)
+        return list(skill(next((arguments[key] for key in SKILL_KEYS if key in arguments), "")))
+    if SKILL_FILE not in (command or path_of(call)):
+        return []
+    paths = (path for path in paths_read(call) if path.endswith((f"/{SKILL_FILE}", f"\\{SKILL_FILE}")))
+    return [component for path in paths for component in _skill_in(path)]
 
 
 def loaded_as(context: Event, cwd: str) -> Iterator[Component]:

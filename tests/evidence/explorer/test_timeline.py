@@ -7,7 +7,7 @@ import pytest
 from apeportal.trail.models import Entry
 from evidence.formats.values import sha256
 from evidence.records.models import Log
-from tests.log_samples import ASKED, COMMAND, SAMPLES, claude_row, lines, tool_result, tool_use
+from tests.log_samples import ASKED, COMMAND, SAMPLES, WITHOUT_PROMPT, claude_row, lines, tool_result, tool_use
 from tests.portal import a_run
 
 TOKEN = "ghp_" + "a1" * 18
@@ -33,9 +33,9 @@ def buttons(response, kind):
 
 
 def test_every_format_has_a_page(portal, reader):
-    for rows in SAMPLES.values():
+    for layout, rows in SAMPLES.items():
         page = reader.get(held(portal, lines(*rows))).text
-        assert ASKED in page
+        assert ASKED in page or layout in WITHOUT_PROMPT
         assert f'<div class="text command">{COMMAND}</div>' in page
 
 

@@ -91,7 +91,8 @@ def test_a_cited_file_of_no_known_format_is_stored(portal, run, later):
     portal.registry(evidence)
     assert portal.command("registry", "sync") == counts((1, 0), (1, 0)) | {"errors": {}}
     assert portal.gate(COMMIT) == ("escalate", ["log-unreadable"])
-    assert portal.command("import", portal.folder / "registry") == counts((0, 1), (0, 1))
+    unread = {"partly_read": [{"source": "a.txt", "unreadable_records": 1, "unknown_records": 0}]}
+    assert portal.command("import", portal.folder / "registry") == counts((0, 1), (0, 1)) | unread
 
 
 def test_other_bytes_at_the_cited_place_are_altered_until_the_log_arrives(portal, run, envelope):
