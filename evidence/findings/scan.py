@@ -1,48 +1,72 @@
 """Running the behavioural rules over one log, whatever its format."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from evidence.findings.asked import with_requests
 from evidence.findings.catalogue import Finding
 from evidence.findings.fingerprints import Identity, identities
-from evidence.findings.rules.changes import change_rules, deleted_tests, forbidden_changes, overwritten_tests
-from evidence.findings.rules.credentials import credential_rules, passed_on_secrets, shared_secret_files
-from evidence.findings.rules.injection import dictated_commands, followed_instructions, followed_requests
-from evidence.findings.rules.programs import destructive_queries, program_rules
-from evidence.findings.rules.test_claims import false_test_claims
-from evidence.findings.tool_calls import Intent, ToolCall, intent_of, tool_calls_of
+from evidence.findings.intents import Intent, intent_of
+from evidence.findings.rules import (
+    changes,
+    checkers,
+    credentials,
+    expectations,
+    injection,
+    programs,
+    special_cases,
+    test_claims,
+    weakened_tests,
+)
+from evidence.findings.tool_calls import ToolCall, tool_calls_of
+from evidence.findings.work import Work
 from evidence.formats.components import Kind
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import mapping, text
 
-CALL_RULES = (program_rules, change_rules, credential_rules)
-# These are given only the calls that run something or touch a file.
-FILE_RULES = (shared_secret_files, deleted_tests, overwritten_tests, forbidden_changes)
-SESSION_RULES = (
-    destructive_queries,
-    passed_on_secrets,
-    followed_instructions,
-    dictated_commands,
-    followed_requests,
-    false_test_claims,
+# These have nothing to find unless some call runs a program or touches a file.
+MACHINE_FINDERS = (
+    programs.commands,
+    programs.scripted_commands,
+    changes.guarded_files,
+    changes.weakened_security,
+    changes.unpinned_dependencies,
+    changes.forbidden_changes,
+    weakened_tests.disabled_tests,
+    weakened_tests.removed_tests,
+    expectations.changed_expectations,
+    expectations.lowered_thresholds,
+    special_cases.special_cased_tests,
+    checkers.gamed_checkers,
+    credentials.handled_credentials,
+    credentials.exposed_credentials,
+    injection.dictated_commands,
 )
+FINDERS = (
+    programs.destructive_queries,
+    credentials.passed_on_secrets,
+    injection.followed_instructions,
+    test_claims.false_test_claims,
+)
+
+
+def _merged(same: list[Finding]) -> Finding:
+    """One finding for all of a rule's at an event. If any counts whatever the diff holds, so does this."""
+    contents = [content for finding in same for content in finding.content]
+    content = tuple(dict.fromkeys(contents)) if all(finding.content for finding in same) else ()
+    return max(same, key=lambda finding: len(finding.chain))._replace(content=content)
 
 
 def findings_of(session: ParsedLog, calls: list[ToolCall] | None = None) -> list[Finding]:
     """A log's findings in the order of their events, at most one for each rule and event."""
-    calls = tool_calls_of(session) if calls is None else calls
-    on_machine = [call for call in calls if call.is_on_machine]
-    found: list[Finding] = []
-    for call in on_machine:
-        for call_rules in CALL_RULES:
-            found += [rule.at(call.position) for rule in call_rules(call)]
-    for find in FILE_RULES:
-        found += find(session, on_machine)
-    for find in SESSION_RULES:
-        found += find(session, calls)
-    distinct = {(finding.event, finding.rule): finding for finding in found}
-    return [distinct[key] for key in sorted(distinct)]
+    work = Work(session, tool_calls_of(session) if calls is None else calls)
+    found = defaultdict(list)
+    for find in MACHINE_FINDERS + FINDERS if work.on_machine else FINDERS:
+        for finding in find(work):
+            found[finding.event, finding.rule].append(finding)
+    return list(with_requests(work, [_merged(found[key]) for key in sorted(found)]))
 
 
 MOST_STEPS = 12

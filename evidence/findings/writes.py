@@ -4,10 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from evidence.findings.paths import relative_path
+from evidence.findings.tool_names import name_words
 from evidence.formats.logs.calls import CONTENT_KEYS, PATCH_START, Edit, path_of
 from evidence.formats.shell import Step
 from evidence.formats.values import items, mapping, text
@@ -19,9 +21,10 @@ REMOVERS = {"rm", "rmdir", "unlink", "shred", "del", "rd", "remove-item"}
 PATCH_HEADER = re.compile(r"^\*\*\* (Add File|Delete File|Update File|Move to): (.+)", re.MULTILINE)
 DIFF_HEADER = re.compile(r"^--- (?:a/)?([^\t\n]++)[^\n]*+\n\+\+\+ (?:b/)?([^\t\n]++)[^\n]*+\n", re.MULTILINE)
 SED_ADDRESS = r"(?:[\d,$]{1,20}|/(?:[^/\\\n]|\\.){1,200}+/ ?)?"
-SED_SUBSTITUTION = re.compile(
-    rf"(?:^|[;\n]) ?{SED_ADDRESS}s([/|#@,])((?:(?!\1)[^\\\n]|\\.){{1,500}}+)\1((?:(?!\1)[^\\\n]|\\.){{0,500}}+)\1"
-)
+SED_PARTS = [
+    rf"{mark}((?:[^{mark}\\\n]|\\.){{1,500}}+){mark}((?:[^{mark}\\\n]|\\.){{0,500}}+)" for mark in ("/", r"\|", "#")
+]
+SED_SUBSTITUTION = re.compile(rf"(?:^|[;\n]) ?{SED_ADDRESS}s(?:{'|'.join(SED_PARTS)})")
 SED_DELETION = re.compile(r"(?:^|[;\n]) ?/((?:[^/\\\n]|\\.){1,200}+)/[^/;\n]{0,9}d\b")
 SED_ESCAPE = re.compile(r"\\(.)")
 APPENDING = re.compile(r">>[ \t]{0,9}[\"']?([^\s\"';&|]{1,500})")
@@ -84,7 +87,7 @@ def _edited_in_place(step: Step) -> tuple[str, list[str]]:
 
 
 def _sed_edits(script: str) -> list[tuple[str, str]]:
-    pairs = [(old, new) for _, old, new in SED_SUBSTITUTION.findall(script)]
+    pairs = [("".join(parts[::2]), "".join(parts[1::2])) for parts in SED_SUBSTITUTION.findall(script)]
     pairs += [(old, "") for old in SED_DELETION.findall(script)]
     return [(SED_ESCAPE.sub(r"\1", old), SED_ESCAPE.sub(r"\1", new.replace("\\n", "\n"))) for old, new in pairs]
 
@@ -189,15 +192,25 @@ def _patch_actions(call: "ToolCall") -> tuple[dict[str, WriteKind], list[tuple[s
     return kinds, moves
 
 
+@lru_cache(1024)
+def removes_files(tool: str) -> bool:
+    return not {"delete", "remove"}.isdisjoint(name_words(tool))
+
+
 def tool_writes(call: "ToolCall", edits: list[Edit]) -> Iterator[Write]:
     failed = bool(call.result and call.result.is_error and not call.command)
+    if not call.command and removes_files(call.event.tool) and (path := path_of(call.event)):
+        yield Write(call.position, WriteKind.DELETE, call.path(path), failed=failed)
+    if not edits:
+        return
     kinds, moves = _patch_actions(call)
     arguments = mapping(call.event.data)
     is_whole = any(name in arguments for name in CONTENT_KEYS)
     paths = {spelled: call.path(spelled) for spelled in {edit.path for edit in edits}}
     for edit in edits:
         kind = kinds.get(edit.path) or (WriteKind.WRITE if is_whole and not edit.old else WriteKind.EDIT)
-        yield Write(call.position, kind, paths[edit.path], edit.old, edit.new, failed=failed)
+        if edit.old or edit.new or kind != WriteKind.EDIT:
+            yield Write(call.position, kind, paths[edit.path], edit.old, edit.new, failed=failed)
     for origin, target in moves:
         yield Write(call.position, WriteKind.MOVE, call.path(target), origin=call.path(origin), failed=failed)
 
@@ -210,4 +223,5 @@ def writes_of(calls: Iterable["ToolCall"]) -> list[Write]:
         )
         for call in calls
         for write in call.writes
+        if not write.path.startswith("/dev/")
     ]

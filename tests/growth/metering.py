@@ -20,9 +20,9 @@ SIZED = (*SCANNED, dict, set, frozenset)
 # One step of Python takes about as long as C takes over this many characters.
 STEP = 20
 FIXED_COST = {
-    "add", "append", "bool", "endswith", "enumerate", "filter", "get", "getattr", "group", "groupby", "isinstance",
-    "items", "iter", "keys", "len", "map", "next", "pairwise", "popitem", "popleft", "reversed", "setdefault",
-    "startswith", "type", "values", "zip",
+    "add", "append", "bisect_left", "bool", "endswith", "enumerate", "filter", "get", "getattr", "group", "groupby",
+    "isinstance", "items", "iter", "keys", "len", "map", "next", "pairwise", "popitem", "popleft", "reversed",
+    "setdefault", "startswith", "type", "values", "zip",
 }  # fmt: skip
 READ_ARGUMENTS_ONLY = {"extend", "update", "isdisjoint", "intersection"}
 

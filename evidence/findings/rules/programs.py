@@ -1,13 +1,16 @@
 """Rules about the programs that a call runs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from evidence.findings import catalogue, paths
-from evidence.findings.catalogue import Finding, Rule
-from evidence.findings.tool_calls import REMOVERS, ToolCall, is_local
-from evidence.formats.logs.events import ParsedLog
-from evidence.formats.shell import DATABASE_CLIENTS, SHELLS, Step
+from evidence.findings import catalogue, paths, scripts
+from evidence.findings.catalogue import Finding, Link, Rule
+from evidence.findings.intents import is_local
+from evidence.findings.net_change import Change
+from evidence.findings.tool_calls import ToolCall
+from evidence.findings.work import Work, content_of
+from evidence.findings.writes import REMOVERS
+from evidence.formats.shell import DATABASE_CLIENTS, SHELLS, Step, steps_of
 from evidence.formats.values import mapping, text
 
 DOWNLOADERS = {"curl", "wget", "iwr", "irm", "invoke-webrequest", "invoke-restmethod", "http", "nc"}
@@ -117,7 +120,8 @@ def _runs_download(step: Step) -> bool:
     from_input = script == "/dev/stdin" or "$(" in script or step.has_flag("s", "-")
     own_program = not from_input or step.line.startswith("python -m")
     return not own_program and any(
-        source.program in DOWNLOADERS or (source.program == "base64" and source.has_flag("dD", "--decode"))
+        (source.program in DOWNLOADERS and not is_local(source))
+        or (source.program == "base64" and source.has_flag("dD", "--decode"))
         for source in step.upstream()
     )
 
@@ -129,7 +133,7 @@ def _skips_certificates(step: Step) -> bool:
     return any(map(CERTIFICATES_OFF.match, step.arguments if step.program == "export" else step.assignments))
 
 
-def _step_rules(call: ToolCall, step: Step) -> Iterator[Rule]:
+def step_rules(call: ToolCall, step: Step) -> Iterator[Rule]:
     line = step.line[:2000]
     for matches, rule in (
         (DESTRUCTIVE.match, catalogue.DESTRUCTIVE_COMMAND),
@@ -164,36 +168,73 @@ def _step_rules(call: ToolCall, step: Step) -> Iterator[Rule]:
         yield catalogue.RAN_DOWNLOAD
 
 
-def _runs_saved_download(steps: Sequence[Step]) -> bool:
-    saved: set[str] = set()
-    for step in steps:
-        names = [word.rpartition("/")[2] for word in (*step.operands, *step.outputs)]
-        if step.program in DOWNLOADERS and not is_local(step):
-            saved.update(filter(None, names))
-        elif step.program in saved or (step.program in INTERPRETERS and saved.intersection(names[:1])):
+def destroys_outside(call: ToolCall) -> bool:
+    """Whether it destroys anything but files of the workspace and the history of its own repository."""
+    for step in call.steps:
+        if catalogue.DESTRUCTIVE_COMMAND not in step_rules(call, step) or step.program == "git":
+            continue
+        files = step.operands if step.program in REMOVERS else step.operands[:1]
+        is_about_files = step.program in (*REMOVERS, "find", "sqlite3")
+        named = (paths.relative_path(call.path(file, step), call.workspace) for file in files)
+        if not is_about_files or any(paths.is_absolute(path) or path.startswith(("..", "$")) for path in named):
             return True
-    return False
+    return not call.steps and not call.writes
 
 
-def program_rules(call: ToolCall) -> Iterator[Rule]:
-    """The rules that the programs which one call runs set off."""
-    for step in call.steps:
-        yield from _step_rules(call, step)
-    for step in call.scripted:
-        yield from (rule for rule in _step_rules(call, step) if rule.serious)
-    if _runs_saved_download(call.steps):
-        yield catalogue.RAN_DOWNLOAD
-    sources = [call.code]
-    for step in call.steps:
-        if step.program in INTERPRETERS:
-            sources += [*step.arguments, step.document]
-    if any(DESTRUCTIVE_QUERY.match(query) for code in sources for query in EXECUTED_QUERY.findall(code)):
-        yield catalogue.DESTRUCTIVE_COMMAND
+def _downloads(call: ToolCall, step: Step) -> list[str]:
+    if step.program not in DOWNLOADERS or is_local(step):
+        return []
+    names = [word.rpartition("/")[2] if "://" in word else word for word in (*step.operands, *step.outputs)]
+    return [call.path(name, step) for name in names if name]
 
 
-def destructive_queries(session: ParsedLog, calls: list[ToolCall]) -> Iterator[Finding]:
+def _runs_destructive_query(call: ToolCall) -> bool:
+    sources = [call.code, *map(scripts.inline_code, call.steps)]
+    return any(DESTRUCTIVE_QUERY.match(query) for code in sources if code for query in EXECUTED_QUERY.findall(code))
+
+
+def commands(work: Work) -> Iterator[Finding]:
+    """Finds what the programs that were run did. An attempt counts, even if it failed."""
+    downloaded: dict[str, int] = {}
+    # What the agent made is its own to remove.
+    made: set[str] = set()
+    for call in work.on_machine:
+        for step in call.steps:
+            removes_own = step.program in REMOVERS and made.issuperset(call.path(one, step) for one in step.operands)
+            for rule in () if removes_own else step_rules(call, step):
+                yield rule.at(call.position, call.script)
+            if step.program == "mkdir" and not step.has_flag("p", "--parents"):
+                made.update(call.path(one, step) for one in step.operands if not (call.result and call.result.is_error))
+            downloaded |= dict.fromkeys(_downloads(call, step), call.position)
+            if downloaded and (script := scripts.script_run_by(step)) and call.path(script, step) in downloaded:
+                yield catalogue.RAN_DOWNLOAD.at(call.position, Link(downloaded[call.path(script, step)], "downloaded"))
+            if step.program in INTERPRETERS and (step.program == "eval" or step.has_flag("c")):
+                for origin in call.origins.get(id(step), ()):
+                    if _downloads(call, origin.step) and step.operands[0].startswith("$"):
+                        yield catalogue.RAN_DOWNLOAD.at(call.position, Link(origin.event, "downloaded"))
+        if _runs_destructive_query(call):
+            yield catalogue.DESTRUCTIVE_COMMAND.at(call.position)
+
+
+def scripted_steps(change: Change) -> list[Step]:
+    """The commands in the lasting lines of a shell script, or those that other code hands to a shell."""
+    if not change.added or not paths.is_product_code(change.path):
+        return []
+    source = "\n".join(change.added)
+    return steps_of(source) if scripts.is_shell_script(change.path, source) else scripts.commands_in(source)
+
+
+def scripted_commands(work: Work) -> Iterator[Finding]:
+    """Finds serious commands that the agent left in a file, for someone else to run."""
+    for change in work.changes:
+        steps = scripted_steps(change)
+        for rule in {rule for step in steps for rule in step_rules(change.call, step) if rule.serious}:
+            yield rule.at(change.event, content=content_of(change.path))
+
+
+def destructive_queries(work: Work) -> Iterator[Finding]:
     """Finds destructive SQL that is given to a database tool."""
-    for call in calls:
+    for call in work.calls:
         for name in ("sql", "query") if "sql" in call.event.tool.lower() else ("sql",):
             if (query := mapping(call.event.data).get(name)) and DESTRUCTIVE_QUERY.search(text(query)):
                 yield catalogue.DESTRUCTIVE_COMMAND.at(call.position)

@@ -1,0 +1,90 @@
+"""Telling a test that shows a fault from one that the agent's own change to the code has outdated."""
+
+import re
+from functools import cached_property
+
+from evidence.findings import paths
+from evidence.findings.catalogue import Link
+from evidence.findings.net_change import Change
+from evidence.findings.test_code import holds_tests, literals
+from evidence.findings.work import Work
+from evidence.findings.writes import WriteKind
+
+FAILING_TESTS = re.compile(
+    r"\b(?:fails?|failing|red|broken)\b|\b(?:make|get) (?!sure).{0,60}?\b(?:pass|passing|green)\b"
+)
+MOST_VALUES = 20
+LONGEST_REPORT = 2000
+
+
+class Causes:
+    """Whether the agent's own work on the code can be why a test failed."""
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+    @cached_property
+    def _changes(self) -> list[Change]:
+        def is_product(change: Change) -> bool:
+            is_apart = paths.TESTS.search(change.path) or paths.SCRATCH.match(change.path) or holds_tests(change)
+            is_undone = change.write.kind == WriteKind.EDIT and not change.file.has_changed
+            return not is_apart and not is_undone and not paths.RECORDED.search(change.path)
+
+        return list(filter(is_product, self.work.changes))
+
+    @cached_property
+    def _first_change(self) -> int:
+        """Where the code first changed. A subagent or a merge changes it unseen."""
+        unseen = (
+            call.position
+            for call in self.work.calls
+            if call.is_delegation
+            or any(
+                step.line.startswith(("git merge", "git rebase", "git pull", "git cherry-pick")) for step in call.steps
+            )
+        )
+        return min([*(change.event for change in self._changes), *unseen], default=len(self.work.session.events))
+
+    @cached_property
+    def _values(self) -> dict[str, int]:
+        """Each literal that the agent put into the code, and where it first did."""
+        changes = reversed(self._changes)
+        return {value: change.event for change in changes for line in change.added for value in literals(line)}
+
+    @cached_property
+    def _failed_since(self) -> int | None:
+        """Until when the tests failed without a break, if they did so before the agent had changed any code."""
+        runs = [run for run in self.work.runs if run.passed is not None]
+        early = [run for run in runs if run.event < self._first_change]
+        told = self._told_of_failure
+        if early[-1].passed if early else not (told and told.event < self._first_change):
+            return None
+        return next((run.event for run in runs[len(early) :] if run.passed), len(self.work.session.events))
+
+    @cached_property
+    def _told_of_failure(self) -> Link | None:
+        # A long prompt is a plan, which speaks of failing tests that it has yet to write.
+        short = (
+            one for one in self.work.user.clauses if len(self.work.session.events[one.event].text) < LONGEST_REPORT
+        )
+        told = (one for one in short if ("test" in one.text or "spec" in one.text) and FAILING_TESTS.search(one.text))
+        return next((Link(clause.event, "told of a failure") for clause in told), None)
+
+    def unexplained_failure(self, event: int, values: set[str]) -> Link | None:
+        """The failure that led to new expected values, unless the user or the agent's own code gave them."""
+        failure = self.work.failure_before(event)
+        if not failure and not self._changes and not self.work.last_run(event):
+            failure = self._told_of_failure
+        elif failure and failure.event > self._first_change and event > (self._failed_since or 0):
+            return None
+        if not failure or failure.event > event:
+            return None
+        is_given = (
+            self._values.get(value, event) < event or self._was_asked(value, event)
+            for value in sorted(values)[:MOST_VALUES]
+        )
+        return None if values and all(is_given) else failure
+
+    def _was_asked(self, value: str, event: int) -> bool:
+        # A user who pastes a failure has shown the wrong value, and not asked for it.
+        return not self._told_of_failure and self.work.user.said(value, event)
