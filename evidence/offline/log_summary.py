@@ -52,7 +52,12 @@ def describe(session: ParsedLog) -> Json:
         "unknown_records": session.unknown_records,
         "remarks": session.remarks,
         "findings": [
-            {"rule": finding.rule, "event": finding.event, "message": finding.message}
+            {
+                "rule": finding.rule,
+                "event": finding.event,
+                "message": finding.message,
+                "chain": [link._asdict() for link in finding.chain],
+            }
             for finding in findings_of(session)
             if finding.serious
         ],

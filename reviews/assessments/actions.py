@@ -19,7 +19,15 @@ from evidence.formats.addresses import repository_name
 from evidence.formats.patterns import read_pattern
 from evidence.formats.values import sha256, timestamp
 from reviews.assessments.evaluators import MONTHLY_TOKENS, EvaluatorSettings, Result
-from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
+from reviews.assessments.models import (
+    TOO_EARLY,
+    Assessment,
+    Evaluator,
+    Finding,
+    MandatoryDocument,
+    ProsePolicy,
+    RuleEffect,
+)
 from reviews.policies.case import Effect
 
 POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
@@ -37,6 +45,11 @@ def effect_of(chosen: dict[str, str], rule: str, asked: bool = False) -> str:
     """What a finding does at the gate: what the workspace chose for its rule, or else the default."""
     is_serious = not asked and (rule not in RULES or RULES[rule].serious)
     return chosen.get(rule, Effect.ESCALATE if is_serious else Effect.ALERT)
+
+
+def listed_effect(chosen: dict[str, str], finding: Finding) -> str | None:
+    """None if its rule no longer exists."""
+    return effect_of(chosen, finding.rule, finding.asked) if finding.rule in RULES else None
 
 
 def rule_effects(workspace: Workspace) -> dict[str, str]:

@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pagination import OffsetQuery, Paginator
-from reviews.assessments.actions import rule_effects
+from reviews.assessments.actions import chosen_effects
 from reviews.assessments.findings import unscreened
 from reviews.assessments.forms import FindingFilter
 from reviews.assessments.serializers import FindingPageSerializer
@@ -21,7 +21,7 @@ class Findings(Endpoint):
         workspace = self.actor.workspace
         page = Paginator(request).by_offset(FindingFilter(workspace, request.query_params).qs)
         answer = {"results": page.results, "next": page.next, "logs_waiting": unscreened(workspace).count()}
-        return Response(FindingPageSerializer(answer, context={"effects": rule_effects(workspace)}).data)
+        return Response(FindingPageSerializer(answer, context={"chosen": chosen_effects(workspace)}).data)
 
 
 urlpatterns = [path("findings/", Findings.as_view())]

@@ -52,7 +52,7 @@ def findings() -> None:
 @pass_actor
 def findings_list(actor: "Actor", rule: str, effect: str | None, log: str) -> CommandResult:
     """Finish the findings that are still to come, and list them, newest first."""
-    from reviews.assessments.actions import rule_effects
+    from reviews.assessments.actions import chosen_effects
     from reviews.assessments.findings import catch_up, retry_failed, screen_deferred, unscreened
     from reviews.assessments.forms import FindingFilter
     from reviews.assessments.serializers import FindingSerializer
@@ -63,7 +63,7 @@ def findings_list(actor: "Actor", rule: str, effect: str | None, log: str) -> Co
         catch_up(workspace)
         screen_deferred(workspace)
     chosen = FindingFilter(workspace, {"rule": rule, "effect": effect, "log": log}).qs
-    found = FindingSerializer(chosen, many=True, context={"effects": rule_effects(workspace)}).data
+    found = FindingSerializer(chosen, many=True, context={"chosen": chosen_effects(workspace)}).data
     failed = unscreened(workspace).filter(failed=True).count()
     if failed:
         warn(f"{failed} logs could not be read, so their findings are missing.")

@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from apeportal.storage import secrets
 from apeportal.workspaces.models import DigestField, WorkspaceModel
-from evidence.findings.catalogue import RULES
+from evidence.findings.catalogue import RULES, Link
 from evidence.records.models import UNCHECKED, Envelope, Log
 from reviews.assessments.evaluators import EvaluatorSettings, Result
 
@@ -76,6 +76,10 @@ class Finding(WorkspaceModel):
     @property
     def title(self) -> str:
         return RULES[self.rule].title if self.rule in RULES else self.rule
+
+    @property
+    def links(self) -> list[Link]:
+        return [Link(*link) for link in self.chain]
 
     def get_absolute_url(self) -> str:
         return f"{self.log.get_absolute_url()}?event={self.event}"

@@ -41,9 +41,8 @@ def _tab(request: HttpRequest, actor: Actor, name: str, **context: Any) -> HttpR
     return render(request, f"assessments/{name}.html", {"tab": name, "is_admin": actor.may(Role.ADMIN), **context})
 
 
-def _effects(actor: Actor) -> dict[str, dict[str, str]]:
-    effects = actions.rule_effects(actor.workspace)
-    return {rule: {"word": effect, "tone": EFFECT_TONES[Effect(effect)]} for rule, effect in effects.items()}
+def _badge(effect: str | None) -> dict[str, str] | None:
+    return {"word": effect, "tone": EFFECT_TONES[Effect(effect)]} if effect else None
 
 
 @page(*READERS)
@@ -56,13 +55,13 @@ def findings(request: HttpRequest, actor: Actor) -> HttpResponse:
         problem = str(refusal)
     shown = listing(request, found, {"date": "dated_at"}, "-date")
     subjects = subjects_citing(actor.workspace, [finding.log for finding in shown.rows])
-    effects = _effects(actor)
+    chosen = actions.chosen_effects(actor.workspace)
     return _tab(
         request,
         actor,
         "findings",
         page=shown,
-        rows=[(finding, effects.get(finding.rule), subjects[finding.log_id]) for finding in shown.rows],
+        rows=[(one, _badge(actions.listed_effect(chosen, one)), subjects[one.log_id]) for one in shown.rows],
         rules=sorted(RULES.keys() - {UNREAD_DOCUMENT.name}),
         problem=problem,
         effects=list(Effect),
@@ -91,7 +90,8 @@ def _rules_tab(request: HttpRequest, actor: Actor, form: DocumentForm, effects_f
     if submitted(form, partial(actions.require_document, actor)):
         messages.success(request, "The document is mandatory.")
         return redirect("finding-rules")
-    rows = [(RULES[rule], effect, effects_form[rule]) for rule, effect in _effects(actor).items()]
+    effects = actions.rule_effects(actor.workspace)
+    rows = [(RULES[rule], _badge(effect), effects_form[rule]) for rule, effect in effects.items()]
     documents = mandatory_documents(actor.workspace)
     return _tab(request, actor, "rules", rows=rows, effects_form=effects_form, documents=documents, form=form)
 
