@@ -14,7 +14,7 @@ from evidence.formats.dsse import (
 )
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.keys import PublicKey
-from evidence.formats.statements import Claims, EvidenceKind, read_claims
+from evidence.formats.statements import EXCEPTION, Claims, EvidenceKind, read_claims
 from evidence.formats.values import Json, canonical, items, mapping, sha256, text
 
 # Not `previous`: a second reviewer may sign while the first one's device is asking.
@@ -77,7 +77,7 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
     }
     if not signers and has_doubled_signature(envelope, keys.values()):
         check["reason"] = DOUBLED_SIGNATURE
-    if signers and claims.kind == EvidenceKind.SIGN_OFF:
+    if signers and (claims.kind == EvidenceKind.SIGN_OFF or claims.predicate_type == EXCEPTION):
         try:
             check["sign_off"] = describe_sign_off(claims)
         except Invalid as error:

@@ -14,8 +14,9 @@ from evidence.records.models import Log, Statement, StatementSubject, Subject
 from evidence.records.reindex import check_logs, check_statements
 from reviews.assessments.findings import QUICK_SIZE, misreported
 from reviews.gate.cases import load_cases
+from reviews.gate.contents import mismatched
 from reviews.gate.evaluation import judge_each, read_clock
-from reviews.gate.models import Verdict
+from reviews.gate.models import ContentMatch, Verdict
 from reviews.gate.verdicts import fresh_verdicts, says_the_same
 from reviews.policies.case import Case
 
@@ -51,12 +52,14 @@ def discard_verdicts(workspace: Workspace) -> None:
     """Makes every stored verdict stale, whatever its row says of its age."""
     with writing(workspace):
         Verdict.objects.filter(subject__workspace=workspace, clock__gt=F("subject__workspace__clock")).update(clock=0)
+        ContentMatch.objects.of(workspace).update(version=0)  # each is worked out again, if it still can be
         workspace.revise()
 
 
 def _statements_bearing_on(workspace: Workspace, case: Case) -> list[int]:
-    """The statements that a known key signed about the case's subjects or logs, even if their links are lost."""
+    """The statements that a known key signed about its subjects, logs or relatives, even if their links are lost."""
     values = set(Subject.objects.filter(pk__in=case.subject_ids).values_list("value", flat=True))
+    values.update(relative.subject for relative in case.relatives)
     values.update(log.digest for log in case.logs)
     signed = Statement.objects.of(workspace).exclude(signers=[])
     linked = signed.filter(about__subject__workspace=workspace, about__subject__value__in=values)
@@ -71,10 +74,12 @@ def require_correct_index(workspace: Workspace, subject: Subject, repository: st
     """Reads the subject's evidence and logs again, before the portal signs that it passed."""
     (case,) = load_cases(workspace, [subject], repository)
     logs = list(Log.objects.filter(pk__in=[log.id for log in case.logs], state=Log.State.PRESENT))
+    statements = _statements_bearing_on(workspace, case)
     is_slow = sum(log.size for log in logs) > QUICK_SIZE
     with turn_to_wait() if is_slow else contextlib.nullcontext():  # even without a turn, nothing is signed unread
         differs = (
-            check_statements(workspace, _statements_bearing_on(workspace, case))
+            check_statements(workspace, statements)
+            or mismatched(workspace, statements)
             or check_logs(workspace, logs)
             or misreported(workspace, [log.pk for log in logs])
         )

@@ -191,6 +191,10 @@ def changed_files(forge: Forge, repository: str, commit: str) -> Iterator[Change
 def _description(verdict: Verdict) -> str:
     rules = ", ".join(verdict.rules)
     if verdict.outcome == Outcome.PASS:
+        if verdict.exception:
+            return "Emergency exception: the review is still open"
+        if verdict.derived and not verdict.approvers:
+            return "Derived from an earlier approval"
         return "Approved by a reviewer" if verdict.approvers else "The evidence verifies"
     if verdict.observed:
         return f"Observe mode: would {verdict.outcome} ({rules})"

@@ -355,12 +355,13 @@ def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], reposito
 
 def pipeline_verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> dict[int, Verdict]:
     """As `verdicts_at_hand`, each for the repository that its pipeline named."""
-    repositories = pipeline_repositories(workspace, subjects)
-    found: dict[int, Verdict] = {}
+    rest = f"WHERE subject_id = {ANY_ID} AND shown AND {IS_FRESH}"
+    found = {verdict.subject_id: verdict for verdict in select(Verdict, rest, [[subject.pk for subject in subjects]])}
+    stale = [subject for subject in subjects if subject.pk not in found]
+    repositories = pipeline_repositories(workspace, stale) if stale else {}
     for repository in set(repositories.values()):
-        found |= verdicts_at_hand(
-            workspace, [one for one in subjects if repositories[one.pk] == repository], repository
-        )
+        there = [subject for subject in stale if repositories[subject.pk] == repository]
+        found |= verdicts_at_hand(workspace, there, repository)
     return found
 
 

@@ -94,8 +94,8 @@ class SignedDecision:
         return found
 
     def is_for(self, case: "Case") -> bool:
-        """Whether it was given for the case's repository."""
-        return self.basis.get("repository") in (case.repository, case.place)
+        """Whether it was given for the case's repository. One of release 0.1.0 is only for the question as asked."""
+        return self.basis.get("repository") == (case.place if "findings" in self.basis else case.repository)
 
     def covers_evidence(self, case: "Case") -> bool:
         """Whether it was given for the case's evidence. A later ALIGNED voids nothing."""
@@ -230,14 +230,15 @@ class BasisReason(msgspec.Struct, frozen=True, order=True, rename="camel"):
     message: str
 
 
-class Basis(msgspec.Struct, omit_defaults=True):
-    """What a reviewer is shown and signs off. Its JSON is signed and hashed, so a new field needs a default."""
+class Basis(msgspec.Struct):
+    """What a reviewer is shown and signs off. Its JSON is signed and hashed, so no field may be renamed."""
 
     repository: str
     # The digests of the statements and logs that count, sorted.
     statements: list[str]
     logs: list[str]
     reasons: list[BasisReason]
+    # Release 0.1.0 signed none.
     findings: list[BasisFinding] = []
 
     @property

@@ -9,6 +9,7 @@ import msgspec
 
 from evidence.records.models import Log
 from reviews.gate.models import Outcome, Review
+from reviews.policies.case import EXCEPT
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.reports.models import System
 from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, SessionLog, Tables
@@ -53,6 +54,8 @@ class Totals(msgspec.Struct):
     # Those of them that the gate still stops.
     changes_waiting_unasked: int = 0
     changes_with_signed_decision: int = 0
+    # A sign-off of another commit, with the same finding or change, answers for them.
+    changes_with_derived_approval: int = 0
     changes_with_named_reviewer: int = 0
     changes_self_reviewed: int = 0
     changes_unreviewed: int = 0
@@ -62,6 +65,7 @@ class Totals(msgspec.Struct):
     decisions: int = 0
     approvals: int = 0
     rejections: int = 0
+    emergency_exceptions: int = 0
     # By someone who is not an assigned overseer.
     decisions_by_others: int = 0
     median_hours_to_decide: float | None = None
@@ -120,6 +124,7 @@ NOTES = {
         "logs_partly_unreadable": "[log has|logs have] records that could not be read.",
     },
     "Human oversight": {
+        "emergency_exceptions": "emergency [exception|exceptions] let a commit through before it was reviewed.",
         "changes_undecided": "escalated [commit still needs|commits still need] a decision.",
         "changes_blocked": "[commit is|commits are] blocked at the gate.",
         "changes_not_stopped": "[commit does|commits do] not pass, but observe mode lets [it|them] through.",
@@ -174,7 +179,7 @@ def _count_logs(totals: Totals, cited: Iterable[SessionLog], uncited: Iterable[S
 
 def _count_escalation(totals: Totals, change: Change) -> None:
     totals.changes_escalated += 1
-    if change.review or change.human_review == HumanReview.SIGNED:
+    if change.review or change.human_review in (HumanReview.SIGNED, HumanReview.DERIVED):
         totals.changes_put_to_a_person += 1
     else:
         totals.changes_unasked += 1
@@ -200,6 +205,7 @@ def _count_changes(totals: Totals, changes: Iterable[Change]) -> None:
     totals.changes_undecided = verdicts[Outcome.ESCALATE]
     totals.changes_not_judged = verdicts[NOT_JUDGED]
     totals.changes_with_signed_decision = reviews[HumanReview.SIGNED]
+    totals.changes_with_derived_approval = reviews[HumanReview.DERIVED]
     totals.changes_with_named_reviewer = reviews[HumanReview.NAMED]
     totals.changes_self_reviewed = reviews[HumanReview.SELF]
     totals.changes_unreviewed = reviews[HumanReview.NOBODY]
@@ -207,7 +213,8 @@ def _count_changes(totals: Totals, changes: Iterable[Change]) -> None:
 
 
 def _count_decisions(totals: Totals, tables: Tables) -> None:
-    decisions = tables.decisions
+    decisions = [row for row in tables.decisions if row.decision != EXCEPT]
+    totals.emergency_exceptions = len(tables.decisions) - len(decisions)
     totals.decisions = len(decisions)
     totals.approvals = sum(row.decision == "approve" for row in decisions)
     totals.rejections = sum(row.decision == "reject" for row in decisions)

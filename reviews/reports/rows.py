@@ -83,6 +83,7 @@ class UsedComponent(NamedTuple):
 
 class HumanReview(StrEnum):
     SIGNED = "signed decision"
+    DERIVED = "derived approval"
     NAMED = "reviewer named"
     SELF = "self-reviewed"
     NOBODY = "nobody"
@@ -106,7 +107,7 @@ class Change(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """A sign-off."""
+    """A sign-off, or an emergency exception."""
 
     subject: str
     decision: str

@@ -16,13 +16,14 @@ from apeportal.core.text import storable
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import spellings
 from evidence.formats.components import fold
-from evidence.formats.statements import EvidenceKind
+from evidence.formats.statements import EXCEPTION, EvidenceKind
 from evidence.formats.values import mapping, moment, text
 from evidence.records.models import Statement, StatementSubject, Subject
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.gate.evaluation import subjects_by_id
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.verdicts import judge_again
+from reviews.policies.case import EXCEPT
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.reports import rows
 from reviews.reports.models import System
@@ -35,11 +36,11 @@ JUDGED_AT_ONCE = 250
 
 
 def _current_verdicts(workspace: Workspace, subjects: Collection[int]) -> dict[int, Any]:
-    """One current verdict for each subject: the latest for a repository that a pipeline named, else the latest."""
+    """One current verdict for each subject: the one that its pipeline gets, else the latest."""
     current = Verdict.objects.of(workspace).filter(subject__in=subjects, current=True)
     dated = current.annotate(fresh=Q(clock__gte=Greatest("subject__revision", "workspace__revision")))
-    fields = ("subject", "repository", "outcome", "observed", "rules", "fresh")
-    ordered = dated.alias(told=Q(repository__gt="")).order_by("told", "pk").values_list(*fields, named=True)
+    fields = ("subject", "repository", "outcome", "observed", "rules", "fresh", "derived")
+    ordered = dated.order_by("shown", "pk").values_list(*fields, named=True)
     return {verdict.subject: verdict for verdict in ordered}
 
 
@@ -135,7 +136,7 @@ class Oversight:
         self.decisions = [row for _, row in sorted(self._decisions, key=lambda made: (made[1].decided, made[0]))]
 
     def _evidence(self, batch: list[int]) -> tuple[dict[int, list[Claim]], dict[int, list[Statement]]]:
-        """By subject, what its verified processes claim, and its verified sign-offs."""
+        """By subject, what its verified processes claim, and its verified sign-offs and exceptions."""
         claims = defaultdict(list)
         sign_offs = defaultdict(list)
         others = []
@@ -146,9 +147,8 @@ class Oversight:
                 claims[subject].append(claim)
             else:
                 others.append((subject, statement))
-        verified = Statement.objects.filter(
-            trust=Statement.Trust.VERIFIED, kind__in=(EvidenceKind.PROCESS, EvidenceKind.SIGN_OFF)
-        )
+        wanted = Q(kind__in=(EvidenceKind.PROCESS, EvidenceKind.SIGN_OFF)) | Q(predicate_type=EXCEPTION)
+        verified = Statement.objects.filter(wanted, trust=Statement.Trust.VERIFIED)
         statements = verified.exclude(process_type=REPORTED).in_bulk({statement for _, statement in others})
         for subject, pk in others:
             row = statements.get(pk)
@@ -167,7 +167,11 @@ class Oversight:
         escalations = Verdict.objects.of(workspace).filter(subject__in=batch, outcome=Outcome.ESCALATE)
         first_escalated = dict(escalations.values_list("subject").annotate(Min("created_at")))
         reviews = Review.objects.of(workspace).filter(subject__in=batch)
-        reviewed = {row.subject: row for row in reviews.values_list("subject", "state", "opened_at", named=True)}
+        reviewed = {}
+        for row in reviews.order_by("pk").values_list("subject", "repository", "state", "opened_at", named=True):
+            is_pipelines = row.subject in verdicts and verdicts[row.subject].repository == row.repository
+            if is_pipelines or row.subject not in reviewed:
+                reviewed[row.subject] = row
         subjects = Subject.objects.of(workspace).filter(pk__in=batch)
         for pk, value, repository, title, owner in subjects.values_list("pk", "value", "repository", "title", "owner"):
             verdict = verdicts.get(pk)
@@ -178,7 +182,12 @@ class Oversight:
             if ended is None:
                 continue  # only reported: a person's decision on it is a fact, but it is no verified change
             fresh = verdict if verdict and verdict.fresh else None
-            human = HumanReview.SIGNED if pk in sign_offs else self.people.review_in(tuple(claims[pk]))
+            if any(row.kind == EvidenceKind.SIGN_OFF for row in sign_offs.get(pk, ())):
+                human = HumanReview.SIGNED
+            elif fresh and any(derived.kind == "change" for derived in fresh.derived):
+                human = HumanReview.DERIVED
+            else:
+                human = self.people.review_in(tuple(claims[pk]))
             change = rows.Change(
                 subject=value,
                 repository=repository,
@@ -220,7 +229,8 @@ class Oversight:
     def reviewers(self) -> list[rows.Reviewer]:
         by_person = defaultdict(list)
         for decision in self.decisions:
-            by_person[decision.reviewer, decision.email, decision.assigned_overseer].append(decision)
+            if decision.decision != EXCEPT:
+                by_person[decision.reviewer, decision.email, decision.assigned_overseer].append(decision)
         found = []
         for person, decisions in by_person.items():
             counts = Counter(decision.decision for decision in decisions)

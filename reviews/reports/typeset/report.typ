@@ -32,6 +32,7 @@
 #let lead(body) = block(sticky: true, body)
 #let reviewed = bars(
   ("A reviewer, who signed off", totals.changes_with_signed_decision, navy),
+  ..if totals.changes_with_derived_approval > 0 { (("A reviewer, on another commit", totals.changes_with_derived_approval, navy),) },
   ("Someone whom the evidence names", totals.changes_with_named_reviewer, sky),
   ("Only its owner", totals.changes_self_reviewed, amber),
   ("No person", totals.changes_unreviewed, red),
@@ -267,6 +268,7 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
     From escalation to decision, the median time was #duration(totals.median_hours_to_decide) and the longest
     #duration(totals.longest_hours_to_decide).
   ]
+  #if totals.emergency_exceptions > 0 [Emergency exceptions, which let a commit through unreviewed: #n("emergency_exceptions").]
   Reviews still open: #n("reviews_open").
 
   == Who reviewed each commit
@@ -295,8 +297,9 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
       ("Rejected", auto, "rejected", num),
       ("Median time", auto, "median_hours", duration),
     )
-
-    == Sign-offs
+  ]
+  #if totals.decisions + totals.emergency_exceptions > 0 [
+    == Sign-offs and exceptions
     #rows(
       tables.decisions,
       ("Commit", auto, "subject", short),

@@ -11,6 +11,7 @@ from reviews.demo.producer import alignment_statement
 from reviews.desk.actions import announce_overdue
 from reviews.gate.models import Review, SignOff
 from tests.portal import a_run
+from tests.reviews.branches import force_push
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
 
 
@@ -180,3 +181,60 @@ def test_a_bad_filter_is_refused_and_never_shows_more(portal):
         assert pages.get(f"/reviews/?{query}").status_code == api.get(f"reviews/?{query}").status_code == 400
     assert pages.get("/gate/?verdict=fine").status_code == 400
     assert pages.get("/gate/?verdict=block&q=orders").status_code == 200
+
+
+def test_a_question_says_who_can_see_it_and_any_owners_answer_is_marked(portal):
+    review, reviewer = waiting(portal), portal.pages("reviewer")
+    text = act(reviewer, review, "question", "Why?")
+    assert "none can see your question" in text and "is no member and cannot answer" in text
+    portal.commit(commit=review.subject.value, owner="dev@example.com", processType="code-review")
+    developer = portal.pages("dev", "collector")
+    assert "dev can read the thread and answer" in reviewer.get(f"/reviews/{review.pk}/").text
+    assert "has a question" in developer.get("/mine/").text
+    act(developer, review, "comment", "The ticket says so.")
+    assert "the owner answered" in reviewer.get("/reviews/").text
+    text = reviewer.get(f"/reviews/{review.pk}/").text
+    assert text.index("The ticket says so.") < text.index("How the evidence links up")
+
+
+def test_the_queue_counts_approvals_and_offers_only_what_i_can_decide(portal):
+    use_policy(portal, always(reviewers=2))
+    own, half, fresh = (waiting(portal, owner=f"{name}@example.com") for name in ("reviewer", "bo", "cy"))
+    Reviewer(portal).decide(half.subject.value)
+    client = portal.pages("reviewer")
+    assert "1 of 2 approvals, yours included" in client.get("/reviews/").text
+    assert client.get("/reviews/next/")["Location"].endswith(f"/reviews/{fresh.pk}/")
+    assert client.get("/reviews/?q=cy@").context["tabs"][0] == ("open", "Open", 1)
+    others = [waiting(portal, result="MAYBE").pk for _ in range(3)]
+    shown = client.get("/reviews/together/", {"review": [own.pk, half.pk, fresh.pk, *others]})
+    assert [review for review, _, _ in shown.context["rows"]] == [fresh]
+    assert [numbers for _, numbers, _ in shown.context["left_out"]] == [[own.pk], [half.pk], others]
+    assert shown.text.count('class="notice warn"') == 1
+
+
+def test_evidence_that_arrives_before_signing_is_marked_and_opened(portal):
+    review, client = waiting(portal, force_push(a_run())), portal.pages("reviewer")
+    portal.commit(run := force_push(a_run(), "master"), commit=review.subject.value)
+    fields = {"seen": f"{review.pk}:{review.basis}", "decision": "approve", "reason": "Line one.\r\nLine two."}
+    shown = client.post(f"/reviews/{review.pk}/", fields)
+    assert (
+        [reason.log for reason in shown.context["novelty"].reasons] == [run.digest] == [shown.context["focus"]["log"]]
+    )
+    assert all(words in shown.text for words in ("since you opened", "I have read", "Line two.", "</span> new</span>"))
+
+
+def test_the_graph_gives_the_chain_in_order_with_what_stands(portal):
+    commit, reviewer = portal.commit(reviewers=None), Reviewer(portal)
+
+    def chain():
+        nodes = portal.pages("auditor").get(f"/subjects/{commit}/graph/").context["graph"].sign_offs
+        return [(node.state, node.tone) for node in nodes]
+
+    reviewer.decide(commit)
+    reviewer.reopen(commit)
+    assert chain() == [("set aside", "quiet")]
+    reviewer.decide(commit, "reject")
+    reviewer.reopen(commit)
+    assert chain() == [("rejected", "bad"), ("superseded", "quiet")]
+    reviewer.decide(commit)
+    assert chain() == [("approved", "good"), ("superseded", "quiet"), ("superseded", "quiet")]

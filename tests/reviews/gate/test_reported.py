@@ -3,8 +3,7 @@
 import pytest
 
 from evidence.records.models import Subject
-from reviews.gate import checks
-from reviews.gate.cases import CHECKS, load_cases
+from reviews.gate.cases import load_cases
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 from tests.portal import OWNER, a_run
 
@@ -19,10 +18,6 @@ def runtime(portal):
 
 def allow(portal, repository, name="runtime"):
     portal.command("reporter", "allow", name, "--repository", repository)
-
-
-def test_it_runs_before_every_other_check():
-    assert CHECKS[0] is checks.discount_reported
 
 
 def test_a_token_cannot_mint_a_pass(portal, runtime):

@@ -57,7 +57,7 @@ def test_the_status_follows_the_verdict_and_is_posted_only_on_change(portal, for
     assert forge.sent("state") == [failure, "pending", "success"]
     where, headers, body = forge.requests[1]
     assert (where, headers[header[0]], body[name]) == (f"{path}/statuses/{COMMIT}", header[1], "apeportal/gate")
-    assert body["target_url"].endswith(f"/w/default/reviews/{Review.objects.get().pk}/")
+    assert body["target_url"].endswith(f"/w/default/reviews/{Review.objects.get(repository=REPOSITORY).pk}/")
     assert b"secret" not in bytes(Forge.objects.get().token)
 
 
