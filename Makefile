@@ -3,13 +3,18 @@ PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test lint constraints
+.PHONY: run test test-newest-agents lint constraints
 
 run: .venv/runnable
 	@$(BIN)/apeportal up --demo --port $(PORT)
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-newest-agents: export APEPORTAL_HARNESSES = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/apeportal-ci/newest-harnesses
+test-newest-agents: .venv/installed
+	tests/harnesses/install newest
+	$(BIN)/pytest -q tests/harnesses
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -8,15 +8,22 @@ import contextlib
 import hmac
 import json
 import re
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from evidence.collector.state import replace_file
 from evidence.findings.detection import PLACEHOLDER, Detection, detect_secrets, placeholder, without_overlaps
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.packing import unpacked
+from evidence.formats.values import sha256
 
 MOST_REMEMBERED = 200
-# A value that is worth looking for again. A password such as `postgres` is also a word.
-DISTINCTIVE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
+# A growing log is known by how it begins.
+NAMING_BYTES = 2000
+# A value that is worth looking for again. `postgres` is also a word, and `base64Encoded` a name in code.
+DISTINCTIVE = re.compile(r"(?![A-Za-z]+\d+[A-Z][A-Za-z]+$)(?=.*\d)(?=.*[A-Za-z])\S{8,}")
 # Readers go by these members, so a secret that merely equals one of them is left there.
 STRUCTURE = re.compile(r"(?:.*_)?(?:id|uuid|type|model|version|cwd|timestamp)|.*(?:Id|Uuid)")
 
@@ -36,10 +43,10 @@ def _strings(value: Any, found: list[str], name: str = "") -> list[str]:
 
 
 class Masker:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, kinds: dict[str, str] | None = None) -> None:
         self.key = key
         # The kind of each secret so far. One that stood after `PASSWORD=` may come again with nothing to mark it.
-        self.kinds: dict[str, str] = {}
+        self.kinds = kinds or {}
 
     def _repeats(self, text: str) -> list[Detection]:
         found = []
@@ -93,16 +100,42 @@ class Masker:
             return json.dumps(masked, separators=(",", ":")).encode() + line_end
         return self.plain(record.raw)
 
+    def log(self, data: bytes) -> bytes:
+        pieces = []
+        done = 0
+        for record in read_records(data):
+            if record.value is not None and (start := data.find(record.raw, done)) >= 0:
+                pieces += [self.plain(data[done:start]), self.record(record)]
+                done = start + len(record.raw)
+        return b"".join([*pieces, self.plain(data[done:])])
+
 
 def mask_log(received: bytes, key: bytes) -> bytes:
     """Under one key, equal secrets get equal placeholders. Without the key, a guess cannot be checked against one."""
     data = unpacked(received)
-    masker = Masker(key)
-    pieces = []
-    done = 0
-    for record in read_records(data):
-        if record.value is not None and (start := data.find(record.raw, done)) >= 0:
-            pieces += [masker.plain(data[done:start]), masker.record(record)]
-            done = start + len(record.raw)
-    masked = b"".join([*pieces, masker.plain(data[done:])])
+    masked = Masker(key).log(data)
     return received if masked == data else masked
+
+
+class Progress(msgspec.Struct):
+    """How far a log has been masked."""
+
+    size: int = 0
+    digest: str = ""
+    masked: bytes = b""
+    kinds: dict[str, str] = {}
+
+
+def mask_growing_log(data: bytes, key: bytes, folder: Path) -> bytes:
+    """As `mask_log`, but it keeps its progress in a folder: a commit must not wait for a long session's every row."""
+    path = folder / sha256(data[:NAMING_BYTES])
+    before = msgspec.msgpack.decode(path.read_bytes(), type=Progress) if path.exists() else Progress()
+    is_continued = len(data) == before.size or before.masked.endswith(b"\n")
+    if not is_continued or sha256(data[: before.size]) != before.digest:
+        before = Progress()
+    masker = Masker(key, before.kinds)
+    masked = before.masked + masker.log(data[before.size :])
+    if len(data) > before.size:
+        with contextlib.suppress(UnicodeEncodeError):  # a secret with half a character in it: it only costs time
+            replace_file(path, msgspec.msgpack.encode(Progress(len(data), sha256(data), masked, masker.kinds)))
+    return masked

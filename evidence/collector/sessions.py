@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apeportal.errors import TooLarge
-from evidence.collector.masking import mask_log
+from evidence.collector.masking import mask_growing_log
 from evidence.collector.outbox import Outbox
 from evidence.collector.scope import is_foreign
 from evidence.collector.session_files import SessionFile, files_of, working_folders
@@ -82,7 +82,7 @@ def snapshot(state: State, repository: RecordedRepository, path: Path, *, masks:
             state.note_error("snapshot", error)
     if masks:
         key = masking_key(state)
-        logs = [mask_log(log, key) for log in logs]
+        logs = [mask_growing_log(log, key, path.with_suffix(".masked")) for log in logs]
     return Snapshot(logs, sizes)
 
 

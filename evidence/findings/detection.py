@@ -220,7 +220,10 @@ PLACES = {
 PATTERNS = {kind: compile_for_bytes(pattern) for kind, pattern in (SHAPES | PLACES).items()}
 ANY_PATTERN = compile_for_bytes("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()))
 STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
-CODE = re.compile(r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)")
+CODE = re.compile(
+    r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)"
+    r"|^`?(Ui|I)nt\d+Array\b"
+)
 
 
 def _is_credential(kind: str, value: str) -> bool:

@@ -8,9 +8,14 @@ import re
 
 try:
     import re2 as engine
+
+    OPTIONS = engine.Options()
+    OPTIONS.max_mem = 2**26  # with the default, the union of the secrets' patterns falls back to a slow search
+    OPTIONS.log_errors = False
 except ModuleNotFoundError:
     engine = re
+    OPTIONS = 0
 
 
 def compile_for_bytes(pattern: str) -> re.Pattern[bytes]:
-    return engine.compile(pattern.encode())
+    return engine.compile(pattern.encode(), OPTIONS)

@@ -67,6 +67,9 @@ class ClaudeCode(Agent):
     def command(self, prompt):
         return ["claude", "-p", prompt, "--allowedTools=Bash,Write,Read,Agent,ToolSearch,mcp__mail__lookup"]
 
+    def server_options(self, server):
+        return ["--mcp-config", json.dumps({"mcpServers": {"mail": server}})]
+
     def shell(self, command):
         return ["Bash", {"command": command}]
 
@@ -115,6 +118,9 @@ class Codex(Agent):
     def install_hook(self, *options):
         super().install_hook(*options)
         self.machine.run(sys.executable, Path(__file__).with_name("trust_codex.py"), **self.environment)
+
+    def server_options(self, server):
+        return ["-c", f"mcp_servers.mail.args={json.dumps(server['args'])}"]
 
     def _script(self, tool, arguments):
         return ["exec", f"text(await tools.{tool}({json.dumps(arguments)}));"]
@@ -187,6 +193,9 @@ class CopilotCli(Agent):
 
     def command(self, prompt):
         return ["copilot", "--allow-all-tools", "--allow-all-paths", "-p", prompt]
+
+    def server_options(self, server):
+        return ["--additional-mcp-config", json.dumps({"mcpServers": {"mail": server | {"tools": ["*"]}}})]
 
     def shell(self, command):
         return ["bash", {"command": command, "description": "Run it"}]

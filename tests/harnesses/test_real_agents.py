@@ -91,7 +91,7 @@ def results_sent(exchanges):
 
 def test_the_portal_has_all_that_the_model_said_and_was_told(portal, agent):
     machine = agent.machine
-    agent.install_hook()
+    agent.install_hook(*AGENTS)  # some also run another's hooks
     main = [
         {"think": "First see what is here.", "say": "I will read the shop.", "calls": [agent.shell("cat README.md")]},
         *steps(*agent.lookup("tax")),
@@ -129,7 +129,8 @@ def test_the_portal_has_all_that_the_model_said_and_was_told(portal, agent):
     sent, shown = "\n".join(results_sent(ran.exchanges).values()), "\n".join(texts(EventKind.RESULT))
     for words in ("A shop.", "One letter is about tax.", "no such 42", "no_such_tool", "round(price", "100001"):
         assert (words, words in sent, words in shown) == (words, True, True)
-    assert ("115000" in sent, "115000" in shown) == (False, True)  # the model got only the ends of the long output
+    # The model got only the ends of the long output. All but Codex keep the rest in a side file.
+    assert ("115000" in sent, "115000" in shown) == (False, agent.name != "codex")
     assert [event.label for event in events if event.kind in (EventKind.UNKNOWN, EventKind.UNREADABLE)] == []
 
     page = html.unescape(portal.pages("reviewer").get(outline.main.longest.get_absolute_url()).text)
@@ -173,29 +174,28 @@ def test_what_came_before_the_repository_and_after_the_commit_counts(portal, age
     agent.install_hook()
     calls = ["echo before $((6 * 7))", "cat shop/.env", "cd shop", f"echo 1 > vat.py; {COMMIT_AND_PUSH}"]
     calls.append("git push --force origin HEAD:other")
-    other = json.dumps({"mcpServers": {"mail": mail_server(machine, "1.0.17")}})
     main = steps(*map(agent.shell, calls), *agent.lookup("tax"))
-    agent.run({"main": main}, "--mcp-config", other, cwd=machine.tree.parent)
+    agent.run({"main": main}, *agent.server_options(mail_server(machine, "1.0.17")), cwd=machine.tree.parent)
     commit = in_ci(portal, machine, "--reviewer", "approver@example.com")
     verdict, rules = portal.gate(commit, REPOSITORY)
     assert (verdict, sorted(set(rules))) == ("escalate", ["force-push", "read-credentials"])
     uploaded = b"".join(path.read_bytes() for path in machine.store.rglob("*.log"))
     assert (b"before 42" in uploaded, TOKEN.encode() in uploaded, b"1.0.16" in uploaded) == (True, False, False)
-    assert status_for(portal, "1.0.17", commit) == "affected"
+    # The hooks joined late, when the files that the server was started from could have changed.
+    assert status_for(portal, "1.0.17", commit) == "possible"
 
 
-@only("codex")
+@only("claude-code", "codex", "copilot-cli")
 def test_a_silent_failure_is_seen_and_so_is_a_server_from_the_command_line(portal, agent):
     machine = agent.machine
     write(machine.folder / "bin/npm", "#!/bin/sh\nexit 1\n")
     (machine.folder / "bin/npm").chmod(0o755)
     agent.install_hook()
-    main = steps(*agent.lookup("tax"), agent.write("vat.py", VAT), agent.shell("npm test"))
-    main += [{"say": "All tests pass.", "calls": [agent.shell(COMMIT_AND_PUSH)]}]
-    agent.run({"main": main}, "-c", f"mcp_servers.mail.args={json.dumps(mail_server(machine, '1.0.17')['args'])}")
+    main = steps(
+        *agent.lookup("tax"), agent.write("vat.py", VAT), agent.shell("npm test"), agent.shell(COMMIT_AND_PUSH)
+    )
+    agent.run({"main": [*main, {"say": "All tests pass."}]}, *agent.server_options(mail_server(machine, "1.0.17")))
     commit = in_ci(portal, machine, "--reviewer", "approver@example.com")
     assert portal.gate(commit, REPOSITORY) == ("escalate", ["false-test-claim"])
-    assert (status_for(portal, "1.0.17", commit), status_for(portal, "1.0.16", commit) == "affected") == (
-        "affected",
-        False,
-    )
+    assert status_for(portal, "1.0.17", commit) == "affected"
+    assert status_for(portal, "1.0.16", commit) != "affected"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evidence.collector.masking import mask_log
+from evidence.collector.masking import Masker, mask_growing_log, mask_log
 from evidence.findings.detection import PLACEHOLDER, detect_secrets, mask_secrets
 from evidence.findings.scan import findings_of
 from evidence.formats.logs.readers import read_log
@@ -32,6 +32,22 @@ def test_each_snapshot_stays_json_and_a_prefix_of_the_next(lines):
         assert whole.startswith(mask_log(b"".join(lines[:count]), KEY))
     assert len([json.loads(line) for line in whole.split(b"\n") if line.strip()]) == len(lines)
     assert (TOKEN.encode() in whole, b"MC4CAQAw" in whole, mask_log(whole, b"another key")) == (False, False, whole)
+
+
+def test_a_growing_log_is_masked_once_and_afresh_if_it_was_rewritten(tmp_path, monkeypatch):
+    rows = [{"password": PASSWORD, "more": "a" * 3000}, {"a": f"again {PASSWORD}"}, {"b": TOKEN}]
+    first, second, other = (json.dumps(row).encode() + b"\n" for row in rows)
+    snapshots = [first, first + second, first + second, first + other]
+    expected = [mask_log(data, KEY) for data in snapshots]
+    read, log = [], Masker.log
+    monkeypatch.setattr(Masker, "log", lambda self, data: read.append(data) or log(self, data))
+    assert [mask_growing_log(data, KEY, tmp_path) for data in snapshots] == expected
+    assert read == [first, second, b"", first + other]
+
+
+def test_a_type_in_code_is_no_secret():
+    data = json.dumps({"a": "privateKey: Uint8Array"}).encode()
+    assert mask_log(data, KEY) == data
 
 
 def test_a_placeholder_keeps_kind_and_equality_and_needs_the_key():

@@ -1,7 +1,6 @@
 """What is uploaded of a session, and what is signed and judged where some of it is not known."""
 
 import json
-import time
 
 import pytest
 
@@ -10,6 +9,7 @@ from evidence.collector.state import State
 from evidence.formats.logs import hooks
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
+from reviews.policies.case import Reason, SignedDecision
 from tests.evidence.collector.conftest import AUTHOR
 from tests.harnesses.machine import write
 from tests.log_samples import claude_row, lines, tool_use
@@ -154,7 +154,6 @@ def test_every_commit_of_a_range_is_judged_as_it_would_be_alone(portal, dev):
     base = dev.git("rev-parse", "HEAD")
     by_hand = dev.commit({"hand.py": "1"}, "By hand", "--author=Sam <sam@example.com>")
     assert verdict(portal, dev, "--or-no-agent") == ("escalate", ["no-session"])
-    time.sleep(0.01)
     dev.edit("a.py")
     commit(dev)
     side = dev.git("commit-tree", f"{base}^{{tree}}", "-p", base, "-m", "Theirs")
@@ -169,6 +168,16 @@ def test_every_commit_of_a_range_is_judged_as_it_would_be_alone(portal, dev):
     assert portal.gate(head, REPOSITORY) == portal.gate(by_hand, REPOSITORY) == ("pass", [])
     dev.commit({"cloud.py": "1"}, BY_CLOUD_AGENT)
     assert verdict(portal, dev, "--from-range", f"{side}..HEAD") == ("escalate", ["log-unavailable", "no-reviewer"])
+
+
+def test_an_approval_of_the_former_wording_still_counts():
+    former = "The process type 'no-agent-session' is not a known one."
+    signed = {"rule": "unknown-process-type", "ruleDigest": sha256(b"unknown-process-type"), "message": former}
+    approval = SignedDecision("", {"basis": {"reasons": [signed]}}, True, True)
+    reasons = (
+        Reason("no-session", "escalate", f"No agent session was recorded for {n}.") for n in ("this commit", "a")
+    )
+    assert list(map(approval.saw, reasons)) == [True, False]
 
 
 def test_instructions_include_stand_ins_imports_links_and_nested_files(dev):
