@@ -40,6 +40,7 @@ COMMANDS = {
     "doctor": Listed("evidence.collector.cli:doctor", "Check each step from hook to gate.", imports_models=False),
     "evaluator": Listed("reviews.assessments.cli:evaluator", "Choose the model that judges.", imports_models=False),
     "findings": Listed("reviews.assessments.cli:findings", "List findings, and set rules.", imports_models=False),
+    "fleet": Listed("evidence.collector.fleet_cli:fleet", "Record for every user of a machine.", imports_models=False),
     "forge": Listed("reviews.gate.cli:forge", "Connect GitHub or GitLab.", imports_models=False),
     "gate": Listed("reviews.gate.cli:gate", "Ask for the verdict on a commit.", imports_models=False),
     "grep": Listed("evidence.impact.cli:grep", "Find the logs that contain a text."),

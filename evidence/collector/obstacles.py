@@ -101,6 +101,11 @@ def _setting(files: Iterable[Path], *names: str) -> Setting:
     return found
 
 
+def _disabling(files: Iterable[Path]) -> Iterator[str]:
+    """A project's settings cannot switch on what its user's have switched off."""
+    return (f"Remove disableAllHooks from {file}." for file in files if _read(file).get("disableAllHooks"))
+
+
 def _claude_code(hook: Hook, project: Path) -> Iterator[str]:
     home = HARNESSES["claude-code"].folder
     own = [home / "settings.json", *(project / ".claude" / name for name in PROJECT_SETTINGS)]
@@ -111,16 +116,13 @@ def _claude_code(hook: Hook, project: Path) -> Iterator[str]:
         policy = [higher]
         if hook.is_managed and not any(_handlers(higher)):
             yield f"The managed settings in {higher} replace it. Copy its hooks to where those are set."
-    switch = _setting(policy if hook.is_managed else [*own, *policy], "disableAllHooks")
-    if switch.value:
-        yield f"Remove disableAllHooks from {switch.file}."
-    for mode in CLAUDE_MODES:
-        setting = _setting([*own, *policy], "env", mode)
-        is_on = str(setting.value or os.environ.get(mode)).lower() in ("1", "true", "yes", "on")
-        if is_on and (mode == "CLAUDE_CODE_SIMPLE" or not hook.is_managed):
-            yield f"Remove {mode} from {setting.file or 'the environment'}."
+    yield from _disabling(policy if hook.is_managed else [*own, *policy])
     if hook.is_managed:
         return
+    for mode in CLAUDE_MODES:
+        setting = _setting([*own, *policy], "env", mode)
+        if str(setting.value or os.environ.get(mode)).lower() in ("1", "true", "yes", "on"):
+            yield f"Remove {mode} from {setting.file or 'the environment'}."
     if (only := _setting(policy, "allowManagedHooksOnly")).value:
         yield f"{only.file} sets allowManagedHooksOnly. {ASK_ADMINISTRATOR}"
     plugins = _setting(policy, "strictPluginOnlyCustomization")
@@ -165,11 +167,8 @@ def _codex(hook: Hook, project: Path) -> Iterator[str]:
 
 
 def _copilot_cli(hook: Hook, project: Path) -> Iterator[str]:
-    home = HARNESSES["copilot-cli"].folder
     shared = [project / folder / name for folder in (".claude", ".github/copilot") for name in PROJECT_SETTINGS]
-    for files in [] if hook.is_managed else ([home / "settings.json", home / "config.json", *shared], [hook.file]):
-        if (switch := _setting(files, "disableAllHooks")).value:
-            yield f"Remove disableAllHooks from {switch.file}."
+    yield from _disabling([] if hook.is_managed else [hook.file, *shared])
 
 
 def _is_trusted_by_gemini(folder: Path, layers: list[Path]) -> bool:

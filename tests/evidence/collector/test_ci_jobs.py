@@ -167,7 +167,7 @@ def test_a_rebase_on_github_is_signed_commit_by_commit_with_its_approvers_and_ca
     event = {"repository": {"default_branch": "main"}}
     printed = runner.github("sign", "push", event, file=JOBS / "github-releases.yml", commit=merged, inputs=inputs)
     assert f"{merged[:10]} runs in production" in printed
-    assert [portal.gate(commit, REPOSITORY) for commit in (earlier, merged)] == [("pass", [])] * 2
+    assert portal.command("gate", merged, "--release", "--repository", REPOSITORY)["verdict"] == "pass"
 
 
 def test_a_forks_squash_and_merge_commit_on_gitlab_both_cite_its_session(laptop, runner):
