@@ -1,6 +1,7 @@
 """An incident's path as a drawing: component, commits, releases, artifacts and environments."""
 
 from django.urls import reverse
+from django.utils.text import Truncator
 
 from evidence.explorer.layout import Column, Layout, Node
 from evidence.exposure.spread import CLEAR, EXPOSED, POSSIBLE, UNKNOWN, Environment, Release, Spread, Suspect
@@ -14,6 +15,7 @@ TONES = {EXPOSED: "bad", POSSIBLE: "warn", UNKNOWN: "warn", CLEAR: "good"}
 # As a release or an artifact is said to be.
 HOLDING = {EXPOSED: "affected", POSSIBLE: "possible", UNKNOWN: UNKNOWN, CLEAR: CLEAR}
 MERGING = {True: "merged", False: "not merged", None: "merge unknown"}
+LONGEST_TITLE = 23
 MOST_COMMITS = 6
 MOST_REPOSITORIES = 4
 MOST_ENVIRONMENTS = 10
@@ -56,7 +58,8 @@ class Picture:
             state = hit.status if hit.triage in (UNTRIAGED, Triage.State.INVESTIGATING) else hit.triage
             tone = {Triage.State.COMPROMISED.value: "bad", Triage.State.CLEARED.value: "good"}.get(state, "")
             url = reverse("subject", args=[hit.commit])
-            node = Node("commit", titles[hit.commit] or hit.commit[:10], url, state, tone, hit.commit[:10])
+            title = Truncator(titles[hit.commit] or hit.commit[:10]).chars(LONGEST_TITLE)
+            node = Node("commit", title, url, state, tone, hit.commit[:10])
             node.badges = [(MERGING[self.spread.merged[hit.commit]], "quiet")]
             node.sources = [self.component]
             nodes[hit.commit] = node
@@ -88,7 +91,8 @@ class Picture:
             return releases
         digest = environment.subject
         state = environment.state
-        node = Node("artifact", environment.artifact or digest[:10], reverse("release", args=[digest]), HOLDING[state])
+        name = environment.artifact.rpartition("/")[2] or digest[:10]
+        node = Node("artifact", name, reverse("release", args=[digest]), HOLDING[state])
         node.tone = TONES[state]
         node.detail = digest[:10]
         node.sources = releases

@@ -40,7 +40,7 @@ class Deployed:
     commits: list[str] = field(default_factory=list)
     # The artifact's name, if it has provenance.
     name: str = ""
-    # Whether all the ancestors of those commits are known.
+    # Whether all the ancestors of those commits are known, and all their rewrites.
     is_traced: bool = False
 
     @property
@@ -66,7 +66,7 @@ def _trace(workspace: Workspace, found: list[Deployed]) -> list[Deployed]:
         one.commits = sorted({build.commit for build in builds[one.subject]}) or [one.subject]
         one.name = next((build.name for build in builds[one.subject]), "")
     reaches = Reach.objects.of(workspace).filter(commit__among={commit for one in found for commit in one.commits})
-    whole = set(reaches.filter(has_gap=False).values_list("commit", flat=True))
+    whole = set(reaches.filter(has_gap=False, history__is_broken=False).values_list("commit", flat=True))
     for one in found:
         one.is_traced = whole.issuperset(one.commits)
     return found

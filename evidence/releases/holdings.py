@@ -74,6 +74,8 @@ class Holdings:
             self._place(history, sorted(members))
         for value in wanted - self._places.keys():
             self._give_bit(value)
+        for value in wanted:
+            self._inside[value] |= self.exactly(value)
 
     def _give_bit(self, value: str) -> None:
         self._places[value].append(self._bits)
@@ -102,7 +104,7 @@ class Holdings:
 
     def inside(self, *shipped: str) -> int:
         """What these commits hold. One that no history has, or an artifact, holds only itself."""
-        bits = self._bits_of(shipped)
+        bits = 0
         for commit in shipped:
             bits |= self._inside.get(commit, 0)
         return bits
@@ -125,7 +127,7 @@ class Holdings:
     @property
     def holders(self) -> set[str]:
         """The commits themselves, their copies, and all that was shipped with any of them."""
-        return {*self._inside, *self._places}
+        return set(self._inside)
 
     @cached_property
     def builds(self) -> list[Build]:

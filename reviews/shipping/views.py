@@ -11,9 +11,10 @@ from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.attribution.selectors import SECONDS_FOR_SHARES
 from evidence.records.models import Subject
+from evidence.records.selectors import find_subject
 from evidence.releases.deployments import running
 from evidence.releases.models import Build, History, Tag
-from evidence.releases.whereabouts import gaps_of
+from evidence.releases.whereabouts import gaps_of, whereabouts
 from reviews.shipping import selectors
 from reviews.shipping.actions import CYCLONEDX, EXPORTERS, export_bill, export_bundle
 from reviews.shipping.record import record_of, unverified_sources
@@ -108,6 +109,15 @@ def release(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "may_export": actor.may(*EXPORTERS),
     }
     return render(request, "shipping/release.html", context)
+
+
+@page(*READERS)
+def commit_whereabouts(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
+    """A fragment of a commit's page. It is empty where nothing is known."""
+    subject = find_subject(actor.workspace, digest)
+    where = whereabouts(actor.workspace, {subject.value: subject.repository})[subject.value]
+    is_known = where.merged is not None or where.releases or where.artifacts or where.environments
+    return render(request, "shipping/whereabouts.html", {"where": is_known and where, "commit": subject.value})
 
 
 @page(*EXPORTERS)

@@ -98,12 +98,12 @@ def test_from_a_pasted_advisory_to_the_environment_at_risk_and_on_to_its_clearin
     production = exposure.get_by_role("row").filter(has_text="production")
     expect(exposure).to_contain_text("At risk now: production.")
     expect(production).to_contain_text("Since 2026-03-02 10:00")
-    expect(exposure.locator("svg .environment.urgency-0")).to_contain_text("production")
+    expect(exposure.locator("svg a.environment.urgency-0")).to_contain_text("production")
     expect(exposure).to_contain_text("No later release is clear yet.")
     assert auditor.accessibility_problems() == []
     incident = page.url
 
-    exposure.locator("svg .artifact").click()
+    exposure.locator("svg a.artifact").click()
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("This cannot be shipped")
     assert auditor.accessibility_problems() == []
 

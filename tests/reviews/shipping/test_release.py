@@ -16,7 +16,8 @@ from reviews.desk.actions import Password, make_exception
 from reviews.gate.models import Review
 from tests.portal import a_run
 from tests.reviews.desk_support import Reviewer
-from tests.shipping import ORDERS, Shop
+from tests.shipping import ORDERS, Pipeline, Shop
+from tests.workshop import Workshop
 
 
 @pytest.fixture
@@ -85,6 +86,7 @@ def test_the_lists_and_who_may_see_them(portal, shop):
         "histories/": "whole",
     }.items():
         assert words in pages.get(f"/releases/{path}").text
+    assert "runs in production" in pages.get(f"/subjects/{shop.bad}/whereabouts/").text
     running = api.get("environments/").json()["results"]
     assert [(one["environment"], one["commits"]) for one in running] == [
         ("production", [shop.second]),
@@ -96,3 +98,19 @@ def test_the_lists_and_who_may_see_them(portal, shop):
     assert "No history has a tag" in portal.command("release", "v9", status=2)["error"]
     assert pages.get("/releases/", {"holding": "v1"}).status_code == 400
     assert portal.another_workspace().api("outsider", "auditor").get(f"releases/{shop.image}/").status_code == 404
+
+
+def test_the_agents_share_is_of_the_lines_added_since_the_last_tag(portal, tmp_path):
+    work = Workshop.new(tmp_path / "work" / "orders")
+    work.commit(tag="v1")
+    work.prompt("Add the rates.")
+    work.write("rates.py", "STANDARD_RATE = 19\nREDUCED_RATE = 7\nEXPORT_RATE = 0\n")
+    work.type("notes.md", "The rates come from the tax office.\n")
+    work.save()
+    work.attest(portal)
+    work.commit(tag="v2")
+    Pipeline(portal).history(work)
+    release = portal.command("release", "v2")
+    assert (release["agent_share"], release["lines"]) == (0.75, {"agent": 3, "added": 4, "commits": 1})
+    assert [commit["verdict"] for commit in release["commits"]] == [None, "pass"]
+    assert "75%" in portal.pages("auditor").get(f"/releases/{work.head}/").text
