@@ -10,6 +10,7 @@ from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.attribution.selectors import SECONDS_FOR_SHARES
+from evidence.formats.components import Kind
 from evidence.records.models import Subject
 from evidence.records.selectors import find_subject
 from evidence.releases.deployments import running
@@ -104,7 +105,7 @@ def release(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "record": record,
         "contents": record.judged.contents,
         "page": Listing([(row, subjects.get(row.commit)) for row in shown], "", previous, following),
-        "components": record.components,
+        "components": [(label, group) for label, group in record.components if group[0].kind != Kind.CONTEXT],
         "unverified_sources": unverified_sources(workspace, record.digest),
         "may_export": actor.may(*EXPORTERS),
     }
