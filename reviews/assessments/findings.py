@@ -82,7 +82,7 @@ def _save(rows: Sequence[Screening]) -> None:
 
 def _finding_rows(workspace: Workspace, log: Log, screened: Screened) -> Iterator[Finding]:
     for found, identity in zip(screened.findings, screened.identities, strict=True):
-        content = marked_content(marking_key(workspace), found.content) if found.content else None
+        content = marked_content(marking_key(workspace), found) if found.content else None
         yield Finding(
             workspace_id=workspace.pk,
             log_id=log.pk,
