@@ -70,7 +70,7 @@ document.addEventListener("click", (click) => {
   const { target } = click;
   if (!pane || click.ctrlKey || click.metaKey || click.shiftKey || target.closest(".secret")) return;
   const link = target.closest("[data-show]");
-  const run = target.closest(".run.traced");
+  const run = target.closest(".run.written");
   const row = target.closest("#session .row");
   const isSelecting = !getSelection().isCollapsed;
   if (link) {

@@ -1,9 +1,10 @@
 """Replaying the logs' writes, to know which lines the agents left in each file, and which event wrote each."""
 
 import bisect
+import itertools
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -33,6 +34,8 @@ class Passage:
         self.lines = lines
         self.keys = [key_of(line) for line in lines]
         self.places = [place for place, key in enumerate(self.keys) if says_something(key)]
+        # The places that a write changed. What follows the last line feed is no line.
+        self.changed = range(len(lines) - (not lines or not lines[-1]))
         padded = ["", "", *(self.keys[place] for place in self.places), "", ""]
         self.around = {place: (*padded[n : n + 2], *padded[n + 3 : n + 5]) for n, place in enumerate(self.places)}
 
@@ -124,30 +127,52 @@ def _pair_up(old: Passage, new: Passage) -> dict[int, int]:
     return pairs
 
 
+def _shared_start(one: Iterable[str], other: Iterable[str]) -> int:
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
+def _carry_over(remains: Remains, new: Passage, undone: Remains) -> set[int]:
+    """A file is written out again. The lines that the agents had in it stay with their events. Returns their places."""
+    places = defaultdict(list)
+    for place in new.places:
+        places[new.keys[place]].append(place)
+    earlier, remains.lines = remains.lines, defaultdict(list)
+    carried = set()
+    for key, lines in earlier.items():
+        homes = places[key]
+        fits = [
+            (agreement(line.around, new.around[place]), number, place)
+            for number, line in enumerate(lines)
+            for place in homes[max(number - MOST_CANDIDATES, 0) : number + MOST_CANDIDATES]
+        ]
+        left = dict(enumerate(lines))
+        for score, number, place in sorted(fits, key=lambda fit: -fit[0]):
+            if number in left and place not in carried and (score or len(homes) == 1):
+                line = left.pop(number)
+                remains.lines[key].append(Written(line.origin, new, place, line.is_restyled))
+                carried.add(place)
+        undone.lines[key] += left.values()
+    return carried
+
+
 def _write(remains: Remains, piece: Piece, origin: Origin, undone: Remains) -> None:
     old, new = Passage(piece.old.split("\n")), Passage(piece.new.split("\n"))
     kept = _pair_up(old, new)
-    earlier: dict[str, list[Written]] = {}
-    if piece.kind == WriteKind.WRITE:
-        earlier, remains.lines = remains.lines, defaultdict(list)
-    elif piece.kind == WriteKind.EDIT:
+    carried = _carry_over(remains, new, undone) if piece.kind == WriteKind.WRITE else set()
+    if piece.kind == WriteKind.EDIT:
+        start = _shared_start(old.keys, new.keys)
+        end = len(new.keys) - _shared_start(reversed(old.keys[start:]), reversed(new.keys[start:]))
+        new.changed = range(start, min(end, new.changed.stop))
         for place in sorted(set(old.places).difference(kept.values())):
             remains.remove(old.keys[place], old.around[place], undone)
     # A script repeats the lines by which it finds its place.
     anchors = Counter(new.keys) if piece.is_scripted else Counter()
-    # A whole file's lines that the agents wrote before stay with those events. The new lines are taken last.
-    for place in sorted(new.places, key=lambda place: place not in kept):
+    for place in new.places:
         key = new.keys[place]
-        if earlier.get(key):
-            first = earlier[key].pop(0)
-            remains.lines[key].append(Written(first.origin, new, place, first.is_restyled))
-        elif place not in kept:
-            if anchors[key] < 2:
-                remains.lines[key].append(Written(origin, new, place))
-        elif old.lines[kept[place]].rstrip() != new.lines[place].rstrip():
-            remains.lines[key].append(Written(origin, new, place, is_restyled=True))
-    for key, overwritten in earlier.items():
-        undone.lines[key] += overwritten
+        if place in carried or anchors[key] > 1:
+            continue
+        if place not in kept or old.lines[kept[place]].rstrip() != new.lines[place].rstrip():
+            remains.lines[key].append(Written(origin, new, place, is_restyled=place in kept))
     if piece.is_ragged and any(old.keys):
         remains.substitutions.append(Substitution(origin, old.keys, new.keys))
 

@@ -12,7 +12,7 @@ Each written line accounts for one added line at most. The steps go from the sur
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ from evidence.attribution.replay import (
 from evidence.findings.paths import SCRATCH, is_within
 from evidence.formats.changes import Change, File, Hunk, key_of, says_something
 
+# The least agreement of a line whose nearest neighbours both fit.
+BOTH_SIDES = 4
 MOST_SUBSTITUTIONS = 300
 LONGEST_SUBSTITUTED = 2000
 # A formatter that breaks a line may put brackets around its parts, or continue it.
@@ -63,7 +65,7 @@ class Stretch:
         self.passage = Passage([line.text for line in lines])
         self.numbers = [line.new for line in lines]
         self.is_added = [line.mark == "+" for line in lines]
-        # Both by place. A line that was there already can have a match, which then serves no added line.
+        # Both by place.
         self.matches: dict[int, Written] = {}
         self.origins: dict[int, Origin] = {}
 
@@ -121,13 +123,6 @@ def _share_out(files: dict[str, Remains], targets: Sequence[Target], workspaces:
     return others
 
 
-def _is_credible(written: Written, score: int, *, is_repeat: bool) -> bool:
-    """A line that the file had already, or a short one, needs a neighbour to agree."""
-    if score:
-        return True
-    return not is_repeat and (len(written.key) >= DISTINCT_LENGTH or not any(written.around))
-
-
 class Offer(NamedTuple):
     stretch: Stretch
     place: int
@@ -138,38 +133,53 @@ class Offer(NamedTuple):
         return self.place not in self.stretch.matches and not self.written.is_taken
 
 
-def _offers(target: Target) -> dict[tuple[int, bool, str], list[Offer]]:
-    """Each line that was written with each place that it fits, by how well, and by whether the change adds it."""
+# By the neighbours' agreement and the line's key.
+Offers = dict[tuple[int, str], list[Offer]]
+
+
+def _offers(target: Target) -> tuple[Offers, Offers]:
+    """Each written line with each added one that it fits: those that are new to the file, and those that it had."""
     repeats = set(target.file.repeats)
-    offers = defaultdict(list)
+    novel: Offers = defaultdict(list)
+    repeated: Offers = defaultdict(list)
     for stretch in target.stretches:
-        for place in stretch.passage.places:
+        for place in stretch.open_places():
             key = stretch.passage.keys[place]
-            is_added = stretch.is_added[place]
+            is_repeat = stretch.numbers[place] in repeats
             for written in reversed(target.candidates(key)):
                 score = agreement(written.around, stretch.passage.around[place])
-                if _is_credible(written, score, is_repeat=not is_added or stretch.numbers[place] in repeats):
-                    offers[score, is_added, key].append(Offer(stretch, place, written))
-    return offers
+                if score or not (is_repeat or (len(key) < DISTINCT_LENGTH and any(written.around))):
+                    (repeated if is_repeat else novel)[score, key].append(Offer(stretch, place, written))
+    return novel, repeated
 
 
-def _match_lines(target: Target) -> None:
-    offers = _offers(target)
-    ranks = sorted(offers, reverse=True)
-    for rank in ranks:
-        free = [offer for offer in offers[rank] if offer.is_free]
-        if rank[0] == 0 and len({offer[:2] for offer in free}) > len({offer.written for offer in free}):
+def _take_best(offers: Offers, is_wanted: Callable[[Origin], bool]) -> list[Offer]:
+    taken = []
+    for rank in sorted(offers, reverse=True):
+        free = [offer for offer in offers[rank] if offer.is_free and is_wanted(offer.written.origin)]
+        if rank[0] < BOTH_SIDES and len({offer[:2] for offer in free}) > len({offer.written for offer in free}):
             continue  # some of these were not written by an agent, and nothing says which
         for offer in free:
             if offer.is_free:
                 offer.stretch.take(offer.place, offer.written)
-    # Of two equal lines, git may call the older one added. That goes only for a write that is seen to be this commit's.
-    used = {line for stretch in target.stretches for place, line in stretch.matches.items() if stretch.is_added[place]}
-    current = {line.passage for line in used}
-    for stretch, place, written in itertools.chain.from_iterable(offers[rank] for rank in ranks if rank[0]):
-        if stretch.is_open(place) and written not in used and written.passage in current:
-            stretch.take(place, written)
-            used.add(written)
+                taken.append(offer)
+    return taken
+
+
+def _match_lines(target: Target) -> None:
+    """A line that the file had already may be one that the agent wrote for an earlier commit.
+
+    So it counts only if its event also wrote something new, or if the change adds all that the event wrote.
+    """
+    novel, repeated = _offers(target)
+    current = {offer.written.origin for offer in _take_best(novel, lambda origin: True)}
+    _take_best(repeated, current.__contains__)
+    doubtful = _take_best(repeated, lambda origin: origin not in current)
+    older = {line.origin for line in target.spare_lines()}
+    for stretch, place, written in doubtful:
+        if written.origin in older:
+            written.is_taken = False
+            del stretch.matches[place], stretch.origins[place]
 
 
 def _match_redacted(stretch: Stretch, spare: dict[tuple[Passage, int], Written]) -> None:
@@ -363,8 +373,7 @@ def _follow(stretch: Stretch, neighbour: int, places: Sequence[int]) -> None:
         keys = written.passage.keys
         for place in places:
             theirs = written.place + place - neighbour
-            # The last of a text's lines is what follows its last line feed.
-            if not 0 <= theirs < len(keys) - (not keys[-1]) or keys[theirs] != stretch.passage.keys[place]:
+            if theirs not in written.passage.changed or keys[theirs] != stretch.passage.keys[place]:
                 return
             stretch.origins.setdefault(place, written.origin)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from datetime import timedelta
 from itertools import chain
 from urllib.parse import urlencode
 
@@ -13,6 +12,7 @@ from django.urls import reverse
 from apeportal.web.templatetags.portal import TONES, shown
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.layout import GAP, URGENCY, Badge, Column, Node
+from evidence.explorer.rows import SPAWN_TIME
 from evidence.formats.components import Kind, Use
 from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
 from evidence.formats.values import mapping, text
@@ -24,8 +24,6 @@ from evidence.records.uncited import uncited_logs
 # By group. Any more nodes are folded into one.
 MOST_SHOWN = {"sign-offs": 4, "evidence": 6, "sessions": 8, "components": 14}
 MOST_VERDICTS = 3
-# A subagent that makes the commit itself starts just after the last event of the log that the commit cites.
-SPAWN_TIME = timedelta(minutes=1)
 
 
 def _statement_node(statement: Statement) -> Node:
@@ -127,7 +125,7 @@ class Graph:
             return []
         if known := Subject.objects.of(self.workspace).filter(value=values[0]).first():
             return [self._subject_node(known, "Base")]
-        return [Node("base", f"Base {values[0][:10]}", f"{reverse('subjects')}?q={values[0]}", "no evidence")]
+        return [Node("base", f"Base {values[0][:10]}", "", "no evidence")]
 
     def _uncited(self) -> list[Log]:
         """Of the sessions' other logs that had begun when the work ended, the longest snapshot of each."""

@@ -37,7 +37,7 @@ Badge = tuple[str, str]
 class Node:
     kind: str
     title: str
-    url: str
+    url: str  # empty if it has no page
     state: str
     tone: str = ""
     detail: str = ""
@@ -190,7 +190,7 @@ class Layout:
         nodes = [
             {
                 "id": box.number,
-                "url": origin + box.node.url,
+                "url": origin + box.node.url if box.node.url else None,
                 "remarks": [word for word, _ in box.node.badges],
                 "kind": box.node.kind,
                 "title": box.node.title,

@@ -25,6 +25,8 @@ from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, outlines
 
 NEVER = datetime.min.replace(tzinfo=UTC)
+# A subagent that makes the commit itself starts just after the last event of the log that the commit cites.
+SPAWN_TIME = timedelta(minutes=1)
 
 
 @dataclass
@@ -83,6 +85,11 @@ def commit_marks(workspace: Workspace, outline: Outline, log: Log, events: Seque
             event = _last_event_by(cited.ended_at, times)
         for subject in citing[cited.pk]:
             marks[subject] = CommitMark(subject, cited, event, cited in prefixes)
+    if own.is_subagent and log.started_at:  # it has no part in the commits that were made before it began
+        began = log.started_at - SPAWN_TIME
+        marks = {
+            subject: mark for subject, mark in marks.items() if subject.ended_at >= began or mark.log in own.snapshots
+        }
     return sorted(marks.values(), key=lambda mark: (mark.subject.ended_at, mark.log.size, mark.subject.pk))
 
 

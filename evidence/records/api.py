@@ -10,6 +10,7 @@ from apeportal.web.pages import download
 from evidence.formats.addresses import read_digest
 from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.formats.json_records import LARGEST_FILE
+from evidence.records.downloads import file_name
 from evidence.records.ingest import IMPORTERS, receive_envelope, receive_log
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Envelope
@@ -51,7 +52,8 @@ class LogBytes(Endpoint):
     def get(self, request: Request, digest: str) -> HttpResponse:
         """The log as it was received; 410 if it was deleted. The trail records the reading."""
         log = find_log(self.actor.workspace, digest)
-        return download(read_body(self.actor, log), f"{log.digest}.log")
+        data = read_body(self.actor, log)
+        return download(data, file_name(log, data))
 
     @extend_schema(request={RAW: BYTES}, responses={200: StoredLogSerializer, 201: StoredLogSerializer})
     def put(self, request: Request, digest: str) -> Response:

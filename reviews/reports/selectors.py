@@ -7,6 +7,7 @@ from django.db.models import Exists, Max, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from apeportal.workspaces.models import Workspace
+from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import sha256
 from evidence.records.models import Log, Statement, StatementSubject, Subject
@@ -42,7 +43,7 @@ def _ids(statements: QuerySet[Statement]) -> Spool[int]:
 
 def _unsigned_logs(workspace: Workspace) -> QuerySet[Log]:
     """The logs that arrived and that no verified evidence cites, but for redacted copies."""
-    logs = Log.objects.of(workspace).filter(attested=False, received_at__isnull=False)
+    logs = Log.objects.of(workspace).filter(attested=False, received_at__isnull=False).exclude(format=CHANGE_FORMAT)
     return logs.filter(~Exists(Redaction.objects.of(workspace).filter(copy=OuterRef("digest"))))
 
 

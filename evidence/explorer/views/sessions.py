@@ -19,6 +19,7 @@ from evidence.explorer.task_names import task_of, tasks_of
 from evidence.explorer.views.timeline import timeline_context
 from evidence.formats.components import Kind, Use
 from evidence.formats.logs.readers import FORMATS
+from evidence.records.downloads import file_name
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Component, Log, Session, Subject
 from evidence.records.selectors import components_by_id, grouped, subjects_citing
@@ -144,7 +145,8 @@ def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     workspace = actor.workspace
     log = find_log(workspace, digest)
     if "download" in request.GET:
-        return download(read_body(actor, log), f"{log.digest}.log")
+        data = read_body(actor, log)
+        return download(data, file_name(log, data))
     context: dict[str, Any] = {"log": log}
     if log.state == Log.State.PRESENT:
         try:

@@ -76,6 +76,8 @@ class Reader:
         # Before 2.0, a subagent's rows do not name it. By row, the name that it is given here.
         self.sidechains: dict[str, str] = {}
         self.unnamed = 0
+        # By subagent, the texts that it has relayed, and the calls whose results it has.
+        self.relayed: set[tuple[str, str]] = set()
         # By prompt, the calls that gave it to a subagent which has not yet begun.
         self.tasks: dict[str, deque[str]] = {}
 
@@ -122,7 +124,7 @@ class Reader:
             event.kind = EventKind.PROMPT
             self.session.saw(*loaded.skill(named[1]))
 
-    def add_message(self, row: Json, agent: str, *, only_calls: bool = False) -> None:
+    def add_message(self, row: Json, agent: str, *, is_history: bool = False) -> None:
         message = mapping(row.get("message"))
         uuid = text(row.get("uuid"))
         inherited = "forkedFrom" in row
@@ -137,8 +139,8 @@ class Reader:
                 self.session.saw_model(*(step.get("model") for step in mappings(usage["iterations"])))
             if not inherited:
                 self.usage[reply] = max(self.usage.get(reply, 0), tokens_of(usage))
-        if only_calls:
-            blocks = [block for block in _blocks(content) if block.get("type") == "tool_use"]
+        if is_history:
+            blocks = [block for block in _blocks(content) if not self.was_relayed(block, agent)]
         elif uuid in self.messages and self.messages[uuid] == content:
             return
         else:
@@ -151,17 +153,28 @@ class Reader:
             self.add_block(block, msgspec.structs.replace(event))
             self.session.spawned(text(mapping(row.get("toolUseResult")).get("agentId")), text(block.get("tool_use_id")))
 
+    def was_relayed(self, block: Json, agent: str) -> bool:
+        """Notes a block of a subagent's history, which gives its rows new ids. `add_call` knows a repeated call."""
+        if block.get("type") == "tool_use":
+            return False
+        key = (agent, text(block.get("tool_use_id") or block.get("text") or block.get("thinking")))
+        is_known = key in self.relayed or not key[1]
+        self.relayed.add(key)
+        return is_known
+
     def add_relayed(self, row: Json, data: Json) -> None:
         """Adds a turn that a subagent relayed.
 
-        A subagent's turn. `normalizedMessages` repeats its history, and may hold a call that was not relayed.
+        A subagent's turn. `normalizedMessages` repeats its history, and may hold steps that were not relayed.
         """
         call_id = text(row.get("parentToolUseID"))
         agent = text(data.get("agentId")) or call_id or UNNAMED_AGENT
         self.session.spawned(agent, call_id)
         self.add_message(data["message"], agent)
+        for block in _blocks(mapping(data["message"].get("message")).get("content")):
+            self.was_relayed(block, agent)
         for earlier in mappings(data.get("normalizedMessages")):
-            self.add_message(earlier, agent, only_calls=True)
+            self.add_message(earlier, agent, is_history=True)
 
     def note_loaded(self, attachment: Json) -> None:
         session = self.session

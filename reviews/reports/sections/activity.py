@@ -186,7 +186,7 @@ class Activity:
         cited = defaultdict(list)
         citations = Citation.objects.of(self.workspace).filter(statement__in=statements).order_by("pk")
         # A subject is its own log only once a log with its digest is known to exist.
-        citations = citations.exclude(as_subject=True, log__state=Log.State.MISSING)
+        citations = citations.exclude(as_subject=True, log__state=Log.State.MISSING).exclude(as_change=True)
         for statement, *fields in citations.values_list("statement", *(f"log__{name}" for name in LogFields._fields)):
             cited[statement].append(LogFields(*fields))
         return cited
