@@ -1,6 +1,9 @@
 """The share of added lines that is traced, in clones with Entire's checkpoints.
 
 python -m benchmarks.attribution CLONE...
+
+Lock files and merges are left out. No tracing can find a line that the cited logs do not hold, so it also gives the
+share of longer lines that occur anywhere in a tool call, and how many of those are traced.
 """
 
 import contextlib
@@ -11,42 +14,53 @@ from collections import Counter
 from collections.abc import Iterator
 
 from apeportal.errors import Invalid, NotFound
-from evidence.attribution.activity import Activity, read_activity
+from evidence.attribution.activity import read_activity
 from evidence.attribution.tracing import trace
 from evidence.collector import entire, git
 from evidence.collector.change import change_of
+from evidence.findings.tool_calls import leaves
 from evidence.formats.changes import Change, is_lock_file, key_of
-from evidence.formats.values import sha256
+from evidence.formats.logs.events import EventKind
+from evidence.formats.logs.readers import read_log
 
-# Shorter lines occur anywhere, so searching for them, the baseline, would say nothing.
+# Shorter lines occur anywhere, so finding them would say nothing.
 LONG_LINE = 8
 
 
-def commits_with_logs() -> Iterator[tuple[Change, list[Activity]]]:
-    read: dict[str, Activity] = {}
+def commits_with_logs() -> Iterator[tuple[Change, list[bytes]]]:
     for commit in git.commits_in("HEAD"):
         with contextlib.suppress(Invalid, NotFound):  # the clone lacks its checkpoint, or a part of it
-            if logs := {sha256(data): data for data in entire.transcripts_of(commit)}:
-                read = {digest: read.get(digest) or read_activity(data) for digest, data in logs.items()}
-                yield change_of(commit), list(read.values())
+            if len(commit.parents) < 2 and (logs := list(dict.fromkeys(entire.transcripts_of(commit)))):
+                yield change_of(commit), logs
 
 
-def count(change: Change, activities: list[Activity]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for file, ranges in zip(change.files, trace(change, activities), strict=True):
+def _all_calls(logs: list[bytes]) -> str:
+    calls = (event.data for data in logs for event in read_log(data).events if event.kind == EventKind.CALL)
+    return key_of("\n".join(value for call in calls for _, value in leaves(call)))
+
+
+def count(change: Change, logs: list[bytes]) -> Counter[str]:
+    started = time.process_time()
+    traced_files = trace(change, list(map(read_activity, logs)))
+    counts = Counter(milliseconds=round(1000 * (time.process_time() - started)))
+    calls = _all_calls(logs)
+    for file, ranges in zip(change.files, traced_files, strict=True):
         if not is_lock_file(file.path):
             traced = {number for start, end, origin in ranges if origin for number in range(start, end + 1)}
-            long = {line.new for line in file.added_lines() if len(key_of(line.text)) > LONG_LINE}
-            counts.update(added=file.added, traced=len(traced), long=len(long), long_traced=len(long & traced))
+            long = {line.new: key for line in file.added_lines() if len(key := key_of(line.text)) > LONG_LINE}
+            held = {number for number, key in long.items() if key in calls}
+            counts.update(added=file.added, traced=len(traced), long=len(long), held=len(held), both=len(held & traced))
     return counts
 
 
 def show(name: str, commits: list[Counter[str]]) -> None:
     total = sum(commits, Counter())
-    median = statistics.median(one["traced"] / one["added"] for one in commits if one["added"])
+    each = [one["traced"] / one["added"] for one in commits if one["added"]]
     print(
         f"{name}: {len(commits)} commits, {total['added']:,} added lines, {total['traced'] / total['added']:.1%} traced"
-        f" ({total['long_traced'] / total['long']:.1%} of those over {LONG_LINE} characters; median {median:.0%})"
+        f" (by commit: mean {statistics.mean(each):.1%}, median {statistics.median(each):.0%})."
+        f" In a tool call: {total['held'] / total['long']:.1%}, of which {total['both'] / total['held']:.1%} traced."
+        f" {total['milliseconds'] / len(commits):.0f} ms of processor time a commit."
     )
 
 
@@ -58,4 +72,3 @@ if __name__ == "__main__":
         show(clone, commits)
         every += commits
     show("All", every)
-    print(f"{time.process_time():.0f} s of processor time")

@@ -297,10 +297,10 @@ class Leftovers:
         self.gone: set[Written] = set()
         self._add(undone)
         for target in targets:
-            current = {line.passage for remains in target.written for line in remains if line.is_taken}
+            current = {line.origin for remains in target.written for line in remains if line.is_taken}
             for remains in target.written:
                 for line in self._add(remains):
-                    if line.key in target.removed or line.passage in current or not target.file.old_mode:
+                    if line.key in target.removed or line.origin in current or not target.file.old_mode:
                         self.gone.add(line)
         for remains in others:
             self._add(remains)
@@ -341,11 +341,14 @@ def _length(lines: Iterable[Written]) -> int:
 def _match_moved(target: Target, leftovers: Leftovers) -> None:
     """A short run from a file outside the change may be an older commit's, so most of that file must fit."""
     by_home: dict[int, list[Offer]] = defaultdict(list)
+    repeats = set(target.file.repeats)
     for stretch in target.stretches:
         number = 0
         while number < len(stretch.passage.places):
             run = leftovers.longest_run(stretch, number)
             number += len(run) or 1
+            if all(stretch.numbers[offer.place] in repeats for offer in run):
+                continue
             lines = [offer.written for offer in run]
             is_moved = leftovers.gone.issuperset(lines) and _length(lines) >= MOVED_LENGTH * (1 if lines[1:] else 2)
             for offer in run:

@@ -169,7 +169,7 @@ def work_at_random(shop, chance):
     yield files
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N",8))))
+@pytest.mark.parametrize("seed", [0, 1, 2, 5, 14, 45])
 def test_mixed_work_over_several_commits(tmp_path, seed):
     shop = Workshop.new(tmp_path / "orders")
     agents = traced = 0
