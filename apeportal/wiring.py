@@ -86,6 +86,13 @@ def index_releases(workspace: Workspace, statements: Collection[int]) -> None:
     index_statements(workspace, statements)
 
 
+def revise_for_new_components(workspace: Workspace) -> None:
+    """Makes verdicts stale if newly catalogued servers or tools change what an open incident matches."""
+    from evidence.impact.incidents import revise_for_incidents
+
+    revise_for_incidents(workspace)
+
+
 def note_drift(actor: Actor, origin: "Origin", files: list["Examined"]) -> None:
     """Notes which of these files have changed, if the import is reading a connected registry."""
     from evidence.sync.pull import note_drift_of_import

@@ -19,7 +19,7 @@ FUNCTIONS = {
     "erasure.run": "reviews.retention.erasure.tasks.carry_out",
     "erasure.search": "reviews.retention.erasure.search.search",
     "impact.export": "evidence.impact.exports.make_export",
-    "impact.freeze": "evidence.impact.saved_searches.run_freeze",
+    "impact.freeze": "evidence.impact.frozen.run_freeze",
     "incident.scan": "evidence.impact.secret_scan.list_secrets",
     "registry.sync": "evidence.sync.actions.sync_job",
     "replay.call": "evidence.runtime.replays.call_adapter",

@@ -77,7 +77,7 @@ def _store(actor: Actor, records: list[Record], added: Added) -> None:
             else:
                 added.known += 1
                 continue
-            row.names = list(dict.fromkeys([*given.names, *row.names]))  # a saved search may rest on an old alias
+            row.names = list(dict.fromkeys([*given.names, *row.names]))  # to say that an alias is gone
             row.summary = storable(text(given.content.get("summary")))[:500]
             row.record = given.data
             row.modified_at = given.modified_at
@@ -107,6 +107,13 @@ def add_advisories(actor: Actor, data: bytes) -> Added:
     if not added.advisories:
         raise Invalid(added.refusals[0])
     return added
+
+
+def delete_advisory(actor: Actor, advisory: Advisory) -> None:
+    """A search for it then matches nothing. A feed that still has it brings it back when that changes."""
+    with actor.acting(*RESPONDERS), changing_what_searches_match(actor):
+        Advisory.objects.of(actor.workspace).filter(pk=advisory.pk).delete()
+        record(actor, "advisory.delete", advisory.identifier, sha256=sha256(bytes(advisory.record)))
 
 
 def resembling_inventory(workspace: Workspace) -> QuerySet[Advisory]:

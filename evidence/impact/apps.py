@@ -8,7 +8,11 @@ class ImpactConfig(features.PortalAppConfig):
         features.Link("Work", 30, "Impact search", "impact", SUPERVISORS),
         features.Link("Work", 35, "Incidents", "incidents", SUPERVISORS),
     )
-    schedule = {"evidence.impact.saved_searches.rerun_all": 15}
+    schedule = {
+        "evidence.impact.activity.index_activity": 15,
+        "evidence.impact.incidents.follow_incidents": 15,
+        "evidence.impact.saved_searches.rerun_all": 15,
+    }
     housekeeping = {
         "evidence.impact.search.coverage.count_ahead": 60,
         "evidence.impact.advisories.read_due_feeds": 300,

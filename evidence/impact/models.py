@@ -10,6 +10,7 @@ from django.urls import reverse
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import WorkspaceModel
 from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Note, Subject
+from evidence.runtime.models import Execution
 
 
 class Status(models.TextChoices):
@@ -21,7 +22,7 @@ class Advisory(WorkspaceModel):
     """The latest revision of an OSV record."""
 
     identifier = models.TextField(db_collation="C")
-    # Its identifier and aliases, in upper case.
+    # Its identifier and every alias that it has had, in upper case.
     names = ArrayField(models.TextField())
     summary = models.TextField(blank=True)
     record = models.BinaryField()
@@ -104,12 +105,28 @@ class SavedSearch(WorkspaceModel):
         return self.ran_at is not None and self.clock == self.workspace.clock
 
 
-class Match(WorkspaceModel):
-    """A hit of a saved search when it last ran: a subject, or a log that no evidence cites."""
+class Activity(WorkspaceModel):
+    """The components in an execution's events that are in no log: before it is sealed, or late ones."""
 
-    search = models.ForeignKey(SavedSearch, models.CASCADE, related_name="matches", db_index=False)
+    execution = models.ForeignKey(Execution, models.CASCADE, related_name="+", db_index=False)
+    late = models.BooleanField()
+    components = ArrayField(models.IntegerField(), default=list)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("execution", "late", name="activity_once")]
+
+
+class Match(WorkspaceModel):
+    """A hit: a subject, a log that no evidence cites, or a running execution.
+
+    It is of a saved search when that last ran, or of an incident when that was closed.
+    """
+
+    search = models.ForeignKey(SavedSearch, models.CASCADE, null=True, related_name="matches", db_index=False)
+    incident = models.ForeignKey("Incident", models.PROTECT, null=True, related_name="final_matches", db_index=False)
     subject = models.ForeignKey(Subject, null=True, related_name="+", **UNCHECKED)
     log = models.ForeignKey(Log, null=True, related_name="+", **UNCHECKED)
+    execution = models.ForeignKey(Execution, null=True, related_name="+", **UNCHECKED)
     status = models.TextField(choices=Status)
     logs = ArrayField(models.TextField())
 
@@ -117,7 +134,16 @@ class Match(WorkspaceModel):
         indexes = [
             models.Index("search", "subject", "log", name="match_subject"),
             models.Index("search", "status", "id", name="match_status"),
+            models.Index("incident", "subject", name="match_incident", condition=Q(incident__isnull=False)),
         ]
+
+    @property
+    def key(self) -> "MatchKey":
+        return self.subject_id, self.log_id, str(self.execution_id) if self.execution_id else None
+
+
+# What a hit and its match have in common: the id of a subject, or else of a log, or else of an execution.
+MatchKey = tuple[int | None, int | None, str | None]
 
 
 class Difference(WorkspaceModel):
@@ -128,7 +154,7 @@ class Difference(WorkspaceModel):
     new = models.IntegerField()
     changed = models.IntegerField()
     gone = models.IntegerField()
-    # The first of those hits, each with `subject` or `log`, `before` and `after`.
+    # The first of those hits, each with `subject`, `log` or `execution`, `before` and `after`.
     examples = models.JSONField()
 
 
@@ -138,11 +164,17 @@ class Incident(WorkspaceModel):
     title = models.TextField()
     search = models.ForeignKey(SavedSearch, models.PROTECT, related_name="incidents")
     aware_at = models.DateTimeField()
+    # When a fix or a mitigation became available, which starts one of the reporting clocks.
+    fix_available_at = models.DateTimeField(null=True)
+    # Verdicts are right for this `Search.basis`.
+    basis = models.TextField(blank=True, default="")
     # For each reporting duty that was met, by name: `at` and `by`.
     reported = models.JSONField(default=dict)
     opened_by = models.TextField()
     opened_at = models.DateTimeField(auto_now_add=True)
     closed_at = models.DateTimeField(null=True)
+    # Its search's result when it was closed.
+    record = models.ForeignKey("Snapshot", models.PROTECT, null=True, related_name="+")
     conclusion_note = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
     # From release 0.1.0, which also wrote it into the trail.
     plain_conclusion = models.TextField(blank=True)
@@ -157,6 +189,10 @@ class Incident(WorkspaceModel):
     @property
     def state(self) -> str:
         return "closed" if self.closed_at else "open"
+
+    @property
+    def matches(self) -> "models.Manager[Match]":
+        return self.final_matches if self.closed_at else self.search.matches
 
     @property
     def conclusion(self) -> str:
@@ -190,6 +226,8 @@ class Triage(WorkspaceModel):
     # The hit as it was decided on. A clearance does not reach a later log, or a graver status.
     status = models.TextField(choices=Status)
     logs = ArrayField(models.TextField())
+    # Then it stays a hit while the incident is open, whatever becomes of advisories and labels.
+    was_compromised = models.BooleanField(default=False)
     decided_by = models.TextField()
     decided_at = models.DateTimeField()
 
@@ -212,9 +250,15 @@ class Snapshot(WorkspaceModel):
     search = models.ForeignKey(SavedSearch, models.PROTECT, related_name="snapshots")
     envelope = models.ForeignKey(Envelope, models.PROTECT, related_name="+")
     result = models.BinaryField()
+    # For each hit its reasons, with line numbers of `messages` for their text. Earlier releases kept none.
+    reasons = models.BinaryField(null=True)
+    messages = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
     hits = models.IntegerField()
     frozen_by = models.TextField()
     frozen_at = models.DateTimeField(auto_now_add=True)
+
+    def get_absolute_url(self) -> str:
+        return reverse("frozen", args=[self.pk])
 
 
 class TextSearch(WorkspaceModel):

@@ -1,8 +1,7 @@
-"""Saved searches: their matches, how those change, and signed snapshots of them."""
+"""Saved searches: their matches, and how those change."""
 
-import io
+from uuid import UUID
 
-import msgspec
 from django.db.models import Count, Q
 from django.utils import timezone
 
@@ -19,8 +18,11 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import Resource, portal_predicate
 from evidence.formats.values import Json, sha256, timestamp
-from evidence.impact.models import Difference, Match, SavedSearch, Snapshot, Status
-from evidence.impact.search.component_match import advisories_named
+from evidence.impact.activity import catch_up
+from evidence.impact.models import Difference, Incident, Match, MatchKey, SavedSearch, Status
+from evidence.impact.search.component_match import UnknownAdvisory, match_components
+from evidence.impact.search.matches import ComponentMatches
+from evidence.impact.selectors import found_compromised
 from evidence.impact.search.coverage import count_now, coverage
 from evidence.impact.search.hits import AT_ONCE, EVERYWHERE, Hit, Search
 from evidence.impact.search.query import ADVISORY, Query
@@ -33,10 +35,6 @@ EXAMPLES = 100
 EXAMPLES_IN_NOTICE = 10
 STORED_AT_ONCE = 20_000
 LONGEST_TITLE = 200
-IMPACT_RESULT = portal_predicate("impact-result")
-
-# What a hit and its match have in common: the id of a subject, or else of a log.
-MatchKey = tuple[int | None, int | None]
 
 
 def read_words(text: str, what: str, longest: int = LONGEST_TITLE) -> str:
@@ -48,11 +46,23 @@ def read_words(text: str, what: str, longest: int = LONGEST_TITLE) -> str:
 
 
 def match_key(hit: Hit) -> MatchKey:
-    return (hit.id, None) if hit.subject else (None, hit.id)
+    if hit.execution:
+        return None, None, hit.execution
+    return (hit.id, None, None) if hit.subject else (None, hit.id, None)
 
 
-def search_of(saved: SavedSearch) -> Search:
-    return Search(saved.workspace, Query.stored(saved.query))
+def search_of(saved: SavedSearch, *, catching_up: bool = False) -> Search:
+    """The search, with the commits that its open incident has found compromised.
+
+    `catching_up` first indexes what executions have just reported, so it is for callers outside the write lock.
+    """
+    is_behind = catching_up and not catch_up(saved.workspace)
+    query = Query.stored(saved.query)
+    try:
+        matched = match_components(saved.workspace, query)
+    except UnknownAdvisory:
+        matched = ComponentMatches(notes=[f"{query.name} has been deleted, so it matches nothing."])
+    return Search(saved.workspace, query, matched, is_behind=is_behind, compromised=lambda: found_compromised(saved))
 
 
 def save_without_running(actor: Actor, query: Query, name: str = "") -> SavedSearch:
@@ -93,12 +103,17 @@ def _announce(saved: SavedSearch, difference: Difference) -> None:
     lines = [f"{difference.new} new, {difference.changed} changed, {difference.gone} gone."]
     lines += [f"Now {saved.affected} affected and {saved.possible} possible."]
     for change in difference.examples[:EXAMPLES_IN_NOTICE]:
-        name = change["subject"] or f"log {change['log']}"
+        name = change["subject"] or (f"log {change['log']}" if change["log"] else f"execution {change['execution']}")
         lines.append(f"{name}: {change['before'] or 'no hit'} -> {change['after'] or 'no hit'}")
-    place = saved.incidents.filter(closed_at=None).first() or saved
-    notify(
-        saved.workspace, Topic.INCIDENTS, f"Impact changed: {saved.name}", "\n".join(lines), place.get_absolute_url()
-    )
+    title = f"Impact changed: {saved.name}"
+    place: Incident | SavedSearch = saved
+    incident = saved.incidents.order_by("pk").last()
+    if incident and not incident.closed_at:
+        place = incident
+    elif incident and difference.new + difference.changed:
+        title = f"Hits since incident {incident.pk} was closed: {incident.title}"
+        place = incident
+    notify(saved.workspace, Topic.INCIDENTS, title, "\n".join(lines), place.get_absolute_url())
 
 
 class SearchRun:
@@ -128,26 +143,33 @@ class SearchRun:
         changed = Subject.objects.of(self.saved.workspace).filter(revision__gt=self.saved.clock)
         return {*ids.filter(subject=None), *ids.filter(subject__in=changed)}
 
-    def _add_example(self, subject: str | None, logs: list[str], before: str | None, after: str | None) -> None:
-        examples = self.difference.examples
-        if len(examples) < EXAMPLES:
-            examples.append({"subject": subject, "log": None if subject else logs[0], "before": before, "after": after})
+    def _add_example(
+        self, subject: str | None, logs: list[str], execution: object, before: str | None, after: str | None
+    ) -> None:
+        if len(self.difference.examples) < EXAMPLES:
+            example = {"subject": subject, "log": None if subject or execution else logs[0]}
+            if execution:
+                example["execution"] = str(execution)
+            self.difference.examples.append(example | {"before": before, "after": after})
 
     def _compare(self, hits: list[Hit]) -> list[int]:
         """Notes which of the hits are new or changed. Returns the ids of the matches that they had."""
         keyed = {match_key(hit): hit for hit in hits}
-        subjects, logs = zip(*keyed, strict=True)
-        rows = self.saved.matches.filter(Q(subject__in=subjects) | Q(subject=None, log__in=logs))
-        stored = {(match.subject_id, match.log_id): match for match in rows}
-        for (subject, log), hit in keyed.items():
-            old = stored.get((subject, log))
+        subjects, logs, executions = zip(*keyed, strict=True)
+        others = Q(log__in=logs) | Q(log=None, execution__in=executions)
+        rows = self.saved.matches.filter(Q(subject__in=subjects) | Q(others, subject=None))
+        stored = {match.key: match for match in rows}
+        for key, hit in keyed.items():
+            subject, log, execution = key
+            old = stored.get(key)
             if old and (old.status, set(old.logs)) == (hit.status, set(hit.logs)):
                 continue
-            self.fresh[subject, log] = Match(
+            self.fresh[key] = Match(
                 workspace_id=self.saved.workspace_id,
                 search_id=self.saved.pk,
                 subject_id=subject,
                 log_id=log,
+                execution_id=execution and UUID(execution),
                 status=hit.status,
                 logs=hit.logs,
             )
@@ -156,7 +178,7 @@ class SearchRun:
                 self.difference.changed += 1
             else:
                 self.difference.new += 1
-            self._add_example(hit.subject, hit.logs, old.status if old else None, hit.status)
+            self._add_example(hit.subject, hit.logs, execution, old.status if old else None, hit.status)
         return [match.pk for match in stored.values()]
 
     def _store(self) -> bool:
@@ -191,9 +213,9 @@ class SearchRun:
                 with writing(saved.workspace):
                     if not self._store():
                         return
-        lost = Match.objects.filter(pk__in=sorted(gone)[:EXAMPLES]).values_list("subject__value", "logs", "status")
-        for subject, logs, status in lost:
-            self._add_example(subject, logs, status, None)
+        lost = Match.objects.filter(pk__in=sorted(gone)[:EXAMPLES])
+        for subject, logs, execution, status in lost.values_list("subject__value", "logs", "execution", "status"):
+            self._add_example(subject, logs, execution, status, None)
         difference.gone = len(gone)
         self.outdated += gone
         with writing(saved.workspace):
@@ -215,6 +237,7 @@ def _reread(saved: SavedSearch) -> SavedSearch:
 def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
     """Brings the matches up to date. Call outside the write lock. A first run is reported only with `announce`."""
     with exclusively(f"saved search {saved.pk}", wait=True):
+        catch_up(saved.workspace)
         saved = _reread(saved)
         if not saved.is_current:
             SearchRun(saved).finish(announce)
@@ -227,6 +250,7 @@ def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
     A long run, or one during a long write, is left to the schedule. Until then the search is not `is_current`.
     """
     with exclusively(f"saved search {saved.pk}") as ours:
+        catch_up(saved.workspace)
         saved = _reread(saved)
         if ours and not saved.is_current and not is_long_write_on(saved.workspace):
             run = SearchRun(saved)
@@ -238,64 +262,3 @@ def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
 def rerun_all(workspace: Workspace) -> None:
     for saved in SavedSearch.objects.of(workspace).only("pk"):
         rerun(saved)
-
-
-def _result(search: Search, job: Job | None) -> tuple[bytes, dict[str, int]]:
-    """Every hit as a JSON file, and the number of hits by status."""
-    file = io.BytesIO()
-    counts = dict.fromkeys(Status.values, 0)
-    comma = b""
-    file.write(b'{"results":[')
-    for _, hits in search.batches():
-        if job:
-            job.progress(sum(counts.values()))
-        for hit in hits:
-            file.write(comma + msgspec.json.encode({"subject": hit.subject, "status": hit.status, "logs": hit.logs}))
-            counts[hit.status] += 1
-            comma = b","
-    file.write(b"]}")
-    return file.getvalue(), counts
-
-
-def freeze(actor: Actor, saved: SavedSearch, job: Job | None = None) -> Snapshot:
-    """Signs the search's result as it is now. A `job` is told of the progress."""
-    actor.require(*RESPONDERS)
-    saved.workspace.refresh_from_db()
-    count_now(saved.workspace)  # or a large workspace's coverage could be minutes old
-    search = search_of(saved)
-    covered = coverage(search).without_names()
-    result, counts = _result(search, job)
-    records = advisories_named(actor.workspace, search.query.name) if search.query.selector == ADVISORY else []
-    predicate: Json = {
-        "query": saved.query,
-        "advisories": [{"id": advisory.identifier, "sha256": sha256(advisory.data)} for advisory in records],
-        "counts": counts,
-        "coverage": covered,
-        "frozenBy": actor.name,
-        "frozenAt": timestamp(timezone.now()),
-    }
-    with actor.acting(*RESPONDERS):
-        subject = Resource("impact-result.json", {"sha256": sha256(result)})
-        envelope = issue(actor.workspace, IMPACT_RESULT, [subject], predicate)
-        record(actor, "search.freeze", saved.pk, evidence=envelope.digest)
-        return saved.snapshots.create(
-            workspace=actor.workspace, envelope=envelope, result=result, hits=sum(counts.values()), frozen_by=actor.name
-        )
-
-
-def start_freeze(actor: Actor, saved: SavedSearch) -> None:
-    """A short result is frozen at once. A long one becomes a job."""
-    actor.require(*RESPONDERS)
-    if search_of(saved).is_quick():
-        freeze(actor, saved)
-        return
-    with actor.acting(*RESPONDERS):
-        saved.freezing = start_job(actor, "Freeze a search's result", run_freeze, search=saved.pk)
-        saved.save(update_fields=["freezing"])
-
-
-def run_freeze(job: Job) -> None:
-    saved = SavedSearch.objects.of(job.workspace).find(pk=job.arguments["search"])
-    # A job that runs again after a crash may have frozen the result already.
-    if not saved.snapshots.filter(frozen_at__gt=job.created_at, frozen_by=job.actor.name).exists():
-        freeze(job.actor, saved, job)

@@ -62,13 +62,14 @@ def start_secret_scan(actor: Actor, incident: Incident) -> None:
         record(actor, "incident.scan", incident.pk)
 
 
-def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
+def _sessions(job: Job, incident: Incident) -> Iterator[Log]:
     """Every log of the hits' sessions, each once."""
     logs = Log.objects.of(job.workspace)
     given: set[int] = set()
     done = 0
-    for matches in in_batches(saved.matches.all()):
-        job.progress(done, saved.affected + saved.possible)
+    total = incident.matches.count()
+    for matches in in_batches(incident.matches.all()):
+        job.progress(done, total)
         hit = logs.filter(digest__in=set(chain.from_iterable(match.logs for match in matches)))
         ids = set(whole_sessions(job.workspace, hit).values_list("pk", flat=True)) - given
         yield from logs.filter(pk__in=ids).order_by("pk")
@@ -78,10 +79,11 @@ def _sessions(job: Job, saved: SavedSearch) -> Iterator[Log]:
 
 def list_secrets(job: Job) -> Json:
     """The job that reads the sessions of an incident's hits, and returns a `SecretScan`."""
-    saved = rerun(Incident.objects.get(pk=job.arguments["incident"]).search)
+    incident = Incident.objects.get(pk=job.arguments["incident"])
+    rerun(incident.search)
     kinds: dict[str, Seen] = defaultdict(Seen)
     scan = SecretScan()
-    for log in _sessions(job, saved):
+    for log in _sessions(job, incident):
         try:
             found = None if log.restricted else analyse(log, sensitive_in)
         except Refusal:

@@ -18,6 +18,7 @@ from evidence.formats.addresses import COMMIT_ALGORITHMS, HEX_LENGTHS
 from evidence.formats.matching import read_term
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json
+from evidence.impact.activity import executions_containing
 from evidence.impact.models import TextHit, TextSearch
 from evidence.impact.passages import Excerpt, excerpts_in
 from evidence.impact.search.query import Scope
@@ -95,7 +96,9 @@ def terms_of_search(pk: int) -> list[str]:
 def run_text_search(job: Job) -> Json:
     if not (search := TextSearch.objects.filter(job=job).first()):
         return {}
-    logs = logs_in(job.workspace, Scope.read(job.arguments))
+    scope = Scope.read(job.arguments)
+    logs = logs_in(job.workspace, scope)
+    executions = executions_containing(job.workspace, term_of(search), scope)
     batch: list[TextHit] = []
     digests: list[str] = []
     damaged: list[Log] = []
@@ -111,7 +114,7 @@ def run_text_search(job: Job) -> Json:
     for log, counts in scan(job.actor, terms, logs.filter(restricted=False), store_batch, damaged):
         batch.append(TextHit(workspace_id=job.workspace_id, search=search, log=log, occurrences=sum(counts.values())))
         digests.append(log.digest)
-    return asdict(TextCoverage(job.done - len(damaged), not_searched(logs, damaged)))
+    return asdict(TextCoverage(job.done - len(damaged), not_searched(logs, damaged))) | {"executions": executions}
 
 
 def not_searched(logs: QuerySet[Log], damaged: list[Log]) -> NotSearched:

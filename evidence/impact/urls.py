@@ -1,6 +1,6 @@
 from django.urls import path
 
-from evidence.impact.views import advisories, incidents, search
+from evidence.impact.views import advisories, frozen, incidents, search
 
 urlpatterns = [
     path("impact/", search.impact, name="impact"),
@@ -18,7 +18,10 @@ urlpatterns = [
     path("impact/feeds/<int:pk>/", advisories.feeds, name="feed"),
     path("impact/saved/", incidents.saved_searches, name="saved-searches"),
     path("impact/saved/<int:pk>/", incidents.saved_search, name="saved-search"),
-    path("impact/frozen/<int:pk>/", incidents.frozen_result, name="frozen-result"),
+    path("impact/frozen/", frozen.new_frozen, name="freeze"),
+    path("impact/frozen/<int:pk>/", frozen.signed_file, name="frozen-result"),
+    path("impact/frozen/<int:pk>/hits/", frozen.frozen, name="frozen"),
+    path("impact/frozen/<int:snapshot>/export/", search.new_export, name="frozen-export"),
     path("impact/text/", search.text_searches, name="grep"),
     path("impact/text/<int:pk>/", search.text_search, name="text-search"),
     path("impact/text/<int:pk>/<str:digest>/", search.text_excerpts, name="excerpts"),

@@ -87,6 +87,7 @@ def _deliver(execution: Execution, events: Sequence[Event], name: str, fingerpri
         count=len(events),
         last_sequence=execution.last_sequence,
         late=late,
+        unindexed=True,
         received_at=execution.heard_at,
         blob=blob,
         key=key,
@@ -192,14 +193,14 @@ def read_waiting(execution: Execution, deliveries: Iterable[Delivery]) -> Iterat
             yield None
 
 
-def _decoded(data: bytes) -> list[Event]:
+def decoded_events(data: bytes) -> list[Event]:
     return msgspec.json.decode(data, type=list[Event])
 
 
 def _waiting_events(execution: Execution, waiting: QuerySet[Delivery]) -> list[Event]:
     """The events that wait to be sealed. If some are lost, the rest is sealed, with a finding that says so."""
     stored = list(read_waiting(execution, waiting.order_by("pk")))
-    events = [event for data in stored if data for event in _decoded(data)]
+    events = [event for data in stored if data for event in decoded_events(data)]
     if None in stored:
         watch = Watch()
         watch.see(events, None)
@@ -251,7 +252,7 @@ def seal(actor: Actor, execution_id: UUID) -> Execution:
 
 
 def finish_leftovers(workspace: Workspace) -> None:
-    """Seals executions that a crash left closed, or that their runtime abandoned. Until then no search sees them."""
+    """Seals executions that a crash left closed, or that their runtime abandoned."""
     unsealed = Execution.objects.of(workspace).filter(log=None, erased_at=None, stream="")
     now = timezone.now()
     with transaction.atomic():
@@ -305,7 +306,7 @@ def latest_events(actor: Actor, execution: Execution, most: int, skip: int = 0) 
         if skip >= delivery.count:
             skip -= delivery.count
             continue
-        events = _decoded(delivery.read())[: delivery.count - skip] + events
+        events = decoded_events(delivery.read())[: delivery.count - skip] + events
         skip = 0
         if len(events) >= most:
             break

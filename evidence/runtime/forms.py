@@ -69,7 +69,7 @@ class ReporterForm(forms.Form):
     def __init__(self, request: HttpRequest, prefix: str, collectors: list[str]) -> None:
         data: Any = request.POST if request.POST.get("act") == prefix else None
         super().__init__(data, prefix=prefix)
-        self.fields["reporter"].widget = forms.Select(choices=[(name, name) for name in collectors])
+        self.fields["reporter"].widget = forms.Select(choices=[("", "Choose…"), *((name, name) for name in collectors)])
 
 
 class AllowanceForm(ReporterForm):

@@ -134,6 +134,8 @@ class Delivery(WorkspaceModel):
     count = models.IntegerField()
     last_sequence = models.BigIntegerField(null=True)
     late = models.BooleanField(default=False)
+    # Impact search has not yet read its components.
+    unindexed = models.BooleanField(default=False)
     received_at = models.DateTimeField()
     blob = models.TextField(blank=True)
     key = models.BinaryField(null=True)
@@ -143,6 +145,7 @@ class Delivery(WorkspaceModel):
         indexes = [
             models.Index("execution", "id", name="delivery_order"),
             models.Index("workspace", "id", name="delivery_stored", condition=~Q(blob="")),
+            models.Index("workspace", "id", name="delivery_unindexed", condition=Q(unindexed=True, key__isnull=False)),
             models.Index("workspace", name="delivery_forgotten", condition=Q(key=None) & ~Q(blob="")),
         ]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from django.core.cache import caches
@@ -14,6 +14,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.impact.search.hits import Search
 from evidence.impact.search.matches import Gap, VersionMatch
+from evidence.impact.search.query import FILTERS, SELECTORS
 from evidence.impact.search.sql import known_repositories
 from evidence.records.logs import READER
 from evidence.records.models import ERASED, Component, Log
@@ -123,6 +124,16 @@ class Coverage(EvidenceCounts):
         fields = msgspec.structs.asdict(self)
         del fields["unresolved"]
         return fields | {"gaps": self.all_gaps, "searched": self.searched.as_json() if self.searched else {}}
+
+    @classmethod
+    def signed(cls, fields: Json) -> Self:
+        """From `without_names`. An earlier release counted less."""
+        counts = {field.name: 0 for field in msgspec.structs.fields(EvidenceCounts) if field.type is int}
+        found = msgspec.convert(counts | fields | {"searched": None}, cls)
+        given = fields["searched"]
+        parameters = {name: given[name] for name in (*SELECTORS, *FILTERS) if name in given}
+        found.searched = Searched(parameters, [], given["matched_name_count"], given["versions_outside"], given.get("read_as"))
+        return found
 
     def without_names(self) -> Json:
         """For signing. Names come from logs, and evidence is never erased."""
@@ -296,6 +307,8 @@ def coverage(search: Search) -> Coverage:
     """The workspace's coverage, with what this search matched."""
     scope = search.query.scope
     notes = list(search.matched.notes)
+    if search.is_behind:
+        notes.append("Events that executions have just reported are not searched yet. Search again in a minute.")
     if not search.matched.ids_that_hit and not notes:
         notes.append("No log or statement has ever listed a component of that name.")
     if scope.repositories and not known_repositories(search.workspace, scope):

@@ -8,11 +8,15 @@ from datetime import date, datetime
 from django.urls import reverse
 
 from apeportal.web.charts import BarChart, Series
+from apeportal.workspaces.models import Workspace
 from evidence.explorer.layout import Column, Layout, Node
+from evidence.formats.patterns import matches
 from evidence.impact.search.classify import AFFECTED, POSSIBLE
 from evidence.impact.search.hits import HitDetails, Search
 from evidence.impact.search.query import SELECTORS, Query
-from evidence.records.models import Log
+from evidence.records.models import Log, Subject
+from evidence.runtime.documents import PROCESS_TYPE
+from evidence.runtime.models import Allowance
 
 # The page sums up only this many of the newest subjects and logs, and says so.
 MOST_SUMMED = 5000
@@ -47,11 +51,23 @@ class Exposure:
         return self.owners.most_common(MOST_NAMED)
 
 
+def _at_no_gate(workspace: Workspace, subjects: list[int]) -> set[int]:
+    """Those of the subjects for which only executions vouch, from a reporter that their gate does not allow."""
+    reported = Subject.objects.of(workspace).filter(pk__in=subjects, process_type=PROCESS_TYPE)
+    allowances = list(Allowance.objects.of(workspace).values_list("reporter__username", "repository"))
+    return {
+        pk
+        for pk, reporter, repository in reported.values_list("pk", "owner", "repository")
+        if not any(name == reporter and matches(repository, [pattern]) for name, pattern in allowances)
+    }
+
+
 def exposure(search: Search) -> Exposure:
     hits, rest = search.page(MOST_SUMMED, effort=MOST_SUMMED)
     found = Exposure(back_to=rest.at if rest else None)
     by_day: dict[str, Counter[date]] = {AFFECTED: Counter(), POSSIBLE: Counter()}
     logs = set()
+    at_no_gate = _at_no_gate(search.workspace, [hit.id for hit in hits if hit.subject])
     for hit in hits:
         found.statuses[hit.status] += 1
         by_day[hit.status][hit.ended_at.date()] += 1
@@ -61,7 +77,8 @@ def exposure(search: Search) -> Exposure:
             found.owners[hit.owner] += 1
         if not hit.subject:
             found.without_subject += 1
-        if gravest := next((reason for reason in hit.reasons if reason.verified or reason.in_child), None):
+        gravest = next((reason for reason in hit.reasons if reason.verified or reason.in_child), None)
+        if gravest and hit.subject and hit.id not in at_no_gate:
             found.at_gate[gravest.status] += 1
         logs.update(hit.logs)
     found.sessions = Log.objects.of(search.workspace).filter(digest__among=logs).values("session").distinct().count()
@@ -105,6 +122,10 @@ def hit_graph(query: Query, hits: Sequence[HitDetails]) -> Layout:
         ]
         for session in sessions:
             session.sources = [component]
+        if hit.execution:
+            url = reverse("execution", args=[hit.execution])
+            logs[hit.execution] = Node("session", f"Execution {hit.execution[:8]}", url, "running", "quiet")
+            logs[hit.execution].sources = [component]
         if hit.subject:
             commit_node(hit.subject, entry.title).sources += sessions or [component]
         for relative in entry.relatives[:MOST_LOGS_DRAWN]:

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from apeportal.core.text import storable
 from apeportal.errors import Invalid
 from evidence.formats.components import STAND_INS, Kind
-from evidence.formats.patterns import on_any_host, read_patterns
+from evidence.formats.patterns import matches, on_any_host, read_patterns
 from evidence.formats.values import items, moment
 from evidence.formats.versions import Versions, in_signs, read_range
 from evidence.records.selectors import KIND_LABELS
@@ -71,6 +71,14 @@ class Scope:
     @property
     def patterns(self) -> list[str]:
         return on_any_host(self.repositories)
+
+    def holds(self, first: datetime, last: datetime, repository: str) -> bool | None:
+        """Whether work of that period and repository is in it. None if that takes the repository, and there is none."""
+        if (self.since and last < self.since) or (self.until and first > self.until):
+            return False
+        if self.repositories:
+            return matches(repository, self.patterns) if repository else None
+        return True
 
     @property
     def parameters(self) -> dict[str, str]:

@@ -13,7 +13,9 @@ from django.db.models import Q
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.findings.names import LEFT_OUT
+from evidence.formats.addresses import is_digest
 from evidence.formats.components import REMOTE, Kind, Use, fold, mcp_parts, package_parts, plain
+from evidence.formats.values import sha256
 from evidence.formats.versions import Versions
 from evidence.impact.models import Label
 from evidence.impact.search.labels import is_named_after, is_same_package, label_stems, own_names, stem, stems
@@ -49,6 +51,10 @@ SELECT EXISTS (SELECT FROM (SELECT attested FROM records_log WHERE components &&
 
 # By label, how it is known to be the server that is asked for.
 Links = dict[str, LabelLink]
+
+
+def is_hash(label: str) -> bool:
+    return is_digest(label, "sha256")
 
 
 def _is_remote(package: str) -> bool:
@@ -112,7 +118,8 @@ class Servers:
                     matched.suggest(package, self.spelled(label))
             elif label in recorded:
                 links[label] = LabelLink.ONLY_IF_RECORDED
-        matched.grounds.append([sorted(recorded), decided])
+        links = self._with_hashed(links, package_parts(package)[1])
+        matched.grounds.append([sorted(recorded), decided, sorted(filter(is_hash, links))])
         return links
 
     def _is_signed(self, package: str) -> bool:
@@ -189,8 +196,15 @@ class Servers:
             for label, link in self.labels_of(package, rows, matched).items():
                 links[label] = max(links.get(label, link), min(link, LabelLink.SUGGESTED) if doubt else link)
         matched.suggestions = [pair for pair in matched.suggestions if plain(pair[1]) not in asked]
-        matched.grounds.append(doubts)
+        links = self._with_hashed(links, name)
+        matched.grounds.append([doubts, sorted(filter(is_hash, links))])
         return links, doubts
+
+    def _with_hashed(self, links: Links, *names: str) -> Links:
+        """Copilot's telemetry gives the sha256 of a label in its place. `names` are further spellings."""
+        spellings = {*names, *links, *(row.name for label in links for row in self.rows.get(label, ()))}
+        hashed = {sha256(name.encode(errors="replace")): links[plain(name)] for name in spellings if plain(name) in links}
+        return links | {label: link for label, link in sorted(hashed.items()) if label in self.rows}
 
     def _loose_tools(
         self, links: Links, matched: ComponentMatches
@@ -243,6 +257,10 @@ class Servers:
         for label, _, row, spelling in self._loose_tools(links, matched):
             identities = (server_identity(label),)
             matched.add(match_row(row, versions, identities=identities, link=links[label], spelling=spelling))
+        for row in self.rows.get(plain(LEFT_OUT), ()):
+            for label, link in links.items():
+                nameless = match_row(row, versions, identities=(server_identity(label),), link=link, is_guess=False)
+                matched.add(nameless._replace(spelling=Spelling.NAMELESS))
         matched.add(*self._other_packages(links))
         self._count_connected(matched)
 
@@ -255,7 +273,7 @@ class Servers:
         found = [(*entry, Spelling.STATED) for entry in self.tools if entry[0] in links]
         by_server = defaultdict(set)
         for label, own_name, row, spelling in (*found, *self._loose_tools(links, about_servers)):
-            if fits(own_name):
+            if fits(own_name) or own_name == sha256(tool.encode(errors="replace")):
                 is_exact = spelling != Spelling.STATED and not is_pattern(server + tool) and label in guessed
                 identities = (tool_identity(label, own_name),)
                 match = match_row(row, versions, identities=identities, link=links[label])

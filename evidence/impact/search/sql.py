@@ -10,6 +10,7 @@ import itertools
 import re
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -50,12 +51,23 @@ class Narrowing(NamedTuple):
     changed_after: int | None = None
     # With `subjects`: the digests of the only statements that count, besides sign-offs.
     statements: Collection[str] | None = None
+    # With `logs`: the ids of the only running executions that count.
+    executions: Collection[str] = ()
+
+
+class Stage(StrEnum):
+    """What a search looks at, in this order. Each is a cursor's first letter."""
+
+    EXECUTIONS = "e"
+    SUBJECTS = "s"
+    # Those that no evidence cites.
+    LOGS = "l"
 
 
 class Position(NamedTuple):
-    """The last subject or log that a search has dealt with. Subjects come first, then logs that no evidence cites."""
+    """The last candidate that a search has dealt with."""
 
-    among_logs: bool = False
+    stage: Stage = Stage.EXECUTIONS
     at: datetime | None = None
     pk: int = 0
 
@@ -63,17 +75,16 @@ class Position(NamedTuple):
     def read(cls, cursor: str) -> Self:
         if not cursor:
             return cls()
-        found = re.fullmatch(r"([sl])(\d{1,18})\.(\d{1,18})", cursor)
+        found = re.fullmatch(r"([esl])(\d{1,18})\.(\d{1,18})", cursor)
         if not found or int(found[2]) > LATEST_CURSOR:
             raise Invalid("The cursor is not one that a search gave. Start again from the first page.")
-        return cls(among_logs=found[1] == "l", at=EARLIEST + int(found[2]) * MICROSECOND, pk=int(found[3]))
+        return cls(Stage(found[1]), at=EARLIEST + int(found[2]) * MICROSECOND, pk=int(found[3]))
 
     @property
     def cursor(self) -> str:
         if not self.at:
             return ""
-        letter = "l" if self.among_logs else "s"
-        return f"{letter}{(self.at - EARLIEST) // MICROSECOND}.{self.pk}"
+        return f"{self.stage}{(self.at - EARLIEST) // MICROSECOND}.{self.pk}"
 
 
 class Candidate(msgspec.Struct, array_like=True, gc=False):
@@ -91,10 +102,16 @@ class Candidate(msgspec.Struct, array_like=True, gc=False):
     uncited: list[CandidateLog]
     # Set only if it is no subject.
     log: CandidateLog | None
+    # Set if it is a running execution. `log` then has its components, and no digest.
+    execution: str | None = None
 
     @property
     def position(self) -> Position:
-        return Position(self.subject is None, self.at, self.pk)
+        return Position(stage_of(self.subject, self.execution), self.at, self.pk)
+
+
+def stage_of(subject: str | None, execution: str | None) -> Stage:
+    return Stage.EXECUTIONS if execution else Stage.SUBJECTS if subject else Stage.LOGS
 
 
 decode_page = msgspec.json.Decoder(list[Candidate]).decode
@@ -183,7 +200,9 @@ def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
 class CandidateFinder:
     """Writes and runs the two queries of one search: `subjects` and `logs_without_subject`."""
 
-    def __init__(self, workspace: Workspace, query: Query, matched: ComponentMatches, narrowing: Narrowing) -> None:
+    def __init__(self, workspace: Workspace, query: Query, matched: ComponentMatches, narrowing: Narrowing, also: Collection[int]) -> None:
+        """`also` has the ids of subjects that are candidates whatever they list."""
+        self.also = also
         scope = query.scope
         self.narrowing = narrowing
         self.has_window = bool(scope.since or scope.until)
@@ -196,6 +215,7 @@ class CandidateFinder:
             "until": scope.until or "infinity",
             "repositories": as_like(scope.patterns),
             "subjects": _array(narrowing.subjects),
+            "also": _array(also),
             "logs": _array(narrowing.logs),
             "statements": _array(narrowing.statements),
             "revision": narrowing.changed_after,
@@ -264,13 +284,17 @@ class CandidateFinder:
 
     def _newest_subjects(self) -> str:
         """A page of subjects for each way in which an index can find them."""
+        ways = list(itertools.product(self.lookup.subject_conditions, self._subjects_to_try()))
+        if self.also:
+            is_narrowed = self.narrowing.subjects is not None or self.narrowing.changed_after is not None
+            ways.append(("id = ANY(%(also)s::bigint[])", self._subjects_to_try()[0] if is_narrowed else "listed"))
         queries = [
             f"""(SELECT id, ended_at, repository, owner, verified, algorithm, value, uncited_components
                    FROM records_subject s
                   WHERE workspace_id = %(workspace)s AND {has_ids} AND {is_wanted}
                     AND (ended_at, id) < (%(at)s::timestamptz, %(pk)s)
                   ORDER BY ended_at DESC, id DESC LIMIT %(limit)s)"""
-            for has_ids, is_wanted in itertools.product(self.lookup.subject_conditions, self._subjects_to_try())
+            for has_ids, is_wanted in ways
         ]
         return " UNION ".join(queries)
 

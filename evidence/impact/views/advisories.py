@@ -17,6 +17,7 @@ from evidence.impact.advisories import (
     Added,
     add_advisories,
     decide_label,
+    delete_advisory,
     resembling_inventory,
     unwatch_feed,
     watch_feed,
@@ -77,9 +78,14 @@ def advisories(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(*READERS)
 def advisory(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     row = Advisory.objects.of(actor.workspace).find(pk=pk)
+    if "delete" in request.POST:
+        delete_advisory(actor, row)
+        messages.success(request, f"{row.identifier} is deleted.")
+        return redirect("advisories")
     if "download" in request.GET:
         return download(bytes(row.record), f"advisory-{row.pk}.json", "application/json")
     context = {"advisory": row, "record": next(read_advisories(bytes(row.record))), "tab": "advisories"}
+    context["may_respond"] = actor.may(*RESPONDERS)
     return render(request, "impact/advisory.html", context)
 
 

@@ -1,5 +1,6 @@
 """The pages for incidents and saved searches."""
 
+from collections import Counter
 from contextlib import AbstractContextManager
 from datetime import datetime
 
@@ -17,6 +18,7 @@ from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES
 from evidence.impact.filters import INCIDENT_STATES, IncidentFilter, MatchFilter
+from evidence.impact.frozen import FrozenResult, coverage_of, entries_of, result_of, start_freeze
 from evidence.impact.incidents import (
     DUTIES,
     MOST_TRIAGED,
@@ -24,7 +26,10 @@ from evidence.impact.incidents import (
     close_incident,
     correct_awareness,
     latest_decisions,
+    hits_since_closing,
+    note_fix,
     note_report,
+    reporting_clocks,
     open_incident,
     reporting_deadlines,
     triage,
@@ -41,7 +46,6 @@ from evidence.impact.saved_searches import (
     roles_to_forget,
     save_without_running,
     search_of,
-    start_freeze,
 )
 from evidence.impact.search.coverage import coverage
 from evidence.impact.search.hits import AT_ONCE, HitDetails, Search, with_details
@@ -50,6 +54,8 @@ from evidence.impact.search.sql import Narrowing
 from evidence.impact.secret_scan import start_secret_scan
 
 AWARENESS = "the time of becoming aware"
+FIX_TIME = "the time of the fix"
+LEFT_AS_DECIDED = "Left as they were decided: {:,}. To change those too, tick “Also those already decided”."
 
 
 class IncidentForm(forms.Form):
@@ -120,9 +126,9 @@ def _require_no_new_decision(request: HttpRequest, incident: Incident, matches: 
 
 def _clock_settings(incident: Incident) -> dict[str, object]:
     """What the forms of the reporting clocks change, by the names that a conflict's message gives them."""
-    incident.refresh_from_db(fields=["aware_at", "reported"])
+    incident.refresh_from_db(fields=["aware_at", "fix_available_at", "reported"])
     reports = {_report_name(duty): incident.reported.get(duty, {}).get("outcome") for duty in DUTIES}
-    return {AWARENESS: incident.aware_at} | reports
+    return {AWARENESS: incident.aware_at, FIX_TIME: incident.fix_available_at} | reports
 
 
 def _report_name(duty: str) -> str:
@@ -134,14 +140,21 @@ def _triage(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     state = request.POST.get("state", "")
     matches = triage_list(incident)
     ids = _numbers(request, "match")
+    left = 0
     if newest_seen := _numbers(request, "all"):
         listed = MatchFilter(actor.workspace, request.GET, matches).qs
         every = listed.filter(pk__lte=newest_seen[0]).exclude(subject=None).exclude(triage=state)
+        if not (request.POST.get("decided_too") or request.GET.get("triage")):
+            left = every.exclude(triage=UNTRIAGED).count()
+            every = every.filter(triage=UNTRIAGED)
         ids = list(every.values_list("pk", flat=True)[: MOST_TRIAGED + 1])
+        if left and not ids:
+            raise Conflict(f"Nothing was marked. {LEFT_AS_DECIDED.format(left)}")
     chosen = matches.filter(pk__in=ids[:MOST_TRIAGED])
     with precondition(actor, lambda: _require_no_new_decision(request, incident, chosen)):
         count = triage(actor, incident, chosen, state, request.POST.get("note", ""))
     more = " That is the most at one time. Apply it again for the rest." if ids[MOST_TRIAGED:] else ""
+    more += f" {LEFT_AS_DECIDED.format(left)}" if left else ""
     return f"Marked {count:,} {'commit' if count == 1 else 'commits'} as {state}.{more}"
 
 
@@ -160,6 +173,10 @@ def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
         with unless_clock_changed(AWARENESS):
             correct_awareness(actor, incident, read_time(given["aware_at"]))
         return "The reporting deadlines now count from the new time."
+    if "fix_available_at" in given:
+        with unless_clock_changed(FIX_TIME):
+            note_fix(actor, incident, read_time(given["fix_available_at"]))
+        return "The final report on an exploited vulnerability is due 14 days after that."
     if "scan" in given:
         start_secret_scan(actor, incident)
         return "The sessions are being read for secrets and personal data."
@@ -173,20 +190,20 @@ def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
 
 
 def _match_rows(
-    incident: Incident, search: Search, matches: list[Match]
+    incident: Incident, result: Search | FrozenResult, matches: list[Match]
 ) -> list[tuple[Match, HitDetails, Triage | None]]:
-    """Each match with its hit as it is now, and its triage. A match that is no longer a hit is left out."""
+    """Each match with its hit, and its triage. A match that is no longer a hit is left out."""
     subjects = [match.subject_id for match in matches if match.subject_id]
-    logs = [match.log_id for match in matches if match.log_id]
-    hits = list(search.hits(Narrowing(subjects, logs)))
-    details = {match_key(entry.hit): entry for entry in with_details(search.workspace, hits)}
+    if isinstance(result, Search):
+        logs = [match.log_id for match in matches if match.log_id]
+        executions = [str(match.execution_id) for match in matches if match.execution_id]
+        hits = list(result.hits(Narrowing(subjects, logs, executions=executions)))
+    else:
+        hits = result.hits_of(entries_of(Match.objects.filter(pk__in=[match.pk for match in matches])))
+    details = {match_key(entry.hit): entry for entry in with_details(result.workspace, hits)}
     triages = incident.triages.filter(subject__in=subjects).prefetch_related("reason")
     decisions: dict[int | None, Triage] = {decision.subject_id: decision for decision in triages}
-    return [
-        (match, details[match.subject_id, match.log_id], decisions.get(match.subject_id))
-        for match in matches
-        if (match.subject_id, match.log_id) in details
-    ]
+    return [(match, details[match.key], decisions.get(match.subject_id)) for match in matches if match.key in details]
 
 
 @page(*READERS)
@@ -202,20 +219,23 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
             messages.error(request, str(refusal))
     saved = rerun_if_quick(row.search)
     row.search = saved
-    search = search_of(saved)
+    result = result_of(row)
     matches = triage_list(row)
     filters = MatchFilter(workspace, request.GET, matches)
     sorts = {"status": "status", "triage": "triage", "ended": "subject__ended_at"}
     found = listing(request, filters.qs, sorts, "status")
     # Counted from the decisions and the saved totals, since there can be very many matches.
-    total = saved.affected + saved.possible - saved.matches.filter(subject=None).count()
+    counts = Counter(affected=saved.affected, possible=saved.possible) if isinstance(result, Search) else result.counts
+    total = counts.total() - row.matches.filter(subject=None).count()
     cleared = matches.filter(subject__in=row.triages.values("subject"), triage__in=Triage.CLEARING).count()
     context = {
         "incident": row,
         "saved": saved,
-        "query": search.query,
+        "query": result.query,
+        "counts": {status: counts[status] for status in Status.values},
+        "since_closing": hits_since_closing(row) if row.closed_at else 0,
         "page": found,
-        "rows": _match_rows(row, search, found.rows),
+        "rows": _match_rows(row, result, found.rows),
         "newest": Match.objects.order_by("-pk").values_list("pk", flat=True).first(),
         "is_filtered": any(filters.form.cleaned_data.values()),
         "total": total,
@@ -224,12 +244,12 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "statuses": Status.values,
         "states": Triage.State.values,
         "triage_filters": [UNTRIAGED, *Triage.State.values],
-        "clocks": reporting_deadlines(row),
+        "clocks": reporting_clocks(row),
         "clock_settings": _clock_settings(row),
         "decided": _latest_decision(row.triages.all()),
         "ticked": _numbers(request, "match"),
-        "coverage": coverage(search),
-        "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
+        "coverage": coverage_of(result),
+        "snapshots": saved.snapshots.select_related("envelope").defer("result", "reasons").order_by("-pk"),
         "formats": TYPES,
         "may_respond": actor.may(*RESPONDERS),
         "history": latest_decisions(row) if actor.may(*RESPONDERS) else [],
@@ -263,16 +283,10 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "saved": rerun_if_quick(saved),
         "query": Query.stored(saved.query),
         "page": listing(request, saved.differences.all(), {"at": "at"}, "-at"),
-        "snapshots": saved.snapshots.select_related("envelope").defer("result").order_by("-pk"),
+        "snapshots": saved.snapshots.select_related("envelope").defer("result", "reasons").order_by("-pk"),
         "incidents": saved.incidents.order_by("-pk"),
         "may_forget": actor.may(*roles_to_forget(actor, saved)) and not is_in_use(saved),
         "may_respond": actor.may(*RESPONDERS),
         "tab": "saved",
     }
     return render(request, "impact/saved_search.html", context)
-
-
-@page(*READERS)
-def frozen_result(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    snapshot = Snapshot.objects.of(actor.workspace).find(pk=pk)
-    return download(bytes(snapshot.result), "impact-result.json", "application/json")

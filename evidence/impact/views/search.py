@@ -15,12 +15,14 @@ from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.components import Kind
 from evidence.formats.values import sha256
-from evidence.impact.exports import TYPES, ImpactExport, find_export, is_kept, read_export, start_export
+from evidence.impact.exports import TYPES, ImpactExport, RowFilter, find_export, is_kept, read_export, start_export
 from evidence.impact.filters import InventoryFilter
-from evidence.impact.models import Advisory, Incident, SavedSearch, TextSearch
+from evidence.impact.frozen import FrozenResult, result_of
+from evidence.impact.models import Advisory, Incident, SavedSearch, Snapshot, TextSearch
 from evidence.impact.passages import MOST_EXCERPTS
 from evidence.impact.saved_searches import RESPONDERS, search_of
 from evidence.impact.search import inventory
+from evidence.impact.search.component_match import advisories_named
 from evidence.impact.search.coverage import coverage, workspace_coverage
 from evidence.impact.search.exposure import MOST_HITS_DRAWN, exposure, hit_graph
 from evidence.impact.search.hits import AT_ONCE, Search, with_details
@@ -61,13 +63,14 @@ def _results(request: HttpRequest, actor: Actor, query: Query) -> dict[str, Any]
     search = Search.for_request(workspace, query)
     found = _rows(request, search)
     is_unknown = not search.matched.ids_that_hit and query.selector not in (ADVISORY, SIGNER)
-    named = Advisory.objects.of(workspace).filter(names__contains=[query.name.upper()]).defer("record")
+    records = advisories_named(workspace, query.name) if query.selector == ADVISORY else []
+    named = Advisory.objects.of(workspace).filter(identifier__in=[record.identifier for record in records])
     return found | {
         "graph": hit_graph(query, found["rows"]),
         "graphed": min(MOST_HITS_DRAWN, len(found["rows"])),
         "coverage": coverage(search),
         "near": inventory.near_names(workspace, query.name) if is_unknown else [],
-        "advisories": named if query.selector == ADVISORY else [],
+        "advisories": named.defer("record"),
         "incident": Incident.objects.of(workspace).filter(search__query=query.parameters, closed_at=None).first(),
         "saved": SavedSearch.objects.of(workspace).filter(query=query.parameters).first(),
     }
@@ -202,14 +205,20 @@ def text_excerpts(request: HttpRequest, actor: Actor, pk: int, digest: str) -> H
 
 @require_POST
 @page(*READERS)
-def new_export(request: HttpRequest, actor: Actor, incident: int | None = None) -> HttpResponseBase:
+def new_export(
+    request: HttpRequest, actor: Actor, incident: int | None = None, snapshot: int | None = None
+) -> HttpResponseBase:
     """A short result downloads at once. A long one becomes a job."""
     kind = request.POST.get("format", "")
-    if incident is None:
-        export = ImpactExport(Search(actor.workspace, Query.read(request.GET)), kind, request.GET.get("status", ""))
-    else:
+    status = request.GET.get("status", "")
+    if snapshot is not None:
+        export = ImpactExport(FrozenResult.of_snapshot(Snapshot.objects.of(actor.workspace).find(pk=snapshot)), kind)
+    elif incident is not None:
         row = Incident.objects.of(actor.workspace).find(pk=incident)
-        export = ImpactExport(search_of(row.search), kind, incident=row, with_notes=actor.may(*RESPONDERS))
+        only = RowFilter(request.GET.get("triage", "").strip(), request.GET.get("q", "").strip())
+        export = ImpactExport(result_of(row), kind, status, row, with_notes=actor.may(*RESPONDERS), only=only)
+    else:
+        export = ImpactExport(Search.for_request(actor.workspace, Query.read(request.GET)), kind, status)
     if not export.search.is_quick():
         return redirect("impact-export", start_export(actor, export).pk)
     return download(b"".join(piece for _, piece in export.pieces(actor)), f"{export.name}.{kind}", TYPES[kind])

@@ -3,7 +3,7 @@
 from django.db.models import F, Q, QuerySet
 
 from apeportal.workspaces.models import Workspace
-from evidence.impact.incidents import REPORTED, open_incidents, reporting_deadlines
+from evidence.impact.incidents import REPORTED, open_incidents, reporting_clocks
 from evidence.impact.models import Incident, Match
 from evidence.impact.saved_searches import rerun
 from reviews.reports import rows
@@ -23,14 +23,14 @@ def refresh_incidents(workspace: Workspace) -> None:
 
 def _subjects(incident: Incident) -> QuerySet[Match, str]:
     """The digests of its search's hits, and of any subject that was triaged while it was one."""
-    hits = incident.search.matches.exclude(subject=None).values_list("subject__value", flat=True)
+    hits = incident.matches.exclude(subject=None).values_list("subject__value", flat=True)
     return hits.union(incident.triages.values_list("subject__value", flat=True))
 
 
 def incident_reach(workspace: Workspace, pk: int) -> tuple[set[str], set[str]]:
     """The digests of its subjects, and of its logs."""
     incident = Incident.objects.of(workspace).find(pk=pk)
-    hits = incident.search.matches.values_list("log__digest", "logs")
+    hits = incident.matches.values_list("log__digest", "logs")
     digests = set()
     for log, cited in hits:
         digests.update([log, *cited])
@@ -42,7 +42,7 @@ def triage(export: Export) -> list[rows.Triage]:
     if not export.incident:
         return []
     incident = Incident.objects.of(export.workspace).find(pk=export.incident)
-    hits = incident.search.matches.values_list("subject__value", "log__digest", "status")
+    hits = incident.matches.filter(execution=None).values_list("subject__value", "log__digest", "status")
     found = {subject or log: rows.Triage(subject or "", log or "", status) for subject, log, status in hits}
     for decision in incident.triages.annotate(digest=F("subject__value")).prefetch_related("reason"):
         subject = decision.digest
@@ -63,7 +63,7 @@ def incidents(export: Export, period: Period, changes: Spool[rows.Change]) -> li
     for incident in known:
         reached = sum(changes.get(subject) is not None for subject in _subjects(incident).iterator())
         if reached or incident.pk in listed:
-            met = [deadline for deadline in reporting_deadlines(incident) if deadline.state == REPORTED]
+            met = [deadline for deadline in reporting_clocks(incident) if deadline.state == REPORTED]
             reported = "; ".join(f"{deadline.source}: {utc(deadline.noted_at)[:10]}" for deadline in met)
             row = rows.Incident(
                 incident=incident.pk,

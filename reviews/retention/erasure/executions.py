@@ -14,6 +14,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import EVERYTHING, matches
+from evidence.impact.incidents import held_executions
 from evidence.records.models import Log
 from evidence.runtime.documents import subject_of
 from evidence.runtime.executions import forget
@@ -95,11 +96,12 @@ def unheld(workspace: Workspace, executions: Sequence[Execution]) -> list[Execut
     """Those of the executions that no hold covers."""
     held_logs = held(workspace, [execution.log for execution in executions if execution.log])
     holds = active_holds(workspace)
+    in_incidents = held_executions(workspace)
 
     def is_held(execution: Execution) -> bool:
         if execution.log:
             return execution.log in held_logs
-        return any(_will_be_held(execution, hold) for hold in holds)
+        return str(execution.pk) in in_incidents or any(_will_be_held(execution, hold) for hold in holds)
 
     return [execution for execution in executions if not is_held(execution)]
 
