@@ -4,6 +4,7 @@ import os
 import shutil
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -18,6 +19,8 @@ from playwright.sync_api import sync_playwright
 from apeportal.core.processes import collect_rarely
 from apeportal.local import identity, postgres
 from apeportal.storage.secrets import keep_secret
+from evidence.formats import dsse
+from evidence.formats.statements import read_claims
 from tests.portal import Portal
 from tests.programs import program
 from tests.visitor import Visitor
@@ -48,7 +51,22 @@ def cluster(django_db_blocker):
 
 
 @pytest.fixture
-def portal(cluster, settings, tmp_path):
+def own_evidence_has_no_notes(monkeypatch):
+    """Whatever the portal signs in any test, of whatever kind, its own reader must take without a note."""
+    signed = []
+
+    def sign(content, key):
+        signed.append(envelope := dsse.sign(content, key))
+        return envelope
+
+    monkeypatch.setattr("evidence.records.keys.dsse", SimpleNamespace(**vars(dsse) | {"sign": sign}))
+    yield signed
+    read = (read_claims(each.payload_type, each.payload) for each in map(dsse.parse_envelope, signed))
+    assert {claims.predicate_type: claims.notes for claims in read if claims.notes} == {}
+
+
+@pytest.fixture
+def portal(cluster, settings, tmp_path, own_evidence_has_no_notes):
     name = f"test_{uuid.uuid4().hex}"
     cluster.execute(f"CREATE DATABASE {name} TEMPLATE migrated STRATEGY file_copy")
     use_database(name)

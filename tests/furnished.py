@@ -5,8 +5,9 @@ import json
 from django.utils import timezone
 
 from evidence.impact.advisories import add_advisories
+from evidence.impact.frozen import freeze
 from evidence.impact.incidents import open_incident
-from evidence.impact.saved_searches import freeze, save_search
+from evidence.impact.saved_searches import save_search
 from evidence.impact.search.query import Query, Scope
 from evidence.impact.text_search import start_text_search
 from evidence.runtime import executions

@@ -168,12 +168,12 @@ def _step_packages(step: Step, depth: int) -> Iterator[Component]:
     for position, word in enumerate(words[:MOST_ARGUMENTS]):
         program = _program(word)
         if program in PROGRAMS:
-            following = words[position + 1 : position + MOST_ARGUMENTS]
+            following = (words[at] for at in range(position + 1, min(position + MOST_ARGUMENTS, len(words))))
             if call := _read_call(program, following):
                 yield from _packages(program, call)
                 if len(words) > position + MOST_ARGUMENTS:
                     yield stand_in(PROGRAMS[program][0].name, UNREADABLE)
-            if following[:1] != ["run"] or PROGRAMS[program][0].name not in (PYPI, CONDA.name):
+            if words[position + 1 : position + 2] != ["run"] or PROGRAMS[program][0].name not in (PYPI, CONDA.name):
                 return
         elif program in SHELLS:
             yield from package_components(nested_command(Step(program, words[position + 1 :])), depth + 1)

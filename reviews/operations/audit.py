@@ -22,6 +22,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import Json, sha256
+from evidence.impact.activity import activity_differences, rebuild_activity
 from evidence.records import reindex
 from evidence.records.index import with_envelopes
 from evidence.records.logs import NEEDED_TO_READ, body
@@ -287,6 +288,7 @@ def problems(
     yield from _subject_problems(workspace)
     yield from (f"{found} {_run_reindex(workspace)}" for found in release_differences(workspace))
     yield from _event_problems(workspace)
+    yield from (f"{found} {_run_reindex(workspace)}" for found in activity_differences(workspace))
     yield from _other_file_problems(workspace)
 
 
@@ -317,6 +319,7 @@ def audit(actor: Actor, checkpoints: Iterable[Checkpoint] = (), progress: Progre
 def mend_index(actor: Actor, progress: Callable[[reindex.Reindexed], object]) -> reindex.Reindexed:
     """Derives the index again. Findings and verdicts follow as they are needed."""
     done = reindex.reindex(actor, progress, after_rereading=queue_again)
+    rebuild_activity(actor.workspace)
     with actor.acting():
         asked = GateRequest.objects.of(actor.workspace).values_list("repository", flat=True).distinct()
         note_repositories(actor.workspace, asked, at_gate=True)

@@ -108,6 +108,7 @@ class Retention:
 
 # Article 113, as Regulation (EU) 2026/1744 amended it.
 HIGH_RISK_FROM = {System.Risk.ANNEX_III.value: date(2027, 12, 2), System.Risk.ANNEX_I.value: date(2028, 8, 2)}
+PUBLIC_AUTHORITIES_BY = date(2030, 8, 2)
 GENERAL_DATE = date(2026, 8, 2)
 DUTIES = (
     ("Article 12: automatic logging", System.Role.PROVIDER),
@@ -139,7 +140,11 @@ def _applies(system: System | None, bound: str, first_day: date, last_day: date)
     start = HIGH_RISK_FROM[system.risk]
     if start > last_day:
         return "Not yet."
-    return "Yes, throughout." if start <= first_day else f"Yes, from {start}."
+    when = "throughout" if start <= first_day else f"from {start}"
+    return (
+        f"Yes, {when}. But if it was in service before {start}, then only once its design has changed significantly, "
+        f"or from {PUBLIC_AUTHORITIES_BY} if it is meant for public authorities (Art. 111(2))."
+    )
 
 
 def duties(system: System | None, first_day: date, last_day: date) -> list[Duty]:

@@ -246,7 +246,9 @@ def test_a_system_takes_the_processes_that_match_all_of_its_lists(portal, export
 )
 def test_when_a_deployers_duties_apply(risk, year, expected):
     duties = retention.duties(System(role="deployer", risk=risk), date(year, 1, 1), date(year, 12, 31))
-    assert [duty.here for duty in duties if duty.binds == "deployer"] == [expected] * 2
+    answers = [duty.here.partition(" But if it was in service before") for duty in duties if duty.binds == "deployer"]
+    assert [answer for answer, _, _ in answers] == [expected] * 2
+    assert all(("Art. 111(2)" in exception) == expected.startswith("Yes") for _, _, exception in answers)
     assert duties[0].here.startswith("No: ")
 
 
