@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from evidence.formats.addresses import COMMIT_ALGORITHMS, HEX_LENGTHS, is_digest
 from evidence.formats.components import Component, Kind, provider_components, tool_components
 from evidence.formats.dsse import IN_TOTO_TYPES
 from evidence.formats.json_records import read_records
-from evidence.formats.values import Json, items, mapping, mappings, moment, text
+from evidence.formats.values import Json, items, mapping, mappings, moment, text, timestamp
 
 STATEMENT_V1 = "https://in-toto.io/Statement/v1"
 STATEMENT_TYPES = (STATEMENT_V1, "https://in-toto.io/Statement/v0.1")
@@ -285,6 +285,7 @@ def _note_departures(claims: Claims, statement: Json) -> None:
     if claims.profile == Profile.SUPPORT:
         required["custom.ticket"] = claims.custom.get("ticket")
         required["custom.orderId"] = claims.custom.get("orderId")
+        required["custom.orderId"] = claims.custom.get("orderId")
     claims.notes.extend(f"{name} is missing or unreadable." for name, value in required.items() if not value)
     if claims.started_at and claims.ended_at and claims.ended_at < claims.started_at:
         claims.notes.append("It ends before it starts.")
@@ -351,10 +352,11 @@ def read_claims(payload_type: str, payload: bytes, more_ape_types: Collection[st
 
 
 def statement(predicate_type: str, subjects: list[Resource], predicate: Json) -> Json:
-    """Builds a strict Statement v1. Other tools refuse extra top-level fields, or a subject with no name."""
-    return {
-        "_type": STATEMENT_V1,
-        "subject": [{"name": subject.uri or subject.value, "digest": subject.digests} for subject in subjects],
-        "predicateType": predicate_type,
-        "predicate": predicate,
-    }
+    """Builds a Statement v1. Other tools refuse a subject with no name, or extra fields, so only APE gets its own."""
+    named: list[Json] = [{"name": subject.uri or subject.value, "digest": subject.digests} for subject in subjects]
+    content = {"_type": STATEMENT_V1, "subject": named, "predicateType": predicate_type, "predicate": predicate}
+    if predicate_type == APE:
+        for entry, subject in zip(named, subjects, strict=True):
+            entry["uri"] = subject.uri or f"urn:{next(iter(subject.digests))}:{subject.value}"
+        content |= {"createdAt": timestamp(datetime.now(UTC)), "createdBy": "apeportal"}
+    return content
