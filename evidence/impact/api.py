@@ -21,9 +21,10 @@ from evidence.impact import serializers, text_search
 from evidence.impact.advisories import add_advisories, decide_label
 from evidence.impact.exports import TYPES, ImpactExport, find_export, read_export, start_export
 from evidence.impact.filters import InventoryFilter
+from evidence.impact.frozen import freeze
 from evidence.impact.incidents import open_incident, triage_by_digest
 from evidence.impact.models import Incident, Label, SavedSearch, Snapshot
-from evidence.impact.saved_searches import RESPONDERS, freeze, rerun, save_search
+from evidence.impact.saved_searches import RESPONDERS, rerun, save_search
 from evidence.impact.search import inventory
 from evidence.impact.search.coverage import coverage
 from evidence.impact.search.hits import Search, as_results
@@ -254,6 +255,7 @@ class TextSearchDetail(Endpoint):
         digests = text_search.readable_hits(search).order_by("pk").values_list("log__digest", flat=True)
         page = Paginator(request).by_offset(digests)
         answer = {"job": search.job, "logs": page.results, "next": page.next, "coverage": search.job.result or None}
+        answer["executions"] = search.job.result.get("executions", [])
         return Response(serializers.TextSearchSerializer(answer).data)
 
     @extend_schema(responses={204: None})

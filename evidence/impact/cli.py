@@ -23,8 +23,10 @@ from apeportal.errors import Invalid, Unavailable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.formats.matching import read_term
 from evidence.formats.osv import read_advisories
 from evidence.formats.values import Json
+from evidence.impact.activity import catch_up, executions_containing
 from evidence.impact.advisories import add_advisories, decide_label, unwatch_feed, watch_feed
 from evidence.impact.exports import ImpactExport
 from evidence.impact.models import Feed
@@ -95,7 +97,8 @@ def _search_by_file(workspace: Workspace, query: Query, path: Path) -> Search:
         if isinstance(entry, Invalid):
             raise entry
         advisories.append(entry)
-    return Search(workspace, query, match_advisories(workspace, advisories))
+    is_behind = not catch_up(workspace)
+    return Search(workspace, query, match_advisories(workspace, advisories), is_behind=is_behind)
 
 
 def _write_export(actor: Actor, export: ImpactExport, out: Path) -> list[Path]:
@@ -135,7 +138,7 @@ def _hit_lines(workspace: Workspace, hits: list[Hit]) -> list[str]:
 
 
 def _hit_line(hit: Hit) -> str:
-    found = hit.subject or f"log {hit.logs[0]}"
+    found = hit.subject or (f"execution {hit.execution}" if hit.execution else f"log {hit.logs[0]}")
     return f"{hit.status:<9} {found}  {hit.ended_at:%Y-%m-%d}  {hit.repository or '-'}  {hit.reasons[0].message}"
 
 
@@ -172,7 +175,7 @@ def impact(
     require_one_of({_flag(name): selectors[name] for name in SELECTORS})
     query = Query.read(selectors | {"versions": versions} | _scope_parameters(since, until, repositories))
     if not _is_file(selectors[ADVISORY]):
-        search = Search(actor.workspace, query)
+        search = Search.for_request(actor.workspace, query)
     elif save:
         raise Invalid("To save it, run `apeportal advisory add FILE`, then search by the advisory's id.")
     else:
@@ -221,6 +224,7 @@ def grep(actor: Actor, text: str, since: str | None, until: str | None, reposito
     logs = logs_in(actor.workspace, scope)
     readable = logs.filter(restricted=False, state=Log.State.PRESENT)
     damaged: list[Log] = []
+    executions = executions_containing(actor.workspace, read_term(text), scope)
     digests = [log.digest for log, _ in scan(actor, [text], readable, damaged=damaged)]
     record(actor, "text.search", **scope.parameters)
 
@@ -229,8 +233,10 @@ def grep(actor: Actor, text: str, since: str | None, until: str | None, reposito
     summary = f"Found in {len(digests):,} of {searched:,} logs."
     if gaps := ", ".join(f"{count:,} {why}" for why, count in asdict(skipped).items() if count):
         summary += f" Not searched: {gaps}."
+    if executions:
+        summary += f" Also in events that are in no log, of executions: {', '.join(executions)}."
     warn(summary)
-    data = {"logs": digests, "coverage": asdict(TextCoverage(searched, skipped))}
+    data = {"logs": digests, "executions": executions, "coverage": asdict(TextCoverage(searched, skipped))}
     return CommandResult("\n".join(digests), data)
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db.models import QuerySet
@@ -19,8 +19,10 @@ from apeportal.jobs.runner import jobs_of, start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
-from evidence.impact.models import Incident, Triage
-from evidence.impact.search.coverage import coverage, sentences
+from evidence.impact.frozen import FrozenResult, coverage_of, result_of
+from evidence.impact.incidents import UNTRIAGED
+from evidence.impact.models import Incident, Snapshot, Triage
+from evidence.impact.search.coverage import sentences
 from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_status, with_details
 from evidence.impact.search.query import Query
 
@@ -65,7 +67,7 @@ def _cells(entry: HitDetails) -> list[Any]:
     return [
         *(hit.status, hit.subject, entry.title, hit.repository, hit.owner, hit.ended_at, hit.verified),
         " ".join(dict.fromkeys(reason.message for reason in hit.reasons)),
-        " ".join(hit.logs),
+        f"execution {hit.execution}" if hit.execution else " ".join(hit.logs),
         " ".join(relative.log.digest for relative in entry.relatives),
         " ".join(dict.fromkeys(subject.value for subject in other_subjects)),
         "; ".join(f"{sign_off.decision} by {sign_off.reviewer}" for sign_off in entry.sign_offs),
@@ -75,11 +77,37 @@ def _cells(entry: HitDetails) -> list[Any]:
     ]
 
 
+class RowFilter(NamedTuple):
+    """As the page of an incident filters its hits, besides their status."""
+
+    triage: str = ""
+    repository: str = ""
+
+    def keeps(self, hit: Hit, decision: Triage | None) -> bool:
+        stands = decision and (decision.state not in Triage.CLEARING or decision.clears(hit.status, hit.logs))
+        state = decision.state if decision and stands else UNTRIAGED
+        repository = hit.repository if hit.subject else ""
+        return self.triage in ("", state) and self.repository.lower() in repository.lower()
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.triage, self.repository and f"in repositories like {self.repository}")))
+
+
+EVERY_ROW = RowFilter()
+
+
 class ImpactExport:
     """Writes a search's hits in one of the `TYPES`. A CSV file has the rows alone; the others have the coverage too."""
 
     def __init__(
-        self, search: Search, kind: str, status: str = "", incident: Incident | None = None, *, with_notes: bool = False
+        self,
+        search: Search | FrozenResult,
+        kind: str,
+        status: str = "",
+        incident: Incident | None = None,
+        *,
+        with_notes: bool = False,
+        only: RowFilter = EVERY_ROW,
     ) -> None:
         if kind not in TYPES:
             raise Invalid(f"An export is one of: {', '.join(TYPES)}.")
@@ -88,6 +116,8 @@ class ImpactExport:
         self.status = read_status(status)
         self.incident = incident
         self.with_notes = with_notes
+        self.only = only
+        self.snapshot = search.snapshot if isinstance(search, FrozenResult) else None
         self.name = f"incident-{incident.pk}" if incident else "impact"
         self.header = HEADER + TRIAGE_HEADER if incident else HEADER
         # Of the hits that have been written so far, by status.
@@ -99,11 +129,12 @@ class ImpactExport:
             if progress:
                 progress(self.counts.total())
             hits = [hit for hit in found if self.status in ("", hit.status)]
-            self.counts.update(hit.status for hit in hits)
             triages = {}
             if self.incident:
                 decided = self.incident.triages.filter(subject__in=[hit.id for hit in hits if hit.subject])
                 triages = {triage.subject_id: triage for triage in decided.prefetch_related("reason")}
+                hits = [hit for hit in hits if self.only.keeps(hit, triages.get(hit.id) if hit.subject else None)]
+            self.counts.update(hit.status for hit in hits)
             for entry in with_details(self.search.workspace, hits, for_a_file=True):
                 triage = triages.get(entry.hit.id) if entry.hit.subject else None
                 if triage:
@@ -116,7 +147,7 @@ class ImpactExport:
             decision = dict(zip(TRIAGE_FIELDS, triage, strict=True)) if triage[0] else None
             return msgspec.json.encode(entry.as_json() | ({"triage": decision} if self.incident else {}))
 
-        yield b'{"coverage":' + msgspec.json.encode(coverage(self.search).as_json()) + b',"next":null,"results":[\n'
+        yield b'{"coverage":%b,"next":null,"results":[\n' % msgspec.json.encode(coverage_of(self.search).as_json())
         separator = b""
         for batch in batches(itertools.starmap(described, entries), BATCH):
             yield separator + b",\n".join(batch)
@@ -130,12 +161,16 @@ class ImpactExport:
             yield to_csv(self.header, batch).removeprefix(head)
 
     def _workbooks(self, rows: Iterator[list[Any]]) -> Iterator[bytes]:
-        covered = coverage(self.search)
+        covered = coverage_of(self.search)
+        only = ", ".join(filter(None, (self.status, str(self.only))))
         lines = [
-            f"{self.search.query}, only {self.status}" if self.status else str(self.search.query),
+            f"{self.search.query}, only {only}" if only else str(self.search.query),
             f"Counted at {covered.counted_at:%Y-%m-%d %H:%M} UTC.",
             f"A workbook holds up to {HITS_PER_WORKBOOK:,} hits. Any more are in further files.",
         ]
+        if self.snapshot:
+            frozen_at, evidence = self.snapshot.frozen_at, self.snapshot.envelope.digest
+            lines.append(f"Frozen at {frozen_at:%Y-%m-%d %H:%M} UTC, and signed in {evidence}.")
         about = (["Coverage"], [[line] for line in lines + sentences(covered)])
         first = list(itertools.islice(rows, 1))
         while True:
@@ -165,6 +200,8 @@ def start_export(actor: Actor, export: ImpactExport) -> Job:
         "status": export.status,
         "incident": export.incident and export.incident.pk,
         "with_notes": export.with_notes,
+        "snapshot": export.snapshot and export.snapshot.pk,
+        "only": export.only,
     }
     title = f"Export impact hits as {export.kind.upper()}"
     with actor.acting(*READERS):
@@ -177,9 +214,14 @@ def make_export(job: Job) -> None:
     terms = job.arguments
     with exporting(job) as writer:
         incident = Incident.objects.of(job.workspace).filter(pk=terms["incident"]).first()
-        search = Search(job.workspace, Query.stored(terms["query"]))
-        with_notes = terms.get("with_notes", False)
-        export = ImpactExport(search, terms["kind"], terms["status"], incident, with_notes=with_notes)
+        if snapshot := Snapshot.objects.of(job.workspace).filter(pk=terms.get("snapshot")).first():
+            search: Search | FrozenResult = FrozenResult.of_snapshot(snapshot)
+        else:
+            search = (
+                result_of(incident) if incident else Search.for_request(job.workspace, Query.stored(terms["query"]))
+            )
+        shown = {"with_notes": terms.get("with_notes", False), "only": RowFilter(*terms.get("only", ()))}
+        export = ImpactExport(search, terms["kind"], terms["status"], incident, **shown)
         names = []
         for ending, piece in export.pieces(job.actor, job.progress):
             names.append(export.name + ending)

@@ -23,7 +23,6 @@ from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import moment, timestamp
 from evidence.impact.frozen import FrozenResult, freeze
 from evidence.impact.models import Incident, Match, SavedSearch, Snapshot, Status, Triage
@@ -31,7 +30,7 @@ from evidence.impact.saved_searches import RESPONDERS, match_key, read_words, re
 from evidence.impact.search.hits import Hit
 from evidence.impact.search.sql import Narrowing
 from evidence.impact.selectors import second_digests
-from evidence.records.models import ERASED, Log, Note, Statement, StatementSubject
+from evidence.records.models import ERASED, Log, Note
 from evidence.records.revisions import revise
 from evidence.records.selectors import all_names, owner_names, subjects_citing
 from evidence.records.sessions import whole_sessions
@@ -161,7 +160,11 @@ def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: dateti
         if already := saved.incidents.filter(closed_at=None).first():
             raise Conflict(f"Incident {already.pk} is already open on this search.")
         incident = saved.incidents.create(
-            workspace=actor.workspace, title=title, aware_at=aware_at, opened_by=actor.name, basis=search_of(saved).basis
+            workspace=actor.workspace,
+            title=title,
+            aware_at=aware_at,
+            opened_by=actor.name,
+            basis=search_of(saved).basis,
         )
         if saved.is_current:
             counts = {"affected": saved.affected, "possible": saved.possible}

@@ -9,25 +9,19 @@ from apeportal.core.text import storable
 from apeportal.db.bulk import save_many
 from apeportal.db.locks import exclusively, is_long_write_on, writing
 from apeportal.errors import Conflict, Invalid
-from apeportal.jobs.models import Job
-from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import Resource, portal_predicate
-from evidence.formats.values import Json, sha256, timestamp
 from evidence.impact.activity import catch_up
 from evidence.impact.models import Difference, Incident, Match, MatchKey, SavedSearch, Status
 from evidence.impact.search.component_match import UnknownAdvisory, match_components
-from evidence.impact.search.matches import ComponentMatches
-from evidence.impact.selectors import found_compromised
-from evidence.impact.search.coverage import count_now, coverage
 from evidence.impact.search.hits import AT_ONCE, EVERYWHERE, Hit, Search
-from evidence.impact.search.query import ADVISORY, Query
+from evidence.impact.search.matches import ComponentMatches
+from evidence.impact.search.query import Query
 from evidence.impact.search.sql import Narrowing
-from evidence.records.keys import issue
+from evidence.impact.selectors import found_compromised
 from evidence.records.models import Subject
 
 RESPONDERS = (Role.AUDITOR, Role.COMPLIANCE, Role.ADMIN)

@@ -13,7 +13,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.findings.detection import PERSONAL_KINDS
 from evidence.formats.values import Json
-from evidence.impact.models import Incident, SavedSearch
+from evidence.impact.models import Incident
 from evidence.impact.passages import sensitive_in
 from evidence.impact.saved_searches import RESPONDERS, rerun
 from evidence.records.logs import analyse

@@ -18,8 +18,8 @@ from rest_framework.fields import (
 from apeportal.jobs.models import Job
 from apeportal.web.pagination import LARGEST_ID, PageSerializer
 from evidence.impact.exports import TYPES
-from evidence.impact.incidents import reporting_deadlines, triage_list
-from evidence.impact.models import Incident, Triage
+from evidence.impact.incidents import reporting_clocks, triage_list
+from evidence.impact.models import Incident, Status, Triage
 from evidence.impact.saved_searches import RESPONDERS
 from evidence.impact.search.query import FILTERS, SELECTORS
 from evidence.releases.serializers import WhereaboutsSerializer
@@ -62,6 +62,7 @@ class HitSerializer(WhereaboutsSerializer):
     ended_at = DateTimeField()
     verified = BooleanField()
     id = IntegerField()
+    execution = CharField(allow_null=True, help_text="Set for one that is running, which has no subject or log yet.")
     title = CharField(required=False)
     relatives = HitRelativeSerializer(many=True, required=False)
     sign_offs = HitSignOffSerializer(many=True, required=False)
@@ -228,6 +229,7 @@ class IncidentSummarySerializer(serializers.Serializer):
     opened_at = DateTimeField()
     opened_by = CharField()
     closed_at = DateTimeField(allow_null=True)
+    record = IntegerField(source="record_id", allow_null=True, help_text="The frozen result that it was closed with.")
 
     def get_conclusion(self, incident: Incident) -> str | None:
         return incident.conclusion if self.context["actor"].may(*RESPONDERS) else None
@@ -241,8 +243,8 @@ class ReportingDeadlineSerializer(serializers.Serializer):
     duty = CharField()
     title = CharField()
     source = CharField()  # type: ignore[assignment]
-    due_at = DateTimeField()
-    state = CharField(help_text="running, overdue, reported or not applicable.")
+    due_at = DateTimeField(allow_null=True)
+    state = CharField(help_text="not started, running, overdue, reported or not applicable.")
     noted_at = DateTimeField(allow_null=True)
     noted_by = CharField()
 
@@ -266,12 +268,21 @@ class IncidentSerializer(IncidentSummarySerializer):
     clocks = serializers.SerializerMethodField()
     secrets = SecretScanSerializer(allow_null=True)
 
+    affected = serializers.SerializerMethodField(help_text="Unlike its search's counts, these stand once it is closed.")
+    possible = serializers.SerializerMethodField()
+
+    def get_affected(self, incident: Incident) -> int:
+        return incident.matches.filter(status=Status.AFFECTED).count()
+
+    def get_possible(self, incident: Incident) -> int:
+        return incident.matches.filter(status=Status.POSSIBLE).count()
+
     def get_triage(self, incident: Incident) -> dict[str, int]:
         return dict(triage_list(incident).exclude(subject=None).values_list("triage").annotate(Count("pk")))
 
     @extend_schema_field(ReportingDeadlineSerializer(many=True))
     def get_clocks(self, incident: Incident) -> Any:
-        return ReportingDeadlineSerializer(reporting_deadlines(incident), many=True).data
+        return ReportingDeadlineSerializer(reporting_clocks(incident), many=True).data
 
 
 class IncidentDetailSerializer(IncidentSerializer):
@@ -315,4 +326,5 @@ class TextSearchSerializer(PageSerializer):
     total = IntegerField(source="job.total", allow_null=True)
     error = CharField(source="job.error")
     logs = ListField(child=CharField())
+    executions = ListField(child=CharField(), help_text="Those that have it in events that are in no log.")
     coverage = TextSearchCoverageSerializer(allow_null=True)

@@ -9,6 +9,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal import wiring
 from apeportal.core.batching import in_batches
 from apeportal.core.text import storable
 from apeportal.db.bulk import copy_rows, new_row, save_many
@@ -44,7 +45,7 @@ WITH seen AS (
     SELECT %(workspace)s, * FROM seen WHERE identity NOT IN (SELECT identity FROM known)
     RETURNING identity, id
 )
-SELECT * FROM known UNION ALL SELECT * FROM new
+SELECT *, false FROM known UNION ALL SELECT *, true FROM new
 """
 
 
@@ -54,6 +55,10 @@ def _columns(component: components.Component) -> tuple[str, ...]:
     kind, name, version, use, key = component
     columns = [str(kind), storable(name), storable(version), str(use), storable(key or components.key_of(kind, name))]
     return (*columns, sha256(canonical(columns)))
+
+
+def _tells_of_a_server(kind: str, use: str, key: str) -> bool:
+    return use == components.Use.CONNECTED or kind == components.Kind.MCP_SERVER or key.startswith("mcp:")
 
 
 def catalogue(
@@ -78,7 +83,11 @@ def catalogue(
     arrays = {str(position): list(column) for position, column in enumerate(columns)}
     with connection.cursor() as cursor:
         cursor.execute(CATALOGUE, {"workspace": workspace.pk} | arrays)
-        ids = dict(cursor.fetchall())
+        found = cursor.fetchall()
+    ids = {identity: pk for identity, pk, _ in found}
+    new = {identity for identity, _, is_new in found if is_new}
+    if any(identity in new and _tells_of_a_server(kind, use, key) for kind, _, _, use, key, identity in rows):
+        wiring.revise_for_new_components(workspace)
     return {component: ids[_columns(component)[-1]] for component in last}
 
 

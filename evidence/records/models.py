@@ -86,6 +86,8 @@ class Component(WorkspaceModel):
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "identity", name="component_identity")]
+        # Lock files bring very many packages, which other searches need not read.
+        indexes = [models.Index("workspace", "kind", "use", name="component_kind")]
 
 
 class Repository(WorkspaceModel):

@@ -17,7 +17,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.explorer.graph import MOST_SHOWN, Graph
 from evidence.explorer.layout import Layout
 from evidence.formats.addresses import spellings
-from evidence.formats.components import Kind
+from evidence.formats.components import UNREAD_LOCK_FILE, Kind, Use
 from evidence.formats.statements import EvidenceKind
 from evidence.impact.incidents import open_incidents, reporting_deadlines
 from evidence.impact.models import Incident
@@ -25,6 +25,7 @@ from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
 from evidence.records.selectors import components_by_id, dossiers, find_subject, grouped
 from evidence.records.verification import Keyring
 from evidence.runtime import receipts
+from evidence.runtime.models import Replay
 from evidence.sync.models import Connection, Drift
 from reviews.demo.workspace import tour
 from reviews.desk.queue import ITEM
@@ -116,6 +117,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
         "failures": failures(actor),
         "reviews": _reviews(actor),
         "incidents": incidents,
+        "replays": Replay.objects.of(workspace).filter(state=Replay.State.PROPOSED).exclude(requester=actor.person),
         "registries": registries,
         "unwell": sum(registry.tone != "good" or registry.drifted > 0 for registry in registries),
         "audit": last_audit(workspace) if actor.may(*TRAIL_READERS) else None,
@@ -196,7 +198,9 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     verified = dossier.verified_components
     verdict = verdict_of(workspace, subject, pipeline_repositories(workspace, [subject])[subject.pk])
     review = review_of(workspace, verdict)
-    components = [c for c in components_by_id(workspace, subject.components).values() if c.kind != Kind.CONTEXT]
+    listed = components_by_id(workspace, subject.components).values()
+    # Its change shows what it adds to lock files, which can be thousands of packages.
+    components = [c for c in listed if c.kind != Kind.CONTEXT and c.use != Use.LOCKED and c.name != UNREAD_LOCK_FILE]
     context = {
         "subject": subject,
         "verdict": verdict,

@@ -132,7 +132,9 @@ class Coverage(EvidenceCounts):
         found = msgspec.convert(counts | fields | {"searched": None}, cls)
         given = fields["searched"]
         parameters = {name: given[name] for name in (*SELECTORS, *FILTERS) if name in given}
-        found.searched = Searched(parameters, [], given["matched_name_count"], given["versions_outside"], given.get("read_as"))
+        found.searched = Searched(
+            parameters, [], given["matched_name_count"], given["versions_outside"], given.get("read_as")
+        )
         return found
 
     def without_names(self) -> Json:

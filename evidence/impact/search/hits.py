@@ -1,9 +1,10 @@
 """Runs a search: from a component to the subjects and logs that it touched, and the details that lists show of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple, Self
 
@@ -14,11 +15,13 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, mapping, sha256, text
-from evidence.impact.search.classify import AFFECTED, POSSIBLE, Classifier, HitReason
+from evidence.impact.activity import Activities, activities_listing, catch_up
+from evidence.impact.models import Triage
+from evidence.impact.search.classify import AFFECTED, POSSIBLE, CandidateLog, Classifier, HitReason
 from evidence.impact.search.component_match import match_components
 from evidence.impact.search.matches import ComponentMatches
-from evidence.impact.search.query import Query
-from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position
+from evidence.impact.search.query import SIGNER, Query
+from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position, Stage, stage_of
 from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, StatementSubject, Subject
 from evidence.records.selectors import subjects_citing
@@ -31,10 +34,13 @@ AT_ONCE = 2000
 EVERYWHERE = Narrowing()
 START = Position()
 UNPLACED = " No verified evidence says whether it is in the dates and repositories that were searched."
+RUNNING = " That is in an execution that is not sealed."
+LATE = " That was reported after its execution was sealed."
+COMPROMISED = "It was found compromised, though the search no longer matches it."
 
 
 class Hit(msgspec.Struct, gc=False):
-    """A subject or, with `subject` None, one log that no evidence cites. `id` is that row's."""
+    """A subject or, with `subject` None, a running execution or one log that no evidence cites. `id` is that row's."""
 
     subject: str | None
     status: str
@@ -45,6 +51,7 @@ class Hit(msgspec.Struct, gc=False):
     ended_at: datetime
     verified: bool
     id: int
+    execution: str | None = None
 
 
 class HitPage(NamedTuple):
@@ -64,11 +71,32 @@ def read_status(status: str) -> str:
 class Search:
     """Matches the query to components, finds the candidates that list those, and classifies each candidate."""
 
-    def __init__(self, workspace: Workspace, query: Query, matched: ComponentMatches | None = None) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        query: Query,
+        matched: ComponentMatches | None = None,
+        *,
+        is_behind: bool = False,
+        compromised: Callable[[], Mapping[int, Triage]] = dict,
+    ) -> None:
+        """`compromised` gives, by id, the subjects that are hits whatever they list."""
         self.workspace = workspace
         self.query = query
         self.matched = matched or match_components(workspace, query)
         self.classifier = Classifier(self.matched)
+        # Executions have reported events that are not indexed yet.
+        self.is_behind = is_behind
+        self.find_compromised = compromised
+
+    @cached_property
+    def compromised(self) -> Mapping[int, Triage]:
+        return self.find_compromised()
+
+    @cached_property
+    def activities(self) -> Activities:
+        ids = self.matched.ids_that_hit
+        return activities_listing(self.workspace, ids) if ids and self.query.selector != SIGNER else Activities([], {})
 
     @classmethod
     def for_request(cls, workspace: Workspace, query: Query) -> Self:
@@ -76,29 +104,53 @@ class Search:
 
         The workspace must be fresh, and no transaction open.
         """
+        is_behind = not catch_up(workspace)
+
+        def prepare() -> tuple[ComponentMatches, Activities]:
+            fresh = cls(workspace, query)
+            return fresh.matched, fresh.activities
+
         key = f"component-matches:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
-        return cls(workspace, query, caches["process"].get_or_set(key, lambda: match_components(workspace, query), 60))
+        matched, activities = caches["process"].get_or_set(key, prepare, 60)
+        search = cls(workspace, query, matched, is_behind=is_behind)
+        search.activities = activities
+        return search
 
     @property
     def basis(self) -> str:
         """The digest of all that can change a subject's hit while its revision stays the same."""
         return self.matched.basis
 
-    def _hit(self, found: Candidate) -> Hit | None:
-        if found.in_scope is False:
-            return None
+    def _reasons(self, found: Candidate) -> tuple[list[HitReason], list[str]]:
+        """Why it is a hit, gravest first, and its logs."""
         if found.log:
-            reason = self.classifier.reason_for_log(found.log, verified=False)
-            reasons = [reason] if reason else []
-            logs = [found.log.digest]
-        else:
-            reasons, logs = self.classifier.reasons_for_subject(found.statements, found.uncited)
-        if not reasons:
-            return None
+            if not (reason := self.classifier.reason_for_log(found.log, verified=False)):
+                return [], []
+            if found.execution:
+                return [HitReason(reason.status, reason.message + RUNNING, None, None, False)], []
+            return [reason], [found.log.digest]
+        reasons, logs = self.classifier.reasons_for_subject(found.statements, found.uncited)
+        for late in self.activities.late.get(found.pk, ()):
+            citing = [each for each in found.statements if any(log.digest == late.log for log in each.logs)]
+            events = CandidateLog(late.log, True, late.components, [])
+            if citing and (reason := self.classifier.reason_for_log(events, any(each.verified for each in citing))):
+                reason.message += LATE
+                reasons.insert(0 if reason.status == AFFECTED else len(reasons), reason)
+                logs = list(dict.fromkeys([*logs, late.log]))
+        return reasons, logs
+
+    def _hit(self, found: Candidate) -> Hit | None:
+        reasons, logs = ([], []) if found.in_scope is False else self._reasons(found)
         if found.in_scope is None:
             for reason in reasons:
                 reason.status = POSSIBLE
                 reason.message += UNPLACED
+        if found.subject and (decision := self.compromised.get(found.pk)):
+            logs = list(dict.fromkeys([*logs, *decision.logs]))
+            if not reasons:
+                reasons = [HitReason(decision.status, COMPROMISED, next(iter(logs), None), None, True)]
+        if not reasons:
+            return None
         gravest = reasons[0]
         return Hit(
             found.subject,
@@ -110,23 +162,40 @@ class Search:
             found.at,
             gravest.verified,
             found.pk,
+            found.execution,
         )
+
+    def _running(self, narrowing: Narrowing, after: Position, limit: int) -> list[Candidate]:
+        candidates = []
+        for run in self.activities.running:
+            is_wanted = narrowing.logs is None or run.execution in narrowing.executions
+            if is_wanted and (not after.at or (run.at, run.pk) < (after.at, after.pk)):
+                log = CandidateLog("", True, run.components, [])
+                in_scope = self.query.scope.holds(run.at, run.heard_at, run.repository)
+                about = (run.repository, run.reporter, None, [], [], log, run.execution)
+                candidates.append(Candidate(run.pk, run.at, in_scope, *about))
+                if len(candidates) == limit:
+                    break
+        return candidates
 
     def batches(
         self, narrowing: Narrowing = EVERYWHERE, after: Position = START, size: int = BATCH, largest: int = BATCH
     ) -> Iterator[tuple[list[Candidate], list[Hit]]]:
-        """What was looked at, and the hits among it: subjects, newest first, then logs that no evidence cites.
+        """What was looked at, and the hits among it, stage by stage and newest first.
 
         The first batch has `size` candidates, and later ones grow to `largest`.
         """
-        if not self.matched.ids_that_hit:
+        if not self.matched.ids_that_hit and not self.compromised:
             return
-        finder = CandidateFinder(self.workspace, self.query, self.matched, narrowing)
-        if after.among_logs:
-            stages = [(finder.logs_without_subject, after)]
-        else:
-            stages = [(finder.subjects, after), (finder.logs_without_subject, START)]
-        for fetch, position in stages:
+        also = {*self.compromised, *self.activities.late}
+        finder = CandidateFinder(self.workspace, self.query, self.matched, narrowing, also)
+        stages: dict[Stage, Callable[[Position, int], list[Candidate]]] = {
+            Stage.EXECUTIONS: partial(self._running, narrowing),
+            Stage.SUBJECTS: finder.subjects,
+            Stage.LOGS: finder.logs_without_subject,
+        }
+        for stage, fetch in list(stages.items())[list(stages).index(after.stage) :]:
+            position = after if stage == after.stage else START
             limit = min(size, largest)
             while batch := fetch(position, limit):
                 yield batch, [hit for found in batch if (hit := self._hit(found))]
@@ -155,7 +224,7 @@ class Search:
             found += [hit for hit in hits if status in ("", hit.status)]
             if len(found) > limit:
                 last = found[limit - 1]
-                return HitPage(found[:limit], Position(not last.subject, last.ended_at, last.id))
+                return HitPage(found[:limit], Position(stage_of(last.subject, last.execution), last.ended_at, last.id))
             looked_at += len(batch)
             if effort and looked_at >= effort:
                 return HitPage(found, batch[-1].position)

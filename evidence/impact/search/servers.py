@@ -203,7 +203,9 @@ class Servers:
     def _with_hashed(self, links: Links, *names: str) -> Links:
         """Copilot's telemetry gives the sha256 of a label in its place. `names` are further spellings."""
         spellings = {*names, *links, *(row.name for label in links for row in self.rows.get(label, ()))}
-        hashed = {sha256(name.encode(errors="replace")): links[plain(name)] for name in spellings if plain(name) in links}
+        hashed = {
+            sha256(name.encode(errors="replace")): links[plain(name)] for name in spellings if plain(name) in links
+        }
         return links | {label: link for label, link in sorted(hashed.items()) if label in self.rows}
 
     def _loose_tools(

@@ -200,7 +200,9 @@ def known_repositories(workspace: Workspace, scope: Scope) -> list[str]:
 class CandidateFinder:
     """Writes and runs the two queries of one search: `subjects` and `logs_without_subject`."""
 
-    def __init__(self, workspace: Workspace, query: Query, matched: ComponentMatches, narrowing: Narrowing, also: Collection[int]) -> None:
+    def __init__(
+        self, workspace: Workspace, query: Query, matched: ComponentMatches, narrowing: Narrowing, also: Collection[int]
+    ) -> None:
         """`also` has the ids of subjects that are candidates whatever they list."""
         self.also = also
         scope = query.scope

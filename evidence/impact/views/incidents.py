@@ -14,7 +14,7 @@ from django.utils import timezone
 from apeportal.errors import Conflict, Invalid, Refusal
 from apeportal.web.edits import precondition, unless_changed
 from apeportal.web.lists import listing
-from apeportal.web.pages import download, page, submitted
+from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES
 from evidence.impact.filters import INCIDENT_STATES, IncidentFilter, MatchFilter
@@ -25,17 +25,17 @@ from evidence.impact.incidents import (
     UNTRIAGED,
     close_incident,
     correct_awareness,
-    latest_decisions,
     hits_since_closing,
+    latest_decisions,
     note_fix,
     note_report,
-    reporting_clocks,
     open_incident,
+    reporting_clocks,
     reporting_deadlines,
     triage,
     triage_list,
 )
-from evidence.impact.models import Incident, Match, SavedSearch, Snapshot, Status, Triage
+from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved_searches import (
     LONGEST_TITLE,
     RESPONDERS,
@@ -45,7 +45,6 @@ from evidence.impact.saved_searches import (
     rerun_if_quick,
     roles_to_forget,
     save_without_running,
-    search_of,
 )
 from evidence.impact.search.coverage import coverage
 from evidence.impact.search.hits import AT_ONCE, HitDetails, Search, with_details

@@ -20,7 +20,7 @@ from evidence.impact.filters import InventoryFilter
 from evidence.impact.frozen import FrozenResult, result_of
 from evidence.impact.models import Advisory, Incident, SavedSearch, Snapshot, TextSearch
 from evidence.impact.passages import MOST_EXCERPTS
-from evidence.impact.saved_searches import RESPONDERS, search_of
+from evidence.impact.saved_searches import RESPONDERS
 from evidence.impact.search import inventory
 from evidence.impact.search.component_match import advisories_named
 from evidence.impact.search.coverage import coverage, workspace_coverage

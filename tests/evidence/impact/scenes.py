@@ -97,7 +97,12 @@ class Running:
 
     def call(self, tool, **attributes):
         self.sequence += 1
-        event = {"sequence": self.sequence, "type": "tool_call", "actor": "agent", "occurred_at": "2026-01-05T10:00:00Z"}
+        event = {
+            "sequence": self.sequence,
+            "type": "tool_call",
+            "actor": "agent",
+            "occurred_at": "2026-01-05T10:00:00Z",
+        }
         answer = self.api.post(f"executions/{self.id}/events/", event | {"attributes": {"tool": tool, **attributes}})
         assert answer.status_code == 201, answer.text
         return self

@@ -18,7 +18,7 @@ WANTED, OTHER = "postmark-mcp", "stamps"
 BAD, SAFE = "1.0.16", "1.0.15"
 # Only the first says by itself what it is.
 LABELS = ["postmark-mcp", "postmark", "mail.eu", "letters"]
-# As Claude Code, Codex, Gemini CLI, Copilot CLI and Cursor write a call. A log needs its configuration for the last two.
+# As Claude Code, Codex, Gemini CLI, Copilot CLI and Cursor write a call.
 RESPELLINGS = [
     lambda label: f"mcp__{label.replace('.', '_')}__send",
     lambda label: f"mcp__{re.sub('[-.]', '_', label)}__send",
@@ -27,7 +27,14 @@ RESPELLINGS = [
     lambda label: "MCP:send",
 ]
 INSTALLS = ["npm i {0}@{1}", "pnpm dlx {0}@{1}", "yarn add https://registry.example/{0}/-/{0}-{1}.tgz"]
-WRAPPERS = ["eval {}", "ssh -p 22 build {}", "su web -c {}", "pwsh -Command {}", "docker run node sh -ec {}", "echo {} | sh"]
+WRAPPERS = [
+    "eval {}",
+    "ssh -p 22 build {}",
+    "su web -c {}",
+    "pwsh -Command {}",
+    "docker run node sh -ec {}",
+    "echo {} | sh",
+]
 
 
 class Work(NamedTuple):

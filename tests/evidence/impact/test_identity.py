@@ -102,7 +102,9 @@ def test_a_plugins_server_is_a_question_and_any_other_unknown_one_a_named_gap(po
 def test_a_transcript_takes_its_packages_from_the_hook_log_that_is_cited_beside_it(portal):
     def both(package, version):
         transcript = a_run(tool="mcp__mail__send")
-        return cite(portal, transcript.data, hooked([server("mail", package, version)], session=transcript.log["sessionId"]))
+        return cite(
+            portal, transcript.data, hooked([server("mail", package, version)], session=transcript.log["sessionId"])
+        )
 
     bad, _, _ = both("postmark-mcp", "1.0.16"), both("postmark-mcp", "1.0.15"), both("smtp-mcp", "2.0.0")
     assert found(portal, package="postmark-mcp", versions=BAD) == {bad: "affected"}
@@ -156,7 +158,9 @@ def test_what_a_change_adds_to_a_lock_file_is_found_even_once_it_is_erased(porta
         commit, run = secrets.token_hex(20), a_run(400)
         entry = json.dumps({"node_modules/nx": {"version": version}}, indent=2).splitlines()
         hunk = Hunk(0, 1, "\n".join(f"+{line}" for line in entry))
-        change = write_change(Change(commit, [], "t" * 40, "Add nx", files=[File("package-lock.json", mode="100644", hunks=[hunk])]))
+        change = write_change(
+            Change(commit, [], "t" * 40, "Add nx", files=[File("package-lock.json", mode="100644", hunks=[hunk])])
+        )
         cited = {"change": {"uri": "change.json", "digest": {"sha256": sha256(change)}}}
         files = [change, portal.producer.sign(portal.statement([run], commit, custom=cited)), run.data]
         for file in files if change_first else reversed(files):
