@@ -164,6 +164,9 @@ def _in_arguments(step: Step, depth: int) -> Iterator[Component]:
 
 def _step_packages(step: Step, depth: int) -> Iterator[Component]:
     """Behind a wrapper such as `conda run -n ml`, whose options are not known, any word may be the program."""
+    if nested := nested_command(step):  # deeper than the parser went
+        yield from package_components(nested, depth + 1)
+        return
     words = step.words
     for position, word in enumerate(words[:MOST_ARGUMENTS]):
         program = _program(word)

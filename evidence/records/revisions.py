@@ -64,7 +64,7 @@ WITH vouching AS MATERIALIZED (
            least(s.started_at, s.ended_at, logs.first) AS first, greatest(s.started_at, s.ended_at, logs.last) AS last,
            CASE WHEN s.kind = 'process' THEN s.components || ARRAY(
                SELECT DISTINCT unnest(l.components) FROM records_citation c JOIN records_log l ON l.id = c.log_id
-                WHERE c.statement_id = s.id AND NOT c.as_subject) END AS components
+                WHERE c.statement_id = s.id AND (NOT c.as_subject OR c.as_change)) END AS components
       FROM (SELECT statement_id, array_agg(subject_id) AS subjects, array_agg(repository) AS repositories
               FROM records_about WHERE subject_id = ANY(%(subjects)s::bigint[]) GROUP BY 1) links
       JOIN records_statement s ON s.id = links.statement_id,

@@ -6,7 +6,7 @@ import secrets
 import shlex
 from typing import NamedTuple
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from evidence.impact.saved_searches import rerun, save_search
@@ -93,7 +93,7 @@ def expected(work, everything):
 
 
 def test_every_use_is_a_hit_or_a_named_gap(portal):
-    @settings(max_examples=12)
+    @settings(max_examples=12, phases=[Phase.generate])  # shrinking would take many minutes
     @given(st.lists(works, min_size=6, max_size=10))
     def agrees(everything):
         space = portal.another_workspace(secrets.token_hex(6))

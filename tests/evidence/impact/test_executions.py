@@ -51,11 +51,11 @@ def test_a_late_event_hits_the_commit_and_stops_it(portal):
     portal.command("reporter", "allow", "runtime", "--repository", "*")
     run.complete()
     incident_on(portal, tool=SEND)
-    assert "incident" not in [reason["rule"] for reason in portal.gate(COMMIT)["reasons"]]
+    assert "incident" not in portal.gate(COMMIT)[1]
     run.call(SEND)
     assert results(portal, f"tool={SEND}") == [(COMMIT, "affected")]
-    verdict = portal.gate(COMMIT)
-    assert (verdict["verdict"], "incident" in [reason["rule"] for reason in verdict["reasons"]]) == ("block", True)
+    verdict, rules = portal.gate(COMMIT)
+    assert (verdict, "incident" in rules) == ("block", True)
     Activity.objects.update(components=[])
     assert "late events" in str(portal.command("audit", status=1)["problems"])
     portal.command("reindex")

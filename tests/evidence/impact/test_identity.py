@@ -110,14 +110,14 @@ def test_a_transcript_takes_its_packages_from_the_hook_log_that_is_cited_beside_
     assert found(portal, package="postmark-mcp", versions=BAD) == {bad: "affected"}
 
 
-def test_a_label_that_is_learnt_later_stops_earlier_commits_and_erased_logs_still_teach_it(portal):
+def test_a_label_that_is_learnt_later_stops_earlier_commits_even_if_their_logs_are_erased(portal):
     earlier = portal.commit(run := a_run(400, "mcp__mail__send"))
     Officers(portal).erase(run)
     add_advisories(portal.operator, osv())
     incident = incident_on(portal, advisory="MAL-2025-1")
-    assert portal.gate(earlier)["verdict"] == "pass"
+    assert portal.gate(earlier)[0] == "pass"
     called(portal, "mail")
-    assert portal.gate(earlier)["verdict"] == "escalate"
+    assert portal.gate(earlier)[0] == "escalate"
     assert (rerun(incident.search).affected, rerun(incident.search).possible) == (1, 1)
 
 
@@ -174,7 +174,7 @@ def test_what_a_change_adds_to_a_lock_file_is_found_even_once_it_is_erased(porta
     portal.command("reindex")
     assert portal.command("audit")["problems"] == []
     incident_on(portal, package="npm:nx@21.5.0")
-    assert [portal.gate(commit)["verdict"] for commit in (bad, safe)] == ["block", "pass"]
+    assert [portal.gate(commit)[0] for commit in (bad, safe)] == ["block", "pass"]
 
 
 def test_the_box_understands_a_range_in_words_or_refuses_it(portal):

@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 
 from apeportal.errors import Forbidden
-from apeportal.notices.models import Notice
+from apeportal.notices.models import Channel, Notice
 from evidence.impact.advisories import add_advisories, decide_label
 from evidence.impact.incidents import close_incident, held_logs, triage
 from evidence.impact.models import Advisory, Snapshot
@@ -45,7 +45,7 @@ def test_a_compromised_commit_stays_blocked_and_held_until_someone_else_clears_i
     incident = incident_on(portal, advisory="MAL-2025-1")
     mark(portal, incident, marked, "compromised")
     narrow(portal)
-    assert [portal.gate(commit)["verdict"] for commit in (marked, other)] == ["block", "pass"]
+    assert [portal.gate(commit)[0] for commit in (marked, other)] == ["block", "pass"]
     assert [match.subject.value for match in rerun(incident.search).matches.all()] == [marked]
     assert len(held_logs(portal.workspace, list(Log.objects.all()))) == 1
     assert "no longer matches" in portal.pages("auditor").get(incident.get_absolute_url()).text
@@ -53,12 +53,13 @@ def test_a_compromised_commit_stays_blocked_and_held_until_someone_else_clears_i
         with pytest.raises(Forbidden, match="someone else"):
             mark(portal, incident, marked, state, who="olga")
     mark(portal, incident, marked, "remediated")
-    assert portal.gate(marked)["verdict"] == "pass"
+    assert portal.gate(marked)[0] == "pass"
     close_incident(portal.actor("auditor"), incident, "Done.")
     assert (incident.matches.count(), rerun(incident.search).matches.count()) == (1, 0)
 
 
 def test_a_closed_incident_is_frozen_and_a_later_hit_is_announced(portal):
+    Channel.objects.create(workspace=portal.workspace, address=b"")
     first, pages = used(portal, "1.0.16", NAMED), portal.pages("auditor")
     add_advisories(portal.operator, osv())
     incident = incident_on(portal, advisory="MAL-2025-1")
@@ -131,7 +132,7 @@ def test_applying_to_all_leaves_decided_rows_unless_told_and_the_export_follows_
     assert list(exported(pages, f"{url}export/?triage=cleared&status=possible&q=SHOP")) == [unknown]
     assert exported(pages, f"{url}export/?q=bank") == exported(pages, f"{url}export/?triage=untriaged") == {}
     pages.post(url, everything | {"decided_too": "on"})
-    assert portal.gate(bad)["verdict"] == "pass"
+    assert portal.gate(bad)[0] == "pass"
 
 
 def test_the_final_report_on_a_vulnerability_is_due_14_days_after_the_fix(portal):
