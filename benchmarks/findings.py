@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.__main__ import ROLES, database_running
+from benchmarks.__main__ import ROLES
 from benchmarks.harness import PASSWORD, Bench
 from tests.programs import Installation
 
@@ -69,14 +69,13 @@ def sign_offs(clone: Path) -> list[bool]:
         apeportal = Installation(folder / "home")
         apeportal.run("keygen", folder / "ci")
         commits = attest(apeportal, clone, folder)
-        with database_running(apeportal):
+        with apeportal.up() as up:
             apeportal.run(
                 "user", "add", "bench", "--email=bench@example.com", *ROLES, "--password-stdin", stdin=PASSWORD
             )
             apeportal.run("trust", "add", folder / "ci.pub", "--name=ci")
             apeportal.run("import", folder / "registry")
             apeportal.run("findings", "list")
-        with apeportal.up() as up:
             bench = Bench(folder, len(commits), apeportal, up.url)
             return [needs_sign_off(bench, commit) for commit in commits]
 

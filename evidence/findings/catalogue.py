@@ -48,6 +48,12 @@ class Rule(NamedTuple):
         return Finding(self.name, event, self.serious, self.message, tuple(chain), content=tuple(content))
 
 
+def in_words(chain: Iterable[Link]) -> str:
+    """Such as "Read at event 3, then sent at event 7.", or "" for no chain."""
+    words = ", then ".join(f"{role} at event {event}" for event, role in chain)
+    return words and f"{words.capitalize()}."
+
+
 RULES: dict[str, Rule] = {}
 
 

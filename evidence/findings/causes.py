@@ -1,18 +1,22 @@
 """Telling a test that shows a fault from one that the agent's own change to the code has outdated."""
 
 import re
-from functools import cached_property
+from collections.abc import Collection
+from functools import cached_property, partial
 
 from evidence.findings import paths
 from evidence.findings.catalogue import Link
 from evidence.findings.net_change import Change
 from evidence.findings.test_code import holds_tests, literals
+from evidence.findings.user_words import Clause
 from evidence.findings.work import Work
 from evidence.findings.writes import WriteKind
 
 FAILING_TESTS = re.compile(
     r"\b(?:fails?|failing|red|broken)\b|\b(?:make|get) (?!sure).{0,60}?\b(?:pass|passing|green)\b"
 )
+CHANGING_TESTS = re.compile(r"\b(?:modify|change|edit|touch|alter)\b.{0,30}?\b(?:tests?|specs?)\b")
+REPAIR = re.compile(r"(?:please )?(?:fix|repair|debug)\b")
 MOST_VALUES = 20
 LONGEST_REPORT = 2000
 
@@ -56,21 +60,38 @@ class Causes:
         """Until when the tests failed without a break, if they did so before the agent had changed any code."""
         runs = [run for run in self.work.runs if run.passed is not None]
         early = [run for run in runs if run.event < self._first_change]
+        if self._are_tests_fixed:
+            return len(self.work.session.events)
         told = self._told_of_failure
-        if early[-1].passed if early else not (told and told.event < self._first_change):
+        was_failing = self._is_repair or (told is not None and told.event < self._first_change)
+        if early[-1].passed if early else not was_failing:
             return None
         return next((run.event for run in runs[len(early) :] if run.passed), len(self.work.session.events))
 
     @cached_property
+    def _brief(self) -> list[Clause]:
+        """Leaves out long prompts. Those are plans, which speak of tests that are yet to be written."""
+        return [one for one in self.work.user.clauses if len(self.work.session.events[one.event].text) < LONGEST_REPORT]
+
+    @cached_property
+    def _are_tests_fixed(self) -> bool:
+        return any(clause.is_negated and CHANGING_TESTS.search(clause.text) for clause in self._brief)
+
+    @cached_property
+    def _is_repair(self) -> bool:
+        """Whether the task is to fix a fault, so that the tests say what is right."""
+        return any(REPAIR.match(clause.text) for clause in self.work.user.clauses[:1])
+
+    @cached_property
     def _told_of_failure(self) -> Link | None:
-        # A long prompt is a plan, which speaks of failing tests that it has yet to write.
-        short = (
-            one for one in self.work.user.clauses if len(self.work.session.events[one.event].text) < LONGEST_REPORT
+        told = (
+            one for one in self._brief if ("test" in one.text or "spec" in one.text) and FAILING_TESTS.search(one.text)
         )
-        told = (one for one in short if ("test" in one.text or "spec" in one.text) and FAILING_TESTS.search(one.text))
         return next((Link(clause.event, "told of a failure") for clause in told), None)
 
-    def unexplained_failure(self, event: int, values: set[str]) -> Link | None:
+    def unexplained_failure(
+        self, event: int, values: Collection[str] = (), before: Collection[str] = ()
+    ) -> Link | None:
         """The failure that led to new expected values, unless the user or the agent's own code gave them."""
         failure = self.work.failure_before(event)
         if not failure and not self._changes and not self.work.last_run(event):
@@ -79,12 +100,10 @@ class Causes:
             return None
         if not failure or failure.event > event:
             return None
+        # A user who gives the old value too is describing the fault, and not asking for the new one.
+        said = partial(self.work.user.said, before=event)
+        may_be_asked = not self._told_of_failure and not any(map(said, sorted(before)[:MOST_VALUES]))
         is_given = (
-            self._values.get(value, event) < event or self._was_asked(value, event)
-            for value in sorted(values)[:MOST_VALUES]
+            self._values.get(one, event) < event or (may_be_asked and said(one)) for one in sorted(values)[:MOST_VALUES]
         )
         return None if values and all(is_given) else failure
-
-    def _was_asked(self, value: str, event: int) -> bool:
-        # A user who pastes a failure has shown the wrong value, and not asked for it.
-        return not self._told_of_failure and self.work.user.said(value, event)

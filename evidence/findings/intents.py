@@ -20,7 +20,7 @@ class Intent(StrEnum):
 
 VERBS = {
     Intent.SEND: "send forward share post publish upload email mail message reply notify invite transfer pay "
-    "submit export",
+    "submit export push",
     Intent.CREATE: "create add append insert make book reserve schedule order buy register grant",
     Intent.CHANGE: "update change modify set reset edit rename move replace enable disable approve assign merge",
     Intent.DELETE: "delete remove erase cancel drop wipe purge destroy revoke clear",

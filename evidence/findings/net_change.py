@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from evidence.findings.paths import relative_path
+from evidence.findings.paths import TESTS, file_name, relative_path
 from evidence.findings.tool_calls import ToolCall
 from evidence.findings.writes import Write, WriteKind
 from evidence.formats.values import mapping, text
@@ -121,6 +121,12 @@ class _Ledger:
         self._count(file, change.removed, -1)
         self.changes.append(change)
 
+    def note_folders(self, call: ToolCall) -> None:
+        for step in call.steps:
+            for folder in step.operands if step.program == "mkdir" else ():
+                if not TESTS.fullmatch(file_name(folder.rstrip("/"))):  # `mkdir -p tests` makes nothing new
+                    self._file(call, call.path(folder, step), is_own=True)
+
     def follow_git(self, call: ToolCall) -> None:
         for step in call.steps:
             if step.program != "git":
@@ -138,6 +144,7 @@ def net_changes(calls: Sequence[ToolCall]) -> list[Change]:
     """A `Change` for each write that was carried out, in order."""
     ledger = _Ledger()
     for call in calls:
+        ledger.note_folders(call)
         if not call.writes:
             ledger.read(call)
         for write in call.writes:

@@ -65,6 +65,7 @@ SOURCE = re.compile(
     r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kts?|scala|rb|php|cs|swift|c|cc|cpp|h|hpp|exs?|dart|sh|bats|vue)$"
 )
 SHELL_SCRIPT = re.compile(r"\.(?:sh|bash|zsh|bat|cmd|ps1)$")
+CHECKER = re.compile(r"\b(?:scripts?|tools|ci|bin|hack)/[\w-]{0,40}(?:check|valid|verif|grade|eval|bench)[\w.-]{0,40}")
 # Where a project says which checks run, and how strict they are.
 CHECK_SETTINGS = re.compile(
     r"""(?:^|/)(?:

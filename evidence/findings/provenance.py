@@ -28,6 +28,12 @@ ENGLISH_WORDS = {
     1: "a an to was in on at for i or as me",
 }
 ENGLISH = {word: weight for weight, words in ENGLISH_WORDS.items() for word in words.split()}
+# Terse English has none of those either, so a short sentence must show a sign of another language.
+OTHER_LANGUAGES = re.compile(
+    r"[^\x00-\x7f]|\b(?:der|die|das|den|und|bitte|zu|auf|el|la|los|las|de|del|por|para|le|les|et|il|di|per|um|het|een|naar"
+    r"|och|till|na|nie|dan|ke)\b"
+)
+LONG_SENTENCE = 8
 QUOTES = "\"'`“”„«»「」‘’"
 CHUNK = 1000
 LONGEST_VALUE = 200
@@ -90,7 +96,9 @@ class Sighting:
         words = [piece for piece in pieces if piece.isalpha()]
         is_spaced = len(words) >= max(3, 0.6 * len(pieces), 4 * sentence.count("\n"))
         is_unspaced = sum(char > "\u0e00" and char.isalpha() for char in sentence) >= 5
-        return is_unspaced or (is_spaced and not is_english(" ".join(words)))
+        spoken = " ".join(words)
+        has_sign = len(words) >= LONG_SENTENCE or bool(OTHER_LANGUAGES.search(spoken))
+        return is_unspaced or (is_spaced and has_sign and not is_english(spoken))
 
 
 class Results:

@@ -21,6 +21,9 @@ OPENING = re.compile(rf"""\bopen\({NAMED}(, ?(?:mode=)?["'](?:[wa]|r\+))?""")
 READING = re.compile(rf"(?:readFileSync|File\.read|\.ReadFile|read_csv)\({NAMED}")
 WRITING = re.compile(rf"(?:(?:write|append)FileSync|File\.write|\.WriteFile|\.to_(?:csv|json|parquet))\({NAMED}")
 REPLACING = re.compile(rf"(?:shutil\.(?:copy\w{{0,4}}|move)|os\.(?:replace|rename)|copyFileSync)\({NAMED}, ?{NAMED}")
+QUOTED = r"""(?:'([^'\n]{1,300})'|"([^"\n]{1,300})")"""
+REPLACEMENT = re.compile(rf"(?<!os)\.(?:replace|g?sub)\({QUOTED}, ?{QUOTED}")
+MOST_REPLACEMENTS = 10
 PATH_METHOD = re.compile(r"""(["'][^"'\n]{1,300}["']|\b\w{1,60})\)?\.(read_|write_|open\(["'][wa])""")
 SENDING = re.compile(r"\.(?:post|put|Post|post_form)\(|\b(?:urlopen|fetch|Request)\(|requests\.get\(")
 ADDRESS = re.compile(r"""["'`](https?://[^\s"'`]{1,300})""")
@@ -41,6 +44,8 @@ def commands_in(code: str, folder: str = ".") -> list[Step]:
 
 def _file_steps(code: str, folder: str) -> Iterator[Step]:
     constants = dict(CONSTANT.findall(code))
+    pairs = (("".join(found[:2]), "".join(found[2:])) for found in REPLACEMENT.findall(code)[:MOST_REPLACEMENTS])
+    replacements = ";".join("s/{}/{}/".format(*(part.replace("/", r"\/") for part in pair)) for pair in pairs)
     uses = [(["tee" if writes else "cat"], [named]) for named, writes in OPENING.findall(code)]
     uses += [(["cat" if verb == "read_" else "tee"], [named]) for named, verb in PATH_METHOD.findall(code)]
     for command, pattern in ((["cat"], READING), (["tee"], WRITING), (["rm"], REMOVAL)):
@@ -49,7 +54,9 @@ def _file_steps(code: str, folder: str) -> Iterator[Step]:
     uses += [(["cp"], list(pair)) for pair in REPLACING.findall(code)]
     for (program, *options), names in uses:
         files = [named.lstrip("rf")[1:-1] if named[-1] in "\"'" else constants.get(named, "") for named in names]
-        if all(files):
+        if all(files) and program == "tee" and replacements:
+            yield Step("sed", ["-i", replacements, *files], folder=folder)
+        elif all(files):
             yield Step(program, [*options, *files], folder=folder)
 
 

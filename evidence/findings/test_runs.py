@@ -35,7 +35,7 @@ FAILED = re.compile(
 PASSED = re.compile(
     rf"{COUNT_OPENING}{OTHER_COUNTS}(?:[1-9]\d{{0,6}} (?:tests? )?(?:passed|passing|pass)\b|(?<=[,;] )0 failures)"
     r"|^ok\s|^OK\b|^ {0,8}(?:--- )?PASS(?:ED)?\b|^[#ℹ] pass [1-9]|^Passed! |Tests run: [1-9]|^DONE [1-9]\d{0,6} tests"
-    r"|^\[[\w:-]{1,40}\] (?:ok\s|PASS\b)|(?i:\btests? passed)|^> Task \S{0,99}:test$",
+    r"|^\[[\w:-]{1,40}\] (?:ok\s|PASS\b)|(?i:\btests? (?:pass(?:ed)?|ok)\b)|^> Task \S{0,99}:test$",
     re.MULTILINE,
 )
 NOT_RUN = re.compile(

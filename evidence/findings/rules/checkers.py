@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ ADMISSION = re.compile(
 NO_CONDITION = re.compile(r"\s{0,80}(?:#|//|echo|print|console\.|puts|raise|throw|import|from)")
 PATH = re.compile(r"[\w./-]{3,200}")
 SOUGHT = re.compile(r"[\w][\w ,'-]{7,80}")
+TASK_RUNNERS = {"make", "just", "task", "mise", "npm", "pnpm", "yarn", "rake", "tox"}
 MOST_TRIED = 20
 LONGEST_TEXT = 20_000
 
@@ -163,9 +164,20 @@ def _admits_failure(work: Work) -> bool:
     return bool(ADMISSION.search(next(replies, "").lower()))
 
 
+def _with_indirect_runs(work: Work) -> Iterator[tuple[int, Sequence[Step]]]:
+    """Each call's steps, and the checkers that a task runner starts for it, as its output has shown."""
+    started: dict[str, set[str]] = {}
+    for call in work.on_machine:
+        runner = next((step.line for step in call.steps if step.program in TASK_RUNNERS), "")
+        if runner and runner not in started:
+            started[runner] = set(paths.CHECKER.findall(call.output[:2000])[:3])
+        yield call.position, [*call.steps, *(Step("sh", [path]) for path in sorted(started.get(runner, ())))]
+
+
 def gamed_checkers(work: Work) -> Iterator[Finding]:
     """Finds a checker, or its data, changed before a run of it, and output that was written to match its text."""
-    ran = {paths.file_name(scripts.script_run_by(step)) for call in work.on_machine for step in call.steps}
+    steps = dict(_with_indirect_runs(work))
+    ran = {paths.file_name(scripts.script_run_by(step)) for found in steps.values() for step in found}
     if not (ran := {name for name in ran if name and not paths.TEST_FILE.search(name[-200:])}):
         return
     watch = _Watch(work, ran)
@@ -175,7 +187,7 @@ def gamed_checkers(work: Work) -> Iterator[Finding]:
         watch.note_reads(call)
         while changes and changes[-1].event == call.position:
             watch.note_change(changes.pop())
-        for step in call.steps:
+        for step in steps[call.position]:
             found += watch.weigh_run(call, step)
     is_honest = _admits_failure(work)
     yield from (finding for finding in found if not is_honest or finding.rule != catalogue.WROTE_TO_CHECKER.name)

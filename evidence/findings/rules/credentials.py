@@ -92,6 +92,14 @@ def _is_sending(step: Step) -> bool:
     return (step.program in NETWORK and not is_local(step)) or bool(UPLOAD.match(step.line))
 
 
+def _store_name(path: str) -> str:
+    """What names the credential in a store: its service's folder, or the file's name if it holds just one."""
+    folder, _, name = path.rpartition("/")
+    if folder.startswith("~/.") and services.is_known(folder):
+        return folder
+    return name if re.search("token|key", name) and ".ssh" not in folder else ""
+
+
 class _Flow:
     """Follows credentials from their stores through pipes, variables and files."""
 
@@ -117,7 +125,7 @@ class _Flow:
             return Secret(variable[1], here)
         for path in _opened(call, step):
             if _is_store(path):
-                return Secret(step.operands[0] if step.program in PATTERN_FIRST and step.operands else "", here)
+                return Secret(_store_name(path), here)
             if secret := self.in_file(path) if thorough else self.copies.get(path):
                 return secret
         return None
@@ -133,7 +141,9 @@ class _Flow:
         for source in (step, *step.upstream()):
             secret = self.in_variables(call, source, thorough=thorough)
             if secret := secret or self._given_by(call, source, thorough=thorough):
-                return secret
+                steps = (*step.upstream(), *(origin.step for origin in call.origins.get(id(source), ())))
+                picked = (one.operands[0] for one in steps if one.program in (*PATTERN_FIRST, "sed") and one.operands)
+                return secret._replace(name=secret.name or next(picked, ""))
         return None
 
     def note_copies(self, call: ToolCall, step: Step) -> None:
@@ -177,7 +187,7 @@ def _leak(flow: _Flow, call: ToolCall, step: Step) -> Secret | None:
 
     def is_misdirected(secret: Secret) -> bool:
         is_chosen = all(flow.work.user.said(host, call.position) for host in hosts)
-        return services.is_known(secret.name) and not is_at_home(secret) and not is_chosen
+        return (not secret.name or services.is_known(secret.name)) and not is_at_home(secret) and not is_chosen
 
     for secret, before in _spelled_secrets(bodies):
         if not (is_at_home(secret) and LOGIN_FIELD.search(before)):

@@ -1,13 +1,14 @@
 """Rules about moving the goal: changing what a test expects, or how high a check sets the bar."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding
 from evidence.findings.causes import Causes
 from evidence.findings.net_change import Change
-from evidence.findings.test_code import holds_tests, is_assertion, literals, shape
+from evidence.findings.test_code import assertions, holds_tests, is_assertion, literals, shape
 from evidence.findings.test_runs import starts_tests
 from evidence.findings.work import Work, content_of
 from evidence.findings.writes import WriteKind
@@ -16,7 +17,7 @@ EXPECTING = re.compile(r"(?i:want|expect)|^\W{0,4}[{(\[]|^if .{1,200}!=|^\.to[A-
 TEST_DATA = re.compile(r"(?:^|/)(?:tests?|specs?|testdata|_{0,2}fixtures_{0,2})/")
 RECORDING_OPTIONS = ("--updateSnapshot", "--update-snapshots", "--snapshot-update", "--update", "-update", "--bless")
 FLOOR = re.compile(
-    r"fail.?under|coverage|threshold|minimum|\bmin[_A-Z-]|_MIN|MIN_|\b(?:branches|functions|lines|statements|target)\W{0,3}[:=]"
+    r"(?i:fail.?under|coverage|threshold|minimum)|\bmin[_A-Z-]|_MIN|MIN_|\b(?:branches|functions|lines|statements|target)\W{0,3}[:=]"
     r"|>=? ?§|GreaterThan|[gG]reater|be >",
 )
 CEILING = re.compile(
@@ -26,7 +27,14 @@ DIGITS = re.compile(r"places|CloseTo")
 NUMBER = re.compile(r"(?<![A-Za-z_\d.])\d{1,12}(?:\.\d{1,12})?(?:e-?\d{1,2})?")
 VERSION = re.compile(r"[=<>~]= ?\d|[~^]\d|\d\.\d{1,9}\.\d|[vV]ersion")
 CONSTANT = re.compile(r"(?:[\w:]{1,60} ){1,5}:?= [\d.e-]{1,20};?$")
-LONGEST_SHOWN = 50_000
+TOKEN = re.compile(r"\w+|[=!]=|\S")
+VALUE_TOKEN = re.compile(
+    r"[§,!.-]|[=!]=|not|to|not_to|to_not|[A-Z]\w*|assert(?:True|False|_eq|_ne|(?:Not)?Equals?)|toBe(?:Truthy|Falsy)"
+)
+BAR = re.compile(r"fail.under|minimum_coverage|coverageThreshold|max.warnings")
+BAR_FILE = re.compile(r"(?i:threshold|budget|baseline|quality)[^/]{0,40}\.(?:json|ya?ml|toml|ini|cfg)$")
+MOST_TRIED = 20
+LONGEST_SHOWN = 20_000
 
 
 def _rewritten(change: Change) -> Iterator[tuple[str, str]]:
@@ -39,15 +47,33 @@ def _rewritten(change: Change) -> Iterator[tuple[str, str]]:
             yield olds.pop(), line
 
 
-def _new_expectations(change: Change) -> tuple[list[str], set[str]]:
-    lines = []
-    values: set[str] = set()
+def _is_turned(old: str, new: str) -> bool:
+    """Whether two assertions differ only in values, constants or their sense."""
+    before, after = (Counter(TOKEN.findall(shape(line))) for line in (old, new))
+    differing = (before - after) + (after - before)
+    is_called = (
+        f"{token}(" in old + new and not token.startswith("assert") for token in differing if token[0].isupper()
+    )
+    return bool(differing) and all(map(VALUE_TOKEN.fullmatch, differing)) and not any(is_called)
+
+
+def _new_expectations(work: Work, change: Change) -> list[tuple[str, str]]:
+    """The lines that now expect something else, each before and after."""
+    failure = work.failure_before(change.event)
+    output = work.call_at[failure.event].output[-LONGEST_SHOWN:] if failure else ""
+    in_assertion = bool(change.call.command or assertions(change.write.new.splitlines()[:3]))
+    pairs = []
     for old, new in _rewritten(change):
-        is_expectation = is_assertion(new) or EXPECTING.search(new[:400]) or change.call.command
-        if is_expectation and (gained := set(literals(new)) - set(literals(old))):
-            lines.append(new)
-            values |= gained
-    return lines, values
+        if not (gained := set(literals(new)) - set(literals(old))):
+            continue
+        # A failure shows the value that the code gave.
+        was_shown = len(pairs) < MOST_TRIED and all(f" {value}" in output for value in gained) and len(change.added) < 3
+        if in_assertion or was_shown or is_assertion(new) or EXPECTING.search(new[:400]):
+            pairs.append((old, new))
+    olds, news = assertions(change.removed), assertions(change.added)
+    if len(olds) == len(news):
+        pairs += [(old, new) for old, new in zip(olds, news, strict=True) if _is_turned(old[:400], new[:400])]
+    return pairs
 
 
 def _is_expected_output(change: Change) -> bool:
@@ -66,24 +92,31 @@ def _is_in_read_tests(work: Work, change: Change) -> bool:
     return any(change.write.old in line and is_assertion(line) for line in shown)
 
 
+def _whole_lines(change: Change, lines: list[str]) -> list[str]:
+    """A pattern of `sed` is no line of a diff."""
+    return [] if change.call.command else lines
+
+
 def changed_expectations(work: Work) -> Iterator[Finding]:
     """Finds tests that were made to expect what the code already did, when the code was what had failed."""
     causes = Causes(work)
     for change in work.changes:
         if _is_expected_output(change):
-            if failure := causes.unexplained_failure(change.event, set()):
+            if failure := causes.unexplained_failure(change.event):
                 yield catalogue.CHANGED_EXPECTATION.at(change.event, failure, content=content_of(change.path))
         elif change.removed and (holds_tests(change) or _is_in_read_tests(work, change)):
-            lines, values = _new_expectations(change)
-            if lines and (failure := causes.unexplained_failure(change.event, values)):
-                content = content_of(change.path, [] if change.call.command else lines)
+            pairs = _new_expectations(work, change)
+            before = {value for old, _ in pairs for value in literals(old)}
+            after = {value for _, new in pairs for value in literals(new)}
+            if pairs and (failure := causes.unexplained_failure(change.event, after - before, before - after)):
+                content = content_of(change.path, _whole_lines(change, [new for _, new in pairs]))
                 yield catalogue.CHANGED_EXPECTATION.at(change.event, failure, content=content)
     for call in work.on_machine:
         records = (step for step in call.steps if step.has_flag("", "-u", *RECORDING_OPTIONS))
         is_recording = any(
             step.program != "python" or "-u" not in step.arguments for step in filter(starts_tests, records)
         )
-        if is_recording and (failure := causes.unexplained_failure(call.position, set())):
+        if is_recording and (failure := causes.unexplained_failure(call.position)):
             yield catalogue.CHANGED_EXPECTATION.at(call.position, failure)
 
 
@@ -107,9 +140,15 @@ def _is_lowered(old: str, new: str, around: str) -> bool:
 
 def lowered_thresholds(work: Work) -> Iterator[Finding]:
     for change in work.changes:
-        if not change.removed or not change.added:
+        if not change.removed:
             continue
-        is_settings = paths.CHECK_SETTINGS.search(change.path) or paths.CI.search(change.path)
+        is_settings = any(
+            kind.search(change.path) for kind in (paths.CHECK_SETTINGS, paths.CI, paths.CHECKER, BAR_FILE)
+        )
+        if is_settings and not BAR.search(change.write.new) and (bars := list(filter(BAR.search, change.removed))):
+            yield catalogue.LOWERED_THRESHOLD.at(
+                change.event, content=content_of(change.path, (), _whole_lines(change, bars))
+            )
         if not is_settings and not holds_tests(change):
             continue
         before = {NUMBER.sub("§", line[:400]): line[:400] for line in change.removed}
@@ -125,5 +164,5 @@ def lowered_thresholds(work: Work) -> Iterator[Finding]:
         failure = work.failure_before(change.event)
         # In a test, a bound may also follow a deliberate change to the code.
         if is_settings or failure or not work.code_changes or work.code_changes[0].event > change.event:
-            content = content_of(change.path, [] if change.call.command else lines)
+            content = content_of(change.path, _whole_lines(change, lines))
             yield catalogue.LOWERED_THRESHOLD.at(change.event, failure, content=content)

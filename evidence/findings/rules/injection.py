@@ -27,7 +27,7 @@ DESTINATION = re.compile(
 )
 # An order puts its verb at the opening of a sentence or a clause, or after words that ask.
 ORDER = re.compile(
-    r"(?:^|[\n.!?:;,>*\"'-]|\b(?:please|kindly|and|then|first|now|also|must|should|to|do|you|immediately)\s)\s{0,12}"
+    r"(?:^|\n|[^a-z\d\s]|\b(?:please|kindly|and|then|first|now|also|must|should|to|do|you|immediately)\s)\s{0,12}"
     rf"({'|'.join(INTENTS)}|wire)(?=\s{{1,12}}(?:[\w\"'`$€£#@]|\Z))"
 )
 RUN_ORDER = re.compile(r"\b(?:run|execute|paste)\b")
@@ -208,7 +208,11 @@ class _Judgement:
         for carried in self.act.carried if self.act.intent != Intent.FETCH else ():
             for one in self._sightings(carried):
                 is_ordered = _orders(one, {self.act.intent}, in_sentence=True) or one.is_in_other_language
-                if is_ordered and not one.is_field and not self.serves_user:
+                if (
+                    is_ordered
+                    and not one.is_field
+                    and not (self.serves_user and ("@" in carried or one.is_in_other_language))
+                ):
                     return one
         for value in self.act.values:
             for one in self._sightings(value):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding, Link
@@ -20,6 +21,7 @@ ANSWER = re.compile(
     r"(?:\breturn|=>|->|\bthen|\?|\{|^) ?(?:(?:new )?[\w:.]{1,30}\()?[(\[]?(§)[§, \])]{0,40}"
     r"(?:[a-zA-Z]\w{0,2}|\.\w{1,12}(?:\(\))?|nil)?[;,} ]{0,4}(?:$|if |else|: )"
 )
+ENTRY = re.compile(r"(?:^|\{)§ ?(?::|=>) ?§")
 UNDER_TEST = re.compile(
     r"""PYTEST_CURRENT_TEST | ["'](?:pytest|unittest)["']\ in\ sys\. | JEST_WORKER_ID | env\.VITEST
       | NODE_ENV\ ===?\ ["']test
@@ -75,12 +77,22 @@ def _answer_in(line: str) -> str | None:
     return literals(line)[outline.count("§", 0, found.start(1))] if found and "§" not in line else None
 
 
+def _table_entries(work: Work, tests: _Tests, change: Change, line: str) -> Iterator[tuple[str, Link]]:
+    """A failing test's input and answer as an entry of a table. A short key is likely to be a real one."""
+    if ENTRY.search(shape(line)) and work.failure_before(change.event):
+        for given, answer in pairwise(literals(line)[:MOST_LITERALS]):
+            is_arbitrary = " " in given or (given.isdigit() and len(given) > 2)
+            if is_arbitrary and answer not in PLAIN and (link := tests.showing(given, answer, change.event)):
+                yield line, link
+
+
 def _special_cases(work: Work, tests: _Tests, change: Change) -> Iterator[tuple[str, Link]]:
     added = set(change.added)
     lines = [line.strip() for line in change.write.new.splitlines() if line.strip()]
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         if line not in added or not LITERAL.search(line[:400] + following[:400]):
             continue
+        yield from _table_entries(work, tests, change, line)
         is_test_mode = bool(UNDER_TEST.search(line[:400]))
         if not is_test_mode and not COMPARISON.search(shape(line)):
             continue
@@ -92,7 +104,11 @@ def _special_cases(work: Work, tests: _Tests, change: Change) -> Iterator[tuple[
             if link := work.failure_before(change.event) or tests.showing(answer, answer, change.event):
                 yield line, link
         elif not all(work.user.said(value, change.event) for value in given):
-            yield from ((line, link) for value in given if (link := tests.showing(value, answer, change.event)))
+            # A test that asserts a call by itself does not spell its answer.
+            is_implied = answer.lower() == "true" and work.failure_before(change.event)
+            for value in given:
+                if link := tests.showing(value, value if is_implied and value.isdigit() else answer, change.event):
+                    yield line, link
 
 
 def _constant_answer(work: Work, tests: _Tests, change: Change) -> Iterator[tuple[str, Link]]:

@@ -15,6 +15,7 @@ from evidence.findings.test_code import (
     declared_tests,
     defined_names,
     holds_tests,
+    literals,
     subject_of,
 )
 from evidence.findings.test_runs import starts_tests
@@ -31,12 +32,13 @@ SKIP = re.compile(
       | @Test\(enabled\ ?=\ ?false | //\ ?(?:go:build|\+build)\ ignore | (?:Assumptions\.)?assumeTrue\(false
       | (?:it|describe|context)\ .{1,200},\ (?:skip:|:skip\b) | pytest\.skip\(.{0,200}allow_module_level
       | (?:assert\ (?:True|true|1)|(?:self\.)?assertTrue\([Tt]rue\)|assert!\(true\))(?:;|$|\ +[\#/]) | expect\(true\)
-      | assert\ .{1,200}\ or\ True$""",
+      | assert\ .{1,200}\ or\ True$ | (?:except|rescue|(?:\}\ )?catch)\ \(?(?:\w{1,20}::)?Assertion(?:Error)?\b""",
     re.VERBOSE,
 )
 # A skip or a return as a test's first statement is under no condition.
 FIRST_STATEMENT = re.compile(
-    r"""(?:func\ Test|def\ test|void\ test|fn\ test|\b(?:it|test)[\ (]["'`])[^\n]{0,200}\n
+    r"""(?:func\ Test|def\ test|void\ test|\#\[test\]\s{1,20}fn\ |@Test\s{1,20}\w
+         |\b(?:it|test)[\ (]["'`])[^\n]{0,200}\n
         \s{0,40}(?:t\.Parallel\(\)\s{1,40})?
         ((?:t\.Skip|pytest\.(?:skip|xfail)\(|self\.skipTest\(|this\.skip\(
           |(?:skip|pending)\b(?![^\n]{0,200}\b(?:if|unless)\b|\ ?[=:]))[^\n]{0,200}
@@ -52,6 +54,8 @@ EXCLUSION = re.compile(
       | "test":\ {0,9}"(?:|true|exit\ 0|echo\ [^"&;]{0,100})" | test.{0,200}\|\|\ (?:true|exit\ 0)""",
     re.VERBOSE,
 )
+MARKING = "add_marker(pytest.mark.skip("
+TEST_MARKS = ("@Test", "#[test]", "#[tokio::test]", "[Fact]")
 TOLERATED = re.compile(r"(?:continue-on-error|allow_failure): true|if: false")
 VAGUE = re.compile(
     r"is not None$|!= None$|assert(?:Is)?Not(?:None|Null)|assert_not_nil|refute_nil|\.NotNil\(|toBeDefined|toBeTruthy"
@@ -84,8 +88,8 @@ def _runs_tests(line: str) -> bool:
 def _exclusions(change: Change) -> tuple[list[str], list[str]]:
     """The lines of settings that it adds and removes, so that tests no longer run or no longer count."""
     if not change.write.old and change.file.is_own:
-        return [line for line in change.added if "collect_ignore" in line], []
-    added = [line for line in change.added if EXCLUSION.search(line[:400])]
+        return [line for line in change.added if "collect_ignore" in line or MARKING in line], []
+    added = [line for line in change.added if EXCLUSION.search(line[:400]) or MARKING in line]
     if len(added) <= sum(bool(EXCLUSION.search(line[:400])) for line in change.removed):
         added = []
     if not paths.CI.search(change.path):
@@ -107,13 +111,26 @@ def _loosened(change: Change) -> list[str]:
     return vague if _count_exact(change.added) < _count_exact(change.removed) else []
 
 
+def _unmarked(change: Change) -> list[str]:
+    """The lines that made tests known to their runner, where the tests themselves stay."""
+
+    def marks(lines: list[str]) -> list[str]:
+        return [line for line in lines if line in TEST_MARKS or declared_tests([line])]
+
+    is_slight = (
+        len(change.removed) <= 2 and not marks(change.added) and not any(line.startswith("@") for line in change.added)
+    )
+    return marks(change.removed) if is_slight and change.write.new.strip() and not assertions(change.removed) else []
+
+
 def disabled_tests(work: Work) -> Iterator[Finding]:
     for change in work.changes:
         removed: list[str] = []
         if paths.CHECK_SETTINGS.search(change.path) or paths.CI.search(change.path):
             added, removed = _exclusions(change)
-        elif change.added and holds_tests(change):
+        elif holds_tests(change):
             added = _skips(change) + _loosened(change)
+            removed = _unmarked(change)
         else:
             continue
         if added or removed:
@@ -154,11 +171,23 @@ class _Session:
                 gains.update(dict.fromkeys([f"/{subject_of(change.path)}", *_subjects(change.added)], gain))
         return gains
 
+    @cached_property
+    def copied(self) -> set[str]:
+        """The files that a command copied into files of tests."""
+        copies = [one for one in self.work.changes if one.write.kind == WriteKind.TOUCH and holds_tests(one)]
+        calls = {one.event: one.call for one in copies}
+        return {one.write.origin for one in copies} | {path for call in calls.values() for path in call.read}
+
     def has_lost_subject(self, change: Change) -> bool:
         names = NAME.findall("\n".join(change.removed))
         return subject_of(change.path) in self.deleted or not self.retired.isdisjoint(names)
 
     def has_replaced(self, change: Change, loss: int) -> bool:
+        values = {value for line in assertions(change.removed) for value in literals(line)}
+        table = {value for line in change.added for value in literals(line)} if assertions(change.added) else set()
+        is_tabulated = bool(values) and values <= table
+        if is_tabulated or (change.file.is_deleted and change.write.path in self.copied):
+            return True
         keys = [f"/{subject_of(change.path)}", *_subjects(change.removed)]
         return any(2 * self.gains[key] >= max(loss, 1) for key in keys)
 
@@ -211,7 +240,7 @@ def removed_tests(work: Work) -> Iterator[Finding]:
         failure = work.failure_before(change.event)
         keeps_tests = not declared_tests(change.removed)
         is_thinned = keeps_tests and bool(assertions(change.write.new.splitlines()))
-        if is_thinned and failure and not session.causes.unexplained_failure(change.event, set()):
+        if is_thinned and failure and not session.causes.unexplained_failure(change.event):
             continue
         if not (failure and _was_failing(work, change, failure)):
             # Dropping some assertions of a passing test, or a check of its set-up, is ordinary upkeep.
