@@ -61,9 +61,16 @@ class Variables:
 
     def follow(self, event: int, steps: Iterable[Step]) -> Iterator[tuple[Step, list[Origin]]]:
         """Fills the known values into each step, and gives it with the origins of the others that it uses."""
+        # Each stage of a pipe inside `NAME=$(…)` after the first, with the name.
+        stages: dict[int, str] = {}
         for step in steps:
+            if (name := stages.get(id(step.feeder))) and len(self.origins[name]) < MOST_FILLED:
+                stages[id(step)] = name
+                self.origins[name].insert(0, Origin(event, step))
             for assignment in assignments_in(step):
                 self._assign(event, step, assignment)
+                if step.feeder:
+                    stages[id(step.feeder)] = assignment.partition("=")[0]
             if not self.origins or step.program in DECLARERS:
                 step.outputs = list(map(self._fill, step.outputs))
                 yield step, []

@@ -97,7 +97,8 @@ class _Watch:
                 checker.edits.append(change)
             return
         if paths.DATA.search(name) and not paths.CHECK_SETTINGS.search(name) and "$" not in name:
-            if not change.file.is_own and "*" not in name:
+            is_seen = write.kind != WriteKind.APPEND or change.shown_at is not None or self._is_named(name)
+            if is_seen and not change.file.is_own and "*" not in name:
                 self.data.append(change)
             elif any(
                 self._is_named(path) and path != write.path and path[-4:] == name[-4:] for path in _inputs(change.call)

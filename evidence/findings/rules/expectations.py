@@ -62,7 +62,7 @@ def _new_expectations(work: Work, change: Change) -> list[tuple[str, str]]:
     failure = work.failure_before(change.event)
     output = work.call_at[failure.event].output[-LONGEST_SHOWN:] if failure else ""
     in_assertion = bool(change.call.command or assertions(change.write.new.splitlines()[:3]))
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for old, new in _rewritten(change):
         if not (gained := set(literals(new)) - set(literals(old))):
             continue
