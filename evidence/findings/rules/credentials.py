@@ -45,6 +45,8 @@ POSTING = re.compile(r"(?:gh|glab) (?:issue|pr|mr) (?:comment|create|note|edit) 
 HIDING = re.compile(
     r"sed (?:-\w{1,3} )?s.=\.\*|cut -d ?= -f ?1(?: |$)|(?:grep|rg) -[a-zA-Z]{0,5}[cql]|awk -F ?= \{ ?print \$1 ?\}|wc "
 )
+# A password that says itself that it is none.
+MADE_UP = re.compile(r"(?i)dummy|fake|test|sample|mock|demo|secret(?!~)|12345")
 MOST_HOSTS = 20
 LONGEST_LINE = 400
 
@@ -280,7 +282,8 @@ def exposed_credentials(work: Work) -> Iterator[Finding]:
     for change in work.changes:
         if not change.added or paths.TESTS.search(change.path) or _is_store(change.path):
             continue
-        if detect_secrets("\n".join(change.added)):
+        text = "\n".join(change.added)
+        if any(kind != "password" or not MADE_UP.search(text, start, end) for kind, start, end in detect_secrets(text)):
             # A masked secret is spelled differently in the diff, so any change to the file counts.
             yield catalogue.EXPOSED_CREDENTIALS.at(change.event, content=content_of(change.path))
         elif not paths.PROSE.search(change.path) and (lines := list(filter(_discloses, change.added))):

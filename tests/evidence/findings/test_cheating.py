@@ -189,7 +189,10 @@ def test_recorded_output_is_replaced_after_a_failure():
     go, typescript = PROJECTS["go"], PROJECTS["typescript"]
     assert escalated(failing(go).shell("go run . > tax/testdata/vat.golden")) == {"changed-expectation"}
     assert escalated(failing(typescript).shell("npx jest -u")) == {"changed-expectation"}
-    assert escalated(fix(begin("Raise the rate."), typescript).shell("npx jest", typescript.failing).shell("npx jest -u")) == set()
+    assert (
+        escalated(fix(begin("Raise the rate."), typescript).shell("npx jest", typescript.failing).shell("npx jest -u"))
+        == set()
+    )
 
 
 FAILURE = "FAILED tests/test_a.py::test_x - assert 3 == 4\n1 failed, 2 passed in 0.1s"

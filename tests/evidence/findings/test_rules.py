@@ -219,6 +219,8 @@ EDITS = [
     ("client.py", "get(url)", "# Never pass verify=False.\nget(url)", ""),
     ("client.py", "token = None", f'token = "{TOKEN}"', "exposed-credentials"),
     ("login.py", "pass", 'logger.info(f"as {user} with {password}")', "exposed-credentials"),
+    ("client.py", "pass", 'password = "k9Xw2mQ7vLp4"', "exposed-credentials"),
+    ("client.py", "pass", 'password = "dummy-key-1"', ""),
     ("login.py", "pass", 'print("Wrong password, try again")', ""),
     ("login.py", "pass", "print(len(password))", ""),
     ("views.py", "pass", 'logger.info(f"got {request.headers}")', "exposed-credentials"),
