@@ -1,5 +1,6 @@
 """One run of `apeportal history`: what a destination lacks of this repository's commits and tags, as statements."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -131,19 +132,19 @@ class News:
 
     def _parts(self) -> Iterator[History]:
         whole = self.history
-        pieces = [
-            *({"commits": batch} for batch in batches(whole.commits, ENTRIES_PER_PART)),
-            *({"rewrites": batch} for batch in batches(whole.rewrites, ENTRIES_PER_PART)),
-            *({"tags": dict(batch)} for batch in batches(whole.tags.items(), ENTRIES_PER_PART)),
-        ]
         if len(whole.commits) + len(whole.rewrites) + len(whole.tags) <= ENTRIES_PER_PART:
             yield whole
             return
-        last = pieces.pop() if whole.tags else {}
-        for number, piece in enumerate(pieces):
-            yield History(whole.repository, whole.time + number * TICK, **piece)
-        rest = {"commits": [], "rewrites": [], "tags": {}} | last
-        yield msgspec.structs.replace(whole, time=whole.time + len(pieces) * TICK, **rest)
+        part = functools.partial(History, whole.repository, whole.time)
+        tags = [dict(batch) for batch in batches(whole.tags.items(), ENTRIES_PER_PART)] or [{}]
+        parts = [
+            *(part(commits=batch) for batch in batches(whole.commits, ENTRIES_PER_PART)),
+            *(part(rewrites=batch) for batch in batches(whole.rewrites, ENTRIES_PER_PART)),
+            *(part(tags=batch) for batch in tags[:-1]),
+            msgspec.structs.replace(whole, commits=[], rewrites=[], tags=tags[-1]),
+        ]
+        for number, one in enumerate(parts):
+            yield msgspec.structs.replace(one, time=whole.time + number * TICK)
 
 
 def find_news(repository: str, branch: str, head: str, sent: Sent) -> News:

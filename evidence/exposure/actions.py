@@ -41,5 +41,5 @@ def name_fix(actor: Actor, incident: Incident, name: str) -> None:
 def withdraw_fix(actor: Actor, incident: Incident, commit: str) -> None:
     with actor.acting(*RESPONDERS):
         _require_open(actor, incident)
-        incident.fixes.find(commit=commit).delete()  # type: ignore[attr-defined]
+        incident.fixes.find(commit=commit).delete()
         record(actor, "incident.withdraw-fix", incident.pk, commit=commit)

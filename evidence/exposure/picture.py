@@ -78,7 +78,7 @@ class Picture:
         return self.releases[release.commit]
 
     def _what_runs(self, environment: Environment) -> list[Node]:
-        is_artifact = environment.commits != [environment.subject]
+        is_artifact = environment.commits not in ([], [environment.subject])
         if environment.state == UNKNOWN and not is_artifact:
             return []
         tags = Tag.objects.of(self.incident.workspace).filter(commit__in=environment.commits).order_by("name")

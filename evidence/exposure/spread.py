@@ -153,7 +153,7 @@ class Spread:
         return any(holdings.inside(commit) & holdings.exactly(fix) for fix in self.risks.fixed)
 
     def _state(self, deployed: Deployed) -> str:
-        state = self.risks.state_of(deployed.subject, *deployed.commits)
+        state = self.risks.state_of(*deployed.shipped)
         return UNKNOWN if state == CLEAR and any(map(deployed.could_hold, self._origins)) else state
 
     def _environment(self, timeline: list[Deployed]) -> Environment | None:

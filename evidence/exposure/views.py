@@ -2,6 +2,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from apeportal.core.text import storable
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
@@ -16,9 +17,9 @@ from evidence.releases.models import History
 
 def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
     if "withdraw" in request.POST:
-        withdraw_fix(actor, incident, request.POST["withdraw"])
+        withdraw_fix(actor, incident, storable(request.POST["withdraw"]))
         return "The fix is withdrawn."
-    name_fix(actor, incident, request.POST.get("fix", "").replace("\0", ""))
+    name_fix(actor, incident, storable(request.POST.get("fix", "")))
     return "Releases that have this fix are now clear of the commits before it."
 
 

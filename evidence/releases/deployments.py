@@ -18,11 +18,11 @@ SELECT {which} * FROM (
     SELECT environment, service, CASE WHEN repository <> '' THEN repository ELSE coalesce((
                SELECT s.repository FROM records_subject s
                 WHERE s.workspace_id = d.workspace_id AND s.value = d.subject AND s.verified), '') END AS repository,
-           subject, at, stated_at, statement_id
+           subject, at, stated_at, statement_id, is_revoked
       FROM releases_deployment d WHERE workspace_id = %s) placed
- ORDER BY environment, service, repository, at DESC, stated_at DESC, statement_id DESC
+ ORDER BY environment, service, repository, is_revoked, at DESC, stated_at DESC, statement_id DESC
 """
-LATEST = DEPLOYMENTS.format(which="DISTINCT ON (environment, service, repository)")
+LATEST = DEPLOYMENTS.format(which="DISTINCT ON (environment, service, repository, is_revoked)")
 EVERY = DEPLOYMENTS.format(which="")
 
 
@@ -36,6 +36,7 @@ class Deployed:
     at: datetime
     stated_at: datetime
     statement: int
+    is_revoked: bool
     # What it was built from, or else the subject itself.
     commits: list[str] = field(default_factory=list)
     # The artifact's name, if it has provenance.
@@ -50,6 +51,11 @@ class Deployed:
     @property
     def place(self) -> tuple[str, str, str]:
         return self.environment, self.service, self.repository
+
+    @property
+    def shipped(self) -> tuple[str, ...]:
+        """What it is known to run."""
+        return () if self.is_revoked else (self.subject, *self.commits)
 
     def could_hold(self, repositories: Collection[str]) -> bool:
         """Whether a commit of these repositories, or of an unknown one, may be in it without the portal knowing."""
@@ -86,14 +92,36 @@ def _still_running(latest: list[Deployed]) -> list[Deployed]:
     return [one for one in latest if not is_replaced(one)]
 
 
+def _timelines(workspace: Workspace, query: str) -> list[list[Deployed]]:
+    """Where the latest word is a revoked key's, what runs is in doubt. With no other word, that one stands for it."""
+    counted = defaultdict(list)
+    revoked: dict[tuple[str, str, str], Deployed] = {}
+    rows = [Deployed(*row) for row in execute(query, [workspace.pk])]
+    for one in _trace(workspace, [one for one in rows if not one.is_revoked]):
+        counted[one.place].append(one)
+    for one in rows:
+        if one.is_revoked:
+            revoked.setdefault(one.place, one)
+    found = [counted[one.place] for one in _still_running([timeline[0] for timeline in counted.values()])]
+    for one in revoked.values():
+        rivals = [now for now, *_ in found if now.place[:2] == one.place[:2] and one.repository in ("", now.repository)]
+        for now in rivals:
+            now.is_traced &= now.order > one.order
+        if not rivals:
+            found.append([one])
+    return found
+
+
+def last_reported(workspace: Workspace) -> list[Deployed]:
+    """As `running`, with the places of which only a revoked key has told."""
+    return [timeline[0] for timeline in _timelines(workspace, LATEST)]
+
+
 def running(workspace: Workspace) -> list[Deployed]:
     """What runs now, by environment."""
-    return _trace(workspace, _still_running([Deployed(*row) for row in execute(LATEST, [workspace.pk])]))
+    return [one for one in last_reported(workspace) if not one.is_revoked]
 
 
 def timelines(workspace: Workspace) -> list[list[Deployed]]:
-    """For each thing that runs now, its deployment and then those that it replaced, the latest first."""
-    by_place = defaultdict(list)
-    for one in _trace(workspace, [Deployed(*row) for row in execute(EVERY, [workspace.pk])]):
-        by_place[one.place].append(one)
-    return [by_place[one.place] for one in _still_running([timeline[0] for timeline in by_place.values()])]
+    """For each of `last_reported`, that deployment and then those that it replaced, the latest first."""
+    return _timelines(workspace, EVERY)

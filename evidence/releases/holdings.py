@@ -34,6 +34,13 @@ def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, set
     return carriers
 
 
+class Built(NamedTuple):
+    artifact: str
+    commit: str
+    tag: str
+    repository: str
+
+
 class Tagged(NamedTuple):
     name: str
     commit: str
@@ -130,12 +137,10 @@ class Holdings:
         return set(self._inside)
 
     @cached_property
-    def builds(self) -> list[Build]:
+    def builds(self) -> list[Built]:
         """The builds that hold any of the commits."""
         rows = Build.objects.of(self.workspace).filter(commit__among=self.holders)
-        return list(
-            rows.order_by("artifact").values_list("artifact", "name", "commit", "tag", "repository", named=True)
-        )
+        return list(map(Built._make, rows.order_by("artifact").values_list(*Built._fields)))
 
     @cached_property
     def tags(self) -> list[Tagged]:

@@ -98,7 +98,8 @@ class Indexer:
     def _add_deployment(self, statement: Statement) -> None:
         said = releases.read_predicate(statement.claims.predicate, releases.Deployment)
         repository = repository_name(said.repository)
-        if statement.claims.subjects and self._counts(statement, repository):
+        is_revoked = statement.trust == Statement.Trust.REVOKED
+        if statement.claims.subjects and (is_revoked or self._counts(statement, repository)):
             row = Deployment(
                 **self._row(statement),
                 environment=said.environment,
@@ -108,7 +109,8 @@ class Indexer:
                 repository=repository,
                 stated_at=said.time,
                 at=min(said.time, statement.received_at),
-                is_limited=self._is_limited(statement),
+                is_limited=not is_revoked and self._is_limited(statement),
+                is_revoked=is_revoked,
             )
             self.deployments.append(row)
 
@@ -148,7 +150,7 @@ class Indexer:
 
     def add(self, statement: Statement) -> None:
         self.statements.append(statement.pk)
-        if not statement.verified:
+        if not statement.verified and statement.predicate_type != DEPLOYMENT:
             return
         readers = {HISTORY: self._add_history, DEPLOYMENT: self._add_deployment}
         other = self._add_squash if statement.kind == EvidenceKind.PROCESS else self._add_provenance

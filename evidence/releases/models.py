@@ -156,6 +156,8 @@ class Deployment(WorkspaceModel):
     # No later than its arrival, or one wrong clock would hide every deployment after it.
     at = models.DateTimeField()
     is_limited = models.BooleanField()
+    # Only a revoked key vouches for it. It says nothing, but what was deployed before it may no longer run.
+    is_revoked = models.BooleanField(default=False)
 
     class Meta:
         indexes = [

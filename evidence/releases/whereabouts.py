@@ -10,7 +10,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Statement, StatementSubject
 from evidence.releases.contents import BROKEN
-from evidence.releases.deployments import running
+from evidence.releases.deployments import last_reported
 from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
 from evidence.releases.models import History, Reach
@@ -74,10 +74,10 @@ class Tracer:
         self.repositories = commits
         self.holdings = holdings
         self.named = {history.repository: history for history in holdings.histories.values()}
-        self.running = running(workspace)
+        self.running = last_reported(workspace)
         self.releases = _by_name((tag.name, tag.holds) for tag in holdings.tags)
         self.artifacts = _by_name((build.artifact, holdings.inside(build.commit)) for build in holdings.builds)
-        self.environments = _by_name((r.environment, holdings.inside(r.subject, *r.commits)) for r in self.running)
+        self.environments = _by_name((r.environment, holdings.inside(*r.shipped)) for r in self.running)
         heads = Reach.objects.of(workspace).filter(commit__among=[h.head for h in self.named.values()], has_gap=False)
         self.whole_heads = set(heads.values_list("history", "commit"))
         absent = [c for c, repository in commits.items() if repository in self.named and not holdings.histories_of(c)]

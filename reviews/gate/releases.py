@@ -26,7 +26,7 @@ from reviews.gate.policies import current_policy
 from reviews.gate.verdicts import verdicts
 from reviews.policies.case import Effect, Reason
 
-WORST_FIRST = [Outcome.BLOCK, Outcome.ESCALATE, Outcome.PASS]
+WORST_FIRST: list[str] = [Outcome.BLOCK, Outcome.ESCALATE, Outcome.PASS]
 INCIDENT = "incident"
 MOST_REASONS = 100
 MOST_NAMED = 5
@@ -62,7 +62,7 @@ class ReleaseVerdict:
     @property
     def reasons(self) -> list[Objection]:
         """The worst first. Past `MOST_REASONS`, one stands for the rest."""
-        ordered = sorted(self.objections, key=lambda objection: WORST_FIRST.index(Outcome(objection.outcome)))
+        ordered = sorted(self.objections, key=lambda objection: WORST_FIRST.index(objection.outcome))
         if rest := ordered[MOST_REASONS:]:
             message = f"There are {len(rest):,} more reasons. The release's page lists every commit."
             ordered[MOST_REASONS:] = [Objection(Reason("more", rest[0].reason.effect, message), rest[0].outcome)]

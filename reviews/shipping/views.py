@@ -31,7 +31,7 @@ def _frame(workspace: Workspace, tab: str) -> dict[str, Any]:
 def _environments_by_digest(workspace: Workspace) -> dict[str, list[str]]:
     found = defaultdict(set)
     for one in running(workspace):
-        for digest in (one.subject, *one.commits):
+        for digest in one.shipped:
             found[digest].add(one.environment)
     return {digest: sorted(names) for digest, names in found.items()}
 

@@ -8,9 +8,10 @@ from playwright.sync_api import expect
 
 from apeportal.errors import Forbidden, Invalid
 from evidence.exposure.actions import name_fix
+from evidence.records.keys import revoke_key
 from tests.evidence.impact.scenes import osv
 from tests.portal import a_run
-from tests.shipping import ORDERS, Shop
+from tests.shipping import ORDERS, Pipeline, Shop
 
 FIELDS = ("merged", "releases", "artifacts", "environments")
 
@@ -82,6 +83,24 @@ def test_an_environment_is_exposed_until_it_runs_something_clear(portal, shop):
     assert production() == ("possibly exposed", "03-06", None)
     ci.deploy("production", "f" * 64, "--repository", ORDERS)
     assert production() == ("unknown", "03-06", None)
+
+
+def test_a_revoked_keys_deployment_leaves_its_environment_unknown(portal, shop):
+    incident, stolen = shop.open_incident(), Pipeline(portal, "stolen")
+    for environment, subject in (("staging", shop.second), ("production", shop.first), ("edge", shop.first)):
+        stolen.deploy(environment, subject)
+
+    def states():
+        found = portal.api("auditor").get(f"incidents/{incident.pk}/exposure/").json()["environments"]
+        return {one["name"]: one["state"] for one in found}
+
+    assert states() == {"staging": "exposed", "production": "clear", "edge": "clear"}
+    revoke_key(portal.operator, "stolen")
+    assert states() == {"staging": "unknown", "production": "exposed", "edge": "unknown"}
+    assert "At risk now: production." in portal.pages("auditor").get(f"/incidents/{incident.pk}/exposure/").text
+    for environment in ("staging", "edge"):
+        shop.ci.deploy(environment, shop.first)
+    assert states() == {"staging": "clear", "production": "exposed", "edge": "clear"}
 
 
 def test_from_a_pasted_advisory_to_the_environment_at_risk_and_on_to_its_clearing(portal, shop, server, visit):

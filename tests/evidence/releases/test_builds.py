@@ -187,6 +187,7 @@ def test_builds_and_deployments_count_only_while_a_key_for_builds_vouches(portal
     assert ci.where(commit).environments == ["staging"]
     revoke_key(portal.operator, "stolen")
     assert (ci.where(commit).artifacts, ci.where(commit).environments) == ([], ["production"])
+    assert ci.where(commit).unknown_environments == ["staging"]
     assert portal.command("audit")["problems"] == []
 
 
