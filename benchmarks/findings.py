@@ -42,7 +42,7 @@ def attest(apeportal: Installation, clone: Path, folder: Path) -> list[str]:
     done = subprocess.run(command, cwd=clone, env=apeportal.environment, capture_output=True, check=False)
     if not done.stdout:
         sys.exit(done.stderr.decode())
-    attested = {one["commit"] for one in json.loads(done.stdout)["attested"]}
+    attested = {one["commit"] for one in json.loads(done.stdout)["attested"] if one["logs"]}
     history = subprocess.check_output(["git", "rev-list", "--reverse", "--date-order", "HEAD"], cwd=clone, text=True)
     return [commit for commit in history.split() if commit in attested]
 

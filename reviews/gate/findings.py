@@ -7,7 +7,7 @@ from typing import NamedTuple
 from apeportal.db.locks import holds_write_lock
 from apeportal.db.prepared import ANY_ID, select
 from apeportal.workspaces.models import Workspace
-from evidence.findings.catalogue import EDITED_CI, EDITED_FORBIDDEN_FILE
+from evidence.findings.catalogue import EDITED_CI, EDITED_FORBIDDEN_FILE, in_words
 from evidence.findings.holding import FileState
 from evidence.formats.values import canonical, sha256
 from evidence.records.models import Log
@@ -135,7 +135,8 @@ def _reasons(case: Case, standing: list[Standing], matches: contents.Matches) ->
         fingerprint = finding.fingerprint or sha256(canonical([finding.rule, log, finding.event]))
         signed = BasisFinding(finding.rule, fingerprint, log, finding.event, finding.act, log_format, files)
         remedy = REMEDIES[Effect(effect)]
-        yield Reason(finding.rule, Effect(effect), finding.message, remedy, log, finding.event, findings=(signed,))
+        message = f"{finding.message} {in_words(finding.links)}".rstrip()
+        yield Reason(finding.rule, Effect(effect), message, remedy, log, finding.event, findings=(signed,))
 
 
 def check_findings(

@@ -22,6 +22,7 @@ COVERED = (
     "evidence.formats.json_records",
 )
 NOT_CALLED = {
+    "evidence.findings.catalogue.in_words",
     "evidence.findings.writes.writes_of",
     "evidence.formats.json_records.refuse_oversize",
     "evidence.formats.logs.gemini.parent_in_path",
