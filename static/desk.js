@@ -5,7 +5,8 @@
   // Typed text lasts in this tab until the thread shows it: through a claim, a comment, a lost race or a new sign-in.
   const plain = (text) => text.replace(/[^\p{L}\p{N}]+/gu, "");
   const posted = all("#thread + .thread .prose").map((entry) => plain(entry.textContent));
-  const page = [document.querySelector("[data-drafts]").dataset.drafts, location.pathname, new URLSearchParams(location.search).getAll("review")];
+  const person = document.querySelector("[data-drafts]").dataset.drafts;
+  const page = [person, location.pathname.replace(/^\/w\/[^/]+/, ""), new URLSearchParams(location.search).getAll("review")];
   for (const field of all("[data-draft]")) {
     const key = `draft ${page} ${field.dataset.draft}`;
     if (field.value) sessionStorage.setItem(key, field.value);

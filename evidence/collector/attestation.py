@@ -21,6 +21,7 @@ from evidence.collector.change import change_of, document_of
 from evidence.collector.citations import Citation, cite_together
 from evidence.collector.masking import mask_log
 from evidence.collector.outbox import Outbox, deliver, open_destination
+from evidence.collector.replays import replays_of
 from evidence.collector.session_files import companions
 from evidence.collector.sessions import snapshot
 from evidence.collector.signing import signing_key
@@ -311,7 +312,7 @@ class Attester:
             warn(CUT_NOTES[change.cut])
         data = document_of(change, masks=self.masks)
         self._upload(LOGS, data)
-        return cite_change(change, data, self.registry)
+        return cite_change(change, data, self.registry) | replays_of(change, commit, replaced)
 
     def _sign(self, commit: git.Commit | None, work: Work, replaced: list[git.Commit]) -> Attested:
         """Signs and uploads the statement, and binds the logs to the commit."""

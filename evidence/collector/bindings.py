@@ -13,6 +13,7 @@ import msgspec
 from apeportal.errors import Invalid
 from evidence.collector.citations import Citation
 from evidence.collector.git import Commit, files_changed, git, names
+from evidence.formats.addresses import is_digest
 from evidence.formats.values import canonical, sha256
 
 NOTES = "refs/notes/apeportal"
@@ -20,6 +21,8 @@ NOTES = "refs/notes/apeportal"
 REF_SETTING = "apeportal.notesRef"
 PUSHED_SETTING = "apeportal.pushed"
 PUSH_SECONDS = 60
+# A CI runner has no identity of its own.
+IDENTITY = ("-c", "user.name=apeportal", "-c", "user.email=apeportal@localhost")
 
 
 class Binding(msgspec.Struct):
@@ -73,9 +76,27 @@ def _lines_on_commits(commits: Sequence[Commit]) -> dict[str, list[str]]:
     return lines
 
 
+def _openings(commits: Sequence[Commit]) -> dict[str, str]:
+    """By commit id, how the lines of notes about the same change begin."""
+    return {commit_id: f'{{"change":"{change}"' for commit_id, change in _change_digests(commits).items()}
+
+
+def _refs() -> list[str]:
+    return git("for-each-ref", "--format=%(refname)", NOTES).split()
+
+
+def noted_alike(commits: Sequence[Commit]) -> list[str]:
+    """The ids of the commits whose notes are about the same change as one of these. This clone may lack them."""
+    if not (refs := _refs()):
+        return []
+    grep = ("grep", "-l", "-z", "-F", "--full-name", "-f", "-", *refs, "--", ":/")
+    paths = names(*grep, stdin="\n".join(_openings(commits).values()))
+    return sorted(filter(is_digest, {path.rpartition(":")[2].replace("/", "") for path in paths}))
+
+
 def _lines_on_same_changes(commits: Sequence[Commit], refs: list[str]) -> dict[str, list[str]]:
     """By commit id, the lines of any note about the same change, such as the one on a cherry-pick's original."""
-    openings = {commit_id: f'{{"change":"{change}"' for commit_id, change in _change_digests(commits).items()}
+    openings = _openings(commits)
     grep = ("grep", "-h", "-F", "--no-color", "--no-line-number", "--no-column", "-f", "-", *refs, "--", ":/")
     by_opening = defaultdict(list)
     for line in git(*grep, stdin="\n".join(openings.values())).split("\n"):
@@ -85,7 +106,7 @@ def _lines_on_same_changes(commits: Sequence[Commit], refs: list[str]) -> dict[s
 
 def bound_logs(commits: Sequence[Commit]) -> dict[str, list[Citation]]:
     """By commit id, the logs bound to it in every clone's notes that have been fetched."""
-    refs = git("for-each-ref", "--format=%(refname)", NOTES).split() if commits else []
+    refs = _refs() if commits else []
     if not refs:
         return {commit.id: [] for commit in commits}
     own = _lines_on_commits(commits)
@@ -100,9 +121,7 @@ def bind(commit: Commit, logs: Sequence[Citation]) -> None:
     noted = git("notes", f"--ref={ref}", "show", commit.id, may_fail=True).split("\n")
     lines = (msgspec.json.encode(Binding(change, log)).decode() for log in logs)
     if new := [line for line in lines if line not in noted]:
-        # A CI runner has no identity of its own.
-        identity = ("-c", "user.name=apeportal", "-c", "user.email=apeportal@localhost")
-        git(*identity, "notes", f"--ref={ref}", "append", "-F", "-", commit.id, stdin="\n".join(new))
+        git(*IDENTITY, "notes", f"--ref={ref}", "append", "-F", "-", commit.id, stdin="\n".join(new))
 
 
 def own_tip() -> str:

@@ -189,6 +189,10 @@ def _message(commit: git.Commit) -> str:
     return _text(os.fsencode(commit.message.rstrip()))
 
 
+def fingerprint_of(base_tree: str, tree: str) -> str:
+    return sha256(git.git_bytes(*DIFF, "-z", "--raw", "--no-abbrev", "--no-renames", base_tree, tree))
+
+
 def change_of(commit: git.Commit, replaced: Sequence[git.Commit] = ()) -> Change:
     """The commit's change or, with the commits of a range, the change of that whole range."""
     # From the object itself: at the edge of a shallow clone, `git log` shows no parents.
@@ -205,7 +209,7 @@ def change_of(commit: git.Commit, replaced: Sequence[git.Commit] = ()) -> Change
         change.cut = Cut.SHALLOW
         return change
     trees = (change.base_tree, tree)
-    change.fingerprint = sha256(git.git_bytes(*DIFF, "-z", "--raw", "--no-abbrev", "--no-renames", *trees))
+    change.fingerprint = fingerprint_of(*trees)
     entries = list(_entries(git.git_bytes(*DIFF, "-z", "--raw", "--no-abbrev", *RENAMES, *trees)))
     if len(entries) > changes.MOST_FILES:
         change.cut = Cut.FILES

@@ -26,6 +26,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.findings.marks import mark, marked_content
 from evidence.findings.scan import Screened, document_name, screen_log
+from evidence.formats.values import sha256
 from evidence.records.logs import NEEDED_TO_READ, analyse_each
 from evidence.records.models import Log
 from evidence.records.parse import FINDINGS
@@ -92,7 +93,7 @@ def _finding_rows(workspace: Workspace, log: Log, screened: Screened) -> Iterato
             message=found.message,
             chain=[list(link) for link in found.chain],
             asked=found.asked,
-            is_about_content=content is not None,
+            content_digest=sha256(msgspec.json.encode(content)) if content else "",
             content=msgspec.to_builtins(content),
             **identity._asdict(),
         )
@@ -267,7 +268,7 @@ def queue_again(actor: Actor, logs: Sequence[Log]) -> None:
 
 def settle(actor: Actor, logs: Sequence[Log]) -> None:
     """Makes the findings of logs that are being deleted final. Of the files read, only mandatory ones are noted."""
-    Finding.objects.filter(log__in=logs, is_about_content=True).update(content=None)
+    Finding.objects.filter(log__in=logs, content__isnull=False).update(content=None)
     mandatory = set(mandatory_marks(actor.workspace).values())
     rows = _locked([log.pk for log in logs])
     for row in rows:

@@ -62,9 +62,9 @@ class Finding(WorkspaceModel):
     fingerprint = DigestField(blank=True, default="")
     act = DigestField(blank=True, default="")
     happened_at = models.DateTimeField(null=True)
-    # It is only about what files of the repository hold. `content` is a `MarkedContent`, until the log is deleted.
-    is_about_content = models.BooleanField(default=False)
+    # If it is only about what files of the repository hold: a `MarkedContent` until the log is deleted, and its digest.
     content = models.JSONField(null=True)
+    content_digest = DigestField(blank=True, default="")
 
     class Meta:
         indexes = [

@@ -31,7 +31,9 @@ class Novelty:
 
 def _was_seen(reason: Reason, basis: Basis) -> bool:
     if reason.findings and basis.findings:
-        return all(finding in basis.findings for finding in reason.findings)
+        return {(one.rule, one.fingerprint, one.files) for one in reason.findings} <= {
+            (one.rule, one.fingerprint, one.files) for one in basis.findings
+        }
     return reason.as_signed in basis.reasons
 
 

@@ -91,14 +91,7 @@ def item_counts(actor: Actor, query: QueryDict) -> dict[str, int]:
 
 def fellows(review: Review) -> QuerySet[Review]:
     """The other open reviews of its item, newest first."""
-    if review.pull_request:
-        same = Q(pull_request=review.pull_request)
-    else:
-        same = Q(pull_request="", session=review.session, session__isnull=False)
-    waiting = Review.objects.filter(same, workspace=review.workspace_id, state=Review.State.OPEN).exclude(pk=review.pk)
-    return (
-        waiting.alias(place=PLACE).filter(place=review.place).select_related("subject").order_by("-pk")[:MOST_FELLOWS]
-    )
+    return review.fellows().select_related("subject").order_by("-pk")[:MOST_FELLOWS]
 
 
 def decidable(actor: Actor, query: QueryDict, current: Review | None = None) -> Iterator[int]:

@@ -122,6 +122,9 @@ def _verdict_lines(answer: Json, label: str = "") -> Iterator[str]:
             yield f"    {reason['remedy']}"
     if answer.get("approvers"):
         yield f"  Approved by {', '.join(answer['approvers'])}."
+    for derived in answer.get("derived", ()):
+        same = f"the same {derived['kind']} in {derived['subject'][:10]}"
+        yield f"  {derived['rule']}: derived, since {derived['reviewer']} approved {same}."
     if release := answer.get("release"):
         yield f"  Commits judged: {release['added']:,}" + (f", since {release['since']}." if release["since"] else ".")
     for waiting in release["reviews"] if release else [answer]:

@@ -40,7 +40,10 @@ def wrong_verdicts(workspace: Workspace, subjects: Sequence[Subject]) -> list[tu
     current = Verdict.objects.filter(subject__in=by_id, current=True)
     for subject_id, repository in current.values_list("subject", "repository"):
         by_repository[repository].append(by_id[subject_id])
-    wrong = []
+    about = StatementSubject.objects.filter(subject__in=by_id, statement__citations__as_change=True)
+    changes = mismatched(workspace, list(about.values_list("statement", flat=True)))
+    citing = StatementSubject.objects.filter(subject__in=by_id, statement__citations__log__digest__in=changes)
+    wrong = [(by_id[pk], "") for pk in citing.values_list("subject", flat=True).distinct()]
     for repository, judged in by_repository.items():
         if suspects := _wrong_in_repository(workspace, judged, repository):
             with writing(workspace):  # something may have changed between reading the verdict and judging

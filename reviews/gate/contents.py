@@ -20,18 +20,18 @@ from reviews.assessments.findings import VERSION, marking_key
 from reviews.assessments.models import Finding
 from reviews.gate.models import ContentMatch
 
-# By a change's digest and a finding's fingerprint.
+# By the digests of a change and of a finding's content.
 Matches = dict[tuple[str, str], ContentMatch]
 MATCHED = ("version", "commit", "is_held", "files")
 
 
 def _read(workspace: Workspace, change: Log, findings: Collection[Finding]) -> list[ContentMatch]:
     """A change that is unsound or too costly holds everything. One that cannot be fetched gives no answer yet."""
-    contents = {finding.fingerprint: msgspec.convert(finding.content, MarkedContent) for finding in findings}
+    contents = {finding.content_digest: msgspec.convert(finding.content, MarkedContent) for finding in findings}
     try:
         commit, held = analyse(change, held_content, marking_key(workspace), contents)
     except (Invalid, OverBudget):
-        commit, held = "", {fingerprint: [] for fingerprint in contents}
+        commit, held = "", {name: [] for name in contents}
     except Refusal:
         return []
     shared = {
@@ -40,14 +40,12 @@ def _read(workspace: Workspace, change: Log, findings: Collection[Finding]) -> l
         "version": VERSION,
         "commit": commit if is_digest(commit) else "",
     }
-    return [
-        ContentMatch(fingerprint=name, is_held=name in held, files=held.get(name, []), **shared) for name in contents
-    ]
+    return [ContentMatch(content=name, is_held=name in held, files=held.get(name, []), **shared) for name in contents]
 
 
 def stored_matches(workspace: Workspace, changes: Collection[str]) -> Matches:
     rows = select(ContentMatch, f"WHERE workspace_id = %s AND change = {ANY_TEXT}", [workspace.pk, list(changes)])
-    return {(row.change, row.fingerprint): row for row in rows}
+    return {(row.change, row.content): row for row in rows}
 
 
 def unmatched(
@@ -57,9 +55,9 @@ def unmatched(
     due: dict[str, dict[str, Finding]] = defaultdict(dict)
     for digest, findings in wanted.items():
         for finding in findings:
-            match = known.get((digest, finding.fingerprint))
-            if finding.content and finding.fingerprint and (match is None or match.version != VERSION):
-                due[digest][finding.fingerprint] = finding
+            match = known.get((digest, finding.content_digest))
+            if finding.content and (match is None or match.version != VERSION):
+                due[digest][finding.content_digest] = finding
     changes = Log.objects.of(workspace).filter(digest__among=due, state=Log.State.PRESENT) if due else ()
     return {change: due[change.digest].values() for change in changes}
 
@@ -67,10 +65,10 @@ def unmatched(
 def match(workspace: Workspace, due: Mapping[Log, Collection[Finding]]) -> Matches:
     """Reads these changes, and keeps what they hold. Call it outside the write lock."""
     rows = [row for change, findings in due.items() for row in _read(workspace, change, findings)]
-    rows.sort(key=lambda row: (row.change, row.fingerprint))  # so that two callers cannot deadlock
-    unique = ("workspace", "change", "fingerprint")
+    rows.sort(key=lambda row: (row.change, row.content))  # so that two callers cannot deadlock
+    unique = ("workspace", "change", "content")
     ContentMatch.objects.bulk_create(rows, 500, update_conflicts=True, update_fields=MATCHED, unique_fields=unique)
-    return {(row.change, row.fingerprint): row for row in rows}
+    return {(row.change, row.content): row for row in rows}
 
 
 def _wanted_by(workspace: Workspace, statements: Collection[int]) -> dict[str, list[Finding]]:
@@ -81,7 +79,7 @@ def _wanted_by(workspace: Workspace, statements: Collection[int]) -> dict[str, l
     sessions = {session for _, session in cited}
     findings = defaultdict(list)
     for finding in (
-        Finding.objects.of(workspace).filter(log__session__in=sessions, is_about_content=True).select_related("log")
+        Finding.objects.of(workspace).filter(log__session__in=sessions, content__isnull=False).select_related("log")
     ):
         findings[finding.log.session_id].append(finding)
     wanted = defaultdict(list)
@@ -105,7 +103,7 @@ def mismatched(workspace: Workspace, statements: Collection[int]) -> list[str]:
     wrong = []
     for change, findings in unmatched(workspace, wanted, {}).items():
         for row in _read(workspace, change, findings):
-            kept = known.get((row.change, row.fingerprint))
+            kept = known.get((row.change, row.content))
             if kept and kept.version == VERSION and any(getattr(kept, name) != getattr(row, name) for name in MATCHED):
                 wrong.append(change.digest)
     return sorted(set(wrong))

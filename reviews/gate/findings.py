@@ -1,7 +1,7 @@
 """The findings that stand against a case: those of its logs, and of the rest of its sessions up to that point."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from apeportal.db.locks import holds_write_lock
@@ -9,7 +9,7 @@ from apeportal.db.prepared import ANY_ID, select
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import EDITED_CI, EDITED_FORBIDDEN_FILE, in_words
 from evidence.findings.holding import FileState
-from evidence.formats.values import canonical, sha256
+from evidence.formats.values import EARLIEST, canonical, sha256
 from evidence.records.models import Log
 from reviews.assessments.actions import effect_of
 from reviews.assessments.findings import is_finished, screen_quickly, screenings
@@ -66,8 +66,27 @@ def _note_screening(case: Case, log: CitedLog | SessionLog, screening: Screening
     case.reasons.append(Reason(PENDING, Effect.ESCALATE, message, remedy, log.digest))
 
 
+def _first_sightings(
+    logs: Iterable[SessionLog], found: dict[int, list[Finding]], effects: dict[str, str]
+) -> dict[int, list[Finding]]:
+    """By log, the serious findings that no earlier snapshot of its file has. A long session repeats each many times."""
+    seen = set()
+    firsts = defaultdict(list)
+    for log in sorted(logs, key=lambda log: (log.ended_at or EARLIEST, log.events, log.digest)):
+        for finding in found[log.id]:
+            name = (log.session, log.recording, finding.rule, finding.event, finding.fingerprint, finding.asked)
+            if name not in seen and effect_of(effects, finding.rule, finding.asked) != Effect.ALERT:
+                seen.add(name)
+                firsts[log.id].append(finding)
+    return firsts
+
+
 def _standing(
-    case: Case, positions: list[Position], found: dict[int, list[Finding]], effects: dict[str, str]
+    case: Case,
+    positions: list[Position],
+    found: dict[int, list[Finding]],
+    firsts: dict[int, list[Finding]],
+    effects: dict[str, str],
 ) -> Iterator[Standing]:
     """Each finding once, in the longest cited log that has it. An alert stays with its own log."""
     fingerprints = set()
@@ -81,13 +100,13 @@ def _standing(
                 yield Standing(finding, log.digest, log.summary["format"], effect)
     for position in positions:
         for other in position.others:
-            for finding in found[other.id]:
+            for finding in firsts.get(other.id, ()):
                 effect = effect_of(effects, finding.rule, finding.asked)
                 if finding.fingerprint:
                     is_listed = (other.session, finding.fingerprint, effect) in fingerprints
                 else:
                     is_listed = (finding.rule, finding.event) in places
-                if effect != Effect.ALERT and not is_listed and position.answers_for(other, finding):
+                if not is_listed and position.answers_for(other, finding):
                     fingerprints.add((other.session, finding.fingerprint, effect))
                     yield Standing(finding, other.digest, other.format, effect if case.processes else Effect.ESCALATE)
 
@@ -100,7 +119,7 @@ def _matches(workspace: Workspace, cases: Sequence[Case], standing: list[list[St
     """What the cases' changes hold of their findings. No change is read under the write lock."""
     wanted = defaultdict(list)
     for case, own in zip(cases, standing, strict=True):
-        if about_content := [one.finding for one in own if one.finding.is_about_content]:
+        if about_content := [one.finding for one in own if one.finding.content_digest]:
             for change in _changes(case):
                 wanted[change] += about_content
     if not wanted:
@@ -118,8 +137,8 @@ def _matches(workspace: Workspace, cases: Sequence[Case], standing: list[list[St
 
 def _files_holding(case: Case, finding: Finding, matches: contents.Matches) -> tuple[FileState, ...] | None:
     """None if the finding is about content that the case's change does not hold."""
-    changes = _changes(case) if finding.is_about_content else []
-    found = [matches.get((change, finding.fingerprint)) for change in changes]
+    changes = _changes(case) if finding.content_digest else []
+    found = [matches.get((change, finding.content_digest)) for change in changes]
     known = [match for match in found if match and match.commit == case.subject]
     if changes and len(known) == len(changes) and not any(match.is_held for match in known):
         return None
@@ -143,12 +162,14 @@ def check_findings(
     workspace: Workspace, cases: Sequence[Case], positions: list[list[Position]], effects: dict[str, str]
 ) -> None:
     """`positions` has, for each case, its position in each of its sessions. `effects` are those that were chosen."""
-    ids = stored_log_ids(cases) | {log.id for own in positions for position in own for log in position.others}
+    others = {log.id: log for own in positions for position in own for log in position.others}
+    ids = stored_log_ids(cases) | others.keys()
     screened = _screened(workspace, ids)
     found: dict[int, list[Finding]] = defaultdict(list)
     for finding in select(Finding, f"WHERE log_id = {ANY_ID} ORDER BY event, rule", [list(ids)]):
         found[finding.log_id].append(finding)
-    standing = [list(_standing(case, own, found, effects)) for case, own in zip(cases, positions, strict=True)]
+    firsts = _first_sightings(others.values(), found, effects)
+    standing = [list(_standing(case, own, found, firsts, effects)) for case, own in zip(cases, positions, strict=True)]
     matches = _matches(workspace, cases, standing)
     for case, own, against in zip(cases, positions, standing, strict=True):
         case.reasons += _reasons(case, against, matches)

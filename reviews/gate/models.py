@@ -197,6 +197,12 @@ class Review(WorkspaceModel):
     def get_absolute_url(self) -> str:
         return reverse("review", args=[self.pk])
 
+    def fellows(self) -> "models.QuerySet[Review]":
+        """The other open reviews of its pull request or, if it has none, of its session."""
+        same = Q(pull_request=self.pull_request) & (Q() if self.pull_request else Q(session=self.session or 0))
+        here = Q(repository=self.place) & ~Q(repository="") | Q(repository="", claimed_repository=self.place)
+        return Review.objects.filter(same, here, workspace=self.workspace_id, state=self.State.OPEN).exclude(pk=self.pk)
+
     @property
     def shown_title(self) -> str:
         return self.subject.shown_title or self.title
@@ -256,7 +262,7 @@ class ContentMatch(WorkspaceModel):
     """Whether a change holds the content of a finding. It outlives both the change and the log."""
 
     change = DigestField()
-    fingerprint = DigestField()
+    content = DigestField()
     # The version of the rules that worked it out.
     version = models.IntegerField()
     # The commit that the change says it is of. Empty if it cannot be read.
@@ -265,7 +271,7 @@ class ContentMatch(WorkspaceModel):
     files = cast(list[FileState], FileStatesField())
 
     class Meta:
-        constraints = [models.UniqueConstraint("workspace", "change", "fingerprint", name="content_match_once")]
+        constraints = [models.UniqueConstraint("workspace", "change", "content", name="content_match_once")]
 
 
 class Clearance(WorkspaceModel):

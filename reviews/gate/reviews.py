@@ -155,7 +155,8 @@ def sync_review(workspace: Workspace, judged: Judged, review: Review | None, *, 
         review.save()
     if opens:
         record(Actor.portal(workspace), "review.open", review.pk, subject=review.subject.value, rules=review.rules)
-    if announces:
+    # People have heard of its pull request or session already, if that waits for the same rules.
+    if announces and not (opens and review.fellows().filter(rules__contains=review.rules, notice_due=False).exists()):
         _announce(workspace, review)
 
 

@@ -440,6 +440,15 @@ class Case:
         return widest[0] if len({change.fingerprint for change in widest}) == 1 else None
 
     @property
+    def spans(self) -> list[tuple[str, str]]:
+        """The trees before and after its change, and each earlier change of which that is a replay."""
+        if (change := self.change) is None:
+            return []
+        cited = next(mapping(claims.custom["change"]) for claims in self.change_claims if claims.change == change)
+        pairs = (items(pair) for pair in items(cited.get("replayedTrees")))
+        return [(change.base_tree, change.tree), *((text(pair[0]), text(pair[-1])) for pair in pairs if pair)]
+
+    @property
     def alignments(self) -> list[Attested]:
         return [s for s in (*self.statements, *self.log_statements) if s.claims.kind == EvidenceKind.ALIGNMENT]
 

@@ -90,29 +90,28 @@ def _approvals_of_change(case: Case, reason: Reason, other: Case) -> list[Approv
     return [Approval(sign_off, other) for sign_off in people] if len(people) >= reason.reviewers else []
 
 
-def _squashed(case: Case, reason: Reason) -> list[Approval]:
-    """The approvals of commits that lead, one after another, from this change's base to its tree."""
-    if not case.change or not case.change.base_tree:
-        return []
+def _squashed(case: Case, reason: Reason, start: str, end: str) -> list[Approval]:
+    """The approvals of commits that lead, one after another, from one tree to the other."""
     steps = defaultdict(list)
     for other in case.relatives:
-        if other.change and other.change.tree:
-            steps[other.change.base_tree].append((other.change.tree, other))
-    paths: dict[str, list[Approval]] = {case.change.base_tree: []}
-    waiting = [case.change.base_tree]
+        if (change := other.change) and change.base_tree and change.tree:
+            steps[change.base_tree].append((change.tree, other))
+    paths: dict[str, list[Approval]] = {start: []}
+    waiting = [start]
     while waiting:
         tree = waiting.pop()
         for following, other in steps[tree]:
             if following not in paths and (approvals := _approvals_of_change(case, reason, other)):
                 paths[following] = paths[tree] + approvals
                 waiting.append(following)
-    return paths.get(case.change.tree, [])
+    return paths.get(end, [])
 
 
 def _carried(case: Case, reason: Reason) -> list[Approval]:
     """The approvals of the same change, made in the same sessions, that answer the reason."""
     same = [_approvals_of_change(case, reason, other) for other in case.relatives if _is_same_change(case, other)]
-    for approvals in (*same, _squashed(case, reason)):
+    same += [_squashed(case, reason, start, end) for start, end in case.spans]
+    for approvals in same:
         if approvals and case.sessions <= set().union(*(approval.case.sessions for approval in approvals)):
             return approvals
     return []
