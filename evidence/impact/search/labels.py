@@ -1,5 +1,6 @@
 """From a package to the names under which logs know it. A log names an MCP server by a label of the user's choosing."""
 
+import functools
 import re
 from collections.abc import Iterator
 from urllib.parse import unquote
@@ -53,11 +54,12 @@ def own_names(label: str) -> Iterator[tuple[str, bool]]:
             yield "_".join(words[at:]), True
 
 
-def label_stems(label: str) -> set[str]:
+@functools.lru_cache(4096)
+def label_stems(label: str) -> frozenset[str]:
     """The stems of a plain label, of the server's own name in it, and of its plugin's."""
     own = [name for name, _ in own_names(label)]
     plugins = [label.removeprefix(PLUGIN).removesuffix(name) for name in own if label.startswith(PLUGIN)]
-    return set(map(stem, [label, *own, *plugins]))
+    return frozenset(map(stem, [label, *own, *plugins]))
 
 
 def stems(package: str) -> set[str]:

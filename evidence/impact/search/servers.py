@@ -69,6 +69,7 @@ class Servers:
         self.rows: dict[str, list[CatalogueRow]] = defaultdict(list)
         # By label, then by package.
         self.behind: dict[str, dict[str, list[CatalogueRow]]] = defaultdict(lambda: defaultdict(list))
+        self.by_package: dict[str, list[CatalogueRow]] = defaultdict(list)
         # Tools whose names do not state a server.
         self.loose_tools: list[CatalogueRow] = []
         loose = Q(kind=Kind.TOOL, key__regex="[-_:]") & ~Q(key__regex="^mcp:[^/]+/")
@@ -80,6 +81,7 @@ class Servers:
                 self.loose_tools.append(row)
             elif label:
                 self.behind[plain(label)][package].append(row)
+                self.by_package[package].append(row)
         self.decisions = list(Label.objects.of(workspace).order_by("pk").values_list("package", "label", "confirmed"))
 
     @cached_property
@@ -122,8 +124,13 @@ class Servers:
         matched.grounds.append([sorted(recorded), decided, sorted(filter(is_hash, links))])
         return links
 
+    def _rows_behind_labels(self, package: str) -> list[CatalogueRow]:
+        if package in self.by_package:
+            return self.by_package[package]
+        return [row for known, rows in self.by_package.items() if is_same_package(package, known) for row in rows]
+
     def _is_signed(self, package: str) -> bool:
-        ids = [row.pk for packages in self.behind.values() for row in packages.get(package, ())]
+        ids = [row.pk for row in self._rows_behind_labels(package)]
         return execute(IN_SIGNED_LOGS, [ids]).fetchall()[0][0]
 
     def _meant(self, label: str, packages: set[str]) -> set[str]:
@@ -183,14 +190,9 @@ class Servers:
                 rows = self.behind.get(label, {}).get(package, ())
                 if not _is_remote(package):
                     matched.add(*(match_row(row, versions, is_behind_label=True, doubt=doubt) for row in rows))
-        for package, doubt in sorted(doubts.items()):
-            rows = [
-                row
-                for label, packages in self.behind.items()
-                for known, known_rows in packages.items()
-                if is_same_package(package, known)
-                for row in known_rows
-            ]
+        is_every_label = asked.keys() >= self.rows.keys() | self.behind.keys() and is_pattern(name)
+        for package, doubt in [] if is_every_label else sorted(doubts.items()):
+            rows = self._rows_behind_labels(package)
             elsewhere = [row for row in rows if plain(package_parts(row.key)[2]) not in asked]
             matched.add(*(match_row(row, versions, is_behind_label=True, doubt=doubt) for row in elsewhere))
             for label, link in self.labels_of(package, rows, matched).items():
@@ -252,6 +254,8 @@ class Servers:
         self, links: Links, versions: Versions, matched: ComponentMatches, guessed: Collection[str] = ()
     ) -> None:
         """Adds every use of these servers."""
+        if not links:
+            return
         for label, link in links.items():
             for row in self.rows.get(label, ()):
                 match = match_row(row, versions, link=link)

@@ -36,6 +36,11 @@ def test_from_a_pasted_advisory_to_an_exported_list_and_a_cleared_incident(porta
     page.get_by_role("button", name="Apply to the chosen").click()
     expect(page.get_by_role("status")).to_contain_text("Marked 2 commits as cleared")
     assert portal.gate(affected)[0] == "pass"
+    page.get_by_label("Conclusion").fill("No customer's mail was copied.")
+    page.get_by_role("button", name="Close and release the logs").click()
+    page.get_by_role("link", name="the signed record").click()
+    expect(page.locator("tbody tr")).to_have_count(2)
+    assert auditor.accessibility_problems() == []
 
     auditor.open("/impact/text/").get_by_label("Text", exact=True).fill("ROUNDING")
     page.get_by_role("button", name="Search the logs").click()
