@@ -64,7 +64,7 @@ def _split(words: str, tags: re.Pattern[str]) -> Iterator[tuple[str, str]]:
 
 
 def _arguments(written: str) -> Json:
-    arguments = {name: value.strip("\n") for name, value in _split(written, TAG) if name}
+    arguments: Json = {name: value.strip("\n") for name, value in _split(written, TAG) if name}
     if paths := [path for name, path in _split(arguments.get("args", ""), PATH_TAG) if name]:
         arguments |= {"path": paths[0], "paths": paths[1:]}  # Roo Code reads several files at once
     return arguments

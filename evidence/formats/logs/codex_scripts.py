@@ -61,7 +61,7 @@ class ScriptedCalls:
     def add_script(self, event: Event) -> None:
         program = Program(event.data)
         script = Script(event, [], [], program.is_whole, self.unspelled)
-        calls = []
+        calls: list[Event] = []
         for number, found in enumerate(program.calls, 1):
             call_id = event.call_id if number == 1 else f"{event.call_id[:100]}/{number}"
             call = msgspec.structs.replace(event, tool=found.tool, call_id=call_id, data=found.arguments, label=LABEL)

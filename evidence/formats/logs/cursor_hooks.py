@@ -63,7 +63,7 @@ class Reader(HookReader):
                 named[row["hook_event_name"], _bare(text(row.get("tool_name")))].append(
                     text(row.get("mcp_server_name"))
                 )
-        self.servers = {
+        self.next_servers = {
             tool: names for hook in reversed(MCP) for (fired, tool), names in named.items() if fired == hook
         }
         self.server_of: dict[str, str] = {}
@@ -71,7 +71,7 @@ class Reader(HookReader):
 
     def next_server(self, call: Event) -> str:
         if not call.call_id or call.call_id not in self.server_of:
-            names = self.servers.get(_bare(call.tool))
+            names = self.next_servers.get(_bare(call.tool))
             self.server_of[call.call_id] = names.popleft() if names else ""
         return self.server_of[call.call_id]
 

@@ -53,7 +53,7 @@ def _spans(row: Json) -> Iterator[Span]:
             moment(seen.get("starttime")),
             moment(seen.get("endtime")),
             seen.get("level") == "ERROR",
-            attributes,
+            {name: value for name, value in attributes.items() if value is not None},
             {"session.id": session_id or text(seen.get("sessionid")) or trace_id},
             agent=text(seen.get("name")) if is_subagent else None,
         )

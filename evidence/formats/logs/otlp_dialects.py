@@ -34,6 +34,12 @@ FRAMEWORKS = (
     ("traceloop.span.kind", "traceloop.entity.name", "traceloop.entity.input", "traceloop.entity.output"),
     ("mlflow.spanType", "", "mlflow.spanInputs", "mlflow.spanOutputs"),
 )
+# Their kinds of span, apart from tools: requests to a model, and steps that only hold or prepare others.
+REQUESTS = ("generation", "llm", "chat_model")
+STEPS = (
+    "agent", "chain", "embedding", "evaluator", "event", "guardrail", "memory", "parser", "reranker", "retriever",
+    "span", "task", "workflow",
+)  # fmt: skip
 TOOL_PREFIX = re.compile(r"^(?:execute_tool|running tool:|tools/call) ")
 
 
@@ -253,7 +259,7 @@ def _framework(span: Span) -> Json:
     """The frameworks that give every span a kind, an input and an output."""
     for kind_name, tool_name, input_name, output_name in FRAMEWORKS:
         if kind := text(_decoded(span.get(kind_name))).lower():
-            span.is_known = True
+            span.is_known = kind in (*REQUESTS, *STEPS)
             given, answer = _decoded(span.get(input_name)), _decoded(span.get(output_name))
             if kind == "tool":
                 name = span.get("gen_ai.tool.name", tool_name) or TOOL_PREFIX.sub("", span.name)
@@ -261,7 +267,7 @@ def _framework(span: Span) -> Json:
                 if mapping(arguments).keys() == {"input"}:
                     arguments = arguments["input"]
                 return _tool(span, name, span.get("gen_ai.tool.call.id"), arguments, answer)
-            if kind in ("generation", "llm", "chat_model"):
+            if kind in REQUESTS:
                 usage = unquoted(span.get("langfuse.observation.usage_details", "mlflow.chat.tokenUsage"))
                 facts = {"llm.model_name": span.get("langfuse.observation.model.name"), TOKENS: tokens_in(usage)}
                 return facts | {INPUT: list(messages_in(given, "user")), OUTPUT: list(messages_in(answer, "assistant"))}

@@ -32,7 +32,7 @@ from evidence.formats.logs import (
     vscode_chat,
 )
 from evidence.formats.logs.calls import command_of
-from evidence.formats.logs.events import EventKind, ParsedLog
+from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.packages import package_components
 from evidence.formats.packing import SQLITE, unpacked
 from evidence.formats.values import as_text
@@ -86,27 +86,36 @@ def _may_be_a_call(record: Any) -> bool:
     return False
 
 
-def _finish(session: ParsedLog) -> None:
-    """Indexes what is read alike in every format, and counts what the reader did not understand.
+def _count_unknown(session: ParsedLog, event: Event) -> None:
+    """Every release of a harness adds bookkeeping, so an unknown record is only a gap in a search's coverage.
 
-    Every release of a harness adds bookkeeping, so an unknown record is only a gap in a search's coverage. One that
-    may be a call is unreadable, which the gate does not pass.
+    One that may be a call is unreadable, which the gate does not pass.
     """
+    if _may_be_a_call(event.data):
+        event.kind, event.text, event.data = EventKind.UNREADABLE, as_text(event.data), None
+        session.unreadable_records += 1
+    else:
+        session.unknown_records += 1
+
+
+def _finish(session: ParsedLog) -> None:
+    """Indexes what is read alike in every format, and counts what the reader did not understand."""
+    call, context, unknown = EventKind.CALL, EventKind.CONTEXT, EventKind.UNKNOWN  # an enum's members are slow to get
     for position, event in enumerate(session.events):
-        if event.kind is EventKind.CALL:
+        if event.kind is call:
             command = command_of(event)
-            for component in (*(package_components(command) if command else ()), *loaded.loaded_by(event, command)):
-                if component.name:
-                    session.components.setdefault(component, position)
-        elif event.kind is EventKind.CONTEXT:
-            for component in loaded.loaded_as(event, session.cwd):
-                if component.name:
-                    session.components.setdefault(component, position)
-        elif event.kind is EventKind.UNKNOWN and _may_be_a_call(event.data):
-            event.kind, event.text, event.data = EventKind.UNREADABLE, as_text(event.data), None
-            session.unreadable_records += 1
-        elif event.kind is EventKind.UNKNOWN:
-            session.unknown_records += 1
+            found = loaded.loaded_by(event, command)
+            if command:
+                found += package_components(command)
+        elif event.kind is context:
+            found = list(loaded.loaded_as(event, session.cwd))
+        else:
+            if event.kind is unknown:
+                _count_unknown(session, event)
+            continue
+        for component in found:
+            if component.name:
+                session.components.setdefault(component, position)
 
 
 def recognise(records: list[Record]) -> ParsedLog | None:

@@ -264,6 +264,7 @@ def test_a_span_that_is_not_understood_is_a_gap(attributes, gaps):
         ([*SAMPLES["gemini-cli-stream"][:-1], {"type": "result", "stats": {"tool_calls": 3}}], (2, 0)),
         ([logs("claude-code", log_record(1, "claude_code.tool_result", tool_name="Bash"))], (1, 0)),
         ([SAMPLES["cline"][0], said("assistant", "<new_tool>\n<target>x</target>\n</new_tool>")], (0, 1)),
+        ([samples.observation(1, "HOLOGRAM", "Hello.", "Yes?")], (1, 0)),
         ([said("user", "Hello."), {"type": "one"}, {"type": "two"}], (2, 1)),
         (
             [
