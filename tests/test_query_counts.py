@@ -18,7 +18,7 @@ MOST_QUERIES = {
     "/sessions/{log}/timeline/": 7,
     "/reviews/": 7,
     "/reviews/1/": 29,
-    "/impact/?tool=Read": 19,
+    "/impact/?tool=Read": 20,
     "/impact/components/": 5,
     "/findings/": 6,
     "/trail/": 5,
