@@ -145,6 +145,8 @@ def commits_without_session(workspace: Workspace) -> QuerySet[Subject]:
     evidence = StatementSubject.objects.filter(
         subject=OuterRef("pk"), statement__kind=EvidenceKind.PROCESS, statement__trust=Statement.Trust.VERIFIED
     )
-    whole = evidence.alias(gap=gap).filter(Exists(sessions), ~absent, gap=0)
+    # Without a limit in time, every payload ever stored would be read.
+    is_recent = Q(statement__ended_at__gt=timezone.now() - SESSIONS_WITHIN) | Q(statement__ended_at=None)
+    whole = evidence.alias(gap=gap).filter(is_recent, Exists(sessions), ~absent, statement__workspace=workspace, gap=0)
     commits = _recent_commits(workspace).filter(~Exists(whole), process_type=DEVELOPMENT)
     return commits.annotate(is_awaited=Exists(evidence.filter(absent)))
