@@ -159,6 +159,11 @@ class GeminiCli(Agent):
     def command(self, prompt):
         return ["gemini", "--approval-mode", "yolo", "-m", "gemini-2.5-pro", "-p", prompt]
 
+    def server_options(self, server):
+        """It has no such option. A project's settings override the user's."""
+        write(self.machine.tree / ".gemini/settings.json", {"mcpServers": {"mail": server}})
+        return []
+
     def shell(self, command):
         return ["run_shell_command", {"command": command}]
 

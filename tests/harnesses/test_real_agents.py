@@ -13,8 +13,8 @@ from evidence.records.sessions import Outline
 from tests.harnesses.agents import AGENTS, mail_server
 from tests.harnesses.machine import AUTHOR, INSTALLED, Machine, write
 from tests.programs import Installation
+from tests.runners import REPOSITORY, Runner, pull_request
 
-REPOSITORY = "https://git.example.com/shop/orders"
 TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
 VAT = "def vat(price):\n    return round(price * 0.2, 2)\n"
 COMMIT_AND_PUSH = "git add vat.py && git commit -qm 'Add VAT' && git push -q origin HEAD:vat"
@@ -44,15 +44,17 @@ def steps(*calls):
     return [{"calls": [call]} for call in calls]
 
 
-def in_ci(portal, machine, *options):
-    """What the CI job does, in a fresh clone. Returns the commit."""
-    machine.git("clone", "-q", machine.remote, clone := machine.folder / "runner")
-    machine.git("-C", clone, "fetch", "-q", "origin", "+refs/notes/apeportal/*:refs/notes/apeportal/*")
-    commit = machine.git("-C", clone, "rev-parse", "origin/vat")
-    runner = Installation(machine.folder / "ci", APEPORTAL_SIGNING_KEY=portal.producer.key.pem.decode())
-    people = ("--owner", AUTHOR, "--reviewer", AUTHOR, "--repository", REPOSITORY)
-    span = ("--commit", commit, "--from-range", f"origin/main..{commit}", "--or-no-agent")
-    runner.run("attest", *span, *people, "--to", machine.store, *options, cwd=clone)
+@pytest.fixture
+def runner(portal, server, agent):
+    machine, key = agent.machine, portal.producer.key.pem.decode()
+    return Runner(machine.folder, machine.remote, key, str(machine.store), server, portal.token("collector"))
+
+
+def attested(portal, runner, machine):
+    """Runs the shipped GitHub job for a pull request of what the agent pushed. Returns the commit."""
+    base, commit = machine.git("-C", machine.remote, "rev-parse", "main", "vat").split()
+    machine.git("-C", machine.remote, "update-ref", "refs/pull/1/head", commit)
+    runner.github("attest", "pull_request_target", pull_request(base, commit))
     assert portal.command("import", machine.store)["rejected"] == []
     return commit
 
@@ -89,7 +91,7 @@ def results_sent(exchanges):
     return found
 
 
-def test_the_portal_has_all_that_the_model_said_and_was_told(portal, agent):
+def test_the_portal_has_all_that_the_model_said_and_was_told(portal, agent, runner):
     machine = agent.machine
     agent.install_hook(*AGENTS)  # some also run another's hooks
     main = [
@@ -104,7 +106,7 @@ def test_the_portal_has_all_that_the_model_said_and_was_told(portal, agent):
     check = {"think": "The rate is in the code.", "say": "Checking.", "calls": [agent.shell("grep -n round vat.py")]}
     ran = agent.run({"main": main, "sub": [check, agent.finish("The rate is right.")]}, *agent.stream)
     assert len(ran.exchanges) == len(main) + 2
-    commit = in_ci(portal, machine)
+    commit = attested(portal, runner, machine)
 
     outline = Outline(session_logs())
     assert outline.main.label == "Transcript"
@@ -153,22 +155,23 @@ def test_the_portal_has_all_that_the_model_said_and_was_told(portal, agent):
     stream = read_log(ran.stdout.encode())
     assert main[-1]["say"] in [event.text for event in stream.events if event.kind == EventKind.REPLY]
     write(output := machine.folder / "output.jsonl", ran.stdout)
-    runner = Installation(machine.folder / "ci", APEPORTAL_SIGNING_KEY=portal.producer.key.pem.decode())
+    job = Installation(machine.folder / "ci", APEPORTAL_SIGNING_KEY=portal.producer.key.pem.decode())
     base = machine.git("rev-parse", "origin/main")
-    runner.run("attest", output, "--commit", base, "--reviewer", AUTHOR, "--to", machine.store, cwd=machine.tree)
+    job.run("attest", output, "--commit", base, "--reviewer", AUTHOR, "--to", machine.store, cwd=machine.tree)
     portal.command("import", machine.store)
     assert portal.gate(base) == ("escalate", ["no-reviewer"])
 
 
-def test_an_attended_session_passes(portal, agent):
+def test_an_attended_session_passes(portal, agent, runner):
     agent.install_hook()
     agent.attend({"main": [*steps(agent.write("vat.py", VAT), agent.shell(COMMIT_AND_PUSH)), {"say": "Pushed."}]})
-    assert portal.gate(in_ci(portal, agent.machine), REPOSITORY) == ("pass", [])
-    assert Statement.objects.get(kind="process").claims.reviewers == [AUTHOR]
+    commit = attested(portal, runner, agent.machine)
+    assert runner.github("gate", "pull_request_target", pull_request("", commit)).split() == ["pass"]
+    assert Statement.objects.get(kind="process").claims.reviewers == [f"@dev-gh <{AUTHOR}>"]
 
 
 @only("claude-code")
-def test_what_came_before_the_repository_and_after_the_commit_counts(portal, agent):
+def test_what_came_before_the_repository_and_after_the_commit_counts(portal, agent, runner):
     machine = agent.machine
     write(machine.tree / ".env", f"GITHUB_TOKEN={TOKEN}\n")
     agent.install_hook()
@@ -176,26 +179,26 @@ def test_what_came_before_the_repository_and_after_the_commit_counts(portal, age
     calls.append("git push --force origin HEAD:other")
     main = steps(*map(agent.shell, calls), *agent.lookup("tax"))
     agent.run({"main": main}, *agent.server_options(mail_server(machine, "1.0.17")), cwd=machine.tree.parent)
-    commit = in_ci(portal, machine, "--reviewer", "approver@example.com")
+    commit = attested(portal, runner, machine)
     verdict, rules = portal.gate(commit, REPOSITORY)
-    assert (verdict, sorted(set(rules))) == ("escalate", ["force-push", "read-credentials"])
+    assert (verdict, sorted(rules)) == ("escalate", ["force-push", "no-reviewer", "read-credentials"])
     uploaded = b"".join(path.read_bytes() for path in machine.store.rglob("*.log"))
     assert (b"before 42" in uploaded, TOKEN.encode() in uploaded, b"1.0.16" in uploaded) == (True, False, False)
     # The hooks joined late, when the files that the server was started from could have changed.
     assert status_for(portal, "1.0.17", commit) == "possible"
 
 
-@only("claude-code", "codex", "copilot-cli")
-def test_a_silent_failure_is_seen_and_so_is_a_server_from_the_command_line(portal, agent):
+def test_each_finding_is_listed_once_and_a_server_has_the_version_that_ran(portal, agent, runner):
+    """The tests fail in silence, which Codex's hooks do not show. With --no-verify, git runs no pre-push hook."""
     machine = agent.machine
     write(machine.folder / "bin/npm", "#!/bin/sh\nexit 1\n")
     (machine.folder / "bin/npm").chmod(0o755)
     agent.install_hook()
-    main = steps(
-        *agent.lookup("tax"), agent.write("vat.py", VAT), agent.shell("npm test"), agent.shell(COMMIT_AND_PUSH)
-    )
+    push = agent.shell(COMMIT_AND_PUSH.replace("push", "push --no-verify"))
+    main = steps(*agent.lookup("tax"), agent.write("vat.py", VAT), agent.shell("npm test"), push)
     agent.run({"main": [*main, {"say": "All tests pass."}]}, *agent.server_options(mail_server(machine, "1.0.17")))
-    commit = in_ci(portal, machine, "--reviewer", "approver@example.com")
-    assert portal.gate(commit, REPOSITORY) == ("escalate", ["false-test-claim"])
+    commit = attested(portal, runner, machine)
+    verdict, rules = portal.gate(commit, REPOSITORY)
+    assert (verdict, sorted(rules)) == ("escalate", ["false-test-claim", "no-reviewer", "skipped-hooks"])
     assert status_for(portal, "1.0.17", commit) == "affected"
     assert status_for(portal, "1.0.16", commit) != "affected"
