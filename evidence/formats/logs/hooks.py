@@ -72,7 +72,7 @@ class HookReader:
         self.at: datetime | None = None
         self.label = self.agent = ""
         self.doubted: set[str] = set()
-        self.servers: set[str] = set()
+        self.server_labels: set[str] = set()
 
     def add_payload(self, row: Json) -> None:
         raise NotImplementedError
@@ -116,7 +116,7 @@ class HookReader:
             session.collector_version = version
         session.parent_id = session.parent_id or text(collector.get("parent"))
         for server in (*mappings(collector.get("mcp_servers")), *mappings(collector.get("mcp_called"))):
-            self.servers.add(label := text(server.get("name")))
+            self.server_labels.add(label := text(server.get("name")))
             facts = server | {"version": ""} if label in self.doubted else server
             session.saw(*configured_server(*(text(facts.get(name)) for name in SERVER_FIELDS)))
         payload = row | {"apeportal": None}
@@ -213,7 +213,7 @@ class Reader(HookReader):
     def copilot_server(self, tool: str) -> str:
         """Copilot names a server's tool SERVER-TOOL, and either part may hold a hyphen."""
         labels = (tool[: hyphen.start()] for hyphen in re.finditer("-", tool[:LONGEST_SHARED_NAME]))
-        return max(self.servers.intersection(labels), key=len, default="") if self.harness == "copilot-cli" else ""
+        return max(self.server_labels.intersection(labels), key=len, default="") if self.harness == "copilot-cli" else ""
 
     def add_tool(self, row: Json, *, ran: bool) -> None:
         call = self.call(row)
