@@ -23,9 +23,9 @@ class Identity(NamedTuple):
 def _deed(session: ParsedLog, event: Event) -> list[object]:
     """What an agent did, in words that its hook log and its transcript share. Empty where there are none.
 
-    Only Claude Code gives a call the same id, name and arguments in both.
+    Claude Code gives a call the same id, name and arguments in both, which the others do not.
     """
-    if session.format.startswith("claude-code") and event.call_id:
+    if event.call_id and not session.format.startswith(("codex", "copilot", "gemini")):
         return []
     edits = [(PurePosixPath(edit.path).name, edit.old.strip(), edit.new.strip()) for edit in edits_of(event)]
     done = event.text.strip() if event.kind == EventKind.REPLY else command_of(event) or edits or paths_read(event)
