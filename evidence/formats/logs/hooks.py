@@ -213,7 +213,9 @@ class Reader(HookReader):
     def copilot_server(self, tool: str) -> str:
         """Copilot names a server's tool SERVER-TOOL, and either part may hold a hyphen."""
         labels = (tool[: hyphen.start()] for hyphen in re.finditer("-", tool[:LONGEST_SHARED_NAME]))
-        return max(self.server_labels.intersection(labels), key=len, default="") if self.harness == "copilot-cli" else ""
+        return (
+            max(self.server_labels.intersection(labels), key=len, default="") if self.harness == "copilot-cli" else ""
+        )
 
     def add_tool(self, row: Json, *, ran: bool) -> None:
         call = self.call(row)
