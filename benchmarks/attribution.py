@@ -18,7 +18,7 @@ from evidence.attribution.activity import read_activity
 from evidence.attribution.tracing import trace
 from evidence.collector import entire, git
 from evidence.collector.change import change_of
-from evidence.findings.tool_calls import leaves
+from evidence.findings.tool_names import leaves
 from evidence.formats.changes import Change, is_lock_file, key_of
 from evidence.formats.logs.events import EventKind
 from evidence.formats.logs.readers import read_log

@@ -28,7 +28,7 @@ from evidence.attribution.replay import (
     agreement,
     replay,
 )
-from evidence.findings.paths import SCRATCH, is_within
+from evidence.findings.paths import SCRATCH, is_absolute, is_within
 from evidence.formats.changes import Change, File, Hunk, key_of, says_something
 
 # The least agreement of a line whose nearest neighbours both fit.
@@ -101,11 +101,11 @@ class Target:
 def _is_same_place(path: str, file_path: str, workspaces: set[str]) -> bool:
     """Whether a path that ends like one of the repository's is that file. A log does not say where the root is."""
     root = path.removesuffix(file_path).rstrip("/")
-    if not root or not workspaces or any(is_within(workspace, root) for workspace in workspaces):
+    if not root or any(is_within(workspace, root) for workspace in workspaces):
         return True
-    if any(is_within(root, workspace) for workspace in workspaces):
+    if not is_absolute(root) or any(is_within(root, workspace) for workspace in workspaces):
         return "/" in file_path or "worktree" in root  # else it is a file of the same name, further down
-    return "/" in file_path or not SCRATCH.match(path)
+    return "/" in file_path or not workspaces or not SCRATCH.match(path)
 
 
 def _share_out(files: dict[str, Remains], targets: Sequence[Target], workspaces: set[str]) -> list[Remains]:

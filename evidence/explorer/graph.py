@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from datetime import timedelta
 from itertools import chain
 from urllib.parse import urlencode
 
@@ -133,7 +134,11 @@ class Graph:
         logs = uncited_logs(self.workspace, processes).order_by("size", "pk")
         ends = [statement.ended_at for statement in processes if statement.ended_at]
         ends += [log.ended_at for log in self.dossier.logs if log.ended_at]
-        if ends:
+        # `attest` dates its statement no earlier than the commit, which a subagent that began later cannot have made.
+        made = [statement.claims.created_at for statement in processes if statement.claims.change]
+        if made and all(made):
+            logs = logs.exclude(started_at__gt=max(filter(None, made)) + timedelta(seconds=1))
+        elif ends:
             logs = logs.exclude(started_at__gt=max(ends) + SPAWN_TIME)
         longest = {(log.session_id, recording_key(log)): log for log in logs}
         for log in self.dossier.logs:

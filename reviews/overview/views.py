@@ -14,6 +14,7 @@ from apeportal.web.lists import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, SUPERVISORS, Actor, Role
 from apeportal.workspaces.models import Workspace
+from evidence.attribution.views import change_context
 from evidence.explorer.graph import MOST_SHOWN, Graph
 from evidence.explorer.layout import Layout
 from evidence.formats.addresses import spellings
@@ -211,7 +212,7 @@ def subject(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "components": grouped(c for c in components if c.pk in verified),
         "unverified_components": grouped(c for c in components if c.pk not in verified),
     }
-    return render(request, "overview/subject.html", context)
+    return render(request, "overview/subject.html", context | change_context(actor, dossier, dossier.logs))
 
 
 def _graph_context(workspace: Workspace, digest: str, opened: list[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 
+from evidence.formats.changes import CHANGE_TYPE
 from evidence.formats.logs import side_files
 from tests import log_samples as samples
 from tests.log_samples import claude_row, codex_row, cursor, hook, ledger, lines, packet, span, trace
@@ -188,7 +189,16 @@ def _requests(n):
     return trace(asked, *again(n, [ran]))
 
 
+def change(n):
+    hunks = [{"old_start": 1, "new_start": 1, "text": many(n, "+line #", "\n")}]
+    files = [{"path": f"f{number}", "hunks": hunks[: not number]} for number in range(n)]
+    commits = [{"id": "c", "message": f"Step {number}"} for number in range(n)]
+    ids = {"_type": CHANGE_TYPE, "commit": "c", "parents": [], "tree": "t"}
+    return lines(ids | {"message": long(n), "commits": commits, "files": files})
+
+
 LOGS = {
+    "a change": change,
     "pieces of a reply": lambda n: lines(*again(n, [hook("MessageDisplay", message_id="m", delta=long(1) + "#")])),
     "repeats of a padded reply": lambda n: lines(
         hook("Stop", last_assistant_message=long(n, " ") + "a"),

@@ -95,3 +95,19 @@ def test_a_commit_is_drawn_with_what_its_session_had_begun_by_then(portal):
     portal.take(early.data, late.data, parent.reply("Anything else?").data)
     assert sessions(first) == {first_snapshot, early.digest}
     assert sessions(second) == {second_snapshot, early.digest, late.digest}
+
+
+def test_a_subagent_that_began_just_after_the_commit_has_no_part_in_it(portal):
+    parent, reader = a_run(), portal.pages("auditor")
+    first = portal.commit(parent, custom={"change": {"digest": {"sha256": "c" * 64}}})
+    soon, later = (Run(parent.end + timedelta(seconds=wait), parent=parent).prompt("Test it.") for wait in (10, 600))
+    second = portal.commit(parent.event("afterAgentResponse", seconds=900, text="Done."))
+    portal.take(soon.data, later.data)
+    assert not any("Subagent" in title for title in drawn(reader, first))
+    page = reader.get(f"/sessions/{later.digest}/").text
+    assert second in page and first not in page
+
+
+def test_a_base_with_no_evidence_is_no_link(portal):
+    commit = portal.commit(custom={"baseCommit": {"digest": {"gitCommit": "b" * 40}}})
+    assert drawn(portal.pages("auditor"), commit)["Base bbbbbbbbbb: no evidence"] is None

@@ -168,3 +168,21 @@ def test_no_piece_of_a_log_is_given_to_one_who_may_not_read_it(portal, reader):
     Log.objects.update(state="erased", key=None)
     assert statuses(reader) == {410}
     assert "This log was erased" in reader.get(path).text
+
+
+def test_a_subagents_words_that_only_its_history_holds_are_found_once(portal, reader):
+    said, unrelayed = (
+        claude_row("assistant", [{"type": "text", "text": words}]) for words in ("A quince.", "A medlar.")
+    )
+    history = [said | {"uuid": "copy"}, unrelayed | {"uuid": "other"}]
+    progress = {"type": "progress", "data": {"agentId": "a1", "message": said, "normalizedMessages": history}}
+    address = held(portal, lines(claude_row("user", "Look."), progress, progress))
+    for word in ("quince", "medlar"):
+        assert reader.post(f"{address}timeline/rows/", {"q": word}).text.count(f"<mark>{word}</mark>") == 1
+
+
+def test_a_download_is_named_by_its_format(portal, reader):
+    transcript, document = lines(claude_row("user", "Look."), claude_row("assistant", "Seen.")), a_run().data
+    for data, name in ((transcript, r"claude-code-[\d-]{10}-{}\.jsonl"), (document, r"ape-[\d-]{10}-{}\.json")):
+        disposition = reader.get(held(portal, data) + "?download")["Content-Disposition"]
+        assert re.search('"' + name.replace("{}", sha256(data)[:10]) + '"', disposition)
