@@ -14,7 +14,6 @@ from evidence.formats.logs.captions import LONGEST_CAPTION
 from evidence.records.models import Log
 
 LONGEST_COMMAND = 120
-MOST_SHOWN = 3
 MOST_LISTED = 50
 OUTCOMES = {True: ("passed", "good"), False: ("failed", "bad"), None: ("no outcome", "quiet")}
 

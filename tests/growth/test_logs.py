@@ -22,6 +22,7 @@ COVERED = (
     "evidence.formats.json_records",
 )
 NOT_CALLED = {
+    "evidence.formats.logs.change.first_diff_event",
     "evidence.findings.catalogue.in_words",
     "evidence.findings.writes.writes_of",
     "evidence.formats.json_records.refuse_oversize",
