@@ -101,9 +101,9 @@ def _cite(data: bytes, parsed: ParsedLog, registry: Registry) -> Citation:
 def cite_together(logs: Iterable[bytes], registry: Registry) -> list[Citation]:
     """Describes logs as they will be once they are published there. The logs of one session fill each other's gaps."""
     cited = []
-    parents = {}
+    parents: dict[str, str] = {}
     whole = set()
-    versions = defaultdict(list)
+    versions: dict[str, list[NameAndVersion]] = defaultdict(list)
     for data in logs:
         if not data.strip():
             raise Invalid("A log is empty.")
