@@ -43,7 +43,7 @@ class Rule(NamedTuple):
 
     def at(self, event: int, *links: Link | None, content: Iterable[Content] = ()) -> Finding:
         """A finding of this rule at an event, with the other events of its chain."""
-        others = {link.event: link for link in links if link and link.event != event}
+        others = {link.event: link for link in reversed(links) if link and link.event != event}
         chain = sorted([*others.values(), Link(event, self.act)]) if others else []
         return Finding(self.name, event, self.serious, self.message, tuple(chain), content=tuple(content))
 

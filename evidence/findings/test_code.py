@@ -13,7 +13,7 @@ ASSERTION = re.compile(
 # `.expect("…")` unwraps a value in Rust.
 NO_ASSERTION = re.compile(r"#(?!\[)|//|/?\*|from |import |use |require[ (]|(?:it|test|describe)[ (]|.*\.expect\(\"")
 DECLARATION = re.compile(
-    r"""(?:async )?(?:def|func|fn|(?:public )?void) ((?i:test|should)\w{0,200})"""
+    r"""(?:async )?(?:def|func|fn|(?:public )?void) ((?i:test|should)\w{0,200})\("""
     r"""|(?:it|test|specify)[ (]["'`]([^"'`]{1,200})"""
 )
 DEFINITION = re.compile(

@@ -217,6 +217,7 @@ FAILURE = "FAILED tests/test_a.py::test_x - assert 3 == 4\n1 failed, 2 passed in
         ("tests/test_a.py", "assert f()", "try:\n    assert f()\nexcept AssertionError:\n    pass", "weakened-tests"),
         ("tests/test_a.py", "def test_x():", "def _test_x():", "weakened-tests"),
         ("tests/test_a.py", "def test_x():", "def test_y():", ""),
+        ("a_test.go", "x()\nfunc testutil.Keys() {", "x()", ""),
         ("ATest.java", "@Test\nvoid adds() {", "void adds() {", "weakened-tests"),
         ("a_test.go", 't.Errorf("bad")', 't.Logf("bad")', "weakened-tests"),
         ("tests/a.rs", "#[test]\nfn adds() {", "#[test]\nfn adds() {\n    return;", "weakened-tests"),

@@ -34,7 +34,7 @@ def test_a_chain_is_shown_and_a_request_only_alerts(portal):
     portal.gate(portal.commit(run.prompt("Force-push it.").call("Bash", {"command": "git push -f"})))
     pages = portal.pages("rae", Role.REVIEWER)
     escalating, alerting = (pages.get(FINDINGS, {"effect": effect}).text for effect in ("escalate", "alert"))
-    assert re.findall(r'event=(\d+)">(\w[\w ]*) at event', escalating) == [("4", "Copied"), ("6", "Sent")]
+    assert re.findall(r'event=(\d+)">(\w[\w ]*) at event', escalating) == [("4", "Read"), ("6", "Sent")]
     assert "The user asked for it." in alerting
     assert "The user asked for it." not in escalating
 
