@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.contrib import messages
 from django.db.models import Q, Value
@@ -41,7 +41,6 @@ from reviews.desk.actions import (
     sign_together,
 )
 from reviews.desk.forms import SigningForm, SignOffForm
-from reviews.desk.models import Comment
 from reviews.desk.novelty import Novelty, since_approval, since_seen
 from reviews.desk.queue import decidable, fellows, item_counts, items, neighbours
 from reviews.desk.selectors import (
@@ -56,13 +55,13 @@ from reviews.desk.selectors import (
     owns,
     questions_for,
 )
+from reviews.desk.thread import thread_context
 from reviews.gate.cases import load_signed, logins_of
 from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
-from reviews.gate.models import EmergencyException, Review, SignOff, Verdict
+from reviews.gate.models import Review, SignOff, Verdict
 from reviews.gate.policies import current_policy
 from reviews.gate.reviews import review_for, reviews_of
 from reviews.gate.verdicts import pipeline_verdicts, refresh_review, verdict_of
-from reviews.policies.approvals import lapses_of
 from reviews.policies.case import EXCEPT
 from reviews.policies.inputs import Directory
 
@@ -276,40 +275,6 @@ def exception(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     return render(request, "desk/exception.html", context)
 
 
-class ThreadEntry(NamedTuple):
-    at: datetime
-    comment: Comment | None = None
-    signed: SignOff | None = None
-    exception: EmergencyException | None = None
-    # Why a sign-off no longer stands.
-    lapse: str = ""
-
-
-def _thread(actor: Actor, review: Review) -> list[ThreadEntry]:
-    """Oldest first."""
-    entries = [ThreadEntry(comment.at, comment) for comment in review.comments.select_related("author")]
-    if signed := list(review.sign_offs.select_related("reviewer", "envelope__statement")):
-        lapses = lapses_of(load_signed(actor.workspace, review.subject, review.repository))
-        entries += [
-            ThreadEntry(s.signed_at, signed=s, lapse=lapses.get(s.envelope.statement.digest, "")) for s in signed
-        ]
-    entries += [
-        ThreadEntry(made.signed_at, exception=made) for made in review.exceptions.select_related("author", "envelope")
-    ]
-    return sorted(entries, key=lambda entry: entry.at)
-
-
-def _thread_context(actor: Actor, review: Review) -> dict[str, Any]:
-    thread = _thread(actor, review)
-    answers = [entry.comment for entry in thread if entry.comment and entry.comment.kind == Comment.Kind.ANSWER]
-    exceptions = [entry.exception for entry in thread if entry.exception]
-    return {
-        "thread": thread,
-        "answer": answers[-1] if answers and review.state == Review.State.OPEN else None,
-        "exception": exceptions[-1] if exceptions and review.has_exception else None,
-    }
-
-
 def _focus(verdict: Verdict, new: Novelty | None) -> dict[str, Any] | None:
     """Where the timeline opens: at a reason's event if it can, and at what is new before anything else."""
     new_logs = new.logs if new else []
@@ -403,7 +368,7 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     verdict = refresh_review(actor.workspace, review)
     owned_by = owners(review)
     is_owner = not owned_by.isdisjoint(all_names(actor.person))
-    context = {"review": review, "verdict": verdict, "is_owner": is_owner} | _thread_context(actor, review)
+    context = {"review": review, "verdict": verdict, "is_owner": is_owner} | thread_context(actor, review)
     context["unsent"] = take_carried(request)
     if not actor.may(*READERS):
         return render(request, "desk/own_review.html", context)

@@ -291,8 +291,8 @@ def remember_owners(workspace: Workspace, logs: QuerySet[Log]) -> None:
     rows = []
     for statement in sign_offs.filter(session__in=owned).distinct():
         signer = one_person(SignedDecision("", statement.claims.predicate, False, False).identities, logins())
-        for pk, owner in owned[statement.session]:
-            if not signer.isdisjoint(one_person(owner, logins())):
+        for pk, names in owned[statement.session]:
+            if not signer.isdisjoint(one_person(names, logins())):
                 rows.append(OwnersSignOff(workspace=workspace, log_id=pk, digest=statement.digest))
     OwnersSignOff.objects.bulk_create(rows, ignore_conflicts=True)
 

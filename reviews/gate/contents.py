@@ -82,7 +82,7 @@ def _wanted_by(workspace: Workspace, statements: Collection[int]) -> dict[str, l
         Finding.objects.of(workspace).filter(log__session__in=sessions, content__isnull=False).select_related("log")
     ):
         findings[finding.log.session_id].append(finding)
-    wanted = defaultdict(list)
+    wanted: dict[str, list[Finding]] = defaultdict(list)
     for statement, session in cited:
         wanted[changes[statement]] += findings[session]
     return wanted

@@ -117,7 +117,7 @@ def _changes(case: Case) -> list[str]:
 
 def _matches(workspace: Workspace, cases: Sequence[Case], standing: list[list[Standing]]) -> contents.Matches:
     """What the cases' changes hold of their findings. No change is read under the write lock."""
-    wanted = defaultdict(list)
+    wanted: dict[str, list[Finding]] = defaultdict(list)
     for case, own in zip(cases, standing, strict=True):
         if about_content := [one.finding for one in own if one.finding.content_digest]:
             for change in _changes(case):

@@ -45,7 +45,7 @@ from evidence.sync.models import Connection
 from reviews.assessments.findings import misreported, queue_again
 from reviews.assessments.models import Screening
 from reviews.gate.consistency import discard_verdicts, wrong_verdicts
-from reviews.gate.models import GateRequest, SignOff
+from reviews.gate.models import EmergencyException, GateRequest, SignOff
 from reviews.operations.backup_files import BLOB_MODELS, blobs_of
 from reviews.reports.checkpoints import Checkpoint, checkpoint_problems, read_checkpoints
 from reviews.retention import ledger
@@ -128,6 +128,10 @@ def _sign_off_problems(workspace: Workspace) -> Iterator[str]:
             signed = said.get("review"), said.get("decision"), said.get("reason")
             if (row.review_id, row.decision, row.reason) != signed:
                 yield f"The sign-off listed for envelope {row.envelope.digest} is not the one signed. {RESTORE}"
+    for made in EmergencyException.objects.of(workspace).select_related("envelope__statement"):
+        said = made.envelope.statement.claims.predicate
+        if (made.review_id, made.reason) != (said.get("review"), said.get("reason")):
+            yield f"The exception listed for envelope {made.envelope.digest} is not the one signed. {RESTORE}"
 
 
 def _key_problems(workspace: Workspace) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A case, which is all that is known about a subject as plain values, and the reasons that rules give about it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ APPROVE = "approve"
 REJECT = "reject"
 EXCEPT = "exception"
 MISALIGNED = "misaligned"
+SUMMED_UP = re.compile(r"\(Log (?P<log>\w{10}), event (?P<event>\d{1,9})(?: and (?P<more>\d{1,9}) more)?\.\)$")
 NO_SESSION = "no-session"
 # A reason as stored sign-offs name it, by the rule and message that it has now.
 FORMER_REASONS = {
@@ -76,7 +78,7 @@ class SignedDecision:
 
     @cached_property
     def _findings_by_name(self) -> dict[tuple[object, ...], list["BasisFinding"]]:
-        found = defaultdict(list)
+        found: dict[tuple[object, ...], list[BasisFinding]] = defaultdict(list)
         for finding in self.findings:
             found[finding.rule, finding.fingerprint].append(finding)
             found[finding.rule, finding.log, finding.event].append(finding)
@@ -109,10 +111,25 @@ class SignedDecision:
         if reason.findings and ("findings" in self.basis or not reason.findings[0].log):
             return all(map(self.sightings, reason.findings))
         signed = mappings(self.basis.get("reasons"))
+        if reason.findings:
+            return any(one.get("rule") == reason.rule and _sums_up(text(one.get("message")), reason) for one in signed)
         return (
             msgspec.to_builtins(reason.as_signed) in signed
             or FORMER_REASONS.get((reason.rule, reason.message)) in signed
         )
+
+
+def _sums_up(message: str, reason: "Reason") -> bool:
+    """Whether a message of release 0.1.0, which gave a log, a first event and a count, takes in these findings.
+
+    Its other words do not matter, since rules get reworded.
+    """
+    place = SUMMED_UP.search(message)
+    if place is None or not all(finding.log.startswith(place["log"]) for finding in reason.findings):
+        return False
+    first, more = int(place["event"]), int(place["more"] or 0)
+    others = [finding.event for finding in reason.findings if finding.event != first]
+    return len(others) <= more and all(event > first for event in others)
 
 
 class Chain:

@@ -159,11 +159,8 @@ def settle(case: Case, reasons: Sequence[Reason]) -> tuple[list[Reason], list[De
     if not approvals or chain_of(case).rejection or is_reopened(case):
         return merged(reasons), []
     own = current_approvals(case)
-    whole = merged(reasons)
-    # A sign-off that names no findings answers them by the message that sums them up.
-    answered = {finding for reason in whole if any(s.saw(reason) for s in own) for finding in reason.findings}
     escalations = [r for r in reasons if r.effect == Effect.ESCALATE and not any(s.saw(r) for s in own)]
-    settled = _settled_findings([r for r in escalations if r.findings and r.findings[0] not in answered], approvals)
+    settled = _settled_findings([reason for reason in escalations if reason.findings], approvals)
     by_approval = defaultdict(list)
     for reason, approval in settled.items():
         by_approval[approval.sign_off.digest].append(reason)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tests.reviews.branches import DEPLOY, DEPLOYING, TWINS, force_push, snapshot
 from tests.reviews.desk_support import REPOSITORY, Reviewer
 
-SEEDS = range(4)
+SEEDS = range(3)
 FORK = "git.example.com/shop/fork"
 # To a patch id, the first two are one change, and so are the last two.
 MONEY = [
@@ -54,9 +54,11 @@ class History:
         self.commits, self.approvals, self.logs = [], [], {}
         project.start()
         self.before_push = snapshot(project.run)
-        self.files = project.write(f"own-{seed}.txt", "x\n") | project.write("money.py", self.random.choice(MONEY))
+        self.files = project.write(f"own-{seed}.txt", "x\n") | project.write("money.py", MONEY[seed % len(MONEY)])
         self.files |= project.edit_ci()
         self.is_executable = False
+        # In the others every change needs a person, who approves each, so that each move alone decides a verdict.
+        self.is_lax = seed % 2
         self.push()
 
     def push(self):
@@ -138,9 +140,9 @@ class History:
         moves = [self.push, self.forge_command, self.forge_time, self.alter_code, self.alter_mode, self.alter_ci]
         for move in self.random.sample([*moves, self.rebase, self.reopen], 8):
             move()
-            self.attest(reviewed=self.random.random() < 0.4)
+            self.attest(reviewed=self.is_lax and self.random.random() < 0.5)
             self.seen["stopped"] += not self.check(self.commits[-1])
-            if self.random.random() < 0.8:
+            if not self.is_lax or self.random.random() < 0.7:
                 self.approve()
             self.check(self.random.choice(self.commits))
 

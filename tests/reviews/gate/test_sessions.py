@@ -197,6 +197,7 @@ def test_a_sign_off_that_names_no_findings_answers_its_own_commit_and_repository
     commit = portal.commit(run)
     basis = Reviewer(portal).review_of(commit, REPOSITORY)["basis_content"]
     del basis["findings"]
+    basis["reasons"][0]["message"] = f"In other words. (Log {run.digest[:10]}, event 4 and 1 more.)"
     predicate = {"workspace": str(portal.workspace.uuid), "decision": "approve", "basis": basis}
     statement = {
         "_type": "https://in-toto.io/Statement/v1",

@@ -399,3 +399,20 @@ def test_a_session_and_its_calls_count_once_however_many_logs_it_left(portal, ex
     bundle = export("subject", first, "--with-logs")
     assert bundle.column("uncited_sessions", "log") == [subagent.digest]
     assert subagent.data in bundle.files.values()
+
+
+def test_an_emergency_exception_and_a_derived_approval_are_reported_as_what_they_are(portal, export, project):
+    project.commit(project.write("vat.py", "RATE = 19\n"))
+    Reviewer(portal).decide(project.attest(reviewed=False))
+    project.git("commit", "-q", "--amend", "-m", "Set the rate")
+    reworded, urgent = project.attest(reviewed=False), portal.commit(reviewers=None)
+    review = Reviewer(portal).review_of(urgent)
+    body = {"reason": "Checkout is down.", "basis": review["basis"], "password": portal.PASSWORD}
+    assert portal.api("admin").post(f"reviews/{review['id']}/exception/", body).status_code == 201
+    report = export()
+    changes = {row["subject"]: (row["human_review"], row["review"], row["verdict"]) for row in report.tables["changes"]}
+    assert (changes[reworded], changes[urgent]) == (("derived approval", "", "pass"), ("nobody", "open", "pass"))
+    assert report.column("decisions", "decision") == ["approve", "exception"]
+    assert (report.totals["decisions"], report.totals["emergency_exceptions"]) == (1, 1)
+    assert "1 emergency exception let a commit through before it was reviewed." in report.attention
+    assert "Checkout is down." in report.text
