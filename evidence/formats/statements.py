@@ -312,8 +312,10 @@ def _read_ape(claims: Claims, implied_type: str) -> None:
         claims.base_commit = _resource(base, "baseCommit", notes)
     cited = mapping(claims.custom.get("change"))
     if (resource := _resource(cited, "change", notes)).sha256:
-        ids = (text(cited.get(name)) for name in ("fingerprint", "tree", "base", "baseTree"))
-        claims.change = ChangeClaim(resource, *ids, replays=tuple(_texts(cited.get("replays"))))
+        fingerprint, tree, start, base_tree = (
+            text(cited.get(key)) for key in ("fingerprint", "tree", "base", "baseTree")
+        )
+        claims.change = ChangeClaim(resource, fingerprint, tree, start, base_tree, tuple(_texts(cited.get("replays"))))
     _read_components(claims)
 
 
