@@ -71,6 +71,7 @@ COMMANDS = {
     "up": Listed("apeportal.local.cli:up", "Run the whole portal on this machine.", imports_models=False),
     "user": Listed("apeportal.accounts.cli:user", "Add people to a workspace."),
     "verify": Listed("evidence.offline.cli:verify", "Check a file's signatures, offline.", imports_models=False),
+    "webhook": Listed("reviews.siem.cli:webhook", "Send events to a SIEM."),
     "workspace": Listed("apeportal.accounts.cli:workspace", "Add and list workspaces."),
 }
 # What packages/collector holds: these packages, and `gate` for its --url.

@@ -126,6 +126,7 @@ COMMANDS = (
     Variable("APEPORTAL_REGISTRY_USER", "A registry's user name or S3 access key id. A token needs none."),
     Variable("APEPORTAL_REGISTRY_SECRET", "A registry's password, secret key or token."),
     Variable("APEPORTAL_FORGE_TOKEN", "A GitHub or GitLab token that reads pull requests, for `ci`."),
+    Variable("APEPORTAL_WEBHOOK_AUTH", "The Authorization header that a receiver needs, for `webhook add`."),
     Variable("APEPORTAL_EVALUATOR_KEY", "The evaluator's API key, for `evaluator set` and `calibrate`."),
     Variable(
         "XDG_STATE_HOME",

@@ -77,6 +77,7 @@ INSTALLED_APPS = [
     "reviews.retention",
     "reviews.reports",
     "reviews.shipping",
+    "reviews.siem",
     "reviews.operations",
     "reviews.overview",
     "django.contrib.auth",

@@ -16,6 +16,7 @@ api: list[URLPattern | URLResolver] = [
     path("", include("reviews.retention.api")),
     path("", include("reviews.reports.api")),
     path("", include("reviews.shipping.api")),
+    path("", include("reviews.siem.api")),
     path("", include("reviews.operations.api")),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
 ]
@@ -40,6 +41,7 @@ urlpatterns = [
     path("", include("reviews.retention.urls")),
     path("", include("reviews.reports.urls")),
     path("", include("reviews.shipping.urls")),
+    path("", include("reviews.siem.urls")),
     path("", include("reviews.operations.urls")),
     path("", include("reviews.overview.urls")),
     path("accounts/", include("allauth.urls")),

@@ -41,6 +41,11 @@ def lock_until_commit(name: str) -> None:
     execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
 
 
+def share_lock_until_commit(name: str) -> None:
+    """Any number can share it. Whoever asks for it alone waits for them all."""
+    execute("SELECT pg_advisory_xact_lock_shared(hashtextextended(%s, 0))", [name])
+
+
 def try_lock_until_commit(name: str, seconds: float) -> bool:
     """Takes the lock unless that means waiting longer than `seconds`."""
     ((is_ours,),) = execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [name])

@@ -1,9 +1,9 @@
 """What admins set for runtimes: replay adapters, and whose executions count at the gate."""
 
-import httpx
 from django.utils import timezone
 
 from apeportal.accounts.actions import member_named
+from apeportal.core.urls import read_receiver_url
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
@@ -13,18 +13,10 @@ from evidence.runtime.models import Adapter, Allowance
 
 DEFAULT_TIMEOUT = 900
 LONGEST_TIMEOUT = 86_400
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def _check_address(address: str) -> None:
-    try:
-        url = httpx.URL(address)
-    except httpx.InvalidURL:
-        raise Invalid("The adapter's address is not a URL.") from None
-    if not url.host or not (url.scheme == "https" or (url.scheme == "http" and url.host in LOOPBACK)):
-        raise Invalid("The adapter's address must start with https://, or with http:// on this machine's loopback.")
-    if not 0 < (url.port or 443) < 2**16:
-        raise Invalid("The adapter's address has no valid port.")
+    url = read_receiver_url(address, "adapter")
     if url.userinfo or url.query:
         raise Invalid("The address takes no password and no query. The adapter checks each request's signature.")
 

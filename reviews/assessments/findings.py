@@ -19,7 +19,14 @@ from apeportal.core.batching import batches, in_batches
 from apeportal.core.budget import MB, OverBudget
 from apeportal.core.source import source_digest
 from apeportal.db.bulk import new_row, save_many
-from apeportal.db.locks import exclusively, writing, writing_if_free
+from apeportal.db.locks import (
+    READER_PATIENCE,
+    exclusively,
+    share_lock_until_commit,
+    try_lock_until_commit,
+    writing,
+    writing_if_free,
+)
 from apeportal.db.prepared import ANY_ID, execute, select
 from apeportal.errors import Refusal
 from apeportal.workspaces.actors import Actor
@@ -129,7 +136,17 @@ def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal 
         if outdated:
             Finding.objects.filter(log__in=outdated).delete()
         _save(rows)
-        Finding.objects.bulk_create(findings, BATCH)
+        if findings:
+            share_lock_until_commit(f"findings {workspace.pk}")
+            Finding.objects.bulk_create(findings, BATCH)
+
+
+def last_settled_finding(workspace: Workspace) -> int:
+    """An id below which no finding is still to be committed, or 0 if a slow writer keeps that from being known."""
+    with transaction.atomic():
+        if not try_lock_until_commit(f"findings {workspace.pk}", READER_PATIENCE):
+            return 0
+        return Finding.objects.of(workspace).order_by("pk").values_list("pk", flat=True).last() or 0
 
 
 def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:

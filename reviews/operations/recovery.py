@@ -25,6 +25,7 @@ from reviews.gate.models import Forge
 from reviews.operations.backup_files import BLOB_MODELS, OwnedBlob, blobs_of
 from reviews.retention import ledger
 from reviews.retention.models import AppliedEntry, Deletion
+from reviews.siem.models import Webhook
 
 
 def _require_database() -> None:
@@ -40,17 +41,20 @@ def _drop_concealed(workspace: Workspace) -> list[str]:
     evaluators = Evaluator.objects.of(workspace).exclude(key=None)
     forges = Forge.objects.of(workspace)
     channels = Channel.objects.of(workspace)
+    webhooks = Webhook.objects.of(workspace)
     lost = [f"signing key {key.name}, which is retired" for key in keys]
     lost += [f"the credentials of registry {connection.name}" for connection in connections]
     lost += [f"the key of evaluator {evaluator.url}" for evaluator in evaluators]
     lost += [f"forge {forge.prefix}" for forge in forges]
     lost += [f"channel {channel.name}" for channel in channels]
+    lost += [f"webhook {webhook.name}" for webhook in webhooks]
     keys.filter(retired_at=None).update(retired_at=timezone.now())
     keys.update(secret=None)
     connections.update(credentials=None)
     evaluators.update(key=None)
     forges.delete()
     channels.delete()
+    webhooks.delete()
     return lost
 
 

@@ -20,6 +20,7 @@ from evidence.sync.models import NOTHING_FOUND, Connection
 from reviews.assessments.models import Evaluator
 from reviews.gate.models import GateRequest
 from reviews.gate.policies import current_policy, idle_rules
+from reviews.siem.models import Webhook
 
 FAILED_JOBS_SHOWN_FOR = timedelta(days=3)
 MOST_JOBS = 5
@@ -44,6 +45,7 @@ def failures(actor: Actor) -> list[Failure]:
         found += _registries(workspace)
         found += _forges(workspace)
         found += _channels(workspace)
+        found += _webhooks(workspace)
         found += _evaluator(workspace)
         found += _feeds(workspace)
         found += _rules(workspace)
@@ -86,6 +88,11 @@ def _channels(workspace: Workspace) -> Iterator[Failure]:
     for channel in failing.order_by("name"):
         cause = f"{channel.error} Notices waiting: {channel.waiting:,}." if channel.waiting else channel.error
         yield Failure(f"Channel {channel.name} is failing", cause, reverse("channels"))
+
+
+def _webhooks(workspace: Workspace) -> Iterator[Failure]:
+    for webhook in Webhook.objects.of(workspace).exclude(error="").order_by("name"):
+        yield Failure(f"Webhook {webhook.name} is failing", webhook.error, reverse("webhooks"))
 
 
 def _evaluator(workspace: Workspace) -> Iterator[Failure]:
