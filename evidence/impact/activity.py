@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
@@ -28,6 +29,7 @@ from evidence.records.parse import LogFacts, read_facts
 from evidence.records.revisions import revise
 from evidence.records.text_scan import scan_stored
 from evidence.runtime.documents import log_of, subject_of
+from evidence.runtime.events import Event
 from evidence.runtime.executions import decoded_events
 from evidence.runtime.models import Delivery, Execution
 
@@ -46,7 +48,8 @@ def _any_waiting(workspace: Workspace) -> bool:
 
 def _read(deliveries: list[Delivery]) -> Iterator[tuple[list[Delivery], LogFacts]]:
     """Each execution's events, read as its log will be. Late ones are read apart."""
-    groups, events = defaultdict(list), defaultdict(list)
+    groups = defaultdict(list)
+    events: dict[tuple[UUID, bool], list[Event]] = defaultdict(list)
     for delivery in deliveries:
         try:
             events[delivery.execution_id, delivery.late] += decoded_events(delivery.read())
@@ -171,7 +174,8 @@ def executions_containing(workspace: Workspace, term: str, scope: Scope) -> list
             for row in batch
             if scope.holds(row.execution.started_at, row.execution.heard_at, _repository(row.execution)) is not False
         }
-        _, hits = scan_stored(store.reader(), [term], [(row.pk, row.blob, row.key or b"") for row in wanted.values()])
+        blobs = [(row.pk, row.blob, bytes(row.key or b"")) for row in wanted.values()]
+        _, hits = scan_stored(store.reader(), [term], blobs)
         found |= dict.fromkeys(str(wanted[pk].execution_id) for pk, counts in hits if counts)
     return list(found)
 

@@ -4,7 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from django.db.models import QuerySet
@@ -187,13 +187,13 @@ class FrozenResult:
         subjects = Subject.objects.of(self.workspace).filter(value__among=values)
         logs = Log.objects.of(self.workspace).filter(digest__among=digests)
         # By key: its id, repository, owner, time, and whether it is verified.
-        rows = {
+        rows: dict[str, list[Any]] = {
             value: columns
             for value, *columns in subjects.values_list("value", "pk", "repository", "owner", "ended_at", "verified")
         }
         for digest, *columns in logs.values_list("digest", "pk", "repository", "owner", "dated_at"):
             rows[f"log {digest}"] = [*columns, False]
-        running = [0, "", "", self.snapshot.frozen_at if self.snapshot else timezone.now(), False]
+        running: list[Any] = [0, "", "", self.snapshot.frozen_at if self.snapshot else timezone.now(), False]
         hits = []
         for entry in entries:
             pk, repository, owner, at, verified = rows.get(entry.key, running)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import msgspec
 from django.core.cache import caches
@@ -111,7 +111,7 @@ class Search:
             return fresh.matched, fresh.activities
 
         key = f"component-matches:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
-        matched, activities = caches["process"].get_or_set(key, prepare, 60)
+        matched, activities = cast(tuple[ComponentMatches, Activities], caches["process"].get_or_set(key, prepare, 60))
         search = cls(workspace, query, matched, is_behind=is_behind)
         search.activities = activities
         return search
@@ -172,8 +172,8 @@ class Search:
             if is_wanted and (not after.at or (run.at, run.pk) < (after.at, after.pk)):
                 log = CandidateLog("", True, run.components, [])
                 in_scope = self.query.scope.holds(run.at, run.heard_at, run.repository)
-                about = (run.repository, run.reporter, None, [], [], log, run.execution)
-                candidates.append(Candidate(run.pk, run.at, in_scope, *about))
+                about = (run.pk, run.at, in_scope, run.repository, run.reporter)
+                candidates.append(Candidate(*about, None, [], [], log, run.execution))
                 if len(candidates) == limit:
                     break
         return candidates

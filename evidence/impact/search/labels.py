@@ -77,7 +77,7 @@ def stems(package: str) -> set[str]:
 def familiar_stems(workspace: Workspace) -> set[str]:
     """The stems of all that the workspace has seen. A package with none of them can match nothing."""
     seen = Component.objects.of(workspace).filter(kind__in=[*LABELLED_KINDS, Kind.PACKAGE, Kind.TOOL])
-    found = set()
+    found: set[str] = set()
     for kind, key in seen.values_list("kind", "key").distinct():
         if kind != Kind.PACKAGE:
             found |= label_stems(plain(key)) | {stem(key.partition("@")[0])}

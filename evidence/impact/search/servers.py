@@ -277,7 +277,7 @@ class Servers:
         guessed = self.named(server)
         fits = plain_glob(fold(tool))
         found = [(*entry, Spelling.STATED) for entry in self.tools if entry[0] in links]
-        by_server = defaultdict(set)
+        by_server: dict[str, set[str]] = defaultdict(set)
         for label, own_name, row, spelling in (*found, *self._loose_tools(links, about_servers)):
             if fits(own_name) or own_name == sha256(tool.encode(errors="replace")):
                 is_exact = spelling != Spelling.STATED and not is_pattern(server + tool) and label in guessed

@@ -84,8 +84,8 @@ def advisory(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         return redirect("advisories")
     if "download" in request.GET:
         return download(bytes(row.record), f"advisory-{row.pk}.json", "application/json")
-    context = {"advisory": row, "record": next(read_advisories(bytes(row.record))), "tab": "advisories"}
-    context["may_respond"] = actor.may(*RESPONDERS)
+    record = next(read_advisories(bytes(row.record)))
+    context = {"advisory": row, "record": record, "may_respond": actor.may(*RESPONDERS), "tab": "advisories"}
     return render(request, "impact/advisory.html", context)
 
 
