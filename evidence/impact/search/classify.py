@@ -10,8 +10,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from evidence.formats.components import Kind, Use
-from evidence.impact.search.matches import ComponentMatch, ComponentMatches, LabelLink, Spelling, VersionMatch
+from evidence.formats.components import Kind, Use, plain
+from evidence.impact.search.matches import (
+    NAMELESS,
+    CatalogueRow,
+    ComponentMatch,
+    ComponentMatches,
+    LabelLink,
+    Spelling,
+    VersionMatch,
+)
 from evidence.impact.search.query import SELECTORS, SIGNER
 
 AFFECTED = "affected"
@@ -104,15 +112,26 @@ def _message(seen: ComponentMatch, version: ComponentMatch | None, doubts: list[
     return f"{named} was {VERBS.get(row.kind, 'used')}."
 
 
-def _uses(own: list[ComponentMatch], related: list[ComponentMatch], servers: int) -> Iterator[ComponentMatch]:
-    """The rows of a record that are uses of the component. `servers` is how many it has connected."""
+def _belongs_to_one_of(tool: CatalogueRow, servers: set[str]) -> bool:
+    """For a tool whose name does not state its server."""
+    if tool.key.startswith(NAMELESS):
+        return len(servers) == 1
+    return any(plain(tool.key).startswith((f"{label}_", f"mcp_{label}_")) for label in servers)
+
+
+def _uses(own: list[ComponentMatch], related: list[ComponentMatch], servers: set[str]) -> Iterator[ComponentMatch]:
+    """The rows of a record that are uses of the component. `servers` are the plain labels of all that it connected."""
     is_connected = any(match.row.is_connected_server for match in own + related)
     for match in own:
         if not match.can_hit:
             continue
-        if is_connected and (match.spelling != Spelling.NAMELESS or servers == 1):
+        if is_connected and (match.spelling != Spelling.NAMELESS or len(servers) == 1):
             yield match._replace(spelling=Spelling.STATED)
-        elif is_connected or match.spelling in (Spelling.STATED, Spelling.LIKELY):
+        elif (
+            is_connected
+            or match.spelling == Spelling.STATED
+            or (match.spelling == Spelling.LIKELY and not _belongs_to_one_of(match.row, servers))
+        ):
             yield match
 
 
@@ -121,7 +140,7 @@ def _classify_component(
     own_is_trusted: bool,
     trusted: list[ComponentMatch],
     untrusted: list[ComponentMatch],
-    servers: int,
+    servers: set[str],
 ) -> Classification | None:
     """Classifies one component by its rows in a record (`own`) and in the related ones. None if it is no hit."""
     # The package that a log records behind a label holds for that log, and for related records that give none.
@@ -183,7 +202,7 @@ class Classifier:
         found = []
         uses = [self.matches[pk] for pk in own if self.matches[pk].can_hit]
         rows = (self.matches[pk].row for pk in own | trusted)
-        servers = len({row.identity for row in rows if row.is_connected_server})
+        servers = {plain(row.key) for row in rows if row.is_connected_server}
         for identity in sorted({identity for use in uses for identity in use.identities}):
             classification = _classify_component(
                 self._matches_of(identity, own),

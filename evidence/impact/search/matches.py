@@ -18,6 +18,8 @@ from evidence.formats.versions import Versions
 from evidence.records.models import Component
 
 MOST_NAMED = 50
+# As Cursor begins a tool of a server that it does not name.
+NAMELESS = "mcp:"
 
 
 class VersionMatch(Enum):

@@ -20,6 +20,7 @@ from evidence.formats.versions import Versions
 from evidence.impact.models import Label
 from evidence.impact.search.labels import is_named_after, is_same_package, label_stems, own_names, stem, stems
 from evidence.impact.search.matches import (
+    NAMELESS,
     CatalogueRow,
     ComponentMatch,
     ComponentMatches,
@@ -43,8 +44,6 @@ LAUNCHERS = {
     "npm:dotenv-cli", "pypi:mcp-proxy", "pypi:mcp", "pypi:fastmcp", "pypi:uv",
     "remote:localhost", "remote:127.0.0.1", "remote:::1", "remote:0.0.0.0", "remote:host.docker.internal",
 }  # fmt: skip
-# As Cursor writes a tool of a server that it does not name.
-NAMELESS = "mcp:"
 IN_SIGNED_LOGS = """
 SELECT EXISTS (SELECT FROM (SELECT attested FROM records_log WHERE components && %s::int[] OFFSET 0) l WHERE attested)
 """
@@ -245,8 +244,8 @@ class Servers:
                         )
 
     def _count_connected(self, matched: ComponentMatches) -> None:
-        """A nameless call is certain where one server is connected, so the others must be seen too."""
-        if any(match.spelling == Spelling.NAMELESS for match in matched.by_id.values()):
+        """Whose call it is that states no server depends on every server that its log has connected."""
+        if any(match.spelling != Spelling.STATED for match in matched.by_id.values()):
             connected = (row for rows in self.rows.values() for row in rows if row.use == Use.CONNECTED)
             matched.add(*(ComponentMatch(row, VersionMatch.UNRECORDED, (), can_hit=False) for row in connected))
 

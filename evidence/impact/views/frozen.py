@@ -35,7 +35,6 @@ def frozen(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "rows": with_details(actor.workspace, result.hits_of(found.rows)),
         "coverage": result.coverage,
         "formats": TYPES,
-        "tab": "saved",
     }
     return render(request, "impact/frozen.html", context)
 

@@ -54,7 +54,7 @@ from evidence.impact.secret_scan import start_secret_scan
 
 AWARENESS = "the time of becoming aware"
 FIX_TIME = "the time of the fix"
-LEFT_AS_DECIDED = "Left as they were decided: {:,}. To change those too, tick “Also those already decided”."
+LEFT_AS_DECIDED = "Left as they were decided: {:,}. To change those too, tick the box under the button."
 
 
 class IncidentForm(forms.Form):

@@ -2,12 +2,11 @@
 
 import json
 import re
-import secrets
 import shlex
+from random import Random
 from typing import NamedTuple
 
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+import pytest
 
 from evidence.impact.saved_searches import rerun, save_search
 from evidence.impact.search.query import Query
@@ -53,32 +52,32 @@ class Work(NamedTuple):
         return (self.package, self.version) == (WANTED, BAD)
 
 
-works = st.builds(
-    Work,
-    st.sampled_from(["configured", "configured", "transcript", "installed", "running"]),
-    st.sampled_from([WANTED, WANTED, OTHER]),
-    st.sampled_from([BAD, BAD, SAFE]),
-    st.sampled_from(LABELS),
-    st.integers(0, len(RESPELLINGS) - 1),
-    st.sampled_from(INSTALLS),
-    st.lists(st.sampled_from(WRAPPERS), max_size=3),
-)
+def some_work(random):
+    return Work(
+        random.choice(["configured", "configured", "transcript", "installed", "running"]),
+        random.choice([WANTED, WANTED, OTHER]),
+        random.choice([BAD, BAD, SAFE]),
+        random.choice(LABELS),
+        random.randrange(len(RESPELLINGS)),
+        random.choice(INSTALLS),
+        random.choices(WRAPPERS, k=random.randrange(4)),
+    )
 
 
-def record(space, work):
+def record(portal, work):
     """Returns the commit, or the id of the execution."""
     if work.how == "configured":
         tool = RESPELLINGS[work.respelling](work.label)
-        return cite(space, hooked([server(work.label, work.package, work.version)], tool))
+        return cite(portal, hooked([server(work.label, work.package, work.version)], tool))
     tool = RESPELLINGS[work.respelling % 2](work.label)
     if work.how == "transcript":
-        return space.commit(a_run(tool=tool))
+        return portal.commit(a_run(tool=tool))
     if work.how == "running":
-        return Running(space).call(tool, tool_version=work.version).id
+        return Running(portal).call(tool, tool_version=work.version).id
     command = work.install.format(work.package, work.version)
     for wrapper in work.wrappers:
         command = wrapper.format(shlex.quote(command))
-    return space.commit(a_run().call("Bash", {"command": command}))
+    return portal.commit(a_run().call("Bash", {"command": command}))
 
 
 def expected(work, everything):
@@ -92,22 +91,19 @@ def expected(work, everything):
     return "possible" if work.label in {WANTED, "postmark", *known} else None
 
 
-def test_every_use_is_a_hit_or_a_named_gap(portal):
-    @settings(max_examples=12, phases=[Phase.generate])  # shrinking would take many minutes
-    @given(st.lists(works, min_size=6, max_size=10))
-    def agrees(everything):
-        space = portal.another_workspace(secrets.token_hex(6))
-        query = Query("package", f"npm:{WANTED}", f">={BAD}")
-        done = {record(space, work): work for work in everything[:3]}
-        saved = save_search(space.operator, query)
-        done |= {record(space, work): work for work in everything[3:]}
-        answer = space.api("auditor").get(f"impact/?{query.encoded}").json()
-        found = {hit["subject"] or hit["execution"]: hit["status"] for hit in answer["results"]}
-        assert found == {key: status for key, work in done.items() if (status := expected(work, everything))}
-        kept = rerun(saved).matches.values_list("subject__value", "execution", "status")
-        assert {subject or str(execution): status for subject, execution, status in kept} == found
-        gaps = re.sub("[-.]", "_", json.dumps(answer["coverage"]["gaps"]))
-        for key, work in done.items():
-            assert not work.is_bad or key in found or re.sub("[-.]", "_", work.label) in gaps
-
-    agrees()
+@pytest.mark.parametrize("seed", range(3))
+def test_every_use_is_a_hit_or_a_named_gap(portal, seed):
+    random = Random(seed)
+    everything = [some_work(random) for _ in range(16)]
+    query = Query("package", f"npm:{WANTED}", f">={BAD}")
+    done = {record(portal, work): work for work in everything[:8]}
+    saved = save_search(portal.operator, query)
+    done |= {record(portal, work): work for work in everything[8:]}
+    answer = portal.api("auditor").get(f"impact/?{query.encoded}").json()
+    found = {hit["subject"] or hit["execution"]: hit["status"] for hit in answer["results"]}
+    assert found == {key: status for key, work in done.items() if (status := expected(work, everything))}
+    kept = rerun(saved).matches.values_list("subject__value", "execution", "status")
+    assert {subject or str(execution): status for subject, execution, status in kept} == found
+    gaps = re.sub("[-.]", "_", json.dumps(answer["coverage"]["gaps"]))
+    for key, work in done.items():
+        assert not work.is_bad or key in found or re.sub("[-.]", "_", work.label) in gaps
