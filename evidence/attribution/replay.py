@@ -193,10 +193,10 @@ def _transfer(files: dict[str, Remains], piece: Piece, undone: Remains) -> None:
 def _in_order(activities: Sequence[Activity]) -> Iterator[tuple[Origin, Piece]]:
     """The writes of all logs by time. One that several logs record, such as a hook log and a transcript, comes once."""
     timed = []
-    known: set[tuple[object, ...]] = set()
+    known: set[tuple[bytes, int]] = set()
     for number, activity in enumerate(activities):
         at = EARLIEST
-        repeats: Counter[tuple[object, ...]] = Counter()
+        repeats: Counter[bytes] = Counter()
         for piece in activity.pieces:
             at = max(at, piece.at or at)
             repeats[piece.identity] += 1

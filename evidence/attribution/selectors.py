@@ -47,7 +47,7 @@ def _held_in(logs: Sequence[Log]) -> dict[Log, Log]:
     snapshots = defaultdict(list)
     for log in sorted(logs, key=lambda log: log.size):
         snapshots[recording_key(log)].append(log)
-    found = {}
+    found: dict[Log, Log] = {}
     for *shorter, longest in snapshots.values():
         try:
             found |= dict.fromkeys(beginnings(longest, shorter), longest)
@@ -176,7 +176,7 @@ def shares(
         if (share := stored.get(subject.pk)) and (share.revision, share.version) == (subject.revision, VERSION)
     }
     deadline = time.monotonic() + seconds
-    fresh = []
+    fresh: list[Share] = []
     for batch in batches([subject for subject in subjects if subject.pk not in found], SHARES_AT_ONCE):
         changes = changes_of(workspace, batch)
         for dossier in dossiers(workspace, batch):

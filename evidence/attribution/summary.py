@@ -57,9 +57,9 @@ class Summary:
         found = []
         for number, log, activity in self._logs():
             events: dict[int, list[int]] = {}
-            for event, prompt in activity.prompted_by.items():
+            for event, position in activity.prompted_by.items():
                 if Origin(number, event) in self.origins:
-                    events.setdefault(prompt, []).append(event)
+                    events.setdefault(position, []).append(event)
             for prompt in activity.prompts:
                 if prompt.event in events:
                     found.append(
