@@ -17,7 +17,7 @@ HARNESS = "claude-code"
 BOOKKEEPING = (
     "agent-color", "agent-name", "agent-setting", "ai-title", "attachment", "custom-title", "file-history-snapshot",
     "last-prompt", "mode", "permission-mode", "pr-link", "progress", "queue-operation", "summary", "system", "tag",
-    "worktree-state",
+    "file-history-delta", "worktree-state",
 )  # fmt: skip
 # As `BOOKKEEPING`, but too plain to tell the format by.
 LATER_BOOKKEEPING = (
