@@ -138,6 +138,10 @@ COMMANDS = (
     Variable(
         "APEPORTAL_SYSTEM_ROOT", "Where `fleet`, hooks and `doctor` find managed settings.", default_in_words="`/`"
     ),
+    Variable("COPILOT_HOME", "Where `hook install` finds Copilot CLI's settings.", default_in_words="`~/.copilot`"),
+    Variable("GEMINI_CLI_HOME", "The folder that holds Gemini CLI's `.gemini`.", default_in_words="`~`"),
+    Variable("CLAUDE_CODE_SESSION_ATTENDED", "Set by Claude Code, for its hooks: whether a person is there."),
+    Variable("COPILOT_CLI_RESOLVED_DIST_DIR", "Set by Copilot CLI, for its hooks: where the running version is."),
     Variable("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "Where `doctor` finds Gemini CLI's system settings."),
     Variable("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", "Where `doctor` finds Gemini CLI's system defaults."),
     Variable("GEMINI_CLI_TRUSTED_FOLDERS_PATH", "Where `doctor` finds the folders that Gemini CLI trusts."),
