@@ -351,8 +351,9 @@ def _match_moved(target: Target, leftovers: Leftovers) -> None:
                 continue
             lines = [offer.written for offer in run]
             is_moved = leftovers.gone.issuperset(lines) and _length(lines) >= MOVED_LENGTH * (1 if lines[1:] else 2)
+            is_sure = is_moved or _is_long(run)
             for offer in run:
-                if is_moved or _is_long(run):
+                if is_sure:
                     stretch.take(offer.place, offer.written)
                 by_home[id(leftovers.homes[offer.written])].append(offer)
     by_home.pop(id(leftovers.undone), None)

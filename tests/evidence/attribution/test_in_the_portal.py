@@ -109,12 +109,12 @@ def test_a_change_is_held_and_erased_like_a_log(portal, rounded):
 
 
 def test_a_change_expires_with_its_session_and_the_share_stays(portal, rounded):
-    rounded.attest(portal)
-    shares(portal.workspace, Subject.objects.all())
+    commit = Subject.objects.filter(value=rounded.attest(portal))
+    shares(portal.workspace, commit.all())
     portal.command("retention", "add", "--months", 12, "--confirm")
     start_sweep(portal.operator)
     assert set(Log.objects.values_list("state", flat=True)) == {"expired"} and not Caption.objects.exists()
-    assert [share.agent for share in shares(portal.workspace, Subject.objects.all()).values()] == [7]
+    assert [share.agent for share in shares(portal.workspace, commit.all()).values()] == [7]
 
 
 def test_a_restricted_log_or_change_shows_nothing_of_itself(portal, rounded):

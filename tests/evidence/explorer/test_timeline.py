@@ -175,7 +175,10 @@ def test_a_subagents_words_that_only_its_history_holds_are_found_once(portal, re
         claude_row("assistant", [{"type": "text", "text": words}]) for words in ("A quince.", "A medlar.")
     )
     history = [said | {"uuid": "copy"}, unrelayed | {"uuid": "other"}]
-    progress = {"type": "progress", "data": {"agentId": "a1", "message": said, "normalizedMessages": history}}
+    progress = {
+        "type": "progress",
+        "data": {"agentId": "a1", "message": said | {"uuid": "first"}, "normalizedMessages": history},
+    }
     address = held(portal, lines(claude_row("user", "Look."), progress, progress))
     for word in ("quince", "medlar"):
         assert reader.post(f"{address}timeline/rows/", {"q": word}).text.count(f"<mark>{word}</mark>") == 1
