@@ -166,6 +166,7 @@ SESSIONS = {name: lambda n, command=command: session(shell(command(n))) for name
     "detections": lambda n: session(
         call("lookup", PERSONAL), call("send_email", body=many(n, f"password=a1b2c3d4# {PERSONAL}"))
     ),
+    "personal data": lambda n: session(reply(many(n, PERSONAL))),
     "claims": lambda n: session(reply(many(n, "If the tests pass, #."))),
     "cells": lambda n: session(call("python", code=many(n, "!rm f#", "\n"))),
     "deep arguments": lambda n: session(call("send", body=nested(n, many(n, "w#").split()))),

@@ -22,6 +22,7 @@ COVERED = (
     "evidence.formats.json_records",
 )
 NOT_CALLED = {
+    "evidence.findings.detection.placeholder",
     "evidence.formats.logs.change.first_diff_event",
     "evidence.findings.catalogue.in_words",
     "evidence.findings.writes.writes_of",
@@ -47,6 +48,7 @@ def test_work_grows_no_faster_than_the_log():
         scan.screen_log(data)
         session = readers.read_log(data)
         detection.mask_secrets(session.events[-1].text)
+        detection.detect_personal_data(session.events[-1].text)
         return meter.work
 
     costly = [name for name, shape in SHAPES.items() if not is_linear(lambda n: work(shape(n)), N)]  # noqa: B023
