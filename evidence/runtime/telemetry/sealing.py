@@ -212,7 +212,7 @@ def seal_due(workspace: Workspace, at_once: bool = False) -> None:
     now = timezone.now()
     unsealed = Execution.objects.of(workspace).filter(log=None, erased_at=None).exclude(stream="")
     if not at_once:
-        unsealed = unsealed.annotate(looked_at=Coalesce("checked_at", "started_at")).filter(
+        unsealed = unsealed.alias(looked_at=Coalesce("checked_at", "started_at")).filter(
             Q(is_open=None)
             | Q(heard_at__gt=F("looked_at"), looked_at__lt=now - FIRST_LOOK)
             | Q(heard_at__lt=now - QUIET)
