@@ -210,9 +210,10 @@ def _seal(workspace: Workspace, due: Collection[Execution], at_once: bool, failu
 def seal_due(workspace: Workspace, at_once: bool = False) -> None:
     """Seals the telemetry that is due, or `at_once` all of it. Only one call at a time may run for a workspace."""
     now = timezone.now()
-    unsealed = Execution.objects.of(workspace).filter(log=None, erased_at=None).exclude(stream="")
+    telemetry = Execution.objects.of(workspace).exclude(stream="")
+    unsealed = telemetry.filter(log=None, erased_at=None).alias(looked_at=Coalesce("checked_at", "started_at"))
     if not at_once:
-        unsealed = unsealed.alias(looked_at=Coalesce("checked_at", "started_at")).filter(
+        unsealed = unsealed.filter(
             Q(is_open=None)
             | Q(heard_at__gt=F("looked_at"), looked_at__lt=now - FIRST_LOOK)
             | Q(heard_at__lt=now - QUIET)
