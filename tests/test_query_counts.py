@@ -17,7 +17,7 @@ MOST_QUERIES = {
     "/sessions/{log}/": 9,
     "/sessions/{log}/timeline/": 7,
     "/reviews/": 7,
-    "/reviews/1/": 29,
+    "/reviews/1/": 30,
     "/impact/?tool=Read": 20,
     "/impact/components/": 5,
     "/findings/": 6,

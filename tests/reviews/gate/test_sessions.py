@@ -182,7 +182,7 @@ def test_a_session_with_a_serious_finding_and_no_commit_goes_before_someone_once
     portal.take((run := force_push(later(run))).data)
     catch_up(portal.workspace)
     review_uncommitted(portal.workspace)
-    assert [len(reason.findings) for reason in Review.objects.get(state="open").reasons] == [2]
+    assert [len(reason.findings) for reason in Review.objects.get(state="open").reasons] == [1, 1]
     commit = portal.commit(run)
     judge_changed(portal.workspace)
     (reason,) = ask(portal.operator, commit, REPOSITORY)["reasons"]
