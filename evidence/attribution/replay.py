@@ -1,6 +1,5 @@
 """Replaying the logs' writes, to know which lines the agents left in each file, and which event wrote each."""
 
-import bisect
 import itertools
 import posixpath
 from collections import Counter, defaultdict
@@ -38,11 +37,8 @@ class Passage:
         self.changed = range(len(lines) - (not lines or not lines[-1]))
         padded = ["", "", *(self.keys[place] for place in self.places), "", ""]
         self.around = {place: (*padded[n : n + 2], *padded[n + 3 : n + 5]) for n, place in enumerate(self.places)}
-
-    def following(self, place: int) -> int:
-        """The place of the next line that says something, or -1."""
-        index = bisect.bisect(self.places, place)
-        return self.places[index] if index < len(self.places) else -1
+        # For each of those lines, the place of the next.
+        self.following = dict(itertools.pairwise(self.places))
 
 
 def agreement(one: tuple[str, ...], other: tuple[str, ...]) -> int:

@@ -186,7 +186,7 @@ def _match_redacted(stretch: Stretch, spare: dict[tuple[Passage, int], Written])
     """A line that the log holds only in part counts if that part fits, and the line above it is the same write's."""
     for above, place in itertools.pairwise(stretch.passage.places):
         if stretch.is_open(place) and (before := stretch.matches.get(above)):
-            line = spare.get((before.passage, before.passage.following(before.place)))
+            line = spare.get((before.passage, before.passage.following.get(before.place, -1)))
             if line and not line.is_taken:
                 start, *rest = REDACTION.split(line.key)
                 key = stretch.passage.keys[place]
@@ -330,7 +330,7 @@ class Leftovers:
             if not line or line.is_taken or not stretch.is_open(place) or line.key != stretch.passage.keys[place]:
                 break
             run.append(Offer(stretch, place, line))
-            their_place = first.passage.following(their_place)
+            their_place = first.passage.following.get(their_place, -1)
         return run
 
 
