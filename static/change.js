@@ -93,6 +93,11 @@ document.addEventListener("click", (click) => {
   }
 });
 
+// The keys for the session and the diff bring the whole pane into view.
+document.addEventListener("focusin", ({ target }) => {
+  if (target.matches(".workbench [data-key]:focus-visible")) target.closest("section").scrollIntoView({ block: "nearest" });
+});
+
 document.addEventListener("htmx:afterSettle", ({ target }) => {
   markEvents();
   if (awaited && target.closest(".diff")) {

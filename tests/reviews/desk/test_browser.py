@@ -57,8 +57,10 @@ def test_a_reviewer_clears_the_queue_by_keyboard_with_a_passkey(portal, server, 
         press("Enter", "Control+Enter", leads_to=leads_to)
 
     press("j", "Enter", leads_to="Untitled")
-    expect(page.locator("#session").get_by_text("file-30").first).to_be_in_viewport(timeout=60_000)
     expect(page.get_by_label("Verdict")).to_be_in_viewport()
+    page.locator('#session [data-key="t"]').wait_for()
+    page.keyboard.press("t")
+    expect(page.locator("#session").get_by_text("file-30").first).to_be_in_viewport(timeout=60_000)
     expect(page.get_by_label("Your password")).to_have_count(0)
     assert ada.accessibility_problems() == []
     decide("r", "It fetched — twice.", leads_to="Change 0")
