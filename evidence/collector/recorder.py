@@ -22,6 +22,7 @@ MAY_COMMIT_OR_PUSH = re.compile(r"git\b.{0,300}?\b(?:commit|push|cherry-pick|rev
 CATCH_UP_SECONDS = 20
 TRANSCRIPT_TAIL = 2**18
 MODEL = re.compile(rb'(?<!\\)"model": ?"([\w.:/@-]{1,100})"')
+LONGEST_NOTE = 5000
 COPILOT_OUTPUT = re.compile(r"Saved to: (/[^\n]*/\d+-copilot-tool-output-[\w-]+\.txt)")
 
 
@@ -130,7 +131,7 @@ class Recording:
     def keep_output(self, path: Path) -> None:
         """Copilot moves a long output to a file, which it deletes when it exits."""
         said = self.payload["tool_result"].get("text_result_for_llm") or ""
-        if said.startswith("Output too large") and (found := COPILOT_OUTPUT.search(said)):
+        if said.startswith("Output too large") and (found := COPILOT_OUTPUT.search(said[:LONGEST_NOTE])):
             file = Path(found[1])
             if not file.is_symlink():
                 replace_file(path.with_suffix(".outputs") / file.name, file.read_bytes())

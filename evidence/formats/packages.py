@@ -38,7 +38,7 @@ ARCHIVE = re.compile(
     r"(?:(@[\w.~-]+/)[\w.~-]+/-/)?([a-zA-Z][\w.~-]*?)-v?(\d+\.\d[\w.+-]*?)(?:(?:-\w[\w.]*){3}\.whl|\.t(?:ar\.)?gz|\.zip|\.gem)",
     re.ASCII,
 )
-CREDENTIALS = re.compile(r"//(?:.*@(?=[\w-]+\.[\w.-]+[:/])|[^/]*@)")
+CREDENTIALS = re.compile(r"^([^/]*+)//.*@(?=[\w-]++\.[\w.-]++[:/])|//[^/]*@")
 # `name @ address`, `name@github:owner/repository` and `address#egg=name`.
 NAMED_ADDRESS = re.compile(r"^(?!git@)((?:@[\w.-]+/)?\w[\w.-]*)(?:\[[\w, .-]*\])? *@ *[\w+]+:|[#&]egg=([\w.-]+)")
 REPOSITORY = re.compile(
@@ -74,7 +74,7 @@ def _starter(spec: str) -> str:
 
 def _at_address(ecosystem: Ecosystem, spec: str) -> Iterator[Component]:
     """The package in an archive or a repository. The rest of an address can hold a secret, and is not kept."""
-    spec = CREDENTIALS.sub("//", spec)
+    spec = CREDENTIALS.sub(r"\1//", spec)
     steps = unquote(re.split(r"[?#]", spec)[0]).split("/")
     archive = next(filter(None, (ARCHIVE.fullmatch("/".join(steps[-n:])[:LONGEST_SPEC]) for n in (4, 1))), None)
     if named := NAMED_ADDRESS.search(spec):

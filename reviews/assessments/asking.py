@@ -117,8 +117,8 @@ def _without_what_was_refused(body: Json, complaint: str) -> Json | None:
     """The question for a server that complained of one of its options. Reasoning models refuse the first two."""
     if "max_tokens" in body and re.search(r"\buse .?max_completion_tokens", complaint, re.IGNORECASE):
         return {("max_completion_tokens" if name == "max_tokens" else name): value for name, value in body.items()}
-    for option, words in (("temperature", "temperature"), ("response_format", "response_format|json_schema")):
-        if option in body and re.search(words, complaint):
+    for option, words in (("temperature", ["temperature"]), ("response_format", ["response_format", "json_schema"])):
+        if option in body and any(word in complaint for word in words):
             return {name: value for name, value in body.items() if name != option}
     return None
 
