@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,7 @@ from evidence.collector.attribution import (
 )
 from evidence.collector.change import change_of, document_of
 from evidence.collector.citations import Citation, cite_together
-from evidence.collector.masking import mask_log
+from evidence.collector.masking import Masker, mask_log
 from evidence.collector.outbox import Outbox, deliver, open_destination
 from evidence.collector.replays import replays_of
 from evidence.collector.session_files import companions
@@ -43,6 +44,9 @@ from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log
 from evidence.formats.values import Json, sha256
 from evidence.registries.lookup import make_if_folder
 from evidence.registries.protocol import EVIDENCE, LOGS
+
+# The trailer of Copilot's cloud agent.
+CLOUD_LOG = re.compile(r"^Agent-Logs-Url:", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -155,22 +159,28 @@ def _people_among(names: Iterable[str]) -> list[str]:
     return people
 
 
-def _read_with_companions(paths: Iterable[Path]) -> Iterator[bytes]:
-    for path in paths:
-        data = path.read_bytes()
-        parsed = read_log(data)
-        if not data.strip():
-            raise Invalid(f"{path} is empty.")
-        if parsed.format == UNKNOWN_FORMAT:
-            warn(f"{path} is in no known format. It is cited, and a reviewer will be asked to read it.")
-        yield data
-        for file in companions(path, parsed.session_id):
-            yield from file.logs(growing=False)
+def _read_with_companions(path: Path) -> Iterator[bytes]:
+    data = path.read_bytes()
+    parsed = read_log(data)
+    if not data.strip():
+        raise Invalid(f"{path} is empty.")
+    if parsed.format == UNKNOWN_FORMAT:
+        warn(f"{path} is in no known format. It is cited, and a reviewer will be asked to read it.")
+    yield data
+    for file in companions(path, parsed.session_id):
+        yield from file.logs(growing=False)
 
 
 def _was_running(log: Citation, commit: git.Commit) -> bool:
     """Whether a log that was given by hand can be of this commit's work. One with no times is taken at its word."""
     return not (log.start and log.end) or log.start - SECOND <= commit.authored_at <= log.end + LONGEST_CALL
+
+
+def _account_for(logs: Sequence[Citation], commit: git.Commit) -> bool:
+    """A session that cherry-picks or amends a cloud agent's commit is bound to it, and is not that agent's log."""
+    if CLOUD_LOG.search(commit.message):
+        return any("copilot" in harness.name for log in logs for harness in log.harnesses)
+    return bool(logs)
 
 
 class Attester:
@@ -203,7 +213,7 @@ class Attester:
         has_commit = options.commit or options.process_type != SUPPORT
         commit = git.commit_at(options.commit or "HEAD") if has_commit else None
         replaced = git.commits_in(options.from_range) if options.from_range else []
-        work = Work(self._upload_logs(self._masked(_read_with_companions(options.logs))))
+        work = Work(self._upload_logs(self._masked(map(_read_with_companions, options.logs))))
         if commit and options.no_agent:
             self._refuse_if_agent(commit)
         elif commit:
@@ -224,7 +234,7 @@ class Attester:
                 warn(str(refusal))
                 skipped.append(Skipped(commit.id, str(refusal)))
                 continue
-            if not work.logs and agent_named(commit):
+            if agent_named(commit) and not _account_for(work.logs, commit):
                 work.add_without_logs(commit)
             if work.has_agent or self.options.or_no_agent:
                 attested.append(self._sign(commit, work, []))
@@ -243,7 +253,7 @@ class Attester:
             # A squash adds no work, and its message repeats the trailers of the commits that it replaces.
             is_squash = replaced and source not in replaced and (work.has_agent or not agent_named(source))
             is_given = any(source is commit or _was_running(log, source) for log in given)
-            if not (found or is_given or is_squash):
+            if not (_account_for(found, source) or is_given or is_squash):
                 work.add_without_logs(source)
 
     def _recorded_sessions(self, commit: git.Commit) -> list[Path]:
@@ -254,11 +264,10 @@ class Attester:
         logs = list(bound)
         if self.repository and not bound:
             for path in self._recorded_sessions(commit):
-                logs += self._upload_logs(snapshot(self.state, self.repository, path, masks=self.masks).logs)
+                taken = snapshot(self.state, self.repository, path, masks=self.masks)
+                logs += self._upload_logs(taken.logs, lacks_file=taken.lacks_file)
         if self.options.entire:
-            # Entire has redacted these itself, and names them by their digests.
-            transcripts = entire.transcripts_of(commit)
-            logs += self._upload_logs(self._masked(transcripts) if self.options.mask_secrets else transcripts)
+            logs += self._upload_logs(self._masked([transcript] for transcript in entire.transcripts_of(commit)))
         return logs
 
     def _refuse_if_agent(self, commit: git.Commit) -> None:
@@ -276,13 +285,17 @@ class Attester:
         if self.outage:
             self.outbox.put(self.registry.url, group, data)
 
-    def _masked(self, logs: Iterable[bytes]) -> list[bytes]:
+    def _masked(self, sessions: Iterable[Iterable[bytes]]) -> list[bytes]:
         """The key for placeholders comes from the signing key, so that a job that runs again uploads the same bytes."""
         key = hmac.digest(self.key.pem, b"placeholders", "sha256")
-        return [mask_log(log, key) if self.masks else log for log in logs]
+        masked = []
+        for logs in sessions:
+            masker = Masker(key)
+            masked += [mask_log(log, masker) if self.masks else log for log in logs]
+        return masked
 
-    def _upload_logs(self, logs: list[bytes]) -> list[Citation]:
-        cited = cite_together(logs, self.registry)
+    def _upload_logs(self, logs: list[bytes], *, lacks_file: bool = False) -> list[Citation]:
+        cited = cite_together(logs, self.registry, lacks_file=lacks_file)
         for data in logs:
             self._upload(LOGS, data)
         return cited

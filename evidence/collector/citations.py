@@ -13,7 +13,7 @@ from evidence.findings.names import LONGEST_NAME, as_name
 from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.logs import hooks
-from evidence.formats.logs.events import EventKind, ParsedLog
+from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import Json, mapping, sha256
 from evidence.registries.protocol import Registry, log_path
@@ -23,9 +23,10 @@ Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 # The formats in which a harness keeps a session from its first prompt on.
 TRANSCRIPTS = ("claude-code", "codex", "copilot-cli", "gemini-cli")
-CONVERSATION = (EventKind.PROMPT, EventKind.REPLY, EventKind.CALL, EventKind.RESULT)
 HEADLESS_OUTPUT = "-stream"
 HEADLESS_ENTRYPOINTS = ("sdk-cli", "claude-code-github-action")
+# A program drives the harness. It may be an editor with a person at it, but only a hook can tell.
+DRIVEN_ENTRYPOINTS = ("sdk-py", "sdk-ts")
 
 
 class NameAndVersion(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,19 +65,22 @@ def _components_used(parsed: ParsedLog, kind: Kind) -> tuple[NameAndVersion, ...
 
 
 def _shows_headless(row: Json) -> bool:
+    codex_header = mapping(row.get("payload")) if row.get("type") == "session_meta" else {}
     return (
         mapping(row.get("apeportal")).get("attended") is False
         or row.get("entrypoint") in HEADLESS_ENTRYPOINTS
-        or (row.get("type") == "session_meta" and mapping(row.get("payload")).get("originator") == "codex_exec")
+        or codex_header.get("originator") == "codex_exec"
+        or codex_header.get("source") == "exec"
     )
 
 
 def _lacks_beginning(parsed: ParsedLog) -> bool:
-    """Whether a transcript has lost its first rows: the header, or the prompt that its first step follows."""
+    """Whether a transcript has lost its first rows: the header, or the row that its first one follows."""
     if parsed.format != "claude-code":
         return parsed.format in TRANSCRIPTS and not parsed.session_id
     first = next((event for event in parsed.events if mapping(event.source).get("uuid")), None)
-    return bool(first and first.source.get("parentUuid") and first.kind in CONVERSATION[1:])
+    # Entire once kept a transcript in pieces, each from the end of a turn. The gate judges a session's pieces as one.
+    return bool(first and first.source.get("parentUuid") and first.source.get("subtype") != "stop_hook_summary")
 
 
 def _cite(data: bytes, parsed: ParsedLog, registry: Registry) -> Citation:
@@ -98,11 +102,16 @@ def _cite(data: bytes, parsed: ParsedLog, registry: Registry) -> Citation:
     )
 
 
-def cite_together(logs: Iterable[bytes], registry: Registry) -> list[Citation]:
-    """Describes logs as they will be once they are published there. The logs of one session fill each other's gaps."""
+def cite_together(logs: Iterable[bytes], registry: Registry, *, lacks_file: bool = False) -> list[Citation]:
+    """Describes logs as they will be once they are published there. The logs of one session fill each other's gaps.
+
+    With `lacks_file`, the first is partial: another file of its session could not be read.
+    """
     cited = []
     parents: dict[str, str] = {}
     whole = set()
+    driven = set()
+    attended = set()
     versions: dict[str, list[NameAndVersion]] = defaultdict(list)
     for data in logs:
         if not data.strip():
@@ -116,6 +125,11 @@ def cite_together(logs: Iterable[bytes], registry: Registry) -> list[Citation]:
             versions[parsed.session_id] += [harness for harness in citation.harnesses if harness.version]
         if parsed.format in TRANSCRIPTS and not citation.partial:
             whole.add(parsed.session_id)
+        for row in (mapping(event.source) for event in parsed.events):
+            if row.get("entrypoint") in DRIVEN_ENTRYPOINTS and not parsed.parent_id:
+                driven.add(parsed.session_id)
+            if mapping(row.get("apeportal")).get("attended"):
+                attended.add(parsed.session_id)
 
     def completed(session: str, citation: Citation) -> Citation:
         """Gemini CLI's transcript has no version, and a hook log may begin after its transcript."""
@@ -125,6 +139,11 @@ def cite_together(logs: Iterable[bytes], registry: Registry) -> list[Citation]:
             stated = [] if harness.version else [other for other in known if other.name == harness.name]
             harnesses += stated or [harness]
         is_partial = citation.partial and session not in whole
-        return replace(citation, harnesses=tuple(dict.fromkeys(harnesses)), partial=is_partial)
+        return replace(
+            citation,
+            harnesses=tuple(dict.fromkeys(harnesses)),
+            partial=is_partial or (lacks_file and citation is cited[0][1]),
+            unattended=citation.unattended or session in driven - attended,
+        )
 
     return [completed(session, citation) for session, citation in cited]

@@ -257,7 +257,7 @@ def _attested_line(attested: Attested) -> str:
 @click.option(
     "--mask-secrets/--no-mask-secrets",
     default=None,
-    help="Replace secrets before a log is hashed and uploaded. Default: yes, except in Entire's transcripts.",
+    help="Replace secrets before a log is hashed and uploaded. Default: yes.",
 )
 @click.option(
     "--from-range",

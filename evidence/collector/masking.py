@@ -1,9 +1,11 @@
 """Replacing the secrets in a log before it leaves the machine.
 
 A record is masked by what it and the records before it hold, and every other byte stays. So the masked snapshots of a
-growing log are prefixes of one another, and a log with no secret keeps its digest.
+growing log are prefixes of one another, and a log with no secret keeps its digest. A session's other files are also
+masked by what its first holds.
 """
 
+import codecs
 import contextlib
 import hmac
 import json
@@ -14,16 +16,17 @@ from typing import Any
 import msgspec
 
 from evidence.collector.state import replace_file
-from evidence.findings.detection import PLACEHOLDER, Detection, detect_secrets, placeholder, without_overlaps
+from evidence.findings.detection import PLACEHOLDER, Detection, detect_secrets, placeholder, scannable, without_overlaps
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.packing import unpacked
 from evidence.formats.values import sha256
 
-MOST_REMEMBERED = 200
-# A growing log is known by how it begins.
-NAMING_BYTES = 2000
+MOST_REMEMBERED = 500
 # A value that is worth looking for again. `postgres` is also a word, and `base64Encoded` a name in code.
-DISTINCTIVE = re.compile(r"(?![A-Za-z]+\d+[A-Z][A-Za-z]+$)(?=.*\d)(?=.*[A-Za-z])\S{8,}")
+DISTINCTIVE = re.compile(r"(?![A-Za-z]+\d+[A-Z][A-Za-z]+$)(?=.*\d)(?=.*[A-Za-z])[^\s\ud800-\udfff]{8,}")
+# A private key's full lines and its last one, less a diff's sign. A patch lists them one by one.
+KEY_LINES = re.compile(rb"[A-Za-z0-9/](?:[A-Za-z0-9+/]{58,}=*|[A-Za-z0-9+/]{7,}=*(?=[\W\d]{1,20}END ))")
+LEADING_BYTES = codecs.BOM_UTF8 + b" \t\r\n"
 # Readers go by these members, so a secret that merely equals one of them is left there.
 STRUCTURE = re.compile(r"(?:.*_)?(?:id|uuid|type|model|version|cwd|timestamp)|.*(?:Id|Uuid)")
 
@@ -31,7 +34,7 @@ STRUCTURE = re.compile(r"(?:.*_)?(?:id|uuid|type|model|version|cwd|timestamp)|.*
 def _strings(value: Any, found: list[str], name: str = "") -> list[str]:
     """Each string with its member's name, which is all that marks some secrets: {"password": "..."}."""
     if isinstance(value, str):
-        found.append(f"{name}: {value}")
+        found.append(f"{name}: {value}" if name else value)
     elif isinstance(value, dict):
         found += value
         for key, member in value.items():
@@ -43,10 +46,21 @@ def _strings(value: Any, found: list[str], name: str = "") -> list[str]:
 
 
 class Masker:
-    def __init__(self, key: bytes, kinds: dict[str, str] | None = None) -> None:
+    """Under one key, equal secrets get equal placeholders. Without the key, a guess cannot be checked against one."""
+
+    def __init__(self, key: bytes) -> None:
         self.key = key
         # The kind of each secret so far. One that stood after `PASSWORD=` may come again with nothing to mark it.
-        self.kinds = kinds or {}
+        self.kinds: dict[str, str] = {}
+
+    def _remember(self, text: str, detected: list[Detection]) -> None:
+        for kind, start, end in detected:
+            secrets = [text[start:end]]
+            if kind == "private-key":
+                secrets = [line.decode() for line in KEY_LINES.findall(scannable(secrets[0]))]
+            for secret in filter(DISTINCTIVE.fullmatch, secrets):
+                if len(self.kinds) < MOST_REMEMBERED and not PLACEHOLDER.fullmatch(secret):
+                    self.kinds.setdefault(secret, kind)
 
     def _repeats(self, text: str) -> list[Detection]:
         found = []
@@ -62,9 +76,7 @@ class Masker:
             for kind, start, end in detect_secrets(label + text)
             if end > len(label)
         ]
-        for kind, start, end in detected:
-            if DISTINCTIVE.fullmatch(text, start, end) and len(self.kinds) < MOST_REMEMBERED:
-                self.kinds.setdefault(text[start:end], kind)
+        self._remember(text, detected)
         repeats = [] if STRUCTURE.fullmatch(name) else self._repeats(text)
         pieces = []
         shown = 0
@@ -91,13 +103,17 @@ class Masker:
     def record(self, record: Record) -> bytes:
         with contextlib.suppress(RecursionError):
             everything = "\n".join(_strings(record.value, []))  # one search clears most records
-            if not detect_secrets(everything) and not self._repeats(everything):
+            detected = detect_secrets(everything)
+            if not detected and not self._repeats(everything):
                 return record.raw
+            self._remember(everything, detected)  # a bare value may come before the member that marks it
             masked = self.value(record.value)
             if masked == record.value:
                 return record.raw
-            line_end = record.raw[len(record.raw.rstrip()) :]  # a file of one record has it in that record
-            return json.dumps(masked, separators=(",", ":")).encode() + line_end
+            # A file of one record has what stands around it in that record.
+            lead = record.raw.removesuffix(record.raw.lstrip(LEADING_BYTES))
+            line_end = record.raw[len(record.raw.rstrip()) :]
+            return lead + json.dumps(masked, separators=(",", ":")).encode() + line_end
         return self.plain(record.raw)
 
     def log(self, data: bytes) -> bytes:
@@ -110,10 +126,10 @@ class Masker:
         return b"".join([*pieces, self.plain(data[done:])])
 
 
-def mask_log(received: bytes, key: bytes) -> bytes:
-    """Under one key, equal secrets get equal placeholders. Without the key, a guess cannot be checked against one."""
+def mask_log(received: bytes, masker: Masker) -> bytes:
+    """A compressed log stays so only if it has no secret."""
     data = unpacked(received)
-    masked = Masker(key).log(data)
+    masked = masker.log(data)
     return received if masked == data else masked
 
 
@@ -126,16 +142,17 @@ class Progress(msgspec.Struct):
     kinds: dict[str, str] = {}
 
 
-def mask_growing_log(data: bytes, key: bytes, folder: Path) -> bytes:
-    """As `mask_log`, but it keeps its progress in a folder: a commit must not wait for a long session's every row."""
-    path = folder / sha256(data[:NAMING_BYTES])
+def mask_growing_log(data: bytes, masker: Masker, path: Path) -> bytes:
+    """As `mask_log`, but it keeps its progress in a file.
+
+    So a commit does not wait for a long session's every row, and a row stays as it was sent, whatever is learnt later.
+    """
     before = msgspec.msgpack.decode(path.read_bytes(), type=Progress) if path.exists() else Progress()
     is_continued = len(data) == before.size or before.masked.endswith(b"\n")
     if not is_continued or sha256(data[: before.size]) != before.digest:
         before = Progress()
-    masker = Masker(key, before.kinds)
+    masker.kinds |= before.kinds
     masked = before.masked + masker.log(data[before.size :])
     if len(data) > before.size:
-        with contextlib.suppress(UnicodeEncodeError):  # a secret with half a character in it: it only costs time
-            replace_file(path, msgspec.msgpack.encode(Progress(len(data), sha256(data), masked, masker.kinds)))
+        replace_file(path, msgspec.msgpack.encode(Progress(len(data), sha256(data), masked, masker.kinds)))
     return masked

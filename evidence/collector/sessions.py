@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import os
 import secrets
 import shutil
 import time
@@ -10,13 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apeportal.errors import TooLarge
-from evidence.collector.masking import mask_growing_log
+from evidence.collector.masking import Masker, mask_growing_log
 from evidence.collector.outbox import Outbox
 from evidence.collector.scope import is_foreign
 from evidence.collector.session_files import SessionFile, files_of, working_folders
 from evidence.collector.state import GUEST, RecordedRepository, State, replace_file
 from evidence.formats.logs import hooks
 from evidence.formats.logs.readers import read_log
+from evidence.formats.values import sha256
 from evidence.registries.protocol import LOGS
 
 # A session this quiet is taken to have ended, since a harness that crashes or is closed does not say so.
@@ -30,6 +32,8 @@ class Snapshot(NamedTuple):
     # The hook log comes first.
     logs: list[bytes]
     sizes: dict[str, int]
+    # One of the session's files could not be read.
+    lacks_file: bool
 
 
 def masking_key(state: State) -> bytes:
@@ -72,27 +76,30 @@ def _shareable_files(state: State, repository: RecordedRepository, path: Path, r
 def snapshot(state: State, repository: RecordedRepository, path: Path, *, masks: bool) -> Snapshot:
     """The session's logs as they stand, and as they may be uploaded."""
     rows = read_rows(path)
-    logs = [rows]
+    logs = {str(path): rows}
     sizes = {str(path): len(rows)}
+    lacks_file = False
     for file in _shareable_files(state, repository, path, rows):
         try:
             sizes[str(file.path)] = file.path.stat().st_size
-            logs += file.logs(growing=True)
+            logs |= {f"{file.path} {number}": log for number, log in enumerate(file.logs(growing=True))}
         except (OSError, TooLarge) as error:  # the hook log must still go
             state.note_error("snapshot", error)
+            lacks_file = True
     if masks:
-        key = masking_key(state)
-        logs = [mask_growing_log(log, key, path.with_suffix(".masked")) for log in logs]
-    return Snapshot(logs, sizes)
+        masker = Masker(masking_key(state))
+        progress = path.with_suffix(".masked")
+        logs = {name: mask_growing_log(log, masker, progress / sha256(os.fsencode(name))) for name, log in logs.items()}
+    return Snapshot(list(logs.values()), sizes, lacks_file)
 
 
-def queue(state: State, repository: RecordedRepository, path: Path) -> list[bytes]:
-    """Puts a snapshot of the session in the outbox, and returns its logs."""
-    logs, sizes = snapshot(state, repository, path, masks=repository.masks)
-    for log in logs:
+def queue(state: State, repository: RecordedRepository, path: Path) -> Snapshot:
+    """Puts a snapshot of the session in the outbox."""
+    taken = snapshot(state, repository, path, masks=repository.masks)
+    for log in taken.logs:
         Outbox(state).put(repository.to, LOGS, log)
-    replace_file(path.with_suffix(QUEUED), json.dumps(sizes).encode())
-    return logs
+    replace_file(path.with_suffix(QUEUED), json.dumps(taken.sizes).encode())
+    return taken
 
 
 def is_queued(path: Path) -> bool:

@@ -38,7 +38,8 @@ def bind_recorded(state: State, repository: RecordedRepository, commit: git.Comm
     registry = Folder(Path()) if is_folder(repository.to) else open_destination(state, repository.to)
     logs = []
     for path in contributing_sessions(repository, commit):
-        logs += cite_together(sessions.queue(state, repository, path), registry)
+        taken = sessions.queue(state, repository, path)
+        logs += cite_together(taken.logs, registry, lacks_file=taken.lacks_file)
         path.with_suffix(MORE).touch()
     if logs:
         bindings.bind(commit, logs)

@@ -175,7 +175,11 @@ PLACEHOLDER = re.compile(r"SECRET~([a-z-]{1,30})~[0-9a-f]{12}")
 COLOUR_CODE = re.compile(rb"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e)(?:\[[\d;]{0,30}[A-Za-z]|\(B)")
 KEY_LINE = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 # The body is the one that is closed within a key's length or, where the output was cut, all that looks like one.
-KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-----END {KEY_LINE}|(?:\s+[A-Za-z0-9+/=]{{16,}})+)"
+# Each line may follow its number or a diff's sign.
+KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-?-----END {KEY_LINE}|(?:\s+(?:\d+[\s?:|] *|-)?[A-Za-z0-9+/=]{{16,}})+)"
+# Code can stand between a key's first and last lines. It must stay in sight, so only the base64 in it is secret.
+CODE_MARK = re.compile(rb"[;(){}$`|&]")
+BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{16,}=*")
 # Each pattern's one group is the secret.
 SHAPES = {
     "private-key": rf"(-----BEGIN {KEY_LINE}{KEY_BODY})",
@@ -221,7 +225,7 @@ PATTERNS = {kind: compile_for_bytes(pattern) for kind, pattern in (SHAPES | PLAC
 ANY_PATTERN = compile_for_bytes("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()))
 STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
 CODE = re.compile(
-    r"^[A-Za-z_][\w.]*[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)"
+    r"^[A-Za-z_][\w.]*!?[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)"
     r"|^`?(Ui|I)nt\d+Array\b"
 )
 
@@ -248,7 +252,9 @@ def _candidates(text: str, data: bytes) -> Iterator[Detection]:
     for kind, pattern in PATTERNS.items():
         for match in pattern.finditer(data):
             start, end = match.span(1)
-            if _is_credential(kind, text[start:end]):
+            if kind == "private-key" and CODE_MARK.search(data, start, end):
+                yield from (Detection(kind, *run.span()) for run in BASE64_RUN.finditer(data, start, end))
+            elif _is_credential(kind, text[start:end]):
                 yield Detection(kind, start, end)
 
 

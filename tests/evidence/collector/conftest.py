@@ -107,6 +107,7 @@ def laptop(tmp_path, monkeypatch):
     (home / ".gitconfig").write_text(f"[user]\nname = Dev\nemail = {AUTHOR}\n")
     for name, value in {"HOME": home, "APEPORTAL_HOME": home / "ape portal", "GIT_CONFIG_NOSYSTEM": 1}.items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")  # its origin has a host's name
     # So that no harness that is installed on this machine is looked at.
     folders = [f for f in os.get_exec_path() if not any(Path(f, h.program).exists() for h in HARNESSES.values())]
     monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.defpath]))

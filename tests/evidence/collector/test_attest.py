@@ -186,6 +186,14 @@ def test_entire_history_is_brought_in(laptop):
     assert laptop.attest("--entire")["logs"] == [sha256(runs[2])]
 
 
+def test_entires_transcripts_are_masked(laptop):
+    kept = laptop.commit({"a3/b2c4d5e6f7/0/full.jsonl": '{"password": "tr0ub4dor3x"}'})
+    laptop.git("update-ref", "refs/heads/entire/checkpoints/v1", kept)
+    laptop.commit({"a": "1"}, "One\n\nEntire-Checkpoint: a3b2c4d5e6f7")
+    (digest,) = laptop.attest("--entire")["logs"]
+    assert laptop.uploaded()[digest].startswith(b'{"password":"SECRET~password~')
+
+
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [

@@ -1,11 +1,14 @@
+import base64
 import gzip
 import json
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evidence.collector.masking import Masker, mask_growing_log, mask_log
+from evidence.collector import masking
+from evidence.collector.masking import Masker, mask_growing_log
 from evidence.findings.detection import PLACEHOLDER, detect_secrets, mask_secrets
 from evidence.findings.scan import findings_of
 from evidence.formats.logs.readers import read_log
@@ -25,6 +28,10 @@ LINES = st.builds(
 )
 
 
+def mask_log(data, key):
+    return masking.mask_log(data, Masker(key))
+
+
 @given(st.lists(LINES, min_size=1, max_size=5))
 def test_each_snapshot_stays_json_and_a_prefix_of_the_next(lines):
     whole = mask_log(b"".join(lines), KEY)
@@ -41,12 +48,50 @@ def test_a_growing_log_is_masked_once_and_afresh_if_it_was_rewritten(tmp_path, m
     expected = [mask_log(data, KEY) for data in snapshots]
     read, log = [], Masker.log
     monkeypatch.setattr(Masker, "log", lambda self, data: read.append(data) or log(self, data))
-    assert [mask_growing_log(data, KEY, tmp_path) for data in snapshots] == expected
+    assert [mask_growing_log(data, Masker(KEY), tmp_path / "progress") for data in snapshots] == expected
     assert read == [first, second, b"", first + other]
 
 
+def test_a_first_row_keeps_what_leads_it():
+    first = b"\xef\xbb\xbf\n" + json.dumps({"a": TOKEN}).encode() + b"\n"
+    assert mask_log(first + b"{}\n", KEY) == mask_log(first, KEY) + b"{}\n"
+
+
+def test_a_value_is_masked_where_it_stands_before_its_mark_in_one_row():
+    data = json.dumps({"command": f"login {PASSWORD}", "output": f"password={PASSWORD}"}).encode()
+    assert PASSWORD.encode() not in mask_log(data, KEY)
+
+
+KEY_BODY = [
+    base64.b64encode(random.Random(number).randbytes(size)).decode() for number, size in enumerate([48, 48, 14])
+]
+KEY_FILE = ["-----BEGIN RSA PRIVATE KEY-----", *KEY_BODY, "-----END RSA PRIVATE KEY-----"]
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        [f"+{line}" for line in KEY_FILE],
+        [f"-{line}" for line in KEY_FILE[:3]],
+        "\n".join(f"-{line}" for line in KEY_FILE),
+        "\n".join(f"{number:6}\t{line}" for number, line in enumerate(KEY_FILE[:3], 1)),
+        "\n".join(f"{number:6}\u2192{line}" for number, line in enumerate(KEY_FILE[:3], 1)),
+        "\n".join(f'pem.append("{line}\\n");' for line in KEY_FILE),
+    ],
+    ids=["patch", "cut patch", "deleted", "cat -n", "read in part", "code"],
+)
+def test_a_private_key_is_masked_as_tools_show_it(shown):
+    masked = mask_log(json.dumps({"lines": shown}).encode(), KEY).decode()
+    assert ([line for line in KEY_BODY if line[1:] in masked], "SECRET~private-key~" in masked) == ([], True)
+
+
+def test_commands_between_a_keys_first_and_last_lines_stay_in_sight():
+    data = json.dumps({"command": f"echo '{KEY_FILE[0]}'; git push --force; echo '{KEY_FILE[-1]}'"}).encode()
+    assert mask_log(data, KEY) == data
+
+
 def test_a_type_in_code_is_no_secret():
-    data = json.dumps({"a": "privateKey: Uint8Array"}).encode()
+    data = json.dumps({"a": "privateKey: Uint8Array", "b": "let secret = vec![0u8; 32];"}).encode()
     assert mask_log(data, KEY) == data
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from evidence.collector import tasks
 from evidence.collector.state import State
+from evidence.formats import json_records
 from evidence.formats.logs import hooks
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
@@ -31,7 +32,7 @@ def dev(laptop, monkeypatch):
 
 def say(dev, words, folder=None, **more):
     with dev.transcript.open("ab") as file:
-        file.write(lines(claude_row("user", words, words, cwd=str(folder or dev.tree), **more)))
+        file.write(lines(claude_row("user", words, sha256(words.encode()), cwd=str(folder or dev.tree), **more)))
 
 
 def call(dev, folder, file="a.py"):
@@ -68,9 +69,41 @@ def test_a_log_without_its_beginning_says_so_and_escalates_unless_the_transcript
     assert (verdict(portal, dev), b"In the folder above" in everything(dev)) == (("pass", []), True)
 
 
-def test_a_transcript_that_has_lost_its_first_rows_escalates(portal, dev):
-    dev.transcript.write_bytes(lines(claude_row("assistant", tool_use("Read"), "2", parentUuid="1")))
+@pytest.mark.parametrize("first", [("assistant", tool_use("Read")), ("user", "And now the tests")])
+def test_a_transcript_that_has_lost_its_first_rows_escalates(portal, dev, first):
+    dev.transcript.write_bytes(lines(claude_row(*first, "2", parentUuid="1")))
     assert verdict(portal, dev, dev.transcript) == ("escalate", ["log-partial"])
+
+
+def test_a_session_whose_transcript_is_too_large_to_upload_escalates(portal, dev, monkeypatch):
+    monkeypatch.setattr(json_records, "LARGEST_FILE", 10_000)
+    dev.event("SessionStart", source="startup")
+    say(dev, "Go on. " * 2000)
+    call(dev, dev.tree)
+    commit(dev)
+    assert verdict(portal, dev) == ("escalate", ["log-partial"])
+
+
+@pytest.mark.parametrize("by", ["hook", "hand"])
+def test_a_secret_is_masked_in_its_sessions_other_files_where_nothing_marks_it(dev, by):
+    say(dev, "DB_PASSWORD=tr0ub4dor3x")
+    write(dev.home / "s1/tool-results/a.txt", "Signed in with tr0ub4dor3x")
+    call(dev, dev.tree)
+    commit(dev) if by == "hook" else dev.attest(dev.transcript)
+    assert (b"Signed in with SECRET~" in everything(dev), b"tr0ub4dor3x" in everything(dev)) == (True, False)
+
+
+def test_a_row_stays_as_it_was_sent_when_another_file_later_marks_a_secret_in_it(dev):
+    say(dev, "Try tr0ub4dor3x")
+    call(dev, dev.tree)
+    commit(dev)
+    first = dev.transcript.read_bytes()
+    dev.event("UserPromptSubmit", prompt="password=tr0ub4dor3x")
+    say(dev, "Again tr0ub4dor3x")
+    dev.run("hook", "send", "--all")
+    (longer,) = (log for log in dev.uploaded().values() if b"Again" in log)
+    assert longer.startswith(first)
+    assert b"tr0ub4dor3x" not in longer.removeprefix(first)
 
 
 @pytest.mark.parametrize("when", ["before", "between"])
@@ -133,6 +166,20 @@ def test_the_owner_is_no_reviewer_of_a_headless_session(portal, dev):
     assert "nobody attending" in portal.command("gate", dev.git("rev-parse", "HEAD"), status=3)["reasons"][0]["message"]
     dev.commit({"a": "1"})
     assert verdict(portal, dev, dev.transcript, "--reviewer", "approver@example.com") == ("pass", [])
+
+
+def test_a_session_that_a_program_drives_is_attended_only_if_its_hook_says_so(dev):
+    say(dev, "Do it", entrypoint="sdk-py")
+    assert dev.claims(dev.attest(dev.transcript, "--reviewer", AUTHOR)).reviewers == []
+    facts = {"harness": "claude-code", "attended": True}
+    write(hook_log := dev.home / "hooks.jsonl", {"session_id": "s1", "hook_event_name": "Stop", "apeportal": facts})
+    assert dev.claims(dev.attest(dev.transcript, hook_log, "--reviewer", AUTHOR)).reviewers == [AUTHOR]
+
+
+def test_a_local_session_does_not_stand_for_a_cloud_agents_log(portal, dev):
+    dev.edit("a.py")
+    commit(dev, message=BY_CLOUD_AGENT)
+    assert verdict(portal, dev) == ("escalate", ["log-unavailable", "no-reviewer"])
 
 
 def test_an_agents_commit_with_no_log_escalates_until_the_log_is_cited(portal, dev):
