@@ -3,6 +3,7 @@
 Each imports its work inside the function, so that neither waits for the other's libraries.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,11 @@ def _read_resource(given: str) -> tuple[str, float]:
 @click.argument(
     "file", type=Path, help="Envelopes, a Sigstore bundle, a receipt chain, a Testigo packet or an exported zip."
 )
-@click.option("--key", "key_files", type=Path, multiple=True, required=True, help="A PEM public key. Repeats.")
+@click.option("--key", "key_files", type=Path, multiple=True, help="A PEM public key. Repeats.")
+@click.option("--trusted-root", type=Path, metavar="ROOT.json", help="For a keyless bundle, in place of --key.")
+@click.option("--issuer", metavar="URL", help="Who vouched for the job that signed it.")
+@click.option("--source-repository", metavar="URL", help="The repository in which that job ran.")
+@click.option("--workflow", metavar="PATH[@REF]", help="The job's workflow. Default: any.")
 @click.option("--delegation", type=Path, metavar="FILE", help="The orchestrator's signed evidence.")
 @click.option("--orchestrator-key", type=Path, metavar="KEY", help="The PEM public key that signed that evidence.")
 @click.option("--session", default="", metavar="ID", help="Which of its delegations, if it has several.")
@@ -45,16 +50,43 @@ def _read_resource(given: str) -> tuple[str, float]:
     help="Expected use, such as tokens=5000. Repeats.",
 )
 @click.option("--tolerance", type=float, help="How far use may differ from that. The default, 0.2, is 20%.")
-def verify(file: Path, key_files: tuple[Path, ...], **chain_options: Any) -> CommandResult:
-    """Check a file's signatures against the given keys. Exit status 1 if it is not verified.
+def verify(
+    file: Path,
+    key_files: tuple[Path, ...],
+    trusted_root: Path | None,
+    issuer: str | None,
+    source_repository: str | None,
+    workflow: str | None,
+    **chain_options: Any,
+) -> CommandResult:
+    """Check a file's signatures against the given keys or identity. Exit status 1 if it is not verified.
 
     It needs no database and no network. The options from --delegation on say what a receipt chain must show.
     """
-    from evidence.offline.verifiers import ExpectedChain, read_keys, verify_file
+    from evidence.offline.verifiers import (
+        NOTHING_EXPECTED,
+        ExpectedChain,
+        read_keys,
+        signed_by_identity,
+        verify_envelopes,
+        verify_file,
+    )
 
-    keys = read_keys(key_files)
+    expected = ExpectedChain(**chain_options)
+    if key_files and all(term is None for term in (trusted_root, issuer, source_repository, workflow)):
+        check = partial(verify_file, file, read_keys(key_files), expected)
+    elif key_files or not (trusted_root and issuer and source_repository):
+        raise click.UsageError("Give either --key, or --trusted-root with --issuer and --source-repository.")
+    elif expected != NOTHING_EXPECTED:
+        raise click.UsageError("A receipt chain is checked with --key.")
+    elif workflow is not None and not workflow.strip():
+        raise click.UsageError("--workflow cannot be empty.")
+    else:
+        check = partial(
+            verify_envelopes, file, signed_by_identity(trusted_root, issuer, source_repository, workflow or "")
+        )
     try:
-        return verify_file(file, keys, ExpectedChain(**chain_options))
+        return check()
     except Invalid as error:
         return CommandResult(f"NOT verified. {error}", {"verified": False, "reason": str(error)}, NO)
 

@@ -1,12 +1,13 @@
-"""Checking envelopes against given keys, and the passkey's signature in a sign-off."""
+"""Checking envelopes against given keys or an identity, and the passkey's signature in a sign-off."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from apeportal.core import passkeys
 from apeportal.errors import Invalid
 from evidence.formats.dsse import (
     DOUBLED_SIGNATURE,
+    Envelope,
     envelope_member,
     envelope_records,
     has_doubled_signature,
@@ -58,16 +59,32 @@ def describe_sign_off(claims: Claims) -> Json:
     return {"reviewer": reviewer, "decision": decision, "time": time, "passkey": passkey, "summary": summary}
 
 
-def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
+# Names who signed an envelope, or raises `Invalid` with the reason why nobody who counts did.
+SignerCheck = Callable[[Envelope], list[str]]
+
+
+def signed_by_keys(keys: dict[str, PublicKey], envelope: Envelope) -> list[str]:
+    if signers := envelope.signers(keys):
+        return signers
+    if has_doubled_signature(envelope, keys.values()):
+        raise Invalid(DOUBLED_SIGNATURE)
+    raise Invalid("None of the given keys signed it.")
+
+
+def _check(record: Record, signed_by: SignerCheck) -> Json:
     try:
         envelope = read_envelope(record)
     except Invalid as error:
         return {"verified": False, "reason": f"Line {record.line}: {error}"}
     claims = read_claims(envelope.payload_type, envelope.payload)
-    signers = envelope.signers(keys)
+    try:
+        signers = signed_by(envelope)
+        reason = f"Signed by {', '.join(signers)}."
+    except Invalid as error:
+        signers, reason = [], str(error)
     check: Json = {
         "verified": bool(signers),
-        "reason": f"Signed by {', '.join(signers)}." if signers else "None of the given keys signed it.",
+        "reason": reason,
         "digest": envelope.digest,
         "signers": signers,
         "kind": claims.kind,
@@ -75,8 +92,6 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
         "subjects": [subject.digests for subject in claims.subjects],
         "notes": claims.notes,
     }
-    if not signers and has_doubled_signature(envelope, keys.values()):
-        check["reason"] = DOUBLED_SIGNATURE
     if signers and (claims.kind == EvidenceKind.SIGN_OFF or claims.predicate_type == EXCEPTION):
         try:
             check["sign_off"] = describe_sign_off(claims)
@@ -85,9 +100,9 @@ def _check(record: Record, keys: dict[str, PublicKey]) -> Json:
     return check
 
 
-def check_envelopes(data: bytes, keys: dict[str, PublicKey]) -> list[Json]:
+def check_envelopes(data: bytes, signed_by: SignerCheck) -> list[Json]:
     """One result for each record of the file. A file with no envelope at all is refused."""
     records = envelope_records(read_records(data))
     if not any(envelope_member(record.value) for record in records):
         read_envelope(records[0] if len(records) == 1 else Record(None, data, 1))  # raises, with the cause
-    return [_check(record, keys) for record in records]
+    return [_check(record, signed_by) for record in records]

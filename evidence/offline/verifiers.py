@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from evidence.formats.receipts.entries import Delegation, Unreadable, read_deleg
 from evidence.formats.receipts.verifying import delegation_for, judge, judge_attested, read_chain
 from evidence.formats.statements import read_claims
 from evidence.formats.values import Json, mapping, sha256
-from evidence.offline.envelopes import check_envelopes
+from evidence.offline.envelopes import SignerCheck, check_envelopes, signed_by_keys
 
 MOST_PROBLEMS_PRINTED = 50
 # Room for several entries, so that a chain whose first one is damaged is still judged as a chain.
@@ -35,9 +36,9 @@ def read_keys(paths: Iterable[Path]) -> Keys:
     return keys
 
 
-def verify_envelopes(path: Path, keys: Keys) -> CommandResult:
+def verify_envelopes(path: Path, signed_by: SignerCheck) -> CommandResult:
     """A file of several envelopes verifies only if each one does."""
-    checks = check_envelopes(path.read_bytes(), keys)
+    checks = check_envelopes(path.read_bytes(), signed_by)
     lines = []
     for check in checks:
         lines.append(f"{'Verified' if check['verified'] else 'NOT verified'}. {check['reason']}")
@@ -48,6 +49,14 @@ def verify_envelopes(path: Path, keys: Keys) -> CommandResult:
         lines += [f"  Note: {note}" for note in check.get("notes", [])]
     verified = all(check["verified"] for check in checks)
     return CommandResult("\n".join(lines), {"verified": verified, "envelopes": checks}, YES if verified else NO)
+
+
+def signed_by_identity(root_file: Path, issuer: str, repository: str, workflow: str) -> SignerCheck:
+    from evidence.formats import identities, keyless  # other files need not wait for X.509 to load
+
+    identity = identities.read_identity(issuer, repository, workflow)
+    roots = keyless.read_roots(root_file.read_bytes())
+    return lambda envelope: [str(keyless.verify_bundle(envelope, roots, identity))]
 
 
 def is_bundle(path: Path) -> bool:
@@ -198,4 +207,4 @@ def verify_file(path: Path, keys: Keys, expected: ExpectedChain) -> CommandResul
     for verifier in VERIFIERS:
         if verifier.recognises(path):
             return verifier.verify(path, keys)
-    return verify_envelopes(path, keys)
+    return verify_envelopes(path, partial(signed_by_keys, keys))

@@ -81,7 +81,8 @@ def test_its_pins_are_those_that_the_tests_run_on():
     def pins(lines):
         return {(canonicalize_name(one.name), str(one.specifier)) for one in map(Requirement, lines)}
 
-    wanted = pins([*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["s3"]])
+    extras = PROJECT["optional-dependencies"]
+    wanted = pins([*PROJECT["dependencies"], *extras["s3"], *extras["keyless"]])
     assert wanted - pins((ROOT / "constraints.txt").read_text().splitlines()) == set()
 
 
