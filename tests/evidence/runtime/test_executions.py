@@ -279,7 +279,8 @@ def test_lost_events_hold_up_the_seal_for_a_day_and_then_are_a_finding(portal, r
     store.delete(Delivery.objects.get(last_sequence=2).blob)
     assert runtime.complete(execution).status_code == 503
     assert mentioning("nobody") == []
-    Execution.objects.update(completed_at=timezone.now() - timedelta(days=2))
+    long_ago = timezone.now() - timedelta(days=2)
+    Execution.objects.update(started_at=long_ago, completed_at=long_ago)
     executions.finish_leftovers(portal.workspace)
     findings = runtime.complete(execution).json()["findings"]
     assert {finding["rule"] for finding in findings} == {"events-lost", "sequence-gap"}
