@@ -64,7 +64,7 @@ class Runner:
         assert done.returncode == status, printed
         return printed
 
-    def github(self, job, event_name, event, *, file=JOBS / "github.yml", api="", commit="", inputs=None, status=0):
+    def github(self, job, event_name, event, *, file=JOBS / "github.yml", api="", commit="", status=0, **contexts):
         """What the job prints, or None if it is skipped. `commit` is what GitHub checks out."""
         workflow = yaml.safe_load(file.read_text())
         assert event_name in workflow[True]  # YAML reads `on` so
@@ -72,7 +72,7 @@ class Runner:
         github = {"event_name": event_name, "event": event, "token": "forge-token", "api_url": api}
         github |= {"server_url": "https://git.example.com", "repository": "shop/orders"}
         given = self.secrets | (self.guarded if job.get("environment") == "apeportal" else {})
-        contexts = {"github": github, "vars": self.variables, "secrets": given, "inputs": inputs}
+        contexts |= {"github": github, "vars": self.variables, "secrets": given}
         if not evaluate(job.get("if", "True"), contexts):
             return None
 

@@ -3,7 +3,10 @@
 # pull_request_target runs this file from the default branch, so a pull request cannot edit it. It runs none of its code.
 # In a public repository, GitHub blocks that event until an Actions policy allows it, under Settings > Actions > Policies.
 name: apeportal
-on: [pull_request_target, merge_group]
+on:
+  pull_request_target:
+    types: [opened, synchronize, reopened, edited] # an edit can change the base branch
+  merge_group:
 permissions:
   contents: read
 jobs:

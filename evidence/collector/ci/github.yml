@@ -15,7 +15,8 @@
 name: apeportal
 on:
   pull_request_target:
-    types: [opened, synchronize, reopened, closed]
+    # An edit can change the base branch, and so bring in commits that the last run did not see.
+    types: [opened, synchronize, reopened, edited, closed]
   merge_group:
 permissions:
   contents: read
@@ -95,8 +96,13 @@ jobs:
           APEPORTAL_URL: ${{ vars.APEPORTAL_URL }}
           APEPORTAL_TOKEN: ${{ secrets.APEPORTAL_TOKEN }}
           QUEUE: ${{ github.event.merge_group.head_ref }}
+          ATTESTED: ${{ needs.attest.result }}
         # Evidence in a registry reaches the portal at its next sync. After a sign-off, run this job again.
         run: |
+          if [ "$ATTESTED" = failure ] || [ "$ATTESTED" = cancelled ]; then
+            echo "::error::The job attest did not succeed. Earlier evidence may be for fewer commits."
+            exit 1
+          fi
           # A queue's own commit has no evidence until it is merged, so the gate is asked about the pull requests in it.
           heads=$HEAD
           if [ -n "$QUEUE" ]; then heads=$(apeportal ci queued "$QUEUE"); fi

@@ -28,7 +28,7 @@ from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query, Scope
 from evidence.records.models import INDEXED_LENGTH
 from evidence.records.repositories import matching
-from evidence.records.uncited import UNCITED_LOGS
+from evidence.records.uncited import RECORDING, UNCITED_LOGS
 
 MICROSECOND = timedelta(microseconds=1)
 # In microseconds since `EARLIEST`. Much more would not fit a datetime.
@@ -272,7 +272,7 @@ class CandidateFinder:
     @cached_property
     def _logs_sql(self) -> str:
         in_scope = self._within_scope(_overlaps_window("l"), _in_repositories("nullif(l.repository, '')"))
-        is_wanted = "true" if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
+        is_wanted = self._shows_more() if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
         return f"""
             SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
               FROM (SELECT id, dated_at,
@@ -283,6 +283,22 @@ class CandidateFinder:
                        AND {self.lookup.log_condition} AND {is_wanted} AND ({in_scope}) IS NOT false
                        AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
                      ORDER BY dated_at DESC, id DESC LIMIT %(limit)s) page"""
+
+    def _shows_more(self) -> str:
+        """Whether the log `l` matches more than each snapshot of it that already makes a subject a hit.
+
+        A session is uploaded once more when it ends, after its last commit.
+        """
+        if self.lookup.log_ids != BY_COMPONENT.log_ids:
+            return "true"
+        return f"""NOT EXISTS (
+            SELECT FROM records_log twin
+              JOIN records_citation c ON c.log_id = twin.id AND NOT c.as_subject
+              JOIN records_statement st ON st.id = c.statement_id AND st.kind = 'process' AND st.trust = 'verified'
+              JOIN records_about a ON a.statement_id = st.id
+             WHERE ({RECORDING.format("twin")}) = ({RECORDING.format("l")})
+               AND twin.components @> ARRAY(SELECT unnest(l.components) INTERSECT SELECT unnest(%(ids)s::int[]))
+               AND {self._within_scope(_overlaps_window("twin"), _in_repositories("a.repository"))})"""
 
     def _newest_subjects(self) -> str:
         """A page of subjects for each way in which an index can find them."""

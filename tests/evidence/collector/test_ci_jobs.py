@@ -105,6 +105,20 @@ def test_a_merge_queue_asks_about_each_pull_request_in_it_without_the_key(portal
     assert signed(ahead_commit) == signed(behind_commit) == []
 
 
+def test_a_new_base_branch_brings_its_commits_into_the_verdict(laptop, runner, portal):
+    below = laptop.commit({"hand.py": "1"})
+    head = agent_commit(laptop, "vat.py")
+    laptop.git("push", "origin", "HEAD:refs/pull/1/head")
+    runner.github("attest", PULL, pull_request(below, head))
+    assert portal.gate(head, REPOSITORY) == ("pass", [])
+    edit = pull_request(laptop.base, head) | {"action": "edited"}
+    for path in (JOBS / "github.yml", EXAMPLES / "github.yml"):
+        assert edit["action"] in yaml.safe_load(path.read_text())[True][PULL]["types"]
+    assert "did not succeed" in runner.github("gate", PULL, edit, needs={"attest": {"result": "failure"}}, status=1)
+    runner.github("attest", PULL, edit)
+    assert portal.gate(head, REPOSITORY) == ("escalate", ["no-session"])
+
+
 def test_a_forks_bindings_are_signed_or_the_job_says_why_not(laptop, runner):
     laptop.git("init", "-q", "--bare", fork := laptop.folder / "fork.git")
     head = agent_commit(laptop, "vat.py")

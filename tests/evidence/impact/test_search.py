@@ -17,6 +17,7 @@ from reviews.demo.producer import Producer, Run, alignment_statement, commit_sub
 from tests.evidence.impact.scenes import SEND, forged, found, hits, hooked, used
 from tests.log_samples import claude_row, hook, lines
 from tests.portal import a_run
+from tests.reviews.branches import snapshot
 from tests.reviews.retention.officers import Officers
 
 
@@ -230,6 +231,19 @@ def test_each_subject_of_a_statement_and_each_commit_of_a_log_hits_once(portal):
             (sharing, "possible", [run.digest]),
         ]
     )
+
+
+def test_a_later_snapshot_is_a_hit_of_its_own_only_for_what_the_cited_one_lacks(portal):
+    def subjects(*words):
+        return [hit["subject"] for hit in portal.command("impact", *words)["results"]]
+
+    run = Run(datetime(2026, 3, 1, 10, tzinfo=UTC)).call(SEND)
+    portal.take(snapshot(run).call("Later").event("afterAgentResponse", 3 * 24 * 3600, text="Done.").data)
+    saved = save_search(portal.operator, Query("tool", SEND))
+    commit = portal.commit(run)
+    assert (subjects("--tool", SEND), subjects("--tool", "Later")) == ([commit], [None])
+    assert subjects("--tool", SEND, "--from", "2026-03-03") == [None]
+    assert [match.subject.value for match in rerun(saved).matches.all()] == [commit]
 
 
 def test_the_api_pages_through_subjects_and_then_uncited_logs(portal):
