@@ -104,12 +104,15 @@ def test_the_documented_job_asks_about_each_commit(portal, server, git, forge):
     base, *branch = commits(git, 3)
     for commit in branch:
         portal.commit(commit=commit)
+    git("remote", "add", "origin", ".")
+    git("update-ref", "refs/pull/1/head", "HEAD")
     variables = {
         "github": {
             "BASE": base,
             "HEAD": branch[-1],
-            "GITHUB_SERVER_URL": "https://git.example.com",
-            "GITHUB_REPOSITORY": "shop/orders",
+            "NUMBER": "1",
+            "QUEUE": "",
+            "REPOSITORY": f"https://{REPOSITORY}",
         },
         "gitlab": {
             "CI_MERGE_REQUEST_DIFF_BASE_SHA": base,
