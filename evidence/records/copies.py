@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.crypto import salted_hmac
@@ -9,7 +10,9 @@ from django.utils.crypto import salted_hmac
 from apeportal.core.text import storable
 from apeportal.db.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
+from evidence.findings.names import as_id
 from evidence.formats.addresses import place, same_place
+from evidence.formats.logs.places import session_of_side_file
 from evidence.records.models import ERASED, Citation, Copy, Log, Origin, Statement
 from evidence.records.parse import Examined
 from evidence.records.revisions import revise
@@ -66,6 +69,29 @@ def note_copies(origin: Origin, files: Sequence[Examined]) -> None:
         )
         copies.append(copy)
     save_many(copies)
+
+
+def sharing_side_files(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, set[Log]]:
+    """For the side files among these that other sessions wrote too, byte for byte: those sessions' own logs.
+
+    Equal bytes are one log, which is in the first session. Only the places of its copies tell of the others.
+    """
+    loose = {log.digest: log for log in logs if log.is_loose}
+    if not loose:
+        return {}
+    by_session_id = defaultdict(set)
+    copies = Copy.objects.of(workspace).filter(digest__among=loose)
+    for digest, url, path in copies.values_list("digest", "origin__url", "path"):
+        folder = unquote(url)
+        session_id = as_id(session_of_side_file(f"{folder}/{path}") or session_of_side_file(folder))  # or a lone file
+        if session_id not in ("", loose[digest].parent_id):
+            by_session_id[session_id].add(loose[digest])
+    found = defaultdict(set)
+    for other in Log.objects.of(workspace).filter(claimed_id__in=by_session_id).exclude(claimed_id=""):
+        for log in by_session_id[other.claimed_id]:
+            if other.session_id != log.session_id:
+                found[log].add(other)
+    return dict(found)
 
 
 def at_cited_places(workspace: Workspace, logs: QuerySet[Log], citations: Q = VOUCHED_FOR) -> dict[int, list[Copy]]:

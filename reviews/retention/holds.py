@@ -15,7 +15,7 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.impact import incidents
-from evidence.records.copies import VOUCHED_FOR
+from evidence.records.copies import VOUCHED_FOR, sharing_side_files
 from evidence.records.models import Citation, Log, Statement
 from evidence.records.repositories import within
 from evidence.records.sessions import whole_sessions
@@ -104,13 +104,22 @@ def _sharing_session(logs: Sequence[Log], members: Sequence[Log], ids: Collectio
     return {log for log in logs if log.pk in inside}
 
 
-def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
-    """Those of the logs whose session a legal hold, an open review or an open incident covers."""
+def _held_by_session(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     members = list(whole_sessions(workspace, logs))
     ids = set(covered(workspace, active_holds(workspace), members).values_list("pk", flat=True))
     ids.update(held_by_reviews(workspace, members))
     ids.update(incidents.held_logs(workspace, members))
     return _sharing_session(logs, members, ids)
+
+
+def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    """Those of the logs whose session a legal hold, an open review or an open incident covers.
+
+    A side file that several sessions wrote is held with any of them.
+    """
+    sharing = sharing_side_files(workspace, logs)
+    found = _held_by_session(workspace, list({*logs}.union(*sharing.values())))
+    return {log for log in logs if log in found or not found.isdisjoint(sharing.get(log, ()))}
 
 
 def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
@@ -131,10 +140,13 @@ def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
 
 
 def kept_from_expiry(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
-    """Those of the logs that are held, or that a request needs."""
+    """Those of the logs that are held, or that a request or another session needs."""
     if not logs:
         return set()
-    return held(workspace, logs) | kept_for_requests(workspace, logs)
+    # A side file goes with the last of its sessions.
+    sharing = sharing_side_files(workspace, logs)
+    shared = {log for log, others in sharing.items() if any(one.state == Log.State.PRESENT for one in others)}
+    return held(workspace, logs) | kept_for_requests(workspace, logs) | shared
 
 
 def process_citations(workspace: Workspace, logs: Collection[Log]) -> QuerySet[Citation]:
