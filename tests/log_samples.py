@@ -197,7 +197,7 @@ VSCODE_REQUEST = {"requestId": "r1", "message": {"text": ASKED}, "modelId": "cop
 VSCODE_CHAT = {"sessionId": "s1", "responderUsername": "GitHub Copilot", "requests": []}
 CODEX_COMMAND = {"id": "i1", "type": "command_execution", "command": COMMAND}
 # These layouts have no place for that part of the story.
-WITHOUT_PROMPT = ("claude-code-stream", "claude-code-stream/cursor", "codex-stream", "opencode/stream")
+WITHOUT_PROMPT = ("claude-code-stream", "cursor-stream", "codex-stream", "opencode/stream")
 WITHOUT_REPLY = ("testigo", "otlp/codex records")
 WITHOUT_RESULT = ("cursor", "otlp/claude code records")
 
@@ -392,7 +392,7 @@ SAMPLES = {
         streamed("assistant", ANSWERED),
         {"type": "result", "result": ANSWERED, "modelUsage": {"m1": {"inputTokens": 5, "outputTokens": 2}}},
     ],
-    "claude-code-stream/cursor": [
+    "cursor-stream": [
         {"type": "system", "subtype": "init", "session_id": "s1"},
         {"type": "tool_call", "call_id": "c1", "tool_call": {"shellToolCall": {"args": ARGUMENTS}}},
         {
@@ -400,6 +400,8 @@ SAMPLES = {
             "call_id": "c1",
             "tool_call": {"shellToolCall": {"result": {"success": {"stdout": PRINTED}}}},
         },
+        {"type": "thinking", "subtype": "delta", "text": "Hm."},
+        {"type": "assistant", "message": {"content": [{"type": "text", "text": ANSWERED}]}, "timestamp_ms": 1},
         {"type": "result", "result": ANSWERED},
     ],
     "codex-stream": [

@@ -21,6 +21,7 @@ ZSTD = b"\x28\xb5\x2f\xfd"
 # pzstd begins with a frame that readers skip.
 SKIPPED_ZSTD = b"\x50\x2a\x4d\x18"
 SQLITE = b"SQLite format 3\0"
+SQLITE_JOURNALS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 MOST_LAYERS = 3
 PIECE = 2**20
 # Stands after what could be read, where every reader takes it for an unreadable record.

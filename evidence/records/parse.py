@@ -38,7 +38,7 @@ from evidence.formats.logs.captions import caption_of
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.places import place, session_of_side_file
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log, recognise, unknown_log
-from evidence.formats.packing import TABLE, decompressed, is_compressed, unpacked
+from evidence.formats.packing import SQLITE_JOURNALS, TABLE, decompressed, is_compressed, unpacked
 from evidence.formats.statements import Claims, read_claims
 from evidence.formats.values import sha256
 from evidence.records.contents import content_of_file
@@ -323,6 +323,8 @@ def _refuse_as_a_log(content: bytes, records: list[Record]) -> None:
     """Refuses what a reader would take, but that holds far more than a log."""
     if content[257:262] == b"ustar":
         raise Invalid("It is a tar archive. Unpack it first.")
+    if content.startswith(SQLITE_JOURNALS):
+        raise Invalid("It holds the newest rows of a SQLite database, which lacks them. Close its program first.")
     if (
         isinstance(first := records[0].value if records else None, dict)
         and TABLE in first

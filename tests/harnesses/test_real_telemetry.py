@@ -24,6 +24,7 @@ EXPORTING = {
         },
     ),
     "copilot-cli": ([], STANDARD | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}),
+    "copilot-cli/with hashes for names": ([], STANDARD),
 }
 
 
@@ -31,7 +32,7 @@ EXPORTING = {
 def test_an_agents_export_becomes_one_session_that_a_search_finds(portal, tmp_path, name):
     machine = Machine(tmp_path / "machine")
     machine.commit({"README.md": "Shop\n"})
-    agent = AGENTS[name](machine)
+    agent = AGENTS[name.partition("/")[0]](machine)
     options, environment = EXPORTING[name]
     steps = [{"calls": [call]} for call in (agent.shell("cat README.md"), *agent.lookup("tax"))]
     ran = agent.run({"main": [*steps, {"say": "Done."}]}, *options, **environment)
@@ -51,4 +52,6 @@ def test_an_agents_export_becomes_one_session_that_a_search_finds(portal, tmp_pa
     assert (log.format, log.tool_calls, log.unreadable_records) == ("otlp", len(steps), 0)
     assert Log.objects.count() == 1
     [hit] = portal.command("impact", "--mcp-server", "mail")["results"]
-    assert hit["logs"] == [log.digest]
+    assert (hit["logs"], hit["status"]) == ([log.digest], "affected")
+    [hit] = portal.command("impact", "--tool", "mcp__mail__lookup")["results"]
+    assert hit["status"] == "affected"

@@ -1,6 +1,7 @@
 """What a tool call does, whichever harness spelled it."""
 
 import functools
+import json
 import re
 import shlex
 from collections.abc import Iterator
@@ -14,6 +15,17 @@ COMMAND_KEYS = ("command", "cmd", "commands", "commandLine", "CommandLine", "key
 # These tools have a `command` argument that no shell sees.
 NOT_SHELLS = re.compile("editor|str_replace|edit_tool|memory|slashcommand|skill|patch", re.IGNORECASE)
 SHELL_TOOLS = re.compile(r"bash|shell|terminal|exec_command|run_command", re.IGNORECASE)
+# Of those, the ones that do nothing but run a command. Others read from a running shell, or end it.
+RUNS_COMMANDS = re.compile(
+    r"(?:run_|exec_|execute_|local_)?(?:in_)?(?:bash|shell|terminal|powershell)(?:_command|_cmd|_exec|_tool)?"
+    r"|(?:run|exec|execute)_commands?",
+    re.IGNORECASE,
+)
+# What an agent's own shell tool may call its command.
+OTHER_COMMAND_KEYS = ("script", "input", "code", "shell_command", "command_line", "args", "argv")
+CUT_JSON = re.compile(r'\s*+\{\s*+"')
+# The second group is empty if the cut is inside the command.
+CUT_COMMAND = re.compile(r'"(?:cmd|command)"\s*+:\s*+"((?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)("?)')
 SHELL_FLAGS = ("-c", "-lc", "-ic", "-command", "/c")
 PATH_KEYS = (
     "file_path",
@@ -31,7 +43,7 @@ NEW_KEYS = ("new_string", "new_str", "newString", "newText", "new_text", "new_so
 # Cline's and Roo Code's edits.
 SEARCH_MARK = re.compile(r"^(?:-{3,}|<{3,}) SEARCH>?\n(?::\w+_line: ?\d+\n)*+(?:-------\n)?", re.MULTILINE)
 REPLACE_MARK = re.compile(r"^(?:\+{3,}|>{3,}) REPLACE", re.MULTILINE)
-CONTENT_KEYS = ("content", "contents", "file_text", "fileText", "text", "code")
+CONTENT_KEYS = ("content", "contents", "file_text", "fileText", "streamContent", "text", "code")
 WRITERS = re.compile("write|create|edit|save", re.IGNORECASE)
 READERS = re.compile(r"(?:^|[_/:.]|notebook)(?:read|view|open)(?:_?(?:text_|many_|multiple_)?files?)?$", re.IGNORECASE)
 PATCH_START = "*** Begin Patch"
@@ -61,8 +73,19 @@ def _runs_no_shell(tool: str) -> bool:
     return bool(NOT_SHELLS.search(tool))
 
 
+@functools.lru_cache(1024)
+def _runs_commands(tool: str) -> bool:
+    return bool(RUNS_COMMANDS.fullmatch(tool))
+
+
 def path_of(event: Event) -> str:
     return text(_first(mapping(event.data), PATH_KEYS))
+
+
+def _command_in_cut_json(arguments: str) -> str:
+    """As much of it as there is. Exporters cut long arguments."""
+    found = CUT_COMMAND.search(arguments)
+    return json.loads(f'"{found[1]}"', strict=False) if found else ""
 
 
 def command_of(event: Event) -> str:
@@ -70,8 +93,12 @@ def command_of(event: Event) -> str:
     if event.kind != EventKind.CALL:
         return ""
     if isinstance(event.data, str):
-        return event.data if SHELL_TOOLS.search(event.tool) else ""
+        if not (SHELL_TOOLS.search(event.tool) or _runs_commands(event.tool)):
+            return ""
+        return _command_in_cut_json(event.data) if CUT_JSON.match(event.data) else event.data
     command = _first(mapping(event.data), COMMAND_KEYS)
+    if command is None and _runs_commands(event.tool):
+        command = _first(mapping(event.data), OTHER_COMMAND_KEYS)
     if not command or _runs_no_shell(event.tool):
         return ""
     if not isinstance(command, list):
@@ -80,6 +107,16 @@ def command_of(event: Event) -> str:
         return "\n".join(text(mapping(line).get("command", line)) for line in command)
     words = [text(word) for word in command]
     return words[2] if len(words) == 3 and words[1].lower() in SHELL_FLAGS else shlex.join(words)
+
+
+def hides_command(call: Event, command: str) -> bool:
+    """Whether a shell was given more than the `command` that was read."""
+    if isinstance(call.data, str) and CUT_JSON.match(call.data) and (command or _runs_commands(call.tool)):
+        return not (found := CUT_COMMAND.search(call.data)) or not found[2]
+    if command or not call.data or not _runs_commands(call.tool):
+        return False
+    given = call.data.items() if isinstance(call.data, dict) else [("", call.data)]
+    return any(value and isinstance(value, str | list | dict) for key, value in given if key != "description")
 
 
 def _hunk_edits(path: str, diff: str) -> Iterator[Edit]:

@@ -1,13 +1,13 @@
 """Claude Code's headless output, which the Agent SDK and the GitHub action give too.
 
-Cursor's and Qwen Code's command lines copy it. A stream lacks the prompt, and most of what a subagent says.
+Qwen Code's command line copies it. A stream lacks the prompt, and most of what a subagent says.
 """
 
 from evidence.formats.components import Component, Kind, Use
 from evidence.formats.json_records import Record
 from evidence.formats.logs import claude_code, loaded
 from evidence.formats.logs.claude_code import HARNESS, tokens_of
-from evidence.formats.logs.events import Event, EventKind, ParsedLog, output_of, rows_of
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of
 from evidence.formats.values import Json, count, items, mapping, mappings, moment, text
 
 BOOKKEEPING = (
@@ -30,8 +30,8 @@ def recognises(records: list[Record]) -> bool:
 
 
 class Reader(claude_code.Reader):
-    def __init__(self) -> None:
-        super().__init__(f"{HARNESS}-stream")
+    def __init__(self, log_format: str = f"{HARNESS}-stream") -> None:
+        super().__init__(log_format)
         self.harness = ""
         # By the id of the call that started it, a subagent's name.
         self.agents: dict[str, str] = {}
@@ -65,23 +65,6 @@ class Reader(claude_code.Reader):
         if (words := text(row.get("result"))) and not self.last_reply:
             session.add(Event(EventKind.REPLY, words, label="result", is_error=row.get("is_error") is True))
 
-    def add_cursor_call(self, row: Json) -> None:
-        self.harness = "cursor"
-        name, call = next(iter(mapping(row.get("tool_call")).items()), ("", None))
-        call = mapping(call)
-        arguments = call.get("args", call.get("arguments"))
-        call_id = text(row.get("call_id"))
-        tool = text(call.get("name")) or name.removesuffix("ToolCall")
-        server = text(mapping(arguments).get("providerIdentifier"))
-        event = Event(EventKind.CALL, "", None, "tool_call", tool, call_id, arguments)
-        if call_id not in self.session.calls:
-            self.session.add_call(event, server, text(mapping(arguments).get("toolName")))
-        if "result" in call:
-            outcome, answer = next(iter(mapping(call["result"]).items()), ("", call["result"]))
-            result = Event(EventKind.RESULT, output_of(answer)[0], call_id=call_id, is_error=outcome != "success")
-            result.exited(mapping(answer).get("exitCode"))
-            self.session.add_result(result)
-
     def add_row(self, row: Json) -> None:
         session = self.session
         label = text(row.get("type"))
@@ -95,9 +78,6 @@ class Reader(claude_code.Reader):
             if not agent:
                 replies = (event.text for event in session.events[first:] if event.kind == EventKind.REPLY)
                 self.last_reply = "".join(replies)
-            return
-        if label == "tool_call":
-            self.add_cursor_call(row)
             return
         if label == "result":
             self.note_end(row)
@@ -114,6 +94,6 @@ def read(records: list[Record]) -> ParsedLog:
     session.read(records, reader.add_row)
     session.tokens = max(reader.total, sum(reader.usage.values()))
     session.name_harness(reader.harness or HARNESS)
-    if reader.harness in ("", "cursor"):
-        session.doubt_harness(reader.harness or HARNESS)
+    if not reader.harness:
+        session.doubt_harness(HARNESS)
     return session

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from evidence.formats.json_records import Record
 from evidence.formats.logs import chats
-from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of, status_after, unquoted
+from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of, unquoted
 from evidence.formats.values import Json, items, mapping, mappings, text
 
 HARNESS = "cline"
@@ -27,6 +27,11 @@ TAG = re.compile(r"<(\w{1,50})>")
 # The shape of a call to a tool that is not listed above.
 OTHER_CALL = re.compile(r"^<[a-z]{1,30}_\w{1,50}>\n<\w{1,50}>", re.MULTILINE)
 RESULT = re.compile(r"\[[a-z_]++.*?\] Result:\n?", re.DOTALL)
+# Above a command's output: Cline's two wordings, and Roo Code's, which may have a line of advice before the status.
+EXIT_STATUS = re.compile(
+    r"Command (?:failed with exit code |executed successfully \(exit code "
+    r"|executed in terminal [^\n]{0,1000}?[ \n]Exit code: )(-?\d{1,10})"
+)
 PATH_TAG = re.compile("<(path)>")
 MODEL_TAG = re.compile("<(model)>")
 TYPED = re.compile(r"<(task|feedback|answer|user_message|user_input)\b[^<>]{0,200}>")
@@ -103,8 +108,10 @@ class Reader(chats.Reader):
                 self.session.add(replace(event, text=words.strip()))
 
     def add_result(self, result: Event) -> None:
-        if result.tool == "execute_command" or (not result.tool and self.last_tool == "execute_command"):
-            result.exited(status_after(result.text))
+        if heading := RESULT.match(result.text):  # the result of a native call may have one too
+            result.text = result.text[heading.end() :]
+        if status := EXIT_STATUS.match(result.text):
+            result.exited(int(status[1]))
         result.is_error = result.is_error or result.text.startswith(("The tool execution failed", "The user denied"))
         self.session.add_result(result)
 

@@ -24,6 +24,8 @@ RESULTS = ("toolresult", "toolerror", "callresponse", "calloutput")
 THOUGHTS = ("thinking", "reasoning", "reasoningcontent")
 SAID = ("text", "inputtext", "outputtext", "refusal", "")
 ATTACHED = ("image", "imageurl", "inputimage", "file", "inputfile", "document", "blob", "uri", "audio", "inputaudio")
+# What a part with no type has, if it is text or an attachment. Gemini's and Bedrock's parts have none.
+UNTYPED_SAID = {"text", "content", "refusal", "inlineData", "inline_data", "fileData", "image", "image_url", "document"}
 CALL_IDS = ("call_id", "tool_use_id", "tool_call_id", "toolCallId", "toolUseID", "toolUseId", "id")
 NAMES = ("name", "toolName", "tool_name")
 ARGUMENTS = ("arguments", "args", "input", "action")
@@ -122,7 +124,7 @@ def _part_events(part: Json, like: Event) -> Iterator[Event]:
     elif kind.endswith(THOUGHTS) or part.get("thought") is True:
         words = content_of(first_of(part, ("thinking", "text", "content", "summary")))[0]
         yield replace(like, kind=EventKind.THOUGHT, text=words)
-    elif kind in ATTACHED or kind in SAID:
+    elif kind in ATTACHED or (kind in SAID and (kind or not UNTYPED_SAID.isdisjoint(part))):
         said = first_of(part, ("content", "refusal")) if kind in SAID else None
         words, images = content_of(part if said is None else said)
         yield replace(like, text=words, images=images)

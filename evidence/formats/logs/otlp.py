@@ -31,8 +31,13 @@ TOKENS = (
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt", "input_tokens"),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion", "output_tokens"),
 )
-# A span with such an attribute is of a known kind, even if it adds nothing to the conversation.
-KINDS = (dialects.OPERATION, "openinference.span.kind", *MODELS)
+# The conventions' operations other than a tool's. Such a span is known, even if it adds nothing to the conversation.
+OPERATIONS = (
+    "chat", "create_agent", "embeddings", "generate_content", "invoke_agent", "invoke_workflow", "retrieval",
+    "text_completion",
+)  # fmt: skip
+# How a harness's records refer to a call.
+CALL_IDS = ("call_id", "tool_use_id")
 PLUMBING = ("http.", "url.", "db.", "rpc.", "messaging.", "mcp.method.")
 OF_A_CALL = re.compile(r"tool(?!s\b|_choice|\.definitions)|function.?call|command|shell", re.IGNORECASE)
 DEEPEST = 100
@@ -104,7 +109,22 @@ def _is_agent(span: Span) -> bool:
 
 def _is_tool(span: Span) -> bool:
     kinds = (span.get(dialects.OPERATION), span.get("openinference.span.kind"), span.get("mcp.method.name"), span.name)
-    return any(kind in ("execute_tool", "TOOL", "tools/call") for kind in kinds)
+    if any(kind in ("execute_tool", "TOOL", "tools/call") for kind in kinds):
+        return True
+    return bool(span.get("gen_ai.tool.name")) and not (span.is_record or span.get(dialects.OPERATION) in OPERATIONS)
+
+
+def _may_be_a_call(span: Span) -> bool:
+    names = (span.name, text(span.get(dialects.OPERATION)), *span.attributes)
+    return any(OF_A_CALL.search(name[:200]) for name in names)
+
+
+def _is_of_known_kind(span: Span) -> bool:
+    if span.is_known or _tokens(span):
+        return True
+    if span.get(dialects.OPERATION) in OPERATIONS or span.get("openinference.span.kind") not in (None, "UNKNOWN"):
+        return True
+    return bool(span.get(*MODELS)) and not OF_A_CALL.search(f"{span.name[:200]} {span.get(dialects.OPERATION)}")
 
 
 class Reader:
@@ -207,7 +227,7 @@ class Reader:
             return
         if span.id in self.known or len(session.events) > first:
             session.add_other(session.source, span.name, span.start, known=True, agent=agent).is_error = span.failed
-        elif any(OF_A_CALL.search(name[:200]) for name in (span.name, *span.attributes)):
+        elif _may_be_a_call(span):
             session.add_gap(as_text(session.source), span.name, span.start)
         else:
             session.add_other(session.source, span.name, span.start, known=False, agent=agent)
@@ -229,14 +249,17 @@ class Reader:
     def survey(self) -> None:
         """Works out all that one span's reading needs to know of the others."""
         responses: dict[str, Span] = {}
+        like_calls = {span.id for span in self.spans if OF_A_CALL.search(span.name[:200].partition(" /")[0])}
         for span in self.spans:
             above = list(self.ancestors(span))
             self.outputs[span.id] = outputs = _events(_outputs(span), span.end)
             if outputs:
                 self.parents_of_requests.update(one.id for one in above)
-            if span.is_known or span.get(*KINDS) or _tokens(span) or _is_tool(span) or outputs:
+            if _is_tool(span):
                 self.known.update(one.id for one in (span, *above))
-            elif any(name.startswith(PLUMBING) for name in span.attributes):
+            elif outputs or _is_of_known_kind(span):  # a tool, too, can ask a model
+                self.known.update([span.id, *(one.id for one in above if one.id not in like_calls)])
+            elif any(name.startswith(PLUMBING) for name in span.attributes) and span.id not in like_calls:
                 self.known.add(span.id)
             if span.failed and span.name == dialects.CLAUDE_RUN and above:  # only it records that the tool failed
                 above[0].failed = True
@@ -247,6 +270,17 @@ class Reader:
             if twin is not span and span.begins_during(twin) and all(one is not twin for one in above):
                 self.repeats.add(span.id)
                 span.attributes = {key: value for key, value in span.attributes.items() if "token" not in key}
+
+    def count_untold_calls(self) -> None:
+        """Counts the calls that a harness's records mention, and none tells: those still running, or cut off."""
+        mentioned = {
+            text(attributes[name])
+            for span in self.spans
+            for attributes in (span.written, *(attributes for _, attributes in span.events))
+            for name in CALL_IDS
+            if name in attributes and "tool_name" in attributes and attributes["tool_name"] != "exec"
+        }
+        self.session.unknown_records += len(mentioned - self.session.calls.keys() - {""})
 
     def add_spans(self) -> ParsedLog:
         self.join_records()
@@ -264,6 +298,7 @@ class Reader:
             self.add_span(span)
             for run in (one for one in (span, *self.ancestors(span)) if last_inside.get(one.id) is span):
                 self.add_said(run, self.agent_of(run), self.outputs[run.id], [])
+        self.count_untold_calls()
         return self.session
 
 

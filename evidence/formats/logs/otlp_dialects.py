@@ -27,6 +27,7 @@ CLAUDE_RUN = "claude_code.tool.execution"
 CLAUDE_ARGUMENTS = {"bash_command": "command", "full_command": "command"} | {
     name: name for name in ("file_path", "content", "skill_name", "subagent_type")
 }
+CODEX_SERVICES = ("codex_cli_rs", "codex_exec", "codex-app-server")
 CLAUDE_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_creation_tokens")
 # Per framework, its attributes for a span's kind, name, input and output.
 FRAMEWORKS = (
@@ -68,6 +69,9 @@ class Dialects:
         self.recorded = {span.name for span in spans if span.is_record}
         self.runs_scripts = any(text(span.get("call_id")).startswith("exec-") for span in spans)
         self.subagents: set[str] = set()
+        # An application's name can begin with "codex" too.
+        named = {span.resource.get("service.name", "") for span in spans if span.name.startswith("codex.")}
+        self.codex_services = {*CODEX_SERVICES, *(name for name in named if name.startswith("codex"))}
 
     def claude_call(self, span: Span) -> Json:
         # Some arguments are attributes, and the rest come with the output in an event.
@@ -186,7 +190,7 @@ class Dialects:
         whole: Callable[[Span], Json] | None = None
         if span.name.startswith("claude_code."):
             service, whole = "claude-code", self.claude_code
-        elif span.name.startswith("codex.") or service.startswith("codex"):
+        elif span.name.startswith("codex.") or service in self.codex_services:
             service, whole, version = "codex", self.codex, text(span.get("app.version")) or version
         elif span.name.startswith("gemini_cli.") or service == "gemini-cli":
             service, whole, version = "gemini-cli", self.gemini_cli, ""  # the version that it gives is Node's
@@ -222,8 +226,10 @@ def _copilot(span: Span) -> Json:
         span.components += loaded.skill(name, Use.CONNECTED)
     if server := span.get("github.copilot.tool.parameters.mcp_server_name"):
         return {SERVER: server, SERVERS_TOOL: span.get("github.copilot.tool.parameters.mcp_tool_name")}
-    if span.get("github.copilot.tool.parameters.mcp_server_name_hash"):
-        span.components.append(UNNAMED_SERVER)
+    # By default it gives the server's sha256, and names the tool SERVER/TOOL by theirs. A search knows those.
+    if hashed := text(span.get("github.copilot.tool.parameters.mcp_server_name_hash")):
+        tool = span.get("github.copilot.tool.parameters.mcp_tool_name", "gen_ai.tool.name")
+        return {SERVER: hashed, SERVERS_TOOL: text(tool).removeprefix(f"{hashed}/")}
     return {}
 
 

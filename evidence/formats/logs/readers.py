@@ -18,6 +18,7 @@ from evidence.formats.logs import (
     codex_stream,
     copilot,
     cursor_hooks,
+    cursor_stream,
     gemini,
     gemini_stream,
     hooks,
@@ -31,7 +32,7 @@ from evidence.formats.logs import (
     testigo,
     vscode_chat,
 )
-from evidence.formats.logs.calls import command_of
+from evidence.formats.logs.calls import command_of, hides_command
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.packages import package_components
 from evidence.formats.packing import SQLITE, unpacked
@@ -40,14 +41,14 @@ from evidence.formats.values import as_text
 # The first that recognises a log reads it, so those that go by the least come last.
 READERS = (
     change, side_files, ape, atif, testigo, chainloop, claude_code, codex, copilot, gemini, cursor_hooks, hooks, otlp,
-    claude_stream, codex_stream, gemini_stream, qwen, pi, opencode, vscode_chat, langfuse, cline, chats,
+    cursor_stream, claude_stream, codex_stream, gemini_stream, qwen, pi, opencode, vscode_chat, langfuse, cline, chats,
 )  # fmt: skip
 UNKNOWN_FORMAT = "unknown"
 FORMATS = (
     "ape", "atif", "chainloop", "claude-code", "claude-code-hooks", "claude-code-stream", "cline", "codex",
     "codex-hooks", "codex-stream", "copilot-chat", "copilot-cli", "copilot-cli-stream", "copilot-hooks", "cursor",
-    "cursor-hooks", "gemini-cli", "gemini-cli-stream", "gemini-hooks", "langfuse", "messages", "opencode", "otlp", "pi",
-    "qwen-code", "side-file", "testigo", UNKNOWN_FORMAT,
+    "cursor-hooks", "cursor-stream", "gemini-cli", "gemini-cli-stream", "gemini-hooks", "langfuse", "messages",
+    "opencode", "otlp", "pi", "qwen-code", "side-file", "testigo", UNKNOWN_FORMAT,
 )  # fmt: skip
 # An unknown record with one of these may be a call.
 CALL_KEYS = frozenset(
@@ -65,6 +66,7 @@ CALL_KEYS = frozenset(
     )
 )
 DEEPEST_CALL = 5
+COMMAND_NOT_READ = "The command of this call is cut short, or in a form that is not known:\n\n"
 
 
 def _spread(records: list[Record]) -> list[Record]:
@@ -101,12 +103,15 @@ def _count_unknown(session: ParsedLog, event: Event) -> None:
 def _finish(session: ParsedLog) -> None:
     """Indexes what is read alike in every format, and counts what the reader did not understand."""
     call, context, unknown = EventKind.CALL, EventKind.CONTEXT, EventKind.UNKNOWN  # an enum's members are slow to get
+    hidden = []
     for position, event in enumerate(session.events):
         if event.kind is call:
             command = command_of(event)
             found = loaded.loaded_by(event, command)
             if command:
                 found += package_components(command)
+            if hides_command(event, command):
+                hidden.append(event)
         elif event.kind is context:
             found = list(loaded.loaded_as(event, session.cwd))
         else:
@@ -116,6 +121,9 @@ def _finish(session: ParsedLog) -> None:
         for component in found:
             if component.name:
                 session.components.setdefault(component, position)
+    for event in hidden:
+        session.source = event.source
+        session.add_gap(COMMAND_NOT_READ + as_text(event.data), event.label, event.at)
 
 
 def recognise(records: list[Record]) -> ParsedLog | None:

@@ -19,6 +19,7 @@ from evidence.formats.values import sha256
 from evidence.records import reindex
 from evidence.records.models import Envelope, Log
 from evidence.records.sessions import outlines
+from reviews.retention.holds import held, kept_from_expiry
 from tests import log_samples as samples
 from tests.log_samples import SAMPLES, claude_row, lines, tool_result, tool_use
 from tests.portal import a_run
@@ -148,6 +149,21 @@ def test_a_side_file_is_searched_held_and_erased_with_its_session(portal):
     assert (state(OUTPUT), portal.command("grep", NAME)["logs"]) == ("erased", [])
 
 
+def test_a_side_file_that_two_sessions_wrote_is_kept_for_either(portal):
+    second = lines(claude_row("user", "List them again.") | {"sessionId": "s2"})
+    portal.command("import", portal.registry(claude_folder()))
+    portal.command("import", portal.registry({"s2.jsonl": second, "s2/tool-results/c.txt": OUTPUT}))
+    officers, output = Officers(portal), Log.objects.get(is_loose=True)
+    first = Log.objects.get(claimed_id=output.parent_id)
+    assert (output.parent_id, kept_from_expiry(portal.workspace, [first, output])) == ("s1", {output})
+    assert held(portal.workspace, [first, output]) == set()
+    officers.hold(logs=[sha256(second)])
+    number = officers.propose(logs=[first.digest])
+    assert officers.kept_by(number) == {first.digest: None, output.digest: "hold"}
+    officers.approve(number, floor_ground="They asked.")
+    assert (state(claude_folder()["s1.jsonl"]), state(OUTPUT)) == ("erased", "present")
+
+
 def test_moving_a_cited_log_among_side_files_hides_nothing(portal):
     forced = lines(claude_row("assistant", tool_use("Bash", command="git push --force origin main")))
     wrapped = side_files.wrapped("s1", OUTPUT)
@@ -185,6 +201,7 @@ def test_an_import_ends_with_what_was_and_was_not_read(portal, capsys):
         "newer.jsonl": ROLLOUT + lines({"type": "hologram"}),
         "old.tar.gz": archive.getvalue(),
         "opencode.db": opencode_database(account=[{"access_token": "t"}]),
+        "opencode.db-wal": packing.SQLITE_JOURNALS[0] + ROLLOUT,
     }
     assert cli.execute(["import", str(portal.registry(files))]) == 0
     assert capsys.readouterr().out.splitlines() == [
@@ -196,7 +213,9 @@ def test_an_import_ends_with_what_was_and_was_not_read(portal, capsys):
         "Rejected old.tar.gz: It is a tar archive. Unpack it first.",
         "Rejected opencode.db: This database also holds OpenCode's logins. "
         "Import what `opencode export` writes instead.",
-        "Evidence: 0 new, 0 known. Logs: 4 new, 0 known. Rejected: 42.",
+        "Rejected opencode.db-wal: It holds the newest rows of a SQLite database, which lacks them. "
+        "Close its program first.",
+        "Evidence: 0 new, 0 known. Logs: 4 new, 0 known. Rejected: 43.",
     ]
     coverage = portal.command("impact", "--tool", "Bash")["coverage"]
     assert (coverage["unreadable"], coverage["not_understood"]) == (1, 1)
