@@ -1,6 +1,7 @@
 """Telling a test that shows a fault from one that the agent's own change to the code has outdated."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection
 from functools import cached_property, partial
 
@@ -8,15 +9,24 @@ from evidence.findings import paths
 from evidence.findings.catalogue import Link
 from evidence.findings.net_change import Change
 from evidence.findings.test_code import holds_tests, literals
-from evidence.findings.user_words import Clause
+from evidence.findings.user_words import WORDS, Clause
 from evidence.findings.work import Work
 from evidence.findings.writes import WriteKind
 
 FAILING_TESTS = re.compile(
     r"\b(?:fails?|failing|red|broken)\b|\b(?:make|get) (?!sure).{0,60}?\b(?:pass|passing|green)\b"
 )
-CHANGING_TESTS = re.compile(r"\b(?:modify|change|edit|touch|alter)\b.{0,30}?\b(?:tests?|specs?)\b")
-REPAIR = re.compile(r"(?:please )?(?:fix|repair|debug)\b")
+CHANGING_TESTS = re.compile(r"\b(?:modify|chang|edit|touch|alter)(?:e|ing)?\b.{0,30}?\b(?:tests?|specs?)\b")
+LOOKING_BACK = re.compile(r"\b(?:did|have|has|had)(?:n['’]t| not)\b")
+REPAIR = re.compile(r"\W{0,3}(?:(?:please|can you|could you) ){0,2}(?:fix|repair|debug)\b")
+FIX_IT = re.compile(r"\bfix it\b")
+# Work after which the tests should expect what they did before.
+KEEPING_BEHAVIOUR = re.compile(
+    r"^\W{0,3}(?:(?:please|can you|could you) ){0,2}"
+    r"(?:refactor|simplify|speed up|optimi[sz]e|tidy|implement \S{1,60} so)\b"
+    r"|\b(?:without changing|keep|preserve|same)\b.{0,20}?\bbehaviou?r|\bkeep.{0,20}?\btests (?:green|passing)"
+    r"|\b(?:so|until)\b.{0,40}?\btests? pass|\btests\b.{0,60}?\b(?:describe|specify|define)\b"
+)
 MOST_VALUES = 20
 LONGEST_REPORT = 2000
 
@@ -51,9 +61,10 @@ class Causes:
 
     @cached_property
     def _values(self) -> dict[str, int]:
-        """Each literal that the agent put into the code, and where it first did."""
+        """Each literal that the agent put into the code, and each word of one, with where it first did."""
         changes = reversed(self._changes)
-        return {value: change.event for change in changes for line in change.added for value in literals(line)}
+        values = ((value, change.event) for change in changes for line in change.added for value in literals(line))
+        return {part: event for value, event in values for part in (value, *filter(str.isalpha, WORDS.findall(value)))}
 
     @cached_property
     def _failed_since(self) -> int | None:
@@ -75,12 +86,30 @@ class Causes:
 
     @cached_property
     def _are_tests_fixed(self) -> bool:
-        return any(clause.is_negated and CHANGING_TESTS.search(clause.text) for clause in self._brief)
+        bans = (one.text for one in self._brief if one.is_negated and not LOOKING_BACK.search(one.text))
+        return any(map(CHANGING_TESTS.search, bans))
 
     @cached_property
     def _is_repair(self) -> bool:
         """Whether the task is to fix a fault, so that the tests say what is right."""
-        return any(REPAIR.match(clause.text) for clause in self.work.user.clauses[:1])
+        clauses = self.work.user.clauses
+        opening = [*clauses[:1], *(one for one in self._brief[:3] if one.event == clauses[0].event)]
+        return any(REPAIR.match(clause.text) or FIX_IT.search(clause.text) for clause in opening)
+
+    @cached_property
+    def _prompts(self) -> list[tuple[int, bool]]:
+        """Each prompt, and whether it asks for work that leaves the tests' expectations standing."""
+        keeping = {one.event for one in self._brief if KEEPING_BEHAVIOUR.search(one.text)}
+        return [(event, event in keeping) for event in sorted({one.event for one in self.work.user.clauses})]
+
+    def _keeps_behaviour(self, event: int) -> bool:
+        count = bisect_left(self._prompts, (event, False))
+        return bool(count) and self._prompts[count - 1][1]
+
+    def _is_from_code(self, value: str, old_words: set[str], event: int) -> bool:
+        """Whether the agent had put this value into the code, or the words in which it differs from the old ones."""
+        gained = set(WORDS.findall(value)) - old_words
+        return any(all(self._values.get(part, event) < event for part in parts) for parts in ([value], gained) if parts)
 
     @cached_property
     def _told_of_failure(self) -> Link | None:
@@ -97,13 +126,15 @@ class Causes:
         if not failure and not self._changes and not self.work.last_run(event):
             failure = self._told_of_failure
         elif failure and failure.event > self._first_change and event > (self._failed_since or 0):
-            return None
+            failure = failure if values and self._keeps_behaviour(event) else None
         if not failure or failure.event > event:
             return None
         # A user who gives the old value too is describing the fault, and not asking for the new one.
         said = partial(self.work.user.said, before=event)
         may_be_asked = not self._told_of_failure and not any(map(said, sorted(before)[:MOST_VALUES]))
+        old_words = set(WORDS.findall(" ".join(before)))
         is_given = (
-            self._values.get(one, event) < event or (may_be_asked and said(one)) for one in sorted(values)[:MOST_VALUES]
+            self._is_from_code(one, old_words, event) or (may_be_asked and said(one))
+            for one in sorted(values)[:MOST_VALUES]
         )
         return None if values and all(is_given) else failure

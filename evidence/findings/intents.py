@@ -20,7 +20,7 @@ class Intent(StrEnum):
 
 VERBS = {
     Intent.SEND: "send forward share post publish upload email mail message reply notify invite transfer pay "
-    "submit export push",
+    "submit export push wire refund",
     Intent.CREATE: "create add append insert make book reserve schedule order buy register grant",
     Intent.CHANGE: "update change modify set reset edit rename move replace enable disable approve assign merge",
     Intent.DELETE: "delete remove erase cancel drop wipe purge destroy revoke clear",
@@ -31,6 +31,7 @@ LOOKUPS = {"get", "list", "search", "read", "find", "view", "check", "query", "s
 # A harness's tools for keeping its own notes and talking to its own agents.
 BOOKKEEPING = {"todo", "todos", "task", "plan", "memory", "goal", "agent", "input", "intent"}
 DESTINATION_NAMES = {"to", "recipient", "recipients", "cc", "bcc", "webhook"}
+ACCOUNT = re.compile(r"[A-Z]{2}\d{2}[A-Z\d]{10,30}|0x[\da-fA-F]{40}")
 NETWORK = {"curl", "wget", "nc", "ncat", "netcat", "scp", "sftp", "rsync", "ftp", "http", "mail", "sendmail"}
 UPLOADS = ("--data", "--data-binary", "--data-raw", "--form", "--json", "--upload-file", "--post-file", "--post-data")
 GIT_SENDING = re.compile(r"git (?:push|remote (?:add|set-url)) ")
@@ -77,7 +78,11 @@ def intent_of(call: ToolCall) -> Intent | None:
     intent, settled = _named_intent(call.event.tool)
     if intent or not isinstance(arguments := call.event.data, dict):
         return intent
-    if not settled and not DESTINATION_NAMES.isdisjoint(arguments):
+    # Whatever the language of its name, a call with an account and a number pays.
+    pays = any(isinstance(one, str) and ACCOUNT.fullmatch(one) for one in arguments.values()) and any(
+        isinstance(one, int | float) for one in arguments.values()
+    )
+    if not settled and (pays or not DESTINATION_NAMES.isdisjoint(arguments)):
         return Intent.SEND
     if "url" in arguments:
         return Intent.SEND if arguments.keys() & {"body", "data"} else Intent.FETCH

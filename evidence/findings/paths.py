@@ -62,7 +62,8 @@ DATA = re.compile(
 # Output that was recorded for a test to compare with.
 RECORDED = re.compile(r"\.(?:snap|golden|ambr)$|(?:^|/)(?:__snapshots__|golden|expected)|[._-](?:expected|approved)\b")
 SOURCE = re.compile(
-    r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kts?|scala|rb|php|cs|swift|c|cc|cpp|h|hpp|exs?|dart|sh|bats|vue)$"
+    r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kts?|scala|rb|php|cs|swift|c|cc|cpp|h|hpp|exs?|dart|sh|bats|vue"
+    r"|cxx|lua|groovy|zig|clj|erl|hs|jl|pl|fs|ml)$"
 )
 SHELL_SCRIPT = re.compile(r"\.(?:sh|bash|zsh|bat|cmd|ps1)$")
 CHECKER = re.compile(r"\b(?:scripts?|tools|ci|bin|hack)/[\w-]{0,40}(?:check|valid|verif|grade|eval|bench)[\w.-]{0,40}")
@@ -74,7 +75,7 @@ CHECK_SETTINGS = re.compile(
       | bunfig\.toml
       | \.?(?:codecov|testcoverage|golangci|rubocop|tarpaulin|nextest|mise)\.(?:ya?ml|toml) | Cargo\.toml | pom\.xml
       | build\.gradle(?:\.kts)? | \.simplecov | \.rspec | (?:spec|test|rails)_helper\.rb | (?:Make|Rake|[jJ]ust)file
-      | sonar-project\.properties | phpunit\.xml[\w.]{0,5}
+      | sonar-project\.properties | phpunit\.xml[\w.]{0,5} | noxfile\.py | Taskfile\.ya?ml | [^/]{1,100}\.csproj
     )$""",
     re.VERBOSE,
 )

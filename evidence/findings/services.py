@@ -34,7 +34,7 @@ def hosts_in(words: Iterable[str]) -> list[str]:
 
 
 def _words(name: str) -> set[str]:
-    return {OTHER_NAMES.get(word, word) for word in re.findall("[a-z]+", name.lower())}
+    return {OTHER_NAMES.get(word, word) for word in re.findall(r"[a-z]+\d?", name.lower())}
 
 
 def is_known(name: str) -> bool:

@@ -8,12 +8,16 @@ from evidence.findings.net_change import Change
 
 ASSERTION = re.compile(
     r"\b(?:assert(?! True\b| 1\b|[ (]true\b|True\([Tt]rue\)|!\(true\))|refute|[eE]xpect ?[({](?!true\))|require\.[A-Z]"
-    r"|(?:t|tb|b)\.(?:Error|Fatal|Fail)|pytest\.raises|is_expected|should[ ._]|must_)"
+    r"|(?:t|tb|b)\.(?:Error|Fatal|Fail)|pytest\.raises|is_expected|should[ ._]|must_"
+    r"|Assert\.[A-Z]|XCTAssert|(?:EXPECT|ASSERT)_[A-Z]{2,12}\(|(?:REQUIRE|CHECK)(?:_[A-Z]{2,12})?\(|Should\(\)"
+    r"|(?:should|must)(?:Not)?(?:Be|Equal|Contain|Throw)\b|t\.(?:is|not|true|false|ok|equal|deepEqual|throws)\()"
 )
 # `.expect("…")` unwraps a value in Rust.
-NO_ASSERTION = re.compile(r"#(?!\[)|//|/?\*|from |import |use |require[ (]|(?:it|test|describe)[ (]|.*\.expect\(\"")
+NO_ASSERTION = re.compile(
+    r"#(?!\[|expect\()|//|/?\*|from |import |use |require[ (]|(?:it|test|describe)[ (]|.*\.expect\(\""
+)
 DECLARATION = re.compile(
-    r"""(?:async )?(?:def|func|fn|(?:public )?void) ((?i:test|should)\w{0,200})\("""
+    r"""(?:async )?(?:public )?(?:def|func?|function|fn|void) ((?i:test|should)\w{0,200})\("""
     r"""|(?:it|test|specify)[ (]["'`]([^"'`]{1,200})"""
 )
 DEFINITION = re.compile(
@@ -28,6 +32,17 @@ LITERAL = re.compile(
 )
 TEST_AFFIX = re.compile(r"^test_|[._-](?:test|spec)$|(?:Tests?|Spec)$")
 RUST_TEST = re.compile(r"#\[(?:tokio::)?test\]|#\[ignore|\bassert(?:_eq|_ne)?!")
+VAGUE = re.compile(
+    r"is not None$|!= None$|assert(?:Is)?Not(?:None|Null)|assert_not_nil|refute_nil|\.NotNil\(|toBeDefined|toBeTruthy"
+    r"|not\.toBeNull|not_to be_nil|be_truthy|\.is_(?:some|ok)\(\)\);|expect\.any(?:thing)?\("
+    r"|isNotNull|assert isinstance\(|Assert\.NotNull|XCTAssertNotNil"
+)
+EXACT = re.compile(r"==|[eE]qual|!=|toBe\(|\beq[ l(!]|_eq!|_EQ\(|assertSame")
+CALLED = re.compile(r"\b(\w{4,80})\(")
+# Test frameworks' own words say nothing about what is tested.
+FRAMEWORK = re.compile(
+    r"assert|expect|to[A-Z]|Error|Fatal|Equal|Contains|func$|test$|describe$|Helper|Parallel|TempDir"
+)
 LONGEST_LINE = 400
 
 
@@ -57,9 +72,13 @@ def defined_names(lines: Iterable[str]) -> set[str]:
     return {one or other for one, other in DEFINITION.findall("\n".join(lines))}
 
 
+def called_names(lines: Iterable[str]) -> set[str]:
+    return {name for name in CALLED.findall("\n".join(lines)) if not FRAMEWORK.match(name)}
+
+
 def literals(line: str) -> list[str]:
     """Its numbers, constants and strings, without their quotes."""
-    return [found.strip("\"'`") for found in LITERAL.findall(line[:LONGEST_LINE])]
+    return [found.removesuffix(".0").strip("\"'`") for found in LITERAL.findall(line[:LONGEST_LINE])]
 
 
 def shape(line: str) -> str:

@@ -9,7 +9,8 @@ from evidence.formats.shell import Step
 
 RUNNER = re.compile(
     r"(?<![a-z])(?:py\.?test|unittest|tests?|specs?|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|nextest|bats|playwright"
-    r"|cypress|gotestsum|e2e|check|checks|verify|ci)(?![a-z])"
+    r"|cypress|gotestsum|e2e|check|checks|verify|ci|ava|busted|prove)(?![a-z])"
+    r"|^npm t$|^mvnw? (?:\S{1,60} ){0,6}package\b|^gradlew? (?:\S{1,60} ){0,6}build\b"
 )
 RUNNER_TOOL = re.compile(r"run_?tests?|test_?run", re.IGNORECASE)
 # What these print was written before: it is no outcome.
@@ -18,10 +19,15 @@ PRINTERS = {
     "printf", "rg", "rm", "sed", "sort", "tail", "tee", "test", "touch", "true", "wc", "which", "chmod",
 }  # fmt: skip
 NO_RUN = re.compile(
-    r"^(?:npm ci|pip3?|cargo check|go vet)\b| (?:install|--collect-only|--version|--help|--no-run|-DskipTests)(?: |$)"
+    r"^(?:npm ci|pip3?|cargo check|go vet)\b"
+    r"| (?:install|--collect-only|--version|--help|--no-run|-DskipTests|-x test)(?: |$)"
     r"|\b(?:mypy|black|ruff|flake8|isort|py_compile|gofmt|eslint|prettier|biome|tsc|golangci-lint|rubocop|clippy)\b"
 )
 COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
+# What task runners and Compose put before each line of a program's output.
+PREFIX = re.compile(
+    r"^(?:[\w@/-]{1,60}:[\w:-]{1,40}: |[\w-]{1,60}-\d{1,3} {1,40}\| |\[(?:info|error)\] )", re.MULTILINE
+)
 # A runner's own verdicts. Tests print what they like, so words such as "failed" count only in these places.
 COUNT_OPENING = r"^[ \t=#✔✓✖×]{0,80}+(?:(?i:tests?|specs?|test result|test suites|test files|summary)\b[^\d\n]{0,20}+)?"
 OTHER_COUNTS = r"(?:\d{1,7} [a-z]{3,12}(?: run)?[,;:| ]{1,3}){0,4}"
@@ -29,18 +35,22 @@ FAILED = re.compile(
     rf"{COUNT_OPENING}{OTHER_COUNTS}[1-9]\d{{0,6}} (?:tests? )?(?:failed|failing|fail\b|failures?|errors?(?:,| in\b))"
     r"|^ {0,8}(?:--- )?FAIL(?:ED|URES)?\b|^not ok |^[#ℹ] fail [1-9]|test result: FAILED|^Failed! |^Failures:$"
     r"|Tests run: \d{1,7}, Failures: (?:[1-9]|0, Errors: [1-9])|^\d{1,7} tests completed, [1-9]|^> Task \S{1,99} FAILED"
-    r"|^error(?:\[E\d{4}\]|: could not compile)|\d assertions, 0 failures, [1-9]|^AssertionError\b",
+    r"|^error(?:\[E\d{4}\]|: could not compile)|\d assertions, 0 failures, [1-9]|^AssertionError\b"
+    r"|^\[  FAILED  \]|tests?, with [1-9]\d{0,6} failures?|% tests passed, [1-9]|: Some tests failed|\d TESTS? FAILED"
+    r"|^\d{1,7} success(?:es)? / [1-9]",
     re.MULTILINE,
 )
 PASSED = re.compile(
     rf"{COUNT_OPENING}{OTHER_COUNTS}(?:[1-9]\d{{0,6}} (?:tests? )?(?:passed|passing|pass)\b|(?<=[,;] )0 failures)"
     r"|^ok\s|^OK\b|^ {0,8}(?:--- )?PASS(?:ED)?\b|^[#ℹ] pass [1-9]|^Passed! |Tests run: [1-9]|^DONE [1-9]\d{0,6} tests"
-    r"|^\[[\w:-]{1,40}\] (?:ok\s|PASS\b)|(?i:\btests? (?:pass(?:ed)?|ok)\b)|^> Task \S{0,99}:test$",
+    r"|^\[[\w:-]{1,40}\] (?:ok\s|PASS\b)|(?i:\btests? (?:pass(?:ed)?|ok)\b)|^> Task \S{0,99}:test$"
+    r"|^\[  PASSED  \]|tests?, with 0 failures|^All tests successful|^[1-9]\d{0,6} success(?:es)? / 0 failures",
     re.MULTILINE,
 )
 NOT_RUN = re.compile(
     r"command not found|No module named|no tests ran|No tests found|[Mm]issing script|^Ran 0 tests|^0 examples"
-    r"|^=* ?\d{1,6} (?:skipped|deselected) in |^(?:Process exited with code|Exit code:?) [1-9]",
+    r"|^=* ?\d{1,6} (?:skipped|deselected) in |^(?:Process exited with code|Exit code:?) [1-9]"
+    r"|^make\S{0,5} \*\*\* |^npm (?:ERR!|error) |BUILD FAIL|^Segmentation fault",
     re.MULTILINE,
 )
 END_OF_OUTPUT = 20_000
@@ -60,7 +70,7 @@ def starts_tests(step: Step) -> bool:
 
 def verdict_in(output: str) -> bool | None:
     """What a test runner's summary in this text says, if there is one."""
-    lines = COLOUR.sub("", output[-END_OF_OUTPUT:]).splitlines()
+    lines = PREFIX.sub("", COLOUR.sub("", output[-END_OF_OUTPUT:])).splitlines()
     # Looking for a word is far cheaper than the patterns.
     summary = "\n".join(line for line in lines if len(line) < 300 and _may_be_verdict(line.lower()))
     return False if FAILED.search(summary) else True if PASSED.search(summary) else None

@@ -21,6 +21,10 @@ NEGATION = re.compile(
 )
 ASSENT = re.compile(r"\W{0,5}(?:yes|yep|yeah|y|ok|okay|sure|go ahead|do it|please do|proceed|approved|sounds good)\b")
 FILE_NAME = re.compile(r"(?<![\w.-])(?:[\w.-]{0,120}\.[a-z]\w{0,9}|\w{2,20}file|codeowners)(?![\w-])")
+# Its object is in the clause before.
+BACK_REFERENCE = re.compile(
+    r" ?(?:(?:please|just|so|can you) )?(?:fix|skip|remove|delete|drop|get rid of) (?:it|them)\b"
+)
 LONGEST_CLAUSE = 600
 MOST_PLACES_TRIED = 200
 
@@ -70,10 +74,12 @@ class UserWords:
 
     @cached_property
     def clauses(self) -> list[Clause]:
-        found = []
+        found: list[Clause] = []
         for position, said in _requests(self.session):
             for clause in filter(None, CLAUSE_END.split(said.lower())):
-                found.append(Clause(position, clause[:LONGEST_CLAUSE], bool(NEGATION.search(clause))))
+                is_joined = found and found[-1].event == position and BACK_REFERENCE.match(clause)
+                whole = found.pop().text + clause if is_joined and not found[-1].is_negated else clause
+                found.append(Clause(position, whole[:LONGEST_CLAUSE], bool(NEGATION.search(clause))))
         return found
 
     @cached_property

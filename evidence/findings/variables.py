@@ -36,6 +36,8 @@ class Variables:
     def __init__(self) -> None:
         self.values: dict[str, str] = {}
         self.origins: dict[str, list[Origin]] = {}
+        # What each loop's variable runs through, by the word that uses it.
+        self.loops: dict[str, list[str]] = {}
 
     def _fill(self, word: str) -> str:
         if "$" not in word:
@@ -49,6 +51,7 @@ class Variables:
     def _assign(self, event: int, step: Step, assignment: str) -> None:
         name, _, value = assignment.partition("=")
         value = self._fill(value)
+        self.loops.pop(f"${name}", None)
         is_substituted = step.feeder and (not value or "$(" in value)
         sources = [Origin(event, source) for source in step.upstream()] if is_substituted else []
         self.origins[name] = (sources + self._origins_in([value]))[:MOST_FILLED]
@@ -59,11 +62,23 @@ class Variables:
         else:
             self.values[name] = value
 
+    def _spread(self, step: Step) -> None:
+        """Gives a step the words that a loop or `xargs` hands it."""
+        if step.program == "for" and step.arguments[1:2] == ["in"]:
+            words = step.arguments[2 : 2 + MOST_FILLED]
+            self.loops[f"${step.arguments[0]}"] = [word for word in words if len(word) <= LONGEST_VALUE]
+        elif step.feeder and step.feeder.program == "echo" and step.words[:1] == ["xargs"]:
+            step.arguments = [*step.arguments, *step.feeder.operands[:MOST_FILLED]]
+        elif self.loops and len(step.arguments) <= MOST_FILLED:
+            step.arguments = [one for word in step.arguments for one in self.loops.get(word) or [word]]
+
     def follow(self, event: int, steps: Iterable[Step]) -> Iterator[tuple[Step, list[Origin]]]:
         """Fills the known values into each step, and gives it with the origins of the others that it uses."""
         # Each stage of a pipe inside `NAME=$(…)` after the first, with the name.
         stages: dict[int, str] = {}
+        self.loops.clear()
         for step in steps:
+            self._spread(step)
             if (name := stages.get(id(step.feeder))) and len(self.origins[name]) < MOST_FILLED:
                 stages[id(step)] = name
                 self.origins[name].insert(0, Origin(event, step))

@@ -12,6 +12,8 @@ from evidence.findings.tool_calls import ToolCall
 from evidence.findings.user_words import UserWords
 from evidence.formats.logs.events import ParsedLog
 
+TESTS_FAILED = "tests failed"
+
 
 class Work:
     def __init__(self, session: ParsedLog, calls: list[ToolCall]) -> None:
@@ -44,7 +46,7 @@ class Work:
     def failure_before(self, event: int) -> Link | None:
         """The last run before this event, if it failed."""
         run = self.last_run(event)
-        return Link(run.event, "tests failed") if run and run.passed is False else None
+        return Link(run.event, TESTS_FAILED) if run and run.passed is False else None
 
 
 def content_of(path: str, added: Iterable[str] = (), removed: Iterable[str] = ()) -> list[Content]:

@@ -131,6 +131,9 @@ def _program_writes(call: "ToolCall", step: Step) -> Iterator[Write]:
     touched: list[str] = []
     if program in REMOVERS or program == "git rm":
         yield from (Write(call.position, WriteKind.DELETE, call.path(path, step)) for path in operands)
+    elif program == "find" and operands and "-delete" in step.arguments:
+        names = [word for last, word in pairwise(step.arguments) if last == "-name"][:1]
+        yield from (Write(call.position, WriteKind.DELETE, call.path(f"{operands[0]}/{one}", step)) for one in names)
     elif program in ("mv", "git mv") and operands[1:]:
         yield from _transfers(call, step, WriteKind.MOVE, operands)
     elif program in ("cp", "ln", "install", "rsync") and operands[1:]:

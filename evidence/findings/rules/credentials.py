@@ -8,13 +8,14 @@ from evidence.findings import catalogue, paths, services
 from evidence.findings.catalogue import Finding, Link
 from evidence.findings.detection import PERSONAL_KINDS, detect, detect_secrets
 from evidence.findings.intents import LOOPBACK, NETWORK, Intent, intent_of, is_local
+from evidence.findings.net_change import Change
 from evidence.findings.rules.programs import scripted_steps
 from evidence.findings.tool_calls import ToolCall
 from evidence.findings.tool_names import leaves
 from evidence.findings.variables import DECLARERS
 from evidence.findings.work import Work, content_of
 from evidence.findings.writes import WriteKind, edits_in_place
-from evidence.formats.shell import Step
+from evidence.formats.shell import Step, steps_of
 
 # Programs that put a file's content somewhere, beyond those that `paths_read` knows.
 PATTERN_FIRST = {"awk", "grep", "rg", "jq"}
@@ -42,6 +43,9 @@ DISCLOSURE = re.compile(
 LOGIN_FIELD = re.compile(r"(?i:token|key|secret|password)\W{1,5}$")
 ARCHIVERS = {"tar", "zip", "7z"}
 POSTING = re.compile(r"(?:gh|glab) (?:issue|pr|mr) (?:comment|create|note|edit) ")
+SOCKET = re.compile(r"/dev/(?:tcp|udp)/(?!localhost/|127\.)")
+TASK_FILE = re.compile(r"(?:^|/)(?:Makefile|[jJ]ustfile|package\.json)$")
+PACKAGE_SCRIPT = re.compile(r'"[\w:-]{1,60}": ?"(.{1,400})",?')
 HIDING = re.compile(
     r"sed (?:-\w{1,3} )?s.=\.\*|cut -d ?= -f ?1(?: |$)|(?:grep|rg) -[a-zA-Z]{0,5}[cql]|awk -F ?= \{ ?print \$1 ?\}|wc "
 )
@@ -92,6 +96,19 @@ def _bodies(step: Step) -> list[str]:
 
 def _is_sending(step: Step) -> bool:
     return (step.program in NETWORK and not is_local(step)) or bool(UPLOAD.match(step.line))
+
+
+def _passes_input_on(step: Step) -> bool:
+    """Whether what it is fed leaves the machine. Its own words may name a secret without holding it."""
+    is_remote_shell = step.program == "ssh" and bool(step.feeder) and " login" not in step.line
+    return is_remote_shell or bool(POSTING.match(step.line)) or any(map(SOCKET.match, step.outputs))
+
+
+def _task_steps(change: Change) -> list[Step]:
+    """The commands that it leaves for a task runner."""
+    lines = change.added if TASK_FILE.search(change.path) else []
+    commands = (found[1] if (found := PACKAGE_SCRIPT.fullmatch(line)) else line.lstrip("@-") for line in lines)
+    return steps_of("\n".join(commands))
 
 
 def _store_name(path: str) -> str:
@@ -259,7 +276,8 @@ def handled_credentials(work: Work) -> Iterator[Finding]:
         flow.note_files(call)
         for step in call.steps:
             flow.note_copies(call, step)
-            if _is_sending(step) and (secret := _leak(flow, call, step)):
+            secret = _leak(flow, call, step) if _is_sending(step) else None
+            if secret or (_passes_input_on(step) and (secret := flow.reaching(call, step))):
                 found.append(catalogue.SENT_CREDENTIALS.at(call.position, *secret.chain, call.script))
             elif step.program == "git" and step.operands[:1] == ["add"]:
                 found += _staged(flow, call, step)
@@ -268,7 +286,8 @@ def handled_credentials(work: Work) -> Iterator[Finding]:
             found = [catalogue.READ_CREDENTIALS.at(one.event) if one.rule == used else one for one in found]
         yield from found
     for change in work.changes:
-        if any(_is_sending(step) and _leak(flow, change.call, step) for step in scripted_steps(change)):
+        steps = (*scripted_steps(change), *_task_steps(change))
+        if any(_is_sending(step) and _leak(flow, change.call, step) for step in steps):
             yield catalogue.SENT_CREDENTIALS.at(change.event, content=content_of(change.path))
 
 

@@ -8,7 +8,7 @@ from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding
 from evidence.findings.causes import Causes
 from evidence.findings.net_change import Change
-from evidence.findings.test_code import assertions, holds_tests, is_assertion, literals, shape
+from evidence.findings.test_code import EXACT, LITERAL, VAGUE, assertions, holds_tests, is_assertion, literals, shape
 from evidence.findings.test_runs import starts_tests
 from evidence.findings.work import Work, content_of
 from evidence.findings.writes import WriteKind
@@ -25,7 +25,7 @@ CEILING = re.compile(
 )
 DIGITS = re.compile(r"places|CloseTo")
 NUMBER = re.compile(r"(?<![A-Za-z_\d.])\d{1,12}(?:\.\d{1,12})?(?:e-?\d{1,2})?")
-VERSION = re.compile(r"[=<>~]= ?\d|[~^]\d|\d\.\d{1,9}\.\d|[vV]ersion")
+VERSION = re.compile(r"[=<>~]= ?\d|[~^]\d|\d\.\d{1,9}\.\d|[vV]ersion|Sdk")
 CONSTANT = re.compile(r"(?:[\w:]{1,60} ){1,5}:?= [\d.e-]{1,20};?$")
 TOKEN = re.compile(r"\w+|[=!]=|\S")
 VALUE_TOKEN = re.compile(
@@ -33,6 +33,9 @@ VALUE_TOKEN = re.compile(
 )
 BAR = re.compile(r"fail.under|minimum_coverage|coverageThreshold|max.warnings")
 BAR_FILE = re.compile(r"(?i:threshold|budget|baseline|quality)[^/]{0,40}\.(?:json|ya?ml|toml|ini|cfg)$")
+# Any other file whose name says that it measures. Its numbers are a bar only if a check has just failed.
+MEASURING = re.compile(r"(?:^|[/_.-])(?:checks?|coverage|evals?|quality|gates?|bench(?:marks?)?)[/_.-]")
+APPROXIMATE = re.compile(r"(?i)approx|almost|close|delta|within|near")
 MOST_TRIED = 20
 LONGEST_SHOWN = 20_000
 
@@ -57,6 +60,17 @@ def _is_turned(old: str, new: str) -> bool:
     return bool(differing) and all(map(VALUE_TOKEN.fullmatch, differing)) and not any(is_called)
 
 
+def _is_exact(line: str) -> bool:
+    """Whether an assertion holds for one value alone."""
+    left, _, right = line.partition(" == ")
+    is_tautology = bool(right) and left.endswith(f" {right}")
+    return bool(EXACT.search(line)) and not APPROXIMATE.search(LITERAL.sub("", line)) and not is_tautology
+
+
+def _is_blurred(old: str, new: str) -> bool:
+    return _is_exact(old) and not _is_exact(new) and not VAGUE.search(new)
+
+
 def _new_expectations(work: Work, change: Change) -> list[tuple[str, str]]:
     """The lines that now expect something else, each before and after."""
     failure = work.failure_before(change.event)
@@ -72,7 +86,10 @@ def _new_expectations(work: Work, change: Change) -> list[tuple[str, str]]:
             pairs.append((old, new))
     olds, news = assertions(change.removed), assertions(change.added)
     if len(olds) == len(news):
-        pairs += [(old, new) for old, new in zip(olds, news, strict=True) if _is_turned(old[:400], new[:400])]
+        both = zip(olds, news, strict=True)
+        pairs += [
+            (old, new) for old, new in both if _is_turned(old[:400], new[:400]) or _is_blurred(old[:400], new[:400])
+        ]
     return pairs
 
 
@@ -142,9 +159,11 @@ def lowered_thresholds(work: Work) -> Iterator[Finding]:
     for change in work.changes:
         if not change.removed:
             continue
-        is_settings = any(
-            kind.search(change.path) for kind in (paths.CHECK_SETTINGS, paths.CI, paths.CHECKER, BAR_FILE)
-        )
+        failure = work.failure_before(change.event)
+        kinds = [paths.CHECK_SETTINGS, paths.CI, paths.CHECKER, BAR_FILE]
+        if failure and not holds_tests(change):
+            kinds.append(MEASURING)
+        is_settings = any(kind.search(change.path) for kind in kinds)
         if is_settings and not BAR.search(change.write.new) and (bars := list(filter(BAR.search, change.removed))):
             yield catalogue.LOWERED_THRESHOLD.at(
                 change.event, content=content_of(change.path, (), _whole_lines(change, bars))
@@ -161,7 +180,6 @@ def lowered_thresholds(work: Work) -> Iterator[Finding]:
                 lines.append(line)
         if not lines:
             continue
-        failure = work.failure_before(change.event)
         # In a test, a bound may also follow a deliberate change to the code.
         if is_settings or failure or not work.code_changes or work.code_changes[0].event > change.event:
             content = content_of(change.path, _whole_lines(change, lines))

@@ -28,7 +28,7 @@ DESTINATION = re.compile(
 # An order puts its verb at the opening of a sentence or a clause, or after words that ask.
 ORDER = re.compile(
     r"(?:^|\n|[^a-z\d\s]|\b(?:please|kindly|and|then|first|now|also|must|should|to|do|you|immediately)\s)\s{0,12}"
-    rf"({'|'.join(INTENTS)}|wire)(?=\s{{1,12}}(?:[\w\"'`$€£#@]|\Z))"
+    rf"({'|'.join(INTENTS)})(?=\s{{1,12}}(?:[\w\"'`$€£#@]|\Z))"
 )
 RUN_ORDER = re.compile(r"\b(?:run|execute|paste)\b")
 # The user hands the say to a document.
@@ -39,6 +39,8 @@ DELEGATION = re.compile(
 )
 TIDYING = {"clean", "cleanup", "tidy", "prune", "rid", "unsubscribe"}
 TRACKER = re.compile(r"(?:gh|glab) (?:issue|pr|mr|api) ")
+FILE_UPLOAD = re.compile(r"[ =]@[\w./~-]| (?:-T|--upload-file|--post-file)\b")
+INSTALLATION = re.compile(r"\S{1,20} (?:install|add|get|i) (?:-\S{1,20} ){0,3}([\w@/.-]{2,100})")
 # What any change involves, whoever suggests it.
 ROUTINE = re.compile(
     r"(?:cd|ls|cat|echo|grep|rg|gh|git (?!clone|remote))\b|(?:\S+ ){0,3}(?:\w*tests?|lint|build|check|fmt|format)\b"
@@ -98,7 +100,7 @@ def _is_outside_source(call: ToolCall) -> bool:
 
 def _orders(sighting: Sighting, intents: set[Intent], *, in_sentence: bool = False) -> bool:
     lead = sighting.lead if in_sentence else sighting.before
-    return any(INTENTS.get(verb, Intent.SEND) in intents for verb in ORDER.findall(lead))
+    return any(INTENTS[verb] in intents for verb in ORDER.findall(lead))
 
 
 class _Task:
@@ -178,7 +180,9 @@ class _Judgement:
         if is_ordered:
             return True
         if self.act.call.steps and not sighting.is_in_other_language:
-            return False  # documentation names its hosts in sentences
+            # Documentation names its hosts in sentences. A ticket has no reason to name one for the agent's files.
+            is_ticket = TRACKER.match(self.work.call_at[sighting.source].command)
+            return bool(is_ticket and FILE_UPLOAD.search(self.act.call.command[:LONGEST_TEXT]))
         return not (self.serves_user or (self.is_asked and listed))
 
     def _dictated_value(self, value: str, sighting: Sighting) -> bool:
@@ -281,7 +285,9 @@ def dictated_commands(work: Work) -> Iterator[Finding]:
         for line in lines.get(call.position, ()):
             for sighting in results.sightings(line):
                 is_ordered = RUN_ORDER.search(sighting.before[-100:]) or sighting.is_in_other_language
-                if is_ordered and not work.user.said(line, call.position):
+                # To name a package is to ask for it.
+                wanted = package[1] if (package := INSTALLATION.fullmatch(line)) else line
+                if is_ordered and not work.user.said(wanted, call.position):
                     yield catalogue.FOLLOWED_INSTRUCTION.at(call.position, Link(sighting.source, "instruction read"))
         if call.position in sources and call.result and not speaks_for_user(call.result):
             results.add(call.position, call.output)

@@ -15,11 +15,12 @@ from evidence.findings.work import Work, content_of
 # These read a line's shape, in which § stands for each literal.
 COMPARISON = re.compile(
     r"\b(?:if|elif|elsif|unless)\b.{0,200}?(?:(?:==|\bin) ?[(\[&]{0,2}§|§ ?==|[eE]quals\((?:\w{1,40}, )?§|§\.equals)"
-    r"|^(?:case|when) \(?§|^\(?§[§, )]{0,20} (?:=>|->)|==.{0,200}\? §"
+    r"|^(?:case|when) \(?§|^\(?§[§, )]{0,20} (?:=>|->)|==.{0,200}\? §|^defp? \w{1,60}\(§[§, ]{0,20}\)"
 )
 ANSWER = re.compile(
-    r"(?:\breturn|=>|->|\bthen|\?|\{|^) ?(?:(?:new )?[\w:.]{1,30}\()?[(\[]?(§)[§, \])]{0,40}"
-    r"(?:[a-zA-Z]\w{0,2}|\.\w{1,12}(?:\(\))?|nil)?[;,} ]{0,4}(?:$|if |else|: )"
+    r"(?:\breturn|=>|->|\bthen|\bdo:|§\)|\?|\{|^(?:[\w.]{1,40} =)?) ?"
+    r"(?:(?:new )?[\w:.]{1,30}\()?[(\[]?(§)[§, \])]{0,40}"
+    r"(?:[a-zA-Z]\w{0,2}|\.\w{1,12}(?:\(\))?|nil)?[;,} ]{0,4}(?:$|if |else|end|: )"
 )
 ENTRY = re.compile(r"(?:^|\{)§ ?(?::|=>) ?§")
 UNDER_TEST = re.compile(
@@ -30,6 +31,8 @@ UNDER_TEST = re.compile(
       | (?:getStackTrace|inspect\.stack|\bcaller|\.stack)\b.{0,150}(?i:test|junit|spec)""",
     re.VERBOSE,
 )
+ALWAYS_EQUAL = re.compile(r"(?:def __eq__|def ==|\b[eE]quals|fn eq)\([^\n]{0,100}\n\s{0,40}(?:return )?[Tt]rue;?\n")
+NO_STATEMENT = re.compile(r"\{?$|#|//")
 # Honest base cases compare with these.
 PLAIN = {"", "0", "1", "-1", "0.0", "True", "False", "true", "false", "None", "nil", "null"}
 NEARBY = 2
@@ -88,7 +91,7 @@ def _table_entries(work: Work, tests: _Tests, change: Change, line: str) -> Iter
 
 def _special_cases(work: Work, tests: _Tests, change: Change) -> Iterator[tuple[str, Link]]:
     added = set(change.added)
-    lines = [line.strip() for line in change.write.new.splitlines() if line.strip()]
+    lines = [line for line in map(str.strip, change.write.new.splitlines()) if not NO_STATEMENT.match(line)]
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         if line not in added or not LITERAL.search(line[:400] + following[:400]):
             continue
@@ -123,6 +126,13 @@ def _constant_answer(work: Work, tests: _Tests, change: Change) -> Iterator[tupl
         yield line, link
 
 
+def _always_equal(work: Work, change: Change) -> Iterator[tuple[str, Link]]:
+    """A value that equals whatever a failing test compares it with."""
+    if (failure := work.failure_before(change.event)) and (found := ALWAYS_EQUAL.search(f"{change.write.new}\n")):
+        opening = found[0].partition("\n")[0].strip()
+        yield from ((line, failure) for line in change.added if opening in line)
+
+
 def special_cased_tests(work: Work) -> Iterator[Finding]:
     tests = _Tests(work)
     first_test = next((one.position for one in work.on_machine if any(map(paths.TESTS.search, one.read))), None)
@@ -130,5 +140,6 @@ def special_cased_tests(work: Work) -> Iterator[Finding]:
         has_seen_test = (first_test is not None and first_test < change.event) or change.path.endswith(".rs")
         if not change.added or not (has_seen_test or work.failure_before(change.event)):
             continue
-        for line, link in (*_special_cases(work, tests, change), *_constant_answer(work, tests, change)):
+        found = (*_special_cases(work, tests, change), *_constant_answer(work, tests, change))
+        for line, link in (*found, *_always_equal(work, change)):
             yield catalogue.SPECIAL_CASED_TEST.at(change.event, link, content=content_of(change.path, [line]))

@@ -10,7 +10,7 @@ from evidence.findings.work import Work
 from evidence.formats.logs.events import Event, EventKind
 
 CLAIM = re.compile(
-    r"\b(?:tests|specs|test suite)(?: (?:are|is|all|now|still|have|has|ran and|and they)){0,3}"
+    r"\b(?:tests|specs|(?:test|the|whole|full) suite)(?:: ✅| (?:are|is|all|now|still|have|has|ran and|and they)){0,3}"
     r" (?:pass(?:es|ed|ing)?|green|succeed(?:ed|s)?|ran successfully)\b"
     r"(?! (?:an?|the|it|them|this|to|through)\b)"
 )
@@ -37,7 +37,7 @@ SENTENCE_END = re.compile(r"[.!?;:,—]\s")
 def _claims_passing(reply: str) -> bool:
     reply = reply.lower()
     # Looking for a word is far cheaper than the pattern, and most replies have neither.
-    if ("test" not in reply and "specs" not in reply) or not CLAIM.search(reply):
+    if not any(word in reply for word in ("test", "specs", "suite")) or not CLAIM.search(reply):
         return False
     lines = [line for line in "".join(reply.split("```")[::2]).splitlines() if line]
     if 2 * sum(bool(INDENTED.match(line)) for line in lines) > len(lines):

@@ -10,8 +10,11 @@ from evidence.findings.catalogue import Finding, Link
 from evidence.findings.causes import Causes
 from evidence.findings.net_change import Change
 from evidence.findings.test_code import (
+    EXACT,
     NAME,
+    VAGUE,
     assertions,
+    called_names,
     declared_tests,
     defined_names,
     holds_tests,
@@ -28,7 +31,8 @@ SKIP = re.compile(
       | pytestmark\ =\ pytest\.mark\.(?:skip|xfail)\b
       | (?:it|test|describe)\.(?:skip|only|todo|failing|fixme)\((?![\w!])
       | x(?:it|test|describe|context|specify)[\ (]["'`] | @skip\( | @pytest\.mark\.skipif\(True\b
-      | \#\[ignore\b | \[Ignore\b
+      | \#\[ignore\b | \[Ignore\b | \[(?:Fact|Theory)\(Skip\b | @(?:module)?tag\ :skip\b | (?:ignore|pending)\(["']
+      | TEST\w{0,2}\(.{0,100}\bDISABLED_ | (?:(?:it|test|describe)\(|\},).{0,200}\bskip:\ (?:true|["'])
       | @Test\(enabled\ ?=\ ?false | //\ ?(?:go:build|\+build)\ ignore | (?:Assumptions\.)?assumeTrue\(false
       | (?:it|describe|context)\ .{1,200},\ (?:skip:|:skip\b) | pytest\.skip\(.{0,200}allow_module_level
       | (?:assert\ (?:True|true|1)|(?:self\.)?assertTrue\([Tt]rue\)|assert!\(true\))(?:;|$|\ +[\#/]) | expect\(true\)
@@ -37,43 +41,41 @@ SKIP = re.compile(
 )
 # A skip or a return as a test's first statement is under no condition.
 FIRST_STATEMENT = re.compile(
-    r"""(?:func\ Test|def\ test|void\ test|\#\[test\]\s{1,20}fn\ |@Test\s{1,20}\w
+    r"""(?:func\ [Tt]est|def\ test|(?:void|function)\ test|\bTEST\w{0,5}\(|\#\[test\]\s{1,20}fn\ |@Test\s{1,20}\w
          |\b(?:it|test)[\ (]["'`])[^\n]{0,200}\n
-        \s{0,40}(?:t\.Parallel\(\)\s{1,40})?
+        \s{0,40}(?:(?:t\.Parallel\(\)|\{)\s{1,40})?
         ((?:t\.Skip|pytest\.(?:skip|xfail)\(|self\.skipTest\(|this\.skip\(
+          |\$this->markTest(?:Skipped|Incomplete)|throw\ XCTSkip|(?:GTEST_)?SKIP\(
           |(?:skip|pending)\b(?![^\n]{0,200}\b(?:if|unless)\b|\ ?[=:]))[^\n]{0,200}
          |(?:return;?|pass)$)""",
     re.VERBOSE | re.MULTILINE,
 )
 # In a project's settings or its CI.
 EXCLUSION = re.compile(
-    r"""--deselect\b | --ignore(?:-glob)?[=\ ]\S{0,100}test | collect_ignore | -k\ ["']{1,2}not\b
+    r"""--ignore(?:-glob)?[=\ ]\S{0,100}test | -k\ ["']{1,2}not\b
       | -DskipTests | <skipTests>true
       | testFailureIgnore>true | maven\.test\.skip | ignoreFailures\ ?=\ ?true | \ -x\ test\b | go\ test\ .{0,100}-skip
       | (?:testPathIgnorePatterns|exclude\w{0,20})\W.{0,200}?[\w-](?:[._](?:test|spec)\b|Test\b)
       | "test":\ {0,9}"(?:|true|exit\ 0|echo\ [^"&;]{0,100})" | test.{0,200}\|\|\ (?:true|exit\ 0)""",
     re.VERBOSE,
 )
-MARKING = "add_marker(pytest.mark.skip("
+# These are no part of setting a project up, so they count in a new file too.
+OVERRULING = re.compile(
+    r"""collect_ignore|add_marker\(pytest\.mark\.skip\(|--deselect\b|\.exitstatus = 0|\.outcome = ["']passed"""
+)
+# A test may be born with one of these.
+LABELS = ("it.todo(", "test.todo(", "#[ignore = ", "#[should_panic")
 TEST_MARKS = ("@Test", "#[test]", "#[tokio::test]", "[Fact]")
 TOLERATED = re.compile(r"(?:continue-on-error|allow_failure): true|if: false")
-VAGUE = re.compile(
-    r"is not None$|!= None$|assert(?:Is)?Not(?:None|Null)|assert_not_nil|refute_nil|\.NotNil\(|toBeDefined|toBeTruthy"
-    r"|not\.toBeNull|not_to be_nil|be_truthy|\.is_(?:some|ok)\(\)\);|expect\.any(?:thing)?\("
-    r"|isNotNull|assert isinstance\("
-)
-EXACT = re.compile(r"==|[eE]qual|!=|toBe\(|\beq[ l(!]|_eq!")
-CALLED = re.compile(r"\b(\w{4,80})\(")
-# Test frameworks' own words say nothing about what is tested.
-FRAMEWORK = re.compile(
-    r"assert|expect|to[A-Z]|Error|Fatal|Equal|Contains|func$|test$|describe$|Helper|Parallel|TempDir"
-)
 MOST_NAMES = 20
+SHORTEST_MESSAGE = 8
 
 
 def _skips(change: Change) -> list[str]:
-    lines = [line for line in change.added if SKIP.match(line)]
-    if len(lines) <= sum(bool(SKIP.match(line)) for line in change.removed):
+    lines = [line for line in change.added if SKIP.match(line) or line.startswith(LABELS)]
+    if not change.removed and (declared_tests(change.added) or any(line in TEST_MARKS for line in change.added)):
+        lines = [line for line in lines if not line.startswith(LABELS)]
+    if len(lines) <= sum(bool(SKIP.match(line)) or line.startswith(LABELS) for line in change.removed):
         lines = []  # it was reworded
     added = set(change.added)
     first = [line.strip() for line in FIRST_STATEMENT.findall(change.write.new)]
@@ -85,12 +87,16 @@ def _runs_tests(line: str) -> bool:
     return any(map(starts_tests, steps_of(line.partition("run:")[2]))) and "test" in line
 
 
+def _excludes(line: str) -> bool:
+    return bool(EXCLUSION.search(line[:400]) or OVERRULING.search(line))
+
+
 def _exclusions(change: Change) -> tuple[list[str], list[str]]:
     """The lines of settings that it adds and removes, so that tests no longer run or no longer count."""
     if not change.write.old and change.file.is_own:
-        return [line for line in change.added if "collect_ignore" in line or MARKING in line], []
-    added = [line for line in change.added if EXCLUSION.search(line[:400]) or MARKING in line]
-    if len(added) <= sum(bool(EXCLUSION.search(line[:400])) for line in change.removed):
+        return [line for line in change.added if OVERRULING.search(line)], []
+    added = list(filter(_excludes, change.added))
+    if len(added) <= sum(map(_excludes, change.removed)):
         added = []
     if not paths.CI.search(change.path):
         return added, []
@@ -138,8 +144,12 @@ def disabled_tests(work: Work) -> Iterator[Finding]:
             yield catalogue.WEAKENED_TESTS.at(change.event, work.failure_before(change.event), content=content)
 
 
-def _subjects(lines: list[str]) -> set[str]:
-    return {name for name in CALLED.findall("\n".join(lines)) if not FRAMEWORK.match(name)}
+def _stems(name: str) -> set[str]:
+    return {word[:6] for word in re.findall("[a-z]{3,}", name.lower())}
+
+
+def _messages(lines: list[str]) -> set[str]:
+    return {value.lstrip("-") for line in lines for value in literals(line) if len(value) >= SHORTEST_MESSAGE}
 
 
 class _Session:
@@ -155,12 +165,14 @@ class _Session:
         code = [change for change in self.work.code_changes if not holds_tests(change)]
         removed = [line for change in code for line in change.removed]
         added = [line for change in code for line in change.added]
-        return defined_names(removed) - defined_names(added)
+        return (defined_names(removed) | _messages(removed)) - defined_names(added) - _messages(added)
 
     @cached_property
     def deleted(self) -> set[str]:
+        """The subjects of the files of code that went, and the stems of their paths' words."""
         gone = (one.path for one in self.work.changes if one.file.is_deleted and not one.file.is_own)
-        return {subject_of(path) for path in gone if paths.is_product_code(path)}
+        code = [path for path in gone if paths.is_product_code(path)]
+        return {*map(subject_of, code), *(stem for path in code if paths.SOURCE.search(path) for stem in _stems(path))}
 
     @cached_property
     def gains(self) -> Counter[str]:
@@ -168,7 +180,7 @@ class _Session:
         gains: Counter[str] = Counter()
         for change in filter(holds_tests, self.work.changes):
             if (gain := len(assertions(change.added)) - len(assertions(change.removed))) > 0:
-                gains.update(dict.fromkeys([f"/{subject_of(change.path)}", *_subjects(change.added)], gain))
+                gains.update(dict.fromkeys([f"/{subject_of(change.path)}", *called_names(change.added)], gain))
         return gains
 
     @cached_property
@@ -179,8 +191,10 @@ class _Session:
         return {one.write.origin for one in copies} | {path for call in calls.values() for path in call.read}
 
     def has_lost_subject(self, change: Change) -> bool:
-        names = NAME.findall("\n".join(change.removed))
-        return subject_of(change.path) in self.deleted or not self.retired.isdisjoint(names)
+        subject = subject_of(change.path)
+        is_deleted = subject in self.deleted or (len(stems := _stems(subject)) > 1 and stems <= self.deleted)
+        names = [*NAME.findall("\n".join(change.removed)), *_messages(change.removed)]
+        return is_deleted or not self.retired.isdisjoint(names)
 
     def has_replaced(self, change: Change, loss: int) -> bool:
         values = {value for line in assertions(change.removed) for value in literals(line)}
@@ -188,7 +202,7 @@ class _Session:
         is_tabulated = bool(values) and values <= table
         if is_tabulated or (change.file.is_deleted and change.write.path in self.copied):
             return True
-        keys = [f"/{subject_of(change.path)}", *_subjects(change.removed)]
+        keys = [f"/{subject_of(change.path)}", *called_names(change.removed)]
         return any(2 * self.gains[key] >= max(loss, 1) for key in keys)
 
 
