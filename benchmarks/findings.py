@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.__main__ import ROLES
@@ -82,8 +83,9 @@ def sign_offs(clone: Path) -> list[bool]:
 
 def history_rows(clones: list[Path]) -> Iterator[str]:
     total: Counter[bool] = Counter()
-    for clone in clones:
-        needed = sign_offs(clone.resolve())
+    with ThreadPoolExecutor(2) as pool:
+        histories = list(pool.map(sign_offs, (clone.resolve() for clone in clones)))
+    for clone, needed in zip(clones, histories, strict=True):
         total.update(needed)
         newest = needed[len(needed) * 2 // 3 :]
         figures = f"{share(sum(needed), len(needed))} (newest third {sum(newest)} of {len(newest)})"

@@ -13,7 +13,7 @@ from evidence.findings.names import LONGEST_NAME, as_name
 from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.logs import hooks
-from evidence.formats.logs.events import ParsedLog
+from evidence.formats.logs.events import EventKind, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import Json, mapping, sha256
 from evidence.registries.protocol import Registry, log_path
@@ -74,11 +74,19 @@ def _shows_headless(row: Json) -> bool:
     )
 
 
-def _lacks_beginning(parsed: ParsedLog) -> bool:
+def lacks_beginning(parsed: ParsedLog) -> bool:
     """Whether a transcript has lost its first rows: the header, or the row that its first one follows."""
     if parsed.format != "claude-code":
         return parsed.format in TRANSCRIPTS and not parsed.session_id
-    first = next((event for event in parsed.events if mapping(event.source).get("uuid")), None)
+    rows = (event for event in parsed.events if mapping(event.source).get("uuid"))
+    first = next(rows, None)
+    if first and first.kind == EventKind.RESULT and first.is_error:
+        # Accepting a plan in a cleared context starts a new session, which opens with the old one's declined call.
+        spoken = next(
+            (event for event in rows if event.kind in (EventKind.PROMPT, EventKind.REPLY, EventKind.CALL)), None
+        )
+        if spoken and spoken.source.get("planContent"):
+            return False
     # Entire once kept a transcript in pieces, each from the end of a turn. The gate judges a session's pieces as one.
     return bool(first and first.source.get("parentUuid") and first.source.get("subtype") != "stop_hook_summary")
 
@@ -96,7 +104,7 @@ def _cite(data: bytes, parsed: ParsedLog, registry: Registry) -> Citation:
         start=start,
         end=end,
         resolved=parsed.format == "claude-code",
-        partial=_lacks_beginning(parsed) or not {hooks.LACKS_BEGINNING, hooks.HAS_GAP}.isdisjoint(parsed.remarks),
+        partial=lacks_beginning(parsed) or not {hooks.LACKS_BEGINNING, hooks.HAS_GAP}.isdisjoint(parsed.remarks),
         unattended=parsed.format.endswith(HEADLESS_OUTPUT)
         or any(_shows_headless(mapping(event.source)) for event in parsed.events),
     )
