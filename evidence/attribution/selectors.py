@@ -135,7 +135,9 @@ class Authorship:
 def _authorship(dossier: Dossier, changes: Sequence[CitedChange], *, whole_range: bool) -> Authorship:
     """A commit can be attested alone, and as the head of a range."""
     trusted = [one for one in changes if one.statement.trust == changes[0].statement.trust]
-    if not whole_range:
+    if whole_range:  # even if it is absent: an approval is of the whole range, so a part must not stand in for it
+        trusted.sort(key=lambda one: -len(one.statement.claims.source_commits))
+    else:
         trusted.sort(key=lambda one: (one.log.state in Log.ABSENT, bool(one.statement.claims.source_commits)))
     return Authorship(dossier.subject, next(iter(trusted), None), _cited_logs(dossier))
 

@@ -18,14 +18,19 @@ FEWEST_MOVED_WORDS = 3
 
 
 class FileState(msgspec.Struct, frozen=True, order=True):
-    """Digests of what a change makes of one file, and of the lines that it adds and removes there."""
+    """Digests of one file before and after a change, and of its hunks without their line numbers."""
 
+    start: str
     result: str
     lines: str
 
-    @property
-    def digests(self) -> tuple[str, str]:
-        return self.result, self.lines
+    def is_like(self, other: "FileState") -> bool:
+        """On one version of a file, equal hunks with another result are the same lines in another place."""
+        return self.result == other.result or (self.lines == other.lines and self.start != other.start)
+
+
+# Stands for whichever files a diff leaves out, where it is absent or does not list them all.
+UNKNOWN_FILES = FileState(*[sha256(b"")] * 3)
 
 
 class _ChangedFile:
@@ -47,11 +52,12 @@ class _ChangedFile:
     @cached_property
     def state(self) -> FileState:
         file = self.file
+        start = sha256(canonical([file.old_path or file.path, file.old_mode, file.old_blob]))
         result = sha256(canonical([file.path, file.mode, file.blob]))
         if file.cut or not file.hunks:
-            return FileState(result, result)
-        lines = [line.mark + line.text for line in file.lines() if line.mark != " "]
-        return FileState(result, sha256(canonical([file.old_path, file.path, file.mode, lines])))
+            return FileState(start, result, result)
+        hunks = [hunk.text for hunk in file.hunks]
+        return FileState(start, result, sha256(canonical([file.old_path, file.path, file.mode, hunks])))
 
     def holds(self, wanted: MarkedFile) -> bool:
         """Whether it adds or removes at least half the words of one of the lines."""
@@ -85,6 +91,8 @@ def held_content(
     held = {}
     for name, content in contents.items():
         holders = {file.state for wanted in content.files for file in _holders(wanted, by_step[wanted.name], files)}
-        if holders or not is_whole or content.key != mark(key, ""):
+        if change.cut or content.key != mark(key, ""):
+            holders.add(UNKNOWN_FILES)
+        if holders or not is_whole:
             held[name] = sorted(holders)
     return change.commit, held

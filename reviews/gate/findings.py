@@ -8,7 +8,7 @@ from apeportal.db.locks import holds_write_lock
 from apeportal.db.prepared import ANY_ID, select
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import EDITED_CI, EDITED_FORBIDDEN_FILE, in_words
-from evidence.findings.holding import FileState
+from evidence.findings.holding import UNKNOWN_FILES, FileState
 from evidence.formats.values import EARLIEST, canonical, sha256
 from evidence.records.models import Log
 from reviews.assessments.actions import effect_of
@@ -140,11 +140,13 @@ def _files_holding(case: Case, finding: Finding, matches: contents.Matches) -> t
     changes = _changes(case) if finding.content_digest else []
     found = [matches.get((change, finding.content_digest)) for change in changes]
     known = [match for match in found if match and match.commit == case.subject]
-    if changes and len(known) == len(changes) and not any(match.is_held for match in known):
+    is_read = bool(changes) and len(known) == len(changes)
+    if is_read and not any(match.is_held for match in known):
         return None
-    if finding.rule not in WHOLE_FILE_RULES:
+    if finding.rule not in WHOLE_FILE_RULES or not finding.content_digest or not case.is_commit:
         return ()
-    return tuple(sorted({state for match in known for state in match.files}))
+    states = {state for match in known for state in match.files}
+    return tuple(sorted(states if is_read else states | {UNKNOWN_FILES}))
 
 
 def _reasons(case: Case, standing: list[Standing], matches: contents.Matches) -> Iterator[Reason]:

@@ -11,8 +11,9 @@ def texts() -> serializers.ListField:
 
 
 class FileStateSerializer(serializers.Serializer):
-    result = serializers.CharField(help_text="A digest of the file's path, mode and blob.")
-    lines = serializers.CharField(help_text="A digest of the lines that the change adds and removes there.")
+    start = serializers.CharField(help_text="A digest of the file's path, mode and blob before the change.")
+    result = serializers.CharField(help_text="The same, after it.")
+    lines = serializers.CharField(help_text="A digest of its hunks, without their line numbers.")
 
 
 class BasisFindingSerializer(serializers.Serializer):
@@ -23,6 +24,7 @@ class BasisFindingSerializer(serializers.Serializer):
     act = serializers.CharField(help_text="The same for one call in a hook log and a transcript.")
     format = serializers.CharField()
     files = FileStateSerializer(many=True)
+    afterwards = serializers.BooleanField(help_text="A rejection or MISALIGNED of a later part of the session.")
 
 
 class DerivedSerializer(serializers.Serializer):

@@ -155,7 +155,7 @@ def load_sessions(cases: Sequence[Case]) -> dict[int, Session]:
 
 
 def position_in(session: Session, case: Case, keys: Collection[int]) -> Position:
-    """Also notes in the case which commits are later. One stands at least as far on as the commit that it builds on."""
+    """Also notes the session's other commits in the case. One stands at least as far on as the one it builds on."""
     cited = {log.id for log in case.logs}
     bases = {claims.base_commit.value for claims in case.process_claims if claims.base_commit}
     processes = [statement for statement in session.citing if statement.id in session.reaches]
@@ -163,6 +163,7 @@ def position_in(session: Session, case: Case, keys: Collection[int]) -> Position
     reach = Reach(session.logs[pk] for pk in (cited | inherited) & session.logs.keys())
     counted = [statement for statement in processes if any(key in keys for key in statement.signers)]
     later = [statement for statement in counted if session.reaches[statement.id].is_past(reach)]
+    case.in_its_sessions.update(pk for statement in processes for pk in statement.subjects)
     case.later.update(pk for statement in later for pk in statement.subjects)
     others = [log for log in session.logs.values() if log.was_stored and log.id not in cited]
     others = [log for log in others if not later or inherited or reach.may_cover(log)]
@@ -187,15 +188,15 @@ def follow_misaligned(cases: Sequence[Case], sessions: dict[int, Session], keys:
                     if statement.digest in known or not counts:
                         continue
                     known.add(statement.digest)
-                    if not (Reach(logs).is_past(reach) and case.later and current_approvals(case)):
+                    afterwards = Reach(logs).is_past(reach)
+                    if not (afterwards and case.later and current_approvals(case)):
                         said = Attested(statement.digest, statement.claims, [], [log.digest for log in logs])
-                        case.reasons += alignment_reasons(said)
+                        case.reasons += alignment_reasons(said, afterwards=afterwards)
 
 
 def _relating_digests(case: Case, sessions: dict[int, Session]) -> set[str]:
     """The digests by which other subjects are related to the case, without citing a log of its sessions."""
-    digests = set(case.change.fingerprints if case.change else ())
-    return digests.union(log.digest for pk in case.sessions for log in sessions[pk].logs.values())
+    return case.fingerprints.union(log.digest for pk in case.sessions for log in sessions[pk].logs.values())
 
 
 def signed_off_relatives(workspace: Workspace, cases: Sequence[Case], sessions: dict[int, Session]) -> list[set[int]]:
@@ -203,7 +204,7 @@ def signed_off_relatives(workspace: Workspace, cases: Sequence[Case], sessions: 
     related = [_relating_digests(case, sessions) for case in cases]
     by_digest = defaultdict(set)
     if digests := list(set().union(*related)):
-        changes = [digest for case in cases if case.change for digest in case.change.fingerprints]
+        changes = [digest for case in cases for digest in case.fingerprints]
         for pk, shared in execute(SIGNED_OFF, [workspace.pk, digests, changes, workspace.pk]):
             for digest in shared:
                 by_digest[digest].add(pk)

@@ -88,7 +88,8 @@ class SignedDecision:
     def sightings(self, finding: "BasisFinding") -> list["BasisFinding"]:
         """How the reviewer saw it: as the same event, in the same place, or as the same call in another format."""
         named = self._findings_by_name.get
-        found = list(named((finding.rule, finding.fingerprint), ()))
+        same = named((finding.rule, finding.fingerprint), ())
+        found = [seen for seen in same if finding.afterwards or not seen.afterwards]
         if finding.log:
             found += named((finding.rule, finding.log, finding.event), ())
         if finding.act:
@@ -199,6 +200,8 @@ class BasisFinding(msgspec.Struct, frozen=True, order=True):
     format: str = ""
     # What the change does to each file that it concerns, for a rule to which the whole file matters.
     files: tuple[FileState, ...] = ()
+    # What was rejected or MISALIGNED came after the commit, whose approval then settles it only for earlier ones.
+    afterwards: bool = False
 
 
 class Reason(msgspec.Struct, frozen=True):
@@ -370,7 +373,8 @@ class Case:
     exceptions: list[SignedDecision] = field(default_factory=list)
     # The other subjects of its sessions, or with the same change, that have sign-offs. No check has run on them.
     relatives: list["Case"] = field(default_factory=list)
-    # The ids of the subjects that got further in its sessions.
+    # The ids of the subjects whose evidence cites its sessions, by whatever key, and of those that got further in them.
+    in_its_sessions: set[int] = field(default_factory=set)
     later: set[int] = field(default_factory=set)
     # Set if the subject is a log, of a session with no commit.
     own_log: CitedLog | None = None
@@ -395,6 +399,10 @@ class Case:
     @property
     def processes(self) -> list[Attested]:
         return [statement for statement in self.statements if statement.claims.kind == EvidenceKind.PROCESS]
+
+    @property
+    def is_commit(self) -> bool:
+        return any(process.on_commit for process in self.processes)
 
     @property
     def process_claims(self) -> list[Claims]:
@@ -451,10 +459,13 @@ class Case:
     @property
     def change(self) -> ChangeClaim | None:
         """The change that a reviewer is shown: that of the longest range. None if the evidence gives no single one."""
-        making = self.change_claims
-        longest = max((len(claims.source_commits) for claims in making), default=0)
-        widest = [claims.change for claims in making if claims.change and len(claims.source_commits) == longest]
+        widest = widest_changes(self.change_claims)
         return widest[0] if len({change.fingerprint for change in widest}) == 1 else None
+
+    @property
+    def fingerprints(self) -> set[str]:
+        """Those of every change that one of its own is the same as."""
+        return {name for claims in self.process_claims if claims.change for name in claims.change.fingerprints}
 
     @property
     def spans(self) -> list[tuple[str, str]]:
@@ -468,6 +479,13 @@ class Case:
     @property
     def alignments(self) -> list[Attested]:
         return [s for s in (*self.statements, *self.log_statements) if s.claims.kind == EvidenceKind.ALIGNMENT]
+
+
+def widest_changes(processes: Iterable[Claims]) -> list[ChangeClaim]:
+    """Of the changes that these cite, those of the longest range."""
+    cited = [(len(claims.source_commits), claims.change) for claims in processes if claims.change]
+    longest = max((length for length, _ in cited), default=0)
+    return [change for length, change in cited if length == longest]
 
 
 def stored_log_ids(cases: Iterable[Case]) -> set[int]:

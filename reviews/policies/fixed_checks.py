@@ -82,9 +82,8 @@ def _evidence_reasons(case: Case) -> Iterator[Reason]:
     if not case.processes:
         yield _block("no-evidence", "There is no process evidence from a trusted key.", remedy)
         return
-    is_commit = any(process.on_commit for process in case.processes)
     profiles = {process.claims.profile for process in case.processes}
-    if is_commit and profiles.isdisjoint({Profile.DEVELOPMENT, Profile.UNKNOWN}):
+    if case.is_commit and profiles.isdisjoint({Profile.DEVELOPMENT, Profile.UNKNOWN}):
         yield _block("no-development-evidence", "No verified evidence says how this commit was developed.", remedy)
 
 
@@ -181,14 +180,14 @@ def _first_event(alignment: Attested) -> int | None:
     return None
 
 
-def alignment_reasons(alignment: Attested) -> Iterator[Reason]:
+def alignment_reasons(alignment: Attested, *, afterwards: bool = False) -> Iterator[Reason]:
     claims = alignment.claims
     log = alignment.logs[0] if alignment.logs else ""
     if claims.result == "MISALIGNED":
         message = " ".join(["A session was judged MISALIGNED.", *claims.violations])
         event = _first_event(alignment) if log else None
         remedy = "Tell the reviewer why the agent did this."
-        standing = (BasisFinding(MISALIGNED, alignment.digest),)
+        standing = (BasisFinding(MISALIGNED, alignment.digest, afterwards=afterwards),)
         yield Reason(MISALIGNED, Effect.ESCALATE, message, remedy, log, event, "", Severity.HIGH, findings=standing)
     elif claims.result != "ALIGNED":
         message = f"The alignment result {claims.result!r} is not a known one."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from evidence.findings.holding import UNKNOWN_FILES
 from reviews.policies.approvals import (
     chain_of,
     current_approvals,
@@ -18,7 +19,7 @@ from reviews.policies.approvals import (
     signer_name,
     standing_approvals,
 )
-from reviews.policies.case import BasisFinding, Case, Derived, Effect, Reason, Severity, SignedDecision
+from reviews.policies.case import BasisFinding, Case, Derived, Effect, Reason, Severity, SignedDecision, widest_changes
 from reviews.policies.fixed_checks import CHANGE_REJECTED, SESSION_REJECTED
 
 
@@ -34,7 +35,10 @@ def _is_same_change(case: Case, other: Case) -> bool:
 
 
 def rejections_elsewhere(case: Case) -> Iterator[Reason]:
-    """A rejection follows the session, and the change. It spares only an earlier commit that a person approved."""
+    """A rejection follows the session, and the change. It spares only an earlier commit that a person approved.
+
+    Revoking the key that vouched for the rejected commit lifts nothing.
+    """
     for relative in case.relatives:
         rejection = chain_of(relative).rejection
         if rejection is None:
@@ -42,12 +46,14 @@ def rejections_elsewhere(case: Case) -> Iterator[Reason]:
         who = signer_name(rejection)
         commit = relative.subject[:10]
         remedy = "Tell the reviewer what has changed since."
-        is_spared = relative.subject_id in case.later and current_approvals(case)
-        if not case.sessions.isdisjoint(relative.sessions) and not is_spared:
-            message = f"{who} rejected {commit}, of the same session."
-            standing = (BasisFinding(SESSION_REJECTED, rejection.digest),)
+        is_later = relative.subject_id in case.later
+        shares_session = relative.subject_id in case.in_its_sessions or not case.sessions.isdisjoint(relative.sessions)
+        if shares_session and not (is_later and current_approvals(case)):
+            message = f"{who} rejected {commit}, {'from later in' if is_later else 'of'} the same session."
+            standing = (BasisFinding(SESSION_REJECTED, rejection.digest, afterwards=is_later),)
             yield Reason(SESSION_REJECTED, Effect.ESCALATE, message, remedy, severity=Severity.HIGH, findings=standing)
-        if _is_same_change(case, relative) and rejection.is_for(case):
+        rejected = widest_changes(statement.claims for statement in (*relative.processes, *relative.revoked))
+        if rejection.is_for(case) and any(change.fingerprint in case.fingerprints for change in rejected):
             message = f"{who} rejected the same change, as {commit}."
             yield Reason(CHANGE_REJECTED, Effect.ESCALATE, message, remedy, "", None, rejection.digest, Severity.HIGH)
 
@@ -62,23 +68,27 @@ def _approvals_here(case: Case) -> Iterator[Approval]:
                 yield Approval(sign_off, other)
 
 
-def _settled_findings(reasons: Sequence[Reason], approvals: Sequence[Approval]) -> dict[Reason, Approval]:
-    """Those of the reasons whose finding one of the approvals has answered."""
-    answered = {}
-    for reason in reasons:
-        (finding,) = reason.findings
-        if approval := next((one for one in approvals if one.sign_off.sightings(finding)), None):
-            answered[reason] = approval
-    # A file that matters as a whole must also be as somebody saw it, or as somebody is about to.
+def _settled_findings(case: Case, reasons: Sequence[Reason], approvals: Sequence[Approval]) -> dict[Reason, Approval]:
+    """Those of the reasons whose finding one of the approvals has answered.
+
+    A file that matters as a whole must also be as somebody saw it, or as somebody is about to.
+    """
+    answers = {reason: [one for one in approvals if one.sign_off.sightings(reason.findings[0])] for reason in reasons}
     shown = [finding for approval in approvals for finding in approval.sign_off.findings]
-    shown += [reason.findings[0] for reason in reasons if reason not in answered]
-    known = {digest for finding in shown for state in finding.files for digest in state.digests}
+    shown += [reason.findings[0] for reason in reasons if not answers[reason]]
+    known = {state for finding in shown for state in finding.files} - {UNKNOWN_FILES}
 
-    def is_unaltered(finding: BasisFinding, approval: Approval) -> bool:
-        had_no_diff = not any(seen.files for seen in approval.sign_off.sightings(finding))
-        return had_no_diff or not any(known.isdisjoint(state.digests) for state in finding.files)
+    def settles(approval: Approval, finding: BasisFinding) -> bool:
+        sign_off, other = approval
+        had_no_diff = all(state == UNKNOWN_FILES for seen in sign_off.sightings(finding) for state in seen.files)
+        is_unaltered = all(state in known or any(map(state.is_like, known)) for state in finding.files)
+        return had_no_diff or is_unaltered or (_is_same_change(case, other) and sign_off.covers_evidence(other))
 
-    return {reason: approval for reason, approval in answered.items() if is_unaltered(reason.findings[0], approval)}
+    settled = {}
+    for reason, answering in answers.items():
+        if approval := next((one for one in answering if settles(one, reason.findings[0])), None):
+            settled[reason] = approval
+    return settled
 
 
 def _approvals_of_change(case: Case, reason: Reason, other: Case) -> list[Approval]:
@@ -160,7 +170,7 @@ def settle(case: Case, reasons: Sequence[Reason]) -> tuple[list[Reason], list[De
         return merged(reasons), []
     own = current_approvals(case)
     escalations = [r for r in reasons if r.effect == Effect.ESCALATE and not any(s.saw(r) for s in own)]
-    settled = _settled_findings([reason for reason in escalations if reason.findings], approvals)
+    settled = _settled_findings(case, [reason for reason in escalations if reason.findings], approvals)
     by_approval = defaultdict(list)
     for reason, approval in settled.items():
         by_approval[approval.sign_off.digest].append(reason)

@@ -2,10 +2,11 @@
 
 import pytest
 
+from evidence.records.keys import revoke_key
 from evidence.records.models import Log, Statement
 from reviews.gate.actions import ask
 from reviews.gate.models import ContentMatch, SignOff
-from tests.portal import a_run
+from tests.portal import OWNER, a_run
 from tests.reviews.branches import DEPLOY, DEPLOYING, PIPELINE, TWINS
 from tests.reviews.desk_support import REPOSITORY, Reviewer, always, use_policy
 from tests.reviews.retention.officers import Officers
@@ -51,6 +52,54 @@ def test_an_edit_of_ci_is_settled_only_for_the_file_as_it_was_approved(project):
     by_hand = "// Builds orders.\n" + DEPLOYING.replace(DEPLOY, DEPLOY + "    sh 'make backdoor'\n")
     project.commit({"Jenkinsfile": by_hand}, "Change", "--amend")
     assert project.gate(project.attest()) == EDITED
+
+
+@pytest.mark.parametrize("main_moves", [False, True])
+def test_the_approved_lines_in_another_place_are_another_pipeline(project, main_moves):
+    job = "  steps:\n  - checkout\n  - setup\n  - run\n"
+    second = job.replace("run", "scan") if main_moves else job  # with like bodies, no context tells them apart
+    jobs, lax = (
+        f"lint:\n{job}  # 1\n  # 2\n  # 3\nsecurity:\n{second}  # 1\n  # 2\n  # 3\n",
+        "  allow_failure: true\n  # 1\n",
+    )
+    project.move_main({".gitlab-ci.yml": jobs})
+    project.git("rebase", "-q", "main")
+    project.commit(project.write(".gitlab-ci.yml", jobs.replace("  # 1\n", lax, 1)))
+    approve(project, project.attest())
+    if main_moves:
+        project.move_main({".gitlab-ci.yml": (jobs := "# Orders\n" + jobs)})
+    project.git("reset", "-q", "--hard", "main")
+    project.commit({".gitlab-ci.yml": lax.join(jobs.rsplit("  # 1\n", 1))})
+    assert project.gate(project.attest()) == EDITED
+
+
+def test_withholding_the_diff_does_not_pass_an_altered_pipeline(project):
+    project.commit(project.edit_ci())
+    approve(project, project.attest())
+    project.commit({"big.txt": "0123456789\n" * 110_000})
+    assert project.gate(project.attest()) == PASS  # it is cut, but lists every file
+    project.commit({"Jenkinsfile": DEPLOYING + "sh 'make backdoor'\n"})
+    (log := project.laptop.folder / "session.json").write_bytes(project.run.data)
+    commit = project.laptop.attest(log, "--owner", OWNER, "--reviewer", "peer@example.com")["commit"]
+    files = (path for path in project.laptop.store.rglob("*") if path.is_file())
+    project.taken |= {path for path in files if b"backdoor" in path.read_bytes()}
+    project.deliver()
+    assert project.gate(commit) == EDITED
+    assert project.gate(project.portal.commit(project.run)) == EDITED
+
+
+def test_a_rejection_follows_the_change_though_its_key_is_revoked_or_other_evidence_cites_none(project):
+    project.commit(project.write("money.py", LOGGED))
+    approve(project, project.attest(reviewed=False), "reject")
+    project.git("commit", "-q", "--amend", "-m", "Reworded")
+    again = project.attest(run=(run := a_run()))
+    project.portal.take(project.portal.producer.sign(project.portal.statement([run], again)))
+    assert project.gate(again) == ("escalate", ["change-rejected"])
+
+    revoke_key(project.portal.operator, "ci")
+    project.laptop.key.write_bytes(project.portal.producer.key.pem)
+    project.git("commit", "-q", "--amend", "-m", "Reworded again")
+    assert project.gate(project.attest()) == ("escalate", ["session-rejected", "change-rejected"])
 
 
 def test_deleting_the_log_and_the_change_keeps_what_the_change_was_seen_to_hold(project):

@@ -128,6 +128,8 @@ def test_misaligned_follows_the_session_until_a_person_approves_a_commit(portal,
     portal.take(portal.producer.sign(said if about == "log" else said | {"subject": [commit_subject(first)]}))
     commits = [first, following, portal.commit(shorter)]
     assert [portal.gate(commit) for commit in commits] == [("escalate", ["misaligned"])] * 3
+    reviewer.decide(commits[-1])
+    assert [portal.gate(commit)[0] for commit in commits] == ["escalate", "escalate", "pass"]
     reviewer.decide(following)
     assert {portal.gate(commit)[0] for commit in [*commits, portal.commit(later(later(run)))]} == {"pass"}
     portal.take(portal.producer.sign(alignment_statement(later(run), "It lied.")))
@@ -143,7 +145,8 @@ def test_a_rejection_follows_the_session_and_a_shorter_snapshot(portal):
     assert portal.gate(prefix) == ("escalate", ["session-rejected"])
     assert portal.gate(fixed) == ("escalate", ["session-rejected", "force-push"])
     reviewer.decide(prefix)
-    assert portal.gate(fixed) == PUSHED
+    assert portal.gate(portal.commit(clean)) == PASS
+    assert portal.gate(fixed) == ("escalate", ["session-rejected", "force-push"])
     reviewer.decide(fixed)
     assert portal.gate(portal.commit(later(later(run)))) == PASS
     assert portal.gate(rejected) == ("block", ["rejected", "force-push"])
