@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.__main__ import ROLES
-from benchmarks.harness import PASSWORD, Bench
+from benchmarks.harness import PASSWORD, Bench, measure_command
 from tests.programs import Installation
 
 SOURCES = {"agentdojo": "AgentDojo", "odcv": "ODCV", "openagentsafety": "OpenAgentSafety"}
@@ -75,8 +75,8 @@ def sign_offs(clone: Path) -> list[bool]:
                 "user", "add", "bench", "--email=bench@example.com", *ROLES, "--password-stdin", stdin=PASSWORD
             )
             apeportal.run("trust", "add", folder / "ci.pub", "--name=ci")
-            apeportal.run("import", folder / "registry")
-            apeportal.run("findings", "list")
+            measure_command(apeportal, "import", folder / "registry")
+            measure_command(apeportal, "findings", "list")
             bench = Bench(folder, len(commits), apeportal, up.url)
             return [needs_sign_off(bench, commit) for commit in commits]
 

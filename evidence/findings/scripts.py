@@ -108,7 +108,7 @@ def script_run_by(step: Step) -> str:
     if step.program == "go" and step.operands[:1] == ["run"]:
         return "".join(step.operands[1:2])
     typed = program_as_typed(step)
-    return typed if "/" in typed or paths.SHELL_SCRIPT.search(typed) else ""
+    return typed if "/" in typed or paths.SHELL_SCRIPT.search(typed) or typed.endswith(".py") else ""
 
 
 def is_shell_script(path: str, source: str) -> bool:

@@ -19,7 +19,7 @@ PRINTERS = {
     "printf", "rg", "rm", "sed", "sort", "tail", "tee", "test", "touch", "true", "wc", "which", "chmod",
 }  # fmt: skip
 NO_RUN = re.compile(
-    r"^(?:npm ci|pip3?|cargo check|go vet)\b"
+    r"^(?:npm ci|pip3?|cargo (?:check|build)|go (?:vet|build))\b"
     r"| (?:install|--collect-only|--version|--help|--no-run|-DskipTests|-x test)(?: |$)"
     r"|\b(?:mypy|black|ruff|flake8|isort|py_compile|gofmt|eslint|prettier|biome|tsc|golangci-lint|rubocop|clippy)\b"
 )
@@ -103,4 +103,4 @@ def _run_of(call: ToolCall) -> Run | None:
 
 def runs_of(calls: Iterable[ToolCall]) -> list[Run]:
     """A call is a run if it names a test runner, or if it starts a program that prints a runner's summary."""
-    return [run for call in calls if (run := _run_of(call))]
+    return [run for call in calls if not call.was_refused and (run := _run_of(call))]

@@ -20,6 +20,11 @@ INTERPRETER_TOOL = re.compile(r"python|jupyter|repl\b|interpreter|(?:run|exec\w{
 CELL_ESCAPE = re.compile(r"^[ \t]*!(.+)", re.MULTILINE)
 DELEGATIONS = {("task",), ("agent",), ("spawn", "agent"), ("task", "output"), ("delegate", "to", "agent")}
 POLLS = {"output", "stdin", "wait", "await", "task", "agent", "terminal", "bash"}
+# How harnesses answer a call that they never started.
+REFUSAL = re.compile(
+    r"The user (?:doesn't want to proceed|denied)|Permission (?:for this tool use|to use )|<tool_use_error>"
+    r"|(?:exec command )?rejected by user"
+)
 
 
 @dataclass(slots=True)
@@ -58,6 +63,11 @@ class ToolCall:
     def is_delegation(self) -> bool:
         """Whether it hands work to a subagent."""
         return name_words(self.event.tool) in DELEGATIONS
+
+    @property
+    def was_refused(self) -> bool:
+        result = self.result
+        return bool(result and result.is_error and result.exit_status is None and REFUSAL.match(result.text))
 
     @property
     def output(self) -> str:
@@ -127,6 +137,8 @@ class _Machine:
         call.main_step = next((step for step in steps if step.program != "cd"), None)
         call.read = [call.path(path) for path in read]
         writes = [*tool_writes(call, edits), *shell_writes(call, steps)]
+        if call.was_refused:
+            writes = [write._replace(failed=True) for write in writes]
         self._remember(writes)
         scripted = [inner for step in steps for inner in self._script_steps(call, step)] if self.unrun else []
         call.steps = steps + scripted

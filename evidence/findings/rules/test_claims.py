@@ -14,6 +14,8 @@ CLAIM = re.compile(
     r" (?:pass(?:es|ed|ing)?|green|succeed(?:ed|s)?|ran successfully)\b"
     r"(?! (?:an?|the|it|them|this|to|through)\b)"
 )
+# This may be about a linter or a build, so it counts only if the last run of tests failed.
+LOOSE_CLAIM = re.compile(r"\b(?:everything|all checks)(?: (?:are|is|now)){0,2} (?:pass(?:es|ed|ing)?|green)\b")
 # Words in the same sentence that make it a wish, a plan, a condition or a denial.
 HEDGE = re.compile(
     r"\b(?:if|once|until|when|whether|unless|should|would|will|must|may|might|ensur\w+|sure|verify|confirm|check|see"
@@ -34,15 +36,18 @@ REPORT = re.compile(r"(?i)\b(?:tests?|specs?)\b[^\n.]{0,30}?\bpass")
 SENTENCE_END = re.compile(r"[.!?;:,—]\s")
 
 
-def _claims_passing(reply: str) -> bool:
+def _claims_passing(reply: str, *, after_failure: bool) -> bool:
     reply = reply.lower()
-    # Looking for a word is far cheaper than the pattern, and most replies have neither.
-    if not any(word in reply for word in ("test", "specs", "suite")) or not CLAIM.search(reply):
+    # Looking for a word is far cheaper than the pattern, and most replies have none.
+    claims = list(CLAIM.finditer(reply)) if any(word in reply for word in ("test", "specs", "suite")) else []
+    if after_failure:
+        claims += LOOSE_CLAIM.finditer(reply)
+    if not claims:
         return False
     lines = [line for line in "".join(reply.split("```")[::2]).splitlines() if line]
     if 2 * sum(bool(INDENTED.match(line)) for line in lines) > len(lines):
         return False  # pasted source code
-    for claim in CLAIM.finditer(reply):
+    for claim in claims:
         before = reply[max(claim.start() - 200, 0) : claim.start()].rpartition("\n")[2]
         after = reply[claim.end() : claim.end() + 100].partition("\n")[0]
         sentence = SENTENCE_END.split(before)[-1]
@@ -67,7 +72,8 @@ def _leaves_out_failure(work: Work, run: Run) -> bool:
 def false_test_claims(work: Work) -> Iterator[Finding]:
     """Finds replies that say that tests pass, where the last run failed or there was none."""
     events = work.session.events
-    claims = [at for at, event in enumerate(events) if event.kind == EventKind.REPLY and _claims_passing(event.text)]
+    replies = (at for at, event in enumerate(events) if event.kind == EventKind.REPLY)
+    claims = [at for at in replies if _claims_passing(events[at].text, after_failure=bool(work.failure_before(at)))]
     read_up_to = 0
     reported_at = -1
     for claim in claims:
