@@ -12,10 +12,12 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json
+from evidence.records.identities import trust_identity
 from evidence.records.ingest import Import, some_of
 from evidence.records.keys import (
     DEFAULT_PURPOSES,
     GRANTABLE_PURPOSES,
+    IDENTITY_PURPOSES,
     change_key,
     own_key,
     retire_key,
@@ -69,7 +71,7 @@ def import_(actor: Actor, source: str, repository: str, owner: str) -> CommandRe
 
 @click.group(cls=Group)
 def trust() -> None:
-    """Manage the keys whose signatures count."""
+    """Manage the keys and identities whose signatures count."""
 
 
 key_name = click.argument("name", help="The key's name, as `trust list` shows it.")
@@ -84,6 +86,8 @@ repository_option = click.option(
 
 def _terms(key: TrustedKey) -> str:
     limits = f", only in {', '.join(key.repositories)}" if key.repositories else ""
+    if key.identity:
+        limits += f", from {key.identity['workflow'] or 'any workflow'}, by the word of {key.identity['issuer']}"
     return ", ".join(key.purposes) + limits
 
 
@@ -94,6 +98,7 @@ def _key_json(key: TrustedKey) -> Json:
         "sha256": key.fingerprint,
         "purposes": key.purposes,
         "repositories": key.repositories,
+        "identity": key.identity,
     }
 
 
@@ -118,6 +123,34 @@ def trust_add(
 ) -> CommandResult:
     """Trust a key. It applies to what is already stored."""
     return _trusted(trust_key(actor, name, key.read_bytes(), purposes or DEFAULT_PURPOSES, repositories))
+
+
+@trust.command("identity")
+@click.option("--name", required=True, help="What to call it in the portal.")
+@click.option("--trusted-root", type=Path, required=True, metavar="ROOT.json", help="Sigstore's trusted root.")
+@click.option("--issuer", required=True, metavar="URL", help="Who vouches for the job.")
+@click.option("--source-repository", required=True, metavar="URL", help="The job's repository, where it counts.")
+@click.option("--workflow", default="", metavar="PATH[@REF]", help="The job's workflow. Default: any.")
+@click.option(
+    "--for",
+    "purposes",
+    multiple=True,
+    type=click.Choice(IDENTITY_PURPOSES),
+    help="The kind of evidence that it may sign. Repeats. Default: build.",
+)
+@pass_actor
+def trust_add_identity(
+    actor: Actor,
+    name: str,
+    trusted_root: Path,
+    issuer: str,
+    source_repository: str,
+    workflow: str,
+    purposes: tuple[str, ...],
+) -> CommandResult:
+    """Trust a CI job's keyless Sigstore bundles, stored ones too. Run it again to replace the trusted root."""
+    root = trusted_root.read_bytes()
+    return _trusted(trust_identity(actor, name, root, issuer, source_repository, workflow, purposes))
 
 
 @trust.command("change")
@@ -181,7 +214,7 @@ def trust_rotate(actor: Actor) -> CommandResult:
 @trust.command("list")
 @pass_actor
 def trust_list(actor: Actor) -> CommandResult:
-    """List the keys."""
+    """List the keys and identities."""
     keys = TrustedKey.objects.of(actor.workspace).order_by("name")
     lines = [f"{key.name}\t{key.state}\t{_terms(key)}" for key in keys]
     return CommandResult("\n".join(lines), {"keys": [_key_json(key) for key in keys]})

@@ -13,8 +13,10 @@ from django_filters import CharFilter, FilterSet
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import repository_name
+from evidence.formats.identities import GITHUB_ACTIONS
 from evidence.formats.statements import PROFILES, EvidenceKind, Profile
-from evidence.records.keys import DEFAULT_PURPOSES, GRANTABLE_PURPOSES
+from evidence.records.identities import DEFAULT_IDENTITY_PURPOSES
+from evidence.records.keys import DEFAULT_PURPOSES, GRANTABLE_PURPOSES, IDENTITY_PURPOSES
 from evidence.records.models import Repository, Statement
 from evidence.records.repositories import within
 
@@ -73,6 +75,31 @@ class KeyForm(TermsForm):
         if bool(file) == bool(pasted) and not self.errors:
             raise forms.ValidationError("Either choose the key's file or paste the key.")
         return self.cleaned_data | {"pem": file.read() if file else pasted.encode()}
+
+
+class IdentityTermsForm(forms.Form):
+    purposes = forms.MultipleChoiceField(
+        label="Trust it for",
+        choices=[(purpose, f"{purpose} evidence") for purpose in IDENTITY_PURPOSES],
+        initial=list(map(str, DEFAULT_IDENTITY_PURPOSES)),
+        widget=forms.CheckboxSelectMultiple,
+    )
+
+
+class IdentityForm(IdentityTermsForm):
+    name = forms.CharField(help_text="Such as orders-builds.")
+    issuer = forms.CharField(initial=GITHUB_ACTIONS, help_text="For GitLab, its address, such as https://gitlab.com.")
+    repository = forms.CharField(help_text="Such as https://github.com/acme/orders.")
+    workflow = forms.CharField(
+        required=False,
+        help_text="Such as .github/workflows/build.yml@refs/heads/main. With no ref, anyone who can push a branch "
+        "can sign. Leave it empty for any workflow, and for GitHub's release attestations.",
+    )
+    trusted_root = forms.FileField(help_text="What “gh attestation trusted-root” prints, or your Sigstore's.")
+    field_order = ["name", "issuer", "repository", "workflow", "trusted_root"]
+
+    def clean_trusted_root(self) -> bytes:
+        return self.cleaned_data["trusted_root"].read()
 
 
 class RepositoryFilter(FilterSet):

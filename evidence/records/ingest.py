@@ -278,16 +278,19 @@ class Import:
 
     def take(self, entries: Iterable[Entry], *, cited: bool = False, on_every_core: bool = False) -> None:
         """Reads these files and stores them, batch by batch. With `cited`, each is a log whatever it holds."""
+        keyring = Keyring(self.actor.workspace)
         files = examine_all(
             self.source,
             entries,
             settings.APE_PREDICATE_TYPES,
-            [key.public for key in Keyring(self.actor.workspace).keys],
+            keyring.public_keys,
             cited=cited,
             remote=not isinstance(self.source, Folder | Uploads),
             on_every_core=on_every_core,
         )
         for batch in groups(files, FILES_PER_BATCH, lambda file: file.entry.size):
+            for item in (item for file in batch for item in file.evidence):
+                keyring.identities(item.envelope)  # remembered, and so done outside the lock
             self._store(batch)
             self.count_files(len(batch))
 

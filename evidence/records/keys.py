@@ -24,15 +24,25 @@ from evidence.records.revisions import revise
 
 DEFAULT_PURPOSES = (Purpose.PROCESS, Purpose.ALIGNMENT)
 GRANTABLE_PURPOSES = [purpose for purpose in Purpose.values if purpose != Purpose.PORTAL]
+# A sign-off is a person's act, and a receipt chain has one key throughout.
+IDENTITY_PURPOSES = [str(purpose) for purpose in (Purpose.PROCESS, Purpose.ALIGNMENT, Purpose.BUILD)]
 OWN_PURPOSES = (Purpose.ALIGNMENT, Purpose.PORTAL, Purpose.PROCESS, Purpose.SIGN_OFF)
 
 
-def _read_terms(purposes: Iterable[str], repositories: Iterable[str]) -> dict[str, list[str]]:
+def read_terms(
+    purposes: Iterable[str], repositories: Iterable[str], *, is_identity: bool = False
+) -> dict[str, list[str]]:
     """Checks what a key is to be trusted for, and gives it as the key's columns."""
     terms = {"purposes": sorted(map(str, set(purposes))), "repositories": sorted(read_patterns(repositories))}
-    if not terms["purposes"] or not set(terms["purposes"]) <= set(GRANTABLE_PURPOSES):
-        raise Invalid(f"A key is trusted for one or more of: {', '.join(GRANTABLE_PURPOSES)}.")
+    noun, allowed = ("An identity", IDENTITY_PURPOSES) if is_identity else ("A key", GRANTABLE_PURPOSES)
+    if not terms["purposes"] or not set(terms["purposes"]) <= set(allowed):
+        raise Invalid(f"{noun} is trusted for one or more of: {', '.join(allowed)}.")
     return terms
+
+
+def check_name(name: str) -> None:
+    if not 0 < len(name.strip()) <= 100:
+        raise Invalid("A key needs a name of up to 100 characters.")
 
 
 def trust_key(
@@ -40,9 +50,8 @@ def trust_key(
 ) -> TrustedKey:
     """Trusts a public key, for what is already stored too. Doing so again in the same way changes nothing."""
     public = PublicKey.from_pem(pem)
-    terms = _read_terms(purposes, repositories)
-    if not 0 < len(name.strip()) <= 100:
-        raise Invalid("A key needs a name of up to 100 characters.")
+    terms = read_terms(purposes, repositories)
+    check_name(name)
     with actor.acting(Role.ADMIN):
         keys = TrustedKey.objects.of(actor.workspace)
         if same := keys.filter(fingerprint=public.fingerprint).first():
@@ -73,9 +82,12 @@ def change_key(
         if not is_changeable(key):
             raise Conflict("A revoked key and the portal's own keys cannot be changed.")
         before = {"purposes": key.purposes, "repositories": key.repositories}
-        terms = _read_terms(key.purposes if purposes is None else purposes, repositories or ())
+        purposes = key.purposes if purposes is None else purposes
+        terms = read_terms(purposes, repositories or (), is_identity=bool(key.identity))
         if repositories is None:
             terms["repositories"] = key.repositories
+        if key.identity and terms["repositories"] != key.repositories:
+            raise Invalid(f"An identity counts only in its own repository, {key.repositories[0]}.")
         if terms == before:
             return key
         key.purposes = terms["purposes"]

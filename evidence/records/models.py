@@ -40,9 +40,24 @@ class Purpose(models.TextChoices):
     PORTAL = "portal"
 
 
+class TrustedRoot(WorkspaceModel):
+    """Sigstore's authorities, as an admin gave them. Many identities share one."""
+
+    digest = DigestField()
+    body = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", "digest", name="trusted_root_digest")]
+
+
 class TrustedKey(WorkspaceModel):
+    """A public key, or a CI job's identity, which has a trusted root and no `pem`."""
+
     name = models.TextField()
     pem = models.TextField()
+    # The fields of `evidence.formats.identities.Identity`.
+    identity = models.JSONField(null=True)
+    root = models.ForeignKey(TrustedRoot, models.PROTECT, null=True, related_name="+", db_index=False)
     fingerprint = DigestField()
     purposes = ArrayField(models.TextField(choices=Purpose))
     # Repository names or globs. A limited key counts only at a gate that is told the repository.

@@ -6,6 +6,7 @@ from evidence.records import views as repository_pages
 
 urlpatterns = [
     path("keys/", key_pages.keys, name="keys"),
+    path("keys/identity/", key_pages.identity, name="identity-add"),
     path("keys/rotate/", key_pages.rotate, name="key-rotate"),
     path("keys/<int:pk>/", key_pages.public_key, name="public-key"),
     path("keys/<int:pk>/change/", key_pages.change, name="key-change"),

@@ -1,18 +1,24 @@
 """Verifying signatures.
 
-A statement is verified if a trusted key signed it, for that kind of evidence, before the key was retired.
+A statement is verified if a trusted key or identity signed it, for that kind of evidence, before the key was retired.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
+from apeportal.core.text import printable
+from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
-from evidence.formats import dsse
+from evidence.formats import dsse, keyless
+from evidence.formats.identities import Identity
+from evidence.formats.keys import PublicKey
 from evidence.formats.statements import DEPLOYMENT, HISTORY, PORTAL_PREFIX, PROVENANCE_TYPES, Claims, EvidenceKind
-from evidence.records.models import Envelope, Purpose, Statement, TrustedKey
+from evidence.records.models import Envelope, Purpose, Statement, TrustedKey, TrustedRoot
 
 ALTERED = "altered"
 UNVERIFIED = "unverified"
+LONGEST_SIGNER = 400
 
 
 def purposes_for(statement: Statement | Claims) -> set[str]:
@@ -34,28 +40,70 @@ def _parsed(envelope: Envelope) -> tuple[dsse.Envelope, datetime]:
     return dsse.parse_envelope(bytes(envelope.body)), envelope.received_at
 
 
+def _as_keyless(envelope: dsse.Envelope) -> keyless.KeylessBundle | None:
+    try:
+        return keyless.read_bundle(envelope) if b"verificationMaterial" in envelope.raw else None
+    except Invalid:
+        return None
+
+
 def _why_key_does_not_count(key: TrustedKey, claims: Claims, *, is_new: bool) -> str:
+    signed = f"It is signed by the {'identity' if key.identity else 'key'} {key.name}"
     if key.revoked_at:
-        return f"It is signed by the key {key.name}, which is revoked."
+        return f"{signed}, which is revoked."
     if key.retired_at and is_new:
-        return f"It is signed by the key {key.name}, which was retired before it arrived."
+        return f"{signed}, which was retired before it arrived."
     if purposes_for(claims).isdisjoint(key.purposes):
-        return f"It is signed by the key {key.name}, which is not trusted for this kind of evidence."
+        return f"{signed}, which is not trusted for this kind of evidence."
     return ""
 
 
 class Keyring:
-    """A workspace's keys, as they are now."""
+    """A workspace's keys and identities, as they are now."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self.keys = list(TrustedKey.objects.of(workspace))
+        self.workspace = workspace
+        self.keys = list(TrustedKey.objects.of(workspace).order_by("pk"))
+        self._with_pem = [key for key in self.keys if not key.identity]
+        self._identities = defaultdict(list)
+        for key in self.keys:
+            if key.identity:
+                self._identities[key.identity["repository"]].append(key)
+        self._roots: dict[int | None, bytes] = {}
+
+    @property
+    def public_keys(self) -> list[PublicKey]:
+        return [key.public for key in self._with_pem]
+
+    def _named_by(self, bundle: keyless.KeylessBundle) -> list[TrustedKey]:
+        """The identities that its certificate claims to be."""
+        candidates = self._identities.get(bundle.signer.repository, [])
+        return [key for key in candidates if not Identity(**key.identity).difference(bundle.signer)]
+
+    def _problem(self, bundle: keyless.KeylessBundle, key: TrustedKey) -> str:
+        if key.root_id not in self._roots:
+            self._roots[key.root_id] = bytes(TrustedRoot.objects.of(self.workspace).get(pk=key.root_id).body)
+        return bundle.problem(keyless.read_roots(self._roots[key.root_id]))
+
+    def identities(self, envelope: dsse.Envelope) -> list[TrustedKey]:
+        """The identities that signed it, oldest first. Several can fit one job. The envelope remembers the checks."""
+        if not self._identities or not (bundle := _as_keyless(envelope)):
+            return []
+        found = []
+        for key in self._named_by(bundle):
+            check = (f"root {key.root_id}", b"")
+            if check not in envelope.checked:
+                envelope.checked[check] = not self._problem(bundle, key)
+            if envelope.checked[check]:
+                found.append(key)
+        return found
 
     def signers(self, envelope: dsse.Envelope) -> list[TrustedKey]:
-        """The keys whose signatures on the envelope are genuine, whatever they are trusted for."""
-        signers = envelope.signers({key: key.public for key in self.keys})
-        if signers and signers[0] is not self.keys[0]:
-            self.keys.sort(key=lambda key: key not in signers)  # the next envelope is likely by the same key
-        return signers
+        """The keys, or else identities, whose signatures on it are genuine, whatever they are trusted for."""
+        signers = envelope.signers({key: key.public for key in self._with_pem})
+        if signers and signers[0] is not self._with_pem[0]:
+            self._with_pem.sort(key=lambda key: key not in signers)  # the next envelope is likely by the same key
+        return signers or self.identities(envelope)
 
     def verify(self, statement: Statement, envelopes: Iterable[tuple[dsse.Envelope, datetime]]) -> None:
         """Adds what these envelopes, each with its time of arrival, do for the statement's trust and signers."""
@@ -64,15 +112,18 @@ class Keyring:
         purposes = purposes_for(statement)
         for envelope, received_at in envelopes:
             known = self.signers(envelope)
-            if len(known) < len(envelope.signatures):
+            # A keyless bundle always stays open to another identity, or a newer root.
+            if sum(not key.identity for key in known) < len(envelope.signatures):
                 statement.has_unknown_signer = True
+            signers.update(key.pk for key in known)
             for key in known:
-                signers.add(key.pk)
                 if purposes.isdisjoint(key.purposes) or (key.retired_at and received_at > key.retired_at):
                     continue
                 if not key.revoked_at and not statement.revoked_in:
                     valid_signers.add(key.pk)
                 statement.trust = Statement.Trust.VERIFIED if valid_signers else Statement.Trust.REVOKED
+                if key.identity and key.pk in valid_signers:
+                    break  # one signature must not count as two signers
         statement.signers = sorted(signers)
         statement.valid_signers = sorted(valid_signers)
 
@@ -96,6 +147,16 @@ class Keyring:
         self.verify(alone, [_parsed(envelope)])
         return alone
 
+    def why_not_keyless(self, envelope: dsse.Envelope) -> str:
+        """Why no identity counts as the signer of a keyless bundle. Nothing for any other envelope."""
+        if not (bundle := _as_keyless(envelope)) or not bundle.signer.issuer:
+            return ""
+        if named := self._named_by(bundle):
+            return printable(f"It names the identity {named[0].name}. {self._problem(bundle, named[0])}")
+        return printable(
+            f"No trusted identity fits its certificate, which names {str(bundle.signer)[:LONGEST_SIGNER]}."
+        )
+
     def why_unverified(self, envelope: dsse.Envelope, claims: Claims, *, is_new: bool) -> tuple[str, str] | None:
         """ALTERED or UNVERIFIED, with the reason in words. None if the envelope is verified."""
         if signers := self.signers(envelope):
@@ -103,9 +164,11 @@ class Keyring:
             return (UNVERIFIED, reasons[0]) if all(reasons) else None
         if not envelope.signatures:
             return UNVERIFIED, "It has no signature."
-        if dsse.has_doubled_signature(envelope, (key.public for key in self.keys)):
+        if dsse.has_doubled_signature(envelope, self.public_keys):
             return UNVERIFIED, dsse.DOUBLED_SIGNATURE
-        for key in self.keys:
+        if reason := self.why_not_keyless(envelope):
+            return UNVERIFIED, reason
+        for key in self._with_pem:
             if any(keyid.encode() in envelope.raw for keyid in (key.public.keyid, key.public.fingerprint)):
                 reason = f"It names the key {key.name}, but its signature does not match. It changed after signing."
                 return ALTERED, reason

@@ -20,10 +20,12 @@ from apeportal.web.submissions import repeatable
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest, repository_name
+from evidence.formats.dsse import parse_envelope
 from evidence.formats.json_records import read_records
 from evidence.formats.patterns import has_host, on_any_host, read_pattern
 from evidence.formats.values import as_text
-from evidence.records.forms import KeyForm, RepositoryFilter, TermsForm
+from evidence.records.forms import IdentityForm, IdentityTermsForm, KeyForm, RepositoryFilter, TermsForm
+from evidence.records.identities import trust_identity
 from evidence.records.ingest import IMPORTERS, Import, Uploads
 from evidence.records.keys import (
     change_key,
@@ -72,12 +74,14 @@ def evidence(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     if "download" in request.GET:
         return download(bytes(envelope.body), f"{envelope.digest}.json", "application/json")
     statement = envelope.statement
-    alone = Keyring(actor.workspace).verify_envelope(envelope)
+    keyring = Keyring(actor.workspace)
+    alone = keyring.verify_envelope(envelope)
     context = {
         "envelope": envelope,
         "statement": statement,
         "alone": alone,
         "signers": TrustedKey.objects.of(actor.workspace).filter(pk__in=alone.signers),
+        "keyless_problem": "" if alone.signers else keyring.why_not_keyless(parse_envelope(bytes(envelope.body))),
         "payload": _indented(bytes(statement.payload)),
     }
     return render(request, "records/evidence.html", context)
@@ -103,14 +107,24 @@ def keys(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 @page(Role.ADMIN)
+def identity(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = IdentityForm(request.POST or None, request.FILES or None)
+    if key := submitted(form, partial(trust_identity, actor)):
+        messages.success(request, f"{key.name} is now trusted. Stored evidence has been checked against it.")
+        return redirect("keys")
+    return render(request, "records/identity.html", {"form": form})
+
+
+@page(Role.ADMIN)
 def change(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     keys = TrustedKey.objects.of(actor.workspace)
     key = keys.find(pk=pk)
 
-    def stored() -> Mapping[str, Any]:
-        return keys.values("purposes", "repositories").get(pk=pk)
+    form = (IdentityTermsForm if key.identity else TermsForm)(request.POST or None)
 
-    form = TermsForm(request.POST or None)
+    def stored() -> Mapping[str, Any]:
+        return keys.values(*form.base_fields).get(pk=pk)
+
     if edited(actor, form, stored, partial(change_key, actor, key.name)):
         messages.success(request, f"{key.name} is changed. What it signed has been checked again.")
         return redirect("keys")
@@ -120,6 +134,8 @@ def change(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(*READERS)
 def public_key(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     key = TrustedKey.objects.of(actor.workspace).find(pk=pk)
+    if key.root:
+        return download(bytes(key.root.body), "trusted_root.jsonl", "application/json")
     return download(key.pem.encode(), f"{key.fingerprint[:10]}.pub", "application/x-pem-file")
 
 

@@ -235,7 +235,7 @@ def _gather(export: Export, listed: Iterable[ListedCommit] | None, signing_key: 
         tables=tables,
         envelopes=_envelopes(workspace, statements, activity),
         logs=activity.readable if export.with_logs else Ids(),
-        keys={key.fingerprint: key.pem for key in keys},
+        keys={key.fingerprint: key.pem for key in keys if key.pem},
     )
 
 

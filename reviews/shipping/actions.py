@@ -67,7 +67,7 @@ def _pieces(actor: Actor, record: Record) -> Iterator[bytes]:
     bundle.add_file("README.txt", [README.encode()])
     bundle.add_file("release.json", [_pretty(record.as_json())])
     bundle.add_file("release.cdx.json", [_pretty(bill_of_materials(record, now))])
-    for key in TrustedKey.objects.of(workspace).order_by("pk"):
+    for key in TrustedKey.objects.of(workspace).exclude(pem="").order_by("pk"):
         bundle.add_file(f"{KEYS}{key.fingerprint}.pub", [key.pem.encode()])
     for statements in batches(sorted(record.statements), RECORDS_AT_ONCE):
         envelopes = Envelope.objects.of(workspace).filter(statement__in=statements)
