@@ -18,6 +18,7 @@ INCLUDED = re.compile(r'{% include "([^"]+)"')
 # Their forms open with suggestions, and make something new. Any other form that opens filled in edits something.
 SUGGESTING = {
     "export",
+    "identity-add",
     "keys",
     "new-incident",
     "hold-new",
