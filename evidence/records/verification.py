@@ -65,10 +65,10 @@ class Keyring:
         self.workspace = workspace
         self.keys = list(TrustedKey.objects.of(workspace).order_by("pk"))
         self._with_pem = [key for key in self.keys if not key.identity]
-        self._identities = defaultdict(list)
+        self._identities: dict[str, list[tuple[TrustedKey, Identity]]] = defaultdict(list)
         for key in self.keys:
             if key.identity:
-                self._identities[key.identity["repository"]].append(key)
+                self._identities[key.identity["repository"]].append((key, Identity(**key.identity)))
         self._roots: dict[int | None, bytes] = {}
 
     @property
@@ -78,11 +78,11 @@ class Keyring:
     def _named_by(self, bundle: keyless.KeylessBundle) -> list[TrustedKey]:
         """The identities that its certificate claims to be."""
         candidates = self._identities.get(bundle.signer.repository, [])
-        return [key for key in candidates if not Identity(**key.identity).difference(bundle.signer)]
+        return [key for key, identity in candidates if not identity.difference(bundle.signer)]
 
     def _problem(self, bundle: keyless.KeylessBundle, key: TrustedKey) -> str:
         if key.root_id not in self._roots:
-            self._roots[key.root_id] = bytes(TrustedRoot.objects.of(self.workspace).get(pk=key.root_id).body)
+            self._roots[key.root_id] = bytes(TrustedRoot.objects.of(self.workspace).find(pk=key.root_id).body)
         return bundle.problem(keyless.read_roots(self._roots[key.root_id]))
 
     def identities(self, envelope: dsse.Envelope) -> list[TrustedKey]:
