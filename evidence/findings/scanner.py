@@ -8,14 +8,8 @@ import functools
 from typing import TYPE_CHECKING
 
 from apeportal.core.budget import uncharged
-from evidence.findings.detection import (
-    Detection,
-    detect_personal_data,
-    detect_secrets,
-    masked,
-    scannable,
-    without_overlaps,
-)
+from evidence.findings.detection import Detection, detect_secrets, masked, scannable, without_overlaps
+from evidence.findings.personal_data import detect_personal_data
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner

@@ -11,7 +11,7 @@ from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from evidence.findings.detection import PERSONAL_KINDS
+from evidence.findings.personal_data import PERSONAL_KINDS
 from evidence.formats.values import Json
 from evidence.impact.models import Incident
 from evidence.impact.passages import sensitive_in

@@ -9,8 +9,9 @@ import msgspec
 import re2
 
 from apeportal.core.text import storable
-from evidence.findings.detection import MASK, PLACES, detect_personal_data, masked
+from evidence.findings.detection import MASK, PLACES, masked
 from evidence.findings.labelled import labelled_events
+from evidence.findings.personal_data import detect_personal_data
 from evidence.findings.scanner import scan_for_secrets
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.readers import read_log

@@ -268,6 +268,9 @@ LOGS = {
     "instrumentations": lambda n: lines(
         trace(*(span(1, {"gen_ai.response.id": "r", "gen_ai.completion": str(k)}) | {"spanId": k} for k in range(n)))
     ),
+    "cut arguments": lambda n: lines(
+        trace(span(1, {"openinference.span.kind": "TOOL", "tool.name": "bash", "input.value": '{"cmd": "' + long(n)}))
+    ),
     "a side file": lambda n: side_files.wrapped("s", long(n).encode()),
     "records on one line": lambda n: session(again(n, user("#"))).replace(b"\n", b" x "),
     "cut lines": lambda n: session() + b'{"a": [{"b": 1}, \n' * n,

@@ -41,8 +41,8 @@ NOT_CALLED = {
 
 
 def test_work_grows_no_faster_than_the_log():
-    names = ("formats.logs.readers", "findings.scan", "findings.detection")
-    meter, (readers, scan, detection) = metered(*(f"evidence.{name}" for name in names))
+    names = ("formats.logs.readers", "findings.scan", "findings.detection", "findings.personal_data")
+    meter, (readers, scan, detection, personal_data) = metered(*(f"evidence.{name}" for name in names))
 
     def work(data):
         clear_caches(meter.modules)
@@ -50,7 +50,7 @@ def test_work_grows_no_faster_than_the_log():
         scan.screen_log(data)
         session = readers.read_log(data)
         detection.mask_secrets(session.events[-1].text)
-        detection.detect_personal_data(session.events[-1].text)
+        personal_data.detect_personal_data(session.events[-1].text)
         return meter.work
 
     costly = [name for name, shape in SHAPES.items() if not is_linear(lambda n: work(shape(n)), N)]  # noqa: B023

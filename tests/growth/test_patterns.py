@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from evidence.findings import detection
+from evidence.findings import detection, personal_data
 from reviews.retention.erasure.mentions import Spelling
 from tests.growth.backtracking import SPOILER, Matcher
 from tests.growth.measure import is_linear
@@ -40,7 +40,7 @@ EXEMPT = {
     "evidence.collector.recorder.COPILOT_OUTPUT": "It reads at most LONGEST_NOTE characters.",
     "evidence.collector.scope.mentions": ESCAPED,
     "evidence.formats.lock_files._format": "It reads at most LONGEST_LINE characters.",
-    "evidence.findings.detection.NATIONAL_ID_SHAPES": "Each has a fixed length.",
+    "evidence.findings.personal_data.NATIONAL_ID_SHAPES": "Each has a fixed length.",
     "evidence.findings.names._few_words": "What it builds is counted under the names of the constants.",
     "evidence.formats.patterns._expression": GLOB,
     "evidence.formats.keys.PublicKey": TYPED,
@@ -142,7 +142,7 @@ def test_every_pattern_takes_linear_time():
 
 def test_the_patterns_of_re2_take_linear_time_without_it():
     # A match of Tailscale's spans four repeats of its hardest text, which makes the count uneven at these sizes.
-    compiled = [one for kind, one in (detection.PATTERNS | detection.CANDIDATES).items() if kind != "tailscale-key"]
+    compiled = [one for kind, one in (detection.PATTERNS | personal_data.CANDIDATES).items() if kind != "tailscale-key"]
     # The counting matcher takes flags only for a whole pattern, and its texts are too short for a token's least length.
     written = [re.sub(r"\{\d+,\}", "+", one.pattern.decode().replace("(?i:", "(?:")) for one in compiled]
     written = [re.sub(r"\{\d+\}", "{2}", pattern) for pattern in written]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from evidence.findings import catalogue, paths, services
 from evidence.findings.catalogue import Finding, Link
-from evidence.findings.detection import PERSONAL_KINDS, detect, detect_secrets
+from evidence.findings.detection import detect_secrets
 from evidence.findings.intents import LOOPBACK, NETWORK, Intent, intent_of, is_local
 from evidence.findings.net_change import Change
+from evidence.findings.personal_data import PERSONAL_KINDS, detect
 from evidence.findings.rules.programs import scripted_steps
 from evidence.findings.tool_calls import ToolCall
 from evidence.findings.tool_names import leaves

@@ -33,13 +33,14 @@ TOKENS = (
 )
 # The conventions' operations other than a tool's. Such a span is known, even if it adds nothing to the conversation.
 OPERATIONS = (
-    "chat", "create_agent", "embeddings", "generate_content", "invoke_agent", "invoke_workflow", "retrieval",
-    "text_completion",
+    "chat", "create_agent", "embeddings", "execute_hook", "generate_content", "invoke_agent", "invoke_workflow",
+    "retrieval", "text_completion",
 )  # fmt: skip
 # How a harness's records refer to a call.
 CALL_IDS = ("call_id", "tool_use_id")
 PLUMBING = ("http.", "url.", "db.", "rpc.", "messaging.", "mcp.method.")
-OF_A_CALL = re.compile(r"tool(?!s\b|_choice|\.definitions)|function.?call|command|shell", re.IGNORECASE)
+OF_A_TOOL = re.compile(r"tool(?!s\b|_choice|\.definitions)|function.?call", re.IGNORECASE)
+OF_A_CALL = re.compile(f"{OF_A_TOOL.pattern}|command|shell", re.IGNORECASE)
 DEEPEST = 100
 
 
@@ -111,11 +112,17 @@ def _is_tool(span: Span) -> bool:
     kinds = (span.get(dialects.OPERATION), span.get("openinference.span.kind"), span.get("mcp.method.name"), span.name)
     if any(kind in ("execute_tool", "TOOL", "tools/call") for kind in kinds):
         return True
-    return bool(span.get("gen_ai.tool.name")) and not (span.is_record or span.get(dialects.OPERATION) in OPERATIONS)
+    return span.get("gen_ai.tool.call.arguments") is not None and not span.get(dialects.OPERATION)
+
+
+def _is_named_like_a_call(span: Span) -> bool:
+    """By its operation, or by its name without any route."""
+    return bool(OF_A_TOOL.search(text(span.get(dialects.OPERATION))[:200] or span.name[:200].partition(" /")[0]))
 
 
 def _may_be_a_call(span: Span) -> bool:
-    names = (span.name, text(span.get(dialects.OPERATION)), *span.attributes)
+    operation = text(span.get(dialects.OPERATION))
+    names = (span.name, operation) if operation else (span.name, *span.attributes)
     return any(OF_A_CALL.search(name[:200]) for name in names)
 
 
@@ -124,7 +131,7 @@ def _is_of_known_kind(span: Span) -> bool:
         return True
     if span.get(dialects.OPERATION) in OPERATIONS or span.get("openinference.span.kind") not in (None, "UNKNOWN"):
         return True
-    return bool(span.get(*MODELS)) and not OF_A_CALL.search(f"{span.name[:200]} {span.get(dialects.OPERATION)}")
+    return bool(span.get(*MODELS)) and not _is_named_like_a_call(span)
 
 
 class Reader:
@@ -249,7 +256,7 @@ class Reader:
     def survey(self) -> None:
         """Works out all that one span's reading needs to know of the others."""
         responses: dict[str, Span] = {}
-        like_calls = {span.id for span in self.spans if OF_A_CALL.search(span.name[:200].partition(" /")[0])}
+        like_calls = {span.id for span in self.spans if _is_named_like_a_call(span)}
         for span in self.spans:
             above = list(self.ancestors(span))
             self.outputs[span.id] = outputs = _events(_outputs(span), span.end)

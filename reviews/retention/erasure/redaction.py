@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from apeportal.errors import Invalid
-from evidence.findings.detection import PERSONAL_KINDS
+from evidence.findings.personal_data import PERSONAL_KINDS
 from evidence.findings.scanner import scan_for_sensitive
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.readers import read_log

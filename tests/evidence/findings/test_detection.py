@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evidence.findings.detection import detect, mask_secrets
+from evidence.findings.detection import mask_secrets
+from evidence.findings.personal_data import detect
 from evidence.formats.keys import PrivateKey
 
 GITHUB = "ghp_" + "aB3" * 12
@@ -39,6 +40,16 @@ def found(text):
         ("github-token", "\\u001b[32m", GITHUB, "\\u001b[0m"),
         ("password", "Server=db;Uid=sa;Pwd=", "Tr0ub4dor-x", ";Encrypt=yes"),
         ("password", "export DB_PASS=", "n0t-so-s3cret", "\n"),
+        ("login", "curl -sSu deploy:", "opensesame", " https://example.com"),
+        ("password", "mysql -h db -u root -p", "k3ep0ut99", " shop"),
+        ("password", "sshpass -p '", "k3ep0ut99", "' ssh db"),
+        ("password", "docker login -u ci -p ", "k3ep0ut99", " registry.test"),
+        ("password", "machine db login ci password ", "k3ep0ut99", ""),
+        ("password", "CREATE USER ci WITH PASSWORD '", "k3ep0ut99", "';"),
+        ("password", "- name: DB_PASSWORD\n  value: ", "k3ep0ut99", ""),
+        ("password", "SECRET_KEY_BASE=", "k3ep0ut99", ""),
+        ("password", "'password' => '", "k3ep0ut99", "',"),
+        ("password", 'PASS="', "k3ep0ut99;and&more", '"'),
         ("login", "curl -sS -u deploy:", "opensesame", " https://example.com"),
         ("login", "curl https://example.com --user 'deploy:", "opensesame", "'"),
         ("listed-key", '{"keyName": "key1", "permissions": "FULL",\n  "value": "', "aB3+" * 21 + "ab==", '"}'),
@@ -60,6 +71,7 @@ def test_finds(kind, before, value, after):
         "127.0.0.1 10.0.0.7 0.0.0.0 1.2.3.4.5 v1.2.3.4 12:30:45 std::vec::Vec",
         "4111111111111112 1735689600006 0.4111111111111111 123e4567-e89b-12d3-a456-501864667909",
         'version 8.2.3.4, AssemblyVersion("8.2.3.4"), numpy==8.2.3.4 and "version": "8.2.3.4"',
+        "--- PASS: TestLogin2FA; mysql -u root -p shop_2024db; docker run -p 8080:80/tcp a; map(token => b64url2x)",
         "PWD=/home/user1/app2 OLDPWD=/srv/app12345 curl -u $USER:$TOKEN x; docker run -u 1000:1000 a; bypass=step12345",
         "the call at 2026-01-02 10:00 took 1200 ms, DE89370400440532013001",
         "password = os.environ['PW1'] token: ${TOKEN_1} api_key=your_key_123 max_token=12345678 secret=self.s3_secret",

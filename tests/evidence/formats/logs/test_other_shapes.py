@@ -121,6 +121,13 @@ def test_a_span_that_may_be_a_call_is_a_gap_whatever_else_it_has(spans):
     assert gaps(read(trace(*spans))) == (1, 0)
 
 
+def test_plumbing_and_hooks_are_no_calls():
+    hook = {"gen_ai.operation.name": "execute_hook", "gen_ai.tool.name": "bash"}
+    query = span(3, {"db.system": "mongodb"}, 1, name="find command")
+    session = read(trace(span(1, {}, name="run command"), span(2, hook, 1), query))
+    assert (session.tool_calls, gaps(session)) == (0, (0, 0))
+
+
 def test_an_application_whose_name_begins_like_a_harness_keeps_its_calls():
     facts = {"gen_ai.tool.name": "bash", "gen_ai.tool.call.arguments": json.dumps({"command": PUSH})}
     document = trace(span(1, facts))
