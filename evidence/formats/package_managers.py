@@ -89,19 +89,25 @@ def _verbs(installs: str = "", runs: str = "", starts: str = "", syncs: str = ""
     return {verb: action for action, verbs in listed.items() for verb in verbs.split(", ") if verb}
 
 
-NPM_VERBS = _verbs("install, i, in, add, update, up, upgrade, global add", "exec, x, dlx", "create, init", "ci")
-UV_VERBS = _verbs("add, pip install, tool install", runs="tool run", syncs="sync, pip sync")
+NPM_VERBS = _verbs(
+    "install, i, in, it, install-test, add, a, update, up, upgrade, global add, workspaces foreach add",
+    runs="exec, x, dlx",
+    starts="create, init",
+    syncs="ci, clean-install, audit fix, dedupe",
+)
+UV_VERBS = _verbs("add, pip install, tool install, tool upgrade", runs="tool run", syncs="sync, pip sync")
 PROGRAMS: dict[str, tuple[Ecosystem, dict[str, Action]]] = {
-    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), (NPM, NPM_VERBS)),
+    **dict.fromkeys(("npm", "cnpm", "pnpm", "yarn", "bun"), (NPM, NPM_VERBS)),
     **dict.fromkeys(("npx", "pnpx", "bunx"), (NPM, {"": Action.RUNS})),
     "deno": (NPM, _verbs("add, install")),
-    "pip": (PYTHON, _verbs("install")),
+    "pip": (PYTHON, _verbs("install, download, wheel")),
     "pipx": (PYTHON, _verbs("install, inject, upgrade", runs="run")),
     "uvx": (PYTHON, {"": Action.RUNS}),
     "uv": (PYTHON, UV_VERBS | {"run": Action.OPTIONS_ONLY}),
     **dict.fromkeys(("poetry", "pdm", "rye"), (POETRY, _verbs("add, update, self add", syncs="install, sync"))),
     "pipenv": (PYTHON, _verbs("install, update", syncs="sync")),
     **dict.fromkeys(("conda", "mamba", "micromamba"), (CONDA, _verbs("install, create, update, env create"))),
+    "pixi": (CONDA, _verbs("add, global install", syncs="install")),
     "go": (GO, _verbs("install, get", runs="run", syncs="mod download, mod tidy")),
     "cargo": (CARGO, _verbs("install, binstall, add", syncs="fetch, update")),
     "gem": (GEMS, _verbs("install, update")),

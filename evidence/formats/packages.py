@@ -19,7 +19,7 @@ DEEPEST_SHELL = 3
 MOST_ARGUMENTS = 500
 LONGEST_SPEC = 250
 LONGEST_ADDRESS = 2000
-MANAGER = rf"\b(?:pip[\d.]+|{'|'.join(PROGRAMS)})\b"
+MANAGER = rf"\b(?:m?pip[\d.]*|{'|'.join(PROGRAMS)})\b"
 # Far cheaper than parsing. PowerShell can be given its command in base64.
 WORTH_PARSING = re.compile(rf"{MANAGER}|pwsh|[Pp]ower[Ss]hell")
 INSTALL_IN_TEXT = re.compile(rf"{MANAGER}[\"', ]+(?:install|i|add|get|require|dlx)[\"', ]|\b(?:npx|uvx|bunx) ")
@@ -47,7 +47,7 @@ REPOSITORY = re.compile(
 
 
 def _program(word: str) -> str:
-    return re.sub(r"(?<=^pip)[\d.]+$|\.(?:exe|cmd)$", "", word.rpartition("/")[2])
+    return re.sub(r"^-m(?=pip)|(?<=pip)[\d.]+$|\.(?:exe|cmd)$", "", word.rpartition("/")[2])
 
 
 def _package(ecosystem: Ecosystem, name: str, version: str = "", use: str = Use.USED) -> Component:
@@ -101,12 +101,15 @@ def _read_call(program: str, arguments: Iterable[str]) -> Call | None:
     ecosystem, verbs = PROGRAMS[program]
     call = Call()
     words = iter(arguments)
+    may_be_value = False
     for word in words:
         action = verbs.get(call.verb)
+        follows_option, may_be_value = may_be_value, False
         if word.startswith(("-", "+")):
             option, equals, value = word.partition("=")
             if not equals and ecosystem.takes_value(option) and (program, option) != ("pnpm", "-w"):
                 value = next(words, "")
+            may_be_value = word.startswith("--") and not value
             call.options[option] = value
             if option in ecosystem.naming:
                 call.specs.extend(re.split(r",(?=[a-zA-Z])", value))
@@ -116,7 +119,8 @@ def _read_call(program: str, arguments: Iterable[str]) -> Call | None:
                 call.verb = known
             elif (program, word) == ("yarn", "workspace"):
                 next(words, "")
-            elif not word.endswith("proj"):  # as in `dotnet add app.csproj package`
+            # It may be the value of an option that is not known, or as in `dotnet add app.csproj package`.
+            elif word == "run" or not (follows_option or word.endswith("proj")):
                 return None
         elif action == Action.INSTALLS:
             call.specs.append(word)

@@ -40,6 +40,8 @@ COMMANDS = {
     "pip install https://u:secret@x.example/A_b-1.0-py3-none-any.whl?t=1 c-d-2.1.tar.gz": "pypi:a-b@1.0 pypi:c-d@2.1",
     "pip install 'a @ git+https://x.example/r' -e git+https://x.example/r#egg=b": "pypi:a@ pypi:b@",
     "pip install git+https://t@x.example/a.git@v1; npm i o/b#v1": "pypi:a@ pypi:unreadable npm:b@ npm:unreadable",
+    "npm --min-release-age 0 i a; npm --silent run add x; python3 -mpip install b": "npm:a@ pypi:b@",
+    "npm it a; bun a b; pip download c; pixi add d; npm audit fix": "npm:a@ npm:b@ pypi:c@ conda:d@ npm:file",
     "npm ci; yarn; poetry install --with dev; pip install -e .": "npm:file npm:file pypi:file pypi:file",
     'for p in a b; do npm i "$p"; done; PM=pnpm; $PM add c': "npm:unreadable :unreadable",
     "tmux send-keys 'npm i a@1.0.0'; python -c \"run(['pip', 'install', 'b'])\"": "npm:a@1.0.0 pypi:b@",
