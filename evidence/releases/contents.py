@@ -68,7 +68,10 @@ class Contents:
         peeled = Tag.objects.filter(history__in=histories, object=digest).values_list("commit", flat=True)
         self.commits = sorted({build.commit for build in self.builds} or set(peeled) or {digest})
         rows = Commit.objects.filter(history__in=histories, value__in=self.commits).order_by("history", "value")
-        self.sources = [Source(Graph(histories[pk]), value) for pk, value in rows.values_list("history", "value")]
+        sources = [Source(Graph(histories[pk]), value) for pk, value in rows.values_list("history", "value")]
+        # A commit has the same ancestors everywhere, so a shallow copy under another name adds no doubt.
+        whole = {source.commit for source in sources if not source.ancestry.has_gap}
+        self.sources = [source for source in sources if not (source.ancestry.has_gap and source.commit in whole)]
 
     def _counts(self, history: History) -> bool:
         if self.repository and history.name:

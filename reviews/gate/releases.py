@@ -78,7 +78,7 @@ def _about(commit: str, reason: Reason) -> Reason:
 
 
 def _judge_each(
-    workspace: Workspace, commits: Sequence[str], repository: str, *, afresh: bool = False
+    workspace: Workspace, commits: Sequence[str], repository: str, *, afresh: bool
 ) -> Iterator[tuple[Subject, Verdict]]:
     """Those that some evidence is about, in the order given."""
     for batch in batches(commits, JUDGED_AT_ONCE):
@@ -103,41 +103,39 @@ def _inside(contents: Contents, holdings: Holdings) -> int:
     return holdings.inside(contents.digest, *contents.commits)
 
 
-@dataclass
-class Reached:
-    """What a release holds of the open incidents."""
+def _hit_objection(incident: Incident, commit: str) -> Objection:
+    message = f"Commit {commit[:10]}: It is a hit of incident {incident.pk}: {incident.title}"
+    return _block(INCIDENT, message, "An auditor can clear it in the incident's triage.", commit)
 
-    # Hits that nobody has cleared. Their own verdicts say whether they count at this gate.
-    suspects: list[str] = field(default_factory=list)
-    lacking_fixes: list[Objection] = field(default_factory=list)
 
-    def add(self, incident: Incident, contents: Contents) -> None:
-        risks = Risks(incident)
-        holdings = risks.holdings
+def _uncounted_suspects(incident: Incident) -> list[str]:
+    """The hits that nobody has cleared, by a search of its own, since a verdict cannot wait for the count."""
+    decided = {row.subject_id: row for row in incident.triages.all()}
+    return [
+        hit.subject
+        for hit in search_of(incident.search).hits(Narrowing(logs=()))
+        if hit.subject and not (hit.id in decided and decided[hit.id].clears(hit.status, hit.logs))
+    ]
+
+
+def _incident_objections(incident: Incident, contents: Contents) -> Iterator[Objection]:
+    """Any hit in the release blocks it: also a possible one, and one whose evidence does not count at its gate."""
+    risks = Risks(incident)
+    holdings = risks.holdings
+    inside = _inside(contents, holdings)
+    unmended = risks.unmended(contents.digest, *contents.commits)
+    for hit in risks.suspects:
+        bits = holdings.of([hit.commit]) & unmended if hit.triage == Triage.State.REMEDIATED else 0
+        if fix := next((fix for fix, fixed in risks.fixed.items() if fixed & bits), None):
+            message = f"It holds {hit.commit[:10]} without its fix {fix[:10]}, of incident {incident.pk}: "
+            yield _block(INCIDENT, message + incident.title, "Ship a release that has the fix.", hit.commit)
+    if incident.search.is_current:
+        suspects = [hit.commit for hit in risks.suspects if hit.triage != Triage.State.REMEDIATED]
+    else:
+        suspects = _uncounted_suspects(incident)
+        holdings = Holdings(incident.workspace, suspects)
         inside = _inside(contents, holdings)
-        unmended = risks.unmended(contents.digest, *contents.commits)
-        for hit in risks.suspects:
-            bits = holdings.of([hit.commit])
-            if hit.triage != Triage.State.REMEDIATED and bits & inside:
-                self.suspects.append(hit.commit)
-            elif bits & unmended and (fix := next((f for f, fixed in risks.fixed.items() if fixed & bits), None)):
-                message = f"It holds {hit.commit[:10]} without its fix {fix[:10]}, of incident {incident.pk}: "
-                remedy = "Ship a release that has the fix."
-                self.lacking_fixes.append(_block(INCIDENT, message + incident.title, remedy, hit.commit))
-        if not incident.search.is_current:  # its matches are still being counted, and a verdict cannot wait
-            late = [hit.subject for hit in search_of(incident.search).hits(Narrowing(logs=())) if hit.subject]
-            holdings = Holdings(incident.workspace, late)
-            inside = _inside(contents, holdings)
-            self.suspects += [commit for commit in late if holdings.of([commit]) & inside]
-
-
-def _incident_objections(workspace: Workspace, suspects: list[str], repository: str) -> Iterator[Objection]:
-    """A hit that is only possible sends its own commit to a reviewer, and blocks a release."""
-    for subject, verdict in _judge_each(workspace, list(dict.fromkeys(suspects)), repository):
-        for reason in verdict.reasons:
-            if reason.rule == INCIDENT:
-                blocking = msgspec.structs.replace(_about(subject.value, reason), effect=Effect.BLOCK)
-                yield Objection(blocking, Outcome.BLOCK, subject.value)
+    yield from (_hit_objection(incident, commit) for commit in suspects if holdings.of([commit]) & inside)
 
 
 def judge_release(workspace: Workspace, digest: str, repository: str, *, afresh: bool = False) -> ReleaseVerdict:
@@ -146,17 +144,15 @@ def judge_release(workspace: Workspace, digest: str, repository: str, *, afresh:
     for incident in incidents:
         incident.search = rerun_if_quick(incident.search)
 
-    def read() -> tuple[Contents, list[str], list[str], Reached]:
+    def read() -> tuple[Contents, list[str], list[str], list[Objection]]:
         contents = Contents(workspace, digest, repository)
-        reached = Reached()
-        for incident in incidents:
-            reached.add(incident, contents)
+        reached = [objection for incident in incidents for objection in _incident_objections(incident, contents)]
         return contents, contents.added, list(contents.gaps()), reached
 
     contents, commits, gaps, reached = consistently(workspace, read)
     remedy = "Run `apeportal history` in a full clone. An artifact needs provenance from a key trusted for builds."
     found = ReleaseVerdict(contents, objections=[_block("history-gap", gap, remedy) for gap in gaps])
-    found.objections += [*reached.lacking_fixes, *_incident_objections(workspace, reached.suspects, repository)]
+    found.objections += reached
     if len(commits) > MOST_COMMITS:
         message = f"It adds over {MOST_COMMITS:,} commits, which is the limit for one release."
         found.objections.append(_block("release-too-large", message, "Tag a commit that was shipped before."))

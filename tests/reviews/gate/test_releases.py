@@ -58,6 +58,13 @@ def test_an_open_incident_blocks_every_release_that_holds_a_hit(portal, shop):
     assert_verdict(portal, shop.third, "pass")
 
 
+def test_a_hit_before_the_last_tag_blocks_though_its_key_is_revoked(portal, shop):
+    shop.open_incident()
+    revoke_key(portal.operator, "collector")
+    reasons = portal.command("gate", shop.third, "--release", status=1)["reasons"]
+    assert [reason["subject"] for reason in reasons if reason["rule"] == "incident"] == [shop.bad]
+
+
 def test_a_possible_hit_blocks_through_a_cherry_pick_and_before_it_is_counted(portal, shop, monkeypatch):
     shop.open_incident()
     ci, clone = shop.ci, shop.clone
@@ -86,6 +93,8 @@ def test_a_gap_is_never_a_pass(portal, tmp_path):
     ci.history(clone.copy(tmp_path / "shallow", "--depth=2"))
     assert_verdict(portal, clone.head, "block", "history-gap")
     ci.history(clone)
+    ci.history(Clone(tmp_path / "shallow"), "--repository", "git.example.com/mirror/orders")
+    assert_verdict(portal, clone.head, "pass")
     assert_verdict(portal, clone.head, "pass", options=["--repository", ORDERS])
     assert_verdict(portal, clone.head, "block", "history-gap", options=["--repository", "git.example.com/shop/other"])
     revoke_key(portal.operator, "ci")
