@@ -23,7 +23,10 @@ REPOSITORY = "git.example.com/shop/service0"
 
 
 def _history(attested: int) -> History:
-    """Branches of up to five commits fork up to 300 merges back. One in ten is abandoned, even if it is tagged."""
+    """Branches of up to five commits fork up to 300 merges back. One in ten is abandoned, even if it is tagged.
+
+    The last 1,000 of those are not deleted.
+    """
     chance = random.Random(1)
     placed = {(number + 1) * (COMMITS - 10) // attested: commit_id(number) for number in range(attested)}
     history = History(REPOSITORY, datetime.now(UTC), branch="main", has_all_tags=True)
@@ -46,6 +49,8 @@ def _history(attested: int) -> History:
         if is_merged:
             tip = commit(history.commits, main[-1], tip)
             main.append(tip)
+        else:
+            history.tips = [*history.tips[-999:], tip]
         if made * TAGS // COMMITS > len(history.tags):
             history.tags[f"v{len(history.tags) // 100}.{len(history.tags) % 100}"] = Tag(tip)
     history.commits += abandoned

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from urllib.parse import unquote
 
 import msgspec
 
@@ -30,6 +31,8 @@ ENTRIES_PER_PART = 30_000
 MOST_READ_BACK = 20
 # A job whose clone is behind the last one's still finds one of these ancestors of the head.
 STEPS_BACK = (3, 30, 300)
+# How far back the reflog is read.
+MOST_MOVES = 200
 TICK = timedelta(microseconds=1)
 REMOTE_SECONDS = 30
 
@@ -71,8 +74,26 @@ def default_branch(given: str) -> tuple[str, str]:
     raise Invalid(f"This clone has no branch {name!r} with a commit. Fetch it, or give --branch.")
 
 
+def _is_shallow() -> bool:
+    return git.git("rev-parse", "--is-shallow-repository") == "true"
+
+
 def unnamed_repository(head: str) -> str:
-    return UNNAMED + git.git("rev-list", "--max-parents=0", "--first-parent", head)[:12]
+    """By its first commit. A shallow clone lacks that, so it asks the folder that it was cloned from."""
+    first_commit = ("rev-list", "--max-parents=0", "--first-parent")
+    first = git.git(*first_commit, head)
+    if _is_shallow() and (remote := _remote()):
+        folder = unquote(git.git("remote", "get-url", remote).removeprefix("file://"))
+        first = git.git("-C", folder, *first_commit, first, may_fail=True) or first
+    return UNNAMED + first[:12]
+
+
+def _left_behind(reachable: list[str], known: list[str]) -> list[str]:
+    """Commits that were checked out or sent, and that no ref leads to now. A squash or a rebase leaves such ones."""
+    visited = git.git("rev-list", "--walk-reflogs", f"--max-count={MOST_MOVES}", "HEAD", "--", may_fail=True).split()
+    former = list(dict.fromkeys(visited + known))
+    unreachable = {line.partition(" ")[0] for line in _listed([*former, *(f"^{commit}" for commit in reachable)])}
+    return [commit for commit in former if commit in unreachable]
 
 
 def _tags() -> dict[str, Tag]:
@@ -151,12 +172,14 @@ def find_news(repository: str, branch: str, head: str, sent: Sent) -> News:
     time = max(datetime.now(UTC), sent.time + TICK) if sent.time else datetime.now(UTC)
     tags = _tags()
     branches = [commit for _, _, commit in _refs(*BRANCHES)] + list(filter(None, _commits_named(["HEAD"])))
-    wanted = list(dict.fromkeys([head, *branches, *(tag.commit for tag in tags.values())]))
+    tagged = [tag.commit for tag in tags.values()]
     known = list(filter(None, _commits_named(sent.tips)))
+    branches += _left_behind([*branches, *tagged], known)
+    wanted = list(dict.fromkeys([head, *branches, *tagged]))
     unwanted = [f"^{commit}" for commit in known]
     # The default branch goes first, and so gets one run of numbers in the portal.
     commits = _with_hidden_parents(_listed([head, *unwanted]) + _listed([*wanted, f"^{head}", *unwanted]))
-    is_shallow = git.git("rev-parse", "--is-shallow-repository") == "true"
+    is_shallow = _is_shallow()
     if is_shallow:
         tips = sent.tips
     else:

@@ -20,7 +20,8 @@ MOST_ALIKE = 20
 # Squashes are looked for between this many of the latest unmerged branches and commits of the default branch.
 MOST_BRANCHES = 200
 MOST_SQUASHES = 2000
-DIFF = ("diff-tree", "--stdin", "-r", "-p", "--root", "--no-renames", "--no-ext-diff", "--no-textconv", "--full-index")
+# With no lines of context, which the default branch may have changed meanwhile.
+DIFF = ("diff-tree", "--stdin", "-r", "-U0", "--root", "--no-renames", "--no-ext-diff", "--no-textconv", "--full-index")
 
 
 class Authored(NamedTuple):

@@ -120,14 +120,20 @@ class Spread:
 
     def __init__(self, incident: Incident) -> None:
         self.risks = risks = Risks(incident)
-        tracer = Tracer(incident.workspace, {hit.commit: hit.repository for hit in risks.hits}, risks.holdings)
+        self._tracer = tracer = Tracer(
+            incident.workspace, {hit.commit: hit.repository for hit in risks.hits}, risks.holdings
+        )
         self.merged = {hit.commit: tracer.merged(hit.commit) for hit in risks.hits}
         commits = [hit.commit for hit in risks.suspects if tracer.is_commit(hit.commit)]
         self.gaps = list(dict.fromkeys(gap for commit in commits for gap in tracer.gaps(commit)))
-        if not incident.closed_at and not incident.search.is_current:
+        if uncited := incident.matches.filter(subject=None).count():
+            self.gaps.append(f"No evidence ties {uncited:,} of the hits to a commit, so they cannot be followed.")
+        self.is_counting = not incident.closed_at and not incident.search.is_current
+        if self.is_counting:
             self.gaps.insert(0, "The incident's hits are still being counted.")
         # A deployment that cannot be traced is in doubt only for commits that it could hold.
         self._origins = {frozenset(tracer.repositories_of(commit)) for commit in commits}
+        self._lost = [hit for hit in risks.suspects if hit.commit in tracer.lost]
         self._repositories = set().union(*(tracer.repositories_of(hit.commit) for hit in risks.hits))
         self.lines = self._lines(risks.holdings.tags)
         found = filter(None, map(self._environment, timelines(incident.workspace)))
@@ -154,7 +160,12 @@ class Spread:
 
     def _state(self, deployed: Deployed) -> str:
         state = self.risks.state_of(*deployed.shipped)
-        return UNKNOWN if state == CLEAR and any(map(deployed.could_hold, self._origins)) else state
+        if state != CLEAR:
+            return state
+        has_fix = any(map(self._has_fix, deployed.shipped))
+        lost = (hit.commit for hit in self._lost if not (has_fix and hit.triage == Triage.State.REMEDIATED))
+        may_hold_lost = any(self._tracer.may_hold_lost(deployed, commit) for commit in lost)
+        return UNKNOWN if may_hold_lost or any(map(deployed.could_hold, self._origins)) else CLEAR
 
     def _environment(self, timeline: list[Deployed]) -> Environment | None:
         """None if the incident has nothing to do with it."""

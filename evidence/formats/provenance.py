@@ -52,11 +52,15 @@ def _sources(predicate: Json) -> Iterator[tuple[str, str]]:
     ):
         revision = read_digest(text(vcs.get("revision"))).removesuffix("-dirty")
         yield text(vcs.get("source")), revision if is_digest(revision, "gitCommit") else ""
+    # A build from a folder fetches only its dependencies, and they must not pass for its source.
+    if _at(predicate, "invocation", "parameters").get("locals") or _at(parameters, "request").get("locals"):
+        return
     named = _at(parameters, "workflow").get("repository") or _at(parameters, "source").get("uri")
     own = repository_name(text(named or parameters.get("source")))
     inputs = mappings(definition.get("resolvedDependencies")) + mappings(predicate.get("materials"))
-    for resource in sorted(inputs, key=lambda resource: not own or repository_name(text(resource.get("uri"))) != own):
-        yield text(resource.get("uri")), _commit_of(resource)
+    for resource in inputs:
+        if not own or repository_name(text(resource.get("uri"))) == own:
+            yield text(resource.get("uri")), _commit_of(resource)
 
 
 def _read_release(claims: Claims) -> Provenance | None:

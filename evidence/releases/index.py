@@ -37,7 +37,7 @@ PLACE_DEPLOYMENTS = """
 UPDATE releases_deployment d SET repository = now.repository
   FROM (SELECT d.id, coalesce(
                (SELECT h.repository FROM releases_commit c JOIN releases_history h ON h.id = c.history_id
-                 WHERE c.workspace_id = d.workspace_id AND c.value = coalesce(built.commit, d.subject)
+                 WHERE c.workspace_id = d.workspace_id AND c.value = coalesce(built.commit, tagged.commit, d.subject)
                  ORDER BY h.repository IN (built.repository, d.stated_repository) DESC NULLS LAST, h.is_limited, 1
                  LIMIT 1),
                nullif(built.repository, ''), d.stated_repository) AS repository
@@ -45,6 +45,8 @@ UPDATE releases_deployment d SET repository = now.repository
                SELECT commit, repository FROM releases_build
                 WHERE workspace_id = d.workspace_id AND digest = d.subject
                 ORDER BY is_limited, 2, 1 LIMIT 1) built ON true
+          LEFT JOIN (SELECT object, min(commit) AS commit FROM releases_tag
+                      WHERE workspace_id = %(workspace)s GROUP BY object) tagged ON tagged.object = d.subject
          WHERE d.workspace_id = %(workspace)s AND NOT d.is_limited) now
  WHERE d.id = now.id AND d.repository <> now.repository
 """
@@ -98,8 +100,8 @@ class Indexer:
     def _add_deployment(self, statement: Statement) -> None:
         said = releases.read_predicate(statement.claims.predicate, releases.Deployment)
         repository = repository_name(said.repository)
-        is_revoked = statement.trust == Statement.Trust.REVOKED
-        if statement.claims.subjects and (is_revoked or self._counts(statement, repository)):
+        is_doubtful = not (statement.verified and self._counts(statement, repository))
+        if statement.claims.subjects:
             row = Deployment(
                 **self._row(statement),
                 environment=said.environment,
@@ -109,8 +111,8 @@ class Indexer:
                 repository=repository,
                 stated_at=said.time,
                 at=min(said.time, statement.received_at),
-                is_limited=not is_revoked and self._is_limited(statement),
-                is_revoked=is_revoked,
+                is_limited=not is_doubtful and self._is_limited(statement),
+                is_doubtful=is_doubtful,
             )
             self.deployments.append(row)
 

@@ -18,6 +18,7 @@ class History(WorkspaceModel):
     head = DigestField(blank=True)
     # The time of its latest statement.
     stated_at = models.DateTimeField(null=True)
+    # The heads of its branches then, and some of their ancestors.
     tips = ArrayField(models.TextField(), default=list)
     # A statement is missing or no longer counts, so tags and rewrites may be missing too.
     is_broken = models.BooleanField(default=False)
@@ -156,8 +157,8 @@ class Deployment(WorkspaceModel):
     # No later than its arrival, or one wrong clock would hide every deployment after it.
     at = models.DateTimeField()
     is_limited = models.BooleanField()
-    # Only a revoked key vouches for it. It says nothing, but what was deployed before it may no longer run.
-    is_revoked = models.BooleanField(default=False)
+    # No key that counts vouches for it. It says nothing, but what was deployed before it may no longer run.
+    is_doubtful = models.BooleanField(default=False)
 
     class Meta:
         indexes = [

@@ -1,22 +1,34 @@
 """Where commits went: whether each was merged, and which releases, artifacts and environments hold it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import datetime
 
 import msgspec
+from django.db.models import Min
 
+from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
-from evidence.records.models import Statement, StatementSubject
+from evidence.records.models import StatementSubject
 from evidence.releases.contents import BROKEN
-from evidence.releases.deployments import last_reported
+from evidence.releases.deployments import Deployed, last_reported
 from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
 from evidence.releases.models import History, Reach
 
-# Git gives a commit's time in whole seconds.
-ROUNDING = timedelta(seconds=1)
+OFF_BRANCHES = "Some commits are on no branch of {}. They may be newer than its history, or were squashed or rebased."
+# Goes down from the tips to what the default branch holds, and stops once it has met all that are wanted.
+ON_BRANCHES = """
+WITH RECURSIVE reached (value) AS (
+    SELECT unnest(tips) FROM releases_history WHERE id = %s
+     UNION
+    SELECT unnest(c.parents) FROM reached, LATERAL (
+           SELECT parents, number FROM releases_commit
+            WHERE history_id = %s AND value = reached.value COLLATE "C" LIMIT 1) c
+     WHERE c.number IS NULL OR mod(width_bucket(c.number, %s::int[]), 2) = 0)
+SELECT value FROM reached WHERE value = ANY(%s::text[]) LIMIT %s
+"""
 
 
 class Whereabouts(msgspec.Struct):
@@ -28,7 +40,7 @@ class Whereabouts(msgspec.Struct):
     first_release: str | None = None
     artifacts: list[str] = []
     environments: list[str] = []
-    # These run something that cannot be traced to all its commits.
+    # It cannot be told whether what these run holds it.
     unknown_environments: list[str] = []
     gaps: list[str] = []
 
@@ -43,19 +55,12 @@ def gaps_of(history: History) -> Iterator[str]:
         yield f"Some artifacts were built from commits that the history of {name} does not have."
 
 
-def _created_at(workspace: Workspace, commits: Iterable[str]) -> dict[str, datetime]:
-    """When each commit's latest process evidence was made. The commit is no older than that."""
+def _begun_at(workspace: Workspace, commits: Collection[str]) -> dict[str, datetime | None]:
+    """When the work on each commit began, by its process evidence."""
     links = StatementSubject.objects.of(workspace).filter(
         subject__workspace=workspace, subject__value__among=commits, statement__kind=EvidenceKind.PROCESS
     )
-    about = list(links.values_list("subject__value", "statement"))
-    statements = Statement.objects.in_bulk({statement for _, statement in about})
-    found: dict[str, datetime] = {}
-    for commit, pk in about:
-        statement = statements[pk]
-        at = statement.claims.created_at or statement.ended_at or statement.received_at
-        found[commit] = max(at, found.get(commit, at))
-    return found
+    return dict(links.values_list("subject__value").annotate(Min("statement__started_at")))
 
 
 def _by_name(held: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
@@ -79,9 +84,30 @@ class Tracer:
         self.artifacts = _by_name((build.artifact, holdings.inside(build.commit)) for build in holdings.builds)
         self.environments = _by_name((r.environment, holdings.inside(*r.shipped)) for r in self.running)
         heads = Reach.objects.of(workspace).filter(commit__among=[h.head for h in self.named.values()], has_gap=False)
-        self.whole_heads = set(heads.values_list("history", "commit"))
-        absent = [c for c, repository in commits.items() if repository in self.named and not holdings.histories_of(c)]
-        self.created_at = _created_at(workspace, absent) if absent else {}
+        heads = heads.filter(history__in=holdings.histories)
+        # By history, the numbers that its head holds, if all those are known.
+        self.whole_heads = {
+            history: bounds
+            for history, commit, bounds in heads.values_list("history", "commit", "bounds")
+            if holdings.histories[history].head == commit
+        }
+        # Neither merged nor on a branch or in a tag, so a squash or a rebase of them would have gone unseen.
+        self.lost = self._lost([commit for commit in commits if self.is_commit(commit) and not self._is_merged(commit)])
+        self.begun_at = _begun_at(workspace, self.lost) if self.lost else {}
+
+    def _lost(self, unmerged: list[str]) -> set[str]:
+        carriers = self.holdings.carriers
+        tagged = self.holdings.inside(*(tag.commit for tag in self.holdings.tags))
+        untagged = [commit for commit in unmerged if not tagged & self.holdings.of([commit])]
+        wanted = defaultdict(set)
+        for commit in untagged:
+            for history in self.holdings.histories_of(commit):
+                wanted[history.pk] |= carriers[commit]
+        seen: set[str] = set()
+        for pk, values in wanted.items():
+            asked = [pk, pk, self.whole_heads.get(pk, []), list(values), len(values)]
+            seen.update(value for (value,) in execute(ON_BRANCHES, asked))
+        return {commit for commit in untagged if seen.isdisjoint(carriers[commit])}
 
     def histories(self, commit: str) -> list[History]:
         own = self.named.get(self.repositories[commit])
@@ -94,29 +120,36 @@ class Tracer:
         """False for a support case, say."""
         return len(subject) == 40 or bool(self.repositories_of(subject))
 
-    def _is_too_new(self, commit: str, history: History) -> bool:
-        created_at = self.created_at.get(commit)
-        return bool(created_at and history.stated_at and created_at + ROUNDING > history.stated_at)
+    def may_hold_lost(self, deployed: Deployed, commit: str) -> bool:
+        """Whether a lost commit may be in a deployment, even one that is traced."""
+        if commit not in self.lost or not deployed.may_be_of(self.repositories_of(commit)):
+            return False
+        begun_at = self.begun_at.get(commit)
+        return begun_at is None or begun_at <= deployed.at
+
+    def _own_histories(self, commit: str) -> list[History]:
+        """A key for another repository can add to where a commit went, but cannot say that it went nowhere."""
+        return [h for h in self.histories(commit) if h.repository == self.repositories[commit] or not h.is_limited]
 
     def gaps(self, commit: str) -> Iterator[str]:
-        repository = self.repositories[commit]
-        histories = self.histories(commit)
-        # A key for another repository can add to where a commit went, but cannot say that it went nowhere.
-        if not any(history.repository == repository or not history.is_limited for history in histories):
-            yield f"No history of {repository or 'its repository'} has arrived."
-        for history in histories:
+        own = self._own_histories(commit)
+        if not own:
+            yield f"No history of {self.repositories[commit] or 'its repository'} has arrived."
+        for history in self.histories(commit):
             yield from gaps_of(history)
-            if self._is_too_new(commit, history):
-                yield f"The history of {history.repository} is older than some of its commits."
+        if own and commit in self.lost:
+            yield OFF_BRANCHES.format(own[0].repository)
+
+    def _is_merged(self, commit: str) -> bool:
+        bits = self.holdings.of([commit])
+        return any(self.holdings.inside(history.head) & bits for history in self.histories(commit))
 
     def merged(self, commit: str) -> bool | None:
-        histories = self.histories(commit)
-        bits = self.holdings.of([commit])
-        if any(self.holdings.inside(history.head) & bits for history in histories):
+        if self._is_merged(commit):
             return True
-        own = [h for h in histories if h.repository == self.repositories[commit] or not h.is_limited]
-        is_whole = all((history.pk, history.head) in self.whole_heads and not history.is_broken for history in own)
-        return False if own and is_whole and not any(self._is_too_new(commit, history) for history in own) else None
+        own = self._own_histories(commit)
+        is_whole = all(history.pk in self.whole_heads and not history.is_broken for history in own)
+        return False if own and is_whole and commit not in self.lost else None
 
     def whereabouts(self, commit: str) -> Whereabouts:
         bits = self.holdings.of([commit])
@@ -129,7 +162,11 @@ class Tracer:
         )
         if self.is_commit(commit):
             repositories = self.repositories_of(commit)
-            doubtful = {one.environment for one in self.running if one.could_hold(repositories)}
+            doubtful = {
+                one.environment
+                for one in self.running
+                if one.could_hold(repositories) or self.may_hold_lost(one, commit)
+            }
             found.unknown_environments = sorted(doubtful.difference(found.environments))
             found.gaps = list(self.gaps(commit))
         return found

@@ -103,6 +103,19 @@ def test_a_revoked_keys_deployment_leaves_its_environment_unknown(portal, shop):
     assert states() == {"staging": "clear", "production": "exposed", "edge": "clear"}
 
 
+def test_a_hit_that_may_have_been_squashed_unseen_leaves_a_traced_environment_unknown(portal, shop):
+    shop.ci.attest("a" * 40, run=a_run(tool=shop.TOOL))
+    shop.ci.deploy("staging", shop.first)
+    portal.take(a_run(tool=shop.TOOL).data)
+    found = portal.api("auditor").get(f"incidents/{shop.open_incident().pk}/exposure/").json()
+    assert {one["name"]: one["state"] for one in found["environments"]} == {
+        "production": "exposed",
+        "staging": "unknown",
+    }
+    assert "on no branch" in found["gaps"][0]
+    assert "ties 1 of the hits" in found["gaps"][1]
+
+
 def test_from_a_pasted_advisory_to_the_environment_at_risk_and_on_to_its_clearing(portal, shop, server, visit):
     portal.member("auditor")
     auditor = visit(server, "auditor")

@@ -1,5 +1,6 @@
 """Provenance and deployments."""
 
+import contextlib
 import json
 import secrets
 
@@ -70,11 +71,15 @@ def clone(tmp_path):
 def test_each_producers_provenance_names_its_commit(ci):
     for name, (predicate_type, predicate) in SHAPES.items():
         ci.sign(predicate_type, [Resource(name, {"sha256": secrets.token_hex(32)})], predicate)
-    ci.sign(
-        V1,
-        [Resource("no source", {"sha256": ARTIFACT})],
-        {"buildDefinition": {"resolvedDependencies": [BASE_IMAGE, 1]}},
-    )
+    local = {"locals": [{"name": "context"}]}
+    for definition in (
+        {"resolvedDependencies": [BASE_IMAGE, 1]},
+        {"externalParameters": {"request": local}, "resolvedDependencies": [AN_ACTION]},
+        {"externalParameters": {"source": ADDRESS}, "resolvedDependencies": [AN_ACTION]},
+    ):
+        ci.sign(V1, [Resource("no source", {"sha256": ARTIFACT})], {"buildDefinition": definition})
+    no_source = {"invocation": {"parameters": local}, "materials": [AN_ACTION]}
+    ci.sign(V02, [Resource("no source", {"sha256": ARTIFACT})], no_source)
     found = {build.name: (build.repository, build.commit) for build in Build.objects.all()}
     assert found == dict.fromkeys(SHAPES, (ORDERS, COMMIT))
     assert len(ci.where(COMMIT).artifacts) == len(SHAPES)
@@ -155,6 +160,38 @@ def test_an_artifact_with_no_provenance_is_unknown_and_clears_nothing(ci, clone)
     assert (ci.where(commit).environments, ci.where(commit).unknown_environments) == (["production"], ["staging"])
     ci.deploy("staging", old)
     assert ci.where(commit).unknown_environments == []
+
+
+def test_a_deployment_may_name_an_annotated_tag(ci, clone):
+    old, commit = clone.commit(), clone.commit()
+    clone.git("tag", "--message", "One", "v1")
+    ci.deploy("production", clone.git("rev-parse", "v1"))
+    ci.history(clone)
+    assert ci.where(commit).environments == ["production"]
+    ci.deploy("production", old)
+    assert (ci.where(commit).environments, ci.where(commit).unknown_environments) == ([], [])
+
+
+def test_a_later_deployment_that_does_not_count_leaves_its_environment_unknown(portal, ci, clone):
+    old, commit = clone.commit(), clone.commit()
+    ci.history(clone)
+    for other in (
+        Pipeline(portal, "stranger", purposes=()),
+        Pipeline(portal, "attester", purposes=["process"]),
+        Pipeline(portal, "limited", limits=[ORDERS]),
+    ):
+        ci.deploy("production", old)
+        assert ci.where(commit).unknown_environments == []
+        other.deploy("production", commit)
+        assert (ci.where(commit).environments, ci.where(commit).unknown_environments) == ([], ["production"])
+
+
+def test_an_untraced_artifact_may_be_of_a_repository_with_no_name(portal, ci, clone):
+    commit = clone.commit()
+    with contextlib.chdir(clone.folder):
+        ci.run("history")
+    ci.deploy("production", ci.build(clone.commit()))
+    assert whereabouts(portal.workspace, {commit: ""})[commit].unknown_environments == ["production"]
 
 
 def test_with_no_history_a_commit_runs_where_it_was_deployed(portal, ci):

@@ -3,12 +3,10 @@
 import contextlib
 import os
 import random
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from django.db import connection
-from django.utils import timezone
 
 from evidence.collector import history
 from evidence.formats.statements import HISTORY, Resource
@@ -17,7 +15,6 @@ from evidence.records.models import Statement
 from evidence.releases import graph
 from evidence.releases.models import Commit
 from evidence.releases.whereabouts import whereabouts
-from reviews.demo.producer import Run
 from tests.shipping import ORDERS, Clone, Pipeline
 
 
@@ -146,16 +143,40 @@ def test_a_lost_statement_that_only_added_a_tag_is_a_gap(portal, ci, clone):
     assert (ci.where(commit).releases, ci.where(commit).gaps) == (["v1"], [])
 
 
-def test_a_commit_that_the_history_lacks_is_unmerged_only_if_it_is_older(ci, clone):
+def test_a_commit_is_unmerged_only_while_a_branch_has_it(ci, clone, tmp_path):
+    ci.deploy("production", clone.commit())
+    clone.git("switch", "--create", "topic")
+    first, never_sent = clone.commit(), "a" * 40
     clone.commit()
-    old, new = "a" * 40, "b" * 40
-    ci.attest(old)
-    assert ci.where(old).merged is None
+    clone.git("switch", "main")
+    ci.history(clone.copy(tmp_path / "one"))
+    assert (ci.where(first).merged, ci.where(first).unknown_environments, ci.where(first).gaps) == (False, [], [])
+    clone.git("branch", "--delete", "--force", "topic")
+    ci.history(clone.copy(tmp_path / "two"))
+    for found in (ci.where(first), ci.where(never_sent)):
+        assert (found.merged, found.unknown_environments) == (None, ["production"])
+        assert "on no branch" in found.gaps[0]
+
+
+@pytest.mark.parametrize("is_sent_before", [True, False])
+def test_the_clone_that_squashed_or_rebased_a_deleted_branch_still_ties_it(ci, clone, is_sent_before):
+    clone.commit("shared", "a\nb\nc\n")
+    originals = []
+    for branch, file, content in (("squashed", "shared", "A\nb\nc\n"), ("rebased", "own", "x\n"), ("idle", "z", "z\n")):
+        clone.git("switch", "--create", branch, "main")
+        originals.append(clone.commit(file, content))
+        clone.commit()
+    clone.git("switch", "main")
+    clone.commit("shared", "a\nb\nC\n")
+    if is_sent_before:
+        ci.history(clone)
+    clone.git("rebase", "main", "rebased")
+    clone.git("switch", "--force-create", "main")
+    clone.git("merge", "--squash", "squashed")
+    clone.git("commit", "--message=Add the topic")
+    clone.git("branch", "--delete", "--force", "squashed", "rebased", "idle")
     ci.history(clone)
-    ci.attest(new, run=Run(timezone.now() + timedelta(seconds=5)).prompt("Go on."))
-    assert (ci.where(old).merged, ci.where(old).gaps) == (False, [])
-    assert ci.where(new).merged is None
-    assert "older than" in ci.where(new).gaps[0]
+    assert [ci.where(commit).merged for commit in originals] == [True, True, False]
 
 
 def test_a_clone_that_is_behind_or_has_no_tags_takes_nothing_back(ci, clone, tmp_path):
@@ -223,10 +244,12 @@ def test_only_a_key_trusted_for_processes_in_that_repository_counts(portal, clon
     assert (stranger.where(commit).merged, Commit.objects.count()) == (None, 0)
 
 
-def test_a_clone_with_no_remote_is_named_by_its_first_commit(portal, ci, clone):
+def test_a_clone_with_no_remote_is_named_by_its_first_commit(portal, ci, clone, tmp_path):
     commit = clone.commit(tag="v1")
-    with contextlib.chdir(clone.folder):
-        assert ci.run("history")["repository"] == f"unnamed/{commit[:12]}"
+    clone.commit()
+    for one in (clone.copy(tmp_path / "shallow one", "--depth=1"), clone):
+        with contextlib.chdir(one.folder):
+            assert ci.run("history")["repository"] == f"unnamed/{commit[:12]}"
     assert whereabouts(portal.workspace, {commit: ""})[commit].releases == ["v1"]
 
 
