@@ -24,9 +24,12 @@ class FileState(msgspec.Struct, frozen=True, order=True):
     result: str
     lines: str
 
-    def is_like(self, other: "FileState") -> bool:
-        """On one version of a file, equal hunks with another result are the same lines in another place."""
-        return self.result == other.result or (self.lines == other.lines and self.start != other.start)
+    def is_settled_by(self, seen: "FileState") -> bool:
+        """Whether this ends at the file that was seen, only builds on it, or makes the same edit to another version.
+
+        On one version, equal hunks with another result are the same lines in another place.
+        """
+        return seen.result in (self.result, self.start) or (self.lines == seen.lines and self.start != seen.start)
 
 
 # Stands for whichever files a diff leaves out, where it is absent or does not list them all.

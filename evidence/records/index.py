@@ -166,8 +166,10 @@ def _cited_logs(statements: Sequence[Statement]) -> dict[tuple[Statement, str], 
 
 
 def _is_change(statement: Statement, digest: str) -> bool:
-    change = statement.claims.change
-    return change is not None and change.sha256 == digest
+    """A session's log does not stop being one by being cited as the change too."""
+    claims = statement.claims
+    is_named = claims.change is not None and claims.change.sha256 == digest
+    return is_named and all(log.sha256 != digest for log in claims.logs)
 
 
 def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:

@@ -41,8 +41,8 @@ from reviews.gate.cases import load_signed
 from reviews.gate.models import EmergencyException, Outcome, Review, SignOff, Verdict
 from reviews.gate.policies import current_policy
 from reviews.gate.verdicts import refresh_review, verdict_of
-from reviews.policies.approvals import current_approvals, last_sign_off
-from reviews.policies.case import EXCEPT, REJECT, Basis, Case, Chain
+from reviews.policies.approvals import Chain, current_approvals, last_sign_off
+from reviews.policies.case import EXCEPT, REJECT, Basis, Case
 from reviews.policies.evaluate import approvals_of
 
 LONGEST_TEXT = 4000

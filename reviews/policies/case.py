@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -131,48 +131,6 @@ def _sums_up(message: str, reason: "Reason") -> bool:
     first, more = int(place["event"]), int(place["more"] or 0)
     others = [finding.event for finding in reason.findings if finding.event != first]
     return len(others) <= more and all(event > first for event in others)
-
-
-class Chain:
-    """A subject's sign-offs in order. A restored backup can fork the chain, but a fork never hides a rejection."""
-
-    def __init__(self, sign_offs: Sequence[SignedDecision]) -> None:
-        previous = {sign_off.digest: text(sign_off.predicate.get("previous")) for sign_off in sign_offs}
-        counted = [sign_off for sign_off in sign_offs if sign_off.once_trusted]
-        # For each sign-off, the digests of all that it follows.
-        self.earlier: dict[str, set[str]] = {sign_off.digest: set() for sign_off in counted}
-        for digest, earlier in self.earlier.items():
-            before = previous[digest]
-            while before:  # a digest cannot cite itself, so there is no cycle
-                earlier.add(before)
-                before = previous.get(before, "")
-        self.ordered = sorted(counted, key=lambda sign_off: (len(self.earlier[sign_off.digest]), sign_off.digest))
-        self._rejections = [sign_off for sign_off in self.ordered if sign_off.decision == REJECT]
-        self._approvals = [s for s in self.ordered if s.decision == APPROVE and s.trusted and s.identities]
-
-    def _not_superseded(self, sign_offs: list[SignedDecision], by: list[SignedDecision]) -> list[SignedDecision]:
-        return [one for one in sign_offs if not any(one.digest in self.earlier[other.digest] for other in by)]
-
-    @property
-    def rejections(self) -> list[SignedDecision]:
-        """Those that no approval has superseded. Revoking a key lifts none."""
-        return self._not_superseded(self._rejections, by=self._approvals)
-
-    @property
-    def rejection(self) -> SignedDecision | None:
-        return next(reversed(self.rejections), None)
-
-    def approvals(self, set_aside: Collection[str] = ()) -> list[SignedDecision]:
-        """The approvals that no rejection has superseded, and that are not set aside."""
-        remaining = self._not_superseded(self._approvals, by=self._rejections)
-        return [approval for approval in remaining if approval.digest not in set_aside]
-
-    @property
-    def head(self) -> str | None:
-        """The digest that the next sign-off names as its `previous`."""
-        if rejection := self.rejection:
-            return rejection.digest
-        return self.ordered[-1].digest if self.ordered else None
 
 
 class Effect(StrEnum):

@@ -81,7 +81,7 @@ def _settled_findings(case: Case, reasons: Sequence[Reason], approvals: Sequence
     def settles(approval: Approval, finding: BasisFinding) -> bool:
         sign_off, other = approval
         had_no_diff = all(state == UNKNOWN_FILES for seen in sign_off.sightings(finding) for state in seen.files)
-        is_unaltered = all(state in known or any(map(state.is_like, known)) for state in finding.files)
+        is_unaltered = all(state in known or any(map(state.is_settled_by, known)) for state in finding.files)
         return had_no_diff or is_unaltered or (_is_same_change(case, other) and sign_off.covers_evidence(other))
 
     settled = {}

@@ -46,6 +46,9 @@ def test_a_finding_about_content_counts_only_for_a_change_that_holds_it(project)
 def test_an_edit_of_ci_is_settled_only_for_the_file_as_it_was_approved(project):
     project.commit(project.edit_ci())
     approve(project, project.attest())
+    project.commit({"Jenkinsfile": DEPLOYING + "// A later edit by hand, which holds none of the agent's.\n"})
+    assert project.gate(project.attest()) == PASS
+    project.git("reset", "-q", "--hard", "HEAD~")
     project.move_main({"Jenkinsfile": "// Builds orders.\n" + PIPELINE})
     project.git("rebase", "-q", "main")
     assert project.gate(project.attest()) == PASS
@@ -78,6 +81,7 @@ def test_withholding_the_diff_does_not_pass_an_altered_pipeline(project):
     approve(project, project.attest())
     project.commit({"big.txt": "0123456789\n" * 110_000})
     assert project.gate(project.attest()) == PASS  # it is cut, but lists every file
+    project.git("reset", "-q", "--hard", "main")
     project.commit({"Jenkinsfile": DEPLOYING + "sh 'make backdoor'\n"})
     (log := project.laptop.folder / "session.json").write_bytes(project.run.data)
     commit = project.laptop.attest(log, "--owner", OWNER, "--reviewer", "peer@example.com")["commit"]

@@ -152,6 +152,13 @@ def test_a_rejection_follows_the_session_and_a_shorter_snapshot(portal):
     assert portal.gate(rejected) == ("block", ["rejected", "force-push"])
 
 
+def test_a_log_that_is_also_cited_as_the_change_stays_in_its_session(portal):
+    run = a_run()
+    rejected = portal.commit(run, reviewers=None, custom={"change": {"digest": {"sha256": run.digest}}})
+    Reviewer(portal).decide(rejected, "reject")
+    assert portal.gate(portal.commit(later(run))) == ("escalate", ["session-rejected"])
+
+
 def test_deleting_a_sessions_logs_changes_no_verdict(portal):
     run, reviewer = force_push(a_run(400)), Reviewer(portal)
     reviewer.decide(first := portal.commit(run))
