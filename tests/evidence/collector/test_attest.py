@@ -11,6 +11,7 @@ from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
 from evidence.registries import http
 from tests.fakes import FakeArtifactory, serving
+from tests.log_samples import claude_row, lines, tool_use
 from tests.portal import a_run
 
 
@@ -184,6 +185,29 @@ def test_entire_history_is_brought_in(laptop):
     assert cited == {first: [runs[0], whole], last: [runs[2]]}
     assert [row["commit"] for row in answer["skipped"]] == [lost]
     assert laptop.attest("--entire")["logs"] == [sha256(runs[2])]
+
+
+def test_entires_parts_of_a_transcript_are_cited_back_to_its_beginning(laptop):
+    def part(uuid, parent):
+        return json.dumps(claude_row("user", "Go on", uuid, parentUuid=parent), separators=(",", ":"))
+
+    parts = [part("1", None), part("2", "1"), part("3", "2"), part("5", "4")]
+    kept = laptop.commit({f"aa/{number:010}/0/full.jsonl": one for number, one in enumerate(parts)})
+    laptop.git("update-ref", "refs/heads/entire/checkpoints/v1", kept)
+    cited = []
+    for number in range(len(parts)):
+        laptop.commit({"a": str(number)}, f"Step\n\nEntire-Checkpoint: aa{number:010}")
+        claims = laptop.claims(laptop.attest("--entire"))
+        cited.append((len(claims.logs), len(claims.partial_logs)))
+    assert cited == [(1, 0), (2, 0), (3, 0), (1, 1)]
+
+
+@pytest.mark.parametrize(("prompt", "partial"), [({"planContent": "Add VAT."}, 0), ({}, 1)])
+def test_a_plan_that_is_accepted_in_a_cleared_context_begins_a_session(laptop, log, prompt, partial):
+    declined = [{"type": "tool_result", "tool_use_id": "c1", "is_error": True, "content": "Declined."}]
+    rows = [claude_row("user", declined, "2", parentUuid="1"), claude_row("user", "Add VAT.", "3", **prompt)]
+    log.write_bytes(lines(*rows, claude_row("assistant", tool_use("Read", "c2"), "4", parentUuid="3")))
+    assert len(laptop.claims(laptop.attest(log)).partial_logs) == partial
 
 
 def test_entires_transcripts_are_masked(laptop):
