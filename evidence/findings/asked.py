@@ -185,7 +185,7 @@ class _Requests:
 
     @cached_property
     def _lost_names(self) -> dict[int, set[str]]:
-        names = defaultdict(set)
+        names: dict[int, set[str]] = defaultdict(set)
         for change in self.changes:
             names[change.event].update(NAME.findall("\n".join(change.removed).lower()))
         return names
