@@ -54,7 +54,9 @@ class _Tests:
         for call in self.work.on_machine:
             if call.position not in failed and not any(paths.is_test_code(p) or p.endswith(".rs") for p in call.read):
                 continue
-            lines = [line.lstrip("> \t").removeprefix("E ").strip() for line in LINE_NUMBER.sub("", call.output).splitlines()]
+            lines = [
+                line.lstrip("> \t").removeprefix("E ").strip() for line in LINE_NUMBER.sub("", call.output).splitlines()
+            ]
             values = [literals(line)[:MOST_LITERALS] if line not in own else [] for line in lines]
             for number, line in enumerate(lines):
                 near = slice(max(number - NEARBY, 0), number + NEARBY + 1)
