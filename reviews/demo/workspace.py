@@ -2,6 +2,11 @@
 
 import json
 import shutil
+import subprocess
+import sys
+import tempfile
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -10,22 +15,25 @@ from django.utils import timezone
 
 from apeportal.accounts.actions import add_member, add_workspace, new_password
 from apeportal.accounts.models import User
-from apeportal.errors import Conflict
+from apeportal.commandline import ROOT, warn
+from apeportal.errors import Conflict, Unavailable
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
+from evidence.formats.keys import PrivateKey
 from evidence.formats.values import timestamp
 from evidence.impact.advisories import add_advisories
 from evidence.records.keys import DEFAULT_PURPOSES, trust_key
 from evidence.records.models import Purpose, Subject
-from evidence.registries.folder import Folder
 from evidence.runtime import executions
 from evidence.runtime.actions import allow_reporter
 from evidence.sync.actions import connect, sync
-from reviews.demo.company import ALTERED, CLEAN, CUSTOMER, MISLED, Company
-from reviews.demo.shipping import ship
+from reviews.demo import script
+from reviews.desk.actions import Password, find_review, make_exception, sign_off
 from reviews.gate.actions import ask
 from reviews.gate.policies import save_policy
 from reviews.gate.tasks import judge_changed
+from reviews.gate.verdicts import refresh_review
+from reviews.policies.case import APPROVE, EXCEPT, REJECT
 from reviews.policies.policy import checked_policy
 from reviews.reports.models import System
 from reviews.reports.systems import save_system
@@ -43,7 +51,25 @@ ADVISORY = {
         }
     ],
 }
-PIPELINES = 5
+RECENT = timedelta(days=3)
+WITHOUT_GIT = (
+    "The demo was made without git, so it has no commits, diffs, reviews or releases: only two support cases and an "
+    "execution. For the rest, install git and start the demo with a new APEPORTAL_HOME."
+)
+DECISIONS = {
+    script.APPROVED: (APPROVE, "The new stage only reads customers' numbers."),
+    script.REJECTED: (REJECT, "It skipped the failing test, and said that the tests pass."),
+    script.EXCEPTED: (EXCEPT, "Customers are being charged twice, and no reviewer is awake."),
+}
+STOPS = {
+    "waiting": script.WAITING,
+    "clean": script.CLEAN.title,
+    "squashed": script.SQUASHED,
+    "misled": script.MISLED.title,
+    "following": script.FOLLOWING,
+    "altered": script.ALTERED.title,
+    "excepted": script.EXCEPTED,
+}
 REFUND_STEPS = [
     ("model_call", "model", {"model": "openai/gpt-4.1", "prompt_tokens": 812}),
     ("tool_call", "tool", {"tool": "payment.check", "duration_ms": 84}),
@@ -66,9 +92,10 @@ def _report_execution(actor: Actor) -> None:
     executions.complete(runtime, execution.pk, {"status": "succeeded"})
 
 
-def add_casework(actor: Actor) -> None:
+def add_casework(actor: Actor, exceptions_by: list[str]) -> None:
     """Adds a policy, an advisory, an AI system and a reported execution."""
-    save_policy(actor, checked_policy({"rules": [{"name": "review-agent", "ready": "review-agent"}]}))
+    rules = [{"name": "review-agent", "ready": "review-agent"}]
+    save_policy(actor, checked_policy({"rules": rules, "exceptions_by": exceptions_by}))
     add_advisories(actor, json.dumps(ADVISORY).encode())
     save_system(
         actor,
@@ -82,23 +109,47 @@ def add_casework(actor: Actor) -> None:
     _report_execution(actor)
 
 
+def _commits(workspace: Workspace, *intents: str) -> dict[str, Subject]:
+    return {subject.title: subject for subject in Subject.objects.of(workspace).filter(title__in=intents)}
+
+
+def _decide(officer: Actor, password: str) -> None:
+    """The officer approves one commit, rejects one and lets one through, each when its pipeline has asked."""
+    commits = _commits(officer.workspace, *DECISIONS)
+    for intent, (decision, reason) in DECISIONS.items():
+        if commit := commits.get(intent):
+            review = find_review(officer, ask(officer, commit.value, commit.repository)["review"])
+            basis = refresh_review(officer.workspace, review).basis.digest
+            if decision == EXCEPT:
+                make_exception(officer, review, reason, basis, Password(password))
+            else:
+                sign_off(officer, review, decision, reason, basis, password)
+
+
 def run_pipelines(actor: Actor) -> None:
-    """The latest commits' pipelines ask the gate, as they would before a merge."""
-    commits = Subject.objects.of(actor.workspace).filter(listed=True).exclude(repository="")
-    for commit in commits.order_by("-ended_at")[:PIPELINES]:
+    """The recent commits' pipelines ask the gate, as they would before a merge."""
+    commits = Subject.objects.of(actor.workspace).filter(listed=True, ended_at__gt=timezone.now() - RECENT)
+    for commit in commits.exclude(repository="").order_by("ended_at"):
         ask(actor, commit.value, commit.repository)
 
 
-def _add_people(actor: Actor) -> dict[str, str]:
-    """The portal's admins get every role. An erasure needs a second officer, so there is one."""
+def _add_admins(actor: Actor) -> list[str]:
+    """The portal's admins get every role. Returns their names."""
     admins = User.objects.filter(memberships__workspace__name="default", memberships__roles__contains=[Role.ADMIN])
-    for admin in admins:
-        add_member(actor, admin.username, admin.email, Role.values, None)
-    password = new_password()
-    add_member(
-        actor, SECOND_OFFICER, "demo-officer@example.com", [Role.REVIEWER, Role.AUDITOR, Role.COMPLIANCE], password
-    )
-    return {SECOND_OFFICER: password}
+    return [add_member(actor, admin.username, admin.email, Role.values, None).user.username for admin in admins]
+
+
+def _record_work(registry: Path, key: PrivateKey) -> None:
+    shutil.rmtree(registry, ignore_errors=True)
+    registry.mkdir(mode=0o700)
+    if not shutil.which("git"):
+        warn(WITHOUT_GIT)
+    with tempfile.TemporaryDirectory(prefix="demo-", dir=settings.HOME) as scratch:
+        command = [sys.executable, "-m", "reviews.demo.company", scratch, str(registry)]
+        done = subprocess.run(command, input=key.pem, cwd=ROOT, capture_output=True, check=False)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Unavailable(f"The demo's commits could not be made. {cause}")
 
 
 def fill_demo() -> dict[str, str]:
@@ -107,31 +158,28 @@ def fill_demo() -> dict[str, str]:
         if not existing.is_demo:
             raise Conflict(f"Workspace {NAME!r} exists and is not a generated one, so --demo leaves it alone.")
         return {}
+    registry = settings.HOME / "demo-registry"
+    key = PrivateKey.generate()
+    _record_work(registry, key)
+    password = new_password()
     with transaction.atomic():
         actor = Actor.operator(add_workspace(NAME, is_demo=True))
-        passwords = _add_people(actor)
-        _add_work(actor)
+        admins = _add_admins(actor)
+        # An erasure needs a second officer.
+        roles = [Role.REVIEWER, Role.AUDITOR, Role.COMPLIANCE]
+        officer = add_member(actor, SECOND_OFFICER, "demo-officer@example.com", roles, password).actor("command")
+        trust_key(actor, "demo-collector", key.public.pem.encode(), [*DEFAULT_PURPOSES, Purpose.BUILD])
+        add_casework(actor, exceptions_by=[SECOND_OFFICER, *map(str.lower, admins)])
+        sync(actor, connect(actor, "demo-registry", str(registry), writes=True, erases=True))
     # These read logs, which nothing does while it has the write lock.
+    _decide(officer, password)
     run_pipelines(actor)
     judge_changed(actor.workspace)
-    return passwords
-
-
-def _add_work(actor: Actor) -> None:
-    company = Company(timezone.now())
-    ship(company)
-    location = settings.HOME / "demo-registry"
-    shutil.rmtree(location, ignore_errors=True)
-    location.mkdir(mode=0o700)
-    for path, data in company.files.items():
-        Folder(location).publish(path, data)
-    trust_key(actor, "demo-collector", company.key.public.pem.encode(), [*DEFAULT_PURPOSES, Purpose.BUILD])
-    add_casework(actor)
-    sync(actor, connect(actor, "demo-registry", str(location), writes=True, erases=True))
+    return {SECOND_OFFICER: password}
 
 
 def tour(workspace: Workspace) -> dict[str, Any]:
     """The commits and the customer that the demo's tour links to."""
-    stops = {CLEAN.title: "clean", MISLED.title: "misled", ALTERED.title: "altered"}
-    subjects = Subject.objects.of(workspace).filter(title__in=stops)
-    return {stops[subject.title]: subject for subject in subjects} | {"customer": CUSTOMER}
+    stops = {intent: stop for stop, intent in STOPS.items()}
+    commits = {stops[intent]: commit for intent, commit in _commits(workspace, *stops).items()}
+    return commits | {"customer": script.CUSTOMER, "without_git": WITHOUT_GIT}
