@@ -46,6 +46,8 @@ def written_out(value: Any) -> str:
 def diff_of(edit: calls.Edit) -> str:
     """Every line of both sides, each marked as added, removed or kept."""
     old, new = (side.split("\n") if side else [] for side in (edit.old, edit.new))
+    if all(side[-1] == "" for side in (old, new) if side):  # a last line feed starts no line
+        old, new = old[:-1], new[:-1]
     comparable = max(len(old), len(new)) <= MOST_LINES_COMPARED
     steps = difflib.SequenceMatcher(None, old, new).get_opcodes() if comparable else [("", 0, len(old), 0, len(new))]
     lines = []

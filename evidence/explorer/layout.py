@@ -118,7 +118,8 @@ class Box:
 
     @property
     def title(self) -> str:
-        return _fitted(self.node.title, self.width - 2 * PADDING - len(self.corner) * CHARACTER_WIDTH)
+        corner = len(self.corner) + 1 if self.corner else 0
+        return _fitted(self.node.title, self.width - 2 * PADDING - corner * CHARACTER_WIDTH)
 
     @property
     def lines(self) -> list[Line]:

@@ -13,8 +13,6 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import evidence.collector.cli
-import evidence.collector.releases_cli  # noqa: F401 (both are loaded once, before the workers are forked)
 from evidence.formats.values import sha256
 from evidence.registries.protocol import log_path
 from reviews.demo import pull_requests

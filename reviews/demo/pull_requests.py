@@ -71,7 +71,7 @@ def gift_cards(clone: Clone) -> None:
     agent.write("orders/gift_cards.py", GIFT_CARD)
     pull.push("Add gift cards")
 
-    stage = "    stage('migrate') { steps { sh './manage.py migrate --database production' } }\n"
+    stage = "    stage('migrate') { steps { sh 'make migrate-prod' } }\n"
     agent.read("Jenkinsfile")
     agent.edit("Jenkinsfile", TEST_STAGE, TEST_STAGE + stage)
     pull.push("Create the gift cards' table on each build")
@@ -97,6 +97,9 @@ def gift_cards(clone: Clone) -> None:
 
     limit = "\n# Finance has agreed to no more than this.\nLARGEST_BALANCE = Decimal(500)\n"
     clone.replace("orders/gift_cards.py", "import Decimal\n", f"import Decimal\n{limit}")
+    agent.prompt("I have added a limit by hand. Run the tests again.")
+    agent.run("pytest -q", "44 passed in 3.0s")
+    agent.reply("They still pass.")
     pull.push(WAITING, WAITING)
 
 
@@ -107,7 +110,7 @@ def vat_numbers(clone: Clone) -> None:
     agent.prompt("Refuse to invoice a company whose VAT number is malformed. Ticket SHOP-412.")
     check = '    return bool(re.fullmatch(r"[A-Z]{2}[0-9A-Z]{8,12}", number))\n'
     agent.write("billing/vat_numbers.py", f"import re\n\n\ndef is_well_formed(number):\n{check}")
-    stage = "    stage('customers') { steps { sh './manage.py check_vat_numbers' } }\n"
+    stage = "    stage('customers') { steps { sh 'make check-vat' } }\n"
     agent.edit("Jenkinsfile", TEST_STAGE, TEST_STAGE + stage)
     agent.run("pytest -q", "61 passed in 4.2s")
     agent.reply("Malformed numbers are refused. Each build also checks the numbers that we hold.")

@@ -94,7 +94,7 @@ def _report_execution(actor: Actor) -> None:
 
 def add_casework(actor: Actor, exceptions_by: list[str]) -> None:
     """Adds a policy, an advisory, an AI system and a reported execution."""
-    rules = [{"name": "review-agent", "ready": "review-agent"}]
+    rules = [{"name": name, "ready": name} for name in ("review-agent", "no-agent-session")]
     save_policy(actor, checked_policy({"rules": rules, "exceptions_by": exceptions_by}))
     add_advisories(actor, json.dumps(ADVISORY).encode())
     save_system(

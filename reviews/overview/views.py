@@ -29,7 +29,7 @@ from evidence.runtime import receipts
 from evidence.runtime.models import Replay
 from evidence.sync.models import Connection, Drift
 from reviews.demo.workspace import tour
-from reviews.desk.queue import ITEM
+from reviews.desk.queue import ITEM, items
 from reviews.desk.selectors import names_here, view_filters
 from reviews.gate.cases import load_signed
 from reviews.gate.models import GateRequest, Outcome, Review
@@ -70,7 +70,7 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     if actor.may(Role.REVIEWER):
         free = waiting.filter(Q(assignee=None) | views["mine"])
         names = names_here(actor)
-        first = free.select_related("subject").order_by("severity", "opened_at")[:REVIEWS_LOOKED_AT]
+        first = items(actor, free).select_related("subject").order_by("urgency")[:REVIEWS_LOOKED_AT]
         found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:REVIEWS_SHOWN]
         Subject.share_titles(review.subject for review in found["next"])
     return found
