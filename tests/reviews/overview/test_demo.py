@@ -32,11 +32,11 @@ def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypa
     assert (following.outcome, following.rules) == ("escalate", ["session-rejected"])
     assert excepted.outcome == "pass" and excepted.exception and commits[-1].context["review"].state == "open"
 
-    change = admin.get(f"/w/demo/subjects/{waiting.subject.value}/change/").text
+    change = commits[0].text
     assert "in 5 commits" in change and "27 added lines are traced to the agent, and 2 are of unknown" in change
     assert "after 1 failed run" in change
     queue = admin.get("/w/demo/reviews/").text
-    assert queue.count("data-row") == 5 and "3 more commits of this pull request" in queue
+    assert queue.count("<tr data-row") == 5 and "3 more commits of this pull request" in queue
     titles = [review.subject.shown_title for review in admin.get("/w/demo/").context["reviews"]["next"]]
     assert [title for title in titles if "card" in title] == [
         "Take gift cards at checkout",
