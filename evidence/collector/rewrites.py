@@ -20,6 +20,8 @@ MOST_ALIKE = 20
 # Squashes are looked for between this many of the latest unmerged branches and commits of the default branch.
 MOST_BRANCHES = 200
 MOST_SQUASHES = 2000
+# Work may have gone on in a branch for this many commits after it was squashed.
+MOST_LATER = 5
 # With no lines of context, which the default branch may have changed meanwhile.
 DIFF = ("diff-tree", "--stdin", "-r", "-U0", "--root", "--no-renames", "--no-ext-diff", "--no-textconv", "--full-index")
 
@@ -66,18 +68,19 @@ def _declared(new: Collection[str]) -> Iterator[Rewrite]:
 
 
 def _replayed(new: Collection[str], tips: Collection[str]) -> Iterator[Rewrite]:
-    """Commits with an earlier one's signature, and either the same patch or, after a conflict, a file in common."""
+    """Commits with an earlier one's author, time and patch. After a conflict, its subject and a file in common do."""
     fresh = _authored(new)
     if not fresh:
         return
     fresh_ids = {commit.id for commit in fresh}
     is_everything = not any(revision.startswith("^") for revision in new)
     since = min(commit.authored_at for commit in fresh)
-    alike = defaultdict(list)
+    alike: dict[tuple, list[Authored]] = defaultdict(list)
     for commit in fresh if is_everything else _authored(tips, f"--max-age={since}"):
         alike[commit.signature].append(commit)
+        alike[commit.signature[:2]].append(commit)  # a backport may be reworded
     groups = [g for g in alike.values() if 1 < len(g) <= MOST_ALIKE and any(one.id in fresh_ids for one in g)]
-    members = [commit.id for group in groups for commit in group]
+    members = {commit.id for group in groups for commit in group}
     if not members:
         return
     patches = _patch_ids(members)
@@ -87,19 +90,21 @@ def _replayed(new: Collection[str], tips: Collection[str]) -> Iterator[Rewrite]:
             if fresh_ids.isdisjoint((copy.id, original.id)) or copy.committed_at < original.committed_at:
                 continue
             is_same = copy.id in patches and patches[copy.id] == patches.get(original.id)
-            is_later = copy.committed_at > original.committed_at
+            is_later = copy.signature == original.signature and copy.committed_at > original.committed_at
             if is_same or (is_later and not set(files[copy.id]).isdisjoint(files[original.id])):
                 yield Rewrite(copy.id, original.id, "rebase")
 
 
 def _squashed(new: Collection[str], branches: Sequence[str], head: str) -> Iterator[Rewrite]:
-    """Commits of the default branch that make the same change as a whole unmerged branch."""
-    unmerged = {row[0] for row in _log("%H", [*branches, f"^{head}"])}
+    """Commits of the default branch that make the same change as an unmerged branch does, or lately did."""
+    unmerged = {commit: parents.partition(" ")[0] for commit, parents in _log("%H%n%P", [*branches, f"^{head}"])}
     tips = [tip for tip in dict.fromkeys(branches) if tip in unmerged][:MOST_BRANCHES]
     bases = {tip: base for tip in tips if (base := git.git("merge-base", head, tip, may_fail=True))}
     if not bases:
         return
-    oldest = git.git("merge-base", "--octopus", *bases.values(), may_fail=True)
+    for _ in range(MOST_LATER):
+        bases = {unmerged[tip]: base for tip, base in bases.items() if unmerged[tip] in unmerged} | bases
+    oldest = git.git("merge-base", "--octopus", *set(bases.values()), may_fail=True)
     since = [head, f"^{oldest}"] if oldest else [head]
     candidates = [row[0] for row in _log("%H", since, "--no-merges", "--first-parent", f"-{MOST_SQUASHES}")]
     fresh = {row[0] for row in _log("%H", new)}

@@ -99,7 +99,7 @@ class Tracer:
         carriers = self.holdings.carriers
         tagged = self.holdings.inside(*(tag.commit for tag in self.holdings.tags))
         untagged = [commit for commit in unmerged if not tagged & self.holdings.of([commit])]
-        wanted = defaultdict(set)
+        wanted: dict[int, set[str]] = defaultdict(set)
         for commit in untagged:
             for history in self.holdings.histories_of(commit):
                 wanted[history.pk] |= carriers[commit]

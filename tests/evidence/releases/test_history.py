@@ -192,7 +192,9 @@ def test_a_clone_that_is_behind_or_has_no_tags_takes_nothing_back(ci, clone, tmp
     assert ci.where(first).releases == []
 
 
-@pytest.mark.parametrize("how", ["pick", "pick -x", "rebase", "conflict", "squash", "squash with its own message"])
+@pytest.mark.parametrize(
+    "how", ["pick", "pick -x", "reworded", "rebase", "conflict", "squash", "squash with its own message"]
+)
 def test_a_rewritten_commit_is_in_the_releases_of_its_copy(ci, clone, how):
     clone.commit("shared", "one\n", tag="v1")
     clone.git("switch", "--create", "topic")
@@ -204,6 +206,10 @@ def test_a_rewritten_commit_is_in_the_releases_of_its_copy(ci, clone, how):
     assert ci.where(original).merged is False
     if how.startswith("pick"):
         clone.git("cherry-pick", *how.split()[1:], original)
+    elif how == "reworded":
+        clone.git("cherry-pick", original)
+        clone.git("commit", "--amend", "--message=Backport")
+        clone.git("reflog", "expire", "--expire=now", "--all")
     elif how == "conflict":
         clone.git("cherry-pick", "--strategy-option=theirs", original)
     elif how == "rebase":
@@ -216,6 +222,17 @@ def test_a_rewritten_commit_is_in_the_releases_of_its_copy(ci, clone, how):
     ci.history(clone)
     assert (ci.where(original).merged, ci.where(original).releases) == (True, ["v2"])
     assert ci.where(left_behind).merged is how.startswith(("rebase", "squash"))
+
+
+def test_a_squash_is_found_though_its_branch_has_gone_on(ci, clone, tmp_path):
+    clone.commit()
+    clone.git("switch", "--create", "topic")
+    commits = [clone.commit(), clone.commit(), clone.commit()]
+    clone.git("switch", "main")
+    clone.git("merge", "--squash", "topic~")
+    clone.git("commit", "--message=Add the topic")
+    ci.history(clone.copy(tmp_path / "fresh"))
+    assert [ci.where(commit).merged for commit in commits] == [True, True, False]
 
 
 def test_evidence_for_a_squash_ties_it_to_commits_that_no_clone_has(portal, ci, clone):
