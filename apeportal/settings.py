@@ -227,7 +227,7 @@ if OIDC_URL:
         "client_id": read("APEPORTAL_OIDC_CLIENT_ID"),
         "secret": read("APEPORTAL_OIDC_CLIENT_SECRET"),
         "settings": {
-            "server_url": OIDC_URL,
+            "server_url": OIDC_URL.rstrip("/"),
             "oauth_pkce_enabled": True,
             "scope": read("APEPORTAL_OIDC_SCOPES").split(),
         },

@@ -2,6 +2,7 @@
 
 import re
 import time
+from datetime import timedelta
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
@@ -10,13 +11,14 @@ from django.contrib.auth.views import redirect_to_login
 from django.core.cache import caches
 from django.http import HttpRequest, HttpResponse
 from django.urls import get_script_prefix, reverse, set_script_prefix
+from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed, Throttled
 from rest_framework.request import Request
 
 from apeportal.accounts.actions import token_hash
 from apeportal.accounts.models import Membership, Token, User
-from apeportal.db.prepared import one_of_each
+from apeportal.db.prepared import execute, one_of_each
 from apeportal.errors import Forbidden, NotFound, TooLarge
 from apeportal.web.pages import LARGEST_ANONYMOUS_BODY, Handler, content_length, refusal_page
 from apeportal.workspaces.actors import Actor
@@ -28,6 +30,12 @@ BY_TOKEN = """
   JOIN workspaces_workspace ON workspaces_workspace.id = accounts_membership.workspace_id
  WHERE accounts_token.hash = %s AND accounts_token.revoked_at IS NULL AND accounts_user.is_active
 """
+# A call never waits to note its use.
+NOTE_USE = """
+UPDATE accounts_token SET last_used_at = %s
+ WHERE id = (SELECT id FROM accounts_token WHERE id = %s FOR NO KEY UPDATE SKIP LOCKED)
+"""
+USE_NOTED_EVERY = timedelta(minutes=1)
 PREFIX = re.compile(r"/w/([-\w]+)(/.*)", re.ASCII)
 OPEN_WITH_ISSUED_PASSWORD = ("/api/", "/healthz", "/accounts/password/change/", "/accounts/logout/")
 
@@ -41,6 +49,12 @@ def _count_call(token: str) -> None:
     if calls >= settings.CALLS_PER_MINUTE:
         raise Throttled(60 - second, f"This token is over the limit of {settings.CALLS_PER_MINUTE} calls a minute.")
     counts.set(key, calls + 1, 60)
+
+
+def _note_use(token: Token) -> None:
+    now = timezone.now()
+    if not token.last_used_at or now - token.last_used_at >= USE_NOTED_EVERY:
+        execute(NOTE_USE, [now, token.pk])
 
 
 class TokenAuthentication(BaseAuthentication):
@@ -57,6 +71,7 @@ class TokenAuthentication(BaseAuthentication):
         row.member = member
         if row.state != "active":
             raise AuthenticationFailed(f"This token {row.state} on {row.ends_at:%Y-%m-%d}. {row.remedy}")
+        _note_use(row)
         _count_call(token)
         return member.user, member.actor("token")
 

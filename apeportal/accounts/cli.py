@@ -13,6 +13,7 @@ from apeportal.accounts.actions import (
     token_hash,
     tokens_of,
 )
+from apeportal.accounts.models import Token
 from apeportal.commandline import CommandResult, Group, pass_actor, read_password, warn
 from apeportal.core.text import printable
 from apeportal.workspaces.actors import Actor, Role
@@ -69,16 +70,27 @@ def token_add(actor: Actor, name: str, label: str, days: int) -> CommandResult:
     return CommandResult(secret, {"token": secret, "expires_at": added.expires_at})
 
 
+def _last_use(token: Token) -> str:
+    return f"Last used {token.last_used_at:%Y-%m-%d %H:%M} UTC" if token.last_used_at else "No use recorded"
+
+
 @token.command("list")
 @pass_actor
 def token_list(actor: Actor) -> CommandResult:
-    """List the tokens that are not revoked, and when each stops working."""
+    """List the tokens that are not revoked, when each stops working, and when it was last used."""
     tokens = tokens_of(actor.workspace).filter(revoked_at=None)
     rows = [
-        {"user": one.member.user.username, "label": one.label, "state": one.state, "ends_at": one.ends_at}
+        {
+            "user": one.member.user.username,
+            "label": one.label,
+            "state": one.state,
+            "ends_at": one.ends_at,
+            "last_used_at": one.last_used_at,
+        }
         for one in tokens
     ]
-    return CommandResult("\n".join(printable(describe_end(one)) for one in tokens), {"tokens": rows})
+    lines = [printable(f"{describe_end(one)}. {_last_use(one)}.") for one in tokens]
+    return CommandResult("\n".join(lines), {"tokens": rows})
 
 
 @click.group(cls=Group)

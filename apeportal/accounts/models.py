@@ -72,6 +72,7 @@ class Token(WorkspaceModel):
     created_at = models.DateTimeField(auto_now_add=True)
     revoked_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField()
+    last_used_at = models.DateTimeField(null=True)
     # The end that a notice has announced.
     announced_end = models.DateTimeField(null=True)
 

@@ -20,11 +20,29 @@ from apeportal.wiring import apply_roles
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
+TOO_MANY_GROUPS = (
+    "Your identity provider left your groups out, as Entra ID does above 200. Your roles here are unchanged. "
+    "Ask its admin to send only the groups that are assigned to this application."
+)
+
+
+def _claims(login: SocialLogin) -> dict[str, Any]:
+    """Providers put a claim in the ID token, in the user info, or in both."""
+    sent = login.account.extra_data
+    stated = {name: value for name, value in sent.get("userinfo", {}).items() if value not in (None, "")}
+    return sent.get("id_token", {}) | stated
+
+
+def _withholds_groups(claims: dict[str, Any]) -> bool:
+    """Whether the provider says that there are groups, and does not list them."""
+    name = settings.OIDC_GROUPS_CLAIM
+    elsewhere = name in (claims.get("_claim_names") or {}) or (name == "groups" and bool(claims.get("hasgroups")))
+    return elsewhere and name not in claims
+
 
 def _granted(login: SocialLogin) -> dict[str, set[str]]:
     """Roles by workspace. A grant is `ROLE`, in the default workspace, or `WORKSPACE:ROLE`."""
-    claims = login.account.extra_data.get("id_token", {}) | login.account.extra_data.get("userinfo", {})
-    groups = claims.get(settings.OIDC_GROUPS_CLAIM) or []
+    groups = _claims(login).get(settings.OIDC_GROUPS_CLAIM) or []
     if isinstance(groups, str):
         groups = [groups]
     roles: dict[str, set[str]] = defaultdict(set)
@@ -61,7 +79,18 @@ class OidcAdapter(DefaultSocialAccountAdapter):
     def is_open_for_signup(self, request: HttpRequest, sociallogin: SocialLogin) -> bool:
         return True
 
+    def populate_user(self, request: HttpRequest, sociallogin: SocialLogin, data: dict[str, Any]) -> User:
+        """allauth would read the user info alone."""
+        claims = {"userinfo": _claims(sociallogin)}
+        sociallogin.email_addresses = sociallogin.provider.extract_email_addresses(claims)
+        fields = sociallogin.provider.extract_common_fields(claims)
+        fields["email"] = sociallogin.provider.cleanup_email_addresses(fields["email"], sociallogin.email_addresses)
+        return super().populate_user(request, sociallogin, fields)
+
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
+        claims = _claims(sociallogin)
+        if _withholds_groups(claims):
+            raise ImmediateHttpResponse(refusal_page(request, Forbidden(TOO_MANY_GROUPS)))
         granted = _granted(sociallogin)
         email = sociallogin.user.email
         refusal = ""
@@ -75,6 +104,11 @@ class OidcAdapter(DefaultSocialAccountAdapter):
             refusal = "An account with your e-mail address signs in by password. Use that, or ask an admin."
         if not refusal and not granted:
             refusal = "None of your groups has access to this portal."
+            if settings.OIDC_GROUPS_CLAIM not in claims:
+                refusal = (
+                    f"Your identity provider sent no “{settings.OIDC_GROUPS_CLAIM}” claim. "
+                    "Either you are in no group, or it is not set up to send them."
+                )
         if refusal:
             raise ImmediateHttpResponse(refusal_page(request, Forbidden(refusal)))
 

@@ -167,6 +167,24 @@ def test_a_token_is_announced_before_it_expires_and_says_when_it_has(portal):
     assert "from 1 to 730" in portal.command("token", "add", "collector", "--days=0", status=2)["error"]
 
 
+def test_a_token_shows_when_it_was_last_used(portal):
+    api, admin = portal.api("collector"), portal.pages("admin")
+
+    def shown():
+        page = admin.get(f"/people/{portal.member('collector').pk}/").text
+        return portal.command("token", "list")["tokens"][0]["last_used_at"], "No use recorded" in page
+
+    assert shown() == (None, True)
+    api.get(UNKNOWN)
+    first, is_unused = shown()
+    assert first and not is_unused
+    api.get(UNKNOWN)
+    assert shown()[0] == first, "not every call writes"
+    Token.objects.update(last_used_at=F("last_used_at") - timedelta(minutes=1))
+    api.get(UNKNOWN)
+    assert shown()[0] > first
+
+
 def test_tokens_of_the_last_release_get_a_year_from_the_upgrade(portal):
     api = portal.api("collector")
     let_days_pass(1000)

@@ -9,6 +9,7 @@ from django.apps import apps
 from django.contrib.auth.hashers import make_password
 from django.db import connection, transaction
 from django.db.models import F
+from werkzeug import Response
 
 from apeportal.accounts.actions import add_token
 from apeportal.accounts.models import Membership, User
@@ -21,12 +22,27 @@ def sign_in(url, subject):
     return browser.post(form.url, data={"sub": subject})
 
 
+def like_entra(provider):
+    """It answers 404 to a doubled slash, and one person's user info has their id alone."""
+
+    def answer(environ, start):
+        if "//.well-known" in environ["RAW_URI"]:
+            return Response(status=404)(environ, start)
+        response = Response.from_app(provider, environ, buffered=True)
+        if environ["PATH_INFO"] == "/userinfo" and response.json["sub"] == "terse":
+            response.data = json.dumps({"sub": "terse", "email": None})
+        return response(environ, start)
+
+    return answer
+
+
 def test_groups_decide_roles_at_each_sign_in(portal):
     portal.another_workspace("audit")
     roles = {"security": ["auditor", "audit:admin"], "leads": ["reviewer"]}
     with oidc_provider_mock.run_server_in_thread() as provider:
         issuer = f"http://localhost:{provider.server_port}"
-        environment = {"URL": issuer, "CLIENT_ID": "portal", "CLIENT_SECRET": "dummy", "ROLES": json.dumps(roles)}
+        provider.app = like_entra(provider.app)
+        environment = {"URL": f"{issuer}/", "CLIENT_ID": "portal", "CLIENT_SECRET": "dummy", "ROLES": json.dumps(roles)}
         with portal.installation(**{f"APEPORTAL_OIDC_{name}": value for name, value in environment.items()}).up() as up:
 
             def roles_with(*groups):
@@ -37,6 +53,19 @@ def test_groups_decide_roles_at_each_sign_in(portal):
 
             assert roles_with("security", "leads") == (200, {"default": ["auditor", "reviewer"], "audit": ["admin"]})
             assert roles_with("leads") == (200, {"default": ["reviewer"]})
+
+            def answer_to(subject, **claims):
+                httpx.put(f"{issuer}/users/{subject}", json=claims).raise_for_status()
+                return sign_in(up.url, subject)
+
+            vouched_at = User.objects.get(email="sam@example.com").vouched_at
+            for overage in ({"_claim_names": {"groups": "src1"}}, {"hasgroups": True}):
+                refused = answer_to("u1", email="sam@example.com", **overage)
+                assert refused.status_code == 403 and "above 200" in refused.text
+            assert Membership.objects.get(user__vouched_at=vouched_at).roles == ["reviewer"]
+            assert "sent no “groups” claim" in answer_to("new", email="new@example.com").text
+            assert answer_to("terse", email="Kim@example.com", groups=["leads"]).status_code == 200
+            assert Membership.objects.get(user__email="kim@example.com").roles == ["reviewer"]
 
             token = add_token(portal.operator, Membership.objects.get(user__email="sam@example.com"))
 
