@@ -123,7 +123,7 @@ class Session:
         self._event("Stop", last_assistant_message=text)
 
     def call(self, tool: str, arguments: Json, result: str) -> None:
-        call = {"tool_name": tool, "tool_use_id": f"call_{len(self.rows)}", "tool_input": arguments}
+        call: Json = {"tool_name": tool, "tool_use_id": f"call_{len(self.rows)}", "tool_input": arguments}
         self._event("PreToolUse", **call)
         self._event("PostToolUse", 0.2 + len(result) / 100, **call, tool_response=result)
 

@@ -70,7 +70,7 @@ def _reviews(actor: Actor) -> dict[str, Any]:
     if actor.may(Role.REVIEWER):
         free = waiting.filter(Q(assignee=None) | views["mine"])
         names = names_here(actor)
-        first = items(actor, free).select_related("subject").order_by("urgency")[:REVIEWS_LOOKED_AT]
+        first = items(actor, free).select_related("subject").order_by(F("urgency"))[:REVIEWS_LOOKED_AT]
         found["next"] = [review for review in first if names.isdisjoint(spellings(review.owner))][:REVIEWS_SHOWN]
         Subject.share_titles(review.subject for review in found["next"])
     return found

@@ -11,6 +11,12 @@ def stops(admin):
     return [admin.get(html.unescape(to)) for to in re.findall('href="(.*?)"', tour)]
 
 
+def written_in(home):
+    """The portal's secret scanner caches its rules under .cache, whatever is imported."""
+    paths = (path for path in home.rglob("*") if not path.is_relative_to(home / ".cache"))
+    return {path: path.stat().st_mtime_ns for path in paths}
+
+
 def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypatch):
     # Any of these would stop a commit, or send it to the user's own repository.
     (home := tmp_path / "user").mkdir()
@@ -18,10 +24,10 @@ def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypa
     subprocess.run(["git", "init", "--quiet", home], check=True)
     for name, value in {"HOME": home, "GIT_CONFIG_GLOBAL": home / ".gitconfig", "GIT_DIR": home / ".git"}.items():
         monkeypatch.setenv(name, str(value))
-    before = {path: path.stat().st_mtime_ns for path in home.rglob("*")}
+    before = written_in(home)
     admin = portal.pages("admin")
     fill_demo()
-    assert {path: path.stat().st_mtime_ns for path in home.rglob("*")} == before
+    assert written_in(home) == before
 
     *commits, impact, erasure = stops(admin)
     waiting, clean, squashed, misled, following, altered, excepted = (page.context["verdict"] for page in commits)
