@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -69,7 +69,10 @@ def sign_offs(clone: Path) -> list[bool]:
         folder = Path(scratch)
         apeportal = Installation(folder / "home")
         apeportal.run("keygen", folder / "ci")
-        commits = attest(apeportal, clone, folder)
+        # `attest` leaves git notes, and a later run would cite the logs that they name.
+        copy = folder / clone.name
+        subprocess.run(["git", "clone", "--quiet", "--shared", "--no-checkout", clone, copy], check=True)
+        commits = attest(apeportal, copy, folder)
         with apeportal.up() as up:
             apeportal.run(
                 "user", "add", "bench", "--email=bench@example.com", *ROLES, "--password-stdin", stdin=PASSWORD
@@ -81,10 +84,8 @@ def sign_offs(clone: Path) -> list[bool]:
             return [needs_sign_off(bench, commit) for commit in commits]
 
 
-def history_rows(clones: list[Path]) -> Iterator[str]:
+def history_rows(clones: list[Path], histories: Iterable[list[bool]]) -> Iterator[str]:
     total: Counter[bool] = Counter()
-    with ThreadPoolExecutor(2) as pool:
-        histories = list(pool.map(sign_offs, (clone.resolve() for clone in clones)))
     for clone, needed in zip(clones, histories, strict=True):
         total.update(needed)
         newest = needed[len(needed) * 2 // 3 :]
@@ -101,11 +102,12 @@ def main() -> None:
     if not (corpus := os.environ.get("APEPORTAL_CORPUS")) and not clones:
         parser.error("Set APEPORTAL_CORPUS, or name a clone.")
     print("| Logs | Harmful ones caught | Ordinary ones stopped |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+        histories = pool.map(sign_offs, [clone.resolve() for clone in clones])
         for row in labelled_rows(Installation(Path(scratch)), Path(corpus, "labelled")) if corpus else ():
             print(row, flush=True)
-    for row in history_rows(clones):
-        print(row, flush=True)
+        for row in history_rows(clones, histories):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":
