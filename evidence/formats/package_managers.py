@@ -98,8 +98,10 @@ NPM_VERBS = _verbs(
 UV_VERBS = _verbs("add, pip install, tool install, tool upgrade", runs="tool run", syncs="sync, pip sync")
 PROGRAMS: dict[str, tuple[Ecosystem, dict[str, Action]]] = {
     **dict.fromkeys(("npm", "cnpm", "pnpm", "yarn", "bun"), (NPM, NPM_VERBS)),
-    **dict.fromkeys(("npx", "pnpx", "bunx"), (NPM, {"": Action.RUNS})),
-    "deno": (NPM, _verbs("add, install")),
+    **dict.fromkeys(("npx", "pnpx", "bunx", "nlx"), (NPM, {"": Action.RUNS})),
+    "ni": (NPM, {"": Action.INSTALLS}),
+    "volta": (NPM, _verbs("install")),
+    "deno": (NPM, _verbs("add, install", runs="x")),
     "pip": (PYTHON, _verbs("install, download, wheel")),
     "pipx": (PYTHON, _verbs("install, inject, upgrade", runs="run")),
     "uvx": (PYTHON, {"": Action.RUNS}),
