@@ -138,7 +138,7 @@ def _support(scratch: Path) -> None:
 
 def main(scratch: Path, registry: Path, key: str) -> None:
     """Without git there are only the support cases."""
-    path = os.environ.get("PATH", os.defpath)
+    path = os.pathsep.join(os.get_exec_path())
     os.environ.clear()
     os.environ.update(PATH=path, HOME=str(scratch), GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1")
     os.environ.update(APEPORTAL_HOME=str(scratch), APEPORTAL_TO=str(registry), APEPORTAL_SIGNING_KEY=key)

@@ -12,8 +12,6 @@ from tests.growth.measure import is_linear
 from tests.growth.metering import PACKAGES, clear_caches, metered
 
 N = 10
-# A small log's objects come from Python's free lists, which tracemalloc does not see.
-REUSED_BYTES = 30_000
 SHAPES = shapes.SESSIONS | shapes.LOGS | shapes.SAMPLES
 # Every function in these must run for some shape, so a new rule or reader fails here until it has one.
 COVERED = (
@@ -72,7 +70,8 @@ def test_memory_grows_no_faster_than_the_log():
     costly = []
     for name, shape in (shapes.SESSIONS | shapes.LOGS).items():
         findings_of(read_log(shape(1)))  # loads what is imported on first use
-        if peak_memory(shape(10 * N)) > 15 * peak_memory(shape(N)) + REUSED_BYTES:
+        # A small log's objects come from free lists, which tracemalloc does not see. So a suspect gets a larger try.
+        if all(peak_memory(shape(10 * n)) > 15 * peak_memory(shape(n)) for n in (N, 10 * N)):
             costly.append(name)
     assert costly == []
 

@@ -43,6 +43,7 @@ EXEMPT = {
     "evidence.findings.personal_data.NATIONAL_ID_SHAPES": "Each has a fixed length.",
     "evidence.findings.names._few_words": "What it builds is counted under the names of the constants.",
     "evidence.formats.patterns._expression": GLOB,
+    "evidence.formats.identities.Identity": ESCAPED,
     "evidence.formats.keys.PublicKey": TYPED,
     "evidence.formats.matching.spans": "It is an escaped term of bounded length.",
     "evidence.formats.package_managers.COMPOSER_SPEC": SPEC,

@@ -15,6 +15,7 @@ from evidence.runtime.telemetry.requests import LARGEST_REQUEST, SIGNALS, decomp
 
 PROTOBUF = "application/x-protobuf"
 JSON = "application/json"
+EMPTY_OBJECT = {"type": "object", "properties": {}}
 
 
 class Export(Endpoint):
@@ -28,7 +29,7 @@ class Export(Endpoint):
 
     @extend_schema(
         request={JSON: OpenApiTypes.OBJECT, PROTOBUF: OpenApiTypes.BINARY},
-        responses={(200, JSON): OpenApiTypes.OBJECT, (200, PROTOBUF): OpenApiTypes.BINARY},
+        responses={(200, JSON): EMPTY_OBJECT, (200, PROTOBUF): OpenApiTypes.BINARY},
     )
     def post(self, request: Request) -> HttpResponse:
         """An OTLP export request, as protobuf or JSON, gzipped or not. Once it is answered 200, all of it is stored."""
