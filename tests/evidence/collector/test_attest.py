@@ -196,7 +196,7 @@ def test_entires_parts_of_a_transcript_are_cited_back_to_its_beginning(laptop):
     laptop.git("update-ref", "refs/heads/entire/checkpoints/v1", kept)
     cited = []
     for number in range(len(parts)):
-        laptop.commit({"a": str(number)}, f"Step\n\nEntire-Checkpoint: aa{number:010}")
+        laptop.commit({"a": str(number)}, f"Step {number}\n\nEntire-Checkpoint: aa{number:010}")
         claims = laptop.claims(laptop.attest("--entire"))
         cited.append((len(claims.logs), len(claims.partial_logs)))
     assert cited == [(1, 0), (2, 0), (3, 0), (1, 1)]

@@ -201,7 +201,7 @@ def test_a_use_hits_the_commits_of_its_session_from_then_on(portal):
     assert {match.subject.value for match in rerun(saved).matches.all()} == {citing, after}
     last = portal.commit(run.call("Deploy"))
     portal.take(run.reply("Done.").data)
-    assert [hit.subject for hit in hits(portal, tool="Deploy")] == [last, None]
+    assert [hit.subject for hit in hits(portal, tool="Deploy")] == [last]  # the later snapshot adds no use
 
 
 def test_a_commit_that_cites_the_hook_log_is_hit_by_what_only_the_transcript_shows(portal):

@@ -77,6 +77,7 @@ def test_a_typed_reason_is_never_lost(portal, server, visit):
     expect(page.locator(".thread")).to_contain_text("Looking now.")
     expect(page.get_by_label("Your comment")).to_have_value("")
     address = page.url
+    page.wait_for_load_state("networkidle")  # a request with no cookie would lead the page to the sign-in
     page.context.clear_cookies()
     page.context.add_cookies(
         [{"name": name, "value": cookie.value, "url": server} for name, cookie in portal.pages("ada").cookies.items()]
