@@ -14,7 +14,8 @@ from apeportal.workspaces.models import Workspace
 if TYPE_CHECKING:
     from apeportal.accounts.models import User
     from evidence.records.models import Log, Origin
-    from evidence.records.parse import Examined, PreparedLog
+    from evidence.records.parse import Examined
+    from evidence.records.prepared import PreparedLog
     from evidence.sync.models import Connection
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 from evidence.findings import scan
 from evidence.formats.logs import readers
-from evidence.records import parse
+from evidence.records import facts, pipeline
 from reviews.retention import log_analysis
 
 SPINS = "this log never ends"
@@ -39,23 +39,23 @@ def costly_rules(data):
 
 def costly_upload(data):
     _misbehave(data)
-    return parse.read_facts(data)
+    return facts.read_facts(data)
 
 
 def costly_import(entry, content, *rest):
     _misbehave(content if isinstance(content, bytes) else content.fetch(entry.path))
-    return parse._examine_file(entry, content, *rest)
+    return pipeline._examine_file(entry, content, *rest)
 
 
 def crash_on_private(entry, content, *rest):
     if content == b"private":
         raise KeyError(content)
-    return parse._examine_file(entry, content, *rest)
+    return pipeline._examine_file(entry, content, *rest)
 
 
 def import_with_no_readers(*arguments):
     with mock.patch.object(readers, "READERS", ()):
-        return parse._examine_file(*arguments)
+        return pipeline._examine_file(*arguments)
 
 
 def rules_with_no_readers(data):

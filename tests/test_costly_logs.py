@@ -13,7 +13,7 @@ from apeportal.local.gateway import Gateway
 from apeportal.storage import store
 from apeportal.wiring import finish_start_up
 from evidence.explorer.views import timeline
-from evidence.records import parse
+from evidence.records import pipeline, prepared
 from evidence.records.logs import body
 from evidence.records.models import Log
 from reviews.assessments import findings
@@ -72,7 +72,7 @@ def test_a_log_over_its_budget_escalates_alone_and_is_not_tried_again(portal, co
 
 
 def test_a_log_that_cannot_be_parsed_in_time_is_stored_returned_held_and_erased(portal, monkeypatch):
-    monkeypatch.setattr(parse, "read_facts", costly.costly_upload)
+    monkeypatch.setattr(prepared, "read_facts", costly.costly_upload)
     bad, officers = a_run(400).reply(costly.SPINS), Officers(portal)
     assert portal.api("collector").put(f"logs/{bad.digest}/", bad.data).status_code == 201
     portal.take(portal.producer.sign(portal.statement([bad], commit := "c" * 40)))
@@ -90,7 +90,7 @@ def test_an_import_stores_a_costly_log_and_reads_its_neighbours(portal, monkeypa
     runs = [a_run(), a_run().reply(costly.GROWS), a_run().reply(costly.KILLED), a_run()]
     folder = portal.registry({f"{number}.json": run.data for number, run in enumerate(runs)})
     with monkeypatch.context() as patch:
-        patch.setattr(parse, "_examine_file", costly.costly_import)
+        patch.setattr(pipeline, "_examine_file", costly.costly_import)
         tally = portal.command("import", folder)
     assert tally["rejected"] == [
         {"source": "2.json", "reason": "The process that was reading it was stopped. Try again."}

@@ -23,9 +23,9 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.impact.models import Activity
 from evidence.impact.search.query import Scope
+from evidence.records.facts import LogFacts, read_facts
 from evidence.records.index import catalogue
 from evidence.records.models import Citation, Component
-from evidence.records.parse import LogFacts, read_facts
 from evidence.records.revisions import revise
 from evidence.records.text_scan import scan_stored
 from evidence.runtime.documents import log_of, subject_of

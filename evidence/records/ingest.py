@@ -2,7 +2,7 @@
 
 `Import.run` is the whole path. For each batch of files:
 
-1. `parse.examine_all` fetches and reads them in helper processes, with no lock.
+1. `pipeline.examine_all` fetches and reads them in helper processes, with no lock.
 2. `logs.staging` writes the logs' encrypted bodies to the log store, and takes the write lock.
 3. In one transaction under the write lock, `logs.store_logs` and `index.store_evidence` save and index them,
    `revisions.revise` carries the change to their subjects, and `copies.note_copies` records where they came from.
@@ -21,7 +21,7 @@ from django.db import connection
 
 from apeportal import wiring
 from apeportal.core import budget
-from apeportal.core.batching import batches
+from apeportal.core.batching import batches, groups
 from apeportal.core.text import storable
 from apeportal.errors import Gone, Invalid
 from apeportal.trail.chain import record
@@ -39,6 +39,7 @@ from evidence.records.copies import (
     stand_ins,
 )
 from evidence.records.index import store_evidence
+from evidence.records.limits import refuse_crowded
 from evidence.records.logs import find_log, staging, store_logs
 from evidence.records.models import (
     Citation,
@@ -52,14 +53,9 @@ from evidence.records.models import (
     StatementSubject,
     Subject,
 )
-from evidence.records.parse import (
-    Examined,
-    evidence_in,
-    examine_all,
-    groups,
-    prepare_log,
-    refuse_crowded,
-)
+from evidence.records.parse import Examined, evidence_in
+from evidence.records.pipeline import examine_all
+from evidence.records.prepared import prepare_log
 from evidence.records.revocation import revoke_evidence
 from evidence.records.verification import ALTERED, Keyring
 from evidence.registries.folder import Folder

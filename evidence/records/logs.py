@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apeportal import wiring
 from apeportal.core import budget
+from apeportal.core.batching import groups
 from apeportal.core.processes import map_ahead
 from apeportal.core.source import source_digest
 from apeportal.core.text import storable
@@ -25,9 +26,11 @@ from evidence.formats.addresses import read_digest
 from evidence.formats.logs import side_files
 from evidence.records.captions import save_captions
 from evidence.records.contents import content_of_file
+from evidence.records.facts import PARSING, LogFacts
 from evidence.records.index import catalogue
 from evidence.records.models import Log
-from evidence.records.parse import BYTES_PER_TASK, PARSING, LogFacts, PreparedLog, groups
+from evidence.records.pipeline import BYTES_PER_TASK
+from evidence.records.prepared import PreparedLog
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions

@@ -27,9 +27,10 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import APE
 from evidence.formats.values import timestamp
+from evidence.records.facts import LONGEST_ID
 from evidence.records.keys import issue
 from evidence.records.logs import find_log, read_body, require_readable, staging, store_logs
-from evidence.records.parse import LONGEST_ID, prepare_log
+from evidence.records.prepared import prepare_log
 from evidence.runtime.boundary import screen
 from evidence.runtime.documents import events_in, log_of, predicate_of, subject_of
 from evidence.runtime.events import Completion, Event, EventType, Start, plain, read_as, read_events

@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db.models import Max
 
 from apeportal import wiring
-from apeportal.core.batching import batches
+from apeportal.core.batching import batches, groups
 from apeportal.core.text import storable
 from apeportal.errors import Forbidden, NotFound, Refusal, Unavailable
 from apeportal.jobs.parts import has_helpers, spread
@@ -26,7 +26,7 @@ from evidence.formats.changes import CHANGE_FORMAT
 from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, mark_altered, note_copies
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import ERASED, Copy, Log, Origin
-from evidence.records.parse import Examined, groups
+from evidence.records.parse import Examined
 from evidence.records.revocation import revoke_evidence
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import REVOKED, Entry, Registry, Throttled

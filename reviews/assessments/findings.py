@@ -34,9 +34,9 @@ from apeportal.workspaces.models import Workspace
 from evidence.findings.marks import mark, marked_content
 from evidence.findings.scan import Screened, document_name, screen_log
 from evidence.formats.values import sha256
+from evidence.records.facts import FINDINGS
 from evidence.records.logs import NEEDED_TO_READ, analyse_each
 from evidence.records.models import Log
-from evidence.records.parse import FINDINGS
 from evidence.records.revisions import revise
 from reviews.assessments.models import Finding, MandatoryDocument, Screening
 

@@ -10,8 +10,8 @@ from apeportal.core.waiting import turn_to_wait
 from apeportal.db.locks import writing
 from apeportal.errors import Unavailable
 from apeportal.workspaces.models import Workspace
+from evidence.records.mismatches import check_logs, check_statements
 from evidence.records.models import Log, Statement, StatementSubject, Subject
-from evidence.records.reindex import check_logs, check_statements
 from reviews.assessments.findings import QUICK_SIZE, misreported
 from reviews.gate.cases import load_cases
 from reviews.gate.contents import mismatched

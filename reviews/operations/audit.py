@@ -23,7 +23,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import Json, sha256
 from evidence.impact.activity import activity_differences, rebuild_activity
-from evidence.records import reindex
+from evidence.records import mismatches, reindex
 from evidence.records.index import with_envelopes
 from evidence.records.logs import NEEDED_TO_READ, body
 from evidence.records.models import (
@@ -82,7 +82,7 @@ def _envelope_problems(workspace: Workspace, statement: Statement) -> Iterator[s
 
 
 def _statement_index_problems(workspace: Workspace, ids: list[int]) -> Iterator[str]:
-    for found in reindex.check_statements(workspace, ids):
+    for found in mismatches.check_statements(workspace, ids):
         problem = f"The index of statement {found.digest} differs from what it says, in: {found.names}."
         if "trust" in found.values:
             problem += " It is stored as {}, but its signatures say {}.".format(*found.values["trust"])
@@ -162,7 +162,7 @@ def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[s
                 sound.append(log)
             elif present.filter(pk=log.pk).exists():  # not deleted meanwhile
                 yield f"Log {log.digest}: {problem} {PUT_BACK}"
-        for found in reindex.check_logs(workspace, sound):
+        for found in mismatches.check_logs(workspace, sound):
             problem = f"The index of log {found.digest} differs from its bytes, in: {found.names}."
             yield f"{problem} {_run_reindex(workspace)}"
         for log in misreported(workspace, [log.pk for log in sound]):
@@ -192,7 +192,7 @@ def _log_row_problems(workspace: Workspace) -> Iterator[str]:
 
 def _session_problems(workspace: Workspace) -> Iterator[str]:
     for batch in in_batches(Log.objects.of(workspace).only("pk"), ROWS_A_STEP):
-        for found in reindex.check_sessions(workspace, [log.pk for log in batch]):
+        for found in mismatches.check_sessions(workspace, [log.pk for log in batch]):
             yield f"Log {found.digest} is listed wrongly, in: {found.names}. {_run_reindex(workspace)}"
     if count := reindex.empty_sessions(workspace).count():
         yield f"Sessions that have lost all their logs: {count:,}. {_run_reindex(workspace)}"
@@ -215,7 +215,7 @@ def _repository_problems(workspace: Workspace) -> Iterator[str]:
 
 def _subject_problems(workspace: Workspace) -> Iterator[str]:
     for batch in in_batches(Subject.objects.of(workspace).defer("components"), ROWS_A_STEP):
-        for found in reindex.check_subjects(workspace, [subject.pk for subject in batch]):
+        for found in mismatches.check_subjects(workspace, [subject.pk for subject in batch]):
             yield f"Commit {found.digest} differs from its evidence, in: {found.names}. {_run_reindex(workspace)}"
         for subject, repository in wrong_verdicts(workspace, batch):
             place = f" in {repository}" if repository else ""

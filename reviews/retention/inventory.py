@@ -9,9 +9,9 @@ from apeportal.core.budget import OverBudget
 from apeportal.db.locks import writing
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import Workspace
+from evidence.records.facts import DETECTION
 from evidence.records.logs import analyse_each
 from evidence.records.models import Log
-from evidence.records.parse import DETECTION
 from reviews.retention.log_analysis import Detected, detect_in_log
 from reviews.retention.models import Inventory
 

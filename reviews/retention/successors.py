@@ -22,7 +22,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.contents import content_of_file
 from evidence.records.logs import analyse
 from evidence.records.models import Log
-from evidence.records.parse import PreparedLog
+from evidence.records.prepared import PreparedLog
 from evidence.records.sessions import whole_sessions
 from reviews.retention.holds import impose
 from reviews.retention.ledger import mark

@@ -24,9 +24,9 @@ from evidence.findings.scan import screen_log
 from evidence.formats.logs.events import Event, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import read_term
+from evidence.records.facts import FINDINGS
 from evidence.records.logs import analyse, find_log, require_readable
 from evidence.records.models import Log, TrustedKey
-from evidence.records.parse import FINDINGS
 
 # Findings take longer than reading, so a larger log's overview follows in a request of its own.
 LARGEST_WITH_OVERVIEW = 300_000

@@ -14,6 +14,7 @@ from django.db.models import F, Q
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from apeportal.core.batching import groups
 from apeportal.errors import Refusal
 from apeportal.jobs.runner import describe_crash
 from apeportal.storage.cipher import Damaged
@@ -22,7 +23,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.logs import body, staging, store_logs
 from evidence.records.models import Log
-from evidence.records.parse import PreparedLog, groups, prepare_log
+from evidence.records.prepared import PreparedLog, prepare_log
 from evidence.records.sessions import join
 from evidence.runtime.executions import forget, read_waiting
 from evidence.runtime.findings import keyed_hash

@@ -30,7 +30,7 @@ from evidence.formats.values import Json, timestamp
 from evidence.records.keys import issue
 from evidence.records.logs import analyse, staging, store_logs
 from evidence.records.models import Copy, Log
-from evidence.records.parse import prepare_log
+from evidence.records.prepared import prepare_log
 from evidence.records.sessions import join
 from evidence.runtime.models import Execution
 from evidence.sync.models import Drift

@@ -10,7 +10,7 @@ from apeportal.trail.models import Entry
 from apeportal.web import lists
 from evidence.explorer import filters
 from evidence.formats.values import sha256
-from evidence.records import parse
+from evidence.records import pipeline
 from evidence.records.models import Citation, Log, Session, Statement, StatementSubject, Subject
 from reviews.assessments import findings
 from reviews.demo.producer import provider
@@ -124,7 +124,7 @@ def test_reindex_applies_a_better_reader_and_keeps_labels(portal, monkeypatch):
     statement = portal.statement([a_run()], commit, sessionsLogs=[{"uri": "log", "digest": {"sha256": sha256(data)}}])
     folder = portal.registry({"log": data, "evidence": portal.producer.sign(statement)})
     with monkeypatch.context() as older:
-        older.setattr(parse, "_examine_file", import_with_no_readers)
+        older.setattr(pipeline, "_examine_file", import_with_no_readers)
         older.setattr(findings, "screen_log", rules_with_no_readers)
         portal.command("import", folder, "--repository", "https://host.test/given/name", "--owner", "dev")
         assert portal.gate(commit) == ("escalate", ["log-unreadable"])

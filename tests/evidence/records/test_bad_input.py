@@ -4,7 +4,7 @@ import json
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
-from evidence.records import parse
+from evidence.records import limits, pipeline
 from evidence.records.models import Subject
 from tests.costly import crash_on_private
 from tests.portal import OWNER, a_run
@@ -24,9 +24,9 @@ def test_a_body_past_its_limit_is_refused_unread(portal, client):
 
 
 def test_crowded_files_are_refused_but_an_indented_document_is_not(portal):
-    indented = json.dumps(a_run().log, indent=2).encode().replace(b"\n", b"\n" * parse.MOST_LINES, 1)
-    brackets = b"[" * (parse.MOST_PUNCTUATION + 1)
-    tally = portal.take(b"x\n" * (parse.MOST_LINES + 1), brackets, indented)
+    indented = json.dumps(a_run().log, indent=2).encode().replace(b"\n", b"\n" * limits.MOST_LINES, 1)
+    brackets = b"[" * (limits.MOST_PUNCTUATION + 1)
+    tally = portal.take(b"x\n" * (limits.MOST_LINES + 1), brackets, indented)
     lines, commas = (file.reason for file in tally.rejected)
     assert "2,000,000 lines" in lines and "20,000,000 commas" in commas
     assert tally.logs.new == 1
@@ -43,7 +43,7 @@ def test_evidence_nests_only_as_deep_as_every_caller_can_read(portal):
 
 
 def test_a_crash_on_one_file_stops_nothing_and_quotes_nothing(portal, monkeypatch):
-    monkeypatch.setattr(parse, "_examine_file", crash_on_private)
+    monkeypatch.setattr(pipeline, "_examine_file", crash_on_private)
     tally = portal.take(b"private", a_run().data)
     (rejected,) = tally.rejected
     assert "(KeyError)" in rejected.reason and "private" not in rejected.reason

@@ -11,9 +11,9 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from evidence.formats.values import sha256
-from evidence.records import parse
+from evidence.records import pipeline, prepared
+from evidence.records.mismatches import check_logs
 from evidence.records.models import Component, Log, Session, Subject
-from evidence.records.reindex import check_logs
 from evidence.records.sessions import whole_sessions
 from reviews.demo.producer import Run
 from tests import costly
@@ -89,8 +89,8 @@ def test_a_gemini_subagent_keeps_its_parent_when_it_is_read_again(portal):
 @pytest.mark.parametrize("uploaded", [True, False])
 def test_a_log_that_is_too_costly_to_read_joins_its_session(portal, monkeypatch, uploaded):
     portal.take(ONE_RUN["snapshot"], stranger := a_run().data)
-    monkeypatch.setattr(parse, "read_facts", costly.costly_upload)
-    monkeypatch.setattr(parse, "_examine_file", costly.costly_import)
+    monkeypatch.setattr(prepared, "read_facts", costly.costly_upload)
+    monkeypatch.setattr(pipeline, "_examine_file", costly.costly_import)
     transcript = lines(FIRST, claude_row("user", "long " * 50_000 + costly.GROWS, "2"))
     if uploaded:
         portal.api("collector").put(f"logs/{sha256(transcript)}/", transcript)

@@ -1,0 +1,66 @@
+"""Whose signatures count."""
+
+from functools import cached_property
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from apeportal.workspaces.models import DigestField, WorkspaceModel
+from evidence.formats.keys import PublicKey
+
+
+class Purpose(models.TextChoices):
+    PROCESS = "process"
+    ALIGNMENT = "alignment"
+    SIGN_OFF = "sign-off"
+    RECEIPT = "receipt"
+    # Provenance, release attestations and deployments.
+    BUILD = "build"
+    # Deletion records and the portal's other statements about itself. Only its own keys have this.
+    PORTAL = "portal"
+
+
+class TrustedRoot(WorkspaceModel):
+    """Sigstore's authorities, as an admin gave them. Many identities share one."""
+
+    digest = DigestField()
+    body = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", "digest", name="trusted_root_digest")]
+
+
+class TrustedKey(WorkspaceModel):
+    """A public key, or a CI job's identity, which has a trusted root and no `pem`."""
+
+    name = models.TextField()
+    pem = models.TextField()
+    # The fields of `evidence.formats.identities.Identity`.
+    identity = models.JSONField(null=True)
+    root = models.ForeignKey(TrustedRoot, models.PROTECT, null=True, related_name="+", db_index=False)
+    fingerprint = DigestField()
+    purposes = ArrayField(models.TextField(choices=Purpose))
+    # Repository names or globs. A limited key counts only at a gate that is told the repository.
+    repositories = ArrayField(models.TextField(), default=list)
+    # The private half, encrypted, if this is one of the workspace's own signing keys.
+    secret = models.BinaryField(null=True)
+    added_at = models.DateTimeField(auto_now_add=True)
+    retired_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name = "key"
+        constraints = [
+            models.UniqueConstraint("workspace", "name", name="key_name"),
+            models.UniqueConstraint("workspace", "fingerprint", name="key_fingerprint"),
+        ]
+
+    @cached_property
+    def public(self) -> PublicKey:
+        return PublicKey.from_pem(self.pem.encode())
+
+    @property
+    def state(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "retired" if self.retired_at else "trusted"

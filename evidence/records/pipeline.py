@@ -1,0 +1,118 @@
+"""Fetching the files of an import, and spreading them over helper processes, which `parse` them."""
+
+import functools
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from apeportal.core import budget
+from apeportal.core.batching import groups
+from apeportal.core.processes import cores, map_ahead
+from apeportal.errors import Invalid, Refusal
+from evidence.formats.json_records import refuse_oversize
+from evidence.formats.keys import PublicKey
+from evidence.formats.packing import decompressed, is_compressed
+from evidence.records.parse import Examined, examine
+from evidence.records.prepared import prepare_unread
+from evidence.registries.folder import Folder
+from evidence.registries.protocol import Entry, Source
+
+BYTES_PER_TASK = 8 * 2**20
+FILES_PER_TASK = 125
+REMOTE_FILES_PER_TASK = 4
+REMOTE_THREADS = 8
+
+
+def _why_failed(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "There is not enough memory to read it."
+    return f"The portal failed on it ({type(error).__name__})."  # the error's message could quote the file
+
+
+def _examine_file(
+    entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool, size: int
+) -> Examined | int:
+    """Examines one file in a helper, and checks its signatures there, so that the importer need not.
+
+    The helper reads a folder's file itself. The files of one task share `keys`. For a compressed file that holds more
+    than the `size` that its budget is for, it returns how much.
+    """
+    data = content if isinstance(content, bytes) else content.fetch(entry.path)
+    if is_compressed(data) and (held := len(decompressed(data))) > size:
+        return held
+    try:
+        found = examine(
+            entry, data, ape_types, cited=cited, folder="" if isinstance(content, bytes) else str(content.root)
+        )
+    except RecursionError:
+        raise Invalid("Its JSON is nested too deeply.") from None
+    for item in found.evidence:
+        if signers := item.envelope.signers({key: key for key in keys}):
+            keys[:] = dict.fromkeys([*signers, *keys])  # the next envelope is likely by the same key
+    return found
+
+
+def _refused(entry: Entry, error: Exception) -> Examined:
+    """A file that could not be read. It gets no stamp, so that the next sync tries it again."""
+    return Examined(entry._replace(stamp=""), refusals=[_why_failed(error)])
+
+
+def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
+    try:
+        log = prepare_unread(content if isinstance(content, bytes) else content.fetch(entry.path), entry.path)
+    except Exception as error:
+        return _refused(entry, error)
+    return Examined(entry, log.digest, log)
+
+
+def fetch_and_examine(
+    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, entries: list[Entry]
+) -> list[Examined]:
+    """Fetches these files and has a helper examine them. One bad file never stops the rest."""
+    examined: dict[Entry, Examined] = {}
+    contents: dict[Entry, bytes | Folder] = {}
+    for entry in entries:
+        try:
+            refuse_oversize(entry.size)
+            contents[entry] = source if isinstance(source, Folder) else source.fetch(entry.path)
+        except Exception as error:
+            examined[entry] = _refused(entry, error)
+    calls = []
+    for entry, content in contents.items():
+        size = len(content) if isinstance(content, bytes) else entry.size
+        calls.append(budget.Call((entry, content, ape_types, keys, cited, size), size))
+    for entry, call, outcome in zip(contents, calls, budget.run_each(_examine_file, calls), strict=True):
+        while isinstance(outcome, int):
+            (outcome,) = budget.run_each(_examine_file, [budget.Call((*call.arguments[:-1], outcome), outcome)])
+        if isinstance(outcome, budget.OverBudget):
+            examined[entry] = _over_budget(entry, contents[entry])
+        elif isinstance(outcome, Refusal):
+            examined[entry] = _refused(entry, outcome)
+        else:
+            examined[entry] = outcome
+    return [examined[entry] for entry in entries]
+
+
+def examine_all(
+    source: Source,
+    entries: Iterable[Entry],
+    ape_types: Collection[str],
+    keys: list[PublicKey],
+    *,
+    cited: bool,
+    remote: bool,
+    on_every_core: bool,
+) -> Iterator[Examined]:
+    """Examines the files on several threads, each with one helper, and yields them in order."""
+    if remote:
+        threads = REMOTE_THREADS
+    elif on_every_core:
+        threads = cores() + 1  # a helper rests while its thread takes in the results
+    else:
+        threads = 2
+    files_per_task = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
+    tasks = groups(entries, files_per_task, lambda entry: entry.size, BYTES_PER_TASK)
+    run = functools.partial(fetch_and_examine, source, ape_types, keys, cited)
+    for examined in map_ahead(ThreadPoolExecutor(threads), run, tasks, lambda task: sum(entry.size for entry in task)):
+        yield from examined
