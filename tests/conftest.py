@@ -30,6 +30,13 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
+# Few tests, and long ones. Started last, they would leave the other workers idle.
+LONGEST = ("tests/faults/", "tests/growth/", "tests/harnesses/", "tests/test_")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
 
 def use_database(name):
     connection.close()

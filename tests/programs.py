@@ -53,7 +53,7 @@ class Installation:
 
     def __init__(self, home, **environment):
         self.environment = os.environ | {"APEPORTAL_HOME": str(home)} | environment
-        for name in ("DJANGO_SETTINGS_MODULE", "DJANGO_ALLOW_ASYNC_UNSAFE"):
+        for name in ("DJANGO_SETTINGS_MODULE", "DJANGO_ALLOW_ASYNC_UNSAFE", "PYTHONDONTWRITEBYTECODE"):
             self.environment.pop(name, None)
 
     def command(self, *words):
