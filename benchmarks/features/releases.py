@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -22,13 +23,13 @@ DEPLOYMENTS = 2000
 REPOSITORY = "git.example.com/shop/service0"
 
 
-def _history(attested: int) -> History:
+def _history(attested: Sequence[str], commits: int, tags: int) -> History:
     """Branches of up to five commits fork up to 300 merges back. One in ten is abandoned, even if it is tagged.
 
     The last 1,000 of those are not deleted.
     """
     chance = random.Random(1)
-    placed = {(number + 1) * (COMMITS - 10) // attested: commit_id(number) for number in range(attested)}
+    placed = {(number + 1) * (commits - 10) // len(attested): value for number, value in enumerate(attested)}
     history = History(REPOSITORY, datetime.now(UTC), branch="main", has_all_tags=True)
     made = 0
 
@@ -41,7 +42,7 @@ def _history(attested: int) -> History:
 
     main = [commit(history.commits)]
     abandoned: list[str] = []
-    while made < COMMITS:
+    while made < commits:
         is_merged = chance.random() < 0.9
         tip = chance.choice(main[-300:])
         for _ in range(chance.randint(1, 5)):
@@ -51,7 +52,7 @@ def _history(attested: int) -> History:
             main.append(tip)
         else:
             history.tips = [*history.tips[-999:], tip]
-        if made * TAGS // COMMITS > len(history.tags):
+        if made * tags // commits > len(history.tags):
             history.tags[f"v{len(history.tags) // 100}.{len(history.tags) % 100}"] = Tag(tip)
     history.commits += abandoned
     history.head = main[-1]
@@ -66,10 +67,20 @@ def _shipping(history: History) -> list[Json]:
         source = {"uri": f"git+https://{REPOSITORY}", "digest": {"gitCommit": tag and tag.commit}}
         provenance = {"buildDefinition": {"resolvedDependencies": [source]}}
         statements.append(statement("https://slsa.dev/provenance/v1", [image], provenance))
-        if number >= TAGS - DEPLOYMENTS:
+        if number >= len(history.tags) - DEPLOYMENTS:
             deployment = Deployment(("test", "staging", "production")[number % 3], START + timedelta(minutes=number))
             statements.append(statement(DEPLOYMENT, [image], msgspec.to_builtins(deployment)))
     return statements
+
+
+def signed_files(
+    key: PrivateKey, attested: Sequence[str], commits: int = COMMITS, tags: int = TAGS
+) -> Iterator[tuple[str, bytes]]:
+    """The names and bytes of a history that holds the attested commits, and of its builds and deployments."""
+    history = _history(attested, commits, tags)
+    for number, (_, envelope) in enumerate(News(history, is_shallow=False).signed(key, follows=None)):
+        yield f"history-{number:03}.json", envelope
+    yield "shipping.jsonl", b"\n".join(dsse.sign(one, key) for one in _shipping(history))
 
 
 def measure(bench: Bench) -> dict[str, Any]:
@@ -82,10 +93,8 @@ def measure(bench: Bench) -> dict[str, Any]:
         secret.write_bytes(key.pem)
         (public := bench.folder / "releases.pub").write_text(key.public.pem)
         bench.apeportal.run("trust", "add", public, "--name=releases", "--for=process", "--for=build")
-        history = _history(bench.sessions // 2)
-        for number, (_, envelope) in enumerate(News(history, is_shallow=False).signed(key, follows=None)):
-            (folder / f"history-{number:03}.json").write_bytes(envelope)
-        (folder / "shipping.jsonl").write_bytes(b"\n".join(dsse.sign(one, key) for one in _shipping(history)))
+        for name, data in signed_files(key, [commit_id(number) for number in range(bench.sessions // 2)]):
+            (folder / name).write_bytes(data)
         figures["command, import it all"] = bench.command("import", folder)
     key = PrivateKey.from_pem(secret.read_bytes())
     latest = bench.api.get("releases/", params={"limit": 1}).json()["results"][0]["commit"]
