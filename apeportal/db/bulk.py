@@ -57,6 +57,8 @@ def _column(field: models.Field, rows: Sequence[models.Model]) -> Iterable[Any]:
     values = map(itemgetter(field.attname), map(vars, rows))
     if isinstance(field, ArrayField) and isinstance(field.base_field, models.IntegerField):
         return (f"{{{str(numbers)[1:-1]}}}" for numbers in values)  # the driver would look at each number
+    if isinstance(field, models.BinaryField):
+        return map(field.get_prep_value, values)
     return values
 
 

@@ -17,7 +17,7 @@ ANY_ID = "ANY((SELECT %s::bigint[])::bigint[])"
 ANY_TEXT = "ANY((SELECT %s::text[])::text[])"
 
 
-def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
+def execute(sql: str, values: Sequence[Any] = (), *, binary: bool = False) -> psycopg.Cursor[Any]:
     """Runs SQL as a prepared statement, in Django's connection and transaction."""
     connection = connections["default"]
     with connection.cursor() as cursor:  # connects, or reconnects, as for any query
@@ -25,7 +25,7 @@ def execute(sql: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
             raise transaction.TransactionManagementError("This transaction has failed, and can run no more queries.")
         # Django's cursor puts the values into the SQL, which therefore cannot be prepared.
         with connection.wrap_database_errors:
-            return psycopg.Cursor(cursor.connection).execute(sql, values, prepare=True)
+            return psycopg.Cursor(cursor.connection).execute(sql, values, prepare=True, binary=binary)
 
 
 class _Columns:

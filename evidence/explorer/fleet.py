@@ -7,7 +7,7 @@ from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
-from django.db.models import Count, Exists, F, Func, IntegerField, Max, OuterRef, Q, QuerySet, Value
+from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from apeportal.workspaces.models import Workspace
@@ -134,19 +134,12 @@ def commits_without_session(workspace: Workspace) -> QuerySet[Subject]:
     """
     sessions = Citation.objects.filter(statement=OuterRef("statement"), as_subject=False)
     absent = Exists(sessions.filter(log__state__in=Log.ABSENT))
-    # Few statements have this member, so it has no column.
-    gap = Func(
-        Value(b'"commitsWithoutLogs":'),
-        F("statement__payload"),
-        function="position",
-        arg_joiner=" IN ",
-        output_field=IntegerField(),
-    )
     evidence = StatementSubject.objects.filter(
         subject=OuterRef("pk"), statement__kind=EvidenceKind.PROCESS, statement__trust=Statement.Trust.VERIFIED
     )
-    # Without a limit in time, every payload ever stored would be read.
     is_recent = Q(statement__ended_at__gt=timezone.now() - SESSIONS_WITHIN) | Q(statement__ended_at=None)
-    whole = evidence.alias(gap=gap).filter(is_recent, Exists(sessions), ~absent, statement__workspace=workspace, gap=0)
+    whole = evidence.filter(
+        is_recent, Exists(sessions), ~absent, statement__workspace=workspace, statement__lacks_logs=False
+    )
     commits = _recent_commits(workspace).filter(~Exists(whole), process_type=DEVELOPMENT)
     return commits.annotate(is_awaited=Exists(evidence.filter(absent)))

@@ -37,6 +37,7 @@ def changes_of(workspace: Workspace, subjects: Collection[Subject]) -> dict[int,
     found = defaultdict(list)
     for citation in citations.select_related("log", "statement").annotate(subject=F("statement__about__subject")):
         found[citation.subject].append(CitedChange(citation.log, citation.statement))
+    Statement.share_payloads(cited.statement for changes in found.values() for cited in changes)
     return {subject.pk: sorted(found[subject.pk], key=_rank) for subject in subjects}
 
 

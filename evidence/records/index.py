@@ -105,6 +105,8 @@ def index_claims(workspace: Workspace, statements: Sequence[Statement]) -> None:
         statement.started_at = claims.started_at
         statement.ended_at = claims.ended_at
         statement.changes = claims.change.fingerprints if claims.change else []
+        statement.is_range = bool(claims.source_commits)
+        statement.lacks_logs = bool(claims.commits_without_logs)
         statement.components = [ids[component] for component in claims.components]
 
 
@@ -227,9 +229,9 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
                 workspace_id=workspace.pk,
                 digest=digest,
                 payload_type=storable(first.envelope.payload_type),
-                payload=first.envelope.payload,
                 received_at=now,
             )
+            statement.payload = first.envelope.payload
             statement.claims = first.claims
             statements[digest] = statement
             new.append(statement)

@@ -102,14 +102,16 @@ def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatc
         cited = Citation.objects.of(workspace).filter(statement__in=ids)
         subjects = _links(about, "subject__value", "algorithm", "uri", "repository", "is_primary")
         citations = _links(cited, "log__digest", "uri", "as_subject", "as_change", "log__cited", "log__attested")
-        rows = _spell_components(_columns(statements, "digest", ["payload"]))
+        rows = _spell_components(_columns(statements, "digest"))
         for row in rows.values():
             row["subjects"] = subjects[row["id"]]
             row["citations"] = citations[row["id"]]
         return rows
 
     def step() -> None:
-        rebuild_statements(workspace, list(statements.prefetch_related("envelopes")))
+        batch = list(statements.prefetch_related("envelopes"))
+        Statement.share_payloads(batch)
+        rebuild_statements(workspace, batch)
 
     return _try_out(workspace, picture, step)
 

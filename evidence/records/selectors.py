@@ -91,6 +91,7 @@ def _statements_about(workspace: Workspace, values: Collection[str], vouched_onl
     found: dict[str, list[Statement]] = defaultdict(list)
     rest = f"{STATEMENTS_ABOUT} {ONLY_VOUCHED if vouched_only else ''} {EACH_ONCE}"
     statements: list[Any] = select(Statement, rest, [workspace.pk, list(values)], digests="array_agg(subject.value)")
+    Statement.share_payloads(statements)
     for statement in statements:
         for value in statement.digests:
             found[value].append(statement)

@@ -82,7 +82,7 @@ def evidence(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
         "alone": alone,
         "signers": TrustedKey.objects.of(actor.workspace).filter(pk__in=alone.signers),
         "keyless_problem": "" if alone.signers else keyring.why_not_keyless(parse_envelope(bytes(envelope.body))),
-        "payload": _indented(bytes(statement.payload)),
+        "payload": _indented(statement.payload),
     }
     return render(request, "records/evidence.html", context)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from django.db import connection
-from django.db.models import Exists, F, Func, IntegerField, OuterRef, Q, QuerySet, Value
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apeportal.core.batching import in_batches
 from apeportal.core.text import storable
@@ -21,8 +21,6 @@ from evidence.releases import histories
 from evidence.releases.graph import Graph
 from evidence.releases.models import Build, Deployment, History, Part, Reach, Rewrite
 
-# Where process evidence lists the commits that a squash or a rebase replaced.
-REPLACED = "sourceCommits"
 STATEMENTS_AT_ONCE = 50
 
 PEEL_TAGS = """
@@ -61,10 +59,9 @@ SELECT c.history_id, c.value FROM (
 
 
 def _relevant(workspace: Workspace) -> QuerySet[Statement]:
-    mention = Func(F("payload"), Value(REPLACED.encode()), function="pg_catalog.position", output_field=IntegerField())
     of_releases = Q(predicate_type__in=(HISTORY, DEPLOYMENT, *PROVENANCE_TYPES))
-    squashes = Q(kind=EvidenceKind.PROCESS, mention__gt=0)
-    return Statement.objects.of(workspace).alias(mention=mention).filter(of_releases | squashes)
+    squashes = Q(kind=EvidenceKind.PROCESS, is_range=True)
+    return Statement.objects.of(workspace).filter(of_releases | squashes)
 
 
 class Indexer:
@@ -211,6 +208,7 @@ def _link_up(workspace: Workspace) -> None:
 
 def _statements(rows: QuerySet[Statement]) -> Iterator[Statement]:
     for batch in in_batches(rows, STATEMENTS_AT_ONCE):
+        Statement.share_payloads(batch)
         while batch:
             yield batch.pop()  # a history's parsed payload is large, so none is kept
 

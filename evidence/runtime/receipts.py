@@ -110,6 +110,7 @@ def _stored_receipts(workspace: Workspace, assignments: Collection[str]) -> dict
     found = defaultdict(list)
     for link in links.select_related("statement", "subject"):
         found[link.subject.value].append(link.statement)
+    Statement.share_payloads(itertools.chain.from_iterable(found.values()))
     return found
 
 

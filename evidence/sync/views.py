@@ -53,7 +53,7 @@ def _act(request: HttpRequest, actor: Actor, connection: Connection) -> None:
 def _published(request: HttpRequest, connection: Connection) -> Listing:
     """A page of the portal's envelopes, each with its publication at this registry, if it has one."""
     issued = Envelope.objects.of(connection.workspace).filter(issued=True).select_related("statement")
-    shown = listing(request, issued.defer("body", "statement__payload"), {"issued": "pk"}, "-issued")
+    shown = listing(request, issued.defer("body"), {"issued": "pk"}, "-issued")
     sent = {row.envelope_id: row for row in connection.publications.filter(envelope__in=shown.rows)}
     shown.rows = [(envelope, sent.get(envelope.pk)) for envelope in shown.rows]
     return shown

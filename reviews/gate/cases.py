@@ -34,6 +34,7 @@ from reviews.gate.findings import check_findings
 from reviews.gate.models import Clearance, OwnersSignOff
 from reviews.gate.policies import current_policy
 from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
+from reviews.policies.fixed_checks import damaged_evidence
 from reviews.policies.inputs import Directory, one_person
 from reviews.policies.policy import Rule, reads
 
@@ -180,6 +181,9 @@ def _case(whole: list[Dossier], repository: str, keys: dict[int, TrustedKey]) ->
         case.logs.append(_cited_log(log, statements))
         for statement in about_logs.get(log.digest, ()):
             admit(own, statement, [log], case.log_statements)
+    for statement in dict.fromkeys(itertools.chain.from_iterable(dossier.evidence for dossier in whole)):
+        if statement.trust != Statement.Trust.UNVERIFIED and not statement.payload:
+            case.reasons.append(damaged_evidence(statement.digest))
     return case
 
 

@@ -72,11 +72,11 @@ def _run_reindex(workspace: Workspace) -> str:
 def _envelope_problems(workspace: Workspace, statement: Statement) -> Iterator[str]:
     if not statement.envelopes.all():
         yield f"The envelope of statement {statement.digest} was removed. Upload it again."
-    expected = statement.digest, statement.payload_type, bytes(statement.payload)
+    expected = statement.digest, statement.payload_type
     for stored in statement.envelopes.all():
         if (envelope := reindex.parse_stored(stored)) is None:
             yield f"Envelope {stored.digest} was changed. {RESTORE}"
-        elif (envelope.statement_digest, storable(envelope.payload_type), envelope.payload) != expected:
+        elif (envelope.statement_digest, storable(envelope.payload_type)) != expected:
             problem = f"The statement stored for envelope {stored.digest} is not the one that it carries."
             yield f"{problem} {_run_reindex(workspace)}"
 
@@ -123,6 +123,7 @@ def _removed_evidence(workspace: Workspace) -> Iterator[str]:
 def _sign_off_problems(workspace: Workspace) -> Iterator[str]:
     """Compares each sign-off's row, which pages and reports show, with its statement, which the gate reads."""
     for batch in in_batches(SignOff.objects.of(workspace).select_related("envelope__statement")):
+        Statement.share_payloads(row.envelope.statement for row in batch)
         for row in batch:
             said = row.envelope.statement.claims.predicate
             signed = said.get("review"), said.get("decision"), said.get("reason")

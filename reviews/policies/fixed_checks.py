@@ -25,11 +25,13 @@ SESSION_REJECTED = "session-rejected"
 CHANGE_REJECTED = "change-rejected"
 NO_COMMIT = "no-commit"
 EXCEPTION = "emergency-exception"
+EVIDENCE_DAMAGED = "evidence-damaged"
 MOST_NAMED = 12
 # No rule of a policy can take one of these names.
 FIXED_RULES = (
     "bad-result",
     CHANGE_REJECTED,
+    EVIDENCE_DAMAGED,
     EXCEPTION,
     "full-digest",
     "log-altered",
@@ -58,6 +60,12 @@ FIXED_RULES = (
 
 def _block(rule: str, message: str, remedy: str, log: str = "") -> Reason:
     return Reason(rule, Effect.BLOCK, message, remedy, log)
+
+
+def damaged_evidence(digest: str) -> Reason:
+    """What it said is unknown, and may have been an objection."""
+    message = f"The stored envelope of statement {digest[:10]} was changed or removed."
+    return _block(EVIDENCE_DAMAGED, message, "`apeportal audit` says how to mend it.")
 
 
 def _escalate(rule: str, message: str, remedy: str, log: str = "", severity: str = Severity.NORMAL) -> Reason:

@@ -56,7 +56,7 @@ def lacks_record(erasure: Erasure) -> bool:
     """Whether a request has no receipt, or has erased execution events that its receipt does not list."""
     if erasure.receipt is None:
         return True
-    predicate = json.loads(bytes(erasure.receipt.statement.payload))["predicate"]
+    predicate = json.loads(erasure.receipt.statement.payload)["predicate"]
     return not set(_erased_executions(erasure)) <= set(predicate.get("executions", ()))
 
 

@@ -65,7 +65,7 @@ def uncounted(workspace: Workspace) -> QuerySet[Envelope]:
     statements = Statement.objects.of(workspace).filter(predicate_type__in=(HISTORY, DEPLOYMENT, *PROVENANCE_TYPES))
     doubtful = statements.exclude(trust=Statement.Trust.VERIFIED)
     envelopes = Envelope.objects.of(workspace).filter(statement__in=doubtful).select_related("statement")
-    return envelopes.defer("body", "statement__payload").order_by("-pk")
+    return envelopes.defer("body").order_by("-pk")
 
 
 class ShippedFilter(ListFilter):

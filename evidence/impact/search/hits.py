@@ -23,7 +23,7 @@ from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query
 from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position, Stage, stage_of
 from evidence.records.captions import ChangeTitles
-from evidence.records.models import Log, StatementSubject, Subject
+from evidence.records.models import Log, Statement, StatementSubject, Subject
 from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, Relation, outlines
 from evidence.releases.whereabouts import Whereabouts, whereabouts
@@ -303,7 +303,9 @@ def _sign_offs(workspace: Workspace, subjects: list[int]) -> dict[int, list[Sign
         subject__in=subjects, statement__kind=EvidenceKind.SIGN_OFF, statement__trust="verified"
     )
     found = defaultdict(list)
-    for link in links.select_related("statement").order_by("statement"):
+    ordered = list(links.select_related("statement").order_by("statement"))
+    Statement.share_payloads(link.statement for link in ordered)
+    for link in ordered:
         predicate = link.statement.claims.predicate
         reviewer = text(mapping(predicate.get("reviewer")).get("name"))
         found[link.subject_id].append(SignOff(text(predicate.get("decision")), reviewer, text(predicate.get("time"))))

@@ -1,5 +1,6 @@
 """Envelopes, the statements in them, and what those refer to."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from django.conf import settings
@@ -14,6 +15,7 @@ from evidence.formats.statements import Claims, EvidenceKind, read_claims
 from evidence.records.models.columns import UNCHECKED
 from evidence.records.models.logs import Log
 from evidence.records.models.subjects import Subject
+from evidence.records.payloads import EnvelopeField, Payloads
 
 
 class Statement(WorkspaceModel):
@@ -26,7 +28,6 @@ class Statement(WorkspaceModel):
 
     digest = DigestField()
     payload_type = models.TextField()
-    payload = models.BinaryField()
     received_at = models.DateTimeField()
     trust = models.TextField(choices=Trust, default=Trust.UNVERIFIED)
     # The ids of the trusted keys that signed it, for whatever purpose, and of those whose signature counts.
@@ -48,6 +49,9 @@ class Statement(WorkspaceModel):
     components = ArrayField(models.IntegerField(), default=list)
     # The fingerprints of its change, by which a rebase or squash is tied to its original.
     changes = ArrayField(models.TextField(), default=list)
+    # Whether it lists the other commits of a range, and commits whose logs are unavailable.
+    is_range = models.BooleanField(db_default=False, default=False)
+    lacks_logs = models.BooleanField(db_default=False, default=False)
 
     class Meta:
         constraints = [models.UniqueConstraint("workspace", "digest", name="statement_digest")]
@@ -59,8 +63,24 @@ class Statement(WorkspaceModel):
         ]
 
     @cached_property
+    def payloads(self) -> Payloads:
+        return Payloads([self.pk])
+
+    @staticmethod
+    def share_payloads(statements: Iterable["Statement"]) -> None:
+        """Lets one query serve the `payload` and `claims` of all these."""
+        statements = list(statements)
+        payloads = Payloads(statement.pk for statement in statements)
+        for statement in statements:
+            statement.payloads = payloads
+
+    @cached_property
+    def payload(self) -> bytes:
+        return self.payloads.of(self.pk)
+
+    @cached_property
     def claims(self) -> Claims:
-        return read_claims(self.payload_type, bytes(self.payload), settings.APE_PREDICATE_TYPES)
+        return read_claims(self.payload_type, self.payload, settings.APE_PREDICATE_TYPES)
 
     @property
     def verified(self) -> bool:
@@ -72,7 +92,7 @@ class Envelope(WorkspaceModel):
 
     digest = DigestField()
     statement = models.ForeignKey(Statement, related_name="envelopes", **UNCHECKED)
-    body = models.BinaryField()
+    body = EnvelopeField()
     received_at = models.DateTimeField()
     # True if the portal signed it.
     issued = models.BooleanField(default=False)

@@ -12,9 +12,11 @@ from apeportal.core.text import storable
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import read_records
+from evidence.formats.logs.events import rows_of
 from evidence.formats.values import items, mapping, text
 from evidence.formats.versions import rank
 from evidence.records.models import Citation, Component, Log, Statement, StatementSubject, TrustedKey
+from evidence.records.payloads import Payloads
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.reports import rows
 from reviews.reports.rows import utc
@@ -24,7 +26,7 @@ from reviews.reports.spools import Ids, Spool
 KINDS = (Kind.HARNESS, Kind.AGENT, Kind.MODEL, Kind.MCP_SERVER, Kind.TOOL)
 STATEMENT_FIELDS = (
     *("pk", "digest", "trust", "valid_signers", "process_type", "result", "owner", "components"),
-    *("started_at", "ended_at", "received_at", "payload"),
+    *("started_at", "ended_at", "received_at"),
 )
 NOT_VERIFIED = {
     Statement.Trust.UNVERIFIED.value: "no trusted key signed it",
@@ -60,7 +62,7 @@ class Claim(NamedTuple):
 
 def claim_of(process_type: str, owner: str, payload: bytes) -> Claim:
     """Takes the reviewers from the payload, since they have no column. Reading all its claims is many times slower."""
-    predicate = mapping(mapping(read_records(bytes(payload))[0].value).get("predicate"))
+    predicate = mapping(next(rows_of(read_records(payload)), {}).get("predicate"))
     reviewers = (storable(text(name).strip()) for name in items(predicate.get("reviewers")))
     return Claim(process_type, owner, tuple(filter(None, reviewers)))
 
@@ -195,6 +197,7 @@ class Activity:
         subjects = self._subjects_of(batch)
         cited = self._logs_cited_by(batch)
         statements = Statement.objects.of(self.workspace).filter(pk__in=batch).order_by("ended_at", "pk")
+        payloads = Payloads(batch)
         for row in statements.values_list(*STATEMENT_FIELDS, named=True):
             if row.trust in NOT_VERIFIED or not row.ended_at:
                 self._add_uncounted(row, subjects[row.pk])
@@ -204,7 +207,7 @@ class Activity:
                 for log in cited[row.pk]:
                     self._logs_of_executions.append((log, row.digest))
             else:
-                self._count(row, subjects[row.pk], cited[row.pk])
+                self._count(row, payloads.of(row.pk), subjects[row.pk], cited[row.pk])
 
     def _add_uncounted(self, row: Any, subjects: dict[int, str]) -> None:
         uncounted = rows.Uncounted(
@@ -234,8 +237,8 @@ class Activity:
             signed_by=", ".join(self._keys.get(key, "") for key in row.valid_signers),
         )
 
-    def _count(self, row: Any, subjects: dict[int, str], logs: list[LogFields]) -> None:
-        claim = claim_of(row.process_type, row.owner, row.payload)
+    def _count(self, row: Any, payload: bytes, subjects: dict[int, str], logs: list[LogFields]) -> None:
+        claim = claim_of(row.process_type, row.owner, payload)
         self.claims.append(claim, key=row.pk)
         process = self._process(row, subjects, logs, claim.reviewers)
         self.processes.append(process)

@@ -150,12 +150,13 @@ class Oversight:
         wanted = Q(kind__in=(EvidenceKind.PROCESS, EvidenceKind.SIGN_OFF)) | Q(predicate_type=EXCEPTION)
         verified = Statement.objects.filter(wanted, trust=Statement.Trust.VERIFIED)
         statements = verified.exclude(process_type=REPORTED).in_bulk({statement for _, statement in others})
+        Statement.share_payloads(statements.values())
         for subject, pk in others:
             row = statements.get(pk)
             if row is None:
                 continue
             if row.kind == EvidenceKind.PROCESS:
-                claims[subject].append(claim_of(row.process_type, row.owner, bytes(row.payload)))
+                claims[subject].append(claim_of(row.process_type, row.owner, row.payload))
             elif row.claims.predicate.get("workspace") == str(self.workspace.uuid):
                 sign_offs[subject].append(row)
         return claims, sign_offs

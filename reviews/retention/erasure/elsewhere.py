@@ -24,6 +24,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace, WorkspaceModel
 from evidence.records.models import Copy, Envelope, Log, Note, Origin, Repository, Statement
+from evidence.records.payloads import payloads_of
 from evidence.records.repositories import forget_unnamed_repositories
 from evidence.runtime.models import Execution
 from reviews.retention import ledger
@@ -56,8 +57,8 @@ def _with_inline_artifacts(payload: bytes) -> Iterator[bytes]:
 def _signed_statements(workspace: Workspace, terms: Sequence[str]) -> tuple[int, list[str]]:
     """How many statements mention the person, and the digests of the envelopes of the first few."""
     finder = MentionFinder(terms)
-    payloads = Statement.objects.of(workspace).values_list("pk", "payload").iterator(100)
-    found = (pk for pk, payload in payloads if any(map(finder.counts, _with_inline_artifacts(bytes(payload)))))
+    payloads = payloads_of(Statement.objects.of(workspace).values_list("pk", flat=True).iterator())
+    found = (pk for pk, payload in payloads if any(map(finder.counts, _with_inline_artifacts(payload))))
     first = list(itertools.islice(found, MOST_LISTED))
     envelopes = Envelope.objects.filter(statement__in=first).distinct("statement")
     return len(first) + sum(1 for _ in found), list(envelopes.values_list("digest", flat=True))

@@ -14,6 +14,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from apeportal.core.batching import batches
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import ERASED, Citation, Component, Log, Statement, Subject
+from evidence.records.payloads import payloads_of
 from evidence.records.sessions import note_blanked_ids
 from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Clearance, Verdict
@@ -73,8 +74,8 @@ def _gate_reads_session(log: Log) -> bool:
         return False
     if log.parent_id:
         return True
-    payloads = Citation.objects.filter(log=log).values_list("statement__payload", flat=True)
-    return any(mentions_any(bytes(payload).decode(errors="replace"), [log.claimed_id]) for payload in payloads)
+    payloads = payloads_of(Citation.objects.filter(log=log).values_list("statement", flat=True))
+    return any(mentions_any(payload.decode(errors="replace"), [log.claimed_id]) for _, payload in payloads)
 
 
 def named_columns(workspace: Workspace, terms: Sequence[str]) -> tuple[dict[str, list[str]], int]:

@@ -70,7 +70,7 @@ TAMPERING = [
     ("UPDATE records_envelope SET body = 'x'", "was changed"),
     ("DELETE FROM records_envelope WHERE NOT issued", "was removed"),
     ("DELETE FROM records_statement WHERE kind = 'process'", "was removed"),
-    ("UPDATE records_statement SET payload = '{}' WHERE kind = 'process'", "not the one that it carries"),
+    ("UPDATE records_statement SET payload_type = 'other' WHERE kind = 'process'", "not the one that it carries"),
     ("UPDATE records_statement SET ended_at = now()", "differs from what it says"),
     ("UPDATE records_statement SET owner = 'someone'", "differs from what it says"),
     ("UPDATE records_statement SET process_type = 'no-agent-session'", "differs from what it says"),

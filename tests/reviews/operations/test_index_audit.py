@@ -24,7 +24,7 @@ DAMAGE = {
     "UPDATE records_about SET repository = 'git.example.com/other'": "in: subjects",
     "DELETE FROM records_citation": "citations",
     "DELETE FROM records_statement": "statement of envelope",
-    "UPDATE records_statement SET payload = '{}'": "not the one that it carries",
+    "UPDATE records_statement SET payload_type = 'other'": "not the one that it carries",
     "UPDATE records_statement SET components = '{}'": "in: components",
     "UPDATE records_statement SET valid_signers = '{}'": "in: valid signers",
     "UPDATE records_subject SET components = '{}'": "in: components",
