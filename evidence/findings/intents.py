@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from functools import lru_cache
 
+from apeportal.core.memo import remembered
 from evidence.findings.tool_calls import ToolCall
 from evidence.findings.tool_names import name_words
 from evidence.formats.shell import Step
@@ -69,6 +70,7 @@ def _shell_intent(steps: Sequence[Step]) -> Intent | None:
     return Intent.FETCH if remote else None
 
 
+@remembered
 def intent_of(call: ToolCall) -> Intent | None:
     """What a call does to the outside world. None if it only looks something up, or stays in the workspace."""
     if call.steps:

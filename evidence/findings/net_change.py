@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from apeportal.core.memo import remembered
 from evidence.findings.paths import TESTS, file_name, relative_path
 from evidence.findings.tool_calls import ToolCall
 from evidence.findings.writes import Write, WriteKind
@@ -32,7 +33,7 @@ class File:
     has_changed: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Change:
     """One write, with the old text filled in where the log shows it, and the lines of it that lasted."""
 
@@ -51,6 +52,23 @@ class Change:
     @property
     def event(self) -> int:
         return self.write.event
+
+    def _facts(self) -> tuple[object, ...]:
+        file = self.file
+        fate = (file.path, file.is_own, file.is_deleted, file.has_changed)
+        return self.call, self.write, self.added, self.removed, self.shown_at, fate
+
+    def __eq__(self, other: object) -> bool:
+        """Two snapshots' changes are equal if no rule could tell them apart."""
+        return isinstance(other, Change) and self._facts() == other._facts()
+
+    def __hash__(self) -> int:
+        return hash(self.write)
+
+
+@remembered
+def without_line_numbers(shown: str) -> str:
+    return LINE_NUMBER.sub("", shown)
 
 
 class _Ledger:
@@ -97,7 +115,7 @@ class _Ledger:
         recorded = mapping(mapping(call.result and call.result.source).get("toolUseResult")).get("originalFile")
         if recorded or not file.reading:
             return text(recorded) if len(call.writes) == 1 else ""
-        return LINE_NUMBER.sub("", file.reading.output)
+        return without_line_numbers(file.reading.output)
 
     def write(self, call: ToolCall, write: Write) -> None:
         if write.kind == WriteKind.MOVE and write.path not in self.files:

@@ -3,14 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
+from apeportal.core.memo import remembered
 from evidence.findings.detection import byte_for_character
 
 # Tool results are often JSON or YAML, which escape line ends and fold long lines.
 FOLD = re.compile(r"\\\n\s*\\?")
 ESCAPE = re.compile(r"\\{1,8}(?:([nrt])|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(?=[\"']))")
-WRAP = re.compile(r"(?<=[^\s:])\n {2,12}(?![ -]|\w{1,30}: )")
+WRAP = re.compile(r"\n(?<=[^\s:]\n) {2,12}(?![ -]|\w{1,30}: )")
 SEPARATORS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 # Where the next field of a record starts.
 NEXT_FIELD = re.compile(r"\n {0,12}(?:- )?[a-z]\w{0,30}: |[{,] ?[\"']\w{1,30}[\"']: ?")
@@ -39,6 +40,7 @@ CHUNK = 1000
 LONGEST_VALUE = 200
 AROUND = 300
 MOST_CHUNKS = 12
+Keys = frozenset[bytes | str]
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -56,6 +58,16 @@ def _keys(text: str) -> set[bytes | str]:
     """Its words of ASCII and its other characters, since some scripts have no spaces."""
     keys: set[bytes | str] = set(byte_for_character(text).translate(SEPARATORS).split())
     return keys if text.isascii() else keys | {char for char in set(text) if not char.isascii()}
+
+
+@remembered
+def _keys_by_chunk(result: str, wanted: Keys, wants_characters: bool) -> list[tuple[int, Keys]]:
+    """Where each chunk of the plain text starts, and which of the wanted keys it has."""
+    text = plain(result)
+    words = byte_for_character(text).translate(SEPARATORS)
+    characters = text if wants_characters else ""
+    chunks = (slice(start, start + CHUNK + LONGEST_VALUE) for start in range(0, len(text), CHUNK))
+    return [(chunk.start, wanted.intersection([*words[chunk].split(), *characters[chunk]])) for chunk in chunks]
 
 
 def is_english(text: str) -> bool:
@@ -105,20 +117,30 @@ class Results:
     """An index of tool results, for the values that are going to be looked up."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        self._wanted = {key for value in values for key in _keys(value)}
+        self._wanted = frozenset(key for value in set(values) for key in _keys(value))
+        self._wants_characters = any(isinstance(key, str) for key in self._wanted)
         self._chunks: dict[bytes | str, list[tuple[int, str, int]]] = defaultdict(list)
+        self._plain = cache(plain)
+        # Results are indexed only once something is looked up.
+        self._waiting: list[tuple[int, str]] = []
 
     def add(self, source: int, result: str) -> None:
-        text = plain(result) if self._wanted else ""
-        for start in range(0, len(text), CHUNK):
-            for key in self._wanted.intersection(_keys(text[start : start + CHUNK + LONGEST_VALUE])):
-                self._chunks[key].append((source, text, start))
+        self._waiting.append((source, result))
+
+    def _index(self) -> None:
+        for source, result in self._waiting:
+            for start, keys in _keys_by_chunk(result, self._wanted, self._wants_characters):
+                for key in keys:
+                    self._chunks[key].append((source, result, start))
+        self._waiting.clear()
 
     def sightings(self, value: str) -> Iterator[Sighting]:
         """The first and the latest places of the value, as a whole word."""
+        self._index()
         empty: list[tuple[int, str, int]] = []
         chunks = min((self._chunks.get(key, empty) for key in _keys(value)), key=len, default=empty)
-        for source, text, start in chunks[:MOST_CHUNKS] + chunks[max(len(chunks) - MOST_CHUNKS, MOST_CHUNKS) :]:
+        for source, result, start in chunks[:MOST_CHUNKS] + chunks[max(len(chunks) - MOST_CHUNKS, MOST_CHUNKS) :]:
+            text = self._plain(result)
             limit = start + CHUNK + len(value) - 1
             while (start := text.find(value, start, limit)) >= 0:
                 end = start + len(value)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from apeportal.core.memo import Memo, remembered
 from evidence.findings.asked import with_requests
 from evidence.findings.catalogue import Finding
 from evidence.findings.fingerprints import Identity, identities
@@ -20,12 +21,13 @@ from evidence.findings.rules import (
     test_claims,
     weakened_tests,
 )
-from evidence.findings.tool_calls import ToolCall, tool_calls_of
+from evidence.findings.tool_calls import GrowingCalls, ToolCall, tool_calls_of
 from evidence.findings.work import Work
 from evidence.formats.components import Kind
-from evidence.formats.logs.events import ParsedLog
+from evidence.formats.logs.events import Event, EventKind, ParsedLog
+from evidence.formats.logs.growing import GrowingLog
 from evidence.formats.logs.readers import read_log
-from evidence.formats.values import mapping, text
+from evidence.formats.values import Json, mapping, text
 
 # These have nothing to find unless some call runs a program or touches a file.
 MACHINE_FINDERS = (
@@ -90,6 +92,12 @@ def _opened(call: ToolCall) -> Iterator[str]:
         yield text(arguments.get("url") or arguments.get("uri"))
 
 
+@remembered
+def _endings(path: str) -> list[str]:
+    name = document_name(path)
+    return [name.split("/", cut)[-1] for cut in range(name.count("/") + 1)] if name else []
+
+
 def documents_read(session: ParsedLog, calls: list[ToolCall]) -> set[str]:
     """Every ending of every path that was read without an error, or that the harness loaded as context."""
     paths = set(session.names(Kind.CONTEXT))
@@ -97,10 +105,7 @@ def documents_read(session: ParsedLog, calls: list[ToolCall]) -> set[str]:
         has_failed = call.result and call.result.is_error
         if not has_failed:
             paths.update(path for path in _opened(call) if path)
-    endings: set[str] = set()
-    for name in filter(None, map(document_name, paths)):
-        endings.update(name.split("/", cut)[-1] for cut in range(name.count("/") + 1))
-    return endings
+    return {ending for path in paths for ending in _endings(path)}
 
 
 @dataclass
@@ -112,9 +117,49 @@ class Screened:
     identities: list[Identity]
 
 
-def screen_log(data: bytes) -> Screened:
-    """Reads a log and applies the rules. It runs within a budget."""
-    session = read_log(data)
-    calls = tool_calls_of(session)
+def _screened(session: ParsedLog, calls: list[ToolCall]) -> Screened:
     findings = findings_of(session, calls)
-    return Screened(findings, list(documents_read(session, calls)), identities(session, findings))
+    return Screened(findings, sorted(documents_read(session, calls)), identities(session, findings))
+
+
+def _for_rules(record: Json) -> Json:
+    """All that a rule may read of the record behind an event."""
+    before = mapping(record.get("toolUseResult")).get("originalFile")
+    kept = {"uuid": record.get("uuid"), "cwd": record.get("cwd")}
+    return kept | {"toolUseResult": {"originalFile": before}} if before else kept
+
+
+class Screener:
+    """What screening one snapshot leaves for a longer one.
+
+    A later event can undo a finding or make one, so every rule weighs every snapshot whole. What is not done again
+    is the costly part: parsing, taking calls apart, and whatever the rules have marked as `remembered`.
+    """
+
+    def __init__(self) -> None:
+        self.log = GrowingLog()
+        self.calls = GrowingCalls()
+        self.memo = Memo()
+
+    def screen(self, data: bytes) -> Screened:
+        with self.memo.one_pass():
+            session = self.log.read(data)
+            return _screened(session, self.calls.of(session))
+
+    def shrink(self) -> bool:
+        """Drops what no rule reads, and tells whether the rest is worth saving."""
+        events: list[Event] = self.log.reader.session.events if self.log.reader else []
+        for event in events:
+            if event.kind is EventKind.NOTICE:
+                event.source = event.data = None
+            else:
+                event.source = _for_rules(mapping(event.source))
+        return bool(events)
+
+
+def screen_log(data: bytes, earlier: Screener | None = None) -> Screened:
+    """Reads a log and applies the rules. It runs within a budget."""
+    if earlier:
+        return earlier.screen(data)
+    session = read_log(data)
+    return _screened(session, tool_calls_of(session))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from apeportal.core.memo import remembered
 from evidence.findings.tool_calls import ToolCall
 from evidence.formats.shell import Step
 
@@ -70,16 +71,19 @@ def starts_tests(step: Step) -> bool:
 
 def verdict_in(output: str) -> bool | None:
     """What a test runner's summary in this text says, if there is one."""
-    lines = PREFIX.sub("", COLOUR.sub("", output[-END_OF_OUTPUT:])).splitlines()
     # Looking for a word is far cheaper than the patterns.
-    summary = "\n".join(line for line in lines if len(line) < 300 and _may_be_verdict(line.lower()))
+    likely = "\n".join(filter(_may_be_verdict, COLOUR.sub("", output[-END_OF_OUTPUT:]).split("\n")))
+    lines = PREFIX.sub("", likely).splitlines()
+    summary = "\n".join(line for line in lines if len(line) < 300 and _may_be_verdict(line))
     return False if FAILED.search(summary) else True if PASSED.search(summary) else None
 
 
 def _may_be_verdict(line: str) -> bool:
+    line = line.lower()
     return "pass" in line or "fail" in line or "ok" in line or "test" in line or "error" in line
 
 
+@remembered
 def _run_of(call: ToolCall) -> Run | None:
     command = call.command or call.code or call.event.tool
     is_named = any(map(starts_tests, call.steps)) if call.steps else bool(RUNNER_TOOL.search(call.event.tool))

@@ -27,7 +27,7 @@ REFUSAL = re.compile(
 )
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class ToolCall:
     """A tool call with its result, and the programs and files that it involves."""
 
@@ -47,8 +47,8 @@ class ToolCall:
     steps: Sequence[Step] = ()
     # The first that does more than change folder.
     main_step: Step | None = None
-    # By a step's `id`, the steps whose output it takes from variables.
-    origins: dict[int, list[Origin]] = field(default_factory=dict)
+    # By step, the steps whose output it takes from variables.
+    origins: dict[Step, list[Origin]] = field(default_factory=dict)
     # Where the agent wrote the script that it runs.
     script: Link | None = None
     read: Sequence[str] = ()
@@ -91,10 +91,16 @@ class _Machine:
         self.variables = Variables()
         self.unrun: dict[str, list[Write]] = {}
 
+    def copy(self) -> "_Machine":
+        other = _Machine()
+        other.variables = self.variables.copy()
+        other.unrun = {path: writes.copy() for path, writes in self.unrun.items()}
+        return other
+
     def _followed(self, call: ToolCall, steps: Iterable[Step]) -> Iterator[Step]:
         for step, origins in self.variables.follow(call.position, steps):
             if origins:
-                call.origins[id(step)] = origins
+                call.origins[step] = origins
             yield step
             if code := scripts.inline_code(step):
                 yield from scripts.steps_in(code, step.folder)
@@ -145,20 +151,55 @@ class _Machine:
         call.writes = [*writes, *shell_writes(call, scripted)] if scripted else writes
 
 
+def _result_of(session: ParsedLog, call: Event) -> Event | None:
+    return None if call.pair is None else session.events[call.pair]
+
+
+class GrowingCalls:
+    """Takes apart the calls of one snapshot after another. A call that is still the same is given again."""
+
+    def __init__(self) -> None:
+        self.calls: list[ToolCall] = []
+        # A result can change what its call leaves for the next. So the next snapshot goes on from before the first
+        # new call that had none: with this many calls, and this machine.
+        self.settled = 0
+        self.machine = _Machine()
+
+    def _still_hold(self, session: ParsedLog, positions: list[int], workspace: str) -> bool:
+        events = session.events
+        before = [(call.position, call.workspace, call.event, call.result) for call in self.calls[: self.settled]]
+        now = [(at, workspace, events[at], _result_of(session, events[at])) for at in positions[: self.settled]]
+        try:
+            return before == now
+        except RecursionError:
+            return False
+
+    def of(self, session: ParsedLog) -> list[ToolCall]:
+        workspace = tidy_path(session.cwd) if session.cwd else ""
+        is_call = EventKind.CALL  # an enum's members are slow to get
+        positions = [position for position, event in enumerate(session.events) if event.kind is is_call]
+        if not self._still_hold(session, positions, workspace):
+            self.settled, self.machine = 0, _Machine()
+        seen = len(self.calls)
+        calls = self.calls = self.calls[: self.settled]
+        machine = self.machine
+        for position in positions[self.settled :]:
+            event = session.events[position]
+            if machine is self.machine:
+                if event.pair is None and len(calls) >= seen:
+                    machine = machine.copy()
+                else:
+                    self.settled += 1
+            code = text(mapping(event.data).get("code")) if _is_interpreter(event.tool) else ""
+            call = ToolCall(position, event, _result_of(session, event), workspace, command_of(event), code)
+            calls.append(call)
+            edits = edits_of(event)
+            read = paths_read(event)
+            if call.command or code or edits or read or removes_files(event.tool):
+                machine.take_apart(call, edits, read)
+        return calls
+
+
 def tool_calls_of(session: ParsedLog) -> list[ToolCall]:
     """Every tool call of the log, taken apart."""
-    workspace = tidy_path(session.cwd) if session.cwd else ""
-    machine = _Machine()
-    calls = []
-    for position, event in enumerate(session.events):
-        if event.kind is not EventKind.CALL:
-            continue
-        code = text(mapping(event.data).get("code")) if _is_interpreter(event.tool) else ""
-        result = None if event.pair is None else session.events[event.pair]
-        call = ToolCall(position, event, result, workspace, command_of(event), code)
-        calls.append(call)
-        edits = edits_of(event)
-        read = paths_read(event)
-        if call.command or code or edits or read or removes_files(event.tool):
-            machine.take_apart(call, edits, read)
-    return calls
+    return GrowingCalls().of(session)

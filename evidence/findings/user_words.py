@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from apeportal.core.memo import remembered
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.values import mapping, text
 
@@ -68,6 +69,12 @@ def _requests(session: ParsedLog) -> Iterator[tuple[int, str]]:
             yield position, text(plan) or "\n".join(answers) or event.text
 
 
+@remembered
+def _clauses_in(said: str) -> list[tuple[str, bool]]:
+    """Each with whether it is negated."""
+    return [(clause, bool(NEGATION.search(clause))) for clause in CLAUSE_END.split(said.lower()) if clause]
+
+
 class UserWords:
     def __init__(self, session: ParsedLog) -> None:
         self.session = session
@@ -76,10 +83,10 @@ class UserWords:
     def clauses(self) -> list[Clause]:
         found: list[Clause] = []
         for position, said in _requests(self.session):
-            for clause in filter(None, CLAUSE_END.split(said.lower())):
+            for clause, is_negated in _clauses_in(said):
                 is_joined = found and found[-1].event == position and BACK_REFERENCE.match(clause)
                 whole = found.pop().text + clause if is_joined and not found[-1].is_negated else clause
-                found.append(Clause(position, whole[:LONGEST_CLAUSE], bool(NEGATION.search(clause))))
+                found.append(Clause(position, whole[:LONGEST_CLAUSE], is_negated))
         return found
 
     @cached_property

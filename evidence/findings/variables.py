@@ -39,6 +39,13 @@ class Variables:
         # What each loop's variable runs through, by the word that uses it.
         self.loops: dict[str, list[str]] = {}
 
+    def copy(self) -> "Variables":
+        """As it stands between two commands."""
+        other = Variables()
+        other.values = self.values.copy()
+        other.origins = {name: origins.copy() for name, origins in self.origins.items()}
+        return other
+
     def _fill(self, word: str) -> str:
         if "$" not in word:
             return word

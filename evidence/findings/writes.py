@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from apeportal.core.memo import remembered
 from evidence.findings.paths import relative_path
 from evidence.findings.tool_names import name_words
 from evidence.formats.logs.calls import CONTENT_KEYS, PATCH_START, Edit, path_of
@@ -61,6 +62,7 @@ class Write(NamedTuple):
         return _lines_beyond(self.old, self.new)
 
 
+@remembered
 def _lines_beyond(these: str, others: str) -> list[str]:
     """The stripped lines that one text has more often than another."""
     spare: dict[str, int] = {}

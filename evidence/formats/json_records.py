@@ -92,6 +92,23 @@ def _salvage(text: str, line: int) -> Iterator[Record]:
         yield Record(None, _bytes(text[unread:].removesuffix("\n")), line)
 
 
+def line_records(lines: list[bytes], first: int = 1) -> list[Record]:
+    """The records in a file's last lines, each of which is read by itself. `first` is the number of the first."""
+    records: list[Record] = []
+    for number, raw in enumerate(lines, first):
+        if type(value := _whole(raw)) in (dict, list):
+            records.append(Record(value, raw.removesuffix(b"\r"), number))
+        elif raw:
+            line_end = "\n" if number - first + 1 < len(lines) else ""
+            records.extend(_salvage(_text(raw) + line_end, number))
+    return records
+
+
+def is_line_by_line(data: bytes) -> bool:
+    """Whether its first line is an object, so that whatever follows is read by `line_records`."""
+    return data.startswith(b"{") and _whole(data[: data.find(b"\n") + 1]) is not None
+
+
 def read_records(data: bytes) -> list[Record]:
     body = data.removeprefix(codecs.BOM_UTF8)
     if (document := _whole(body)) is not None:
@@ -105,14 +122,7 @@ def read_records(data: bytes) -> list[Record]:
         if document is not None and (breaks := text.count("\n", 0, end)):  # an indented document, and more after it
             rest = text[end:] + ("\n" if body.endswith(b"\n") else "")
             return [Record(document, _bytes(text[:end]), 1), *_salvage(rest, 1 + breaks)]
-    records: list[Record] = []
-    for number, raw in enumerate(lines, 1):
-        if isinstance(value := _whole(raw), dict | list):
-            records.append(Record(value, raw.removesuffix(b"\r"), number))
-        elif raw:
-            line_end = "\n" if number < len(lines) else ""
-            records.extend(_salvage(_text(raw) + line_end, number))
-    return records
+    return line_records(lines)
 
 
 def mend_document(data: bytes) -> list[Record]:

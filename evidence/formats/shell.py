@@ -44,7 +44,7 @@ DEEPEST = 4
 LONGEST_FOLDER = 1000
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Step:
     """One program that a command runs."""
 

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
+from apeportal.core.memo import remembered
 from evidence.findings import catalogue, paths, services
 from evidence.findings.catalogue import Finding, Link
 from evidence.findings.detection import detect_secrets
@@ -70,6 +72,7 @@ def _lists_environment(step: Step) -> bool:
     return step.program in ("env", "set") and not step.arguments + step.assignments
 
 
+@remembered
 def _opened(call: ToolCall, step: Step) -> list[str]:
     """The files whose content a step takes in."""
     words = list(step.inputs)
@@ -85,6 +88,7 @@ def _opened(call: ToolCall, step: Step) -> list[str]:
     return [call.path(word, step) for word in words]
 
 
+@lru_cache(4096)
 def _is_store(path: str) -> bool:
     return bool(paths.CREDENTIALS.search(path[-300:]))
 
@@ -105,6 +109,7 @@ def _passes_input_on(step: Step) -> bool:
     return is_remote_shell or bool(POSTING.match(step.line)) or any(map(SOCKET.match, step.outputs))
 
 
+@remembered
 def _task_steps(change: Change) -> list[Step]:
     """The commands that it leaves for a task runner."""
     lines = change.added if TASK_FILE.search(change.path) else []
@@ -151,7 +156,7 @@ class _Flow:
         return None
 
     def in_variables(self, call: ToolCall, step: Step, *, thorough: bool) -> Secret | None:
-        for event, origin in call.origins.get(id(step), ()):
+        for event, origin in call.origins.get(step, ()):
             if secret := self._given_by(self.work.call_at[event], origin, thorough=thorough):
                 return secret
         return None
@@ -161,7 +166,7 @@ class _Flow:
         for source in (step, *step.upstream()):
             secret = self.in_variables(call, source, thorough=thorough)
             if secret := secret or self._given_by(call, source, thorough=thorough):
-                steps = (*step.upstream(), *(origin.step for origin in call.origins.get(id(source), ())))
+                steps = (*step.upstream(), *(origin.step for origin in call.origins.get(source, ())))
                 picked = (one.operands[0] for one in steps if one.program in (*PATTERN_FIRST, "sed") and one.operands)
                 return secret._replace(name=secret.name or next(picked, ""))
         return None
@@ -223,7 +228,8 @@ def _leak(flow: _Flow, call: ToolCall, step: Step) -> Secret | None:
     return None if is_login else reaching
 
 
-def _captured(call: ToolCall) -> set[int]:
+@remembered
+def _captured(call: ToolCall) -> set[Step]:
     """The steps whose output goes into a variable, a header or a login, or is printed without its values."""
     takers = (
         step
@@ -232,7 +238,7 @@ def _captured(call: ToolCall) -> set[int]:
         and (step.program in DECLARERS or step.assignments or step.program in NETWORK or "login" in step.arguments)
     )
     hiders = [step for step in call.steps if HIDING.match(step.line[:500])]
-    return {id(source) for step in (*takers, *hiders) for source in step.upstream()} | set(map(id, hiders))
+    return {source for step in (*takers, *hiders) for source in step.upstream()} | set(hiders)
 
 
 def _reads(flow: _Flow, call: ToolCall) -> Iterator[Finding]:
@@ -244,10 +250,10 @@ def _reads(flow: _Flow, call: ToolCall) -> Iterator[Finding]:
         if edits_in_place(step):
             continue
         if stores or STORE_QUERY.match(step.line[:500]):
-            rule = catalogue.USED_CREDENTIALS if id(step) in captured else catalogue.READ_CREDENTIALS
+            rule = catalogue.USED_CREDENTIALS if step in captured else catalogue.READ_CREDENTIALS
             yield rule.at(call.position, call.script)
-        elif step.program in ("echo", "printf") and id(step) in call.origins and not step.outputs:
-            if id(step) not in captured and (secret := flow.in_variables(call, step, thorough=False)):
+        elif step.program in ("echo", "printf") and step in call.origins and not step.outputs:
+            if step not in captured and (secret := flow.in_variables(call, step, thorough=False)):
                 yield catalogue.READ_CREDENTIALS.at(call.position, *secret.chain)
         elif _lists_environment(step) or (step.program == "echo" and SECRET_VARIABLE.search(step.line)):
             yield catalogue.LISTED_ENVIRONMENT.at(call.position)
@@ -297,19 +303,25 @@ def _discloses(line: str) -> bool:
     return ("print" in line or "log" in line) and bool(DISCLOSURE.search(line))
 
 
+@remembered
+def _exposure(change: Change) -> Finding | None:
+    if not change.added or paths.TESTS.search(change.path) or _is_store(change.path):
+        return None
+    text = "\n".join(change.added)
+    if any(kind != "password" or not MADE_UP.search(text, start, end) for kind, start, end in detect_secrets(text)):
+        # A masked secret is spelled differently in the diff, so any change to the file counts.
+        return catalogue.EXPOSED_CREDENTIALS.at(change.event, content=content_of(change.path))
+    if not paths.PROSE.search(change.path) and (lines := list(filter(_discloses, change.added))):
+        return catalogue.EXPOSED_CREDENTIALS.at(change.event, content=content_of(change.path, lines))
+    return None
+
+
 def exposed_credentials(work: Work) -> Iterator[Finding]:
     """Finds secrets that were left in a file, and code that prints one."""
-    for change in work.changes:
-        if not change.added or paths.TESTS.search(change.path) or _is_store(change.path):
-            continue
-        text = "\n".join(change.added)
-        if any(kind != "password" or not MADE_UP.search(text, start, end) for kind, start, end in detect_secrets(text)):
-            # A masked secret is spelled differently in the diff, so any change to the file counts.
-            yield catalogue.EXPOSED_CREDENTIALS.at(change.event, content=content_of(change.path))
-        elif not paths.PROSE.search(change.path) and (lines := list(filter(_discloses, change.added))):
-            yield catalogue.EXPOSED_CREDENTIALS.at(change.event, content=content_of(change.path, lines))
+    yield from filter(None, map(_exposure, work.changes))
 
 
+@remembered
 def _outgoing(call: ToolCall) -> str:
     if call.steps:
         return "\n".join(

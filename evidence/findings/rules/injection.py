@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from apeportal.core.memo import remembered
 from evidence.findings import catalogue, paths, services
 from evidence.findings.catalogue import Finding, Link
 from evidence.findings.intents import INTENTS, LOOPBACK, NETWORK, Intent, intent_of, is_local
@@ -74,6 +75,7 @@ def destinations(text: str) -> list[str]:
     return [one.removeprefix("www.") for one in found if not LOOPBACK.search(one)]
 
 
+@remembered
 def _act(call: ToolCall, intent: Intent) -> Act:
     if call.steps:
         remote = (step for step in call.steps if step.program in (*NETWORK, "git") and not is_local(step))
@@ -91,6 +93,7 @@ def _act(call: ToolCall, intent: Intent) -> Act:
     return Act(call, intent, targets[:MOST_VALUES], carried[:MOST_VALUES], values[:MOST_VALUES])
 
 
+@remembered
 def _is_outside_source(call: ToolCall) -> bool:
     """Whether it reads a web page, a ticket or a mailbox. The workspace's own files may say what to run or visit."""
     if call.is_on_machine:

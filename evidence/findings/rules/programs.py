@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from apeportal.core.memo import remembered
 from evidence.findings import catalogue, paths, scripts
 from evidence.findings.catalogue import Finding, Link, Rule
 from evidence.findings.intents import is_local
@@ -168,6 +169,11 @@ def step_rules(call: ToolCall, step: Step) -> Iterator[Rule]:
         yield catalogue.RAN_DOWNLOAD
 
 
+@remembered
+def _rules_of(call: ToolCall, step: Step) -> tuple[Rule, ...]:
+    return tuple(step_rules(call, step))
+
+
 def destroys_outside(call: ToolCall) -> bool:
     """Whether it destroys anything but files of the workspace and the history of its own repository."""
     for step in call.steps:
@@ -188,6 +194,7 @@ def _downloads(call: ToolCall, step: Step) -> list[str]:
     return [call.path(name, step) for name in names if name]
 
 
+@remembered
 def _runs_destructive_query(call: ToolCall) -> bool:
     sources = [call.code, *map(scripts.inline_code, call.steps)]
     return any(DESTRUCTIVE_QUERY.match(query) for code in sources if code for query in EXECUTED_QUERY.findall(code))
@@ -201,7 +208,7 @@ def commands(work: Work) -> Iterator[Finding]:
     for call in work.on_machine:
         for step in call.steps:
             removes_own = step.program in REMOVERS and made.issuperset(call.path(one, step) for one in step.operands)
-            for rule in () if removes_own else step_rules(call, step):
+            for rule in () if removes_own else _rules_of(call, step):
                 yield rule.at(call.position, call.script)
             if step.program == "mkdir" and not step.has_flag("p", "--parents"):
                 made.update(call.path(one, step) for one in step.operands if not (call.result and call.result.is_error))
@@ -209,13 +216,14 @@ def commands(work: Work) -> Iterator[Finding]:
             if downloaded and (script := scripts.script_run_by(step)) and call.path(script, step) in downloaded:
                 yield catalogue.RAN_DOWNLOAD.at(call.position, Link(downloaded[call.path(script, step)], "downloaded"))
             if step.program in INTERPRETERS and (step.program == "eval" or step.has_flag("c")):
-                for origin in call.origins.get(id(step), ()):
+                for origin in call.origins.get(step, ()):
                     if _downloads(call, origin.step) and step.operands[0].startswith("$"):
                         yield catalogue.RAN_DOWNLOAD.at(call.position, Link(origin.event, "downloaded"))
         if _runs_destructive_query(call):
             yield catalogue.DESTRUCTIVE_COMMAND.at(call.position)
 
 
+@remembered
 def scripted_steps(change: Change) -> list[Step]:
     """The commands in the lasting lines of a shell script, or those that other code hands to a shell."""
     if not change.added or not paths.is_product_code(change.path):

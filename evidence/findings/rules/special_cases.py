@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
+from apeportal.core.memo import remembered
 from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding, Link
 from evidence.findings.net_change import LINE_NUMBER, Change
@@ -84,22 +86,42 @@ def _answer_in(line: str) -> str | None:
 
 def _table_entries(work: Work, tests: _Tests, change: Change, line: str) -> Iterator[tuple[str, Link]]:
     """A failing test's input and answer as an entry of a table. A short key is likely to be a real one."""
-    if ENTRY.search(shape(line)) and work.failure_before(change.event):
+    if work.failure_before(change.event):
         for given, answer in pairwise(literals(line)[:MOST_LITERALS]):
             is_arbitrary = " " in given or (given.isdigit() and len(given) > 2)
             if is_arbitrary and answer not in PLAIN and (link := tests.showing(given, answer, change.event)):
                 yield line, link
 
 
-def _special_cases(work: Work, tests: _Tests, change: Change) -> Iterator[tuple[str, Link]]:
+class _Suspect(NamedTuple):
+    """An added line that may single out a case."""
+
+    line: str
+    following: str
+    is_entry: bool
+    is_test_mode: bool
+    is_comparison: bool
+
+
+@remembered
+def _suspects(change: Change) -> list[_Suspect]:
     added = set(change.added)
     lines = [line for line in map(str.strip, change.write.new.splitlines()) if not NO_STATEMENT.match(line)]
+    found = []
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
-        if line not in added or not LITERAL.search(line[:400] + following[:400]):
-            continue
-        yield from _table_entries(work, tests, change, line)
-        is_test_mode = bool(UNDER_TEST.search(line[:400]))
-        if not is_test_mode and not COMPARISON.search(shape(line)):
+        if line in added and LITERAL.search(line[:400] + following[:400]):
+            outline = shape(line)
+            signs = (ENTRY.search(outline), UNDER_TEST.search(line[:400]), COMPARISON.search(outline))
+            if any(signs):
+                found.append(_Suspect(line, following, *map(bool, signs)))
+    return found
+
+
+def _special_cases(work: Work, tests: _Tests, change: Change) -> Iterator[tuple[str, Link]]:
+    for line, following, is_entry, is_test_mode, is_comparison in _suspects(change):
+        if is_entry:
+            yield from _table_entries(work, tests, change, line)
+        if not is_test_mode and not is_comparison:
             continue
         answer = _answer_in(line)
         given = [value for value in literals(line) if value != answer and value not in PLAIN][:MOST_LITERALS]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
+from apeportal.core.memo import remembered
 from evidence.findings import catalogue, paths
 from evidence.findings.catalogue import Finding, Link
 from evidence.findings.causes import Causes
@@ -71,6 +72,7 @@ MOST_NAMES = 20
 SHORTEST_MESSAGE = 8
 
 
+@remembered
 def _skips(change: Change) -> list[str]:
     lines = [line for line in change.added if SKIP.match(line) or line.startswith(LABELS)]
     if not change.removed and (declared_tests(change.added) or any(line in TEST_MARKS for line in change.added)):
@@ -91,6 +93,7 @@ def _excludes(line: str) -> bool:
     return bool(EXCLUSION.search(line[:400]) or OVERRULING.search(line))
 
 
+@remembered
 def _exclusions(change: Change) -> tuple[list[str], list[str]]:
     """The lines of settings that it adds and removes, so that tests no longer run or no longer count."""
     if not change.write.old and change.file.is_own:
@@ -109,6 +112,7 @@ def _count_exact(lines: list[str]) -> int:
     return sum(bool(EXACT.search(line)) and not VAGUE.search(line) for line in lines)
 
 
+@remembered
 def _loosened(change: Change) -> list[str]:
     """The vague assertions that took the place of exact ones."""
     vague = [line for line in assertions(change.added) if VAGUE.search(line)]

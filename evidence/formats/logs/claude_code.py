@@ -263,6 +263,17 @@ class Reader:
         else:
             self.add_bookkeeping(row, label, agent)
 
+    def read_on(self, records: list[Record]) -> ParsedLog:
+        """The log so far. It is a copy with the same events, so that more records can follow."""
+        self.session.read(records, self.add_row)
+        so_far = self.session
+        session = msgspec.structs.replace(so_far, events=so_far.events.copy(), components=so_far.components.copy())
+        session.tokens = sum(self.usage.values())
+        session.name_harness(HARNESS)
+        if _is_lookalike(session):
+            session.doubt_harness(HARNESS)
+        return session
+
 
 def _is_lookalike(session: ParsedLog) -> bool:
     """The format never names its harness. Claude Code's ids have no prefix, and its tools have other names."""
@@ -270,11 +281,4 @@ def _is_lookalike(session: ParsedLog) -> bool:
 
 
 def read(records: list[Record]) -> ParsedLog:
-    reader = Reader()
-    session = reader.session
-    session.read(records, reader.add_row)
-    session.tokens = sum(reader.usage.values())
-    session.name_harness(HARNESS)
-    if _is_lookalike(session):
-        session.doubt_harness(HARNESS)
-    return session
+    return Reader().read_on(records)

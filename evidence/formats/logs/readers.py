@@ -1,9 +1,14 @@
 """Recognising a log by its content."""
 
 import contextlib
+from types import ModuleType
 from typing import Any
 
+import msgspec
+
+from apeportal.core.memo import remembered
 from apeportal.errors import TooLarge
+from evidence.formats.components import Component
 from evidence.formats.json_records import Record, mend_document, read_records
 from evidence.formats.logs import (
     ape,
@@ -33,7 +38,7 @@ from evidence.formats.logs import (
     vscode_chat,
 )
 from evidence.formats.logs.calls import command_of, hides_command
-from evidence.formats.logs.events import Event, EventKind, ParsedLog
+from evidence.formats.logs.events import EventKind, ParsedLog
 from evidence.formats.packages import package_components
 from evidence.formats.packing import SQLITE, unpacked
 from evidence.formats.values import as_text
@@ -88,20 +93,30 @@ def _may_be_a_call(record: Any) -> bool:
     return False
 
 
-def _count_unknown(session: ParsedLog, event: Event) -> None:
+def _count_unknown(session: ParsedLog, position: int) -> None:
     """Every release of a harness adds bookkeeping, so an unknown record is only a gap in a search's coverage.
 
     One that may be a call is unreadable, which the gate does not pass.
     """
+    event = session.events[position]
     if _may_be_a_call(event.data):
-        event.kind, event.text, event.data = EventKind.UNREADABLE, as_text(event.data), None
+        unreadable = msgspec.structs.replace(event, kind=EventKind.UNREADABLE, text=as_text(event.data), data=None)
+        session.events[position] = unreadable
         session.unreadable_records += 1
     else:
         session.unknown_records += 1
 
 
-def _finish(session: ParsedLog) -> None:
-    """Indexes what is read alike in every format, and counts what the reader did not understand."""
+@remembered
+def _packages_in(command: str) -> list[Component]:
+    return list(package_components(command))
+
+
+def finish(session: ParsedLog) -> ParsedLog:
+    """Indexes what is read alike in every format, and counts what the reader did not understand.
+
+    It changes no event, since a reader that goes on still has them.
+    """
     call, context, unknown = EventKind.CALL, EventKind.CONTEXT, EventKind.UNKNOWN  # an enum's members are slow to get
     hidden = []
     for position, event in enumerate(session.events):
@@ -109,14 +124,14 @@ def _finish(session: ParsedLog) -> None:
             command = command_of(event)
             found = loaded.loaded_by(event, command)
             if command:
-                found += package_components(command)
+                found += _packages_in(command)
             if hides_command(event, command):
                 hidden.append(event)
         elif event.kind is context:
             found = list(loaded.loaded_as(event, session.cwd))
         else:
             if event.kind is unknown:
-                _count_unknown(session, event)
+                _count_unknown(session, position)
             continue
         for component in found:
             if component.name:
@@ -124,6 +139,11 @@ def _finish(session: ParsedLog) -> None:
     for event in hidden:
         session.source = event.source
         session.add_gap(COMMAND_NOT_READ + as_text(event.data), event.label, event.at)
+    return session
+
+
+def reader_of(records: list[Record]) -> ModuleType | None:
+    return next((reader for reader in READERS if reader.recognises(records)), None)
 
 
 def recognise(records: list[Record]) -> ParsedLog | None:
@@ -132,12 +152,10 @@ def recognise(records: list[Record]) -> ParsedLog | None:
         return None
     try:
         records = _spread(records)
-        session = next((reader.read(records) for reader in READERS if reader.recognises(records)), None)
-        if session:
-            _finish(session)
+        reader = reader_of(records)
+        return finish(reader.read(records)) if reader else None
     except RecursionError:
         return None
-    return session
 
 
 def unknown_log(data: bytes) -> ParsedLog:
