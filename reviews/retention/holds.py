@@ -85,6 +85,27 @@ def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log
     return logs.filter(session__in=sessions)
 
 
+def _cited_changes(workspace: Workspace) -> QuerySet[Citation]:
+    return Citation.objects.of(workspace).filter(as_change=True)
+
+
+def with_changes(workspace: Workspace, logs: QuerySet[Log]) -> QuerySet[Log]:
+    """These logs, and the changes of the commits that cite them."""
+    changes = _cited_changes(workspace).filter(statement__citations__log__in=logs)
+    return Log.objects.of(workspace).filter(pk__in=logs.values("pk").union(changes.values("log")))
+
+
+def _sources_of_changes(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, set[Log]]:
+    """For the changes among these, the logs that their commits cite."""
+    changes = {log.pk: log for log in logs}
+    pairs = set(_cited_changes(workspace).filter(log__in=logs).values_list("log", "statement__citations__log"))
+    sources = Log.objects.in_bulk({source for _, source in pairs})
+    found = defaultdict(set)
+    for change, source in pairs:
+        found[changes[change]].add(sources[source])
+    return dict(found)
+
+
 def active_holds(workspace: Workspace) -> list[Hold]:
     return list(Hold.objects.of(workspace).filter(released_at=None))
 
@@ -115,9 +136,9 @@ def _held_by_session(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
 def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     """Those of the logs whose session a legal hold, an open review or an open incident covers.
 
-    A side file that several sessions wrote is held with any of them.
+    A side file that several sessions wrote is held with any of them, and so is a commit's change.
     """
-    sharing = sharing_side_files(workspace, logs)
+    sharing = sharing_side_files(workspace, logs) | _sources_of_changes(workspace, logs)
     found = _held_by_session(workspace, list({*logs}.union(*sharing.values())))
     return {log for log in logs if log in found or not found.isdisjoint(sharing.get(log, ()))}
 

@@ -39,7 +39,7 @@ from reviews.retention.forms import (
     Release,
     RestrictionFilter,
 )
-from reviews.retention.holds import covered, held, kept_for_requests, lift, restrict
+from reviews.retention.holds import covered, held, kept_for_requests, lift, restrict, with_changes
 from reviews.retention.inventory import backlog
 from reviews.retention.models import Deletion, Hold, Inventory, Redaction, Residue, Restriction, Rule
 
@@ -90,7 +90,8 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(*READERS)
 def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """The logs that a hold covers. Loaded after its page, since a broad hold can take a look at every log."""
-    logs = covered(actor.workspace, [Hold.objects.of(actor.workspace).find(pk=pk)])
+    hold = Hold.objects.of(actor.workspace).find(pk=pk)
+    logs = with_changes(actor.workspace, covered(actor.workspace, [hold]))
     counts = logs.aggregate(
         sessions=Count("session", distinct=True, filter=~Q(state__in=Log.ABSENT)),
         stored=Count("pk", filter=Q(state=Log.State.PRESENT)),

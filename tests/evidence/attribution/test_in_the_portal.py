@@ -91,9 +91,11 @@ def test_a_change_is_held_and_erased_like_a_log(portal, rounded):
     assert portal.command("grep", "quilla exemple")["logs"] == [change.digest]
 
     officers = Officers(portal)
-    hold = officers.hold(subjects=[commit])
-    assert officers.kept_by(officers.propose(change)) == {change.digest: "hold"}
-    officers.release(hold)
+    for scope in ({"subjects": [commit]}, {"logs": [rounded.digest]}):
+        hold = officers.hold(**scope)
+        assert officers.kept_by(officers.propose(change)) == {change.digest: "hold"}
+        assert change.digest in text(pages, f"/holds/{hold}/logs/")
+        officers.release(hold)
     assert officers.erase(mentions=["Quilla Exemple"])["state"] == "done"
 
     assert dict(Log.objects.values_list("digest", "state")) == {change.digest: "erased", rounded.digest: "present"}
