@@ -101,7 +101,7 @@ PROGRAMS: dict[str, tuple[Ecosystem, dict[str, Action]]] = {
     **dict.fromkeys(("npx", "pnpx", "bunx", "nlx"), (NPM, {"": Action.RUNS})),
     "ni": (NPM, {"": Action.INSTALLS}),
     "volta": (NPM, _verbs("install")),
-    "deno": (NPM, _verbs("add, install", runs="x")),
+    "deno": (NPM, _verbs("add, install", runs="x, run, serve")),
     "pip": (PYTHON, _verbs("install, download, wheel")),
     "pipx": (PYTHON, _verbs("install, inject, upgrade", runs="run")),
     "uvx": (PYTHON, {"": Action.RUNS}),

@@ -126,7 +126,8 @@ def _read_call(program: str, arguments: Iterable[str]) -> Call | None:
             call.specs.append(word)
         else:  # what follows belongs to the program that is run
             is_named = not call.options.keys().isdisjoint(set(ecosystem.naming) - {"--with"})
-            if action in (Action.RUNS, Action.STARTS) and not is_named:
+            is_own_script = program == "deno" and call.verb != "x" and ":" not in word
+            if action in (Action.RUNS, Action.STARTS) and not (is_named or is_own_script):
                 call.specs.append(_starter(word) if action == Action.STARTS else word)
             break
     if program == "yarn" and not call.verb and call.options.keys().isdisjoint(("-v", "--version", "--help")):

@@ -43,6 +43,8 @@ COMMANDS = {
     "npm --min-release-age 0 i a; npm --silent run add x; python3 -mpip install b": "npm:a@ pypi:b@",
     "npm it a; bun a b; pip download c; pixi add d; npm audit fix": "npm:a@ npm:b@ pypi:c@ conda:d@ npm:file",
     "ni a; nlx b; volta install c@1.0.0; deno x npm:d": "npm:a@ npm:b@ npm:c@1.0.0 npm:d@",
+    "deno run -A npm:a@1.0.0 b; deno run main.ts npm:c": "npm:a@1.0.0",
+    "deno run https://x.example/d": "npm:d@ npm:unreadable",
     "npm ci; yarn; poetry install --with dev; pip install -e .": "npm:file npm:file pypi:file pypi:file",
     'for p in a b; do npm i "$p"; done; PM=pnpm; $PM add c': "npm:unreadable :unreadable",
     "tmux send-keys 'npm i a@1.0.0'; python -c \"run(['pip', 'install', 'b'])\"": "npm:a@1.0.0 pypi:b@",
