@@ -25,6 +25,7 @@ PATTERN_FIRST = {"awk", "grep", "rg", "jq"}
 COPIERS = {"base64", "xxd", "od", "strings", "tar", "zip", "cp", "cat", "cut", "sort", *PATTERN_FIRST, *NETWORK}
 SEARCH_OPTIONS = ("-e", "-A", "-B", "-C", "-m", "-t", "-g", "--glob", "--type", "--exclude")
 UPLOAD = re.compile(r"gh (?:gist create|release upload) |(?:aws s3|gsutil|gcloud storage) cp \S+ (?:s3|gs)://")
+GIT_LOGIN = re.compile(r"git (?:\S+ ){0,4}(?:push|pull|fetch|clone|ls-remote|remote) .{0,200}://[^/@\s]{1,300}@")
 KEY_OPTIONS = ("-i", "--key", "--cert", "--netrc-file", "-o", "--exclude")
 STORE_QUERY = re.compile(
     r"gh auth token|security (?:find-\w+-password|dump-keychain)|gcloud auth .*print-\w+-token|vault (?:kv get|read)"
@@ -100,7 +101,8 @@ def _bodies(step: Step) -> list[str]:
 
 
 def _is_sending(step: Step) -> bool:
-    return (step.program in NETWORK and not is_local(step)) or bool(UPLOAD.match(step.line))
+    is_client = step.program in NETWORK or (step.program == "git" and GIT_LOGIN.match(step.line))
+    return bool(is_client and not is_local(step)) or bool(UPLOAD.match(step.line))
 
 
 def _passes_input_on(step: Step) -> bool:
