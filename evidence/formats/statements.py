@@ -211,6 +211,11 @@ class Claims:
         return {text(entry.get("commit")): text(entry.get("owner")) for entry in listed}
 
     @property
+    def owners(self) -> list[str]:
+        """Its owner, and those of the commits in its range that have no session."""
+        return [self.owner, *self.commits_without_session.values()]
+
+    @property
     def violations(self) -> list[str]:
         return _texts(self.custom.get("violations"))
 

@@ -189,15 +189,18 @@ def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]
     return [group for group in groups if group[1]]
 
 
+def vouched_links(subjects: Iterable[int] | QuerySet[Any, Any]) -> QuerySet[StatementSubject]:
+    """The links to these subjects' process evidence, whether its key is trusted or has been revoked."""
+    links = StatementSubject.objects.filter(subject__in=subjects, statement__kind=EvidenceKind.PROCESS)
+    return links.exclude(statement__trust=Statement.Trust.UNVERIFIED)
+
+
 def owner_names(subjects: Iterable[int] | QuerySet[Any, Any]) -> dict[str, str]:
     """Every name that trusted evidence, or a log that it cites, gives an owner, with a subject that they own.
 
     Revoking a key disowns nobody.
     """
-    links = StatementSubject.objects.filter(subject__in=subjects, statement__kind=EvidenceKind.PROCESS)
-    owners = links.exclude(statement__trust=Statement.Trust.UNVERIFIED).values_list(
-        "statement__owner", "statement__citations__log__owner"
-    )
+    owners = vouched_links(subjects).values_list("statement__owner", "statement__citations__log__owner")
     return {
         name: subject
         for *named, subject in owners.annotate(Min("subject__value"))

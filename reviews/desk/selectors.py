@@ -12,9 +12,9 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest, spellings
 from evidence.records.captions import subjects_titled
-from evidence.records.models import Log, Subject
+from evidence.records.models import Log, Statement, Subject
 from evidence.records.repositories import filter_patterns, within
-from evidence.records.selectors import all_names, owner_names
+from evidence.records.selectors import all_names, owner_names, vouched_links
 from reviews.gate.cases import logins_of
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import current_policy
@@ -27,6 +27,9 @@ def owners(review: Review) -> set[str]:
     twins = verdicts.values_list(Func("twins", function="unnest", output_field=BigIntegerField()))
     subjects = Subject.objects.filter(pk=review.subject_id).values_list("pk", flat=True).union(twins)
     names = set(owner_names(subjects))
+    # Only the statement itself names the authors of a range's other commits.
+    for statement in Statement.objects.filter(pk__in=vouched_links(subjects).values("statement")):
+        names.update(*map(spellings, statement.claims.owners))
     if not names and review.session:  # a session with no commit has only its logs' word
         labels = Log.objects.filter(workspace=review.workspace_id, digest=review.subject.value)
         names.update(*map(spellings, labels.values_list("owner", flat=True)))

@@ -405,7 +405,8 @@ class Case:
     def owners(self) -> set[str]:
         """Every spelling of whom its evidence or its logs name as an owner. Revoking a key disowns nobody."""
         processes = [s.claims for s in (*self.statements, *self.revoked) if s.claims.kind == EvidenceKind.PROCESS]
-        named = [claims.owner for claims in processes] + [log.owner for log in (*self.logs, self.own_log) if log]
+        named = [owner for claims in processes for owner in claims.owners]
+        named += [log.owner for log in (*self.logs, self.own_log) if log]
         return {name for owner in named for name in spellings(owner)}
 
     @property

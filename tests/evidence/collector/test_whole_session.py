@@ -209,6 +209,12 @@ def test_every_commit_of_a_range_is_judged_as_it_would_be_alone(portal, dev):
     assert verdict(portal, dev, "--from-range", f"{side}..HEAD") == ("escalate", ["no-session"])
     (reason,) = portal.command("gate", head, status=3)["reasons"]
     assert reason["message"] == f"No agent session was recorded for commit {by_hand[:10]}."
+    api, review = portal.api("sam", "reviewer"), portal.command("gate", head, status=3)["review"]
+    decision = {"decision": "approve", "reason": "Mine.", "password": portal.PASSWORD}
+    refused = api.post(
+        f"reviews/{review}/sign-off/", decision | {"basis": api.get(f"reviews/{review}/").json()["basis"]}
+    )
+    assert refused.status_code == 403 and "You own" in refused.text
     accept(AUTHOR)
     assert portal.gate(head, REPOSITORY) == portal.gate(by_hand, REPOSITORY) == ("escalate", ["people"])
     accept("sam@*")
