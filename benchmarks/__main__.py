@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import features, workload
-from benchmarks.harness import PASSWORD, Bench, measure_command
+from benchmarks.harness import PASSWORD, Bench, Sought, measure_command
 from tests.programs import Installation
 
 ROLES = [f"--role={role}" for role in ("reviewer", "auditor", "compliance", "collector", "admin")]
@@ -27,6 +27,7 @@ from apeportal.workspaces.models import Workspace
 from reviews.gate.tasks import judge_changed
 judge_changed(Workspace.named("default"))
 """
+COUNT_SESSIONS = "from evidence.records.models import Session; print(Session.objects.count())"
 
 
 def show(feature: str, figures: dict[str, Any]) -> None:
@@ -45,7 +46,7 @@ def database_running(apeportal: Installation) -> Iterator[None]:
         holder.wait()
 
 
-def fill(apeportal: Installation, folder: Path, source: Path, sessions: int) -> None:
+def fill(apeportal: Installation, folder: Path, source: Path) -> None:
     apeportal.run("user", "add", "bench", "--email=bench@example.com", *ROLES, "--password-stdin", stdin=PASSWORD)
     apeportal.run("trust", "add", next(source.glob("*.pub")), "--name=workload")
 
@@ -54,8 +55,9 @@ def fill(apeportal: Installation, folder: Path, source: Path, sessions: int) -> 
         return sum(path.stat().st_blocks * 512 for path in files)
 
     empty, imported = stored(), measure_command(apeportal, "import", source / "registry")
-    show("import", {"command": imported, "sessions/s": round(sessions / imported["seconds"])})
     judged = measure_command(apeportal, "shell", "--no-imports", "-c", JUDGE_EVERYTHING)
+    sessions = int(apeportal.run("shell", "--no-imports", "-c", COUNT_SESSIONS).stdout)
+    show("import", {"sessions": sessions, "command": imported, "sessions/s": round(sessions / imported["seconds"])})
     rate = round(sessions / (imported["seconds"] + judged["seconds"]))
     show("import", {"findings and verdicts": judged, "sessions/s with those": rate})
     show("import", {"KB stored per session": round((stored() - empty) / sessions / 1000, 1)})
@@ -70,6 +72,8 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=40)
     parser.add_argument("--keep", type=Path, help="work in this folder, and reuse what an earlier run left there")
     parser.add_argument("--workload", type=Path, help="a folder with registry/ and a .pub, in place of generating one")
+    for name, default in Sought()._asdict().items():
+        parser.add_argument(f"--{name.replace('_', '-')}", default=default, help="what trace_store searches for")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.keep or Path(scratch)
@@ -78,11 +82,12 @@ def main() -> None:
             workload.write(source, args.sessions, args.events)
         if not (folder / "home").exists():
             with database_running(apeportal):
-                fill(apeportal, folder, source, args.sessions)
+                fill(apeportal, folder, source)
         began = time.perf_counter()
         with apeportal.up() as up:
             show("up", {"seconds to start": round(time.perf_counter() - began, 1)})
             bench = Bench(folder, args.sessions, apeportal, up.url)
+            bench.sought = Sought(args.common_tool, args.rare_tool, args.text)
             for name in args.features:
                 show(name, importlib.import_module(f"{features.__name__}.{name}").measure(bench))
 

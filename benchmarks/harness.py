@@ -8,10 +8,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
+from benchmarks import workload
 from tests.programs import Installation
 
 PASSWORD = "only for this benchmark"
@@ -37,8 +38,18 @@ def timed(call: Callable[[], Any], runs: int = 20) -> dict[str, float]:
     return {"median_ms": round(statistics.median(times), 1), "p95_ms": round(times[-(runs // 20) - 1], 1)}
 
 
+class Sought(NamedTuple):
+    """What to search a workload for."""
+
+    common_tool: str = workload.COMMON_TOOL
+    rare_tool: str = workload.RARE_TOOL
+    text: str = workload.NEEDLE
+
+
 class Bench:
     """The user "bench" has every role. `benchmarks.workload` says what the portal holds."""
+
+    sought = Sought()
 
     def __init__(self, folder: Path, sessions: int, apeportal: Installation, url: str) -> None:
         self.folder, self.sessions, self.apeportal, self.url = folder, sessions, apeportal, url
@@ -65,6 +76,26 @@ class Bench:
         client.post("accounts/login/", data={"login": "bench", "password": PASSWORD})
         client.headers["X-CSRFToken"] = client.cookies["csrftoken"]
         return client
+
+    def all_pages(self, answer: dict[str, Any], member: str) -> list[Any]:
+        found = answer[member]
+        while answer["next"]:
+            answer = self.api.get(answer["next"]).json()
+            found += answer[member]
+        return found
+
+    def every_hit(self, tool: str, versions: str = "") -> list[Any]:
+        first = self.api.get("impact/", params={"tool": tool, "versions": versions, "limit": 1000})
+        return self.all_pages(first.json(), "results")
+
+    def job(self, path: str, **asked: Any) -> dict[str, Any]:
+        """Starts a job, and returns its last answer."""
+        path += f"{self.api.post(path, json=asked).json()['id']}/"
+        while (answer := self.api.get(path, params={"wait": 5}).json())["state"] in ("waiting", "running"):
+            time.sleep(0.05)
+        if answer["state"] != "done":
+            raise RuntimeError(f"{path} ended as {answer['state']}.")
+        return answer
 
     def command(self, *words: Any) -> dict[str, float]:
         return measure_command(self.apeportal, *words)

@@ -1,5 +1,4 @@
 import json
-import time
 from typing import Any
 
 from benchmarks.harness import Bench, timed
@@ -9,21 +8,8 @@ RANGE = ">=1.4,<2"
 
 
 def measure(bench: Bench) -> dict[str, Any]:
-    def every_hit(tool: str, versions: str = "") -> None:
-        answer = bench.api.get("impact/", params={"tool": tool, "versions": versions, "limit": 1000}).json()
-        while answer["next"]:
-            answer = bench.api.get(answer["next"]).json()
-
-    def job(path: str, **asked: Any) -> dict[str, Any]:
-        path += f"{bench.api.post(path, json=asked).json()['id']}/"
-        while (answer := bench.api.get(path, params={"wait": 5}).json())["state"] in ("waiting", "running"):
-            time.sleep(0.05)
-        if answer["state"] != "done":
-            raise RuntimeError(f"{path} ended as {answer['state']}.")
-        return answer
-
     def export(query: dict[str, str]) -> None:
-        bench.api.get(job("impact/exports/", query=query, format="csv")["files"][0])
+        bench.api.get(bench.job("impact/exports/", query=query, format="csv")["files"][0])
 
     def page(**query: str) -> Any:
         return timed(lambda: bench.pages.get("impact/", params=query))
@@ -32,12 +18,12 @@ def measure(bench: Bench) -> dict[str, Any]:
     affected = {"package": {"ecosystem": "npm", "name": "server19-mcp"}, "versions": ["1.4.2"]}
     bench.api.post("advisories/", content=json.dumps({"id": "BENCH-1", "affected": [affected]}))
     return {
-        "API, all hits of a rare tool": timed(lambda: every_hit(RARE_TOOL), 100),
+        "API, all hits of a rare tool": timed(lambda: bench.every_hit(RARE_TOOL), 100),
         "API, first 50 of a common tool": timed(lambda: bench.api.get("impact/", params=common | {"limit": 50}), 100),
-        "API, all hits of a common tool": timed(lambda: every_hit(COMMON_TOOL), 3),
-        "API, all hits of a common tool in a range": timed(lambda: every_hit(COMMON_TOOL, RANGE), 3),
+        "API, all hits of a common tool": timed(lambda: bench.every_hit(COMMON_TOOL), 3),
+        "API, all hits of a common tool in a range": timed(lambda: bench.every_hit(COMMON_TOOL, RANGE), 3),
         "API, first 100 hits of an advisory": timed(lambda: bench.api.get("impact/?advisory=BENCH-1")),
-        "API, text search": timed(lambda: job("text-searches/", text=NEEDLE), 3),
+        "API, text search": timed(lambda: bench.job("text-searches/", text=NEEDLE), 3),
         "API, CSV of a rare tool": timed(lambda: export(rare), 3),
         "API, CSV of a common tool": timed(lambda: export(common), 1),
         "API, save a common search": timed(lambda: bench.api.post("saved-searches/", json={"query": common}), 1),

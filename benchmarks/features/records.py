@@ -4,14 +4,27 @@ from typing import Any
 
 from benchmarks import workload
 from benchmarks.harness import Bench, timed
+from evidence.formats import dsse
+from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
+from reviews.demo.producer import commit_subject, process_statement
 
 
 def measure(bench: Bench) -> dict[str, Any]:
     commits = [workload.commit_id(number) for number in random.Random(1).choices(range(bench.sessions // 2), k=101)]
     logs = [bench.api.get(f"subjects/{commit}/").json()["logs"][0]["digest"] for commit in commits]
     commit, log = itertools.cycle(commits), itertools.cycle(logs)
-    unseen = iter([workload.session(random.randrange(10**7, 10**8), 40).data for _ in range(21)])
+    runs = [workload.session(random.randrange(10**7, 10**8), 40) for _ in range(41)]
+    new_commits = [random.randbytes(20).hex() for _ in runs]
+    key = PrivateKey.generate()
+    (public := bench.folder / "uploader.pub").write_text(key.public.pem)
+    bench.apeportal.run("trust", "add", public, "--name", key.public.fingerprint[:8])
+    statements = (
+        process_statement(commit_subject(new, "https://git.example.com/shop/new"), [run], reviewers=["a@example.com"])
+        for new, run in zip(new_commits, runs, strict=True)
+    )
+    unseen, unjudged = iter([run.data for run in runs]), iter(new_commits)
+    envelopes = iter([dsse.sign(statement, key) for statement in statements])
 
     def upload() -> None:
         data = next(unseen)
@@ -20,7 +33,9 @@ def measure(bench: Bench) -> dict[str, Any]:
     return {
         "API, one session": timed(lambda: bench.api.get(f"logs/{next(log)}/"), 100),
         "API, one subject": timed(lambda: bench.api.get(f"subjects/{next(commit)}/"), 100),
-        "API, upload a log": timed(upload),
+        "API, upload a log": timed(upload, 40),
+        "API, upload evidence": timed(lambda: bench.api.post("evidence/", content=next(envelopes)), 40),
+        "API, first verdict on those": timed(lambda: bench.api.get(f"gate/{next(unjudged)}/"), 40),
         "page, subject list": timed(lambda: bench.pages.get("subjects/")),
         "page, subjects by short id": timed(lambda: bench.pages.get("subjects/", params={"q": next(commit)[:7]})),
         "page, subjects by owner": timed(lambda: bench.pages.get("subjects/", params={"q": "developer17@"})),
