@@ -107,7 +107,8 @@ def test_a_later_event_undoes_a_finding():
 def test_only_what_is_new_is_parsed_taken_apart_and_searched(monkeypatch):
     def run_of(name):
         call = claude_row("assistant", tool_use("Bash", name, command=f"pytest -k {name}"))
-        return lines(call, claude_row("user", tool_result(f"{name}: 1 passed", name)))
+        result = claude_row("user", tool_result(f"{name}: 1 passed", name))
+        return lines(call, result, claude_row("assistant", "Done."))
 
     data, screener = b"".join(run_of(f"case{number}") for number in range(20)), Screener()
     screen_log(data, screener)
