@@ -17,6 +17,7 @@ from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
 from evidence.releases.models import History, Reach
 
+NO_HISTORY = "No history of {} has arrived."
 OFF_BRANCHES = "Some commits are on no branch of {}. They may be newer than its history, or were squashed or rebased."
 # Goes down from the tips to what the default branch holds, and stops once it has met all that are wanted.
 ON_BRANCHES = """
@@ -28,6 +29,11 @@ WITH RECURSIVE reached (value) AS (
             WHERE history_id = %s AND value = reached.value COLLATE "C" LIMIT 1) c
      WHERE c.number IS NULL OR mod(width_bucket(c.number, %s::int[]), 2) = 0)
 SELECT value FROM reached WHERE value = ANY(%s::text[]) LIMIT %s
+"""
+ANY_RELEASES = """
+SELECT EXISTS (SELECT FROM releases_history WHERE workspace_id = %s)
+    OR EXISTS (SELECT FROM releases_build WHERE workspace_id = %s)
+    OR EXISTS (SELECT FROM releases_deployment WHERE workspace_id = %s)
 """
 
 
@@ -55,6 +61,15 @@ def gaps_of(history: History) -> Iterator[str]:
         yield f"Some artifacts were built from commits that the history of {name} does not have."
 
 
+def _no_history(repository: str) -> str:
+    return NO_HISTORY.format(repository or "its repository")
+
+
+def _is_commit(subject: str, has_repository: bool) -> bool:
+    """False for a support case, say."""
+    return has_repository or len(subject) == 40
+
+
 def _begun_at(workspace: Workspace, commits: Collection[str]) -> dict[str, datetime | None]:
     """When the work on each commit began, by its process evidence."""
     links = StatementSubject.objects.of(workspace).filter(
@@ -79,6 +94,10 @@ class Tracer:
         self.repositories = commits
         self.holdings = holdings
         self.named = {history.repository: history for history in holdings.histories.values()}
+        self._histories = {
+            commit: list(dict.fromkeys(filter(None, [self.named.get(repository), *holdings.histories_of(commit)])))
+            for commit, repository in commits.items()
+        }
         self.running = last_reported(workspace)
         self.releases = _by_name((tag.name, tag.holds) for tag in holdings.tags)
         self.artifacts = _by_name((build.artifact, holdings.inside(build.commit)) for build in holdings.builds)
@@ -93,7 +112,7 @@ class Tracer:
         }
         # Neither merged nor on a branch or in a tag, so a squash or a rebase of them would have gone unseen.
         self.lost = self._lost([commit for commit in commits if self.is_commit(commit) and not self._is_merged(commit)])
-        self.begun_at = _begun_at(workspace, self.lost) if self.lost else {}
+        self.begun_at = _begun_at(workspace, self.lost) if self.lost and self.running else {}
 
     def _lost(self, unmerged: list[str]) -> set[str]:
         carriers = self.holdings.carriers
@@ -110,15 +129,13 @@ class Tracer:
         return {commit for commit in untagged if seen.isdisjoint(carriers[commit])}
 
     def histories(self, commit: str) -> list[History]:
-        own = self.named.get(self.repositories[commit])
-        return list(dict.fromkeys(filter(None, [own, *self.holdings.histories_of(commit)])))
+        return self._histories[commit]
 
     def repositories_of(self, commit: str) -> set[str]:
         return {self.repositories[commit], *(history.repository for history in self.histories(commit))} - {""}
 
     def is_commit(self, subject: str) -> bool:
-        """False for a support case, say."""
-        return len(subject) == 40 or bool(self.repositories_of(subject))
+        return _is_commit(subject, bool(self.repositories_of(subject)))
 
     def may_hold_lost(self, deployed: Deployed, commit: str) -> bool:
         """Whether a lost commit may be in a deployment, even one that is traced."""
@@ -134,7 +151,7 @@ class Tracer:
     def gaps(self, commit: str) -> Iterator[str]:
         own = self._own_histories(commit)
         if not own:
-            yield f"No history of {self.repositories[commit] or 'its repository'} has arrived."
+            yield _no_history(self.repositories[commit])
         for history in self.histories(commit):
             yield from gaps_of(history)
         if own and commit in self.lost:
@@ -172,11 +189,22 @@ class Tracer:
         return found
 
 
+def _untraceable(commits: Mapping[str, str]) -> dict[str, Whereabouts]:
+    """What a `Tracer` would find in a workspace that has no history, build or deployment."""
+    by_repository = {name: Whereabouts(gaps=[_no_history(name)]) for name in set(commits.values())}
+    return {
+        commit: by_repository[name] if _is_commit(commit, bool(name)) else Whereabouts()
+        for commit, name in commits.items()
+    }
+
+
 def whereabouts(workspace: Workspace, commits: Mapping[str, str]) -> dict[str, Whereabouts]:
-    """Takes each commit with the repository that its evidence names, which may be empty."""
+    """Takes each commit with the repository that its evidence names, which may be empty. Answers may be shared."""
+    if not commits or execute(ANY_RELEASES, [workspace.pk] * 3).fetchone() == (False,):
+        return _untraceable(commits)
 
     def read() -> dict[str, Whereabouts]:
         tracer = Tracer(workspace, commits, Holdings(workspace, commits))
         return {commit: tracer.whereabouts(commit) for commit in commits}
 
-    return consistently(workspace, read) if commits else {}
+    return consistently(workspace, read)

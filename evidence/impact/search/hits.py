@@ -282,6 +282,7 @@ class HitDetails:
     hit: Hit
     whereabouts: Whereabouts
     title: str = ""
+    # Empty for a file, which has only their digests.
     logs: list[Log] = field(default_factory=list)
     relatives: list[Relative] = field(default_factory=list)
     # Verified ones, oldest first.
@@ -331,15 +332,17 @@ def with_details(workspace: Workspace, hits: Sequence[Hit], *, for_a_file: bool 
     change_titles = ChangeTitles(subjects)
     titles = dict(Subject.objects.of(workspace).filter(pk__in=subjects).values_list("pk", "title"))
     digests = set(chain.from_iterable(hit.logs for hit in hits))
-    sessions = outlines(workspace, Log.objects.of(workspace).filter(digest__among=digests))
+    wanted = Log.objects.of(workspace).filter(digest__among=digests)
+    sessions = outlines(workspace, wanted.filter(session__log_count__gt=1) if for_a_file else wanted)
     members = list(chain.from_iterable(outline.logs for outline in set(sessions.values())))
     logs = {log.digest: log for log in members}
     citing = subjects_citing(workspace, [log for log in members if len(sessions[log.pk].logs) > 1])
     sign_offs = _sign_offs(workspace, subjects)
     details = []
     for hit, where in zip(hits, whereabouts_of(workspace, hits), strict=True):
-        own = [logs[digest] for digest in hit.logs]
-        entry = HitDetails(hit, where, logs=own, relatives=list(_relatives(hit, own, sessions, citing)))
+        own = [logs[digest] for digest in hit.logs if digest in logs]
+        entry = HitDetails(hit, where, relatives=list(_relatives(hit, own, sessions, citing)))
+        entry.logs = [] if for_a_file else own
         if hit.subject:
             entry.title = ("" if for_a_file else change_titles.of(hit.id)) or titles[hit.id]
             entry.sign_offs = sign_offs[hit.id]
