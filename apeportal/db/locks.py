@@ -46,6 +46,12 @@ def share_lock_until_commit(name: str) -> None:
     execute("SELECT pg_advisory_xact_lock_shared(hashtextextended(%s, 0))", [name])
 
 
+def try_share_lock_until_commit(name: str) -> bool:
+    """Shares the lock, unless somebody has it alone or waits for that."""
+    ((is_ours,),) = execute("SELECT pg_try_advisory_xact_lock_shared(hashtextextended(%s, 0))", [name])
+    return is_ours
+
+
 def try_lock_until_commit(name: str, seconds: float) -> bool:
     """Takes the lock unless that means waiting longer than `seconds`."""
     ((is_ours,),) = execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [name])

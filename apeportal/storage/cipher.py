@@ -13,6 +13,13 @@ from apeportal.errors import Unavailable
 
 HEADER = b"APE\x01"
 NONCE_END = len(HEADER) + 12
+KEY_LENGTH = 32
+QUICK_LEVEL = 3
+# A seventh smaller on real transcripts, at 10 MB a second.
+COMPACT_LEVEL = 17
+# A transcript repeats files that it read megabytes earlier.
+WINDOW_LOG = 24
+SMALL = 2**18
 
 
 class Damaged(Unavailable):
@@ -21,7 +28,7 @@ class Damaged(Unavailable):
 
 class Codecs(threading.local):
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.compressor = zstandard.ZstdCompressor(level=QUICK_LEVEL)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -29,27 +36,42 @@ codecs = Codecs()
 
 
 def new_key() -> bytes:
-    return os.urandom(32)
+    return os.urandom(KEY_LENGTH)
 
 
-def encrypt(data: bytes, key: bytes) -> bytes:
+def _compressed(data: bytes, level: int) -> bytes:
+    if level == QUICK_LEVEL and len(data) < SMALL:
+        return codecs.compressor.compress(data)
+    # Not kept, since it holds on to memory in proportion to the data.
+    parameters = zstandard.ZstdCompressionParameters.from_level(level, source_size=len(data), window_log=WINDOW_LOG)
+    return zstandard.ZstdCompressor(compression_params=parameters).compress(data)
+
+
+def encrypt(data: bytes, key: bytes, *, compact: bool = False) -> bytes:
     nonce = os.urandom(NONCE_END - len(HEADER))
-    return HEADER + nonce + AESGCM(key).encrypt(nonce, codecs.compressor.compress(data), HEADER)
+    packed = _compressed(data, COMPACT_LEVEL if compact else QUICK_LEVEL)
+    return HEADER + nonce + AESGCM(key).encrypt(nonce, packed, HEADER)
 
 
-def decrypt(stored: bytes, key: bytes, most: int | None = None) -> bytes:
-    """Decrypts stored bytes. With `most`, it returns only that many from the beginning."""
+def unseal(stored: bytes, key: bytes) -> bytes:
+    """Decrypts stored bytes, which shows that they are unchanged, and leaves them compressed."""
     if not stored.startswith(HEADER) or len(stored) < NONCE_END:
         raise Damaged("The stored copy is damaged, or was written by a newer release.")
+    if len(key) != KEY_LENGTH:
+        raise Damaged("Its key was changed.")
     try:
-        packed = AESGCM(key).decrypt(stored[len(HEADER) : NONCE_END], stored[NONCE_END:], HEADER)
+        return AESGCM(key).decrypt(stored[len(HEADER) : NONCE_END], memoryview(stored)[NONCE_END:], HEADER)
     except InvalidTag:
         raise Damaged("The stored copy was changed, or its key is not the one that encrypted it.") from None
-    if most is not None:
-        return codecs.decompressor.stream_reader(packed).read(most)
-    return codecs.decompressor.decompress(packed)
 
 
+def decrypt(stored: bytes, key: bytes) -> bytes:
+    return codecs.decompressor.decompress(unseal(stored, key))
+
+
+Key = bytes | memoryview | None
+# `decrypt` or `unseal`.
+Opener = Callable[[bytes, bytes], bytes]
 Reader = Callable[[str], bytes]
 
 
@@ -59,8 +81,8 @@ def read_file(folder: str, name: str) -> bytes:
         return file.read()
 
 
-def read_blob(read: Reader, name: str, key: bytes | memoryview, most: int | None = None) -> bytes:
+def read_blob(read: Reader, name: str, key: Key, opener: Opener = decrypt) -> bytes:
     try:
-        return decrypt(read(name), bytes(key), most)
+        return opener(read(name), bytes(key or b""))
     except FileNotFoundError:
         raise Damaged("The stored copy is lost from the log store.") from None

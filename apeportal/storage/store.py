@@ -5,7 +5,7 @@ import ctypes
 import functools
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,12 +15,12 @@ from django.core.files.storage import FileSystemStorage, storages
 
 from apeportal.errors import Unavailable
 from apeportal.storage import cipher
-from apeportal.storage.cipher import Reader, read_blob, read_file
+from apeportal.storage.cipher import Key, Opener, Reader, read_blob, read_file
 
 # The file that says whose store this is.
 LABEL = "portal.json"
 # Long-lived, since each thread opens a client of its own.
-uploaders = ThreadPoolExecutor(8)
+transfers = ThreadPoolExecutor(8)
 SYNC_EACH_UP_TO = 16
 # Linux can flush one file system at once, which is many times quicker than a thousand files one by one.
 syncfs = getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)
@@ -85,7 +85,7 @@ def write_unchecked(blobs: Mapping[str, bytes]) -> None:
         except OSError as error:
             raise Unavailable(f"The log store cannot be written: {error.strerror}.") from None
     else:
-        list(uploaders.map(storage.save, blobs, map(ContentFile, blobs.values())))
+        list(transfers.map(storage.save, blobs, map(ContentFile, blobs.values())))
 
 
 def put(data: bytes) -> tuple[str, bytes]:
@@ -115,12 +115,25 @@ def read(name: str) -> bytes:
     return reader()(name)
 
 
-def get(name: str, key: bytes | memoryview, most: int | None = None) -> bytes:
-    return read_blob(read, name, key, most)
+def get(name: str, key: Key, opener: Opener = cipher.decrypt) -> bytes:
+    return read_blob(read, name, key, opener)
+
+
+def get_each(blobs: Sequence[tuple[str, Key]], opener: Opener = cipher.decrypt) -> list[bytes]:
+    """As `get`, for names with their keys. A remote store is asked for several at once."""
+    each = map if is_local() or len(blobs) == 1 else transfers.map
+    return list(each(lambda blob: get(*blob, opener), blobs))
 
 
 def delete(name: str) -> None:
     storages["logs"].delete(name)
+
+
+def destroy(name: str) -> None:
+    """Deletes a blob, and makes sure that it is gone."""
+    delete(name)
+    if storages["logs"].exists(name):
+        raise Unavailable("The log store still has a file that it was asked to delete.")
 
 
 @contextlib.contextmanager

@@ -26,8 +26,9 @@ from evidence.impact.search.query import Scope
 from evidence.records.facts import LogFacts, read_facts
 from evidence.records.index import catalogue
 from evidence.records.models import Citation, Component
+from evidence.records.pieces import Piece
 from evidence.records.revisions import revise
-from evidence.records.text_scan import scan_stored
+from evidence.records.text_scan import Batch, scan_stored
 from evidence.runtime.documents import log_of, subject_of
 from evidence.runtime.events import Event
 from evidence.runtime.executions import decoded_events
@@ -174,8 +175,8 @@ def executions_containing(workspace: Workspace, term: str, scope: Scope) -> list
             for row in batch
             if scope.holds(row.execution.started_at, row.execution.heard_at, _repository(row.execution)) is not False
         }
-        blobs = [(row.pk, row.blob, bytes(row.key or b"")) for row in wanted.values()]
-        _, hits = scan_stored(store.reader(), [term], blobs)
+        blobs = [Piece(row.pk, row.blob, row.key) for row in wanted.values()]
+        _, hits = scan_stored(store.reader(), [term], Batch(blobs))
         found |= dict.fromkeys(str(wanted[pk].execution_id) for pk, counts in hits if counts)
     return list(found)
 

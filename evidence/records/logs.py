@@ -4,8 +4,9 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from django.db import transaction
 from django.utils import timezone
 
 from apeportal import wiring
@@ -18,12 +19,12 @@ from apeportal.db.bulk import new_row
 from apeportal.db.locks import holds_write_lock
 from apeportal.db.prepared import one_of_each
 from apeportal.errors import Forbidden, Gone, NotFound, Refusal
-from apeportal.storage import store
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
 from evidence.formats.logs import side_files
+from evidence.records import arrangement, bodies, compaction
 from evidence.records.captions import save_captions
 from evidence.records.contents import content_of_file
 from evidence.records.facts import PARSING, LogFacts
@@ -39,11 +40,17 @@ LOGS_PER_TRIP = 50
 # After any change to a reader, the stored logs are indexed again. 0 is for those of releases that did not note it.
 READER = 1 + int(source_digest("evidence/formats")[:7], 16)
 # The columns that `analyse` uses.
-NEEDED_TO_READ = ("digest", "state", "blob", "key", "size", "over_budget", "is_loose")
+NEEDED_TO_READ = ("digest", "state", "blob", "key", "prefix", "prefix_length", "size", "over_budget", "is_loose")
 
-# By digest, each log with the name of its blob in the log store.
-Staged = dict[str, tuple[PreparedLog, str]]
 Result = TypeVar("Result")
+
+
+class Staged(NamedTuple):
+    """Logs whose files are written, but which have no rows yet."""
+
+    # By digest.
+    logs: dict[str, PreparedLog]
+    plan: arrangement.Plan
 
 
 @contextlib.contextmanager
@@ -52,19 +59,21 @@ def staging(actor: Actor, logs: Iterable[PreparedLog], *roles: str) -> Iterator[
 
     It removes any body that `store_logs` left. A crash in between leaves ciphertext whose key was never stored.
     """
+    workspace = actor.workspace
     wanted = {log.digest: log for log in logs}
-    known = Log.objects.of(actor.workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
-    for digest in known.values_list("digest", flat=True):
-        del wanted[digest]
-    staged = {digest: (log, store.new_name()) for digest, log in wanted.items()}
-    try:
-        if staged:
-            store.write({name: log.ciphertext for log, name in staged.values()})
-        with _acting_when_prepared(actor, list(wanted.values()), roles):
-            yield staged
-    finally:
-        for _, name in staged.values():
-            store.delete(name)
+    while True:
+        known = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
+        for digest in known.values_list("digest", flat=True):
+            del wanted[digest]
+        plan = arrangement.plan_for_new(workspace, list(wanted.values()))
+        try:
+            plan.write()
+            with _acting_when_prepared(actor, list(wanted.values()), roles):
+                if not arrangement.is_outdated(workspace, plan):
+                    yield Staged(wanted, plan)
+                    return
+        finally:
+            plan.discard()
 
 
 @contextlib.contextmanager
@@ -122,23 +131,27 @@ def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     """
     workspace = actor.workspace
     now = timezone.now()
+    plan = staged.plan
     arrived = []
-    known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__among=staged)}
-    by_digest = {digest: prepared for digest, (prepared, _) in staged.items()}
-    for digest in list(staged):
+    cuts = []
+    known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__among=staged.logs)}
+    for digest, prepared in staged.logs.items():
         log = known.get(digest) or new_row(Log, workspace_id=workspace.pk, digest=digest)
         if log.state in Log.ABSENT:
-            prepared, blob = staged.pop(digest)
+            cuts.append((log, plan.cuts.pop(digest)))
+            arrangement.point_at(*cuts[-1])
             log.state = Log.State.PRESENT.value
-            log.blob = blob
-            log.key = prepared.key
             log.is_loose = prepared.is_loose
             log.received_at = now
             arrived.append((log, prepared.facts))
     logs = [log for log, _ in arrived]
     if logs:
         index_logs(workspace, arrived)
-        wiring.admit_new_logs(actor, logs, by_digest)
+        arrangement.link(workspace, cuts)
+        if plan.stored:
+            arrangement.move_stored(workspace, plan)
+            transaction.on_commit(lambda: compaction.remove_leftovers(workspace), robust=True)
+        wiring.admit_new_logs(actor, logs, staged.logs)
     return logs
 
 
@@ -151,8 +164,8 @@ def find_log(workspace: Workspace, digest: str) -> Log:
     return found[0]
 
 
-def body(log: Log, most: int | None = None) -> bytes:
-    """A log's bytes, or the first `most`, for the portal's own use.
+def body(log: Log, start: int = 0) -> bytes:
+    """A log's bytes from `start` on, for the portal's own use.
 
     What a person sees goes through `read_body`. To parse a log, use `analyse`.
     """
@@ -162,7 +175,7 @@ def body(log: Log, most: int | None = None) -> bytes:
         raise Gone(f"This log was {log.state}. Its evidence stays.")
     if log.key is None:
         raise NotFound(f"Evidence cites this log, but it is {log.state}: no copy with that digest has arrived.")
-    return store.get(log.blob, log.key, most)
+    return bodies.read(log, start)
 
 
 def content(log: Log) -> bytes:

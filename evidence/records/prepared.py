@@ -25,6 +25,8 @@ class PreparedLog:
     key: bytes
     ciphertext: bytes
     facts: LogFacts
+    # In bytes, as it was received.
+    length: int
     # By number of events, the mark of its opening, where that must be compared with an erased log's.
     # None if it could not be read.
     openings: dict[int, str | None] = field(default_factory=dict)
@@ -37,7 +39,7 @@ class PreparedLog:
 
 def encrypted(data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
     key = cipher.new_key()
-    return PreparedLog(digest, key, cipher.encrypt(data, key), facts)
+    return PreparedLog(digest, key, cipher.encrypt(data, key), facts, len(data))
 
 
 def _read_opening(opening: bytes, path: str) -> LogFacts:

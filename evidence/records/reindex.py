@@ -18,6 +18,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.logs.places import PLACED_FORMATS
 from evidence.formats.statements import EvidenceKind
+from evidence.records.compaction import compact_all
 from evidence.records.facts import PARSING, LogFacts, read_facts
 from evidence.records.index import index_claims, link_statements, with_envelopes
 from evidence.records.logs import READER, analyse_each, index_logs
@@ -251,4 +252,5 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object], after_rereadi
     _under_lock(actor, in_batches(linked_subjects(workspace).only("pk"), BATCH), sum_up)
     with actor.acting(Role.ADMIN):
         empty_sessions(workspace).delete()
+    compact_all(workspace)
     return done

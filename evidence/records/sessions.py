@@ -19,6 +19,7 @@ from django.db.models import Case, Q, QuerySet, When
 from apeportal.db.bulk import new_row, save_many
 from apeportal.workspaces.models import Workspace
 from evidence.formats.logs.side_files import SIDE_FILE
+from evidence.records.facts import LogFacts
 from evidence.records.models import ERASED, Log, Session
 from evidence.records.revisions import revise
 
@@ -221,7 +222,7 @@ class Recording:
         return "Continuation" if log.parent_id else "Transcript"
 
 
-def recording_key(log: Log) -> tuple[object, ...]:
+def recording_key(log: Log | LogFacts) -> tuple[object, ...]:
     """Snapshots of one file have this in common. `uncited.RECORDING` says the same in SQL."""
     return log.claimed_id, log.format, log.started_at
 

@@ -1,14 +1,16 @@
 """Scanning log bodies for text. There is no index of words: it would keep traces of erased logs."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
 
 from apeportal.core.processes import map_ahead, process_pool
+from apeportal.errors import Gone, TooLarge
 from apeportal.jobs.names import function_named, name_of
 from apeportal.jobs.parts import has_helpers, spread
 from apeportal.storage import store
@@ -16,15 +18,17 @@ from apeportal.storage.cipher import Damaged
 from apeportal.workspaces.actors import Actor
 from evidence.formats.matching import Finder, read_term
 from evidence.formats.values import Json
+from evidence.records import bodies
 from evidence.records.models import Log
-from evidence.records.text_scan import Counting, Scanned, scan_stored
+from evidence.records.pieces import Piece
+from evidence.records.text_scan import Batch, Counting, Scanned, counts_in, scan_stored
 
 # From this many logs on, a scan is worth starting processes for.
 WORTH_PROCESSES = 1000
 THREADS = 4
 FEWEST_BATCHES = 8
 LARGEST_BATCH = 2500
-STORED = ("pk", "blob", "key")
+STORED = ("pk", "blob", "key", "prefix", "prefix_length")
 
 
 class StoredTerms(NamedTuple):
@@ -35,31 +39,60 @@ class StoredTerms(NamedTuple):
     finder: type[Counting] = Finder
 
 
-def _newest_first(logs: QuerySet[Log], size: int, *columns: str) -> Iterator[list[Any]]:
+def _pieces(logs: QuerySet[Log]) -> list[Piece]:
+    return list(map(Piece._make, logs.values_list(*STORED)))
+
+
+def _with_earlier(logs: list[Piece]) -> Batch:
+    prefixes = {log.prefix_id for log in logs if log.prefix_id}.difference(log.log_id for log in logs)
+    return Batch(logs, list(bodies.pieces_of(prefixes).values()))
+
+
+def _newest_first(logs: QuerySet[Log], size: int, ends: deque[int]) -> Iterator[list[Piece]]:
+    """The logs in batches. A snapshot brings the rest of its session along, so that their pieces are read once.
+
+    For each batch, it adds to `ends` the id down to which no log is left.
+    """
     rest = logs
-    while batch := list(rest.order_by("-pk").values_list(*columns)[:size]):
+    taken: set[int] = set()
+    while page := _pieces(rest.order_by("-pk")[:size]):
+        ends.append(page[-1].log_id)
+        rest = logs.filter(pk__lt=ends[-1])
+        batch = [log for log in page if log.log_id not in taken]
+        if snapshots := [log.log_id for log in batch if log.prefix_id]:
+            along = _pieces(rest.filter(session__in=logs.filter(pk__in=snapshots).values("session")))
+            batch += (log for log in along if log.log_id not in taken)
+            taken.update(log.log_id for log in along)
         yield batch
-        rest = logs.filter(pk__lt=batch[-1][0])
 
 
 def scan_part(actor: Actor, share: Json) -> Scanned:
-    logs = Log.objects.of(actor.workspace).filter(pk__in=share["logs"], state=Log.State.PRESENT)
+    logs = _pieces(Log.objects.of(actor.workspace).filter(pk__in=share["logs"], state=Log.State.PRESENT))
     terms = function_named(share["read"])(share["pk"])
-    return scan_stored(store.reader(), terms, list(logs.values_list(*STORED)), function_named(share["finder"]))
+    return scan_stored(store.reader(), terms, _with_earlier(logs), function_named(share["finder"]))
 
 
-def _scan_on_workers(actor: Actor, terms: StoredTerms, logs: QuerySet[Log], size: int) -> Iterator[Scanned]:
+def _scan_on_workers(actor: Actor, terms: StoredTerms, batches: Iterable[list[Piece]]) -> Iterator[Scanned]:
     alike = {"read": name_of(terms.read), "pk": terms.pk, "finder": name_of(terms.finder)}
-    shares = (alike | {"logs": [pk for (pk,) in batch]} for batch in _newest_first(logs, size, "pk"))
-    return spread(actor, scan_part, shares)
+    return spread(actor, scan_part, (alike | {"logs": [log.log_id for log in batch]} for batch in batches))
 
 
 def _scan_here(
-    terms: list[str], finder: type[Counting], logs: QuerySet[Log], size: int, total: int
+    terms: list[str], finder: type[Counting], batches: Iterable[list[Piece]], total: int
 ) -> Iterator[Scanned]:
     pool = process_pool() if total >= WORTH_PROCESSES and store.is_local() else ThreadPoolExecutor(THREADS)
     scan_batch = functools.partial(scan_stored, store.reader(), terms, finder_class=finder)
-    return map_ahead(pool, scan_batch, _newest_first(logs, size, *STORED))
+    return map_ahead(pool, scan_batch, map(_with_earlier, batches))
+
+
+def _second_try(log: Log, finder: Counting) -> dict[str, int] | None:
+    """The counts of a log whose files would not open, as when it was cut anew meanwhile. None if it is damaged."""
+    try:
+        return counts_in(finder, bodies.read(log))
+    except Gone:
+        return {}
+    except (Damaged, TooLarge):
+        return None
 
 
 def scan(
@@ -81,19 +114,27 @@ def scan(
     total = present.count()
     done = 0
     size = min(total // FEWEST_BATCHES + 1, LARGEST_BATCH)
+    finder = terms.finder if isinstance(terms, StoredTerms) else Finder
+    spare_finder = functools.cache(lambda: finder(listed))
+    ends: deque[int] = deque()
     if isinstance(terms, StoredTerms) and has_helpers(actor):
-        batches = _scan_on_workers(actor, terms, present, min(size, settings.PART_SIZE))
+        batches = _scan_on_workers(actor, terms, _newest_first(present, min(size, settings.PART_SIZE), ends))
     else:
-        batches = _scan_here(listed, terms.finder if isinstance(terms, StoredTerms) else Finder, present, size, total)
+        batches = _scan_here(listed, finder, _newest_first(present, size, ends), total)
+    found: dict[int, list[int] | None] = {}
     for read, hits in batches:
-        found = dict(hits)
+        found.update(hits)
+        end = ends.popleft()
+        due = {pk: found.pop(pk) for pk in list(found) if pk >= end}
         # Read again, since a log may have been deleted in the meantime.
-        for log in Log.objects.filter(pk__in=found, state=Log.State.PRESENT).order_by("-pk"):
-            if counts := found[log.pk]:
-                yield log, {term: count for term, count in zip(listed, counts, strict=True) if count}
-            elif damaged is None:
-                raise Damaged(f"The stored copy of log {log.digest} cannot be read, so it cannot be searched.")
-            else:
+        for log in Log.objects.filter(pk__in=due, state=Log.State.PRESENT).order_by("-pk"):
+            if numbers := due[log.pk]:
+                yield log, {term: count for term, count in zip(listed, numbers, strict=True) if count}
+            elif counts := _second_try(log, spare_finder()):
+                yield log, counts
+            elif counts is None:
+                if damaged is None:
+                    raise Damaged(f"The stored copy of log {log.digest} cannot be read, so it cannot be searched.")
                 damaged.append(log)
         done += read
         if progress:

@@ -11,7 +11,8 @@ from django.db.models.functions import Collate
 
 from apeportal.core.batching import batches, in_batches
 from apeportal.core.text import storable
-from apeportal.errors import Invalid, Refusal
+from apeportal.db.locks import writing
+from apeportal.errors import Gone, Invalid, Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import jobs_of, start_job
 from apeportal.storage import secrets, store
@@ -24,6 +25,7 @@ from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import Json, sha256
 from evidence.impact.activity import activity_differences, rebuild_activity
 from evidence.records import mismatches, reindex
+from evidence.records.compaction import keys_in_use
 from evidence.records.index import with_envelopes
 from evidence.records.logs import NEEDED_TO_READ, body
 from evidence.records.models import (
@@ -55,7 +57,6 @@ KEPT_PROBLEMS = 200
 LISTED_PROBLEMS = 10_000
 # How many rows are derived each time that the write lock is taken.
 ROWS_A_STEP = 100
-KEY_CHANGED = "Its key was changed."
 # The acts whose target is an envelope. Others name one in their details.
 ON_AN_ENVELOPE = ("evidence.upload", "deletion.sign")
 RESTORE = "Only `apeportal restore` of an earlier backup mends this."
@@ -148,10 +149,8 @@ def _log_problem(log: Log) -> str:
         return "Its key is lost from the database."
     try:
         return "" if sha256(body(log)) == log.digest else "The stored copy has another digest."
-    except Damaged as error:
+    except (Damaged, Gone) as error:
         return str(error)
-    except ValueError:
-        return KEY_CHANGED
 
 
 def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
@@ -176,7 +175,10 @@ def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[s
 
 def _log_row_problems(workspace: Workspace) -> Iterator[str]:
     logs = Log.objects.of(workspace)
-    for digest, state in logs.filter(state__in=Log.DELETED, key__isnull=False).values_list("digest", "state"):
+    with writing(workspace):
+        kept = logs.filter(state__in=Log.DELETED, key__isnull=False).exclude(pk__in=keys_in_use(workspace))
+        needless = list(kept.values_list("digest", "state"))
+    for digest, state in needless:
         yield f"Log {digest} was {state}, but its key is still in the database. {RESTORE}"
     for digest in logs.filter(state__in=Log.ABSENT, received_at__isnull=False).values_list("digest", flat=True):
         yield f"Log {digest} was stored once, and is gone without a deletion. Import it again."
@@ -229,10 +231,9 @@ def _event_problems(workspace: Workspace) -> Iterator[str]:
     for pk, execution, blob, key in waiting.order_by("pk").values_list("pk", "execution", "blob", "key").iterator():
         try:
             store.get(blob, key or b"")
-        except (Damaged, ValueError) as error:
+        except Damaged as error:
             if waiting.filter(pk=pk).exists():  # not sealed or erased meanwhile
-                problem = error if isinstance(error, Damaged) else KEY_CHANGED
-                yield f"Events of execution {execution}: {problem} {PUT_BACK}"
+                yield f"Events of execution {execution}: {error} {PUT_BACK}"
 
 
 def _other_file_problems(workspace: Workspace) -> Iterator[str]:

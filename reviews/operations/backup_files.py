@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils.crypto import salted_hmac
 
 from apeportal.core.batching import in_batches
@@ -31,6 +31,7 @@ from apeportal.storage.cipher import Damaged
 from apeportal.storage.ownership import Label
 from apeportal.storage.secrets import SECRET_FILE
 from apeportal.workspaces.models import WorkspaceModel
+from evidence.records import bodies
 from evidence.records.models import Log, Note
 from evidence.runtime.models import Delivery
 
@@ -142,8 +143,9 @@ def opened(folder: Path, secrets: list[str]) -> Iterator[Backup]:
 
 
 def _owning(rows: QuerySet) -> QuerySet:
-    """The rows that still own a file: logs that are stored, even if their key is lost, and other rows with a key."""
-    return rows.filter(state=Log.State.PRESENT) if rows.model is Log else rows.exclude(blob="").exclude(key=None)
+    """The rows that still own a file: logs that are stored, even if their key is lost, and any row with a key."""
+    has_key = ~Q(blob="") & Q(key__isnull=False)
+    return rows.filter(has_key | Q(state=Log.State.PRESENT) if rows.model is Log else has_key)
 
 
 @dataclass(frozen=True)
@@ -166,9 +168,12 @@ class OwnedBlob:
         return f"{self.model._meta.verbose_name} {self.pk} ({self.blob})"
 
     def is_lost(self) -> bool:
+        """Whether the file is lost or, for a log, any that holds its beginning."""
+        if self.model is Log:
+            return not bodies.is_intact(self.pk) and self.row().exists()
         try:
             store.get(self.blob, self.key)
-        except (Damaged, ValueError):
+        except Damaged:
             return self.row().exists()
         return False
 

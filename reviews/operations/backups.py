@@ -17,6 +17,7 @@ from django.conf import settings
 from django.db import connection
 
 from apeportal.core.home import scratch_folder
+from apeportal.db.locks import exclusively
 from apeportal.errors import Conflict, Invalid, Unavailable
 from apeportal.local import boot, identity, postgres
 from apeportal.storage import cipher, ownership, store
@@ -25,6 +26,8 @@ from apeportal.storage.store import FolderStorage
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.records.arrangement import FILES_STAY
+from evidence.records.models import Leftover
 from reviews.operations import backup_files
 from reviews.operations.backup_files import ARCHIVE, BLOB_NAME, DUMP, LOGS, MANIFEST, Backup, owned_blobs
 from reviews.reports.checkpoints import broken_checkpoints
@@ -93,7 +96,7 @@ def _check_blobs(folder: Path, manifest: dict[str, str]) -> None:
         _copy_blobs([owned.blob], folder, manifest)  # in case it arrived a moment ago
         try:
             cipher.decrypt((folder / LOGS / owned.blob).read_bytes(), owned.key)
-        except (FileNotFoundError, cipher.Damaged, ValueError):
+        except (FileNotFoundError, cipher.Damaged):
             if owned.row().exists():
                 lost.append(owned.description)
     if lost:
@@ -147,7 +150,8 @@ def back_up(folder: Path, *, with_secret: bool = False) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
     try:
-        copied = _write_backup(folder, with_secret=with_secret)
+        with exclusively(FILES_STAY, wait=True):
+            copied = _write_backup(folder, with_secret=with_secret)
     except BaseException:
         shutil.rmtree(folder / LOGS, ignore_errors=True)
         for name in (ARCHIVE, SECRET_FILE, store.LABEL):
@@ -248,7 +252,7 @@ def _sound_entries(backup: Backup, portal: UUID) -> Iterator[str]:
 
 def _files_in_use() -> set[str]:
     """The names of the files that rows own. It uses SQL, since the database may be empty or from an older release."""
-    names: set[str] = set()
+    names = {name for (name,) in identity.rows_of(Leftover._meta.db_table, "SELECT name FROM {table}")}
     for table in identity.BLOB_TABLES:
         names.update(name for (name,) in identity.rows_of(table, "SELECT blob FROM {table}"))
     return names

@@ -97,10 +97,12 @@ def _give_up(actor: Actor, owned: OwnedBlob) -> None:
         for file in owned.row():
             file.destroy()
         return
-    if owned.model is Log:
+    if owned.model is Log and owned.row().filter(state=Log.State.PRESENT).exists():
         # Missing, not deleted: the same bytes are welcome again, and a sync fetches them.
         digests = list(owned.row().values_list("digest", flat=True))
-        owned.row().update(state=Log.State.MISSING, key=None, blob="", received_at=None)
+        owned.row().update(
+            state=Log.State.MISSING, key=None, blob="", prefix=None, prefix_length=None, received_at=None
+        )
         copies = Copy.objects.of(actor.workspace).filter(digest__in=digests).exclude(stamp=VANISHED)
         copies.update(stamp=TO_BE_READ_AGAIN)
         Screening.objects.filter(log=owned.pk, log__state=Log.State.MISSING).delete()

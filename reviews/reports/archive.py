@@ -21,7 +21,7 @@ from evidence.formats.statements import Resource, statement
 from evidence.formats.values import Json, sha256
 from evidence.offline.bundles import BUNDLE, EVIDENCE, KEYS, LOGS, MANIFEST, SUMS
 from evidence.records.keys import sign_statement
-from evidence.records.logs import body
+from evidence.records.logs import NEEDED_TO_READ, body
 from evidence.records.models import Envelope, Log
 from reviews.reports.pdf import typeset
 from reviews.reports.report import About, Report
@@ -211,7 +211,7 @@ class Bundle(SignedZip):
 
     def add_logs(self, ids: list[int]) -> None:
         with self.zip.group() as archive:
-            for log in Log.objects.filter(pk__in=ids).order_by("pk").only("digest", "state", "blob", "key"):
+            for log in Log.objects.filter(pk__in=ids).order_by("pk").only(*NEEDED_TO_READ):
                 try:
                     data = body(log)
                 except (Gone, Unavailable) as error:

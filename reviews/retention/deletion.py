@@ -1,8 +1,9 @@
 """The only module that deletes a log. A caller takes these steps:
 
 1. `finish_reading`, before it takes the write lock.
-2. `destroy`, under the lock, once it has checked the holds under it. From then on nobody can decrypt the log.
-3. `remove_bodies`, once that has committed.
+2. `destroy`, under the lock, once it has checked the holds under it. From then on nobody can read the log,
+   and its key is gone unless a stored log begins with the same bytes.
+3. `remove_bodies`, once that has committed. It destroys that key too: see `compaction`.
 4. `registry_copies.delete_copies` where that applies, and `deletion_records.sign_deletions`.
 
 After a restore or a crash, `reapply_ledger` does again whatever the database has lost.
@@ -14,16 +15,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from django.core.files.storage import storages
 from django.db.models import QuerySet
 
 from apeportal.core.batching import in_batches
-from apeportal.errors import Unavailable
 from apeportal.jobs.models import JobFile
 from apeportal.storage import store
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.records import compaction
 from evidence.records.models import Caption, Log
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
@@ -81,22 +81,22 @@ def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) ->
     captions, _ = Caption.objects.filter(log__in=ids).delete()
     if captions and state != Log.State.EXPIRED:
         note_residue(actor.workspace, Caption)
-    Log.objects.filter(pk__in=ids).update(state=state, key=None, deleted_at=at, owner="", restricted=False)
+    Log.objects.filter(pk__in=ids).update(state=state, deleted_at=at, owner="", restricted=False)
+    compaction.forget_keys(actor.workspace, ids)
     for file in JobFile.objects.of(actor.workspace).filter(logs__overlap=[log.digest for log in logs]).defer("logs"):
         file.destroy()
     revise(actor.workspace, logs=ids)
 
 
-def remove_bodies(logs: QuerySet[Log]) -> None:
+def remove_bodies(workspace: Workspace, logs: QuerySet[Log]) -> None:
     """Removes the ciphertext of those of the logs that are deleted.
 
     Safe to repeat: a log keeps its blob's name until the blob is seen to be gone.
     """
-    for batch in in_batches(logs.filter(state__in=Log.DELETED).exclude(blob="").only("blob")):
+    compaction.part_from_deleted(workspace)
+    for batch in in_batches(logs.filter(state__in=Log.DELETED, key=None).exclude(blob="").only("blob")):
         for log in batch:
-            store.delete(log.blob)
-            if storages["logs"].exists(log.blob):
-                raise Unavailable("The log store still has a file that it was asked to delete.")
+            store.destroy(log.blob)
         Log.objects.filter(pk__in=[log.pk for log in batch]).update(blob="")
 
 
@@ -115,7 +115,7 @@ def _undeleted_logs(workspace: Workspace, entry: ledger.Entry) -> dict[str, Log]
 
 
 def finish_reading_before_reapply(workspace: Workspace) -> None:
-    """Does `finish_reading` for the logs that a restore has brought back. `reapply_ledger` itself reads no log."""
+    """Does `finish_reading` for the logs that a restore has brought back. `reapply_ledger` itself parses no log."""
     for name in ledger.unapplied(workspace):
         with contextlib.suppress(ledger.PassedOver):
             digests = [deleted.digest for deleted in ledger.read(workspace, name).logs]
@@ -132,7 +132,7 @@ def reapply_ledger(workspace: Workspace) -> None:
         with actor.acting():  # which also waits for an entry that is being written
             if not AppliedEntry.objects.of(workspace).filter(name=name).exists():
                 _reapply_entry(actor, name)
-    remove_bodies(Log.objects.of(workspace))
+    remove_bodies(workspace, Log.objects.of(workspace))
     sign_deletions(actor, Deletion.objects.of(workspace).exclude(erasure__state=Erasure.State.RUNNING))
     purge()
 

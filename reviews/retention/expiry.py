@@ -174,7 +174,7 @@ def _expire(actor: Actor, candidates: Sequence[Log]) -> int:
         if deleted:
             destroy(actor, ledger.Entry(logs=deleted))
             record(actor, "retention.expire", logs=[log.digest for log in deleted])
-    remove_bodies(Log.objects.filter(pk__in=[log.pk for log in going]))
+    remove_bodies(workspace, Log.objects.filter(pk__in=[log.pk for log in going]))
     _delete_copies_and_sign(actor)
     return len(deleted)
 
@@ -199,7 +199,7 @@ def sweep(job: Job) -> dict[str, int]:
     workspace = job.workspace
     expired = 0
     reapply_ledger(workspace)
-    remove_bodies(Log.objects.of(workspace))  # what a killed sweep left undone
+    remove_bodies(workspace, Log.objects.of(workspace))  # what a killed sweep left undone
     _delete_copies_and_sign(actor, retry=True)
     for batch in due(workspace, rules_in_force(workspace), timezone.now()):
         job.progress(expired)

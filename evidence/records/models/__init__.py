@@ -1,7 +1,7 @@
 """Envelopes and log bodies are the record. Every other row here is an index of them."""
 
 from evidence.records.models.columns import BY_OWNER, BY_REPOSITORY, ERASED, INDEXED_LENGTH, UNCHECKED
-from evidence.records.models.logs import Caption, Log, Session
+from evidence.records.models.logs import Caption, Leftover, Log, Session
 from evidence.records.models.notes import Note
 from evidence.records.models.origins import Copy, Origin
 from evidence.records.models.statements import Citation, Envelope, Statement, StatementSubject
@@ -19,6 +19,7 @@ __all__ = [
     "Component",
     "Copy",
     "Envelope",
+    "Leftover",
     "Log",
     "Note",
     "Origin",

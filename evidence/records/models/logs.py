@@ -55,6 +55,13 @@ class Log(WorkspaceModel):
     attested = models.BooleanField(default=False)
     blob = models.TextField(blank=True)
     key = models.BinaryField(null=True)
+    # The longest stored log with which its bytes begin, and that one's length. Its own file holds only the rest.
+    prefix = models.ForeignKey("self", null=True, related_name="+", **UNCHECKED)
+    prefix_length = models.IntegerField(null=True)
+    # In bytes, as it was received. Null for a log of an earlier release, until `compaction` has read it.
+    length = models.IntegerField(null=True)
+    # False while `compaction` has yet to look at it.
+    is_compact = models.BooleanField(default=False, db_default=False)
     # In bytes, once it is unpacked.
     size = models.BigIntegerField(default=0)
     # Null if it was never stored.
@@ -110,6 +117,9 @@ class Log(WorkspaceModel):
             models.Index("workspace", name="log_unreadable", condition=Q(unreadable_records__gt=0)),
             models.Index("workspace", "state", name="log_not_present", condition=~Q(state="present")),
             models.Index("workspace", "dated_at", "id", name="log_uncited", condition=Q(cited=False)),
+            models.Index("prefix", name="log_prefix", condition=Q(prefix__isnull=False)),
+            models.Index("workspace", "id", name="log_to_compact", condition=Q(state="present", is_compact=False)),
+            models.Index("workspace", name="log_key_kept", condition=~Q(state="present") & Q(key__isnull=False)),
             GinIndex("components", name="log_components", gin_pending_list_limit=256),
         ]
 
@@ -119,6 +129,12 @@ class Log(WorkspaceModel):
     @property
     def shown_state(self) -> str:
         return "restricted" if self.restricted and self.state == self.State.PRESENT else self.state
+
+
+class Leftover(WorkspaceModel):
+    """A file in the log store that its log has moved out of. The row stays until the file is seen to be gone."""
+
+    name = models.TextField()
 
 
 class Caption(WorkspaceModel):

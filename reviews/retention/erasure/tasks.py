@@ -175,7 +175,7 @@ def _erase_batch(actor: Actor, erasure: Erasure, batch: list[Item]) -> None:
                 note_residue(workspace, Log)
             destroy(actor, ledger.Entry(request=erasure.uuid, logs=deleted))
             record(actor, "erasure.delete", erasure.pk, logs=[log.digest for log in deleted])
-    remove_bodies(Log.objects.filter(pk__in=[item.log_id for item in batch]))
+    remove_bodies(workspace, Log.objects.filter(pk__in=[item.log_id for item in batch]))
 
 
 def _restrict_latecomers(actor: Actor, erasure: Erasure) -> None:
@@ -262,7 +262,7 @@ def _erase_in_portal(actor: Actor, erasure: Erasure, progress: Progress) -> None
 def _erase_outside_and_sign(actor: Actor, erasure: Erasure, *, settled_too: bool) -> None:
     """Deletes the copies in registries, vacuums, signs and concludes. `settled_too` asks about every copy again."""
     deletions = erasure.deletions.all()
-    remove_bodies(Log.objects.filter(pk__in=deletions.values("log")))
+    remove_bodies(actor.workspace, Log.objects.filter(pk__in=deletions.values("log")))
     shares = _shares(erasure, deletions if settled_too else deletions.filter(_worth_asking()))
     for _ in spread(actor, erase_share_outside, (share | {"settled_too": settled_too} for share in shares)):
         pass
@@ -321,7 +321,9 @@ def follow_up(workspace: Workspace) -> None:
     """Retries what failed, looks again at what awaits a registry's clean-up, and finishes what a restore undid."""
     actor = Actor.portal(workspace)
     reapply_ledger(workspace)
-    remove_bodies(Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log")))
+    remove_bodies(
+        workspace, Log.objects.filter(pk__in=Deletion.objects.of(workspace).filter(record=None).values("log"))
+    )
     erased = Deletion.objects.of(workspace).exclude(cause=Deletion.Cause.RETENTION, erasure=None)
     worth_asking = erased.filter(_worth_asking())
     waiting = Q(state=State.INCOMPLETE) | Q(pk__in=worth_asking.values("erasure")) & ~Q(state=State.RUNNING)

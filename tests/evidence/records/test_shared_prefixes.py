@@ -1,0 +1,298 @@
+"""A snapshot's file holds only what is new, and nothing else about a log shows it."""
+
+import contextlib
+import gzip
+import random
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from apeportal.errors import Gone
+from apeportal.storage import cipher, store
+from evidence.formats.matching import Finder
+from evidence.formats.values import sha256
+from evidence.records import arrangement, compaction, text_scan, text_search
+from evidence.records.ingest import receive_log
+from evidence.records.logs import body
+from evidence.records.models import Leftover, Log
+from evidence.records.text_search import scan
+from reviews.operations import backups
+from reviews.retention import ledger
+from reviews.retention.deletion import destroy, remove_bodies
+from reviews.retention.erasure.mentions import MentionFinder
+from tests.reviews.retention.officers import NAME, Officers, state
+from tests.servers import S3_KEY, S3_SECRET, seaweedfs
+from tests.snapshots import Growing
+
+
+def row(data):
+    return Log.objects.get(digest=sha256(data))
+
+
+def upload(portal, *logs):
+    for data in logs:
+        receive_log(portal.operator, data, sha256(data))
+
+
+def files():
+    return {name for name in store.names() if len(name) == 33}
+
+
+def pieces():
+    """All that the keys in the database open, shortest snapshot first."""
+    return [store.get(log.blob, log.key) for log in Log.objects.exclude(key=None).order_by("size")]
+
+
+def forget(portal, *logs):
+    """The first half of a deletion, after which a process can die."""
+    deleted = [ledger.DeletedLog(sha256(data), "expired", "retention", "A test") for data in logs]
+    with portal.operator.acting():
+        destroy(portal.operator, ledger.Entry(logs=deleted))
+
+
+def delete(portal, *logs):
+    forget(portal, *logs)
+    remove_bodies(portal.workspace, Log.objects.all())
+
+
+def assert_holds_only(*logs):
+    """These snapshots of one file come back whole, and the store has their bytes once and nothing else."""
+    assert [body(row(data)) for data in logs] == list(logs)
+    assert b"".join(pieces()) == max(logs, key=len, default=b"")
+    assert files() == {row(data).blob for data in logs}
+    assert not Leftover.objects.exists()
+
+
+def elsewhere(function, *arguments):
+    """Runs it on another connection, as another process would."""
+
+    def run():
+        with contextlib.closing(connection):
+            return function(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(run).result()
+
+
+def once_before(monkeypatch, owner, name, interruption):
+    original = getattr(owner, name)
+
+    def interrupted(*arguments, **options):
+        monkeypatch.setattr(owner, name, original)
+        elsewhere(interruption)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_byte_is_stored_once_in_whatever_order_snapshots_come_and_go(portal, seed):
+    chance = random.Random(seed)
+    whole = Growing(seed).turns(8)[-1]
+    waiting = [whole[:end] for end in chance.sample(range(400, len(whole)), 10)]  # most end inside a line
+    stored = []
+    while waiting or stored:
+        if waiting and (len(stored) < 3 or chance.random() < 0.6):
+            batch = [waiting.pop() for _ in range(min(chance.randint(1, 3), len(waiting)))]
+            assert portal.take(*batch).logs.new == len(batch)
+            stored += batch
+        else:
+            going = chance.sample(stored, chance.randint(1, min(len(stored), 3)))
+            keys = {bytes(row(data).key) for data in going}
+            delete(portal, *going)
+            stored = [data for data in stored if data not in going]
+            assert keys.isdisjoint(bytes(log.key) for log in Log.objects.exclude(key=None))
+        assert_holds_only(*stored)
+
+
+def test_a_claimed_id_is_only_a_hint(portal):
+    session = Growing()
+    first, second = session.turns(2)
+    session.data = first
+    fork = session.turn("Go another way.")
+    impostor = first.replace(b"rounding", b"roundinG") + second[len(first) :]
+    upload(portal, second, impostor, fork, first)
+    assert [row(data).prefix for data in (first, second, fork, impostor)] == [None, row(first), row(first), None]
+    assert body(row(fork), len(first) + 5) == fork[len(first) + 5 :]
+    assert body(row(fork), 5) == fork[5:]
+    other = portal.another_workspace()
+    upload(other, longer := session.turn())
+    assert row(longer).prefix is None
+    delete(portal, first)
+    assert [body(row(data)) for data in (second, fork, impostor)] == [second, fork, impostor]
+
+
+def test_a_compressed_log_shares_if_it_was_appended_to(portal):
+    first, second = Growing().turns(2)
+    packed = gzip.compress(first)
+    appended = packed + gzip.compress(second[len(first) :])
+    upload(portal, appended, packed, anew := gzip.compress(second))
+    assert (row(appended).prefix, row(anew).prefix) == (row(packed), None)
+    assert [body(row(data)) for data in (packed, appended, anew)] == [packed, appended, anew]
+    hits = {log.digest: counts["rounding"] for log, counts in scan(portal.operator, ["rounding"], Log.objects.all())}
+    assert hits == {sha256(packed): 1, sha256(appended): 2, sha256(anew): 2}
+
+
+def test_a_held_or_unnamed_snapshot_outlives_an_erasure_that_leaves_no_more(portal):
+    session = Growing()
+    clean, named, later = session.turn(), session.turn(f"Refund {NAME}."), session.turn()
+    upload(portal, later, clean, named)
+    officers = Officers(portal)
+    number = officers.propose(mentions=[NAME])
+    assert officers.choose(number, choices={sha256(clean): "keep", sha256(later): "redact"}).status_code == 200
+    assert officers.approve(number)["state"] == "done"
+    assert [state(data) for data in (clean, named, later)] == ["present", "erased", "redacted"]
+    assert body(row(clean)) == clean
+    assert b"[redacted]" in b"".join(pieces())
+    assert b"Quaxm" not in b"".join(pieces())
+    assert files() == {log.blob for log in Log.objects.filter(state="present")}
+    assert portal.command("audit")["problems"] == []
+
+
+def test_a_deletion_that_dies_halfway_hides_its_log_and_is_finished_later(portal, monkeypatch):
+    first, second, third, fourth = Growing().turns(4)
+    upload(portal, first, second, third, fourth)
+    forget(portal, first, second, fourth)
+    assert b"".join(pieces()) == body(row(third)) == third
+    with pytest.raises(Gone):
+        body(row(first))
+    assert portal.command("audit")["problems"] == []
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store, "destroy", lambda name: 1 / 0)
+        remove_bodies(portal.workspace, Log.objects.all())
+    assert pieces() == [third]
+    remove_bodies(portal.workspace, Log.objects.all())
+    assert_holds_only(third)
+
+
+def test_a_reader_follows_a_log_that_is_cut_anew(portal, monkeypatch):
+    first, second, third = Growing().turns(3)
+    upload(portal, third)
+    stale = row(third)
+    upload(portal, first)
+    assert body(stale) == third
+    once_before(monkeypatch, store, "get_each", lambda: upload(portal, second))
+    assert body(row(third)) == third
+    once_before(monkeypatch, text_scan, "read_blob", lambda: delete(portal, first))
+    hits = [(log, counts["rounding"]) for log, counts in scan(portal.operator, ["rounding"], Log.objects.all())]
+    assert hits == [(row(second), 2), (row(third), 3)]
+    delete(portal, third)
+    with pytest.raises(Gone):
+        body(stale)
+
+
+def test_an_import_does_not_build_on_what_is_deleted_or_cut_while_it_waits(portal, monkeypatch):
+    first, second, third, fourth, fifth = Growing().turns(5)
+    upload(portal, first, fifth)
+    once_before(monkeypatch, store, "write", lambda: delete(portal, first))
+    upload(portal, second)
+    assert_holds_only(second, fifth)
+    once_before(monkeypatch, store, "write", lambda: upload(portal, fourth))
+    upload(portal, third)
+    compaction.compact_all(portal.workspace)
+    assert [body(row(data)) for data in (second, third, fourth, fifth)] == [second, third, fourth, fifth]
+    assert files() == {row(data).blob for data in (second, third, fourth, fifth)}
+
+
+def test_a_sound_snapshot_is_not_built_on_a_damaged_one_and_a_lost_one_can_come_again(portal):
+    first, second, third = Growing().turns(3)
+    upload(portal, first, second)
+    store.delete(row(first).blob)
+    upload(portal, third)
+    assert body(row(third)) == third
+    assert len(portal.command("audit", status=1)["problems"]) == 2
+    list(scan(portal.operator, ["rounding"], Log.objects.all(), damaged=(damaged := [])))
+    assert damaged == [row(second), row(first)]
+    forget(portal, first)
+    portal.command("recover", "store", "--lost")
+    assert [state(data) for data in (first, second, third)] == ["expired", "missing", "present"]
+    upload(portal, second)
+    remove_bodies(portal.workspace, Log.objects.all())
+    assert_holds_only(second, third)
+
+
+def test_a_backup_is_whole_whatever_comes_and_goes_meanwhile(portal, monkeypatch, tmp_path):
+    first, second, third, fourth = Growing().turns(4)
+    dump = backups._run
+
+    def dump_amid_changes(*arguments):
+        elsewhere(upload, portal, first, fourth)
+        dump(*arguments)
+        elsewhere(lambda: (upload(portal, second, third), delete(portal, first)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(backups, "_run", dump_amid_changes)
+        portal.command("backup", tmp_path / "backup")
+    monkeypatch.setattr(compaction, "SETTLED_AFTER", timedelta(0))
+    compaction.compact_when_idle(portal.workspace)
+    assert_holds_only(second, third, fourth)
+    portal.command("restore", tmp_path / "backup", "--replace")
+    assert state(first) == "expired"
+    assert_holds_only(fourth)
+
+
+def test_logs_of_an_earlier_release_are_cut_and_compressed_further(portal, monkeypatch):
+    snapshots = Growing(words=15_000).turns(3)
+    for data in reversed(snapshots):
+        upload(portal, data)
+        Log.objects.update(length=None, is_compact=False)
+    assert pieces() == snapshots
+    compaction.compact_when_idle(portal.workspace)
+    assert pieces() == snapshots  # they have only just come
+    Log.objects.update(received_at=timezone.now() - timedelta(days=1))
+    compaction.compact_when_idle(portal.workspace)
+    assert_holds_only(*snapshots)
+    assert len(store.read(row(snapshots[0]).blob)) < 0.95 * len(cipher.encrypt(snapshots[0], cipher.new_key()))
+    monkeypatch.setattr(arrangement, "plan_for_stored", None)
+    portal.command("reindex")
+
+
+@pytest.mark.parametrize("finder", [Finder, MentionFinder])
+def test_a_scan_counts_what_is_in_each_whole_log_wherever_its_seams_are(portal, finder):
+    session = Growing(words=2)
+    session.turn("Ann Smith and ann smith")
+    session.data += b'Ann\nSmith, in plain text\n\n{"cut": "Ann Smith\n{"escaped": "Ann \\u0053mith"}\r\nAnn Smith\n'
+    whole = session.turn("Ann Smith")
+    snapshots = [
+        whole[:end] for end in range(300, len(whole) + 1) if b"Ann" in whole[end - 9 : end + 1] or end % 50 == 0
+    ]
+    portal.take(*snapshots)
+    assert sum(map(len, pieces())) == len(snapshots[-1])
+    for wanted in (snapshots, snapshots[::7]):
+        batch = text_search._with_earlier(text_search._pieces(Log.objects.filter(digest__in=map(sha256, wanted))))
+        _, hits = text_scan.scan_stored(store.reader(), ["Ann Smith"], batch, finder)
+        counts = finder(["Ann Smith"]).counts
+        assert dict(hits) == {row(data).pk: [counts(data)["Ann Smith"]] for data in wanted}
+
+
+def test_bytes_stored_and_searched_grow_with_a_sessions_length(portal, monkeypatch):
+    snapshots = Growing().turns(100)
+    searched = []
+    counts = Finder.counts
+    monkeypatch.setattr(Finder, "counts", lambda self, data: searched.append(len(data)) or counts(self, data))
+
+    def cost(logs):
+        portal.take(*logs)
+        searched.clear()
+        hits = [log.pk for log, _ in scan(portal.operator, ["rounding"], Log.objects.all())]
+        assert hits == list(Log.objects.order_by("-pk").values_list("pk", flat=True))
+        return sum(len(store.read(name)) for name in files()), sum(searched)
+
+    few, many = cost(snapshots[:10]), cost(random.Random(0).sample(snapshots[10:], 90))
+    assert many[0] < 11 * few[0]
+    assert many[1] < 12 * few[1]
+
+
+def test_snapshots_in_a_bucket(portal, settings):
+    first, second, third = Growing().turns(3)
+    with seaweedfs("store") as endpoint:
+        options = {"bucket_name": "store", "endpoint_url": endpoint, "access_key": S3_KEY, "secret_key": S3_SECRET}
+        bucket = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options | {"region_name": "us-east-1"}}
+        settings.STORAGES = settings.STORAGES | {"logs": bucket}
+        upload(portal, third, first, second)
+        assert_holds_only(first, second, third)
+        delete(portal, second)
+        assert_holds_only(first, third)
