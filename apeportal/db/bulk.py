@@ -24,6 +24,24 @@ class Among(models.Lookup):
         return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%s)))", [*parameters, json.dumps(list(self.rhs))]
 
 
+def as_array(numbers: list[int]) -> str:
+    """An array's text. Given a list, the driver would look at each number."""
+    return f"{{{str(numbers)[1:-1]}}}"
+
+
+class _InArray(models.Lookup):
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(%s::bigint[])", [*parameters, self.rhs]
+
+
+def with_ids(ids: list[int]) -> models.Q:
+    """As `Q(pk__in=ids)`. Compiling thousands of ids takes longer than the database takes to find them."""
+    return models.Q(_InArray(models.F("pk"), as_array(ids))) if ids else models.Q(pk__in=[])
+
+
 @functools.cache
 def _stored_fields(model: type[models.Model]) -> list[models.Field]:
     return [field for field in model._meta.concrete_fields if not field.generated]
@@ -56,7 +74,7 @@ def copy_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[
 def _column(field: models.Field, rows: Sequence[models.Model]) -> Iterable[Any]:
     values = map(itemgetter(field.attname), map(vars, rows))
     if isinstance(field, ArrayField) and isinstance(field.base_field, models.IntegerField):
-        return (f"{{{str(numbers)[1:-1]}}}" for numbers in values)  # the driver would look at each number
+        return map(as_array, values)
     if isinstance(field, models.BinaryField):
         return map(field.get_prep_value, values)
     return values

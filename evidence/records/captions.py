@@ -6,6 +6,7 @@ its log. It stands in the database so that a list, or a search of every caption,
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from cryptography.exceptions import InvalidTag
@@ -13,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.db import connection
 from django.utils.crypto import salted_hmac
 
+from apeportal.db.bulk import as_array
 from apeportal.db.prepared import ANY_ID, execute
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.changes import CHANGE_FORMAT
@@ -21,7 +23,11 @@ from evidence.formats.matching import fold
 NONCE = 12
 READABLE = "JOIN records_log log ON log.id = caption.log_id AND log.state = 'present' AND NOT log.restricted"
 OF_LOGS = f"SELECT log.id, sealed FROM records_caption caption {READABLE} WHERE caption.log_id = {ANY_ID}"
-OF_WORKSPACE = "SELECT log_id, sealed FROM records_caption WHERE workspace_id = %s AND of_change = %s"
+IN_PERIOD = """
+SELECT log_id, sealed FROM records_caption WHERE log_id = ANY(ARRAY(
+    SELECT id FROM records_log
+     WHERE workspace_id = %(workspace)s AND dated_at >= %(since)s::timestamptz AND dated_at < %(until)s::timestamptz))
+"""
 STILL_READABLE = f"SELECT log.id FROM records_caption caption {READABLE} WHERE caption.log_id = {ANY_ID}"
 # A change that only unverified evidence cites cannot rename a verified commit.
 CITING_SUBJECTS = """
@@ -34,7 +40,9 @@ OF_SUBJECTS = f"""
 SELECT DISTINCT ON (subject.id) subject.id, log.id, sealed FROM records_caption caption {READABLE} {CITING_SUBJECTS}
  WHERE about.subject_id = {ANY_ID} AND caption.of_change ORDER BY subject.id, statement.id
 """
-SUBJECTS_OF = f"SELECT subject.id FROM records_caption caption {CITING_SUBJECTS} WHERE caption.log_id = {ANY_ID}"
+SUBJECTS_OF = f"""
+SELECT subject.id FROM records_caption caption {CITING_SUBJECTS} WHERE caption.log_id = {ANY_ID} AND caption.of_change
+"""
 SAVE = """
 INSERT INTO records_caption (workspace_id, log_id, of_change, sealed)
 SELECT %s, * FROM unnest(%s::bigint[], %s::boolean[], %s::bytea[])
@@ -75,19 +83,32 @@ def captions_of(log_ids: Collection[int]) -> dict[int, str]:
     return dict(_opened(execute(OF_LOGS, [list(log_ids)]))) if log_ids else {}
 
 
-def logs_captioned(workspace_id: int, text: str, *, of_change: bool = False) -> list[int]:
-    """The ids of the readable logs whose caption holds this text, whatever its case. An index would outlive erasure."""
+def _holding(text: str, captions: Iterable[tuple[int, str]]) -> list[int]:
     term = fold(" ".join(text.split()))
+    return [key for key, caption in captions if term in fold(caption)]
+
+
+def logs_captioned(
+    workspace_id: int, text: str, since: datetime | None, until: datetime | None, *, only_changes: bool = False
+) -> list[int]:
+    """The ids of the period's logs whose caption holds this text, whatever its case, and may be read.
+
+    It decrypts each caption, since an index would outlive erasure.
+    """
+    period = {"workspace": workspace_id, "since": since or "-infinity", "until": until or "infinity"}
     with connection.cursor() as cursor:
-        cursor.execute(OF_WORKSPACE, [workspace_id, of_change])
-        found = [log_id for log_id, caption in _opened(cursor.fetchall()) if term in fold(caption)]
-    return [log_id for (log_id,) in execute(STILL_READABLE, [found])] if found else []
+        cursor.execute(IN_PERIOD + ("AND of_change" if only_changes else ""), period)
+        found = _holding(text, _opened(cursor.fetchall()))
+    return _ids(STILL_READABLE, found)
 
 
-def subjects_titled(workspace_id: int, text: str) -> list[int]:
-    """The ids of the subjects whose change has this text in its title."""
-    changes = logs_captioned(workspace_id, text, of_change=True)
-    return [subject_id for (subject_id,) in execute(SUBJECTS_OF, [changes])] if changes else []
+def subjects_changed_by(log_ids: list[int]) -> list[int]:
+    """The ids of the subjects whose change is one of these logs."""
+    return _ids(SUBJECTS_OF, log_ids)
+
+
+def _ids(sql: str, log_ids: list[int]) -> list[int]:
+    return execute(f"SELECT ARRAY({sql})", [as_array(log_ids)]).fetchall()[0][0] if log_ids else []
 
 
 class ChangeTitles:
@@ -98,9 +119,13 @@ class ChangeTitles:
 
     @cached_property
     def _by_subject(self) -> dict[int, str]:
-        rows = execute(OF_SUBJECTS, [self.subject_ids]).fetchall()
+        rows = execute(OF_SUBJECTS, [as_array(self.subject_ids)]).fetchall()
         titles = dict(_opened(row[1:] for row in rows))
         return {subject_id: titles.get(log_id, "") for subject_id, log_id, _ in rows}
+
+    def holding(self, text: str) -> list[int]:
+        """The ids of the subjects that have this text in their change's title."""
+        return _holding(text, self._by_subject.items())
 
     def of(self, subject_id: int) -> str:
         return hide_secrets(self._by_subject.get(subject_id, ""))

@@ -11,7 +11,7 @@ from apeportal.web.lists import filtered
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest, spellings
-from evidence.records.captions import subjects_titled
+from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, Statement, Subject
 from evidence.records.repositories import filter_patterns, within
 from evidence.records.selectors import all_names, owner_names, vouched_links
@@ -145,7 +145,7 @@ class ReviewFilter(django_filters.FilterSet):
 
     def search(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
         matching = Q(subject__value__startswith=read_digest(value))
-        matching |= Q(subject__in=subjects_titled(self.actor.workspace.pk, value))
+        matching |= Q(subject__in=ChangeTitles(rows.values_list("subject", flat=True)).holding(value))
         for field in ("title", "owner", "claimed_repository", "repository", "pull_request"):
             matching |= Q(**{f"{field}__icontains": value})
         return rows.filter(matching)

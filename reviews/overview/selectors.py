@@ -7,9 +7,8 @@ from django.db.models import Count, DateField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
 from django_filters import CharFilter
 
-from apeportal.web.lists import ListFilter
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.filters import subjects_matching
+from evidence.explorer.filters import SearchedFilter
 from evidence.records.models import Subject
 from evidence.records.repositories import filter_patterns, subjects_in
 from reviews.gate.models import Outcome, Sweep, Verdict
@@ -62,7 +61,7 @@ def verdicts_by_day(workspace: Workspace, period: Period) -> dict[str, Counter[d
     }
 
 
-class SubjectFilter(ListFilter):
+class SubjectFilter(SearchedFilter):
     q = CharFilter(method="filter_text")
     repository = CharFilter(method="filter_repository")
     verdict = CharFilter(method="filter_verdict")
@@ -73,7 +72,7 @@ class SubjectFilter(ListFilter):
         return subjects if self.form.cleaned_data["q"] else subjects.filter(listed=True)
 
     def filter_text(self, subjects: QuerySet[Subject], name: str, text: str) -> QuerySet[Subject]:
-        return subjects & subjects_matching(self.workspace, text)
+        return subjects & self.search.matching_subjects()
 
     def filter_repository(self, subjects: QuerySet[Subject], name: str, typed: str) -> QuerySet[Subject]:
         patterns = filter_patterns(typed)

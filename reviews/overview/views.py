@@ -158,8 +158,8 @@ SORTS: dict[str, F | Expression] = {"ended": F("ended_at"), "repository": BY_REP
 @page(*READERS)
 def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace = actor.workspace
-    rows = SubjectFilter(workspace, request.GET, Subject.objects.of(workspace)).qs
-    found = long_listing(request, workspace, rows.defer("components"), SORTS, "-ended")
+    filters = SubjectFilter(workspace, request.GET, Subject.objects.of(workspace))
+    found = long_listing(request, workspace, filters.qs.defer("components"), SORTS, "-ended")
     Subject.share_titles(found.rows)
     judged = pipeline_verdicts(workspace, found.rows)
     # The gate may have been asked for other repositories too, such as a fork.
@@ -169,6 +169,7 @@ def subjects(request: HttpRequest, actor: Actor) -> HttpResponse:
         "rows": [
             (row, judged.get(row.pk), [answer for answer in asked if answer.value == row.value]) for row in found.rows
         ],
+        "search": filters.search,
         "outcomes": Outcome.values,
         "is_behind": request.GET.get("verdict") and is_being_judged(workspace),
     }

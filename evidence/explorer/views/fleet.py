@@ -13,8 +13,8 @@ from apeportal.web.lists import listing, listing_in_memory
 from apeportal.web.pages import page
 from apeportal.workspaces.actors import SUPERVISORS, Actor
 from evidence.explorer import fleet
-from evidence.explorer.filters import subjects_matching
 from evidence.explorer.fleet import Activity, Developer
+from evidence.explorer.search import subjects_among
 from evidence.formats.components import fold
 from evidence.records.models import Subject
 
@@ -63,7 +63,7 @@ def developers(request: HttpRequest, actor: Actor) -> HttpResponse:
 def commits(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = fleet.commits_without_session(actor.workspace)
     if query := storable(request.GET.get("q", "").strip()):
-        rows = rows.filter(pk__in=subjects_matching(actor.workspace, query))
+        rows = subjects_among(rows, query)
     found = listing(request, rows, COMMIT_SORTS, "-ended")
     Subject.share_titles(found.rows)
     return render(request, "explorer/fleet_commits.html", {"page": found})

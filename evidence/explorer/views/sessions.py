@@ -13,8 +13,9 @@ from apeportal.errors import Refusal
 from apeportal.web.lists import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
-from evidence.explorer.filters import STANDINGS, SessionFilter, harnesses_and_models, listed_sessions
+from evidence.explorer.filters import STANDINGS, SessionFilter, listed_sessions
 from evidence.explorer.rows import commit_marks, duration
+from evidence.explorer.search import harnesses_and_models
 from evidence.explorer.task_names import task_of, tasks_of
 from evidence.explorer.views.timeline import timeline_context
 from evidence.formats.components import Kind, Use
@@ -125,11 +126,12 @@ def _rows(actor: Actor, sessions: list[Session]) -> list[SessionRow]:
 @page(*READERS)
 def sessions(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace = actor.workspace
-    chosen = SessionFilter(workspace, request.GET, listed_sessions(workspace)).qs
-    found = long_listing(request, workspace, chosen, SORTS, "-ended")
+    filters = SessionFilter(workspace, request.GET, listed_sessions(workspace))
+    found = long_listing(request, workspace, filters.qs, SORTS, "-ended")
     names = list(harnesses_and_models(workspace).values_list("kind", "name").order_by("name").distinct()[:MOST_OPTIONS])
     context = {
         "page": found,
+        "search": filters.search,
         "rows": _rows(actor, found.rows),
         "harnesses": [name for kind, name in names if kind == Kind.HARNESS],
         "models": [name for kind, name in names if kind == Kind.MODEL],

@@ -8,7 +8,7 @@ import pytest
 from apeportal.storage import store
 from apeportal.trail.models import Entry
 from apeportal.web import lists
-from evidence.explorer import filters
+from evidence.explorer import search
 from evidence.formats.values import sha256
 from evidence.records import pipeline
 from evidence.records.models import Citation, Log, Session, Statement, StatementSubject, Subject
@@ -114,7 +114,7 @@ def test_inspect(portal, tmp_path):
     found = portal.command("inspect", log)
     assert found["harnesses"] == [{"name": "claude-code", "version": "2.1.0"}]
     assert [found[name] for name in ("tools", "tool_calls", "events", "unreadable_records")] == [["Bash"], 2, 6, 1]
-    assert [search["event"] for search in found["findings"]] == [4]
+    assert [finding["event"] for finding in found["findings"]] == [4]
     log.write_text("Dear diary")
     assert "no known log format" in portal.command("inspect", log, status=2)["error"]
 
@@ -166,8 +166,8 @@ def test_a_cut_document_is_imported_though_nothing_cites_it(portal):
 
 @pytest.mark.parametrize("threshold", [0, 2000])
 def test_a_search_finds_what_the_list_shows_of_the_citing_commit(portal, monkeypatch, threshold):
-    monkeypatch.setattr(filters, "FEW", threshold)
-    monkeypatch.setattr(filters, "MANY", threshold)
+    monkeypatch.setattr(search, "FEW", threshold)
+    monkeypatch.setattr(search, "MANY", threshold)
     commit = portal.commit(wanted := a_run(), intents=["Größe 100% prüfen"], owner="priya@example.com")
     portal.commit(other := a_run(), intents=["100 more"])
     reader = portal.pages("auditor")
