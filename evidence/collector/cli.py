@@ -149,6 +149,7 @@ def hook_uninstall() -> CommandResult:
             git_hooks.uninstall(name)
     if repository.to not in {*Outbox(state).waiting(), *(other.to for other in remaining)}:
         state.put("credentials", repository.to, None)
+        state.put("tickets", repository.to, None)
     shutil.rmtree(repository.sessions, ignore_errors=True)
     if not remaining:
         for name in HARNESSES:

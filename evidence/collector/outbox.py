@@ -1,8 +1,11 @@
 """Files that wait for their registry to answer."""
 
+import contextlib
 import fcntl
+import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from apeportal.errors import Forbidden, Gone, Refusal, Unavailable
 from evidence.collector.state import State, replace_file
@@ -10,8 +13,23 @@ from evidence.formats.values import sha256
 from evidence.registries.lookup import environment_credentials, open_registry
 from evidence.registries.protocol import EVIDENCE, LOGS, Credentials, Registry, evidence_path, log_path
 
+if TYPE_CHECKING:  # httpx is slow to load
+    from evidence.registries.portal import Portal, Tickets
+
 # Logs go first, so that evidence never arrives ahead of what it cites.
 PATHS = {LOGS: log_path, EVIDENCE: evidence_path}
+
+
+def _remember_tickets(state: State, portal: "Portal") -> None:
+    """Lets later runs send only what is new too. Without a usable folder, they send whole logs."""
+
+    def keep(tickets: "Tickets") -> None:
+        with contextlib.suppress(OSError, ValueError):
+            state.put("tickets", portal.url, tickets)
+
+    with contextlib.suppress(OSError, ValueError):
+        portal.tickets = state.read("tickets").get(portal.url, {})
+    portal.keep_tickets = keep
 
 
 def open_destination(state: State, url: str, *, named: bool = False) -> Registry:
@@ -20,9 +38,13 @@ def open_destination(state: State, url: str, *, named: bool = False) -> Registry
     The environment's are for a URL that the user has just `named`: they must not reach another repository's registry.
     """
     if named and any(environment_credentials(url)):
-        return open_registry(url)
-    stored = state.read("credentials").get(open_registry(url, Credentials()).url, [])
-    return open_registry(url, Credentials(*stored))
+        registry = open_registry(url)
+    else:
+        stored = state.read("credentials").get(open_registry(url, Credentials()).url, [])
+        registry = open_registry(url, Credentials(*stored))
+    if registry.kind == "Portal":
+        _remember_tickets(state, cast("Portal", registry))
+    return registry
 
 
 def deliver(registry: Registry, group: str, data: bytes) -> bool:
@@ -57,7 +79,8 @@ class Outbox:
         return {url: len(files) for url, files in self._boxes()}
 
     def _send(self, registry: Registry, files: list[Path]) -> Iterator[str]:
-        for file in files:
+        # A shorter snapshot goes first, so that the next needs only its new part.
+        for file in sorted(files, key=lambda file: file.stat().st_size if file.name.startswith(LOGS) else math.inf):
             try:
                 deliver(registry, file.name.partition("-")[0], file.read_bytes())
             except (Unavailable, Forbidden):

@@ -1,7 +1,7 @@
 from django.http import HttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -20,6 +20,11 @@ from evidence.records.verification import Keyring
 
 BYTES = OpenApiTypes.BINARY
 RAW = "application/octet-stream"
+TICKET = OpenApiParameter(
+    "Prefix-Ticket",
+    location=OpenApiParameter.HEADER,
+    description="The `ticket` of your upload of a shorter snapshot. Send only the rest or, on 409, all of it.",
+)
 
 
 class EvidenceUpload(Endpoint):
@@ -55,11 +60,13 @@ class LogBytes(Endpoint):
         data = read_body(self.actor, log)
         return download(data, file_name(log, data))
 
-    @extend_schema(request={RAW: BYTES}, responses={200: StoredLogSerializer, 201: StoredLogSerializer})
+    @extend_schema(
+        parameters=[TICKET], request={RAW: BYTES}, responses={200: StoredLogSerializer, 201: StoredLogSerializer}
+    )
     def put(self, request: Request, digest: str) -> Response:
         """Store a log under the sha256 of its bytes; 200 if it was known, 410 if it was deleted."""
-        log, new = receive_log(self.actor, request.body, digest)
-        return Response(StoredLogSerializer(log).data, 201 if new else 200)
+        log, new = receive_log(self.actor, request.body, digest, request.headers.get(TICKET.name, ""))
+        return Response(StoredLogSerializer(log, context={"uploader": self.actor}).data, 201 if new else 200)
 
 
 class SubjectDetail(Endpoint):

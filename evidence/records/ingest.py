@@ -30,6 +30,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.values import sha256
+from evidence.records import tickets
 from evidence.records.copies import (
     UPLOADS,
     VANISHED,
@@ -84,17 +85,22 @@ def receive_envelope(actor: Actor, data: bytes) -> tuple[Envelope, bool]:
     return Envelope.objects.of(workspace).get(digest=evidence.envelope.digest), False
 
 
-def receive_log(actor: Actor, data: bytes, digest: str) -> tuple[Log, bool]:
+def receive_log(actor: Actor, data: bytes, digest: str, ticket: str = "") -> tuple[Log, bool]:
     """Stores one uploaded log. Returns its row, and whether it is new.
 
-    Any format is taken, since the evidence that cites it comes after.
+    Any format is taken, since the evidence that cites it comes after. With a `ticket`, the data is what follows
+    that ticket's log.
     """
     actor.require(*IMPORTERS)
+    if ticket:
+        data = tickets.completed(actor, ticket, data, read_digest(digest))
     refuse_crowded(data)
     actual = sha256(data)
     if actual != read_digest(digest):
         raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
     with staging(actor, [prepare_log(data, actual)], *IMPORTERS) as staged:
+        if ticket:
+            tickets.log_of_ticket(actor, ticket)  # it may have been erased or restricted meanwhile
         if new := store_logs(actor, staged):
             record(actor, "log.upload", actual)
     log = new[0] if new else find_log(actor.workspace, actual)

@@ -9,6 +9,7 @@ from rest_framework import serializers
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Envelope, Log
 from evidence.records.selectors import Dossier
+from evidence.records.tickets import ticket_for
 
 
 class _EnvelopeSerializer(serializers.Serializer):
@@ -29,6 +30,10 @@ class StoredEvidenceSerializer(_EnvelopeSerializer):
 class StoredLogSerializer(serializers.Serializer):
     digest = serializers.CharField()
     format = serializers.CharField()
+    ticket = serializers.SerializerMethodField(help_text="Lets you send a longer snapshot without these bytes.")
+
+    def get_ticket(self, log: Log) -> str:
+        return ticket_for(self.context["uploader"], log.digest)
 
 
 class SubjectEvidenceSerializer(_EnvelopeSerializer):

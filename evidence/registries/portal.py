@@ -1,15 +1,20 @@
 """A portal's upload API, to which a collector publishes. A collector's token cannot read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from urllib.parse import urlencode
 
 from apeportal.errors import Forbidden, Invalid
-from evidence.formats.values import Json, sha256
-from evidence.registries.http import Http
+from evidence.formats.prefixes import longest_prefix
+from evidence.formats.values import Json, sha256, text
+from evidence.registries.http import Http, Reply
 from evidence.registries.protocol import LOGS, Ability, Credentials, Deletion, Entry, Outcome
 
 PUBLISH_ONLY = "A portal only takes uploads: it cannot be listed or read as a registry."
+MOST_TICKETS = 500
+
+# By the digest of each log that was sent, oldest first: its length, and the portal's ticket for it.
+Tickets = dict[str, tuple[int, str]]
 
 
 class Portal:
@@ -19,6 +24,8 @@ class Portal:
     def __init__(self, url: str, credentials: Credentials) -> None:
         self.url = url
         self.http = Http(f"{url}/api/v1/", f"Bearer {credentials.secret}" if credentials.secret else "")
+        self.tickets: Tickets = {}
+        self.keep_tickets: Callable[[Tickets], object] = lambda tickets: None
 
     def _require_token(self) -> None:
         if not self.http.authorization:
@@ -47,14 +54,32 @@ class Portal:
     def fetch(self, path: str) -> bytes:
         raise Invalid(PUBLISH_ONLY)
 
+    def _send_new_part(self, data: bytes, digest: str) -> Reply:
+        """Sends a log without the beginning that the portal already has from here, or else whole."""
+        sent = ((length, earlier) for earlier, (length, _) in self.tickets.items())
+        if prefix := digest if digest in self.tickets else longest_prefix(data, sent):
+            length, ticket = self.tickets[prefix]
+            reply = self.http.send("PUT", f"logs/{digest}/", {"Prefix-Ticket": ticket}, content=data[length:])
+            if reply.status not in (400, 409):  # 400 is from a portal that did not see the ticket
+                return reply.checked()
+        return self.http.ask("PUT", f"logs/{digest}/", content=data)
+
+    def _note_ticket(self, data: bytes, digest: str, ticket: str) -> None:
+        earlier = [entry for entry in self.tickets.items() if entry[0] != digest]
+        self.tickets = dict([*earlier, (digest, (len(data), ticket))][-MOST_TICKETS:])
+        self.keep_tickets(self.tickets)
+
     def publish(self, path: str, data: bytes) -> str:
         self._require_token()
+        digest = sha256(data)
         if path.startswith(f"{LOGS}/"):
-            reply = self.http.ask("PUT", f"logs/{sha256(data)}/", content=data)
+            reply = self._send_new_part(data, digest)
         else:
             reply = self.http.ask("POST", "evidence/", {"Content-Type": "application/json"}, content=data)
-        if reply.json.get("digest") != sha256(data):
+        if reply.json.get("digest") != digest:
             raise Invalid(f"{self.url} did not confirm the upload's digest.")
+        if ticket := text(reply.json.get("ticket")):
+            self._note_ticket(data, digest, ticket)
         return path
 
     def delete(self, path: str, digest: str) -> Deletion:

@@ -1,0 +1,44 @@
+"""Uploading only the new part of a snapshot.
+
+A log's digest is no secret, and from it anybody can work out the digest of a longer file. So naming a stored log must
+not be enough to have its bytes copied into a new one. It takes a ticket, which only an uploader of those bytes gets.
+"""
+
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from apeportal.errors import Conflict, Gone, Unavailable
+from apeportal.workspaces.actors import Actor
+from evidence.formats.values import sha256
+from evidence.records.logs import body
+from evidence.records.models import Log
+
+# The same whatever the cause, so that it tells nothing about any stored log.
+SEND_IT_WHOLE = "This ticket and these bytes do not make that log. Send all of it, without a ticket."
+
+
+def ticket_for(actor: Actor, digest: str) -> str:
+    """Says that this uploader has sent the log's bytes. Give it to nobody else."""
+    claim = f"{actor.workspace.uuid} {actor.user.pk if actor.user else ''} {digest}"
+    return f"{digest}.{salted_hmac('evidence.records.tickets', claim, algorithm='sha256').hexdigest()}"
+
+
+def log_of_ticket(actor: Actor, ticket: str) -> Log:
+    """Refuses a ticket that is not the actor's, or whose log may no longer be read."""
+    digest = ticket.partition(".")[0]
+    if not (ticket.isascii() and constant_time_compare(ticket, ticket_for(actor, digest))):
+        raise Conflict(SEND_IT_WHOLE)
+    readable = Log.objects.of(actor.workspace).filter(digest=digest, state=Log.State.PRESENT, restricted=False)
+    if not (log := readable.first()):
+        raise Conflict(SEND_IT_WHOLE)
+    return log
+
+
+def completed(actor: Actor, ticket: str, rest: bytes, digest: str) -> bytes:
+    """The bytes of the ticket's log and then the rest, which together must have this digest."""
+    try:
+        data = body(log_of_ticket(actor, ticket)) + rest
+    except (Gone, Unavailable):
+        raise Conflict(SEND_IT_WHOLE) from None
+    if sha256(data) != digest:
+        raise Conflict(SEND_IT_WHOLE)
+    return data
