@@ -42,6 +42,8 @@ PORTAL = (
         "backups. Keep a copy.",
         default_in_words="`secret` in the data folder",
     ),
+    Variable("PYKCS11LIB", "The path of the HSM's PKCS#11 library, after `trust rotate --signer hsm:…`."),
+    Variable("APEPORTAL_HSM_PIN", "That HSM's user PIN."),
     Variable(
         "DATABASE_URL",
         "PostgreSQL, as a `postgres://` URL. Version 18 is tested.",

@@ -14,7 +14,7 @@ import msgspec
 
 from apeportal.errors import Invalid
 from evidence.formats.json_records import Record, read_records
-from evidence.formats.keys import PrivateKey, PublicKey
+from evidence.formats.keys import PublicKey, SigningKey
 from evidence.formats.values import Json, mapping, mappings, sha256, text
 
 IN_TOTO = "application/vnd.in-toto+json"
@@ -158,7 +158,7 @@ def parse_envelope(data: bytes) -> Envelope:
     return read_envelope(records[0]._replace(raw=data) if len(records) == 1 else Record(None, data, 1))
 
 
-def sign(statement: Json, key: PrivateKey) -> bytes:
+def sign(statement: Json, key: SigningKey) -> bytes:
     payload = json.dumps(statement, separators=(",", ":")).encode()
     signature = key.sign(pre_authentication_encoding(IN_TOTO, payload))
     return json.dumps(

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -95,6 +95,15 @@ class PublicKey:
                 continue
             return True
         return False
+
+
+class SigningKey(Protocol):
+    """A private key, wherever it is kept."""
+
+    @property
+    def public(self) -> PublicKey: ...
+
+    def sign(self, message: bytes) -> bytes: ...
 
 
 class PrivateKey:

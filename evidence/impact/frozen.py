@@ -24,7 +24,7 @@ from evidence.impact.search.component_match import advisories_named
 from evidence.impact.search.coverage import Coverage, count_now, coverage
 from evidence.impact.search.hits import AT_ONCE, BATCH, Hit, Search
 from evidence.impact.search.query import ADVISORY, Query
-from evidence.records.keys import issue
+from evidence.records.keys import sign_evidence, store_issued
 from evidence.records.models import Log, Note, Subject
 
 IMPACT_RESULT = portal_predicate("impact-result")
@@ -97,9 +97,10 @@ def freeze(actor: Actor, saved: SavedSearch, job: Job | None = None) -> Snapshot
         "frozenBy": actor.name,
         "frozenAt": timestamp(timezone.now()),
     }
+    subject = Resource("impact-result.json", {"sha256": sha256(recording.result)})
+    signed = sign_evidence(actor.workspace, IMPACT_RESULT, [subject], predicate)
     with actor.acting(*RESPONDERS):
-        subject = Resource("impact-result.json", {"sha256": sha256(recording.result)})
-        envelope = issue(actor.workspace, IMPACT_RESULT, [subject], predicate)
+        envelope = store_issued(actor.workspace, signed)
         record(actor, "search.freeze", saved.pk, evidence=envelope.digest)
         return saved.snapshots.create(
             workspace=actor.workspace,

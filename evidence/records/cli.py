@@ -24,8 +24,10 @@ from evidence.records.keys import (
     revoke_key,
     rotate_own_key,
     trust_key,
+    use_signer,
 )
 from evidence.records.models import TrustedKey
+from evidence.records.remote_keys import SIGNER_FORMS
 from evidence.registries.lookup import READABLE_FORMS, open_registry
 
 MOST_DOUBTS_PRINTED = 50
@@ -88,6 +90,8 @@ def _terms(key: TrustedKey) -> str:
     limits = f", only in {', '.join(key.repositories)}" if key.repositories else ""
     if key.identity:
         limits += f", from {key.identity['workflow'] or 'any workflow'}, by the word of {key.identity['issuer']}"
+    if key.signer:
+        limits += f", kept in {key.signer['uri']}"
     return ", ".join(key.purposes) + limits
 
 
@@ -99,6 +103,7 @@ def _key_json(key: TrustedKey) -> Json:
         "purposes": key.purposes,
         "repositories": key.repositories,
         "identity": key.identity,
+        "signer": key.signer and key.signer["uri"],
     }
 
 
@@ -204,10 +209,14 @@ def trust_export(actor: Actor) -> CommandResult:
 
 
 @trust.command("rotate")
+@click.option("--signer", metavar="URI", help=f"Use this key in an HSM or a KMS: {SIGNER_FORMS}.")
+@click.option("--local", is_flag=True, help="Go back from a signer to a generated key.")
 @pass_actor
-def trust_rotate(actor: Actor) -> CommandResult:
+def trust_rotate(actor: Actor, signer: str | None, local: bool) -> CommandResult:
     """Sign with a new key from now on. What the old one signed stays verified."""
-    key = rotate_own_key(actor)
+    if signer is not None and local:
+        raise click.UsageError("Give --signer or --local, but not both.")
+    key = rotate_own_key(actor, leave_signer=local) if signer is None else use_signer(actor, signer)
     return CommandResult(f"The portal now signs with {key.name}.", {"name": key.name, "pem": key.pem})
 
 

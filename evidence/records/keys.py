@@ -1,8 +1,14 @@
-"""The keys that a workspace trusts, its own signing keys, and the statements that it signs."""
+"""The keys that a workspace trusts, its own signing keys, and the statements that it signs.
 
+Its key may be remote. So `sign_evidence` comes before the write lock, and `store_issued` under it.
+"""
+
+import contextlib
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apeportal.core.batching import batches
@@ -13,17 +19,18 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
-from evidence.formats.keys import PrivateKey, PublicKey
+from evidence.formats.keys import PrivateKey, PublicKey, SigningKey
 from evidence.formats.patterns import read_patterns
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import Json
 from evidence.records.index import reverify, store_evidence
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey
-from evidence.records.parse import read_evidence
+from evidence.records.parse import Evidence, read_evidence
+from evidence.records.remote_keys import RemoteKey, SignerAway, find_key
 from evidence.records.revisions import revise
 
 DEFAULT_PURPOSES = (Purpose.PROCESS, Purpose.ALIGNMENT)
-GRANTABLE_PURPOSES = [purpose for purpose in Purpose.values if purpose != Purpose.PORTAL]
+GRANTABLE_PURPOSES = [purpose for purpose in Purpose.values if purpose not in (Purpose.GATE, Purpose.PORTAL)]
 # A sign-off is a person's act, and a receipt chain has one key throughout.
 IDENTITY_PURPOSES = [str(purpose) for purpose in (Purpose.PROCESS, Purpose.ALIGNMENT, Purpose.BUILD)]
 OWN_PURPOSES = (Purpose.ALIGNMENT, Purpose.PORTAL, Purpose.PROCESS, Purpose.SIGN_OFF)
@@ -69,7 +76,7 @@ def trust_key(
 
 
 def is_changeable(key: TrustedKey) -> bool:
-    return key.secret is None and not key.revoked_at and Purpose.PORTAL not in key.purposes
+    return not key.is_own and not key.revoked_at
 
 
 def change_key(
@@ -124,55 +131,143 @@ def retire_key(actor: Actor, name: str) -> None:
         record(actor, "trust.retire", name, fingerprint=key.fingerprint)
 
 
+def _own_keys(workspace: Workspace) -> QuerySet[TrustedKey]:
+    return TrustedKey.objects.of(workspace).filter(purposes__contains=[Purpose.PORTAL]).order_by("pk")
+
+
 def _key_in_use(workspace: Workspace) -> TrustedKey | None:
-    return TrustedKey.objects.of(workspace).filter(secret__isnull=False, retired_at=None, revoked_at=None).last()
+    can_sign = Q(secret__isnull=False) | Q(signer__isnull=False)
+    return _own_keys(workspace).filter(can_sign, retired_at=None, revoked_at=None).last()
+
+
+def _add_own_key(workspace: Workspace, public: PublicKey, **private: Any) -> TrustedKey:
+    return TrustedKey.objects.create(
+        workspace=workspace,
+        name=f"portal-{public.fingerprint[:8]}",
+        pem=public.pem,
+        fingerprint=public.fingerprint,
+        purposes=list(OWN_PURPOSES),
+        **private,
+    )
+
+
+def _generate_own_key(workspace: Workspace) -> TrustedKey:
+    private = PrivateKey.generate()
+    key = _add_own_key(workspace, private.public, secret=secrets.conceal(private.pem))
+    record(Actor.portal(workspace), "trust.generate", key.name, fingerprint=key.fingerprint)
+    return key
+
+
+def signs_remotely(workspace: Workspace) -> bool:
+    """Whether its latest key is in an HSM or a KMS. No generated key then takes its place unasked."""
+    last = _own_keys(workspace).last()
+    return bool(last and last.signer)
 
 
 def own_key(workspace: Workspace) -> TrustedKey:
-    """The key with which the portal signs. Once it is retired or revoked, the next call generates another."""
+    """The key with which the portal signs. Once a generated one is retired or revoked, the next call makes another."""
     if key := _key_in_use(workspace):
         return key
+    if signs_remotely(workspace):
+        raise SignerAway("The portal's key was withdrawn. An admin names the next with `trust rotate --signer`.")
     with writing(workspace):
-        if key := _key_in_use(workspace):
-            return key
-        private = PrivateKey.generate()
-        fingerprint = private.public.fingerprint
-        key = TrustedKey.objects.create(
-            workspace=workspace,
-            name=f"portal-{fingerprint[:8]}",
-            pem=private.public.pem,
-            fingerprint=fingerprint,
-            purposes=list(OWN_PURPOSES),
-            secret=secrets.conceal(private.pem),
-        )
-        record(Actor.portal(workspace), "trust.generate", key.name, fingerprint=fingerprint)
-        return key
+        return _key_in_use(workspace) or _generate_own_key(workspace)
 
 
 def own_key_at_hand(workspace: Workspace) -> TrustedKey | None:
-    """As `own_key`, but None if generating it would mean waiting for a long write. For pages."""
+    """As `own_key`, but None if there is none, or generating it would mean waiting for a long write. For pages."""
     if key := _key_in_use(workspace):
         return key
-    with writing_if_free(workspace) as is_free:
+    with contextlib.suppress(SignerAway), writing_if_free(workspace) as is_free:
         return own_key(workspace) if is_free else None
+    return None
 
 
-def rotate_own_key(actor: Actor) -> TrustedKey:
+def _retire_own_key(actor: Actor) -> None:
+    """Also forgets the private halves of the earlier keys, which nothing needs."""
+    if key := _key_in_use(actor.workspace):
+        retire_key(actor, key.name)
+    _own_keys(actor.workspace).update(secret=None)
+
+
+def rotate_own_key(actor: Actor, *, leave_signer: bool = False) -> TrustedKey:
     """Retires the portal's signing key and generates a new one. What the old key signed stays verified."""
     with actor.acting(Role.ADMIN):
-        retire_key(actor, own_key(actor.workspace).name)
-        return own_key(actor.workspace)
+        if signs_remotely(actor.workspace) and not leave_signer:
+            raise Conflict("The portal's key is in an HSM or a KMS. Run `trust rotate` with --signer or --local.")
+        _retire_own_key(actor)
+        return _generate_own_key(actor.workspace)
+
+
+def use_signer(actor: Actor, uri: str) -> TrustedKey:
+    """Signs with a key in an HSM or a KMS from now on. For the key in use, only its address changes."""
+    actor.require(Role.ADMIN)
+    workspace = actor.workspace
+    remote = find_key(uri)
+    _try_out(remote)
+    signer = {"uri": remote.uri, "scheme": remote.scheme}
+    same = TrustedKey.objects.filter(fingerprint=remote.public.fingerprint)
+    with actor.acting(Role.ADMIN):
+        if same.exclude(workspace=workspace).filter(purposes__contains=[Purpose.PORTAL]).exists():
+            raise Conflict("That key is another workspace's. Each needs its own, or could sign for the other.")
+        if key := same.filter(workspace=workspace).first():
+            if key != _key_in_use(workspace):
+                raise Conflict(f"That key is already known as {key.name!r}, and is {key.state}. Make a new one.")
+            key.signer, key.secret = signer, None
+            key.save()
+        else:
+            _retire_own_key(actor)
+            key = _add_own_key(workspace, remote.public, signer=signer)
+            # After a restore, what it signed since the backup has come back from the ledger or a registry.
+            reverify(workspace, Statement.objects.of(workspace).filter(has_unknown_signer=True))
+        record(actor, "trust.signer", key.name, fingerprint=key.fingerprint, signer=remote.uri)
+    return key
+
+
+def _private_half(key: TrustedKey) -> SigningKey:
+    if key.signer:
+        return RemoteKey(public=key.public, **key.signer)
+    return PrivateKey.from_pem(secrets.reveal(key.secret or b""))
+
+
+def _try_out(private: SigningKey) -> None:
+    private.sign(b"apeportal tries its key")  # no DSSE verifier would take this for a statement
+
+
+def require_signer(workspace: Workspace) -> None:
+    """Raises `SignerAway` unless the key signs now. For work that cannot be taken back if it then fails to."""
+    _try_out(_private_half(own_key(workspace)))
 
 
 def sign_statement(workspace: Workspace, content: Json) -> bytes:
     """Signs a statement with the portal's key, and returns the envelope without storing it."""
-    return dsse.sign(content, PrivateKey.from_pem(secrets.reveal(own_key(workspace).secret or b"")))
+    return dsse.sign(content, _private_half(own_key(workspace)))
+
+
+class Signed(NamedTuple):
+    """Evidence that the portal has signed, and not yet stored."""
+
+    key: TrustedKey
+    evidence: Evidence
+
+
+def sign_evidence(workspace: Workspace, predicate_type: str, subjects: list[Resource], predicate: Json) -> Signed:
+    key = own_key(workspace)
+    envelope = dsse.sign(statement(predicate_type, subjects, predicate), _private_half(key))
+    evidence = read_evidence(dsse.parse_envelope(envelope), settings.APE_PREDICATE_TYPES)
+    evidence.issued = True
+    return Signed(key, evidence)
+
+
+def store_issued(workspace: Workspace, signed: Signed) -> Envelope:
+    """Stores it in the caller's transaction. Signed by a key that has just been retired, it would never count."""
+    with writing(workspace):
+        if signed.key != _key_in_use(workspace):
+            raise SignerAway("The portal's key was replaced just now. Try again.")
+        new = store_evidence(workspace, [signed.evidence])
+        return new[0] if new else Envelope.objects.of(workspace).get(digest=signed.evidence.envelope.digest)
 
 
 def issue(workspace: Workspace, predicate_type: str, subjects: list[Resource], predicate: Json) -> Envelope:
-    """Signs a statement and stores it as evidence, in the caller's transaction."""
-    with writing(workspace):
-        signed = sign_statement(workspace, statement(predicate_type, subjects, predicate))
-        evidence = read_evidence(dsse.parse_envelope(signed), settings.APE_PREDICATE_TYPES)
-        evidence.issued = True
-        return store_evidence(workspace, [evidence])[0]
+    """Signs a statement and stores it as evidence. For a caller that does not have the write lock."""
+    return store_issued(workspace, sign_evidence(workspace, predicate_type, subjects, predicate))

@@ -34,6 +34,7 @@ from evidence.records.keys import (
     retire_key,
     revoke_key,
     rotate_own_key,
+    signs_remotely,
     trust_key,
 )
 from evidence.records.models import Envelope, Repository, TrustedKey
@@ -57,7 +58,7 @@ def upload(request: HttpRequest, actor: Actor) -> HttpResponse:
         run = Import(actor, Uploads((file.name or "file", file.read()) for file in files))
         context["tally"] = run.run()
         context["doubts"] = run.doubts()
-    context["trusts_nobody"] = not TrustedKey.objects.of(actor.workspace).filter(secret=None).exists()
+    context["trusts_nobody"] = all(key.is_own for key in TrustedKey.objects.of(actor.workspace).only("purposes"))
     return repeatable(render(request, "records/upload.html", context))
 
 
@@ -99,6 +100,7 @@ def keys(request: HttpRequest, actor: Actor) -> HttpResponse:
     known = TrustedKey.objects.of(actor.workspace).order_by("name")
     context = {
         "own": own,
+        "lacks_signer": not own and signs_remotely(actor.workspace),
         "keys": [(key, is_changeable(key), not all(map(has_host, key.repositories))) for key in known],
         "form": form,
         "is_admin": actor.may(Role.ADMIN),

@@ -28,7 +28,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import APE
 from evidence.formats.values import timestamp
 from evidence.records.facts import LONGEST_ID
-from evidence.records.keys import issue
+from evidence.records.keys import sign_evidence, store_issued
 from evidence.records.logs import find_log, read_body, require_readable, staging, store_logs
 from evidence.records.prepared import prepare_log
 from evidence.runtime.boundary import screen
@@ -221,12 +221,13 @@ def _seal(actor: Actor, execution: Execution) -> None:
     predicate = predicate_of(execution, events, prepared.digest)
     prepared.facts.owner = execution.reporter.username
     prepared.facts.repository = subject.repository[:LONGEST_ID]
+    signed = sign_evidence(workspace, APE, [subject], predicate)
     with staging(actor, [prepared]) as staged:
         execution = Execution.objects.select_for_update().get(pk=execution.pk)
         _require_unerased(execution)
         store_logs(actor, staged)
         execution.log = find_log(workspace, prepared.digest)
-        execution.envelope = issue(workspace, APE, [subject], predicate)
+        execution.envelope = store_issued(workspace, signed)
         execution.keep_watch(watch)
         execution.save()
         forget(workspace, waiting)

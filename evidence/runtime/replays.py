@@ -27,6 +27,7 @@ from evidence.formats.values import timestamp
 from evidence.records.keys import sign_statement
 from evidence.records.logs import require_readable
 from evidence.records.models import Log
+from evidence.records.remote_keys import SignerAway
 from evidence.runtime.boundary import screen
 from evidence.runtime.events import Event, EventType, plain
 from evidence.runtime.executions import sealed_events
@@ -220,7 +221,11 @@ def call_adapter(job: Job) -> None:
     replay = calling.filter(pk=job.arguments["replay"]).first()
     if replay is None:
         return
-    body = _signed_request(replay)
+    try:
+        body = _signed_request(replay)
+    except SignerAway as outage:
+        end_attempt(job.actor, replay, Replay.State.FAILED, str(outage))
+        return
     headers = {"Idempotency-Key": str(replay.key), "Content-Type": "application/json"}
     seconds = min(CALL_SECONDS, replay.adapter.timeout)
 

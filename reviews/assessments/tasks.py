@@ -20,9 +20,9 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import APE, Resource
 from evidence.formats.values import Json, canonical, timestamp
-from evidence.records.keys import issue
+from evidence.records.keys import Signed, sign_evidence, store_issued
 from evidence.records.logs import analyse
-from evidence.records.models import Envelope, Log
+from evidence.records.models import Log
 from evidence.records.revisions import revise
 from reviews.assessments.asking import Meter, Misconfigured, TransientFailure, ask
 from reviews.assessments.evaluators import PROMPT_VERSION, Answer, Judgement, Question, Result, judge
@@ -54,9 +54,7 @@ def _policy_result(policy: ProsePolicy, assessment: Assessment) -> Json:
     }
 
 
-def sign_alignment(
-    log: Log, assessed: Sequence[tuple[ProsePolicy, Assessment]], started_at: datetime
-) -> Envelope | None:
+def sign_alignment(log: Log, assessed: Sequence[tuple[ProsePolicy, Assessment]], started_at: datetime) -> Signed | None:
     """Signs evidence of how a log did against the policies.
 
     Returns None while nothing is misaligned and something is undecided: ALIGNED would say more than is known.
@@ -87,7 +85,7 @@ def sign_alignment(
             "policies": [_policy_result(policy, assessment) for policy, assessment in assessed],
         },
     }
-    return issue(log.workspace, APE, [subject], predicate)
+    return sign_evidence(log.workspace, APE, [subject], predicate)
 
 
 class CapReached(Unavailable):
@@ -273,15 +271,18 @@ def _assess_log(evaluator: Evaluator, log: Log) -> None:
             row.cause = TOO_EARLY
         elif not failure:
             failure = assessor.assess(row, policies[row.policy])
+    assessed = [(policies[row.policy], row) for row in rows if row.policy in policies]
+    # If the key is away they stay due, and the answers that were paid for are kept.
+    is_news = any(row.result != Result.NOT_EVALUATED for row in due)
+    signed = sign_alignment(log, assessed, started_at) if is_news else None
     with writing(workspace):
-        assessed = [(policies[row.policy], row) for row in rows if row.policy in policies]
         for row in due:
             if row.result == Result.NOT_EVALUATED and not assessor.is_current:
                 row.due_at = timezone.now()  # the next evaluator gets its turn
             row.save()
-        if any(row.result != Result.NOT_EVALUATED for row in due):
+        if signed:
             unsigned = Assessment.objects.filter(log=log, policy__in=policies, envelope=None)
-            unsigned.exclude(result=Result.NOT_EVALUATED).update(envelope=sign_alignment(log, assessed, started_at))
+            unsigned.exclude(result=Result.NOT_EVALUATED).update(envelope=store_issued(workspace, signed))
         if before != [(row.result, row.cause, row.is_expected_soon) for row in due]:
             revise(workspace, logs=[log.pk])
         _note_health(assessor, failure)

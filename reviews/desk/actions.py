@@ -1,9 +1,11 @@
 """What reviewers do: claim, ask, reopen, and sign a decision, which becomes evidence."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from django.utils import timezone
 from msgspec.structs import replace
@@ -23,7 +25,8 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EXCEPTION, SIGN_OFF, Resource
 from evidence.formats.values import Json, timestamp
 from evidence.offline.envelopes import challenge, content_digest
-from evidence.records.keys import issue
+from evidence.records.keys import sign_evidence, store_issued
+from evidence.records.models import Envelope
 from evidence.records.revisions import revise
 from reviews.desk.models import Comment
 from reviews.desk.queue import fellows
@@ -47,6 +50,8 @@ from reviews.policies.evaluate import approvals_of
 
 LONGEST_TEXT = 4000
 MOST_TOGETHER = 50
+
+Made = TypeVar("Made")
 
 
 def required_text(text: str, what: str) -> str:
@@ -322,33 +327,65 @@ def exception_draft(actor: Actor, review: Review, basis: str, reason: str, attem
     return _draft(actor, review, basis, EXCEPT, required_text(reason, "A reason"), attempt)
 
 
+def _sign_drafts(
+    actor: Actor,
+    predicate_type: str,
+    draft_all: Callable[[], list[Draft]],
+    credential: Password | Passkey,
+    keep: Callable[[Actor, Draft, Envelope, Json], Made],
+) -> list[Made]:
+    """Signs the drafts before the write lock, since the key may be remote, and keeps them if they still stand under it.
+
+    If a second reviewer has signed meanwhile, they are signed again, to follow that sign-off.
+    """
+    workspace = actor.workspace
+    found = draft_all()
+    while True:
+        proof = credential.proof(actor, [draft.content for draft in found])
+        signed = [
+            sign_evidence(workspace, predicate_type, [draft.subject], draft.predicate | {"credential": proof})
+            for draft in found
+        ]
+        with writing(workspace):
+            before, found = found, draft_all()
+            if found == before:
+                with actor.acting():
+                    pairs = zip(found, signed, strict=True)
+                    return [keep(actor, draft, store_issued(workspace, one), proof) for draft, one in pairs]
+
+
+def _keep_exception(actor: Actor, draft: Draft, envelope: Envelope, proof: Json) -> EmergencyException:
+    workspace = actor.workspace
+    review = draft.review
+    made = review.exceptions.create(
+        workspace=workspace,
+        envelope=envelope,
+        author=actor.person,
+        reason=draft.predicate["reason"],
+        signed_at=draft.predicate["time"],
+        with_passkey=proof["type"] == "passkey",
+    )
+    record(actor, "review.exception", review.pk, evidence=envelope.digest, by=proof["type"])
+    refresh_review(workspace, review)
+    title = f"Emergency exception: {review.subject.value[:10]} {review.place}"
+    body = f"{actor.person.display_name} let it through. Review {review.pk} still needs a decision."
+    people = [*owners_addresses(review), *overseers_addresses(workspace)]
+    notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
+    return made
+
+
 def make_exception(
     actor: Actor, review: Review, reason: str, basis: str, credential: Password | Passkey
 ) -> EmergencyException:
     """Lets this one commit through while its review stays open. It settles nothing, and carries to no other commit."""
-    workspace = actor.workspace
     actor.require(*READERS)
     credential.confirm(actor)
-    refresh_review(workspace, review)  # any slow work happens here, before the lock
-    with actor.acting(*READERS):
-        draft = exception_draft(actor, review, basis, reason, credential.attempt)
-        proof = credential.proof(actor, [draft.content])
-        envelope = issue(workspace, EXCEPTION, [draft.subject], draft.predicate | {"credential": proof})
-        made = review.exceptions.create(
-            workspace=workspace,
-            envelope=envelope,
-            author=actor.person,
-            reason=draft.predicate["reason"],
-            signed_at=draft.predicate["time"],
-            with_passkey=proof["type"] == "passkey",
-        )
-        record(actor, "review.exception", review.pk, evidence=envelope.digest, by=proof["type"])
-        refresh_review(workspace, review)
-        title = f"Emergency exception: {review.subject.value[:10]} {review.place}"
-        body = f"{actor.person.display_name} let it through. Review {review.pk} still needs a decision."
-        people = [*owners_addresses(review), *overseers_addresses(workspace)]
-        notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
-        return made
+
+    def draft_all() -> list[Draft]:
+        return [exception_draft(actor, review, basis, reason, credential.attempt)]
+
+    [made] = _sign_drafts(actor, EXCEPTION, draft_all, credential, _keep_exception)
+    return made
 
 
 def describe_state(review: Review) -> str:
@@ -356,11 +393,10 @@ def describe_state(review: Review) -> str:
     return "needs another reviewer" if review.state == Review.State.OPEN else f"is {review.state}"
 
 
-def _sign(actor: Actor, draft: Draft, proof: Json) -> SignOff:
+def _keep_sign_off(actor: Actor, draft: Draft, envelope: Envelope, proof: Json) -> SignOff:
     workspace = actor.workspace
     review = draft.review
     predicate = draft.predicate
-    envelope = issue(workspace, SIGN_OFF, [draft.subject], predicate | {"credential": proof})
     signed = review.sign_offs.create(
         workspace=workspace,
         envelope=envelope,
@@ -387,12 +423,8 @@ def sign_together(
     """Signs one decision for several reviews, each in its own statement. If one cannot be signed, none is."""
     actor.require(Role.REVIEWER)
     credential.confirm(actor)
-    for review in bases:
-        refresh_review(actor.workspace, review)  # any slow work happens here, before the lock
-    with actor.acting(Role.REVIEWER):
-        found = drafts(actor, bases, decision, reason, credential.attempt)
-        proof = credential.proof(actor, [draft.content for draft in found])
-        signed = [_sign(actor, draft, proof) for draft in found]
+    draft_all = partial(drafts, actor, bases, decision, reason, credential.attempt)
+    signed = _sign_drafts(actor, SIGN_OFF, draft_all, credential, _keep_sign_off)
     for other in {other for review in bases for other in fellows(review)}:
         refresh_review(actor.workspace, other)  # so that what this settles has left the queue
     return signed

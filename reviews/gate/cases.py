@@ -128,7 +128,7 @@ def _sign_offs(
 ) -> list[SignedDecision]:
     def trusted(statement: Statement) -> bool:
         signers = [keys[key] for key in statement.valid_signers if key in keys]
-        return any(key.secret for key in signers) or (bool(signers) and _has_good_credential(statement, needs_passkey))
+        return any(key.is_own for key in signers) or (bool(signers) and _has_good_credential(statement, needs_passkey))
 
     found = []
     for dossier in whole:
@@ -147,7 +147,7 @@ def _exceptions(workspace: Workspace, whole: list[Dossier], keys: dict[int, Trus
     found = []
     for statement in itertools.chain.from_iterable(dossier.statements for dossier in whole):
         if statement.predicate_type == EXCEPTION and statement.claims.predicate.get("workspace") == str(workspace.uuid):
-            is_ours = any(keys[key].secret for key in statement.valid_signers if key in keys)
+            is_ours = any(keys[key].is_own for key in statement.valid_signers if key in keys)
             found.append(SignedDecision(statement.digest, statement.claims.predicate, is_ours, is_ours))
     return found
 

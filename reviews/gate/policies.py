@@ -150,7 +150,8 @@ def revise_on_name_change(
         by_them = Q(sign_offs__reviewer=member.user_id) | Q(exceptions__author=member.user_id)
         imported = Q(sign_offs=None, state=Review.State.APPROVED)
         signed = Review.objects.of(workspace).filter(by_them | imported)
-        signs_elsewhere = TrustedKey.objects.of(workspace).filter(secret=None, purposes__contains=[Purpose.SIGN_OFF])
+        signs_elsewhere = TrustedKey.objects.of(workspace).filter(purposes__contains=[Purpose.SIGN_OFF])
+        signs_elsewhere = signs_elsewhere.exclude(purposes__contains=[Purpose.PORTAL])
         with writing(workspace):
             if signs_elsewhere.exists() or reads(current_policy(workspace)[1].rules, "independent_reviewers"):
                 workspace.revise()

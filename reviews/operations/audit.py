@@ -27,6 +27,7 @@ from evidence.impact.activity import activity_differences, rebuild_activity
 from evidence.records import mismatches, reindex
 from evidence.records.compaction import keys_in_use
 from evidence.records.index import with_envelopes
+from evidence.records.keys import require_signer, signs_remotely
 from evidence.records.logs import NEEDED_TO_READ, body
 from evidence.records.models import (
     Citation,
@@ -38,6 +39,7 @@ from evidence.records.models import (
     Subject,
     TrustedKey,
 )
+from evidence.records.remote_keys import SignerAway
 from evidence.records.repositories import note_repositories
 from evidence.registries.protocol import EVIDENCE
 from evidence.releases.audit import differences as release_differences
@@ -142,6 +144,11 @@ def _key_problems(workspace: Workspace) -> Iterator[str]:
         if not secrets.opens(concealed or b"", settings.SECRET_KEY):
             problem = f"The root secret does not open signing key {name}."
             yield f"{problem} Run `apeportal trust rotate --workspace {workspace}`."
+    if signs_remotely(workspace):
+        try:
+            require_signer(workspace)
+        except SignerAway as outage:
+            yield str(outage)
 
 
 def _log_problem(log: Log) -> str:

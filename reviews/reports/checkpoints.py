@@ -19,7 +19,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.statements import Resource, portal_predicate, read_claims
 from evidence.formats.values import Json, count, items, sha256, text, timestamp
-from evidence.records.keys import issue, own_key
+from evidence.records.keys import Signed, require_signer, sign_evidence, store_issued
 from evidence.records.models import Envelope, Purpose, TrustedKey
 
 CHECKPOINT = portal_predicate("trail-checkpoint")
@@ -129,33 +129,41 @@ def checkpoint_problems(workspace: Workspace, outside: Iterable[Checkpoint] = ()
             yield f"Trail entry {checkpoint.sequence} is not the one that {signed} covers: the trail was rewritten."
 
 
-def _sign(workspace: Workspace, **more: object) -> Envelope:
+def _sign(workspace: Workspace, **more: object) -> Signed:
+    """Needs no lock: later entries do not make a checkpoint wrong."""
     sequence, hash_ = head(workspace)
     predicate: Json = {"workspace": str(workspace.uuid), "sequence": sequence, "hash": hash_}
     predicate |= {"time": timestamp(timezone.now()), **more}
-    envelope = issue(workspace, CHECKPOINT, [trail_resource(workspace)], predicate)
+    return sign_evidence(workspace, CHECKPOINT, [trail_resource(workspace)], predicate)
+
+
+def _store(workspace: Workspace, signed: Signed) -> Envelope:
+    envelope = store_issued(workspace, signed)
     transaction.on_commit(lambda: _keep_in_log_store(workspace, envelope))
     return envelope
 
 
 def sign_checkpoint(actor: Actor) -> Envelope:
     """Signs the trail's last entry. Registries that are connected for writing get the checkpoint at their next sync."""
+    actor.require(*TRAIL_READERS)
+    require_signer(actor.workspace)  # the checkpoint covers its own entry, which therefore comes first
     with actor.acting(*TRAIL_READERS):
-        own_key(actor.workspace)  # making the first key is itself an entry
         record(actor, "trail.checkpoint")
-        return _sign(actor.workspace)
+    return _store(actor.workspace, _sign(actor.workspace))
 
 
 def accept_break(actor: Actor, reason: str) -> Envelope:
     """Signs for lost entries. After an older backup is restored, the trail rightly fails later checkpoints."""
+    actor.require(Role.ADMIN)
+    if not reason.strip():
+        raise Invalid("Say why the trail no longer matches its checkpoints.")
+    broken = [checkpoint.digest for checkpoint in broken_checkpoints(actor.workspace)]
+    if not broken:
+        raise Conflict("The trail matches every stored checkpoint. Sync the registries first if they hold others.")
+    signed = _sign(actor.workspace, accepts=broken, reason=reason)
     with actor.acting(Role.ADMIN):
-        if not reason.strip():
-            raise Invalid("Say why the trail no longer matches its checkpoints.")
-        broken = [checkpoint.digest for checkpoint in broken_checkpoints(actor.workspace)]
-        if not broken:
-            raise Conflict("The trail matches every stored checkpoint. Sync the registries first if they hold others.")
         record(actor, "trail.accept-break", reason=reason, checkpoints=broken)
-        return _sign(actor.workspace, accepts=broken, reason=reason)
+        return _store(actor.workspace, signed)
 
 
 def checkpoint_when_due(workspace: Workspace) -> None:

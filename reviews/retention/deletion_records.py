@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
@@ -15,7 +16,7 @@ from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import DELETION, Resource
 from evidence.formats.values import Json, sha256, timestamp
 from evidence.records.index import store_evidence
-from evidence.records.keys import issue
+from evidence.records.keys import Signed, sign_evidence, store_issued
 from evidence.records.models import Envelope, Log
 from evidence.records.parse import read_evidence
 from evidence.registries.protocol import Outcome
@@ -27,20 +28,45 @@ from reviews.retention.models import Deletion, Erasure, Redaction
 LOGS_PER_RECORD = 1000
 
 
+class Draft(NamedTuple):
+    """A record that lacks only its time and signature."""
+
+    erasure: Erasure | None
+    subjects: list[Resource]
+    predicate: Json
+
+
+def _groups(deletions: Iterable[Deletion]) -> list[list[Deletion]]:
+    """Deletions share a record if they share their request, cause, ground and approvers."""
+    groups = defaultdict(list)
+    for deletion in deletions:
+        groups[deletion.erasure_id, deletion.cause, deletion.ground, *deletion.approvers].append(deletion)
+    return list(groups.values())
+
+
 def sign_deletions(actor: Actor, deletions: QuerySet[Deletion]) -> None:
-    """Signs records for those deletions whose body is gone, and whose present outcomes have not been signed."""
+    """Signs records for those deletions whose body is gone, and whose present outcomes have not been signed.
+
+    Signing comes before the write lock. A record that no longer holds under the lock is dropped, and made again.
+    """
     unsigned = deletions.filter(record=None, log__blob="").select_related("log", "erasure").order_by("pk")
-    while unsigned.exists():
-        with actor.acting():
-            groups = defaultdict(list)
-            for deletion in unsigned[:LOGS_PER_RECORD]:
-                groups[deletion.erasure_id, deletion.cause, deletion.ground, *deletion.approvers].append(deletion)
-            for group in groups.values():
-                _sign_group(actor, group)
+    while groups := _groups(unsigned[:LOGS_PER_RECORD]):
+        for group in groups:
+            draft = _draft_for(actor.workspace, group)
+            signed = _sign(actor.workspace, draft)
+            with actor.acting():
+                still = unsigned.filter(pk__in=[deletion.pk for deletion in group])
+                if [_draft_for(actor.workspace, now) for now in _groups(still)] == [draft]:
+                    _link(_keep(actor, draft, signed), group)
+
+
+def sign_leftovers(actor: Actor) -> None:
+    """Signs for the deletions that no running request will sign for."""
+    sign_deletions(actor, Deletion.objects.of(actor.workspace).exclude(erasure__state=Erasure.State.RUNNING))
 
 
 def sign_without_logs(actor: Actor, erasure: Erasure) -> None:
-    """Signs a record that lists no log, and whose subject is the request's random id. Call under the write lock."""
+    """Signs a record that lists no log, and whose subject is the request's random id. The caller runs the request."""
     subject = Resource(erasure.uuid.urn, {"sha256": sha256(erasure.uuid.urn.encode())})
     predicate = {
         "cause": Deletion.Cause.ERASURE,
@@ -49,7 +75,10 @@ def sign_without_logs(actor: Actor, erasure: Erasure) -> None:
         "logs": [],
         "supersedes": [],
     }
-    _sign(actor, erasure, [subject], predicate)
+    draft = _draft(erasure, [subject], predicate)
+    signed = _sign(actor.workspace, draft)
+    with actor.acting():
+        _keep(actor, draft, signed)
 
 
 def lacks_record(erasure: Erasure) -> bool:
@@ -72,12 +101,11 @@ def restore_record(workspace: Workspace, body: bytes, requests: QuerySet[Erasure
         requests.update(receipt=envelope)
 
 
-def _sign_group(actor: Actor, deletions: list[Deletion]) -> None:
-    """Signs one record for deletions that share their request, cause, ground and approvers."""
+def _draft_for(workspace: Workspace, deletions: list[Deletion]) -> Draft:
     first = deletions[0]
     digests = [deletion.log.digest for deletion in deletions]
-    registries = set(Connection.objects.of(actor.workspace).values_list("name", flat=True))
-    redactions = Redaction.objects.of(actor.workspace).filter(original__in=digests)
+    registries = set(Connection.objects.of(workspace).values_list("name", flat=True))
+    redactions = Redaction.objects.of(workspace).filter(original__in=digests)
     replacements = dict(redactions.values_list("original", "copy"))
     earlier = Envelope.objects.filter(statement__in={deletion.log.deletion_id for deletion in deletions})
     predicate = {
@@ -88,7 +116,7 @@ def _sign_group(actor: Actor, deletions: list[Deletion]) -> None:
         "supersedes": sorted(earlier.values_list("digest", flat=True)),
     }
     subjects = [Resource("", {"sha256": digest}) for digest in digests]
-    _link(_sign(actor, first.erasure, subjects, predicate), deletions)
+    return _draft(first.erasure, subjects, predicate)
 
 
 def _describe(deletion: Deletion, registries: set[str], replacement: str | None) -> Json:
@@ -107,7 +135,7 @@ def _describe(deletion: Deletion, registries: set[str], replacement: str | None)
     described = {
         "sha256": log.digest,
         "state": log.state,
-        "deletedAt": timestamp(log.deleted_at or timezone.now()),
+        "deletedAt": timestamp(log.deleted_at or log.dated_at),
         "wasHeld": was_stored,
         "underFloor": deletion.under_floor,
         "copies": copies,
@@ -117,18 +145,31 @@ def _describe(deletion: Deletion, registries: set[str], replacement: str | None)
     return described
 
 
-def _sign(actor: Actor, erasure: Erasure | None, subjects: list[Resource], predicate: Json) -> Envelope:
-    """Signs a record, and keeps it in the ledger too, so that it outlives a restore."""
-    request = {"request": str(erasure.uuid)} if erasure else {}
-    predicate = {"time": timestamp(timezone.now()), **request, **predicate}
-    executions = _erased_executions(erasure) if erasure else []
-    if executions:
+def _request(erasure: Erasure | None) -> Json:
+    return {"request": str(erasure.uuid)} if erasure else {}
+
+
+def _draft(erasure: Erasure | None, subjects: list[Resource], predicate: Json) -> Draft:
+    predicate = _request(erasure) | predicate
+    if erasure and (executions := _erased_executions(erasure)):
         predicate["executions"] = executions
-    envelope = issue(actor.workspace, DELETION, subjects, predicate)
-    ledger.append(actor.workspace, ledger.Entry(request=erasure.uuid if erasure else None, record=bytes(envelope.body)))
+    return Draft(erasure, subjects, predicate)
+
+
+def _sign(workspace: Workspace, draft: Draft) -> Signed:
+    return sign_evidence(workspace, DELETION, draft.subjects, {"time": timestamp(timezone.now())} | draft.predicate)
+
+
+def _keep(actor: Actor, draft: Draft, signed: Signed) -> Envelope:
+    """Stores a record, in the ledger too, so that it outlives a restore."""
+    erasure = draft.erasure
+    envelope = store_issued(actor.workspace, signed)
+    ledger.append(
+        actor.workspace, ledger.Entry(request=erasure.uuid if erasure else None, record=signed.evidence.envelope.raw)
+    )
     if erasure:
         Erasure.objects.filter(pk=erasure.pk).update(receipt=envelope)
-    record(actor, "deletion.sign", envelope.digest, **request)
+    record(actor, "deletion.sign", envelope.digest, **_request(erasure))
     return envelope
 
 

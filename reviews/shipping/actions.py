@@ -12,7 +12,7 @@ from apeportal.trail import chain
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.values import Json, timestamp
 from evidence.offline.bundles import EVIDENCE, KEYS, MANIFEST
-from evidence.records.keys import own_key
+from evidence.records.keys import own_key, require_signer
 from evidence.records.models import Envelope, TrustedKey
 from reviews.reports.archive import HOW_TO_VERIFY, RECORDS_AT_ONCE, SignedZip
 from reviews.shipping.cyclonedx import bill_of_materials
@@ -84,5 +84,6 @@ def export_bundle(actor: Actor, name: str, repository: str = "") -> tuple[str, I
     actor.require(*EXPORTERS)
     workspace = actor.workspace
     record = record_of(workspace, *find_release(workspace, name, repository), afresh=True)
+    require_signer(workspace)  # the manifest comes last, when it is too late to answer with an error
     chain.record(actor, "release.export", record.digest, outcome=record.judged.outcome, repository=record.repository)
     return file_name(record, ".zip"), _pieces(actor, record)

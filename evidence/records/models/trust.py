@@ -16,6 +16,8 @@ class Purpose(models.TextChoices):
     RECEIPT = "receipt"
     # Provenance, release attestations and deployments.
     BUILD = "build"
+    # For an identity whose jobs only ask the gate. It vouches for nothing.
+    GATE = "gate"
     # Deletion records and the portal's other statements about itself. Only its own keys have this.
     PORTAL = "portal"
 
@@ -31,7 +33,7 @@ class TrustedRoot(WorkspaceModel):
 
 
 class TrustedKey(WorkspaceModel):
-    """A public key, or a CI job's identity, which has a trusted root and no `pem`."""
+    """A public key, or a CI job's identity, which has no `pem`, and may have a trusted root."""
 
     name = models.TextField()
     pem = models.TextField()
@@ -44,6 +46,8 @@ class TrustedKey(WorkspaceModel):
     repositories = ArrayField(models.TextField(), default=list)
     # The private half, encrypted, if this is one of the workspace's own signing keys.
     secret = models.BinaryField(null=True)
+    # In place of that, where an HSM or a KMS keeps it: the `uri` and `scheme` of a `RemoteKey`.
+    signer = models.JSONField(null=True)
     added_at = models.DateTimeField(auto_now_add=True)
     retired_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
@@ -60,7 +64,27 @@ class TrustedKey(WorkspaceModel):
         return PublicKey.from_pem(self.pem.encode())
 
     @property
+    def is_own(self) -> bool:
+        """Whether the portal signs with it, or once did."""
+        return Purpose.PORTAL in self.purposes
+
+    @property
     def state(self) -> str:
         if self.revoked_at:
             return "revoked"
         return "retired" if self.retired_at else "trusted"
+
+
+class JobSignIn(WorkspaceModel):
+    """A CI job that has shown its OIDC token. The row outlasts the token, which therefore serves only once."""
+
+    # The sha256 of the token's issuer and id, and that of the secret which the job chose.
+    spent = DigestField(unique=True)
+    hash = DigestField(unique=True)
+    # The fields of `evidence.formats.identities.Signer`.
+    signer = models.JSONField()
+    # The claims that tell one run from the next, for the trail.
+    run = models.JSONField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    is_authenticated = True  # DRF asks this of a caller

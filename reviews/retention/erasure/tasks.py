@@ -27,7 +27,7 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import Resource, portal_predicate
 from evidence.formats.values import Json, timestamp
-from evidence.records.keys import issue
+from evidence.records.keys import sign_evidence, store_issued
 from evidence.records.logs import analyse, staging, store_logs
 from evidence.records.models import Copy, Log
 from evidence.records.prepared import prepare_log
@@ -41,7 +41,7 @@ from reviews.retention.deletion import (
     reapply_ledger,
     remove_bodies,
 )
-from reviews.retention.deletion_records import lacks_record, sign_deletions, sign_without_logs
+from reviews.retention.deletion_records import lacks_record, sign_deletions, sign_leftovers, sign_without_logs
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_late_events
 from reviews.retention.erasure.mentions import Closeness, mentions_any
@@ -77,17 +77,20 @@ def store_redacted_copy(actor: Actor, erasure: Erasure, log: Log) -> bool:
         return False
     if not mentions_any(log.repository, erasure.mentions):
         copy.facts.repository = log.repository
+    if redactions.filter(original=log.digest, copy=copy.digest).exists():
+        return True
+    predicate = {
+        "time": timestamp(timezone.now()),
+        "request": str(erasure.uuid),
+        "approvers": erasure.approvers,
+        "original": {"sha256": log.digest},
+        "redacted": {"sha256": copy.digest},
+    }
+    subjects = [Resource("", {"sha256": digest}) for digest in (log.digest, copy.digest)]
+    signed = sign_evidence(workspace, REDACTION, subjects, predicate)
     with staging(actor, [copy]) as staged:
         if not redactions.filter(original=log.digest, copy=copy.digest).exists():
-            predicate = {
-                "time": timestamp(timezone.now()),
-                "request": str(erasure.uuid),
-                "approvers": erasure.approvers,
-                "original": {"sha256": log.digest},
-                "redacted": {"sha256": copy.digest},
-            }
-            subjects = [Resource("", {"sha256": digest}) for digest in (log.digest, copy.digest)]
-            statement = issue(workspace, REDACTION, subjects, predicate)
+            statement = store_issued(workspace, signed)
             first = cited_as(workspace, [log])[log]
             redactions.create(
                 workspace=workspace, original=log.digest, copy=copy.digest, first=first.digest, statement=statement
@@ -269,10 +272,16 @@ def _erase_outside_and_sign(actor: Actor, erasure: Erasure, *, settled_too: bool
     purged = purge()
     sign_deletions(actor, deletions)
     keep_tally(erasure)
-    with actor.acting():
-        revision = erasure.revision
+    revision = erasure.revision
+
+    def is_ours() -> bool:
         erasure.refresh_from_db()
-        if erasure.revision == revision and erasure.state in (State.RUNNING, State.INCOMPLETE, State.DONE):
+        return erasure.revision == revision and erasure.state in (State.RUNNING, State.INCOMPLETE, State.DONE)
+
+    if is_ours() and lacks_record(erasure):
+        sign_without_logs(actor, erasure)
+    with actor.acting():
+        if is_ours():
             _conclude(actor, erasure, is_clean=purged and not deletions.filter(REFUSED).exists())
 
 
@@ -281,8 +290,6 @@ def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
     waiting = bool(erasure.reason.key) and is_unfinished(erasure)
     if not waiting and erasure.reason.key:
         destroy(actor, ledger.Entry(request=erasure.uuid, blobs=erasure.private_blobs()))
-    if lacks_record(erasure):
-        sign_without_logs(actor, erasure)
     state = State.DONE if is_clean and not waiting else State.INCOMPLETE
     if (state, waiting) != (erasure.state, erasure.waiting):
         Erasure.objects.filter(pk=erasure.pk).update(state=state, waiting=waiting)
@@ -335,6 +342,6 @@ def follow_up(workspace: Workspace) -> None:
         except (Refusal, OSError) as error:
             describe_crash(f"Erasure request {pk}", error)
     delete_copies(actor, worth_asking.filter(erasure=None))
-    sign_deletions(actor, Deletion.objects.of(workspace).filter(erasure=None))
     purge()
     return_waiting(workspace)
+    sign_leftovers(actor)
