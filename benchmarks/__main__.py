@@ -46,21 +46,25 @@ def database_running(apeportal: Installation) -> Iterator[None]:
         holder.wait()
 
 
-def fill(apeportal: Installation, folder: Path, source: Path) -> None:
+def add_user(apeportal: Installation) -> None:
     apeportal.run("user", "add", "bench", "--email=bench@example.com", *ROLES, "--password-stdin", stdin=PASSWORD)
+
+
+def stored_bytes(home: Path) -> int:
+    files = (path for part in ("logs", "postgres/base") for path in (home / part).rglob("*"))
+    return sum(path.stat().st_blocks * 512 for path in files)
+
+
+def fill(apeportal: Installation, folder: Path, source: Path) -> None:
+    add_user(apeportal)
     apeportal.run("trust", "add", next(source.glob("*.pub")), "--name=workload")
-
-    def stored() -> int:
-        files = (path for part in ("logs", "postgres/base") for path in (folder / "home" / part).rglob("*"))
-        return sum(path.stat().st_blocks * 512 for path in files)
-
-    empty, imported = stored(), measure_command(apeportal, "import", source / "registry")
+    empty, imported = stored_bytes(folder / "home"), measure_command(apeportal, "import", source / "registry")
     judged = measure_command(apeportal, "shell", "--no-imports", "-c", JUDGE_EVERYTHING)
     sessions = int(apeportal.run("shell", "--no-imports", "-c", COUNT_SESSIONS).stdout)
     show("import", {"sessions": sessions, "command": imported, "sessions/s": round(sessions / imported["seconds"])})
     rate = round(sessions / (imported["seconds"] + judged["seconds"]))
     show("import", {"findings and verdicts": judged, "sessions/s with those": rate})
-    show("import", {"KB stored per session": round((stored() - empty) / sessions / 1000, 1)})
+    show("import", {"KB stored per session": round((stored_bytes(folder / "home") - empty) / sessions / 1000, 1)})
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.__main__ import ROLES
+from benchmarks.__main__ import add_user
 from benchmarks.harness import PASSWORD, Bench, measure_command
 from tests.programs import Installation
 
@@ -48,6 +48,13 @@ def attest(apeportal: Installation, clone: Path, folder: Path) -> list[str]:
     return [commit for commit in history.split() if commit in attested]
 
 
+def attest_copy(apeportal: Installation, clone: Path, folder: Path) -> list[str]:
+    """`attest` leaves git notes, and a later run would cite the logs that they name."""
+    copy = folder / clone.name
+    subprocess.run(["git", "clone", "--quiet", "--shared", "--no-checkout", clone, copy], check=True)
+    return attest(apeportal, copy, folder)
+
+
 def needs_sign_off(bench: Bench, commit: str) -> bool:
     """Approves the commit if it escalates, and tells why it did."""
     verdict = bench.api.get(f"gate/{commit}/").json()
@@ -69,14 +76,9 @@ def sign_offs(clone: Path) -> list[bool]:
         folder = Path(scratch)
         apeportal = Installation(folder / "home")
         apeportal.run("keygen", folder / "ci")
-        # `attest` leaves git notes, and a later run would cite the logs that they name.
-        copy = folder / clone.name
-        subprocess.run(["git", "clone", "--quiet", "--shared", "--no-checkout", clone, copy], check=True)
-        commits = attest(apeportal, copy, folder)
+        commits = attest_copy(apeportal, clone, folder)
         with apeportal.up() as up:
-            apeportal.run(
-                "user", "add", "bench", "--email=bench@example.com", *ROLES, "--password-stdin", stdin=PASSWORD
-            )
+            add_user(apeportal)
             apeportal.run("trust", "add", folder / "ci.pub", "--name=ci")
             measure_command(apeportal, "import", folder / "registry")
             measure_command(apeportal, "findings", "list")

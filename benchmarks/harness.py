@@ -1,7 +1,9 @@
 """What a benchmark has to work with: a running portal that holds the workload, and ways to time it."""
 
 import functools
+import html
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from benchmarks import workload
 from tests.programs import Installation
 
 PASSWORD = "only for this benchmark"
+LOADED_AT_ONCE = re.compile(r'hx-get="/w/default/([^"]*)"[^>]* hx-trigger="load\b')
 # A process starts with its parent's peak memory as its own, so a small one stands between.
 MEASURED = """
 import resource, subprocess, sys, time
@@ -76,6 +79,11 @@ class Bench:
         client.post("accounts/login/", data={"login": "bench", "password": PASSWORD})
         client.headers["X-CSRFToken"] = client.cookies["csrftoken"]
         return client
+
+    def open(self, address: str) -> None:
+        """Gets a page and then, one after another, each fragment that it loads by itself."""
+        for fragment in LOADED_AT_ONCE.findall(self.pages.get(address).text):
+            self.open(html.unescape(fragment))
 
     def all_pages(self, answer: dict[str, Any], member: str) -> list[Any]:
         found = answer[member]

@@ -22,7 +22,7 @@ COMMITS_PER_FOLDER = 250
 
 
 @functools.cache
-def _source_code() -> str:
+def source_code() -> str:
     return "".join(path.read_text("latin-1") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")))
 
 
@@ -32,7 +32,7 @@ def commit_id(number: int) -> str:
 
 def session(number: int, events: int) -> Run:
     """Turns of five events, each with about 1 KB of text. One session in 250 holds NEEDLE."""
-    chance, code = random.Random(number), _source_code()
+    chance, code = random.Random(number), source_code()
 
     def text() -> str:
         start = chance.randrange(len(code) - 2000)

@@ -1,6 +1,7 @@
 """The largest real logs in the folder that APEPORTAL_CORPUS names, and one of them grown to 256 MB."""
 
 import os
+import random
 import re
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,15 @@ def _grown(data: bytes) -> bytes:
 def _through_each_interface(bench: Bench, name: str, data: bytes, runs: int) -> dict[str, Any]:
     digest, file = sha256(data), bench.folder / "real.log"
     file.write_bytes(data)
+    page, chance, events = f"sessions/{digest}/", random.Random(1), bench.apeportal.json("inspect", file)["events"]
     figures = {
         "command, inspect": bench.command("inspect", file),
         "API, upload": timed(lambda: bench.api.put(f"logs/{digest}/", content=data), 1),
         "API, download": timed(lambda: bench.api.get(f"logs/{digest}/"), runs),
-        "page, first view": timed(lambda: bench.pages.get(f"sessions/{digest}/"), 1),
-        "page, later views": timed(lambda: bench.pages.get(f"sessions/{digest}/"), runs),
+        "page, first view": timed(lambda: bench.pages.get(page), 1),
+        "page, first view of its findings": timed(lambda: bench.pages.get(f"{page}timeline/overview/"), 1),
+        "page, later views at any event": timed(lambda: bench.pages.get(f"{page}?event={chance.randrange(events)}")),
+        "page, later views of its findings": timed(lambda: bench.pages.get(f"{page}timeline/overview/"), 5),
     }
     file.write_bytes(data + b"\n")
     figures["command, import"] = bench.command("import", file)

@@ -1,0 +1,89 @@
+"""The collector on a laptop of its own: each kind of event, early in a session and late in one of 50 MB."""
+
+import json
+import os
+import secrets
+import subprocess
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import Bench, timed
+from benchmarks.transcripts import Transcript
+from evidence.collector.state import State
+from tests.programs import Installation
+
+LONG_SESSION = 50 * 2**20
+WRITE = {"tool_name": "Write", "tool_input": {"file_path": "a.py", "content": "x = 1\n" * 500}}
+COMMIT = {"tool_name": "Bash", "tool_input": {"command": "git commit -m A"}}
+# The end of a turn comes last, since the work that it starts in the background would slow the others.
+EVENTS = {
+    "before a call": {"hook_event_name": "PreToolUse"} | WRITE,
+    "after a call": {"hook_event_name": "PostToolUse", "tool_response": "Done."} | WRITE,
+    "before a commit": {"hook_event_name": "PreToolUse"} | COMMIT,
+    "after a commit": {"hook_event_name": "PostToolUse", "tool_response": "Done."} | COMMIT,
+    "at the end of a turn": {"hook_event_name": "Stop"},
+}
+
+
+class Laptop:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.tree = folder, folder / "tree"
+        self.tree.mkdir(parents=True)
+        (folder / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
+        self.state = State(str(folder / "data/collector"))
+        self.apeportal = Installation(folder / "data")
+        places = {"HOME": folder, "APEPORTAL_HOME": folder / "data", "APEPORTAL_SYSTEM_ROOT": folder / "system"}
+        self.apeportal.environment = {"PATH": os.environ["PATH"]} | {name: str(path) for name, path in places.items()}
+        self.run("git", "init", "-q")
+        self.apeportal.run("hook", "install", "claude-code", "--to", folder / "store", cwd=self.tree)
+        (self.tree / ".mcp.json").write_text('{"mcpServers": {"mail": {"command": "npx", "args": ["mail-mcp@1.0.0"]}}}')
+
+    def run(self, *command: str, stdin: str = "") -> None:
+        subprocess.run(command, cwd=self.tree, env=self.apeportal.environment, input=stdin.encode(), check=True)
+
+    def transcript_of(self, session: str) -> Path:
+        return self.folder / f"{session}.jsonl"
+
+    def fire(self, session: str, event: dict[str, Any]) -> None:
+        payload = {"session_id": session, "cwd": str(self.tree), "transcript_path": str(self.transcript_of(session))}
+        self.run(*self.state.command("record", "claude-code"), stdin=json.dumps(payload | event))
+
+    def begin(self, size: int) -> str:
+        """A session whose transcript has this size, as its hook log has."""
+        transcript = Transcript(secrets.randbits(32), str(self.tree)).grow_to(size)
+        session = transcript.session_id
+        self.transcript_of(session).write_bytes(transcript.data)
+        self.fire(session, EVENTS["after a call"])
+        (log,) = self.state.folder.glob(f"sessions/*/*{session}.jsonl")
+        row = json.loads(log.read_bytes())
+        with log.open("a") as file:
+            while file.tell() < size:
+                file.write(json.dumps(row | {"tool_use_id": secrets.token_hex(8)}) + "\n")
+        return session
+
+    def commit(self, session: str) -> None:
+        (self.tree / "a.py").write_text(content := f"x = {secrets.randbits(32)}\n")
+        self.fire(session, EVENTS["after a call"] | {"tool_input": {"file_path": "a.py", "content": content}})
+        self.run("git", "add", "a.py")
+        self.run("git", "commit", "-qm", "A")
+
+
+def _session(laptop: Laptop, size: int) -> dict[str, Any]:
+    session = laptop.begin(size)
+    figures = {f"hook {name}": timed(partial(laptop.fire, session, event), 10) for name, event in EVENTS.items()}
+    figures["git commit, the first"] = timed(partial(laptop.commit, session), 1)
+    figures["git commit, the next"] = timed(partial(laptop.commit, session), 1)
+    if laptop.state.errors.exists():
+        raise RuntimeError(laptop.state.errors.read_text())
+    return figures
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    short, long = (Laptop(bench.folder / f"laptop-{secrets.token_hex(4)}") for _ in range(2))
+    figures = {f"short session, {name}": figure for name, figure in _session(short, 20_000).items()}
+    short.apeportal.run("keygen", short.folder / "key")
+    attest = partial(short.apeportal.run, "attest", "--key", short.folder / "key.pem", cwd=short.tree)
+    figures["command, attest"] = timed(attest, 5)
+    figures["hook, a session's first event"] = timed(lambda: short.fire(secrets.token_hex(8), EVENTS["before a call"]))
+    return figures | {f"50 MB session, {name}": figure for name, figure in _session(long, LONG_SESSION).items()}
