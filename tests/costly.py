@@ -32,9 +32,9 @@ def hoard(data):
     return len(_hoarded)
 
 
-def costly_rules(data):
+def costly_rules(data, *earlier):
     _misbehave(data)
-    return scan.screen_log(data)
+    return scan.screen_log(data, *earlier)
 
 
 def costly_upload(data):
@@ -58,11 +58,11 @@ def import_with_no_readers(*arguments):
         return pipeline._examine_file(*arguments)
 
 
-def rules_with_no_readers(data):
+def rules_with_no_readers(data, *earlier):
     with mock.patch.object(readers, "READERS", ()):
-        return scan.screen_log(data)
+        return scan.screen_log(data, *earlier)
 
 
-def costly_detection(data):
+def costly_detection(data, *earlier):
     _misbehave(data)
-    return log_analysis.detect_in_log(data)
+    return log_analysis.detect_in_log(data, *earlier)

@@ -12,7 +12,7 @@ from apeportal.core import budget
 from apeportal.local.gateway import Gateway
 from apeportal.storage import store
 from apeportal.wiring import finish_start_up
-from evidence.explorer.views import timeline
+from evidence.explorer import kept
 from evidence.records import pipeline, prepared
 from evidence.records.logs import body
 from evidence.records.models import Log
@@ -38,7 +38,7 @@ def short_budget(monkeypatch):
 @pytest.fixture
 def costly_rules(monkeypatch):
     monkeypatch.setattr(findings, "screen_log", costly.costly_rules)
-    monkeypatch.setattr(timeline, "screen_log", costly.costly_rules)
+    monkeypatch.setattr(kept, "screen_log", costly.costly_rules)
 
 
 @pytest.fixture

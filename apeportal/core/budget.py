@@ -70,8 +70,13 @@ class Call:
         return min(BASE_SECONDS + SECONDS_PER_MB * self.size / MB, self.most_seconds)
 
 
+def _size_of(calls: Sequence[Call]) -> int:
+    """Calls with the very same first argument share one input."""
+    return sum({tuple(map(id, call.arguments[:1])): call.size for call in calls}.values())
+
+
 def _memory_for(calls: Sequence[Call]) -> int:
-    return BASE_MEMORY + MEMORY_PER_BYTE * sum(call.size for call in calls)
+    return BASE_MEMORY + MEMORY_PER_BYTE * _size_of(calls)
 
 
 class Helper:
@@ -125,7 +130,7 @@ def _use(helper: Helper, function: Callable[..., Any], calls: Sequence[Call]) ->
         raise
     if outcomes is None:
         return helper.close()
-    if sum(call.size for call in calls) <= LARGEST_KEPT:
+    if _size_of(calls) <= LARGEST_KEPT:
         _idle.append(helper)
     else:
         helper.close()
@@ -219,19 +224,27 @@ def uncharged() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, seconds_left)
 
 
+@contextlib.contextmanager
+def room_to_pickle() -> Iterator[None]:
+    """Pickling takes more stack for each level of nesting than parsing did."""
+    recursion_limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(4 * recursion_limit)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(recursion_limit)
+
+
 def _answer(connection: Connection) -> None:
     function, calls, memory = connection.recv()
     _cap_memory(memory)
     outcomes = [_outcome(function, arguments, seconds) for arguments, seconds in calls]
     del calls
-    # Pickling takes more stack for each level of nesting than parsing did.
-    recursion_limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(4 * recursion_limit)
     try:
-        connection.send_bytes(pickle.dumps(outcomes, pickle.HIGHEST_PROTOCOL))
+        with room_to_pickle():
+            connection.send_bytes(pickle.dumps(outcomes, pickle.HIGHEST_PROTOCOL))
     except MemoryError:
         os._exit(OUT_OF_MEMORY)
-    sys.setrecursionlimit(recursion_limit)
     _cap_memory(sys.maxsize)
 
 

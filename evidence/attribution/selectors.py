@@ -17,7 +17,6 @@ from apeportal.workspaces.models import Workspace
 from evidence.attribution.activity import Activity, read_activity
 from evidence.attribution.models import Share
 from evidence.attribution.tracing import Range, trace, untraced
-from evidence.explorer.rows import beginnings
 from evidence.explorer.sittings import note_reading
 from evidence.formats.changes import Change, File, is_lock_file
 from evidence.formats.statements import EvidenceKind
@@ -27,6 +26,7 @@ from evidence.records.logs import analyse_each
 from evidence.records.models import Log, Subject
 from evidence.records.selectors import Dossier, dossiers
 from evidence.records.sessions import recording_key
+from evidence.records.snapshots import beginnings
 
 VERSION = source_digest("evidence/attribution", "evidence/findings", "evidence/formats")[:16]
 # Ranges hold no text, so they may stay in memory while the rest of a long diff is loaded.

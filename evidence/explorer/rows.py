@@ -1,13 +1,11 @@
 """One page of a timeline's rows, ready for its template, and the commits that are marked among them."""
 
 import bisect
-import hashlib
-import itertools
 import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from django.urls import reverse
@@ -16,15 +14,15 @@ from apeportal.core.text import printable, storable
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.block_text import BlockText
 from evidence.explorer.blocks import LONGEST_NAME, LONGEST_SUMMARY, blocks_of, summary_of
-from evidence.explorer.timeline import Timeline, TimelineFilter
+from evidence.explorer.timeline import NEVER, Timeline, TimelineFilter
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.logs.events import Event, EventKind
-from evidence.records.logs import content
+from evidence.formats.values import EARLIEST
 from evidence.records.models import Log, Subject
 from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import Outline, outlines
+from evidence.records.snapshots import beginnings
 
-NEVER = datetime.min.replace(tzinfo=UTC)
 # A subagent that makes the commit itself starts just after the last event of the log that the commit cites.
 SPAWN_TIME = timedelta(minutes=1)
 
@@ -42,44 +40,27 @@ class CommitMark:
     cites_these_bytes: bool = False
 
 
-def beginnings(log: Log, snapshots: Sequence[Log]) -> set[Log]:
-    """Those snapshots, given shortest first, with which the log begins. Sharing its session id proves nothing."""
-    found = {log}
-    if shorter := [snapshot for snapshot in snapshots if snapshot.size < log.size]:
-        data = memoryview(content(log))
-        hashed = hashlib.sha256()
-        end = 0
-        for snapshot in shorter:
-            hashed.update(data[end : snapshot.size])
-            end = snapshot.size
-            if hashed.hexdigest() == snapshot.digest:
-                found.add(snapshot)
-    return found
-
-
-def _last_event_by(moment: datetime | None, times: Sequence[datetime]) -> int | None:
-    if not moment or not times or times[-1] == NEVER or moment < times[0]:
+def _last_event_by(moment: datetime | None, times: Sequence[float]) -> int | None:
+    if not moment or not times or times[-1] == NEVER or moment.timestamp() < times[0]:
         return None
-    return bisect.bisect(times, moment) - 1
+    return bisect.bisect(times, moment.timestamp()) - 1
 
 
-def commit_marks(workspace: Workspace, outline: Outline, log: Log, events: Sequence[Event] = ()) -> list[CommitMark]:
-    """One for each commit of the session, oldest first. Without `events`, none has a place."""
+def commit_marks(workspace: Workspace, outline: Outline, log: Log, times: Sequence[float] = ()) -> list[CommitMark]:
+    """One for each commit of the session, oldest first. Without the `times` of its events, none has a place."""
     citing = subjects_citing(workspace, outline.logs)
     own = outline.recording_of(log)
-    prefixes = beginnings(log, [snapshot for snapshot in own.snapshots if citing[snapshot.pk]]) if events else set()
-    # Events without a time take that of the one before, and a clock that jumps back is ignored.
-    times = list(itertools.accumulate((event.at or NEVER for event in events), max))
+    prefixes = beginnings(log, [snapshot for snapshot in own.snapshots if citing[snapshot.pk]]) if times else set()
     marks: dict[Subject, CommitMark] = {}
     # Where a commit cites several logs, the last one here places it: a snapshot of this log, or else the latest log.
-    others = sorted(set(outline.logs).difference(own.snapshots), key=lambda other: other.ended_at or NEVER)
+    others = sorted(set(outline.logs).difference(own.snapshots), key=lambda other: other.ended_at or EARLIEST)
     for cited in [*others, *own.snapshots]:
         is_own = outline.recording_of(cited) is own
-        if not events or (is_own and cited.events > log.events):  # it was made after this snapshot
+        if not times or (is_own and cited.events > log.events):  # it was made after this snapshot
             event = None
         elif cited in prefixes or (is_own and not cited.ended_at):
-            event = min(cited.events, len(events)) - 1
-        elif log != own.longest and cited.ended_at and cited.ended_at > times[-1]:
+            event = min(cited.events, len(times)) - 1
+        elif log != own.longest and cited.ended_at and cited.ended_at.timestamp() > times[-1]:
             event = None
         else:
             event = _last_event_by(cited.ended_at, times)
@@ -227,7 +208,7 @@ class TimelinePage:
 
     @cached_property
     def marks(self) -> list[CommitMark]:
-        return commit_marks(self.workspace, self.outline, self.log, self.timeline.events)
+        return commit_marks(self.workspace, self.outline, self.log, self.timeline.times)
 
     def _marks_by_row(self) -> dict[int, list[CommitMark]]:
         """Each mark follows the last chosen row that came before its commit."""
@@ -258,7 +239,7 @@ class TimelinePage:
         event = timeline.events[row]
         parts = [self._part(position) for position in timeline.positions(row)]
         is_call = event.kind == EventKind.CALL
-        agent_before = timeline.events[self.chosen[number - 1]].agent
+        agent_before = timeline.events[self.chosen[max(number - 1, self.start)]].agent
         return TimelineRow(
             position=row,
             event=event,
@@ -266,7 +247,7 @@ class TimelinePage:
             title=shortened(event.tool) or TITLES.get(event.kind, "Tool call" if is_call else event.kind.title()),
             summary=hide_secrets(summary_of(event)) if is_call else "",
             label=shortened(event.label) if event.kind not in UNLABELLED or event.label == "rewritten" else "",
-            failed=timeline.failed(row),
+            failed=row in timeline.failures,
             failure="denied" if event.reported and event.label == "governanceDecision" else "error",
             redacted=any(part.event.redacted for part in parts),
             unanswered=is_call and event.pair is None and not event.reported,

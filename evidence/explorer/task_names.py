@@ -8,17 +8,16 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer.rows import shortened
 from evidence.explorer.sittings import SITTING_SECONDS
-from evidence.formats.logs.captions import caption_of
-from evidence.formats.logs.events import ParsedLog
+from evidence.explorer.timeline import Timeline
 from evidence.records.captions import captions_of
 from evidence.records.models import Log
 
 LONGEST_NAME = 90
 
 
-def task_of(log: ParsedLog) -> str:
+def task_of(timeline: Timeline) -> str:
     """The beginning of the first prompt, with its secrets masked."""
-    return shortened(caption_of(log), LONGEST_NAME)
+    return shortened(timeline.caption, LONGEST_NAME)
 
 
 def tasks_of(actor: Actor, logs: Sequence[Log]) -> dict[Log, str]:

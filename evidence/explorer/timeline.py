@@ -1,16 +1,20 @@
 """A session as rows: each call with its result, and each subagent's turns under the call that started it."""
 
 import bisect
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 from evidence.explorer.blocks import blocks_of, summary_of
 from evidence.findings.catalogue import Finding
+from evidence.formats.logs.captions import caption_of
 from evidence.formats.logs.events import Event, EventKind, ParsedLog
 from evidence.formats.matching import fold
 
+NEVER = datetime.min.replace(tzinfo=UTC).timestamp()
 KINDS = {
     "conversation": ("Prompts and replies", (EventKind.PROMPT, EventKind.REPLY)),
     "prompt": ("Prompts", (EventKind.PROMPT,)),
@@ -48,15 +52,30 @@ def is_quiet(event: Event) -> bool:
 class Timeline:
     """A row is named by the position of its first event.
 
-    `read_findings` is called only if they are needed. It returns None if they are not to be had.
+    What a page needs of every event is noted at the start. After that, only a search reads events that are not shown.
     """
 
-    def __init__(self, session: ParsedLog, read_findings: Callable[[], list[Finding] | None] = list) -> None:
-        self.read_findings = read_findings
+    def __init__(self, session: ParsedLog) -> None:
+        # Called only if they are needed. It returns None if they are not to be had.
+        self.read_findings: Callable[[], list[Finding] | None] = list
         self.session = session
-        self.events = session.events
+        events = session.events
+        self.caption = caption_of(session)
+        self.is_reported = any(event.reported for event in events)
+        # These three have an entry for each event.
+        self.kinds = [event.kind for event in events]
+        self.tools = [event.tool for event in events]
+        # In seconds. Events without a time take that of the one before, and a clock that jumps back is ignored.
+        self.times = list(itertools.accumulate((event.at.timestamp() if event.at else NEVER for event in events), max))
         self.depths: dict[str, int] = {"": 0}
         self.rows = list(self._nested())
+        # The rows that are shown unless all are asked for.
+        self.spoken = [row for row in self.rows if not is_quiet(events[row])] or self.rows
+        self.failures = {row for row in self.rows if any(events[at].is_error for at in self.positions(row))}
+
+    @property
+    def events(self) -> list[Event]:
+        return self.session.events
 
     def _nested(self) -> Iterator[int]:
         """The rows in the order in which they are shown. It fills in `depths` as it goes."""
@@ -83,16 +102,12 @@ class Timeline:
                 pending += [(below, depth + 1) for below in reversed(by_agent[agent])]
 
     def row_of(self, position: int) -> int:
-        event = self.events[position]
-        return event.pair if event.kind == EventKind.RESULT and event.pair is not None else position
+        pair = self.events[position].pair if self.kinds[position] == EventKind.RESULT else None
+        return position if pair is None else pair
 
     def positions(self, row: int) -> tuple[int, ...]:
         pair = self.events[row].pair
         return (row,) if pair is None else (row, pair)
-
-    def failed(self, row: int) -> bool:
-        event = self.events[row]
-        return event.is_error or (event.pair is not None and self.events[event.pair].is_error)
 
     @cached_property
     def screened(self) -> list[Finding] | None:
@@ -101,11 +116,6 @@ class Timeline:
     @cached_property
     def findings(self) -> list[Finding]:
         return [finding for finding in self.screened or () if 0 <= finding.event < len(self.events)]
-
-    @cached_property
-    def spoken(self) -> list[int]:
-        """The rows that are shown unless all are asked for."""
-        return [row for row in self.rows if not is_quiet(self.events[row])] or self.rows
 
     def _contains(self, row: int, folded_term: str) -> bool:
         for event in (self.events[position] for position in self.positions(row)):
@@ -117,32 +127,31 @@ class Timeline:
         return False
 
     def chosen(self, choice: TimelineFilter) -> list[int]:
-        events = self.events
         rows = self.rows
         if not choice.narrows and choice.kind != "all":
             wanted = {*self.spoken, None if choice.event is None else self.row_of(choice.event)}
             return [row for row in rows if row in wanted]
         if choice.kind in KINDS:
-            rows = [row for row in rows if events[row].kind in KINDS[choice.kind][1]]
+            rows = [row for row in rows if self.kinds[row] in KINDS[choice.kind][1]]
         elif choice.kind == "error":
-            rows = [row for row in rows if self.failed(row)]
+            rows = [row for row in rows if row in self.failures]
         elif choice.kind == "finding":
             marked = {self.row_of(finding.event) for finding in self.findings}
             rows = [row for row in rows if row in marked]
         if choice.tool:
-            rows = [row for row in rows if events[row].tool == choice.tool]
+            rows = [row for row in rows if self.tools[row] == choice.tool]
         if term := fold(choice.term):
             rows = [row for row in rows if self._contains(row, term)]
         return rows
 
-    def kinds(self) -> list[tuple[str, str, int]]:
+    def kind_counts(self) -> list[tuple[str, str, int]]:
         """The kinds that occur, each with its label and number of rows."""
-        counts = Counter(self.events[row].kind for row in self.rows)
+        counts = Counter(self.kinds[row] for row in self.rows)
         found = [(name, label, sum(counts[kind] for kind in kinds)) for name, (label, kinds) in KINDS.items()]
-        return [kind for kind in (*found, ("error", "Errors", sum(map(self.failed, self.rows)))) if kind[2]]
+        return [kind for kind in (*found, ("error", "Errors", len(self.failures))) if kind[2]]
 
-    def tools(self) -> list[tuple[str, int]]:
-        return sorted(Counter(tool for row in self.rows if (tool := self.events[row].tool)).items())
+    def tool_counts(self) -> list[tuple[str, int]]:
+        return sorted(Counter(tool for row in self.rows if (tool := self.tools[row])).items())
 
 
 COLUMNS = 160
@@ -169,9 +178,9 @@ def strip_of(timeline: Timeline) -> Strip:
     columns: list[dict[str, int]] = [{} for _ in range(width)]
     for number, row in enumerate(rows):
         column = columns[number * width // len(rows)]
-        kind = timeline.events[row].kind
+        kind = timeline.kinds[row]
         column.setdefault(LANE_OF.get(kind, "other"), row)
-        if timeline.failed(row) or kind == EventKind.UNREADABLE:
+        if row in timeline.failures or kind == EventKind.UNREADABLE:
             column.setdefault("error", row)
         if row in marked:
             column.setdefault("finding", row)

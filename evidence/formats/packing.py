@@ -37,6 +37,10 @@ def is_compressed(data: bytes) -> bool:
     return data.startswith((GZIP, ZSTD, SKIPPED_ZSTD))
 
 
+def is_packed(data: bytes) -> bool:
+    return is_compressed(data) or data.startswith(SQLITE)
+
+
 def _decompressed_once(data: bytes, most: int) -> bytes:
     opener = gzip.open if data.startswith(GZIP) else zstd.open
     content = io.BytesIO()

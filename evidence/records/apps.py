@@ -10,4 +10,4 @@ class RecordsConfig(features.PortalAppConfig):
         features.Link("Settings", 15, "Keys", "keys", SUPERVISORS),
     )
     schedule = {"evidence.records.reindex.reread_outdated": 300}
-    housekeeping = {"evidence.records.compaction.compact_when_idle": 60}
+    housekeeping = {"evidence.records.compaction.compact_when_idle": 60, "evidence.records.workings.discard_old": 3600}

@@ -4,6 +4,7 @@ A log's file holds only what comes after its prefix, the longest stored log with
 chain of pieces, one from each shorter snapshot. `arrangement` cuts them.
 """
 
+import contextlib
 from collections.abc import Collection
 
 from apeportal.db.prepared import ANY_ID, execute
@@ -26,6 +27,16 @@ SELECT * FROM piece
 def pieces_of(log_ids: Collection[int]) -> dict[int, Piece]:
     """By their logs' ids, the pieces that make up these logs."""
     return {row[0]: Piece(*row) for row in execute(WITH_PREFIXES, [list(log_ids)])} if log_ids else {}
+
+
+def prefixes_of(log_ids: Collection[int]) -> dict[int, list[int]]:
+    """For those of the logs whose links are whole, the ids of the logs with which each begins, longest first."""
+    pieces = pieces_of(log_ids)
+    found = {}
+    for log_id in log_ids:
+        with contextlib.suppress(Damaged):
+            found[log_id] = [piece.log_id for piece in reversed(chain_in(pieces, log_id)[:-1])]
+    return found
 
 
 def _chain_of(log_id: int) -> list[Piece]:

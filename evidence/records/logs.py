@@ -40,7 +40,18 @@ LOGS_PER_TRIP = 50
 # After any change to a reader, the stored logs are indexed again. 0 is for those of releases that did not note it.
 READER = 1 + int(source_digest("evidence/formats")[:7], 16)
 # The columns that `analyse` uses.
-NEEDED_TO_READ = ("digest", "state", "blob", "key", "prefix", "prefix_length", "size", "over_budget", "is_loose")
+NEEDED_TO_READ = (
+    "digest",
+    "state",
+    "blob",
+    "key",
+    "prefix",
+    "prefix_length",
+    "length",
+    "size",
+    "over_budget",
+    "is_loose",
+)
 
 Result = TypeVar("Result")
 

@@ -32,12 +32,13 @@ from apeportal.errors import Refusal
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.findings.marks import mark, marked_content
-from evidence.findings.scan import Screened, document_name, screen_log
+from evidence.findings.scan import Screened, Screener, document_name, screen_log
 from evidence.formats.values import sha256
 from evidence.records.facts import FINDINGS
 from evidence.records.logs import NEEDED_TO_READ, analyse_each
 from evidence.records.models import Log
 from evidence.records.revisions import revise
+from evidence.records.snapshots import analyse_snapshots
 from reviews.assessments.models import Finding, MandatoryDocument, Screening
 
 logger = logging.getLogger(__name__)
@@ -173,6 +174,9 @@ def _is_due(screening: Screening) -> bool:
 def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
     """Finishes the findings of those of these logs that take next to no time, and defers the others."""
     due = [row for row in rows if _is_due(row) and not row.deferred and not row.failed]
+    if len(due) > BATCH:  # snapshots share their work only within a batch
+        sessions = dict(Log.objects.filter(pk__in=[row.log_id for row in due]).values_list("pk", "session"))
+        due.sort(key=lambda row: sessions.get(row.log_id, 0))
     for batch in batches(due, BATCH):
         logs = _stored(workspace, [row.log_id for row in batch])
         stored = {log.pk for log in logs}
@@ -180,7 +184,7 @@ def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
         Screening.objects.bulk_create(lost, ignore_conflicts=True)
         outcomes: dict[Log, Screened | Refusal | None] = dict.fromkeys(logs)
         small = [log for log in logs if log.size <= QUICK_SIZE]
-        for log, outcome in analyse_each(small, screen_log, most_seconds=QUICK_SECONDS):
+        for log, outcome in analyse_snapshots(small, screen_log, Screener, QUICK_SECONDS):
             outcomes[log] = None if isinstance(outcome, OverBudget) else outcome
         if outcomes:
             _save_outcomes(workspace, outcomes)
@@ -189,7 +193,7 @@ def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
 def _screen_in_full(workspace: Workspace, log_id: int) -> None:
     with exclusively(f"screening {log_id}", wait=True):  # so that a budget is spent only once
         if _is_due(screenings(workspace, [log_id])[log_id]):
-            _save_outcomes(workspace, dict(analyse_each(_stored(workspace, [log_id]), screen_log)))
+            _save_outcomes(workspace, dict(analyse_snapshots(_stored(workspace, [log_id]), screen_log, Screener)))
 
 
 def _tell_gate(workspace: Workspace, log_ids: Collection[int]) -> None:
@@ -208,7 +212,7 @@ def screen(workspace: Workspace, log_ids: Collection[int]) -> None:
     """Finishes the findings of those of these logs that are stored, however long their budgets let that take."""
     screen_quickly(workspace, screenings(workspace, log_ids).values())
     rest = [pk for pk, row in screenings(workspace, log_ids).items() if _is_due(row) and (row.deferred or row.failed)]
-    for log_id in rest:
+    for log_id in Log.objects.filter(pk__in=rest).order_by("size").values_list("pk", flat=True) if rest else ():
         _screen_in_full(workspace, log_id)
     if rest:
         with writing_if_free(workspace) as is_free:

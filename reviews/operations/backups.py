@@ -27,7 +27,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.arrangement import FILES_STAY
-from evidence.records.models import Leftover
+from evidence.records.models import Leftover, Working
 from reviews.operations import backup_files
 from reviews.operations.backup_files import ARCHIVE, BLOB_NAME, DUMP, LOGS, MANIFEST, Backup, owned_blobs
 from reviews.reports.checkpoints import broken_checkpoints
@@ -113,6 +113,7 @@ def _write_backup(folder: Path, *, with_secret: bool) -> int:
         # Before the dump too, since a row in it can lose its file while the dump is being written.
         _copy_blobs(store.names(), folder, manifest)
         options = ["--format=custom", "--no-owner", "--no-acl", "--exclude-table-data=pgmq.q_*"]
+        options.append(f"--exclude-table-data={Working._meta.db_table}")
         _run("pg_dump", *options, "--file", scratch / DUMP)
         _copy_blobs(store.names(), folder, manifest)
         _check_blobs(folder, manifest)
@@ -253,7 +254,7 @@ def _sound_entries(backup: Backup, portal: UUID) -> Iterator[str]:
 def _files_in_use() -> set[str]:
     """The names of the files that rows own. It uses SQL, since the database may be empty or from an older release."""
     names = {name for (name,) in identity.rows_of(Leftover._meta.db_table, "SELECT name FROM {table}")}
-    for table in identity.BLOB_TABLES:
+    for table in (*identity.BLOB_TABLES, Working._meta.db_table):
         names.update(name for (name,) in identity.rows_of(table, "SELECT blob FROM {table}"))
     return names
 

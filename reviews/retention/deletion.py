@@ -23,7 +23,7 @@ from apeportal.storage import store
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records import compaction
+from evidence.records import compaction, workings
 from evidence.records.models import Caption, Log
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
@@ -83,6 +83,7 @@ def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) ->
         note_residue(actor.workspace, Caption)
     Log.objects.filter(pk__in=ids).update(state=state, deleted_at=at, owner="", restricted=False)
     compaction.forget_keys(actor.workspace, ids)
+    workings.destroy_with(ids)
     for file in JobFile.objects.of(actor.workspace).filter(logs__overlap=[log.digest for log in logs]).defer("logs"):
         file.destroy()
     revise(actor.workspace, logs=ids)

@@ -10,9 +10,9 @@ from apeportal.db.locks import writing
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import Workspace
 from evidence.records.facts import DETECTION
-from evidence.records.logs import analyse_each
 from evidence.records.models import Log
-from reviews.retention.log_analysis import Detected, detect_in_log
+from evidence.records.snapshots import analyse_snapshots
+from reviews.retention.log_analysis import Detected, Detector, detect_in_log
 from reviews.retention.models import Inventory
 
 BATCH = 100
@@ -39,7 +39,7 @@ def scan_new_logs(workspace: Workspace) -> None:
         found = []
         over_budget = []
         # One that is deleted since, damaged or over its budget stays among the unscanned.
-        for log, outcome in analyse_each(logs, detect_in_log):
+        for log, outcome in analyse_snapshots(logs, detect_in_log, Detector):
             if isinstance(outcome, Detected):
                 found.append(Inventory(workspace=workspace, log=log, kinds=sorted(outcome.counts), **vars(outcome)))
             elif isinstance(outcome, OverBudget):

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from apeportal.core.batching import groups
+from evidence.findings.detection import Detection
 from evidence.findings.scanner import scan_for_sensitive
 from evidence.formats.logs import side_files
 from evidence.formats.logs.events import Event, EventKind
+from evidence.formats.logs.growing import GrowingLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import canonical, sha256
 from reviews.retention.erasure.mentions import event_text, leaves, mentions_any
@@ -15,6 +18,8 @@ from reviews.retention.erasure.redaction import kind_of
 POSITIONS_PER_KIND = 20
 # Wider than the context that detection reads, so that no event bears on the next.
 BETWEEN_EVENTS = "\n" + "\0" * 40
+EVENTS_PER_BLOCK = 1000
+CHARACTERS_PER_BLOCK = 2**16
 
 
 @dataclass
@@ -24,19 +29,41 @@ class Detected:
     positions: list[tuple[str, int, int, int]] = field(default_factory=list)
 
 
-def detect_in_log(data: bytes) -> Detected:
-    """Finds personal data and secrets. The events are searched as one text, which is much faster than each alone."""
+class Detector:
+    """What detection in one snapshot leaves for a longer one."""
+
+    def __init__(self) -> None:
+        self.log = GrowingLog()
+        # By the digest of each block of events.
+        self.known: dict[str, list[Detection]] = {}
+
+    def scan(self, text: str) -> list[Detection]:
+        digest = sha256(text.encode(errors="surrogatepass"))
+        if digest not in self.known:
+            self.known[digest] = scan_for_sensitive(text)
+        return self.known[digest]
+
+    def shrink(self) -> bool:
+        self.log = GrowingLog()  # detection reads nearly all of it, so loading it would cost as much as parsing
+        return True
+
+
+def detect_in_log(data: bytes, earlier: Detector | None = None) -> Detected:
+    """Finds personal data and secrets. Events are searched in blocks, which is much faster than each alone."""
     found = Detected()
-    texts = [event_text(event) for event in read_log(data).events]
-    event = offset = 0
-    for detected, start, end in scan_for_sensitive(BETWEEN_EVENTS.join(texts)):
-        while start > offset + len(texts[event]):
-            offset += len(texts[event]) + len(BETWEEN_EVENTS)
-            event += 1
-        kind = kind_of(detected)
-        found.counts[kind] += 1
-        if found.counts[kind] <= POSITIONS_PER_KIND:
-            found.positions.append((kind, event, start - offset, end - offset))
+    read, scan = (earlier.log.read, earlier.scan) if earlier else (read_log, scan_for_sensitive)
+    first = 0
+    for texts in groups(map(event_text, read(data).events), EVENTS_PER_BLOCK, len, CHARACTERS_PER_BLOCK):
+        event = offset = 0
+        for detected, start, end in scan(BETWEEN_EVENTS.join(texts)):
+            while start > offset + len(texts[event]):
+                offset += len(texts[event]) + len(BETWEEN_EVENTS)
+                event += 1
+            kind = kind_of(detected)
+            found.counts[kind] += 1
+            if found.counts[kind] <= POSITIONS_PER_KIND:
+                found.positions.append((kind, first + event, start - offset, end - offset))
+        first += len(texts)
     return found
 
 

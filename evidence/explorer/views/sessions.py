@@ -157,7 +157,7 @@ def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
             context["refusal"] = refusal
     if piece := context.get("piece"):
         outline = piece.outline
-        context |= {"marks": piece.marks, "task": task_of(piece.timeline.session)}
+        context |= {"marks": piece.marks, "task": task_of(piece.timeline)}
     else:
         outline = outlines(workspace, [log])[log.pk]
         context["marks"] = commit_marks(workspace, outline, log)

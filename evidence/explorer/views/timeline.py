@@ -1,4 +1,4 @@
-"""The timeline and its pieces. Each request reads the log afresh, so nothing of an erased log lingers in a cache."""
+"""The timeline and its pieces. No text stays in memory between requests, where an erasure could not reach it."""
 
 import base64
 from typing import Any
@@ -8,7 +8,6 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils.html import format_html
 
-from apeportal.core.budget import OverBudget
 from apeportal.errors import Invalid, NotFound
 from apeportal.trail.chain import record
 from apeportal.web.pages import page
@@ -16,15 +15,13 @@ from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer.block_text import BlockText
 from evidence.explorer.blocks import Block, blocks_of, written_out
+from evidence.explorer.kept import timeline_of
 from evidence.explorer.rows import TimelinePage, shortened
 from evidence.explorer.sittings import note_reading
 from evidence.explorer.timeline import Timeline, TimelineFilter, strip_of
-from evidence.findings.catalogue import Finding
-from evidence.findings.scan import screen_log
 from evidence.formats.logs.events import Event, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import read_term
-from evidence.records.facts import FINDINGS
 from evidence.records.logs import analyse, find_log, require_readable
 from evidence.records.models import Log, TrustedKey
 
@@ -33,24 +30,19 @@ LARGEST_WITH_OVERVIEW = 300_000
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def _open(actor: Actor, log: Log) -> ParsedLog:
+def _timeline(actor: Actor, log: Log) -> Timeline:
+    require_readable(actor, log)
+    timeline = timeline_of(log)
+    note_reading(actor, log)
+    return timeline
+
+
+def _with_records(actor: Actor, log: Log) -> ParsedLog:
+    """A large log's timeline lacks the records behind its events."""
     require_readable(actor, log)
     session = analyse(log, read_log)
     note_reading(actor, log)
     return session
-
-
-def _findings(log: Log) -> list[Finding] | None:
-    if log.over_budget == FINDINGS:
-        return None
-    try:
-        return analyse(log, screen_log).findings
-    except OverBudget:
-        return None
-
-
-def _timeline(actor: Actor, log: Log) -> Timeline:
-    return Timeline(_open(actor, log), lambda: _findings(log))
 
 
 def number_in(request: HttpRequest, name: str) -> int | None:
@@ -70,7 +62,7 @@ def _piece(request: HttpRequest, log: Log, timeline: Timeline, *, whole_page: bo
     # A tool's name is offered shortened, so that a long or secret one stays out of the address.
     tool = ""
     if "tool" in asked:
-        tool = next((name for name, _ in timeline.tools() if shortened(name) == asked["tool"]), "")
+        tool = next((name for name, _ in timeline.tool_counts() if shortened(name) == asked["tool"]), "")
     choice = TimelineFilter(asked.get("kind", ""), tool, _term(request), event)
     return TimelinePage(
         log, timeline, choice, number_in(request, "start"), number_in(request, "stop"), whole_page=whole_page
@@ -82,7 +74,7 @@ def _overview(timeline: Timeline) -> dict[str, Any]:
     return {
         "strip": strip_of(timeline),
         "findings": [(finding, timeline.row_of(finding.event)) for finding in findings],
-        "reported": any(event.reported for event in timeline.events),  # its findings are the runtime page's
+        "reported": timeline.is_reported,  # its findings are the runtime page's
         "over_budget": timeline.screened is None,
         "serious": sum(finding.serious for finding in findings),
     }
@@ -98,7 +90,7 @@ def timeline_context(request: HttpRequest, actor: Actor, log: Log, *, whole_page
         "session": session,
         "piece": piece,
         "whole_page": whole_page,
-        "tools": [(shortened(name), number) for name, number in timeline.tools()],
+        "tools": [(shortened(name), number) for name, number in timeline.tool_counts()],
         "no_such_event": bool(request.GET.get("event")) and piece.linked is None,
         "signer": session.signer and keys.filter(fingerprint=session.signer, revoked_at=None).first(),
     }
@@ -145,7 +137,7 @@ def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     log = find_log(actor.workspace, digest)
     position = number_in(request, "event")
     number = number_in(request, "block")
-    session = _open(actor, log)
+    session = _with_records(actor, log) if number is None else _timeline(actor, log).session
     event = _item(session.events, position)
     block = _record_block(session, event) if number is None else _item(blocks_of(event), number)
     address = f"{reverse('timeline-text', args=[log.digest])}?event={position}&block={'' if number is None else number}"
@@ -164,7 +156,7 @@ def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
 
 @page(*READERS)
 def image(request: HttpRequest, actor: Actor, digest: str, event: int, number: int) -> HttpResponse:
-    events = _open(actor, find_log(actor.workspace, digest)).events
+    events = _timeline(actor, find_log(actor.workspace, digest)).events
     media_type, encoded = _item(_item(events, event).images, number)
     if media_type not in IMAGE_TYPES:  # an SVG could hold a script
         raise Invalid("Only PNG, JPEG, GIF and WebP images are shown. The event's record holds this one.")

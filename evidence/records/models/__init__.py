@@ -7,6 +7,7 @@ from evidence.records.models.origins import Copy, Origin
 from evidence.records.models.statements import Citation, Envelope, Statement, StatementSubject
 from evidence.records.models.subjects import Component, Repository, Subject
 from evidence.records.models.trust import Purpose, TrustedKey, TrustedRoot
+from evidence.records.models.workings import Working
 
 __all__ = [
     "BY_OWNER",
@@ -31,4 +32,5 @@ __all__ = [
     "Subject",
     "TrustedKey",
     "TrustedRoot",
+    "Working",
 ]

@@ -5,7 +5,8 @@ import pytest
 from django.db import connection
 
 from apeportal.storage import ownership, store
-from evidence.records.models import Log
+from evidence.records import workings
+from evidence.records.models import Log, Working
 from reviews.operations import backup_files
 from reviews.operations.backups import EMPTY_THE_DATABASE
 from reviews.retention.erasure import preview
@@ -20,12 +21,14 @@ def stored(settings):
 
 def test_restoring_deletes_the_files_of_what_it_discards_and_no_others(portal, settings, tmp_path):
     portal.commit()
-    portal.command("backup", tmp_path / "backup")
     kept = stored(settings)
+    workings.save(Log.objects.get(), {"a": b"A backup leaves this out."})
+    portal.command("backup", tmp_path / "backup")
     portal.commit()
     foreign, _ = store.put(b"Another portal's, in the same store.")
     assert portal.command("restore", tmp_path / "backup", "--replace")["orphans"] == 1
     assert stored(settings) == kept | {foreign}
+    assert not Working.objects.exists()
     assert portal.command("audit")["problems"] == []
 
 

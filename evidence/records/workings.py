@@ -1,0 +1,83 @@
+"""Keeping what was worked out from a log. A working is stored like a log, and goes with its log or after a day.
+
+None is part of the record: whoever finds one missing, damaged or outdated reads the log. So backups leave them out.
+"""
+
+import contextlib
+import hmac
+from collections.abc import Collection, Mapping
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from apeportal.core.batching import in_batches
+from apeportal.core.source import source_digest
+from apeportal.errors import Unavailable
+from apeportal.storage import cipher, store
+from apeportal.workspaces.models import Workspace
+from evidence.records.models import Log, Working
+
+KEPT_FOR = timedelta(days=1)
+CODE = source_digest("apeportal", "evidence", "reviews")
+SEAL_LENGTH = 32
+
+
+def _seal(log_id: int, name: str, data: bytes) -> bytes:
+    """Workings are pickles, and decide findings. So one counts only if this code made it, under this root secret."""
+    return salted_hmac(f"evidence.records.workings {CODE} {log_id} {name}", data, algorithm="sha256").digest()
+
+
+def save(log: Log, workings: Mapping[str, bytes]) -> None:
+    """Replaces those of these names, unless the store fails, or a writer has the log's row and may be deleting it."""
+    rows = []
+    blobs = {}
+    for name, data in workings.items():
+        row = Working(workspace_id=log.workspace_id, log=log, name=name, blob=store.new_name(), key=cipher.new_key())
+        blobs[row.blob] = cipher.encrypt(_seal(log.pk, name, data) + data, bytes(row.key))
+        rows.append(row)
+    with contextlib.suppress(Unavailable):
+        try:
+            store.write(blobs)
+            with transaction.atomic():
+                stored = Log.objects.filter(pk=log.pk, state=Log.State.PRESENT).values_list("pk")
+                if stored.select_for_update(no_key=True, skip_locked=True):
+                    Working.objects.bulk_create(rows)
+                    blobs = {}
+        finally:
+            for blob in blobs:
+                store.delete(blob)
+    if not blobs:
+        discard(Working.objects.filter(log=log, name__in=list(workings), pk__lt=rows[0].pk))
+
+
+def read(working: Working) -> bytes | None:
+    try:
+        sealed = store.get(working.blob, working.key)
+    except cipher.Damaged:
+        return None
+    seal, data = sealed[:SEAL_LENGTH], sealed[SEAL_LENGTH:]
+    return data if hmac.compare_digest(seal, _seal(working.log_id, working.name, data)) else None
+
+
+def load(log: Log, name: str) -> bytes | None:
+    newest = Working.objects.filter(log=log, name=name).order_by("pk").last()
+    return read(newest) if newest else None
+
+
+def discard(workings: QuerySet[Working]) -> None:
+    for batch in in_batches(workings.only("blob")):
+        for working in batch:
+            store.delete(working.blob)
+        Working.objects.filter(pk__in=[working.pk for working in batch]).delete()
+
+
+def destroy_with(log_ids: Collection[int]) -> None:
+    """Call it once the logs' rows say that they are deleted, so that `save` adds no more."""
+    discard(Working.objects.filter(log__in=log_ids))
+
+
+def discard_old(workspace: Workspace) -> None:
+    discard(Working.objects.of(workspace).filter(saved_at__lt=timezone.now() - KEPT_FOR))
