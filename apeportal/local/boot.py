@@ -1,7 +1,10 @@
 """Starting up: loading Django, connecting to the database, and migrating it."""
 
 import contextlib
+import gc
+import pkgutil
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import django
@@ -9,8 +12,9 @@ from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import OperationalError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 
+from apeportal.core.processes import collecting_hardly_ever
 from apeportal.errors import Unavailable
 from apeportal.local import postgres
 
@@ -22,7 +26,9 @@ RECOVERY_SECONDS = 60
 
 def load_django() -> None:
     if not apps.ready:
-        django.setup()
+        with collecting_hardly_ever():
+            django.setup()
+        gc.freeze()  # modules are never garbage, so no collection need look at them, not even the one at exit
 
 
 def _connect() -> None:
@@ -50,9 +56,15 @@ def connect(*, create: bool = True) -> None:
     _connect()
 
 
+def _migrations() -> Iterator[tuple[str, str]]:
+    """Each migration's app and name. Django would import them all to tell, which every command would wait for."""
+    for app in apps.get_app_configs():
+        for module in pkgutil.iter_modules([f"{app.path}/migrations"]):
+            yield app.label, module.name
+
+
 def apply_migrations() -> None:
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    if not MigrationRecorder(connection).applied_migrations().keys() >= set(_migrations()):
         call_command("migrate", verbosity=0, skip_checks=True)
 
 

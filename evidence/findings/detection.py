@@ -3,6 +3,7 @@
 A detection is a kind and a position, never a value.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -75,8 +76,10 @@ PLACES = {
     "authorization": r"(?i:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
     "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})\\?[\"']?([^\s\"'\\,;&]{{8,}})",
 }
-PATTERNS = {kind: compile_for_bytes(pattern) for kind, pattern in (SHAPES | PLACES).items()}
-ANY_PATTERN = compile_for_bytes("|".join(f"(?:{pattern})" for pattern in (SHAPES | PLACES).values()))
+PATTERNS = SHAPES | PLACES
+ANY_PATTERN = "|".join(f"(?:{pattern})" for pattern in PATTERNS.values())
+# Each is compiled when it is first needed, since most commands look for no secret.
+compiled = functools.cache(compile_for_bytes)
 # In quotes, a password can have the signs that would otherwise end it.
 REST_IN_QUOTES = re.compile(r"[,;&][^\s\"'\\]{0,100}(?=\\?[\"'])")
 STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
@@ -132,7 +135,7 @@ def scannable(text: str) -> bytes:
 
 def _candidates(text: str, data: bytes) -> Iterator[Detection]:
     for kind, pattern in PATTERNS.items():
-        for match in pattern.finditer(data):
+        for match in compiled(pattern).finditer(data):
             start, end = match.span(1)
             if kind == "private-key" and CODE_MARK.search(data, start, end):
                 yield from (Detection(kind, *run.span()) for run in BASE64_RUN.finditer(data, start, end))
@@ -153,7 +156,7 @@ def _placeholders(text: str) -> list[Detection]:
 
 def detect_secrets(text: str) -> list[Detection]:
     data = scannable(text)
-    if not ANY_PATTERN.search(data):
+    if not compiled(ANY_PATTERN).search(data):
         return _placeholders(text) if "~" in text else []
     return without_overlaps([*_placeholders(text), *_candidates(text, data)])
 

@@ -1,7 +1,15 @@
+from typing import Any
+
 from django.db.models.signals import post_delete, post_save
 
 from apeportal.web import features
 from apeportal.workspaces.actors import READERS, SUPERVISORS, Role
+
+
+def _on_name_change(**signal: Any) -> None:
+    from reviews.gate.policies import revise_on_name_change  # most commands need no policy, which is slow to load
+
+    revise_on_name_change(**signal)
 
 
 class GateConfig(features.PortalAppConfig):
@@ -21,8 +29,7 @@ class GateConfig(features.PortalAppConfig):
 
     def ready(self) -> None:
         from apeportal.accounts.models import Membership, User
-        from reviews.gate.policies import revise_on_name_change
 
         for model in (Membership, User):
-            post_save.connect(revise_on_name_change, model)
-        post_delete.connect(revise_on_name_change, Membership)
+            post_save.connect(_on_name_change, model)
+        post_delete.connect(_on_name_change, Membership)

@@ -143,7 +143,8 @@ def test_every_pattern_takes_linear_time():
 
 def test_the_patterns_of_re2_take_linear_time_without_it():
     # A match of Tailscale's spans four repeats of its hardest text, which makes the count uneven at these sizes.
-    compiled = [one for kind, one in (detection.PATTERNS | personal_data.CANDIDATES).items() if kind != "tailscale-key"]
+    compiled = [detection.compiled(one) for kind, one in detection.PATTERNS.items() if kind != "tailscale-key"]
+    compiled += personal_data.CANDIDATES.values()
     # The counting matcher takes flags only for a whole pattern, and its texts are too short for a token's least length.
     written = [re.sub(r"\{\d+,\}", "+", one.pattern.decode().replace("(?i:", "(?:")) for one in compiled]
     written = [re.sub(r"\{\d+\}", "{2}", pattern) for pattern in written]
