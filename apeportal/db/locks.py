@@ -19,6 +19,8 @@ READER_PATIENCE = 0.5
 # Set in a transaction that has a write lock. PostgreSQL undoes the setting exactly when it releases the lock:
 # at the end of the outermost transaction, or on rolling back to an earlier savepoint.
 WRITING_SETTING = "apeportal.writing"
+# In SQL, with a lock's name as its value: takes it until the commit, if it is free.
+TRY_LOCK = "pg_try_advisory_xact_lock(hashtextextended(%s, 0))"
 
 
 class _Writer(threading.local):
@@ -54,7 +56,7 @@ def try_share_lock_until_commit(name: str) -> bool:
 
 def try_lock_until_commit(name: str, seconds: float) -> bool:
     """Takes the lock unless that means waiting longer than `seconds`."""
-    ((is_ours,),) = execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+    ((is_ours,),) = execute(f"SELECT {TRY_LOCK}", [name])
     if is_ours or not seconds:
         return is_ours
     try:

@@ -1,14 +1,17 @@
+import contextlib
 import csv
 import hashlib
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+from django.db import connection, transaction
 from django.utils import timezone
 from python_calamine import CalamineWorkbook
 
-from apeportal.trail.chain import record
-from apeportal.trail.models import Entry
+from apeportal.trail.chain import chain_problems, chain_queued, record
+from apeportal.trail.models import Entry, QueuedEntry
 
 
 def test_the_page_filters_and_shows_text_as_text(portal):
@@ -55,3 +58,25 @@ def test_the_api_pages_through_every_entry(portal):
         answer = api.get(url).json()
         seen, url = seen + [entry["sequence"] for entry in answer["results"]], answer["next"]
     assert seen == list(range(1, Entry.objects.count() + 1)) and len(seen) > 2
+
+
+def test_readers_and_writers_at_once_leave_one_chain_with_every_act(portal):
+    def act(name):
+        for number in range(40):
+            with transaction.atomic() if name == "writer" else contextlib.nullcontext():
+                record(portal.operator, "race", f"{name} {number}")
+        connection.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(act, ("one", "two", "three", "writer")))
+    chain_queued(portal.workspace)
+    assert Entry.objects.filter(action="race").values("target").distinct().count() == 160
+    assert Entry.objects.filter(action="race").count() == 160
+    assert list(chain_problems(portal.workspace)) == []
+
+
+def test_a_queued_act_is_chained_before_a_later_one(portal):
+    QueuedEntry.objects.create(workspace=portal.workspace, at=timezone.now(), actor="ada", via="page", action="first")
+    record(portal.operator, "second")
+    assert list(Entry.objects.order_by("-sequence").values_list("action", flat=True)[:2]) == ["second", "first"]
+    assert list(chain_problems(portal.workspace)) == []
