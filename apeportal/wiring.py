@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from apeportal.core.home import sweep_scratch
+from apeportal.db.prepared import execute
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
@@ -42,7 +43,8 @@ def apply_roles(actor: Actor, user: "User", roles: Collection[str]) -> None:
 def _has_erased(workspace: Workspace) -> bool:
     from reviews.retention.models import Deletion
 
-    return Deletion.objects.of(workspace).filter(cause=Deletion.Cause.ERASURE).exists()
+    any_erasure = "SELECT 1 FROM retention_deletion WHERE workspace_id = %s AND cause = %s LIMIT 1"
+    return bool(execute(any_erasure, [workspace.pk, Deletion.Cause.ERASURE.value]).fetchone())
 
 
 def prepare_new_logs(workspace: Workspace, prepared: Sequence["PreparedLog"]) -> None:

@@ -10,7 +10,11 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import connection, models
 from django.db.models import DEFERRED
 
+from apeportal.db.prepared import execute, execute_on_ids
+
 Row = TypeVar("Row", bound=models.Model)
+
+NEW_IDS = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) FROM generate_series(1, %s::integer)"
 
 
 class Among(models.Lookup):
@@ -90,16 +94,11 @@ def save_many(rows: Sequence[models.Model]) -> None:
     model = type(rows[0])
     table = model._meta.db_table
     fields = _stored_fields(model)
-    with connection.cursor() as cursor:
-        if stored := [row.pk for row in rows if row.pk]:
-            cursor.execute(f"DELETE FROM {table} WHERE id = ANY(%s::bigint[])", [stored])
-        if new := [row for row in rows if not row.pk]:
-            cursor.execute(
-                "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) FROM generate_series(1, %s)",
-                [table, len(new)],
-            )
-            for row, (pk,) in zip(new, cursor.fetchall(), strict=True):
-                row.pk = pk
-                row._state.adding = False
+    if stored := [row.pk for row in rows if row.pk]:
+        execute_on_ids(f"DELETE FROM {table} WHERE id = ANY(%(ids)s::bigint[])", ids=stored)
+    if new := [row for row in rows if not row.pk]:
+        for row, (pk,) in zip(new, execute(NEW_IDS, [table, len(new)]).fetchall(), strict=True):
+            row.pk = pk
+            row._state.adding = False
     columns = [_column(field, rows) for field in fields]
     copy_rows(model, [field.attname for field in fields], zip(*columns, strict=True))

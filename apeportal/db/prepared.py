@@ -2,11 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import psycopg
-from django.db import connection, connections, models, transaction
+from django.db import connection, connections, models
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -15,17 +16,39 @@ Row = TypeVar("Row", bound=models.Model)
 # otherwise plan each call afresh.
 ANY_ID = "ANY((SELECT %s::bigint[])::bigint[])"
 ANY_TEXT = "ANY((SELECT %s::text[])::text[])"
+NAMED_IDS = re.compile(r"%\(\w+\)s::bigint\[\]")
+FEW_IDS = 20
 
 
-def execute(sql: str, values: Sequence[Any] = (), *, binary: bool = False) -> psycopg.Cursor[Any]:
+def execute(sql: str, values: Sequence[Any] | Mapping[str, Any] = (), *, binary: bool = False) -> psycopg.Cursor[Any]:
     """Runs SQL as a prepared statement, in Django's connection and transaction."""
     connection = connections["default"]
-    with connection.cursor() as cursor:  # connects, or reconnects, as for any query
-        if not transaction.get_autocommit() and transaction.get_rollback():
-            raise transaction.TransactionManagementError("This transaction has failed, and can run no more queries.")
-        # Django's cursor puts the values into the SQL, which therefore cannot be prepared.
-        with connection.wrap_database_errors:
-            return psycopg.Cursor(cursor.connection).execute(sql, values, prepare=True, binary=binary)
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
+    connection.validate_no_broken_transaction()
+    # Django's cursor puts the values into the SQL, which therefore cannot be prepared.
+    with connection.wrap_database_errors:
+        return psycopg.Cursor(connection.connection).execute(sql, values, prepare=True, binary=binary)
+
+
+@functools.cache
+def _with_lengths_hidden(sql: str) -> str:
+    return NAMED_IDS.sub(r"(SELECT \g<0>)::bigint[]", sql)
+
+
+def execute_on_ids(sql: str, **values: Collection[int] | int) -> list[tuple[Any, ...]]:
+    """Runs SQL that takes lists of ids as `%(name)s::bigint[]`, and returns its rows, if any.
+
+    For a few ids, planning would take longer than running, so one plan is kept. For many, the planner must know.
+    """
+    lists = {name: ids for name, ids in values.items() if not isinstance(ids, int)}
+    given = values | {name: f"{{{','.join(map(str, ids))}}}" for name, ids in lists.items()}
+    if sum(map(len, lists.values())) <= FEW_IDS:
+        prepared = execute(_with_lengths_hidden(sql), given)
+        return prepared.fetchall() if prepared.description else []
+    with connection.cursor() as cursor:
+        cursor.execute(sql, given)
+        return cursor.fetchall() if cursor.description else []
 
 
 class _Columns:

@@ -2,9 +2,10 @@ import uuid
 from typing import Any, ClassVar, Self, TypeVar
 
 import pgtrigger
-from django.db import connection, models
+from django.db import models
 
 from apeportal.db.bulk import Among
+from apeportal.db.prepared import execute
 from apeportal.errors import NotFound
 
 Row = TypeVar("Row", bound=models.Model)
@@ -31,9 +32,8 @@ class Workspace(models.Model):
 
     def tick(self) -> int:
         """Advances the clock and returns it. Call it under the write lock, which keeps the readings in order."""
-        with connection.cursor() as cursor:
-            cursor.execute("UPDATE workspaces_workspace SET clock = clock + 1 WHERE id = %s RETURNING clock", [self.pk])
-            (self.clock,) = cursor.fetchone()
+        tick = "UPDATE workspaces_workspace SET clock = clock + 1 WHERE id = %s RETURNING clock"
+        ((self.clock,),) = execute(tick, [self.pk])
         return self.clock
 
     def revise(self) -> None:

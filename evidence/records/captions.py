@@ -11,11 +11,12 @@ from functools import cached_property
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from django.apps import apps
 from django.db import connection
 from django.utils.crypto import salted_hmac
 
-from apeportal.db.bulk import as_array
-from apeportal.db.prepared import ANY_ID, execute
+from apeportal.db.bulk import as_array, copy_rows
+from apeportal.db.prepared import ANY_ID, execute, execute_on_ids
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.matching import fold
@@ -43,10 +44,7 @@ SELECT DISTINCT ON (subject.id) subject.id, log.id, sealed FROM records_caption 
 SUBJECTS_OF = f"""
 SELECT subject.id FROM records_caption caption {CITING_SUBJECTS} WHERE caption.log_id = {ANY_ID} AND caption.of_change
 """
-SAVE = """
-INSERT INTO records_caption (workspace_id, log_id, of_change, sealed)
-SELECT %s, * FROM unnest(%s::bigint[], %s::boolean[], %s::bytea[])
-"""
+FORGET = "DELETE FROM records_caption WHERE log_id = ANY(%(logs)s::bigint[])"
 
 
 def _cipher() -> AESGCM:
@@ -71,11 +69,10 @@ def save_captions(workspace_id: int, captions: Sequence[tuple[int, str, str]]) -
         if caption:
             nonce = os.urandom(NONCE)
             sealed = nonce + cipher.encrypt(nonce, caption.encode(errors="replace"), b"%d" % log_id)
-            rows.append((log_id, log_format == CHANGE_FORMAT, sealed))
-    with connection.cursor() as cursor:
-        cursor.execute("DELETE FROM records_caption WHERE log_id = ANY(%s::bigint[])", [[row[0] for row in captions]])
-        if rows:
-            cursor.execute(SAVE, [workspace_id, *map(list, zip(*rows, strict=True))])
+            rows.append((workspace_id, log_id, log_format == CHANGE_FORMAT, sealed))
+    execute_on_ids(FORGET, logs=[log_id for log_id, _, _ in captions])
+    if rows:
+        copy_rows(apps.get_model("records.Caption"), ("workspace_id", "log_id", "of_change", "sealed"), rows)
 
 
 def captions_of(log_ids: Collection[int]) -> dict[int, str]:

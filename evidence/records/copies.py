@@ -130,9 +130,11 @@ def stand_ins(workspace: Workspace, logs: QuerySet[Log]) -> dict[int, list[Copy]
 def mark_altered(workspace: Workspace, logs: QuerySet[Log]) -> None:
     """Marks each absent log as altered if other bytes are in its place, or else as missing. Needs the write lock."""
     absent = logs.filter(workspace=workspace, state__in=Log.ABSENT)
+    if not (rows := list(absent.values_list("pk", "digest", "state"))):
+        return
     in_place = stand_ins(workspace, absent)
     changed = defaultdict(list)
-    for log_id, digest, state in absent.values_list("pk", "digest", "state"):
+    for log_id, digest, state in rows:
         is_altered = any(copy.digest != digest and copy.stamp != VANISHED for copy in in_place.get(log_id, ()))
         new_state = Log.State.ALTERED if is_altered else Log.State.MISSING
         if new_state != state:

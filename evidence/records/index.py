@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from django.db import connection
+import msgspec
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -13,6 +13,7 @@ from apeportal import wiring
 from apeportal.core.batching import in_batches
 from apeportal.core.text import storable
 from apeportal.db.bulk import copy_rows, new_row, save_many
+from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.formats import components
 from evidence.formats.changes import CHANGE_FORMAT
@@ -27,25 +28,28 @@ from evidence.records.verification import Keyring
 
 BATCH = 500
 
+SEEN = ("kind", "name", "version", "use", "key", "identity", "first_seen", "last_seen")
 CATALOGUE = """
-WITH seen AS (
-    SELECT * FROM unnest(%(0)s::text[], %(1)s::text[], %(2)s::text[], %(3)s::text[], %(4)s::text[],
-                         %(5)s::text[], %(6)s::timestamptz[], %(7)s::timestamptz[])
-               AS seen (kind, name, version, use, key, identity, first_seen, last_seen)
-), known AS (
+WITH seen AS MATERIALIZED (
+    SELECT *, (SELECT id FROM records_component c
+                WHERE c.workspace_id = %(workspace)s AND c.identity = seen.identity COLLATE "C") AS id
+      FROM json_to_recordset(%(rows)s::json) AS seen (kind text, name text, version text, use text, key text,
+                                                      identity text, first_seen timestamptz, last_seen timestamptz)
+), changed AS (
     UPDATE records_component c
        SET first_seen = least(c.first_seen, seen.first_seen),
            last_seen = greatest(c.last_seen, seen.last_seen),
            (kind, name, version, use, key) = (seen.kind, seen.name, seen.version, seen.use, seen.key)
-      FROM seen WHERE c.workspace_id = %(workspace)s AND c.identity = seen.identity COLLATE "C"
-    RETURNING c.identity, c.id
+      FROM seen
+     WHERE c.id = seen.id
+       AND (c.first_seen > seen.first_seen OR c.last_seen < seen.last_seen
+            OR (c.kind, c.name, c.version, c.use, c.key) <> (seen.kind, seen.name, seen.version, seen.use, seen.key))
 ), new AS (
-    INSERT INTO records_component
-           (workspace_id, kind, name, version, use, key, identity, first_seen, last_seen)
-    SELECT %(workspace)s, * FROM seen WHERE identity NOT IN (SELECT identity FROM known)
+    INSERT INTO records_component (workspace_id, kind, name, version, use, key, identity, first_seen, last_seen)
+    SELECT %(workspace)s, kind, name, version, use, key, identity, first_seen, last_seen FROM seen WHERE id IS NULL
     RETURNING identity, id
 )
-SELECT *, false FROM known UNION ALL SELECT *, true FROM new
+SELECT identity, id, false FROM seen WHERE id IS NOT NULL UNION ALL SELECT *, true FROM new
 """
 
 
@@ -78,12 +82,8 @@ def catalogue(
     if not last:
         return {}
     rows = {_columns(component): (first[component], at) for component, at in last.items()}
-    # The query takes an array for each column, named by its position.
-    columns = zip(*(row + period for row, period in rows.items()), strict=True)
-    arrays = {str(position): list(column) for position, column in enumerate(columns)}
-    with connection.cursor() as cursor:
-        cursor.execute(CATALOGUE, {"workspace": workspace.pk} | arrays)
-        found = cursor.fetchall()
+    given = [dict(zip(SEEN, row + period, strict=True)) for row, period in rows.items()]
+    found = execute(CATALOGUE, {"workspace": workspace.pk, "rows": msgspec.json.encode(given).decode()}).fetchall()
     ids = {identity: pk for identity, pk, _ in found}
     new = {identity for identity, _, is_new in found if is_new}
     if any(identity in new and _tells_of_a_server(kind, use, key) for kind, _, _, use, key, identity in rows):
@@ -254,6 +254,8 @@ def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[E
         for digest, item in arrivals.items()
     ]
     save_many(envelopes)
+    for envelope, item in zip(envelopes, arrivals.values(), strict=True):
+        envelope.statement = statements[item.envelope.statement_digest]
     revise(workspace, statements=[statement.pk for statement in statements.values()])
     return envelopes
 

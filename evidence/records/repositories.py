@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from django.db import connection
 from django.db.models import Exists, Lookup, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Left
 from django.db.models.lookups import In
 
 from apeportal.core.text import storable
+from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import SQL_MATCH, as_like, on_any_host, read_patterns
 from evidence.records.models import BY_REPOSITORY, INDEXED_LENGTH, Log, Repository, Subject
@@ -42,8 +42,7 @@ def note_repositories(
 ) -> None:
     """Adds a row for each name that is new. With neither option, logs gave them. Call under the write lock."""
     if named := sorted({storable(name) for name in set(names) if name}):
-        with connection.cursor() as cursor:
-            cursor.execute(NOTE, [workspace.pk, in_evidence, at_gate, named])
+        execute(NOTE, [workspace.pk, in_evidence, at_gate, named])
 
 
 def forget_unnamed_repositories(workspace: Workspace) -> bool:

@@ -2,21 +2,20 @@
 
 from collections.abc import Collection
 
-from django.db import connection
-
 from apeportal import wiring
+from apeportal.db.prepared import execute_on_ids
 from apeportal.workspaces.models import Workspace
 from evidence.records.uncited import index_uncited_components, statements_beside
 
 # Brings `cited` and `attested` up to date for the logs that these statements cite, and returns those that changed.
 MARK_CITED = """
-UPDATE records_log l SET cited = now.cited, attested = now.attested
-  FROM (SELECT c.log_id, true AS cited, bool_or(s.trust = 'verified') AS attested
-          FROM records_citation c JOIN records_statement s ON s.id = c.statement_id AND s.kind = 'process'
-         WHERE c.log_id = ANY(ARRAY(
-                   SELECT log_id FROM records_citation WHERE statement_id = ANY(%(statements)s::bigint[])))
-         GROUP BY c.log_id) now
- WHERE l.id = now.log_id AND (l.cited, l.attested) <> (now.cited, now.attested)
+WITH now AS MATERIALIZED (
+    SELECT log_id, (SELECT bool_or(s.trust = 'verified')
+                      FROM records_citation c JOIN records_statement s ON s.id = c.statement_id AND s.kind = 'process'
+                     WHERE c.log_id = own.log_id) AS attested
+      FROM records_citation own WHERE statement_id = ANY(%(statements)s::bigint[]) GROUP BY log_id)
+UPDATE records_log l SET cited = true, attested = now.attested
+  FROM now WHERE l.id = now.log_id AND now.attested IS NOT NULL AND (NOT l.cited OR l.attested <> now.attested)
 RETURNING l.id
 """
 # A statement bears on its own subjects and, if one of them is a log, on every subject that cites that log.
@@ -72,14 +71,15 @@ WITH vouching AS MATERIALIZED (
                            max(greatest(l.started_at, l.ended_at)) AS last
                       FROM records_citation c JOIN records_log l ON l.id = c.log_id WHERE c.statement_id = s.id) logs
 ), summed AS (
-    SELECT about.subject_id, array_remove(array_agg(DISTINCT component), NULL) AS components,
+    SELECT about.subject_id,
+           -- No aggregate joins arrays of different lengths, and a row for each component would cost more than this.
+           string_to_array(string_agg(nullif(array_to_string(components, ','), ''), ','), ',')::integer[] AS components,
            coalesce(bool_or(is_doubtful) FILTER (WHERE is_process)
                     OR min(about.repository) FILTER (WHERE is_process)
                        <> max(about.repository) FILTER (WHERE is_process)
                     OR max(last) FILTER (WHERE is_process) - min(first) FILTER (WHERE is_process) > interval '1 day',
                     true) AS needs_scope_check
       FROM vouching CROSS JOIN unnest(subjects, repositories) about (subject_id, repository)
-      LEFT JOIN unnest(components) component ON true
      GROUP BY 1)
 UPDATE records_subject subject SET
     revision = %(revision)s,
@@ -116,19 +116,17 @@ def revise(
 ) -> None:
     """Sums up again every subject that these changed rows, given by id, bear on, and makes its verdicts stale."""
     revision = workspace.tick()
-    with connection.cursor() as cursor:
-        changed_logs = list(logs)
-        if statements:
-            cursor.execute(MARK_CITED, {"statements": list(statements)})
-            changed_logs += [log_id for (log_id,) in cursor]
-        beside = statements_beside(changed_logs)
-        cursor.execute(AFFECTED_SUBJECTS, {"statements": [*statements, *beside], "logs": list(logs)})
-        affected = [*subjects, *(subject_id for (subject_id,) in cursor.fetchall())]
-        if affected:
-            cursor.execute(SUM_UP, {"revision": revision, "subjects": affected})
-            index_uncited_components(affected)
-        if affected or logs:
-            cursor.execute(REVISE_RELATED, {"revision": revision, "subjects": affected, "logs": list(logs)})
+    changed_logs = list(logs)
+    if statements:
+        changed_logs += [log_id for (log_id,) in execute_on_ids(MARK_CITED, statements=statements)]
+    beside = statements_beside(changed_logs)
+    found = execute_on_ids(AFFECTED_SUBJECTS, statements=[*statements, *beside], logs=logs)
+    affected = [*subjects, *(subject_id for (subject_id,) in found)]
+    if affected:
+        execute_on_ids(SUM_UP, revision=revision, subjects=affected)
+        index_uncited_components(affected)
+    if affected or logs:
+        execute_on_ids(REVISE_RELATED, revision=revision, subjects=affected, logs=logs)
     if statements:
         wiring.revise_for_receipts(workspace, statements)
         wiring.index_releases(workspace, statements)

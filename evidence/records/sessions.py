@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from django.db import connection
 from django.db.models import Case, Q, QuerySet, When
 
 from apeportal.db.bulk import new_row, save_many
+from apeportal.db.prepared import execute_on_ids
 from apeportal.workspaces.models import Workspace
 from evidence.formats.logs.side_files import SIDE_FILE
 from evidence.records.facts import LogFacts
@@ -34,7 +34,7 @@ UPDATE records_session session SET (log_count, dated_at, events, tool_calls) = (
       FROM (SELECT count(*) AS log_count, max(dated_at) AS dated_at, max(events) AS events,
                    max(tool_calls) AS tool_calls
               FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents)
- WHERE id = ANY(%s::bigint[])
+ WHERE id = ANY(%(sessions)s::bigint[])
 """
 
 # An id, with the log's start where the id alone may be a placeholder.
@@ -117,8 +117,7 @@ def _merge(session_ids: Collection[int]) -> tuple[int, list[int]]:
 
 def _sum_up(session_ids: Collection[int]) -> None:
     if session_ids:
-        with connection.cursor() as cursor:
-            cursor.execute(SUM_UP, [list(session_ids)])
+        execute_on_ids(SUM_UP, sessions=session_ids)
 
 
 def _new_session(log: Log) -> Session:

@@ -6,10 +6,10 @@ a log that began after the work ended, if verified evidence gives it to other wo
 
 from collections.abc import Collection
 
-from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
+from apeportal.db.prepared import execute_on_ids
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log, Statement
 
@@ -31,7 +31,7 @@ STATEMENTS_BESIDE = f"""
 WITH changed (session_id, claimed_id, format, started_at, number) AS (
     SELECT {RECORDING.format("l")}, min(l.id)
       FROM records_log l JOIN records_session session ON session.id = l.session_id AND session.log_count > 1
-     WHERE l.id = ANY(%s::bigint[]) GROUP BY 1, 2, 3, 4)
+     WHERE l.id = ANY(%(logs)s::bigint[]) GROUP BY 1, 2, 3, 4)
 SELECT c.statement_id
   FROM (SELECT session_id, count(*) AS files FROM changed GROUP BY 1) sessions
   JOIN records_log l ON l.session_id = sessions.session_id
@@ -66,12 +66,9 @@ def statements_beside(logs: Collection[int]) -> set[int]:
     """The ids of the statements whose uncited logs may be among these, or may have been."""
     if not logs:
         return set()
-    with connection.cursor() as cursor:
-        cursor.execute(STATEMENTS_BESIDE, [list(logs)])
-        return {statement_id for (statement_id,) in cursor}
+    return {statement_id for (statement_id,) in execute_on_ids(STATEMENTS_BESIDE, logs=logs)}
 
 
 def index_uncited_components(subjects: Collection[int]) -> None:
     """Keeps in these subjects' rows the components that their uncited logs show."""
-    with connection.cursor() as cursor:
-        cursor.execute(INDEX_COMPONENTS, {"subjects": list(subjects)})
+    execute_on_ids(INDEX_COMPONENTS, subjects=subjects)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from apeportal.core.text import printable
+from apeportal.db.prepared import select
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse, keyless
@@ -63,7 +64,7 @@ class Keyring:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.keys = list(TrustedKey.objects.of(workspace).order_by("pk"))
+        self.keys = select(TrustedKey, "WHERE workspace_id = %s ORDER BY id", [workspace.pk])
         self._with_pem = [key for key in self.keys if not key.identity]
         self._identities: dict[str, list[tuple[TrustedKey, Identity]]] = defaultdict(list)
         for key in self.keys:
