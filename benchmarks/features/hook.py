@@ -3,7 +3,10 @@
 import json
 import os
 import secrets
+import statistics
 import subprocess
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +19,14 @@ from tests.programs import Installation
 LONG_SESSION = 50 * 2**20
 WRITE = {"tool_name": "Write", "tool_input": {"file_path": "a.py", "content": "x = 1\n" * 500}}
 COMMIT = {"tool_name": "Bash", "tool_input": {"command": "git commit -m A"}}
-# The end of a turn comes last, since the work that it starts in the background would slow the others.
+# Long enough for the work that an event starts in the background to end.
+PAUSE_SECONDS = 0.5
 EVENTS = {
+    "at the end of a turn": {"hook_event_name": "Stop"},
     "before a call": {"hook_event_name": "PreToolUse"} | WRITE,
     "after a call": {"hook_event_name": "PostToolUse", "tool_response": "Done."} | WRITE,
     "before a commit": {"hook_event_name": "PreToolUse"} | COMMIT,
-    "after a commit": {"hook_event_name": "PostToolUse", "tool_response": "Done."} | COMMIT,
-    "at the end of a turn": {"hook_event_name": "Stop"},
+    "after a push": {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"command": "git push"}},
 }
 
 
@@ -69,11 +73,23 @@ class Laptop:
         self.run("git", "commit", "-qm", "A")
 
 
+def _with_pauses(call: Callable[[], None]) -> dict[str, float]:
+    times = []
+    for _ in range(7):
+        times.append(timed(call, 1)["ms"])
+        time.sleep(PAUSE_SECONDS)
+    return {"median_ms": statistics.median(times)}
+
+
 def _session(laptop: Laptop, size: int) -> dict[str, Any]:
     session = laptop.begin(size)
-    figures = {f"hook {name}": timed(partial(laptop.fire, session, event), 10) for name, event in EVENTS.items()}
-    figures["git commit, the first"] = timed(partial(laptop.commit, session), 1)
-    figures["git commit, the next"] = timed(partial(laptop.commit, session), 1)
+    # The end of a turn comes first: after a push or a commit, it has the whole session sent.
+    figures = {f"hook {name}": _with_pauses(partial(laptop.fire, session, event)) for name, event in EVENTS.items()}
+    for which in ("first", "second"):
+        figures[f"git commit, the {which}"] = timed(partial(laptop.commit, session), 1)
+        ended = partial(laptop.fire, session, {"hook_event_name": "PostToolUse"} | COMMIT)
+        figures[f"hook after the {which} commit"] = timed(ended, 1)
+        time.sleep(4 * PAUSE_SECONDS)
     if laptop.state.errors.exists():
         raise RuntimeError(laptop.state.errors.read_text())
     return figures

@@ -12,13 +12,15 @@ from pathlib import Path
 from apeportal.errors import Invalid
 from evidence.collector.fleet import enrol
 from evidence.collector.scope import is_foreign, mentions
-from evidence.collector.state import GUEST, MORE, RecordedRepository, State, locate, replace_file
+from evidence.collector.state import BOUND, GUEST, MORE, RecordedRepository, State, locate, replace_file
 
 TURN_ENDS = ("stop", "afteragent", "stopfailure")
 CALL_ENDS = ("posttooluse", "posttoolusefailure", "aftertool")
 # The event of the row that stands for what a session did in another repository.
 UNRECORDED = "Unrecorded"
-MAY_COMMIT_OR_PUSH = re.compile(r"git\b.{0,300}?\b(?:commit|push|cherry-pick|revert|am)\b|\b(?:gh pr|glab mr) create")
+# Left as text, since only the end of a call needs them, and compiling them would slow every hook.
+MAY_COMMIT = r"git\b.{0,300}?\b(?:commit|cherry-pick|revert|am)\b"
+MAY_PUSH = r"git\b.{0,300}?\bpush\b|\b(?:gh pr|glab mr) create"
 CATCH_UP_SECONDS = 20
 TRANSCRIPT_TAIL = 2**18
 MODEL = re.compile(rb'(?<!\\)"model": ?"([\w.:/@-]{1,100})"')
@@ -53,6 +55,14 @@ def _append(path: Path, row: dict) -> None:
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # parallel tool calls fire parallel hooks
         file.write(json.dumps(row, separators=(",", ":")).encode() + b"\n")
+
+
+def _is_freshly_bound(path: Path) -> bool:
+    """Whether git's own hook has bound this session to a commit since its last event."""
+    try:
+        return path.with_suffix(BOUND).stat().st_mtime_ns > path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return False
 
 
 class Recording:
@@ -107,8 +117,8 @@ class Recording:
                     replace_file(path.with_suffix(GUEST), b"")
                 self.write(repository, path, repository.tree)
             elif path.exists() and all(is_foreign(state, repository, folder) for folder in self.folders):
-                _append(path, {"session_id": self.session, "hook_event_name": UNRECORDED, "apeportal": self.stamp})
-                self.start_tasks(path, repository.tree)
+                row = {"session_id": self.session, "hook_event_name": UNRECORDED, "apeportal": self.stamp}
+                self.append(path, row, repository.tree)
             elif path.exists():
                 self.write(repository, path, repository.tree)
 
@@ -144,16 +154,19 @@ class Recording:
                 self.keep_output(path)
         except Exception as error:  # the event itself must still be recorded
             self.state.note_error("record", error)
-        _append(path, self.payload | {"apeportal": ours})
-        self.start_tasks(path, tree)
+        self.append(path, self.payload | {"apeportal": ours}, tree)
 
-    def start_tasks(self, path: Path, tree: Path) -> None:
+    def append(self, path: Path, row: dict, tree: Path) -> None:
+        """Adds the row, and starts the work that it calls for."""
         state = self.state
         tree = tree if tree.is_dir() else state.folder
-        if self.event in CALL_ENDS and MAY_COMMIT_OR_PUSH.search(self.arguments):
-            # Git's hooks may not have run. The agent waits, since its next call may open the pull request.
+        was_bound = _is_freshly_bound(path)
+        _append(path, row)
+        if self.event in CALL_ENDS and re.search(f"{MAY_COMMIT}|{MAY_PUSH}", self.arguments):
+            # Git's hooks may not have run. Then the agent waits, since its next call may open the pull request.
+            is_done = was_bound and not re.search(MAY_PUSH, self.arguments)
             path.with_suffix(MORE).touch()
-            state.start("catch-up", str(path), folder=tree, wait=CATCH_UP_SECONDS)
+            state.start("catch-up", str(path), folder=tree, wait=0 if is_done else CATCH_UP_SECONDS)
         elif self.event in TURN_ENDS or self.event == "sessionend":
             from evidence.collector.launch import launch_of
 

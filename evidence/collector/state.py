@@ -16,6 +16,8 @@ LARGEST_ERROR_LOG = 100_000
 GUEST = ".guest"
 # It has committed or pushed in this turn, so the rest of the turn is to be sent:
 MORE = ".more"
+# Git's own hook has bound it to a commit, at the time of this file:
+BOUND = ".bound"
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:

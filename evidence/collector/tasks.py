@@ -12,7 +12,7 @@ from evidence.collector.attribution import contributing_sessions
 from evidence.collector.citations import Citation, cite_together
 from evidence.collector.enrolment import enrol_here
 from evidence.collector.outbox import Outbox, open_destination
-from evidence.collector.state import MORE, RecordedRepository, State
+from evidence.collector.state import BOUND, MORE, RecordedRepository, State
 from evidence.formats.json_records import read_records
 from evidence.formats.values import EARLIEST, mapping, moment, sha256
 from evidence.registries.folder import Folder
@@ -32,18 +32,23 @@ def _mark(repository: RecordedRepository, what: str) -> Path:
     return repository.sessions / f"{sha256(os.fsencode(what))[:24]}.done"
 
 
-def bind_recorded(state: State, repository: RecordedRepository, commit: git.Commit) -> list[Citation]:
+def bind_recorded(
+    state: State, repository: RecordedRepository, commit: git.Commit, *, by_git: bool = False
+) -> list[Citation]:
     """Binds the sessions that worked on a commit to it. It needs no network: the logs wait in the outbox."""
     # A folder may be unmounted.
     registry = Folder(Path()) if is_folder(repository.to) else open_destination(state, repository.to)
     logs = []
-    for path in contributing_sessions(repository, commit):
+    paths = contributing_sessions(repository, commit)
+    for path in paths:
         taken = sessions.queue(state, repository, path)
         logs += cite_together(taken.logs, registry, lacks_file=taken.lacks_file)
         path.with_suffix(MORE).touch()
     if logs:
         bindings.bind(commit, logs)
         _mark(repository, commit.id).touch()
+    for path in paths if by_git else ():
+        path.with_suffix(BOUND).touch()
     return logs
 
 
@@ -139,7 +144,7 @@ def run(state: State, action: str, argument: str = "", pid: str = "") -> None:
     elif (repository := state.repository_at(Path.cwd())) is None:
         return
     elif action == "post-commit":
-        if not _is_picked_by_rebase() and bind_recorded(state, repository, git.commit_at("HEAD")):
+        if not _is_picked_by_rebase() and bind_recorded(state, repository, git.commit_at("HEAD"), by_git=True):
             state.start("send")
     elif action == "pre-push":
         try:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from evidence.collector import tasks
+from evidence.collector.recorder import record
 from evidence.collector.state import State
 from evidence.formats import json_records
 from evidence.formats.logs import hooks
@@ -158,6 +159,22 @@ def test_with_gits_hooks_off_notes_still_go_where_the_agent_pushed_and_nowhere_e
     tasks.run(dev.state, "catch-up", str(log))
     assert pushed in dev.git("-C", dev.folder / "fork", "ls-tree", "-r", dev.git("config", "apeportal.notesRef"))
     assert dev.git("ls-remote", "upstream") == ""
+
+
+@pytest.mark.parametrize(
+    ("command", "git_runs_hooks", "waits"),
+    [("git commit", True, False), ("git commit", False, True), ("git commit && git push", True, True)],
+)
+def test_the_agent_waits_after_a_commit_unless_gits_hook_has_bound_it(dev, monkeypatch, command, git_runs_hooks, waits):
+    started, ended = [], {"session_id": "s1", "cwd": str(dev.tree), "hook_event_name": "PostToolUse"}
+    monkeypatch.setattr(State, "start", lambda _, action, *__, wait=0, **___: started.append((action, wait > 0)))
+    dev.edit("a.py")
+    dev.commit({"a.py": "1"})
+    if git_runs_hooks:
+        tasks.run(dev.state, "post-commit")
+    for expected in (waits, True):  # that hook says nothing of the next commit
+        record(dev.state, "claude-code", json.dumps(ended | {"tool_input": {"command": command}}).encode())
+        assert started[-1] == ("catch-up", expected)
 
 
 def test_the_owner_is_no_reviewer_of_a_headless_session(portal, dev):
