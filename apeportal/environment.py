@@ -31,7 +31,7 @@ PORTAL = (
     Variable(
         "APEPORTAL_URL",
         "The public address. `https://` turns on secure cookies, redirects, and HSTS for that host. "
-        "Passkeys are bound to its host. `doctor` asks this portal.",
+        "Passkeys are bound to its host. `doctor` asks this portal, and a CI job with no key has it sign.",
         default_in_words="`http://localhost:PORT`",
         pattern="https?://[^/]+/?",
         expected="an address with no path, such as https://portal.example.com",
@@ -125,6 +125,9 @@ COMMANDS = (
     Variable("APEPORTAL_TO", "The registry or portal for `attest` and `hook install`, in place of `--to`."),
     Variable("APEPORTAL_TOKEN", "An API token: for `gate --url`, for `doctor`, and for uploads to a portal."),
     Variable("APEPORTAL_SIGNING_KEY", "The PEM text of the key with which `attest` signs, in place of `--key`."),
+    Variable("APEPORTAL_ID_TOKEN", "A GitLab job's OIDC token, in place of those two. Its audience is the portal."),
+    Variable("ACTIONS_ID_TOKEN_REQUEST_URL", "Set by GitHub, with `id-token: write`: where a job gets its OIDC token."),
+    Variable("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "Set by GitHub: the job's credential for that."),
     Variable("APEPORTAL_REGISTRY_USER", "A registry's user name or S3 access key id. A token needs none."),
     Variable("APEPORTAL_REGISTRY_SECRET", "A registry's password, secret key or token."),
     Variable("APEPORTAL_FORGE_TOKEN", "A GitHub or GitLab token that reads pull requests, for `ci`."),

@@ -4,6 +4,7 @@ from drf_spectacular.views import SpectacularJSONAPIView
 api: list[URLPattern | URLResolver] = [
     path("", include("apeportal.trail.api")),
     path("", include("evidence.records.api")),
+    path("", include("evidence.records.ci_api")),
     path("", include("evidence.sync.api")),
     path("", include("evidence.attribution.api")),
     path("", include("evidence.runtime.api")),

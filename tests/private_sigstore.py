@@ -107,7 +107,8 @@ class Sigstore:
         extensions = [(x509.SubjectAlternativeName([x509.UniformResourceIdentifier(name)]), True)]
         for arc, value in claims.items():
             oid = x509.ObjectIdentifier(f"1.3.6.1.4.1.57264.1.{arc}")
-            extensions.append((x509.UnrecognizedExtension(oid, der(TEXT, value.encode())), False))
+            spelled = value.encode() if arc < 8 else der(TEXT, value.encode())
+            extensions.append((x509.UnrecognizedExtension(oid, spelled), False))
         job = Holder("", self.fulcio, use, extensions, THEN - timedelta(minutes=1), THEN + timedelta(minutes=9))
         envelope = json.loads(dsse.sign(statement, job.key))
         stamp = (clock or self).timestamp(base64.b64decode(envelope["signatures"][0]["sig"]), stamped_at)
@@ -122,7 +123,12 @@ class Sigstore:
     def sign(self, statement, repository=REPOSITORY, workflow=None, calls=None, issuer=ISSUER, **options):
         """As a job does. `calls` is the address of a reusable workflow that signs for it."""
         own = f"{repository}/{workflow or f'{WORKFLOW}@refs/heads/main'}"
-        return self._bundle(statement, calls or own, {8: issuer, 9: calls or own, 12: repository, 18: own}, **options)
+        return self._bundle(
+            statement, calls or own, {8: issuer, 9: calls or own, 12: repository, 15: "42", 18: own}, **options
+        )
+
+    def sign_as_in_2022(self, statement, name="acme/orders"):
+        return self._bundle(statement, f"https://github.com/{name}/{WORKFLOW}@refs/heads/main", {1: ISSUER, 5: name})
 
     def sign_release(self, statement):
         """As GitHub does."""
@@ -145,5 +151,5 @@ def release(artifact, commit, name="acme/orders"):
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [tagged, {"name": "orders.whl", "digest": {"sha256": artifact}}],
         "predicateType": "https://in-toto.io/attestation/release/v0.2",
-        "predicate": {"repository": name, "tag": "v1"},
+        "predicate": {"repository": name, "repositoryId": "42", "tag": "v1"},
     }

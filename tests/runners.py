@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.issuer import github_claims, gitlab_claims
 from tests.programs import MANAGE
 
 JOBS = Path(__file__).parent.parent / "evidence/collector/ci"
@@ -46,6 +47,12 @@ class Runner:
         self.secrets = {"APEPORTAL_TOKEN": token}
         # Those of the environment "apeportal".
         self.guarded = {"APEPORTAL_SIGNING_KEY": key}
+        self.issuer = None
+
+    def forget_secrets(self, issuer):
+        """From now on its jobs have only this issuer's OIDC tokens."""
+        self.issuer, self.secrets, self.guarded = issuer, {}, {}
+        del self.variables["APEPORTAL_TO"]
 
     def _run(self, shell, scripts, commit, status):
         clone = self.folder / secrets.token_hex(4)
@@ -79,10 +86,16 @@ class Runner:
         def expand(value):
             return re.sub(r"\$\{\{(.*?)\}\}", lambda found: str(evaluate(found[1].strip(), contexts) or ""), value)
 
+        oidc = {}
+        if self.issuer and workflow["permissions"].get("id-token") == "write":
+            ref = event.get("merge_group", {}).get("head_ref", "refs/heads/main")
+            name = "apeportal-releases.yml" if "releases" in file.name else "apeportal.yml"
+            claims = github_claims(f".github/workflows/{name}@{ref}", event_name=event_name)
+            oidc = self.issuer.runner(claims | ({"environment": job["environment"]} if "environment" in job else {}))
         scripts = [
             (
                 step["run"],
-                {name: expand(value) for name, value in (workflow.get("env", {}) | step.get("env", {})).items()},
+                oidc | {name: expand(value) for name, value in (workflow.get("env", {}) | step.get("env", {})).items()},
             )
             for step in job["steps"]
             if "run" in step
@@ -96,6 +109,9 @@ class Runner:
             job = jobs[parent] | job
         variables = self.variables | self.secrets | (self.guarded if "environment" in job else {})
         variables |= {"CI_PROJECT_URL": REPOSITORY, "CI_DEFAULT_BRANCH": "main"} | predefined
+        for variable, wanted in job["id_tokens"].items() if self.issuer else ():
+            claims = gitlab_claims(ci_config_ref_uri=None, environment=job.get("environment", {}).get("name"))
+            variables[variable] = self.issuer.token(claims, aud=variables[wanted["aud"].removeprefix("$")])
         scripts = [("\n".join([*job["before_script"], *job["script"]]), variables)]
         return self._run(["bash", "-e", "-o", "pipefail", "-c"], scripts, predefined["CI_COMMIT_SHA"], status)
 

@@ -40,7 +40,7 @@ PREFIX = re.compile(r"/w/([-\w]+)(/.*)", re.ASCII)
 OPEN_WITH_ISSUED_PASSWORD = ("/api/", "/healthz", "/accounts/password/change/", "/accounts/logout/")
 
 
-def _count_call(token: str) -> None:
+def count_call(token: str) -> None:
     """Counts a call against the token's limit. Each web process counts by itself, which spares a round trip."""
     minute, second = divmod(int(time.time()), 60)
     counts = caches["process"]
@@ -57,12 +57,16 @@ def _note_use(token: Token) -> None:
         execute(NOTE_USE, [now, token.pk])
 
 
+def bearer_of(request: Request) -> str | None:
+    scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
 class TokenAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, Actor] | None:
-        scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (secret := bearer_of(request)) is None:
             return None
-        token = token_hash(secret.strip())
+        token = token_hash(secret)
         if not (found := one_of_each((Membership, User, Workspace, Token), BY_TOKEN, [token])):
             raise AuthenticationFailed("This token is unknown or revoked.")
         member, user, workspace, row = found
@@ -72,7 +76,7 @@ class TokenAuthentication(BaseAuthentication):
         if row.state != "active":
             raise AuthenticationFailed(f"This token {row.state} on {row.ends_at:%Y-%m-%d}. {row.remedy}")
         _note_use(row)
-        _count_call(token)
+        count_call(token)
         return member.user, member.actor("token")
 
     def authenticate_header(self, request: Request) -> str:

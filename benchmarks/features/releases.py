@@ -78,7 +78,9 @@ def signed_files(
 ) -> Iterator[tuple[str, bytes]]:
     """The names and bytes of a history that holds the attested commits, and of its builds and deployments."""
     history = _history(attested, commits, tags)
-    for number, (_, envelope) in enumerate(News(history, is_shallow=False).signed(key, follows=None)):
+    for number, (_, envelope) in enumerate(
+        News(history, is_shallow=False).signed(lambda one: dsse.sign(one, key), None)
+    ):
         yield f"history-{number:03}.json", envelope
     yield "shipping.jsonl", b"\n".join(dsse.sign(one, key) for one in _shipping(history))
 

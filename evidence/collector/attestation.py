@@ -1,6 +1,5 @@
 """One run of `apeportal attest`: it gathers a commit's logs, uploads them, and signs the statement that cites them."""
 
-import hmac
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +24,7 @@ from evidence.collector.outbox import Outbox, deliver, open_destination
 from evidence.collector.replays import replays_of
 from evidence.collector.session_files import companions
 from evidence.collector.sessions import snapshot
-from evidence.collector.signing import signing_key
+from evidence.collector.signing import open_signer
 from evidence.collector.state import State
 from evidence.collector.statement import (
     DEVELOPMENT,
@@ -36,7 +35,6 @@ from evidence.collector.statement import (
     cite_change,
     process_statement,
 )
-from evidence.formats import dsse
 from evidence.formats.addresses import repository_name, spellings
 from evidence.formats.changes import CUT_NOTES
 from evidence.formats.json_records import read_records
@@ -194,7 +192,7 @@ class Attester:
         url = named or (self.repository and self.repository.to)
         if not url:
             raise Invalid("Give --to, or set APEPORTAL_TO.")
-        self.key = signing_key(options.key)
+        self.signer = open_signer(options.key, named or "")
         self.custom = _custom_fields(options)
         self.reviewers = _people_among(options.reviewers)
         by_default = self.repository.masks if self.repository else True
@@ -286,11 +284,10 @@ class Attester:
             self.outbox.put(self.registry.url, group, data)
 
     def _masked(self, sessions: Iterable[Iterable[bytes]]) -> list[bytes]:
-        """The key for placeholders comes from the signing key, so that a job that runs again uploads the same bytes."""
-        key = hmac.digest(self.key.pem, b"placeholders", "sha256")
+        """The key for placeholders comes from the signer, so that a job that runs again uploads the same bytes."""
         masked = []
         for logs in sessions:
-            masker = Masker(key)
+            masker = Masker(self.signer.masking_key)
             masked += [mask_log(log, masker) if self.masks else log for log in logs]
         return masked
 
@@ -327,6 +324,9 @@ class Attester:
         self._upload(LOGS, data)
         return cite_change(change, data, self.registry) | replays_of(change, commit, replaced)
 
+    def _own_repository(self) -> str:
+        return self.signer.repository or git.repository()
+
     def _sign(self, commit: git.Commit | None, work: Work, replaced: list[git.Commit]) -> Attested:
         """Signs and uploads the statement, and binds the logs to the commit."""
         options = self.options
@@ -337,7 +337,7 @@ class Attester:
             result=options.result or "COMPLETED",
             owner=options.owner.strip(),
             reviewers=self._reviewers_of(work, commit),
-            repository=repository_name(options.repository) or (git.repository() if commit else ""),
+            repository=repository_name(options.repository) or (self._own_repository() if commit else ""),
             trace=options.trace,
             context=list(options.context),
             custom=self.custom | change | self._sessionless(work),
@@ -345,7 +345,7 @@ class Attester:
             summary=options.summary,
             unlogged={source.id: harness_named(source) for source in work.unlogged},
         )
-        envelope = dsse.sign(process_statement(process, commit, logs, replaced), self.key)
+        envelope = self.signer.sign(process_statement(process, commit, logs, replaced))
         self._upload(EVIDENCE, envelope)
         # A range's logs are not its last commit's: bound to it, they would hide that it has none of its own.
         is_own = options.logs or not (work.unlogged or work.without_session)

@@ -15,6 +15,7 @@ from evidence.collector import entry, git, git_hooks, harness_hooks, sessions, t
 from evidence.collector.attestation import Attested, Attester, AttestOptions
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.outbox import Outbox, open_destination
+from evidence.collector.signing import KEY_HELP
 from evidence.collector.state import State, locate, replace_file
 from evidence.collector.statement import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT
 from evidence.formats.keys import PrivateKey
@@ -193,7 +194,7 @@ def hook_bind(revision: str) -> CommandResult:
     help="Where the job will run. On GitHub, history and deployments are signed by a second workflow.",
 )
 def hook_ci(forge: str) -> CommandResult:
-    """Print the CI job that has the key, signs the bindings and asks the gate."""
+    """Print the CI job that signs the bindings and asks the gate."""
     job = (Path(__file__).with_name("ci") / f"{forge}.yml").read_text()
     return CommandResult(job.rstrip(), {"job": job})
 
@@ -246,9 +247,7 @@ def _attested_line(attested: Attested) -> str:
     help="A person who oversaw the work. An agent or a bot is left out, "
     "and so is the owner if a session was headless or has no log. Repeats.",
 )
-@click.option(
-    "--key", type=Path, metavar="KEY.pem", help="The signing key. Default: the PEM text in $APEPORTAL_SIGNING_KEY."
-)
+@click.option("--key", type=Path, metavar="KEY.pem", help=KEY_HELP)
 @click.option(
     "--to", metavar="URL", help="A registry or a portal. Default: $APEPORTAL_TO, or as `hook install` was told."
 )

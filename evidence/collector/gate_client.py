@@ -6,6 +6,8 @@ from urllib.parse import quote
 import httpx
 
 from apeportal.errors import Forbidden, Invalid, Refusal, Unavailable
+from evidence.collector.ci_job import HOW_TO_GET_A_TOKEN, ci_job
+from evidence.formats.addresses import portal_parts
 from evidence.formats.values import Json, mapping, text
 
 
@@ -19,21 +21,19 @@ class RemoteGate:
     def __init__(self, url: str, token: str, repository: str) -> None:
         if not url.lower().startswith(("http://", "https://")):
             raise Invalid("--url is the portal's address, starting with https:// or http://.")
-        token = token.strip()
-        if not re.fullmatch(r"[!-~]+", token):
-            raise Invalid("--url needs an API token, in --token or APEPORTAL_TOKEN.")
-        # People paste a workspace's address, or the API's.
-        self.url = re.sub(r"(/w/[-\w]+|/api/v1)?/*$", "", url, count=1)
-        self.client = httpx.Client(
-            headers={"Authorization": f"Bearer {token}"},
-            params={"repository": repository},
-            timeout=httpx.Timeout(120, connect=10),
-        )
+        self.token = token.strip()
+        self.job = None if self.token else ci_job(url)
+        if not self.job and not re.fullmatch(r"[!-~]+", self.token):
+            raise Invalid(f"--url needs an API token, in --token or APEPORTAL_TOKEN. {HOW_TO_GET_A_TOKEN}")
+        self.url, _ = portal_parts(url)
+        self.client = httpx.Client(params={"repository": repository}, timeout=httpx.Timeout(120, connect=10))
 
     def _get(self, subject: str, part: str = "", **more: str) -> httpx.Response:
         """Returns only a successful response that holds a JSON object."""
+        address = f"{self.url}/api/v1/gate/{quote(subject, safe='')}/{part}"
+        headers = {"Authorization": f"Bearer {self.job.token() if self.job else self.token}"}
         try:
-            response = self.client.get(f"{self.url}/api/v1/gate/{quote(subject, safe='')}/{part}", params=more)
+            response = self.client.get(address, params=more, headers=headers)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"{self.url} could not be reached: {error}") from None
         try:

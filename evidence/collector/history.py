@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
@@ -16,7 +16,7 @@ from apeportal.errors import Invalid
 from evidence.collector import git
 from evidence.collector.rewrites import find_rewrites
 from evidence.formats import dsse
-from evidence.formats.keys import PrivateKey
+from evidence.formats.keys import PublicKey
 from evidence.formats.releases import UNNAMED, History, Sent, Tag, read_predicate
 from evidence.formats.statements import HISTORY, Resource, read_claims, statement
 from evidence.formats.values import Json, canonical, sha256
@@ -143,11 +143,11 @@ class News:
     history: History
     is_shallow: bool
 
-    def signed(self, key: PrivateKey, follows: str | None) -> Iterator[tuple[datetime, bytes]]:
+    def signed(self, sign: Callable[[Json], bytes], follows: str | None) -> Iterator[tuple[datetime, bytes]]:
         """The time and envelope of each part, which follows the one before it."""
         for part in self._parts():
             part.follows = follows
-            envelope = dsse.sign(history_statement(part), key)
+            envelope = sign(history_statement(part))
             follows = dsse.parse_envelope(envelope).statement_digest
             yield part.time, envelope
 
@@ -210,12 +210,14 @@ class Shelf:
     """Where one key's statements about one repository lie in a registry, in the order of their times.
 
     A new key has an empty shelf, and so sends everything that a revoked one took with it.
+    A job with no key never reads its shelf: it asks the portal that signs for it.
     """
 
-    def __init__(self, registry: Registry, repository: str, key: PrivateKey) -> None:
+    def __init__(self, registry: Registry, repository: str, key: PublicKey | None) -> None:
         self.registry = registry
-        self.key = key
-        self.folder = f"{EVIDENCE}/history/{sha256(f'{repository} {key.public.fingerprint}'.encode())[:16]}/"
+        self.keys = {"own": key} if key else {}
+        owner = key.fingerprint if key else "portal"
+        self.folder = f"{EVIDENCE}/history/{sha256(f'{repository} {owner}'.encode())[:16]}/"
 
     def put(self, time: datetime, envelope: bytes) -> None:
         self.registry.publish(f"{self.folder}{time:%Y%m%dT%H%M%S%f}-{sha256(envelope)}.json", envelope)
@@ -224,7 +226,7 @@ class Shelf:
         paths = [entry.path for entry in self.registry.list() if self.folder in entry.path]
         for path in sorted(paths, reverse=True):
             envelope = dsse.parse_envelope(self.registry.fetch(path))
-            if not envelope.signers({"own": self.key.public}):
+            if not envelope.signers(self.keys):
                 raise Invalid(f"{path} was changed after it was signed.")
             predicate = read_claims(envelope.payload_type, envelope.payload).predicate
             yield envelope.statement_digest, read_predicate(predicate, History)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from apeportal.errors import Forbidden, Gone, Refusal, Unavailable
+from evidence.collector.ci_job import ci_job
 from evidence.collector.state import State, replace_file
 from evidence.formats.values import sha256
 from evidence.registries.lookup import environment_credentials, open_registry
@@ -36,6 +37,7 @@ def open_destination(state: State, url: str, *, named: bool = False) -> Registry
     """Opens a registry with the credentials that `hook install` stored for this very URL.
 
     The environment's are for a URL that the user has just `named`: they must not reach another repository's registry.
+    So is a CI job's OIDC token, which serves where there are no others.
     """
     if named and any(environment_credentials(url)):
         registry = open_registry(url)
@@ -43,7 +45,10 @@ def open_destination(state: State, url: str, *, named: bool = False) -> Registry
         stored = state.read("credentials").get(open_registry(url, Credentials()).url, [])
         registry = open_registry(url, Credentials(*stored))
     if registry.kind == "Portal":
-        _remember_tickets(state, cast("Portal", registry))
+        portal = cast("Portal", registry)
+        _remember_tickets(state, portal)
+        if named and not portal.http.authorization and (job := ci_job(url)):
+            portal.job_token = job.token
     return registry
 
 

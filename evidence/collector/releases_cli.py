@@ -13,28 +13,29 @@ from apeportal.errors import Invalid, Refusal, Unavailable
 from evidence.collector import git
 from evidence.collector.history import Shelf, default_branch, find_news, unnamed_repository
 from evidence.collector.outbox import deliver, open_destination
-from evidence.collector.signing import signing_key
+from evidence.collector.signing import KEY_HELP, KeySigner, open_signer
 from evidence.collector.state import State
-from evidence.formats import dsse
 from evidence.formats.addresses import algorithm_by_length, is_digest, read_digest, repository_name
 from evidence.formats.releases import Deployment, Sent, read_predicate
 from evidence.formats.statements import DEPLOYMENT, Resource, statement
 from evidence.formats.values import moment, sha256
-from evidence.registries.lookup import make_if_folder, open_registry
+from evidence.registries.lookup import make_if_folder
 from evidence.registries.protocol import EVIDENCE, Registry
 
 signing_options = combine(
-    click.option(
-        "--key", type=Path, metavar="KEY.pem", help="The signing key. Default: the PEM text in $APEPORTAL_SIGNING_KEY."
-    ),
+    click.option("--key", type=Path, metavar="KEY.pem", help=KEY_HELP),
     click.option("--to", metavar="URL", help="A registry or a portal. Default: $APEPORTAL_TO."),
 )
 
 
-def _destination(to: str | None) -> Registry:
-    url = to or os.environ.get("APEPORTAL_TO")
-    if not url:
+def _named(to: str | None) -> str:
+    if not (url := to or os.environ.get("APEPORTAL_TO")):
         raise Invalid("Give --to, or set APEPORTAL_TO.")
+    return url
+
+
+def _destination(to: str | None) -> Registry:
+    url = _named(to)
     make_if_folder(url)
     return open_destination(State(), url, named=True)
 
@@ -43,7 +44,7 @@ def _already_sent(shelf: Shelf, portal_url: str | None, repository: str) -> Sent
     """Where that cannot be told, everything is sent again, which is slower and as right."""
     from evidence.registries.portal import Portal  # httpx is slow to load
 
-    asked = open_registry(portal_url) if portal_url else shelf.registry
+    asked = open_destination(State(), portal_url, named=True) if portal_url else shelf.registry
     if portal_url and not isinstance(asked, Portal):
         raise Invalid("--url is the portal's address, starting with https:// or http://.")
     if isinstance(asked, Portal):
@@ -72,14 +73,15 @@ def history(
 ) -> CommandResult:
     """Sign and upload this repository's new commit ids, parents and tags. It needs no database."""
     git.git("rev-parse", "--git-dir")  # outside a repository, fail with git's own message
-    private = signing_key(key)
+    signer = open_signer(key, _named(to))
     branch, head = default_branch(branch)
-    name = repository_name(repository) or git.repository() or unnamed_repository(head)
-    shelf = Shelf(_destination(to), name, private)
-    sent = _already_sent(shelf, url, name)
+    name = repository_name(repository) or signer.repository or git.repository() or unnamed_repository(head)
+    public, portal = (signer.key.public, url) if isinstance(signer, KeySigner) else (None, url or signer.portal)
+    shelf = Shelf(_destination(to), name, public)
+    sent = _already_sent(shelf, portal, name)
     news = find_news(name, branch, head, Sent(time=sent.time, tags=sent.tags) if everything else sent)
     digests = []
-    for time, envelope in news.signed(private, follows=None if everything else sent.latest):
+    for time, envelope in news.signed(signer.sign, follows=None if everything else sent.latest):
         shelf.put(time, envelope)
         digests.append(sha256(envelope))
     if news.is_shallow:
@@ -122,10 +124,12 @@ def deployed(
         raise Invalid("--at takes a time in the past, such as 2026-03-25T14:00Z.")
     if not environment.strip():
         raise Invalid("The environment's name is empty.")
-    deployment = Deployment(storable(environment.strip()), time, storable(service.strip()), repository_name(repository))
+    signer = open_signer(key, _named(to))
+    name = repository_name(repository) or signer.repository
+    deployment = Deployment(storable(environment.strip()), time, storable(service.strip()), name)
     predicate = msgspec.to_builtins(deployment)
     read_predicate(predicate, Deployment)  # refuses a name that the portal would not read
-    envelope = dsse.sign(statement(DEPLOYMENT, [resource], predicate), signing_key(key))
+    envelope = signer.sign(statement(DEPLOYMENT, [resource], predicate))
     deliver(_destination(to), EVIDENCE, envelope)
     data = {"evidence": sha256(envelope), "environment": deployment.environment, "subject": resource.value}
     return CommandResult(f"Evidence {sha256(envelope)}: {resource.value[:10]} runs in {deployment.environment}.", data)

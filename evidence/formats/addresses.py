@@ -46,6 +46,13 @@ def repository_name(address: str) -> str:
     return name.rstrip("/").removesuffix(".git")
 
 
+def portal_parts(address: str) -> tuple[str, str]:
+    """A portal's address, and the workspace that it names, if any. People paste a workspace's address, or the API's."""
+    parts = re.fullmatch(r"(.*?)(?:/w/([-\w]+))?(?:/api/v1)?/{0,9}", address.strip(), re.DOTALL)
+    assert parts
+    return parts[1].lower(), parts[2] or ""
+
+
 def place(address: str) -> list[str]:
     """The steps of a cited URI's path, or of a file's."""
     path = unquote(address.partition("://")[2].partition("?")[0]) or address

@@ -21,6 +21,8 @@ IN_TOTO = "application/vnd.in-toto+json"
 IN_TOTO_TYPES = re.compile(r"application/vnd\.in-toto(\.[^+]+)?\+json")
 LARGEST_ENVELOPE = 16 * 2**20
 MOST_SIGNATURES = 32
+# The member of a predicate in which the portal names the CI job that it signed for.
+CI_JOB = "ciJob"
 DOUBLED_SIGNATURE = (
     "Its signature is in base64 twice, as old releases of Chainloop wrote it. DSSE forbids that: sign it again."
 )
@@ -52,6 +54,12 @@ class Envelope:
         if IN_TOTO_TYPES.fullmatch(self.payload_type):
             return sha256(self.payload)
         return sha256(pre_authentication_encoding(self.payload_type, self.payload))
+
+    @cached_property
+    def ci_job(self) -> Json:
+        """The job that it was signed for. That means something only under a portal's signature."""
+        records = read_records(self.payload) if f'"{CI_JOB}"'.encode() in self.payload else []
+        return mapping(mapping(mapping(records[0].value).get("predicate")).get(CI_JOB)) if records else {}
 
     def _signed(self, key: PublicKey, signature: bytes) -> bool:
         if (key.fingerprint, signature) not in self.checked:

@@ -1,7 +1,7 @@
-"""The identity of a CI job: as its keyless certificate states it, and as someone trusts it."""
+"""The identity of a CI job: as its keyless certificate or its OIDC token states it, and as someone trusts it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cryptography import x509
 
@@ -11,6 +11,7 @@ from evidence.formats.dsse import Envelope
 from evidence.formats.patterns import read_pattern
 from evidence.formats.provenance import read_provenance
 from evidence.formats.statements import GITHUB_RELEASES, read_claims
+from evidence.formats.values import Json, canonical, sha256, text, timestamp
 
 GITHUB_ACTIONS = "https://token.actions.githubusercontent.com"
 # GitHub itself signs every repository's releases under this name.
@@ -18,19 +19,38 @@ GITHUB_ATTESTER = "https://dotcom.releases.github.com"
 LONGEST_TERM = 500
 # Fulcio's extensions, by their last number.
 FULCIO = "1.3.6.1.4.1.57264.1"
-ISSUER, BUILD_SIGNER, SOURCE_REPOSITORY, BUILD_CONFIG = 8, 9, 12, 18
+ISSUER, BUILD_SIGNER, SOURCE_REPOSITORY, REPOSITORY_ID, BUILD_CONFIG, ENVIRONMENT = 8, 9, 12, 15, 18, 23
+# Before 2023 a certificate had only these, as plain text, and only for GitHub.
+OLD_ISSUER, OLD_REPOSITORY = 1, 5
 ANY_REF = r"@(refs/.+|[0-9a-f]{40,64})"
 
 
 @dataclass(frozen=True)
 class Signer:
-    """What a certificate says of its holder. It is only a claim until the bundle has verified."""
+    """What a certificate or a token says of its holder. It is only a claim until that has verified."""
 
     issuer: str
     repository: str
     # The workflow that the run began with, and the one that signed. They differ when one calls another.
     workflow: str = ""
     signing_workflow: str = ""
+    # The forge's number for the repository. A name can pass to another repository, and a number cannot.
+    repository_id: str = ""
+    environment: str = ""
+    # When it got its certificate, or showed its token.
+    time: str = ""
+
+    def as_json(self) -> Json:
+        """What is the same for each run of the job, so that one that runs again makes the same statement."""
+        said = {
+            "issuer": self.issuer,
+            "repository": self.repository,
+            "repositoryId": self.repository_id,
+            "workflow": self.workflow,
+            "signingWorkflow": self.signing_workflow,
+            "environment": self.environment,
+        }
+        return {name: value for name, value in said.items() if value}
 
     def __str__(self) -> str:
         if self.issuer == GITHUB_ATTESTER:
@@ -42,29 +62,44 @@ def _extension(certificate: x509.Certificate, number: int) -> str:
     """The text of one of Fulcio's extensions, which is a DER UTF8String, or nothing."""
     oid = x509.ObjectIdentifier(f"{FULCIO}.{number}")
     der = next((one.value.value for one in certificate.extensions if one.oid == oid), b"")
+    if number < ISSUER:
+        return der.decode()
     if len(der) < 2 or der[0] != 0x0C:
         return ""
     length_bytes = der[1] - 0x80 if der[1] > 0x80 else 0
     return der[2 + length_bytes :].decode()
 
 
-def _released_repository(envelope: Envelope) -> str:
+def _release_signer(envelope: Envelope) -> Signer:
     claims = read_claims(envelope.payload_type, envelope.payload)
     release = read_provenance(claims) if claims.predicate_type in GITHUB_RELEASES else None
-    return release.repository if release else ""
+    number = text(claims.predicate.get("repositoryId"))
+    return Signer(GITHUB_ATTESTER, release.repository if release else "", repository_id=number)
 
 
-def read_signer(certificate: x509.Certificate, envelope: Envelope) -> Signer:
+def _signer(certificate: x509.Certificate, envelope: Envelope) -> Signer:
     names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    addresses = names.get_values_for_type(x509.UniformResourceIdentifier)
     is_of_a_job = any(one.oid.dotted_string.startswith(f"{FULCIO}.") for one in certificate.extensions)
-    if not is_of_a_job and names.get_values_for_type(x509.UniformResourceIdentifier) == [GITHUB_ATTESTER]:
-        return Signer(GITHUB_ATTESTER, _released_repository(envelope))
+    if not is_of_a_job and addresses == [GITHUB_ATTESTER]:
+        return _release_signer(envelope)
+    old_name = "" if _extension(certificate, SOURCE_REPOSITORY) else _extension(certificate, OLD_REPOSITORY)
+    if old_name and _extension(certificate, OLD_ISSUER) == GITHUB_ACTIONS:
+        return Signer(
+            GITHUB_ACTIONS, repository_name(f"github.com/{old_name}"), signing_workflow=next(iter(addresses), "")
+        )
     return Signer(
         _extension(certificate, ISSUER),
         repository_name(_extension(certificate, SOURCE_REPOSITORY)),
         _extension(certificate, BUILD_CONFIG),
         _extension(certificate, BUILD_SIGNER),
+        _extension(certificate, REPOSITORY_ID),
+        _extension(certificate, ENVIRONMENT),
     )
+
+
+def read_signer(certificate: x509.Certificate, envelope: Envelope) -> Signer:
+    return replace(_signer(certificate, envelope), time=timestamp(certificate.not_valid_before_utc))
 
 
 @dataclass(frozen=True)
@@ -73,6 +108,26 @@ class Identity:
     repository: str
     # A path in the repository or a whole address, perhaps with `@REF`, which may end in *. Empty for any workflow.
     workflow: str = ""
+    # These too are empty for any.
+    environment: str = ""
+    repository_id: str = ""
+    # Set where the same job was trusted before, and withdrawn: what it signed until then must not count again.
+    since: str = ""
+
+    def __str__(self) -> str:
+        place = f" in the environment {self.environment}" if self.environment else ""
+        return f"{self.workflow or 'any workflow'}{place}, by the word of {self.issuer}"
+
+    @property
+    def fingerprint(self) -> str:
+        """It stays the same when the repository's id is pinned."""
+        terms = {"issuer": self.issuer, "repository": self.repository, "workflow": self.workflow}
+        rarer = {name: value for name in ("environment", "since") if (value := getattr(self, name))}
+        return sha256(canonical(terms | rarer))
+
+    def anywhere(self) -> "Identity":
+        """The same workflow, on any ref and in any environment."""
+        return replace(self, workflow=self.workflow.partition("@")[0], environment="")
 
     def _is_workflow(self, signer: Signer) -> bool:
         file, at, ref = self.workflow.partition("@")
@@ -91,12 +146,20 @@ class Identity:
             return "issuer"
         if self.repository != signer.repository:
             return "repository"
-        return "workflow" if self.workflow and not self._is_workflow(signer) else ""
+        if self.repository_id not in ("", signer.repository_id):
+            return "repository id"
+        if self.workflow and not self._is_workflow(signer):
+            return "workflow"
+        if self.environment and self.environment.casefold() != signer.environment.casefold():
+            return "environment"
+        return "start" if signer.time < self.since else ""
 
 
-def read_identity(issuer: str, repository: str, workflow: str = "") -> Identity:
+def read_identity(
+    issuer: str, repository: str, workflow: str = "", environment: str = "", repository_id: str = ""
+) -> Identity:
     """Checks the terms that someone typed."""
-    issuer, workflow = issuer.strip(), workflow.strip()
+    issuer, workflow, environment = issuer.strip().rstrip("/"), workflow.strip(), environment.strip()
     if len(issuer) > LONGEST_TERM or not issuer.isprintable() or not re.fullmatch(r"https?://[^\s@*]+", issuer):
         raise Invalid(f"The issuer is an address, such as {GITHUB_ACTIONS} or https://gitlab.com.")
     name = read_pattern(repository)
@@ -108,4 +171,8 @@ def read_identity(issuer: str, repository: str, workflow: str = "") -> Identity:
             "The workflow is a file's path or address, and perhaps a whole ref, which may end in *: "
             ".github/workflows/build.yml@refs/heads/main."
         )
-    return Identity(issuer, name, workflow)
+    if len(environment) > LONGEST_TERM or not environment.isprintable():
+        raise Invalid(f"An environment's name is one line of up to {LONGEST_TERM} characters.")
+    if not re.fullmatch(r"[0-9]{0,20}", repository_id):
+        raise Invalid("A repository's id is the forge's number for it, such as 804070735.")
+    return Identity(issuer, name, workflow, environment, repository_id)

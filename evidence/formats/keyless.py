@@ -101,8 +101,10 @@ def _cause(error: Exception) -> str:
 
 
 def _read_root(value: Any) -> TrustedRoot:
-    from sigstore import models, verify
+    from sigstore import models
     from sigstore_models.trustroot import v1
+
+    from evidence.formats.rekor_intoto import LogVerifier
 
     if not text(mapping(value).get("mediaType")).startswith(ROOT_TYPE):
         raise Invalid("That is not a Sigstore trusted root. `gh attestation trusted-root` prints GitHub's.")
@@ -111,7 +113,7 @@ def _read_root(value: Any) -> TrustedRoot:
         if not root.tlogs:
             return TrustedRoot(root, None)
         theirs = models.TrustedRoot(v1.TrustedRoot.from_json(msgspec.json.encode(value)))
-        return TrustedRoot(root, verify.Verifier(trusted_root=theirs))
+        return TrustedRoot(root, LogVerifier(trusted_root=theirs))
     except Exception as error:  # sigstore-python raises more than its own errors
         raise Invalid(f"The trusted root cannot be read: {_cause(error)}.") from None
 
@@ -184,7 +186,7 @@ class KeylessBundle:
             raise Invalid("It has no entry in a transparency log, which its trusted root requires.")
         try:
             bundle = Bundle.from_json(self.envelope.raw.removeprefix(codecs.BOM_UTF8))
-            verified = (bundle.signing_certificate, *log_verifier.verify_dsse(bundle, _AnySigner()))
+            verified = (bundle.signing_certificate, *log_verifier.verify_logged(bundle, self.envelope, _AnySigner()))
         except Exception as error:  # a malformed entry raises more than its own errors
             raise Invalid(f"Sigstore's checks refuse it: {_cause(error)}.") from None
         if verified != (self.certificate, self.envelope.payload_type, self.envelope.payload):
@@ -205,12 +207,16 @@ class KeylessBundle:
         if not self.envelope.signers({"own": self.key}):
             raise Invalid("Its signature does not match its certificate. It changed after signing.")
         issued_at = self.certificate.not_valid_before_utc
+        refusal = Invalid("No authority of the trusted root issued its certificate. The root may be out of date.")
         for trusted in roots:
             if any(_is_issued(self.certificate, issued_at, one) for one in trusted.root.certificate_authorities):
-                if trusted.log_verifier:
-                    return self._check_log(trusted.log_verifier)
-                return self._check_timestamps(trusted.root)
-        raise Invalid("No authority of the trusted root issued its certificate. The root may be out of date.")
+                try:
+                    if trusted.log_verifier:
+                        return self._check_log(trusted.log_verifier)
+                    return self._check_timestamps(trusted.root)
+                except Invalid as error:  # a later root may have the same authority, with a newer log or clock
+                    refusal = error
+        raise refusal
 
     def problem(self, roots: tuple[TrustedRoot, ...]) -> str:
         """Why these roots do not vouch that `signer` signed the envelope, or nothing."""

@@ -1,6 +1,7 @@
 """The layout of an exported zip, and checking one."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import stat
@@ -13,7 +14,7 @@ from apeportal.errors import Invalid
 from evidence.formats import dsse
 from evidence.formats.keys import PublicKey
 from evidence.formats.statements import portal_predicate
-from evidence.formats.values import Json, mapping
+from evidence.formats.values import Json, mapping, text
 from evidence.formats.zips import UNREADABLE, open_zip
 
 BUNDLE = portal_predicate("bundle")
@@ -23,6 +24,9 @@ SUMS = "SHA256SUMS"
 EVIDENCE = "evidence/"
 KEYS = "keys/"
 LOGS = "logs/"
+# The workspace's identities, and the trusted roots that they name by sha256.
+IDENTITIES = "identities.json"
+ROOTS = "roots/"
 
 
 def _as_the_portal_writes(envelope: dsse.Envelope, key: PublicKey) -> bytes:
@@ -91,22 +95,47 @@ def _differences(archive: zipfile.ZipFile, listed: dict[str, str]) -> Iterator[s
             yield f"{name} was changed."
 
 
-def _envelope_signers(archive: zipfile.ZipFile, listed: dict[str, str], given: dict[str, PublicKey]) -> Json:
-    """Counts the envelopes by who signed them. This is only for information: a bundle has unverified evidence too."""
+def _keyless_signer(archive: zipfile.ZipFile, identities: list[Json], envelope: dsse.Envelope) -> Json | None:
+    from evidence.formats import keyless  # other zips need not wait for X.509 to load
+    from evidence.formats.identities import Identity
+
+    for entry in identities:
+        # Also without the collector's extra, which leaves the bundle among those of no known signer.
+        with contextlib.suppress(Invalid):
+            identity = Identity(**entry["identity"])
+            if entry["root"] and not identity.difference(keyless.read_bundle(envelope).signer):
+                keyless.verify_bundle(envelope, keyless.read_roots(archive.read(ROOTS + entry["root"])), identity)
+                return entry
+    return None
+
+
+def _envelope_signers(
+    archive: zipfile.ZipFile, listed: dict[str, str], given: dict[str, PublicKey]
+) -> tuple[Json, Counter[str]]:
+    """Counts the envelopes by who signed them, and by identity.
+
+    This is only for information: a bundle has unverified evidence too.
+    """
     bundled = [PublicKey.from_pem(archive.read(name)) for name in listed if name.startswith(KEYS)]
     keys = dict(enumerate([*given.values(), *bundled]))
+    identities = json.loads(archive.read(IDENTITIES)) if IDENTITIES in listed else []
+    by_fingerprint = {entry["sha256"]: entry for entry in identities}
     counts = {"given_key": 0, "bundled_key": 0, "unknown_key": 0}
+    by_identity: Counter[str] = Counter()
     for name in listed:
         if not name.startswith(EVIDENCE):
             continue
-        signers = dsse.parse_envelope(archive.read(name)).signers(keys)
-        if not signers:
+        envelope = dsse.parse_envelope(archive.read(name))
+        entry = None
+        if signers := envelope.signers(keys):
+            is_given = min(signers) < len(given)
+            counts["given_key" if is_given else "bundled_key"] += 1
+            entry = by_fingerprint.get(text(envelope.ci_job.get("identity"))) if is_given else None
+        elif not (identities and (entry := _keyless_signer(archive, identities, envelope))):
             counts["unknown_key"] += 1
-        elif min(signers) < len(given):
-            counts["given_key"] += 1
-        else:
-            counts["bundled_key"] += 1
-    return counts
+        if entry:
+            by_identity[f"{entry['name']} ({entry['state']})"] += 1
+    return counts, by_identity
 
 
 def check_bundle(path: Path, keys: dict[str, PublicKey]) -> Json:
@@ -115,7 +144,7 @@ def check_bundle(path: Path, keys: dict[str, PublicKey]) -> Json:
             signer, statement = _verified_manifest(archive, keys)
             listed = _listed(archive, statement)
             problems = list(_differences(archive, listed))
-            envelopes = {} if problems else _envelope_signers(archive, listed, keys)
+            envelopes, identities = ({}, {}) if problems else _envelope_signers(archive, listed, keys)
     except UNREADABLE as error:
         raise Invalid(f"The zip cannot be read: {error}.") from None
     return {
@@ -125,4 +154,5 @@ def check_bundle(path: Path, keys: dict[str, PublicKey]) -> Json:
         "files": len(listed),
         "manifest": statement["predicate"],
         "envelopes": envelopes,
+        "identities": identities,
     }

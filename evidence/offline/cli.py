@@ -32,6 +32,8 @@ def _read_resource(given: str) -> tuple[str, float]:
 @click.option("--issuer", metavar="URL", help="Who vouched for the job that signed it.")
 @click.option("--source-repository", metavar="URL", help="The repository in which that job ran.")
 @click.option("--workflow", metavar="PATH[@REF]", help="The job's workflow. Default: any.")
+@click.option("--repository-id", metavar="N", help="The forge's number for that repository. Default: any.")
+@click.option("--environment", metavar="NAME", help="The job's environment. Default: any.")
 @click.option("--delegation", type=Path, metavar="FILE", help="The orchestrator's signed evidence.")
 @click.option("--orchestrator-key", type=Path, metavar="KEY", help="The PEM public key that signed that evidence.")
 @click.option("--session", default="", metavar="ID", help="Which of its delegations, if it has several.")
@@ -57,6 +59,8 @@ def verify(
     issuer: str | None,
     source_repository: str | None,
     workflow: str | None,
+    repository_id: str | None,
+    environment: str | None,
     **chain_options: Any,
 ) -> CommandResult:
     """Check a file's signatures against the given keys or identity. Exit status 1 if it is not verified.
@@ -73,18 +77,18 @@ def verify(
     )
 
     expected = ExpectedChain(**chain_options)
-    if key_files and all(term is None for term in (trusted_root, issuer, source_repository, workflow)):
+    narrowing = {"workflow": workflow, "repository_id": repository_id, "environment": environment}
+    terms = {name: value for name, value in narrowing.items() if value is not None}
+    if key_files and not terms and all(term is None for term in (trusted_root, issuer, source_repository)):
         check = partial(verify_file, file, read_keys(key_files), expected)
     elif key_files or not (trusted_root and issuer and source_repository):
         raise click.UsageError("Give either --key, or --trusted-root with --issuer and --source-repository.")
     elif expected != NOTHING_EXPECTED:
         raise click.UsageError("A receipt chain is checked with --key.")
-    elif workflow is not None and not workflow.strip():
-        raise click.UsageError("--workflow cannot be empty.")
+    elif not all(map(str.strip, terms.values())):
+        raise click.UsageError("--workflow, --repository-id and --environment cannot be empty.")
     else:
-        check = partial(
-            verify_envelopes, file, signed_by_identity(trusted_root, issuer, source_repository, workflow or "")
-        )
+        check = partial(verify_envelopes, file, signed_by_identity(trusted_root, issuer, source_repository, **terms))
     try:
         return check()
     except Invalid as error:

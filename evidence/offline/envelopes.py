@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable
 
 from apeportal.core import passkeys
+from apeportal.core.text import printable
 from apeportal.errors import Invalid
 from evidence.formats.dsse import (
     DOUBLED_SIGNATURE,
@@ -80,6 +81,8 @@ def _check(record: Record, signed_by: SignerCheck) -> Json:
     try:
         signers = signed_by(envelope)
         reason = f"Signed by {', '.join(signers)}."
+        if job := envelope.ci_job:
+            reason += printable(f" It says that it was signed for a CI job in {text(job.get('repository'))[:300]}.")
     except Invalid as error:
         signers, reason = [], str(error)
     check: Json = {

@@ -51,10 +51,10 @@ def verify_envelopes(path: Path, signed_by: SignerCheck) -> CommandResult:
     return CommandResult("\n".join(lines), {"verified": verified, "envelopes": checks}, YES if verified else NO)
 
 
-def signed_by_identity(root_file: Path, issuer: str, repository: str, workflow: str) -> SignerCheck:
+def signed_by_identity(root_file: Path, issuer: str, repository: str, **terms: str) -> SignerCheck:
     from evidence.formats import identities, keyless  # other files need not wait for X.509 to load
 
-    identity = identities.read_identity(issuer, repository, workflow)
+    identity = identities.read_identity(issuer, repository, **terms)
     roots = keyless.read_roots(root_file.read_bytes())
     return lambda envelope: [str(keyless.verify_bundle(envelope, roots, identity))]
 
@@ -82,6 +82,7 @@ def verify_bundle(path: Path, keys: Keys) -> CommandResult:
         f"Exported from workspace {about['workspace']['name']} at {about['time']} by {about['exported_by']}.",
         f"Envelopes: {envelopes['given_key']:,} signed by a given key, {envelopes['bundled_key']:,} by another key "
         f"in keys/, {envelopes['unknown_key']:,} by neither.",
+        *(f"Of the identity {name}: {count:,}." for name, count in found["identities"].items()),
         "Not checked: whether the statements are true, or whether evidence is missing.",
     ]
     return CommandResult("\n  ".join(lines), found, YES)

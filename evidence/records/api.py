@@ -10,6 +10,7 @@ from apeportal.web.pages import download
 from evidence.formats.addresses import read_digest
 from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.formats.json_records import LARGEST_FILE
+from evidence.records.ci_api import TokenOrJob
 from evidence.records.downloads import file_name
 from evidence.records.ingest import IMPORTERS, receive_envelope, receive_log
 from evidence.records.logs import find_log, read_body
@@ -28,6 +29,7 @@ TICKET = OpenApiParameter(
 
 
 class EvidenceUpload(Endpoint):
+    authentication_classes = (TokenOrJob,)
     roles = IMPORTERS
     largest_body = LARGEST_ENVELOPE
 
@@ -50,6 +52,7 @@ class EvidenceBytes(Endpoint):
 
 
 class LogBytes(Endpoint):
+    authentication_classes = (TokenOrJob,)
     write_roles = IMPORTERS
     largest_body = LARGEST_FILE
 

@@ -3,14 +3,16 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
-from apeportal.commandline import Command, CommandResult, Group, pass_actor, show_progress
+from apeportal.commandline import Command, CommandResult, Group, pass_actor, show_progress, warn
 from apeportal.core.processes import collecting_hardly_ever
 from apeportal.errors import Invalid
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import repository_name
+from evidence.formats.identities import Identity
 from evidence.formats.values import Json
 from evidence.records.identities import trust_identity
 from evidence.records.ingest import Import, some_of
@@ -26,7 +28,7 @@ from evidence.records.keys import (
     trust_key,
     use_signer,
 )
-from evidence.records.models import TrustedKey
+from evidence.records.models import Purpose, TrustedKey
 from evidence.records.remote_keys import SIGNER_FORMS
 from evidence.registries.lookup import READABLE_FORMS, open_registry
 
@@ -89,7 +91,7 @@ repository_option = click.option(
 def _terms(key: TrustedKey) -> str:
     limits = f", only in {', '.join(key.repositories)}" if key.repositories else ""
     if key.identity:
-        limits += f", from {key.identity['workflow'] or 'any workflow'}, by the word of {key.identity['issuer']}"
+        limits += f", from {Identity(**key.identity)}"
     if key.signer:
         limits += f", kept in {key.signer['uri']}"
     return ", ".join(key.purposes) + limits
@@ -132,30 +134,33 @@ def trust_add(
 
 @trust.command("identity")
 @click.option("--name", required=True, help="What to call it in the portal.")
-@click.option("--trusted-root", type=Path, required=True, metavar="ROOT.json", help="Sigstore's trusted root.")
 @click.option("--issuer", required=True, metavar="URL", help="Who vouches for the job.")
 @click.option("--source-repository", required=True, metavar="URL", help="The job's repository, where it counts.")
+@click.option(
+    "--repository-id", default="", metavar="N", help="The forge's number for it. Default: as the first token has it."
+)
 @click.option("--workflow", default="", metavar="PATH[@REF]", help="The job's workflow. Default: any.")
+@click.option("--environment", default="", metavar="NAME", help="The job's environment. Default: any.")
+@click.option("--trusted-root", type=Path, metavar="ROOT.json", help="Also count its keyless Sigstore bundles.")
 @click.option(
     "--for",
     "purposes",
     multiple=True,
     type=click.Choice(IDENTITY_PURPOSES),
-    help="The kind of evidence that it may sign. Repeats. Default: build.",
+    help="The kind of evidence that it may sign, or gate for none. Repeats. "
+    "Default: process, or build with --trusted-root.",
 )
 @pass_actor
 def trust_add_identity(
-    actor: Actor,
-    name: str,
-    trusted_root: Path,
-    issuer: str,
-    source_repository: str,
-    workflow: str,
-    purposes: tuple[str, ...],
+    actor: Actor, name: str, trusted_root: Path | None, source_repository: str, **terms: Any
 ) -> CommandResult:
-    """Trust a CI job's keyless Sigstore bundles, stored ones too. Run it again to replace the trusted root."""
-    root = trusted_root.read_bytes()
-    return _trusted(trust_identity(actor, name, root, issuer, source_repository, workflow, purposes))
+    """Trust a CI job, which then needs no key and no stored token. Run it again to replace the trusted root."""
+    root = trusted_root.read_bytes() if trusted_root else None
+    key = trust_identity(actor, name, root, repository=source_repository, **terms)
+    identity = Identity(**key.identity)
+    if identity == identity.anywhere() and key.purposes != [Purpose.GATE]:
+        warn("With no ref and no environment, anyone who can change the pipeline on a branch can sign.")
+    return _trusted(key)
 
 
 @trust.command("change")
@@ -164,7 +169,7 @@ def trust_add_identity(
     "--for",
     "purposes",
     multiple=True,
-    type=click.Choice(GRANTABLE_PURPOSES),
+    type=click.Choice([*GRANTABLE_PURPOSES, Purpose.GATE.value]),
     help="The kind of evidence that it may sign. Repeats. Default: as before.",
 )
 @repository_option

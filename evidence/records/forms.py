@@ -15,9 +15,8 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import repository_name
 from evidence.formats.identities import GITHUB_ACTIONS
 from evidence.formats.statements import PROFILES, EvidenceKind, Profile
-from evidence.records.identities import DEFAULT_IDENTITY_PURPOSES
 from evidence.records.keys import DEFAULT_PURPOSES, GRANTABLE_PURPOSES, IDENTITY_PURPOSES
-from evidence.records.models import Repository, Statement
+from evidence.records.models import Purpose, Repository, Statement
 from evidence.records.repositories import within
 
 
@@ -80,26 +79,40 @@ class KeyForm(TermsForm):
 class IdentityTermsForm(forms.Form):
     purposes = forms.MultipleChoiceField(
         label="Trust it for",
-        choices=[(purpose, f"{purpose} evidence") for purpose in IDENTITY_PURPOSES],
-        initial=list(map(str, DEFAULT_IDENTITY_PURPOSES)),
+        choices=[
+            (purpose, "only asking the gate" if purpose == Purpose.GATE else f"{purpose} evidence")
+            for purpose in IDENTITY_PURPOSES
+        ],
+        initial=[Purpose.PROCESS.value],
         widget=forms.CheckboxSelectMultiple,
     )
 
 
 class IdentityForm(IdentityTermsForm):
-    name = forms.CharField(help_text="Such as orders-builds.")
+    name = forms.CharField(help_text="Such as orders-ci.")
     issuer = forms.CharField(initial=GITHUB_ACTIONS, help_text="For GitLab, its address, such as https://gitlab.com.")
     repository = forms.CharField(help_text="Such as https://github.com/acme/orders.")
     workflow = forms.CharField(
         required=False,
-        help_text="Such as .github/workflows/build.yml@refs/heads/main. With no ref, anyone who can push a branch "
-        "can sign. Leave it empty for any workflow, and for GitHub's release attestations.",
+        help_text="Such as .github/workflows/apeportal.yml@refs/heads/main. With no ref and no environment, anyone "
+        "who can push a branch can sign. Leave it empty for any workflow, for a GitLab pipeline that "
+        "another project keeps, and for GitHub's release attestations.",
     )
-    trusted_root = forms.FileField(help_text="What “gh attestation trusted-root” prints, or your Sigstore's.")
-    field_order = ["name", "issuer", "repository", "workflow", "trusted_root"]
+    environment = forms.CharField(required=False, help_text="Such as apeportal. Leave it empty for any.")
+    repository_id = forms.CharField(
+        required=False,
+        help_text="The forge's number for the repository, which a successor to its name does not get. "
+        "Left empty, it is taken from the first job's token.",
+    )
+    trusted_root = forms.FileField(
+        required=False,
+        help_text="Only for keyless Sigstore bundles: what “gh attestation trusted-root” prints, or your Sigstore's.",
+    )
+    field_order = ["name", "issuer", "repository", "repository_id", "workflow", "environment", "trusted_root"]
 
-    def clean_trusted_root(self) -> bytes:
-        return self.cleaned_data["trusted_root"].read()
+    def clean_trusted_root(self) -> bytes | None:
+        file = self.cleaned_data["trusted_root"]
+        return file.read() if file else None
 
 
 class RepositoryFilter(FilterSet):

@@ -1,19 +1,21 @@
 """Trusting a CI job's identity, which then counts like a key that is limited to the job's repository."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from django.utils import timezone
+
+from apeportal.core.urls import read_receiver_url
+from apeportal.db.locks import READER_PATIENCE, writing_if_free
 from apeportal.errors import Conflict
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
-from evidence.formats.identities import read_identity
+from evidence.formats.identities import Identity, read_identity
 from evidence.formats.keyless import read_roots
-from evidence.formats.values import canonical, sha256
+from evidence.formats.values import sha256, timestamp
 from evidence.records.index import reverify
 from evidence.records.keys import check_name, read_terms
 from evidence.records.models import Purpose, Statement, TrustedKey, TrustedRoot
-
-DEFAULT_IDENTITY_PURPOSES = (Purpose.BUILD,)
 
 
 def _stored_root(actor: Actor, data: bytes) -> TrustedRoot:
@@ -21,46 +23,85 @@ def _stored_root(actor: Actor, data: bytes) -> TrustedRoot:
     return roots.get_or_create(workspace=actor.workspace, digest=sha256(data), defaults={"body": data})[0]
 
 
-def _check_is_renewal(known: TrustedKey, name: str, purposes: list[str]) -> None:
-    if known.state != "trusted" or known.name != name or purposes not in ([], known.purposes):
-        raise Conflict(
-            f"This identity is already known as {known.name!r}, {known.state} for {', '.join(known.purposes)}."
-        )
+def _trusted_before(actor: Actor, identity: Identity) -> TrustedKey | None:
+    """The latest row for the same job, whatever its state."""
+    keys = TrustedKey.objects.of(actor.workspace).filter(identity__repository=identity.repository).order_by("-pk")
+    same = (key for key in keys if replace(Identity(**key.identity), since="").fingerprint == identity.fingerprint)
+    return next(same, None)
+
+
+def _renewed(known: TrustedKey, name: str, purposes: list[str], identity: Identity) -> Identity:
+    was = Identity(**known.identity)
+    if known.name != name or purposes not in ([], known.purposes):
+        raise Conflict(f"This identity is already known as {known.name!r}, for {', '.join(known.purposes)}.")
+    if was.repository_id and identity.repository_id not in ("", was.repository_id):
+        raise Conflict(f"{name} is pinned to the repository id {was.repository_id}. Retire it, and trust a new one.")
+    return replace(was, repository_id=was.repository_id or identity.repository_id)
+
+
+def _verify_bundles_again(actor: Actor) -> None:
+    """Every keyless bundle is among these statements, and so is what the portal signed for an identity that it lost."""
+    reverify(actor.workspace, Statement.objects.of(actor.workspace).filter(has_unknown_signer=True))
 
 
 def trust_identity(
     actor: Actor,
     name: str,
-    trusted_root: bytes,
+    trusted_root: bytes | None,
     issuer: str,
     repository: str,
     workflow: str = "",
     purposes: Iterable[str] = (),
+    environment: str = "",
+    repository_id: str = "",
 ) -> TrustedKey:
-    """Trusts an identity, for what is already stored too. Doing so again replaces its trusted root."""
+    """Trusts an identity's OIDC tokens and, with a trusted root, its keyless bundles, stored ones too.
+
+    Doing so again replaces its trusted root, or pins its repository's id.
+    """
     actor.require(Role.ADMIN)
     workspace = actor.workspace
     check_name(name)
-    identity = asdict(read_identity(issuer, repository, workflow))
-    fingerprint = sha256(canonical(identity))
+    identity = read_identity(issuer, repository, workflow, environment, repository_id)
     purposes = sorted(map(str, set(purposes)))
-    terms = read_terms(purposes or DEFAULT_IDENTITY_PURPOSES, [identity["repository"]], is_identity=True)
-    read_roots(trusted_root)
+    usual = [Purpose.PROCESS if trusted_root is None else Purpose.BUILD]
+    terms = read_terms(purposes or usual, [identity.repository], is_identity=True)
+    if trusted_root is None:
+        read_receiver_url(identity.issuer, "issuer")
+    else:
+        read_roots(trusted_root)
     with actor.acting(Role.ADMIN):
-        keys = TrustedKey.objects.of(workspace)
-        root = _stored_root(actor, trusted_root)
-        if key := keys.filter(fingerprint=fingerprint).first():
-            _check_is_renewal(key, name, purposes)
-            if key.root_id == root.pk:
+        root = None if trusted_root is None else _stored_root(actor, trusted_root)
+        key = _trusted_before(actor, identity)
+        if key and key.state == "trusted":
+            identity = _renewed(key, name, purposes, identity)
+            root = root or key.root
+            if (root, identity) == (key.root, Identity(**key.identity)):
                 return key
             action = "trust.change"
-        elif keys.filter(name=name).exists():
-            raise Conflict(f"Another key is named {name!r}.")
+        elif taken := TrustedKey.objects.of(workspace).filter(name=name).first():
+            raise Conflict(f"Another key is named {name!r}, and is {taken.state}.")
         else:
-            key = TrustedKey(workspace=workspace, name=name, fingerprint=fingerprint, identity=identity, **terms)
+            identity = replace(identity, since=timestamp(timezone.now()) if key else "")
+            key = TrustedKey(workspace=workspace, name=name, fingerprint=identity.fingerprint, **terms)
             action = "trust.add"
-        key.root = root
+        key.root, key.identity = root, asdict(identity)
         key.save()
-        reverify(workspace, Statement.objects.of(workspace).filter(has_unknown_signer=True))
-        record(actor, action, name, fingerprint=fingerprint, purposes=key.purposes, root=root.digest, **identity)
+        _verify_bundles_again(actor)
+        said = {"fingerprint": key.fingerprint, "purposes": key.purposes, "root": root and root.digest}
+        record(actor, action, name, **said, **key.identity)
     return key
+
+
+def pin_repository(actor: Actor, key: TrustedKey, repository_id: str) -> None:
+    """Pins an identity to the id in its first job's token. During a long write, that is left to the next job."""
+    if key.identity.get("repository_id") or not repository_id:
+        return
+    with writing_if_free(actor.workspace, READER_PATIENCE) as is_free:
+        key.refresh_from_db()
+        if is_free and not key.identity.get("repository_id"):
+            key.identity["repository_id"] = repository_id
+            key.save(update_fields=["identity"])
+            if key.root_id:
+                _verify_bundles_again(actor)
+            record(actor, "trust.change", key.name, fingerprint=key.fingerprint, repository_id=repository_id)

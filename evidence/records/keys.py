@@ -32,7 +32,7 @@ from evidence.records.revisions import revise
 DEFAULT_PURPOSES = (Purpose.PROCESS, Purpose.ALIGNMENT)
 GRANTABLE_PURPOSES = [purpose for purpose in Purpose.values if purpose not in (Purpose.GATE, Purpose.PORTAL)]
 # A sign-off is a person's act, and a receipt chain has one key throughout.
-IDENTITY_PURPOSES = [str(purpose) for purpose in (Purpose.PROCESS, Purpose.ALIGNMENT, Purpose.BUILD)]
+IDENTITY_PURPOSES = [str(purpose) for purpose in (Purpose.PROCESS, Purpose.ALIGNMENT, Purpose.BUILD, Purpose.GATE)]
 OWN_PURPOSES = (Purpose.ALIGNMENT, Purpose.PORTAL, Purpose.PROCESS, Purpose.SIGN_OFF)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from apeportal.errors import Invalid, Refusal
 from evidence.findings.names import as_id
 from evidence.formats.dsse import (
+    IN_TOTO,
     Envelope,
     envelope_member,
     envelope_records,
@@ -24,7 +25,7 @@ from evidence.formats.logs.places import place, session_of_side_file
 from evidence.formats.logs.readers import recognise, unknown_log
 from evidence.formats.packing import SQLITE_JOURNALS, TABLE, unpacked
 from evidence.formats.statements import Claims, read_claims
-from evidence.formats.values import sha256
+from evidence.formats.values import Json, sha256
 from evidence.records.facts import facts_of, read_facts
 from evidence.records.limits import refuse_crowded, refuse_excessive
 from evidence.records.prepared import PreparedLog, encrypted
@@ -82,6 +83,15 @@ def evidence_in(data: bytes, ape_types: Collection[str]) -> Evidence:
     """Reads an uploaded envelope. It needs a budget, since it may carry a transcript that is costly to read."""
     refuse_crowded(data)
     return read_evidence(parse_envelope(data), ape_types)
+
+
+def unsigned_statement(data: bytes, ape_types: Collection[str]) -> tuple[Json, Claims]:
+    """Reads a statement that is yet to be signed, and refuses it as `evidence_in` would refuse its envelope."""
+    refuse_crowded(data)
+    claims = read_evidence(Envelope(data, IN_TOTO, data, []), ape_types).claims
+    if not claims.predicate_type or not claims.subjects:
+        raise Invalid("The body is not an in-toto statement with a subject.")
+    return read_records(data)[0].value, claims
 
 
 def _why_unknown(data: bytes, records: list[Record]) -> str:

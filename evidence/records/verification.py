@@ -1,6 +1,7 @@
 """Verifying signatures.
 
 A statement is verified if a trusted key or identity signed it, for that kind of evidence, before the key was retired.
+What the portal signed for a CI job counts as that job's identity's, and only while the portal's key counts too.
 """
 
 from collections import defaultdict
@@ -15,6 +16,7 @@ from evidence.formats import dsse, keyless
 from evidence.formats.identities import Identity
 from evidence.formats.keys import PublicKey
 from evidence.formats.statements import DEPLOYMENT, HISTORY, PORTAL_PREFIX, PROVENANCE_TYPES, Claims, EvidenceKind
+from evidence.formats.values import text
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey, TrustedRoot
 
 ALTERED = "altered"
@@ -48,13 +50,13 @@ def _as_keyless(envelope: dsse.Envelope) -> keyless.KeylessBundle | None:
         return None
 
 
-def _why_key_does_not_count(key: TrustedKey, claims: Claims, *, is_new: bool) -> str:
+def _why_key_does_not_count(key: TrustedKey, claims: Claims | None, *, is_new: bool) -> str:
     signed = f"It is signed by the {'identity' if key.identity else 'key'} {key.name}"
     if key.revoked_at:
         return f"{signed}, which is revoked."
     if key.retired_at and is_new:
         return f"{signed}, which was retired before it arrived."
-    if purposes_for(claims).isdisjoint(key.purposes):
+    if claims and purposes_for(claims).isdisjoint(key.purposes):
         return f"{signed}, which is not trusted for this kind of evidence."
     return ""
 
@@ -68,8 +70,9 @@ class Keyring:
         self._with_pem = [key for key in self.keys if not key.identity]
         self._identities: dict[str, list[tuple[TrustedKey, Identity]]] = defaultdict(list)
         for key in self.keys:
-            if key.identity:
+            if key.identity and key.root_id:
                 self._identities[key.identity["repository"]].append((key, Identity(**key.identity)))
+        self._by_fingerprint = {key.fingerprint: key for key in self.keys if key.identity}
         self._roots: dict[int | None, bytes] = {}
 
     @property
@@ -99,12 +102,20 @@ class Keyring:
                 found.append(key)
         return found
 
-    def signers(self, envelope: dsse.Envelope) -> list[TrustedKey]:
-        """The keys, or else identities, whose signatures on it are genuine, whatever they are trusted for."""
+    def _signers(self, envelope: dsse.Envelope) -> tuple[list[TrustedKey], TrustedKey | None]:
+        """As `signers`, and the portal's key if it signed only as a job's witness."""
         signers = envelope.signers({key: key.public for key in self._with_pem})
         if signers and signers[0] is not self._with_pem[0]:
             self._with_pem.sort(key=lambda key: key not in signers)  # the next envelope is likely by the same key
-        return signers or self.identities(envelope)
+        witness = next((key for key in signers if key.is_own), None)
+        if not (witness and envelope.ci_job):
+            return signers or self.identities(envelope), None
+        identity = self._by_fingerprint.get(text(envelope.ci_job.get("identity")))
+        return [key for key in (*signers, identity) if key and not key.is_own], witness
+
+    def signers(self, envelope: dsse.Envelope) -> list[TrustedKey]:
+        """The keys, or else identities, whose signatures on it are genuine, whatever they are trusted for."""
+        return self._signers(envelope)[0]
 
     def verify(self, statement: Statement, envelopes: Iterable[tuple[dsse.Envelope, datetime]]) -> None:
         """Adds what these envelopes, each with its time of arrival, do for the statement's trust and signers."""
@@ -112,15 +123,18 @@ class Keyring:
         valid_signers = set(statement.valid_signers)
         purposes = purposes_for(statement)
         for envelope, received_at in envelopes:
-            known = self.signers(envelope)
+            known, witness = self._signers(envelope)
             # A keyless bundle always stays open to another identity, or a newer root.
-            if sum(not key.identity for key in known) < len(envelope.signatures):
+            if sum(bool(witness) or not key.identity for key in known) < len(envelope.signatures):
                 statement.has_unknown_signer = True
-            signers.update(key.pk for key in known)
+            signers.update(key.pk for key in (*known, witness) if key)
             for key in known:
-                if purposes.isdisjoint(key.purposes) or (key.retired_at and received_at > key.retired_at):
+                needed = (key, witness) if witness and key.identity else (key,)
+                if purposes.isdisjoint(key.purposes) or any(
+                    k.retired_at and received_at > k.retired_at for k in needed
+                ):
                     continue
-                if not key.revoked_at and not statement.revoked_in:
+                if not any(k.revoked_at for k in needed) and not statement.revoked_in:
                     valid_signers.add(key.pk)
                 statement.trust = Statement.Trust.VERIFIED if valid_signers else Statement.Trust.REVOKED
                 if key.identity and key.pk in valid_signers:
@@ -160,8 +174,12 @@ class Keyring:
 
     def why_unverified(self, envelope: dsse.Envelope, claims: Claims, *, is_new: bool) -> tuple[str, str] | None:
         """ALTERED or UNVERIFIED, with the reason in words. None if the envelope is verified."""
-        if signers := self.signers(envelope):
-            reasons = [_why_key_does_not_count(key, claims, is_new=is_new) for key in signers]
+        signers, witness = self._signers(envelope)
+        if witness and not signers:
+            return UNVERIFIED, "The portal signed it for a CI job whose identity is not known here."
+        if signers:
+            lapse = _why_key_does_not_count(witness, None, is_new=is_new) if witness else ""
+            reasons = [_why_key_does_not_count(key, claims, is_new=is_new) or lapse for key in signers]
             return (UNVERIFIED, reasons[0]) if all(reasons) else None
         if not envelope.signatures:
             return UNVERIFIED, "It has no signature."

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from apeportal.errors import Invalid
+from apeportal.errors import Invalid, NotFound
 from apeportal.web.edits import edited
 from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import download, page, submitted
@@ -77,12 +77,15 @@ def evidence(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     statement = envelope.statement
     keyring = Keyring(actor.workspace)
     alone = keyring.verify_envelope(envelope)
+    signers = [key for key in keyring.keys if key.pk in alone.signers]
+    parsed = parse_envelope(bytes(envelope.body))
     context = {
         "envelope": envelope,
         "statement": statement,
         "alone": alone,
-        "signers": TrustedKey.objects.of(actor.workspace).filter(pk__in=alone.signers),
-        "keyless_problem": "" if alone.signers else keyring.why_not_keyless(parse_envelope(bytes(envelope.body))),
+        "signers": signers,
+        "keyless_problem": "" if alone.signers else keyring.why_not_keyless(parsed),
+        "ci_job": parsed.ci_job if any(key.is_own for key in signers) else None,
         "payload": _indented(statement.payload),
     }
     return render(request, "records/evidence.html", context)
@@ -138,6 +141,8 @@ def public_key(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     key = TrustedKey.objects.of(actor.workspace).find(pk=pk)
     if key.root:
         return download(bytes(key.root.body), "trusted_root.jsonl", "application/json")
+    if key.identity:
+        raise NotFound("This identity has no trusted root.")
     return download(key.pem.encode(), f"{key.fingerprint[:10]}.pub", "application/x-pem-file")
 
 

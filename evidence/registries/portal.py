@@ -23,11 +23,15 @@ class Portal:
 
     def __init__(self, url: str, credentials: Credentials) -> None:
         self.url = url
+        # In place of the credentials: gives a CI job's token, which does not last.
+        self.job_token: Callable[[], str] | None = None
         self.http = Http(f"{url}/api/v1/", f"Bearer {credentials.secret}" if credentials.secret else "")
         self.tickets: Tickets = {}
         self.keep_tickets: Callable[[Tickets], object] = lambda tickets: None
 
     def _require_token(self) -> None:
+        if self.job_token:
+            self.http.authorization = f"Bearer {self.job_token()}"
         if not self.http.authorization:
             raise Forbidden("A portal needs a collector's token. Set APEPORTAL_TOKEN.")
 

@@ -6,18 +6,23 @@ from rest_framework.response import Response
 
 from apeportal.web.endpoints import Endpoint
 from evidence.formats.addresses import repository_name
+from evidence.records.ci_api import TokenOrJob
+from evidence.records.ci_jobs import asked_repository
 from evidence.records.ingest import IMPORTERS
 from evidence.releases.histories import sent
 from evidence.releases.serializers import HistoryQuery, SentSerializer
 
 
 class SentHistory(Endpoint):
+    authentication_classes = (TokenOrJob,)
     roles = IMPORTERS
 
     @extend_schema(parameters=[HistoryQuery], responses=SentSerializer)
     def get(self, request: Request) -> Response:
         """What the portal has of a repository's history, so that `apeportal history` sends only what is new."""
-        repository = repository_name(self.read(HistoryQuery, request.query_params)["repository"])
+        repository = repository_name(
+            asked_repository(self.actor, self.read(HistoryQuery, request.query_params)["repository"])
+        )
         return Response(msgspec.to_builtins(sent(self.actor.workspace, repository)))
 
 

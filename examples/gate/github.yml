@@ -1,5 +1,10 @@
 # APEPORTAL_PACKAGE is: apeportal-collector @ git+URL@COMMIT#subdirectory=packages/collector
 #
+# The job shows the portal its OIDC token, unless the secret APEPORTAL_TOKEN is set. On the portal:
+#
+#   apeportal trust identity --name NAME --issuer https://token.actions.githubusercontent.com --source-repository URL \
+#     --workflow .github/workflows/apeportal.yml --for gate
+#
 # pull_request_target runs this file from the default branch, so a pull request cannot edit it. It runs none of its code.
 # In a public repository, GitHub blocks that event until an Actions policy allows it, under Settings > Actions > Policies.
 name: apeportal
@@ -9,6 +14,7 @@ on:
   merge_group:
 permissions:
   contents: read
+  id-token: write
 jobs:
   gate:
     runs-on: ubuntu-latest

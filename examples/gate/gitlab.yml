@@ -1,4 +1,8 @@
 # APEPORTAL_PACKAGE is: apeportal-collector @ git+URL@COMMIT#subdirectory=packages/collector
+#
+# The job shows the portal its OIDC token, unless APEPORTAL_TOKEN is set. On the portal:
+#
+#   apeportal trust identity --name NAME --issuer https://gitlab.com --source-repository URL --for gate
 
 # "Pipelines must succeed" looks only at the merge request's pipeline. Without these rules your own jobs would stay in the
 # branch's pipeline, and a merge request could be merged while they fail. If you have `workflow: rules`, put the first two
@@ -16,6 +20,9 @@ apeportal:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   variables:
     GIT_DEPTH: "0"
+  id_tokens:
+    APEPORTAL_ID_TOKEN:
+      aud: $PORTAL
   script:
     - pip install "$APEPORTAL_PACKAGE"
     # In a merged-results pipeline, CI_COMMIT_SHA is a temporary merge that has no evidence.

@@ -11,8 +11,7 @@ from apeportal import __version__
 from apeportal.cli import collector_root, execute
 from evidence.collector.git import git
 from evidence.collector.outbox import deliver
-from evidence.collector.signing import signing_key
-from evidence.formats import dsse
+from evidence.collector.signing import open_signer
 from evidence.formats.values import Json, timestamp
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import EVIDENCE
@@ -31,7 +30,7 @@ def collect(*words: object) -> None:
 
 def publish(statement: Json) -> None:
     """Signs and uploads a statement that some other tool than the collector would make."""
-    deliver(Folder(Path(os.environ["APEPORTAL_TO"])), EVIDENCE, dsse.sign(statement, signing_key(None)))
+    deliver(Folder(Path(os.environ["APEPORTAL_TO"])), EVIDENCE, open_signer(None, "").sign(statement))
 
 
 def address(person: str) -> str:

@@ -9,6 +9,8 @@ from apeportal.errors import Invalid
 from apeportal.web.endpoints import Endpoint
 from apeportal.web.pages import download
 from apeportal.workspaces.actors import Role
+from evidence.records.ci_api import TokenOrJob
+from evidence.records.ci_jobs import asked_repository
 from reviews.gate.actions import ask, gate_input
 from reviews.gate.policies import current_policy, save_policy
 from reviews.gate.releases import ask_release
@@ -27,6 +29,7 @@ RELEASE = OpenApiParameter("release", bool, description="Judge a commit or an ar
 
 
 class Gate(Endpoint):
+    authentication_classes = (TokenOrJob,)
     roles = ()
 
     @extend_schema(parameters=[REPOSITORY, RELEASE], responses=GateAnswerSerializer)
@@ -36,7 +39,8 @@ class Gate(Endpoint):
         if release not in ("", "1", "true", "0", "false"):
             raise Invalid("release is true or false.")
         answer = ask if release in ("0", "false") else ask_release
-        return Response(answer(self.actor, digest, request.query_params.get("repository", "")))
+        repository = asked_repository(self.actor, request.query_params.get("repository", ""))
+        return Response(answer(self.actor, digest, repository))
 
 
 class GateInput(Endpoint):
@@ -47,12 +51,14 @@ class GateInput(Endpoint):
 
 
 class GateSummary(Endpoint):
+    authentication_classes = (TokenOrJob,)
     roles = ()
 
     @extend_schema(parameters=[REPOSITORY], responses=SummaryEnvelopeSerializer)
     def get(self, request: Request, digest: str) -> HttpResponse:
         """The verdict now, as a signed SLSA verification summary."""
-        summary = signed_summary(self.actor, digest, request.query_params.get("repository", ""))
+        repository = asked_repository(self.actor, request.query_params.get("repository", ""))
+        summary = signed_summary(self.actor, digest, repository)
         return download(summary, "summary.json", "application/json")
 
 

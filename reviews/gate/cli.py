@@ -159,7 +159,9 @@ def _range_result(answers: list[Json]) -> CommandResult:
 )
 @click.option("--repository", default="", metavar="URL", help="Where the commit is to be merged or shipped.")
 @click.option("--url", metavar="URL", help="Ask this portal, and use no database.")
-@click.option("--token", help="An API token of any role, for --url. Default: $APEPORTAL_TOKEN.")
+@click.option(
+    "--token", help="An API token of any role, for --url. Default: $APEPORTAL_TOKEN, or the job's OIDC token."
+)
 @click.option(
     "--wait",
     type=float,

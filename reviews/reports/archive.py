@@ -19,10 +19,10 @@ from apeportal.jobs.exports import ExportWriter, Overtaken, ZipPieces
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import Json, sha256
-from evidence.offline.bundles import BUNDLE, EVIDENCE, KEYS, LOGS, MANIFEST, SUMS
+from evidence.offline.bundles import BUNDLE, EVIDENCE, IDENTITIES, KEYS, LOGS, MANIFEST, ROOTS, SUMS
 from evidence.records.keys import sign_statement
 from evidence.records.logs import NEEDED_TO_READ, body
-from evidence.records.models import Envelope, Log
+from evidence.records.models import Envelope, Log, TrustedKey, TrustedRoot
 from reviews.reports.pdf import typeset
 from reviews.reports.report import About, Report
 from reviews.reports.rows import Tables
@@ -191,7 +191,28 @@ class SignedZip:
             for digest, data in Envelope.objects.filter(pk__in=ids).order_by("pk").values_list("digest", "body"):
                 self._add_record(archive, f"{EVIDENCE}{digest}.json", digest, bytes(data))
 
+    def add_identities(self) -> None:
+        """What it takes to tell which CI job an envelope is from, with no portal."""
+        keys = TrustedKey.objects.of(self.workspace).exclude(identity=None).order_by("pk")
+        roots = TrustedRoot.objects.of(self.workspace).filter(pk__in=keys.values("root")).in_bulk()
+        listed = [
+            {
+                "name": key.name,
+                "sha256": key.fingerprint,
+                "state": key.state,
+                "purposes": key.purposes,
+                "identity": key.identity,
+                "root": roots[key.root_id].digest if key.root_id in roots else None,
+            }
+            for key in keys
+        ]
+        if listed:
+            self.add_file(IDENTITIES, [msgspec.json.format(msgspec.json.encode(listed))])
+        for root in roots.values():
+            self.add_file(ROOTS + root.digest, [bytes(root.body)])
+
     def add_manifest(self, about: About | Json) -> None:
+        self.add_identities()
         if len(self.records) > MOST_IN_MANIFEST:
             self.add_file(SUMS, (f"{digest}  {name}\n".encode() for name, digest in self.records))
         else:

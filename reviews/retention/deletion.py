@@ -25,13 +25,14 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records import compaction, workings
 from evidence.records.models import Caption, Log
+from evidence.records.remote_keys import SignerAway
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
 from reviews.assessments import findings
 from reviews.gate.cases import remember_owners
 from reviews.gate.contents import finish_matching
 from reviews.retention import ledger
-from reviews.retention.deletion_records import restore_record, sign_deletions
+from reviews.retention.deletion_records import restore_record, sign_leftovers
 from reviews.retention.erasure.elsewhere import remove_traces
 from reviews.retention.erasure.executions import erase_with_logs
 from reviews.retention.holds import held, impose
@@ -134,7 +135,10 @@ def reapply_ledger(workspace: Workspace) -> None:
             if not AppliedEntry.objects.of(workspace).filter(name=name).exists():
                 _reapply_entry(actor, name)
     remove_bodies(workspace, Log.objects.of(workspace))
-    sign_deletions(actor, Deletion.objects.of(workspace).exclude(erasure__state=Erasure.State.RUNNING))
+    try:
+        sign_leftovers(actor)
+    except SignerAway as outage:  # this runs at start-up, which must not depend on a signer
+        logger.warning("Deletion records of workspace %s will be signed later. %s", workspace, outage)
     purge()
 
 

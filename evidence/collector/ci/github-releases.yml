@@ -2,10 +2,16 @@
 # secrets it uses. Name your default branch below. Protect the tags with a ruleset, and let the environment "apeportal"
 # be used by those tags too: a tag runs this file as its own commit has it.
 #
-# To record a deployment, trust the key with `--for build` as well, and add this job after the one that deploys:
+# On the portal, name this file by its whole address, so that it also counts when another workflow calls it:
+#
+#   apeportal trust identity --name NAME --issuer https://token.actions.githubusercontent.com --source-repository URL \
+#     --workflow URL/.github/workflows/apeportal-releases.yml --environment apeportal --for process --for build
+#
+# To record a deployment, which needs `--for build`, add this job after the one that deploys:
 #
 #   deployed:
 #     needs: deploy
+#     permissions: {contents: read, id-token: write}
 #     uses: ./.github/workflows/apeportal-releases.yml
 #     with: {environment: production, subject: "sha256:DIGEST"}
 #     secrets: inherit
@@ -20,6 +26,7 @@ on:
       subject: {type: string, required: true, description: A commit id or an artifact's digest}
 permissions:
   contents: read
+  id-token: write
 jobs:
   sign:
     runs-on: ubuntu-latest
@@ -35,7 +42,7 @@ jobs:
         env:
           APEPORTAL_SIGNING_KEY: ${{ secrets.APEPORTAL_SIGNING_KEY }}
           APEPORTAL_URL: ${{ vars.APEPORTAL_URL }}
-          APEPORTAL_TO: ${{ vars.APEPORTAL_TO }}
+          APEPORTAL_TO: ${{ vars.APEPORTAL_TO || vars.APEPORTAL_URL }}
           APEPORTAL_TOKEN: ${{ secrets.APEPORTAL_TOKEN }}
           APEPORTAL_REGISTRY_USER: ${{ vars.APEPORTAL_REGISTRY_USER }}
           APEPORTAL_REGISTRY_SECRET: ${{ secrets.APEPORTAL_REGISTRY_SECRET }}

@@ -4,12 +4,20 @@
 # Settings > Actions > Policies. Until then the check never reports, and nothing can be merged.
 #
 # Variables: APEPORTAL_PACKAGE: apeportal-collector @ git+URL@COMMIT#subdirectory=packages/collector
-#            APEPORTAL_URL: the portal
-#            APEPORTAL_TO: where the laptops upload. That is the portal again, or a registry with APEPORTAL_REGISTRY_USER.
-# Secrets:   APEPORTAL_TOKEN: a collector's token. It is the repository's secret, so that a merge queue can ask the gate.
-# Secrets of an environment "apeportal" that only the default branch may use, or any branch's workflow could read them:
-#            APEPORTAL_SIGNING_KEY, and APEPORTAL_REGISTRY_SECRET for a registry
-#            APEPORTAL_FORK_TOKEN: only for private forks. It must be able to read this repository and those.
+#            APEPORTAL_URL: the portal, ending in /w/NAME for a workspace other than the default
+#            APEPORTAL_TO: only if the laptops upload to a registry, with APEPORTAL_REGISTRY_USER
+#
+# The jobs show the portal their OIDC token, and need no secret. Make an environment "apeportal" that only the default
+# branch may use. Then, on the portal:
+#
+#   apeportal trust identity --name NAME --issuer https://token.actions.githubusercontent.com --source-repository URL \
+#     --workflow .github/workflows/apeportal.yml@refs/heads/main --environment apeportal
+#
+# Optional secrets of that environment. As the repository's, any branch's workflow could read them.
+#            APEPORTAL_REGISTRY_SECRET: for a registry
+#            APEPORTAL_FORK_TOKEN: for private forks. It must be able to read this repository and those.
+#            APEPORTAL_SIGNING_KEY: a key, in place of the identity. It goes with a collector's APEPORTAL_TOKEN, which
+#            is the repository's secret, so that a merge queue can ask the gate.
 #
 # pull_request_target runs this file as the default branch has it. Never add a step that runs a pull request's code.
 name: apeportal
@@ -20,6 +28,7 @@ on:
   merge_group:
 permissions:
   contents: read
+  id-token: write
   pull-requests: read
 env:
   APEPORTAL_PACKAGE: ${{ vars.APEPORTAL_PACKAGE }}
@@ -27,7 +36,7 @@ env:
   HEAD: ${{ github.event.pull_request.head.sha }}
 jobs:
   attest:
-    # A merge queue runs this file as the queued changes have it, so it never gets the key.
+    # A merge queue runs this file as the queued changes have it, so it never signs.
     if: github.event_name == 'pull_request_target' && (github.event.action != 'closed' || github.event.pull_request.merged)
     runs-on: ubuntu-latest
     environment: apeportal
@@ -39,14 +48,15 @@ jobs:
       - name: Install the collector
         run: |
           if ! grep -qE '@[0-9a-f]{40}|#sha256=|==' <<< "$APEPORTAL_PACKAGE"; then
-            echo "::error::This job holds the key, so APEPORTAL_PACKAGE must name a full commit id, a digest or a version."
+            echo "::error::This job signs, so APEPORTAL_PACKAGE must name a full commit id, a digest or a version."
             exit 1
           fi
           pipx install "$APEPORTAL_PACKAGE"
       - name: Sign the bindings
         env:
           APEPORTAL_SIGNING_KEY: ${{ secrets.APEPORTAL_SIGNING_KEY }}
-          APEPORTAL_TO: ${{ vars.APEPORTAL_TO }}
+          APEPORTAL_URL: ${{ vars.APEPORTAL_URL }}
+          APEPORTAL_TO: ${{ vars.APEPORTAL_TO || vars.APEPORTAL_URL }}
           APEPORTAL_TOKEN: ${{ secrets.APEPORTAL_TOKEN }}
           APEPORTAL_REGISTRY_USER: ${{ vars.APEPORTAL_REGISTRY_USER }}
           APEPORTAL_REGISTRY_SECRET: ${{ secrets.APEPORTAL_REGISTRY_SECRET }}

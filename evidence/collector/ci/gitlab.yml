@@ -1,16 +1,20 @@
 # Add this to the pipeline, and turn on "Pipelines must succeed". The jobs need the stage "test".
 #
 # Variables: APEPORTAL_PACKAGE: apeportal-collector @ git+URL@COMMIT#subdirectory=packages/collector
-#            APEPORTAL_URL: the portal, and APEPORTAL_TOKEN: a collector's token for it
-#            APEPORTAL_TO: where the laptops upload. That is the portal again, or a registry with
-#            APEPORTAL_REGISTRY_USER and APEPORTAL_REGISTRY_SECRET.
-#            APEPORTAL_SIGNING_KEY: limit it to the environment "apeportal", so that the project's other jobs do not get it.
+#            APEPORTAL_URL: the portal, ending in /w/NAME for a workspace other than the default
+# Optional:  APEPORTAL_TO: a registry that the laptops upload to, with APEPORTAL_REGISTRY_USER and APEPORTAL_REGISTRY_SECRET
 #            APEPORTAL_FORGE_TOKEN: scope read_api. Without it, a merge's evidence lacks its approvers and a fork's sessions.
+#            APEPORTAL_SIGNING_KEY and a collector's APEPORTAL_TOKEN, in place of the identity. Limit the key to the
+#            environment "apeportal", so that the project's other jobs do not get it.
 #
-# A branch can edit .gitlab-ci.yml, and so reach the key. Keep the pipeline's file in another, protected project, and
-# name it under Settings > CI/CD > General pipelines > CI/CD configuration file.
+# The jobs show the portal their OIDC token, and need no secret. On the portal:
 #
-# A fork's own pipeline has no key, and its owner decides what it runs. Before a merge, a member runs the pipeline in this
+#   apeportal trust identity --name NAME --issuer https://gitlab.com --source-repository URL --environment apeportal
+#
+# A branch can edit .gitlab-ci.yml, and so sign. Keep the pipeline's file in another, protected project, and name it under
+# Settings > CI/CD > General pipelines > CI/CD configuration file. The token does not name such a file, so give no --workflow.
+#
+# A fork's own pipeline cannot sign, and its owner decides what it runs. Before a merge, a member runs the pipeline in this
 # project, from the merge request's Pipelines tab. A private fork must have this project on its job token allowlist.
 
 # "Pipelines must succeed" looks only at the merge request's pipeline. Without these rules your own jobs would stay in the
@@ -31,6 +35,9 @@ workflow:
     default: false
   variables:
     GIT_DEPTH: "0"
+  id_tokens:
+    APEPORTAL_ID_TOKEN:
+      aud: $APEPORTAL_URL
   before_script:
     - |
       if ! echo "$APEPORTAL_PACKAGE" | grep -qE '@[0-9a-f]{40}|#sha256=|=='; then
@@ -38,6 +45,7 @@ workflow:
         exit 1
       fi
       pip install --quiet "$APEPORTAL_PACKAGE"
+      export APEPORTAL_TO="${APEPORTAL_TO:-$APEPORTAL_URL}"
     - |
       fetch_fork() {
         # shellcheck disable=SC2016
@@ -132,7 +140,7 @@ apeportal-history:
       git fetch --quiet --tags origin "+refs/heads/$CI_DEFAULT_BRANCH:refs/remotes/origin/$CI_DEFAULT_BRANCH"
       apeportal history --repository "$CI_PROJECT_URL" --branch "$CI_DEFAULT_BRANCH" --url "$APEPORTAL_URL"
 
-# To record a deployment, trust the key with `--for build` as well. Extend this in a job that `needs` the one that
+# To record a deployment, trust the identity `--for process --for build`. Extend this in a job that `needs` the one that
 # deploys, with the variables ENVIRONMENT and SUBJECT: an artifact's digest, or $CI_COMMIT_SHA.
 .apeportal-deployed:
   extends: .apeportal-signing

@@ -6,7 +6,7 @@ from evidence.records.models.notes import Note
 from evidence.records.models.origins import Copy, Origin
 from evidence.records.models.statements import Citation, Envelope, Statement, StatementSubject
 from evidence.records.models.subjects import Component, Repository, Subject
-from evidence.records.models.trust import Purpose, TrustedKey, TrustedRoot
+from evidence.records.models.trust import JobSignIn, Purpose, TrustedKey, TrustedRoot
 from evidence.records.models.workings import Working
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Component",
     "Copy",
     "Envelope",
+    "JobSignIn",
     "Leftover",
     "Log",
     "Note",

@@ -98,9 +98,10 @@ class Laptop:
 @pytest.fixture
 def laptop(tmp_path, monkeypatch):
     for name in list(os.environ):
-        if (
-            name.startswith(("GIT_", "XDG_", "CLAUDE", "CODEX", "COPILOT", "GEMINI", "APEPORTAL_REGISTRY"))
-            or name == "APEPORTAL_TOKEN"
+        if name.startswith(("GIT_", "XDG_", "CLAUDE", "CODEX", "COPILOT", "GEMINI", "APEPORTAL_REGISTRY")) or name in (
+            "APEPORTAL_TOKEN",
+            "APEPORTAL_ID_TOKEN",
+            "ACTIONS_ID_TOKEN_REQUEST_URL",
         ):
             monkeypatch.delenv(name)
     (home := tmp_path / "user").mkdir()

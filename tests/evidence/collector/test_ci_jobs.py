@@ -9,6 +9,7 @@ import yaml
 
 from evidence.records.models import Statement
 from tests.fakes import serving
+from tests.issuer import serving_issuer
 from tests.programs import program
 from tests.runners import JOBS, REPOSITORY, Runner, merge_request, pull_request
 
@@ -211,6 +212,33 @@ def test_a_forks_squash_and_merge_commit_on_gitlab_both_cite_its_session(laptop,
         assert (len(claims.logs), claims.predicate["reviewers"]) == (1, ["@rae", "dev@example.com"])
     assert f"with main at {merge[:10]}" in runner.gitlab("apeportal-history", **push)
     assert "runs in staging" in runner.gitlab(".apeportal-deployed", **push, ENVIRONMENT="staging", SUBJECT=merge)
+
+
+def test_the_jobs_need_no_secret_once_their_own_instructions_are_followed(portal, laptop, runner):
+    def trust_as_told(file, name):
+        words = re.search(r"apeportal (trust identity .*?[^\\])\n", file.read_text(), re.DOTALL)[1]
+        words = re.sub(r"--issuer \S+", f"--issuer {issuer.url}", re.sub(r"[#\\]", "", words))
+        return portal.command(*words.replace("NAME", name).replace("URL", REPOSITORY).split())
+
+    portal.command("trust", "revoke", "collector")
+    head = agent_commit(laptop, "vat.py")
+    laptop.git("push", "origin", "HEAD:refs/pull/1/head")
+    event = pull_request(laptop.base, head)
+    with serving_issuer() as issuer:
+        runner.forget_secrets(issuer)
+        trust_as_told(JOBS / "github.yml", "github")
+        runner.github("attest", PULL, event)
+        assert runner.github("gate", PULL, event).split() == ["pass"]
+        trust_as_told(JOBS / "github-releases.yml", "releases")
+        pushed, inputs = {"repository": {"default_branch": "main"}}, {"environment": "staging", "subject": head}
+        runner.github("sign", "push", pushed, file=JOBS / "github-releases.yml", inputs=inputs)
+        assert [statement.verified for statement in Statement.objects.all()] == [True] * 3
+
+        portal.command("trust", "revoke", "github")
+        assert portal.gate(head, REPOSITORY)[0] == "block"
+        trust_as_told(JOBS / "gitlab.yml", "gitlab")
+        runner.gitlab("apeportal-attest", **merge_request(laptop.base, head))
+        assert runner.gitlab("apeportal-gate", **merge_request(laptop.base, head)).split() == ["pass"]
 
 
 def test_the_key_meets_no_unpinned_package(laptop, runner):

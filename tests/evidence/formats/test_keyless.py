@@ -7,11 +7,14 @@ import sys
 from datetime import timedelta
 
 import pytest
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from apeportal import cli
 from apeportal.errors import Invalid
 from evidence.formats import dsse, keyless
 from evidence.formats.identities import read_identity
+from evidence.formats.rekor_intoto import check_entry
+from evidence.formats.values import sha256
 from tests.private_sigstore import (
     ISSUER,
     REPOSITORY,
@@ -120,6 +123,45 @@ def test_no_part_can_be_taken_from_another_bundle(verify):
 def test_a_workflow(verify, wanted, ran, status):
     bundle = SIGSTORE.sign(BUILT, workflow=ran, calls=f"{SHARED}@{'c' * 40}")
     assert verify(bundle, "--workflow", wanted)[0] == status
+
+
+def test_a_repositorys_id_and_an_environment(verify):
+    for bundle in (SIGSTORE.sign(BUILT), SIGSTORE.sign_release(release("a" * 64, "b" * 40))):
+        assert verify(bundle, "--repository-id", "42")[0] == 0
+        assert refused(verify(bundle, "--repository-id", "4"), "another repository id")
+        assert refused(verify(bundle, "--environment", "production"), "another environment")
+    assert refused(verify(bundle, "--repository-id", "R_kg"), "forge's number", 2)
+
+
+def test_a_certificate_from_before_2023_names_its_repository_in_another_way(verify):
+    assert verify(SIGSTORE.sign_as_in_2022(BUILT), "--workflow", f"{REPOSITORY}/{WORKFLOW}")[0] == 0
+    assert refused(verify(SIGSTORE.sign_as_in_2022(BUILT, "acme/other")), "another repository")
+
+
+def test_a_newer_root_serves_beside_an_older_one_of_the_same_authority(verify):
+    assert verify(SIGSTORE.sign(BUILT), root=SIGSTORE.root(clock_until=THEN - HOUR) + b"\n" + SIGSTORE.root())[0] == 0
+
+
+def test_an_intoto_entry_must_be_about_this_very_envelope(corpus):
+    """A real entry, called `intoto`: sigstore-python's checks of it pass, and the comparison is left."""
+    raw = (corpus / "envelopes/bcr-github-provenance.intoto.jsonl").read_bytes()
+    renamed = json.loads(raw)
+    renamed["verificationMaterial"]["tlogEntries"][0]["kindVersion"] = {"kind": "intoto", "version": "0.0.2"}
+    bundle = keyless.read_bundle(dsse.parse_envelope(json.dumps(renamed).encode()))
+    assert "not of the kind intoto" in bundle.problem(keyless.read_roots(public_root()))
+
+    def entry(bundle=bundle, payload=bundle.envelope.payload, signature=bundle.envelope.signatures[0]):
+        pem = bundle.certificate.public_bytes(Encoding.PEM)
+        signatures = [{"publicKey": encoded(pem), "sig": encoded(base64.b64encode(signature))}]
+        logged = {"algorithm": "sha256", "value": sha256(payload)}
+        content = {"envelope": {"signatures": signatures}, "payloadHash": logged}
+        return json.dumps({"kind": "intoto", "apiVersion": "0.0.2", "spec": {"content": content}}).encode()
+
+    check_entry(entry(), bundle.envelope, bundle.certificate)
+    other = keyless.read_bundle(dsse.parse_envelope(SIGSTORE.sign(BUILT)))
+    for wrong in (entry(other), entry(payload=b"{}"), entry(signature=b"other")):
+        with pytest.raises(Invalid, match="something else"):
+            check_entry(wrong, bundle.envelope, bundle.certificate)
 
 
 def test_github_signs_only_releases_and_each_for_its_repository(verify):

@@ -178,5 +178,19 @@ def test_exports_still_verify(portal, tmp_path):
     (key := tmp_path / "portal.pub").write_text(portal.command("trust", "export")["pem"])
     portal.command("release", ARTIFACT, "--out", release_zip := tmp_path / "release.zip")
     portal.command("report", "subject", shop.bad, "--out", report_zip := tmp_path / "report.zip")
-    for file in (release_zip, report_zip):
-        assert portal.command("verify", file, "--key", key)["verified"]
+    assert portal.command("verify", report_zip, "--key", key)["verified"]
+    checked = portal.command("verify", release_zip, "--key", key)
+    assert (checked["identities"], checked["envelopes"]["unknown_key"]) == ({"job (trusted)": 1}, 0)
+
+
+def test_a_successor_to_the_name_or_to_a_revoked_identity_revives_nothing(portal):
+    portal.take(SIGSTORE.sign(provenance(ARTIFACT, COMMIT)))
+    trust(portal)
+    assert Build.objects.exists()
+    trust(portal, "--repository-id", 43)
+    assert not Build.objects.exists()
+    assert "pinned to the repository id 43" in trust(portal, "--repository-id", 42, status=2)["error"]
+    portal.command("trust", "revoke", "job")
+    trust(portal, "--repository-id", 42, name="again")
+    assert not Build.objects.exists()
+    assert agrees(portal)
