@@ -35,7 +35,7 @@ FUNCTIONS = {
     "registry.sync_part": "evidence.sync.pull.pull_part",
     "text.scan_part": "evidence.records.text_search.scan_part",
     # How a part of a text search gets its terms, and finds them
-    "erasure.finder": "reviews.retention.erasure.mentions.MentionFinder",
+    "erasure.finder": "reviews.retention.erasure.mentions.MentionCounter",
     "erasure.terms": "reviews.retention.erasure.search.mentions_of",
     "text.finder": "evidence.formats.matching.Finder",
     "text.terms": "evidence.impact.text_search.terms_of_search",

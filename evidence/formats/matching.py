@@ -126,6 +126,8 @@ def shows_any(signs: hyperscan.Database, data: bytes) -> bool:
 class Finder:
     """Counts terms in logs, for one thread. A look at the raw bytes rules most logs out; the rest are parsed."""
 
+    also_counts: tuple[str, ...] = ()
+
     def __init__(self, terms: Sequence[str]) -> None:
         self.folded = {term: fold(read_term(term)) for term in terms}
         self.has_escapable = any(ESCAPABLE.search(term) for term in self.folded.values())

@@ -23,6 +23,9 @@ class Batch(NamedTuple):
 
 
 class Counting(Protocol):
+    # The keys that its counts can have beside the terms.
+    also_counts: tuple[str, ...]
+
     def __init__(self, terms: Sequence[str]) -> None: ...
 
     def counts(self, data: bytes) -> dict[str, int]: ...
@@ -65,5 +68,5 @@ def scan_stored(read: Reader, terms: list[str], batch: Batch, finder_class: type
         if (counts := found.get(log.log_id)) is None:
             hits.append((log.log_id, None))
         elif counts:
-            hits.append((log.log_id, [counts.get(term, 0) for term in terms]))
+            hits.append((log.log_id, [counts.get(key, 0) for key in (*terms, *finder_class.also_counts)]))
     return len(batch.logs), hits

@@ -115,6 +115,7 @@ def scan(
     done = 0
     size = min(total // FEWEST_BATCHES + 1, LARGEST_BATCH)
     finder = terms.finder if isinstance(terms, StoredTerms) else Finder
+    keys = [*listed, *finder.also_counts]
     spare_finder = functools.cache(lambda: finder(listed))
     ends: deque[int] = deque()
     if isinstance(terms, StoredTerms) and has_helpers(actor):
@@ -129,7 +130,7 @@ def scan(
         # Read again, since a log may have been deleted in the meantime.
         for log in Log.objects.filter(pk__in=due, state=Log.State.PRESENT).order_by("-pk"):
             if numbers := due[log.pk]:
-                yield log, {term: count for term, count in zip(listed, numbers, strict=True) if count}
+                yield log, {key: count for key, count in zip(keys, numbers, strict=True) if count}
             elif counts := _second_try(log, spare_finder()):
                 yield log, counts
             elif counts is None:

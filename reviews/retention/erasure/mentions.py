@@ -256,6 +256,11 @@ def _texts(data: bytes, terms: Sequence[str], is_suspect: Callable[[bytes], bool
                     yield value[0] if value[1] is None else unescape(value[1])
 
 
+# Keys among a `MentionCounter`'s counts. No term has a line end.
+PLACES = "\nplaces"
+CLOSEST = {f"\n{closeness}": closeness for closeness in Closeness}
+
+
 @dataclass(frozen=True)
 class Found:
     """The mentions in one log."""
@@ -264,6 +269,11 @@ class Found:
     closest: Closeness
     # How often each term is mentioned, for those that are.
     counts: dict[str, int]
+
+    @classmethod
+    def of(cls, counted: dict[str, int]) -> "Found":
+        closest = Closeness.closest(closeness for key, closeness in CLOSEST.items() if key in counted)
+        return cls(counted[PLACES], closest, {term: count for term, count in counted.items() if "\n" not in term})
 
 
 def search_log(data: bytes, terms: Sequence[str], is_suspect: Callable[[bytes], bool] = bool) -> Found | None:
@@ -306,9 +316,14 @@ class MentionFinder:
         return found.counts if found else {}
 
 
-def search_suspect_records(data: bytes, terms: Sequence[str]) -> Found | None:
-    """`MentionFinder.search`, as a function that another process can call."""
-    return MentionFinder(terms).search(data)
+class MentionCounter(MentionFinder):
+    """Gives all of `Found` as counts, which a scan can add up over the pieces of a log."""
+
+    also_counts: tuple[str, ...] = (PLACES, *CLOSEST)
+
+    def counts(self, data: bytes) -> dict[str, int]:
+        found = self.search(data)
+        return found.counts | {PLACES: found.count, f"\n{found.closest}": 1} if found else {}
 
 
 def replace(text: str, terms: Sequence[str], mark: str = REDACTED) -> str:

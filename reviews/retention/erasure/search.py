@@ -14,8 +14,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.core.batching import batches, in_batches
-from apeportal.core.budget import OverBudget
-from apeportal.errors import Gone, Refusal
+from apeportal.errors import Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import notify
@@ -23,14 +22,15 @@ from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records.logs import analyse, analyse_each
+from evidence.records.facts import PARSING
+from evidence.records.logs import analyse
 from evidence.records.models import Citation, Log, Statement
 from evidence.records.sessions import whole_sessions
 from evidence.records.text_search import StoredTerms, scan
 from reviews.retention.erasure.altered_copies import find_altered_copies
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_events
-from reviews.retention.erasure.mentions import Closeness, Found, MentionFinder, search_suspect_records
+from reviews.retention.erasure.mentions import Closeness, Found, MentionCounter
 from reviews.retention.erasure.preview import keep_tally, rows
 from reviews.retention.log_analysis import Ties, ties_of
 from reviews.retention.models import Erasure, Item, Redaction, Survey
@@ -122,15 +122,12 @@ def mentioning(
     erasure: Erasure, logs: QuerySet[Log], damaged: list[Log], progress: Callable[[int, int], None] | None = None
 ) -> Iterator[tuple[Log, Found]]:
     """Yields those of the logs that mention the person. Those that cannot be read are added to `damaged`."""
-    terms = StoredTerms(mentions_of, erasure.pk, MentionFinder)
-    hits = (log for log, _ in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged))
-    for log, found in analyse_each(hits, search_suspect_records, erasure.mentions):
-        if isinstance(found, Found):
-            yield log, found
-        elif isinstance(found, OverBudget):
+    terms = StoredTerms(mentions_of, erasure.pk, MentionCounter)
+    for log, counted in scan(Actor.portal(erasure.workspace), terms, logs, progress, damaged):
+        if log.over_budget == PARSING:  # nobody can be shown its passages
             damaged.append(log)
-        elif found is not None and not isinstance(found, Gone):  # it is gone if it was deleted since the scan
-            raise found
+        else:
+            yield log, Found.of(counted)
 
 
 def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) -> None:

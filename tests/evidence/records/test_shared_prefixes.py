@@ -15,55 +15,17 @@ from apeportal.storage import cipher, store
 from evidence.formats.matching import Finder
 from evidence.formats.values import sha256
 from evidence.records import arrangement, compaction, text_scan, text_search
-from evidence.records.ingest import receive_log
 from evidence.records.logs import body
-from evidence.records.models import Leftover, Log
+from evidence.records.models import Log
 from evidence.records.text_search import scan
 from reviews.operations import backups
-from reviews.retention import ledger
-from reviews.retention.deletion import destroy, remove_bodies
-from reviews.retention.erasure.mentions import MentionFinder
+from reviews.retention.deletion import remove_bodies
+from reviews.retention.erasure.mentions import MentionCounter, MentionFinder
+from reviews.retention.erasure.search import mentioning
+from reviews.retention.models import Erasure
 from tests.reviews.retention.officers import NAME, Officers, state
-from tests.servers import S3_KEY, S3_SECRET, seaweedfs
 from tests.snapshots import Growing
-
-
-def row(data):
-    return Log.objects.get(digest=sha256(data))
-
-
-def upload(portal, *logs):
-    for data in logs:
-        receive_log(portal.operator, data, sha256(data))
-
-
-def files():
-    return {name for name in store.names() if len(name) == 33}
-
-
-def pieces():
-    """All that the keys in the database open, shortest snapshot first."""
-    return [store.get(log.blob, log.key) for log in Log.objects.exclude(key=None).order_by("size")]
-
-
-def forget(portal, *logs):
-    """The first half of a deletion, after which a process can die."""
-    deleted = [ledger.DeletedLog(sha256(data), "expired", "retention", "A test") for data in logs]
-    with portal.operator.acting():
-        destroy(portal.operator, ledger.Entry(logs=deleted))
-
-
-def delete(portal, *logs):
-    forget(portal, *logs)
-    remove_bodies(portal.workspace, Log.objects.all())
-
-
-def assert_holds_only(*logs):
-    """These snapshots of one file come back whole, and the store has their bytes once and nothing else."""
-    assert [body(row(data)) for data in logs] == list(logs)
-    assert b"".join(pieces()) == max(logs, key=len, default=b"")
-    assert files() == {row(data).blob for data in logs}
-    assert not Leftover.objects.exists()
+from tests.stored_logs import assert_holds_only, delete, files, forget, pieces, row, upload
 
 
 def elsewhere(function, *arguments):
@@ -250,7 +212,7 @@ def test_logs_of_an_earlier_release_are_cut_and_compressed_further(portal, monke
     portal.command("reindex")
 
 
-@pytest.mark.parametrize("finder", [Finder, MentionFinder])
+@pytest.mark.parametrize("finder", [Finder, MentionCounter])
 def test_a_scan_counts_what_is_in_each_whole_log_wherever_its_seams_are(portal, finder):
     session = Growing(words=2)
     session.turn("Ann Smith and ann smith")
@@ -265,7 +227,20 @@ def test_a_scan_counts_what_is_in_each_whole_log_wherever_its_seams_are(portal, 
         batch = text_search._with_earlier(text_search._pieces(Log.objects.filter(digest__in=map(sha256, wanted))))
         _, hits = text_scan.scan_stored(store.reader(), ["Ann Smith"], batch, finder)
         counts = finder(["Ann Smith"]).counts
-        assert dict(hits) == {row(data).pk: [counts(data)["Ann Smith"]] for data in wanted}
+        assert {pk: numbers[0] for pk, numbers in hits} == {row(data).pk: counts(data)["Ann Smith"] for data in wanted}
+
+
+def test_an_erasures_search_reads_a_shared_beginning_once(portal, monkeypatch):
+    session = Growing()
+    snapshots = [session.turn(prompt) for prompt in ("Joann Smithson", "Hello", "Smith, Ann", "Ann Smith", "Hello")]
+    upload(portal, *snapshots)
+    expected = [MentionFinder(["Ann Smith"]).search(data) for data in snapshots]
+    assert [found.closest for found in expected] == ["fragment", "fragment", "variant", "mention", "mention"]
+    erasure = Erasure.objects.get(pk=Officers(portal).propose(mentions=["Ann Smith"]))
+    searched, search = [], MentionFinder.search
+    monkeypatch.setattr(MentionFinder, "search", lambda self, data: searched.append(data) or search(self, data))
+    assert dict(mentioning(erasure, Log.objects.all(), [])) == dict(zip(map(row, snapshots), expected, strict=True))
+    assert b"".join(searched).count(b"Joann") == 1
 
 
 def test_bytes_stored_and_searched_grow_with_a_sessions_length(portal, monkeypatch):
@@ -284,15 +259,3 @@ def test_bytes_stored_and_searched_grow_with_a_sessions_length(portal, monkeypat
     few, many = cost(snapshots[:10]), cost(random.Random(0).sample(snapshots[10:], 90))
     assert many[0] < 11 * few[0]
     assert many[1] < 12 * few[1]
-
-
-def test_snapshots_in_a_bucket(portal, settings):
-    first, second, third = Growing().turns(3)
-    with seaweedfs("store") as endpoint:
-        options = {"bucket_name": "store", "endpoint_url": endpoint, "access_key": S3_KEY, "secret_key": S3_SECRET}
-        bucket = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options | {"region_name": "us-east-1"}}
-        settings.STORAGES = settings.STORAGES | {"logs": bucket}
-        upload(portal, third, first, second)
-        assert_holds_only(first, second, third)
-        delete(portal, second)
-        assert_holds_only(first, third)

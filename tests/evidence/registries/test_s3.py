@@ -11,6 +11,8 @@ from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import OTHER_BYTES, Credentials, Outcome, Throttled
 from tests.fakes import serving
 from tests.servers import S3_ENVIRONMENT, S3_KEY, S3_SECRET, s3_client
+from tests.snapshots import Growing
+from tests.stored_logs import assert_holds_only, delete, upload
 
 LOG = b"the log"
 
@@ -59,6 +61,17 @@ def test_a_long_retry_after_is_passed_on():
     with serving(lambda _: (503, b"", {"Retry-After": "900"})) as host, pytest.raises(Throttled) as refusal:
         list(opened("busy", f"http://{host}").list())
     assert refusal.value.seconds == 900
+
+
+def test_snapshots_share_their_beginning_in_a_bucket(portal, settings, s3_endpoint, bucket):
+    options = {"bucket_name": bucket, "endpoint_url": s3_endpoint, "access_key": S3_KEY, "secret_key": S3_SECRET}
+    logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options | {"region_name": "us-east-1"}}
+    settings.STORAGES = settings.STORAGES | {"logs": logs}
+    first, second, third = Growing().turns(3)
+    upload(portal, third, first, second)
+    assert_holds_only(first, second, third)
+    delete(portal, second)
+    assert_holds_only(first, third)
 
 
 def test_the_log_store_sends_no_checksum_that_other_makers_refuse(tmp_path):
