@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import features, workload
-from benchmarks.harness import PASSWORD, Bench, Sought, measure_command
+from benchmarks.harness import PASSWORD, Bench, Sought, disk_bytes, measure_command
 from tests.programs import Installation
 
 ROLES = [f"--role={role}" for role in ("reviewer", "auditor", "compliance", "collector", "admin")]
@@ -51,8 +51,7 @@ def add_user(apeportal: Installation) -> None:
 
 
 def stored_bytes(home: Path) -> int:
-    files = (path for part in ("logs", "postgres/base") for path in (home / part).rglob("*"))
-    return sum(path.stat().st_blocks * 512 for path in files)
+    return disk_bytes(home / "logs", home / "postgres/base")
 
 
 def fill(apeportal: Installation, folder: Path, source: Path) -> None:

@@ -41,6 +41,10 @@ def timed(call: Callable[[], Any], runs: int = 20) -> dict[str, float]:
     return {"median_ms": round(statistics.median(times), 1), "p95_ms": round(times[-(runs // 20) - 1], 1)}
 
 
+def disk_bytes(*folders: Path) -> int:
+    return sum(path.stat().st_blocks * 512 for folder in folders for path in folder.rglob("*"))
+
+
 class Sought(NamedTuple):
     """What to search a workload for."""
 
