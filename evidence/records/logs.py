@@ -1,7 +1,6 @@
 """Storing, indexing and reading logs."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +18,7 @@ from apeportal.db.bulk import new_row
 from apeportal.db.locks import holds_write_lock
 from apeportal.db.prepared import one_of_each
 from apeportal.errors import Forbidden, Gone, NotFound, Refusal
+from apeportal.storage import store
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
@@ -30,6 +30,7 @@ from evidence.records.contents import content_of_file
 from evidence.records.facts import PARSING, LogFacts
 from evidence.records.index import catalogue
 from evidence.records.models import Log
+from evidence.records.pieces import NotOpened, WholeFile, on_content
 from evidence.records.pipeline import BYTES_PER_TASK
 from evidence.records.prepared import PreparedLog
 from evidence.records.repositories import note_repositories
@@ -205,9 +206,17 @@ def _budgeted_call(log: Log, arguments: tuple[Any, ...], most_seconds: float) ->
     return budget.Call((data, *arguments), len(data), most_seconds)
 
 
-def _run_calls(function: Callable[..., Result], calls: dict[Log, budget.Call | Refusal]) -> dict[Log, Result | Refusal]:
+def _call_on_file(log: Log, arguments: tuple[Any, ...], most_seconds: float) -> budget.Call | Refusal:
+    """Leaves it to the helper to open a plain file, since one thread could not keep the helpers supplied."""
+    is_plain = log.prefix_id is None and not log.is_loose and log.over_budget != PARSING and log.size <= BYTES_PER_TASK
+    if log.state != Log.State.PRESENT or log.key is None or not is_plain:
+        return _budgeted_call(log, arguments, most_seconds)
+    return budget.Call((WholeFile(store.reader(), log.blob, bytes(log.key)), *arguments), log.size, most_seconds)
+
+
+def _run_calls(calls: dict[Log, budget.Call | Refusal]) -> dict[Log, Any]:
     ready = {log: call for log, call in calls.items() if isinstance(call, budget.Call)}
-    outcomes = dict(zip(ready, budget.run_each(function, list(ready.values())), strict=True))
+    outcomes = dict(zip(ready, budget.run_each(on_content, list(ready.values())), strict=True))
     return {log: call if isinstance(call, Refusal) else outcomes[log] for log, call in calls.items()}
 
 
@@ -216,15 +225,19 @@ def analyse_each(
 ) -> Iterator[tuple[Log, Result | Refusal]]:
     """Each log with `function(its content, *arguments)`, worked out within its budget, or with why that failed."""
     batches = list(groups(logs, LOGS_PER_TRIP, lambda log: log.size, BYTES_PER_TASK))
-    tasks = ({log: _budgeted_call(log, arguments, most_seconds) for log in batch} for batch in batches)
-    run = functools.partial(_run_calls, function)
+    arguments = (function, *arguments)
+    call = _call_on_file if len(batches) > 1 and store.is_local() and not holds_write_lock() else _budgeted_call
+    tasks = ({log: call(log, arguments, most_seconds) for log in batch} for batch in batches)
     if len(batches) > 1:
         # Helpers work on one batch while this thread fetches the next.
-        results = map_ahead(ThreadPoolExecutor(2), run, tasks, lambda calls: sum(log.size for log in calls))
+        results = map_ahead(ThreadPoolExecutor(2), _run_calls, tasks, lambda calls: sum(log.size for log in calls))
     else:
-        results = map(run, tasks)
+        results = map(_run_calls, tasks)
     for outcomes in results:
-        yield from outcomes.items()
+        for log, outcome in outcomes.items():
+            if isinstance(outcome, NotOpened):
+                outcome = _run_calls({log: _budgeted_call(log, arguments, most_seconds)})[log]
+            yield log, outcome
 
 
 def analyse(log: Log, function: Callable[..., Result], *arguments: Any) -> Result:

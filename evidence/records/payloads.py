@@ -4,6 +4,7 @@ A payload is stored once, in its envelope. Base64 hides its repetitions from a c
 """
 
 import base64
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -16,9 +17,10 @@ from django.db import models
 from apeportal.core.batching import batches
 from apeportal.db.prepared import ANY_ID, execute
 from apeportal.errors import Invalid
+from apeportal.storage.cipher import codecs
 from evidence.formats import dsse
 
-PAYLOAD = re.compile(rb'"payload"\s*+:\s*+"((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"')
+PAYLOAD = re.compile(rb'"payload"\s*+:\s*+"([^"]*+)"')
 # The bytes before the payload, the payload decoded, and the bytes after it.
 Parts = tuple[bytes, bytes, bytes]
 FIRST_ENVELOPES = f"""
@@ -30,20 +32,21 @@ SELECT id, digest, (SELECT body FROM records_envelope WHERE statement_id = s.id 
 def _parts(body: bytes) -> Parts:
     """An envelope whose base64 would not be spelled the same again stays in one part."""
     if found := PAYLOAD.search(body):
-        payload = base64.b64decode(found[1])
-        if base64.b64encode(payload) == found[1]:
-            return body[: found.start(1)], payload, body[found.end(1) :]
+        with contextlib.suppress(ValueError):
+            payload = base64.b64decode(found[1])
+            if base64.b64encode(payload) == found[1]:
+                return body[: found.start(1)], payload, body[found.end(1) :]
     return body, b"", b""
 
 
 def pack(body: bytes) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(_parts(body)))
+    return codecs.compressor.compress(msgspec.msgpack.encode(_parts(body)))
 
 
 def unpack(stored: bytes) -> bytes:
     """The envelope as it was received. What is not packed comes back as it is: it is older, or `audit` reports it."""
     try:
-        parts = zstandard.ZstdDecompressor().decompress(stored, allow_extra_data=False)
+        parts = codecs.decompressor.decompress(stored, allow_extra_data=False)
         before, payload, after = msgspec.msgpack.decode(parts, type=Parts)
     except (zstandard.ZstdError, msgspec.DecodeError):
         return stored

@@ -1,9 +1,13 @@
 """The part of a log that its own file holds. This module needs no database."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
-from apeportal.storage.cipher import Damaged, Key
+from apeportal.errors import Refusal
+from apeportal.storage.cipher import Damaged, Key, Reader, read_blob
+from evidence.formats.packing import is_packed
+
+Result = TypeVar("Result")
 
 
 class Piece(NamedTuple):
@@ -31,3 +35,27 @@ def chain_in(pieces: Mapping[int, Piece], log_id: int) -> list[Piece]:
         chain.append(piece)
         wanted = piece.prefix_id
     return chain[::-1]
+
+
+class WholeFile(NamedTuple):
+    """A file with all of a log, which a helper process can open itself."""
+
+    read: Reader
+    blob: str
+    key: bytes
+
+
+class NotOpened(Refusal):
+    """The file is packed, damaged or has been replaced. Only a caller with the database can go on from there."""
+
+
+def on_content(content: bytes | WholeFile, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function with a log's content."""
+    if isinstance(content, WholeFile):
+        try:
+            content = read_blob(*content)
+        except (Damaged, OSError):
+            raise NotOpened from None
+        if is_packed(content):
+            raise NotOpened
+    return function(content, *arguments)

@@ -1,18 +1,26 @@
 """Judging what has changed before anyone asks, so that lists, the queue and commit statuses are up to date."""
 
+import contextlib
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from operator import attrgetter
 
+from django.db import connection
 from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 
+from apeportal.core.processes import map_ahead
 from apeportal.db.locks import writing
+from apeportal.db.prepared import execute_on_ids
 from apeportal.jobs.routines import has_run_for
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import RULES
 from evidence.records.models import Log, Subject
 from reviews.assessments.actions import chosen_effects, effect_of
+from reviews.assessments.findings import screen_quickly, screenings
 from reviews.assessments.models import Finding
 from reviews.gate.evaluation import CODE, judge_groups, subjects_by_id
 from reviews.gate.models import GateRequest, Review, Sweep, Verdict
@@ -26,6 +34,14 @@ LONG_SWEEP = timedelta(seconds=3)
 NEWEST_AHEAD = 50
 # How long a session with no commit is given to make one.
 QUIET = timedelta(hours=1)
+LOGS_OF_SESSIONS = """
+SELECT id FROM records_log WHERE state = 'present' AND session_id = ANY(ARRAY(
+    SELECT l.session_id FROM records_about a
+      JOIN records_statement s ON s.id = a.statement_id AND s.trust = 'verified'
+      JOIN records_citation c ON c.statement_id = s.id AND NOT c.as_change
+      JOIN records_log l ON l.id = c.log_id
+     WHERE a.subject_id = ANY(%(subjects)s::bigint[])))
+"""
 
 
 def _renew(workspace: Workspace, subjects: Sequence[Subject]) -> list[Verdict]:
@@ -51,13 +67,34 @@ def _judge(workspace: Workspace, subjects: Sequence[Subject]) -> None:
         _renew(workspace, subjects_by_id(workspace, rest))
 
 
-def _judge_all(workspace: Workspace, chosen: Q) -> None:
-    subjects = Subject.objects.of(workspace).filter(chosen).defer("components").order_by("revision", "pk")
+def _in_order(workspace: Workspace, ids: list[int]) -> list[Subject]:
+    return sorted(subjects_by_id(workspace, ids), key=attrgetter("revision", "pk"))
+
+
+def _batches_of_ids(workspace: Workspace, chosen: Q) -> Iterator[list[int]]:
+    subjects = Subject.objects.of(workspace).filter(chosen).order_by("revision", "pk").values_list("revision", "pk")
     rest = Q()
     while batch := list(subjects.filter(rest)[:BATCH]):
-        last = batch[-1]
-        rest = Q(revision__gte=last.revision) & (Q(revision__gt=last.revision) | Q(pk__gt=last.pk))
-        _judge(workspace, batch)
+        revision, last = batch[-1]
+        rest = Q(revision__gte=revision) & (Q(revision__gt=revision) | Q(pk__gt=last))
+        yield [pk for _, pk in batch]
+
+
+def _screen_sessions_of(workspace: Workspace, subjects: list[int]) -> list[int]:
+    """Finishes the quick findings of these subjects' sessions, and returns the subjects. For a thread of its own."""
+    with contextlib.closing(connection):
+        logs = [pk for (pk,) in execute_on_ids(LOGS_OF_SESSIONS, subjects=subjects)]
+        screen_quickly(workspace, screenings(workspace, logs).values())
+    return subjects
+
+
+def _judge_all(workspace: Workspace, chosen: Q) -> None:
+    """Judging keeps one core busy. So in a long sweep, helpers screen the logs of later batches meanwhile."""
+    batches = _batches_of_ids(workspace, chosen)
+    if first := next(batches, None):
+        _judge(workspace, _in_order(workspace, first))
+    for ids in map_ahead(ThreadPoolExecutor(1), functools.partial(_screen_sessions_of, workspace), batches):
+        _judge(workspace, _in_order(workspace, ids))
 
 
 def judge_changed(workspace: Workspace) -> None:
