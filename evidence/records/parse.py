@@ -4,7 +4,8 @@ This half of an import needs no database and no Django, so it runs in helper pro
 """
 
 import codecs
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from apeportal.errors import Invalid, Refusal
@@ -21,6 +22,7 @@ from evidence.formats.dsse import (
 from evidence.formats.json_records import Record, mend_document, read_records
 from evidence.formats.logs import opencode, side_files
 from evidence.formats.logs.events import ParsedLog
+from evidence.formats.logs.growing import GrowingLog
 from evidence.formats.logs.places import place, session_of_side_file
 from evidence.formats.logs.readers import recognise, unknown_log
 from evidence.formats.packing import SQLITE_JOURNALS, TABLE, unpacked
@@ -36,6 +38,8 @@ EVIDENCE_KEYS = {
     "payload", "payloadType", "signatures", "contextArtifacts", "custom", "endTimestamp", "intents", "owner",
     "processSummary", "processType", "providers", "result", "reviewers", "sessionsLogs", "startTimestamp", "tools",
 }  # fmt: skip
+# In bytes. A smaller file is parsed as if it had no snapshots.
+WORTH_FOLLOWING = 2**17
 TRANSCRIPT_TYPES = ("/testigo/attestation/", "session-chain")
 
 
@@ -59,10 +63,27 @@ class Examined:
     refusals: list[str] = field(default_factory=list)
 
 
-def _log_in(records: list[Record]) -> ParsedLog | None:
-    """As `recognise`, but ordinary evidence is not shown to every reader."""
+def _log_in(records: list[Record], read: Callable[[list[Record]], ParsedLog | None] = recognise) -> ParsedLog | None:
+    """Ordinary evidence is not shown to every reader."""
     is_evidence = all(isinstance(record.value, dict) and record.value.keys() <= EVIDENCE_KEYS for record in records)
-    return None if is_evidence else recognise(records)
+    return None if is_evidence else read(records)
+
+
+class LastFile:
+    """The large file that a helper has just parsed. The next may be a longer snapshot of it."""
+
+    def __init__(self) -> None:
+        self.data = b""
+        self.log = GrowingLog()
+
+    def continued_by(self, data: bytes) -> ParsedLog | None:
+        session = self.log.go_on(data) if data.startswith(self.data) else None
+        self.data, self.log = (data, self.log) if session else (b"", GrowingLog())
+        return session
+
+    def begin(self, data: bytes, records: list[Record]) -> ParsedLog | None:
+        self.data = data
+        return self.log.begin(data, records)
 
 
 class CarriesTranscript(Invalid):
@@ -131,17 +152,27 @@ def _refuse_as_a_log(content: bytes, records: list[Record]) -> None:
 
 
 def examine(
-    entry: Entry, data: bytes, ape_types: Collection[str], *, cited: bool = False, folder: str = ""
+    entry: Entry,
+    data: bytes,
+    ape_types: Collection[str],
+    *,
+    cited: bool = False,
+    folder: str = "",
+    last: LastFile | None = None,
 ) -> Examined:
     """Reads a file as a log or as evidence. With `cited`, evidence cites it, so it is a log whatever it holds."""
     content = unpacked(data)
     refuse_crowded(content)
     found = Examined(entry, sha256(data))
     path = f"{folder}/{entry.path}"
+    last = last if content is data and len(data) >= WORTH_FOLLOWING else None
+    if last and (session := last.continued_by(data)) and session.tool_calls:
+        found.log = encrypted(data, found.digest, facts_of(session, len(data)))
+        return found
     records = read_records(content)
     if not cited:
         _refuse_as_a_log(content, records)
-    session = _log_in(records)
+    session = _log_in(records, functools.partial(last.begin, data) if last else recognise)
     # A log with calls is read as what it is, or moving it would hide them.
     if not (session and session.tool_calls) and content.strip() and (parent_id := session_of_side_file(path)):
         found.log = encrypted(data, found.digest, read_facts(side_files.wrapped(as_id(parent_id), content)))

@@ -1,17 +1,18 @@
 """Fetching the files of an import, and spreading them over helper processes, which `parse` them."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from apeportal.core import budget
-from apeportal.core.batching import groups
+from apeportal.core.batching import batches, groups
 from apeportal.core.processes import cores, map_ahead
 from apeportal.errors import Invalid, Refusal
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.keys import PublicKey
 from evidence.formats.packing import decompressed, is_compressed
-from evidence.records.parse import Examined, examine
+from evidence.records.parse import WORTH_FOLLOWING, Examined, LastFile, examine
 from evidence.records.prepared import prepare_unread
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
@@ -20,6 +21,9 @@ BYTES_PER_TASK = 8 * 2**20
 FILES_PER_TASK = 125
 REMOTE_FILES_PER_TASK = 4
 REMOTE_THREADS = 8
+# How many bytes tell one session's files from another's, and how many files are sorted by them at a time.
+OPENING = 500
+MOST_SORTED = 5000
 
 
 def _why_failed(error: Exception) -> str:
@@ -31,20 +35,25 @@ def _why_failed(error: Exception) -> str:
 
 
 def _examine_file(
-    entry: Entry, content: bytes | Folder, ape_types: Collection[str], keys: list[PublicKey], cited: bool, size: int
+    entry: Entry,
+    content: bytes | Folder,
+    ape_types: Collection[str],
+    keys: list[PublicKey],
+    cited: bool,
+    last: LastFile,
+    size: int,
 ) -> Examined | int:
     """Examines one file in a helper, and checks its signatures there, so that the importer need not.
 
-    The helper reads a folder's file itself. The files of one task share `keys`. For a compressed file that holds more
-    than the `size` that its budget is for, it returns how much.
+    The helper reads a folder's file itself. The files of one task share `keys` and `last`. For a compressed file that
+    holds more than the `size` that its budget is for, it returns how much.
     """
     data = content if isinstance(content, bytes) else content.fetch(entry.path)
     if is_compressed(data) and (held := len(decompressed(data))) > size:
         return held
+    folder = "" if isinstance(content, bytes) else str(content.root)
     try:
-        found = examine(
-            entry, data, ape_types, cited=cited, folder="" if isinstance(content, bytes) else str(content.root)
-        )
+        found = examine(entry, data, ape_types, cited=cited, folder=folder, last=last)
     except RecursionError:
         raise Invalid("Its JSON is nested too deeply.") from None
     for item in found.evidence:
@@ -79,9 +88,10 @@ def fetch_and_examine(
         except Exception as error:
             examined[entry] = _refused(entry, error)
     calls = []
+    last = LastFile()
     for entry, content in contents.items():
         size = len(content) if isinstance(content, bytes) else entry.size
-        calls.append(budget.Call((entry, content, ape_types, keys, cited, size), size))
+        calls.append(budget.Call((entry, content, ape_types, keys, cited, last, size), size))
     for entry, call, outcome in zip(contents, calls, budget.run_each(_examine_file, calls), strict=True):
         while isinstance(outcome, int):
             (outcome,) = budget.run_each(_examine_file, [budget.Call((*call.arguments[:-1], outcome), outcome)])
@@ -94,6 +104,20 @@ def fetch_and_examine(
     return [examined[entry] for entry in entries]
 
 
+def _snapshots_together(folder: Folder, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Large files that open alike move up to the first of them, shortest first."""
+    for batch in batches(entries, MOST_SORTED):
+        alike: dict[bytes | str, list[Entry]] = defaultdict(list)
+        for entry in batch:
+            try:
+                opening = folder.fetch(entry.path, OPENING) if entry.size >= WORTH_FOLLOWING else entry.path
+            except Refusal:  # reading it will say why
+                opening = entry.path
+            alike[opening].append(entry)
+        for group in alike.values():
+            yield from sorted(group, key=lambda entry: entry.size)
+
+
 def examine_all(
     source: Source,
     entries: Iterable[Entry],
@@ -104,7 +128,7 @@ def examine_all(
     remote: bool,
     on_every_core: bool,
 ) -> Iterator[Examined]:
-    """Examines the files on several threads, each with one helper, and yields them in order."""
+    """Examines the files on several threads, each with one helper, and yields what they are."""
     if remote:
         threads = REMOTE_THREADS
     elif on_every_core:
@@ -112,6 +136,7 @@ def examine_all(
     else:
         threads = 2
     files_per_task = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
+    entries = _snapshots_together(source, entries) if isinstance(source, Folder) else entries
     tasks = groups(entries, files_per_task, lambda entry: entry.size, BYTES_PER_TASK)
     run = functools.partial(fetch_and_examine, source, ape_types, keys, cited)
     for examined in map_ahead(ThreadPoolExecutor(threads), run, tasks, lambda task: sum(entry.size for entry in task)):

@@ -70,10 +70,10 @@ class Folder:
             return iter([self._entry(self.location.name, self.location.stat())])
         return self._walk("")
 
-    def fetch(self, path: str) -> bytes:
+    def fetch(self, path: str, most: int | None = None) -> bytes:
         try:
             with os.fdopen(os.open(self._real_path(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return file.read(os.fstat(file.fileno()).st_size)
+                return file.read(most or os.fstat(file.fileno()).st_size)
         except (FileNotFoundError, NotADirectoryError):
             raise NotFound("It is not there.") from None
         except OSError as error:

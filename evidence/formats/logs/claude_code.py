@@ -54,15 +54,17 @@ def recognises(records: list[Record]) -> bool:
 
 
 def _blocks(content: Any) -> list[Json]:
+    if type(content) is list and len(content) == 1 and type(content[0]) is dict:  # as nearly always
+        return content
     return [block if isinstance(block, dict) else {"type": "text", "text": block} for block in items(content)]
 
 
 def tokens_of(usage: Json) -> int:
     """A reply's tokens. Its totals leave out what an advisor or a compaction used."""
-    tokens = sum(count(usage.get(name)) for name in USAGE)
-    for step in mappings(usage.get("iterations")):
+    tokens = sum(map(count, map(usage.get, USAGE)))
+    for step in mappings(usage["iterations"]) if "iterations" in usage else ():
         if step.get("type") != "message":
-            tokens += sum(count(step.get(name)) for name in USAGE)
+            tokens += sum(map(count, map(step.get, USAGE)))
     return tokens
 
 
@@ -70,6 +72,8 @@ class Reader:
     def __init__(self, log_format: str = HARNESS) -> None:
         self.session = ParsedLog(log_format)
         self.placed = False
+        # As the last rows named them. Nearly every row repeats both.
+        self.version = self.model = ""
         # One reply is several rows that repeat its usage, and the largest is the whole.
         self.usage: dict[str, int] = {}
         self.messages: dict[str, Any] = {}
@@ -132,7 +136,9 @@ class Reader:
         speech = EventKind.CONTEXT if row.get("isMeta") or row.get("isCompactSummary") else EventKind.PROMPT
         if row.get("type") == "assistant":
             speech = EventKind.REPLY
-            self.session.saw_model(message.get("model"))
+            if (model := text(message.get("model"))) != self.model:
+                self.model = model
+                self.session.saw_model(message.get("model"))
             reply = text(message.get("id")) or uuid
             usage = mapping(message.get("usage"))
             if "iterations" in usage:
@@ -149,9 +155,11 @@ class Reader:
                 self.messages[uuid] = content
         failed = bool(row.get("isApiErrorMessage"))
         event = Event(speech, at=moment(row.get("timestamp")), agent=agent, inherited=inherited, is_error=failed)
+        started = text(mapping(row["toolUseResult"]).get("agentId")) if "toolUseResult" in row else ""
         for block in blocks:
             self.add_block(block, msgspec.structs.replace(event))
-            self.session.spawned(text(mapping(row.get("toolUseResult")).get("agentId")), text(block.get("tool_use_id")))
+            if started:
+                self.session.spawned(started, text(block.get("tool_use_id")))
 
     def was_relayed(self, block: Json, agent: str) -> bool:
         """Notes a block of a subagent's history, which gives its rows new ids. `add_call` knows a repeated call."""
@@ -193,11 +201,13 @@ class Reader:
         data = mapping(row.get("data"))
         detail = text(row.get("subtype") or attachment.get("type") or data.get("type"))
         at = row.get("timestamp")
-        names = [text(name) for name in items(attachment.get("addedNames"))]
-        if detail != "mcp_instructions_delta":
-            names = [parts[0] for name in names if (parts := mcp_parts(name))]
-        session.saw(*(Component(Kind.MCP_SERVER, name, use=Use.CONNECTED) for name in names))
-        session.saw(Component(Kind.MCP_SERVER, text(data.get("serverName"))))
+        if "addedNames" in attachment:
+            names = [text(name) for name in items(attachment["addedNames"])]
+            if detail != "mcp_instructions_delta":
+                names = [parts[0] for name in names if (parts := mcp_parts(name))]
+            session.saw(*(Component(Kind.MCP_SERVER, name, use=Use.CONNECTED) for name in names))
+        if "serverName" in data:
+            session.saw(Component(Kind.MCP_SERVER, text(data["serverName"])))
         if label == "pr-link":
             session.repository = session.repository or repository_name(text(row.get("prUrl")).partition("/pull/")[0])
         self.note_loaded(attachment)
@@ -244,19 +254,21 @@ class Reader:
             session.parent_id = session.session_id
             session.session_id = session_id
         session.session_id = session.session_id or session_id
-        session.parent_id = session.parent_id or text(mapping(row.get("forkedFrom")).get("sessionId"))
+        if "forkedFrom" in row:
+            session.parent_id = session.parent_id or text(mapping(row["forkedFrom"]).get("sessionId"))
         session.cwd = session.cwd or text(row.get("cwd"))
-        session.saw_harness(HARNESS, row.get("version"))
+        if (version := text(row.get("version"))) != self.version:
+            self.version = version
+            session.saw_harness(HARNESS, version)
         return "" if agent == session.agent_id else agent
 
     def add_row(self, row: Json) -> None:
         agent = self.identify(row)
         label = text(row.get("type"))
-        data = mapping(row.get("data"))
         if label in ("user", "assistant"):
             self.add_message(row, agent)
-        elif label == "progress" and "message" in mapping(data.get("message")):
-            self.add_relayed(row, data)
+        elif label == "progress" and "message" in mapping(mapping(row.get("data")).get("message")):
+            self.add_relayed(row, row["data"])
         elif label == "call-started" and text(row.get("toolUseId")) not in self.session.calls:
             call = Event(EventKind.CALL, at=moment(row.get("timestamp")), agent=agent)
             self.add_block(row | {"type": "tool_use", "id": row.get("toolUseId")}, call)

@@ -28,13 +28,11 @@ class GrowingLog:
         self.last_start = data.rfind(b"\n") + 1
         self.last_records = [record for record in records if record.line >= self.last_number]
 
-    def _begin(self, data: bytes) -> ParsedLog:
+    def begin(self, data: bytes, records: list[Record]) -> ParsedLog | None:
+        """As `recognise`, given the data's records."""
         self.reader = None
-        if not is_line_by_line(data):
-            return read_log(data)
-        records = read_records(data)
         with contextlib.suppress(RecursionError):
-            if len(records) > 1 and reader_of(records) is claude_code:
+            if len(records) > 1 and is_line_by_line(data) and reader_of(records) is claude_code:
                 reader = claude_code.Reader()
                 log = finish(reader.read_on(records))
                 self.reader = reader
@@ -42,15 +40,23 @@ class GrowingLog:
                 self.last_start, self.last_number = 0, 1
                 self._note_last_line(data, records)
                 return log
-        return recognise(records) or unknown_log(data)
+        return recognise(records)
 
-    def read(self, data: bytes) -> ParsedLog:
-        """The next call may change the events of this result."""
-        if self.reader:
+    def go_on(self, data: bytes) -> ParsedLog | None:
+        """None if it has to begin again. The next call may change the events of this result."""
+        reader, self.reader = self.reader, None
+        if reader:
             records = line_records(data[self.last_start :].split(b"\n"), self.last_number)
             old, new = records[: len(self.last_records)], records[len(self.last_records) :]
             with contextlib.suppress(RecursionError):
                 if old == self.last_records and reader_of([*self.signs, *new]) is claude_code:
+                    log = finish(reader.read_on(new))
+                    self.reader = reader
                     self._note_last_line(data, records)
-                    return finish(self.reader.read_on(new))
-        return self._begin(data)
+                    return log
+        return None
+
+    def read(self, data: bytes) -> ParsedLog:
+        if not data.startswith(b"{"):  # it may be packed
+            return read_log(data)
+        return self.go_on(data) or self.begin(data, read_records(data)) or unknown_log(data)

@@ -10,6 +10,8 @@ from evidence.findings.scan import Screener, screen_log
 from evidence.formats import json_records
 from evidence.formats.logs.growing import GrowingLog
 from evidence.formats.logs.readers import read_log
+from evidence.records import parse
+from evidence.registries.protocol import Entry
 from tests.evidence.findings.sessions import TOKEN, begin
 from tests.evidence.findings.test_rules import EDITS, FRAGMENTS
 from tests.log_samples import SAMPLES, claude_row, codex_row, lines, tool_result, tool_use
@@ -86,6 +88,16 @@ def test_any_transcript(seed):
     chance = random.Random(seed)
     for _ in range(8):
         assert_as_alone(chance, any_transcript(chance))
+
+
+def test_an_import_finds_the_same_facts_in_a_file_that_follows_another(monkeypatch):
+    monkeypatch.setattr(parse, "WORTH_FOLLOWING", 300)
+    chance, last = random.Random(9), parse.LastFile()
+    for data in (snapshot for _ in range(8) for snapshot in snapshots(chance, any_transcript(chance))):
+        entry = Entry(chance.choice(["s1.jsonl", "s1/tool-results/a.txt"]), "", 0)
+        following, alone = (parse.examine(entry, data, (), last=one) for one in (last, None))
+        assert (following.log and following.log.facts) == (alone.log and alone.log.facts)
+        assert following.refusals == alone.refusals
 
 
 def test_every_format():

@@ -15,6 +15,8 @@ from evidence.findings.scan import Screener, screen_log
 from evidence.formats.values import sha256
 from evidence.records import snapshots, workings
 from evidence.records.models import Log, Working
+from evidence.records.pipeline import examine_all
+from evidence.registries.folder import Folder
 from reviews.assessments import findings
 from reviews.assessments.models import Finding
 from reviews.retention import inventory, log_analysis
@@ -83,6 +85,19 @@ def test_snapshots_share_a_trip_and_later_ones_go_on_from_saved_progress(portal,
     assert set(Working.objects.values_list("log", "name")) == {(row(turns(8)).pk, n) for n in ("Screener", "Detector")}
     assert len(files()) == 4 + 2
     assert_as_alone(portal)
+
+
+def test_a_folders_snapshots_are_parsed_one_after_another(portal):
+    first, second = turns(30, 1000), turns(40, 1000)
+    other = first.replace(b'"s1"', b'"s2"')
+    folder = Folder(portal.registry({"a": second, "b": other, "c": turns(1), "d": first}))
+    found = list(examine_all(folder, folder.list(), (), [], cited=False, remote=False, on_every_core=False))
+    assert [(file.entry.path, file.log.facts.tool_calls) for file in found] == [
+        ("d", 30),
+        ("a", 40),
+        ("b", 30),
+        ("c", 1),
+    ]
 
 
 def test_any_order_of_arrival_with_forks_packed_copies_and_deletions(portal, eager):
