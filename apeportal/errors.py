@@ -17,6 +17,13 @@ class Forbidden(Refusal):
     status = 403
 
 
+class WholeWorkspace(Forbidden):
+    """Not for someone who is limited to certain repositories."""
+
+    def __init__(self) -> None:
+        super().__init__("This concerns the whole workspace, and your role is limited to certain repositories.")
+
+
 class NotFound(Refusal):
     status = 404
 

@@ -1,15 +1,16 @@
-"""The only calls from a lower package up into a higher one: at start-up, on a change of roles, and inside an import.
+"""The only calls from a lower package up into a higher one: at start-up, for people's rights, and inside an import.
 
 They are written out here, where a signal would be switched off in silence by a rename. Each imports its package when
 called, since that package imports the caller, and so that a command loads only what it needs.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from apeportal.core.home import sweep_scratch
 from apeportal.db.prepared import execute
-from apeportal.workspaces.actors import Actor, Role
+from apeportal.db.sight import Sight
+from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 
 if TYPE_CHECKING:
@@ -32,12 +33,26 @@ def finish_start_up() -> None:
             reapply_ledger(workspace)
 
 
-def apply_roles(actor: Actor, user: "User", roles: Collection[str]) -> None:
-    """Takes from a person what their new roles do not allow. Call it inside the act that changes or removes them."""
+def apply_rights(actor: Actor, user: "User") -> None:
+    """Takes from a person what their rights no longer allow. Call it inside the act that changes or removes them."""
     from reviews.desk.actions import release_claims_of
 
-    if Role.REVIEWER not in roles:
-        release_claims_of(actor, user)
+    release_claims_of(actor, user)
+
+
+def read_limit(typed: Iterable[str]) -> list[str]:
+    """Checks the repository patterns that a role is to be limited to. A lone `*` is no limit."""
+    from evidence.formats.patterns import EVERYTHING, read_patterns
+
+    patterns = read_patterns(typed)
+    return [] if EVERYTHING in patterns else sorted(patterns)
+
+
+def sight_of(workspace: Workspace, limit: tuple[str, ...]) -> Sight:
+    """What someone with these repository patterns sees."""
+    from reviews.rights.sight import RepositorySight
+
+    return RepositorySight(workspace, limit)
 
 
 def _has_erased(workspace: Workspace) -> bool:

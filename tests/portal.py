@@ -25,6 +25,8 @@ from tests.openapi import check_answer
 from tests.programs import Installation
 
 OWNER = "owner@example.com"
+# Where `Portal.commit` puts its commits, unless it is told another.
+ORDERS = "git.example.com/shop/orders"
 
 
 def a_run(days_ago=1, tool="Read", **options):
@@ -63,6 +65,11 @@ class Portal:
         known = Membership.objects.of(self.workspace).filter(user__username=name).first()
         return known or add_member(self.operator, name, f"{name}@example.com", roles or [name], self.PASSWORD)
 
+    def limited(self, name, *roles, to=(ORDERS,)):
+        """Adds a member whose roles are limited to these patterns. Returns the name."""
+        add_member(self.operator, name, f"{name}@example.com", roles, self.PASSWORD, repositories=to)
+        return name
+
     def actor(self, name, *roles):
         return self.member(name, *roles).actor("page")
 
@@ -77,8 +84,9 @@ class Portal:
         client.force_login(self.member(name, *roles).user)
         return client
 
-    def statement(self, runs, commit, **predicate):
-        return process_statement(commit_subject(commit), runs, **{"owner": OWNER, "reviewers": [OWNER]} | predicate)
+    def statement(self, runs, commit, repository=ORDERS, **predicate):
+        subject = commit_subject(commit, f"https://{repository}")
+        return process_statement(subject, runs, **{"owner": OWNER, "reviewers": [OWNER]} | predicate)
 
     def commit(self, *runs, commit=None, **predicate):
         """Imports these sessions with signed evidence that passes, unless keywords change it. Returns the commit."""

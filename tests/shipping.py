@@ -17,9 +17,8 @@ from evidence.impact.search.query import Query
 from evidence.records.keys import trust_key
 from evidence.releases.whereabouts import whereabouts
 from reviews.demo.producer import commit_subject, process_statement
-from tests.portal import OWNER, a_run
+from tests.portal import ORDERS, OWNER, a_run
 
-ORDERS = "git.example.com/shop/orders"
 SECONDS = itertools.count(1_700_000_000, 60)
 
 

@@ -1,4 +1,4 @@
-"""Every address, as every role, as nobody, and as a member of another workspace."""
+"""Every address, as every role, as nobody, as a member of another workspace, and as a limited reader."""
 
 import itertools
 import re
@@ -8,11 +8,13 @@ from django.apps import apps
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
+from apeportal.jobs.exports import searchable_texts
 from apeportal.workspaces.actors import READERS, Role
 from apeportal.workspaces.models import WorkspaceModel
+from evidence.impact.saved_searches import rerun_all
 from evidence.records.models import Envelope
-from tests.furnished import SAID, TITLE, furnish
-from tests.portal import Api
+from tests.furnished import ELSEWHERE, SAID, TITLE, furnish, furnish_elsewhere
+from tests.portal import Api, a_run
 
 OPEN_TO_ALL = ("/healthz", "/api/v1/schema/")
 ARGUMENT = re.compile(r"<(?:(\w+):)?\w+>")
@@ -26,8 +28,9 @@ def routes(resolver, prefix="/"):
             yield route
 
 
-def addresses(commit, log, execution):
-    values = {"int": ["1"], "uuid": [str(execution)], "str": [commit, log, Envelope.objects.first().digest, "1"]}
+def addresses(commit, log, execution, envelope=None, numbers=("1",)):
+    digests = [commit, log, envelope or Envelope.objects.first().digest]
+    values = {"int": numbers, "uuid": [str(execution)], "str": [*digests, "1"]}
     for route in sorted(set(routes(get_resolver()))):
         for chosen in itertools.product(*(values.get(kind, values["str"]) for kind in ARGUMENT.findall(route))):
             yield ARGUMENT.sub("{}", route).format(*chosen)
@@ -78,3 +81,62 @@ def test_another_workspace_sees_and_changes_nothing(portal, walk):
 def test_a_reader_reads(portal, walk, role):
     texts = [text for _, _, _, text in walk(portal.pages("reader", role), portal.api("reader"))]
     assert any(SAID in text for text in texts) and any(TITLE in text for text in texts)
+
+
+QUERIES = {
+    ("/impact/", "/impact/summary/", "/api/v1/impact/"): ("tool=Other", "any=*"),
+    ("/subjects/", "/sessions/", "/reviews/", "/impact/suggestions/", "/api/v1/components/"): ("q=pay", "q=e"),
+    ("/impact/",): ("tool=payroll", "signer=collector"),
+    ("/repositories/suggestions/",): ("repository=example",),
+    ("/repositories/preview/",): ("field=x&x=git.example.com",),
+}
+SEARCHES = [f"{path}?{one}" for paths, queries in QUERIES.items() for path in paths for one in queries]
+OPEN_WHEN_LIMITED = ("/", "/findings/", "/gate/", "/incidents/1/", "/reviews/1/", "/trail/", "/api/v1/events/")
+# What differs between two visits whatever is stored, and the policy's version.
+PASSING = re.compile(
+    r"""X-CSRFToken": "\w+|name="(csrfmiddlewaretoken|once|all)" value="[^"]*"|<time.*?</time>|urn:uuid:[-\w]+"""
+    r"""|\d{4}-\d\d-\d\d[T ][\d:.]+|"policy_version":\d"""
+)
+# The trail gains the first visit, signed files have the time, and a shared tool's last use is the workspace's.
+CHANGING = re.compile(r"/(trail|events|bundle|gate/\w+/summary|impact/components)/$")
+
+
+def test_a_limited_reader_finds_nothing_of_another_repository(portal):
+    commit, log, execution = furnish(portal)
+    portal.commit(a_run(tool="Other"))
+    rerun_all(portal.workspace)
+    portal.member("furnishing-reviewer", "reviewer")
+    name = portal.limited("limited", *Role.values)
+    pages, api = portal.pages(name), portal.api(name)
+
+    def read(address, method="get"):
+        answer = getattr(api if address.startswith("/api/") else pages, method)(address)
+        assert answer.status_code < 500, address
+        data = answer.getvalue()
+        if data.startswith(b"PK"):
+            data = b"".join(searchable_texts(data))
+        return answer.status_code, PASSING.sub("", data.decode(errors="replace"))
+
+    before = {address: read(address) for address in [*addresses(commit, log, execution), *SEARCHES]}
+    opened = {address: text for address, (status, text) in before.items() if status == 200}
+    assert any(SAID in text for text in opened.values()) and any(TITLE in text for text in opened.values())
+    assert {*SEARCHES, *OPEN_WHEN_LIMITED} <= opened.keys()
+    (other_commit, other_log, envelope), hidden = furnish_elsewhere(portal)
+
+    def leaks(address, text):
+        words = [ELSEWHERE, *(digest[:10] for digest in hidden)]
+        return [word for word in words if word in text and word not in address]
+
+    # Not even a count has changed.
+    for address, text in opened.items():
+        _, now = read(address)
+        assert not leaks(address, now), address
+        assert now == text or CHANGING.search(address), address
+
+    # Asked for by name, it is as if it were not there.
+    theirs = set(addresses(other_commit, other_log, execution, envelope, ["2"])) - before.keys()
+    for method, address in itertools.product(("get", "post"), sorted(theirs)):
+        status, text = read(address, method)
+        assert not leaks(address, text), address
+        if any(digest in address for digest in hidden) and "/gate/" not in address:
+            assert status in (403, 404, 405), address

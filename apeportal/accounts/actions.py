@@ -12,10 +12,10 @@ from django.db import models, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apeportal.accounts.models import Membership, Token, User
+from apeportal.accounts.models import Membership, Token, User, full_admins
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.trail.chain import record
-from apeportal.wiring import apply_roles
+from apeportal.wiring import apply_rights, read_limit
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
@@ -71,8 +71,24 @@ def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:
     return workspace
 
 
+def _read_limit(roles: list[str], repositories: Iterable[str]) -> list[str]:
+    if (limit := read_limit(repositories)) and not roles:
+        raise Invalid("Repositories limit the person's own roles, and they have none. Give one, or no repository.")
+    return limit
+
+
+def _limit_in_trail(member: Membership) -> dict[str, list[str]]:
+    return {"repositories": member.repositories} if member.repositories else {}
+
+
 def add_member(
-    actor: Actor, name: str, email: str, roles: Iterable[str], password: str | None, aliases: Iterable[str] = ()
+    actor: Actor,
+    name: str,
+    email: str,
+    roles: Iterable[str],
+    password: str | None,
+    aliases: Iterable[str] = (),
+    repositories: Iterable[str] = (),
 ) -> Membership:
     """Adds a person to the workspace, with a new account if they have none.
 
@@ -94,8 +110,9 @@ def add_member(
         if not user.memberships.exists():
             _replace_credentials(user, password, issued=actor.via == "page")
         member = Membership(workspace=actor.workspace, user=user, roles=sorted(set(roles)), aliases=list(aliases))
+        member.repositories = _read_limit(member.roles, repositories)
         member.save()
-        record(actor, "member.add", user.username, roles=member.roles)
+        record(actor, "member.add", user.username, roles=member.roles, **_limit_in_trail(member))
     return member
 
 
@@ -128,14 +145,14 @@ def _require_current(member: Membership) -> None:
 
 
 def _require_another_admin(actor: Actor, member: Membership) -> None:
-    admins = Membership.objects.of(actor.workspace).filter(roles__contains=[Role.ADMIN])
-    if Role.ADMIN in member.roles and not admins.exclude(pk=member.pk).exists():
+    admins = full_admins().filter(workspace=actor.workspace)
+    if admins.contains(member) and not admins.exclude(pk=member.pk).exists():
         raise Conflict("This is the workspace's only admin. Make someone else an admin first.")
 
 
 def _require_admin_of_all_their_workspaces(actor: Actor, member: Membership, remedy: str) -> None:
     """Refuses a change to an account that a workspace shares in which the actor is no admin."""
-    administered = actor.person.memberships.filter(roles__contains=[Role.ADMIN]).values("workspace")
+    administered = full_admins().filter(user=actor.person).values("workspace")
     if member.user.memberships.exclude(workspace__in=administered).exists():
         raise Forbidden(f"They also belong to a workspace where you are not an admin. {remedy}")
 
@@ -159,18 +176,33 @@ def _change_email(actor: Actor, member: Membership, email: str) -> None:
 
 
 def change_member(
-    actor: Actor, member: Membership, roles: Iterable[str], aliases: Iterable[str], email: str = ""
+    actor: Actor,
+    member: Membership,
+    roles: Iterable[str],
+    aliases: Iterable[str],
+    email: str = "",
+    repositories: Iterable[str] | None = None,
 ) -> None:
+    """Without `repositories`, their limit stays as it is."""
     with actor.acting(Role.ADMIN):
         _require_current(member)
         roles = sorted(set(roles))
-        if Role.ADMIN not in roles:
+        limit = _read_limit(roles, member.repositories if repositories is None else repositories)
+        if Role.ADMIN not in roles or limit:
             _require_another_admin(actor, member)
         member.roles = roles
+        member.repositories = limit
         member.aliases = list(aliases)
         member.save()
-        record(actor, "member.change", member.user.username, roles=member.roles, aliases=member.aliases)
-        apply_roles(actor, member.user, roles)
+        record(
+            actor,
+            "member.change",
+            member.user.username,
+            roles=member.roles,
+            aliases=member.aliases,
+            **_limit_in_trail(member),
+        )
+        apply_rights(actor, member.user)
         if email and email.lower() != member.user.email.lower():
             _change_email(actor, member, email.lower())
 
@@ -182,7 +214,7 @@ def remove_member(actor: Actor, member: Membership) -> None:
         _require_another_admin(actor, member)
         member.delete()
         record(actor, "member.remove", member.user.username)
-        apply_roles(actor, member.user, ())
+        apply_rights(actor, member.user)
         close_if_unused(member.user)
 
 

@@ -4,4 +4,7 @@ from apeportal.workspaces.actors import Role
 
 class AccountsConfig(features.PortalAppConfig):
     name = "apeportal.accounts"
-    links = (features.Link("Settings", 5, "People", "members", (Role.ADMIN,)),)
+    links = (
+        features.Link("Settings", 5, "People", "members", (Role.ADMIN,)),
+        features.Link("Settings", 6, "Teams", "teams", (Role.ADMIN,)),
+    )

@@ -1,8 +1,11 @@
+from typing import Any
+
 from allauth.mfa.webauthn.forms import AddWebAuthnForm
 from django import forms
 from django.contrib.postgres.forms import SimpleArrayField
 
 from apeportal.accounts.actions import DEFAULT_DAYS, LONGEST_LABEL, MOST_DAYS
+from apeportal.accounts.models import TEAM_ROLES
 from apeportal.workspaces.actors import Role
 
 ROLES = {
@@ -14,14 +17,50 @@ ROLES = {
 }
 
 
+class LinesField(forms.CharField):
+    """A list, typed one entry a line."""
+
+    widget = forms.Textarea({"rows": 3})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
+
+
+def _limit_field() -> LinesField:
+    return LinesField(
+        label="Only in these repositories",
+        required=False,
+        help_text="One a line, such as github.com/acme/orders or github.com/acme/pay-*. "
+        "With none, the roles hold in the whole workspace.",
+    )
+
+
+class TeamForm(forms.Form):
+    name = forms.CharField()
+    roles = forms.MultipleChoiceField(
+        choices={role: ROLES[role] for role in TEAM_ROLES}, widget=forms.CheckboxSelectMultiple
+    )
+    repositories = _limit_field()
+    members = LinesField(required=False, help_text="Sign-in names, one a line.")
+    groups = LinesField(
+        label="Single sign-on groups",
+        required=False,
+        help_text="One a line. People join and leave the team by these, each time they sign in.",
+    )
+
+
 class MemberForm(forms.Form):
     email = forms.EmailField(label="E-mail address")
     roles = forms.MultipleChoiceField(
         choices=ROLES,
         widget=forms.CheckboxSelectMultiple,
         required=False,
-        help_text="Someone with no role sees only their own commits.",
+        help_text="Someone with no role sees only their own commits and sessions.",
     )
+    repositories = _limit_field()
     aliases = SimpleArrayField(
         forms.CharField(),
         required=False,

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -5,11 +6,13 @@ from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils import timezone
 
+from apeportal.db.prepared import ANY_ID, select
 from apeportal.workspaces.actors import Actor, Role
-from apeportal.workspaces.models import DigestField, WorkspaceModel
+from apeportal.workspaces.models import DigestField, Workspace, WorkspaceModel
 
 EARLIEST_WARNING = timedelta(days=30)
 
@@ -43,9 +46,31 @@ class User(AbstractUser):
         return self.vouched_at + timedelta(days=settings.OIDC_TOKEN_DAYS)
 
 
+# An admin can change anyone's rights, so each is named by another.
+TEAM_ROLES = [role.value for role in Role if role != Role.ADMIN]
+
+
+class Team(WorkspaceModel):
+    """Gives its members roles, on top of their own."""
+
+    name = models.TextField()
+    roles = ArrayField(models.TextField(choices=Role))
+    # The patterns that its roles are limited to. With none, they hold throughout the workspace.
+    repositories = ArrayField(models.TextField(), default=list)
+    # Groups at the identity provider. If it has any, each single sign-on decides whether the person is in it.
+    groups = ArrayField(models.TextField(), default=list)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("workspace", Lower("name"), name="team_name")]
+
+
 class Membership(WorkspaceModel):
     user = models.ForeignKey(User, models.PROTECT, related_name="memberships")
     roles = ArrayField(models.TextField(choices=Role), default=list, blank=True)
+    # The patterns that those roles are limited to. With none, they hold throughout the workspace.
+    repositories = ArrayField(models.TextField(), default=list, blank=True, db_default=[])
+    # In the row, so that a call by someone who is in no team needs no second query.
+    team_ids = ArrayField(models.BigIntegerField(), default=list, blank=True, db_default=[])
     # The person's other logins and e-mail addresses, as evidence may name them.
     aliases = ArrayField(models.TextField(), default=list, blank=True)
 
@@ -54,7 +79,23 @@ class Membership(WorkspaceModel):
         constraints = [models.UniqueConstraint("workspace", "user", name="member_once")]
 
     def actor(self, via: Literal["page", "token", "command"]) -> Actor:
-        return Actor(self.workspace, frozenset(self.roles), via, self.user)
+        rights = self.rights(self.teams)
+        limits = {role: patterns for role, patterns in rights.items() if patterns}
+        return Actor(self.workspace, frozenset(rights), via, self.user, limits)
+
+    @property
+    def teams(self) -> list[Team]:
+        rest = f"WHERE workspace_id = %s AND id = {ANY_ID} ORDER BY name"
+        return select(Team, rest, [self.workspace_id, self.team_ids]) if self.team_ids else []
+
+    def rights(self, teams: Iterable[Team]) -> dict[str, tuple[str, ...]]:
+        """Each role that they have, themselves or through one of these teams, with its patterns if it is limited."""
+        grants: list[Membership | Team] = [self, *(team for team in teams if team.pk in self.team_ids)]
+        found = {}
+        for role in {role for grant in grants for role in grant.roles}:
+            limits = [grant.repositories for grant in grants if role in grant.roles]
+            found[role] = tuple(sorted(set().union(*limits))) if all(limits) else ()
+        return found
 
     @property
     def identities(self) -> set[str]:
@@ -63,6 +104,17 @@ class Membership(WorkspaceModel):
     @property
     def active_tokens(self) -> list["Token"]:
         return [token for token in self.tokens.all() if token.state == "active"]
+
+
+def members_with(workspace: Workspace, *roles: str) -> models.QuerySet[Membership]:
+    """Those who have one of these roles in some repository, themselves or through a team."""
+    teams = Team.objects.of(workspace).filter(roles__overlap=list(roles)).values_list("pk", flat=True)
+    return Membership.objects.of(workspace).filter(Q(roles__overlap=list(roles)) | Q(team_ids__overlap=list(teams)))
+
+
+def full_admins() -> models.QuerySet[Membership]:
+    """In every workspace, the admins who are not limited to certain repositories."""
+    return Membership.objects.filter(roles__contains=[Role.ADMIN], repositories=[])
 
 
 class Token(WorkspaceModel):

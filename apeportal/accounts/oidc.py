@@ -1,6 +1,7 @@
-"""Sign-in through an OpenID Connect provider, whose groups decide a person's roles each time."""
+"""Sign-in through an OpenID Connect provider, whose groups decide a person's roles and teams each time."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from allauth.core.exceptions import ImmediateHttpResponse
@@ -12,11 +13,11 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from apeportal.accounts.actions import close_if_unused
-from apeportal.accounts.models import Membership, User
+from apeportal.accounts.models import Membership, Team, User
 from apeportal.errors import Forbidden
 from apeportal.trail.chain import record
 from apeportal.web.pages import refusal_page
-from apeportal.wiring import apply_roles
+from apeportal.wiring import apply_rights
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
@@ -40,35 +41,54 @@ def _withholds_groups(claims: dict[str, Any]) -> bool:
     return elsewhere and name not in claims
 
 
-def _granted(login: SocialLogin) -> dict[str, set[str]]:
-    """Roles by workspace. A grant is `ROLE`, in the default workspace, or `WORKSPACE:ROLE`."""
+@dataclass
+class Granted:
+    """What a person's groups give them in one workspace."""
+
+    roles: set[str] = field(default_factory=set)
+    team_ids: set[int] = field(default_factory=set)
+
+
+def _granted(login: SocialLogin) -> dict[str, Granted]:
+    """By workspace. The setting grants `ROLE`, in the default workspace, or `WORKSPACE:ROLE`. Teams name groups."""
     groups = _claims(login).get(settings.OIDC_GROUPS_CLAIM) or []
     if isinstance(groups, str):
         groups = [groups]
-    roles: dict[str, set[str]] = defaultdict(set)
+    granted: dict[str, Granted] = defaultdict(Granted)
     for group in groups:
         for grant in settings.OIDC_ROLES.get(group, ()):
             workspace, _, role = grant.rpartition(":")
-            roles[workspace or "default"] |= {role} & set(Role.values)
-    return roles
+            granted[workspace or "default"].roles |= {role} & set(Role.values)
+    for team in Team.objects.exclude(groups=[]).select_related("workspace"):
+        if any(group in groups for group in team.groups):
+            granted[team.workspace.name].team_ids.add(team.pk)
+    return dict(granted)
+
+
+def _grant(actor: Actor, member: Membership, granted: Granted) -> None:
+    by_an_admin = {team.pk for team in member.teams if not team.groups}
+    rights = sorted(granted.roles), sorted(granted.team_ids | by_an_admin)
+    if member.pk is None or (member.roles, member.team_ids) != rights:
+        member.roles, member.team_ids = rights
+        member.save()
+        teams = {"teams": [team.name for team in member.teams]} if member.team_ids else {}
+        record(actor, "member.change", member.user.username, roles=member.roles, by="oidc", **teams)
+        apply_rights(actor, member.user)
 
 
 @transaction.atomic
-def _apply(user: User, granted: dict[str, set[str]]) -> None:
-    """Makes the user's memberships match the roles that their groups grant."""
+def _apply(user: User, granted: dict[str, Granted]) -> None:
+    """Makes the user's memberships match what their groups grant. A limit that an admin has set stays."""
     for workspace in Workspace.objects.order_by("pk"):
         member = Membership.objects.of(workspace).filter(user=user).first()
-        roles = sorted(granted.get(workspace.name, ()))
         actor = Actor.portal(workspace)
         if workspace.name not in granted:
             if member:
                 member.delete()
                 record(actor, "member.remove", user.username, by="oidc")
-                apply_roles(actor, user, ())
-        elif not member or member.roles != roles:
-            Membership.objects.update_or_create(workspace=workspace, user=user, defaults={"roles": roles})
-            record(actor, "member.change", user.username, roles=roles, by="oidc")
-            apply_roles(actor, user, roles)
+                apply_rights(actor, user)
+        else:
+            _grant(actor, member or Membership(workspace=workspace, user=user), granted[workspace.name])
     user.vouched_at = timezone.now()
     user.save(update_fields=["vouched_at"])
     if not granted:

@@ -13,6 +13,9 @@ urlpatterns = [
     path("people/<int:pk>/tokens/<int:token>/revoke/", views.revoke_token, name="token-revoke"),
     path("people/<int:pk>/password/", views.reset_password, name="member-password"),
     path("people/<int:pk>/remove/", views.remove, name="member-remove"),
+    path("teams/", views.teams, name="teams"),
+    path("teams/<int:pk>/", views.team, name="team"),
+    path("teams/<int:pk>/remove/", views.disband, name="team-remove"),
     path("approval-challenge/", credentials.approval_challenge, name="approval-challenge"),
     # Its QR code is a data: image.
     path("accounts/2fa/totp/activate/", csp_update({"img-src": [SELF, "data:"]})(activate_totp)),

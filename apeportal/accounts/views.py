@@ -1,5 +1,6 @@
-"""An admin's pages for people and their tokens."""
+"""An admin's pages for people, their tokens and teams."""
 
+from collections import Counter
 from functools import partial
 
 from django.contrib import messages
@@ -11,8 +12,9 @@ from django.views.decorators.http import require_POST
 from django_filters import CharFilter, FilterSet
 
 from apeportal.accounts import actions
-from apeportal.accounts.forms import MemberForm, PersonForm, TokenForm
-from apeportal.accounts.models import Membership
+from apeportal.accounts.forms import MemberForm, PersonForm, TeamForm, TokenForm
+from apeportal.accounts.models import Membership, Team
+from apeportal.accounts.teams import described, remove_team, save_team
 from apeportal.web.edits import edited
 from apeportal.web.lists import filtered, listing
 from apeportal.web.pages import page, submitted
@@ -33,7 +35,7 @@ def _member_page(request: HttpRequest, actor: Actor, pk: int, form: MemberForm, 
 
     def stored() -> dict[str, object]:
         now = members.find(pk=pk)
-        return {"email": now.user.email, "roles": now.roles, "aliases": now.aliases}
+        return {"email": now.user.email, "roles": now.roles, "repositories": now.repositories, "aliases": now.aliases}
 
     if edited(actor, form, stored, partial(actions.change_member, actor, member)):
         messages.success(request, f"Saved {member.user.username}.")
@@ -64,7 +66,8 @@ def members(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = filtered(MemberFilter(request.GET, rows))
     orders = {"name": "user__username", "seen": "user__last_login"}
     found = listing(request, rows.prefetch_related("tokens"), orders, "name")
-    return render(request, "accounts/members.html", {"page": found, "form": form})
+    teams = Team.objects.of(actor.workspace).order_by("name")
+    return render(request, "accounts/members.html", {"page": found, "form": form, "teams": teams})
 
 
 @page(Role.ADMIN)
@@ -100,3 +103,37 @@ def remove(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     actions.remove_member(actor, member)
     messages.success(request, f"Removed {member.user.username}.")
     return redirect("members")
+
+
+@page(Role.ADMIN)
+def teams(request: HttpRequest, actor: Actor) -> HttpResponse:
+    form = TeamForm(request.POST or None)
+    if added := submitted(form, partial(save_team, actor, None)):
+        messages.success(request, f"Added the team {added.name}.")
+        return redirect("teams")
+    found = listing(request, Team.objects.of(actor.workspace), {"name": "name"}, "name")
+    sizes = Counter(
+        pk for ids in Membership.objects.of(actor.workspace).values_list("team_ids", flat=True) for pk in ids
+    )
+    rows = [(team, sizes[team.pk]) for team in found.rows]
+    return render(request, "accounts/teams.html", {"page": found, "rows": rows, "form": form})
+
+
+@page(Role.ADMIN)
+def team(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    known = Team.objects.of(actor.workspace)
+    row = known.find(pk=pk)
+    form = TeamForm(request.POST or None)
+    if saved := edited(actor, form, lambda: described(known.find(pk=pk)), partial(save_team, actor, row)):
+        messages.success(request, f"Saved the team {saved.name}.")
+        return redirect("teams")
+    return render(request, "accounts/team.html", {"team": row, "form": form})
+
+
+@page(Role.ADMIN)
+@require_POST
+def disband(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    row = Team.objects.of(actor.workspace).find(pk=pk)
+    remove_team(actor, row)
+    messages.success(request, f"Removed the team {row.name}.")
+    return redirect("teams")

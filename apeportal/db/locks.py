@@ -9,6 +9,7 @@ import psycopg
 from django.db import OperationalError, connection, transaction
 
 from apeportal.db.prepared import execute
+from apeportal.db.sight import whole
 
 if TYPE_CHECKING:
     from apeportal.workspaces.models import Workspace
@@ -85,8 +86,9 @@ def writing(workspace: "Workspace") -> Iterator[None]:
 
     Writers take turns, which settles every race between a hold and a deletion, a sign-off and new evidence,
     or an import and a revoked key. Readers never wait. Keep slow work, such as a network call, outside.
+    A writer sees the whole workspace, whoever it acts for.
     """
-    with transaction.atomic():
+    with whole(), transaction.atomic():
         lock_until_commit(f"workspace {workspace.pk}")
         _writer.note_lock()
         yield
@@ -95,7 +97,7 @@ def writing(workspace: "Workspace") -> Iterator[None]:
 @contextlib.contextmanager
 def writing_if_free(workspace: "Workspace", seconds: float = 0) -> Iterator[bool]:
     """As `writing`, for a reader that has something worth storing. Yields False if the lock stays taken that long."""
-    with transaction.atomic():
+    with whole(), transaction.atomic():
         is_ours = try_lock_until_commit(f"workspace {workspace.pk}", seconds)
         if is_ours:
             _writer.note_lock()

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import psycopg
 from django.db import connection, connections, models
 
+from apeportal.db.sight import narrowed
+
 Row = TypeVar("Row", bound=models.Model)
 
 
@@ -28,7 +30,7 @@ def execute(sql: str, values: Sequence[Any] | Mapping[str, Any] = (), *, binary:
     connection.validate_no_broken_transaction()
     # Django's cursor puts the values into the SQL, which therefore cannot be prepared.
     with connection.wrap_database_errors:
-        return psycopg.Cursor(connection.connection).execute(sql, values, prepare=True, binary=binary)
+        return psycopg.Cursor(connection.connection).execute(narrowed(sql), values, prepare=True, binary=binary)
 
 
 @functools.cache

@@ -35,6 +35,8 @@ class Job(WorkspaceModel):
     function = models.TextField()
     arguments = models.JSONField(default=dict)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    # The patterns that its user was limited to. It sees no more than those. Null for no limit.
+    repositories = ArrayField(models.TextField(), null=True)
     state = models.TextField(choices=State, default=State.WAITING)
     # The name of a function to call if the job fails. The job's own code may never get that far.
     on_failure = models.TextField(blank=True, db_default="")

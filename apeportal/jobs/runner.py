@@ -10,14 +10,16 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal import wiring
 from apeportal.core.text import storable
 from apeportal.db.locks import exclusively
 from apeportal.db.prepared import execute
+from apeportal.db.sight import seeing, whole
 from apeportal.errors import Conflict, Refusal
 from apeportal.jobs.models import GIVEN_UP, MOST_ATTEMPTS, Cancelled, Job
 from apeportal.jobs.names import function_named, name_of
 from apeportal.trail.chain import record
-from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 
 IS_UNFINISHED = "SELECT 1 FROM jobs_job WHERE id = %s AND state IN ('waiting', 'running')"
@@ -35,11 +37,13 @@ def start_job(
     *,
     cancellable: bool = True,
     on_failure: Callable[[Job], None] | None = None,
+    roles: tuple[str, ...] = READERS,
     **arguments: Any,
 ) -> Job:
     """Stores a job that calls `function(job)`. Both functions must be listed in `names.FUNCTIONS`.
 
     It runs once the caller's transaction commits: on a worker or, for a command, in this process.
+    It sees what the actor sees with these `roles`.
     """
     job = Job.objects.create(
         workspace=actor.workspace,
@@ -48,6 +52,7 @@ def start_job(
         on_failure=name_of(on_failure) if on_failure else "",
         arguments=arguments,
         user=actor.user,
+        repositories=actor.limit(*roles),
         cancellable=cancellable,
     )
     if actor.via == "command":
@@ -89,7 +94,8 @@ def _attempt(job: Job) -> None:
     if not Job.objects.filter(pk=job.pk, state__in=Job.UNFINISHED).update(state=job.state, attempts=job.attempts):
         return
     try:
-        result = function_named(job.function)(job)
+        with seeing(None if job.repositories is None else wiring.sight_of(job.workspace, tuple(job.repositories))):
+            result = function_named(job.function)(job)
     except Cancelled:
         return
     except (OperationalError, InterfaceError):
@@ -102,6 +108,7 @@ def _attempt(job: Job) -> None:
         _finish(job, Job.State.DONE, result=result or {})
 
 
+@whole()
 def run_job(job_id: int, *, wait: bool = False) -> None:
     """Runs an unfinished job, unless another process is running it. With `wait`, it waits for that process."""
     with exclusively(f"job {job_id}", wait=wait) as ours:

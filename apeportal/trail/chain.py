@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apeportal.db.locks import READER_PATIENCE, TRY_LOCK, lock_until_commit, try_lock_until_commit
 from apeportal.db.prepared import execute, select
+from apeportal.db.sight import whole
 from apeportal.trail.models import Entry, QueuedEntry
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
@@ -24,6 +25,7 @@ SELECT %s, %s, %s, %s, %s, %s, %s, %s::jsonb, %s, %s
 """
 
 
+@whole()
 def head(workspace: Workspace) -> tuple[int, str]:
     """The last entry's number and hash."""
     last = "SELECT sequence, hash FROM trail_entry WHERE workspace_id = %s ORDER BY sequence DESC LIMIT 1"
@@ -57,6 +59,7 @@ def _append_queued(workspace: Workspace) -> None:
         act.delete()
 
 
+@whole()
 def record(actor: Actor, action: str, target: object = "", **details: Any) -> None:
     """Adds an entry to the trail. Call it inside the act's transaction.
 
@@ -87,6 +90,7 @@ def record(actor: Actor, action: str, target: object = "", **details: Any) -> No
         _append(workspace, act)
 
 
+@whole()
 def chain_queued(workspace: Workspace) -> None:
     """Moves queued entries into the chain, unless a writer has its lock."""
     if _queued(workspace):

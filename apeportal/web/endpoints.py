@@ -1,17 +1,19 @@
 """The base of every API view, and how refusals become answers."""
 
+import contextlib
 from typing import Any, cast
 
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
-from django.http import QueryDict
+from django.http import HttpRequest, HttpResponseBase, QueryDict
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView, exception_handler
 
+from apeportal.db.sight import Sight, seeing
 from apeportal.errors import Refusal, TooLarge, Unavailable
-from apeportal.web.pages import content_length
+from apeportal.web.pages import content_length, keeping_sight
 from apeportal.workspaces.actors import READERS, Actor
 
 
@@ -23,6 +25,14 @@ class Endpoint(APIView):
     write_roles: tuple[str, ...] | None = None
     largest_body = settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0
 
+    _sight: Sight | None = None
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        """The caller is known only inside it, so `check_permissions` narrows what is seen from there to its end."""
+        with contextlib.ExitStack() as self._call:
+            response = super().dispatch(request, *args, **kwargs)
+        return keeping_sight(self._sight, response) if self._sight else response
+
     @property
     def actor(self) -> Actor:
         return cast(Actor, self.request.auth)
@@ -30,7 +40,11 @@ class Endpoint(APIView):
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
         writes = request.method not in ("GET", "HEAD", "OPTIONS")
-        self.actor.require(*(self.write_roles if writes and self.write_roles is not None else self.roles))
+        roles = self.write_roles if writes and self.write_roles is not None else self.roles
+        self.actor.require(*roles)
+        if sight := self.actor.sight(*roles):
+            self._sight = sight
+            self._call.enter_context(seeing(sight))
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         """A body is read only once the caller is known, and only up to the limit."""

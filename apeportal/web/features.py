@@ -17,6 +17,8 @@ class Link:
     label: str
     url_name: str
     roles: tuple[str, ...]
+    # The page is about the whole workspace, so a role that is limited to certain repositories does not count.
+    whole: bool = False
 
 
 class PortalAppConfig(AppConfig):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib.auth.views import redirect_to_login
@@ -12,6 +12,7 @@ from django.utils.cache import add_never_cache_headers
 from django.utils.http import content_disposition_header
 from django_htmx.http import HttpResponseClientRefresh
 
+from apeportal.db.sight import Sight, each_seeing, seeing
 from apeportal.errors import Forbidden, NotFound, Refusal
 from apeportal.workspaces.actors import Actor
 
@@ -35,8 +36,23 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     return refusal_page(request, NotFound("There is no page at this address."))
 
 
+def answered(sight: Sight | None, answer: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+    """Makes a response with this sight, which a streamed one keeps to its end."""
+    if sight is None:
+        return answer()
+    with seeing(sight):
+        response = answer()
+    return keeping_sight(sight, response)
+
+
+def keeping_sight(sight: Sight, response: HttpResponseBase) -> HttpResponseBase:
+    if isinstance(response, StreamingHttpResponse):
+        response.streaming_content = each_seeing(sight, cast(Iterator[bytes], response.streaming_content))
+    return response
+
+
 def page(*roles: str) -> Callable[[View], View]:
-    """Admits a member with any one of the roles; with none named, every member."""
+    """Admits a member with any one of the roles; with none named, every member. They see what those roles cover."""
 
     def decorate(view: View) -> View:
         @functools.wraps(view)
@@ -49,7 +65,7 @@ def page(*roles: str) -> Callable[[View], View]:
                 if (actor := actor_of(request)) is None:
                     raise Forbidden("You belong to no workspace yet. Ask an admin to add you.")
                 actor.require(*roles)
-                response = view(request, actor, **arguments)
+                response = answered(actor.sight(*roles), lambda: view(request, actor, **arguments))
             except Refusal as refusal:
                 response = refusal_page(request, refusal)
             add_never_cache_headers(response)  # a browser's cache is out of erasure's reach

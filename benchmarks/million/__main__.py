@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--keep", type=Path, help="work in this folder, and reuse the portal that is there")
     parser.add_argument("--user", default="bench", help="the member who reads the pages")
+    parser.add_argument("--repository", default="*", help="limit that member to this pattern")
     parser.add_argument("--explain", action="store_true", help="print the plans of slow queries")
     args = parser.parse_args()
     folder = args.keep or Path(tempfile.mkdtemp())
@@ -31,6 +32,7 @@ def main() -> None:
     logging.getLogger("django.request").setLevel(logging.ERROR)
     if not timing.is_built(operator):
         timing.build(operator, args.sessions)
+    timing.limit_reader(operator, args.user, args.repository)
     timing.time_pages(operator, args.user, args.only, args.runs, explain=args.explain)
 
 

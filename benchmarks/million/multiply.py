@@ -18,7 +18,7 @@ from evidence.records.models import Log
 # More than the ids that the small portal uses in any table.
 STRIDE = 20_000
 LABELS = {
-    "records": "Session Log Subject Statement Envelope StatementSubject Citation",
+    "records": "Session Log Subject Statement Envelope StatementSubject Citation SessionPlacement SubjectPlacement",
     "semantic": "Screening Finding",
     "gate": "Verdict Review SignOff GateRequest",
     "impact": "Match Triage TextHit",
@@ -60,7 +60,7 @@ def _value(field: models.Field, period: timedelta) -> str:
 
 def leave_room(copies: int) -> None:
     """Makes the tables, which must be new, number their rows from above those of all the copies."""
-    for model in MODELS:
+    for model in (model for model in MODELS if not model._meta.pk.is_relation):
         _run(f"SELECT setval(pg_get_serial_sequence('{model._meta.db_table}', 'id'), {copies * STRIDE})")
 
 
@@ -97,7 +97,7 @@ def multiply(workspace: Workspace, copies: int, period: timedelta) -> None:
         fields = [field for field in model._meta.concrete_fields if not field.generated]
         # The subquery's mention of k keeps each copy's rows together.
         with _without_indexes(table):
-            _run(f"CREATE TEMPORARY TABLE originals AS SELECT * FROM {table} ORDER BY id")
+            _run(f"CREATE TEMPORARY TABLE originals AS SELECT * FROM {table} ORDER BY {model._meta.pk.column}")
             _run(f"""
                 INSERT INTO {table} ({", ".join(f'"{field.column}"' for field in fields)})
                 SELECT {", ".join(_value(field, period) for field in fields)}

@@ -12,7 +12,9 @@ from typing import Any
 from django.db import connection
 from django.test import Client
 
-from apeportal.accounts.models import User
+from apeportal import wiring
+from apeportal.accounts.models import Membership, User
+from apeportal.db.sight import narrowed
 from apeportal.workspaces.actors import Actor
 from benchmarks.million import multiply, seed
 from benchmarks.million.addresses import addresses
@@ -58,14 +60,20 @@ def build(operator: Actor, sessions: int) -> None:
         cursor.execute("ANALYZE releases_commit, releases_reach, releases_tag, releases_build")
 
 
+def limit_reader(operator: Actor, user: str, pattern: str) -> None:
+    """Not through the act, which would refuse to limit the only admin."""
+    members = Membership.objects.of(operator.workspace).filter(user__username=user)
+    members.update(repositories=wiring.read_limit([pattern]))
+
+
 def _explain(execute: Callable[..., Any], sql: str, values: Any, many: bool, context: dict[str, Any]) -> Any:
     """Prints the plan of each slow query that goes through Django's cursor."""
     began = time.perf_counter()
     result = execute(sql, values, many, context)
     if (time.perf_counter() - began) * 1000 > SLOW_QUERY_MS and re.match(r"\W*(SELECT|WITH)", sql):
-        query = context["cursor"].mogrify(sql, values)
+        query = context["cursor"].mogrify(narrowed(sql, has_values=values is not None), values)
         plan = connection.connection.execute(f"EXPLAIN (ANALYZE, COSTS OFF) {query}")
-        print(f"    {query[:1500]}", *(f"    {line[:200]}" for (line,) in plan), sep="\n")
+        print(f"    {sql[:1500]}", *(f"    {line[:200]}" for (line,) in plan), sep="\n")
     return result
 
 

@@ -11,6 +11,7 @@ from django.core.cache import caches
 from apeportal.core import budget
 from apeportal.core.batching import batches
 from apeportal.core.source import source_digest
+from apeportal.db.sight import whole
 from apeportal.errors import Refusal
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
@@ -167,6 +168,7 @@ def _share(found: Authorship, stored: Share | None) -> Share:
     return share
 
 
+@whole()
 def shares(
     workspace: Workspace, subjects: Collection[Subject], seconds: float = SECONDS_FOR_SHARES
 ) -> dict[int, Share]:

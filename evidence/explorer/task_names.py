@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.core.cache import caches
 
 from apeportal.trail.chain import record
-from apeportal.workspaces.actors import READERS, Actor
+from apeportal.workspaces.actors import Actor
 from evidence.explorer.rows import shortened
 from evidence.explorer.sittings import SITTING_SECONDS
 from evidence.explorer.timeline import Timeline
@@ -22,7 +22,6 @@ def task_of(timeline: Timeline) -> str:
 
 def tasks_of(actor: Actor, logs: Sequence[Log]) -> dict[Log, str]:
     """For those of the logs that may be read and have a prompt. The trail records who saw them, once a sitting."""
-    actor.require(*READERS)
     captions = captions_of([log.pk for log in logs])
     tasks = {log: shortened(captions[log.pk], LONGEST_NAME) for log in logs if log.pk in captions}
     sittings = {f"preview-{actor.name}-{log.pk}": log.digest for log in tasks}

@@ -19,7 +19,11 @@ LONGEST_PATTERN = 300
 MOST_PATTERNS = 200
 EXAMPLES = "github.com/acme/orders, github.com/acme or github.com/acme/pay-*"
 # `matches` for PostgreSQL. Querysets use it through `evidence.records.repositories.within`.
-SQL_MATCH = "({column} || '/') LIKE ANY({patterns}::text[])"
+SQL_MATCH = (
+    "({column} || '/') LIKE ANY({patterns}::text[])"  # `as_like` for one stored pattern, which has no backslash.
+)
+SQL_AS_LIKE = "replace(replace(replace({pattern}, chr(37), '\\' || chr(37)), '_', '\\_') || '/*', '*', chr(37))"
+
 QUERY_OF_URL = re.compile(r"\?\w+=\S*$")
 OTHER_WILDCARDS = re.compile(r"[?\[\]{}|^$\\]|^!")
 SEPARATORS = re.compile(r"[\s,;\"'<>]")

@@ -16,6 +16,7 @@ from apeportal.core.batching import in_batches
 from apeportal.core.text import storable
 from apeportal.db.locks import READER_PATIENCE, writing_if_free
 from apeportal.db.prepared import execute
+from apeportal.db.sight import whole
 from apeportal.errors import Refusal
 from apeportal.storage import store
 from apeportal.storage.cipher import Damaged
@@ -93,6 +94,7 @@ def _index(workspace: Workspace, deliveries: list[Delivery]) -> None:
             _store(workspace, read)
 
 
+@whole()
 def catch_up(workspace: Workspace) -> bool:
     """Indexes the newest events while a person waits. Returns whether none is left. Call it outside the write lock."""
     if not _any_waiting(workspace):

@@ -204,9 +204,16 @@ def start_export(actor: Actor, export: ImpactExport) -> Job:
         "only": export.only,
     }
     title = f"Export impact hits as {export.kind.upper()}"
-    with actor.acting(*READERS):
+    with actor.acting(*READERS, on=()):
         return start_job(
-            actor, title, make_export, cancellable=True, on_failure=None, query=export.search.query.parameters, **terms
+            actor,
+            title,
+            make_export,
+            cancellable=True,
+            on_failure=None,
+            roles=READERS,
+            query=export.search.query.parameters,
+            **terms,
         )
 
 

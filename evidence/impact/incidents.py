@@ -16,6 +16,7 @@ from django.utils import timezone
 from apeportal.db.bulk import save_many
 from apeportal.db.locks import writing
 from apeportal.db.prepared import select
+from apeportal.db.sight import seeing
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
@@ -154,7 +155,7 @@ def _require_past(at: datetime, what: str = "becoming aware") -> None:
 def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: datetime) -> Incident:
     title = read_words(title, "a title")
     _require_past(aware_at)
-    actor.require(*RESPONDERS)
+    actor.require_everywhere(*RESPONDERS)
     saved = rerun_if_quick(saved)  # the gate searches for itself, so a long count must not delay the stop
     with actor.acting(*RESPONDERS):
         if already := saved.incidents.filter(closed_at=None).first():
@@ -195,7 +196,10 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         _require_person(actor)
     if state in Triage.CLEARING or note:
         note = read_words(note, "a reason", LONGEST_NOTE)
-    with actor.acting(*RESPONDERS):
+    if actor.limit(*RESPONDERS) is not None:
+        with seeing(actor.sight(*RESPONDERS)):
+            matches = Match.objects.filter(pk__in=list(matches.values_list("pk", flat=True)))
+    with actor.acting(*RESPONDERS, on=[incident]):
         _require_open(incident)
         own = matches.filter(search=incident.search_id).exclude(subject=None)
         chosen: list[Any] = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
@@ -329,7 +333,7 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
 
     The result is frozen and signed, and is the incident's record from then on.
     """
-    actor.require(*RESPONDERS)
+    actor.require_everywhere(*RESPONDERS)
     _require_person(actor)
     conclusion = read_words(conclusion, "a conclusion", LONGEST_NOTE)
     saved = rerun(incident.search)

@@ -8,6 +8,7 @@ from django.utils import timezone
 from apeportal.core.text import storable
 from apeportal.db.bulk import save_many
 from apeportal.db.locks import exclusively, is_long_write_on, writing
+from apeportal.db.sight import current_limit, whole
 from apeportal.errors import Conflict, Invalid
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
@@ -228,14 +229,21 @@ def _reread(saved: SavedSearch) -> SavedSearch:
     return SavedSearch.objects.select_related("workspace").filter(pk=saved.pk).first() or saved
 
 
+def _as_seen(saved: SavedSearch) -> SavedSearch:
+    """It runs on the whole workspace, and a limited reader gets only their own share of its totals."""
+    if current_limit() is None:
+        return saved
+    return SavedSearch.objects.of(saved.workspace).select_related("workspace").find(pk=saved.pk)
+
+
 def rerun(saved: SavedSearch, *, announce: bool = False) -> SavedSearch:
     """Brings the matches up to date. Call outside the write lock. A first run is reported only with `announce`."""
-    with exclusively(f"saved search {saved.pk}", wait=True):
+    with whole(), exclusively(f"saved search {saved.pk}", wait=True):
         catch_up(saved.workspace)
         saved = _reread(saved)
         if not saved.is_current:
             SearchRun(saved).finish(announce)
-    return saved
+    return _as_seen(saved)
 
 
 def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
@@ -243,14 +251,14 @@ def rerun_if_quick(saved: SavedSearch) -> SavedSearch:
 
     A long run, or one during a long write, is left to the schedule. Until then the search is not `is_current`.
     """
-    with exclusively(f"saved search {saved.pk}") as ours:
+    with whole(), exclusively(f"saved search {saved.pk}") as ours:
         catch_up(saved.workspace)
         saved = _reread(saved)
         if ours and not saved.is_current and not is_long_write_on(saved.workspace):
             run = SearchRun(saved)
             if run.is_quick:
                 run.finish(announce=False)
-    return saved
+    return _as_seen(saved)
 
 
 def rerun_all(workspace: Workspace) -> None:

@@ -318,6 +318,7 @@ class NotSearchedSerializer(serializers.Serializer):
 class TextSearchCoverageSerializer(serializers.Serializer):
     searched = IntegerField()
     not_searched = NotSearchedSerializer()
+    limited_to = ListField(child=CharField(), required=False, help_text="Only these repositories were searched.")
 
 
 class TextSearchSerializer(PageSerializer):

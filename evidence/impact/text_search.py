@@ -70,8 +70,10 @@ def logs_in(workspace: Workspace, scope: Scope) -> QuerySet[Log]:
 
 def start_text_search(actor: Actor, term: str, scope: Scope) -> TextSearch:
     term = read_term(term)
-    with actor.acting(*READERS):
-        job = start_job(actor, "Text search", run_text_search, cancellable=True, on_failure=None, **scope.parameters)
+    with actor.acting(*READERS, on=()):
+        job = start_job(
+            actor, "Text search", run_text_search, cancellable=True, on_failure=None, roles=READERS, **scope.parameters
+        )
         JobFile.keep(job, "term", term.encode(errors="surrogatepass"))
         search = TextSearch.objects.create(workspace=actor.workspace, job=job, user=actor.user)
         record(actor, "text.search", search.pk, **scope.parameters)
@@ -114,7 +116,10 @@ def run_text_search(job: Job) -> Json:
     for log, counts in scan(job.actor, terms, logs.filter(restricted=False), store_batch, damaged):
         batch.append(TextHit(workspace_id=job.workspace_id, search=search, log=log, occurrences=sum(counts.values())))
         digests.append(log.digest)
-    return asdict(TextCoverage(job.done - len(damaged), not_searched(logs, damaged))) | {"executions": executions}
+    limit = {"limited_to": job.repositories} if job.repositories else {}
+    return (
+        asdict(TextCoverage(job.done - len(damaged), not_searched(logs, damaged))) | limit | {"executions": executions}
+    )
 
 
 def not_searched(logs: QuerySet[Log], damaged: list[Log]) -> NotSearched:

@@ -12,11 +12,13 @@ from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.formats.json_records import LARGEST_FILE
 from evidence.records.ci_api import TokenOrJob
 from evidence.records.downloads import file_name
-from evidence.records.ingest import IMPORTERS, receive_envelope, receive_log
+from evidence.records.ingest import receive_envelope, receive_log
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Envelope
+from evidence.records.ownership import reading_session
 from evidence.records.selectors import dossiers, find_subject
 from evidence.records.serializers import DossierSerializer, StoredEvidenceSerializer, StoredLogSerializer
+from evidence.records.uploaders import IMPORTERS
 from evidence.records.verification import Keyring
 
 BYTES = OpenApiTypes.BINARY
@@ -53,14 +55,16 @@ class EvidenceBytes(Endpoint):
 
 class LogBytes(Endpoint):
     authentication_classes = (TokenOrJob,)
+    roles = ()
     write_roles = IMPORTERS
     largest_body = LARGEST_FILE
 
     @extend_schema(responses={(200, RAW): BYTES})
     def get(self, request: Request, digest: str) -> HttpResponse:
-        """The log as it was received; 410 if it was deleted. The trail records the reading."""
-        log = find_log(self.actor.workspace, digest)
-        data = read_body(self.actor, log)
+        """The log as received, for a reader or its owner; 410 if it was deleted. The trail records the reading."""
+        with reading_session(self.actor, digest) as actor:
+            log = find_log(actor.workspace, digest)
+            data = read_body(actor, log)
         return download(data, file_name(log, data))
 
     @extend_schema(

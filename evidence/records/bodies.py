@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Collection
 
 from apeportal.db.prepared import ANY_ID, execute
+from apeportal.db.sight import whole
 from apeportal.errors import Gone
 from apeportal.storage import store
 from apeportal.storage.cipher import Damaged, unseal
@@ -24,6 +25,7 @@ SELECT * FROM piece
 """
 
 
+@whole()
 def pieces_of(log_ids: Collection[int]) -> dict[int, Piece]:
     """By their logs' ids, the pieces that make up these logs."""
     return {row[0]: Piece(*row) for row in execute(WITH_PREFIXES, [list(log_ids)])} if log_ids else {}
@@ -49,6 +51,7 @@ def _joined(chain: list[Piece], start: int) -> bytes:
     return b"".join(parts)[start - chain[first].start :]
 
 
+@whole()
 def read(log: Log, start: int = 0) -> bytes:
     """A stored log's bytes from `start` on. It follows the log if it was cut anew since its row was read."""
     own = Piece(log.pk, log.blob, log.key, log.prefix_id, log.prefix_length)

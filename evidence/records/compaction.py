@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from apeportal.core.batching import groups, in_batches
 from apeportal.db.locks import try_share_lock_until_commit, writing
+from apeportal.db.sight import whole
 from apeportal.jobs.models import Job
 from apeportal.storage import store
 from apeportal.workspaces.models import Workspace
@@ -58,6 +59,7 @@ def forget_keys(workspace: Workspace, just_deleted: Sequence[int] = ()) -> None:
     Log.objects.filter(pk__in=earlier).update(blob="")
 
 
+@whole()
 def remove_leftovers(workspace: Workspace) -> None:
     """Removes the files that logs have moved out of. Call it outside any transaction."""
     for batch in in_batches(Leftover.objects.of(workspace)):

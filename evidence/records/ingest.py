@@ -25,7 +25,7 @@ from apeportal.core.batching import batches, groups
 from apeportal.core.text import storable
 from apeportal.errors import Gone, Invalid
 from apeportal.trail.chain import record
-from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
 from evidence.formats.changes import CHANGE_FORMAT
@@ -58,11 +58,11 @@ from evidence.records.parse import Examined, evidence_in
 from evidence.records.pipeline import examine_all
 from evidence.records.prepared import prepare_log
 from evidence.records.revocation import revoke_evidence
+from evidence.records.uploaders import IMPORTERS, require_own_repositories
 from evidence.records.verification import ALTERED, Keyring
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import REVOKED, Entry, Source
 
-IMPORTERS = (Role.COLLECTOR, Role.ADMIN)
 FILES_PER_BATCH = 1000
 ENTRIES_PER_LOOKUP = 5000
 # In the summary of an import.
@@ -75,8 +75,9 @@ def receive_envelope(actor: Actor, data: bytes) -> tuple[Envelope, bool]:
     actor.require(*IMPORTERS)
     workspace = actor.workspace
     evidence = budget.run(evidence_in, data, settings.APE_PREDICATE_TYPES)
+    require_own_repositories(actor, [evidence.claims])
     Keyring(workspace).signers(evidence.envelope)  # the arithmetic is remembered, and so done outside the lock
-    with actor.acting(*IMPORTERS):
+    with actor.acting(*IMPORTERS, on=()):
         if new := store_evidence(workspace, [evidence]):
             (envelope,) = new
             mark_altered(workspace, Log.objects.filter(citations__statement=envelope.statement))
@@ -259,7 +260,7 @@ class Import:
     def run(self) -> Tally:
         self.take_all(self._list_entries())
         self.take(self._refused_but_cited(), cited=True)
-        with self.actor.acting(*IMPORTERS):
+        with self.actor.acting(*IMPORTERS, on=()):
             if self.files:
                 mark_altered(self.actor.workspace, Log.objects.all())
         self._analyse_tables(growth=1.2)
@@ -312,6 +313,7 @@ class Import:
                     path = storable(file.entry.path)
                     self.partly_read.append(PartlyRead(path, facts.unreadable_records, facts.unknown_records))
 
+        require_own_repositories(self.actor, (item.claims for item in evidence))
         with staging(self.actor, logs, *IMPORTERS) as staged:
             new_logs = store_logs(self.actor, staged)
             new_envelopes = {envelope.digest for envelope in store_evidence(workspace, evidence)}

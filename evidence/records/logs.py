@@ -93,7 +93,7 @@ def _acting_when_prepared(actor: Actor, logs: Sequence[PreparedLog], roles: Sequ
     """An erasure that ends during the wait for the lock may call for more reading, which is done without the lock."""
     while True:
         wiring.prepare_new_logs(actor.workspace, logs)
-        with actor.acting(*roles):
+        with actor.acting(*roles, on=()):
             if wiring.are_logs_prepared(actor.workspace, logs):
                 yield
                 return
@@ -249,7 +249,8 @@ def analyse(log: Log, function: Callable[..., Result], *arguments: Any) -> Resul
 
 
 def require_readable(actor: Actor, log: Log) -> None:
-    actor.require(*READERS)
+    if log.session_id != actor.own_session:
+        actor.require(*READERS)
     if log.restricted and log.state == Log.State.PRESENT:
         raise Forbidden("A compliance officer has restricted this log from reading.")
 

@@ -28,8 +28,10 @@ from evidence.records.models import (
     Component,
     Log,
     Session,
+    SessionPlacement,
     Statement,
     StatementSubject,
+    SubjectPlacement,
 )
 from evidence.records.reindex import linked_subjects, rebuild_logs, rebuild_statements, regroup_logs
 from evidence.records.revisions import revise
@@ -91,6 +93,10 @@ def _links(rows: QuerySet, *columns: str) -> dict[int, list[tuple]]:
     for statement, *values in rows.order_by(*columns).values_list("statement", *columns):
         found[statement].append(tuple(values))
     return found
+
+
+def _repositories(placements: QuerySet) -> dict[int, tuple]:
+    return {pk: tuple(ids) for pk, *ids in placements.values_list("pk", "repository", "others")}
 
 
 def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]:
@@ -156,7 +162,11 @@ def check_sessions(workspace: Workspace, log_ids: Collection[int]) -> list[Misma
         rows = {row["digest"]: row for row in logs.values("digest", "session", "cited", "attested")}
         sessions = Session.objects.of(workspace).filter(pk__in=[row["session"] for row in rows.values()])
         by_id = {session["id"]: session for session in sessions.values()}
-        return {digest: row | {"session": by_id.get(row["session"])} for digest, row in rows.items()}
+        placed = _repositories(SessionPlacement.objects.filter(pk__in=by_id))
+        return {
+            digest: row | {"session": by_id.get(row["session"]), "repositories": placed.get(row["session"])}
+            for digest, row in rows.items()
+        }
 
     return _try_out(workspace, picture, lambda: regroup_logs(workspace, list(logs.all())))
 
@@ -167,7 +177,9 @@ def check_subjects(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]
 
     def picture() -> Picture:
         rows = _columns(subjects, "value", ["revision"])
+        placed = _repositories(SubjectPlacement.objects.filter(pk__in=ids))
         for row in rows.values():
+            row["repositories"] = placed.get(row["id"])
             row["components"] = set(row["components"])
         return rows
 

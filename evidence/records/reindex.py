@@ -32,6 +32,7 @@ from evidence.records.models import (
     StatementSubject,
     Subject,
 )
+from evidence.records.placements import place
 from evidence.records.repositories import note_repositories
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
@@ -127,6 +128,7 @@ def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
     _restore_sessions(logs)
     save_in_sessions(workspace, logs)
     note_repositories(workspace, (log.repository for log in logs))
+    place(workspace, statements=(), logs=[log.pk for log in logs], subjects=())
 
 
 def linked_subjects(workspace: Workspace) -> QuerySet[Subject]:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from apeportal import wiring
 from apeportal.db.prepared import execute_on_ids
 from apeportal.workspaces.models import Workspace
+from evidence.records.placements import place
 from evidence.records.uncited import index_uncited_components, statements_beside
 
 # Brings `cited` and `attested` up to date for the logs that these statements cite, and returns those that changed.
@@ -125,6 +126,7 @@ def revise(
     if affected:
         execute_on_ids(SUM_UP, revision=revision, subjects=affected)
         index_uncited_components(affected)
+        place(workspace, statements, logs, affected)
     if affected or logs:
         execute_on_ids(REVISE_RELATED, revision=revision, subjects=affected, logs=logs)
     if statements:

@@ -13,6 +13,7 @@ from django.db.models import F, Min, QuerySet
 
 from apeportal.accounts.models import User
 from apeportal.db.prepared import ANY_ID, ANY_TEXT, select, select_joined
+from apeportal.db.sight import whole
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest, spellings
@@ -66,13 +67,13 @@ def find_subject(workspace: Workspace, value: str) -> Subject:
 
 
 STATEMENTS_ABOUT = f"""
-JOIN records_about about ON about.statement_id = records_statement.id
-JOIN records_subject subject ON subject.id = about.subject_id
-WHERE subject.workspace_id = %s AND subject.value = {ANY_TEXT}
+JOIN (SELECT about.statement_id, array_agg(subject.value) AS digests
+        FROM records_about about JOIN records_subject subject ON subject.id = about.subject_id
+       WHERE subject.workspace_id = %s AND subject.value = {ANY_TEXT} GROUP BY 1) named
+  ON named.statement_id = records_statement.id
 """
 # An unverified sign-off stays, since it can link two that count.
 ONLY_VOUCHED = "AND (records_statement.trust <> 'unverified' OR records_statement.kind = 'sign-off')"
-EACH_ONCE = "GROUP BY records_statement.id ORDER BY records_statement.id"
 CITATIONS_WITH_LOGS = f"""
 JOIN records_log ON records_log.id = records_citation.log_id
 WHERE records_citation.workspace_id = %s AND records_citation.statement_id = {ANY_ID} ORDER BY records_citation.id
@@ -89,8 +90,8 @@ def _citations(workspace: Workspace, statements: Collection[int]) -> list[Citati
 def _statements_about(workspace: Workspace, values: Collection[str], vouched_only: bool) -> dict[str, list[Statement]]:
     """By subject digest, oldest first. Each statement is loaded once, however many of these subjects it has."""
     found: dict[str, list[Statement]] = defaultdict(list)
-    rest = f"{STATEMENTS_ABOUT} {ONLY_VOUCHED if vouched_only else ''} {EACH_ONCE}"
-    statements: list[Any] = select(Statement, rest, [workspace.pk, list(values)], digests="array_agg(subject.value)")
+    rest = f"{STATEMENTS_ABOUT} {ONLY_VOUCHED if vouched_only else ''} ORDER BY records_statement.id"
+    statements: list[Any] = select(Statement, rest, [workspace.pk, list(values)], digests="named.digests")
     Statement.share_payloads(statements)
     for statement in statements:
         for value in statement.digests:
@@ -195,6 +196,7 @@ def vouched_links(subjects: Iterable[int] | QuerySet[Any, Any]) -> QuerySet[Stat
     return links.exclude(statement__trust=Statement.Trust.UNVERIFIED)
 
 
+@whole()
 def owner_names(subjects: Iterable[int] | QuerySet[Any, Any]) -> dict[str, str]:
     """Every name that trusted evidence, or a log that it cites, gives an owner, with a subject that they own.
 

@@ -20,7 +20,7 @@ from apeportal.db.prepared import execute_on_ids
 from apeportal.workspaces.models import Workspace
 from evidence.formats.logs.side_files import SIDE_FILE
 from evidence.records.facts import LogFacts
-from evidence.records.models import ERASED, Log, Session
+from evidence.records.models import ERASED, Log, Session, SessionPlacement
 from evidence.records.revisions import revise
 
 Relation = Literal["parent", "child", "same-session"]
@@ -111,6 +111,7 @@ def _merge(session_ids: Collection[int]) -> tuple[int, list[int]]:
     largest, *others = sessions.order_by("-log_count", "pk").values_list("pk", flat=True)
     moved = list(Log.objects.filter(session__in=others).values_list("pk", flat=True))
     Log.objects.filter(session__in=others).update(session=largest)
+    SessionPlacement.objects.filter(session__in=others).delete()
     sessions.exclude(pk=largest).delete()
     return largest, moved
 

@@ -26,7 +26,7 @@ from evidence.formats.patterns import has_host, on_any_host, read_pattern
 from evidence.formats.values import as_text
 from evidence.records.forms import IdentityForm, IdentityTermsForm, KeyForm, RepositoryFilter, TermsForm
 from evidence.records.identities import trust_identity
-from evidence.records.ingest import IMPORTERS, Import, Uploads
+from evidence.records.ingest import Import, Uploads
 from evidence.records.keys import (
     change_key,
     is_changeable,
@@ -39,6 +39,7 @@ from evidence.records.keys import (
 )
 from evidence.records.models import Envelope, Repository, TrustedKey
 from evidence.records.repositories import matching
+from evidence.records.uploaders import IMPORTERS
 from evidence.records.verification import Keyring
 
 LARGEST_INDENTED = 2**20  # indenting can make a payload a hundred times as long

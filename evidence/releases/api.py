@@ -8,7 +8,7 @@ from apeportal.web.endpoints import Endpoint
 from evidence.formats.addresses import repository_name
 from evidence.records.ci_api import TokenOrJob
 from evidence.records.ci_jobs import asked_repository
-from evidence.records.ingest import IMPORTERS
+from evidence.records.uploaders import IMPORTERS, require_within
 from evidence.releases.histories import sent
 from evidence.releases.serializers import HistoryQuery, SentSerializer
 
@@ -23,6 +23,7 @@ class SentHistory(Endpoint):
         repository = repository_name(
             asked_repository(self.actor, self.read(HistoryQuery, request.query_params)["repository"])
         )
+        require_within(self.actor.limit(*self.roles), repository)
         return Response(msgspec.to_builtins(sent(self.actor.workspace, repository)))
 
 

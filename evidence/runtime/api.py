@@ -8,6 +8,7 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apeportal.db.sight import whole
 from apeportal.errors import Invalid, TooLarge
 from apeportal.web.endpoints import Endpoint
 from apeportal.workspaces.actors import READERS, Role
@@ -16,9 +17,9 @@ from evidence.formats.receipts.entries import Unreadable, read_delegation
 from evidence.formats.receipts.verifying import delegation_for, judge, judge_attested, read_chain
 from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json
-from evidence.records.ingest import IMPORTERS
 from evidence.records.models import Envelope
 from evidence.records.selectors import dossiers, find_subject
+from evidence.records.uploaders import IMPORTERS
 from evidence.runtime import executions
 from evidence.runtime.events import Appended, Batch, Completion, Start
 from evidence.runtime.models import Execution, Replay
@@ -84,8 +85,10 @@ class ExecutionDetail(Endpoint):
     def get(self, request: Request, pk: UUID) -> Response:
         """Its `status`, `last_sequence` and `findings` and, once sealed, its `evidence` and `log`."""
         visible = Execution.objects.of(self.actor.workspace).filter(stream="")
-        if not self.actor.may(*READERS):
-            visible = visible.filter(reporter=self.actor.person)
+        with whole():  # what they reported themselves, which may be in no repository
+            own = visible.filter(reporter=self.actor.person)
+            if not self.actor.may(*READERS) or own.filter(pk=pk).exists():
+                return Response(ExecutionSerializer(own.find(pk=pk)).data)
         return Response(ExecutionSerializer(visible.find(pk=pk)).data)
 
 

@@ -25,12 +25,13 @@ from apeportal.storage.cipher import Damaged
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import APE
-from evidence.formats.values import timestamp
+from evidence.formats.statements import APE, Resource
+from evidence.formats.values import Json, timestamp
 from evidence.records.facts import LONGEST_ID
 from evidence.records.keys import sign_evidence, store_issued
 from evidence.records.logs import find_log, read_body, require_readable, staging, store_logs
 from evidence.records.prepared import prepare_log
+from evidence.records.uploaders import require_within
 from evidence.runtime.boundary import screen
 from evidence.runtime.documents import events_in, log_of, predicate_of, subject_of
 from evidence.runtime.events import Completion, Event, EventType, Start, plain, read_as, read_events
@@ -104,11 +105,17 @@ def _answered_replay(actor: Actor, key: UUID) -> Replay:
     return replay
 
 
+def _require_own_repository(actor: Actor, subject: Json | None) -> None:
+    if subject:
+        require_within(actor.limit(Role.COLLECTOR), Resource(subject.get("uri", ""), subject["digest"]).repository)
+
+
 def start(actor: Actor, body: Any) -> tuple[Execution, bool]:
     """Starts an execution, or finds the one that has this `external_id`. Returns it, and whether it is new."""
     actor.require(Role.COLLECTOR)
     screen(body)
     asked = read_as(Start, body)
+    _require_own_repository(actor, plain(asked.subject))
     now = timezone.now()
     external = keyed_hash(asked.external_id)
     identity = keyed_hash([asked.agent, asked.subject, asked.parent, asked.replay])
@@ -161,6 +168,7 @@ def complete(actor: Actor, execution_id: UUID, body: Any) -> Execution:
     actor.require(Role.COLLECTOR)
     screen(body)
     asked = read_as(Completion, body)
+    _require_own_repository(actor, plain(asked.subject))
     now = timezone.now()
     with _locked(actor, execution_id) as execution:
         subject = plain(asked.subject) or execution.subject

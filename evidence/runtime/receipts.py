@@ -19,11 +19,11 @@ from evidence.formats.receipts.verifying import Judgement, Receipt, Verdict, cha
 from evidence.formats.statements import Claims, EvidenceKind
 from evidence.formats.values import Json
 from evidence.records.index import store_evidence
-from evidence.records.ingest import IMPORTERS
 from evidence.records.models import Purpose, Statement, StatementSubject, TrustedKey
 from evidence.records.parse import read_evidence
 from evidence.records.revisions import revise
 from evidence.records.selectors import Dossier
+from evidence.records.uploaders import IMPORTERS
 from evidence.runtime.documents import report_in
 from evidence.runtime.models import AwaitedReceipts
 
@@ -91,7 +91,7 @@ def receive_chain(actor: Actor, data: bytes) -> StoredReceipts:
     evidence = [read_evidence(read_envelope(line), ()) for line in chain_records(data)]
     if not evidence or not all(entry_in(item.claims) for item in evidence):
         raise Invalid("Send receipts, one envelope a line. Other evidence goes to evidence/.")
-    with actor.acting(*IMPORTERS):
+    with actor.acting(*IMPORTERS, on=()):
         if new := store_evidence(actor.workspace, evidence):
             record(actor, "receipts.upload", evidence[0].claims.subjects[0].sha256, entries=len(new))
     stored = Statement.objects.of(actor.workspace).filter(digest__in=[e.envelope.statement_digest for e in evidence])

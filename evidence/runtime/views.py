@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
 from apeportal.accounts.credentials import ApprovalForm
-from apeportal.accounts.models import Membership
+from apeportal.accounts.models import members_with
 from apeportal.core.text import storable
 from apeportal.errors import Conflict, Refusal
 from apeportal.web.lists import filtered, listing
@@ -169,7 +169,7 @@ def replay(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 
 @page(Role.ADMIN)
 def runtimes(request: HttpRequest, actor: Actor) -> HttpResponse:
-    members = Membership.objects.of(actor.workspace).filter(roles__contains=[Role.COLLECTOR])
+    members = members_with(actor.workspace, Role.COLLECTOR)
     collectors = sorted(members.values_list("user__username", flat=True))
     allowing = AllowanceForm(request, "allow", collectors)
     adding = AdapterForm(request, "add", collectors)

@@ -11,7 +11,7 @@ from django import db
 from django.core.validators import slug_re
 from django.utils import timezone
 
-from apeportal.accounts.models import Membership
+from apeportal.accounts.models import full_admins
 from apeportal.db.locks import exclusively
 from apeportal.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
 from apeportal.jobs.models import Cancelled, Job
@@ -42,7 +42,7 @@ def _runs_the_server(actor: Actor) -> bool:
     """Whether the actor is at the command line, or is an admin of every workspace."""
     if actor.user is None:
         return True
-    administered = Membership.objects.filter(user=actor.user, roles__contains=[Role.ADMIN]).values("workspace")
+    administered = full_admins().filter(user=actor.user).values("workspace")
     return not Workspace.objects.exclude(pk__in=administered).exists()
 
 

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from apeportal.accounts import credentials
 from apeportal.accounts.actions import member_named
 from apeportal.accounts.credentials import PasskeyAnswer, confirm_passkey, confirm_password
-from apeportal.accounts.models import User
+from apeportal.accounts.models import Membership, User
 from apeportal.core.text import storable
 from apeportal.db.locks import writing
+from apeportal.db.sight import whole
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
@@ -27,22 +28,25 @@ from evidence.formats.values import Json, timestamp
 from evidence.offline.envelopes import challenge, content_digest
 from evidence.records.keys import sign_evidence, store_issued
 from evidence.records.models import Envelope
+from evidence.records.ownership import names_here
 from evidence.records.revisions import revise
 from reviews.desk.models import Comment
 from reviews.desk.queue import fellows
 from reviews.desk.selectors import (
     is_decided,
     may_make_exceptions,
-    names_here,
     overseers_addresses,
     owners,
     owners_addresses,
     owns,
     refuse_owner,
+    signing_policy,
 )
+from reviews.gate.askers import require_basis_seen
 from reviews.gate.cases import load_signed
 from reviews.gate.models import EmergencyException, Outcome, Review, SignOff, Verdict
-from reviews.gate.policies import current_policy
+from reviews.gate.reviews import reviewers_addresses
+from reviews.gate.teams import Audience
 from reviews.gate.verdicts import refresh_review, verdict_of
 from reviews.policies.approvals import Chain, current_approvals, last_sign_off
 from reviews.policies.case import EXCEPT, REJECT, Basis, Case
@@ -63,11 +67,16 @@ def required_text(text: str, what: str) -> str:
 
 
 def find_review(actor: Actor, pk: int) -> Review:
-    """Readers find any review, and others only those of their own processes."""
-    review = Review.objects.of(actor.workspace).select_related("subject", "assignee").find(pk=pk)
-    if not actor.may(*READERS) and owners(review).isdisjoint(names_here(actor)):
-        raise NotFound("None of your own processes has such a review.")
-    return review
+    return Review.objects.of(actor.workspace).select_related("subject", "assignee").find(pk=pk)
+
+
+@whole()
+def find_own_too(actor: Actor, pk: int) -> Review:
+    """As `find_review`, but anyone finds those of their own processes."""
+    review = Review.objects.of(actor.workspace).select_related("subject", "assignee").filter(pk=pk).first()
+    if review and (actor.may_on([review], *READERS) or not owners(review).isdisjoint(names_here(actor))):
+        return review
+    raise NotFound("This workspace has no such review, or it is not for you to see.")
 
 
 def _require_open(review: Review) -> None:
@@ -94,7 +103,7 @@ def _add_to_thread(actor: Actor, review: Review, kind: Comment.Kind, text: str, 
 
 def claim(actor: Actor, review: Review) -> None:
     """Marks the review as taken. That stops nobody else from signing."""
-    with actor.acting(Role.REVIEWER):
+    with actor.acting(Role.REVIEWER, on=[review]):
         refuse_owner(actor, review)
         _require_open(review)
         if review.assignee and review.assignee != actor.person:
@@ -105,27 +114,30 @@ def claim(actor: Actor, review: Review) -> None:
 
 
 def release(actor: Actor, review: Review) -> None:
-    with actor.acting(Role.REVIEWER):
+    with actor.acting(Role.REVIEWER, on=[review]):
         if not Review.objects.filter(pk=review.pk, assignee=actor.person).update(assignee=None):
             raise Conflict("You have not claimed this review.")
         record(actor, "review.release", review.pk)
 
 
 def release_claims_of(actor: Actor, user: User) -> None:
-    """Releases all of a person's claims, as part of the act that takes the reviewer's role from them."""
+    """Releases a person's claims on what they can no longer review, as part of the act that changes their rights."""
     claimed = Review.objects.of(actor.workspace).filter(assignee=user)
-    released = list(claimed.values_list("pk", flat=True))
-    claimed.update(assignee=None)
+    member = Membership.objects.of(actor.workspace).filter(user=user).first()
+    released = [one.pk for one in claimed if not (member and Audience(one).includes(member, Role.REVIEWER))]
+    claimed.filter(pk__in=released).update(assignee=None)
     for pk in released:
         record(actor, "review.release", pk, claimed_by=user.username)
 
 
 def hand_over(actor: Actor, review: Review, to: str) -> None:
-    with actor.acting(Role.REVIEWER, Role.ADMIN):
+    with actor.acting(Role.REVIEWER, Role.ADMIN, on=[review]):
         _require_open(review)
         member = member_named(actor.workspace, to)
-        if Role.REVIEWER not in member.roles or not member.user.is_active or owns(member.actor("page"), review):
-            raise Invalid(f"{member.user.display_name} cannot review this: that takes a reviewer who does not own it.")
+        if not Audience(review).includes(member, Role.REVIEWER) or owns(member.actor("page"), review):
+            raise Invalid(
+                f"{member.user.display_name} cannot review this: that takes a reviewer who sees it and does not own it."
+            )
         review.assignee = member.user
         review.save(update_fields=["assignee"])
         _add_to_thread(actor, review, Comment.Kind.HAND_OVER, f"To {member.user.display_name}.", [member.user.email])
@@ -135,7 +147,7 @@ def comment(actor: Actor, review: Review, text: str, question: bool = False) -> 
     """Adds a comment. A question waits for the owner, whose next comment answers it."""
     text = required_text(text, "A comment")
     with actor.acting():
-        review = find_review(actor, review.pk)
+        review = find_own_too(actor, review.pk)
         people = list(review.comments.filter(author__is_active=True).values_list("author__email", flat=True))
         if review.assignee:
             people.append(review.assignee.email)
@@ -160,8 +172,8 @@ def reopen(actor: Actor, review: Review, reason: str) -> None:
     workspace = actor.workspace
     reason = required_text(reason, "A reason")
     refresh_review(workspace, review)  # any slow work happens here, before the lock
-    with actor.acting(Role.REVIEWER):
-        refresh_review(workspace, review)
+    with actor.acting(Role.REVIEWER, on=[review]):
+        require_basis_seen(actor, refresh_review(workspace, review), Role.REVIEWER)
         refuse_owner(actor, review)
         if not is_decided(review):
             raise Conflict(f"Only a decided review can be reopened, and this one is {review.state}.")
@@ -188,7 +200,7 @@ def announce_overdue(workspace: Workspace) -> None:
     with writing(workspace):
         for review in overdue.select_related("subject", "assignee")[:500]:
             title = f"Review {review.pk} is overdue: {review.subject.value[:10]}"
-            people = [review.assignee.email] if review.assignee else []
+            people = reviewers_addresses(review)
             notify(workspace, Topic.REVIEWS, title, "It still needs a decision.", review.get_absolute_url(), people)
             waiting.filter(pk=review.pk).update(overdue_announced=True)
 
@@ -207,7 +219,7 @@ class Password:
     attempt: SigningAttempt = field(default_factory=SigningAttempt)
 
     def confirm(self, actor: Actor) -> None:
-        if current_policy(actor.workspace)[1].require_passkeys:
+        if signing_policy(actor.workspace).require_passkeys:
             raise Forbidden("This workspace requires a passkey. Sign on the review's page.")
         if not self.password:
             raise Forbidden("A sign-off needs your password or passkey each time.")
@@ -273,11 +285,15 @@ def _verdict_seen(workspace: Workspace, review: Review, basis: str) -> Verdict:
     )
 
 
+@whole()
 def _draft(actor: Actor, review: Review, basis: str, decision: str, reason: str, attempt: SigningAttempt) -> Draft:
     workspace = actor.workspace
     person = actor.person
+    roles = READERS if decision == EXCEPT else [Role.REVIEWER]
+    actor.require_on([review], *roles)
     refuse_owner(actor, review)
     verdict = _verdict_seen(workspace, review, basis)
+    require_basis_seen(actor, verdict, *roles)
     if review.state != Review.State.OPEN:
         raise Conflict(f"Review {review.pk} is already {review.state}.")
     case = load_signed(workspace, review.subject, review.repository)
@@ -369,7 +385,7 @@ def _keep_exception(actor: Actor, draft: Draft, envelope: Envelope, proof: Json)
     refresh_review(workspace, review)
     title = f"Emergency exception: {review.subject.value[:10]} {review.place}"
     body = f"{actor.person.display_name} let it through. Review {review.pk} still needs a decision."
-    people = [*owners_addresses(review), *overseers_addresses(workspace)]
+    people = [*owners_addresses(review), *overseers_addresses(review)]
     notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
     return made
 

@@ -24,7 +24,8 @@ from django.http import QueryDict
 
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import spellings
-from reviews.desk.selectors import PAST_VIEWS, filtered_reviews, names_here, view_filters
+from evidence.records.ownership import names_here
+from reviews.desk.selectors import PAST_VIEWS, filtered_reviews, view_filters
 from reviews.gate.models import Review, SignOff
 
 LOOKED_AHEAD = 2000

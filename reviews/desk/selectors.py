@@ -6,6 +6,7 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from apeportal.accounts.models import Membership, User
+from apeportal.db.sight import whole
 from apeportal.errors import Forbidden
 from apeportal.web.lists import filtered
 from apeportal.workspaces.actors import READERS, Actor, Role
@@ -18,9 +19,11 @@ from evidence.records.selectors import all_names, owner_names, vouched_links
 from reviews.gate.cases import logins_of
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import current_policy
+from reviews.gate.teams import Audience
 from reviews.policies.policy import Policy
 
 
+@whole()
 def owners(review: Review) -> set[str]:
     """Every name for an owner of its subject, or of a twin."""
     verdicts = Verdict.objects.filter(subject=review.subject_id, current=True)
@@ -34,12 +37,6 @@ def owners(review: Review) -> set[str]:
         labels = Log.objects.filter(workspace=review.workspace_id, digest=review.subject.value)
         names.update(*map(spellings, labels.values_list("owner", flat=True)))
     return names
-
-
-def names_here(actor: Actor) -> set[str]:
-    """What an admin of this workspace says the person is called. These names give access."""
-    member = Membership.objects.of(actor.workspace).select_related("user").get(user=actor.person)
-    return set(logins_of([member]))
 
 
 def owns(actor: Actor, review: Review) -> bool:
@@ -62,14 +59,19 @@ def owners_addresses(review: Review) -> list[str]:
     return [user.email for user in owning_members(review)]
 
 
-def overseers_addresses(workspace: Workspace) -> list[str]:
-    """Those of the reviewers and admins."""
-    members = Membership.objects.of(workspace).filter(roles__overlap=[Role.REVIEWER, Role.ADMIN], user__is_active=True)
-    return list(members.values_list("user__email", flat=True))
+def overseers_addresses(review: Review) -> list[str]:
+    """Those of the reviewers and admins who see it."""
+    return [member.user.email for member in Audience(review).members(Role.REVIEWER, Role.ADMIN)]
+
+
+@whole()
+def signing_policy(workspace: Workspace) -> Policy:
+    """The policy, for its terms on signing. Its rules can name any repository, and are not for showing."""
+    return current_policy(workspace)[1]
 
 
 def may_make_exceptions(actor: Actor, policy: Policy | None = None) -> bool:
-    named = (policy or current_policy(actor.workspace)[1]).exceptions_by
+    named = (policy or signing_policy(actor.workspace)).exceptions_by
     if actor.user is None or not actor.may(*READERS):
         return False
     return actor.user.username.lower() in named if named else actor.may(Role.ADMIN)

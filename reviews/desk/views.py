@@ -16,6 +16,7 @@ from django.views.decorators.http import require_POST
 
 from apeportal.accounts.credentials import passkeys, site_of
 from apeportal.accounts.models import Membership
+from apeportal.db.sight import seeing, whole
 from apeportal.errors import Forbidden, Invalid, NotFound, Refusal
 from apeportal.web.lists import listing
 from apeportal.web.pages import page, submitted
@@ -24,6 +25,7 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.attribution.views import change_context
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Subject, TrustedKey
+from evidence.records.ownership import names_here
 from evidence.records.selectors import all_names, dossiers, owned_by_any
 from reviews.desk import actions
 from reviews.desk.actions import (
@@ -34,6 +36,7 @@ from reviews.desk.actions import (
     describe_state,
     drafts,
     exception_draft,
+    find_own_too,
     find_review,
     has_approved,
     request_options,
@@ -42,6 +45,7 @@ from reviews.desk.actions import (
 )
 from reviews.desk.forms import SigningForm, SignOffForm
 from reviews.desk.novelty import Novelty, since_approval, since_seen
+from reviews.desk.own import own_sessions
 from reviews.desk.queue import decidable, fellows, item_counts, items, neighbours
 from reviews.desk.selectors import (
     PAST_VIEWS,
@@ -49,18 +53,19 @@ from reviews.desk.selectors import (
     filtered_reviews,
     is_decided,
     may_make_exceptions,
-    names_here,
     owners,
     owners_addresses,
     owns,
     questions_for,
+    signing_policy,
 )
 from reviews.desk.thread import thread_context
+from reviews.gate.askers import sees_basis
 from reviews.gate.cases import load_signed, logins_of
 from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
 from reviews.gate.models import Review, SignOff, Verdict
-from reviews.gate.policies import current_policy
 from reviews.gate.reviews import review_for, reviews_of
+from reviews.gate.teams import Audience
 from reviews.gate.verdicts import pipeline_verdicts, refresh_review, verdict_of
 from reviews.policies.case import EXCEPT
 from reviews.policies.inputs import Directory
@@ -107,8 +112,19 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "desk/queue.html", context)
 
 
+def _readable(actor: Actor, subjects: list[Subject]) -> set[int]:
+    """The ids of those whose pages they can open."""
+    ids = {subject.pk for subject in subjects} if actor.may(*READERS) else set()
+    if sight := actor.sight(*READERS):
+        with seeing(sight):
+            return set(Subject.objects.filter(pk__in=ids).values_list("pk", flat=True))
+    return ids
+
+
 @page()
+@whole()
 def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """Their own work, in whatever repository."""
     workspace = actor.workspace
     names = names_here(actor)
     # Cheaper to test, and true of every subject that they own.
@@ -129,7 +145,8 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
         "rows": [(row, judged.get(row.pk), by_subject.get(row.pk)) for row in found.rows],
         "questions": questions_for(actor, names),
         "names": sorted(names),
-        "is_reader": actor.may(*READERS),
+        "readable": _readable(actor, found.rows),
+        "sessions": own_sessions(actor, names, found.rows, timezone.now() - OWN_PERIOD),
     }
     return render(request, "desk/mine.html", context)
 
@@ -182,7 +199,7 @@ def _seen_value(review: Review, verdict: Verdict) -> str:
 
 
 def _form_context(request: HttpRequest, actor: Actor, form: SigningForm, seen: list[str]) -> dict[str, Any]:
-    _, policy = current_policy(actor.workspace)
+    policy = signing_policy(actor.workspace)
     return {
         "form": form,
         "seen": seen,
@@ -218,6 +235,8 @@ def _why_left_out(actor: Actor, review: Review, verdict: Verdict, first: Review 
         return "they are no longer open"
     if owns(actor, review):
         return "you own them"
+    if not sees_basis(actor, verdict, Role.REVIEWER):
+        return "their sessions also worked in a repository beyond your limit"
     if verdict.approvers and has_approved(
         actor, load_signed(actor.workspace, review.subject, review.repository), verdict
     ):
@@ -327,11 +346,13 @@ def _desk_context(actor: Actor, review: Review, members: list[Membership], owned
     """Earlier decisions under the same rules, similar reviews, and whom it can be handed over to."""
     earlier = SignOff.objects.of(actor.workspace).filter(rules__overlap=review.rules).exclude(review=review)
     alike = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN, rules=review.rules).order_by("opened_at")
-    reviewers = [member for member in members if Role.REVIEWER in member.roles and member.user.is_active]
+    audience = Audience(review)
+    reviewers = [member for member in members if audience.includes(member, Role.REVIEWER)]
     precedents = list(earlier.select_related("reviewer", "review__subject").order_by("-pk")[:PRECEDENTS])
     Subject.share_titles([review.subject, *(signed.review.subject for signed in precedents)])
     return {
         "precedents": precedents,
+        "teams": audience.teams,
         "fellows": list(fellows(review)) if review.state == Review.State.OPEN else [],
         "owning_members": [m.user for m in members if m.user.is_active and not owned_by.isdisjoint(logins_of([m]))],
         "alike": alike.exclude(pk=review.pk).count(),
@@ -359,8 +380,16 @@ def _after_signing(actor: Actor, review: Review) -> str:
 
 @page()
 def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    review = find_review(actor, pk)
-    previous, following = neighbours(actor, review, request.GET) if actor.may(*READERS) else (None, None)
+    review = find_own_too(actor, pk)
+    if actor.may_on([review], *READERS):
+        return _review_page(request, actor, review, is_reader=True)
+    with whole():
+        return _review_page(request, actor, review, is_reader=False)
+
+
+def _review_page(request: HttpRequest, actor: Actor, review: Review, *, is_reader: bool) -> HttpResponse:
+    """An owner who is no reader of it gets only its verdict and thread."""
+    previous, following = neighbours(actor, review, request.GET) if is_reader else (None, None)
     form, signed = _sign_if_posted(request, actor)
     if signed:
         messages.success(request, _after_signing(actor, signed[0].review))
@@ -370,7 +399,7 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     is_owner = not owned_by.isdisjoint(all_names(actor.person))
     context = {"review": review, "verdict": verdict, "is_owner": is_owner} | thread_context(actor, review)
     context["unsent"] = take_carried(request)
-    if not actor.may(*READERS):
+    if not is_reader:
         return render(request, "desk/own_review.html", context)
     members = list(Membership.objects.of(actor.workspace).select_related("user").order_by("user__username"))
     context |= _evidence_context(
@@ -379,9 +408,12 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     context |= _desk_context(actor, review, members, owned_by)
     context |= _form_context(request, actor, form, [_seen_value(review, verdict)])
     context |= {
-        "may_sign": actor.may(Role.REVIEWER) and not is_owner,
+        "spans": not sees_basis(actor, verdict, *READERS),
+        "may_sign": not is_owner
+        and actor.may_on([review], Role.REVIEWER)
+        and sees_basis(actor, verdict, Role.REVIEWER),
         "is_decided": is_decided(review),
-        "may_hand_over": actor.may(Role.REVIEWER, Role.ADMIN),
+        "may_hand_over": actor.may_on([review], Role.REVIEWER, Role.ADMIN),
         "overdue": review.due_at and review.due_at < timezone.now(),
         "previous": previous and _address(request, previous),
         "next": following and _address(request, following),
@@ -393,7 +425,7 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @require_POST
 @page()
 def act(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    review = find_review(actor, pk)
+    review = find_own_too(actor, pk)
     text = request.POST.get("text", "")
     try:
         match request.POST.get("act"):

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from apeportal.db.locks import READER_PATIENCE, writing, writing_if_free
 from apeportal.db.prepared import execute, select
+from apeportal.db.sight import whole
 from apeportal.errors import Invalid
 from apeportal.notices.actions import page_address
 from apeportal.workspaces.actors import READERS, Actor
@@ -21,6 +22,7 @@ from evidence.formats.values import Json
 from evidence.records.models import Subject
 from evidence.records.repositories import note_repositories
 from evidence.records.selectors import full_digest
+from reviews.gate.askers import is_hidden, require_basis_seen, require_seen
 from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.evaluation import Group, as_verdict, judge_groups, judge_in_full
 from reviews.gate.findings import PENDING
@@ -69,6 +71,7 @@ def _find_subject(workspace: Workspace, digest: str) -> Subject | None:
     return found[0] if found else None
 
 
+@whole()
 def _without_evidence(workspace: Workspace, digest: str, repository: str) -> Verdict:
     """The verdict on a digest that no evidence is about. It is never stored."""
     version, policy = current_policy(workspace)
@@ -84,6 +87,13 @@ def judge(
     if subject is None:
         return None, _without_evidence(workspace, digest, repository)
     return subject, verdict_of(workspace, subject, repository, afresh=afresh)
+
+
+def judge_for(actor: Actor, digest: str, repository: str, *, afresh: bool = False) -> tuple[Subject | None, Verdict]:
+    """As `judge`, with what this actor may learn."""
+    if is_hidden(actor, digest, repository):
+        return None, _without_evidence(actor.workspace, digest, repository)
+    return judge(actor.workspace, digest, repository, afresh=afresh)
 
 
 def judge_in_background(workspace: Workspace, digest: str, repository: str) -> tuple[Subject | None, Verdict]:
@@ -212,6 +222,7 @@ def _answer(workspace: Workspace, value: str, verdict: Verdict, review: Review |
     }
 
 
+@whole()
 def ask(actor: Actor, value: str, repository: str = "") -> Json:
     """The verdict now. Asking opens the review if one is needed."""
     workspace = actor.workspace
@@ -222,6 +233,8 @@ def ask(actor: Actor, value: str, repository: str = "") -> Json:
         reason = Reason("full-digest", Effect.BLOCK, str(error), "Ask with what `git rev-parse HEAD` prints.")
         decision = Decision(Outcome.BLOCK, [reason], Basis(repository, [], [], []), approvers=[], approvals_needed=0)
         return _answer(workspace, "", as_verdict(decision, repository, *current_policy(workspace)))
+    if is_hidden(actor, digest, repository):
+        return _answer(workspace, digest, _without_evidence(workspace, digest, repository))
     stored = _stored_answer(workspace, digest, repository)
     if stored and stored.suffices:
         return _answer(workspace, digest, stored.verdict, stored.review)
@@ -230,13 +243,16 @@ def ask(actor: Actor, value: str, repository: str = "") -> Json:
     return _answer(workspace, digest, verdict, review)
 
 
+@whole()
 def gate_input(actor: Actor, value: str, repository: str = "") -> Json:
     """What the rules see, and the portal's own verdict, which an outside engine should never be laxer than."""
     actor.require(*READERS)
     workspace = actor.workspace
     digest = full_digest(value)
     repository = named_repository(repository)
+    require_seen(actor, digest, repository)
     subject, verdict = judge(workspace, digest, repository)
+    require_basis_seen(actor, verdict, *READERS)
     case = load_cases(workspace, [subject], repository)[0] if subject else Case(digest, repository=repository)
     seen = rule_input(case, load_directory(workspace, [case]), current_approvals(case))
     if subject is None:

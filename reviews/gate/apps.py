@@ -16,7 +16,7 @@ class GateConfig(features.PortalAppConfig):
     name = "reviews.gate"
     links = (
         features.Link("Work", 28, "Gate", "inquiries", SUPERVISORS),
-        features.Link("Settings", 10, "Policy", "policy", READERS),
+        features.Link("Settings", 10, "Policy", "policy", READERS, whole=True),
         features.Link("Settings", 60, "Forges", "forges", (Role.ADMIN,)),
     )
     schedule = {

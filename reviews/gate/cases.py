@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from django.db.models import F, QuerySet
 
 from apeportal.accounts.models import Membership
+from apeportal.db import sight
 from apeportal.db.prepared import ANY_ID, execute, select
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
@@ -277,6 +278,7 @@ def load_cases(workspace: Workspace, subjects: Sequence[Subject], repository: st
     return cases
 
 
+@sight.whole()
 def load_signed(workspace: Workspace, subject: Subject, repository: str) -> Case:
     """The subject's case as far as it decides which of its own sign-offs count."""
     cases = _Loader(workspace).cases([subject], [repository])

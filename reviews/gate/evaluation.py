@@ -7,6 +7,7 @@ from apeportal.core.source import source_digest
 from apeportal.core.waiting import turn_to_wait
 from apeportal.db.locks import holds_write_lock
 from apeportal.db.prepared import ANY_ID, execute, select
+from apeportal.db.sight import whole
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Subject
 from reviews.assessments.findings import screen
@@ -64,6 +65,7 @@ def as_verdict(decision: Decision, repository: str, version: int, policy: Policy
     )
 
 
+@whole()
 def judge_each(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> dict[int, Judged]:
     """Judges these subjects, and returns the results by subject id."""
     clock = read_clock(workspace)  # first, so that whatever changes meanwhile makes these verdicts stale
@@ -82,6 +84,7 @@ def judge_each(workspace: Workspace, subjects: Sequence[Subject], repository: st
     return judged
 
 
+@whole()
 def judge_groups(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Group]:
     """Judges these subjects and their twins, and groups those that would share a review."""
     judged = judge_each(workspace, subjects, repository)
@@ -96,6 +99,7 @@ def judge_groups(workspace: Workspace, subjects: Sequence[Subject], repository: 
     return groups
 
 
+@whole()
 def judge_in_full(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> list[Group]:
     """As `judge_groups`, but waits for the findings of slow logs, if this thread may."""
     groups = judge_groups(workspace, subjects, repository)

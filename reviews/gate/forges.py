@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from apeportal.core.retry import backoff, retry_after
 from apeportal.db.locks import exclusively
+from apeportal.db.sight import whole
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from apeportal.jobs.queues import PROMPT
 from apeportal.jobs.routines import hand_off, silent_queues
@@ -101,6 +102,7 @@ def disconnect_forge(actor: Actor, prefix: str) -> None:
         record(actor, "forge.disconnect", prefix)
 
 
+@whole()
 def forge_for(workspace: Workspace, repository: str) -> Forge | None:
     """Of the forges that cover the repository, the one whose pattern spells out most of its name."""
     steps = repository.split("/")

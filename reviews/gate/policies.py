@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 from msgspec.structs import replace
 
-from apeportal.accounts.models import Membership, User
+from apeportal.accounts.models import Membership, User, members_with
 from apeportal.db.locks import writing
 from apeportal.db.prepared import execute
 from apeportal.errors import Conflict, Invalid, NotFound
@@ -80,7 +80,7 @@ def idle_rules(workspace: Workspace, policy: Policy) -> dict[str, str]:
 
 
 def _require_reader(workspace: Workspace, login: str) -> None:
-    members = Membership.objects.of(workspace).filter(user__username__iexact=login, roles__overlap=list(READERS))
+    members = members_with(workspace, *READERS).filter(user__username__iexact=login)
     if not members.exists():
         raise Invalid(f"exceptions_by: no member who can read reviews has the login {login!r}.")
 

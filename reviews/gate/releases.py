@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from apeportal.core.batching import batches
+from apeportal.db.sight import whole
 from apeportal.errors import Invalid
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
@@ -21,6 +22,7 @@ from evidence.releases.contents import MOST_COMMITS, Contents
 from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
 from reviews.gate.actions import ask, judge, named_repository
+from reviews.gate.askers import is_hidden
 from reviews.gate.models import Outcome, Verdict
 from reviews.gate.policies import current_policy
 from reviews.gate.verdicts import verdicts
@@ -138,6 +140,7 @@ def _incident_objections(incident: Incident, contents: Contents) -> Iterator[Obj
     yield from (_hit_objection(incident, commit) for commit in suspects if holdings.of([commit]) & inside)
 
 
+@whole()
 def judge_release(workspace: Workspace, digest: str, repository: str, *, afresh: bool = False) -> ReleaseVerdict:
     """Unlike `ask_release`, it records no question."""
     incidents = open_incidents(workspace)
@@ -181,6 +184,7 @@ def describe(contents: Contents) -> Json:
     }
 
 
+@whole()
 def ask_release(actor: Actor, value: str, repository: str = "") -> Json:
     """As `ask`, with what was judged under `release`. Asking opens the reviews of the commits that need one."""
     workspace = actor.workspace
@@ -189,6 +193,8 @@ def ask_release(actor: Actor, value: str, repository: str = "") -> Json:
     except Invalid:
         return ask(actor, value, repository) | {"release": None}
     named = named_repository(repository)
+    if is_hidden(actor, digest, named):
+        return ask(actor, value, repository) | {"release": None}
     found = judge_release(workspace, digest, named)
     waiting = [commit for commit, (_, verdict) in found.judged.items() if verdict.needs_reviewer]
     answers = [ask(actor, commit, repository) for commit in waiting[:MOST_REVIEWS]]

@@ -21,6 +21,7 @@ from reviews.assessments.evaluators import Result
 from reviews.gate.evaluation import Judged
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.policies import RECENT
+from reviews.gate.teams import Audience
 from reviews.policies.case import Case, Effect
 from reviews.policies.fixed_checks import REJECTED
 
@@ -94,11 +95,17 @@ def _describe(review: Review, case: Case) -> None:
     review.pull_request = storable(next(filter(None, pull_requests), "")).strip()[:500]
 
 
+def reviewers_addresses(review: Review) -> list[str]:
+    """That of whoever has claimed it, or else those of its repository's own reviewers."""
+    if review.assignee:
+        return [review.assignee.email]
+    return [member.user.email for member in Audience(review).own_reviewers]
+
+
 def _announce(workspace: Workspace, review: Review) -> None:
     title = f"Review {review.pk} waits: {review.subject.value[:10]} {review.repository}"
     body = f"Severity {review.get_severity_display().lower()}. Rules: {', '.join(review.rules) or REJECTED}."
-    people = [review.assignee.email] if review.assignee else []
-    notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), people)
+    notify(workspace, Topic.REVIEWS, title, body, review.get_absolute_url(), reviewers_addresses(review))
 
 
 def _copy_escalations(review: Review, judged: Judged) -> None:

@@ -3,6 +3,7 @@
 from django.conf import settings
 from django.utils import timezone
 
+from apeportal.db.sight import whole
 from apeportal.notices.actions import page_address
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
@@ -11,7 +12,7 @@ from evidence.formats.values import timestamp
 from evidence.records.keys import sign_statement
 from evidence.records.models import Statement
 from evidence.records.selectors import full_digest
-from reviews.gate.actions import judge, named_repository
+from reviews.gate.actions import judge_for, named_repository
 from reviews.gate.consistency import require_correct_index
 from reviews.gate.models import Outcome
 from reviews.gate.policies import policy_at
@@ -23,12 +24,13 @@ def _algorithm_by_length(digest: str) -> str:
     return "gitCommit" if len(digest) == 40 else f"sha{len(digest) * 4}"
 
 
+@whole()
 def signed_summary(actor: Actor, value: str, repository: str = "") -> bytes:
     """The verdict now, in a signed envelope. Observe mode gives no PASSED, nor does an emergency exception."""
     workspace = actor.workspace
     digest = full_digest(value)
     repository = named_repository(repository)
-    subject, verdict = judge(workspace, digest, repository, afresh=True)
+    subject, verdict = judge_for(actor, digest, repository, afresh=True)
     verified_at = timezone.now()
     passed = verdict.outcome == Outcome.PASS and not verdict.exception
     if subject and passed:

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apeportal.db.locks import READER_PATIENCE, writing, writing_if_free
 from apeportal.db.prepared import ANY_ID, ANY_TEXT, execute, select
+from apeportal.db.sight import whole
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
@@ -273,6 +274,7 @@ def without_storing(workspace: Workspace, groups: Sequence[Group]) -> dict[int, 
     return {one.subject.pk: one.verdict for one in chain.from_iterable(_rejudge_stale(workspace, groups))}
 
 
+@whole()
 def fresh_verdicts(workspace: Workspace, subjects: Collection[int], repository: str) -> dict[int, Verdict]:
     """By subject id, the stored verdicts that still hold."""
     rest = f"WHERE subject_id = {ANY_ID} AND repository = %s AND {IS_FRESH}"
@@ -296,6 +298,7 @@ def _turns(groups: Sequence[Group]) -> Iterator[list[Group]]:
         yield turn
 
 
+@whole()
 def verdicts(
     workspace: Workspace, subjects: Sequence[Subject], repository: str = "", *, afresh: bool = False
 ) -> dict[int, Verdict]:
@@ -315,6 +318,7 @@ def verdicts(
     return {pk: found[pk] for pk in by_id}
 
 
+@whole()
 def renew_verdicts(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
     """As `verdicts`, for background work: waits for the write lock but not for a slow log. Some may be provisional."""
     found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
@@ -325,6 +329,7 @@ def renew_verdicts(workspace: Workspace, subjects: Sequence[Subject], repository
     return {subject.pk: found[subject.pk] for subject in subjects}
 
 
+@whole()
 def judge_again(workspace: Workspace, subjects: Sequence[Subject], repository: str) -> None:
     """Replaces their stored verdicts, fresh or not, however long that takes. For a report, which then reads them."""
     for turn in _turns(judge_in_full(workspace, subjects, repository)):
@@ -337,6 +342,7 @@ def too_wide(subjects: Sequence[Subject]) -> set[int]:
     return {pk for (pk,) in execute(TOO_WIDE, [[subject.pk for subject in subjects], MOST_PAIRS])}
 
 
+@whole()
 def verdicts_at_hand(workspace: Workspace, subjects: Sequence[Subject], repository: str = "") -> dict[int, Verdict]:
     """As `verdicts`, for a list: takes no lock, and leaves out the subjects whose logs have yet to be read."""
     found = fresh_verdicts(workspace, [subject.pk for subject in subjects], repository)
@@ -378,6 +384,7 @@ def review_of(workspace: Workspace, verdict: Verdict) -> Review | None:
     return review_for(verdict, [one for pk in sorted(of_twins) if of_twins[pk].is_like(verdict) for one in reviews[pk]])
 
 
+@whole()
 def refresh_review(workspace: Workspace, review: Review, *, afresh: bool = False) -> Verdict:
     """Brings the review up to date, and returns the verdict that it is about."""
     with_people = Review.objects.select_related("subject", "assignee")

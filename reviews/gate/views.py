@@ -11,11 +11,13 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from msgspec.structs import replace
 
+from apeportal.db.sight import whole
 from apeportal.errors import NotFound
 from apeportal.web.edits import edited
 from apeportal.web.lists import filtered, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
+from evidence.formats.patterns import in_scope
 from evidence.formats.values import Json, as_text
 from evidence.records.models import Subject
 from evidence.records.repositories import within
@@ -171,7 +173,8 @@ def rule(request: HttpRequest, actor: Actor, name: str = "") -> HttpResponse:
 @page(*READERS)
 def inquiries(request: HttpRequest, actor: Actor) -> HttpResponse:
     workspace = actor.workspace
-    _, policy = current_policy(workspace)
+    with whole():
+        _, policy = current_policy(workspace)
     requests = GateRequest.objects.of(workspace)
     rows = filtered(GateRequestFilter(request.GET, requests))
     # The tiles count every verdict, whichever is chosen.
@@ -187,7 +190,7 @@ def inquiries(request: HttpRequest, actor: Actor) -> HttpResponse:
         "rows": [(row, titles.get(row.value), policy.observes(row.repository)) for row in found.rows],
         "counts": [(outcome, counts.get(outcome, 0)) for outcome in Outcome.values],
         "outcomes": Outcome.values,
-        "observed": policy.observe,
+        "observed": [pattern for pattern in policy.observe if in_scope(pattern, actor.limit(*READERS) or ())],
     }
     return render(request, "gate/inquiries.html", context)
 

@@ -19,6 +19,7 @@ class Metrics(Endpoint):
     @extend_schema(responses={(200, "text/plain"): OpenApiTypes.STR})
     def get(self, request: Request) -> HttpResponse:
         """The workspace's gauges, for Prometheus. They come from the database, so every web server gives the same."""
+        self.actor.require_everywhere()
         workspace = self.actor.workspace
         registry = CollectorRegistry()
 

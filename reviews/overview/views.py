@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
+from apeportal.db.sight import seeing
 from apeportal.trail.chain import TRAIL_READERS
 from apeportal.web.charts import BarChart, Series
 from apeportal.web.lists import long_listing
@@ -23,6 +24,7 @@ from evidence.formats.statements import EvidenceKind
 from evidence.impact.incidents import open_incidents, reporting_deadlines
 from evidence.impact.models import Incident
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
+from evidence.records.ownership import names_here
 from evidence.records.selectors import components_by_id, dossiers, find_subject, grouped
 from evidence.records.verification import Keyring
 from evidence.runtime import receipts
@@ -30,7 +32,7 @@ from evidence.runtime.models import Replay
 from evidence.sync.models import Connection, Drift
 from reviews.demo.workspace import tour
 from reviews.desk.queue import ITEM, items
-from reviews.desk.selectors import names_here, view_filters
+from reviews.desk.selectors import view_filters
 from reviews.gate.cases import load_signed
 from reviews.gate.models import GateRequest, Outcome, Review
 from reviews.gate.verdicts import pipeline_repositories, pipeline_verdicts, review_of, verdict_of
@@ -93,7 +95,7 @@ def _deadlines(actor: Actor, incidents: list[Incident]) -> list[Deadline]:
             more = f", then {len(running) - 1} more that may apply" if running[1:] else ""
             about = f"{first.title} ({first.source}){more}"
             found.append(Deadline(first.due_at, incident.title, about, incident.get_absolute_url()))
-    if actor.may(Role.COMPLIANCE):
+    if actor.may_everywhere(Role.COMPLIANCE):
         for request in Erasure.objects.of(actor.workspace).exclude(state__in=Erasure.CLOSED):
             if request.waiting and request.due_on < timezone.now().date():  # it is listed again when it can go on
                 continue
@@ -121,7 +123,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
         "replays": Replay.objects.of(workspace).filter(state=Replay.State.PROPOSED).exclude(requester=actor.person),
         "registries": registries,
         "unwell": sum(registry.tone != "good" or registry.drifted > 0 for registry in registries),
-        "audit": last_audit(workspace) if actor.may(*TRAIL_READERS) else None,
+        "audit": last_audit(workspace) if actor.may_everywhere(*TRAIL_READERS) else None,
         "is_reviewer": actor.may(Role.REVIEWER),
         "is_admin": actor.may(Role.ADMIN),
         "is_supervisor": actor.may(*SUPERVISORS),
@@ -130,7 +132,8 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
     if context["is_officer"]:
         deadlines = _deadlines(actor, incidents)
         context |= {"deadlines": deadlines, "overdue": sum(deadline.overdue for deadline in deadlines)}
-        context["exports"] = with_state(Export.objects.of(workspace)).order_by("-pk")[:3]
+        with seeing(actor.sight(*EXPORTERS)):
+            context["exports"] = list(with_state(Export.objects.of(workspace)).order_by("-pk")[:3])
     return render(request, "overview/dashboard.html", context)
 
 

@@ -43,12 +43,16 @@ def _start(
     actor: Actor, export: Export, recipient: str, with_logs: bool, listed: list[ListedCommit] | None = None
 ) -> Export:
     """Saves the request, and starts the job that makes its zip."""
-    with actor.acting(*EXPORTERS):
+    with actor.acting(*EXPORTERS, on=()):
+        if limit := actor.limit(*EXPORTERS):
+            export.scope += f", limited to {', '.join(limit)}"
         export.workspace = actor.workspace
         export.author = actor.name
         export.recipient = _checked_text(recipient)
         export.with_logs = with_logs
-        export.job = start_job(actor, f"{export.get_kind_display()}: {export.shown_scope}", make_export)
+        export.job = start_job(
+            actor, f"{export.get_kind_display()}: {export.shown_scope}", make_export, roles=EXPORTERS
+        )
         export.save()
         if listed is not None:
             store_commit_list(export.job, listed)
@@ -135,7 +139,7 @@ def hand_out(actor: Actor, export: Export, recipient: str = "") -> Iterator[byte
 
 
 def remove_zip(actor: Actor, export: Export) -> None:
-    with actor.acting(*EXPORTERS):
+    with actor.acting(*EXPORTERS, on=[export]):
         if not export.pieces:
             raise Conflict("This export has no zip to remove.")
         destroy_export(export.job)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apeportal.accounts.credentials import PasskeyAnswer, confirm
 from apeportal.core.text import storable
-from apeportal.errors import Conflict, Invalid
+from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.trail.chain import record
@@ -57,9 +57,12 @@ def place_hold(
         raise Invalid("Say what the hold covers: logs, commits, repositories or a period.")
     if first_day and last_day and last_day < first_day:
         raise Invalid("The period ends before it starts.")
-    with actor.acting(*HOLDERS):
+    with actor.acting(*HOLDERS, on=()):
         note = write_reason(actor.workspace, reason)
         hold = Hold.objects.create(workspace=actor.workspace, reason=note, placed_by=actor.name, due_on=due_on, **scope)
+        if not actor.may_on([hold], *HOLDERS):
+            note.destroy()
+            raise NotFound("A hold of yours can cover only your repositories, and the logs and commits that you see.")
         record(actor, "hold.place", hold.pk, **{name: value for name, value in scope.items() if value})
     return hold
 
@@ -68,7 +71,7 @@ def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | Passke
     """Ends a hold. The next sweep may delete what it kept, so this takes the person's credential."""
     actor.require(*HOLDERS)
     confirm(actor, credential)
-    with actor.acting(*HOLDERS):
+    with actor.acting(*HOLDERS, on=[hold]):
         hold.refresh_from_db()
         if hold.released_at:
             raise Conflict("This hold has already been released.")

@@ -51,7 +51,7 @@ class Holds(Endpoint):
         """Every hold, newest first."""
         holds = Hold.objects.of(self.actor.workspace).select_related("reason").order_by("-pk")
         # A reason can name a person, so only those who place holds read it.
-        serializer = HoldPageSerializer if self.actor.may(*HOLDERS) else HoldOutlinePageSerializer
+        serializer = HoldPageSerializer if self.actor.may_wherever_they_read(*HOLDERS) else HoldOutlinePageSerializer
         return Response(serializer(Paginator(request).by_offset(holds)).data)
 
     @extend_schema(request=NewHoldSerializer, responses={201: HoldSerializer})
@@ -64,7 +64,7 @@ class OneHold(Endpoint):
     @extend_schema(responses=HoldSerializer)
     def get(self, request: Request, pk: int) -> Response:
         """One hold."""
-        serializer = HoldSerializer if self.actor.may(*HOLDERS) else HoldOutlineSerializer
+        serializer = HoldSerializer if self.actor.may_wherever_they_read(*HOLDERS) else HoldOutlineSerializer
         return Response(serializer(Hold.objects.of(self.actor.workspace).find(pk=pk)).data)
 
 

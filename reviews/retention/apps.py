@@ -5,7 +5,7 @@ from apeportal.workspaces.actors import SUPERVISORS, Role
 class RetentionConfig(features.PortalAppConfig):
     name = "reviews.retention"
     links = (
-        features.Link("Compliance", 10, "Erasure requests", "erasures", (Role.COMPLIANCE,)),
+        features.Link("Compliance", 10, "Erasure requests", "erasures", (Role.COMPLIANCE,), whole=True),
         features.Link("Compliance", 11, "Holds", "holds", SUPERVISORS),
         features.Link("Compliance", 12, "Retention", "retention", SUPERVISORS),
     )

@@ -248,13 +248,13 @@ def lift_for_request(actor: Actor, request: Erasure) -> None:
 
 def restrict(actor: Actor, logs: Collection[Log]) -> int:
     """An officer's act: restricts logs from reading. Returns how many were readable."""
-    with actor.acting(Role.COMPLIANCE):
+    with actor.acting(Role.COMPLIANCE, on=logs):
         return impose(actor, logs, Restriction.Cause.OFFICER)
 
 
 def lift(actor: Actor, logs: Collection[Log]) -> int:
     """An officer's act: lets logs be read again. Returns how many were restricted."""
-    with actor.acting(Role.COMPLIANCE):
+    with actor.acting(Role.COMPLIANCE, on=logs):
         if restricted := _stored_digests(actor, logs, restricted=True):
             Log.objects.filter(pk__in=restricted).update(restricted=False)
             Restriction.objects.filter(log__in=restricted, lifted_at=None).update(lifted_at=timezone.now())

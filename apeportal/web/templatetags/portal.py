@@ -17,6 +17,7 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from apeportal.core.text import INVISIBLE, code_point
+from apeportal.db.sight import current_limit
 from apeportal.web import edits
 from apeportal.web.features import Section, features
 from apeportal.web.lists import Listing, address
@@ -118,7 +119,7 @@ def menu(context: template.Context) -> list[tuple[str, list[dict[str, Any]]]]:
     request = context["request"]
     actor = actor_of(request)
     every_link = itertools.chain.from_iterable(feature.links for feature in features())
-    links = [link for link in every_link if actor and actor.may(*link.roles)]
+    links = [link for link in every_link if actor and (actor.may_everywhere if link.whole else actor.may)(*link.roles)]
     links.sort(key=lambda link: (get_args(Section).index(link.section), link.order))
     urls = {link: reverse(link.url_name) for link in links}
     current = _current_url(request, urls.values())
@@ -126,6 +127,12 @@ def menu(context: template.Context) -> list[tuple[str, list[dict[str, Any]]]]:
         (section, [{"label": link.label, "url": urls[link], "current": urls[link] == current} for link in group])
         for section, group in itertools.groupby(links, lambda link: link.section)
     ]
+
+
+@register.simple_tag
+def shown_limit() -> tuple[str, ...] | None:
+    """The repository patterns that this page is narrowed to."""
+    return current_limit()
 
 
 # Parameters that say which list is shown, and in what order. Every other one narrows it.

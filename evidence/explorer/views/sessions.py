@@ -23,6 +23,7 @@ from evidence.formats.logs.readers import FORMATS
 from evidence.records.downloads import file_name
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Component, Log, Session, Subject
+from evidence.records.ownership import session_page
 from evidence.records.selectors import components_by_id, grouped, subjects_citing
 from evidence.records.sessions import Outline, outlines
 
@@ -142,14 +143,14 @@ def sessions(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "explorer/sessions.html", context)
 
 
-@page(*READERS)
+@session_page
 def session(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     workspace = actor.workspace
     log = find_log(workspace, digest)
     if "download" in request.GET:
         data = read_body(actor, log)
         return download(data, file_name(log, data))
-    context: dict[str, Any] = {"log": log}
+    context: dict[str, Any] = {"log": log, "as_owner": bool(actor.own_session)}
     if log.state == Log.State.PRESENT:
         try:
             context |= timeline_context(request, actor, log, whole_page=True)

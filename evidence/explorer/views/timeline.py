@@ -10,9 +10,8 @@ from django.utils.html import format_html
 
 from apeportal.errors import Invalid, NotFound
 from apeportal.trail.chain import record
-from apeportal.web.pages import page
 from apeportal.web.templatetags.portal import visible
-from apeportal.workspaces.actors import READERS, Actor
+from apeportal.workspaces.actors import Actor
 from evidence.explorer.block_text import BlockText
 from evidence.explorer.blocks import Block, blocks_of, written_out
 from evidence.explorer.kept import timeline_of
@@ -24,6 +23,7 @@ from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import read_term
 from evidence.records.logs import analyse, find_log, require_readable
 from evidence.records.models import Log, TrustedKey
+from evidence.records.ownership import session_page
 
 # Findings take longer than reading, so a larger log's overview follows in a request of its own.
 LARGEST_WITH_OVERVIEW = 300_000
@@ -97,7 +97,7 @@ def timeline_context(request: HttpRequest, actor: Actor, log: Log, *, whole_page
     return context | (_overview(timeline) if log.size <= LARGEST_WITH_OVERVIEW else {})
 
 
-@page(*READERS)
+@session_page
 def timeline(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     """A fragment. `?event=N` opens it at that event."""
     return render(
@@ -105,7 +105,7 @@ def timeline(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     )
 
 
-@page(*READERS)
+@session_page
 def rows(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     log = find_log(actor.workspace, digest)
     piece = _piece(request, log, _timeline(actor, log), whole_page=bool(request.POST.get("whole_page")))
@@ -113,7 +113,7 @@ def rows(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     return render(request, template, {"log": log, "piece": piece})
 
 
-@page(*READERS)
+@session_page
 def overview(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     log = find_log(actor.workspace, digest)
     return render(request, "explorer/overview.html", {"log": log} | _overview(_timeline(actor, log)))
@@ -131,7 +131,7 @@ def _record_block(session: ParsedLog, event: Event) -> Block:
     return Block("json", "\n".join(map(written_out, sources)))
 
 
-@page(*READERS)
+@session_page
 def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     """More of one block of an event or, with no block named, the records that it was read from."""
     log = find_log(actor.workspace, digest)
@@ -154,7 +154,7 @@ def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     return HttpResponse(format_html('<span class="revealed">{}</span>', visible(block.text[start:end])))
 
 
-@page(*READERS)
+@session_page
 def image(request: HttpRequest, actor: Actor, digest: str, event: int, number: int) -> HttpResponse:
     events = _timeline(actor, find_log(actor.workspace, digest)).events
     media_type, encoded = _item(_item(events, event).images, number)

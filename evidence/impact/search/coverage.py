@@ -1,6 +1,6 @@
 """What a search looked at, and what it could not see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +10,9 @@ from django.db import connection
 from django.utils import timezone
 
 from apeportal.db import prepared
+from apeportal.db.sight import current_limit
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import Json
+from evidence.formats.values import Json, sha256
 from evidence.impact.search.hits import Search
 from evidence.impact.search.matches import Gap, VersionMatch
 from evidence.impact.search.query import FILTERS, SELECTORS
@@ -185,7 +186,7 @@ def _count(workspace: Workspace) -> CachedCounts:
 
 
 def _cache_key(workspace: Workspace) -> str:
-    return f"evidence-counts:{READER}:{workspace.pk}"
+    return f"evidence-counts:{READER}:{workspace.pk}:{sha256(repr(current_limit()).encode())}"
 
 
 def count_now(workspace: Workspace) -> CachedCounts:
@@ -212,14 +213,20 @@ def _recent_counts(workspace: Workspace) -> CachedCounts:
     return cached
 
 
+def limit_note(limit: Iterable[str]) -> str:
+    return f"This search was limited to {', '.join(limit)}. Other repositories, and sessions in none, were left out."
+
+
 def _gaps(found: Coverage) -> Iterator[str]:
+    if limit := current_limit():
+        yield limit_note(limit)
     if found.outdated:
         yield (
             f"The workspace has changed since its evidence was counted at {found.counted_at:%H:%M:%S} UTC. "
             "The hits are current, but a log that arrived or went missing since then is not in these counts."
         )
     if not any(found.logs.values()) and not found.statements:
-        yield "This workspace holds no evidence yet."
+        yield "There is no evidence in them yet." if limit else "This workspace holds no evidence yet."
     counted = [
         (
             sum(found.logs[state] for state in Log.ABSENT),
@@ -312,7 +319,8 @@ def coverage(search: Search) -> Coverage:
     if search.is_behind:
         notes.append("Events that executions have just reported are not searched yet. Search again in a minute.")
     if not search.matched.ids_that_hit and not notes:
-        notes.append("No log or statement has ever listed a component of that name.")
+        where = " in your repositories" if current_limit() else ""
+        notes.append(f"No log or statement{where} has ever listed a component of that name.")
     if scope.repositories and not known_repositories(search.workspace, scope):
         notes.append("No evidence names any of those repositories. Check their spelling.")
     found = workspace_coverage(search.workspace)

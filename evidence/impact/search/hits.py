@@ -11,6 +11,7 @@ from typing import NamedTuple, Self, cast
 import msgspec
 from django.core.cache import caches
 
+from apeportal.db.sight import current_limit
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
@@ -110,7 +111,7 @@ class Search:
             fresh = cls(workspace, query)
             return fresh.matched, fresh.activities
 
-        key = f"component-matches:{workspace.pk}:{workspace.clock}:{sha256(repr(query).encode())}"
+        key = f"component-matches:{workspace.pk}:{workspace.clock}:{sha256(repr((query, current_limit())).encode())}"
         matched, activities = cast(tuple[ComponentMatches, Activities], caches["process"].get_or_set(key, prepare, 60))
         search = cls(workspace, query, matched, is_behind=is_behind)
         search.activities = activities

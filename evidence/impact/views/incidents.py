@@ -89,6 +89,7 @@ def incidents(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*RESPONDERS)
 def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
+    actor.require_everywhere(*RESPONDERS)
     query = Query.read(request.GET)
     initial = {
         "title": f"{query.name} {query.versions}".strip()[:LONGEST_TITLE],
@@ -250,8 +251,8 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "coverage": coverage_of(result),
         "snapshots": saved.snapshots.select_related("envelope").defer("result", "reasons").order_by("-pk"),
         "formats": TYPES,
-        "may_respond": actor.may(*RESPONDERS),
-        "history": latest_decisions(row) if actor.may(*RESPONDERS) else [],
+        "may_respond": actor.may_everywhere(*RESPONDERS),
+        "history": latest_decisions(row) if actor.may_wherever_they_read(*RESPONDERS) else [],
         "may_triage": actor.may(*RESPONDERS) and not row.closed_at,
     }
     return render(request, "impact/incident.html", context)
@@ -284,8 +285,8 @@ def saved_search(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "page": listing(request, saved.differences.all(), {"at": "at"}, "-at"),
         "snapshots": saved.snapshots.select_related("envelope").defer("result", "reasons").order_by("-pk"),
         "incidents": saved.incidents.order_by("-pk"),
-        "may_forget": actor.may(*roles_to_forget(actor, saved)) and not is_in_use(saved),
-        "may_respond": actor.may(*RESPONDERS),
+        "may_forget": actor.may_everywhere(*roles_to_forget(actor, saved)) and not is_in_use(saved),
+        "may_respond": actor.may_everywhere(*RESPONDERS),
         "tab": "saved",
     }
     return render(request, "impact/saved_search.html", context)

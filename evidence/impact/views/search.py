@@ -9,6 +9,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
+from apeportal.db.sight import current_limit
 from apeportal.errors import Gone, Invalid
 from apeportal.web.lists import PAGE_SIZE, listing
 from apeportal.web.pages import download, page, streamed_download
@@ -88,7 +89,7 @@ def impact(request: HttpRequest, actor: Actor) -> HttpResponse:
         "text": text,
         "formats": TYPES,
         "tab": "search",
-        "may_respond": actor.may(*RESPONDERS),
+        "may_respond": actor.may_everywhere(*RESPONDERS),
         "repositories": ", ".join(given.getlist("repository")),
     }
     try:
@@ -122,7 +123,7 @@ def summary(request: HttpRequest, actor: Actor) -> HttpResponse:
     """A fragment with the counts and the chart. It reads every hit, so the page loads it apart."""
     workspace = actor.workspace
     query = Query.read(request.GET)
-    key = f"exposure:{workspace.pk}:{workspace.clock}:{sha256(query.encoded.encode())}"
+    key = f"exposure:{workspace.pk}:{workspace.clock}:{sha256(repr((query.encoded, current_limit())).encode())}"
     found = caches["process"].get_or_set(key, lambda: exposure(Search.for_request(workspace, query)))
     template = "impact/consequences.html" if "incident" in request.GET else "impact/summary.html"
     return render(request, template, {"exposure": found, "query": query})
@@ -216,7 +217,9 @@ def new_export(
     elif incident is not None:
         row = Incident.objects.of(actor.workspace).find(pk=incident)
         only = RowFilter(request.GET.get("triage", "").strip(), request.GET.get("q", "").strip())
-        export = ImpactExport(result_of(row), kind, status, row, with_notes=actor.may(*RESPONDERS), only=only)
+        export = ImpactExport(
+            result_of(row), kind, status, row, with_notes=actor.may_wherever_they_read(*RESPONDERS), only=only
+        )
     else:
         export = ImpactExport(Search.for_request(actor.workspace, Query.read(request.GET)), kind, status)
     if not export.search.is_quick():

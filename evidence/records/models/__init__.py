@@ -4,6 +4,7 @@ from evidence.records.models.columns import BY_OWNER, BY_REPOSITORY, ERASED, IND
 from evidence.records.models.logs import Caption, Leftover, Log, Session
 from evidence.records.models.notes import Note
 from evidence.records.models.origins import Copy, Origin
+from evidence.records.models.placements import SessionPlacement, SubjectPlacement
 from evidence.records.models.statements import Citation, Envelope, Statement, StatementSubject
 from evidence.records.models.subjects import Component, Repository, Subject
 from evidence.records.models.trust import JobSignIn, Purpose, TrustedKey, TrustedRoot
@@ -28,9 +29,11 @@ __all__ = [
     "Purpose",
     "Repository",
     "Session",
+    "SessionPlacement",
     "Statement",
     "StatementSubject",
     "Subject",
+    "SubjectPlacement",
     "TrustedKey",
     "TrustedRoot",
     "Working",

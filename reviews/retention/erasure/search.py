@@ -7,6 +7,7 @@ goes, or one verified statement cites both.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import msgspec
@@ -280,4 +281,4 @@ def return_waiting_now(job: Job) -> None:
 def start_returning(actor: Actor) -> None:
     """Starts a job for `return_waiting`, after an act that may have freed logs."""
     if _waiting(actor.workspace).exists():
-        start_job(actor, "Check the requests that wait", return_waiting_now)
+        start_job(replace(actor, limits={}), "Check the requests that wait", return_waiting_now)

@@ -8,12 +8,14 @@ from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from apeportal.db.sight import whole
 from apeportal.errors import Refusal
 from apeportal.web.lists import filtered, listing, long_listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.records.logs import find_log
 from evidence.records.models import Log
+from evidence.records.ownership import session_page
 from evidence.records.selectors import subjects_citing
 from reviews.retention.actions import (
     HOLDERS,
@@ -56,7 +58,12 @@ def holds(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Hold.objects.of(actor.workspace).select_related("reason")
     rows = filtered(HoldFilter(request.GET, rows))
     found = listing(request, rows, {"placed": "placed_at", "number": "id"}, "-placed")
-    context = {"page": found, "states": HOLD_STATES, "may_hold": actor.may(*HOLDERS)}
+    context = {
+        "page": found,
+        "states": HOLD_STATES,
+        "may_hold": actor.may(*HOLDERS),
+        "sees_reasons": actor.may_wherever_they_read(*HOLDERS),
+    }
     return render(request, "retention/holds.html", context)
 
 
@@ -81,7 +88,7 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     context = {
         "hold": hold,
         "form": form,
-        "may_hold": actor.may(*HOLDERS),
+        "may_hold": actor.may_on([hold], *HOLDERS),
         "unknown": len(hold.logs) - Log.objects.of(actor.workspace).filter(digest__in=hold.logs).count(),
     }
     return render(request, "retention/hold.html", context)
@@ -144,7 +151,7 @@ def _detected_kinds(inventory: Inventory | None) -> list[tuple[str, int, int]]:
     return [(KINDS[kind], inventory.counts[kind], first[kind]) for kind in inventory.kinds]
 
 
-@page(*READERS)
+@session_page
 def log_panel(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     """The part of a log's page that says what keeps it, when it expires and whether it is restricted."""
     workspace = actor.workspace
@@ -156,17 +163,18 @@ def log_panel(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
             restrict(actor, [log])
         return redirect("restricted-logs") if request.POST.get("from") == "list" else redirect(log)
     redactions = Redaction.objects.of(workspace).select_related("statement")
-    context = {
+    context: dict[str, Any] = {
         "log": log,
         "original": redactions.filter(copy=log.digest).last(),
         "replacement": redactions.filter(original=log.digest).last(),
         "restriction": Restriction.objects.filter(log=log, lifted_at=None).last() if log.restricted else None,
-        "held": bool(held(workspace, [log])),
-        "requested": bool(kept_for_requests(workspace, [log])),
-        "expiry": expiries(workspace, [log], rules_in_force(workspace)).get(log),
         "found": _detected_kinds(Inventory.objects.filter(log=log).first()),
         "may_hold": actor.may(*HOLDERS),
     }
+    with whole():  # a hold that they cannot see still keeps it
+        context["held"] = bool(held(workspace, [log]))
+        context["requested"] = bool(kept_for_requests(workspace, [log]))
+        context["expiry"] = expiries(workspace, [log], rules_in_force(workspace)).get(log)
     return render(request, "retention/standing.html", context)
 
 

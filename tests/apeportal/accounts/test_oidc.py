@@ -13,6 +13,7 @@ from werkzeug import Response
 
 from apeportal.accounts.actions import add_token
 from apeportal.accounts.models import Membership, User
+from tests.portal import ORDERS
 
 
 def sign_in(url, subject):
@@ -52,7 +53,11 @@ def test_groups_decide_roles_at_each_sign_in(portal):
                 return status, dict(members.values_list("workspace__name", "roles"))
 
             assert roles_with("security", "leads") == (200, {"default": ["auditor", "reviewer"], "audit": ["admin"]})
-            assert roles_with("leads") == (200, {"default": ["reviewer"]})
+            portal.command("team", "add", "Shop", "--role", "auditor", "--repository", ORDERS, "--group", "shop")
+            sam = Membership.objects.filter(user__email="sam@example.com")
+            assert roles_with("shop") == (200, {"default": []})
+            assert sam.get().actor("page").limits == {"auditor": (ORDERS,)}
+            assert roles_with("leads") == (200, {"default": ["reviewer"]}) and not sam.get().teams
 
             def answer_to(subject, **claims):
                 httpx.put(f"{issuer}/users/{subject}", json=claims).raise_for_status()
