@@ -42,8 +42,7 @@ PORTAL = (
         "backups. Keep a copy.",
         default_in_words="`secret` in the data folder",
     ),
-    Variable("PYKCS11LIB", "The path of the HSM's PKCS#11 library, after `trust rotate --signer hsm:…`."),
-    Variable("APEPORTAL_HSM_PIN", "That HSM's user PIN."),
+    Variable("APEPORTAL_HSM_PIN", "The user PIN of the HSM with the portal's key. `PYKCS11LIB` names its library."),
     Variable(
         "DATABASE_URL",
         "PostgreSQL, as a `postgres://` URL. Version 18 is tested.",

@@ -17,6 +17,7 @@ from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import sync_playwright
 
 from apeportal.core.processes import collect_rarely
+from apeportal.db.locks import holds_write_lock
 from apeportal.local import identity, postgres
 from apeportal.storage.secrets import keep_secret
 from evidence.formats import dsse
@@ -59,10 +60,14 @@ def cluster(django_db_blocker):
 
 @pytest.fixture
 def own_evidence_has_no_notes(monkeypatch):
-    """Whatever the portal signs in any test, of whatever kind, its own reader must take without a note."""
+    """Whatever the portal signs in any test, of whatever kind, its own reader must take without a note.
+
+    Nor may it sign under the write lock, where a remote key could not.
+    """
     signed = []
 
     def sign(content, key):
+        assert not holds_write_lock()
         signed.append(envelope := dsse.sign(content, key))
         return envelope
 

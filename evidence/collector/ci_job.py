@@ -8,7 +8,7 @@ import secrets
 import time
 from typing import TYPE_CHECKING
 
-from apeportal.errors import Invalid
+from apeportal.errors import Forbidden, Invalid
 from evidence.collector.state import State
 from evidence.formats import dsse
 from evidence.formats.addresses import portal_parts
@@ -80,7 +80,9 @@ class CiJob:
 
     @property
     def masking_key(self) -> bytes:
-        return text(self._signed_in().get("masking_key")).encode()
+        if not (key := text(self._signed_in().get("masking_key"))):
+            raise Forbidden("This job may only ask the gate. Check the ref, environment and purposes of its identity.")
+        return key.encode()
 
     def sign(self, statement: Json) -> bytes:
         portal = _http(self.portal, self.token())

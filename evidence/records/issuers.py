@@ -52,7 +52,7 @@ def _fetch_keys(issuer: str) -> dict[str, Json]:
 
 
 def _key(issuer: str, name: str) -> Json:
-    """All processes share what was fetched, and the pause. So a stalled issuer keeps at most one thread waiting."""
+    """All processes share what was fetched, and the pause. So a stalled issuer keeps few threads waiting."""
     slot = f"issuer:{sha256(issuer.encode())}"
     fetched_at, keys = cache.get(slot, (0, {}))
     if name in keys and time.time() - fetched_at < FRESH_SECONDS:

@@ -100,6 +100,8 @@ def test_the_commands_need_only_the_token_and_a_run_again_adds_nothing(forge, po
     assert laptop.run("gate", commit, "--url", server)["verdict"] == "pass"
     assert "cannot act for git.example.com/shop/other" in attest("--repository", OTHER, status=2)["error"]
     assert "not trusted --for build" in laptop.run("deployed", "production", commit, status=2)["error"]
+    start_job(**forge.issuer.runner(github_claims(f"{WORKFLOW}@refs/heads/mine")))
+    assert "only ask the gate" in attest(status=2)["error"]
 
     # On GitLab one token serves all of a job's commands, here with a registry between it and the portal.
     forge.trust("--for", "process", "--for", "build", name="gitlab", workflow=".gitlab-ci.yml")

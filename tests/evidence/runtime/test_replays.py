@@ -1,6 +1,7 @@
 import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import pytest
 from django.utils import timezone
@@ -8,6 +9,7 @@ from django.utils import timezone
 from apeportal.errors import Forbidden, Invalid
 from evidence.formats.keys import PrivateKey
 from evidence.records.keys import own_key
+from evidence.records.remote_keys import SignerAway
 from evidence.runtime import replays
 from evidence.runtime.actions import add_adapter
 from evidence.runtime.events import read_events
@@ -67,6 +69,12 @@ class Scene:
 @pytest.fixture
 def scene(portal, adapter):
     return Scene(portal, adapter)
+
+
+def test_an_attempt_ends_with_its_cause_if_the_key_is_away(scene, adapter, monkeypatch):
+    monkeypatch.setattr(replays, "sign_statement", Mock(side_effect=SignerAway("The signer failed.")))
+    scene.approved()
+    assert (scene.state, adapter.calls) == (("failed", "The signer failed."), [])
 
 
 def test_the_page_takes_a_password_or_declines(portal, scene):

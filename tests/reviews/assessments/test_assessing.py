@@ -1,5 +1,6 @@
 import json
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection
@@ -9,6 +10,7 @@ from apeportal.errors import Conflict, Forbidden
 from apeportal.trail.models import Entry
 from evidence.formats.values import sha256
 from evidence.records.models import Envelope, Log, Subject
+from evidence.records.remote_keys import SignerAway
 from reviews.assessments.actions import add_policy, remove_evaluator, set_evaluator, try_again
 from reviews.assessments.models import Assessment, Evaluator, Spending
 from reviews.assessments.ready_policies import READY_POLICIES
@@ -40,6 +42,15 @@ def policed(portal, llm):
     add_policy(portal.operator, "on-task", POLICY)
     set_evaluator(portal.operator, llm.endpoint(window=4000))
     return portal
+
+
+def test_an_answer_is_not_paid_for_again_if_the_key_was_away(policed, llm, monkeypatch):
+    commit = policed.commit()
+    with monkeypatch.context() as patch, pytest.raises(SignerAway):
+        patch.setattr("reviews.assessments.tasks.sign_evidence", Mock(side_effect=SignerAway))
+        assessed(policed, commit)
+    assert (policed.gate(commit), len(llm.requests)) == (WAITING, 1)
+    assert (assessed(policed, commit), len(llm.requests)) == (("pass", []), 1)
 
 
 def test_from_no_evaluator_to_signed_evidence(portal, model, monkeypatch):
