@@ -21,8 +21,6 @@ def rsa_key(name):
 
 
 def github_claims(workflow=f"{WORKFLOW}@refs/heads/main", repository="Shop/Orders", **more):
-    if "releases" in workflow:  # it is matched by its whole address, in which the case matters
-        repository = repository.lower()
     own = {"workflow_ref": f"{repository}/{workflow}", "job_workflow_ref": f"{repository}/{workflow}"}
     run = {"ref": workflow.partition("@")[2], "event_name": "push", "run_id": str(secrets.randbelow(10**9))}
     return (

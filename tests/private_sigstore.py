@@ -120,11 +120,11 @@ class Sigstore:
         }
         return json.dumps(bundle).encode()
 
-    def sign(self, statement, repository=REPOSITORY, workflow=None, calls=None, issuer=ISSUER, **options):
+    def sign(self, statement, repository=REPOSITORY, workflow=None, calls=None, issuer=ISSUER, number="42", **options):
         """As a job does. `calls` is the address of a reusable workflow that signs for it."""
         own = f"{repository}/{workflow or f'{WORKFLOW}@refs/heads/main'}"
         return self._bundle(
-            statement, calls or own, {8: issuer, 9: calls or own, 12: repository, 15: "42", 18: own}, **options
+            statement, calls or own, {8: issuer, 9: calls or own, 12: repository, 15: number, 18: own}, **options
         )
 
     def sign_as_in_2022(self, statement, name="acme/orders"):

@@ -22,6 +22,8 @@ FULCIO = "1.3.6.1.4.1.57264.1"
 ISSUER, BUILD_SIGNER, SOURCE_REPOSITORY, REPOSITORY_ID, BUILD_CONFIG, ENVIRONMENT = 8, 9, 12, 15, 18, 23
 # Before 2023 a certificate had only these, as plain text, and only for GitHub.
 OLD_ISSUER, OLD_REPOSITORY = 1, 5
+# The part of a workflow's address that follows its repository, on GitHub or GitLab.
+IN_REPOSITORY = re.compile(r"/\.github/workflows/.*|(?<!:)//.*")
 ANY_REF = r"@(refs/.+|[0-9a-f]{40,64})"
 
 
@@ -133,7 +135,10 @@ class Identity:
         file, at, ref = self.workflow.partition("@")
         ending = "@" + ".*".join(map(re.escape, ref.split("*"))) if at else ANY_REF
         if "://" in file:
-            start, addresses = "", [signer.workflow, signer.signing_workflow]
+            # A repository's name is the same in any case, and a file's is not.
+            place = IN_REPOSITORY.sub("", file)
+            start, addresses = f"(?i:{re.escape(place)})", [signer.workflow, signer.signing_workflow]
+            file = file.removeprefix(place)
         else:  # GitLab puts two slashes after the project
             start, addresses = f"https?://(?i:{re.escape(self.repository)})//?", [signer.workflow]
             addresses = [re.sub(r"^(https?://[^/:]+):\d+/", r"\1/", address) for address in addresses]

@@ -21,6 +21,7 @@ from apeportal.web.pages import LARGEST_ANONYMOUS_BODY, content_length, download
 from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.records.ci_jobs import SECRET, JobActor, actor_for, find_sign_in, masking_key, sign_for_job, sign_in
 from evidence.records.issuers import PAUSE_SECONDS
+from evidence.records.uploaders import IMPORTERS
 
 
 class TokenOrJob(TokenAuthentication):
@@ -79,7 +80,7 @@ class SignIn(APIView):
 
 class JobStatements(Endpoint):
     authentication_classes = (TokenOrJob,)
-    roles = ()
+    roles = IMPORTERS
     largest_body = LARGEST_ENVELOPE * 11 // 16  # base64 adds a third
 
     @extend_schema(request=OpenApiTypes.OBJECT, responses={(200, "application/json"): OpenApiTypes.OBJECT})

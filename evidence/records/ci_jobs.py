@@ -81,8 +81,9 @@ def _actor(workspace: Workspace, job: Signer, run: Json) -> JobActor:
         near = "".join(f" {key.name} has another {term}." for key, term in list(differences.items())[:3])
         raise Forbidden(f"No trusted identity fits {job}.{near}")
     signing = [key for key in fitting if _signs(key, job, run)]
+    limits: dict[str, tuple[str, ...]] = {Role.COLLECTOR: (job.repository,)}
     return JobActor(
-        workspace, frozenset({Role.COLLECTOR}), "token", job=job, run=run, identities=fitting, signing=signing
+        workspace, frozenset(limits), "token", limits=limits, job=job, run=run, identities=fitting, signing=signing
     )
 
 

@@ -136,9 +136,7 @@ def trust_add(
 @click.option("--name", required=True, help="What to call it in the portal.")
 @click.option("--issuer", required=True, metavar="URL", help="Who vouches for the job.")
 @click.option("--source-repository", required=True, metavar="URL", help="The job's repository, where it counts.")
-@click.option(
-    "--repository-id", default="", metavar="N", help="The forge's number for it. Default: as the first token has it."
-)
+@click.option("--repository-id", default="", metavar="N", help="The forge's number for it. Default: as first seen.")
 @click.option("--workflow", default="", metavar="PATH[@REF]", help="The job's workflow. Default: any.")
 @click.option("--environment", default="", metavar="NAME", help="The job's environment. Default: any.")
 @click.option("--trusted-root", type=Path, metavar="ROOT.json", help="Also count its keyless Sigstore bundles.")

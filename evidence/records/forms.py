@@ -102,7 +102,7 @@ class IdentityForm(IdentityTermsForm):
     repository_id = forms.CharField(
         required=False,
         help_text="The forge's number for the repository, which a successor to its name does not get. "
-        "Left empty, it is taken from the first job's token.",
+        "Left empty, it is taken from the first token or bundle.",
     )
     trusted_root = forms.FileField(
         required=False,

@@ -10,12 +10,14 @@ from apeportal.db.locks import READER_PATIENCE, writing_if_free
 from apeportal.errors import Conflict
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
+from evidence.formats.dsse import parse_envelope
 from evidence.formats.identities import Identity, read_identity
 from evidence.formats.keyless import read_roots
 from evidence.formats.values import sha256, timestamp
 from evidence.records.index import reverify
 from evidence.records.keys import check_name, read_terms
-from evidence.records.models import Purpose, Statement, TrustedKey, TrustedRoot
+from evidence.records.models import Envelope, Purpose, Statement, TrustedKey, TrustedRoot
+from evidence.records.verification import Keyring
 
 
 def _stored_root(actor: Actor, data: bytes) -> TrustedRoot:
@@ -90,11 +92,16 @@ def trust_identity(
         _verify_bundles_again(actor)
         said = {"fingerprint": key.fingerprint, "purposes": key.purposes, "root": root and root.digest}
         record(actor, action, name, **said, **key.identity)
+        if latest := Envelope.objects.of(workspace).filter(statement__signers__contains=[key.pk]).order_by("pk").last():
+            keyring = Keyring(workspace)
+            keyring.identities(parse_envelope(bytes(latest.body)))
+            pin_repositories(actor, keyring)
+            key.refresh_from_db()
     return key
 
 
 def pin_repository(actor: Actor, key: TrustedKey, repository_id: str) -> None:
-    """Pins an identity to the id in its first job's token. During a long write, that is left to the next job."""
+    """Pins an identity to the id in its first token or bundle. During a long write, that is left to the next."""
     if key.identity.get("repository_id") or not repository_id:
         return
     with writing_if_free(actor.workspace, READER_PATIENCE) as is_free:
@@ -104,4 +111,10 @@ def pin_repository(actor: Actor, key: TrustedKey, repository_id: str) -> None:
             key.save(update_fields=["identity"])
             if key.root_id:
                 _verify_bundles_again(actor)
-            record(actor, "trust.change", key.name, fingerprint=key.fingerprint, repository_id=repository_id)
+            record(actor, "trust.pin", key.name, fingerprint=key.fingerprint, repository_id=repository_id)
+
+
+def pin_repositories(actor: Actor, keyring: Keyring) -> None:
+    """Call it once the keyring has seen some bundles, and before they are stored."""
+    for key, repository_id in keyring.ids_to_pin.items():
+        pin_repository(actor, key, repository_id)

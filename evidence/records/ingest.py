@@ -39,6 +39,7 @@ from evidence.records.copies import (
     note_copies,
     stand_ins,
 )
+from evidence.records.identities import pin_repositories
 from evidence.records.index import store_evidence
 from evidence.records.limits import refuse_crowded
 from evidence.records.logs import find_log, staging, store_logs
@@ -76,7 +77,9 @@ def receive_envelope(actor: Actor, data: bytes) -> tuple[Envelope, bool]:
     workspace = actor.workspace
     evidence = budget.run(evidence_in, data, settings.APE_PREDICATE_TYPES)
     require_own_repositories(actor, [evidence.claims])
-    Keyring(workspace).signers(evidence.envelope)  # the arithmetic is remembered, and so done outside the lock
+    keyring = Keyring(workspace)
+    keyring.signers(evidence.envelope)  # the arithmetic is remembered, and so done outside the lock
+    pin_repositories(actor, keyring)
     with actor.acting(*IMPORTERS, on=()):
         if new := store_evidence(workspace, [evidence]):
             (envelope,) = new
@@ -294,6 +297,7 @@ class Import:
         for batch in groups(files, FILES_PER_BATCH, lambda file: file.entry.size):
             for item in (item for file in batch for item in file.evidence):
                 keyring.identities(item.envelope)  # remembered, and so done outside the lock
+            pin_repositories(self.actor, keyring)
             self._store(batch)
             self.count_files(len(batch))
 

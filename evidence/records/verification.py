@@ -73,6 +73,8 @@ class Keyring:
             if key.identity and key.root_id:
                 self._identities[key.identity["repository"]].append((key, Identity(**key.identity)))
         self._by_fingerprint = {key.fingerprint: key for key in self.keys if key.identity}
+        # For each identity that pins no repository id, the id in the first of its bundles that was seen.
+        self.ids_to_pin: dict[TrustedKey, str] = {}
         self._roots: dict[int | None, bytes] = {}
 
     @property
@@ -100,6 +102,8 @@ class Keyring:
                 envelope.checked[check] = not self._problem(bundle, key)
             if envelope.checked[check]:
                 found.append(key)
+                if bundle.signer.repository_id and not key.identity.get("repository_id"):
+                    self.ids_to_pin.setdefault(key, bundle.signer.repository_id)
         return found
 
     def _signers(self, envelope: dsse.Envelope) -> tuple[list[TrustedKey], TrustedKey | None]:

@@ -219,6 +219,10 @@ def test_a_job_vouches_for_nothing_but_its_own_repositorys_work(forge, portal):
     assert {tuple(one.valid_signers) for one in Statement.objects.all()} == {(identity.pk,)}
     commit = forge.attest(job)
     assert [portal.gate(commit, place)[0] for place in (REPOSITORY, OTHER, "")] == ["pass", "block", "block"]
+    theirs = portal.producer.sign(statement("d" * 40, run := a_run(), OTHER))
+    assert job.post("evidence/", theirs).status_code == 403
+    portal.take(run.data, theirs)
+    assert [reason["rule"] for reason in job.get(f"gate/{'d' * 40}/").json()["reasons"]] == ["no-evidence"]
     for path in (f"gate/{commit}/", f"gate/{commit}/summary/", "history/"):
         statuses = [job.get(path, {"repository": place}).status_code for place in (REPOSITORY, OTHER)]
         assert statuses == [200, 403]

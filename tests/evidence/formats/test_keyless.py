@@ -117,6 +117,8 @@ def test_no_part_can_be_taken_from_another_bundle(verify):
         (".gitlab-ci.yml", "/.gitlab-ci.yml@refs/heads/main", 0),
         (f"{REPOSITORY}/{WORKFLOW}", f"{WORKFLOW}@refs/heads/{'long' * 40}", 0),
         (SHARED, f"{WORKFLOW}@refs/heads/main", 0),
+        (SHARED.replace("acme", "Acme"), f"{WORKFLOW}@refs/heads/main", 0),
+        (SHARED.replace("attest", "Attest"), f"{WORKFLOW}@refs/heads/main", 1),
         (".github/workflows/attest.yml", f"{WORKFLOW}@refs/heads/main", 1),
     ],
 )

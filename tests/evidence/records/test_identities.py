@@ -124,7 +124,7 @@ def test_a_root_is_renewed_and_the_reason_is_given_until_then(portal):
         trust(portal, root=SIGSTORE.root() + b"\n" + newer.root())
     assert Build.objects.count() == 1
     entries = Entry.objects.filter(target="job").order_by("sequence")
-    assert list(entries.values_list("action", flat=True)) == ["trust.add", "trust.change"]
+    assert list(entries.values_list("action", flat=True)) == ["trust.add", "trust.change", "trust.pin"]
 
 
 def test_an_import_verifies_before_it_takes_the_lock(portal, monkeypatch):
@@ -183,14 +183,27 @@ def test_exports_still_verify(portal, tmp_path):
     assert (checked["identities"], checked["envelopes"]["unknown_key"]) == ({"job (trusted)": 1}, 0)
 
 
-def test_a_successor_to_the_name_or_to_a_revoked_identity_revives_nothing(portal):
+@pytest.mark.parametrize("first", ["stored", "imported", "uploaded", "typed"])
+def test_a_successor_to_the_repositorys_name_does_not_count(portal, first):
+    own, successors = (
+        SIGSTORE.sign(provenance(ARTIFACT, COMMIT)),
+        SIGSTORE.sign(provenance("b" * 64, COMMIT), number="43"),
+    )
+    if first == "stored":
+        portal.take(own)
+    trust(portal, *(["--repository-id", 42] if first == "typed" else []))
+    if first == "uploaded":
+        portal.api("collector").post("evidence/", own)
+    portal.take(*([own] if first == "imported" else []), successors)
+    portal.take(own)
+    assert Build.objects.get().digest == ARTIFACT
+    assert "pinned to the repository id 42" in trust(portal, "--repository-id", 43, status=2)["error"]
+
+
+def test_trusting_a_revoked_job_again_revives_nothing(portal):
     portal.take(SIGSTORE.sign(provenance(ARTIFACT, COMMIT)))
     trust(portal)
-    assert Build.objects.exists()
-    trust(portal, "--repository-id", 43)
-    assert not Build.objects.exists()
-    assert "pinned to the repository id 43" in trust(portal, "--repository-id", 42, status=2)["error"]
     portal.command("trust", "revoke", "job")
-    trust(portal, "--repository-id", 42, name="again")
+    trust(portal, name="again")
     assert not Build.objects.exists()
     assert agrees(portal)
