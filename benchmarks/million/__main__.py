@@ -2,11 +2,27 @@
 
 import argparse
 import atexit
+import json
 import logging
 import os
 import shutil
 import tempfile
 from pathlib import Path
+
+from apeportal.core import source
+
+
+def _keep_versions(file: Path) -> None:
+    """Other code would find every verdict of a kept portal stale. So each version stays what it was at the start."""
+    versions = json.loads(file.read_text()) if file.exists() else {}
+    digest_now = source.source_digest
+
+    def first_digest(*packages: str) -> str:
+        digest = versions.setdefault(" ".join(packages), digest_now(*packages))
+        file.write_text(json.dumps(versions))
+        return digest
+
+    source.source_digest = first_digest
 
 
 def main() -> None:
@@ -24,6 +40,8 @@ def main() -> None:
         atexit.register(shutil.rmtree, folder)  # after the database has stopped
     os.environ.update(APEPORTAL_HOME=str(folder / "home"), DJANGO_SETTINGS_MODULE="apeportal.settings")
     os.environ.pop("DATABASE_URL", None)  # copies must never land in a real portal
+    folder.mkdir(parents=True, exist_ok=True)
+    _keep_versions(folder / "versions.json")
     from apeportal.local import boot
 
     operator = boot.operator("default")

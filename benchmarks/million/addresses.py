@@ -19,8 +19,8 @@ from reviews.gate.models import Review
 from reviews.retention.models import Item
 
 ARGUMENT = re.compile(r"<[^>]+>")
-# Files to download, which jobs make or which are streamed.
-DOWNLOADS = ("/export/", "/exports/", "/zip/", "/bundle/", "/cyclonedx/", "/letter/")
+# Files to download. `$` stands for a route's end.
+DOWNLOADS = ("/export/", "/exports/", "/zip/", "/bundle/", "/cyclonedx/", "/letter/", ">/summary/", "frozen/<int:pk>/$")
 SEARCHES = ("nothing", "developer17@", "service21", "example", "rounded+twice", "part+998", commit_id(1)[:7])
 REPOSITORIES = ("repository=git.example.com/shop/service7", "repository=git.example.com/*")
 
@@ -102,7 +102,8 @@ def addresses(workspace: Workspace) -> list[str]:
     arguments, queries = _arguments(workspace), _queries(workspace)
     found = []
     for route in sorted(set(_routes(get_resolver()))):
-        if route.lstrip("^").startswith(("api/", "accounts/", "healthz")) or any(end in route for end in DOWNLOADS):
+        is_download = any(part in f"{route}$" for part in DOWNLOADS)
+        if is_download or route.lstrip("^").startswith(("api/", "accounts/", "healthz")):
             continue
         for values in next(rows for start, rows in arguments.items() if route.startswith(start)):
             path = ARGUMENT.sub("{}", route).format(*values)
