@@ -11,9 +11,10 @@ from django.utils import timezone
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.statements import Resource, statement
-from evidence.impact.incidents import open_incident, triage_by_digest
+from evidence.impact.incidents import open_incident
 from evidence.impact.saved_searches import save_search
 from evidence.impact.search.query import Query
+from evidence.impact.triage import triage_by_digest
 from evidence.records.keys import trust_key
 from evidence.releases.whereabouts import whereabouts
 from reviews.demo.producer import commit_subject, process_statement

@@ -23,11 +23,12 @@ from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256, timestamp
 from evidence.impact.advisories import add_advisories
 from evidence.impact.frozen import freeze
-from evidence.impact.incidents import open_incident, triage
+from evidence.impact.incidents import open_incident
 from evidence.impact.models import Incident, Triage
 from evidence.impact.saved_searches import rerun, save_search
 from evidence.impact.search.query import Query, Scope
 from evidence.impact.text_search import start_text_search
+from evidence.impact.triage import triage
 from evidence.records.ingest import Import, Uploads
 from evidence.records.keys import DEFAULT_PURPOSES, trust_key
 from evidence.records.models import Log, Purpose, Subject

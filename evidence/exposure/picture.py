@@ -5,9 +5,9 @@ from django.utils.text import Truncator
 
 from evidence.explorer.layout import Column, Layout, Node
 from evidence.exposure.spread import CLEAR, EXPOSED, POSSIBLE, UNKNOWN, Environment, Release, Spread, Suspect
-from evidence.impact.incidents import UNTRIAGED
 from evidence.impact.models import Incident, Triage
 from evidence.impact.search.query import SELECTORS, Query
+from evidence.impact.triage import UNTRIAGED
 from evidence.records.models import Subject
 from evidence.releases.models import Tag
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from evidence.impact.incidents import triage_list
 from evidence.impact.models import Incident, Status, Triage
+from evidence.impact.triage import triage_list
 from evidence.releases.deployments import Deployed, timelines
 from evidence.releases.graph import Graph
 from evidence.releases.holdings import Holdings, Tagged

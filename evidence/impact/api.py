@@ -22,15 +22,16 @@ from evidence.impact.advisories import add_advisories, decide_label
 from evidence.impact.exports import TYPES, ImpactExport, find_export, read_export, start_export
 from evidence.impact.filters import InventoryFilter
 from evidence.impact.frozen import freeze
-from evidence.impact.incidents import open_incident, triage_by_digest
+from evidence.impact.incidents import open_incident
 from evidence.impact.models import Incident, Label, SavedSearch, Snapshot
 from evidence.impact.saved_searches import RESPONDERS, rerun, save_search
 from evidence.impact.search import inventory
+from evidence.impact.search.candidates import Position
 from evidence.impact.search.coverage import coverage
 from evidence.impact.search.hits import Search, as_results
 from evidence.impact.search.query import FILTERS, SELECTORS, Query, Scope
-from evidence.impact.search.sql import Position
 from evidence.impact.secret_scan import start_secret_scan
+from evidence.impact.triage import triage_by_digest
 from evidence.records.models import Component
 
 QUERY = (*SELECTORS, *FILTERS, "status")

@@ -20,11 +20,11 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.impact.frozen import FrozenResult, coverage_of, result_of
-from evidence.impact.incidents import UNTRIAGED
 from evidence.impact.models import Incident, Snapshot, Triage
 from evidence.impact.search.coverage import sentences
 from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_status, with_details
 from evidence.impact.search.query import Query
+from evidence.impact.triage import UNTRIAGED
 
 TYPES = {"csv": CSV_TYPE, "xlsx": XLSX_TYPE, "json": "application/json"}
 HEADER = (

@@ -2,126 +2,33 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import chain
-from typing import Any, NamedTuple
 from uuid import UUID
 
-from dateutil.relativedelta import relativedelta
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, TextField, Value, prefetch_related_objects
-from django.db.models.functions import Coalesce
+from django.db.models import Exists, OuterRef, Q, prefetch_related_objects
 from django.utils import timezone
 
 from apeportal.db.bulk import save_many
 from apeportal.db.locks import writing
 from apeportal.db.prepared import select
-from apeportal.db.sight import seeing
-from apeportal.errors import Conflict, Forbidden, Invalid
+from apeportal.errors import Conflict, Forbidden
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
-from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.formats.values import moment, timestamp
 from evidence.impact.frozen import FrozenResult, freeze
 from evidence.impact.models import Incident, Match, SavedSearch, Snapshot, Status, Triage
+from evidence.impact.reporting import require_past
 from evidence.impact.saved_searches import RESPONDERS, match_key, read_words, rerun, rerun_if_quick, search_of
+from evidence.impact.search.candidates import Narrowing
 from evidence.impact.search.hits import Hit
-from evidence.impact.search.sql import Narrowing
-from evidence.impact.selectors import second_digests
-from evidence.records.models import ERASED, Log, Note
+from evidence.impact.triage import LONGEST_NOTE, require_person, triage_list
+from evidence.records.models import Log, Note
 from evidence.records.revisions import revise
-from evidence.records.selectors import all_names, owner_names, subjects_citing
+from evidence.records.selectors import subjects_citing
 from evidence.records.sessions import whole_sessions
-
-UNTRIAGED = "untriaged"
-LONGEST_NOTE = 2000
-# Triage holds the write lock, so one act takes only this many subjects.
-MOST_TRIAGED = 10_000
-DECISIONS_SHOWN = 50
-REPORTED = "reported"
-OUTCOMES = (REPORTED, "not applicable")
-FIX = "fix"
-
-
-class ReportingDuty(NamedTuple):
-    title: str
-    source: str
-    within: relativedelta
-    # Where awareness does not start this clock: the duty whose report does, or `FIX`.
-    follows: str = ""
-
-
-DUTIES = {
-    "cra-warning": ReportingDuty("Early warning", "CRA Art. 14, 24 hours", relativedelta(hours=24)),
-    "ai-act-widespread": ReportingDuty(
-        "Widespread infringement or critical infrastructure", "AI Act Art. 73, 2 days", relativedelta(days=2)
-    ),
-    "cra-notification": ReportingDuty("Notification", "CRA Art. 14, 72 hours", relativedelta(hours=72)),
-    "gdpr": ReportingDuty("Personal data breach", "GDPR Art. 33, 72 hours", relativedelta(hours=72)),
-    "ai-act-death": ReportingDuty("Death of a person", "AI Act Art. 73, 10 days", relativedelta(days=10)),
-    "ai-act": ReportingDuty("Other serious incident", "AI Act Art. 73, 15 days", relativedelta(days=15)),
-    "cra-vulnerability": ReportingDuty(
-        "Final report on an exploited vulnerability",
-        "CRA Art. 14, 14 days after a fix or mitigation is available",
-        relativedelta(days=14),
-        FIX,
-    ),
-    "cra-final": ReportingDuty(
-        "Final report on a severe incident",
-        "CRA Art. 14, a month after the notification",
-        relativedelta(months=1),
-        "cra-notification",
-    ),
-}
-
-
-class ReportingDeadline(NamedTuple):
-    duty: str
-    title: str
-    source: str
-    due_at: datetime
-    # "running", "overdue", or one of `OUTCOMES`.
-    state: str
-    noted_at: datetime | None
-    noted_by: str
-
-
-class WaitingClock(NamedTuple):
-    """A duty whose time has not begun to run."""
-
-    duty: str
-    title: str
-    source: str
-    state: str
-    noted_at: datetime | None
-    noted_by: str
-    due_at: None = None
-
-
-def reporting_clocks(incident: Incident) -> list[ReportingDeadline | WaitingClock]:
-    """When each of the `DUTIES` is due, and whether it has been met."""
-    clocks: dict[str, ReportingDeadline | WaitingClock] = {}
-    for name, duty in DUTIES.items():
-        start = incident.fix_available_at if duty.follows == FIX else incident.aware_at
-        if earlier := clocks.get(duty.follows):
-            start = earlier.noted_at if earlier.state == REPORTED and earlier.noted_at else earlier.due_at
-        noted = incident.reported.get(name, {})
-        outcome, noted_at, noted_by = noted.get("outcome"), moment(noted.get("at")), noted.get("by", "")
-        if start:
-            due_at = start + duty.within
-            state = outcome or ("overdue" if due_at < timezone.now() else "running")
-            clocks[name] = ReportingDeadline(name, duty.title, duty.source, due_at, state, noted_at, noted_by)
-        else:
-            clocks[name] = WaitingClock(name, duty.title, duty.source, outcome or "not started", noted_at, noted_by)
-    return list(clocks.values())
-
-
-def reporting_deadlines(incident: Incident) -> list[ReportingDeadline]:
-    """Those of its clocks that have started."""
-    return [clock for clock in reporting_clocks(incident) if isinstance(clock, ReportingDeadline)]
 
 
 def open_incidents(workspace: Workspace) -> list[Incident]:
@@ -130,31 +37,9 @@ def open_incidents(workspace: Workspace) -> list[Incident]:
     return incidents
 
 
-def _require_open(incident: Incident) -> None:
-    incident.refresh_from_db()
-    if incident.closed_at:
-        raise Conflict("This incident is closed.")
-
-
-def _require_person(actor: Actor) -> None:
-    if actor.via != "page":
-        raise Forbidden("This lets commits through the gate, so it needs a person signed in to the pages, not a token.")
-
-
-def _refuse_owner(actor: Actor, subjects: list[int]) -> None:
-    owned = owner_names(subjects)
-    if own := all_names(actor.person) & owned.keys():
-        raise Forbidden(f"You own the process of {owned[min(own)][:10]}, so someone else must clear it.")
-
-
-def _require_past(at: datetime, what: str = "becoming aware") -> None:
-    if at > timezone.now() + timedelta(minutes=1):
-        raise Invalid(f"The time of {what} is in the future. Times are in UTC.")
-
-
 def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: datetime) -> Incident:
     title = read_words(title, "a title")
-    _require_past(aware_at)
+    require_past(aware_at)
     actor.require_everywhere(*RESPONDERS)
     saved = rerun_if_quick(saved)  # the gate searches for itself, so a long count must not delay the stop
     with actor.acting(*RESPONDERS):
@@ -178,133 +63,6 @@ def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: dateti
         body = f"{hits}. Opened by {actor.name}."
         notify(actor.workspace, Topic.INCIDENTS, f"Incident {incident.pk}: {title}", body, incident.get_absolute_url())
     return incident
-
-
-def triage_list(incident: Incident) -> QuerySet:
-    """The matches, each with `triage`, its state. A clearance that no longer covers the hit counts as none."""
-    covers = Q(logs__contains=OuterRef("logs")) & (Q(status=Status.AFFECTED) | Q(status=OuterRef("status")))
-    decisions = incident.triages.filter(covers | ~Q(state__in=Triage.CLEARING), subject=OuterRef("subject"))
-    state = Coalesce(Subquery(decisions.values("state")), Value(UNTRIAGED), output_field=TextField())
-    return incident.matches.annotate(triage=state)
-
-
-def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: str, note: str = "") -> int:
-    """Decides on these matches as they stand. Returns how many subjects that was."""
-    if state not in Triage.State.values:
-        raise Invalid(f"A triage state is one of: {', '.join(Triage.State.values)}.")
-    if state in Triage.CLEARING:
-        _require_person(actor)
-    if state in Triage.CLEARING or note:
-        note = read_words(note, "a reason", LONGEST_NOTE)
-    if actor.limit(*RESPONDERS) is not None:
-        with seeing(actor.sight(*RESPONDERS)):
-            matches = Match.objects.filter(pk__in=list(matches.values_list("pk", flat=True)))
-    with actor.acting(*RESPONDERS, on=[incident]):
-        _require_open(incident)
-        own = matches.filter(search=incident.search_id).exclude(subject=None)
-        chosen: list[Any] = list(own.values_list("subject_id", "subject__value", "status", "logs", named=True))
-        if not chosen:
-            raise Conflict("Nothing was marked. No commit is chosen, or the chosen ones have changed since.")
-        if len(chosen) > MOST_TRIAGED:
-            raise Invalid(f"Mark at most {MOST_TRIAGED:,} commits at one time.")
-        subjects = [match.subject_id for match in chosen]
-        others = [second for second, _ in second_digests(actor.workspace).filter(main__in=subjects)]
-        if state in Triage.CLEARING:
-            _refuse_owner(actor, subjects + others)
-        marked = incident.triages.filter(subject__in=subjects, was_compromised=True)
-        ever_compromised = dict(marked.values_list("subject", "state"))
-        compromised = [subject for subject, was in ever_compromised.items() if was == Triage.State.COMPROMISED]
-        if state == Triage.State.INVESTIGATING and compromised:
-            _require_person(actor)
-            _refuse_owner(actor, compromised)
-        reason = Note.write(actor.workspace, note).pk if note else None
-        now = timezone.now()
-        incident.triages.filter(subject__in=subjects).delete()
-        decisions = [
-            Triage(
-                workspace_id=actor.workspace.pk,
-                incident_id=incident.pk,
-                subject_id=match.subject_id,
-                state=state,
-                reason_id=reason,
-                status=match.status,
-                logs=match.logs,
-                was_compromised=state == Triage.State.COMPROMISED or match.subject_id in ever_compromised,
-                decided_by=actor.name,
-                decided_at=now,
-            )
-            for match in chosen
-        ]
-        save_many(decisions)
-        revise(actor.workspace, subjects=subjects + others)
-        values = [match.subject__value for match in chosen]
-        record(actor, "incident.triage", incident.pk, state=state, note_id=reason, subjects=values)
-    return len(chosen)
-
-
-def triage_by_digest(actor: Actor, incident: Incident, digests: set[str], state: str, note: str = "") -> int:
-    """As `triage`, once the search has run again. It is refused unless every commit is a hit."""
-    matches = rerun(incident.search).matches.filter(subject__value__in=digests)
-    if strangers := digests - set(matches.values_list("subject__value", flat=True)):
-        raise Invalid(f"{min(strangers)[:128]} is not among this incident's hits.")
-    return triage(actor, incident, matches, state, note)
-
-
-@dataclass
-class TriageHistoryEntry:
-    at: datetime
-    by: str
-    state: str
-    subjects: list[str]
-    note: str
-
-
-def latest_decisions(incident: Incident) -> list[TriageHistoryEntry]:
-    """The latest acts of triage, from the trail. That has only the ids of the notes, which an erasure can destroy."""
-    trail = Entry.objects.filter(workspace=incident.workspace_id, action="incident.triage", target=str(incident.pk))
-    entries = list(trail.order_by("-sequence")[:DECISIONS_SHOWN])
-    notes = Note.objects.in_bulk([entry.details["note_id"] for entry in entries if entry.details.get("note_id")])
-    decisions = []
-    for entry in entries:
-        note = notes.get(entry.details.get("note_id"))
-        text = (note.text or ERASED) if note else entry.details.get("note", "")
-        decisions.append(
-            TriageHistoryEntry(entry.at, entry.actor, entry.details["state"], entry.details["subjects"], text)
-        )
-    return decisions
-
-
-def correct_awareness(actor: Actor, incident: Incident, aware_at: datetime) -> None:
-    """Changes when the organisation became aware. That moves every deadline, so the trail keeps both times."""
-    _require_past(aware_at)
-    with actor.acting(*RESPONDERS):
-        _require_open(incident)
-        record(actor, "incident.aware", incident.pk, before=incident.aware_at, aware_at=aware_at)
-        incident.aware_at = aware_at
-        incident.save(update_fields=["aware_at"])
-
-
-def note_fix(actor: Actor, incident: Incident, available_at: datetime) -> None:
-    """Says when a fix or a mitigation became available. Its report can fall due after the incident is closed."""
-    _require_past(available_at, "the fix")
-    with actor.acting(*RESPONDERS):
-        incident.refresh_from_db()
-        record(actor, "incident.fix", incident.pk, before=incident.fix_available_at, available_at=available_at)
-        incident.fix_available_at = available_at
-        incident.save(update_fields=["fix_available_at"])
-
-
-def note_report(actor: Actor, incident: Incident, duty: str, outcome: str) -> None:
-    """Stops a reporting clock or, with no outcome, starts it again."""
-    if duty not in DUTIES or outcome not in ("", *OUTCOMES):
-        raise Invalid(f"A duty is one of {', '.join(DUTIES)}; its outcome is {' or '.join(OUTCOMES)}.")
-    with actor.acting(*RESPONDERS):
-        incident.refresh_from_db()
-        incident.reported.pop(duty, None)
-        if outcome:
-            incident.reported[duty] = {"outcome": outcome, "at": timestamp(timezone.now()), "by": actor.name}
-        incident.save(update_fields=["reported"])
-        record(actor, "incident.report", incident.pk, duty=duty, outcome=outcome)
 
 
 def _require_all_cleared(incident: Incident, saved: SavedSearch) -> None:
@@ -334,15 +92,15 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
     The result is frozen and signed, and is the incident's record from then on.
     """
     actor.require_everywhere(*RESPONDERS)
-    _require_person(actor)
+    require_person(actor)
     conclusion = read_words(conclusion, "a conclusion", LONGEST_NOTE)
     saved = rerun(incident.search)
-    _require_open(incident)
+    incident.require_open()
     _require_all_cleared(incident, saved)
     snapshot = freeze(actor, saved)
     matches = _final_matches(incident, snapshot)
     with actor.acting(*RESPONDERS):
-        _require_open(incident)
+        incident.require_open()
         if search_of(saved).basis != saved.basis:
             raise Conflict("An advisory or a label has just changed. Check the hits, and close it again.")
         _require_all_cleared(incident, saved)

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from apeportal.errors import Conflict
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import WorkspaceModel
 from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Note, Subject
@@ -185,6 +186,11 @@ class Incident(WorkspaceModel):
 
     def get_absolute_url(self) -> str:
         return reverse("incident", args=[self.pk])
+
+    def require_open(self) -> None:
+        self.refresh_from_db()
+        if self.closed_at:
+            raise Conflict("This incident is closed.")
 
     @property
     def state(self) -> str:

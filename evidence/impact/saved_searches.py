@@ -17,11 +17,11 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.impact.activity import catch_up
 from evidence.impact.models import Difference, Incident, Match, MatchKey, SavedSearch, Status
+from evidence.impact.search.candidates import Narrowing
 from evidence.impact.search.component_match import UnknownAdvisory, match_components
 from evidence.impact.search.hits import AT_ONCE, EVERYWHERE, Hit, Search
 from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import Query
-from evidence.impact.search.sql import Narrowing
 from evidence.impact.selectors import found_compromised
 from evidence.records.models import Subject
 

@@ -18,10 +18,11 @@ from rest_framework.fields import (
 from apeportal.jobs.models import Job
 from apeportal.web.pagination import LARGEST_ID, PageSerializer
 from evidence.impact.exports import TYPES
-from evidence.impact.incidents import reporting_clocks, triage_list
 from evidence.impact.models import Incident, Status, Triage
+from evidence.impact.reporting import reporting_clocks
 from evidence.impact.saved_searches import RESPONDERS
 from evidence.impact.search.query import FILTERS, SELECTORS
+from evidence.impact.triage import triage_list
 from evidence.releases.serializers import WhereaboutsSerializer
 
 LONGEST_WAIT = 5

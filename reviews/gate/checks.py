@@ -16,12 +16,13 @@ from evidence.formats.patterns import EVERYTHING, matches
 from evidence.formats.receipts.verifying import Verdict
 from evidence.formats.statements import Profile
 from evidence.formats.values import canonical, count, items, mappings, sha256, text
-from evidence.impact.incidents import open_incidents, second_digests
+from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident, Status, Triage
 from evidence.impact.saved_searches import search_of
+from evidence.impact.search.candidates import Narrowing
 from evidence.impact.search.hits import Hit
 from evidence.impact.search.query import SIGNER
-from evidence.impact.search.sql import Narrowing
+from evidence.impact.selectors import second_digests
 from evidence.records.models import Log
 from evidence.runtime.documents import report_in
 from evidence.runtime.findings import MESSAGES

@@ -15,7 +15,7 @@ from evidence.formats.values import Json
 from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident, Triage
 from evidence.impact.saved_searches import rerun_if_quick, search_of
-from evidence.impact.search.sql import Narrowing
+from evidence.impact.search.candidates import Narrowing
 from evidence.records.models import Subject
 from evidence.records.selectors import full_digest
 from evidence.releases.contents import MOST_COMMITS, Contents

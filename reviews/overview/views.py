@@ -21,8 +21,9 @@ from evidence.explorer.layout import Layout
 from evidence.formats.addresses import spellings
 from evidence.formats.components import UNREAD_LOCK_FILE, Kind, Use
 from evidence.formats.statements import EvidenceKind
-from evidence.impact.incidents import open_incidents, reporting_deadlines
+from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident
+from evidence.impact.reporting import reporting_deadlines
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, Statement, Subject
 from evidence.records.ownership import names_here
 from evidence.records.selectors import components_by_id, dossiers, find_subject, grouped

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple, Self, cast
 
 import msgspec
@@ -18,11 +19,12 @@ from evidence.formats.statements import EvidenceKind
 from evidence.formats.values import Json, mapping, sha256, text
 from evidence.impact.activity import Activities, activities_listing, catch_up
 from evidence.impact.models import Triage
+from evidence.impact.search.candidates import Candidate, Candidates, Narrowing, Position, Stage, stage_of
 from evidence.impact.search.classify import AFFECTED, POSSIBLE, CandidateLog, Classifier, HitReason
 from evidence.impact.search.component_match import match_components
 from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query
-from evidence.impact.search.sql import Candidate, CandidateFinder, Narrowing, Position, Stage, stage_of
+from evidence.impact.search.sql import CandidateFinder
 from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, Statement, StatementSubject, Subject
 from evidence.records.selectors import subjects_citing
@@ -166,18 +168,27 @@ class Search:
             found.execution,
         )
 
-    def _running(self, narrowing: Narrowing, after: Position, limit: int) -> list[Candidate]:
-        candidates = []
-        for run in self.activities.running:
-            is_wanted = narrowing.logs is None or run.execution in narrowing.executions
-            if is_wanted and (not after.at or (run.at, run.pk) < (after.at, after.pk)):
-                log = CandidateLog("", True, run.components, [])
-                in_scope = self.query.scope.holds(run.at, run.heard_at, run.repository)
-                about = (run.pk, run.at, in_scope, run.repository, run.reporter)
-                candidates.append(Candidate(*about, None, [], [], log, run.execution))
-                if len(candidates) == limit:
-                    break
-        return candidates
+    def _classify(self, candidates: Candidates) -> tuple[list[Candidate], list[Hit]]:
+        """Works on each as it arrives, so `_hit` may ask the database nothing."""
+        batch, hits = [], []
+        with closing(candidates):
+            for found in candidates:
+                batch.append(found)
+                if hit := self._hit(found):
+                    hits.append(hit)
+        return batch, hits
+
+    def _running(self, narrowing: Narrowing, after: Position, limit: int) -> Candidates:
+        wanted = (
+            run
+            for run in self.activities.running
+            if (narrowing.logs is None or run.execution in narrowing.executions)
+            and (not after.at or (run.at, run.pk) < (after.at, after.pk))
+        )
+        for run in islice(wanted, limit):
+            log = CandidateLog("", True, run.components, [])
+            in_scope = self.query.scope.holds(run.at, run.heard_at, run.repository)
+            yield Candidate(run.pk, run.at, in_scope, run.repository, run.reporter, None, [], [], log, run.execution)
 
     def batches(
         self, narrowing: Narrowing = EVERYWHERE, after: Position = START, size: int = BATCH, largest: int = BATCH
@@ -190,7 +201,7 @@ class Search:
             return
         also = {*self.compromised, *self.activities.late}
         finder = CandidateFinder(self.workspace, self.query, self.matched, narrowing, also)
-        stages: dict[Stage, Callable[[Position, int], list[Candidate]]] = {
+        stages: dict[Stage, Callable[[Position, int], Candidates]] = {
             Stage.EXECUTIONS: partial(self._running, narrowing),
             Stage.SUBJECTS: finder.subjects,
             Stage.LOGS: finder.logs_without_subject,
@@ -198,8 +209,10 @@ class Search:
         for stage, fetch in list(stages.items())[list(stages).index(after.stage) :]:
             position = after if stage == after.stage else START
             limit = min(size, largest)
-            while batch := fetch(position, limit):
-                yield batch, [hit for found in batch if (hit := self._hit(found))]
+            while True:
+                batch, hits = self._classify(fetch(position, limit))
+                if batch:
+                    yield batch, hits
                 if len(batch) < limit:
                     break
                 position = batch[-1].position

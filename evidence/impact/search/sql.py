@@ -1,38 +1,32 @@
 """The SQL that finds the candidates for a search's hits: newest first, a page at a time.
 
-Each page comes back as one JSON value: decoding that costs a fraction of what rows of arrays do.
+Each candidate comes back as one JSON value: decoding that costs a fraction of what rows of arrays do.
 
 In every query, `s` is a subject, `st` a statement, `l` a log, `a` a link from a statement to a subject and `c` a
 citation. Whatever a person typed is passed as a `%(parameter)s`, and never written into the text.
 """
 
 import itertools
-import re
 from collections.abc import Collection
-from datetime import datetime, timedelta
-from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import msgspec
 from django.db import connection
 
 from apeportal.db import prepared
-from apeportal.errors import Invalid
+from apeportal.db.streams import streamed
 from apeportal.workspaces.models import Workspace
 from evidence.formats.components import UNREAD_LOCK_FILE, Use
 from evidence.formats.patterns import SQL_MATCH, as_like
-from evidence.formats.values import EARLIEST
-from evidence.impact.search.classify import CandidateLog, CandidateStatement
+from evidence.impact.search.candidates import Candidate, Candidates, Narrowing, Position
+from evidence.impact.search.id_lookups import BY_COMPONENT, WITH_LOCKED_PACKAGES, by_signer
 from evidence.impact.search.matches import ComponentMatches
 from evidence.impact.search.query import SIGNER, Query, Scope
 from evidence.records.models import INDEXED_LENGTH
 from evidence.records.repositories import matching
 from evidence.records.uncited import RECORDING, UNCITED_LOGS
 
-MICROSECOND = timedelta(microseconds=1)
-# In microseconds since `EARLIEST`. Much more would not fit a datetime.
-LATEST_CURSOR = 23 * 10**16
 # Fewer rows than this are named to PostgreSQL by their ids.
 FEW = 10_000
 
@@ -42,140 +36,7 @@ NOT_A_COPY = (
 )
 
 
-class Narrowing(NamedTuple):
-    """Limits a search, for callers that know where to look. None is no limit."""
-
-    subjects: Collection[int] | None = None
-    logs: Collection[int] | None = None
-    # Only subjects that have changed since this reading of the workspace's clock.
-    changed_after: int | None = None
-    # With `subjects`: the digests of the only statements that count, besides sign-offs.
-    statements: Collection[str] | None = None
-    # With `logs`: the ids of the only running executions that count.
-    executions: Collection[str] = ()
-
-
-class Stage(StrEnum):
-    """What a search looks at, in this order. Each is a cursor's first letter."""
-
-    EXECUTIONS = "e"
-    SUBJECTS = "s"
-    # Those that no evidence cites.
-    LOGS = "l"
-
-
-class Position(NamedTuple):
-    """The last candidate that a search has dealt with."""
-
-    stage: Stage = Stage.EXECUTIONS
-    at: datetime | None = None
-    pk: int = 0
-
-    @classmethod
-    def read(cls, cursor: str) -> Self:
-        if not cursor:
-            return cls()
-        found = re.fullmatch(r"([esl])(\d{1,18})\.(\d{1,18})", cursor)
-        if not found or int(found[2]) > LATEST_CURSOR:
-            raise Invalid("The cursor is not one that a search gave. Start again from the first page.")
-        return cls(Stage(found[1]), at=EARLIEST + int(found[2]) * MICROSECOND, pk=int(found[3]))
-
-    @property
-    def cursor(self) -> str:
-        if not self.at:
-            return ""
-        return f"{self.stage}{(self.at - EARLIEST) // MICROSECOND}.{self.pk}"
-
-
-class Candidate(msgspec.Struct, array_like=True, gc=False):
-    """A subject, or a log that no evidence cites, that may be a hit. The queries give its fields in this order."""
-
-    pk: int
-    at: datetime
-    # None where it cannot be told whether it lies in the time window and the repositories.
-    in_scope: bool | None
-    repository: str
-    owner: str
-    subject: str | None
-    statements: list[CandidateStatement]
-    # The logs of its sessions that its evidence does not cite, and that list a matching component.
-    uncited: list[CandidateLog]
-    # Set only if it is no subject.
-    log: CandidateLog | None
-    # Set if it is a running execution. `log` then has its components, and no digest.
-    execution: str | None = None
-
-    @property
-    def position(self) -> Position:
-        return Position(stage_of(self.subject, self.execution), self.at, self.pk)
-
-
-def stage_of(subject: str | None, execution: str | None) -> Stage:
-    return Stage.EXECUTIONS if execution else Stage.SUBJECTS if subject else Stage.LOGS
-
-
-decode_page = msgspec.json.Decoder(list[Candidate]).decode
-
-
-class IdLookup(NamedTuple):
-    """The SQL in which a search by component differs from one by signing key: where the wanted ids are stored."""
-
-    # A subject is a candidate if it meets any. Each is a query of its own, since no index serves an OR of them.
-    subject_conditions: tuple[str, ...]
-    # Whether a log that no evidence cites is a candidate.
-    log_condition: str
-    # Which of a candidate's statements are read.
-    statement_condition: str
-    # Whether to read the logs of a candidate's sessions that its evidence does not cite.
-    uncited_condition: str
-    statement_ids: str
-    log_ids: str
-    # For each of `log_ids`, the first event that shows it.
-    log_events: str
-
-
-BY_COMPONENT = IdLookup(
-    subject_conditions=(
-        "s.components && %(ids_that_hit)s::int[]",
-        "s.uncited_components <> '{}' AND s.uncited_components && %(ids_that_hit)s::int[]",
-    ),
-    log_condition="l.components && %(ids_that_hit)s::int[]",
-    statement_condition="st.kind = 'process'",
-    uncited_condition="page.uncited_components && %(ids_that_hit)s::int[]",
-    statement_ids="st.components",
-    log_ids="l.components",
-    log_events="l.component_events",
-)
-# What the change that a statement cites adds to lock files counts as listed by that statement.
-WITH_LOCKED_PACKAGES = """
-    st.components || ARRAY(
-        SELECT locked FROM records_citation c JOIN records_log l ON l.id = c.log_id, unnest(l.components) locked
-         WHERE c.statement_id = st.id AND c.as_change AND locked = ANY(%(ids)s::int[]))"""
-
-
-def _by_signer(is_signed: str) -> IdLookup:
-    """`is_signed` is a condition on a statement, and starts with a column's name. `o` is a statement about a log."""
-    about_the_subject = f"""
-        EXISTS (SELECT FROM records_about a JOIN records_statement st ON st.id = a.statement_id
-                 WHERE a.subject_id = s.id AND st.{is_signed})"""
-    about_one_of_its_logs = f"""
-        EXISTS (SELECT FROM records_about a
-                  JOIN records_citation c ON c.statement_id = a.statement_id
-                  JOIN records_citation oc ON oc.log_id = c.log_id AND oc.as_subject
-                  JOIN records_statement o ON o.id = oc.statement_id
-                 WHERE a.subject_id = s.id AND o.{is_signed})"""
-    statements_about_log = """
-        FROM records_citation oc JOIN records_statement o ON o.id = oc.statement_id
-       WHERE oc.log_id = l.id AND oc.as_subject"""
-    return IdLookup(
-        subject_conditions=(about_the_subject, about_one_of_its_logs),
-        log_condition=f"EXISTS (SELECT {statements_about_log} AND o.{is_signed})",
-        statement_condition="true",
-        uncited_condition="false",
-        statement_ids="st.signers",
-        log_ids=f"ARRAY(SELECT unnest(o.signers) {statements_about_log})",
-        log_events="'{}'::int[]",
-    )
+decode_candidate = msgspec.json.Decoder(Candidate).decode
 
 
 def _array(values: Collection[Any] | None) -> str:
@@ -231,58 +92,54 @@ class CandidateFinder:
             is_signed = "signers && %(ids)s::int[]"
             if narrowing.subjects is None:
                 is_signed = self._as_ids_if_rare("records_statement", is_signed)
-            self.lookup = _by_signer(is_signed)
+            self.lookup = by_signer(is_signed)
 
-    def subjects(self, after: Position, limit: int) -> list[Candidate]:
+    def subjects(self, after: Position, limit: int) -> Candidates:
         return self._fetch(self._subjects_sql, after, limit)
 
-    def logs_without_subject(self, after: Position, limit: int) -> list[Candidate]:
-        if self.narrowing.logs is not None and not self.narrowing.logs:
-            return []
-        return self._fetch(self._logs_sql, after, limit)
+    def logs_without_subject(self, after: Position, limit: int) -> Candidates:
+        if self.narrowing.logs is None or self.narrowing.logs:
+            yield from self._fetch(self._logs_sql, after, limit)
 
-    def _fetch(self, sql: str, after: Position, limit: int) -> list[Candidate]:
-        parameters = self.parameters | {"at": after.at or "infinity", "pk": after.pk, "limit": limit}
+    def _fetch(self, sql: str, after: Position, limit: int) -> Candidates:
+        """Run no other query before it has ended."""
         with connection.cursor() as cursor:
-            if after.at or self.narrowing != Narrowing():
-                cursor.execute(sql, parameters)
-                (page,) = cursor.fetchone()
-            else:
-                # First pages are asked again and again, so they are prepared. The values stay in the text: a rare
-                # component needs another plan than a common one.
-                (page,) = prepared.execute(cursor.mogrify(sql, parameters).replace("%", "%%")).fetchall()[0]
-        return decode_page(page or "[]")
+            query = cursor.mogrify(
+                sql, self.parameters | {"at": after.at or "infinity", "pk": after.pk, "limit": limit}
+            )
+        # First pages are asked again and again, so they are prepared. The values stay in the text: a rare component
+        # needs another plan than a common one.
+        is_first = not after.at and self.narrowing == Narrowing()
+        for (text,) in prepared.execute(query.replace("%", "%%")).fetchall() if is_first else streamed(query):
+            yield decode_candidate(text)
 
     @cached_property
     def _subjects_sql(self) -> str:
         """Subjects outside the scope come back too, so that the limit bounds the work."""
         # OFFSET 0 has PostgreSQL work `in_scope` out once for each subject.
         return f"""
-            SELECT json_agg(json_build_array(id, ended_at, in_scope, repository, owner, value,
-                                             ARRAY({self._statements()}),
-                                             CASE WHEN {self.lookup.uncited_condition}
-                                                  THEN ARRAY({self._uncited_logs()}) ELSE ARRAY[]::json[] END,
-                                             NULL)
-                            ORDER BY ended_at DESC, id DESC)::text
+            SELECT json_build_array(id, ended_at, in_scope, repository, owner, value, ARRAY({self._statements()}),
+                                    CASE WHEN {self.lookup.uncited_condition}
+                                         THEN ARRAY({self._uncited_logs()}) ELSE ARRAY[]::json[] END,
+                                    NULL)::text
               FROM (SELECT *, {self._subject_in_scope()} AS in_scope
                       FROM (SELECT * FROM ({self._newest_subjects()}) found
                              ORDER BY ended_at DESC, id DESC LIMIT %(limit)s) s
-                    OFFSET 0) page"""
+                     ORDER BY ended_at DESC, id DESC OFFSET 0) page
+             ORDER BY ended_at DESC, id DESC"""
 
     @cached_property
     def _logs_sql(self) -> str:
         in_scope = self._within_scope(_overlaps_window("l"), _in_repositories("nullif(l.repository, '')"))
         is_wanted = self._shows_more() if self.narrowing.logs is None else "id = ANY(%(logs)s::bigint[])"
         return f"""
-            SELECT json_agg(entry ORDER BY dated_at DESC, id DESC)::text
-              FROM (SELECT id, dated_at,
-                           json_build_array(id, dated_at, {in_scope}, repository, owner, NULL,
-                                            '[]'::json, '[]'::json, {self._log()}) AS entry
-                      FROM records_log l
-                     WHERE workspace_id = %(workspace)s AND NOT cited AND {NOT_A_COPY}
-                       AND {self.lookup.log_condition} AND {is_wanted} AND ({in_scope}) IS NOT false
-                       AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
-                     ORDER BY dated_at DESC, id DESC LIMIT %(limit)s) page"""
+            SELECT json_build_array(id, dated_at, {in_scope}, repository, owner, NULL,
+                                    '[]'::json, '[]'::json, {self._log()})::text
+              FROM records_log l
+             WHERE workspace_id = %(workspace)s AND NOT cited AND {NOT_A_COPY}
+               AND {self.lookup.log_condition} AND {is_wanted} AND ({in_scope}) IS NOT false
+               AND (dated_at, id) < (%(at)s::timestamptz, %(pk)s)
+             ORDER BY dated_at DESC, id DESC LIMIT %(limit)s"""
 
     def _shows_more(self) -> str:
         """Whether the log `l` matches more than each snapshot of it that already makes a subject a hit.

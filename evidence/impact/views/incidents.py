@@ -19,23 +19,16 @@ from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES
 from evidence.impact.filters import INCIDENT_STATES, IncidentFilter, MatchFilter
 from evidence.impact.frozen import FrozenResult, coverage_of, entries_of, result_of, start_freeze
-from evidence.impact.incidents import (
+from evidence.impact.incidents import close_incident, hits_since_closing, open_incident
+from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
+from evidence.impact.reporting import (
     DUTIES,
-    MOST_TRIAGED,
-    UNTRIAGED,
-    close_incident,
     correct_awareness,
-    hits_since_closing,
-    latest_decisions,
     note_fix,
     note_report,
-    open_incident,
     reporting_clocks,
     reporting_deadlines,
-    triage,
-    triage_list,
 )
-from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.saved_searches import (
     LONGEST_TITLE,
     RESPONDERS,
@@ -46,11 +39,12 @@ from evidence.impact.saved_searches import (
     roles_to_forget,
     save_without_running,
 )
+from evidence.impact.search.candidates import Narrowing
 from evidence.impact.search.coverage import coverage
 from evidence.impact.search.hits import AT_ONCE, HitDetails, Search, with_details
 from evidence.impact.search.query import Query, read_time
-from evidence.impact.search.sql import Narrowing
 from evidence.impact.secret_scan import start_secret_scan
+from evidence.impact.triage import MOST_TRIAGED, UNTRIAGED, count_cleared, latest_decisions, triage, triage_list
 
 AWARENESS = "the time of becoming aware"
 FIX_TIME = "the time of the fix"
@@ -227,7 +221,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     # Counted from the decisions and the saved totals, since there can be very many matches.
     counts = Counter(affected=saved.affected, possible=saved.possible) if isinstance(result, Search) else result.counts
     total = counts.total() - row.matches.filter(subject=None).count()
-    cleared = matches.filter(subject__in=row.triages.values("subject"), triage__in=Triage.CLEARING).count()
+    cleared = count_cleared(row)
     context = {
         "incident": row,
         "saved": saved,

@@ -3,8 +3,9 @@
 from django.db.models import F, Q, QuerySet
 
 from apeportal.workspaces.models import Workspace
-from evidence.impact.incidents import REPORTED, open_incidents, reporting_clocks
+from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident, Match
+from evidence.impact.reporting import REPORTED, reporting_clocks
 from evidence.impact.saved_searches import rerun
 from reviews.reports import rows
 from reviews.reports.models import Export

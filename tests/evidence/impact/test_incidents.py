@@ -12,17 +12,12 @@ from apeportal.notices.models import Channel, Notice
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.values import sha256
 from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.incidents import (
-    close_incident,
-    note_report,
-    open_incident,
-    reporting_deadlines,
-    triage,
-    triage_list,
-)
+from evidence.impact.incidents import close_incident, open_incident
 from evidence.impact.models import Incident
+from evidence.impact.reporting import note_report, reporting_deadlines
 from evidence.impact.saved_searches import rerun, rerun_all, save_search
 from evidence.impact.search.query import Query
+from evidence.impact.triage import triage, triage_list
 from evidence.records.models import Log
 from reviews.retention.holds import kept_by
 from tests.evidence.impact.scenes import SEND, forged, osv, used

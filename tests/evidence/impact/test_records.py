@@ -10,9 +10,10 @@ from django.utils import timezone
 from apeportal.errors import Forbidden
 from apeportal.notices.models import Channel, Notice
 from evidence.impact.advisories import add_advisories, decide_label
-from evidence.impact.incidents import close_incident, held_logs, triage
+from evidence.impact.incidents import close_incident, held_logs
 from evidence.impact.models import Advisory, Snapshot
 from evidence.impact.saved_searches import rerun, rerun_all
+from evidence.impact.triage import triage
 from evidence.records.models import Log
 from tests.evidence.impact.scenes import SEND, found, gaps, incident_on, osv, used
 from tests.reviews.retention.officers import Officers
