@@ -8,6 +8,7 @@ from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 from django_filters import CharFilter, DateFilter, FilterSet
 
+from apeportal.db.distinct import distinct_values
 from apeportal.errors import Invalid
 from apeportal.trail.models import Entry
 from apeportal.workspaces.models import Workspace
@@ -38,7 +39,7 @@ def _about_digest(trail: QuerySet[Entry], digest: str) -> Q:
 
 
 class TrailFilter(FilterSet):
-    who = CharFilter("actor", "iexact")
+    who = CharFilter(method="by_actor")
     action = CharFilter(method="by_action", help_text="An act such as review.sign-off, or its first part alone.")
     target = CharFilter(method="by_target")
     since = DateFilter(method="from_day", input_formats=["%Y-%m-%d"])
@@ -53,7 +54,13 @@ class TrailFilter(FilterSet):
             raise Invalid("Write the trail's dates as 2026-03-25.")
         # Related entries are looked up in the whole trail, whatever the other filters leave out.
         self.trail = Entry.objects.of(workspace)
+        self.workspace = workspace
         return self.filter_queryset(self.trail)
+
+    def by_actor(self, entries: QuerySet[Entry], name: str, who: str) -> QuerySet[Entry]:
+        """The index has each name as it is spelt."""
+        spellings = distinct_values(self.workspace.pk, "trail_entry", "actor", holding=who)
+        return entries.filter(actor__in=[one for one in spellings if len(one) == len(who)])
 
     def by_action(self, entries: QuerySet[Entry], name: str, action: str) -> QuerySet[Entry]:
         action = action.lower()

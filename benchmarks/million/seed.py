@@ -37,6 +37,7 @@ from evidence.runtime.actions import allow_reporter
 from reviews.demo.producer import Run, commit_subject, process_statement, provider
 from reviews.desk.actions import MOST_TOGETHER, Password, sign_together
 from reviews.gate.actions import ask
+from reviews.gate.forges import post_statuses
 from reviews.gate.models import Review
 from reviews.gate.tasks import judge_changed
 from reviews.gate.verdicts import refresh_review
@@ -177,6 +178,7 @@ def sow(operator: Actor, sessions: int, period: timedelta) -> None:
     today = timezone.now().date()
     place_hold(actor, "An audit.", first_day=today - timedelta(days=120), last_day=today - timedelta(days=90))
     judge_changed(workspace)
+    post_statuses(workspace)
     rerun(saved)
 
 

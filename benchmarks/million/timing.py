@@ -18,8 +18,11 @@ from apeportal.db.sight import narrowed
 from apeportal.workspaces.actors import Actor
 from benchmarks.million import multiply, seed
 from benchmarks.million.addresses import addresses
+from evidence.explorer import fleet
 from evidence.impact.models import Snapshot
-from evidence.impact.search.coverage import count_ahead
+from evidence.impact.search import coverage
+from reviews.overview.selectors import count_long_charts
+from reviews.retention import hold_totals
 
 TARGET_MS = 200
 SEED_SESSIONS = 2000
@@ -28,6 +31,7 @@ SPAN = timedelta(days=360)
 # A page that has taken this long in all is not asked for again.
 SECONDS_A_PAGE = 2
 SLOW_QUERY_MS = 20
+COUNTED_AHEAD = (coverage.count_ahead, fleet.count_ahead, hold_totals.count_ahead, count_long_charts)
 
 
 @contextmanager
@@ -90,7 +94,9 @@ def _time(client: Client, address: str, runs: int) -> tuple[int, list[float]]:
 
 
 def time_pages(operator: Actor, user: str, only: str, runs: int, *, explain: bool) -> None:
-    count_ahead(operator.workspace)  # as the scheduler does
+    with _step("count ahead, as the scheduler does"):
+        for count in COUNTED_AHEAD:
+            count(operator.workspace)
     client = Client(SERVER_NAME="localhost", raise_request_exception=False)
     client.force_login(User.objects.get(username=user))
     medians, untimed = {}, []

@@ -8,3 +8,4 @@ class ExplorerConfig(features.PortalAppConfig):
         features.Link("Evidence", 20, "Sessions", "sessions", READERS),
         features.Link("Evidence", 25, "Fleet", "fleet", SUPERVISORS),
     )
+    housekeeping = {"evidence.explorer.fleet.count_ahead": 300}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from apeportal.db.bulk import with_ids
 from apeportal.workspaces.models import Workspace
 from evidence.collector.attribution import is_program
 from evidence.collector.statement import DEVELOPMENT, NO_AGENT
@@ -19,6 +20,7 @@ from evidence.formats.logs.readers import FORMATS
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Citation, Log, Statement, StatementSubject, Subject
 from evidence.records.selectors import components_by_id
+from evidence.records.totals import Total
 
 HOOK_FORMATS = [name for name in FORMATS if name.endswith("-hooks")]
 QUIET_AFTER = timedelta(days=7)
@@ -80,24 +82,35 @@ def _recent_commits(workspace: Workspace) -> QuerySet[Subject]:
     )
 
 
-def _add_sessions(workspace: Workspace, people: dict[str, Developer]) -> None:
-    now = timezone.now()
+def _hook_logs(workspace: Workspace) -> QuerySet[Log]:
     logs = Log.objects.of(workspace).filter(format__in=HOOK_FORMATS, state=Log.State.PRESENT, restricted=False)
+    return logs.exclude(owner="")
+
+
+def _latest_logs(workspace: Workspace) -> dict[int, int]:
+    """The id of each owner's latest log of each format, with how many such sessions they had within QUIET_AFTER."""
+    now = timezone.now()
     # A laptop's clock that runs ahead must not keep it from going quiet.
-    logs = logs.exclude(owner="").filter(dated_at__range=(now - SESSIONS_WITHIN, now + timedelta(days=1)))
+    logs = _hook_logs(workspace).filter(dated_at__range=(now - SESSIONS_WITHIN, now + timedelta(days=1)))
     this_week = Count("session", distinct=True, filter=Q(dated_at__gt=now - QUIET_AFTER))
-    groups = list(logs.values("owner", "format").annotate(last=Max("dated_at"), sessions=this_week).order_by("-last"))
-    candidates = logs.filter(dated_at__in={group["last"] for group in groups})
-    latest = {
-        (log.owner, log.format, log.dated_at): log
-        for log in candidates.only("owner", "format", "dated_at", "components", "collector_version")
-    }
-    components = components_by_id(workspace, chain.from_iterable(log.components for log in latest.values()))
-    for group in groups:
-        if not (log := latest.get((group["owner"], group["format"], group["last"]))):
-            continue  # deleted since
+    groups = logs.values_list("owner", "format").annotate(last=Max("dated_at"), sessions=this_week)
+    sessions = {(owner, log_format, last): count for owner, log_format, last, count in groups}
+    candidates = logs.filter(dated_at__in={last for _, _, last in sessions})
+    ids = {tuple(group): pk for pk, *group in candidates.values_list("pk", "owner", "format", "dated_at")}
+    return {ids[group]: count for group, count in sessions.items() if group in ids}  # unless deleted since
+
+
+def latest_logs(workspace: Workspace) -> Total[dict[int, int]]:
+    return Total(workspace, "latest-hook-logs", lambda: _latest_logs(workspace))
+
+
+def _add_sessions(workspace: Workspace, people: dict[str, Developer], sessions: dict[int, int]) -> None:
+    logs = _hook_logs(workspace).filter(with_ids(list(sessions))).order_by("-dated_at")
+    latest = list(logs.only("owner", "dated_at", "components", "collector_version"))
+    components = components_by_id(workspace, chain.from_iterable(log.components for log in latest))
+    for log in latest:
         person = people.setdefault(name := _person(log.owner), Developer(name))
-        person.sessions += group["sessions"]
+        person.sessions += sessions[log.pk]
         if not person.last_session:
             person.last_session = log.dated_at
             person.collector = log.collector_version
@@ -109,10 +122,10 @@ def _add_sessions(workspace: Workspace, people: dict[str, Developer]) -> None:
                 person.harnesses.append(Program(harness.name, harness.version))
 
 
-def developers(workspace: Workspace) -> list[Developer]:
-    """Everyone whose hooks have sent a session lately, or who owns a recent commit."""
+def developers(workspace: Workspace, sessions: dict[int, int] | None = None) -> list[Developer]:
+    """Everyone whose hooks have sent a session lately, or who owns a recent commit. `sessions` is `latest_logs`."""
     people: dict[str, Developer] = {}
-    _add_sessions(workspace, people)
+    _add_sessions(workspace, people, _latest_logs(workspace) if sessions is None else sessions)
     commits = _recent_commits(workspace).filter(process_type__in=(DEVELOPMENT, NO_AGENT)).exclude(owner="")
     for owner, last in commits.values_list("owner").annotate(last=Max("ended_at")).order_by("last"):
         if not is_program(owner):
@@ -143,3 +156,15 @@ def commits_without_session(workspace: Workspace) -> QuerySet[Subject]:
     )
     commits = _recent_commits(workspace).filter(~Exists(whole), process_type=DEVELOPMENT)
     return commits.annotate(is_awaited=Exists(evidence.filter(absent)))
+
+
+def ids_without_session(workspace: Workspace) -> Total[list[int]]:
+    def count() -> list[int]:
+        return list(commits_without_session(workspace).values_list("pk", flat=True))
+
+    return Total(workspace, "commits-without-session", count)
+
+
+def count_ahead(workspace: Workspace) -> None:
+    latest_logs(workspace).keep()
+    ids_without_session(workspace).keep()

@@ -6,12 +6,12 @@ no index, so each request reads them for one stretch of time, and the page offer
 
 from datetime import datetime
 
-from django.db import connection
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Upper
 from django.db.models.lookups import In, IsNull
 
 from apeportal.db.bulk import with_ids
+from apeportal.db.distinct import distinct_values
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
@@ -28,20 +28,6 @@ COMMON = 40
 LATEST = 4000
 FEW = 1000
 MANY = 30_000
-# Each step jumps along an index to the next value. DISTINCT would read an entry for every row.
-VALUES_HOLDING = """
-WITH RECURSIVE seen(text) AS (
-    SELECT ''
-    UNION ALL
-    SELECT (SELECT min({column}) FROM {rows} AND workspace_id = %(workspace)s AND {column} > seen.text)
-      FROM seen WHERE text IS NOT NULL)
-SELECT text FROM seen WHERE strpos(upper(text), upper(%(text)s)) > 0
-"""
-LOG_LABELS = VALUES_HOLDING.format(column="search_text", rows=r"records_log WHERE search_text > E'\n'")
-REPOSITORIES, OWNERS = (
-    VALUES_HOLDING.format(column=f"left({name}, {INDEXED_LENGTH})", rows="records_subject WHERE listed")
-    for name in ("repository", "owner")
-)
 LOGS_OF_SUBJECTS = """
 SELECT ARRAY(
     SELECT log_id FROM records_citation WHERE statement_id = ANY(ARRAY(
@@ -118,10 +104,8 @@ class ListSearch:
         self.stopped_at = max(filter(None, starts), default=None)
         return logs_captioned(self.workspace.pk, self.text, self.stopped_at, self.until, only_changes=only_changes)
 
-    def _values(self, sql: str) -> list[str]:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, {"workspace": self.workspace.pk, "text": self.text})
-            return [value for (value,) in cursor.fetchall()]
+    def _values(self, table: str, column: str, rows: str) -> list[str]:
+        return distinct_values(self.workspace.pk, table, column, rows=rows, holding=self.text)
 
     def _subjects(self, captioned: list[int]) -> QuerySet[Subject]:
         stretch = self.subjects.filter(listed=True)
@@ -134,9 +118,9 @@ class ListSearch:
         if self.until:
             return self.subjects.filter(with_ids(titled), listed=True)
         found = with_ids(titled)
-        for column, sql in ((BY_REPOSITORY, REPOSITORIES), (BY_OWNER, OWNERS)):
-            if names := self._values(sql):
-                found |= Q(In(column, names))
+        for start, column in ((BY_REPOSITORY, "repository"), (BY_OWNER, "owner")):
+            if names := self._values("records_subject", f"left({column}, {INDEXED_LENGTH})", "listed"):
+                found |= Q(In(start, names))
         return self.subjects.filter(Q(found, listed=True) | _starting_with("value", self.text))
 
     def matching_subjects(self) -> QuerySet[Subject]:
@@ -156,7 +140,8 @@ class ListSearch:
         if self.until:
             return found
         found |= Q(claimed_id__startswith=self.text) & ~Q(claimed_id="") | _starting_with("digest", self.text)
-        found |= Q(search_text__in=self._values(LOG_LABELS), search_text__gt="\n")
+        labels = self._values("records_log", "search_text", r"search_text > E'\n'")
+        found |= Q(search_text__in=labels, search_text__gt="\n")
         named = harnesses_and_models(self.workspace).filter(name__icontains=self.text)
         if ids := list(named.values_list("pk", flat=True)):
             found |= Q(components__overlap=ids)

@@ -12,7 +12,7 @@ from evidence.impact.models import Incident, Status, Triage
 from evidence.impact.triage import triage_list
 from evidence.releases.deployments import Deployed, timelines
 from evidence.releases.graph import Graph
-from evidence.releases.holdings import Holdings, Tagged
+from evidence.releases.holdings import Holdings, Tagged, subjects_within_reach
 from evidence.releases.whereabouts import Tracer
 
 EXPOSED = "exposed"
@@ -38,8 +38,13 @@ class Risks:
     A hit that was cleared did no harm. One that was remediated did, so it counts wherever its fix is not.
     """
 
-    def __init__(self, incident: Incident, also_fixes: Collection[str] = ()) -> None:
+    def __init__(
+        self, incident: Incident, also_fixes: Collection[str] = (), *, only_in: Collection[str] | None = None
+    ) -> None:
+        """With `only_in`, it answers for those shipped commits alone, and leaves out hits that they cannot hold."""
         rows = triage_list(incident).exclude(subject=None).order_by("subject__ended_at", "subject")
+        if only_in is not None:
+            rows = rows.filter(subject__in=subjects_within_reach(incident.workspace, only_in))
         columns = ("subject__value", "subject__repository", "status", "triage")
         self.hits = [Suspect(*row) for row in rows.values_list(*columns)]
         self.suspects = [hit for hit in self.hits if hit.triage != Triage.State.CLEARED]

@@ -65,5 +65,8 @@ def filter_patterns(typed: str) -> list[str]:
 
 def subjects_in(workspace: Workspace, patterns: list[str]) -> QuerySet[Subject]:
     """The listed subjects in these repositories. It goes by name, since their index cannot answer a pattern."""
-    starts = matching(workspace, patterns).values_list(Left("name", INDEXED_LENGTH))
-    return Subject.objects.of(workspace).filter(In(BY_REPOSITORY, starts), within("repository", patterns), listed=True)
+    starts = list(matching(workspace, patterns).values_list(Left("name", INDEXED_LENGTH), flat=True))
+    subjects = Subject.objects.of(workspace).filter(In(BY_REPOSITORY, starts), listed=True)
+    # Only where it is needed, since PostgreSQL takes a pattern to match next to nothing.
+    is_cut = any(len(start) == INDEXED_LENGTH for start in starts)
+    return subjects.filter(within("repository", patterns)) if is_cut else subjects

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
 
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
+from evidence.records.models import Subject
 from evidence.releases.graph import Graph
 from evidence.releases.models import Build, Commit, History, Rewrite, Tag
 from evidence.releases.spans import Spans
@@ -32,6 +35,17 @@ def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, set
         while latest := set().union(*(copies.get(one, ()) for one in latest)) - found:
             found |= latest
     return carriers
+
+
+def subjects_within_reach(workspace: Workspace, shipped: Collection[str]) -> QuerySet[Any]:
+    """The ids of all the subjects that these may hold: themselves, those of their histories, and any with a copy."""
+    commits = Commit.objects.of(workspace)
+    histories = list(commits.filter(value__among=shipped).values_list("history", flat=True))
+    subjects = Subject.objects.of(workspace).values("pk")
+    return subjects.filter(value__among=shipped).union(
+        subjects.filter(value__in=commits.filter(history__in=histories).values("value")),
+        subjects.filter(value__in=Rewrite.objects.of(workspace).values("original")),
+    )
 
 
 class Built(NamedTuple):
@@ -66,6 +80,7 @@ class Holdings:
         # By commit, its bits: one for each history that has numbered it, or else one of its own.
         self._places: dict[str, list[int]] = defaultdict(list)
         self._known_to: dict[str, set[int]] = defaultdict(set)
+        # By shipped commit, the bits of its ancestors.
         self._inside: dict[str, int] = defaultdict(int)
         self._sizes: dict[str, int] = {}
         self._whole: set[str] = set()
@@ -81,8 +96,6 @@ class Holdings:
             self._place(history, sorted(members))
         for value in wanted - self._places.keys():
             self._give_bit(value)
-        for value in wanted:
-            self._inside[value] |= self.exactly(value)
 
     def _give_bit(self, value: str) -> None:
         self._places[value].append(self._bits)
@@ -90,7 +103,7 @@ class Holdings:
 
     def _place(self, history: int, members: list[tuple[int, str]]) -> None:
         numbers = [number for number, _ in members]
-        for commit, bounds, size, has_gap in execute(REACHES, [history, numbers[0]]):
+        for commit, bounds, size, has_gap in execute(REACHES, [history, numbers[0]], binary=True).fetchall():
             if held := Spans(bounds).among(numbers):
                 self._inside[commit] |= held << self._bits
                 self._sizes[commit] = size
@@ -114,6 +127,8 @@ class Holdings:
         bits = 0
         for commit in shipped:
             bits |= self._inside.get(commit, 0)
+            if commit in self._places:
+                bits |= self.exactly(commit)
         return bits
 
     def exactly(self, commit: str) -> int:
@@ -134,7 +149,7 @@ class Holdings:
     @property
     def holders(self) -> set[str]:
         """The commits themselves, their copies, and all that was shipped with any of them."""
-        return set(self._inside)
+        return {*self._places, *self._inside}
 
     @cached_property
     def builds(self) -> list[Built]:
@@ -146,7 +161,7 @@ class Holdings:
     def tags(self) -> list[Tagged]:
         """The releases that hold any of the commits, oldest first: tags, and those that only an attestation names."""
         names = {pk: history.repository for pk, history in self.histories.items()}
-        rows = Tag.objects.of(self.workspace).filter(history__in=names, commit__among=self._inside)
+        rows = Tag.objects.of(self.workspace).filter(history__in=names, commit__among=self.holders)
         found = {(name, commit): names[pk] for name, commit, pk in rows.values_list("name", "commit", "history")}
         for build in self.builds:
             if build.tag:

@@ -112,7 +112,8 @@ class Tracer:
         }
         # Neither merged nor on a branch or in a tag, so a squash or a rebase of them would have gone unseen.
         self.lost = self._lost([commit for commit in commits if self.is_commit(commit) and not self._is_merged(commit)])
-        self.begun_at = _begun_at(workspace, self.lost) if self.lost and self.running else {}
+        in_doubt = [c for c in self.lost if any(one.may_be_of(self.repositories_of(c)) for one in self.running)]
+        self.begun_at = _begun_at(workspace, in_doubt) if in_doubt else {}
 
     def _lost(self, unmerged: list[str]) -> set[str]:
         carriers = self.holdings.carriers

@@ -53,7 +53,8 @@ def _with_urgency(rows: QuerySet[Review]) -> QuerySet[Review]:
 def _approved_by(actor: Actor) -> Exists:
     """The person has approved the review as it is now, and it waits for somebody else."""
     signed = SignOff.objects.filter(review=OuterRef("pk"), reviewer=actor.person, basis=OuterRef("basis"))
-    return Exists(signed.filter(review__approvals__gt=0, decision=SignOff.Decision.APPROVE))
+    waiting = Q(review__workspace=actor.workspace, review__state=Review.State.OPEN, review__approvals__gt=0)
+    return Exists(signed.filter(waiting, decision=SignOff.Decision.APPROVE))
 
 
 def items(actor: Actor, rows: QuerySet[Review]) -> QuerySet[Review]:

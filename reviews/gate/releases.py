@@ -122,7 +122,7 @@ def _uncounted_suspects(incident: Incident) -> list[str]:
 
 def _incident_objections(incident: Incident, contents: Contents) -> Iterator[Objection]:
     """Any hit in the release blocks it: also a possible one, and one whose evidence does not count at its gate."""
-    risks = Risks(incident)
+    risks = Risks(incident, only_in=[contents.digest, *contents.commits])
     holdings = risks.holdings
     inside = _inside(contents, holdings)
     unmended = risks.unmended(contents.digest, *contents.commits)

@@ -8,3 +8,4 @@ class OverviewConfig(features.PortalAppConfig):
         features.Link("Work", 0, "Today", "home", READERS),
         features.Link("Evidence", 10, "Commits", "subjects", READERS),
     )
+    housekeeping = {"reviews.overview.selectors.count_long_charts": 300}

@@ -1,20 +1,24 @@
 """The list of commits, and the counts of their stored verdicts. No commit is judged here."""
 
 from collections import Counter
-from datetime import date
+from datetime import date, timedelta
 
 from django.db.models import Count, DateField, Exists, OuterRef, QuerySet
 from django.db.models.functions import Cast
+from django.utils import timezone
 from django_filters import CharFilter
 
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.filters import SearchedFilter
 from evidence.records.models import Subject
 from evidence.records.repositories import filter_patterns, subjects_in
+from evidence.records.totals import Total
 from reviews.gate.models import Outcome, Sweep, Verdict
 from reviews.reports.rows import Period
 
 UNJUDGED = "unjudged"
+# In days.
+LONG_CHARTS = (180, 365)
 
 
 def stored_verdicts(workspace: Workspace) -> QuerySet[Verdict]:
@@ -59,6 +63,20 @@ def verdicts_by_day(workspace: Workspace, period: Period) -> dict[str, Counter[d
         Outcome.PASS.value: passed,
         UNJUDGED: unjudged,
     }
+
+
+def chart_period(days: int) -> Period:
+    today = timezone.now().date()
+    return Period(today - timedelta(days=days - 1), today)
+
+
+def chart_counts(workspace: Workspace, days: int) -> Total[dict[str, Counter[date]]]:
+    return Total(workspace, f"verdicts:{days}", lambda: verdicts_by_day(workspace, chart_period(days)))
+
+
+def count_long_charts(workspace: Workspace) -> None:
+    for days in LONG_CHARTS:
+        chart_counts(workspace, days).keep()
 
 
 class SubjectFilter(SearchedFilter):

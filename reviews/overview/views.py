@@ -1,6 +1,6 @@
 """Today, the list of commits, and a commit's page."""
 
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Expression, F, Q, prefetch_related_objects
@@ -38,12 +38,11 @@ from reviews.gate.cases import load_signed
 from reviews.gate.models import GateRequest, Outcome, Review
 from reviews.gate.verdicts import pipeline_repositories, pipeline_verdicts, review_of, verdict_of
 from reviews.overview.failures import failures
-from reviews.overview.selectors import SubjectFilter, is_being_judged, verdicts_by_day
+from reviews.overview.selectors import SubjectFilter, chart_counts, chart_period, is_being_judged
 from reviews.policies.approvals import lapses_of
 from reviews.reports.actions import EXPORTERS, with_state
 from reviews.reports.models import Export
 from reviews.reports.report import last_audit
-from reviews.reports.rows import Period
 from reviews.retention.models import Erasure
 
 # Today offers a reviewer this many reviews, chosen among the first of the queue.
@@ -144,12 +143,14 @@ def verdict_chart(request: HttpRequest, actor: Actor) -> HttpResponse:
     days = request.GET.get("days", "")
     if days not in CHART_SPANS:
         days = "30"
-    today = timezone.now().date()
-    first_day = today - timedelta(days=int(days) - 1)
-    counts = verdicts_by_day(actor.workspace, Period(first_day, today))
+    period = chart_period(int(days))
+    counts, counted_at = chart_counts(actor.workspace, int(days)).read()
     context = {
-        "chart": BarChart(first_day, today, *(Series(name, name, by_day) for name, by_day in counts.items())),
+        "chart": BarChart(
+            period.first_day, period.last_day, *(Series(name, name, by_day) for name, by_day in counts.items())
+        ),
         "totals": {name: by_day.total() for name, by_day in counts.items()},
+        "counted_at": counted_at,
         "spans": CHART_SPANS,
         "days": days,
     }

@@ -17,7 +17,7 @@ from reviews.retention.actions import HOLDERS, OVERSEERS, place_hold, release_ho
 from reviews.retention.erasure import access, actions, preview
 from reviews.retention.erasure.executions import events_rows
 from reviews.retention.erasure.letter import write_letter
-from reviews.retention.erasure.search import other_snapshots
+from reviews.retention.erasure.unlisted import other_snapshots
 from reviews.retention.holds import lift, restrict
 from reviews.retention.inputs import MOST_NAMED
 from reviews.retention.models import Erasure, Hold, Rule

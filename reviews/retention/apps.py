@@ -15,4 +15,5 @@ class RetentionConfig(features.PortalAppConfig):
         "reviews.retention.expiry.sweep_if_due": 3600,
         "reviews.retention.erasure.actions.remind": 3600,
         "reviews.retention.inventory.scan_new_logs": 60,
+        "reviews.retention.hold_totals.count_ahead": 300,
     }

@@ -34,29 +34,25 @@ def months_after(start: datetime, months: int = FLOOR_MONTHS) -> datetime:
     return end if end.day == start.day else datetime.combine(end + timedelta(days=1), time.min, end.tzinfo)
 
 
-def _cited(*conditions: Q, **lookups: object) -> Q:
-    """A condition for logs that matching evidence cites, verified or not: a hold errs towards keeping."""
-    return Q(Exists(Citation.objects.filter(*conditions, log=OuterRef("pk"), **lookups)))
+def _in_sessions_with(logs: QuerySet[Log], citations: QuerySet[Citation]) -> Q:
+    """The citations may be verified or not: a hold errs towards keeping."""
+    return Q(session__in=logs.values("session").union(citations.values("log__session")))
 
 
-def _in_sessions_with(logs: QuerySet[Log], condition: Q) -> Q:
-    return Q(session__in=logs.filter(condition).values("session"))
-
-
-def _in_broad_scope(hold: Hold, logs: QuerySet[Log]) -> Q:
+def _in_broad_scope(hold: Hold, logs: QuerySet[Log], citations: QuerySet[Citation]) -> Q:
     """A condition for the logs within a hold's repositories and period.
 
     One log of a session may name the repository, and another fall within the period.
     """
     scope = Q()
     if hold.repositories:
-        cited = _cited(within("statement__about__repository", hold.repositories))
-        scope &= _in_sessions_with(logs, within("repository", hold.repositories) | cited)
+        cited = citations.filter(within("statement__about__repository", hold.repositories))
+        scope &= _in_sessions_with(logs.filter(within("repository", hold.repositories)), cited)
     if hold.first_day or hold.last_day:
         start = datetime.combine(hold.first_day or datetime.min, time.min, UTC)  # noqa: DTZ901
         end = datetime.combine(hold.last_day or datetime.max, time.max, UTC)  # noqa: DTZ901
         overlaps = Q(dated_at__gte=start) & (Q(started_at__lte=end) | Q(dated_at__lte=end))
-        scope &= _in_sessions_with(logs, overlaps | _cited(statement__ended_at__range=(start, end)))
+        scope &= _in_sessions_with(logs.filter(overlaps), citations.filter(statement__ended_at__range=(start, end)))
     return scope
 
 
@@ -79,7 +75,7 @@ def covered(workspace: Workspace, holds: Collection[Hold], among: Collection[Log
             statement__about__subject__workspace=workspace, statement__about__subject__value__in=subjects
         )
         named |= Q(pk__in=list(cited.values_list("log", flat=True)))
-    scopes = [_in_broad_scope(hold, logs) for hold in holds if hold.is_broad]
+    scopes = [_in_broad_scope(hold, logs, citations) for hold in holds if hold.is_broad]
     # A union, since under OR PostgreSQL cannot join, and would search a long list of sessions for every log.
     sessions = logs.filter(named).values("session").union(*(logs.filter(scope).values("session") for scope in scopes))
     return logs.filter(session__in=sessions)

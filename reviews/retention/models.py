@@ -57,6 +57,8 @@ class Tally(msgspec.Struct, frozen=True):
     copies: list[tuple[str, str, int]] = []
     # The digests of the signed deletion records.
     records: list[str] = []
+    # For a large request: the ids of the first logs of its sessions that it lacks.
+    others: list[int] = []
     # None if it was counted as the page opened.
     counted_at: datetime | None = None
 

@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from apeportal.core.text import storable
+from apeportal.db.bulk import with_ids
 from apeportal.errors import Invalid
 from apeportal.web.lists import listing, listing_in_memory
 from apeportal.web.pages import page
@@ -42,7 +43,9 @@ def _chosen(people: list[Developer], query: str, state: str) -> list[Developer]:
 
 @page(*SUPERVISORS)
 def developers(request: HttpRequest, actor: Actor) -> HttpResponse:
-    people = fleet.developers(actor.workspace)
+    sessions, counted_at = fleet.latest_logs(actor.workspace).read()
+    without_session, _ = fleet.ids_without_session(actor.workspace).read()
+    people = fleet.developers(actor.workspace, sessions)
     chosen = _chosen(people, request.GET.get("q", ""), request.GET.get("state", ""))
     found = listing_in_memory(request, chosen, SORTS, "state")
     counts = Counter(person.activity for person in people)
@@ -53,7 +56,8 @@ def developers(request: HttpRequest, actor: Actor) -> HttpResponse:
         "recording": counts[Activity.RECORDING],
         "quiet": counts[Activity.QUIET],
         "committing": counts[Activity.COMMITTING],
-        "without_session": fleet.commits_without_session(actor.workspace).count(),
+        "without_session": len(without_session),
+        "counted_at": counted_at,
         "versions": fleet.versions_in_use(people),
     }
     return render(request, "explorer/fleet.html", context)
@@ -61,9 +65,10 @@ def developers(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*SUPERVISORS)
 def commits(request: HttpRequest, actor: Actor) -> HttpResponse:
-    rows = fleet.commits_without_session(actor.workspace)
+    ids, counted_at = fleet.ids_without_session(actor.workspace).read()
+    rows = fleet.commits_without_session(actor.workspace).filter(with_ids(ids))
     if query := storable(request.GET.get("q", "").strip()):
         rows = subjects_among(rows, query)
     found = listing(request, rows, COMMIT_SORTS, "-ended")
     Subject.share_titles(found.rows)
-    return render(request, "explorer/fleet_commits.html", {"page": found})
+    return render(request, "explorer/fleet_commits.html", {"page": found, "counted_at": counted_at})

@@ -19,10 +19,10 @@ from evidence.impact.search.query import FILTERS, SELECTORS
 from evidence.impact.search.sql import known_repositories
 from evidence.records.logs import READER
 from evidence.records.models import ERASED, Component, Log
+from evidence.records.totals import is_large
 
 SILENT_AFTER = timedelta(days=7)
-# With this many logs, counting is too slow for a page. The schedule does it, and answers reuse its count.
-MANY_LOGS = 100_000
+# For a large workspace, the schedule counts, and answers reuse its count.
 GOOD_FOR_SECONDS = 180
 MOST_LISTED = 50
 
@@ -200,7 +200,7 @@ def count_now(workspace: Workspace) -> CachedCounts:
 
 def count_ahead(workspace: Workspace) -> None:
     """Counts a large workspace on the schedule, for every process to use."""
-    if Log.objects.of(workspace)[MANY_LOGS:].exists():
+    if is_large(workspace):
         caches["default"].set(_cache_key(workspace), count_now(workspace), GOOD_FOR_SECONDS)
 
 

@@ -58,6 +58,7 @@ class Statement(WorkspaceModel):
         indexes = [
             models.Index("workspace", "ended_at", "id", name="statement_time"),
             models.Index("workspace", "id", name="statement_unknown_signer", condition=Q(has_unknown_signer=True)),
+            models.Index("workspace", "predicate_type", name="statement_doubtful", condition=~Q(trust="verified")),
             GinIndex("signers", name="statement_signers", gin_pending_list_limit=256),
             GinIndex("changes", name="statement_changes", condition=~Q(changes=[]), fastupdate=False),
         ]

@@ -35,10 +35,10 @@ from reviews.retention.erasure.search import (
     reopen,
     session_items,
     start_search,
-    unlisted_session_logs,
 )
 from reviews.retention.erasure.spellings import read_terms
 from reviews.retention.erasure.tasks import carry_out
+from reviews.retention.erasure.unlisted import unlisted_session_logs
 from reviews.retention.holds import impose, lift_for_request
 from reviews.retention.inputs import legal_wording, read_digests, read_reason, write_reason
 from reviews.retention.models import Erasure, Item, Restriction

@@ -15,6 +15,7 @@ from evidence.formats.values import canonical
 from evidence.records.models import Log
 from reviews.retention.erasure.elsewhere import files_since_search
 from reviews.retention.erasure.executions import EventsRow, events_rows
+from reviews.retention.erasure.unlisted import MOST_OFFERED, other_snapshots
 from reviews.retention.holds import counted_from, kept_by, months_after
 from reviews.retention.models import CopyOutcome, Deletion, Erasure, Item, Redaction, Tally
 
@@ -176,7 +177,8 @@ def keep_tally(erasure: Erasure) -> None:
     """Counts a large request and stores its totals, unless it has changed meanwhile: that starts another count."""
     stored = {}
     if is_large(erasure):
-        stored = msgspec.to_builtins(msgspec.structs.replace(count(erasure), counted_at=timezone.now()))
+        others = sorted(other_snapshots(erasure).values_list("pk", flat=True))[:MOST_OFFERED]
+        stored = msgspec.to_builtins(msgspec.structs.replace(count(erasure), others=others, counted_at=timezone.now()))
     Erasure.objects.filter(pk=erasure.pk, revision=erasure.revision).update(tally_json=stored)
 
 

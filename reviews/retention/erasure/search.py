@@ -26,30 +26,17 @@ from apeportal.workspaces.models import Workspace
 from evidence.records.facts import PARSING
 from evidence.records.logs import analyse
 from evidence.records.models import Citation, Log, Statement
-from evidence.records.sessions import whole_sessions
 from evidence.records.text_search import StoredTerms, scan
 from reviews.retention.erasure.altered_copies import find_altered_copies
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_events
 from reviews.retention.erasure.mentions import Closeness, Found, MentionCounter
 from reviews.retention.erasure.preview import keep_tally, rows
+from reviews.retention.erasure.unlisted import logs_to_erase, unlisted_session_logs
 from reviews.retention.log_analysis import Ties, ties_of
-from reviews.retention.models import Erasure, Item, Redaction, Survey
+from reviews.retention.models import Erasure, Item, Survey
 
 State = Erasure.State
-
-
-def logs_to_erase(erasure: Erasure) -> QuerySet[Log]:
-    return Log.objects.filter(pk__in=erasure.items.filter(choice=Item.Choice.ERASE).values("log"))
-
-
-def unlisted_session_logs(erasure: Erasure, logs: QuerySet[Log] | Sequence[Log]) -> QuerySet[Log]:
-    """The stored logs of these logs' sessions that the request lacks, apart from the copies that it made itself."""
-    stored = whole_sessions(erasure.workspace, logs).filter(state=Log.State.PRESENT)
-    if erasure.pk is None:
-        return stored
-    own_copies = Redaction.objects.of(erasure.workspace).filter(original__in=erasure.items.values("log__digest"))
-    return stored.filter(erasure.lacks()).exclude(digest__in=own_copies.values("copy"))
 
 
 def _ties(log: Log) -> Ties:
@@ -154,13 +141,6 @@ def add_items(erasure: Erasure, matches: dict[Log, int], source: Item.Source) ->
         erasure.items.filter(log__in=matches, source=Item.Source.ALTERED).update(
             source=source, choice=Item.Choice.ERASE
         )
-
-
-def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
-    """Logs outside the request that belong to a session which it erases, as those do that arrive after its search."""
-    if erasure.kind != Erasure.Kind.ERASURE:
-        return Log.objects.none()
-    return unlisted_session_logs(erasure, logs_to_erase(erasure))
 
 
 def announce(actor: Actor, erasure: Erasure) -> None:

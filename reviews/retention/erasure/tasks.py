@@ -47,7 +47,8 @@ from reviews.retention.erasure.executions import events_rows, list_late_events
 from reviews.retention.erasure.mentions import Closeness, mentions_any
 from reviews.retention.erasure.preview import keep_tally
 from reviews.retention.erasure.redaction import redact
-from reviews.retention.erasure.search import is_unfinished, mentioning, other_snapshots, return_waiting
+from reviews.retention.erasure.search import is_unfinished, mentioning, return_waiting
+from reviews.retention.erasure.unlisted import other_snapshots
 from reviews.retention.holds import cited_as, impose, kept_by
 from reviews.retention.inputs import ON_REQUEST
 from reviews.retention.models import Deletion, Erasure, Item, Redaction, Restriction

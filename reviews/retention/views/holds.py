@@ -1,16 +1,17 @@
 """The pages for holds, retention rules, and deleted, restricted and personal logs."""
 
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from apeportal.db.sight import whole
 from apeportal.errors import Refusal
-from apeportal.web.lists import filtered, listing, long_listing
+from apeportal.web.lists import Listing, filtered, listing, listing_in_memory, long_listing
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.records.logs import find_log
@@ -41,14 +42,18 @@ from reviews.retention.forms import (
     Release,
     RestrictionFilter,
 )
-from reviews.retention.holds import covered, held, kept_for_requests, lift, restrict, with_changes
+from reviews.retention.hold_totals import covered_by
+from reviews.retention.holds import held, kept_for_requests, lift, restrict
 from reviews.retention.inventory import backlog
 from reviews.retention.models import Deletion, Hold, Inventory, Redaction, Residue, Restriction, Rule
 
 
 def log_table(request: HttpRequest, actor: Actor, logs: QuerySet[Log]) -> dict[str, Any]:
     """The context of retention/log_table.html."""
-    found = listing(request, logs, {"ended": "dated_at"}, "-ended")
+    return _log_rows(actor, listing(request, logs, {"ended": "dated_at"}, "-ended"))
+
+
+def _log_rows(actor: Actor, found: Listing) -> dict[str, Any]:
     subjects = subjects_citing(actor.workspace, found.rows)
     return {"page": found, "rows": [(log, subjects[log.pk]) for log in found.rows]}
 
@@ -98,12 +103,12 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """The logs that a hold covers. Loaded after its page, since a broad hold can take a look at every log."""
     hold = Hold.objects.of(actor.workspace).find(pk=pk)
-    logs = with_changes(actor.workspace, covered(actor.workspace, [hold]))
-    counts = logs.aggregate(
-        sessions=Count("session", distinct=True, filter=~Q(state__in=Log.ABSENT)),
-        stored=Count("pk", filter=Q(state=Log.State.PRESENT)),
-    )
-    return render(request, "retention/held_logs.html", log_table(request, actor, logs) | counts)
+    covered, counted_at = covered_by(actor.workspace, hold).read()
+    found = listing_in_memory(request, list(enumerate(covered.logs)), {"ended": itemgetter(0)}, "-ended")
+    logs = Log.objects.of(actor.workspace).in_bulk([pk for _, pk in found.rows])
+    found.rows = [logs[pk] for _, pk in found.rows if pk in logs]
+    counts = {"sessions": covered.sessions, "stored": covered.stored, "counted_at": counted_at}
+    return render(request, "retention/held_logs.html", _log_rows(actor, found) | counts)
 
 
 RULE_ACTS = {"preview": preview_change, "confirm": confirm_change, "abandon": abandon_change}

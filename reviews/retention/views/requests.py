@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 from django.contrib import messages
-from django.db.models import F
+from django.db.models import F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -20,17 +20,15 @@ from apeportal.web.edits import unless_changed
 from apeportal.web.lists import filtered, listing, long_listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import Actor, Role
-from evidence.records.models import Session, Subject
+from evidence.records.models import Log, Session, Subject
 from evidence.records.selectors import subjects_citing
 from reviews.retention.erasure import access, actions, preview
 from reviews.retention.erasure.executions import events_rows
 from reviews.retention.erasure.letter import write_letter
 from reviews.retention.erasure.redaction import KINDS
-from reviews.retention.erasure.search import other_snapshots
+from reviews.retention.erasure.unlisted import MOST_OFFERED, other_snapshots
 from reviews.retention.forms import Approval, ErasureFilter, Extension, Keeping, Proposal
-from reviews.retention.models import Erasure, Item
-
-MOST_OFFERED = 100
+from reviews.retention.models import Erasure, Item, Tally
 
 
 @dataclass
@@ -130,6 +128,16 @@ def _sessions(actor: Actor, rows: list[preview.Row]) -> list[SessionRows]:
     ]
 
 
+def _offered(erasure: Erasure, shown: list[preview.Row], tally: Tally | None) -> list[Log]:
+    """For a large request, those that its count found and those of the sessions that are shown."""
+    others = other_snapshots(erasure)
+    if preview.is_large(erasure):
+        sessions = {row.item.log.session_id for row in shown}
+        others = others.filter(Q(pk__in=tally.others if tally else []) | Q(session__in=sessions))
+    # Given a limit, PostgreSQL would go through every log in the hope of finding enough.
+    return list(others)[:MOST_OFFERED]
+
+
 def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, Any]:
     """The context for a request's logs, executions and totals."""
     items = erasure.items.prefetch_related("log__session")
@@ -153,7 +161,7 @@ def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, 
         "event_choices": [choice for choice in choices if choice[0] != Item.Choice.REDACT],
         "kinds": KINDS,
         "settings": _settings(((row.item.log.digest, row.item.choice) for row in rows), erasure.redacted_kinds),
-        "snapshots": list(other_snapshots(erasure)[:MOST_OFFERED]) if proposed else [],
+        "snapshots": _offered(erasure, rows, tally) if proposed else [],
         "export": access.current_export(erasure) if is_access else None,
     }
 

@@ -135,7 +135,7 @@ def test_an_incident_stops_commits_before_its_hits_are_counted(portal, commits, 
 
 
 def test_a_large_workspace_reuses_the_schedules_count_but_never_signs_it(portal, commits, monkeypatch):
-    monkeypatch.setattr(coverage, "MANY_LOGS", 4)
+    monkeypatch.setattr("evidence.records.totals.MANY_LOGS", 4)
     coverage.count_ahead(portal.workspace)
     api = portal.api("auditor")
     assert not api.get(f"impact/?tool={SEND}").json()["coverage"]["outdated"]

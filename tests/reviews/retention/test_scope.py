@@ -13,6 +13,7 @@ from evidence.formats.values import sha256, timestamp
 from evidence.records.models import Log
 from evidence.runtime.models import Execution
 from reviews.retention.erasure import actions
+from reviews.retention.erasure.preview import keep_tally
 from reviews.retention.erasure.search import return_waiting
 from reviews.retention.models import Erasure
 from tests.reviews.retention.officers import ADDRESS, NAME, OLD, mentioning, predicate, state
@@ -89,6 +90,20 @@ def test_choosing_to_erase_a_doubtful_log_lists_its_session(officers, session):
     assert choices(officers, number, session) == [None, "keep", None, None]
     officers.choose(number, choices={sha256(session[1]): "erase"})
     assert choices(officers, number, session) == ["erase", "erase", "erase", "keep"]
+
+
+@pytest.mark.parametrize("is_shown", [True, False])
+def test_a_large_request_offers_a_late_log_on_its_page_or_once_counted(
+    portal, officers, session, monkeypatch, is_shown
+):
+    monkeypatch.setattr("reviews.retention.erasure.preview.COUNTED_AT_ONCE", 1)
+    number = officers.propose(logs=[sha256(session[0])])
+    portal.take(late := transcript(("user", "Go on."), hours=3))
+    request, address = Erasure.objects.get(pk=number), f"/erasures/{number}/"
+    if not is_shown:
+        keep_tally(request)
+        address += f"?after={request.items.latest('pk').pk}"
+    assert f'name="logs" value="{sha256(late)}"' in portal.pages("third", "compliance").get(address).text
 
 
 def test_a_log_that_joins_the_session_later_is_restricted_and_stays(portal, officers, session):

@@ -1,0 +1,20 @@
+"""The few different values in an indexed column of a large table."""
+
+from django.db import connection
+
+# Each step jumps along the index to the next value. DISTINCT would read an entry for every row.
+VALUES = """
+WITH RECURSIVE seen(value) AS (
+    SELECT ''
+    UNION ALL
+    SELECT (SELECT min({column}) FROM {table} WHERE workspace_id = %s AND {rows} AND {column} > seen.value)
+      FROM seen WHERE value IS NOT NULL)
+SELECT value FROM seen WHERE value <> '' AND strpos(upper(value), upper(%s)) > 0
+"""
+
+
+def distinct_values(workspace_id: int, table: str, column: str, *, rows: str = "true", holding: str = "") -> list[str]:
+    """Those that are `holding` a text, whatever its case. `rows` is the condition of a partial index, in SQL."""
+    with connection.cursor() as cursor:
+        cursor.execute(VALUES.format(table=table, column=column, rows=rows), [workspace_id, holding])
+        return [value for (value,) in cursor.fetchall()]

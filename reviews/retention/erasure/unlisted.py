@@ -1,0 +1,32 @@
+"""The logs of a request's sessions that are not in the request."""
+
+from collections.abc import Sequence
+
+from django.db.models import QuerySet
+
+from evidence.records.models import Log
+from evidence.records.sessions import whole_sessions
+from reviews.retention.models import Erasure, Item, Redaction
+
+# A request's page offers to add this many.
+MOST_OFFERED = 100
+
+
+def logs_to_erase(erasure: Erasure) -> QuerySet[Log]:
+    return Log.objects.filter(pk__in=erasure.items.filter(choice=Item.Choice.ERASE).values("log"))
+
+
+def unlisted_session_logs(erasure: Erasure, logs: QuerySet[Log] | Sequence[Log]) -> QuerySet[Log]:
+    """The stored logs of these logs' sessions that the request lacks, apart from the copies that it made itself."""
+    stored = whole_sessions(erasure.workspace, logs).filter(state=Log.State.PRESENT)
+    if erasure.pk is None:
+        return stored
+    own_copies = Redaction.objects.of(erasure.workspace).filter(original__in=erasure.items.values("log__digest"))
+    return stored.filter(erasure.lacks()).exclude(digest__in=own_copies.values("copy"))
+
+
+def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
+    """Logs outside the request that belong to a session which it erases, as those do that arrive after its search."""
+    if erasure.kind != Erasure.Kind.ERASURE:
+        return Log.objects.none()
+    return unlisted_session_logs(erasure, logs_to_erase(erasure))

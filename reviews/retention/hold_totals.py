@@ -1,0 +1,37 @@
+"""What a hold's page says that it covers. No deletion goes by this."""
+
+from typing import NamedTuple
+
+from apeportal.db.bulk import with_ids
+from apeportal.workspaces.models import Workspace
+from evidence.records.models import Log
+from evidence.records.totals import Total
+from reviews.retention.holds import active_holds, covered, with_changes
+from reviews.retention.models import Hold
+
+
+class Covered(NamedTuple):
+    # Their ids, the oldest first.
+    logs: list[int]
+    sessions: int
+    stored: int
+
+
+def _count(workspace: Workspace, hold: Hold) -> Covered:
+    # Read out, since `with_changes` would have them found twice.
+    ids = list(covered(workspace, [hold]).values_list("pk", flat=True))
+    logs = with_changes(workspace, Log.objects.filter(with_ids(ids))).order_by("dated_at", "pk")
+    rows = list(logs.values_list("pk", "session", "state"))
+    sessions = {session for _, session, state in rows if state not in Log.ABSENT}
+    stored = sum(state == Log.State.PRESENT for _, _, state in rows)
+    return Covered([pk for pk, _, _ in rows], len(sessions), stored)
+
+
+def covered_by(workspace: Workspace, hold: Hold) -> Total[Covered]:
+    return Total(workspace, f"hold:{hold.pk}", lambda: _count(workspace, hold))
+
+
+def count_ahead(workspace: Workspace) -> None:
+    for hold in active_holds(workspace):
+        if hold.is_broad:
+            covered_by(workspace, hold).keep()
