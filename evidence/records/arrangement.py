@@ -143,7 +143,9 @@ def _cut(snapshot: _Snapshot, *, compact: bool) -> Cut:
 
 
 def _whole(log: PreparedLog) -> Cut:
-    return Cut(store.new_name(), log.key, log.ciphertext, None, None, log.length, log.length < WORTH_COMPACTING)
+    key = log.key or cipher.new_key()
+    ciphertext = log.body if log.key else cipher.encrypt(log.body, key)
+    return Cut(store.new_name(), key, ciphertext, None, None, log.length, log.length < WORTH_COMPACTING)
 
 
 def _add_cuts(plan: Plan, snapshots: Iterable[_Snapshot], compact: Callable[[_Snapshot], bool]) -> None:
@@ -156,7 +158,7 @@ def _add_cuts(plan: Plan, snapshots: Iterable[_Snapshot], compact: Callable[[_Sn
 
 def plan_for_new(workspace: Workspace, logs: Sequence[PreparedLog]) -> Plan:
     """The files for logs that have just arrived, and for the stored logs that begin with them."""
-    plan = Plan({log.digest: _whole(log) for log in logs})
+    plan = Plan()
     arrivals = defaultdict(list)
     for log in logs:
         if log.facts.claimed_id:
@@ -169,9 +171,10 @@ def plan_for_new(workspace: Workspace, logs: Sequence[PreparedLog]) -> Plan:
         for log in sorted(arrived, key=lambda log: log.length):
             new = _Snapshot(log.digest, log.length)
             kin.pop(log.digest, None)  # another import has just stored it
-            piece = _slot_in(kin, new, cipher.decrypt(log.ciphertext, log.key))
+            piece = _slot_in(kin, new, log.data())
             new.piece = piece if new.prefix else None
         _add_cuts(plan, kin.values(), lambda _: False)
+    plan.cuts |= {log.digest: _whole(log) for log in logs if log.digest not in plan.cuts}
     return plan
 
 

@@ -19,11 +19,12 @@ OPENINGS = (200_000, 10_000)
 
 @dataclass
 class PreparedLog:
-    """A log that has been read and encrypted, and is ready to be stored."""
+    """A log that has been read, and is ready to be stored."""
 
     digest: str
-    key: bytes
-    ciphertext: bytes
+    # Its bytes, encrypted if it has a key. An import's helpers do that ahead, on every core.
+    key: bytes | None
+    body: bytes
     facts: LogFacts
     # In bytes, as it was received.
     length: int
@@ -35,6 +36,9 @@ class PreparedLog:
     @property
     def size(self) -> int:
         return self.facts.size
+
+    def data(self) -> bytes:
+        return cipher.decrypt(self.body, self.key) if self.key else self.body
 
 
 def encrypted(data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
@@ -70,10 +74,10 @@ def prepare_unread(data: bytes, path: str = "") -> PreparedLog:
 
 
 def prepare_log(data: bytes, digest: str = "") -> PreparedLog:
-    """Reads a log within its budget, and encrypts it. A packed one has the same limits as its content."""
+    """Reads a log within its budget. A packed one has the same limits as its content."""
     try:
         if (content := content_of_file(data)) is not data:
             refuse_crowded(content)
-        return encrypted(data, digest or sha256(data), budget.run(read_facts, content))
+        return PreparedLog(digest or sha256(data), None, data, budget.run(read_facts, content), len(data))
     except budget.OverBudget:
         return prepare_unread(data)

@@ -16,7 +16,6 @@ from apeportal.core import budget
 from apeportal.errors import Refusal
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
-from apeportal.storage import cipher
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.contents import content_of_file
@@ -88,7 +87,7 @@ def mark_openings(workspace: Workspace, prepared: Sequence[PreparedLog]) -> None
     """Does the reading that `repeating` needs, before the write lock is taken."""
     for log, counts in unread_openings(workspace, prepared):
         try:
-            found = budget.run(openings, content_of_file(cipher.decrypt(log.ciphertext, log.key)), counts)
+            found = budget.run(openings, content_of_file(log.data()), counts)
         except Refusal:
             log.openings |= dict.fromkeys(counts)
         else:
