@@ -17,6 +17,7 @@ from apeportal.core.text import storable
 from apeportal.db.bulk import new_row
 from apeportal.db.locks import holds_write_lock
 from apeportal.db.prepared import one_of_each
+from apeportal.db.sight import whole
 from apeportal.errors import Forbidden, Gone, NotFound, Refusal
 from apeportal.storage import store
 from apeportal.trail.chain import record
@@ -74,10 +75,11 @@ def staging(actor: Actor, logs: Iterable[PreparedLog], *roles: str) -> Iterator[
     workspace = actor.workspace
     wanted = {log.digest: log for log in logs}
     while True:
-        known = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
-        for digest in known.values_list("digest", flat=True):
-            del wanted[digest]
-        plan = arrangement.plan_for_new(workspace, list(wanted.values()))
+        with whole():
+            known = Log.objects.of(workspace).filter(digest__among=wanted).exclude(state__in=Log.ABSENT)
+            for digest in known.values_list("digest", flat=True):
+                del wanted[digest]
+            plan = arrangement.plan_for_new(workspace, list(wanted.values()))
         try:
             plan.write()
             with _acting_when_prepared(actor, list(wanted.values()), roles):

@@ -6,11 +6,13 @@ not be enough to have its bytes copied into a new one. It takes a ticket, which 
 
 from django.utils.crypto import constant_time_compare, salted_hmac
 
+from apeportal.db.sight import whole
 from apeportal.errors import Conflict, Gone, Unavailable
 from apeportal.workspaces.actors import Actor
 from evidence.formats.values import sha256
 from evidence.records.logs import body
 from evidence.records.models import Log
+from evidence.records.uploaders import IMPORTERS
 
 # The same whatever the cause, so that it tells nothing about any stored log.
 SEND_IT_WHOLE = "This ticket and these bytes do not make that log. Send all of it, without a ticket."
@@ -18,10 +20,12 @@ SEND_IT_WHOLE = "This ticket and these bytes do not make that log. Send all of i
 
 def ticket_for(actor: Actor, digest: str) -> str:
     """Says that this uploader has sent the log's bytes. Give it to nobody else."""
-    claim = f"{actor.workspace.uuid} {actor.user.pk if actor.user else ''} {digest}"
+    uploader = actor.user.pk if actor.user else actor.limit(*IMPORTERS)  # a CI job has only its repository
+    claim = f"{actor.workspace.uuid} {uploader} {digest}"
     return f"{digest}.{salted_hmac('evidence.records.tickets', claim, algorithm='sha256').hexdigest()}"
 
 
+@whole()
 def log_of_ticket(actor: Actor, ticket: str) -> Log:
     """Refuses a ticket that is not the actor's, or whose log may no longer be read."""
     digest = ticket.partition(".")[0]

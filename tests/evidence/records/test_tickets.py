@@ -10,6 +10,7 @@ from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.registries.protocol import LOGS
 from tests.snapshots import Growing
+from tests.stored_logs import pieces
 
 
 def put(client, data, ticket="", start=0):
@@ -21,14 +22,16 @@ def stored():
     return [body(log) for log in Log.objects.filter(state="present").order_by("size")]
 
 
-def test_a_ticket_stands_for_the_bytes_that_its_holder_sent(portal):
+@pytest.mark.parametrize("is_limited", [False, True])
+def test_a_ticket_stands_for_the_bytes_that_its_holder_sent(portal, is_limited):
     first, second, third = Growing().turns(3)
-    collector = portal.api("collector")
+    collector = portal.api(portal.limited("laptop", "collector", "auditor") if is_limited else "collector")
     ticket = put(collector, first).json()["ticket"]
     answer = put(collector, second, ticket, len(first))
     assert (answer.status_code, put(collector, second, ticket, len(first)).status_code) == (201, 200)
     assert put(collector, third, answer.json()["ticket"], len(second)).status_code == 201
     assert stored() == [first, second, third]
+    assert b"".join(pieces()) == third
 
 
 @pytest.mark.parametrize("late", [False, True])
