@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 from django.core.cache import caches
-from django.core.management import call_command
 from django.db import connection
 from django.test.testcases import LiveServerThread
 from hypothesis import HealthCheck
@@ -18,7 +17,7 @@ from playwright.sync_api import sync_playwright
 
 from apeportal.core.processes import collect_rarely
 from apeportal.db.locks import holds_write_lock
-from apeportal.local import identity, postgres
+from apeportal.local import identity, postgres, schema
 from apeportal.storage.secrets import keep_secret
 from evidence.formats import dsse
 from evidence.formats.statements import read_claims
@@ -46,14 +45,14 @@ def use_database(name):
 
 @pytest.fixture(scope="session")
 def cluster(django_db_blocker):
-    collect_rarely()  # as every process of the portal does. It takes a quarter off the time of the migrations.
+    collect_rarely()  # as every process of the portal does
     postgres.SETTINGS |= {"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB"}
     postgres.join()
     host = connection.settings_dict["HOST"]
     with django_db_blocker.unblock(), psycopg.connect(host=host, user="postgres", autocommit=True) as admin:
         admin.execute("CREATE DATABASE migrated")
         use_database("migrated")
-        call_command("migrate", verbosity=0, skip_checks=True)
+        schema.apply_migrations()
         connection.close()
         yield admin
 

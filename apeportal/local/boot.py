@@ -2,21 +2,18 @@
 
 import contextlib
 import gc
-import pkgutil
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import django
 from django.apps import apps
 from django.conf import settings
-from django.core.management import call_command
 from django.db import OperationalError, connection
-from django.db.migrations.recorder import MigrationRecorder
 
 from apeportal.core.processes import collecting_hardly_ever
 from apeportal.errors import Unavailable
 from apeportal.local import postgres
+from apeportal.local.schema import apply_migrations
 
 if TYPE_CHECKING:
     from apeportal.workspaces.actors import Actor
@@ -54,18 +51,6 @@ def connect(*, create: bool = True) -> None:
     if settings.EMBEDDED_DATABASE:
         postgres.join()
     _connect()
-
-
-def _migrations() -> Iterator[tuple[str, str]]:
-    """Each migration's app and name. Django would import them all to tell, which every command would wait for."""
-    for app in apps.get_app_configs():
-        for module in pkgutil.iter_modules([f"{app.path}/migrations"]):
-            yield app.label, module.name
-
-
-def apply_migrations() -> None:
-    if not MigrationRecorder(connection).applied_migrations().keys() >= set(_migrations()):
-        call_command("migrate", verbosity=0, skip_checks=True)
 
 
 def start_database(*, migrate: bool = True) -> None:

@@ -19,7 +19,7 @@ from django.db import connection
 from apeportal.core.home import scratch_folder
 from apeportal.db.locks import exclusively
 from apeportal.errors import Conflict, Invalid, Unavailable
-from apeportal.local import boot, identity, postgres
+from apeportal.local import boot, identity, postgres, schema
 from apeportal.storage import cipher, ownership, store
 from apeportal.storage.secrets import SECRET_FILE, flush, keep_secret
 from apeportal.storage.store import FolderStorage
@@ -312,7 +312,7 @@ def restore(
         keep_secret(settings.HOME, backup.secret)
     identity.load_secret()
     connection.close()
-    boot.apply_migrations()
+    schema.apply_migrations()
     identity.label_parts(portal)
     for workspace in Workspace.objects.all():
         finish_reading_before_reapply(workspace)

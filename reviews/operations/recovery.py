@@ -9,7 +9,7 @@ from django.utils import timezone
 from apeportal.core.batching import batches, in_batches
 from apeportal.errors import Conflict
 from apeportal.jobs.models import JobFile
-from apeportal.local import boot, identity
+from apeportal.local import boot, identity, schema
 from apeportal.notices.models import Channel
 from apeportal.storage import ownership, store
 from apeportal.storage.secrets import keep_secret, new_secret
@@ -78,7 +78,7 @@ def replace_secret(*, lost: bool) -> list[str]:
     if not os.environ.get("APEPORTAL_SECRET") and not secret:
         keep_secret(settings.HOME, new_secret())
     secret = identity.load_secret()
-    boot.apply_migrations()
+    schema.apply_migrations()
     portal = identity.portal_id()
     assert portal
     dropped = []
@@ -145,7 +145,7 @@ def adopt_store(*, lost: bool) -> int:
             f"The log store {store.address()} lacks this portal's files. If they are lost for good, pass --lost: "
             "their logs then count as missing until they are imported again."
         )
-    boot.apply_migrations()
+    schema.apply_migrations()
     if identity.database_label() is None and has_files:
         identity.adopt_parts()
     identity.label_parts(portal)
@@ -188,7 +188,7 @@ def begin_database(*, lost: bool) -> None:
             "you have one. If you have none, pass --lost."
         )
     boot.connect()
-    boot.apply_migrations()
+    schema.apply_migrations()
     if found:
         identity.label_parts(found.portal)
     else:
