@@ -20,17 +20,26 @@ ANY_ID = "ANY((SELECT %s::bigint[])::bigint[])"
 ANY_TEXT = "ANY((SELECT %s::text[])::text[])"
 NAMED_IDS = re.compile(r"%\(\w+\)s::bigint\[\]")
 FEW_IDS = 20
+# The driver's own, in C. Django's is in Python, and only sets the zone that the connection has anyway.
+TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 
 
-def execute(sql: str, values: Sequence[Any] | Mapping[str, Any] = (), *, binary: bool = False) -> psycopg.Cursor[Any]:
-    """Runs SQL as a prepared statement, in Django's connection and transaction."""
+def execute(
+    sql: str, values: Sequence[Any] | Mapping[str, Any] = (), *, binary: bool = False, keep_plan: bool = True
+) -> psycopg.Cursor[Any]:
+    """Runs SQL as a prepared statement, in Django's connection and transaction.
+
+    A kept plan may date from when the tables were empty, so a large batch should do without.
+    """
     connection = connections["default"]
     connection.close_if_health_check_failed()
     connection.ensure_connection()
     connection.validate_no_broken_transaction()
     # Django's cursor puts the values into the SQL, which therefore cannot be prepared.
     with connection.wrap_database_errors:
-        return psycopg.Cursor(connection.connection).execute(narrowed(sql), values, prepare=True, binary=binary)
+        cursor = psycopg.Cursor(connection.connection)
+        cursor.adapters.register_loader("timestamptz", TIME_LOADER)
+        return cursor.execute(narrowed(sql), values, prepare=keep_plan, binary=binary)
 
 
 @functools.cache
@@ -45,12 +54,9 @@ def execute_on_ids(sql: str, **values: Collection[int] | int) -> list[tuple[Any,
     """
     lists = {name: ids for name, ids in values.items() if not isinstance(ids, int)}
     given = values | {name: f"{{{','.join(map(str, ids))}}}" for name, ids in lists.items()}
-    if sum(map(len, lists.values())) <= FEW_IDS:
-        prepared = execute(_with_lengths_hidden(sql), given)
-        return prepared.fetchall() if prepared.description else []
-    with connection.cursor() as cursor:
-        cursor.execute(sql, given)
-        return cursor.fetchall() if cursor.description else []
+    is_few = sum(map(len, lists.values())) <= FEW_IDS
+    cursor = execute(_with_lengths_hidden(sql) if is_few else sql, given, keep_plan=is_few)
+    return cursor.fetchall() if cursor.description else []
 
 
 class _Columns:
@@ -94,17 +100,11 @@ def select(
     return found
 
 
-def select_joined(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[list[Any]]:
-    """As `select`, with an object of each model for each row. `rest` joins the others' tables to the first's."""
+def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[Any] | None:
+    """An object of each model, from the first row if there is one. `rest` joins the others' tables to the first's."""
     parts = [_columns(kind, ()) for kind in kinds]
     sql = f"SELECT {', '.join(part.sql for part in parts)} FROM {kinds[0]._meta.db_table} {rest}"
-    found = []
-    for row in execute(sql, values).fetchall():
-        remaining = iter(row)
-        found.append([part.instance(list(itertools.islice(remaining, len(part.names)))) for part in parts])
-    return found
-
-
-def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[Any] | None:
-    """The first row of `select_joined`, if there is one."""
-    return next(iter(select_joined(kinds, rest, values)), None)
+    if (row := execute(sql, values).fetchone()) is None:
+        return None
+    remaining = iter(row)
+    return [part.instance(list(itertools.islice(remaining, len(part.names)))) for part in parts]

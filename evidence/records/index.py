@@ -83,7 +83,8 @@ def catalogue(
         return {}
     rows = {_columns(component): (first[component], at) for component, at in last.items()}
     given = [dict(zip(SEEN, row + period, strict=True)) for row, period in rows.items()]
-    found = execute(CATALOGUE, {"workspace": workspace.pk, "rows": msgspec.json.encode(given).decode()}).fetchall()
+    values = {"workspace": workspace.pk, "rows": msgspec.json.encode(given).decode()}
+    found = execute(CATALOGUE, values, keep_plan=len(in_order) == 1).fetchall()
     ids = {identity: pk for identity, pk, _ in found}
     new = {identity for identity, _, is_new in found if is_new}
     if any(identity in new and _tells_of_a_server(kind, use, key) for kind, _, _, use, key, identity in rows):

@@ -16,6 +16,7 @@ from django.db import models
 
 from apeportal.core.batching import batches
 from apeportal.db.prepared import ANY_ID, execute
+from apeportal.db.sight import whole
 from apeportal.errors import Invalid
 from apeportal.storage.cipher import codecs
 from evidence.formats import dsse
@@ -68,6 +69,7 @@ class Payloads:
         self.statement_ids = list(statement_ids)
 
     @cached_property
+    @whole()  # whoever has the statement may have its payload
     def _rows(self) -> dict[int, tuple[str, bytes | None]]:
         return {
             pk: (digest, stored) for pk, digest, stored in execute(FIRST_ENVELOPES, [self.statement_ids], binary=True)

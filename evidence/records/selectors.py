@@ -5,21 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from allauth.account.models import EmailAddress
 from django.db.models import F, Min, QuerySet
 
 from apeportal.accounts.models import User
-from apeportal.db.prepared import ANY_ID, ANY_TEXT, select, select_joined
+from apeportal.db.prepared import ANY_ID, ANY_TEXT, select
 from apeportal.db.sight import whole
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest, spellings
 from evidence.formats.components import Kind
 from evidence.formats.statements import EvidenceKind, Resource
-from evidence.records.models import Citation, Component, Log, Statement, StatementSubject, Subject
+from evidence.records.models import Component, Log, Statement, StatementSubject, Subject
 
 
 @dataclass
@@ -74,17 +73,25 @@ JOIN (SELECT about.statement_id, array_agg(subject.value) AS digests
 """
 # An unverified sign-off stays, since it can link two that count.
 ONLY_VOUCHED = "AND (records_statement.trust <> 'unverified' OR records_statement.kind = 'sign-off')"
-CITATIONS_WITH_LOGS = f"""
-JOIN records_log ON records_log.id = records_citation.log_id
-WHERE records_citation.workspace_id = %s AND records_citation.statement_id = {ANY_ID} ORDER BY records_citation.id
+CITED_LOGS = f"""
+JOIN records_citation citation ON citation.log_id = records_log.id
+WHERE citation.workspace_id = %s AND citation.statement_id = {ANY_ID}
 """
 
 
-def _citations(workspace: Workspace, statements: Collection[int]) -> list[Citation]:
-    rows = select_joined((Citation, Log), CITATIONS_WITH_LOGS, [workspace.pk, list(statements)])
-    for citation, log in rows:
-        citation.log = log
-    return [citation for citation, _ in rows]
+class Cited(NamedTuple):
+    """A citation, with its log."""
+
+    pk: int
+    statement_id: int
+    as_subject: bool
+    log: Log
+
+
+def _citations(workspace: Workspace, statements: Collection[int]) -> list[Cited]:
+    columns = {"citation_id": "citation.id", "cited_by": "citation.statement_id", "as_subject": "citation.as_subject"}
+    logs: list[Any] = select(Log, CITED_LOGS, [workspace.pk, list(statements)], defer=("search_text",), **columns)
+    return [Cited(log.citation_id, log.cited_by, log.as_subject, log) for log in logs]
 
 
 def _statements_about(workspace: Workspace, values: Collection[str], vouched_only: bool) -> dict[str, list[Statement]]:
@@ -118,11 +125,11 @@ def dossiers(workspace: Workspace, subjects: Sequence[Subject], *, vouched_only:
     found = [Dossier(subject, about[subject.value]) for subject in subjects]
     for dossier in found:
         for statement in dossier.statements:
-            citations = set(listed[statement.pk])
+            citations = {citation.pk: citation.log for citation in listed[statement.pk]}
             for resource in dossier.resources(statement) if as_subjects else ():
                 if own := as_subjects.get((statement.pk, resource.sha256)):
-                    citations.add(own)
-            dossier.citations[statement] = [citation.log for citation in sorted(citations, key=attrgetter("pk"))]
+                    citations[own.pk] = own.log
+            dossier.citations[statement] = [citations[pk] for pk in sorted(citations)]
     cited = chain.from_iterable(dossier.logs for dossier in found)
     about_logs = _statements_about(workspace, {log.digest for log in cited}, vouched_only)
     for dossier in found:
