@@ -81,12 +81,17 @@ class _Columns:
 _columns = functools.cache(_Columns)
 
 
+def all_but(model: type[models.Model], *names: str) -> tuple[str, ...]:
+    """For `defer`, so that only the id and these fields are loaded."""
+    return tuple(field.name for field in model._meta.concrete_fields if field.name not in ("id", *names))
+
+
 def select(
     model: type[Row], rest: str, values: Sequence[Any], *, defer: tuple[str, ...] = (), **annotations: str
 ) -> list[Row]:
     """The objects of `SELECT columns FROM table {rest}`. Each annotation is an attribute's name and its SQL.
 
-    For the gate's path only, where building a queryset would take several times as long as running it.
+    For the gate and for uploads only, where building a queryset would take several times as long as running it.
     """
     columns = _columns(model, defer)
     selected = ", ".join([columns.sql, *annotations.values()])

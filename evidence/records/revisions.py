@@ -106,6 +106,10 @@ UPDATE records_subject subject SET
                             WHERE c.log_id = l.id AND c.as_subject AND s.kind = 'process'))))
   FROM summed WHERE subject.id = summed.subject_id
 """
+# Most statements are the process evidence of one commit, which higher packages do not index.
+SPECIAL = """
+SELECT id FROM records_statement WHERE id = ANY(%(statements)s::bigint[]) AND (kind <> 'process' OR is_range)
+"""
 
 
 def revise(
@@ -129,6 +133,6 @@ def revise(
         place(workspace, statements, logs, affected)
     if affected or logs:
         execute_on_ids(REVISE_RELATED, revision=revision, subjects=affected, logs=logs)
-    if statements:
-        wiring.revise_for_receipts(workspace, statements)
-        wiring.index_releases(workspace, statements)
+    if statements and (special := [pk for (pk,) in execute_on_ids(SPECIAL, statements=statements)]):
+        wiring.revise_for_receipts(workspace, special)
+        wiring.index_releases(workspace, special)

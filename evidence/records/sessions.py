@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from django.db.models import Case, Q, QuerySet, When
+from django.db.models import QuerySet
 
 from apeportal.db.bulk import new_row, save_many
-from apeportal.db.prepared import execute_on_ids
+from apeportal.db.prepared import ANY_TEXT, FEW_IDS, execute, execute_on_ids
 from apeportal.workspaces.models import Workspace
 from evidence.formats.logs.side_files import SIDE_FILE
 from evidence.records.facts import LogFacts
@@ -36,6 +36,13 @@ UPDATE records_session session SET (log_count, dated_at, events, tool_calls) = (
               FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents)
  WHERE id = ANY(%(sessions)s::bigint[])
 """
+NAMED = f"""
+SELECT DISTINCT session_id, claimed_id, parent_id, format, CASE WHEN format = 'atif' THEN started_at END
+  FROM records_log
+ WHERE workspace_id = %s
+   AND (claimed_id <> '' AND claimed_id = {ANY_TEXT} OR parent_id <> '' AND parent_id = {ANY_TEXT}
+        OR claimed_id <> '' AND claimed_id = {ANY_TEXT} AND started_at = ANY((SELECT %s::timestamptz[])::timestamptz[]))
+"""
 
 # An id, with the log's start where the id alone may be a placeholder.
 Name = tuple[str, datetime | None]
@@ -51,13 +58,10 @@ def _names(claimed_id: str, parent_id: str, log_format: str, started_at: datetim
 
 def _stored_names(workspace: Workspace, names: Collection[Name]) -> Iterator[tuple[int, Name]]:
     """The stored sessions that go by one of these names, each with the name."""
-    ids = {name for name, started_at in names if started_at is None}
-    named = Q(claimed_id__among=ids) & ~Q(claimed_id="") | Q(parent_id__among=ids) & ~Q(parent_id="")
-    if placeholders := [name for name in names if name[1]]:
-        claimed_ids, starts = zip(*placeholders, strict=True)
-        named |= Q(claimed_id__among=set(claimed_ids), started_at__in=starts) & ~Q(claimed_id="")
-    logs = Log.objects.of(workspace).filter(named).annotate(start=Case(When(format="atif", then="started_at")))
-    rows = logs.values_list("session", "claimed_id", "parent_id", "format", "start").distinct()
+    ids = list({name for name, started_at in names if started_at is None})
+    placeholders = list({name for name, started_at in names if started_at})
+    starts = list({started_at for _, started_at in names if started_at})
+    rows = execute(NAMED, [workspace.pk, ids, ids, placeholders, starts], keep_plan=len(names) <= FEW_IDS)
     for session_id, claimed_id, parent_id, log_format, start in rows:
         for name in _names(claimed_id, parent_id, log_format, start):
             if name in names:

@@ -27,7 +27,7 @@ from apeportal.db.locks import (
     writing,
     writing_if_free,
 )
-from apeportal.db.prepared import ANY_ID, execute, select
+from apeportal.db.prepared import ANY_ID, all_but, execute, select
 from apeportal.errors import Refusal
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
@@ -49,6 +49,7 @@ BATCH = 250
 # A log that is larger, or takes more processor time, is deferred.
 QUICK_SIZE = 4 * MB
 QUICK_SECONDS = 0.5
+NOT_NEEDED = all_but(Log, *NEEDED_TO_READ, "dated_at")
 SAVED = ("version", "failed", "deferred", "over_budget", "final", "documents")
 # `save_many` deletes and inserts, and whoever was waiting for the lock of such a row would then not find it.
 SAVE = f"""
@@ -80,7 +81,7 @@ def mandatory_marks(workspace: Workspace) -> dict[MandatoryDocument, int]:
 
 def _locked(log_ids: Collection[int]) -> list[Screening]:
     """Locks these logs' rows, always in one order so that two callers cannot deadlock. Call in a transaction."""
-    return list(Screening.objects.filter(log__in=log_ids, final=False).order_by("log_id").select_for_update())
+    return select(Screening, f"WHERE log_id = {ANY_ID} AND NOT final ORDER BY log_id FOR UPDATE", [list(log_ids)])
 
 
 def _save(rows: Sequence[Screening]) -> None:
@@ -151,8 +152,8 @@ def last_settled_finding(workspace: Workspace) -> int:
 
 
 def _stored(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
-    present = Log.objects.of(workspace).filter(pk__in=log_ids, state=Log.State.PRESENT)
-    return list(present.only(*NEEDED_TO_READ, "dated_at").order_by("pk"))
+    present = f"WHERE workspace_id = %s AND id = {ANY_ID} AND state = 'present' ORDER BY id"
+    return select(Log, present, [workspace.pk, list(log_ids)], defer=NOT_NEEDED)
 
 
 def screenings(workspace: Workspace, log_ids: Collection[int]) -> dict[int, Screening]:
