@@ -26,7 +26,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.addresses import portal_parts, repository_name
 from evidence.formats.id_tokens import read_job, run_of
-from evidence.formats.identities import Identity, Signer
+from evidence.formats.identities import Signer
 from evidence.formats.statements import DEPLOYMENT, HISTORY, Claims, EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text, timestamp
 from evidence.records import issuers
@@ -34,7 +34,7 @@ from evidence.records.identities import pin_repository
 from evidence.records.keys import sign_statement
 from evidence.records.models import JobSignIn, Purpose, TrustedKey
 from evidence.records.parse import unsigned_statement
-from evidence.records.verification import purposes_for
+from evidence.records.verification import identity_of, purposes_for
 
 SECRET = re.compile(r"job_[0-9a-f]{64}")
 # A sign-in lasts as long as its token, which on GitLab is as long as the job may run.
@@ -66,7 +66,7 @@ def _trusted_identities(workspace: Workspace, **terms: object) -> list[TrustedKe
 
 
 def _signs(key: TrustedKey, job: Signer, run: Json) -> bool:
-    identity = Identity(**key.identity)
+    identity = identity_of(key)
     # Such a run is started by a stranger, and only a workflow that was written for it keeps their code out.
     is_exposed = run.get("event_name") == "pull_request_target" and not identity.workflow
     return key.purposes != [Purpose.GATE] and not identity.difference(job) and not is_exposed
@@ -75,7 +75,7 @@ def _signs(key: TrustedKey, job: Signer, run: Json) -> bool:
 def _actor(workspace: Workspace, job: Signer, run: Json) -> JobActor:
     named = _trusted_identities(workspace, issuer=job.issuer, repository=job.repository)
     # A merge queue runs the same file from a branch of its own, and must be able to ask.
-    differences = {key: Identity(**key.identity).anywhere().difference(job) for key in named}
+    differences = {key: identity_of(key).anywhere().difference(job) for key in named}
     fitting = [key for key, term in differences.items() if not term]
     if not fitting:
         near = "".join(f" {key.name} has another {term}." for key, term in list(differences.items())[:3])
@@ -118,8 +118,8 @@ def _shown_job(token: str) -> tuple[Workspace, Signer, Json]:
     issuer = printable(text(claimed.get("iss"))[:LONGEST_QUOTED])
     if not workspace or not (trusted := _trusted_identities(workspace, issuer=issuer)):
         raise Forbidden(f"No trusted identity has the issuer {issuer}. An admin adds one with `trust identity`.")
-    claims = issuers.verified_claims(token, trusted[0].identity["issuer"])
-    repositories = [key.identity["repository"] for key in trusted]
+    claims = issuers.verified_claims(token, identity_of(trusted[0]).issuer)
+    repositories = [identity_of(key).repository for key in trusted]
     jobs = [read_job(claims, host) for host in dict.fromkeys(name.partition("/")[0] for name in repositories)]
     job = next((job for job in jobs if job.repository in repositories), jobs[0])
     return workspace, replace(job, time=timestamp(timezone.now())), claims

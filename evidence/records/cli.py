@@ -12,7 +12,6 @@ from apeportal.core.processes import collecting_hardly_ever
 from apeportal.errors import Invalid
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import repository_name
-from evidence.formats.identities import Identity
 from evidence.formats.values import Json
 from evidence.records.identities import trust_identity
 from evidence.records.ingest import Import, some_of
@@ -30,6 +29,7 @@ from evidence.records.keys import (
 )
 from evidence.records.models import Purpose, TrustedKey
 from evidence.records.remote_keys import SIGNER_FORMS
+from evidence.records.verification import identity_of
 from evidence.registries.lookup import READABLE_FORMS, open_registry
 
 MOST_DOUBTS_PRINTED = 50
@@ -91,7 +91,7 @@ repository_option = click.option(
 def _terms(key: TrustedKey) -> str:
     limits = f", only in {', '.join(key.repositories)}" if key.repositories else ""
     if key.identity:
-        limits += f", from {Identity(**key.identity)}"
+        limits += f", from {identity_of(key)}"
     if key.signer:
         limits += f", kept in {key.signer['uri']}"
     return ", ".join(key.purposes) + limits
@@ -155,7 +155,7 @@ def trust_add_identity(
     """Trust a CI job, which then needs no key and no stored token. Run it again to replace the trusted root."""
     root = trusted_root.read_bytes() if trusted_root else None
     key = trust_identity(actor, name, root, repository=source_repository, **terms)
-    identity = Identity(**key.identity)
+    identity = identity_of(key)
     if identity == identity.anywhere() and key.purposes != [Purpose.GATE]:
         warn("With no ref and no environment, anyone who can change the pipeline on a branch can sign.")
     return _trusted(key)

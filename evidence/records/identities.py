@@ -17,7 +17,7 @@ from evidence.formats.values import sha256, timestamp
 from evidence.records.index import reverify
 from evidence.records.keys import check_name, read_terms
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey, TrustedRoot
-from evidence.records.verification import Keyring
+from evidence.records.verification import Keyring, identity_of
 
 
 def _stored_root(actor: Actor, data: bytes) -> TrustedRoot:
@@ -28,12 +28,12 @@ def _stored_root(actor: Actor, data: bytes) -> TrustedRoot:
 def _trusted_before(actor: Actor, identity: Identity) -> TrustedKey | None:
     """The latest row for the same job, whatever its state."""
     keys = TrustedKey.objects.of(actor.workspace).filter(identity__repository=identity.repository).order_by("-pk")
-    same = (key for key in keys if replace(Identity(**key.identity), since="").fingerprint == identity.fingerprint)
+    same = (key for key in keys if replace(identity_of(key), since="").fingerprint == identity.fingerprint)
     return next(same, None)
 
 
 def _renewed(known: TrustedKey, name: str, purposes: list[str], identity: Identity) -> Identity:
-    was = Identity(**known.identity)
+    was = identity_of(known)
     if known.name != name or purposes not in ([], known.purposes):
         raise Conflict(f"This identity is already known as {known.name!r}, for {', '.join(known.purposes)}.")
     if was.repository_id and identity.repository_id not in ("", was.repository_id):
@@ -78,7 +78,7 @@ def trust_identity(
         if key and key.state == "trusted":
             identity = _renewed(key, name, purposes, identity)
             root = root or key.root
-            if (root, identity) == (key.root, Identity(**key.identity)):
+            if (root, identity) == (key.root, identity_of(key)):
                 return key
             action = "trust.change"
         elif taken := TrustedKey.objects.of(workspace).filter(name=name).first():
@@ -102,12 +102,12 @@ def trust_identity(
 
 def pin_repository(actor: Actor, key: TrustedKey, repository_id: str) -> None:
     """Pins an identity to the id in its first token or bundle. During a long write, that is left to the next."""
-    if key.identity.get("repository_id") or not repository_id:
+    if identity_of(key).repository_id or not repository_id:
         return
     with writing_if_free(actor.workspace, READER_PATIENCE) as is_free:
         key.refresh_from_db()
-        if is_free and not key.identity.get("repository_id"):
-            key.identity["repository_id"] = repository_id
+        if is_free and not identity_of(key).repository_id:
+            key.identity = asdict(replace(identity_of(key), repository_id=repository_id))
             key.save(update_fields=["identity"])
             if key.root_id:
                 _verify_bundles_again(actor)

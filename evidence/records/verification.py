@@ -39,6 +39,11 @@ def purposes_for(statement: Statement | Claims) -> set[str]:
     return {Purpose.PROCESS, Purpose.PORTAL}
 
 
+def identity_of(key: TrustedKey) -> Identity:
+    assert key.identity
+    return Identity(**key.identity)
+
+
 def _parsed(envelope: Envelope) -> tuple[dsse.Envelope, datetime]:
     return dsse.parse_envelope(bytes(envelope.body)), envelope.received_at
 
@@ -71,7 +76,7 @@ class Keyring:
         self._identities: dict[str, list[tuple[TrustedKey, Identity]]] = defaultdict(list)
         for key in self.keys:
             if key.identity and key.root_id:
-                self._identities[key.identity["repository"]].append((key, Identity(**key.identity)))
+                self._identities[key.identity["repository"]].append((key, identity_of(key)))
         self._by_fingerprint = {key.fingerprint: key for key in self.keys if key.identity}
         # For each identity that pins no repository id, the id in the first of its bundles that was seen.
         self.ids_to_pin: dict[TrustedKey, str] = {}
@@ -102,7 +107,7 @@ class Keyring:
                 envelope.checked[check] = not self._problem(bundle, key)
             if envelope.checked[check]:
                 found.append(key)
-                if bundle.signer.repository_id and not key.identity.get("repository_id"):
+                if bundle.signer.repository_id and not identity_of(key).repository_id:
                     self.ids_to_pin.setdefault(key, bundle.signer.repository_id)
         return found
 
