@@ -95,7 +95,7 @@ OPEN_WHEN_LIMITED = ("/", "/findings/", "/gate/", "/incidents/1/", "/reviews/1/"
 # What differs between two visits whatever is stored, and the policy's version.
 PASSING = re.compile(
     r"""X-CSRFToken": "\w+|name="(csrfmiddlewaretoken|once|all)" value="[^"]*"|<time.*?</time>|urn:uuid:[-\w]+"""
-    r"""|\d{4}-\d\d-\d\d[T ][\d:.]+|"policy_version":\d"""
+    r"""|\d{4}-\d\d-\d\d[T ][\d:.]+|policy.version"?[: ]\d|\?version=\d"""
 )
 # The trail gains the first visit, signed files have the time, and a shared tool's last use is the workspace's.
 CHANGING = re.compile(r"/(trail|events|bundle|gate/\w+/summary|impact/components)/$")

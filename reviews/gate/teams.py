@@ -1,6 +1,7 @@
 """Whom a review goes to."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 from apeportal.accounts.models import Membership, Team
 from apeportal.db.sight import whole
@@ -15,13 +16,18 @@ class Audience:
 
     @whole()
     def __init__(self, review: Review) -> None:
-        self.workspace = review.workspace
-        placed = repositories_of(self.workspace, review.subject_id)
-        self._needed = [*placed, *filter(None, [review.repository])] if placed else []
-        self._teams = list(Team.objects.of(self.workspace).order_by("name"))
+        self._review = review
+        self._teams = list(Team.objects.filter(workspace=review.workspace_id).order_by("name"))
+
+    @cached_property
+    def _needed(self) -> list[str]:
+        review = self._review
+        with whole():
+            placed = repositories_of(review.workspace, review.subject_id)
+        return [*placed, *filter(None, [review.repository])] if placed else []
 
     def _is_covered(self, patterns: Collection[str]) -> bool:
-        return bool(self._needed) and all(matches(name, patterns) for name in self._needed)
+        return bool(patterns and self._needed) and all(matches(name, patterns) for name in self._needed)
 
     def includes(self, member: Membership, *roles: str) -> bool:
         """Whether the member has one of these roles for it."""
@@ -31,7 +37,11 @@ class Audience:
         return member.user.is_active and (not all(held) or self._is_covered(patterns))
 
     def members(self, *roles: str) -> list[Membership]:
-        members = Membership.objects.of(self.workspace).select_related("user").order_by("user__username")
+        members = (
+            Membership.objects.filter(workspace=self._review.workspace_id)
+            .select_related("user")
+            .order_by("user__username")
+        )
         return [member for member in members if self.includes(member, *roles)]
 
     @property

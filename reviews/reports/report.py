@@ -12,6 +12,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apeportal.core.batching import batches
+from apeportal.db.sight import whole
 from apeportal.trail.chain import head
 from apeportal.trail.models import Entry
 from apeportal.workspaces.models import Workspace
@@ -176,6 +177,7 @@ def _key_row(key: TrustedKey) -> rows.Key:
     return rows.Key(key.name, key.fingerprint, ", ".join(key.purposes), key.state, utc(key.added_at))
 
 
+@whole()
 def _registries(workspace: Workspace) -> list[rows.Registry]:
     return [
         rows.Registry(registry.name, utc(registry.synced_at), failing=bool(registry.error) or not registry.synced_at)

@@ -94,18 +94,13 @@ IN_SESSIONS = "IN (SELECT session_id FROM seen_records_sessionplacement)"
 
 # Process evidence names every subject that it is about, so it needs them all. Histories, builds and deployments go
 # by their repository.
-ABOUT_HIDDEN = f"""
-SELECT FROM records_about about WHERE about.statement_id = it.id
-   AND NOT ({_covered_if_named("about.repository")} AND {_subject("about.subject_id")})
-"""
 STATEMENT = f"""
-it.id IN (
-    SELECT statement_id FROM records_about WHERE subject_id IN (SELECT subject_id FROM seen_records_subjectplacement)
-    UNION ALL SELECT statement_id FROM seen_releases_part
-    UNION ALL SELECT statement_id FROM seen_releases_build
-    UNION ALL SELECT statement_id FROM seen_releases_deployment
-) AND (NOT EXISTS ({ABOUT_HIDDEN} OFFSET 0) OR {_sees("releases_part", "it.id", "statement_id")}
-       OR {_sees("releases_build", "it.id", "statement_id")} OR {_sees("releases_deployment", "it.id", "statement_id")})
+(SELECT every({_covered_if_named("about.repository")} AND {_subject("about.subject_id")})
+   FROM records_about about WHERE about.statement_id = it.id)
+OR it.kind = 'other' AND EXISTS (
+    SELECT FROM seen_releases_part WHERE statement_id = it.id
+    UNION ALL SELECT FROM seen_releases_build WHERE statement_id = it.id
+    UNION ALL SELECT FROM seen_releases_deployment WHERE statement_id = it.id OFFSET 0)
 """
 
 KEYS_PATTERNS = f"SELECT own FROM unnest(it.repositories) own WHERE {_bears_on_limit('own')}"

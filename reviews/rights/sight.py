@@ -19,9 +19,11 @@ from reviews.rights.rules import ALL, RULES
 
 SEEN = re.compile(r"\bseen_(\w+)")
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# The rules make queries look costly to PostgreSQL, which would then spend seconds compiling them.
 REPOSITORIES = f"""
 SELECT ARRAY(SELECT id FROM records_repository
-              WHERE workspace_id = %s AND {SQL_MATCH.format(column="name", patterns="%s")} ORDER BY id)::text
+              WHERE workspace_id = %s AND {SQL_MATCH.format(column="name", patterns="%s")} ORDER BY id)::text,
+       set_config('jit', 'off', false)
 """
 COMPONENTS = """
 SELECT ARRAY(SELECT DISTINCT unnest(components) FROM (
@@ -94,7 +96,7 @@ class RepositorySight:
     @cached_property
     def repositories(self) -> str:
         with whole():
-            ((ids,),) = execute(REPOSITORIES, [self._workspace.pk, as_like(self.limit)])
+            ((ids, _),) = execute(REPOSITORIES, [self._workspace.pk, as_like(self.limit)])
         return f"'{ids}'::bigint[]"
 
     @cached_property

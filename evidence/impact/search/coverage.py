@@ -10,7 +10,7 @@ from django.db import connection
 from django.utils import timezone
 
 from apeportal.db import prepared
-from apeportal.db.sight import current_limit
+from apeportal.db.sight import current_limit, whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json, sha256
 from evidence.impact.search.hits import Search
@@ -204,11 +204,22 @@ def count_ahead(workspace: Workspace) -> None:
         caches["default"].set(_cache_key(workspace), count_now(workspace), GOOD_FOR_SECONDS)
 
 
+def _count_for_request(workspace: Workspace) -> CachedCounts:
+    """The schedule counts for no limit, so in a large workspace the first request with that limit does."""
+    counted = count_now(workspace)
+    if current_limit() is not None:
+        key = _cache_key(workspace)
+        with whole():
+            if is_large(workspace):
+                caches["default"].set(key, counted, GOOD_FOR_SECONDS)
+    return counted
+
+
 def _recent_counts(workspace: Workspace) -> CachedCounts:
     key = _cache_key(workspace)
     cached = caches["process"].get(key)
     if not cached or cached.clock != workspace.clock:
-        cached = caches["default"].get(key) or count_now(workspace)
+        cached = caches["default"].get(key) or _count_for_request(workspace)
         caches["process"].set(key, cached, None)
     return cached
 
@@ -285,12 +296,15 @@ def workspace_coverage(workspace: Workspace) -> Coverage:
     cached = _recent_counts(workspace)
     found = Coverage(**msgspec.structs.asdict(cached.counts), outdated=cached.clock < workspace.clock)
     silent_before = timezone.now() - SILENT_AFTER
-    for key_id, name, at, error in prepared.execute(SOURCES, [workspace.pk, workspace.pk]):
-        if key_id:
-            last = cached.last_evidence_at.get(key_id)
+    is_limited = current_limit() is not None
+    with whole():  # any registry may hold their evidence
+        sources = prepared.execute(SOURCES, [workspace.pk, workspace.pk]).fetchall()
+    for key_id, name, at, error in sources:
+        last = cached.last_evidence_at.get(key_id)
+        if not key_id:
+            found.registries.append(RegistryState(name, at, "It failed." if error and is_limited else error))
+        elif last or not is_limited:
             found.collectors.append(CollectorState(name, last, silent=(last or at) < silent_before))
-        else:
-            found.registries.append(RegistryState(name, at, error))
     found.gaps = list(_gaps(found))
     return found
 
