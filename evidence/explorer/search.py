@@ -13,6 +13,7 @@ from django.db.models.lookups import In, IsNull
 from apeportal.db.bulk import with_ids
 from apeportal.db.distinct import distinct_values
 from apeportal.db.prepared import execute
+from apeportal.db.sight import whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.formats.components import Kind, Use
@@ -104,7 +105,9 @@ class ListSearch:
         self.stopped_at = max(filter(None, starts), default=None)
         return logs_captioned(self.workspace.pk, self.text, self.stopped_at, self.until, only_changes=only_changes)
 
+    @whole()
     def _values(self, table: str, column: str, rows: str) -> list[str]:
+        """They only filter what is seen. Hopping along an index needs the table itself."""
         return distinct_values(self.workspace.pk, table, column, rows=rows, holding=self.text)
 
     def _subjects(self, captioned: list[int]) -> QuerySet[Subject]:

@@ -89,7 +89,8 @@ IN_REPOSITORY = Rule(_covered("it.repository"))
 SUBJECT_IN_REPOSITORY = Rule(f"{_subject()} AND {_covered_if_named('it.repository')}")
 
 # What is in several repositories needs them all. These are joins, so that a short list can start from the index.
-PLACED = Rule("it.repository_id = ANY({repositories}) AND it.others <@ {repositories}")
+# Without the test for none, PostgreSQL would expect almost no row to pass.
+PLACED = Rule("it.repository_id = ANY({repositories}) AND (it.others = '{}' OR it.others <@ {repositories})")
 IN_SESSIONS = "IN (SELECT session_id FROM seen_records_sessionplacement)"
 
 # Process evidence names every subject that it is about, so it needs them all. Histories, builds and deployments go
