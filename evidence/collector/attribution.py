@@ -158,7 +158,7 @@ class Attribution:
         return False
 
     def contributed(self, session: ParsedLog) -> bool:
-        for event in session.events:
+        for event in reversed(session.events):  # what a commit holds is mostly the latest work
             at = _start_of(session, event)
             if not at or at > self.commit.committed_at + SECOND:
                 continue

@@ -4,6 +4,7 @@ It runs on every agent event, so it loads little. It always ends with status 0, 
 which a harness would take for instructions.
 """
 
+import gc
 import os
 import sys
 
@@ -28,5 +29,6 @@ def main(folder: str, action: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # it is soon over, and parsing a long session makes millions of objects with no cycles
     sys.path.insert(0, os.path.abspath(f"{__file__}/../../.."))  # noqa: PTH100 (pathlib is not needed yet)
     main(*sys.argv[1:])

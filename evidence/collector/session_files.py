@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from evidence.formats.json_records import read_records, refuse_oversize
 from evidence.formats.logs import gemini, side_files
-from evidence.formats.logs.events import rows_of
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import Json, mapping, text
 
@@ -106,9 +105,8 @@ def _transcripts(rows: list[Json]) -> list[Path]:
     return [path for path in paths if path.suffix in (".jsonl", ".json") and path.is_file()]
 
 
-def files_of(hook_log: Path, data: bytes) -> list[SessionFile]:
+def files_of(hook_log: Path, rows: list[Json]) -> list[SessionFile]:
     """The other files of the session whose hook log this is."""
-    rows = list(rows_of(read_records(data)))
     session_id = text(rows[0].get("session_id")) if rows else ""
     found = {path: SessionFile(path) for path in _transcripts(rows)}
     for transcript in list(found):

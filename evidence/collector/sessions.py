@@ -16,8 +16,9 @@ from evidence.collector.outbox import Outbox
 from evidence.collector.scope import is_foreign
 from evidence.collector.session_files import SessionFile, files_of, working_folders
 from evidence.collector.state import GUEST, RecordedRepository, State, replace_file
+from evidence.formats.json_records import read_records
 from evidence.formats.logs import hooks
-from evidence.formats.logs.readers import read_log
+from evidence.formats.logs.events import rows_of
 from evidence.formats.values import sha256
 from evidence.registries.protocol import LOGS
 
@@ -59,9 +60,10 @@ def read_rows(path: Path) -> bytes:
         return file.read()
 
 
-def _shareable_files(state: State, repository: RecordedRepository, path: Path, rows: bytes) -> list[SessionFile]:
+def _shareable_files(state: State, repository: RecordedRepository, path: Path, data: bytes) -> list[SessionFile]:
     """The session's other files, unless they also hold its work in a repository that is not recorded."""
-    remarks = read_log(rows).remarks
+    rows = list(rows_of(read_records(data)))
+    remarks = hooks.remarks_on(rows)
     if hooks.HAS_GAP in remarks:
         return []
     files = files_of(path, rows)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from html import escape
 from typing import Any, get_args
 from urllib.parse import urlencode
 
@@ -13,7 +14,7 @@ from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.http import HttpRequest, QueryDict
 from django.template.base import FilterExpression, NodeList, Parser, Token
 from django.urls import reverse
-from django.utils.html import escape, format_html
+from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from apeportal.core.text import INVISIBLE, code_point
@@ -48,7 +49,8 @@ TONES = {word: tone for tone, words in WORDS.items() for word in words.split()}
 @register.filter
 def visible(text: Any) -> SafeString:
     """Text from outside: escaped, with invisible and direction-changing characters spelled out."""
-    return mark_safe(INVISIBLE.sub(lambda c: f'<span class="invisible">{code_point(c)}</span>', escape(text)))
+    escaped = escape(str(text))  # a diff calls this for each line, and Django's own takes four times as long
+    return mark_safe(INVISIBLE.sub(lambda c: f'<span class="invisible">{code_point(c)}</span>', escaped))
 
 
 @register.filter

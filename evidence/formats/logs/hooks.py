@@ -64,6 +64,12 @@ def _lacks_beginning(rows: list[Json]) -> bool:
     return True
 
 
+def remarks_on(rows: list[Json]) -> list[str]:
+    """What a hook log with these rows lacks."""
+    has_gap = any(row.get("hook_event_name") == UNRECORDED for row in rows)
+    return [remark for remark, holds in ((LACKS_BEGINNING, _lacks_beginning(rows)), (HAS_GAP, has_gap)) if holds]
+
+
 class HookReader:
     def __init__(self, harness: str) -> None:
         self.session = ParsedLog(f"{harness.removesuffix('-cli')}-hooks")
@@ -127,18 +133,15 @@ class HookReader:
         self.at = moment(collector.get("ts") or row.get("timestamp") or row.get("ts"))
         session.session_id = session.session_id or text(row.get("conversation_id") or row.get("session_id"))
         session.cwd = session.cwd or text(row.get("cwd"))
-        if self.label != UNRECORDED:
+        if self.label == UNRECORDED:
+            session.add_other(row, self.label, self.at, known=True)
+        else:
             self.add_payload(row)
-            return
-        session.add_other(row, self.label, self.at, known=True)
-        if HAS_GAP not in session.remarks:
-            session.remarks.append(HAS_GAP)
 
     def read(self, records: list[Record]) -> ParsedLog:
         rows = list(rows_of(records))
         self.doubted = _doubted_servers(rows)
-        if _lacks_beginning(rows):
-            self.session.remarks.append(LACKS_BEGINNING)
+        self.session.remarks += remarks_on(rows)
         self.session.read(records, self.add_row)
         self.session.name_harness(self.harness)
         return self.session
