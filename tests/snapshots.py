@@ -20,6 +20,7 @@ class Growing:
         self.time += timedelta(seconds=1)
         record = {
             "type": role,
+            "parentUuid": None,
             "sessionId": self.id,
             "uuid": str(uuid.UUID(int=self.random.getrandbits(128), version=4)),
             "version": "2.1.0",
