@@ -95,11 +95,11 @@ def remove_bodies(workspace: Workspace, logs: QuerySet[Log]) -> None:
 
     Safe to repeat: a log keeps its blob's name until the blob is seen to be gone.
     """
-    compaction.part_from_deleted(workspace)
     for batch in in_batches(logs.filter(state__in=Log.DELETED, key=None).exclude(blob="").only("blob")):
         for log in batch:
             store.destroy(log.blob)
         Log.objects.filter(pk__in=[log.pk for log in batch]).update(blob="")
+    compaction.part_from_deleted(workspace)  # last, since it needs room
 
 
 def _request_of(workspace: Workspace, entry: ledger.Entry) -> QuerySet[Erasure]:

@@ -123,7 +123,7 @@ def test_a_deletion_that_dies_halfway_hides_its_log_and_is_finished_later(portal
         body(row(first))
     assert portal.command("audit")["problems"] == []
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(store, "destroy", lambda name: 1 / 0)
+        patch.setattr(compaction, "remove_leftovers", lambda workspace: 1 / 0)
         remove_bodies(portal.workspace, Log.objects.all())
     assert pieces() == [third]
     remove_bodies(portal.workspace, Log.objects.all())
