@@ -34,6 +34,7 @@ from evidence.records.keys import DEFAULT_PURPOSES, trust_key
 from evidence.records.models import Log, Purpose, Subject
 from evidence.runtime import executions
 from evidence.runtime.actions import allow_reporter
+from reviews.assessments.findings import catch_up
 from reviews.demo.producer import Run, commit_subject, process_statement, provider
 from reviews.desk.actions import MOST_TOGETHER, Password, sign_together
 from reviews.gate.actions import ask
@@ -161,6 +162,7 @@ def sow(operator: Actor, sessions: int, period: timedelta) -> None:
     _take(actor, ((str(number), data) for number, data in enumerate(_files(key, commits, period))))
     _report_executions(actor, max(sessions // 50, 1))
     judge_changed(workspace)
+    catch_up(workspace)
     scan_new_logs(workspace)
     _review(actor, commits)
     _erase(actor, second)

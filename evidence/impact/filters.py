@@ -7,6 +7,7 @@ from apeportal.web.lists import ListFilter
 from evidence.impact.advisories import resembling_inventory
 from evidence.impact.models import Triage
 from evidence.impact.search import inventory
+from evidence.records.models import Repository
 
 INCIDENT_STATES = ["open", "closed"]
 
@@ -47,7 +48,12 @@ class MatchFilter(ListFilter):
 
     status = CharFilter()
     triage = CharFilter(method="filter_triage")
-    q = CharFilter("subject__repository", "icontains")
+    q = CharFilter(method="filter_repository")
+
+    def filter_repository(self, matches: QuerySet, name: str, text: str) -> QuerySet:
+        """By their names, from which PostgreSQL can tell how many subjects that is."""
+        names = Repository.objects.of(self.workspace).filter(name__icontains=text).values_list("name", flat=True)
+        return matches.filter(subject__repository__in=list(names))
 
     def filter_triage(self, matches: QuerySet, name: str, state: str) -> QuerySet:
         if state in Triage.State.values:  # so that the query starts from the few decisions

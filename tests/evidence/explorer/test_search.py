@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
+from playwright.sync_api import expect
 
 from evidence.explorer import search
 from evidence.formats.changes import Change, write_change
@@ -75,3 +76,12 @@ def test_a_whole_id_and_a_short_list_are_searched_in_full(portal, history, monke
 def test_logs_of_one_moment_do_not_stall_it(portal, history):
     Log.objects.update(dated_at=timezone.now())
     assert history["old"][1] in found_in(pages_of(portal.pages("auditor"), "/sessions/", "?q=plant"), "/sessions/")
+
+
+def test_in_a_browser_it_goes_on_by_itself_until_it_finds_something(portal, history, server, visit):
+    portal.member("auditor")
+    page = visit(server, "auditor").open("/sessions/?q=plant")
+    expect(page.locator(".notice")).to_contain_text(STOPPED)
+    page.get_by_role("link", name="Search further back").click()
+    expect(page.get_by_role("link", name="Plant a quince.")).to_be_visible(timeout=30_000)
+    expect(page.locator("h1")).to_have_count(1)
