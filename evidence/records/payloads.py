@@ -55,7 +55,7 @@ def unpack(stored: bytes) -> bytes:
 
 
 class EnvelopeField(models.BinaryField):
-    def get_prep_value(self, value: bytes) -> bytes:
+    def get_prep_value(self, value: Any) -> bytes:
         return pack(value)
 
     def from_db_value(self, value: bytes | None, *context: Any) -> bytes | None:
