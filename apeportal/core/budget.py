@@ -10,13 +10,14 @@ import logging
 import os
 import pickle
 import resource
+import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from apeportal.core.logs import without_message
@@ -79,11 +80,22 @@ def _memory_for(calls: Sequence[Call]) -> int:
     return BASE_MEMORY + MEMORY_PER_BYTE * _size_of(calls)
 
 
+def _send(connection: socket.socket, message: object) -> None:
+    """Pickles go straight to and from the socket, so a log is not copied on its way."""
+    with connection.makefile("wb") as stream:
+        pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
+
+
+def _receive(connection: socket.socket) -> Any:
+    with connection.makefile("rb") as stream:
+        return pickle.load(stream)
+
+
 class Helper:
     """One helper process. It ends when it has been idle for a while, or when this process does."""
 
     def __init__(self) -> None:
-        self.connection, theirs = Pipe()
+        self.connection, theirs = socket.socketpair()
         program = f"from apeportal.core.budget import serve; serve({theirs.fileno()}, {IDLE_SECONDS})"
         with theirs:
             try:
@@ -97,15 +109,16 @@ class Helper:
                     process_group=0,
                 )
             except OSError as error:
+                self.connection.close()
                 raise Interrupted(f"No process could be started to read it: {error.strerror}.") from None
         threading.Thread(target=self.process.wait, daemon=True).start()  # so that it leaves no zombie
 
     def ask(self, function: Callable[..., Any], calls: Sequence[Call]) -> list[Any] | None:
         """The outcomes, or None if the process ended first."""
         try:
-            self.connection.send((function, [(call.arguments, call.seconds) for call in calls], _memory_for(calls)))
-            return self.connection.recv()
-        except (EOFError, OSError):
+            _send(self.connection, (function, [(call.arguments, call.seconds) for call in calls], _memory_for(calls)))
+            return _receive(self.connection)
+        except (EOFError, OSError, pickle.UnpicklingError):
             return None
 
     def close(self) -> int:
@@ -235,14 +248,14 @@ def room_to_pickle() -> Iterator[None]:
         sys.setrecursionlimit(recursion_limit)
 
 
-def _answer(connection: Connection) -> None:
-    function, calls, memory = connection.recv()
+def _answer(connection: socket.socket) -> None:
+    function, calls, memory = _receive(connection)
     _cap_memory(memory)
     outcomes = [_outcome(function, arguments, seconds) for arguments, seconds in calls]
     del calls
     try:
         with room_to_pickle():
-            connection.send_bytes(pickle.dumps(outcomes, pickle.HIGHEST_PROTOCOL))
+            _send(connection, outcomes)
     except MemoryError:
         os._exit(OUT_OF_MEMORY)
     _cap_memory(sys.maxsize)
@@ -258,7 +271,9 @@ def serve(descriptor: int, idle_seconds: float) -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     collect_rarely()
-    connection = Connection(descriptor)
-    while connection.poll(idle_seconds):
+    connection = socket.socket(fileno=descriptor)
+    requests = select.poll()
+    requests.register(connection, select.POLLIN)
+    while requests.poll(idle_seconds * 1000):
         _answer(connection)
     os._exit(0)
