@@ -49,6 +49,8 @@ BATCH = 250
 # A log that is larger, or takes more processor time, is deferred.
 QUICK_SIZE = 4 * MB
 QUICK_SECONDS = 0.5
+# A snapshot counts by its new part, up to this size.
+QUICK_SNAPSHOT_SIZE = 16 * MB
 NOT_NEEDED = all_but(Log, *NEEDED_TO_READ, "dated_at")
 SAVED = ("version", "failed", "deferred", "over_budget", "final", "documents")
 # `save_many` deletes and inserts, and whoever was waiting for the lock of such a row would then not find it.
@@ -184,7 +186,7 @@ def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
         lost = [row for row in batch if row.pk is None and row.log_id in stored]
         Screening.objects.bulk_create(lost, ignore_conflicts=True)
         outcomes: dict[Log, Screened | Refusal | None] = dict.fromkeys(logs)
-        small = [log for log in logs if log.size <= QUICK_SIZE]
+        small = [log for log in logs if log.size <= min(QUICK_SIZE + (log.prefix_length or 0), QUICK_SNAPSHOT_SIZE)]
         for log, outcome in analyse_snapshots(small, screen_log, Screener, QUICK_SECONDS):
             outcomes[log] = None if isinstance(outcome, OverBudget) else outcome
         if outcomes:

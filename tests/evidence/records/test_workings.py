@@ -87,6 +87,14 @@ def test_snapshots_share_a_trip_and_later_ones_go_on_from_saved_progress(portal,
     assert_as_alone(portal)
 
 
+def test_a_large_snapshot_with_little_that_is_new_is_not_deferred(portal, monkeypatch):
+    monkeypatch.setattr(findings, "QUICK_SIZE", len(turns(3)))
+    upload(portal, turns(3), turns(5), turns(10))
+    ids = [row(turns(count)).pk for count in (3, 5, 10)]
+    findings.screen_quickly(portal.workspace, findings.screenings(portal.workspace, ids).values())
+    assert list(map(findings.is_finished, findings.screenings(portal.workspace, ids).values())) == [True, True, False]
+
+
 def test_a_folders_snapshots_are_parsed_one_after_another(portal):
     first, second = turns(30, 1000), turns(40, 1000)
     other = first.replace(b'"s1"', b'"s2"')
