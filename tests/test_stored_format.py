@@ -14,12 +14,12 @@ import json
 from evidence.records.models import Log
 print(json.dumps(list(Log.objects.values_list("session", "claimed_id", "parent_id"))))
 """
-# All but the columns' order, and the names that PostgreSQL makes up.
+# All but the columns' order, and the names that PostgreSQL makes up. It respells one of allauth's indexes in a dump.
 TABLES = """
 SELECT concat_ws(' ', table_name, column_name, udt_name, character_maximum_length, is_nullable, column_default,
                  collation_name, is_identity, generation_expression)
   FROM information_schema.columns WHERE table_schema = 'public'
-UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'
+UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'mfa_authenticator'
 UNION ALL SELECT conname || pg_get_constraintdef(oid) FROM pg_constraint
            WHERE connamespace = 'public'::regnamespace AND contype <> 'n'
 UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal
