@@ -65,7 +65,7 @@ class MemberForm(forms.Form):
         forms.CharField(),
         required=False,
         help_text="Their other logins and e-mail addresses, separated by commas. "
-        "They cannot approve work whose owner goes by one of these.",
+        "They can read, and cannot approve, work whose owner goes by one of these.",
     )
 
 

@@ -9,7 +9,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from apeportal.db.bulk import save_many
-from apeportal.db.sight import seeing
+from apeportal.db.sight import seeing, whole
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.trail.chain import record
 from apeportal.trail.models import Entry
@@ -56,6 +56,13 @@ def count_cleared(incident: Incident) -> int:
     return incident.matches.filter(Exists(_standing_decision(incident).filter(state__in=Triage.CLEARING))).count()
 
 
+@whole()
+def _with_no_log_hidden(seen: dict[int, list[str]]) -> QuerySet[Match]:
+    """Takes each match's logs as a limited person sees them. Nobody decides on a session that they cannot read."""
+    stored = Match.objects.filter(pk__in=seen).values_list("pk", "logs")
+    return Match.objects.filter(pk__in=[pk for pk, logs in stored if set(logs) == set(seen[pk])])
+
+
 def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: str, note: str = "") -> int:
     """Decides on these matches as they stand. Returns how many subjects that was."""
     if state not in Triage.State.values:
@@ -66,7 +73,8 @@ def triage(actor: Actor, incident: Incident, matches: QuerySet[Match], state: st
         note = read_words(note, "a reason", LONGEST_NOTE)
     if actor.limit(*RESPONDERS) is not None:
         with seeing(actor.sight(*RESPONDERS)):
-            matches = Match.objects.filter(pk__in=list(matches.values_list("pk", flat=True)))
+            seen = dict(matches.values_list("pk", "logs"))
+        matches = _with_no_log_hidden(seen)
     with actor.acting(*RESPONDERS, on=[incident]):
         incident.require_open()
         own = matches.filter(search=incident.search_id).exclude(subject=None)

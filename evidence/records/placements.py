@@ -6,10 +6,14 @@ that has been revoked still adds its repository, so that revoking a key shows no
 
 from collections.abc import Collection
 
+from django.db.models import Q
+
 from apeportal.db.prepared import execute_on_ids
+from apeportal.db.sight import whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import SQL_AS_LIKE, SQL_MATCH
-from evidence.records.models import Repository, SubjectPlacement
+from evidence.records.models import Repository, SessionPlacement, SubjectPlacement
+from evidence.records.repositories import matching
 
 KEYS_PATTERNS = f"ARRAY(SELECT {SQL_AS_LIKE.format(pattern='pattern')} FROM unnest(k.repositories) pattern)"
 # Each repository that the statements in `links` name with a key that counts there, and whether it still vouches.
@@ -88,3 +92,12 @@ def repositories_of(workspace: Workspace, subject: int) -> list[str]:
     placement = SubjectPlacement.objects.of(workspace).filter(subject=subject).first()
     ids = [placement.repository_id, *placement.others] if placement else []
     return list(Repository.objects.of(workspace).filter(pk__in=ids).values_list("name", flat=True))
+
+
+@whole()
+def count_spanning(workspace: Workspace, limit: Collection[str]) -> int:
+    """How many sessions are in a repository of this limit, and hidden since they are also in another."""
+    ids = list(matching(workspace, limit).values_list("pk", flat=True))
+    several = SessionPlacement.objects.of(workspace).exclude(others=[])
+    touching = several.filter(Q(repository__in=ids) | Q(others__overlap=ids))
+    return touching.exclude(repository__in=ids, others__contained_by=ids).count()

@@ -19,6 +19,7 @@ from evidence.impact.search.query import FILTERS, SELECTORS
 from evidence.impact.search.sql import known_repositories
 from evidence.records.logs import READER
 from evidence.records.models import ERASED, Component, Log
+from evidence.records.placements import count_spanning
 from evidence.records.totals import is_large
 
 SILENT_AFTER = timedelta(days=7)
@@ -152,6 +153,8 @@ class CachedCounts(NamedTuple):
     counts: EvidenceCounts
     # By a key's id, when the latest evidence that it signed arrived.
     last_evidence_at: dict[int, datetime]
+    # For a limited reader, their repositories' sessions that they cannot see.
+    spanning: int = 0
 
 
 def _rows(sql: str, workspace: Workspace) -> list[dict[str, Any]]:
@@ -182,7 +185,8 @@ def _count(workspace: Workspace) -> CachedCounts:
     last_evidence_at: dict[int, datetime] = {}
     for row in sorted(statements, key=lambda row: row["last_received_at"]):
         last_evidence_at |= dict.fromkeys(row["signers"], row["last_received_at"])
-    return CachedCounts(workspace.clock, counts, last_evidence_at)
+    limit = current_limit()
+    return CachedCounts(workspace.clock, counts, last_evidence_at, count_spanning(workspace, limit) if limit else 0)
 
 
 def _cache_key(workspace: Workspace) -> str:
@@ -306,6 +310,8 @@ def workspace_coverage(workspace: Workspace) -> Coverage:
         elif last or not is_limited:
             found.collectors.append(CollectorState(name, last, silent=(last or at) < silent_before))
     found.gaps = list(_gaps(found))
+    if cached.spanning:
+        found.gaps.append(f"Not searched, since they also worked elsewhere: {cached.spanning:,} of your sessions.")
     return found
 
 

@@ -127,9 +127,10 @@ def test_a_limited_officer_holds_and_triages_only_their_own(portal):
     assert api.post("erasures/", {"mentions": ["rounding"], "reason": "They asked."}).status_code == 403
     assert api.post("incidents/", {"title": "Mine", "query": {"tool": "Read"}}).status_code in (400, 403)
 
+    portal.commit(other)  # theirs, from a session that they cannot read
     auditor = portal.actor("auditor")
     incident = open_incident(auditor, save_search(auditor, Query.read({"tool": "Read"})), "Reads", timezone.now())
-    assert pages.get("/incidents/1/").context["counts"] == {"affected": 1, "possible": 0}
+    assert pages.get("/incidents/1/").context["counts"] == {"affected": 2, "possible": 0}
     everything = {"all": 10**6, "state": "cleared", "note": "Harmless."}
     pages.post("/incidents/1/", everything)
     assert list(Triage.objects.values_list("subject__value", flat=True)) == [commit]

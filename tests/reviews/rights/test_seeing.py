@@ -58,6 +58,8 @@ def test_only_verified_evidence_places_a_session_and_it_needs_all_its_repositori
     signed_by(key, portal, later, PAYROLL)
     assert not reads(orders, spanning) and not reads(orders, later) and reads(both, spanning) and reads(both, later)
     assert orders.get(f"subjects/{commit}/").json()["logs"] == []
+    for api, is_told in ((orders, True), (both, False)):
+        assert ("elsewhere: 1 of your sessions" in api.get("impact/?tool=Read").text) == is_told
 
     change_key(portal.operator, "narrow", repositories=[PAYROLL, ORDERS])
     assert reads(orders, foreign)
