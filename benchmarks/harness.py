@@ -28,10 +28,11 @@ print([status, time.perf_counter() - began, resource.getrusage(resource.RUSAGE_C
 """
 
 
-def timed(call: Callable[[], Any], runs: int = 20) -> dict[str, float]:
-    """Milliseconds, after one run that is not counted. A single run is counted as it is."""
+def timed(call: Callable[[], Any], runs: int = 20, *, before: Callable[[], Any] = lambda: None) -> dict[str, float]:
+    """Milliseconds, after one run that is not counted. A single run is counted as it is. `before` is not timed."""
     times = []
     for _ in range(runs + (runs > 1)):
+        before()
         began = time.perf_counter()
         call()
         times.append((time.perf_counter() - began) * 1000)
