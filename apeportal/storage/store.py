@@ -122,7 +122,7 @@ def get(name: str, key: Key, opener: Opener = cipher.decrypt) -> bytes:
 def get_each(blobs: Sequence[tuple[str, Key]], opener: Opener = cipher.decrypt) -> list[bytes]:
     """As `get`, for names with their keys. A remote store is asked for several at once."""
     each = map if is_local() or len(blobs) == 1 else transfers.map
-    return list(each(lambda blob: get(*blob, opener), blobs))
+    return list(each(lambda blob: get(blob[0], blob[1], opener), blobs))
 
 
 def delete(name: str) -> None:

@@ -90,11 +90,12 @@ def with_columns(logs: QuerySet[Log]) -> list[Log]:
 
 def _stored_kin(workspace: Workspace, ids: Iterable[str]) -> dict[object, dict[str, _Snapshot]]:
     """The stored logs that claim one of these ids, by their recording and their digest."""
-    logs = Log.objects.of(workspace).filter(claimed_id__among=set(ids), state=Log.State.PRESENT, length__isnull=False)
-    rows = defaultdict(list)
+    logs = Log.objects.of(workspace).filter(claimed_id__among=set(ids), state=Log.State.PRESENT)
+    kin = defaultdict(list)
     for log in with_columns(logs.exclude(claimed_id="")):
-        rows[recording_key(log)].append(log)
-    return {key: {log.digest: _snapshot_of(log, log.length) for log in kin[-MOST_KIN:]} for key, kin in rows.items()}
+        if log.length is not None:
+            kin[recording_key(log)].append(_snapshot_of(log, log.length))
+    return {key: {snapshot.digest: snapshot for snapshot in snapshots[-MOST_KIN:]} for key, snapshots in kin.items()}
 
 
 def _prefix_among(kin: Mapping[str, _Snapshot], data: bytes) -> _Snapshot | None:
@@ -185,7 +186,7 @@ def plan_for_stored(workspace: Workspace, logs: Sequence[Log], *, compact: bool)
     """
     plan = Plan()
     stored = _stored_kin(workspace, (log.claimed_id for log in logs))
-    examined = {}
+    examined = set()
     for log in sorted(logs, key=lambda log: log.length or log.size):
         try:
             data = bodies.read(log)
@@ -194,7 +195,8 @@ def plan_for_stored(workspace: Workspace, logs: Sequence[Log], *, compact: bool)
         if sha256(data) != log.digest:
             continue
         kin = stored.setdefault(recording_key(log) if log.claimed_id else log.digest, {})
-        snapshot = examined[log.digest] = kin.pop(log.digest, None) or _snapshot_of(log, len(data))
+        snapshot = kin.pop(log.digest) if log.digest in kin else _snapshot_of(log, len(data))
+        examined.add(log.digest)
         before = snapshot.prefix
         piece = _slot_in(kin, snapshot, data)
         if snapshot.piece is not None or snapshot.prefix != before or (compact and len(piece) >= WORTH_COMPACTING):

@@ -99,7 +99,7 @@ def receive_log(actor: Actor, data: bytes, digest: str, ticket: str = "") -> tup
     if ticket:
         data = tickets.completed(actor, ticket, data, read_digest(digest))
     refuse_crowded(data)
-    actual = sha256(data)
+    actual = read_digest(digest) if ticket else sha256(data)  # `completed` has checked it
     if actual != read_digest(digest):
         raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
     with staging(actor, [prepare_log(data, actual)], *IMPORTERS) as staged:
