@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import compress
 
 import msgspec
 from django.db.models import Min
@@ -78,13 +79,23 @@ def _begun_at(workspace: Workspace, commits: Collection[str]) -> dict[str, datet
     return dict(links.values_list("subject__value").annotate(Min("statement__started_at")))
 
 
-def _by_name(held: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
-    """Each name once, sorted, with all that its bearers hold."""
-    merged: dict[str, int] = defaultdict(int)
-    for name, bits in held:
-        merged[name] |= bits
-    merged.pop("", None)
-    return sorted(merged.items())
+class Holders:
+    """Releases, artifacts or environments, each by its name with the bits that it holds."""
+
+    def __init__(self, held: Iterable[tuple[str, int]]) -> None:
+        merged: dict[str, int] = defaultdict(int)
+        for name, bits in held:
+            merged[name] |= bits
+        self.names = sorted(filter(None, merged))
+        # Thousands of releases hold the same, so each different holding is tested once.
+        self.holdings = list(set(merged.values()))
+        places = {bits: place for place, bits in enumerate(self.holdings)}
+        self.places = [places[merged[name]] for name in self.names]
+
+    def of(self, bits: int) -> list[str]:
+        """The sorted names of those that hold any of these."""
+        holds = [bool(held & bits) for held in self.holdings]
+        return list(compress(self.names, map(holds.__getitem__, self.places))) if any(holds) else []
 
 
 class Tracer:
@@ -99,9 +110,13 @@ class Tracer:
             for commit, repository in commits.items()
         }
         self.running = last_reported(workspace)
-        self.releases = _by_name((tag.name, tag.holds) for tag in holdings.tags)
-        self.artifacts = _by_name((build.artifact, holdings.inside(build.commit)) for build in holdings.builds)
-        self.environments = _by_name((r.environment, holdings.inside(*r.shipped)) for r in self.running)
+        self.releases = Holders((tag.name, tag.holds) for tag in holdings.tags)
+        # For each different holding, the oldest release that has it, oldest first.
+        self.first_releases: dict[int, str] = {}
+        for tag in holdings.tags:
+            self.first_releases.setdefault(tag.holds, tag.name)
+        self.artifacts = Holders((build.artifact, holdings.inside(build.commit)) for build in holdings.builds)
+        self.environments = Holders((r.environment, holdings.inside(*r.shipped)) for r in self.running)
         heads = Reach.objects.of(workspace).filter(commit__among=[h.head for h in self.named.values()], has_gap=False)
         heads = heads.filter(history__in=holdings.histories)
         # By history, the numbers that its head holds, if all those are known.
@@ -173,10 +188,10 @@ class Tracer:
         bits = self.holdings.of([commit])
         found = Whereabouts(
             merged=self.merged(commit),
-            releases=[name for name, held in self.releases if held & bits],
-            first_release=next((tag.name for tag in self.holdings.tags if tag.holds & bits), None),
-            artifacts=[digest for digest, held in self.artifacts if held & bits],
-            environments=[name for name, held in self.environments if held & bits],
+            releases=self.releases.of(bits),
+            first_release=next((name for held, name in self.first_releases.items() if held & bits), None),
+            artifacts=self.artifacts.of(bits),
+            environments=self.environments.of(bits),
         )
         if self.is_commit(commit):
             repositories = self.repositories_of(commit)
