@@ -1,6 +1,6 @@
 from django.urls import path
 
-from reviews.desk import views
+from reviews.desk import own, views
 
 urlpatterns = [
     path("reviews/", views.queue, name="queue"),
@@ -11,5 +11,5 @@ urlpatterns = [
     path("reviews/<int:pk>/exception/", views.exception, name="review-exception"),
     path("reviews/<int:pk>/act/", views.act, name="review-act"),
     path("reviews/<int:pk>/diff/", views.diff, name="review-diff"),
-    path("mine/", views.my_processes, name="my-processes"),
+    path("mine/", own.my_processes, name="my-processes"),
 ]

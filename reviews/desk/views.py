@@ -2,12 +2,10 @@
 
 import itertools
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Q, Value
-from django.db.models.functions import Upper
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -16,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from apeportal.accounts.credentials import passkeys, site_of
 from apeportal.accounts.models import Membership
-from apeportal.db.sight import seeing, whole
+from apeportal.db.sight import whole
 from apeportal.errors import Forbidden, Invalid, NotFound, Refusal
 from apeportal.web.lists import listing
 from apeportal.web.pages import page, submitted
@@ -25,8 +23,7 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.attribution.views import change_context
 from evidence.formats.statements import EvidenceKind
 from evidence.records.models import Subject, TrustedKey
-from evidence.records.ownership import names_here
-from evidence.records.selectors import all_names, dossiers, owned_by_any
+from evidence.records.selectors import all_names, dossiers
 from reviews.desk import actions
 from reviews.desk.actions import (
     MOST_TOGETHER,
@@ -45,7 +42,6 @@ from reviews.desk.actions import (
 )
 from reviews.desk.forms import SigningForm, SignOffForm
 from reviews.desk.novelty import Novelty, since_approval, since_seen
-from reviews.desk.own import own_sessions
 from reviews.desk.queue import decidable, fellows, item_counts, items, neighbours
 from reviews.desk.selectors import (
     PAST_VIEWS,
@@ -56,7 +52,6 @@ from reviews.desk.selectors import (
     owners,
     owners_addresses,
     owns,
-    questions_for,
     signing_policy,
 )
 from reviews.desk.thread import thread_context
@@ -64,14 +59,12 @@ from reviews.gate.askers import sees_basis
 from reviews.gate.cases import load_signed, logins_of
 from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
 from reviews.gate.models import Review, SignOff, Verdict
-from reviews.gate.reviews import review_for, reviews_of
 from reviews.gate.teams import Audience
-from reviews.gate.verdicts import pipeline_verdicts, refresh_review, verdict_of
+from reviews.gate.verdicts import refresh_review, verdict_of
 from reviews.policies.case import EXCEPT
 from reviews.policies.inputs import Directory
 
 SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "first_due"}
-OWN_PERIOD = timedelta(days=30)
 # The session's key for the attempt that a passkey was asked to sign.
 ATTEMPT = "sign-off occasion"
 PRECEDENTS = 8
@@ -110,45 +103,6 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
         "now": timezone.now(),
     }
     return render(request, "desk/queue.html", context)
-
-
-def _readable(actor: Actor, subjects: list[Subject]) -> set[int]:
-    """The ids of those whose pages they can open."""
-    ids = {subject.pk for subject in subjects} if actor.may(*READERS) else set()
-    if sight := actor.sight(*READERS):
-        with seeing(sight):
-            return set(Subject.objects.filter(pk__in=ids).values_list("pk", flat=True))
-    return ids
-
-
-@page()
-@whole()
-def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """Their own work, in whatever repository."""
-    workspace = actor.workspace
-    names = names_here(actor)
-    # Cheaper to test, and true of every subject that they own.
-    mentioned = Q()
-    for name in names:
-        mentioned |= Q(search_text__contains=Upper(Value(name)))
-    recent = Subject.objects.of(workspace).filter(mentioned, listed=True, ended_at__gt=timezone.now() - OWN_PERIOD)
-    found = listing(request, owned_by_any(recent, names).defer("components"), {"ended": "ended_at"}, "-ended")
-    Subject.share_titles(found.rows)
-    judged = pipeline_verdicts(workspace, found.rows)
-    reviews = defaultdict(list)
-    for review in reviews_of(workspace, judged):
-        if review.state != Review.State.CLOSED:
-            reviews[review.subject_id].append(review)
-    by_subject = {pk: review_for(verdict, reviews[pk]) for pk, verdict in judged.items()}
-    context = {
-        "page": found,
-        "rows": [(row, judged.get(row.pk), by_subject.get(row.pk)) for row in found.rows],
-        "questions": questions_for(actor, names),
-        "names": sorted(names),
-        "readable": _readable(actor, found.rows),
-        "sessions": own_sessions(actor, names, found.rows, timezone.now() - OWN_PERIOD),
-    }
-    return render(request, "desk/mine.html", context)
 
 
 @page(*READERS)
