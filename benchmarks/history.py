@@ -27,11 +27,11 @@ LIST_LARGEST = f"""
 import json
 from django.db.models import Sum
 from evidence.records.models import Citation, Log
-from reviews.gate.models import Review
+from reviews.gate.models import Verdict
 logs = Log.objects.filter(state="present").exclude(format="change").order_by("-size")
 cited = Citation.objects.values_list("statement__about__subject__value").annotate(bytes=Sum("log__size"))
 commits = [commit for commit, _ in cited.order_by("-bytes")]
-waiting = set(Review.objects.values_list("subject__value", flat=True))
+waiting = set(Verdict.objects.filter(outcome="escalate").values_list("subject__value", flat=True))
 escalated = [commit for commit in commits if commit in waiting]
 print(json.dumps([things[:{SAMPLE}] for things in (list(logs.values_list("digest", flat=True)), commits, escalated)]))
 """
