@@ -36,7 +36,8 @@ def gitlab_claims(**more):
         "job_project_id": "42",
     }
     config = "git.example.com/shop/orders//.gitlab-ci.yml@refs/heads/main"
-    return project | {"ci_config_ref_uri": config, "job_id": "302", "pipeline_source": "push"} | more
+    run = {"job_id": "302", "pipeline_source": "push", "ref_protected": "true"}
+    return project | {"ci_config_ref_uri": config} | run | more
 
 
 class Issuer:

@@ -111,6 +111,8 @@ class Runner:
         variables |= {"CI_PROJECT_URL": REPOSITORY, "CI_DEFAULT_BRANCH": "main"} | predefined
         for variable, wanted in job["id_tokens"].items() if self.issuer else ():
             claims = gitlab_claims(ci_config_ref_uri=None, environment=job.get("environment", {}).get("name"))
+            if predefined.get("CI_MERGE_REQUEST_IID"):
+                claims |= {"pipeline_source": "merge_request_event", "ref_protected": "false"}
             variables[variable] = self.issuer.token(claims, aud=variables[wanted["aud"].removeprefix("$")])
         scripts = [("\n".join([*job["before_script"], *job["script"]]), variables)]
         return self._run(["bash", "-e", "-o", "pipefail", "-c"], scripts, predefined["CI_COMMIT_SHA"], status)

@@ -8,6 +8,7 @@ import secrets
 import time
 from typing import TYPE_CHECKING
 
+from apeportal.core.text import printable
 from apeportal.errors import Forbidden, Invalid
 from evidence.collector.state import State
 from evidence.formats import dsse
@@ -81,7 +82,7 @@ class CiJob:
     @property
     def masking_key(self) -> bytes:
         if not (key := text(self._signed_in().get("masking_key"))):
-            raise Forbidden("This job may only ask the gate. Check the ref, environment and purposes of its identity.")
+            raise Forbidden(printable(text(self._answer.get("limitation"))))
         return key.encode()
 
     def sign(self, statement: Json) -> bytes:

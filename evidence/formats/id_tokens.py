@@ -6,8 +6,12 @@ from apeportal.errors import Invalid
 from evidence.formats.identities import Signer
 from evidence.formats.values import Json, text
 
-# GitHub's, then GitLab's. They differ from run to run, so they go into the trail and into no statement.
-RUN_CLAIMS = ("sha", "ref", "event_name", "run_id", "run_attempt", "actor", "pipeline_source", "job_id", "user_login")
+# They differ from run to run, so they go into the trail and into no statement.
+RUN_CLAIMS = (
+    *("sha", "ref"),
+    *("event_name", "run_id", "run_attempt", "actor"),  # GitHub's
+    *("pipeline_source", "job_id", "user_login", "project_path", "ref_protected"),  # GitLab's
+)
 LONGEST_CLAIM = 1000
 
 
@@ -20,6 +24,17 @@ def _claim(claims: Json, name: str) -> str:
 
 def run_of(claims: Json) -> Json:
     return {name: value for name in RUN_CLAIMS if (value := _claim(claims, name))}
+
+
+def has_protected_steps(job: Signer, run: Json) -> bool:
+    """Whether the token shows that pushing a branch is not enough to write the job's steps.
+
+    Only GitLab's can. GitHub calls every branch protected as soon as any ruleset covers them all.
+    """
+    if run.get("pipeline_source") == "merge_request_event" and not job.workflow:
+        return True  # GitLab names no file that is kept outside the project
+    is_own_ref = run.get("project_path", "").lower() == job.repository.partition("/")[2]
+    return is_own_ref and run.get("ref_protected") == "true"
 
 
 def _github_job(claims: Json, host: str) -> Signer:

@@ -127,6 +127,10 @@ class Identity:
         rarer = {name: value for name in ("environment", "since") if (value := getattr(self, name))}
         return sha256(canonical(terms | rarer))
 
+    @property
+    def has_ref(self) -> bool:
+        return "@" in self.workflow
+
     def anywhere(self) -> "Identity":
         """The same workflow, on any ref and in any environment."""
         return replace(self, workflow=self.workflow.partition("@")[0], environment="")
@@ -170,7 +174,7 @@ def read_identity(
     name = read_pattern(repository)
     if "*" in name or name.count("/") < 2:
         raise Invalid("An identity has one whole repository, such as https://github.com/acme/orders.")
-    is_workflow = re.fullmatch(r"[^@*/][^@*]*(@(refs/[^*]+\*?|[0-9a-f]{40,64}))?", workflow)
+    is_workflow = re.fullmatch(r"[^@*/][^@*]*(@(refs/([^*]+|[^*]*\*)|[0-9a-f]{40,64}))?", workflow)
     if workflow and not (is_workflow and len(workflow) <= LONGEST_TERM and workflow.isprintable()):
         raise Invalid(
             "The workflow is a file's path or address, and perhaps a whole ref, which may end in *: "

@@ -48,6 +48,7 @@ class SignedInSerializer(serializers.Serializer):
     repository = serializers.CharField()
     expires_in = serializers.IntegerField(help_text="In seconds.")
     masking_key = serializers.CharField(allow_null=True, help_text="Null if the job may only ask the gate.")
+    limitation = serializers.CharField(allow_blank=True, help_text="Why that is so.")
 
 
 class SignIn(APIView):
@@ -74,6 +75,7 @@ class SignIn(APIView):
             "repository": actor.job.repository,
             "expires_in": (signed_in.expires_at - timezone.now()).total_seconds(),
             "masking_key": masking_key(actor) if actor.signing else None,
+            "limitation": actor.limitation,
         }
         return Response(SignedInSerializer(answer).data)
 

@@ -25,7 +25,7 @@ from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.addresses import portal_parts, repository_name
-from evidence.formats.id_tokens import read_job, run_of
+from evidence.formats.id_tokens import has_protected_steps, read_job, run_of
 from evidence.formats.identities import Signer
 from evidence.formats.statements import DEPLOYMENT, HISTORY, Claims, EvidenceKind
 from evidence.formats.values import Json, canonical, sha256, text, timestamp
@@ -41,6 +41,7 @@ SECRET = re.compile(r"job_[0-9a-f]{64}")
 SHORTEST_SECONDS = 3600
 LONGEST_SECONDS = 32 * 24 * 3600
 LONGEST_QUOTED = 200
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,17 @@ class JobActor(Actor):
     def name(self) -> str:
         return f"(job of {(self.signing or self.identities)[0].name})"
 
+    @property
+    def limitation(self) -> str:
+        """Why it may not upload and sign, or nothing."""
+        if self.signing:
+            return ""
+        causes = (f"{key.name} {_why_not_signing(key, self.job, self.run)}." for key in self.identities[:MOST_NAMED])
+        return " ".join(["This job may only ask the gate.", *(f"The identity {cause}" for cause in causes)])
+
     def require_signing(self) -> None:
-        if not self.signing:
-            raise Forbidden(f"This job may only ask the gate. No identity that signs fits {self.job}.")
+        if self.limitation:
+            raise Forbidden(self.limitation)
 
 
 def _trusted_identities(workspace: Workspace, **terms: object) -> list[TrustedKey]:
@@ -65,11 +74,17 @@ def _trusted_identities(workspace: Workspace, **terms: object) -> list[TrustedKe
     return list(trusted.filter(identity__contains=terms).order_by("pk"))
 
 
-def _signs(key: TrustedKey, job: Signer, run: Json) -> bool:
+def _why_not_signing(key: TrustedKey, job: Signer, run: Json) -> str:
+    """What keeps an identity from signing for a job that fits it somewhere, or nothing."""
     identity = identity_of(key)
-    # Such a run is started by a stranger, and only a workflow that was written for it keeps their code out.
-    is_exposed = run.get("event_name") == "pull_request_target" and not identity.workflow
-    return key.purposes != [Purpose.GATE] and not identity.difference(job) and not is_exposed
+    if key.purposes == [Purpose.GATE]:
+        return "is trusted only --for gate"
+    if term := identity.difference(job):
+        return f"has another {'ref' if term == 'workflow' else term}"
+    # An environment is no proof: a forge makes one, open to every branch, as soon as a job names it.
+    if not identity.has_ref and not has_protected_steps(job, run):
+        return "names no workflow with a ref, and a branch could have edited this job"
+    return ""
 
 
 def _actor(workspace: Workspace, job: Signer, run: Json) -> JobActor:
@@ -78,9 +93,9 @@ def _actor(workspace: Workspace, job: Signer, run: Json) -> JobActor:
     differences = {key: identity_of(key).anywhere().difference(job) for key in named}
     fitting = [key for key, term in differences.items() if not term]
     if not fitting:
-        near = "".join(f" {key.name} has another {term}." for key, term in list(differences.items())[:3])
+        near = "".join(f" {key.name} has another {term}." for key, term in list(differences.items())[:MOST_NAMED])
         raise Forbidden(f"No trusted identity fits {job}.{near}")
-    signing = [key for key in fitting if _signs(key, job, run)]
+    signing = [key for key in fitting if not _why_not_signing(key, job, run)]
     limits: dict[str, tuple[str, ...]] = {Role.COLLECTOR: (job.repository,)}
     return JobActor(
         workspace, frozenset(limits), "token", limits=limits, job=job, run=run, identities=fitting, signing=signing

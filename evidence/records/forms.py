@@ -94,9 +94,9 @@ class IdentityForm(IdentityTermsForm):
     repository = forms.CharField(help_text="Such as https://github.com/acme/orders.")
     workflow = forms.CharField(
         required=False,
-        help_text="Such as .github/workflows/apeportal.yml@refs/heads/main. With no ref and no environment, anyone "
-        "who can push a branch can sign. Leave it empty for any workflow, for a GitLab pipeline that "
-        "another project keeps, and for GitHub's release attestations.",
+        help_text="Such as .github/workflows/apeportal.yml@refs/heads/main. A GitHub job needs the ref to sign "
+        "with its token. With none, keyless bundles count from any branch. Leave it empty for any workflow, for a "
+        "GitLab pipeline that another project keeps, and for GitHub's release attestations.",
     )
     environment = forms.CharField(required=False, help_text="Such as apeportal. Leave it empty for any.")
     repository_id = forms.CharField(

@@ -7,11 +7,11 @@ from django.utils import timezone
 
 from apeportal.core.urls import read_receiver_url
 from apeportal.db.locks import READER_PATIENCE, writing_if_free
-from apeportal.errors import Conflict
+from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.dsse import parse_envelope
-from evidence.formats.identities import Identity, read_identity
+from evidence.formats.identities import GITHUB_ACTIONS, Identity, read_identity
 from evidence.formats.keyless import read_roots
 from evidence.formats.values import sha256, timestamp
 from evidence.records.index import reverify
@@ -39,6 +39,15 @@ def _renewed(known: TrustedKey, name: str, purposes: list[str], identity: Identi
     if was.repository_id and identity.repository_id not in ("", was.repository_id):
         raise Conflict(f"{name} is pinned to the repository id {was.repository_id}. Retire it, and trust a new one.")
     return replace(was, repository_id=was.repository_id or identity.repository_id)
+
+
+def _require_ref_on_github(identity: Identity) -> None:
+    """Says now what its jobs would be told when they try to sign."""
+    if identity.issuer.startswith(GITHUB_ACTIONS) and not identity.has_ref:
+        raise Invalid(
+            "Name the workflow with its ref, such as .github/workflows/apeportal.yml@refs/heads/main. "
+            "Otherwise whoever can push a branch could edit it, and sign."
+        )
 
 
 def _verify_bundles_again(actor: Actor) -> None:
@@ -84,6 +93,8 @@ def trust_identity(
         elif taken := TrustedKey.objects.of(workspace).filter(name=name).first():
             raise Conflict(f"Another key is named {name!r}, and is {taken.state}.")
         else:
+            if root is None and terms["purposes"] != [Purpose.GATE]:
+                _require_ref_on_github(identity)
             identity = replace(identity, since=timestamp(timezone.now()) if key else "")
             key = TrustedKey(workspace=workspace, name=name, fingerprint=identity.fingerprint, **terms)
             action = "trust.add"

@@ -5,7 +5,9 @@
 # On the portal, name this file by its whole address, so that it also counts when another workflow calls it:
 #
 #   apeportal trust identity --name NAME --issuer https://token.actions.githubusercontent.com --source-repository URL \
-#     --workflow URL/.github/workflows/apeportal-releases.yml --environment apeportal --for process --for build
+#     --workflow URL/.github/workflows/apeportal-releases.yml@refs/heads/main --environment apeportal --for process --for build
+#
+# Repeat that under another name, with @refs/tags/v* for the ref.
 #
 # To record a deployment, which needs `--for build`, add this job after the one that deploys:
 #

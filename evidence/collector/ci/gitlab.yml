@@ -11,8 +11,9 @@
 #
 #   apeportal trust identity --name NAME --issuer https://gitlab.com --source-repository URL --environment apeportal
 #
-# A branch can edit .gitlab-ci.yml, and so sign. Keep the pipeline's file in another, protected project, and name it under
-# Settings > CI/CD > General pipelines > CI/CD configuration file. The token does not name such a file, so give no --workflow.
+# A branch can edit .gitlab-ci.yml, so the portal refuses to sign for a merge request that runs it. Keep the pipeline's file
+# in another, protected project, and name it under Settings > CI/CD > General pipelines > CI/CD configuration file.
+# Or, if whoever can push a branch may also sign, add --workflow '.gitlab-ci.yml@refs/*' to the command.
 #
 # A fork's own pipeline cannot sign, and its owner decides what it runs. Before a merge, a member runs the pipeline in this
 # project, from the merge request's Pipelines tab. A private fork must have this project on its job token allowlist.

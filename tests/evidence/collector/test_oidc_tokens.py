@@ -14,6 +14,7 @@ from django.utils import timezone
 from apeportal.trail.models import Entry
 from evidence.collector import ci_job
 from evidence.formats.dsse import parse_envelope
+from evidence.formats.identities import GITHUB_ACTIONS
 from evidence.formats.statements import DELETION, DEPLOYMENT, EXCEPTION, HISTORY, SIGN_OFF
 from evidence.formats.values import sha256
 from evidence.records import issuers
@@ -101,7 +102,7 @@ def test_the_commands_need_only_the_token_and_a_run_again_adds_nothing(forge, po
     assert "cannot act for git.example.com/shop/other" in attest("--repository", OTHER, status=2)["error"]
     assert "not trusted --for build" in laptop.run("deployed", "production", commit, status=2)["error"]
     start_job(**forge.issuer.runner(github_claims(f"{WORKFLOW}@refs/heads/mine")))
-    assert "only ask the gate" in attest(status=2)["error"]
+    assert "only ask the gate. The identity ci has another ref." in attest(status=2)["error"]
 
     # On GitLab one token serves all of a job's commands, here with a registry between it and the portal.
     forge.trust("--for", "process", "--for", "build", name="gitlab", workflow=".gitlab-ci.yml")
@@ -182,12 +183,32 @@ def test_who_may_only_ask(forge):
     assert signs(gitlab_claims())
     assert not signs(gitlab_claims(project_path="dev/orders", project_id="7"))  # a fork's branch can be called main
     assert "No trusted" in forge.refusal(forge.token(gitlab_claims(job_project_path="dev/orders")))
-    forge.trust("--environment", "apeportal", name="any", workflow="")
+    forge.trust("--environment", "apeportal", name="guarded", workflow="other.yml@refs/heads/main")
     assert not signs(github_claims("other.yml@refs/heads/main"))
     assert signs(github_claims("other.yml@refs/heads/main", environment="Apeportal"))
-    assert not signs(
-        github_claims("other.yml@refs/heads/main", environment="apeportal", event_name="pull_request_target")
-    )
+
+
+def test_an_identity_with_no_ref_signs_for_no_file_that_a_branch_could_edit(forge, portal):
+    def signs(claims):
+        answer = forge.job(claims, environment="apeportal").post("ci/statements/", statement())
+        assert answer.status_code == 200 or "could have edited" in answer.json()["detail"]
+        return answer.status_code == 200
+
+    forge.trust("--environment", "apeportal", name="any", workflow="")
+    forge.trust("--environment", "apeportal", name="named", workflow="release.yml")
+    for event in ("push", "pull_request", "pull_request_target"):
+        assert not signs(github_claims("release.yml@refs/heads/mine", event_name=event, ref_protected="true"))
+    on_github = ["trust", "identity", "--name", "hub", "--issuer", GITHUB_ACTIONS, "--source-repository", REPOSITORY]
+    assert "with its ref" in portal.command(*on_github, "--workflow", WORKFLOW, status=2)["error"]
+    portal.command(*on_github, "--for", "gate")
+
+    request = gitlab_claims(pipeline_source="merge_request_event", ref_protected="false")
+    kept_elsewhere, fork = {"ci_config_ref_uri": None}, {"project_path": "dev/orders", "ref_protected": "true"}
+    assert all(map(signs, [gitlab_claims(), request | kept_elsewhere, request | kept_elsewhere | fork]))
+    child = request | kept_elsewhere | {"pipeline_source": "parent_pipeline"}
+    assert not any(map(signs, [request, request | fork, child, child | fork]))
+    forge.trust(name="pushers", workflow=".gitlab-ci.yml@refs/*")
+    assert signs(request)
 
 
 def test_a_job_vouches_for_nothing_but_its_own_repositorys_work(forge, portal):
