@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from apeportal import wiring
-from apeportal.accounts.actions import member_named
+from apeportal.accounts.actions import member_named, revoke_token
 from apeportal.accounts.models import TEAM_ROLES, Membership, Team
 from apeportal.errors import Conflict, Invalid, NotFound
 from apeportal.trail.chain import record
@@ -52,6 +52,10 @@ def _set_members(actor: Actor, team: Team, members: list[Membership]) -> None:
         member.team_ids = sorted([*others, team.pk] if member in members else others)
         member.save(update_fields=["team_ids"])
         wiring.apply_rights(actor, member.user)
+        if not member.roles and not member.team_ids:
+            # With no role there is no limit either, and any token can ask the gate.
+            for token in member.tokens.filter(revoked_at=None):
+                revoke_token(actor, token.pk)
 
 
 def save_team(

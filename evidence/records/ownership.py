@@ -17,6 +17,7 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest, spellings
 from evidence.formats.statements import EvidenceKind
+from evidence.records.copies import VOUCHED_FOR
 from evidence.records.models import Citation, Log, Statement
 
 
@@ -30,18 +31,23 @@ def names_here(actor: Actor) -> set[str]:
 def owned_sessions(workspace: Workspace, sessions: Collection[int], names: set[str]) -> set[int]:
     """Those whose every owner goes by one of these names. Anyone can add a log to a session, so one is not enough.
 
-    The owners are those that signed evidence gives. Only where there is none do the logs' own labels count.
+    The owners are those that signed evidence gives or, where it gives none, the labels of the logs that it cites.
+    Revoked evidence adds its owner, and is not enough alone. Only with nothing verified does every log's label count.
     """
     citations = Citation.objects.of(workspace).filter(log__session__in=sessions, statement__kind=EvidenceKind.PROCESS)
-    signed = citations.exclude(statement__trust=Statement.Trust.UNVERIFIED).exclude(statement__owner="")
-    stated = defaultdict(set)
-    for session, owner in signed.values_list("log__session", "statement__owner").distinct():
-        stated[session].add(owner)
-    labelled = defaultdict(set)
-    logs = Log.objects.of(workspace).filter(session__in=sessions).exclude(owner="")
-    for session, owner in logs.values_list("session", "owner").distinct():
-        labelled[session].add(owner)
-    return {session for session, owners in (labelled | stated).items() if all(names & spellings(o) for o in owners)}
+    columns = ("log__session", "statement", "statement__trust", "statement__owner", "log__owner")
+    stated: dict[tuple[int, int], set[str]] = defaultdict(set)
+    attested = set()
+    for session, statement, trust, owner, label in citations.filter(VOUCHED_FOR).values_list(*columns).distinct():
+        stated[session, statement] |= {owner or label} - {""}
+        if trust == Statement.Trust.VERIFIED:
+            attested.add(session)
+    claims = [(session, owners) for (session, _), owners in stated.items()]
+    labelled = Log.objects.of(workspace).filter(session__in=set(sessions) - attested).exclude(owner="")
+    labels = list(labelled.values_list("session", "owner").distinct())
+    claims += [(session, {label}) for session, label in labels]
+    others = {session for session, owners in claims if not (owners and all(names & spellings(o) for o in owners))}
+    return (attested | {session for session, _ in labels}) - others
 
 
 def _own_session(actor: Actor, digest: str) -> int | None:

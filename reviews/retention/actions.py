@@ -8,7 +8,8 @@ from django.utils import timezone
 
 from apeportal.accounts.credentials import PasskeyAnswer, confirm
 from apeportal.core.text import storable
-from apeportal.errors import Conflict, Invalid, NotFound
+from apeportal.db.sight import seeing, whole
+from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.trail.chain import record
@@ -18,7 +19,7 @@ from evidence.formats.values import Json
 from evidence.records.forms import check_process_type
 from reviews.retention.erasure.search import start_returning
 from reviews.retention.expiry import due, rules_in_force
-from reviews.retention.holds import FLOOR_MONTHS, kept_from_expiry
+from reviews.retention.holds import FLOOR_MONTHS, covered, kept_from_expiry
 from reviews.retention.inputs import LONGEST_NAME, read_digests, write_reason
 from reviews.retention.models import Hold, Rule
 from reviews.retention.registry_copies import count_erasable_copies
@@ -67,10 +68,22 @@ def place_hold(
     return hold
 
 
+def _require_all_seen(actor: Actor, hold: Hold) -> None:
+    """A limited person cannot undo what somebody else did to keep a session that they cannot read."""
+    if hold.placed_by == actor.name or (sight := actor.sight(*HOLDERS)) is None:
+        return
+    with seeing(sight):
+        seen = covered(actor.workspace, [hold]).count()
+    with whole():
+        if covered(actor.workspace, [hold]).count() > seen:
+            raise Forbidden("It also keeps a session beyond your limit. Ask whoever placed it to release it.")
+
+
 def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | PasskeyAnswer) -> None:
     """Ends a hold. The next sweep may delete what it kept, so this takes the person's credential."""
     actor.require(*HOLDERS)
     confirm(actor, credential)
+    _require_all_seen(actor, hold)
     with actor.acting(*HOLDERS, on=[hold]):
         hold.refresh_from_db()
         if hold.released_at:

@@ -252,7 +252,10 @@ def lift(actor: Actor, logs: Collection[Log]) -> int:
     """An officer's act: lets logs be read again. Returns how many were restricted."""
     with actor.acting(Role.COMPLIANCE, on=logs):
         if restricted := _stored_digests(actor, logs, restricted=True):
+            in_force = Restriction.objects.filter(log__in=restricted, lifted_at=None)
+            if in_force.exclude(cause=Restriction.Cause.OFFICER, erasure=None).exists():
+                actor.require_everywhere(Role.COMPLIANCE)  # it follows from an erasure
             Log.objects.filter(pk__in=restricted).update(restricted=False)
-            Restriction.objects.filter(log__in=restricted, lifted_at=None).update(lifted_at=timezone.now())
+            in_force.update(lifted_at=timezone.now())
             record(actor, "log.unrestrict", logs=sorted(restricted.values()))
     return len(restricted)

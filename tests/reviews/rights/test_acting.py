@@ -10,13 +10,16 @@ from apeportal.accounts.models import Team
 from apeportal.errors import Conflict
 from apeportal.notices.actions import add_channel
 from apeportal.notices.models import Notice
+from evidence.formats.statements import DEPLOYMENT, HISTORY, Resource, statement
 from evidence.impact.incidents import close_incident, open_incident
 from evidence.impact.models import Triage
 from evidence.impact.saved_searches import save_search
 from evidence.impact.search.query import Query
+from evidence.records.models import Log
 from reviews.demo.producer import commit_subject
 from reviews.gate.models import GateRequest, Review
-from reviews.retention.models import Hold
+from reviews.retention.holds import impose
+from reviews.retention.models import Hold, Restriction
 from tests.furnished import PAYROLL
 from tests.portal import ORDERS, a_run
 from tests.reviews.desk_support import Reviewer, always, use_policy
@@ -98,6 +101,18 @@ def test_a_limited_collector_sends_and_asks_only_for_its_repositories(portal):
     assert api.get(f"gate/{other}/?release=1").json()["verdict"] == "block"
     assert not GateRequest.objects.filter(value=other).exists()
 
+    def shipping(repository):
+        source = {"uri": f"git+https://{repository}@refs/heads/main", "digest": {"gitCommit": other}}
+        predicates = {
+            HISTORY: {"repository": repository, "time": "2026-03-01T09:00:00Z"},
+            DEPLOYMENT: {"repository": repository, "time": "2026-03-01T09:00:00Z", "environment": "live"},
+            "https://slsa.dev/provenance/v1": {"buildDefinition": {"resolvedDependencies": [source]}},
+        }
+        subjects = [Resource("image", {"sha256": secrets.token_hex(32)})]
+        return [upload(statement(kind, subjects, predicate)) for kind, predicate in predicates.items()]
+
+    assert (shipping(PAYROLL), shipping(ORDERS)) == ([403] * 3, [201] * 3)
+
     start = {"external_id": "one", "agent": {"name": "support", "version": "1"}}
     assert api.post("executions/", start | {"subject": commit_subject(other, f"https://{PAYROLL}")}).status_code == 403
     execution = api.post("executions/", start).json()["id"]
@@ -139,6 +154,36 @@ def test_a_limited_officer_holds_and_triages_only_their_own(portal):
     close_incident(auditor, incident, f"Also in {PAYROLL}.")
     for text in (pages.get("/incidents/1/").text, pages.post("/incidents/1/export/", {"format": "csv"}).text):
         assert commit[:10] in text and hidden[:10] not in text and PAYROLL not in text
+
+
+def test_a_limited_officer_undoes_nothing_that_reaches_further(portal):
+    own, spanning = a_run(), a_run()
+    commits = [portal.commit(run) for run in (own, spanning)]
+    portal.commit(spanning, repository=PAYROLL)
+    api = portal.api(portal.limited("officer", "compliance"))
+
+    def released(placer, commit):
+        hold = placer.post("holds/", {"reason": "A dispute.", "subjects": [commit]}).json()["id"]
+        return api.post(f"holds/{hold}/release/", {"reason": "Over.", "password": portal.PASSWORD}).status_code
+
+    assert [released(portal.api("auditor"), commit) for commit in commits] == [200, 403]
+    assert released(api, commits[1]) == 200
+
+    for cause, status in ((Restriction.Cause.OFFICER, 200), (Restriction.Cause.LEDGER, 403)):
+        impose(portal.operator, [Log.objects.get(digest=own.digest)], cause)
+        assert api.delete(f"logs/{own.digest}/restriction/").status_code == status
+
+
+def test_leaving_the_last_team_does_not_open_the_gate_to_every_repository(portal):
+    other = portal.commit(repository=PAYROLL)
+    change_member(portal.operator, portal.member("ada", "reviewer"), [], [])
+    for team in ("Shop", "Till"):
+        portal.command("team", "add", team, "--role", "reviewer", "--repository", ORDERS, "--member", "ada")
+    api = portal.api("ada")
+    portal.command("team", "remove", "Shop")
+    assert api.get(f"gate/{other}/").json()["verdict"] == "block"
+    portal.command("team", "remove", "Till")
+    assert api.get(f"gate/{other}/").status_code == 401
 
 
 def test_an_admin_sets_limits_and_a_limited_one_cannot(portal):

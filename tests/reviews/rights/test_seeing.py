@@ -103,6 +103,28 @@ def test_a_developer_reads_their_own_sessions_and_no_others(portal):
             assert pages.get(f"/sessions/{run.digest}/timeline/").status_code == refusal
 
 
+def test_neither_a_label_nor_revoked_evidence_gives_away_an_attested_session(portal):
+    portal.member("dev", "collector")
+    pages, key = portal.pages("dev"), PrivateKey.generate()
+    trust_key(portal.operator, "stolen", key.public.pem.encode(), ["process"])
+    ownerless, joined, labelled, taken = (a_run() for _ in range(4))
+    for run in (ownerless, joined, labelled):
+        portal.commit(run, repository=PAYROLL, owner="")
+    intruder = a_run(parent=ownerless)
+    portal.take(intruder.data)
+    Log.objects.filter(digest__in=[intruder.digest, labelled.digest]).update(owner="dev")
+    portal.commit(a_run(parent=joined), owner="dev")
+    portal.take(taken.data, dsse.sign(portal.statement([taken], secrets.token_hex(20), owner="dev"), key))
+
+    def opened():
+        runs = (ownerless, joined, labelled, taken)
+        return [run for run in runs if pages.get(f"/sessions/{run.digest}/timeline/").status_code == 200]
+
+    assert opened() == [labelled, taken]
+    revoke_key(portal.operator, "stolen")
+    assert opened() == [labelled]
+
+
 def test_searches_and_reports_keep_to_the_limit_and_say_so(portal):
     own, other = a_run(), a_run(stack=provider(ELSEWHERE))
     commit, hidden = portal.commit(own), portal.commit(other, repository=PAYROLL)
