@@ -23,6 +23,7 @@ from evidence.formats.keys import PrivateKey, PublicKey, SigningKey
 from evidence.formats.patterns import read_patterns
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import Json
+from evidence.records import key_ledger
 from evidence.records.index import reverify, store_evidence
 from evidence.records.models import Envelope, Purpose, Statement, TrustedKey
 from evidence.records.parse import Evidence, read_evidence
@@ -119,6 +120,7 @@ def revoke_key(actor: Actor, name: str) -> int:
         key.save()
         changed = reverify(actor.workspace, Statement.objects.of(actor.workspace).filter(signers__contains=[key.pk]))
         record(actor, "trust.revoke", name, fingerprint=key.fingerprint, statements=changed)
+        key_ledger.append(actor.workspace, key)
     return changed
 
 
@@ -218,10 +220,31 @@ def use_signer(actor: Actor, uri: str) -> TrustedKey:
         else:
             _retire_own_key(actor)
             key = _add_own_key(workspace, remote.public, signer=signer)
-            # After a restore, what it signed since the backup has come back from the ledger or a registry.
+            # After a restore with no ledger, what it signed since the backup has come back from a registry.
             reverify(workspace, Statement.objects.of(workspace).filter(has_unknown_signer=True))
         record(actor, "trust.signer", key.name, fingerprint=key.fingerprint, signer=remote.uri)
+        key_ledger.append(workspace, key)
     return key
+
+
+def reapply_key_ledger(workspace: Workspace) -> None:
+    """Revokes again, and goes back to the HSM or KMS, where a restore has undone that. It calls no signer.
+
+    The restored key is not retired, or what it signed after the backup would not count when a registry brings it back.
+    """
+    actor = Actor.portal(workspace)
+    keys = TrustedKey.objects.of(workspace)
+    with actor.acting():
+        for entry in key_ledger.entries(workspace):
+            key = keys.filter(fingerprint=entry.fingerprint).first()
+            if entry.is_revoked:
+                if key and not key.revoked_at and key.added_at < entry.at:
+                    revoke_key(actor, key.name)
+            elif entry.signer and (key is None or (key == _key_in_use(workspace) and key.signer != entry.signer)):
+                _own_keys(workspace).update(secret=None, signer=None)
+                key = key or _add_own_key(workspace, PublicKey.from_pem(entry.pem.encode()))
+                keys.filter(pk=key.pk).update(signer=entry.signer, added_at=min(key.added_at, entry.at))
+                record(actor, "trust.signer", key.name, fingerprint=key.fingerprint, signer=entry.signer["uri"])
 
 
 def _private_half(key: TrustedKey) -> SigningKey:

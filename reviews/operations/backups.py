@@ -27,6 +27,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.arrangement import FILES_STAY
+from evidence.records.keys import reapply_key_ledger
 from evidence.records.models import Leftover, Working
 from reviews.operations import backup_files
 from reviews.operations.backup_files import ARCHIVE, BLOB_NAME, DUMP, LOGS, MANIFEST, Backup, owned_blobs
@@ -315,6 +316,7 @@ def restore(
     schema.apply_migrations()
     identity.label_parts(portal)
     for workspace in Workspace.objects.all():
+        reapply_key_ledger(workspace)  # before start-up signs or verifies any record of a deletion
         finish_reading_before_reapply(workspace)
     boot.start_database()
     for workspace in Workspace.objects.all():

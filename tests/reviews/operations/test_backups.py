@@ -96,6 +96,18 @@ def test_a_later_backup_supplies_the_deletions_of_a_lost_store(portal, settings,
     assert state(erased) == "erased"
 
 
+def test_a_key_that_was_revoked_after_the_backup_stays_revoked(portal, settings, tmp_path):
+    commit = portal.commit()
+    portal.command("backup", tmp_path / "monday")
+    portal.command("trust", "revoke", "collector")
+    store.write({"ledger/default/keys/forged": b'{"is_revoked": true}'})
+    portal.command("backup", tmp_path / "tuesday")
+    shutil.rmtree(settings.HOME / "logs")
+    portal.command("restore", tmp_path / "monday", "--replace", "--ledger-from", tmp_path / "tuesday")
+    assert portal.gate(commit)[0] == "block"
+    assert portal.command("audit")["problems"] == []
+
+
 def test_a_backup_is_not_restored_into_another_portals_store(portal, tmp_path):
     portal.command("backup", tmp_path / "backup")
     ownership.write_label(ownership.Label(uuid.uuid4(), uuid.uuid4(), "theirs"))

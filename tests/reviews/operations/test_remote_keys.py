@@ -140,6 +140,32 @@ def test_a_restore_deletes_again_without_the_signer_and_the_record_follows(porta
     assert Deletion.objects.get().record.statement.verified
 
 
+def test_a_backup_from_before_the_switch_does_not_bring_the_earlier_key_back(portal, kms, tmp_path):
+    def restore():
+        kms.is_down = True
+        portal.command("restore", tmp_path / "backup", "--replace")
+        kms.is_down = False
+
+    portal.command("trust", "rotate", "--local")
+    local = exported(portal)
+    portal.commit(erased := mentioning())
+    portal.command("backup", tmp_path / "backup")
+    restore()
+    assert exported(portal).pem == local.pem
+
+    remote = portal.command("trust", "rotate", "--signer", "awskms:alias/next")
+    Officers(portal).erase(erased)
+    restore()
+    assert exported(portal).pem == remote["pem"]
+    assert not TrustedKey.objects.exclude(secret=None).exists()
+    assert Deletion.objects.get().record.statement.verified
+    assert portal.command("audit")["problems"] == []
+
+    portal.command("trust", "revoke", remote["name"])
+    portal.command("restore", tmp_path / "backup", "--replace")
+    assert "was withdrawn" in portal.command("trust", "export", status=2)["error"]
+
+
 def test_a_signer_that_stalls_is_given_up_on_and_not_asked_again_until_it_answers(portal, kms, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(remote_keys, "SECONDS", 0.1)
