@@ -1,5 +1,6 @@
 """Stored ciphertext: a versioned header, a nonce, then the zstd-compressed bytes under AES-256-GCM."""
 
+import contextlib
 import io
 import os
 import threading
@@ -82,7 +83,7 @@ def read_file(folder: str, name: str) -> bytes:
 
 
 def read_blob(read: Reader, name: str, key: Key, opener: Opener = decrypt) -> bytes:
-    try:
-        return opener(read(name), bytes(key or b""))
-    except FileNotFoundError:
-        raise Damaged("The stored copy is lost from the log store.") from None
+    if name:  # a row that has given its file up has none
+        with contextlib.suppress(FileNotFoundError):
+            return opener(read(name), bytes(key or b""))
+    raise Damaged("The stored copy is lost from the log store.")

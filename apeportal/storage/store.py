@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import functools
 import os
+import posixpath
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.core.files.base import ContentFile
@@ -101,8 +103,16 @@ def is_local() -> bool:
 
 
 def _download(name: str) -> bytes:
-    with storages["logs"].open(name) as file:
-        return file.read()
+    """One request. Opening the file would make three, and fail if it were replaced between them."""
+    from botocore.exceptions import ClientError  # slow to load
+
+    storage: Any = storages["logs"]
+    try:
+        return storage.bucket.Object(posixpath.join(storage.location, name)).get()["Body"].read()
+    except ClientError as error:
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] == 404:
+            raise FileNotFoundError(name) from None
+        raise
 
 
 def reader() -> Reader:

@@ -7,12 +7,13 @@ import pytest
 
 from apeportal.errors import Conflict, Unavailable
 from evidence.formats.values import sha256
+from evidence.records.logs import body
 from evidence.registries.lookup import open_registry
 from evidence.registries.protocol import OTHER_BYTES, Credentials, Outcome, Throttled
 from tests.fakes import serving
 from tests.servers import S3_ENVIRONMENT, S3_KEY, S3_SECRET, s3_client
 from tests.snapshots import Growing
-from tests.stored_logs import assert_holds_only, delete, upload
+from tests.stored_logs import assert_holds_only, delete, row, upload
 
 LOG = b"the log"
 
@@ -65,13 +66,16 @@ def test_a_long_retry_after_is_passed_on():
 
 def test_snapshots_share_their_beginning_in_a_bucket(portal, settings, s3_endpoint, bucket):
     options = {"bucket_name": bucket, "endpoint_url": s3_endpoint, "access_key": S3_KEY, "secret_key": S3_SECRET}
-    logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options | {"region_name": "us-east-1"}}
+    options |= {"region_name": "us-east-1", "location": "our/logs/"}
+    logs = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": options}
     settings.STORAGES = settings.STORAGES | {"logs": logs}
     first, second, third = Growing().turns(3)
     upload(portal, third, first, second)
     assert_holds_only(first, second, third)
+    stale = row(third)
     delete(portal, second)
     assert_holds_only(first, third)
+    assert body(stale, len(second)) == third[len(second) :]  # its file is gone
 
 
 def test_the_log_store_sends_no_checksum_that_other_makers_refuse(tmp_path):
