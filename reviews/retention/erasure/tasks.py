@@ -272,6 +272,8 @@ def _erase_outside_and_sign(actor: Actor, erasure: Erasure, *, settled_too: bool
         pass
     purged = purge()
     sign_deletions(actor, deletions)
+    # A log keeps its file, and so is not signed for, until the logs that begin with it have new ones.
+    is_signed = not deletions.filter(record=None).exists()
     keep_tally(erasure)
     revision = erasure.revision
 
@@ -279,11 +281,11 @@ def _erase_outside_and_sign(actor: Actor, erasure: Erasure, *, settled_too: bool
         erasure.refresh_from_db()
         return erasure.revision == revision and erasure.state in (State.RUNNING, State.INCOMPLETE, State.DONE)
 
-    if is_ours() and lacks_record(erasure):
+    if is_signed and is_ours() and lacks_record(erasure):
         sign_without_logs(actor, erasure)
     with actor.acting():
         if is_ours():
-            _conclude(actor, erasure, is_clean=purged and not deletions.filter(REFUSED).exists())
+            _conclude(actor, erasure, is_clean=purged and is_signed and not deletions.filter(REFUSED).exists())
 
 
 def _conclude(actor: Actor, erasure: Erasure, *, is_clean: bool) -> None:
