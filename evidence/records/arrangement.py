@@ -14,12 +14,14 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from apeportal.db.locks import try_share_lock_until_commit
+from apeportal.db.prepared import ANY_TEXT, FEW_IDS, execute
 from apeportal.errors import Refusal
 from apeportal.storage import cipher, store
 from apeportal.workspaces.models import Workspace
 from evidence.formats.prefixes import longest_prefix
 from evidence.formats.values import sha256
 from evidence.records import bodies
+from evidence.records.facts import LogFacts
 from evidence.records.models import Leftover, Log
 from evidence.records.prepared import PreparedLog
 from evidence.records.sessions import recording_key
@@ -32,6 +34,14 @@ MOST_LONGER_READ = 8
 # A smaller file would seldom lose a whole disk block.
 WORTH_COMPACTING = 128 * 2**10
 COLUMNS = ("digest", "state", "blob", "key", "length", "prefix", "prefix_length", "claimed_id", "format", "started_at")
+NEWEST_KIN = f"""
+SELECT id FROM (
+    SELECT id, row_number() OVER (PARTITION BY claimed_id, format, started_at ORDER BY id DESC) AS age
+      FROM records_log
+     WHERE workspace_id = %s AND claimed_id <> '' AND claimed_id = {ANY_TEXT} AND state = 'present'
+       AND length IS NOT NULL AND (started_at IS NULL OR started_at = ANY((SELECT %s::timestamptz[])::timestamptz[]))
+) kin WHERE age <= %s
+"""
 
 
 class Cut(NamedTuple):
@@ -88,14 +98,14 @@ def with_columns(logs: QuerySet[Log]) -> list[Log]:
     return list(logs.select_related("prefix").only(*COLUMNS, "size", "prefix__digest").order_by("pk"))
 
 
-def _stored_kin(workspace: Workspace, ids: Iterable[str]) -> dict[object, dict[str, _Snapshot]]:
-    """The stored logs that claim one of these ids, by their recording and their digest."""
-    logs = Log.objects.of(workspace).filter(claimed_id__among=set(ids), state=Log.State.PRESENT)
-    kin = defaultdict(list)
-    for log in with_columns(logs.exclude(claimed_id="")):
-        if log.length is not None:
-            kin[recording_key(log)].append(_snapshot_of(log, log.length))
-    return {key: {snapshot.digest: snapshot for snapshot in snapshots[-MOST_KIN:]} for key, snapshots in kin.items()}
+def _stored_kin(workspace: Workspace, logs: Sequence[Log | LogFacts]) -> dict[object, dict[str, _Snapshot]]:
+    """The newest stored logs of the same recordings as these, by their recording and their digest."""
+    values = [workspace.pk, list({log.claimed_id for log in logs}), list({log.started_at for log in logs}), MOST_KIN]
+    ids = [pk for (pk,) in execute(NEWEST_KIN, values, keep_plan=len(logs) <= FEW_IDS)]
+    kin: dict[object, dict[str, _Snapshot]] = defaultdict(dict)
+    for log in with_columns(Log.objects.filter(pk__in=ids, state=Log.State.PRESENT)) if ids else ():
+        kin[recording_key(log)][log.digest] = _snapshot_of(log, log.length or 0)
+    return kin
 
 
 def _prefix_among(kin: Mapping[str, _Snapshot], data: bytes) -> _Snapshot | None:
@@ -164,7 +174,7 @@ def plan_for_new(workspace: Workspace, logs: Sequence[PreparedLog]) -> Plan:
     for log in logs:
         if log.facts.claimed_id:
             arrivals[recording_key(log.facts)].append(log)
-    stored = _stored_kin(workspace, (log.facts.claimed_id for log in logs)) if arrivals else {}
+    stored = _stored_kin(workspace, [log.facts for log in logs]) if arrivals else {}
     for key, arrived in arrivals.items():
         kin = stored.get(key, {})
         if not kin and len(arrived) == 1:
@@ -185,7 +195,7 @@ def plan_for_stored(workspace: Workspace, logs: Sequence[Log], *, compact: bool)
     One that cannot be read is left out: `audit` reports it.
     """
     plan = Plan()
-    stored = _stored_kin(workspace, (log.claimed_id for log in logs))
+    stored = _stored_kin(workspace, logs)
     examined = set()
     for log in sorted(logs, key=lambda log: log.length or log.size):
         try:
@@ -210,8 +220,8 @@ def plan_for_stored(workspace: Workspace, logs: Sequence[Log], *, compact: bool)
 
 def _prefixes(workspace: Workspace, cuts: Iterable[Cut]) -> dict[str, Log]:
     digests = {cut.prefix for cut in cuts if cut.prefix}
-    rows = Log.objects.of(workspace).filter(digest__among=digests).only("digest", "state")
-    return {log.digest: log for log in rows} if digests else {}
+    rows = Log.objects.of(workspace).filter(digest__among=digests).only("digest", "state") if digests else ()
+    return {log.digest: log for log in rows}
 
 
 def is_outdated(workspace: Workspace, plan: Plan) -> bool:

@@ -10,18 +10,21 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from apeportal.core.batching import batches
+from apeportal.db.locks import exclusively
 from apeportal.errors import Gone
 from apeportal.storage import cipher, store
 from evidence.formats.matching import Finder
 from evidence.formats.values import sha256
-from evidence.records import arrangement, compaction, text_scan, text_search
+from evidence.records import arrangement, bodies, compaction, text_scan, text_search
 from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.records.text_search import scan
-from reviews.operations import backups
+from reviews.operations import backups, recovery
 from reviews.retention.deletion import remove_bodies
 from reviews.retention.erasure.mentions import MentionCounter, MentionFinder
 from reviews.retention.erasure.search import mentioning
+from reviews.retention.erasure.tasks import follow_up
 from reviews.retention.models import Erasure
 from tests.reviews.retention.officers import NAME, Officers, state
 from tests.snapshots import Growing
@@ -174,6 +177,68 @@ def test_a_sound_snapshot_is_not_built_on_a_damaged_one_and_a_lost_one_can_come_
     upload(portal, second)
     remove_bodies(portal.workspace, Log.objects.all())
     assert_holds_only(second, third)
+
+
+def test_a_snapshot_that_is_deleted_under_its_reader_is_gone(portal, monkeypatch):
+    first, second, third, fourth = Growing().turns(4)
+    upload(portal, first, second, third, fourth)
+    stale = row(second)
+    delete(portal, second)
+    with pytest.raises(Gone):
+        body(stale)
+    once_before(monkeypatch, bodies, "pieces_of", lambda: delete(portal, third))
+    hits = scan(portal.operator, ["rounding"], Log.objects.filter(digest=sha256(fourth)))
+    assert [(log, counts["rounding"]) for log, counts in hits] == [(row(fourth), 4)]
+
+
+def test_recovery_gives_up_a_snapshot_whose_prefix_it_has_given_up_already(portal, monkeypatch):
+    first, second, third = Growing().turns(3)
+    upload(portal, first, second, third)
+    store.delete(row(second).blob)
+    monkeypatch.setattr(recovery, "batches", lambda things: batches(things, 1))
+    portal.command("recover", "store", "--lost")
+    assert [state(data) for data in (first, second, third)] == ["present", "missing", "missing"]
+    upload(portal, third, second)
+    assert_holds_only(first, second, third)
+
+
+def test_an_erasure_is_neither_done_nor_signed_for_while_a_backup_keeps_a_key_alive(portal):
+    session = Growing()
+    named, later = session.turn(f"Refund {NAME}."), session.turn()
+    upload(portal, named, later)
+    officers = Officers(portal)
+    number = officers.propose(mentions=[NAME])
+    assert officers.choose(number, choices={sha256(later): "keep"}).status_code == 200
+    with ThreadPoolExecutor(1) as backup:
+        lock = exclusively(arrangement.FILES_STAY, wait=True)
+        backup.submit(lock.__enter__).result()
+        try:
+            assert officers.approve(number)["state"] == "incomplete"
+        finally:
+            backup.submit(lambda: connection.close()).result()
+    assert row(named).key
+    assert Erasure.objects.get(pk=number).receipt is None
+    follow_up(portal.workspace)
+    erasure = Erasure.objects.get(pk=number)
+    assert erasure.state == "done"
+    assert [log["sha256"] for log in erasure.receipt.statement.claims.predicate["logs"]] == [sha256(named)]
+    assert_holds_only(later)
+
+
+def test_only_the_newest_logs_of_a_recording_are_fetched_however_many_claim_its_id(portal, monkeypatch):
+    def with_the_id(session):
+        session.id = Growing().id
+        return session
+
+    snapshots = Growing().turns(6)
+    portal.take(*snapshots[:5], *(with_the_id(Growing(seed, days_ago=seed)).turn() for seed in range(1, 9)))
+    fetched, with_columns = [], arrangement.with_columns
+    monkeypatch.setattr(arrangement, "MOST_KIN", 3)
+    monkeypatch.setattr(arrangement, "with_columns", lambda logs: fetched.extend(logs) or with_columns(logs))
+    upload(portal, snapshots[5])
+    assert len(fetched) == 3
+    assert body(row(snapshots[5])) == snapshots[5]
+    assert row(snapshots[5]).prefix in fetched
 
 
 def test_a_backup_is_whole_whatever_comes_and_goes_meanwhile(portal, monkeypatch, tmp_path):
