@@ -10,6 +10,7 @@ from evidence.formats.logs.readers import FORMATS, UNKNOWN_FORMAT, read_log
 from tests.growth import shapes
 from tests.growth.measure import is_linear
 from tests.growth.metering import PACKAGES, clear_caches, metered
+from tests.log_samples import claude_row, lines, tool_result, tool_use
 
 N = 10
 SHAPES = shapes.SESSIONS | shapes.LOGS | shapes.SAMPLES
@@ -51,6 +52,22 @@ def test_work_grows_no_faster_than_the_log():
         personal_data.detect_personal_data(session.events[-1].text)
         return meter.work
 
+    def resumed_work(n):
+        """A snapshot of n edits and a call that is still running, and then one that has its result."""
+        edit = {"file_path": "a.py", "old_string": "x", "new_string": "{'a': 1}"}
+        rows = [claude_row("assistant", tool_use("Bash", "t", command="cat tests/test_a.py"))]
+        rows += [claude_row("user", tool_result("assert f(1)", "t"))]
+        rows += [claude_row("assistant", tool_use("Edit", f"c{number}", **edit)) for number in range(n)]
+        rows += [claude_row("user", tool_result("", f"c{number}")) for number in range(n)]
+        rows += [claude_row("assistant", tool_use("Bash", "last", command="git commit"))]
+        clear_caches(meter.modules)
+        meter.work, screener = 0, scan.Screener()
+        scan.screen_log(lines(*rows), screener)
+        screener.shrink()
+        scan.screen_log(lines(*rows, claude_row("user", tool_result("", "last"))), screener)
+        return meter.work
+
+    assert is_linear(resumed_work, N)
     costly = [name for name, shape in SHAPES.items() if not is_linear(lambda n: work(shape(n)), N)]  # noqa: B023
     assert costly == []
     assert {name for name in meter.unused if name.startswith(COVERED)} - NOT_CALLED == set()
