@@ -10,15 +10,20 @@ from evidence.impact.incidents import open_incident
 from evidence.impact.saved_searches import rerun_all, save_search
 from evidence.impact.search.query import Query, Scope
 from evidence.impact.text_search import start_text_search
+from evidence.impact.triage import triage
 from evidence.records.models import Envelope, Log, Statement, Subject
 from evidence.runtime import executions
+from reviews.assessments.actions import require_document
 from reviews.demo.producer import alignment_statement, provider
 from reviews.demo.workspace import ADVISORY
+from reviews.desk.actions import comment
+from reviews.gate.models import Review
 from reviews.reports.actions import export_subject
 from reviews.reports.models import System
 from reviews.reports.systems import save_system
 from reviews.retention.actions import draft_rule, place_hold
 from reviews.retention.erasure.actions import propose
+from reviews.retention.holds import restrict
 from tests.portal import a_run
 from tests.reviews.desk_support import Reviewer, always, use_policy
 from tests.shipping import Clone, Pipeline
@@ -61,15 +66,24 @@ def furnish_elsewhere(portal):
     clone = Clone.new(portal.folder / "clone")
     commit = clone.commit(tag=f"{ELSEWHERE}-1")
     ci.attest(commit, run=run, reviewers=None, intents=[f"Mend the {ELSEWHERE}"], owner=f"{ELSEWHERE}@example.com")
-    portal.take(portal.producer.sign(alignment_statement(run)), a_run(stack=stack).data)
+    unattested = a_run(stack=stack)
+    portal.take(portal.producer.sign(alignment_statement(run)), unattested.data)
     ci.history(clone)
     ci.deploy(f"{ELSEWHERE}-live", ci.build(commit, ELSEWHERE))
     reviewed = portal.commit(a_run(stack=stack), repository=PAYROLL, reviewers=None, intents=[ELSEWHERE])
     Reviewer(portal, "furnishing-reviewer").decide(reviewed, repository=PAYROLL)
     portal.gate(commit, PAYROLL)
     use_policy(portal, always(when="false", repositories=[PAYROLL]))
-    open_incident(actor, save_search(actor, Query.read({"tool": f"{ELSEWHERE}_tool"})), ELSEWHERE, timezone.now())
+    saved = save_search(actor, Query.read({"tool": f"{ELSEWHERE}_tool"}))
+    incident = open_incident(actor, saved, ELSEWHERE, timezone.now())
     rerun_all(portal.workspace)
+    triage(actor, incident, incident.matches.all(), "investigating", ELSEWHERE)
+    comment(actor, Review.objects.get(subject__value=reviewed), ELSEWHERE)
+    start_text_search(actor, SAID, Scope())
+    require_document(portal.operator, f"{ELSEWHERE}.md", PAYROLL)
+    restrict(actor, [Log.objects.get(digest=unattested.digest)])
+    agent = {"name": ELSEWHERE, "version": "1"}
+    executions.start(actor, {"external_id": ELSEWHERE, "agent": agent})
     place_hold(actor, ELSEWHERE, [run.digest], repositories=[PAYROLL])
     draft_rule(actor, 12, PAYROLL)
     export_subject(actor, commit)

@@ -5,16 +5,21 @@ import re
 
 import pytest
 from django.apps import apps
+from django.db import connection
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
+from apeportal.accounts.models import TEAM_ROLES
+from apeportal.accounts.teams import save_team
+from apeportal.db.sight import seeing
 from apeportal.jobs.exports import searchable_texts
 from apeportal.workspaces.actors import READERS, Role
 from apeportal.workspaces.models import WorkspaceModel
 from evidence.impact.saved_searches import rerun_all
 from evidence.records.models import Envelope
+from reviews.rights.rules import RULES
 from tests.furnished import ELSEWHERE, SAID, TITLE, furnish, furnish_elsewhere
-from tests.portal import Api, a_run
+from tests.portal import ORDERS, Api, a_run
 
 OPEN_TO_ALL = ("/healthz", "/api/v1/schema/")
 ARGUMENT = re.compile(r"<(?:(\w+):)?\w+>")
@@ -100,13 +105,23 @@ PASSING = re.compile(
 # The trail gains the first visit, signed files have the time, and a shared tool's last use is the workspace's.
 CHANGING = re.compile(r"/(trail|events|bundle|gate/\w+/summary|impact/components)/$")
 
+# Tables that name no repository, and of which the other one's work adds rows.
+SHARED_TABLES = {"accounts_token", "retention_note", "gate_sweep"}
+
+
+def rows_seen(sight):
+    """By table, how many. A page may not show a table yet that a broken rule would lay open."""
+    with seeing(sight), connection.cursor() as cursor:
+        return {table: cursor.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in RULES}
+
 
 def test_a_limited_reader_finds_nothing_of_another_repository(portal):
     commit, log, execution = furnish(portal)
     portal.commit(a_run(tool="Other"))
     rerun_all(portal.workspace)
     portal.member("furnishing-reviewer", "reviewer")
-    name = portal.limited("limited", *Role.values)
+    name = portal.limited("limited", Role.ADMIN)
+    save_team(portal.operator, None, "Shop", TEAM_ROLES, [ORDERS], members=[name])
     pages, api = portal.pages(name), portal.api(name)
 
     def read(address, method="get"):
@@ -121,7 +136,9 @@ def test_a_limited_reader_finds_nothing_of_another_repository(portal):
     opened = {address: text for address, (status, text) in before.items() if status == 200}
     assert any(SAID in text for text in opened.values()) and any(TITLE in text for text in opened.values())
     assert {*SEARCHES, *OPEN_WHEN_LIMITED} <= opened.keys()
+    counts = rows_seen(portal.actor(name).sight())
     (other_commit, other_log, envelope), hidden = furnish_elsewhere(portal)
+    assert {table for table, _ in rows_seen(portal.actor(name).sight()).items() - counts.items()} <= SHARED_TABLES
 
     def leaks(address, text):
         words = [ELSEWHERE, *(digest[:10] for digest in hidden)]

@@ -22,4 +22,5 @@ def trail(request: HttpRequest, actor: Actor) -> HttpResponseBase:
     found = long_listing(request, actor.workspace, filters.entries(actor.workspace), {"entry": F("sequence")}, "-entry")
     acts = set(distinct_values(actor.workspace.pk, "trail_entry", "action"))
     actions = sorted(acts | {action.partition(".")[0] for action in acts})
-    return render(request, "trail/trail.html", {"page": found, "actions": actions, "formats": list(FORMATS)})
+    context = {"page": found, "actions": actions, "formats": list(FORMATS), "limit": actor.limit(*TRAIL_READERS)}
+    return render(request, "trail/trail.html", context)

@@ -49,6 +49,6 @@ def exposure(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "incident": incident,
         "fixes": incident.fixes.order_by("pk"),
         "has_history": History.objects.of(workspace).exists(),
-        "may_fix": actor.may(*RESPONDERS) and not incident.closed_at,
+        "may_fix": actor.may_everywhere(*RESPONDERS) and not incident.closed_at,
     }
     return render(request, "exposure/exposure.html", context)

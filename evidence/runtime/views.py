@@ -79,7 +79,7 @@ def execution(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
         "replays": execution.replays.order_by("-pk"),
         "children": execution.children.order_by("started_at")[:EVENTS_SHOWN],
         "subject": execution.subject and next(iter(execution.subject["digest"].values())),
-        "may_replay": actor.may(Role.AUDITOR) and execution.log and not execution.within_replay,
+        "may_replay": actor.may_everywhere(Role.AUDITOR) and execution.log and not execution.within_replay,
         "hindrance": why_not_replayable(execution),
     }
     return render(request, "runtime/execution.html", context | _unsealed_events(request, actor, execution))
@@ -162,7 +162,7 @@ def replay(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     context = {
         "replay": replay,
         "form": form,
-        "may_retry": replay.state in Replay.RETRYABLE and actor.may(Role.AUDITOR),
+        "may_retry": replay.state in Replay.RETRYABLE and actor.may_everywhere(Role.AUDITOR),
     }
     return render(request, "runtime/replay.html", context | _comparison(actor, replay))
 

@@ -15,6 +15,7 @@ from reviews.reports.report import last_audit
 
 @page(*TRAIL_READERS)
 def integrity(request: HttpRequest, actor: Actor) -> HttpResponse:
+    actor.require_everywhere(*TRAIL_READERS)
     if request.method == "POST":
         if "checkpoint" in request.POST:
             sign_checkpoint(actor)

@@ -147,8 +147,9 @@ def last_audit(workspace: Workspace) -> Entry | None:
 def _about(export: Export, period: Period, key: TrustedKey) -> About:
     workspace = export.workspace
     sequence, last_hash = head(workspace)
-    checkpoint = latest_checkpoint(workspace)
-    audit = last_audit(workspace)
+    with whole():  # a limited report rests on the same record
+        checkpoint = latest_checkpoint(workspace)
+        audit = last_audit(workspace)
     return About(
         id=export.pk,
         kind=export.kind,

@@ -122,7 +122,7 @@ def unschedule(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 @page(*READERS)
 def system_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     found = listing(request, System.objects.of(actor.workspace), {"name": "name", "risk": "risk"}, "name")
-    context = {"page": found, "may_edit": actor.may(Role.COMPLIANCE), "may_export": actor.may(*EXPORTERS)}
+    context = {"page": found, "may_edit": actor.may_everywhere(Role.COMPLIANCE), "may_export": actor.may(*EXPORTERS)}
     return render(request, "reports/systems.html", context)
 
 
@@ -150,7 +150,7 @@ def system(request: HttpRequest, actor: Actor, pk: int | None = None) -> HttpRes
         "form": form,
         "processes": known and systems.statements_of(known, verified.filter(pk__in=latest)).count(),
         "latest": len(latest),
-        "may_edit": actor.may(Role.COMPLIANCE),
+        "may_edit": actor.may_everywhere(Role.COMPLIANCE),
         "may_export": actor.may(*EXPORTERS),
     }
     return render(request, "reports/system.html", context)

@@ -221,7 +221,7 @@ RULES = {
     ),
     "impact_triage": OF_SUBJECT,
     "impact_textsearch": OF_JOB,
-    "impact_texthit": OF_LOG,
+    "impact_texthit": Rule(f"{_log()} AND {_sees('impact_textsearch', 'it.search_id')}"),
     "exposure_fix": Rule(_sees("releases_commit", "it.commit", "value")),
     # The gate and the desk
     "semantic_screening": OF_LOG,

@@ -43,6 +43,7 @@ def export_bill(actor: Actor, name: str, repository: str = "") -> tuple[str, byt
     """A file's name and bytes."""
     actor.require(*READERS)
     record = record_of(actor.workspace, *find_release(actor.workspace, name, repository))
+    record.require_complete()
     return file_name(record, ".cdx.json"), _pretty(bill_of_materials(record, timezone.now()))
 
 
@@ -84,6 +85,7 @@ def export_bundle(actor: Actor, name: str, repository: str = "") -> tuple[str, I
     actor.require(*EXPORTERS)
     workspace = actor.workspace
     record = record_of(workspace, *find_release(workspace, name, repository), afresh=True)
+    record.require_complete()
     require_signer(workspace)  # the manifest comes last, when it is too late to answer with an error
     chain.record(actor, "release.export", record.digest, outcome=record.judged.outcome, repository=record.repository)
     return file_name(record, ".zip"), _pieces(actor, record)

@@ -5,20 +5,24 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 import msgspec
 
 from apeportal.core.batching import batches
+from apeportal.db.sight import current_limit, whole
+from apeportal.errors import Forbidden
 from apeportal.workspaces.models import Workspace
 from evidence.attribution.selectors import shares
 from evidence.formats.components import STAND_INS, Use
 from evidence.formats.provenance import read_provenance
 from evidence.formats.statements import EXCEPTION, PROVENANCE_TYPES, EvidenceKind
 from evidence.formats.values import Json, mapping, text
-from evidence.records.models import Component, Statement, Subject
+from evidence.records.models import Component, Log, Statement, Subject
 from evidence.records.selectors import components_by_id, dossiers, grouped
 from evidence.releases.deployments import running
 from evidence.releases.models import Build
+from reviews.gate.models import Verdict
 from reviews.gate.releases import ReleaseVerdict, describe, judge_release
 
 
@@ -87,6 +91,8 @@ class Record:
     environments: list[Running] = field(default_factory=list)
     # The ids of the statements that it rests on.
     statements: set[int] = field(default_factory=set)
+    # The commits whose evidence reaches beyond the reader's repositories. Only their verdicts are given.
+    withheld: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -94,8 +100,19 @@ class Record:
         names = [*(build.name for build in contents.builds), *contents.tags]
         return next(filter(None, names), self.digest[:10])
 
+    @cached_property
+    def shown(self) -> dict[str, tuple[Subject, Verdict]]:
+        """The judged commits, but for the withheld ones."""
+        return {commit: pair for commit, pair in self.judged.judged.items() if commit not in self.withheld}
+
+    def require_complete(self) -> None:
+        """For a file, which would pass for the whole record wherever it went."""
+        if self.withheld:
+            raise Forbidden("Some of its commits have evidence in a repository beyond your limit. That needs them all.")
+
     def as_json(self) -> Json:
         """As `ReleaseRecordSerializer` describes it."""
+        self.require_complete()
         components = [
             {"kind": one.kind, "name": one.name, "version": one.version, "use": one.use, "commits": self.uses[one.pk]}
             for _, group in self.components
@@ -118,6 +135,31 @@ class Record:
             "environments": self.environments,
         }
         return msgspec.to_builtins(described)
+
+
+def _unseen(model: type[Log | Statement], workspace: Workspace, digests: set[str]) -> set[str]:
+    named = model.objects.of(workspace).filter(digest__among=digests).values_list("digest", flat=True)
+    with whole():
+        stored = set(named.all())
+    return stored - set(named)
+
+
+def _withheld(workspace: Workspace, release: ReleaseVerdict) -> set[str]:
+    if current_limit() is None:
+        return set()
+    logs = {commit: set(verdict.basis.logs) for commit, (_, verdict) in release.judged.items()}
+    statements = {
+        commit: {*verdict.basis.statements, *(one.sign_off for one in verdict.derived)}
+        for commit, (_, verdict) in release.judged.items()
+    }
+    unseen = _unseen(Log, workspace, set().union(*logs.values()))
+    unseen |= _unseen(Statement, workspace, set().union(*statements.values()))
+    seen = set(Subject.objects.of(workspace).filter(value__among=release.judged).values_list("value", flat=True))
+    return {
+        commit
+        for commit, (subject, _) in release.judged.items()
+        if (subject.verified and commit not in seen) or unseen & (logs[commit] | statements[commit])
+    }
 
 
 def _note_decision(record: Record, statement: Statement) -> Decision:
@@ -146,9 +188,7 @@ def _add_evidence(workspace: Workspace, record: Record, subjects: list[Subject])
 
 
 def _add_carried(workspace: Workspace, record: Record) -> None:
-    carried = {
-        (one.sign_off, commit) for commit, (_, verdict) in record.judged.judged.items() for one in verdict.derived
-    }
+    carried = {(one.sign_off, commit) for commit, (_, verdict) in record.shown.items() for one in verdict.derived}
     statements = Statement.objects.of(workspace).filter(digest__among={digest for digest, _ in carried})
     decisions = {statement.digest: _note_decision(record, statement) for statement in statements}
     for digest, commit in sorted(carried):
@@ -156,7 +196,7 @@ def _add_carried(workspace: Workspace, record: Record) -> None:
 
 
 def _commits(workspace: Workspace, record: Record, seconds: float) -> Iterator[ShippedCommit]:
-    judged = record.judged.judged
+    judged = record.shown
     signed = [subject for subject, _ in judged.values() if subject.verified]
     counted = shares(workspace, signed, seconds)
     record.is_counting = len(counted) < len(signed)
@@ -165,9 +205,10 @@ def _commits(workspace: Workspace, record: Record, seconds: float) -> Iterator[S
         _add_evidence(workspace, record, subjects)
         for commit in batch:
             row = ShippedCommit(commit)
+            if commit in record.judged.judged:
+                row.verdict = str(record.judged.judged[commit][1].outcome)
             if commit in judged:
-                subject, verdict = judged[commit]
-                row.verdict = str(verdict.outcome)
+                subject, _ = judged[commit]
                 row.owner = subject.owner if subject.verified else ""
                 if (share := counted.get(subject.pk)) and share.added:
                     row.agent_lines = share.agent
@@ -193,6 +234,7 @@ def record_of(
 ) -> Record:
     """`seconds` is the time for tracing lines."""
     record = Record(digest, repository, judge_release(workspace, digest, repository, afresh=afresh))
+    record.withheld = _withheld(workspace, record.judged)
     record.commits = list(_commits(workspace, record, seconds))
     measured = [commit for commit in record.commits if commit.added_lines is not None]
     record.lines = Lines(

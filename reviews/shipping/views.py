@@ -98,7 +98,7 @@ def release(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     shown = Paginator(record.commits, PAGE_SIZE).get_page(request.GET.get(PAGE))
     previous = address(request, page=shown.previous_page_number()) if shown.has_previous() else ""
     following = address(request, page=shown.next_page_number()) if shown.has_next() else ""
-    judged = record.judged.judged
+    judged = record.shown
     subjects = {row.commit: judged[row.commit][0] for row in shown if row.commit in judged}
     Subject.share_titles(list(subjects.values()))
     context = {

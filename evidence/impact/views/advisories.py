@@ -69,7 +69,7 @@ def advisories(request: HttpRequest, actor: Actor) -> HttpResponse:
         "familiar": set(familiar.filter(pk__in=[row.pk for row in found.rows]).values_list("pk", flat=True)),
         "feeds": Feed.objects.of(workspace).order_by("pk"),
         "labels": Label.objects.of(workspace).order_by("package", "label"),
-        "may_respond": actor.may(*RESPONDERS),
+        "may_respond": actor.may_everywhere(*RESPONDERS),
         "is_admin": actor.may(Role.ADMIN),
     }
     return render(request, "impact/advisories.html", context)
@@ -85,7 +85,7 @@ def advisory(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     if "download" in request.GET:
         return download(bytes(row.record), f"advisory-{row.pk}.json", "application/json")
     record = next(read_advisories(bytes(row.record)))
-    context = {"advisory": row, "record": record, "may_respond": actor.may(*RESPONDERS), "tab": "advisories"}
+    context = {"advisory": row, "record": record, "may_respond": actor.may_everywhere(*RESPONDERS), "tab": "advisories"}
     return render(request, "impact/advisory.html", context)
 
 

@@ -7,6 +7,7 @@ import zipfile
 from datetime import timedelta
 
 from django.db import connection
+from django.urls import reverse
 from django.utils import timezone
 
 from apeportal.accounts.actions import change_member
@@ -19,6 +20,7 @@ from reviews.rights.rules import RULES
 from reviews.rights.sight import _columns
 from tests.furnished import ELSEWHERE, PAYROLL
 from tests.portal import ORDERS, a_run
+from tests.shipping import Clone, Pipeline
 
 
 def reads(api, run):
@@ -136,6 +138,7 @@ def test_searches_and_reports_keep_to_the_limit_and_say_so(portal):
         assert answer["coverage"]["statements"] == len(subjects)
         assert (f"limited to {ORDERS}" in " ".join(answer["coverage"]["gaps"])) == (caller is api)
 
+    portal.command("audit")
     search = api.post("text-searches/", {"text": "rounding"}).json()["id"]
     today = timezone.now().date()
     period = {
@@ -154,12 +157,31 @@ def test_searches_and_reports_keep_to_the_limit_and_say_so(portal):
     text = b"".join(name.encode() + archive.read(name) for name in archive.namelist()).decode(errors="replace")
     assert commit in text and own.digest in text and f"limited to {ORDERS}" in text
     assert not any(word in text for word in (hidden, other.digest, ELSEWHERE))
+    assert '"last_audit":{' in "".join(text.split())
+    assert portal.pages("limited").get(reverse("integrity")).status_code == 403
     trail = api.get("trail/").text
     assert "export.download" in trail and "member.add" not in trail
 
     # What they made before is gone with the right to see it.
     change_member(portal.operator, portal.member("limited"), ["auditor"], [], repositories=[PAYROLL])
     assert {api.get(path).status_code for path in (f"reports/{report}/zip/", f"text-searches/{search}/")} == {404}
+
+
+def test_a_release_says_what_it_withholds_and_is_not_exported_without_it(portal):
+    ci, clone, spanning = Pipeline(portal), Clone.new(portal.folder / "clone"), a_run()
+    own, shared, borrowed = clone.commit(tag="v1"), clone.commit(), clone.commit(tag="v2")
+    ci.attest(own)
+    ci.attest(shared, run=spanning)
+    portal.commit(spanning, commit=borrowed, repository=PAYROLL, owner=f"{ELSEWHERE}@example.com", intents=[ELSEWHERE])
+    ci.history(clone)
+    name = portal.limited("limited", "auditor")
+    pages, api = portal.pages(name), portal.api(name)
+
+    page = pages.get(f"/releases/{borrowed}/").text
+    assert "Evidence for 2 of its commits" in page and f"{ELSEWHERE}@" not in page
+    for commit, status in ((own, 200), (borrowed, 403)):
+        files = [pages.get(reverse(view, args=[commit])) for view in ("release-bill", "release-bundle")]
+        assert {answer.status_code for answer in (*files, api.get(f"releases/{commit}/"))} == {status}
 
 
 def test_every_rule_is_for_a_table_and_its_columns():
