@@ -20,6 +20,7 @@ from evidence.formats.changes import Change, Cut, File, Hunk, RangeCommit
 from evidence.formats.values import sha256
 
 DIFF = ("diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--no-relative", "--ignore-submodules=none")
+LISTING = ("-z", "--raw", "--no-abbrev")
 RENAMES = ("--find-renames", "-l1000")
 PATCH = ("--patch", "--text", "--full-index", "--unified=3", "--submodule=short", "--no-color", "--indent-heuristic")
 BLOBS = re.compile(rb"index ([0-9a-f]+)\.\.([0-9a-f]+)")
@@ -190,7 +191,7 @@ def _message(commit: git.Commit) -> str:
 
 
 def fingerprint_of(base_tree: str, tree: str) -> str:
-    return sha256(git.git_bytes(*DIFF, "-z", "--raw", "--no-abbrev", "--no-renames", base_tree, tree))
+    return sha256(git.git_bytes(*DIFF, *LISTING, "--no-renames", base_tree, tree))
 
 
 def change_of(commit: git.Commit, replaced: Sequence[git.Commit] = ()) -> Change:
@@ -209,8 +210,10 @@ def change_of(commit: git.Commit, replaced: Sequence[git.Commit] = ()) -> Change
         change.cut = Cut.SHALLOW
         return change
     trees = (change.base_tree, tree)
-    change.fingerprint = fingerprint_of(*trees)
-    entries = list(_entries(git.git_bytes(*DIFF, "-z", "--raw", "--no-abbrev", *RENAMES, *trees)))
+    listing = git.git_bytes(*DIFF, *LISTING, *RENAMES, *trees)
+    entries = list(_entries(listing))
+    # With no rename in it, this is the very listing that the fingerprint is taken of.
+    change.fingerprint = fingerprint_of(*trees) if any(entry.old_path for entry in entries) else sha256(listing)
     if len(entries) > changes.MOST_FILES:
         change.cut = Cut.FILES
     change.files = [_file(entry) for entry in entries[: changes.MOST_FILES]]

@@ -70,9 +70,9 @@ def git_path(name: str) -> Path:
 
 
 def commit_at(revision: str) -> Commit:
-    git("rev-parse", "--git-dir")  # outside a repository, fail with git's own message
     commit = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", may_fail=True)
     if not commit:
+        git("rev-parse", "--git-dir")  # outside a repository, fail with git's own message
         raise Invalid(f"This repository has no commit {revision!r}.")
     return _commits("-1", commit)[0]
 

@@ -1,5 +1,6 @@
 """The files of a repository that a harness takes as instructions, and those that they import."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Collection, Iterator
@@ -14,16 +15,23 @@ CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 LINK_MODE = "120000"
 
 
+@functools.lru_cache(32)
+def _blob(blob: str) -> bytes:
+    """The commits of a range mostly have the same instructions."""
+    return git.git_bytes("cat-file", "blob", blob)
+
+
 class Tree:
     """The files of one commit."""
 
     def __init__(self, commit: str) -> None:
-        self.commit = commit
         entries = (entry.partition("\t") for entry in git.names("ls-tree", "-r", "-z", "--full-tree", commit))
-        self.modes = {path: facts.split()[0] for facts, _, path in entries if facts.split()[1] == "blob"}
+        files = {path: facts.split() for facts, _, path in entries if facts.split()[1] == "blob"}
+        self.modes = {path: mode for path, (mode, _, _) in files.items()}
+        self.blobs = {path: blob for path, (_, _, blob) in files.items()}
 
     def _bytes(self, path: str) -> bytes:
-        return git.git_bytes("cat-file", "blob", f"{self.commit}:{path}")
+        return _blob(self.blobs[path])
 
     def find(self, beside: str, name: str) -> str:
         """The path of the file that is so named in another, if the commit has it."""

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from evidence.collector.change import document_of
+from evidence.collector.change import document_of, fingerprint_of
 from evidence.formats import changes
 from evidence.formats.changes import Claim, Cut, read_change
 from evidence.formats.git_ai import read_note
@@ -63,6 +63,17 @@ def test_every_kind_of_path(shop):
         "empty": ("added", "100644", None, []),
         "vendor": ("added", "160000", None, [(1, f"Subproject commit {parent}")]),
     }
+
+
+@pytest.mark.parametrize("name", ["kept.txt", "renamed.txt"])
+def test_a_fingerprint_does_not_depend_on_what_git_takes_for_a_rename(shop, monkeypatch, name):
+    (shop.folder / "kept.txt").rename(shop.folder / name)
+    shop.type("added.txt", "new\n")
+    shop.retype(name, "line 10\n", "ten\n")
+    shop.save()
+    change = shop.change()
+    monkeypatch.chdir(shop.folder)
+    assert change.fingerprint == fingerprint_of(change.base_tree, change.tree)
 
 
 def test_nothing_in_the_repository_hides_a_diff(shop):
