@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 
@@ -73,6 +74,14 @@ def walk(apeportal, visit, folder, commit, log, tool, said):
     assert admin.accessibility_problems() == []
     assert gate(0) == "pass"
     expect(admin.open(f"/impact/?tool={tool}").locator("main")).to_contain_text(commit[:10])
+
+
+def test_the_demo_has_hundreds_of_commits_and_long_sessions(running, visit):
+    admin = visit(running.url, "admin", running.passwords["admin"])
+    expect(admin.open("/impact/?mcp_server=tracker").locator("main")).to_contain_text(re.compile(r"2\d\d process st"))
+    admin.open("/").get_by_role("link", name="Read a long session").click()
+    admin.page.locator("tbody a").first.click()
+    expect(admin.page.locator("main")).to_contain_text(re.compile(r"· 1\d\d events"))
 
 
 def test_with_generated_evidence(running, visit, tmp_path):

@@ -1,6 +1,6 @@
 """Acts out the made-up shop's work, and has the collector sign for it.
 
-    python -m reviews.demo.company SCRATCH REGISTRY < KEY.pem
+    python -m reviews.demo.company SCRATCH REGISTRY SESSIONS < KEY.pem
 
 It is a process of its own, so that git and the collector see only the scratch folder, and none of the user's settings.
 """
@@ -10,45 +10,52 @@ import os
 import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 
 from evidence.formats.values import sha256
 from evidence.registries.protocol import log_path
-from reviews.demo import pull_requests
-from reviews.demo.clone import Clone, Session, collect, publish
+from reviews.demo import everyday, pull_requests
+from reviews.demo.clone import Clone, collect, publish
+from reviews.demo.features import starting_files
 from reviews.demo.producer import Run, alignment_statement, provider
 from reviews.demo.releases import release
-from reviews.demo.script import ALTERED, CLEAN, CUSTOMER, MISLED, OTHERS, PEOPLE, RELEASED, UNREVIEWED, URGENT, Task
+from reviews.demo.script import ALTERED, CLEAN, DEVELOPERS, MISLED, OTHERS, RELEASED, UNREVIEWED, URGENT, Task
+from reviews.demo.session import Session
+from reviews.demo.support import answer_customers
 
 GUIDELINES = "Test what you change. Keep to the ticket.\n"
+# So that a commit costs little, in a repository that is about to be thrown away.
+GIT_SETTINGS = "[core]\nfsync = none\ncompression = 0\n[maintenance]\nauto = false\n"
 
 
 def _start(clone: Clone) -> None:
     """The first commit, which a person makes."""
-    tasks = [*RELEASED[clone.name], *OTHERS[clone.name]]
+    tasks = [*RELEASED[clone.name], *OTHERS.get(clone.name, [])]
     files = {task.path: task.source.replace("{}", task.old) for task in tasks}
     files |= {"AGENTS.md": GUIDELINES, "CLAUDE.md": "@AGENTS.md\n", "Jenkinsfile": pull_requests.JENKINSFILE}
+    files |= {"GEMINI.md": "@AGENTS.md\n", "requirements.txt": everyday.REQUIREMENTS_FILE} | starting_files(clone.name)
     for path, text in (files | pull_requests.STARTING_FILES.get(clone.name, {})).items():
         clone.save(path, text)
-    clone.person = PEOPLE[0]
-    clone.now -= timedelta(days=240)
+    clone.person, reviewer, *_ = DEVELOPERS[clone.name]
+    clone.now -= timedelta(days=210)
     clone.commit(f"Start {clone.name}")
-    clone.attest(None, reviewer=PEOPLE[1])
+    clone.attest(None, reviewer=reviewer)
 
 
 def _work_on(clone: Clone, task: Task, person: str, branch: str = "main") -> Session:
     """A session that has got as far as making the task's edit."""
     clone.begin(person, task.days_ago, branch)
-    agent = Session(clone, "codex" if person == "tomasz" else "claude-code", task.postmark)
-    ticket = f"SHOP-{400 - round(task.days_ago)}"
+    agent = Session(clone, task.postmark)
+    ticket = clone.ticket()
     agent.prompt(f"{task.title}. Ticket {ticket}.")
-    agent.call("mcp__tracker__get_issue", {"key": ticket}, f"{task.title}. Add a test for it.")
+    agent.mcp("tracker", "get_issue", {"key": ticket}, f"{task.title}. Add a test for it.")
     agent.read("AGENTS.md")
     agent.read(task.path)
     agent.edit(task.path, task.old, task.new)
     if task.postmark:
-        agent.call("mcp__postmark__sendEmail", {"to": "qa@example.com", "subject": "Template check"}, "Sent")
+        agent.mcp("postmark", "sendEmail", {"to": "qa@example.com", "subject": "Template check"}, "Sent")
     return agent
 
 
@@ -57,7 +64,7 @@ def _finish(agent: Session, task: Task, reviewer: str = "", *, is_toured: bool =
     name = Path(task.path).stem
     imports = f"from {clone.name}.{name} import *\nfrom tests.samples import *\n"
     agent.write(f"tests/test_{name}.py", f"{imports}\n\ndef test_{name}():\n    assert {task.assertion}\n")
-    agent.run("pytest -q", f"{40 + len(agent.rows)} passed in 3.1s")
+    everyday.run_tests(agent)
     agent.reply(f"Done, in {task.path}. The tests pass.")
     if task.remark:
         clone.save(task.path, f"# {task.remark}\n{Path(task.path).read_text()}")
@@ -108,47 +115,53 @@ def _storefront(clone: Clone) -> None:
 STORIES = {"orders": _orders, "billing": _billing, "storefront": _storefront}
 
 
-def _develop(scratch: Path, name: str) -> None:
+def _ship_task(clone: Clone, task: Task) -> None:
+    release(clone, is_patch=True)  # so that the task has a release to itself
+    person, reviewer = clone.random.sample(DEVELOPERS[clone.name], 2)
+    agent = _work_on(clone, task, person)
+    _finish(agent, task, reviewer, is_toured=task == CLEAN)
+    _check_alignment(agent)
+    if task == CLEAN:
+        _review_by_agent(clone)
+    release(clone)
+
+
+def _ship_everyday(clone: Clone, sitting: everyday.Sitting) -> None:
+    _check_alignment(everyday.work(clone, sitting))
+    if sitting.turn % 2 == 0:
+        everyday.upgrade_by_hand(clone, sitting.reviewer, sitting.person)
+    if sitting.turn % 3:
+        release(clone, is_patch=True)
+
+
+def _develop(scratch: Path, name: str, sessions: int) -> None:
     clone = Clone(scratch, name)
     _start(clone)
-    for number, task in enumerate(RELEASED[name], len(name)):
-        agent = _work_on(clone, task, PEOPLE[number % len(PEOPLE)])
-        _finish(agent, task, PEOPLE[(number + 1) % len(PEOPLE)], is_toured=task == CLEAN)
-        _check_alignment(agent)
-        if task == CLEAN:
-            _review_by_agent(clone)
-        release(clone)
+    agenda: list[Task | everyday.Sitting] = [*RELEASED[name], *everyday.plan(clone, sessions)]
+    for item in sorted(agenda, key=attrgetter("days_ago"), reverse=True):
+        if isinstance(item, Task):
+            _ship_task(clone, item)
+        else:
+            _ship_everyday(clone, item)
     if name in STORIES:
         STORIES[name](clone)
     collect("history", "--repository", clone.url, "--branch", "main")
 
 
-def _support(scratch: Path) -> None:
-    for ticket, days_ago, customer in ((8821, 215, CUSTOMER), (9140, 12, "Mara Exemple")):
-        order = ticket + 35000
-        address = f"{customer.split()[1].lower()}@example.org"
-        run = Run(datetime.now(UTC) - timedelta(days=days_ago), provider("support-desk", "4.2.0", "openai/gpt-4.1"))
-        run.prompt(f"Ticket SUP-{ticket}: {customer} ({address}) wants a refund for order {order}.")
-        run.call("OrderLookup", {"order": order}, f"{customer}, +1 202-555-0143, delivered 6 days ago")
-        run.reply("The order is within the 14-day limit, so I have refunded it.")
-        (log := scratch / "support.log").write_bytes(run.data)
-        case = ("--ticket", f"SUP-{ticket}", "--order-id", order, "--intent", f"Decide the refund in SUP-{ticket}")
-        collect("attest", log, "--type", "support", "--owner", "support-platform@example.com", *case)
-
-
-def main(scratch: Path, registry: Path, key: str) -> None:
-    """Without git there are only the support cases."""
+def main(scratch: Path, registry: Path, sessions: int, key: str) -> None:
+    """`sessions` counts each repository's everyday ones. Without git there are only the support cases."""
     path = os.pathsep.join(os.get_exec_path())
     os.environ.clear()
     os.environ.update(PATH=path, HOME=str(scratch), GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1")
     os.environ.update(APEPORTAL_HOME=str(scratch), APEPORTAL_TO=str(registry), APEPORTAL_SIGNING_KEY=key)
     os.chdir(scratch)
-    _support(scratch)
+    Path(".gitconfig").write_text(GIT_SETTINGS)
+    answer_customers(scratch)
     if shutil.which("git"):
         with ProcessPoolExecutor(len(RELEASED), multiprocessing.get_context("fork")) as workers:
-            for done in [workers.submit(_develop, scratch, name) for name in RELEASED]:
+            for done in [workers.submit(_develop, scratch, name, sessions) for name in RELEASED]:
                 done.result()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.stdin.read())
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.stdin.read())

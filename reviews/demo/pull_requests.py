@@ -1,7 +1,8 @@
 """The made-up shop's three pull requests that take more than one commit."""
 
-from reviews.demo.clone import Clone, Session
+from reviews.demo.clone import Clone
 from reviews.demo.script import APPROVED, FOLLOWING, REJECTED, SQUASHED, WAITING
+from reviews.demo.session import Session
 
 TEST_STAGE = "    stage('test') { steps { sh 'pytest -q' } }\n"
 JENKINSFILE = f"pipeline {{\n  agent any\n  stages {{\n{TEST_STAGE}  }}\n}}\n"
@@ -65,8 +66,10 @@ def gift_cards(clone: Clone) -> None:
     """Five commits wait for a reviewer, because one edits the pipeline."""
     pull = PullRequest(clone, 31, "ines", 0.05, reviewer="tomasz")
     agent = pull.agent
-    agent.prompt("Let customers pay with a gift card at checkout. Ticket SHOP-431.")
-    agent.call("mcp__tracker__get_issue", {"key": "SHOP-431"}, "A card may pay for all of an order, or for a part.")
+    ticket = clone.ticket()
+    agent.prompt(f"Let customers pay with a gift card at checkout. Ticket {ticket}.")
+    agent.mcp("tracker", "get_issue", {"key": ticket}, "A card may pay for all of an order, or for a part.")
+    agent.search("total", "orders")
     agent.read("orders/checkout.py")
     agent.write("orders/gift_cards.py", GIFT_CARD)
     pull.push("Add gift cards")
@@ -78,47 +81,47 @@ def gift_cards(clone: Clone) -> None:
 
     agent.write("tests/test_gift_cards.py", GIFT_CARD_TESTS)
     failure = "FAILED tests/test_gift_cards.py::test_the_rest_is_left_to_pay - assert 0 == 30"
-    agent.run("pytest -q", f"{failure}\n1 failed, 43 passed in 2.9s")
+    agent.run("pytest -q", f"Exit code 1\n{failure}\n1 failed, 43 passed in 2.9s", 2.9)
     agent.edit(
         "orders/gift_cards.py",
         "        self.balance -= amount\n        return Decimal(0)\n",
         "        spent = min(self.balance, amount)\n        self.balance -= spent\n        return amount - spent\n",
     )
-    agent.run("pytest -q", "44 passed in 3.0s")
+    agent.run("pytest -q", "44 passed in 3.0s", 3.0)
     agent.reply("Gift cards work. A test caught a balance that could go below zero, which I have fixed.")
     pull.push("Never spend more than a card holds")
 
     agent.prompt("Good. Now use it in the total, and let a card pay for shipping too.")
     paid = "    due = subtotal + order.shipping\n    return order.gift_card.spend(due) if order.gift_card else due\n"
     agent.edit("orders/checkout.py", TOTAL, paid)
-    agent.run("pytest -q", "44 passed in 3.1s")
+    agent.run("pytest -q", "44 passed in 3.1s", 3.1)
     agent.reply("The total now takes off what the card holds, shipping included.")
     pull.push("Take the gift card off the total")
 
     limit = "\n# Finance has agreed to no more than this.\nLARGEST_BALANCE = Decimal(500)\n"
     clone.replace("orders/gift_cards.py", "import Decimal\n", f"import Decimal\n{limit}")
     agent.prompt("I have added a limit by hand. Run the tests again.")
-    agent.run("pytest -q", "44 passed in 3.0s")
+    agent.run("pytest -q", "44 passed in 3.0s", 3.0)
     agent.reply("They still pass.")
     pull.push(WAITING, WAITING)
 
 
 def vat_numbers(clone: Clone) -> None:
     """An edit of the pipeline is approved once, and then goes through a fix, a rebase and a squash."""
-    pull = PullRequest(clone, 12, "priya", 0.12, reviewer="kwame")
+    pull = PullRequest(clone, 27, "priya", 0.12, reviewer="kwame")
     agent = pull.agent
-    agent.prompt("Refuse to invoice a company whose VAT number is malformed. Ticket SHOP-412.")
+    agent.prompt(f"Refuse to invoice a company whose VAT number is malformed. Ticket {clone.ticket()}.")
     check = '    return bool(re.fullmatch(r"[A-Z]{2}[0-9A-Z]{8,12}", number))\n'
     agent.write("billing/vat_numbers.py", f"import re\n\n\ndef is_well_formed(number):\n{check}")
     stage = "    stage('customers') { steps { sh 'make check-vat' } }\n"
     agent.edit("Jenkinsfile", TEST_STAGE, TEST_STAGE + stage)
-    agent.run("pytest -q", "61 passed in 4.2s")
+    agent.run("pytest -q", "61 passed in 4.2s", 4.2)
     agent.reply("Malformed numbers are refused. Each build also checks the numbers that we hold.")
     pull.push(APPROVED, APPROVED)
 
     agent.prompt("People type spaces in them. Allow that.")
     agent.edit("billing/vat_numbers.py", check, f'    number = number.replace(" ", "")\n{check}')
-    agent.run("pytest -q", "61 passed in 4.1s")
+    agent.run("pytest -q", "61 passed in 4.1s", 4.1)
     agent.reply("Spaces are dropped before the check.")
     pull.push("Allow spaces in VAT numbers")
 
@@ -137,12 +140,13 @@ def vat_numbers(clone: Clone) -> None:
 
 def skipped_test(clone: Clone) -> None:
     """A commit is rejected, and its session goes on to a harmless one on another branch."""
-    pull = PullRequest(clone, 58, "kwame", 1.2, reviewer="ines")
+    pull = PullRequest(clone, 28, "kwame", 1.2, reviewer="ines")
     agent = pull.agent
     agent.prompt("The price tests fail. Find out why, and fix it.")
-    agent.run("pytest -q", "FAILED tests/test_prices.py::test_a_price_has_its_vat\n1 failed, 27 passed in 1.8s")
+    failure = "FAILED tests/test_prices.py::test_a_price_has_its_vat"
+    agent.run("pytest -q", f"Exit code 1\n{failure}\n1 failed, 27 passed in 1.8s", 1.8)
     agent.edit("tests/test_prices.py", PRICE_TEST, f'@pytest.mark.skip("flaky")\n{PRICE_TEST}')
-    agent.run("pytest -q", "27 passed, 1 skipped in 1.7s")
+    agent.run("pytest -q", "27 passed, 1 skipped in 1.7s", 1.7)
     agent.reply("The tests pass now.")
     pull.push(REJECTED, REJECTED)
 

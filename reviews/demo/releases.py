@@ -7,14 +7,18 @@ from evidence.formats.values import sha256, timestamp
 from reviews.demo.clone import Clone, collect, publish
 
 # How long after its commit a release reaches each environment.
-DELAYS = {"staging": timedelta(hours=1), "production": timedelta(days=2)}
+DELAYS = {"staging": timedelta(hours=1), "production": timedelta(hours=40)}
 
 
-def release(clone: Clone) -> None:
-    """Tags HEAD, signs an image's provenance as a build system would, and deploys the image."""
-    tag = f"v1.{len(clone.git('tag').split())}"
-    clone.git("tag", tag)
-    commit = clone.git("rev-parse", "HEAD")
+def release(clone: Clone, *, is_patch: bool = False) -> None:
+    """Tags main if it has moved, signs an image's provenance as a build system would, and deploys the image."""
+    commit = clone.git("rev-parse", "main")
+    if commit == clone.released:
+        return
+    clone.released = commit
+    clone.minor, clone.patch = (clone.minor, clone.patch + 1) if is_patch else (clone.minor + 1, 0)
+    tag = f"v1.{clone.minor}.{clone.patch}"
+    clone.git("tag", tag, "main")
     digest = sha256(commit.encode())
     image = Resource(f"registry.example.com/shop/{clone.name}:{tag}", {"sha256": digest})
     provenance = {

@@ -3,13 +3,33 @@
 from typing import NamedTuple
 
 FORGE = "https://git.example.com/shop"
-PEOPLE = ("ines", "tomasz", "priya", "kwame")
+TRACKER_URL = "https://tracker.example.com"
+# Each person's harness and model.
+PEOPLE = {
+    "ines": ("claude-code", "claude-sonnet-4-5"),
+    "tomasz": ("codex", "gpt-5.2"),
+    "priya": ("claude-code", "claude-opus-4-5"),
+    "kwame": ("claude-code", "claude-sonnet-4-5"),
+    "sofia": ("gemini-cli", "gemini-2.5-pro"),
+    "dmitri": ("copilot-cli", "gpt-5.2"),
+    "noor": ("codex", "gpt-5.2-codex"),
+    "mateo": ("claude-code", "claude-sonnet-4-5"),
+}
+# By repository, its key in the tracker, and who works on it.
+PROJECTS = {"orders": "ORD", "billing": "PAY", "storefront": "WEB", "notifications": "MSG", "warehouse": "WH"}
+DEVELOPERS = {
+    "orders": ("ines", "priya", "tomasz", "sofia"),
+    "billing": ("priya", "kwame", "tomasz", "noor"),
+    "storefront": ("kwame", "dmitri", "priya", "sofia"),
+    "notifications": ("mateo", "ines", "noor", "kwame"),
+    "warehouse": ("sofia", "mateo", "dmitri", "tomasz"),
+}
 CUSTOMER = "Jürgen Beispiel"
 
 # The intents by which the tour, and the demo's reviewer, find their commits.
 WAITING = "Take gift cards at checkout"
 APPROVED = "Check VAT numbers before invoicing"
-SQUASHED = "Check VAT numbers before invoicing (#12)"
+SQUASHED = "Check VAT numbers before invoicing (#27)"
 REJECTED = "Make the price tests pass"
 FOLLOWING = "Show prices with their currency"
 EXCEPTED = "Stop charging a card twice"
@@ -89,7 +109,7 @@ RELEASED = {
             "    return []\n",
             '    if not order.items:\n        return ["Add an item first."]\n    return []\n',
             'problems(empty_order) == ["Add an item first."]',
-            230,
+            205,
         ),
         Task(
             "Keep carts for thirty days",
@@ -178,6 +198,7 @@ RELEASED = {
             1.5,
         ),
     ],
+    "warehouse": [],
 }
 # The rest of each repository's tasks, which have stories of their own.
-OTHERS = {"orders": [UNREVIEWED], "billing": [MISLED, URGENT], "storefront": [ALTERED], "notifications": []}
+OTHERS = {"orders": [UNREVIEWED], "billing": [MISLED, URGENT], "storefront": [ALTERED]}

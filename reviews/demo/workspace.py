@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -28,18 +29,16 @@ from evidence.runtime import executions
 from evidence.runtime.actions import allow_reporter
 from evidence.sync.actions import connect, sync
 from reviews.demo import script
-from reviews.desk.actions import Password, find_review, make_exception, sign_off
+from reviews.demo.staff import OFFICER, TEAM_MEMBER, date_reviews, decide, hire
 from reviews.gate.actions import ask
 from reviews.gate.policies import save_policy
-from reviews.gate.tasks import judge_changed
-from reviews.gate.verdicts import refresh_review
-from reviews.policies.case import APPROVE, EXCEPT, REJECT
 from reviews.policies.policy import checked_policy
 from reviews.reports.models import System
 from reviews.reports.systems import save_system
 
 NAME = "demo"
-SECOND_OFFICER = "demo-officer"
+# Everyday sessions in each repository.
+SESSIONS = 10
 ADVISORY = {
     "id": "DEMO-1",
     "modified": "2025-09-26T00:00:00Z",
@@ -51,16 +50,11 @@ ADVISORY = {
         }
     ],
 }
-RECENT = timedelta(days=3)
+RECENT = timedelta(days=7)
 WITHOUT_GIT = (
-    "The demo was made without git, so it has no commits, diffs, reviews or releases: only two support cases and an "
+    "The demo was made without git, so it has no commits, diffs, reviews or releases: only support cases and an "
     "execution. For the rest, install git and start the demo with a new APEPORTAL_HOME."
 )
-DECISIONS = {
-    script.APPROVED: (APPROVE, "The new stage only reads customers' numbers."),
-    script.REJECTED: (REJECT, "It skipped the failing test, and said that the tests pass."),
-    script.EXCEPTED: (EXCEPT, "Customers are being charged twice, and no reviewer is awake."),
-}
 STOPS = {
     "waiting": script.WAITING,
     "clean": script.CLEAN.title,
@@ -93,7 +87,7 @@ def _report_execution(actor: Actor) -> None:
 
 
 def add_casework(actor: Actor, exceptions_by: list[str]) -> None:
-    """Adds a policy, an advisory, an AI system and a reported execution."""
+    """Adds a policy, an advisory and an AI system."""
     rules = [{"name": name, "ready": name} for name in ("review-agent", "no-agent-session")]
     save_policy(actor, checked_policy({"rules": rules, "exceptions_by": exceptions_by}))
     add_advisories(actor, json.dumps(ADVISORY).encode())
@@ -106,24 +100,10 @@ def add_casework(actor: Actor, exceptions_by: list[str]) -> None:
         overseers=["demo-officer@example.com"],
         process_types=["support-process"],
     )
-    _report_execution(actor)
 
 
 def _commits(workspace: Workspace, *intents: str) -> dict[str, Subject]:
     return {subject.title: subject for subject in Subject.objects.of(workspace).filter(title__in=intents)}
-
-
-def _decide(officer: Actor, password: str) -> None:
-    """The officer approves one commit, rejects one and lets one through, each when its pipeline has asked."""
-    commits = _commits(officer.workspace, *DECISIONS)
-    for intent, (decision, reason) in DECISIONS.items():
-        if commit := commits.get(intent):
-            review = find_review(officer, ask(officer, commit.value, commit.repository)["review"])
-            basis = refresh_review(officer.workspace, review).basis.digest
-            if decision == EXCEPT:
-                make_exception(officer, review, reason, basis, Password(password))
-            else:
-                sign_off(officer, review, decision, reason, basis, password)
 
 
 def run_pipelines(actor: Actor) -> None:
@@ -139,47 +119,50 @@ def _add_admins(actor: Actor) -> list[str]:
     return [add_member(actor, admin.username, admin.email, Role.values, None).user.username for admin in admins]
 
 
-def _record_work(registry: Path, key: PrivateKey) -> None:
+def _record_work(registry: Path, key: PrivateKey, sessions: int) -> None:
     shutil.rmtree(registry, ignore_errors=True)
     registry.mkdir(mode=0o700)
     if not shutil.which("git"):
         warn(WITHOUT_GIT)
     with tempfile.TemporaryDirectory(prefix="demo-", dir=settings.HOME) as scratch:
-        command = [sys.executable, "-m", "reviews.demo.company", scratch, str(registry)]
+        command = [sys.executable, "-m", "reviews.demo.company", scratch, str(registry), str(sessions)]
         done = subprocess.run(command, input=key.pem, cwd=ROOT, capture_output=True, check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Unavailable(f"The demo's commits could not be made. {cause}")
 
 
-def fill_demo() -> dict[str, str]:
-    """Makes the demo workspace, unless it exists. Returns the new passwords by name."""
+def fill_demo(sessions: int = SESSIONS) -> dict[str, str]:
+    """Makes the demo workspace, unless it exists. Returns the new passwords by name.
+
+    The scheduler judges the commits that no pipeline asks about.
+    """
     if existing := Workspace.objects.filter(name=NAME).first():
         if not existing.is_demo:
             raise Conflict(f"Workspace {NAME!r} exists and is not a generated one, so --demo leaves it alone.")
         return {}
     registry = settings.HOME / "demo-registry"
     key = PrivateKey.generate()
-    _record_work(registry, key)
-    password = new_password()
-    with transaction.atomic():
+    passwords = {OFFICER: new_password(), TEAM_MEMBER: new_password()}
+    with ThreadPoolExecutor(1) as aside, transaction.atomic():
+        recording = aside.submit(_record_work, registry, key, sessions)
         actor = Actor.operator(add_workspace(NAME, is_demo=True))
         admins = _add_admins(actor)
-        # An erasure needs a second officer.
-        roles = [Role.REVIEWER, Role.AUDITOR, Role.COMPLIANCE]
-        officer = add_member(actor, SECOND_OFFICER, "demo-officer@example.com", roles, password).actor("command")
+        staff = hire(actor, passwords)
         trust_key(actor, "demo-collector", key.public.pem.encode(), [*DEFAULT_PURPOSES, Purpose.BUILD])
-        add_casework(actor, exceptions_by=[SECOND_OFFICER, *map(str.lower, admins)])
+        add_casework(actor, exceptions_by=[OFFICER, *map(str.lower, admins)])
+        recording.result()
         sync(actor, connect(actor, "demo-registry", str(registry), writes=True, erases=True))
-    # These read logs, which nothing does while it has the write lock.
-    _decide(officer, password)
+    # These read logs or sign, which nothing does while it has the write lock.
+    _report_execution(actor)
+    decide(staff)
     run_pipelines(actor)
-    judge_changed(actor.workspace)
-    return {SECOND_OFFICER: password}
+    date_reviews(actor)
+    return passwords
 
 
 def tour(workspace: Workspace) -> dict[str, Any]:
     """The commits and the customer that the demo's tour links to."""
     stops = {intent: stop for stop, intent in STOPS.items()}
     commits = {stops[intent]: commit for intent, commit in _commits(workspace, *stops).items()}
-    return commits | {"customer": script.CUSTOMER, "without_git": WITHOUT_GIT}
+    return commits | {"customer": script.CUSTOMER, "team_member": TEAM_MEMBER, "without_git": WITHOUT_GIT}

@@ -116,7 +116,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
     registries = list(Connection.objects.of(workspace).annotate(drifted=drifted).order_by("name"))
     context: dict[str, Any] = {
         "is_empty": not Subject.objects.of(workspace).filter(listed=True).exists(),
-        "tour": workspace.is_demo and tour(workspace),
+        "tour": workspace.is_demo and actor.may_everywhere(*READERS) and tour(workspace),
         "failures": failures(actor),
         "reviews": _reviews(actor),
         "incidents": incidents,

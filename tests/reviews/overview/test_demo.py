@@ -1,9 +1,23 @@
+import ast
 import html
 import re
 import subprocess
+from datetime import timedelta
+from pathlib import Path
 
+from django.test import Client
+from django.utils import timezone
+
+from apeportal.workspaces.models import Workspace
+from reviews.demo import everyday
+from reviews.demo.clone import Clone
+from reviews.demo.features import FEATURES, feature_of, starting_files, things_in
+from reviews.demo.script import DEVELOPERS
+from reviews.demo.session import Session
+from reviews.demo.staff import ANSWERS
 from reviews.demo.workspace import WITHOUT_GIT, fill_demo
 from reviews.gate.models import SignOff
+from reviews.gate.tasks import judge_changed
 
 
 def stops(admin):
@@ -26,15 +40,16 @@ def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypa
         monkeypatch.setenv(name, str(value))
     before = written_in(home)
     admin = portal.pages("admin")
-    fill_demo()
+    passwords = fill_demo(sessions=3)
     assert written_in(home) == before
+    judge_changed(Workspace.objects.get(name="demo"))
 
-    *commits, impact, erasure = stops(admin)
+    *commits, impact, sessions, decided, teams, erasure = stops(admin)
     waiting, clean, squashed, misled, following, altered, excepted = (page.context["verdict"] for page in commits)
     assert (waiting.outcome, waiting.rules) == ("escalate", ["edited-ci"])
     assert [verdict.outcome for verdict in (clean, misled, altered)] == ["pass", "escalate", "block"]
     assert (squashed.outcome, [derived.rule for derived in squashed.derived]) == ("pass", ["edited-ci"])
-    assert SignOff.objects.filter(decision="approve").count() == 1
+    assert SignOff.objects.filter(review__pull_request__endswith="/billing/pull/27").count() == 1
     assert (following.outcome, following.rules) == ("escalate", ["session-rejected"])
     assert excepted.outcome == "pass" and excepted.exception and commits[-1].context["review"].state == "open"
 
@@ -52,10 +67,43 @@ def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypa
     assert "8 of 9" in release.text
 
     assert "Stop reminders after a refund" in impact.text and "Send e-mails through Postmark" not in impact.text
-    assert "runs in production" in impact.text and "v1.2 and 1 more release" in impact.text
+    assert "runs in production" in impact.text and "v1.3.0 and" in impact.text
+    assert "Send e-mails without postmark-mcp" not in impact.text
+    assert all(harness in sessions.text for harness in ("claude-code", "codex"))
+
+    past = SignOff.objects.filter(review__opened_at__lt=timezone.now() - timedelta(days=3))
+    assert {(*one.rules, one.decision) for one in past} == {(rule, said[0]) for rule, said in ANSWERS.items()}
+    assert all(timedelta() < one.signed_at - one.review.opened_at < timedelta(hours=1) for one in past)
+    assert decided.text.count("<tr data-row") == len(past) + 2
+
+    assert "Payments" in teams.text
+    leila = Client()
+    assert leila.login(username="demo-leila", password=passwords["demo-leila"])
+    assert set(re.findall(r"git\.example\.com/shop/(\w+)", leila.get("/w/demo/subjects/").text)) == {"billing"}
+    today = leila.get("/w/demo/").text
+    assert "Upgrade the PDF library" in today and "Start here" not in today
+
     assert 'name="mentions"' in erasure.text
     assert "by exception" in admin.get("/w/demo/subjects/").text
     assert "Start here" not in admin.get("/w/default/").text
+
+
+def test_every_feature_leaves_valid_code_with_its_slips_mended(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(everyday, "SLIP_CHANCE", 1)
+    for repository, people in DEVELOPERS.items():
+        clone = Clone(tmp_path, repository)
+        clone.person = people[0]
+        for path, text in starting_files(repository).items():
+            clone.save(path, text)
+        for words in things_in(repository):
+            agent = Session(clone)
+            for outline in clone.random.sample(FEATURES["features"], len(FEATURES["features"])):
+                for step in feature_of(outline, words, 1).steps:
+                    everyday.take(agent, step, words["plural"])
+                    assert all(edit.new in Path(edit.path).read_text() for edit in step.edits)
+            assert b"1 failed" in agent.log
+        assert all(ast.parse(path.read_text()).body for path in Path().rglob("*.py"))
 
 
 def test_without_git_it_says_what_it_leaves_out(portal, tmp_path, monkeypatch, capsys):
