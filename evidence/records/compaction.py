@@ -61,7 +61,7 @@ def forget_keys(workspace: Workspace, just_deleted: Sequence[int] = ()) -> None:
 
 @whole()
 def remove_leftovers(workspace: Workspace) -> None:
-    """Removes the files that logs have moved out of. Call it outside any transaction."""
+    """Removes the files that logs no longer need. Call it outside any transaction."""
     for batch in in_batches(Leftover.objects.of(workspace)):
         for leftover in batch:
             store.destroy(leftover.name)
@@ -96,6 +96,7 @@ def _steps(logs: QuerySet[Log]) -> Iterator[QuerySet[Log]]:
             yield logs.filter(pk__in=[log.pk for log in group])
 
 
+@whole()
 def part_from_deleted(workspace: Workspace) -> None:
     """Gives new files to the logs that begin with a deleted one, and then destroys that one's key and file."""
     if deleted := list(_deleted_with_key(workspace).values_list("pk", flat=True)):

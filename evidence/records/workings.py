@@ -18,7 +18,7 @@ from apeportal.core.source import source_digest
 from apeportal.errors import Unavailable
 from apeportal.storage import cipher, store
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import Log, Working
+from evidence.records.models import Leftover, Log, Working
 
 KEPT_FOR = timedelta(days=1)
 CODE = source_digest("apeportal", "evidence", "reviews")
@@ -75,8 +75,14 @@ def discard(workings: QuerySet[Working]) -> None:
 
 
 def destroy_with(log_ids: Collection[int]) -> None:
-    """Call it once the logs' rows say that they are deleted, so that `save` adds no more."""
-    discard(Working.objects.filter(log__in=log_ids))
+    """Forgets the keys of these logs' workings, whose files become leftovers.
+
+    Call it once the logs' rows say that they are deleted, so that `save` adds no more.
+    """
+    rows = Working.objects.filter(log__in=log_ids)
+    files = rows.values_list("workspace", "blob")
+    Leftover.objects.bulk_create(Leftover(workspace_id=workspace_id, name=blob) for workspace_id, blob in files)
+    rows.delete()
 
 
 def discard_old(workspace: Workspace) -> None:

@@ -90,6 +90,11 @@ def _copy_blobs(names: Iterable[str], folder: Path, manifest: dict[str, str]) ->
         manifest.update({name: hashlib.sha256(data).hexdigest() for name, data in batch.items()})
 
 
+def _worth_copying() -> Iterator[str]:
+    workings = set(Working.objects.values_list("blob", flat=True))
+    return (name for name in store.names() if name not in workings)
+
+
 def _check_blobs(folder: Path, manifest: dict[str, str]) -> None:
     """Opens the backup's copy of every file that a row owns."""
     lost = []
@@ -112,11 +117,11 @@ def _write_backup(folder: Path, *, with_secret: bool) -> int:
     manifest: dict[str, str] = {}
     with scratch_folder() as scratch:
         # Before the dump too, since a row in it can lose its file while the dump is being written.
-        _copy_blobs(store.names(), folder, manifest)
+        _copy_blobs(_worth_copying(), folder, manifest)
         options = ["--format=custom", "--no-owner", "--no-acl", "--exclude-table-data=pgmq.q_*"]
         options.append(f"--exclude-table-data={Working._meta.db_table}")
         _run("pg_dump", *options, "--file", scratch / DUMP)
-        _copy_blobs(store.names(), folder, manifest)
+        _copy_blobs(_worth_copying(), folder, manifest)
         _check_blobs(folder, manifest)
         packed = scratch / "portal.zip"
         with zipfile.ZipFile(packed, "w") as archive:

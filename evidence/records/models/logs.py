@@ -132,7 +132,7 @@ class Log(WorkspaceModel):
 
 
 class Leftover(WorkspaceModel):
-    """A file in the log store that its log has moved out of. The row stays until the file is seen to be gone."""
+    """A file in the log store that its log no longer needs. The row stays until the file is seen to be gone."""
 
     name = models.TextField()
 

@@ -9,16 +9,18 @@ import pytest
 from django.utils import timezone
 
 from apeportal.core import budget
+from apeportal.errors import Unavailable
 from apeportal.storage import cipher, store
 from evidence.explorer import kept
 from evidence.findings.scan import Screener, screen_log
 from evidence.formats.values import sha256
-from evidence.records import snapshots, workings
+from evidence.records import compaction, snapshots, workings
 from evidence.records.models import Log, Working
 from evidence.records.pipeline import examine_all
 from evidence.registries.folder import Folder
 from reviews.assessments import findings
 from reviews.assessments.models import Finding
+from reviews.operations.backups import back_up
 from reviews.retention import inventory, log_analysis
 from reviews.retention.log_analysis import Detector, detect_in_log
 from reviews.retention.models import Inventory
@@ -177,6 +179,19 @@ def test_workings_go_with_their_log_or_after_a_day(portal):
     Working.objects.update(saved_at=timezone.now() - timedelta(hours=25))
     workings.discard_old(portal.workspace)
     assert (Working.objects.count(), files()) == (0, {row(first).blob})
+
+
+def test_a_working_is_not_backed_up_and_its_removal_is_checked_outside_the_lock(portal, monkeypatch, tmp_path):
+    upload(portal, data := turns(1))
+    workings.save(row(data), {"a": b"private"})
+    assert back_up(tmp_path / "backup") == 1
+    blob, real = Working.objects.get().blob, store.delete
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="still has a file"):
+        patch.setattr(store, "delete", lambda name: name == blob or real(name))
+        delete(portal, data)
+    assert (row(data).state, Working.objects.count(), files()) == ("expired", 0, {blob})
+    compaction.compact_when_idle(portal.workspace)
+    assert not files()
 
 
 def test_a_kept_timeline_shows_what_a_fresh_one_does_without_reading_the_log(portal, monkeypatch):
