@@ -261,6 +261,20 @@ def test_a_backup_is_whole_whatever_comes_and_goes_meanwhile(portal, monkeypatch
     assert_holds_only(fourth)
 
 
+def test_a_backup_comes_back_over_a_store_that_was_cut_anew_since(portal, tmp_path):
+    first, second, third, fourth, fifth, sixth = Growing().turns(6)
+    upload(portal, second, third, fifth, sixth)
+    forget(portal, second)
+    portal.command("backup", tmp_path / "backup")
+    upload(portal, first, fourth)
+    delete(portal, fifth, first)
+    assert_holds_only(third, fourth, sixth)
+    portal.command("restore", tmp_path / "backup", "--replace")
+    assert [state(data) for data in (first, second, fifth)] == ["expired"] * 3
+    assert_holds_only(third, sixth)
+    assert portal.command("audit")["problems"] == []
+
+
 def test_logs_of_an_earlier_release_are_cut_and_compressed_further(portal, monkeypatch):
     snapshots = Growing(words=15_000).turns(3)
     for data in reversed(snapshots):
