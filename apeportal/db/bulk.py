@@ -18,13 +18,19 @@ NEW_IDS = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) F
 
 
 class Among(models.Lookup):
-    """The lookup `__among`, which is `__in` for many texts. The values travel as one parameter."""
+    """The lookup `__among`, which is `__in` for many texts. The values travel as one parameter.
+
+    Given a queryset, PostgreSQL looks each of its values up, where for `__in` it might read the whole table.
+    """
 
     lookup_name = "among"
     prepare_rhs = False
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         column, parameters = self.process_lhs(compiler, connection)
+        if not self.rhs_is_direct_value():
+            values, inner = self.process_rhs(compiler, connection)
+            return f"{column} = ANY(ARRAY{values})", [*parameters, *inner]
         return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%s)))", [*parameters, json.dumps(list(self.rhs))]
 
 

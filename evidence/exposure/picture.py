@@ -1,5 +1,7 @@
 """An incident's path as a drawing: component, commits, releases, artifacts and environments."""
 
+import heapq
+
 from django.urls import reverse
 from django.utils.text import Truncator
 
@@ -43,13 +45,15 @@ class Picture:
         self.sizes = {tag.commit: tag.size for tag in self.holdings.tags}
 
     def _commit_nodes(self) -> dict[str, Node]:
-        running = self.spread.risks.unmended(*(commit for one in self.environments for commit in one.commits))
+        tracer = self.spread.tracer
+        unmended = self.spread.risks.unmended(*(commit for one in self.environments for commit in one.commits))
+        running = self.holdings.among(unmended)
 
         def rank(hit: Suspect) -> tuple[bool, ...]:
             is_cleared = hit.triage == Triage.State.CLEARED
-            return is_cleared, not self.holdings.of([hit.commit]) & running, not self.spread.merged[hit.commit]
+            return is_cleared, hit.commit not in running, hit.commit not in tracer.known_merged
 
-        drawn = sorted(self.spread.risks.hits, key=rank)[:MOST_COMMITS]
+        drawn = heapq.nsmallest(MOST_COMMITS, self.spread.risks.hits, key=rank)
         subjects = list(Subject.objects.of(self.incident.workspace).filter(value__in=[hit.commit for hit in drawn]))
         Subject.share_titles(subjects)
         titles = {subject.value: subject.shown_title for subject in subjects}
@@ -60,7 +64,7 @@ class Picture:
             url = reverse("subject", args=[hit.commit])
             title = Truncator(titles[hit.commit] or hit.commit[:10]).chars(LONGEST_TITLE)
             node = Node("commit", title, url, state, tone, hit.commit[:10])
-            node.badges = [(MERGING[self.spread.merged[hit.commit]], "quiet")]
+            node.badges = [(MERGING[tracer.merged(hit.commit)], "quiet")]
             node.sources = [self.component]
             nodes[hit.commit] = node
         return nodes

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 from itertools import takewhile
-from typing import NamedTuple
 
 import msgspec
 
@@ -23,7 +22,7 @@ CLEAR = "clear"
 STATES = (EXPOSED, POSSIBLE, UNKNOWN, CLEAR)
 
 
-class Suspect(NamedTuple):
+class Suspect(msgspec.Struct, gc=False):
     """A hit of the incident."""
 
     commit: str
@@ -63,8 +62,8 @@ class Risks:
         holdings = self.holdings
         for history in holdings.histories_of(fix):
             holdings.trace(Graph(history), fix)
-        held = holdings.inside(fix)
-        return holdings.of(hit.commit for hit in self.hits if hit.commit != fix and holdings.of([hit.commit]) & held)
+        held = holdings.among(holdings.inside(fix)) - {fix}
+        return holdings.of(hit.commit for hit in self.hits if hit.commit in held)
 
     def unmended(self, *shipped: str) -> int:
         """The hits that these hold without a fix, as `Holdings` gives sets."""
@@ -125,11 +124,11 @@ class Spread:
 
     def __init__(self, incident: Incident) -> None:
         self.risks = risks = Risks(incident)
-        self._tracer = tracer = Tracer(
+        self.tracer = tracer = Tracer(
             incident.workspace, {hit.commit: hit.repository for hit in risks.hits}, risks.holdings
         )
-        self.merged = {hit.commit: tracer.merged(hit.commit) for hit in risks.hits}
-        commits = [hit.commit for hit in risks.suspects if tracer.is_commit(hit.commit)]
+        # There can be very many, so one stands for all that are alike.
+        commits = [group[0] for group in tracer.alike(filter(tracer.is_commit, (hit.commit for hit in risks.suspects)))]
         self.gaps = list(dict.fromkeys(gap for commit in commits for gap in tracer.gaps(commit)))
         if uncited := incident.matches.filter(subject=None).count():
             self.gaps.append(f"No evidence ties {uncited:,} of the hits to a commit, so they cannot be followed.")
@@ -138,8 +137,12 @@ class Spread:
             self.gaps.insert(0, "The incident's hits are still being counted.")
         # A deployment that cannot be traced is in doubt only for commits that it could hold.
         self._origins = {frozenset(tracer.repositories_of(commit)) for commit in commits}
-        self._lost = [hit for hit in risks.suspects if hit.commit in tracer.lost]
-        self._repositories = set().union(*(tracer.repositories_of(hit.commit) for hit in risks.hits))
+        self._lost = tracer.earliest_lost(hit.commit for hit in risks.suspects)
+        self._lost_unremediated = tracer.earliest_lost(
+            hit.commit for hit in risks.suspects if hit.triage != Triage.State.REMEDIATED
+        )
+        groups = tracer.alike(hit.commit for hit in risks.hits)
+        self._repositories = set().union(*(tracer.repositories_of(group[0]) for group in groups))
         self.lines = self._lines(risks.holdings.tags)
         found = filter(None, map(self._environment, timelines(incident.workspace)))
         self.environments = sorted(found, key=lambda one: (STATES.index(one.state), one.name, one.repository))
@@ -168,8 +171,8 @@ class Spread:
         if state != CLEAR:
             return state
         has_fix = any(map(self._has_fix, deployed.shipped))
-        lost = (hit.commit for hit in self._lost if not (has_fix and hit.triage == Triage.State.REMEDIATED))
-        may_hold_lost = any(self._tracer.may_hold_lost(deployed, commit) for commit in lost)
+        lost = self._lost_unremediated if has_fix else self._lost
+        may_hold_lost = any(self.tracer.may_hold_lost(deployed, commit) for commit in lost)
         return UNKNOWN if may_hold_lost or any(map(deployed.could_hold, self._origins)) else CLEAR
 
     def _environment(self, timeline: list[Deployed]) -> Environment | None:

@@ -17,7 +17,7 @@ from evidence.releases.spans import Spans
 REACHES = "SELECT commit, bounds, size, has_gap FROM releases_reach WHERE history_id = %s AND top > %s"
 
 
-def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, set[str]]:
+def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, tuple[str, ...]]:
     """For each commit, itself and every squash, rebase and cherry-pick that carries its change."""
     copies = defaultdict(set)
     seen = set(commits)
@@ -28,12 +28,12 @@ def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, set
             copies[original].add(copy)
         waiting = {copy for _, copy in rewrites} - seen
         seen |= waiting
-    carriers = {}
-    for commit in commits:
-        carriers[commit] = found = {commit}
-        latest = found
+    carriers: dict[str, tuple[str, ...]] = {commit: (commit,) for commit in commits}
+    for commit in carriers.keys() & copies.keys():
+        latest = found = {commit}
         while latest := set().union(*(copies.get(one, ()) for one in latest)) - found:
             found |= latest
+        carriers[commit] = tuple(found)
     return carriers
 
 
@@ -43,7 +43,7 @@ def subjects_within_reach(workspace: Workspace, shipped: Collection[str]) -> Que
     histories = list(commits.filter(value__among=shipped).values_list("history", flat=True))
     subjects = Subject.objects.of(workspace).values("pk")
     return subjects.filter(value__among=shipped).union(
-        subjects.filter(value__in=commits.filter(history__in=histories).values("value")),
+        subjects.filter(value__among=commits.filter(history__in=histories).values("value")),
         subjects.filter(value__in=Rewrite.objects.of(workspace).values("original")),
     )
 
@@ -78,13 +78,15 @@ class Holdings:
         self.carriers = with_copies(workspace, commits)
         self.histories = {history.pk: history for history in History.objects.of(workspace)}
         # By commit, its bits: one for each history that has numbered it, or else one of its own.
-        self._places: dict[str, list[int]] = defaultdict(list)
+        self._places: dict[str, tuple[int, ...]] = defaultdict(tuple)
         self._known_to: dict[str, set[int]] = defaultdict(set)
         # By shipped commit, the bits of its ancestors.
         self._inside: dict[str, int] = defaultdict(int)
         self._sizes: dict[str, int] = {}
         self._whole: set[str] = set()
-        self._bits = 0
+        # By bit, its commit.
+        self._values: list[str] = []
+        self._copied = [commit for commit, carriers in self.carriers.items() if len(carriers) > 1]
         wanted = set().union(*self.carriers.values())
         numbered = defaultdict(list)
         rows = Commit.objects.of(workspace).filter(value__among=wanted, history__in=self.histories)
@@ -98,14 +100,14 @@ class Holdings:
             self._give_bit(value)
 
     def _give_bit(self, value: str) -> None:
-        self._places[value].append(self._bits)
-        self._bits += 1
+        self._places[value] += (len(self._values),)
+        self._values.append(value)
 
     def _place(self, history: int, members: list[tuple[int, str]]) -> None:
         numbers = [number for number, _ in members]
         for commit, bounds, size, has_gap in execute(REACHES, [history, numbers[0]], binary=True).fetchall():
             if held := Spans(bounds).among(numbers):
-                self._inside[commit] |= held << self._bits
+                self._inside[commit] |= held << len(self._values)
                 self._sizes[commit] = size
                 if not has_gap:
                     self._whole.add(commit)
@@ -113,14 +115,21 @@ class Holdings:
             self._give_bit(value)
 
     def _bits_of(self, values: Iterable[str]) -> int:
-        bits = 0
+        """Set in place, since each `|` would copy the whole number."""
+        bits = bytearray(len(self._values) // 8 + 1)
         for value in values:
             for place in self._places.get(value, ()):
-                bits |= 1 << place
-        return bits
+                bits[place // 8] |= 1 << place % 8
+        return int.from_bytes(bits, "little")
 
     def of(self, commits: Iterable[str]) -> int:
         return self._bits_of(carrier for commit in commits for carrier in self.carriers[commit])
+
+    def among(self, bits: int) -> set[str]:
+        """The commits of interest for which `of([commit]) & bits` holds."""
+        found = {value for value, digit in zip(self._values, reversed(f"{bits:b}"), strict=False) if digit == "1"}
+        copied = {commit for commit in self._copied if not found.isdisjoint(self.carriers[commit])}
+        return (found & self.carriers.keys()) | copied
 
     def inside(self, *shipped: str) -> int:
         """What these commits hold. One that no history has, or an artifact, holds only itself."""
@@ -133,7 +142,7 @@ class Holdings:
 
     def exactly(self, commit: str) -> int:
         """As `of`, without the commit's copies."""
-        return self._bits_of([commit])
+        return sum(1 << place for place in self._places.get(commit, ()))
 
     def trace(self, graph: Graph, commit: str) -> None:
         """Makes `inside` right for a commit of this graph that was never tagged, built or deployed."""
@@ -145,6 +154,11 @@ class Holdings:
         """The histories that have the commit or a copy of it."""
         ids = set().union(*(self._known_to.get(carrier, ()) for carrier in self.carriers[commit]))
         return [self.histories[pk] for pk in sorted(ids)]
+
+    @property
+    def in_histories(self) -> set[str]:
+        """The commits of interest for which `histories_of` gives any."""
+        return {commit for commit, carriers in self.carriers.items() if not self._known_to.keys().isdisjoint(carriers)}
 
     @property
     def holders(self) -> set[str]:

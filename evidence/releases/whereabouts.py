@@ -11,6 +11,7 @@ from django.db.models import Min
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
+from evidence.formats.values import EARLIEST
 from evidence.records.models import StatementSubject
 from evidence.releases.contents import BROKEN
 from evidence.releases.deployments import Deployed, last_reported
@@ -105,9 +106,9 @@ class Tracer:
         self.repositories = commits
         self.holdings = holdings
         self.named = {history.repository: history for history in holdings.histories.values()}
-        self._histories = {
-            commit: list(dict.fromkeys(filter(None, [self.named.get(repository), *holdings.histories_of(commit)])))
-            for commit, repository in commits.items()
+        # By commit, the ids of the histories that have it or a copy, if any do.
+        self._found_in = {
+            commit: tuple(history.pk for history in holdings.histories_of(commit)) for commit in holdings.in_histories
         }
         self.running = last_reported(workspace)
         self.releases = Holders((tag.name, tag.holds) for tag in holdings.tags)
@@ -125,19 +126,33 @@ class Tracer:
             for history, commit, bounds in heads.values_list("history", "commit", "bounds")
             if holdings.histories[history].head == commit
         }
+        self.known_merged = self._known_merged()
         # Neither merged nor on a branch or in a tag, so a squash or a rebase of them would have gone unseen.
-        self.lost = self._lost([commit for commit in commits if self.is_commit(commit) and not self._is_merged(commit)])
-        in_doubt = [c for c in self.lost if any(one.may_be_of(self.repositories_of(c)) for one in self.running)]
+        self.lost = self._lost([c for c in commits if c not in self.known_merged and self.is_commit(c)])
+        in_doubt = [
+            commit
+            for group in self.alike(self.lost)
+            if any(one.may_be_of(self.repositories_of(group[0])) for one in self.running)
+            for commit in group
+        ]
         self.begun_at = _begun_at(workspace, in_doubt) if in_doubt else {}
+
+    def _known_merged(self) -> set[str]:
+        merged = set()
+        for history in self.holdings.histories.values():
+            if bits := self.holdings.inside(history.head):
+                held = self.holdings.among(bits) & self.repositories.keys()
+                merged |= {commit for commit in held if history in self.histories(commit)}
+        return merged
 
     def _lost(self, unmerged: list[str]) -> set[str]:
         carriers = self.holdings.carriers
-        tagged = self.holdings.inside(*(tag.commit for tag in self.holdings.tags))
-        untagged = [commit for commit in unmerged if not tagged & self.holdings.of([commit])]
+        tagged = self.holdings.among(self.holdings.inside(*(tag.commit for tag in self.holdings.tags)))
+        untagged = [commit for commit in unmerged if commit not in tagged]
         wanted: dict[int, set[str]] = defaultdict(set)
         for commit in untagged:
-            for history in self.holdings.histories_of(commit):
-                wanted[history.pk] |= carriers[commit]
+            for pk in self._found_in.get(commit, ()):
+                wanted[pk].update(carriers[commit])
         seen: set[str] = set()
         for pk, values in wanted.items():
             asked = [pk, pk, self.whole_heads.get(pk, []), list(values), len(values)]
@@ -145,13 +160,22 @@ class Tracer:
         return {commit for commit in untagged if seen.isdisjoint(carriers[commit])}
 
     def histories(self, commit: str) -> list[History]:
-        return self._histories[commit]
+        found_in = [self.holdings.histories[pk] for pk in self._found_in.get(commit, ())]
+        named = self.named.get(self.repositories[commit])
+        return list(dict.fromkeys([named, *found_in])) if named else found_in
+
+    def alike(self, commits: Iterable[str]) -> list[list[str]]:
+        """In groups that have the same repositories, histories and gaps, in the order given."""
+        groups = defaultdict(list)
+        for commit in commits:
+            groups[self.repositories[commit], self._found_in.get(commit), commit in self.lost].append(commit)
+        return list(groups.values())
 
     def repositories_of(self, commit: str) -> set[str]:
         return {self.repositories[commit], *(history.repository for history in self.histories(commit))} - {""}
 
     def is_commit(self, subject: str) -> bool:
-        return _is_commit(subject, bool(self.repositories_of(subject)))
+        return _is_commit(subject, bool(self.repositories[subject] or self.repositories_of(subject)))
 
     def may_hold_lost(self, deployed: Deployed, commit: str) -> bool:
         """Whether a lost commit may be in a deployment, even one that is traced."""
@@ -159,6 +183,11 @@ class Tracer:
             return False
         begun_at = self.begun_at.get(commit)
         return begun_at is None or begun_at <= deployed.at
+
+    def earliest_lost(self, commits: Iterable[str]) -> list[str]:
+        """A few of the commits. If a deployment `may_hold_lost` any of them all, it may hold one of these."""
+        groups = self.alike(self.lost.intersection(commits))
+        return [min(group, key=lambda commit: self.begun_at.get(commit) or EARLIEST) for group in groups]
 
     def _own_histories(self, commit: str) -> list[History]:
         """A key for another repository can add to where a commit went, but cannot say that it went nowhere."""
@@ -173,12 +202,8 @@ class Tracer:
         if own and commit in self.lost:
             yield OFF_BRANCHES.format(own[0].repository)
 
-    def _is_merged(self, commit: str) -> bool:
-        bits = self.holdings.of([commit])
-        return any(self.holdings.inside(history.head) & bits for history in self.histories(commit))
-
     def merged(self, commit: str) -> bool | None:
-        if self._is_merged(commit):
+        if commit in self.known_merged:
             return True
         own = self._own_histories(commit)
         is_whole = all(history.pk in self.whole_heads and not history.is_broken for history in own)

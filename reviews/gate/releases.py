@@ -137,7 +137,8 @@ def _incident_objections(incident: Incident, contents: Contents) -> Iterator[Obj
         suspects = _uncounted_suspects(incident)
         holdings = Holdings(incident.workspace, suspects)
         inside = _inside(contents, holdings)
-    yield from (_hit_objection(incident, commit) for commit in suspects if holdings.of([commit]) & inside)
+    held = holdings.among(inside)
+    yield from (_hit_objection(incident, commit) for commit in suspects if commit in held)
 
 
 @whole()

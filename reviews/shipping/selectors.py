@@ -93,7 +93,8 @@ class ShippedFilter(ListFilter):
 
         def at_risk() -> set[str]:
             risks = Risks(incident)
-            return set(filter(risks.unmended, risks.holdings.holders))
+            shipped = {tag.commit for tag in risks.holdings.tags} | {build.commit for build in risks.holdings.builds}
+            return set(filter(risks.unmended, shipped))
 
         return self._among(rows, at_risk)
 
