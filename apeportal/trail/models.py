@@ -33,7 +33,8 @@ class Entry(WorkspaceModel):
             models.Index("workspace", "target", name="trail_target"),
             models.Index("workspace", "action", "sequence", name="trail_action"),
             models.Index("workspace", "actor", "sequence", name="trail_actor"),
-            models.Index("workspace", "at", name="trail_time"),
+            # In the order in which entries are listed, so that a filter by date reads only the rows that it keeps.
+            models.Index("workspace", "sequence", "at", name="trail_sequence_time"),
         ]
         triggers = append_only()
 
