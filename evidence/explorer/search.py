@@ -4,6 +4,7 @@ Ids, repositories, owners, harnesses and models are found through indexes, howev
 no index, so each request reads them for one stretch of time, and the page offers the stretch before it.
 """
 
+import re
 from datetime import datetime
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
@@ -21,6 +22,7 @@ from evidence.records.captions import ChangeTitles, logs_captioned, subjects_cha
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, INDEXED_LENGTH, Component, Log, Subject
 
 SHORTEST_ID = 4
+RANDOM_ID = re.compile("[0-9a-f-]{32,}")
 # A stretch ends when it has this many logs, or this many subjects.
 STRETCH = 20_000
 # A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up
@@ -133,11 +135,14 @@ class ListSearch:
 
     def matching_logs(self) -> Q:
         """By digest, session id, first prompt, repository, owner, harness or model, and by the subjects citing them."""
-        for exactly in (Q(digest=read_digest(self.text)), Q(claimed_id=self.text)):
-            if self.logs.filter(exactly).exists():
-                return exactly
+        if self.logs.filter(by_digest := Q(digest=read_digest(self.text))).exists():
+            return by_digest
+        # An uploader can claim any id, such as an owner's address or a commit's id. That must hide nothing.
+        claiming = Q(claimed_id=self.text)
         if (subject := self._subject_named()) is not None:
-            return cited_for(self.workspace, subject)
+            return cited_for(self.workspace, subject) | claiming
+        if RANDOM_ID.fullmatch(self.text) and self.logs.filter(claiming).exists():
+            return claiming
         captioned = self._read_stretch(only_changes=False)
         found = with_ids(captioned) | cited_for(self.workspace, self._subjects(captioned))
         if self.until:

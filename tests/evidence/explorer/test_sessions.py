@@ -38,6 +38,17 @@ def test_a_newcomer_browses_a_transcript_folder(portal):
     assert listed(reader, "q=HOST.test/a") == listed(reader, "harness=Codex") == {sha256(codex)}
 
 
+def test_a_claimed_session_id_hides_nothing_from_a_search(portal):
+    honest, commit, owner = a_run(), "c" * 40, "dana@example.com"
+    portal.commit(honest, commit=commit, owner=owner)
+    reader = portal.pages("auditor")
+    for words in (commit, owner):
+        claiming = a_run()
+        claiming.log["sessionId"] = words
+        portal.take(claiming.data)
+        assert listed(reader, f"q={words}") == {honest.digest, claiming.digest}
+
+
 def test_a_session_is_found_by_a_model_that_only_its_subagent_used(portal):
     parent = a_run()
     portal.take(parent.data, a_run(parent=parent, stack=provider(model="small/helper-1")).data, a_run().data)
