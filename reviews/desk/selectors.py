@@ -11,7 +11,7 @@ from apeportal.errors import Forbidden
 from apeportal.web.lists import filtered
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
-from evidence.formats.addresses import read_digest, spellings
+from evidence.formats.addresses import HEX, read_digest, spellings
 from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, Statement, Subject
 from evidence.records.repositories import filter_patterns, within
@@ -146,8 +146,9 @@ class ReviewFilter(django_filters.FilterSet):
         return rows.filter(within("repository", patterns) | Q(repository="") & within("claimed_repository", patterns))
 
     def search(self, rows: QuerySet[Review], name: str, value: str) -> QuerySet[Review]:
-        matching = Q(subject__value__startswith=read_digest(value))
-        matching |= Q(subject__in=ChangeTitles(rows.values_list("subject", flat=True)).holding(value))
+        matching = Q(subject__in=ChangeTitles(rows.values_list("subject", flat=True)).holding(value))
+        if HEX.fullmatch(digest := read_digest(value)):  # only then is each review's subject read
+            matching |= Q(subject__value__startswith=digest)
         for field in ("title", "owner", "claimed_repository", "repository", "pull_request"):
             matching |= Q(**{f"{field}__icontains": value})
         return rows.filter(matching)
