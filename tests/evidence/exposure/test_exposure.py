@@ -116,6 +116,15 @@ def test_a_hit_that_may_have_been_squashed_unseen_leaves_a_traced_environment_un
     assert "ties 1 of the hits" in found["gaps"][1]
 
 
+def test_of_many_hits_on_no_branch_the_earliest_puts_a_deployment_in_doubt(portal, shop):
+    for commit, begun in (("a", "2026-03-09"), ("b", "2026-03-03"), ("c", "2026-03-08")):
+        shop.ci.attest(commit * 40, run=a_run(tool=shop.TOOL), startTimestamp=f"{begun}T00:00:00Z")
+    shop.ci.deploy("edge", shop.first, "--at", "2026-03-04T00:00Z")
+    found = portal.api("auditor").get(f"incidents/{shop.open_incident().pk}/exposure/").json()
+    states = {one["name"]: one["state"] for one in found["environments"]}
+    assert states == {"production": "exposed", "staging": "clear", "edge": "unknown"}
+
+
 def test_from_a_pasted_advisory_to_the_environment_at_risk_and_on_to_its_clearing(portal, shop, server, visit):
     portal.member("auditor")
     auditor = visit(server, "auditor")
