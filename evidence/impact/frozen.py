@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.core.batching import batches
+from apeportal.db.prepared import execute
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.trail.chain import record
@@ -36,7 +37,8 @@ class Entry(msgspec.Struct, gc=False, omit_defaults=True):
 
     subject: str | None
     status: str
-    logs: list[str]
+    # Not a list, which the garbage collector would go on visiting.
+    logs: tuple[str, ...]
     execution: str | None = None
 
     @property
@@ -50,7 +52,7 @@ class Result(msgspec.Struct):
 
 def entries_of(matches: QuerySet[Match]) -> list[Entry]:
     rows = matches.order_by("pk").values_list("subject__value", "status", "logs", "execution")
-    return [Entry(subject, status, logs, str(run) if run else None) for subject, status, logs, run in rows]
+    return [Entry(subject, status, tuple(logs), str(run) if run else None) for subject, status, logs, run in rows]
 
 
 class Recording:
@@ -68,7 +70,8 @@ class Recording:
                 job.progress(sum(self.counts.values()))
             for hit in hits:
                 comma = b"," if entries.tell() else b""
-                entries.write(comma + msgspec.json.encode(Entry(hit.subject, hit.status, hit.logs, hit.execution)))
+                entry = Entry(hit.subject, hit.status, tuple(hit.logs), hit.execution)
+                entries.write(comma + msgspec.json.encode(entry))
                 reasons.write(comma + msgspec.json.encode([self._numbered(reason) for reason in hit.reasons]))
                 self.counts[hit.status] += 1
         self.result = b'{"results":[%b]}' % entries.getvalue()
@@ -131,6 +134,11 @@ def run_freeze(job: Job) -> None:
         freeze(job.actor, saved, job)
 
 
+def _read(snapshot: Snapshot, column: str) -> bytes | None:
+    """In binary, since Django has these megabytes sent as hexadecimal text."""
+    return execute(f"SELECT {column} FROM impact_snapshot WHERE id = %s", [snapshot.pk], binary=True).fetchall()[0][0]
+
+
 class FrozenResult:
     """Gives the hits of a snapshot or a closed incident, as a `Search` gives today's."""
 
@@ -143,12 +151,12 @@ class FrozenResult:
 
     @classmethod
     def of_snapshot(cls, snapshot: Snapshot) -> Self:
-        return cls(snapshot.search, msgspec.json.decode(snapshot.result, type=Result).results, snapshot)
+        return cls(snapshot.search, msgspec.json.decode(_read(snapshot, "result"), type=Result).results, snapshot)
 
     @classmethod
     def of_incident(cls, incident: Incident) -> Self:
-        if incident.record:
-            return cls.of_snapshot(incident.record)
+        if incident.record_id:
+            return cls.of_snapshot(Snapshot.objects.defer("result", "reasons").get(pk=incident.record_id))
         return cls(incident.search, entries_of(incident.matches.all()), None)  # an earlier release signed no record
 
     @property
@@ -168,9 +176,9 @@ class FrozenResult:
 
     @cached_property
     def _reasons(self) -> dict[str, msgspec.Raw]:
-        if not (self.snapshot and self.snapshot.reasons):
+        if not (self.snapshot and (kept := _read(self.snapshot, "reasons"))):
             return {}
-        listed = msgspec.json.decode(self.snapshot.reasons, type=list[msgspec.Raw])
+        listed = msgspec.json.decode(kept, type=list[msgspec.Raw])
         return {entry.key: reasons for entry, reasons in zip(self.entries, listed, strict=True)}
 
     def _reasons_of(self, entry: Entry, verified: bool) -> list[HitReason]:
@@ -200,7 +208,7 @@ class FrozenResult:
             pk, repository, owner, at, verified = rows.get(entry.key, running)
             reasons = self._reasons_of(entry, verified)
             facts = (repository, owner, at, reasons[0].verified, pk, entry.execution)
-            hits.append(Hit(entry.subject, entry.status, entry.logs, reasons, *facts))
+            hits.append(Hit(entry.subject, entry.status, list(entry.logs), reasons, *facts))
         return hits
 
     def batches(self) -> Iterator[tuple[list[Entry], list[Hit]]]:

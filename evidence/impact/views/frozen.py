@@ -24,7 +24,7 @@ def new_frozen(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page(*READERS)
 def frozen(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
-    snapshot = Snapshot.objects.of(actor.workspace).find(pk=pk)
+    snapshot = Snapshot.objects.of(actor.workspace).defer("result", "reasons").find(pk=pk)
     result = FrozenResult.of_snapshot(snapshot)
     found = listing_in_memory(request, result.entries, {"status": lambda entry: entry.status}, "status")
     context = {
