@@ -117,7 +117,8 @@ STORIES = {"orders": _orders, "billing": _billing, "storefront": _storefront}
 
 def _ship_task(clone: Clone, task: Task) -> None:
     release(clone, is_patch=True)  # so that the task has a release to itself
-    person, reviewer = clone.random.sample(DEVELOPERS[clone.name], 2)
+    turn = RELEASED[clone.name].index(task)
+    person, reviewer = DEVELOPERS[clone.name][turn], DEVELOPERS[clone.name][turn - 1]
     agent = _work_on(clone, task, person)
     _finish(agent, task, reviewer, is_toured=task == CLEAN)
     _check_alignment(agent)

@@ -71,7 +71,7 @@ def _filled(value: Any, words: Words) -> Any:
 
 
 def starting_files(repository: str) -> dict[str, str]:
-    files = {}
+    files: dict[str, str] = {}
     for words in things_in(repository):
         files |= _filled(FEATURES["starting_files"], words)
     return files
