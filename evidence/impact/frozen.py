@@ -134,9 +134,10 @@ def run_freeze(job: Job) -> None:
         freeze(job.actor, saved, job)
 
 
-def _read(snapshot: Snapshot, column: str) -> bytes | None:
+def _read(snapshot: Snapshot, column: str) -> bytes:
     """In binary, since Django has these megabytes sent as hexadecimal text."""
-    return execute(f"SELECT {column} FROM impact_snapshot WHERE id = %s", [snapshot.pk], binary=True).fetchall()[0][0]
+    ((stored,),) = execute(f"SELECT {column} FROM impact_snapshot WHERE id = %s", [snapshot.pk], binary=True)
+    return stored or b""
 
 
 class FrozenResult:
