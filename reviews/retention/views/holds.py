@@ -103,11 +103,15 @@ def one_hold(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
 def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """The logs that a hold covers. Loaded after its page, since a broad hold can take a look at every log."""
     hold = Hold.objects.of(actor.workspace).find(pk=pk)
-    covered, counted_at = covered_by(actor.workspace, hold).read()
+    total = covered_by(actor.workspace, hold)
+    covered, counted_at = total.read()
+    # Releasing a hold lets its logs be deleted, so an old count never says that it has none.
+    if counted_at and ("now" in request.GET or not covered.logs):
+        covered, counted_at = total.count(), None
     found = listing_in_memory(request, list(enumerate(covered.logs)), {"ended": itemgetter(0)}, "-ended")
     logs = Log.objects.of(actor.workspace).in_bulk([pk for _, pk in found.rows])
     found.rows = [logs[pk] for _, pk in found.rows if pk in logs]
-    counts = {"sessions": covered.sessions, "stored": covered.stored, "counted_at": counted_at}
+    counts = {"sessions": covered.sessions, "stored": covered.stored, "counted_at": counted_at, "hold": hold}
     return render(request, "retention/held_logs.html", _log_rows(actor, found) | counts)
 
 
