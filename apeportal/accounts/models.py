@@ -22,6 +22,8 @@ class User(AbstractUser):
     issued_password = models.TextField(blank=True, default="", db_default="")
     # Their last single sign-on. Null for an account that has never used it.
     vouched_at = models.DateTimeField(null=True, blank=True)
+    # By workspace, the limit that they had when single sign-on took their access away. It returns with the access.
+    former_limits = models.JSONField(default=dict, blank=True, db_default={})
 
     class Meta:
         constraints = [models.UniqueConstraint(Lower("username"), name="user_name_in_any_case")]

@@ -84,13 +84,16 @@ def _apply(user: User, granted: dict[str, Granted]) -> None:
         actor = Actor.portal(workspace)
         if workspace.name not in granted:
             if member:
+                user.former_limits[workspace.name] = member.repositories
                 member.delete()
                 record(actor, "member.remove", user.username, by="oidc")
                 apply_rights(actor, user)
         else:
-            _grant(actor, member or Membership(workspace=workspace, user=user), granted[workspace.name])
+            limit = user.former_limits.pop(workspace.name, [])
+            member = member or Membership(workspace=workspace, user=user, repositories=limit)
+            _grant(actor, member, granted[workspace.name])
     user.vouched_at = timezone.now()
-    user.save(update_fields=["vouched_at"])
+    user.save(update_fields=["vouched_at", "former_limits"])
     if not granted:
         close_if_unused(user)
 

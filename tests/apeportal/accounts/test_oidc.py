@@ -92,8 +92,11 @@ def test_groups_decide_roles_at_each_sign_in(portal):
                 form = {"csrfmiddlewaretoken": token, "login": sam.username, "password": "set inside the portal"}
                 assert "signs in through single sign-on" in browser.post("/accounts/login/", data=form).text
 
+            portal.command("user", "limit", sam.username, "--repository", ORDERS)
             assert roles_with("sales") == (403, {})
             assert call().status_code == 401
+            assert roles_with("leads") == (200, {"default": ["reviewer"]})
+            assert Membership.objects.get(user=sam).actor("page").limits == {"reviewer": (ORDERS,)}
 
 
 def test_the_upgrade_starts_the_clock_of_those_who_use_single_sign_on(portal):
