@@ -21,6 +21,7 @@ from apeportal.web.pages import LARGEST_ANONYMOUS_BODY, content_length, download
 from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.records.ci_jobs import SECRET, JobActor, actor_for, find_sign_in, masking_key, sign_for_job, sign_in
 from evidence.records.issuers import PAUSE_SECONDS
+from evidence.records.serializers import SignedEnvelopeSerializer
 from evidence.records.uploaders import IMPORTERS
 
 
@@ -85,7 +86,7 @@ class JobStatements(Endpoint):
     roles = IMPORTERS
     largest_body = LARGEST_ENVELOPE * 11 // 16  # base64 adds a third
 
-    @extend_schema(request=OpenApiTypes.OBJECT, responses={(200, "application/json"): OpenApiTypes.OBJECT})
+    @extend_schema(request=OpenApiTypes.OBJECT, responses=SignedEnvelopeSerializer)
     def post(self, request: Request) -> HttpResponse:
         """Have a signed-in job's in-toto statement signed. Answers the envelope, which is not yet stored."""
         if not isinstance(self.actor, JobActor):

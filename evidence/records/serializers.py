@@ -65,3 +65,16 @@ class DossierSerializer(serializers.Serializer):
         for statement in statements:
             envelopes += statement.envelopes.all()
         return SubjectEvidenceSerializer(envelopes, many=True, context=self.context).data
+
+
+class SignatureSerializer(serializers.Serializer):
+    keyid = serializers.CharField()
+    sig = serializers.CharField()
+
+
+class SignedEnvelopeSerializer(serializers.Serializer):
+    """A DSSE envelope."""
+
+    payloadType = serializers.CharField()
+    payload = serializers.CharField(help_text="The statement, in base64.")
+    signatures = SignatureSerializer(many=True)

@@ -11,6 +11,7 @@ from apeportal.web.pages import download
 from apeportal.workspaces.actors import Role
 from evidence.records.ci_api import TokenOrJob
 from evidence.records.ci_jobs import asked_repository
+from evidence.records.serializers import SignedEnvelopeSerializer
 from reviews.gate.actions import ask, gate_input
 from reviews.gate.policies import current_policy, save_policy
 from reviews.gate.releases import ask_release
@@ -18,7 +19,6 @@ from reviews.gate.serializers import (
     GateAnswerSerializer,
     GateInputSerializer,
     PolicySavedSerializer,
-    SummaryEnvelopeSerializer,
 )
 from reviews.gate.summaries import signed_summary
 from reviews.policies.policy import read_policy, write_policy
@@ -54,7 +54,7 @@ class GateSummary(Endpoint):
     authentication_classes = (TokenOrJob,)
     roles = ()
 
-    @extend_schema(parameters=[REPOSITORY], responses=SummaryEnvelopeSerializer)
+    @extend_schema(parameters=[REPOSITORY], responses=SignedEnvelopeSerializer)
     def get(self, request: Request, digest: str) -> HttpResponse:
         """The verdict now, as a signed SLSA verification summary."""
         repository = asked_repository(self.actor, request.query_params.get("repository", ""))

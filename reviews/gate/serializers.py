@@ -201,18 +201,5 @@ class GateInputSerializer(serializers.Serializer):
     gate = InputVerdictSerializer()
 
 
-class SummarySignatureSerializer(serializers.Serializer):
-    keyid = serializers.CharField()
-    sig = serializers.CharField()
-
-
-class SummaryEnvelopeSerializer(serializers.Serializer):
-    """A DSSE envelope."""
-
-    payloadType = serializers.CharField()
-    payload = serializers.CharField(help_text="The statement, in base64.")
-    signatures = SummarySignatureSerializer(many=True)
-
-
 class PolicySavedSerializer(serializers.Serializer):
     version = serializers.IntegerField(help_text="The version now in force.")
