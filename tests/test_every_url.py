@@ -96,14 +96,14 @@ QUERIES = {
     ("/repositories/preview/",): ("field=x&x=git.example.com",),
 }
 SEARCHES = [f"{path}?{one}" for paths, queries in QUERIES.items() for path in paths for one in queries]
-OPEN_WHEN_LIMITED = ("/", "/findings/", "/gate/", "/incidents/1/", "/reviews/1/", "/trail/", "/api/v1/events/")
+OPEN_WHEN_LIMITED = ("/", "/findings/", "/gate/", "/incidents/1/", "/reviews/1/", "/trail/")
 # What differs between two visits whatever is stored, and the policy's version.
 PASSING = re.compile(
     r"""X-CSRFToken": "\w+|name="(csrfmiddlewaretoken|once|all)" value="[^"]*"|<time.*?</time>|urn:uuid:[-\w]+"""
     r"""|\d{4}-\d\d-\d\d[T ][\d:.]+|policy.version"?[: ]\d|\?version=\d"""
 )
 # The trail gains the first visit, signed files have the time, and a shared tool's last use is the workspace's.
-CHANGING = re.compile(r"/(trail|events|bundle|gate/\w+/summary|impact/components)/$")
+CHANGING = re.compile(r"/(trail|bundle|gate/\w+/summary|impact/components)/$")
 
 # Tables that name no repository, and of which the other one's work adds rows.
 SHARED_TABLES = {"accounts_token", "retention_note", "gate_sweep"}

@@ -25,6 +25,8 @@ class Events(Endpoint):
     @extend_schema(parameters=[EventsQuery], responses=EventsSerializer)
     def get(self, request: Request) -> Response:
         """Verdicts, findings, sign-offs, incidents and the trail, as OCSF. 409 for a cursor that a restore broke."""
+        # A limited reader's cursor would pass the events that later evidence shows to be theirs.
+        self.actor.require_everywhere(*TRAIL_READERS)
         query = self.read(EventsQuery, request.query_params)
         events, cursor = events_after(self.actor.workspace, Cursor.read(query["cursor"]), query["limit"])
         more = Paginator(request).url("cursor", str(cursor)) if len(events) == query["limit"] else None

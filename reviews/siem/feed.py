@@ -13,7 +13,6 @@ from typing import NamedTuple, Self
 
 from django.db.models import Exists, Max, OuterRef
 
-from apeportal.db.sight import whole
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import head
 from apeportal.trail.models import Entry
@@ -108,14 +107,9 @@ def _findings(workspace: Workspace, after: int, most: int) -> Iterator[Item]:
         yield Item(finding.log.received_at or finding.dated_at, event, {"finding": finding.pk})
 
 
-@whole()
-def _is_of_this_trail(workspace: Workspace, cursor: Cursor) -> bool:
-    return Entry.objects.of(workspace).filter(sequence=cursor.entry, hash__startswith=cursor.hash).exists()
-
-
 def events_after(workspace: Workspace, cursor: Cursor, most: int) -> tuple[list[Json], Cursor]:
     """The next events, and the cursor after them."""
-    if cursor.entry and not _is_of_this_trail(workspace, cursor):
+    if cursor.entry and not Entry.objects.of(workspace).filter(sequence=cursor.entry, hash__startswith=cursor.hash):
         raise Conflict("This cursor is of another workspace, or from before a restore. Start again without one.")
     sources = (
         _entries(workspace, cursor.entry, most),
