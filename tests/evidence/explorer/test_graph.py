@@ -28,9 +28,8 @@ def test_every_node_is_a_working_link_with_its_state(portal):
         child.data,
         *map(portal.producer.sign, (statement, alignment_statement(child, "No."), alignment_statement(parent))),
     )
-    with portal.operator.acting():
-        decision = {"decision": "reject", "reviewer": {"name": "reviewer"}, "workspace": str(portal.workspace.uuid)}
-        issue(portal.workspace, SIGN_OFF, [Subject.objects.get(value=commit).resource], decision)
+    decision = {"decision": "reject", "reviewer": {"name": "reviewer"}, "workspace": str(portal.workspace.uuid)}
+    issue(portal.workspace, SIGN_OFF, [Subject.objects.get(value=commit).resource], decision)
     exported = reader.get(f"/subjects/{commit}/graph/full/?export=svg").content
     nodes = {a.findtext(f"{SVG}title"): a.get("href") for a in ElementTree.fromstring(exported).iter(f"{SVG}a")}
     assert {

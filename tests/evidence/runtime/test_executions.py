@@ -231,7 +231,7 @@ def test_a_silent_execution_is_flagged_and_in_the_end_sealed(portal, runtime):
 def test_a_sealing_cut_short_is_finished_later(portal, runtime, monkeypatch):
     execution = runtime.start()
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(executions, "issue", lambda *_: 1 / 0)
+        patched.setattr(executions, "store_issued", lambda *_: 1 / 0)
         runtime.complete(execution)
     assert runtime.send(execution, event(1)).json()["late"]
     executions.finish_leftovers(portal.workspace)
