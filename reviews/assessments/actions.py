@@ -28,7 +28,7 @@ from reviews.assessments.models import (
     ProsePolicy,
     RuleEffect,
 )
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 POLICY_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
 LONGEST_POLICY = 20_000

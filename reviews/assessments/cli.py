@@ -32,7 +32,7 @@ from reviews.assessments import calibration
 from reviews.assessments.asking import Meter
 from reviews.assessments.evaluators import LLM_JUDGE, MONTHLY_TOKENS, PATHS, EvaluatorSettings
 from reviews.assessments.ready_policies import READY_POLICIES
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 if TYPE_CHECKING:
     from apeportal.workspaces.actors import Actor

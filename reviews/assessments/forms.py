@@ -18,7 +18,7 @@ from reviews.assessments.actions import LONGEST_KEY, LONGEST_URL, MONTHLY_TOKENS
 from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings, Result
 from reviews.assessments.findings import screen
 from reviews.assessments.models import Finding
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 KINDS = [
     (LLM_JUDGE, "LLM judge, at an OpenAI-compatible API"),

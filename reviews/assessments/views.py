@@ -32,7 +32,7 @@ from reviews.assessments.forms import (
 from reviews.assessments.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
 from reviews.assessments.ready_policies import READY_POLICIES
 from reviews.assessments.tasks import active_policies, usage
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 EFFECT_TONES = {Effect.BLOCK: "bad", Effect.ESCALATE: "warn", Effect.ALERT: "quiet"}
 

@@ -15,7 +15,7 @@ from reviews.desk.actions import Password, SigningAttempt, find_review, make_exc
 from reviews.gate.actions import ask
 from reviews.gate.models import Review
 from reviews.gate.verdicts import refresh_review
-from reviews.policies.case import APPROVE, EXCEPT, REJECT
+from reviews.policies.signed_decisions import APPROVE, EXCEPT, REJECT
 
 # An erasure needs a second officer.
 OFFICER = "demo-officer"

@@ -49,8 +49,10 @@ from reviews.gate.reviews import reviewers_addresses
 from reviews.gate.teams import Audience
 from reviews.gate.verdicts import refresh_review, verdict_of
 from reviews.policies.approvals import Chain, current_approvals, last_sign_off
-from reviews.policies.case import EXCEPT, REJECT, Basis, Case
+from reviews.policies.case import Case
 from reviews.policies.evaluate import approvals_of
+from reviews.policies.reasons import Basis
+from reviews.policies.signed_decisions import EXCEPT, REJECT
 
 LONGEST_TEXT = 4000
 MOST_TOGETHER = 50

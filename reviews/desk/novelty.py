@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from evidence.records.models import Citation
 from reviews.gate.models import Review, SignOff, Verdict
-from reviews.policies.case import Basis, Effect, Reason
+from reviews.policies.reasons import Basis, Effect, Reason
 
 MOST_APPROVALS = 20
 MOST_VERDICTS = 50

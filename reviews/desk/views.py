@@ -61,8 +61,8 @@ from reviews.gate.forges import FILES_SHOWN, changed_files, forge_for
 from reviews.gate.models import Review, SignOff, Verdict
 from reviews.gate.teams import Audience
 from reviews.gate.verdicts import refresh_review, verdict_of
-from reviews.policies.case import EXCEPT
 from reviews.policies.inputs import Directory
+from reviews.policies.signed_decisions import EXCEPT
 
 SORTS = {"urgency": "urgency", "opened": "opened_at", "due": "first_due"}
 # The session's key for the attempt that a passkey was asked to sign.

@@ -31,9 +31,10 @@ from reviews.gate.policies import current_policy
 from reviews.gate.reviews import governs_review, review_for
 from reviews.gate.verdicts import IS_FRESH, renew_verdicts, review_of, store, verdict_of, without_storing
 from reviews.policies.approvals import current_approvals
-from reviews.policies.case import Basis, Case, Derived, Effect, Reason
+from reviews.policies.case import Case
 from reviews.policies.evaluate import Decision, decide
 from reviews.policies.inputs import Directory, rule_input
+from reviews.policies.reasons import Basis, Derived, Effect, Reason
 
 LONGEST_REPOSITORY = 500
 # The seconds that a question waits for the write lock if it has a review to open, so that the answer can name it.

@@ -34,10 +34,11 @@ from reviews.gate.checks import (
 from reviews.gate.findings import check_findings
 from reviews.gate.models import Clearance, OwnersSignOff
 from reviews.gate.policies import current_policy
-from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
+from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.fixed_checks import damaged_evidence
 from reviews.policies.inputs import Directory, one_person
 from reviews.policies.policy import Rule, reads
+from reviews.policies.signed_decisions import SignedDecision
 
 CHECKS = (check_documents, check_incidents, check_prose_policies, check_receipts)
 COMPONENTS = f"SELECT id, {', '.join(Component._fields)} FROM records_component WHERE id = {ANY_ID}"

@@ -31,26 +31,11 @@ from evidence.runtime.receipts import Orchestration, Subagent, judge_subagents
 from reviews.assessments.actions import rule_effects
 from reviews.assessments.evaluators import Result
 from reviews.assessments.findings import mandatory_marks
-from reviews.assessments.models import (
-    TOO_EARLY,
-    Assessment,
-    Evaluator,
-    MandatoryDocument,
-    ProsePolicy,
-    Screening,
-)
+from reviews.assessments.models import TOO_EARLY, Assessment, Evaluator, MandatoryDocument, ProsePolicy, Screening
 from reviews.assessments.tasks import active_policies, queue
-from reviews.policies.case import (
-    Attested,
-    Case,
-    CitedLog,
-    DocumentFacts,
-    Effect,
-    ProseFact,
-    Reason,
-    ReceiptFact,
-    stored_log_ids,
-)
+from reviews.policies.case import Attested, Case, CitedLog, stored_log_ids
+from reviews.policies.facts import DocumentFacts, ProseFact, ReceiptFact
+from reviews.policies.reasons import Effect, Reason
 
 # Reported executions are taken out of a case, unless an admin has allowed their reporter for the repository.
 # The portal signs whatever a token reports, so that signature alone must move no verdict. A replay never counts.

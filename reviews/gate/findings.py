@@ -16,7 +16,9 @@ from reviews.assessments.findings import is_finished, screen_quickly, screenings
 from reviews.assessments.models import Finding, Screening
 from reviews.gate import contents
 from reviews.gate.sessions import Position, SessionLog
-from reviews.policies.case import BasisFinding, Case, CitedLog, Effect, FindingFact, Reason, stored_log_ids
+from reviews.policies.case import Case, CitedLog, stored_log_ids
+from reviews.policies.facts import FindingFact
+from reviews.policies.reasons import BasisFinding, Effect, Reason
 
 PENDING = "findings-pending"
 REMEDIES = {

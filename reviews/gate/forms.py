@@ -12,8 +12,8 @@ from evidence.records.forms import PatternInput, PatternLines
 from evidence.records.repositories import filter_patterns, within
 from reviews.gate.models import Forge, GateRequest, Outcome
 from reviews.policies.builtin_rules import ReadyRule
-from reviews.policies.case import Severity
 from reviews.policies.policy import MOST_HOURS, MOST_REVIEWERS
+from reviews.policies.reasons import Severity
 
 
 class Lines(forms.CharField):

@@ -16,9 +16,9 @@ from reviews.gate.cases import load_cases, load_directory
 from reviews.gate.models import Review, Verdict
 from reviews.gate.policies import check_process_types
 from reviews.policies.approvals import current_approvals
-from reviews.policies.case import Reason
 from reviews.policies.evaluate import rule_reasons
 from reviews.policies.policy import Rule
+from reviews.policies.reasons import Reason
 
 # How many of the latest subjects a rule is tried on, and how many its record counts.
 TRIED = 1000

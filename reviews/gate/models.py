@@ -11,8 +11,8 @@ from django.urls import reverse
 from apeportal.workspaces.models import DigestField, WorkspaceModel, append_only
 from evidence.findings.holding import FileState
 from evidence.records.models import UNCHECKED, Envelope, Log, Subject
-from reviews.policies.case import Basis, Derived, Reason
 from reviews.policies.fixed_checks import NO_COMMIT, REJECTED
+from reviews.policies.reasons import Basis, Derived, Reason
 
 
 class StructField(models.JSONField):

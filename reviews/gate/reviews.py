@@ -22,8 +22,9 @@ from reviews.gate.evaluation import Judged
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.policies import RECENT
 from reviews.gate.teams import Audience
-from reviews.policies.case import Case, Effect
+from reviews.policies.case import Case
 from reviews.policies.fixed_checks import REJECTED
+from reviews.policies.reasons import Effect
 
 State = Review.State
 # Its findings can be in logs that its evidence does not cite.

@@ -3,7 +3,7 @@
 from rest_framework import serializers
 
 from reviews.gate.models import Outcome
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 
 def texts() -> serializers.ListField:

@@ -27,7 +27,7 @@ from reviews.gate.models import GateRequest, Review, Sweep, Verdict
 from reviews.gate.policies import RECENT
 from reviews.gate.reviews import reviews_of
 from reviews.gate.verdicts import fresh_verdicts, renew_verdicts, requests_about, store, too_wide
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 BATCH = 250
 LONG_SWEEP = timedelta(seconds=3)

@@ -17,18 +17,10 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Citation, Statement, Subject
 from reviews.assessments.findings import unscreened
-from reviews.gate.evaluation import (
-    CODE,
-    Group,
-    Judged,
-    judge_each,
-    judge_groups,
-    judge_in_full,
-    read_clock,
-)
+from reviews.gate.evaluation import CODE, Group, Judged, judge_each, judge_groups, judge_in_full, read_clock
 from reviews.gate.models import GateRequest, Review, Verdict
 from reviews.gate.reviews import is_recent, review_for, reviews_of, sync_review
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 # The one test of freshness. A row of gate_verdict is fresh if this code worked it out, and its workspace, its
 # subject and the subject's twins have not been revised since.

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from apeportal.core.text import storable
 from evidence.formats.values import text
-from reviews.policies.case import APPROVE, REJECT, Case, SignedDecision
+from reviews.policies.case import Case
 from reviews.policies.inputs import one_person
+from reviews.policies.signed_decisions import APPROVE, REJECT, SignedDecision
 
 
 class Chain:

@@ -19,11 +19,13 @@ from reviews.policies.approvals import (
     one_for_each_person,
     signer_name,
 )
-from reviews.policies.case import Basis, Case, Derived, Effect, Reason, Severity, SignedDecision
+from reviews.policies.case import Case
 from reviews.policies.fixed_checks import EXCEPTION, REJECTED, REOPENED, fixed_reasons
 from reviews.policies.inputs import NAMING_FIELDS, Directory, rule_input
 from reviews.policies.policy import Policy, Rule, reads
+from reviews.policies.reasons import Basis, Derived, Effect, Reason, Severity
 from reviews.policies.settling import rejections_elsewhere, settle
+from reviews.policies.signed_decisions import SignedDecision
 
 MOST_NAMED = 12
 

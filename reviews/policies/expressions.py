@@ -12,18 +12,10 @@ from evidence.formats.patterns import like
 from evidence.formats.statements import APE, STATEMENT_V1, read_claims
 from evidence.formats.values import Json, canonical
 from reviews.policies.builtin_rules import from_provider
-from reviews.policies.case import (
-    Attested,
-    Case,
-    CitedLog,
-    DocumentFacts,
-    Facts,
-    FindingFact,
-    ProseFact,
-    ReceiptFact,
-    SignedDecision,
-)
+from reviews.policies.case import Attested, Case, CitedLog
+from reviews.policies.facts import DocumentFacts, Facts, FindingFact, ProseFact, ReceiptFact
 from reviews.policies.inputs import Directory, rule_input
+from reviews.policies.signed_decisions import SignedDecision
 
 if TYPE_CHECKING:  # slow to load, and a workspace with no rules needs none of it
     import cel

@@ -4,17 +4,8 @@ from collections.abc import Collection, Iterator
 
 from evidence.formats.statements import Profile
 from evidence.formats.values import items, mappings, text
-from reviews.policies.case import (
-    MISALIGNED,
-    NO_SESSION,
-    Attested,
-    BasisFinding,
-    Case,
-    CitedLog,
-    Effect,
-    Reason,
-    Severity,
-)
+from reviews.policies.case import Attested, Case, CitedLog
+from reviews.policies.reasons import MISALIGNED, NO_SESSION, BasisFinding, Effect, Reason, Severity
 
 GOOD_RESULTS = ("COMPLETED", "APPROVED")
 BAD_RESULTS = ("FAILED", "CANCELLED", "REJECTED")

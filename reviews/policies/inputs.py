@@ -12,8 +12,9 @@ from evidence.formats.addresses import spellings
 from evidence.formats.components import Component, key_of
 from evidence.formats.statements import Claims, Profile
 from evidence.formats.values import Json, text, timestamp
-from reviews.policies.case import Attested, Case, CitedLog, SignedDecision
+from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
+from reviews.policies.signed_decisions import SignedDecision
 
 DEEPEST = 24
 NAMING_FIELDS = ("name", "key", "version")

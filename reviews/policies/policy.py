@@ -15,8 +15,8 @@ from evidence.formats.patterns import in_scope, read_patterns
 from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
 from reviews.policies.builtin_rules import READY, ReadyRule, expression_of
-from reviews.policies.case import Effect, Severity
 from reviews.policies.fixed_checks import FIXED_RULES
+from reviews.policies.reasons import Effect, Severity
 
 NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
 LARGEST = 512 * 2**10

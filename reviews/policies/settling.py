@@ -19,8 +19,10 @@ from reviews.policies.approvals import (
     signer_name,
     standing_approvals,
 )
-from reviews.policies.case import BasisFinding, Case, Derived, Effect, Reason, Severity, SignedDecision, widest_changes
+from reviews.policies.case import Case, widest_changes
 from reviews.policies.fixed_checks import CHANGE_REJECTED, SESSION_REJECTED
+from reviews.policies.reasons import BasisFinding, Derived, Effect, Reason, Severity
+from reviews.policies.signed_decisions import SignedDecision
 
 
 class Approval(NamedTuple):

@@ -9,8 +9,8 @@ import msgspec
 
 from evidence.records.models import Log
 from reviews.gate.models import Outcome, Review
-from reviews.policies.case import EXCEPT
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
+from reviews.policies.signed_decisions import EXCEPT
 from reviews.reports.models import System
 from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, SessionLog, Tables
 from reviews.reports.sections.oversight import NOT_JUDGED, median_hours

@@ -14,7 +14,7 @@ from evidence.formats.values import Json
 from evidence.impact.models import Incident
 from reviews.assessments.models import Finding
 from reviews.gate.models import Outcome, Review, SignOff, Verdict
-from reviews.policies.case import Effect
+from reviews.policies.reasons import Effect
 
 OCSF_VERSION = "1.8.0"
 STANDARD = "apeportal gate"

@@ -23,8 +23,8 @@ from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.gate.evaluation import subjects_by_id
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.verdicts import judge_again
-from reviews.policies.case import EXCEPT
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
+from reviews.policies.signed_decisions import EXCEPT
 from reviews.reports import rows
 from reviews.reports.models import System
 from reviews.reports.rows import HumanReview, hours, utc

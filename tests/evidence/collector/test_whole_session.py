@@ -11,7 +11,8 @@ from evidence.formats import json_records
 from evidence.formats.logs import hooks
 from evidence.formats.logs.readers import read_log
 from evidence.formats.values import sha256
-from reviews.policies.case import Reason, SignedDecision
+from reviews.policies.reasons import Reason
+from reviews.policies.signed_decisions import SignedDecision
 from tests.evidence.collector.conftest import AUTHOR
 from tests.harnesses.machine import write
 from tests.log_samples import claude_row, lines, tool_use
