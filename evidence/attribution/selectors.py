@@ -1,22 +1,16 @@
 """A subject's change with its lines traced, worked out from the stored bytes each time."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from django.core.cache import caches
 
 from apeportal.core import budget
-from apeportal.core.batching import batches
-from apeportal.core.source import source_digest
-from apeportal.db.sight import whole
-from apeportal.errors import Refusal
+from apeportal.errors import Refusal, Unavailable
 from apeportal.workspaces.actors import READERS, Actor
-from apeportal.workspaces.models import Workspace
 from evidence.attribution.activity import Activity, read_activity
-from evidence.attribution.models import Share
 from evidence.attribution.tracing import Range, trace, untraced
 from evidence.explorer.sittings import note_reading
 from evidence.formats.changes import Change, File, is_lock_file
@@ -25,15 +19,12 @@ from evidence.formats.values import sha256
 from evidence.records.changes import CitedChange, changes_of, parsed_change
 from evidence.records.logs import analyse_each
 from evidence.records.models import Log, Subject
-from evidence.records.selectors import Dossier, dossiers
+from evidence.records.selectors import Dossier
 from evidence.records.sessions import recording_key
 from evidence.records.snapshots import beginnings
 
-VERSION = source_digest("evidence/attribution", "evidence/findings", "evidence/formats")[:16]
 # Ranges hold no text, so they may stay in memory while the rest of a long diff is loaded.
 RANGES_KEPT_SECONDS = 600
-SECONDS_FOR_SHARES = 3.0
-SHARES_AT_ONCE = 200
 
 
 def _cited_logs(dossier: Dossier) -> list[Log]:
@@ -67,10 +58,21 @@ class Authorship:
     # Why the change cannot be shown, and why each log could not be used. Both are filled in by reading.
     refusal: str = ""
     unread: dict[Log, str] = field(default_factory=dict)
+    # Some of the reading failed for a reason that may pass, such as a log store that did not answer.
+    was_interrupted: bool = False
+
+    def _reason(self, refusal: Refusal) -> str:
+        self.was_interrupted |= isinstance(refusal, Unavailable)
+        return str(refusal)
+
+    @property
+    def sources(self) -> list[Log]:
+        """The logs and the change."""
+        return [*self.cited_logs, self.cited.log] if self.cited else self.cited_logs
 
     @property
     def size(self) -> int:
-        return sum(log.size for log in self.cited_logs) + (self.cited.log.size if self.cited else 0)
+        return sum(log.size for log in self.sources)
 
     @cached_property
     def change(self) -> Change | None:
@@ -82,7 +84,7 @@ class Authorship:
         try:
             return parsed_change(self.cited.log, self.subject)
         except Refusal as refusal:
-            self.refusal = str(refusal)
+            self.refusal = self._reason(refusal)
             return None
 
     @cached_property
@@ -103,8 +105,14 @@ class Authorship:
     @cached_property
     def activities(self) -> list[Activity]:
         outcomes = dict(analyse_each(self.logs, read_activity))
-        self.unread |= {log: str(outcome) for log, outcome in outcomes.items() if isinstance(outcome, Refusal)}
-        return [outcome if isinstance(outcome := outcomes[log], Activity) else Activity() for log in self.logs]
+        activities = []
+        for log in self.logs:
+            outcome = outcomes[log]
+            if isinstance(outcome, Refusal):
+                self.unread[log] = self._reason(outcome)
+                outcome = Activity()
+            activities.append(outcome)
+        return activities
 
     @cached_property
     def _ranges(self) -> list[list[Range]]:
@@ -115,7 +123,7 @@ class Authorship:
             return known
         (ranges,) = budget.run_each(trace, [budget.Call((self.change, self.activities), self.size)])
         if isinstance(ranges, Refusal):
-            self.refusal = f"Its lines could not be traced. {ranges}"
+            self.refusal = f"Its lines could not be traced. {self._reason(ranges)}"
             return untraced(self.change)
         if self.unread.keys().isdisjoint(self.logs):
             caches["process"].set(key, ranges, RANGES_KEPT_SECONDS)
@@ -133,7 +141,7 @@ class Authorship:
         return traced, sum(file.added for file, _ in files)
 
 
-def _authorship(dossier: Dossier, changes: Sequence[CitedChange], *, whole_range: bool) -> Authorship:
+def best_authorship(dossier: Dossier, changes: Sequence[CitedChange], *, whole_range: bool) -> Authorship:
     """A commit can be attested alone, and as the head of a range."""
     trusted = [one for one in changes if one.statement.trust == changes[0].statement.trust]
     if whole_range:  # even if it is absent: an approval is of the whole range, so a part must not stand in for it
@@ -149,48 +157,7 @@ def authorship_of(
     """With the best of the changes that count. The trail records who read it."""
     actor.require(*READERS)
     changes = changes_of(actor.workspace, [dossier.subject])[dossier.subject.pk]
-    found = _authorship(dossier, list(filter(counts, changes)), whole_range=whole_range)
+    found = best_authorship(dossier, list(filter(counts, changes)), whole_range=whole_range)
     if found.cited and found.cited.log.shown_state == Log.State.PRESENT:
         note_reading(actor, found.cited.log)
     return found
-
-
-def _share(found: Authorship, stored: Share | None) -> Share:
-    subject = found.subject
-    share = Share(workspace_id=subject.workspace_id, subject=subject, revision=subject.revision, version=VERSION)
-    logs = [*found.cited_logs, *([found.cited.log] if found.cited else [])]
-    if stored and any(log.state in Log.DELETED for log in logs):  # a deletion changes no figure
-        share.agent, share.added = stored.agent, stored.added
-    elif found.change and len(found.change.parents) < 2:  # a merge's lines are those of the commits that it brings
-        share.agent, share.added = found.counts
-    else:
-        share.agent = share.added = 0
-    return share
-
-
-@whole()
-def shares(
-    workspace: Workspace, subjects: Collection[Subject], seconds: float = SECONDS_FOR_SHARES
-) -> dict[int, Share]:
-    """By subject id. Those that there is no time to work out are left out: ask again, and it goes on from there."""
-    stored = {share.subject_id: share for share in Share.objects.of(workspace).filter(subject__in=subjects)}
-    found = {
-        subject.pk: share
-        for subject in subjects
-        if (share := stored.get(subject.pk)) and (share.revision, share.version) == (subject.revision, VERSION)
-    }
-    deadline = time.monotonic() + seconds
-    fresh: list[Share] = []
-    for batch in batches([subject for subject in subjects if subject.pk not in found], SHARES_AT_ONCE):
-        changes = changes_of(workspace, batch)
-        for dossier in dossiers(workspace, batch):
-            if fresh and time.monotonic() > deadline:
-                break
-            one = _authorship(dossier, changes[dossier.subject.pk], whole_range=False)
-            fresh.append(_share(one, stored.get(dossier.subject.pk)))
-        if time.monotonic() > deadline:
-            break
-    fresh.sort(key=lambda share: share.subject_id)  # so that two askers cannot deadlock
-    columns = ["revision", "version", "agent", "added"]
-    Share.objects.bulk_create(fresh, update_conflicts=True, unique_fields=["subject"], update_fields=columns)
-    return found | {share.subject_id: share for share in fresh}

@@ -13,7 +13,7 @@ from apeportal.core.batching import batches
 from apeportal.db.sight import current_limit, whole
 from apeportal.errors import Forbidden
 from apeportal.workspaces.models import Workspace
-from evidence.attribution.selectors import shares
+from evidence.attribution.shares import shares
 from evidence.formats.components import STAND_INS, Use
 from evidence.formats.provenance import read_provenance
 from evidence.formats.statements import EXCEPTION, PROVENANCE_TYPES, EvidenceKind

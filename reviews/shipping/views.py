@@ -9,7 +9,7 @@ from apeportal.web.lists import PAGE, PAGE_SIZE, Listing, address, listing
 from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
-from evidence.attribution.selectors import SECONDS_FOR_SHARES
+from evidence.attribution.shares import SECONDS_FOR_SHARES
 from evidence.formats.components import Kind
 from evidence.records.models import Subject
 from evidence.records.selectors import find_subject

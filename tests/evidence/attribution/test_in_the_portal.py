@@ -7,17 +7,20 @@ import re
 from django.db import connection
 from playwright.sync_api import expect
 
+from apeportal.core import budget
 from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Role
 from evidence.attribution import diff, views
-from evidence.attribution.selectors import shares
-from evidence.formats.changes import CHANGE_FORMAT
+from evidence.attribution.activity import read_activity
+from evidence.attribution.shares import shares
+from evidence.attribution.tracing import trace
+from evidence.formats.changes import CHANGE_FORMAT, read_change
 from evidence.formats.values import sha256
 from evidence.records.models import Caption, Log, Subject
 from reviews.assessments.models import Finding
 from reviews.demo.producer import Producer
 from reviews.retention.expiry import start_sweep
-from reviews.retention.holds import restrict
+from reviews.retention.holds import lift, restrict
 from tests.made_up_tokens import RARER, made_up
 from tests.portal import a_run
 from tests.reviews.retention.officers import Officers
@@ -117,6 +120,36 @@ def test_a_change_expires_with_its_session_and_the_share_stays(portal, rounded):
     start_sweep(portal.operator)
     assert set(Log.objects.values_list("state", flat=True)) == {"expired"} and not Caption.objects.exists()
     assert [share.agent for share in shares(portal.workspace, commit.all()).values()] == [7]
+
+
+def test_a_share_has_no_figure_while_a_log_cannot_be_read(portal, rounded, monkeypatch):
+    commit, officer = Subject.objects.filter(value=rounded.attest(portal)), portal.actor("compliance")
+
+    def traced():
+        return [(share.agent, share.added) for share in shares(portal.workspace, commit.all()).values()]
+
+    for log in (Log.objects.get(digest=rounded.digest), the_change()):
+        restrict(officer, [log])
+        assert traced() == [(0, 0)]
+        lift(officer, [log])
+    run_each = budget.run_each
+    for stopped in (read_change, read_activity, trace):
+
+        def run_or_stop(function, calls, stopped=stopped):
+            if function is stopped or stopped in calls[0].arguments:
+                return [budget.Interrupted("Stopped.") for _ in calls]
+            return run_each(function, calls)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(budget, "run_each", run_or_stop)
+            assert traced() == [(0, 0)]
+    assert traced() == [(7, 8)]
+
+
+def test_a_commit_whose_log_was_deleted_before_it_was_counted_has_no_share(portal, rounded):
+    commit = Subject.objects.filter(value=rounded.attest(portal))
+    Log.objects.filter(digest=rounded.digest).update(state=Log.State.ERASED)
+    assert [share.added for share in shares(portal.workspace, commit).values()] == [0]
 
 
 def test_a_restricted_log_or_change_shows_nothing_of_itself(portal, rounded):
