@@ -6,13 +6,13 @@ from datetime import datetime
 from itertools import compress
 
 import msgspec
-from django.db.models import Min
+from django.db.models import Min, QuerySet
 
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
-from evidence.formats.values import EARLIEST
-from evidence.records.models import StatementSubject
+from evidence.formats.values import EARLIEST, LATEST
+from evidence.records.models import Statement, StatementSubject
 from evidence.releases.contents import BROKEN
 from evidence.releases.deployments import Deployed, last_reported
 from evidence.releases.histories import consistently
@@ -72,11 +72,15 @@ def _is_commit(subject: str, has_repository: bool) -> bool:
     return has_repository or len(subject) == 40
 
 
-def _begun_at(workspace: Workspace, commits: Collection[str]) -> dict[str, datetime | None]:
-    """When the work on each commit began, by its process evidence."""
-    links = StatementSubject.objects.of(workspace).filter(
+def _process_evidence(workspace: Workspace, commits: Collection[str]) -> QuerySet[StatementSubject]:
+    return StatementSubject.objects.of(workspace).filter(
         subject__workspace=workspace, subject__value__among=commits, statement__kind=EvidenceKind.PROCESS
     )
+
+
+def _begun_at(workspace: Workspace, commits: Collection[str]) -> dict[str, datetime | None]:
+    """When the work on each commit began, by its process evidence."""
+    links = _process_evidence(workspace, commits)
     return dict(links.values_list("subject__value").annotate(Min("statement__started_at")))
 
 
@@ -228,6 +232,22 @@ class Tracer:
             found.unknown_environments = sorted(doubtful.difference(found.environments))
             found.gaps = list(self.gaps(commit))
         return found
+
+
+def lost_before(workspace: Workspace, commits: Mapping[str, str], shipped: Collection[str]) -> list[str]:
+    """Those of the commits that are on no branch, unless their work began after the shipped commits were signed for.
+
+    Call it within `consistently`.
+    """
+    lost = Tracer(workspace, commits, Holdings(workspace, commits)).lost
+    if not lost:
+        return []
+    # By arrival, since the work on a commit can end long before it is rebased onto others.
+    signed = _process_evidence(workspace, shipped).filter(statement__trust=Statement.Trust.VERIFIED)
+    known_at = dict(signed.values_list("subject__value").annotate(Min("statement__envelopes__received_at")))
+    latest = max(known_at.get(commit, LATEST) for commit in shipped)
+    begun_at = _begun_at(workspace, lost)
+    return sorted(commit for commit in lost if (begun_at.get(commit) or EARLIEST) <= latest)
 
 
 def _untraceable(commits: Mapping[str, str]) -> dict[str, Whereabouts]:

@@ -16,11 +16,13 @@ from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident, Triage
 from evidence.impact.saved_searches import rerun_if_quick, search_of
 from evidence.impact.search.candidates import Narrowing
+from evidence.impact.triage import triage_list
 from evidence.records.models import Subject
 from evidence.records.selectors import full_digest
 from evidence.releases.contents import MOST_COMMITS, Contents
 from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
+from evidence.releases.whereabouts import lost_before
 from reviews.gate.actions import ask, judge, named_repository
 from reviews.gate.askers import is_hidden
 from reviews.gate.models import Outcome, Verdict
@@ -110,14 +112,30 @@ def _hit_objection(incident: Incident, commit: str) -> Objection:
     return _block(INCIDENT, message, "An auditor can clear it in the incident's triage.", commit)
 
 
-def _uncounted_suspects(incident: Incident) -> list[str]:
-    """The hits that nobody has cleared, by a search of its own, since a verdict cannot wait for the count."""
+def _uncounted_suspects(incident: Incident) -> dict[str, str]:
+    """Each hit that nobody has cleared, with its repository. It searches, since a verdict cannot wait for the count."""
     decided = {row.subject_id: row for row in incident.triages.all()}
-    return [
-        hit.subject
+    return {
+        hit.subject: hit.repository
         for hit in search_of(incident.search).hits(Narrowing(logs=()))
         if hit.subject and not (hit.id in decided and decided[hit.id].clears(hit.status, hit.logs))
-    ]
+    }
+
+
+def _counted_suspects(incident: Incident, repositories: set[str]) -> dict[str, str]:
+    rows = triage_list(incident).filter(subject__repository__in=repositories)
+    rows = rows.exclude(triage__in=(Triage.State.CLEARED, Triage.State.REMEDIATED))
+    return dict(rows.values_list("subject__value", "subject__repository"))
+
+
+def _lost_objections(incident: Incident, contents: Contents, suspects: dict[str, str]) -> Iterator[Objection]:
+    """A hit on no branch may be in the release as a squash that no history saw, unless the release is older."""
+    workspace = incident.workspace
+    for commit in lost_before(workspace, suspects, contents.commits) if suspects else ():
+        message = f"Commit {commit[:10]} is on no branch, so this may hold it as a squash or a rebase. "
+        message += f"It is a hit of incident {incident.pk}: {incident.title}"
+        remedy = "Run `apeportal history` in a clone that has its branch. Or an auditor can clear or remediate it."
+        yield _block(INCIDENT, message, remedy, commit)
 
 
 def _incident_objections(incident: Incident, contents: Contents) -> Iterator[Objection]:
@@ -131,14 +149,19 @@ def _incident_objections(incident: Incident, contents: Contents) -> Iterator[Obj
         if fix := next((fix for fix, fixed in risks.fixed.items() if fixed & bits), None):
             message = f"It holds {hit.commit[:10]} without its fix {fix[:10]}, of incident {incident.pk}: "
             yield _block(INCIDENT, message + incident.title, "Ship a release that has the fix.", hit.commit)
+    repositories = {source.history.repository for source in contents.sources}
     if incident.search.is_current:
         suspects = [hit.commit for hit in risks.suspects if hit.triage != Triage.State.REMEDIATED]
+        named = _counted_suspects(incident, repositories)
     else:
-        suspects = _uncounted_suspects(incident)
+        named = _uncounted_suspects(incident)
+        suspects = list(named)
         holdings = Holdings(incident.workspace, suspects)
         inside = _inside(contents, holdings)
     held = holdings.among(inside)
     yield from (_hit_objection(incident, commit) for commit in suspects if commit in held)
+    others = {commit: name for commit, name in named.items() if name in repositories and commit not in held}
+    yield from _lost_objections(incident, contents, others)
 
 
 @whole()

@@ -3,6 +3,7 @@
 import pytest
 
 from evidence.impact.models import SavedSearch
+from evidence.impact.triage import triage_by_digest
 from evidence.records.keys import revoke_key
 from reviews.gate import releases
 from tests.portal import a_run
@@ -81,6 +82,22 @@ def test_a_possible_hit_blocks_through_a_cherry_pick_and_before_it_is_counted(po
     monkeypatch.setattr(releases, "rerun_if_quick", lambda saved: SavedSearch.objects.get(pk=saved.pk))
     assert portal.gate(possible)[0] == "escalate"
     assert_verdict(portal, untagged, "block", "incident")
+
+
+def test_a_hit_on_no_branch_blocks_the_releases_that_may_hold_its_squash(portal, shop, monkeypatch):
+    incident = shop.open_incident()
+    shop.triage(incident, "cleared")
+    gone, elsewhere, later = "a" * 40, "b" * 40, "c" * 40
+    shop.ci.attest(gone, run=a_run(tool=shop.TOOL))
+    shop.ci.attest(later, run=a_run(-1, tool=shop.TOOL))
+    portal.commit(a_run(tool=shop.TOOL), commit=elsewhere, repository="git.example.com/shop/other")
+    with monkeypatch.context() as uncounted:
+        uncounted.setattr(releases, "rerun_if_quick", lambda saved: SavedSearch.objects.get(pk=saved.pk))
+        reasons = assert_verdict(portal, shop.third, "block", "incident")["reasons"]
+    assert assert_verdict(portal, shop.third, "block", "incident")["reasons"] == reasons
+    assert [(reason["subject"], "on no branch" in reason["message"]) for reason in reasons] == [(gone, True)]
+    triage_by_digest(portal.actor("auditor"), incident, {gone}, "remediated", "It was abandoned.")
+    assert_verdict(portal, shop.third, "pass")
 
 
 def test_a_gap_is_never_a_pass(portal, tmp_path):
