@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from apeportal import __version__
 from apeportal.errors import NotFound
-from evidence.attribution.replay import Origin
+from evidence.attribution.remains import Origin
 from evidence.attribution.selectors import Authorship
 from evidence.attribution.tracing import Range
 from evidence.formats.values import Json, timestamp

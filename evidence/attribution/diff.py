@@ -11,7 +11,7 @@ from typing import NamedTuple
 from django.urls import reverse
 from django.utils.safestring import SafeString, mark_safe
 
-from evidence.attribution.replay import Origin
+from evidence.attribution.remains import Origin
 from evidence.attribution.selectors import Authorship
 from evidence.attribution.tracing import Range
 from evidence.explorer.block_text import BlockText

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evidence.attribution.activity import Activity
-from evidence.attribution.replay import EARLIEST, Origin
+from evidence.attribution.remains import Origin
 from evidence.attribution.selectors import Authorship
 from evidence.explorer.rows import shortened
 from evidence.formats.logs.captions import LONGEST_CAPTION
+from evidence.formats.values import EARLIEST
 from evidence.records.models import Log
 
 LONGEST_COMMAND = 120

@@ -1,22 +1,21 @@
-"""Replaying the logs' writes, to know which lines the agents left in each file, and which event wrote each."""
+"""The lines that the logs' writes left in each file, and which event wrote each."""
 
 import itertools
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from evidence.attribution.activity import Activity, Piece
 from evidence.findings.writes import WriteKind
 from evidence.formats.changes import key_of, says_something
+from evidence.formats.values import EARLIEST
 
 # A shorter line says too little to be recognised away from its neighbours.
 DISTINCT_LENGTH = 12
 # How many writes of the same line are compared with a place. It keeps the work linear.
 MOST_CANDIDATES = 64
-EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 
 class Origin(NamedTuple):
@@ -34,7 +33,7 @@ class Passage:
         self.keys = [key_of(line) for line in lines]
         self.places = [place for place, key in enumerate(self.keys) if says_something(key)]
         # The places that a write changed. What follows the last line feed is no line.
-        self.changed = range(len(lines) - (not lines or not lines[-1]))
+        self.changed = range(len(lines) if lines and lines[-1] else len(lines) - 1)
         padded = ["", "", *(self.keys[place] for place in self.places), "", ""]
         self.around = {place: (*padded[n : n + 2], *padded[n + 3 : n + 5]) for n, place in enumerate(self.places)}
         # For each of those lines, the place of the next.
@@ -202,7 +201,7 @@ def _in_order(activities: Sequence[Activity]) -> Iterator[tuple[Origin, Piece]]:
     return ((origin, piece) for _, origin, piece in sorted(timed, key=lambda entry: entry[:2]))
 
 
-def replay(activities: Sequence[Activity]) -> tuple[dict[str, Remains], Remains]:
+def remains_of(activities: Sequence[Activity]) -> tuple[dict[str, Remains], Remains]:
     """What is left by path, and the lines that were written and removed again. A log can outlast its commit."""
     undone = Remains()
     files: dict[str, Remains] = defaultdict(Remains)
