@@ -9,12 +9,17 @@ WITH RECURSIVE seen(value) AS (
     UNION ALL
     SELECT (SELECT min({column}) FROM {table} WHERE workspace_id = %s AND {rows} AND {column} > seen.value)
       FROM seen WHERE value IS NOT NULL)
-SELECT value FROM seen WHERE value <> '' AND strpos(upper(value), upper(%s)) > 0
+SELECT value FROM seen WHERE value <> '' AND (strpos(upper(value), upper(%s)) > 0 OR length(value) = %s)
 """
 
 
-def distinct_values(workspace_id: int, table: str, column: str, *, rows: str = "true", holding: str = "") -> list[str]:
-    """Those that are `holding` a text, whatever its case. `rows` is the condition of a partial index, in SQL."""
+def distinct_values(
+    workspace_id: int, table: str, column: str, *, rows: str = "true", holding: str = "", cut_at: int = 0
+) -> list[str]:
+    """Those that are `holding` a text, whatever its case, or that may hold it past where the index has `cut_at`.
+
+    `rows` is the condition of a partial index, in SQL.
+    """
     with connection.cursor() as cursor:
-        cursor.execute(VALUES.format(table=table, column=column, rows=rows), [workspace_id, holding])
+        cursor.execute(VALUES.format(table=table, column=column, rows=rows), [workspace_id, holding, cut_at])
         return [value for (value,) in cursor.fetchall()]

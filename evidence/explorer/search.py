@@ -108,9 +108,9 @@ class ListSearch:
         return logs_captioned(self.workspace.pk, self.text, self.stopped_at, self.until, only_changes=only_changes)
 
     @whole()
-    def _values(self, table: str, column: str, rows: str) -> list[str]:
+    def _values(self, table: str, column: str, rows: str, cut_at: int = 0) -> list[str]:
         """They only filter what is seen. Hopping along an index needs the table itself."""
-        return distinct_values(self.workspace.pk, table, column, rows=rows, holding=self.text)
+        return distinct_values(self.workspace.pk, table, column, rows=rows, holding=self.text, cut_at=cut_at)
 
     def _subjects(self, captioned: list[int]) -> QuerySet[Subject]:
         stretch = self.subjects.filter(listed=True)
@@ -124,8 +124,8 @@ class ListSearch:
             return self.subjects.filter(with_ids(titled), listed=True)
         found = with_ids(titled)
         for start, column in ((BY_REPOSITORY, "repository"), (BY_OWNER, "owner")):
-            if names := self._values("records_subject", f"left({column}, {INDEXED_LENGTH})", "listed"):
-                found |= Q(In(start, names))
+            if names := self._values("records_subject", f"left({column}, {INDEXED_LENGTH})", "listed", INDEXED_LENGTH):
+                found |= Q(In(start, names), (f"{column}__icontains", self.text))
         return self.subjects.filter(Q(found, listed=True) | _starting_with("value", self.text))
 
     def matching_subjects(self) -> QuerySet[Subject]:
