@@ -9,7 +9,7 @@ run: .venv/runnable
 	@$(BIN)/apeportal up --demo --port $(PORT)
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 test-newest-agents: export APEPORTAL_HARNESSES = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/apeportal-ci/newest-harnesses
 test-newest-agents: .venv/installed

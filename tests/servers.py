@@ -76,7 +76,8 @@ def seaweedfs(*buckets):
         options = (
             f"-dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.port={master} "
             f"-volume.port={volume} -filer.port={filer} -s3 -s3.port={s3} -s3.port.iceberg=0 "
-            f"-s3.config={folder}/s3.json -master.volumeSizeLimitMB=16 -volume.max=1000"
+            f"-s3.config={folder}/s3.json -master.volumeSizeLimitMB=16 -volume.max=1000 "
+            "-master.peers=none"  # or it waits 15 seconds for others to join
         )
         with running([program("weed"), "server", *options.split()], Path(folder), takes_writes):
             for bucket in buckets:

@@ -123,12 +123,12 @@ def test_with_a_real_transcript_and_the_real_cosign(running, visit, tmp_path, co
     cosign(f"verify-blob-attestation --key portal.pub {checks} --type {SIGN_OFF} --signature sign-off.json")
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1400), ("dark", 390)])
-def test_every_page_in_the_menu_passes_axe_and_fits(running, visit, scheme, width):
+def test_every_page_in_the_menu_passes_axe_and_fits_a_phone(running, visit):
+    """With the demo's long lists. `test_accessibility` has every page, wide and light too."""
     admin, problems = visit(running.url, "admin", running.passwords["admin"]), {}
     page = admin.page
-    page.emulate_media(color_scheme=scheme)
-    page.set_viewport_size({"width": width, "height": 900})
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 390, "height": 900})
     addresses = page.locator("#menu nav a, .account a").evaluate_all("links => links.map(link => link.href)")
     for address in addresses:
         page.goto(address)

@@ -40,16 +40,16 @@ NOT_CALLED = {
 
 
 def test_work_grows_no_faster_than_the_log():
-    names = ("formats.logs.readers", "findings.scan", "findings.detection", "findings.personal_data")
-    meter, (readers, scan, detection, personal_data) = metered(*(f"evidence.{name}" for name in names))
+    names = ("findings.scan", "findings.detection", "findings.personal_data")
+    meter, (scan, detection, personal_data) = metered(*(f"evidence.{name}" for name in names))
 
     def work(data):
         clear_caches(meter.modules)
         meter.work = 0
         scan.screen_log(data)
-        session = readers.read_log(data)
-        detection.mask_secrets(session.events[-1].text)
-        personal_data.detect_personal_data(session.events[-1].text)
+        text = read_log(data).events[-1].text  # screening has just measured the readers
+        detection.mask_secrets(text)
+        personal_data.detect_personal_data(text)
         return meter.work
 
     def resumed_work(n):
