@@ -36,7 +36,8 @@ from evidence.runtime import executions
 from evidence.runtime.actions import allow_reporter
 from reviews.assessments.findings import catch_up
 from reviews.demo.producer import Run, commit_subject, process_statement, provider
-from reviews.desk.actions import MOST_TOGETHER, Password, sign_together
+from reviews.desk.credentials import Password
+from reviews.desk.signing import MOST_TOGETHER, sign_together
 from reviews.gate.actions import ask
 from reviews.gate.forges import post_statuses
 from reviews.gate.models import Review

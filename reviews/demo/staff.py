@@ -11,7 +11,9 @@ from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.addresses import repository_name
 from evidence.records.models import Subject
 from reviews.demo import script
-from reviews.desk.actions import Password, SigningAttempt, find_review, make_exception, sign_together
+from reviews.desk.credentials import Password, SigningAttempt
+from reviews.desk.selectors import find_review
+from reviews.desk.signing import make_exception, sign_together
 from reviews.gate.actions import ask
 from reviews.gate.models import Review
 from reviews.gate.verdicts import refresh_review

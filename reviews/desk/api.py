@@ -8,8 +8,9 @@ from apeportal.web.endpoints import Endpoint
 from apeportal.web.pagination import AfterQuery, Paginator
 from apeportal.workspaces.actors import Actor, Role
 from reviews.desk import actions
+from reviews.desk.credentials import Password
 from reviews.desk.models import Comment
-from reviews.desk.selectors import ReviewFilter, filtered_reviews
+from reviews.desk.selectors import ReviewFilter, filtered_reviews, find_review
 from reviews.desk.serializers import (
     CommentingSerializer,
     ExceptingSerializer,
@@ -21,6 +22,7 @@ from reviews.desk.serializers import (
     SignedReviewSerializer,
     SigningSerializer,
 )
+from reviews.desk.signing import make_exception, sign_off
 from reviews.gate.models import EmergencyException, Review, SignOff
 from reviews.gate.verdicts import refresh_review
 
@@ -55,7 +57,7 @@ class ReviewDetail(Endpoint):
     @extend_schema(responses=ReviewDetailSerializer)
     def get(self, request: Request, pk: int) -> Response:
         """Its `state`, and the `basis` that a sign-off must quote."""
-        return _detail(self.actor, actions.find_review(self.actor, pk))
+        return _detail(self.actor, find_review(self.actor, pk))
 
 
 class SignOffs(Endpoint):
@@ -64,8 +66,8 @@ class SignOffs(Endpoint):
     @extend_schema(request=SigningSerializer, responses={201: SignedReviewSerializer})
     def post(self, request: Request, pk: int) -> Response:
         """Decide it. Answers `evidence`; 403 on one's own process; 409 if the basis changed or it is decided."""
-        review = actions.find_review(self.actor, pk)
-        signed = actions.sign_off(self.actor, review, **self.read(SigningSerializer))
+        review = find_review(self.actor, pk)
+        signed = sign_off(self.actor, review, **self.read(SigningSerializer))
         return Response(SignedReviewSerializer(signed).data, 201)
 
 
@@ -73,10 +75,10 @@ class Exceptions(Endpoint):
     @extend_schema(request=ExceptingSerializer, responses={201: SignedReviewSerializer})
     def post(self, request: Request, pk: int) -> Response:
         """Let it through in an emergency. The review stays open. 403 unless the policy allows you; 409 if blocked."""
-        review = actions.find_review(self.actor, pk)
+        review = find_review(self.actor, pk)
         given = self.read(ExceptingSerializer)
-        credential = actions.Password(given.pop("password"))
-        made = actions.make_exception(self.actor, review, credential=credential, **given)
+        credential = Password(given.pop("password"))
+        made = make_exception(self.actor, review, credential=credential, **given)
         return Response(SignedReviewSerializer(made).data, 201)
 
 
@@ -86,7 +88,7 @@ class Reopen(Endpoint):
     @extend_schema(request=ReopeningSerializer, responses=ReviewDetailSerializer)
     def post(self, request: Request, pk: int) -> Response:
         """Open a decided review again, so that a new sign-off can supersede the last."""
-        review = actions.find_review(self.actor, pk)
+        review = find_review(self.actor, pk)
         actions.reopen(self.actor, review, **self.read(ReopeningSerializer))
         return _detail(self.actor, review)
 
@@ -97,7 +99,7 @@ class Claim(Endpoint):
     @extend_schema(request=None, responses=ReviewDetailSerializer)
     def post(self, request: Request, pk: int) -> Response:
         """Claim it; 409 if someone else has."""
-        review = actions.find_review(self.actor, pk)
+        review = find_review(self.actor, pk)
         actions.claim(self.actor, review)
         return _detail(self.actor, review)
 
@@ -108,7 +110,7 @@ class HandOver(Endpoint):
     @extend_schema(request=HandingOverSerializer, responses=ReviewDetailSerializer)
     def post(self, request: Request, pk: int) -> Response:
         """Give it to the reviewer with that login."""
-        review = actions.find_review(self.actor, pk)
+        review = find_review(self.actor, pk)
         actions.hand_over(self.actor, review, **self.read(HandingOverSerializer))
         return _detail(self.actor, review)
 
@@ -117,7 +119,7 @@ class Comments(Endpoint):
     @extend_schema(request=CommentingSerializer, responses={201: NewCommentSerializer})
     def post(self, request: Request, pk: int) -> Response:
         """Add to its thread. A `question` waits for the owner's answer."""
-        entry = actions.comment(self.actor, actions.find_review(self.actor, pk), **self.read(CommentingSerializer))
+        entry = actions.comment(self.actor, find_review(self.actor, pk), **self.read(CommentingSerializer))
         return Response(NewCommentSerializer(entry).data, 201)
 
 

@@ -8,4 +8,4 @@ class DeskConfig(features.PortalAppConfig):
         features.Link("Work", 20, "Review queue", "queue", READERS),
         features.Link("Work", 22, "My commits", "my-processes", ()),
     )
-    schedule = {"reviews.desk.actions.announce_overdue": 60}
+    schedule = {"reviews.desk.tasks.announce_overdue": 60}

@@ -7,13 +7,14 @@ from django.utils import timezone
 
 from apeportal.accounts.models import Membership, User
 from apeportal.db.sight import whole
-from apeportal.errors import Forbidden
+from apeportal.errors import Forbidden, NotFound
 from apeportal.web.lists import filtered
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, read_digest, spellings
 from evidence.records.captions import ChangeTitles
 from evidence.records.models import Log, Statement, Subject
+from evidence.records.ownership import names_here
 from evidence.records.repositories import filter_patterns, within
 from evidence.records.selectors import all_names, owner_names, vouched_links
 from reviews.gate.cases import logins_of
@@ -163,3 +164,16 @@ def questions_for(actor: Actor, names: set[str]) -> list[Review]:
     waiting = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN, awaits_answer=True)
     asked = waiting.select_related("subject").order_by("-pk")[:MOST_QUESTIONS]
     return [review for review in asked if not owners(review).isdisjoint(names)]
+
+
+def find_review(actor: Actor, pk: int) -> Review:
+    return Review.objects.of(actor.workspace).select_related("subject", "assignee").find(pk=pk)
+
+
+@whole()
+def find_own_too(actor: Actor, pk: int) -> Review:
+    """As `find_review`, but anyone finds those of their own processes."""
+    review = Review.objects.of(actor.workspace).select_related("subject", "assignee").filter(pk=pk).first()
+    if review and (actor.may_on([review], *READERS) or not owners(review).isdisjoint(names_here(actor))):
+        return review
+    raise NotFound("This workspace has no such review, or it is not for you to see.")

@@ -8,7 +8,7 @@ from django.utils import timezone
 from apeportal.notices.actions import add_channel
 from apeportal.notices.models import Notice
 from reviews.demo.producer import alignment_statement
-from reviews.desk.actions import announce_overdue
+from reviews.desk.tasks import announce_overdue
 from reviews.gate.models import Review, SignOff
 from tests.portal import a_run
 from tests.reviews.branches import force_push

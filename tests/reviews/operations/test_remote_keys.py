@@ -224,12 +224,12 @@ def test_what_changes_while_a_sign_off_is_signed(portal):
     use_policy(portal, always(reviewers=2))
     ada, bo = Reviewer(portal, "ada"), Reviewer(portal, "bo")
     review = ada.review_of(commit := portal.commit())
-    with after_signing("reviews.desk.actions", lambda: rotate_own_key(portal.operator)):
+    with after_signing("reviews.desk.signing", lambda: rotate_own_key(portal.operator)):
         assert ada.sign(review).status_code == 503
-    with after_signing("reviews.desk.actions", lambda: portal.commit(commit=commit)):
+    with after_signing("reviews.desk.signing", lambda: portal.commit(commit=commit)):
         assert ada.sign(review).status_code == 409
     assert not SignOff.objects.exists()
-    with after_signing("reviews.desk.actions", lambda: bo.decide(commit)):
+    with after_signing("reviews.desk.signing", lambda: bo.decide(commit)):
         ours = parse_envelope(ada.decide(commit))
     theirs = SignOff.objects.get(reviewer__username="bo").envelope.statement
     assert json.loads(ours.payload)["predicate"]["previous"] == theirs.digest

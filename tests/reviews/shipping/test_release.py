@@ -12,7 +12,8 @@ from apeportal.workspaces.actors import Role
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import read_claims
 from evidence.records.keys import own_key
-from reviews.desk.actions import Password, make_exception
+from reviews.desk.credentials import Password
+from reviews.desk.signing import make_exception
 from reviews.gate.models import Review
 from tests.portal import a_run
 from tests.reviews.desk_support import Reviewer

@@ -20,9 +20,7 @@ from evidence.records.models import Citation, Log, Subject
 from evidence.records.ownership import names_here, owned_sessions
 from evidence.records.selectors import owned_by_any
 from evidence.records.sessions import outlines
-from reviews.desk.selectors import (
-    questions_for,
-)
+from reviews.desk.selectors import questions_for
 from reviews.gate.models import Review
 from reviews.gate.reviews import review_for, reviews_of
 from reviews.gate.verdicts import pipeline_verdicts
