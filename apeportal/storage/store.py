@@ -59,6 +59,16 @@ class FolderStorage(FileSystemStorage):
             with _opened(path) as descriptor:
                 os.fsync(descriptor)
 
+    def overwrite(self, name: str, data: bytes) -> None:
+        """Writes in place, so that a reader or a crash never loses the bytes that stay the same."""
+        if not self.exists(name):
+            self.save_durably({name: data})
+            return
+        with Path(self.path(name)).open("r+b") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
 
 def new_name() -> str:
     name = secrets.token_hex(16)
@@ -71,21 +81,43 @@ def address() -> str:
     return str(storage.location) if isinstance(storage, FolderStorage) else settings.LOG_STORE
 
 
-def write(blobs: Mapping[str, bytes]) -> None:
-    """Stores blobs by name. Refuses if the folder was moved or unmounted, and does not make it anew."""
+def _require_label() -> None:
+    """Refuses if the folder was moved or unmounted, so that it is not made anew."""
     if is_local() and not storages["logs"].exists(LABEL):
         raise Unavailable(f"The log store {address()} is missing, or has lost its {LABEL}.")
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"The log store cannot be written: {error.strerror}.") from None
+
+
+def write(blobs: Mapping[str, bytes]) -> None:
+    """Stores blobs by name."""
+    _require_label()
     write_unchecked(blobs)
+
+
+def overwrite(name: str, data: bytes) -> None:
+    """Stores a file in the place of any that has its name, which must be no longer."""
+    _require_label()
+    storage = storages["logs"]
+    if isinstance(storage, FolderStorage):
+        with _writing():
+            storage.overwrite(name, data)
+    else:
+        storage.save(name, ContentFile(data))
 
 
 def write_unchecked(blobs: Mapping[str, bytes]) -> None:
     """Stores blobs, even in a store that has no label yet."""
     storage = storages["logs"]
     if isinstance(storage, FolderStorage):
-        try:
+        with _writing():
             storage.save_durably(blobs)
-        except OSError as error:
-            raise Unavailable(f"The log store cannot be written: {error.strerror}.") from None
     else:
         list(transfers.map(storage.save, blobs, map(ContentFile, blobs.values())))
 

@@ -78,13 +78,13 @@ def _without_indexes(table: str) -> Iterator[None]:
 
 
 def _copy_captions(workspace: Workspace, copies: int) -> None:
-    """A caption is sealed with its log's id, so SQL cannot copy it."""
+    """A caption has a key of its own, so SQL cannot copy it."""
     originals = Log.objects.of(workspace).filter(pk__gt=copies * STRIDE)
     changes = set(originals.filter(format=CHANGE_FORMAT).values_list("pk", flat=True))
     captions = captions_of(list(originals.values_list("pk", flat=True)))
     for k in range(copies - 1, 0, -1):
         rows = [(pk - k * STRIDE, CHANGE_FORMAT if pk in changes else "", text) for pk, text in captions.items()]
-        save_captions(workspace.pk, rows)
+        save_captions(workspace, rows)
 
 
 def multiply(workspace: Workspace, copies: int, period: timedelta) -> None:

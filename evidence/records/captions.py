@@ -1,31 +1,34 @@
 """What lists call a log: a session's first prompt, or a change's title.
 
-A caption is log text. It is encrypted under the root secret, which the database does not have, and its row goes with
-its log. It stands in the database so that a list, or a search of every caption, opens no log.
+A caption is log text. It is encrypted under a key in the log store, and both its row and its key go with its log.
+It stands in the database so that a list, or a search of every caption, opens no log.
 """
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.apps import apps
 from django.db import connection
-from django.utils.crypto import salted_hmac
 
 from apeportal.db.bulk import as_array, copy_rows
 from apeportal.db.prepared import ANY_ID, execute, execute_on_ids
+from apeportal.workspaces.models import Workspace
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.matching import fold
+from evidence.records.caption_keys import CaptionKeys
 
 NONCE = 12
 READABLE = "JOIN records_log log ON log.id = caption.log_id AND log.state = 'present' AND NOT log.restricted"
-OF_LOGS = f"SELECT log.id, sealed FROM records_caption caption {READABLE} WHERE caption.log_id = {ANY_ID}"
+SEALED = "caption.log_id, sealed, (SELECT uuid::text FROM workspaces_workspace WHERE id = caption.workspace_id)"
+OF_LOGS = f"SELECT {SEALED} FROM records_caption caption {READABLE} WHERE caption.log_id = {ANY_ID}"
 IN_PERIOD = """
-SELECT log_id, sealed FROM records_caption WHERE log_id = ANY(ARRAY(
+SELECT log_id, sealed, (SELECT uuid::text FROM workspaces_workspace WHERE id = %(workspace)s)
+  FROM records_caption WHERE log_id = ANY(ARRAY(
     SELECT id FROM records_log
      WHERE workspace_id = %(workspace)s AND dated_at >= %(since)s::timestamptz AND dated_at < %(until)s::timestamptz))
 """
@@ -38,7 +41,7 @@ JOIN records_about about ON about.statement_id = statement.id
 JOIN records_subject subject ON subject.id = about.subject_id AND (statement.trust = 'verified' OR NOT subject.verified)
 """
 OF_SUBJECTS = f"""
-SELECT DISTINCT ON (subject.id) subject.id, log.id, sealed FROM records_caption caption {READABLE} {CITING_SUBJECTS}
+SELECT DISTINCT ON (subject.id) subject.id, {SEALED} FROM records_caption caption {READABLE} {CITING_SUBJECTS}
  WHERE about.subject_id = {ANY_ID} AND caption.of_change ORDER BY subject.id, statement.id
 """
 SUBJECTS_OF = f"""
@@ -47,32 +50,35 @@ SELECT subject.id FROM records_caption caption {CITING_SUBJECTS} WHERE caption.l
 FORGET = "DELETE FROM records_caption WHERE log_id = ANY(%(logs)s::bigint[])"
 
 
-def _cipher() -> AESGCM:
-    return AESGCM(salted_hmac("evidence.records.captions", "v1", algorithm="sha256").digest())
-
-
 def _opened(rows: Iterable[Sequence]) -> Iterator[tuple[int, str]]:
-    """Each log's id with its caption. One that was edited, or sealed under a lost secret, waits for `reindex`."""
-    cipher = _cipher()
-    for log_id, sealed in rows:
+    """Each log's id with its caption. One that was edited, or whose key is lost, waits for `reindex`."""
+    keys_of = cache(CaptionKeys)
+    for log_id, sealed, workspace in rows:
         try:
-            yield log_id, cipher.decrypt(sealed[:NONCE], sealed[NONCE:], b"%d" % log_id).decode()
+            cipher = AESGCM(keys_of(workspace).stored(log_id))
+            yield log_id, cipher.decrypt(sealed[:NONCE], sealed[NONCE:], None).decode()
         except (InvalidTag, ValueError):
             continue
 
 
-def save_captions(workspace_id: int, captions: Sequence[tuple[int, str, str]]) -> None:
+def save_captions(workspace: Workspace, captions: Sequence[tuple[int, str, str]]) -> None:
     """Replaces the captions of logs, each given as its id, format and caption. Call it under the write lock."""
-    cipher = _cipher()
+    keys = CaptionKeys(str(workspace.uuid))
     rows = []
     for log_id, log_format, caption in captions:
         if caption:
             nonce = os.urandom(NONCE)
-            sealed = nonce + cipher.encrypt(nonce, caption.encode(errors="replace"), b"%d" % log_id)
-            rows.append((workspace_id, log_id, log_format == CHANGE_FORMAT, sealed))
+            sealed = nonce + AESGCM(keys.for_writing(log_id)).encrypt(nonce, caption.encode(errors="replace"), None)
+            rows.append((workspace.pk, log_id, log_format == CHANGE_FORMAT, sealed))
     execute_on_ids(FORGET, logs=[log_id for log_id, _, _ in captions])
     if rows:
         copy_rows(apps.get_model("records.Caption"), ("workspace_id", "log_id", "of_change", "sealed"), rows)
+
+
+def destroy_captions(workspace: Workspace, log_ids: list[int]) -> None:
+    """Call it under the write lock, once the ledger lists these logs: no rollback brings a key back."""
+    execute_on_ids(FORGET, logs=log_ids)
+    CaptionKeys(str(workspace.uuid)).destroy(log_ids)
 
 
 def captions_of(log_ids: Collection[int]) -> dict[int, str]:
@@ -118,7 +124,7 @@ class ChangeTitles:
     def _by_subject(self) -> dict[int, str]:
         rows = execute(OF_SUBJECTS, [as_array(self.subject_ids)]).fetchall()
         titles = dict(_opened(row[1:] for row in rows))
-        return {subject_id: titles.get(log_id, "") for subject_id, log_id, _ in rows}
+        return {subject_id: titles.get(log_id, "") for subject_id, log_id, *_ in rows}
 
     def holding(self, text: str) -> list[int]:
         """The ids of the subjects that have this text in their change's title."""

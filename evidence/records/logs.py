@@ -134,7 +134,7 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> No
     logs = [log for log, _ in read]
     note_repositories(workspace, (log.repository for log in logs))
     save_in_sessions(workspace, logs)
-    save_captions(workspace.pk, [(log.pk, facts.format, facts.caption) for log, facts in read])
+    save_captions(workspace, [(log.pk, facts.format, facts.caption) for log, facts in read])
     revise(workspace, logs=[log.pk for log in logs])
 
 

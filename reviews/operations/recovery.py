@@ -17,7 +17,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED
-from evidence.records.models import Caption, Copy, Log, TrustedKey
+from evidence.records.models import Copy, Log, TrustedKey
 from evidence.records.revisions import revise
 from evidence.sync.models import Connection
 from reviews.assessments.models import Evaluator, Screening
@@ -48,8 +48,6 @@ def _drop_concealed(workspace: Workspace) -> list[str]:
     lost += [f"forge {forge.prefix}" for forge in forges]
     lost += [f"channel {channel.name}" for channel in channels]
     lost += [f"webhook {webhook.name}" for webhook in webhooks]
-    if Caption.objects.of(workspace).delete()[0]:
-        lost.append("the titles of sessions and commits, which `apeportal reindex` brings back")
     keys.filter(retired_at=None).update(retired_at=timezone.now())
     keys.update(secret=None)
     connections.update(credentials=None)

@@ -24,7 +24,8 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records import compaction, workings
-from evidence.records.models import Caption, Log
+from evidence.records.captions import destroy_captions
+from evidence.records.models import Log
 from evidence.records.remote_keys import SignerAway
 from evidence.records.revisions import revise
 from evidence.records.sessions import save_in_sessions
@@ -37,7 +38,7 @@ from reviews.retention.erasure.elsewhere import remove_traces
 from reviews.retention.erasure.executions import erase_with_logs
 from reviews.retention.holds import held, impose
 from reviews.retention.models import AppliedEntry, Deletion, Erasure, Inventory, Restriction
-from reviews.retention.vacuum import note_residue, purge
+from reviews.retention.vacuum import purge
 
 logger = logging.getLogger(__name__)
 
@@ -79,9 +80,7 @@ def destroy_logs(actor: Actor, logs: Sequence[Log], state: str, at: datetime) ->
     Inventory.objects.filter(log__in=logs).delete()
     ids = [log.pk for log in logs]
     remember_owners(actor.workspace, Log.objects.filter(pk__in=ids))
-    captions, _ = Caption.objects.filter(log__in=ids).delete()
-    if captions and state != Log.State.EXPIRED:
-        note_residue(actor.workspace, Caption)
+    destroy_captions(actor.workspace, ids)
     Log.objects.filter(pk__in=ids).update(state=state, deleted_at=at, owner="", restricted=False)
     compaction.forget_keys(actor.workspace, ids)
     workings.destroy_with(ids)

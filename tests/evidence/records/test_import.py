@@ -42,7 +42,7 @@ def test_importing_again_changes_nothing(portal, run, envelope):
     assert portal.command("import", folder) == counts((0, 1), (0, 1))
     portal.workspace.refresh_from_db()
     assert portal.workspace.clock == clock
-    assert len(list(settings.HOME.glob("logs/*/*"))) == 1
+    assert len(list(settings.HOME.glob("logs/??/*"))) == 1
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -159,7 +159,7 @@ def test_log_text_is_in_neither_the_database_nor_the_store(portal):
     dump = subprocess.check_output(
         [postgres.program("pg_dump"), "-h", database["HOST"], "-Upostgres", database["NAME"]]
     )
-    stored = b"".join(path.read_bytes() for path in settings.HOME.glob("logs/*/*"))
+    stored = b"".join(path.read_bytes() for path in settings.HOME.glob("logs/??/*"))
     assert run.digest.encode() in dump
     assert (Log.objects.count(), Envelope.objects.count()) == (2, 1)
     for spelling in (b"zanzibar", b"zanzibar".hex().encode(), base64.b64encode(b"zanzibar-")):

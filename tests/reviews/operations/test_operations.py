@@ -27,7 +27,7 @@ def test_a_backup_restores_on_a_new_machine(tmp_path):
     new.run("restore", tmp_path / "backup")
     assert new.json("gate", "a" * 40)["verdict"] == "pass"
     assert (tmp_path / "new/secret").read_text() == (tmp_path / "old/secret").read_text()
-    assert len(list(tmp_path.glob("new/logs/*/*"))) == 1
+    assert len(list(tmp_path.glob("new/logs/??/*"))) == 1
 
     dump = tmp_path / "backup/portal.enc"
     dump.write_bytes(dump.read_bytes()[:-300])
