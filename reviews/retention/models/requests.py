@@ -1,3 +1,5 @@
+"""A person's request, and what it found."""
+
 import uuid
 from datetime import date, datetime
 from functools import cached_property
@@ -6,20 +8,16 @@ import msgspec
 from dateutil.relativedelta import relativedelta
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
-from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
 
 from apeportal.jobs.models import Job, JobFile
-from apeportal.workspaces.models import DigestField, WorkspaceModel
+from apeportal.workspaces.models import WorkspaceModel
 from evidence.records.models import UNCHECKED, Envelope, Log, Note
-from evidence.registries.protocol import Outcome
 from evidence.runtime.models import Execution
-
-# For a foreign key that may be null.
-OPTIONAL: dict = {"on_delete": models.PROTECT, "null": True, "related_name": "+"}
+from reviews.retention.models.deletions import Deletion
 
 
 class Survey(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -63,78 +61,6 @@ class Tally(msgspec.Struct, frozen=True):
     counted_at: datetime | None = None
 
 
-class CopyOutcome(msgspec.Struct, frozen=True):
-    """What became of one copy of a deleted log outside the portal."""
-
-    digest: str
-    # A connected registry's name, or the address that the log was once imported from.
-    place: str
-    outcome: Outcome
-    detail: str = ""
-
-
-class Hold(WorkspaceModel):
-    """A legal hold. It covers the sessions of its logs, of its commits, and of its repositories within its period."""
-
-    logs = ArrayField(models.TextField(), default=list)
-    subjects = ArrayField(models.TextField(), default=list)
-    # Names or globs. With none, a period covers every repository.
-    repositories = ArrayField(models.TextField(), default=list)
-    # UTC days, both included.
-    first_day = models.DateField(null=True)
-    last_day = models.DateField(null=True)
-    reason = models.ForeignKey(Note, models.PROTECT, related_name="+")
-    # When the answer is due, if a regulator's or a court's request is the reason.
-    due_on = models.DateField(null=True)
-    placed_by = models.TextField()
-    placed_at = models.DateTimeField(auto_now_add=True)
-    release_reason = models.ForeignKey(Note, **OPTIONAL)
-    released_by = models.TextField(blank=True)
-    released_at = models.DateTimeField(null=True)
-
-    def get_absolute_url(self) -> str:
-        return reverse("hold", args=[self.pk])
-
-    @property
-    def is_broad(self) -> bool:
-        return bool(self.repositories or self.first_day or self.last_day)
-
-    @property
-    def state(self) -> str:
-        return "released" if self.released_at else "active"
-
-
-class Rule(WorkspaceModel):
-    """How long logs are kept. Starting one and ending one both wait for a preview of what would then be deleted."""
-
-    class State(models.TextChoices):
-        DRAFT = "draft"
-        ACTIVE = "active"
-        ENDING = "ending"
-        ENDED = "ended"
-
-    IN_FORCE = (State.ACTIVE, State.ENDING)
-
-    # A name or a glob. An empty repository or process type stands for any.
-    repository = models.TextField(blank=True)
-    process_type = models.TextField(blank=True)
-    months = models.IntegerField()
-    # Whether an expired log is also deleted from the registries that are connected with `--erase`.
-    removes_copies = models.BooleanField(default=False)
-    state = models.TextField(choices=State, default=State.DRAFT)
-    preview = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
-    set_by = models.TextField()
-    started_at = models.DateTimeField(null=True)
-    ended_at = models.DateTimeField(null=True)
-
-    class Meta:
-        verbose_name = "retention rule"
-        constraints = [models.CheckConstraint(condition=Q(months__gte=6), name="rule_floor")]
-
-    def get_absolute_url(self) -> str:
-        return reverse("retention-rule", args=[self.pk])
-
-
 class Erasure(WorkspaceModel):
     """A person's request, to erase their data or to have a copy of it."""
 
@@ -168,9 +94,9 @@ class Erasure(WorkspaceModel):
     trace_blobs = ArrayField(models.TextField(), default=list)
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
     # One a line. These three notes are destroyed when the request ends.
-    terms = models.ForeignKey(Note, **OPTIONAL)
+    terms = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
     reason = models.ForeignKey(Note, models.PROTECT, related_name="+")
-    extension_reason = models.ForeignKey(Note, **OPTIONAL)
+    extension_reason = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
     # Kinds of detected data that redaction replaces, beside the terms.
     redacted_kinds = ArrayField(models.TextField(), default=list)
     survey_json = models.JSONField(default=dict, db_column="survey")
@@ -181,15 +107,15 @@ class Erasure(WorkspaceModel):
     extra_months = models.IntegerField(default=0)
     reminded = models.BooleanField(default=False)
     author = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
-    approver = models.ForeignKey(settings.AUTH_USER_MODEL, **OPTIONAL)
+    approver = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     # Why the logs that the officers choose to keep may stay, and when they will look at that again.
-    keep_ground = models.ForeignKey(Note, **OPTIONAL)
+    keep_ground = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
     review_on = models.DateField(null=True)
     review_reminded = models.BooleanField(default=False)
-    floor_ground = models.ForeignKey(Note, **OPTIONAL)
+    floor_ground = models.ForeignKey(Note, models.PROTECT, null=True, related_name="+")
     # The legal wording in the latest approval's ground, without anything that could name a person.
     cited_ground = models.TextField(blank=True)
-    receipt = models.ForeignKey(Envelope, **OPTIONAL)
+    receipt = models.ForeignKey(Envelope, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
     # When the portal's own copies had been dealt with under the latest approval.
     ran_at = models.DateTimeField(null=True)
@@ -342,109 +268,3 @@ class Item(AbstractItem):
             models.Index("erasure", "matches", "id", name="item_matches"),
             models.Index("erasure", name="item_picked", condition=Q(source="picked")),
         ]
-
-
-class Deletion(WorkspaceModel):
-    """Why and on whose approval one log was deleted, and what became of its copies."""
-
-    class Cause(models.TextChoices):
-        ERASURE = "erasure"
-        RETENTION = "retention"
-
-    log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
-    cause = models.TextField(choices=Cause)
-    erasure = models.ForeignKey(Erasure, models.PROTECT, null=True, related_name="deletions")
-    # As the signed record gives it. It names nobody.
-    ground = models.TextField()
-    approvers = ArrayField(models.TextField(), default=list)
-    under_floor = models.BooleanField(default=False)
-    strays = ArrayField(models.TextField(), default=list)
-    # The name of one of its files mentions the person.
-    named_in_path = models.BooleanField(default=False)
-    # It expired under rules that remove registry copies. An erasure always does.
-    removes_copies = models.BooleanField(default=False)
-    # Null until the registries are asked.
-    copies_json = models.JSONField(null=True, db_column="copies")
-    # Null until the outcomes as they stand have been signed.
-    record = models.ForeignKey(Envelope, **OPTIONAL)
-    # Keyed hashes by which a later snapshot or fork is known: see `successors`.
-    session_mark = models.TextField(blank=True)
-    opening_mark = models.TextField(blank=True)
-    opening_events = models.IntegerField(default=0)
-    started_at = models.DateTimeField(null=True)
-
-    class Meta:
-        constraints = [models.UniqueConstraint("log", name="deletion_log")]
-        indexes = [
-            models.Index("workspace", "session_mark", name="deletion_session", condition=Q(cause="erasure")),
-            models.Index("workspace", "started_at", name="deletion_opening", condition=Q(cause="erasure")),
-            models.Index("workspace", "id", name="deletion_unsigned", condition=Q(record=None)),
-        ]
-
-    @property
-    def copies(self) -> list[CopyOutcome]:
-        return msgspec.convert(self.copies_json or [], list[CopyOutcome])
-
-
-class Redaction(WorkspaceModel):
-    """Links a log to the redacted copy that replaced it."""
-
-    original = DigestField(db_index=True)
-    copy = DigestField(db_index=True)
-    # The log that evidence cites, which differs from `original` when a copy is redacted again.
-    first = DigestField()
-    statement = models.ForeignKey(Envelope, models.PROTECT, related_name="+")
-
-
-class Restriction(WorkspaceModel):
-    """Why a stored log may not be read."""
-
-    class Cause(models.TextChoices):
-        OFFICER = "officer", "A compliance officer restricted it."
-        REPEAT = "repeat", "It continues or repeats a session that was erased."
-        REQUEST = "request", "An erasure request concerns it, and could not deal with it."
-        LEDGER = "ledger", "It was deleted, but a hold covers the copy that came back. It goes when the hold ends."
-
-    log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
-    cause = models.TextField(choices=Cause)
-    # The request from whose page an officer placed it. Withdrawing that request lifts it.
-    erasure = models.ForeignKey(Erasure, **OPTIONAL)
-    placed_by = models.TextField()
-    placed_at = models.DateTimeField(auto_now_add=True)
-    lifted_at = models.DateTimeField(null=True)
-
-    class Meta:
-        indexes = [models.Index("log", name="restriction_log")]
-
-
-class Inventory(WorkspaceModel):
-    """The kinds of personal data and secrets that were detected in one log."""
-
-    log = models.ForeignKey(Log, related_name="+", **UNCHECKED)
-    kinds = ArrayField(models.TextField(), default=list)
-    # By kind, how many there are.
-    counts = models.JSONField(default=dict)
-    # The first of each kind, as kind, event, start and end.
-    positions = models.JSONField(default=list)
-
-    class Meta:
-        constraints = [models.UniqueConstraint("log", name="inventory_log")]
-        indexes = [GinIndex("kinds", name="inventory_kinds")]
-
-
-class AppliedEntry(WorkspaceModel):
-    """A ledger entry that this database has applied, or has passed over for good."""
-
-    name = models.TextField()
-
-    class Meta:
-        db_table = "retention_replayed"
-        constraints = [models.UniqueConstraint("workspace", "name", name="replayed_name")]
-
-
-class Residue(WorkspaceModel):
-    """A table whose files may still hold a name that was blanked in it."""
-
-    table = models.TextField()
-    # The dead rows are gone, and only a rewrite of the table is still to come.
-    vacuumed = models.BooleanField(default=False)
