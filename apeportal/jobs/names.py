@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string
 FUNCTIONS = {
     # Jobs
     "access.export": "reviews.retention.erasure.access.export",
-    "advisories.read": "evidence.impact.advisories.read_new_feed",
+    "advisories.read": "evidence.impact.feeds.read_new_feed",
     "audit.run": "reviews.operations.audit.audit_job",
     "erasure.check_waiting": "reviews.retention.erasure.search.return_waiting_now",
     "erasure.count": "reviews.retention.erasure.preview.recount",

@@ -1,19 +1,17 @@
-from apeportal.errors import Conflict, Forbidden, Invalid
+from apeportal.errors import Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.exposure.spread import Risks
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.impact.models import Incident
 from evidence.impact.saved_searches import RESPONDERS
+from evidence.impact.triage import require_person
 from evidence.releases.models import Tag
 
 
 def _require_open(actor: Actor, incident: Incident) -> None:
-    if actor.via != "page":
-        raise Forbidden("This calls releases clear, so it needs a person signed in to the pages, not a token.")
-    incident.refresh_from_db()
-    if incident.closed_at:
-        raise Conflict("This incident is closed.")
+    require_person(actor, "calls releases clear")
+    incident.require_open()
 
 
 def name_fix(actor: Actor, incident: Incident, name: str) -> None:
@@ -27,8 +25,8 @@ def name_fix(actor: Actor, incident: Incident, name: str) -> None:
             commits = {read_digest(name)}
         if not commits:
             raise Invalid(f"No history has a tag {name[:200]!r}. Give a tag, or a full commit id.")
-        fixing = [commit for commit, fixed in Risks(incident, also_fixes=commits).fixed.items() if fixed]
-        fixing = [commit for commit in fixing if commit in commits]
+        fixed = Risks(incident, also_fixes=commits).fixed
+        fixing = [commit for commit in commits if fixed[commit]]
         if not fixing:
             raise Invalid(f"{name} comes after none of this incident's commits, as far as the history has arrived.")
         if len(fixing) > 1:

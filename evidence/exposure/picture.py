@@ -12,11 +12,11 @@ from evidence.impact.search.query import SELECTORS, Query
 from evidence.impact.triage import UNTRIAGED
 from evidence.records.models import Subject
 from evidence.releases.models import Tag
+from evidence.releases.whereabouts import MERGING
 
 TONES = {EXPOSED: "bad", POSSIBLE: "warn", UNKNOWN: "warn", CLEAR: "good"}
 # As a release or an artifact is said to be.
 HOLDING = {EXPOSED: "affected", POSSIBLE: "possible", UNKNOWN: UNKNOWN, CLEAR: CLEAR}
-MERGING = {True: "merged", False: "not merged", None: "merge unknown"}
 LONGEST_TITLE = 23
 MOST_COMMITS = 6
 MOST_REPOSITORIES = 4

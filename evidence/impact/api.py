@@ -28,7 +28,8 @@ from evidence.impact.saved_searches import RESPONDERS, rerun, save_search
 from evidence.impact.search import inventory
 from evidence.impact.search.candidates import Position
 from evidence.impact.search.coverage import coverage
-from evidence.impact.search.hits import Search, as_results
+from evidence.impact.search.details import as_results
+from evidence.impact.search.hits import Search
 from evidence.impact.search.query import FILTERS, SELECTORS, Query, Scope
 from evidence.impact.secret_scan import start_secret_scan
 from evidence.impact.triage import triage_by_digest

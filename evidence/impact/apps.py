@@ -15,7 +15,7 @@ class ImpactConfig(features.PortalAppConfig):
     }
     housekeeping = {
         "evidence.impact.search.coverage.count_ahead": 60,
-        "evidence.impact.advisories.read_due_feeds": 300,
+        "evidence.impact.feeds.read_due_feeds": 300,
         "evidence.impact.text_search.forget_old_searches": 3600,
         "evidence.impact.exports.destroy_old_exports": 3600,
     }

@@ -27,18 +27,20 @@ from evidence.formats.matching import read_term
 from evidence.formats.osv import read_advisories
 from evidence.formats.values import Json
 from evidence.impact.activity import catch_up, executions_containing
-from evidence.impact.advisories import add_advisories, decide_label, unwatch_feed, watch_feed
+from evidence.impact.advisories import add_advisories, decide_label
 from evidence.impact.exports import ImpactExport
+from evidence.impact.feeds import unwatch_feed, watch_feed
 from evidence.impact.models import Feed
 from evidence.impact.saved_searches import save_search
 from evidence.impact.search.component_match import match_advisories
 from evidence.impact.search.coverage import coverage, sentences
-from evidence.impact.search.hits import BATCH, Hit, Search, as_results, read_status, whereabouts_of
+from evidence.impact.search.details import as_results, whereabouts_of
+from evidence.impact.search.hits import BATCH, Hit, Search, read_status
 from evidence.impact.search.query import ADVISORY, SELECTORS, SIGNER, Query, Scope
 from evidence.impact.text_search import TextCoverage, logs_in, not_searched
 from evidence.records.models import Log
 from evidence.records.text_search import scan
-from evidence.releases.whereabouts import Whereabouts
+from evidence.releases.whereabouts import MERGING, Whereabouts
 
 SELECTOR_HELP = {
     "any": "A name of any of the kinds below, except a key or an advisory.",
@@ -114,7 +116,7 @@ def _write_export(actor: Actor, export: ImpactExport, out: Path) -> list[Path]:
 
 
 def _where_line(where: Whereabouts) -> str:
-    words = [{True: "merged", False: "not merged", None: "merge unknown"}[where.merged]]
+    words = [MERGING[where.merged]]
     if where.releases:
         words.append(f"releases: {len(where.releases):,}, from {where.first_release}")
     if where.artifacts:

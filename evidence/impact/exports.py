@@ -22,7 +22,8 @@ from apeportal.workspaces.models import Workspace
 from evidence.impact.frozen import FrozenResult, coverage_of, result_of
 from evidence.impact.models import Incident, Snapshot, Triage
 from evidence.impact.search.coverage import sentences
-from evidence.impact.search.hits import BATCH, Hit, HitDetails, Search, read_status, with_details
+from evidence.impact.search.details import HitDetails, with_details
+from evidence.impact.search.hits import BATCH, Hit, Search, read_status
 from evidence.impact.search.query import Query
 from evidence.impact.triage import UNTRIAGED
 

@@ -55,7 +55,7 @@ def entries_of(matches: QuerySet[Match]) -> list[Entry]:
     return [Entry(subject, status, tuple(logs), str(run) if run else None) for subject, status, logs, run in rows]
 
 
-class Recording:
+class WrittenHits:
     """Every hit of a search: what is signed, and beside it the reasons.
 
     Their messages have names from logs. So each is kept once, in a note that an erasure can destroy.
@@ -90,17 +90,17 @@ def freeze(actor: Actor, saved: SavedSearch, job: Job | None = None) -> Snapshot
     search = search_of(saved, catching_up=True)
     count_now(saved.workspace)  # or a large workspace's coverage could be minutes old
     covered = coverage(search).without_names()
-    recording = Recording(search, job)
+    written = WrittenHits(search, job)
     records = advisories_named(actor.workspace, search.query.name) if search.query.selector == ADVISORY else []
     predicate: Json = {
         "query": saved.query,
         "advisories": [{"id": advisory.identifier, "sha256": sha256(advisory.data)} for advisory in records],
-        "counts": recording.counts,
+        "counts": written.counts,
         "coverage": covered,
         "frozenBy": actor.name,
         "frozenAt": timestamp(timezone.now()),
     }
-    subject = Resource("impact-result.json", {"sha256": sha256(recording.result)})
+    subject = Resource("impact-result.json", {"sha256": sha256(written.result)})
     signed = sign_evidence(actor.workspace, IMPACT_RESULT, [subject], predicate)
     with actor.acting(*RESPONDERS):
         envelope = store_issued(actor.workspace, signed)
@@ -108,10 +108,10 @@ def freeze(actor: Actor, saved: SavedSearch, job: Job | None = None) -> Snapshot
         return saved.snapshots.create(
             workspace=actor.workspace,
             envelope=envelope,
-            result=recording.result,
-            reasons=recording.reasons,
-            messages=Note.write(actor.workspace, "\n".join(recording.messages)),
-            hits=sum(recording.counts.values()),
+            result=written.result,
+            reasons=written.reasons,
+            messages=Note.write(actor.workspace, "\n".join(written.messages)),
+            hits=sum(written.counts.values()),
             frozen_by=actor.name,
         )
 

@@ -116,7 +116,9 @@ def note_fix(actor: Actor, incident: Incident, available_at: datetime) -> None:
     require_past(available_at, "the fix")
     with actor.acting(*RESPONDERS):
         incident.refresh_from_db()
-        record(actor, "incident.fix", incident.pk, before=incident.fix_available_at, available_at=available_at)
+        record(
+            actor, "incident.fix-available", incident.pk, before=incident.fix_available_at, available_at=available_at
+        )
         incident.fix_available_at = available_at
         incident.save(update_fields=["fix_available_at"])
 

@@ -28,9 +28,9 @@ MOST_TRIAGED = 10_000
 DECISIONS_SHOWN = 50
 
 
-def require_person(actor: Actor) -> None:
+def require_person(actor: Actor, effect: str = "lets commits through the gate") -> None:
     if actor.via != "page":
-        raise Forbidden("This lets commits through the gate, so it needs a person signed in to the pages, not a token.")
+        raise Forbidden(f"This {effect}, so it needs a person signed in to the pages, not a token.")
 
 
 def _refuse_owner(actor: Actor, subjects: list[int]) -> None:

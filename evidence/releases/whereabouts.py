@@ -19,6 +19,8 @@ from evidence.releases.histories import consistently
 from evidence.releases.holdings import Holdings
 from evidence.releases.models import History, Reach
 
+# By `Whereabouts.merged`.
+MERGING = {True: "merged", False: "not merged", None: "merge unknown"}
 NO_HISTORY = "No history of {} has arrived."
 OFF_BRANCHES = "Some commits are on no branch of {}. They may be newer than its history, or were squashed or rebased."
 # Goes down from the tips to what the default branch holds, and stops once it has met all that are wanted.

@@ -12,7 +12,8 @@ from apeportal.workspaces.models import Workspace
 from evidence.explorer.layout import Column, Layout, Node
 from evidence.formats.patterns import matches
 from evidence.impact.search.classify import AFFECTED, POSSIBLE
-from evidence.impact.search.hits import HitDetails, Search
+from evidence.impact.search.details import HitDetails
+from evidence.impact.search.hits import Search
 from evidence.impact.search.query import SELECTORS, Query
 from evidence.records.models import Log, Subject
 from evidence.runtime.documents import PROCESS_TYPE

@@ -13,15 +13,8 @@ from apeportal.web.lists import listing
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.osv import read_advisories
-from evidence.impact.advisories import (
-    Added,
-    add_advisories,
-    decide_label,
-    delete_advisory,
-    resembling_inventory,
-    unwatch_feed,
-    watch_feed,
-)
+from evidence.impact.advisories import Added, add_advisories, decide_label, delete_advisory, resembling_inventory
+from evidence.impact.feeds import unwatch_feed, watch_feed
 from evidence.impact.filters import AdvisoryFilter
 from evidence.impact.models import Advisory, Feed, Label
 from evidence.impact.saved_searches import RESPONDERS

@@ -11,7 +11,7 @@ from evidence.impact.exports import TYPES
 from evidence.impact.frozen import FrozenResult, start_freeze
 from evidence.impact.models import Snapshot
 from evidence.impact.saved_searches import RESPONDERS, save_without_running
-from evidence.impact.search.hits import with_details
+from evidence.impact.search.details import with_details
 from evidence.impact.search.query import Query
 
 

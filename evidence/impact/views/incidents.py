@@ -41,7 +41,8 @@ from evidence.impact.saved_searches import (
 )
 from evidence.impact.search.candidates import Narrowing
 from evidence.impact.search.coverage import coverage
-from evidence.impact.search.hits import AT_ONCE, HitDetails, Search, with_details
+from evidence.impact.search.details import HitDetails, with_details
+from evidence.impact.search.hits import AT_ONCE, Search
 from evidence.impact.search.query import Query, read_time
 from evidence.impact.secret_scan import start_secret_scan
 from evidence.impact.triage import MOST_TRIAGED, UNTRIAGED, count_cleared, latest_decisions, triage, triage_list

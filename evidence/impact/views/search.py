@@ -26,8 +26,9 @@ from evidence.impact.search import inventory
 from evidence.impact.search.candidates import Position
 from evidence.impact.search.component_match import advisories_named
 from evidence.impact.search.coverage import coverage, workspace_coverage
+from evidence.impact.search.details import with_details
 from evidence.impact.search.exposure import MOST_HITS_DRAWN, exposure, hit_graph
-from evidence.impact.search.hits import AT_ONCE, Search, with_details
+from evidence.impact.search.hits import AT_ONCE, Search
 from evidence.impact.search.query import ADVISORY, ANY, FILTERS, SELECTORS, SIGNER, Query, Scope
 from evidence.impact.text_search import (
     excerpts,

@@ -7,7 +7,8 @@ import pytest
 
 from apeportal.errors import Forbidden, Invalid
 from evidence.formats.values import sha256
-from evidence.impact.advisories import add_advisories, decide_label, read_feed, resembling_inventory, watch_feed
+from evidence.impact.advisories import add_advisories, decide_label, resembling_inventory
+from evidence.impact.feeds import read_feed, watch_feed
 from evidence.impact.models import Feed, SavedSearch
 from reviews.demo.producer import provider
 from tests.evidence.impact.scenes import found, hooked, osv, used

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from evidence.formats.values import sha256
 from evidence.impact.saved_searches import rerun, save_search
-from evidence.impact.search.hits import with_details
+from evidence.impact.search.details import with_details
 from evidence.impact.search.query import Query
 from evidence.records.keys import revoke_key, trust_key
 from evidence.records.models import Log, TrustedKey
