@@ -1,10 +1,6 @@
 """Controlled replay: an auditor asks, a second person approves, and a job calls the runtime's adapter."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
-from difflib import SequenceMatcher
 
 import httpx
 from django.db.models import QuerySet
@@ -29,7 +25,7 @@ from evidence.records.logs import require_readable
 from evidence.records.models import Log
 from evidence.records.remote_keys import SignerAway
 from evidence.runtime.boundary import screen
-from evidence.runtime.events import Event, EventType, plain
+from evidence.runtime.events import EventType, plain
 from evidence.runtime.executions import sealed_events
 from evidence.runtime.models import Adapter, Execution, Replay
 from evidence.runtime.replay_requests import REPLAY_REQUEST, ReplayRequest
@@ -44,10 +40,6 @@ TARGETS: dict[str, EventType] = {
     Replay.Intervention.REPLACE_RESULT: EventType.TOOL_CALL,
     Replay.Intervention.REPLACE_MODEL: EventType.MODEL_CALL,
 }
-# Aligning two executions takes quadratic time at worst.
-MOST_COMPARED = 2000
-# These differ on every run, so they are shown but make no event count as changed.
-TIMINGS = ("_ms", "_seconds", "_at")
 
 
 def adapters_for(source: Execution) -> QuerySet[Adapter]:
@@ -254,49 +246,3 @@ def time_out_overdue(workspace: Workspace) -> None:
     for replay in Replay.objects.of(workspace).filter(state__in=Replay.UNDER_WAY, deadline__lt=timezone.now()):
         error = f"No completed variant arrived within {replay.adapter.timeout:,} seconds."
         end_attempt(Actor.portal(workspace), replay, Replay.State.TIMED_OUT, error)
-
-
-@dataclass
-class Pair:
-    """An event of the source beside the same step of the variant. Either may lack it."""
-
-    source: Event | None
-    variant: Event | None
-
-    @property
-    def sides(self) -> tuple[Event | None, Event | None]:
-        return self.source, self.variant
-
-    @property
-    def differing(self) -> set[str]:
-        if not (self.source and self.variant):
-            return set()
-        before = self.source.details
-        after = self.variant.details
-        return {name for name in before | after if before.get(name) != after.get(name) and not name.endswith(TIMINGS)}
-
-    @property
-    def change(self) -> str:
-        if self.source and self.variant:
-            return "changed" if self.differing else "same"
-        return "removed" if self.source else "added"
-
-
-def _step(event: Event) -> tuple[str, str]:
-    """Two events are the same step if they agree in this."""
-    return event.type, event.attribute("name" if event.type == EventType.EVALUATION else "tool")
-
-
-def compare(source: Sequence[Event], variant: Sequence[Event]) -> Iterator[Pair]:
-    """Aligns the events of an execution with those of its variant."""
-    source = source[:MOST_COMPARED]
-    variant = variant[:MOST_COMPARED]
-    matcher = SequenceMatcher(None, list(map(_step, source)), list(map(_step, variant)), autojunk=False)
-    for how, start, end, variant_start, variant_end in matcher.get_opcodes():
-        before = source[start:end]
-        after = variant[variant_start:variant_end]
-        if how == "equal":
-            yield from itertools.starmap(Pair, zip(before, after, strict=True))
-        else:
-            yield from (Pair(event, None) for event in before)
-            yield from (Pair(None, event) for event in after)

@@ -20,15 +20,14 @@ from apeportal.workspaces.models import Scoped
 from evidence.records.logs import find_log
 from evidence.records.selectors import dossiers, find_subject
 from evidence.runtime.actions import add_adapter, allow_reporter, disallow_reporter, remove_adapter
+from evidence.runtime.comparison import MOST_COMPARED, compare
 from evidence.runtime.executions import latest_events, sealed_events
 from evidence.runtime.forms import AdapterForm, AllowanceForm, ExecutionFilter, ProposalForm, ReplayFilter
 from evidence.runtime.models import Adapter, Allowance, Execution, Replay
 from evidence.runtime.receipts import worth_showing
 from evidence.runtime.replays import (
-    MOST_COMPARED,
     adapters_for,
     approve_replay,
-    compare,
     decline_replay,
     propose_replay,
     retry_replay,

@@ -25,10 +25,10 @@ from evidence.records.ingest import Tally
 from evidence.records.models import Log
 from evidence.registries.lookup import is_folder, open_registry
 from evidence.registries.protocol import Ability, Credentials, Registry, Throttled
-from evidence.sync.models import Connection
+from evidence.sync.failures import note_failure
+from evidence.sync.models import Connection, Drift
 from evidence.sync.publish import publish
 from evidence.sync.pull import Pull
-from evidence.sync.selectors import note_failure
 
 NO_CREDENTIALS = Credentials()
 RESERVED_NAMES = ("new",)
@@ -265,3 +265,12 @@ def start_sync(actor: Actor, connection: Connection, *, full: bool = False) -> J
         return running_job(connection) or start_job(
             actor, f"Sync {connection.name}", sync_job, connection=connection.pk, full=full
         )
+
+
+def accept_drift(actor: Actor, connection: Connection, up_to: int) -> int:
+    """Closes the open drifts as far as the one with id `up_to`, so that none is closed unseen."""
+    with actor.acting(Role.ADMIN):
+        count = connection.drifts.filter(state=Drift.State.OPEN, pk__lte=up_to).update(state=Drift.State.ACCEPTED)
+        if count:
+            record(actor, "registry.accept-drift", connection.name, files=count)
+    return count

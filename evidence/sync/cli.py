@@ -12,7 +12,6 @@ from evidence.registries.lookup import READABLE_FORMS, make_if_folder
 from evidence.registries.protocol import Credentials
 from evidence.sync import actions
 from evidence.sync.models import NOTHING_FOUND, Connection, Drift
-from evidence.sync.pull import accept
 from evidence.sync.serializers import RegistrySerializer
 
 
@@ -118,7 +117,7 @@ def registry_drift(actor: Actor, name: str, accepting: bool) -> CommandResult:
     connection = _connection_named(actor, name)
     drifts = list(connection.drifts.filter(state=Drift.State.OPEN).order_by("pk"))
     if accepting and drifts:
-        accept(actor, connection, drifts[-1].pk)
+        actions.accept_drift(actor, connection, drifts[-1].pk)
     rows = [
         {"path": drift.path, "change": drift.change, "expected": drift.expected, "found": drift.found or None}
         for drift in drifts

@@ -16,8 +16,9 @@ from apeportal.jobs.routines import hand_off
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Envelope
 from evidence.registries.protocol import Registry, evidence_path
+from evidence.sync.failures import note_failure
 from evidence.sync.models import Connection, Publication
-from evidence.sync.selectors import note_failure, unpublished
+from evidence.sync.selectors import unpublished
 
 BATCH = 32
 THREADS = 4

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,176 +16,24 @@ from django.db.models import Max
 from apeportal import wiring
 from apeportal.core.batching import batches, groups
 from apeportal.core.text import storable
-from apeportal.errors import Forbidden, NotFound, Refusal, Unavailable
+from apeportal.errors import NotFound, Refusal
 from apeportal.jobs.parts import has_helpers, spread
-from apeportal.notices.actions import notify
-from apeportal.notices.models import Topic
-from apeportal.trail.chain import record
-from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.actors import Actor
 from evidence.formats.changes import CHANGE_FORMAT
-from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, mark_altered, note_copies
+from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, note_copies
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import ERASED, Copy, Log, Origin
 from evidence.records.parse import Examined
 from evidence.records.revocation import revoke_evidence
 from evidence.registries.folder import Folder
-from evidence.registries.protocol import REVOKED, Entry, Registry, Throttled
-from evidence.sync.models import Connection, Drift
+from evidence.registries.protocol import REVOKED, Entry
+from evidence.sync.drift import announce, note_changes, note_vanished
+from evidence.sync.failures import Guarded, Troubles
+from evidence.sync.models import Connection
 
-MOST_FAILURES_IN_A_ROW = 16
 # For confirming that files have vanished.
 BATCH = 500
 THREADS = 8
-
-
-def _has_only_grown(log: Log, file: Examined) -> bool:
-    """Whether the file is a longer snapshot of a log that was still being written, and that no evidence cites."""
-    if log.cited or not file.log or not log.claimed_id:
-        return False
-    return file.log.facts.claimed_id == log.claimed_id and file.log.size > log.size
-
-
-def _note_drifts(actor: Actor, connection: Connection, changes: Sequence[tuple[Copy, Examined | None]]) -> int:
-    """Records changes, each a copy as it was with the file now in its place. Returns how many new drifts are open."""
-    digests = [copy.digest for copy, _ in changes]
-    paths = [copy.path for copy, _ in changes]
-    logs = {log.digest: log for log in Log.objects.of(actor.workspace).filter(digest__in=digests)}
-    open_drifts = {drift.path: drift for drift in connection.drifts.filter(state=Drift.State.OPEN, path__in=paths)}
-    new = []
-    for copy, file in changes:
-        found = file.digest if file else ""
-        log = logs.get(copy.digest)
-        drift = open_drifts.get(copy.path)
-        if drift and found == drift.expected:
-            drift.state = Drift.State.RESTORED
-        elif drift:
-            drift.found = found
-        is_deleted = log and log.state in Log.DELETED
-        if found == copy.digest or (copy.refusal and not log) or (is_deleted and not found):
-            continue
-        # Every overwritten log gets a row, reported or not, by which an erasure finds its older versions.
-        is_quiet = drift or is_deleted or copy.stamp == VANISHED or (log and file and _has_only_grown(log, file))
-        if log or not is_quiet:
-            new.append(
-                Drift(
-                    workspace=actor.workspace,
-                    connection=connection,
-                    path=copy.path,
-                    expected=copy.digest,
-                    found=found,
-                    state=Drift.State.SUPERSEDED if is_quiet else Drift.State.OPEN,
-                )
-            )
-    Drift.objects.bulk_update(open_drifts.values(), ["state", "found"])
-    Drift.objects.bulk_create(new)
-    reported = [drift.expected for drift in new if drift.state == Drift.State.OPEN]
-    if reported:
-        record(actor, "registry.drift", connection.name, digests=reported)
-    return len(reported)
-
-
-def note_changes(actor: Actor, connection: Connection, batch: Sequence[Examined]) -> int:
-    """Records the files that differ from what was known. Returns how many new drifts are open.
-
-    Call it under the write lock, before the copies' rows are brought up to date.
-    """
-    files = {storable(file.entry.path): file for file in batch if file.digest}
-    before = connection.copies.filter(path__among=files).exclude(digest="")
-    changes = [(c, files[c.path]) for c in before if c.digest != files[c.path].digest or c.stamp == VANISHED]
-    return _note_drifts(actor, connection, changes) if changes else 0
-
-
-def note_vanished(actor: Actor, connection: Connection, copies: Sequence[Copy]) -> int:
-    """Records that these files are gone from the registry. Returns how many new drifts are open."""
-    with actor.acting():
-        connection.require_connected()
-        new = _note_drifts(actor, connection, [(copy, None) for copy in copies])
-        Copy.objects.filter(pk__in=[copy.pk for copy in copies]).update(stamp=VANISHED)
-        mark_altered(actor.workspace, Log.objects.filter(state=Log.State.ALTERED))
-        # The portal's own evidence is published again.
-        connection.publications.filter(envelope__digest__in=[copy.digest for copy in copies]).delete()
-    return new
-
-
-def announce(connection: Connection, count: int) -> None:
-    """Sends a notice of this many new drifts, if there are any."""
-    if count:
-        title = f"Registry {connection.name} has drifted"
-        body = f"Files changed or vanished: {count:,}."
-        notify(connection.workspace, Topic.REGISTRIES, title, body, connection.get_absolute_url())
-
-
-def accept(actor: Actor, connection: Connection, up_to: int) -> int:
-    """Closes the open drifts as far as the one with id `up_to`, so that none is closed unseen."""
-    with actor.acting(Role.ADMIN):
-        count = connection.drifts.filter(state=Drift.State.OPEN, pk__lte=up_to).update(state=Drift.State.ACCEPTED)
-        if count:
-            record(actor, "registry.accept-drift", connection.name, files=count)
-    return count
-
-
-@dataclass
-class Troubles:
-    """The failures that one worker met at a registry."""
-
-    failures: int
-    first: str
-    # Why it stopped asking, if it did, and for how many seconds the registry wants to be left alone.
-    stop: str
-    pause: float
-
-
-class Guarded:
-    """A remote registry that is no longer asked once it is down or busy. What it gave until then is still stored."""
-
-    def __init__(self, registry: Registry) -> None:
-        self.registry = registry
-        self.url = registry.url
-        self.stopped: Refusal | None = None
-        self.failures = 0
-        self.in_a_row = 0
-        self.first_failure = ""
-
-    def list(self) -> Iterator[Entry]:
-        try:
-            yield from itertools.takewhile(lambda _: not self.stopped, self.registry.list())
-        except Refusal as refusal:
-            self.stopped = refusal
-
-    def fetch(self, path: str) -> bytes:
-        if self.stopped:
-            raise Unavailable("The sync stopped before it, and will try it again.")
-        try:
-            data = self.registry.fetch(path)
-        except (Unavailable, Forbidden) as refusal:
-            self.failures += 1
-            self.in_a_row += 1
-            self.first_failure = self.first_failure or str(refusal)
-            # Files that may not be read are passed over, or they would keep every sync from reaching the rest.
-            if isinstance(refusal, Throttled) or (
-                isinstance(refusal, Unavailable) and self.in_a_row >= MOST_FAILURES_IN_A_ROW
-            ):
-                self.stopped = refusal
-            raise
-        self.in_a_row = 0
-        return data
-
-    def troubles(self) -> Troubles:
-        pause = self.stopped.seconds if isinstance(self.stopped, Throttled) else 0
-        return Troubles(self.failures, self.first_failure, str(self.stopped or ""), pause)
-
-    def add_troubles(self, troubles: Troubles) -> None:
-        """Takes on what another worker met."""
-        self.failures += troubles.failures
-        self.first_failure = self.first_failure or troubles.first
-        if troubles.stop:
-            self.stopped = Throttled(troubles.pause) if troubles.pause else Unavailable(troubles.stop)
-
-    def raise_failure(self) -> None:
-        if self.stopped:
-            raise self.stopped
-        if self.failures:
-            raise Unavailable(f"Files not fetched: {self.failures:,}. They will be tried again. {self.first_failure}")
 
 
 def _latecomers(connection: Connection, files: list[Examined]) -> set[str]:

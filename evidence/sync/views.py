@@ -13,7 +13,7 @@ from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import read_digest
 from evidence.records.models import Envelope, Log
 from evidence.registries.lookup import is_folder
-from evidence.sync import actions, pull, selectors
+from evidence.sync import actions, selectors
 from evidence.sync.forms import ConnectionForm, SettingsForm
 from evidence.sync.models import Connection, Drift, Publication
 from evidence.sync.serializers import RegistrySerializer
@@ -45,7 +45,7 @@ def _act(request: HttpRequest, actor: Actor, connection: Connection) -> None:
     elif action in ("sync", "full"):
         actions.start_sync(actor, connection, full=action == "full")
     elif action == "accept" and up_to.isdecimal() and len(up_to) < 19:
-        messages.success(request, f"Changes accepted: {pull.accept(actor, connection, int(up_to)):,}.")
+        messages.success(request, f"Changes accepted: {actions.accept_drift(actor, connection, int(up_to)):,}.")
     else:
         raise Invalid("There is no such action.")
 

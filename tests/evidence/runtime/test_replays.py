@@ -12,10 +12,11 @@ from evidence.records.keys import own_key
 from evidence.records.remote_keys import SignerAway
 from evidence.runtime import replays
 from evidence.runtime.actions import add_adapter
+from evidence.runtime.comparison import compare
 from evidence.runtime.events import read_events
 from evidence.runtime.models import Replay
 from evidence.runtime.replay_requests import read_replay_request
-from evidence.runtime.replays import compare, time_out_overdue
+from evidence.runtime.replays import time_out_overdue
 from tests.evidence.runtime.runtime import AGENT, Runtime, about, event
 
 ASKED = {"intervention": "withhold-result", "sequence": 1, "reason": "Does it guess?", "cost_bearer": "Audit"}
