@@ -10,6 +10,7 @@ from django.http import HttpRequest, QueryDict
 from django_filters import FilterSet
 
 from apeportal.errors import Invalid
+from apeportal.web.numbers import number_in
 from apeportal.workspaces.models import Workspace
 
 PAGE_SIZE = 50
@@ -32,11 +33,6 @@ class Listing:
 def _sort(request: HttpRequest, sorts: Mapping[str, Any], default: str) -> str:
     asked = request.GET.get("sort", "")
     return asked if asked.removeprefix("-") in sorts else default
-
-
-def _number(request: HttpRequest, name: str) -> int:
-    asked = request.GET.get(name, "")
-    return int(asked) if asked.isdecimal() and len(asked) < 16 else 0
 
 
 def address(request: HttpRequest, **changes: Any) -> str:
@@ -68,7 +64,7 @@ def listing_in_memory(
 
 
 def _numbered_page(request: HttpRequest, ordered: QuerySet[Any] | list[Any], sort: str) -> Listing:
-    number = _number(request, PAGE) or 1
+    number = number_in(request, PAGE) or 1
     start = (number - 1) * PAGE_SIZE
     found = list(ordered[start : start + PAGE_SIZE + 1])
     previous = address(request, page=number - 1) if number > 1 else ""
@@ -90,9 +86,9 @@ def long_listing(
     sort = _sort(request, sorts, default)
     key = sorts[sort.removeprefix("-")]
     # The edge is the row next to which this page begins.
-    edge_id = _number(request, BEFORE) or _number(request, AFTER)
+    edge_id = number_in(request, BEFORE) or number_in(request, AFTER)
     edge = rows.model.objects.of(workspace).filter(pk=edge_id).values_list(key).first() if edge_id else None
-    backwards = bool(edge and _number(request, BEFORE))
+    backwards = bool(edge and number_in(request, BEFORE))
     descending = sort.startswith("-") != backwards
     if edge:
         beyond = LessThan if descending else GreaterThan

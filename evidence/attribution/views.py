@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from apeportal.errors import NotFound
+from apeportal.web.numbers import number_in
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.attribution.agent_trace import MEDIA_TYPE, agent_trace
@@ -16,7 +17,6 @@ from evidence.attribution.diff import FileDiff, file_diffs, lines_by_event
 from evidence.attribution.selectors import Authorship, authorship_of
 from evidence.attribution.summary import Summary
 from evidence.explorer.sittings import note_reading
-from evidence.explorer.views.timeline import number_in
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.changes import CUT_NOTES, title_of
 from evidence.records.changes import CitedChange

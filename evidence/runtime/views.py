@@ -14,6 +14,7 @@ from apeportal.accounts.models import members_with
 from apeportal.core.text import storable
 from apeportal.errors import Conflict, Refusal
 from apeportal.web.lists import filtered, listing
+from apeportal.web.numbers import number_in
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Scoped
@@ -41,11 +42,6 @@ def _executions(actor: Actor) -> Scoped[Execution]:
     return Execution.objects.of(actor.workspace).select_related("reporter")
 
 
-def _number(request: HttpRequest, name: str) -> int:
-    asked = request.GET.get(name, "")
-    return int(asked) if asked.isdecimal() and len(asked) < 9 else 0
-
-
 @page(*READERS)
 def executions(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = filtered(ExecutionFilter(request.GET, _executions(actor).filter(stream="")))
@@ -55,7 +51,7 @@ def executions(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _unsealed_events(request: HttpRequest, actor: Actor, execution: Execution) -> dict[str, Any]:
     """A page of the events that are in no log, newest first."""
-    skip = _number(request, "skip")
+    skip = number_in(request, "skip") or 0
     total = execution.late_events if execution.log_id else execution.events
     older = skip + EVENTS_SHOWN if total > skip + EVENTS_SHOWN else 0
     context = {"execution": execution, "skip": skip, "older": older}
@@ -90,7 +86,7 @@ def live(request: HttpRequest, actor: Actor, pk: UUID) -> HttpResponse:
     execution = _executions(actor).find(pk=pk, stream="")
     if execution.log_id or execution.erased_at:
         return HttpResponseClientRefresh()
-    if _number(request, "seen") == execution.events:
+    if (number_in(request, "seen") or 0) == execution.events:
         return HttpResponse(status=204)
     return render(request, "runtime/live.html", _unsealed_events(request, actor, execution))
 

@@ -8,6 +8,7 @@ from django.shortcuts import redirect, render
 from apeportal.errors import Invalid, Refusal
 from apeportal.web.edits import edited
 from apeportal.web.lists import Listing, listing
+from apeportal.web.numbers import number_in
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.addresses import read_digest
@@ -39,13 +40,13 @@ def connect(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 def _act(request: HttpRequest, actor: Actor, connection: Connection) -> None:
     action = request.POST.get("action", "")
-    up_to = request.POST.get("up_to", "")
+    up_to = number_in(request, "up_to")
     if action == "test":
         messages.success(request, actions.check(actor, connection))
     elif action in ("sync", "full"):
         actions.start_sync(actor, connection, full=action == "full")
-    elif action == "accept" and up_to.isdecimal() and len(up_to) < 19:
-        messages.success(request, f"Changes accepted: {actions.accept_drift(actor, connection, int(up_to)):,}.")
+    elif action == "accept" and up_to is not None:
+        messages.success(request, f"Changes accepted: {actions.accept_drift(actor, connection, up_to):,}.")
     else:
         raise Invalid("There is no such action.")
 

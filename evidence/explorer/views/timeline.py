@@ -10,6 +10,7 @@ from django.utils.html import format_html
 
 from apeportal.errors import Invalid, NotFound
 from apeportal.trail.chain import record
+from apeportal.web.numbers import number_in
 from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.actors import Actor
 from evidence.explorer.block_text import BlockText
@@ -43,11 +44,6 @@ def _with_records(actor: Actor, log: Log) -> ParsedLog:
     session = analyse(log, read_log)
     note_reading(actor, log)
     return session
-
-
-def number_in(request: HttpRequest, name: str) -> int | None:
-    asked = request.GET.get(name) or request.POST.get(name, "")
-    return int(asked) if asked.isdecimal() and len(asked) < 12 else None
 
 
 def _term(request: HttpRequest) -> str:

@@ -14,6 +14,7 @@ from django.utils import timezone
 from apeportal.errors import Conflict, Invalid, Refusal
 from apeportal.web.edits import precondition, unless_changed
 from apeportal.web.lists import listing
+from apeportal.web.numbers import read_number
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES
@@ -101,7 +102,7 @@ def new_incident(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _numbers(request: HttpRequest, name: str) -> list[int]:
-    return [int(value) for value in request.POST.getlist(name) if value.isdecimal() and len(value) < 19]
+    return [number for number in map(read_number, request.POST.getlist(name)) if number is not None]
 
 
 def _latest_decision(decisions: QuerySet[Triage]) -> int:

@@ -1,6 +1,5 @@
 """The pages for impact search, text search, their exports and the component inventory."""
 
-import re
 from typing import Any
 
 from django.core.cache import caches
@@ -12,6 +11,7 @@ from django.views.decorators.http import require_POST
 from apeportal.db.sight import current_limit
 from apeportal.errors import Gone, Invalid
 from apeportal.web.lists import PAGE_SIZE, listing
+from apeportal.web.numbers import number_in
 from apeportal.web.pages import download, page, streamed_download
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.components import Kind
@@ -47,7 +47,7 @@ RECENT_TEXT_SEARCHES = 10
 def _rows(request: HttpRequest, search: Search) -> dict[str, Any]:
     """The next hits. If the search stops before the page is full, a last row asks for the rest with `shown`."""
     given = request.GET
-    shown = int(given["shown"]) if re.fullmatch(r"[0-9]{1,9}", given.get("shown", "")) else 0
+    shown = number_in(request, "shown") or 0
     limit = PAGE_SIZE - shown % PAGE_SIZE
     hits, rest = search.page(limit, Position.read(given.get("cursor", "")), given.get("status", ""), AT_ONCE)
     rows = with_details(search.workspace, hits)

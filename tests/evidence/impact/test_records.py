@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apeportal.errors import Forbidden
 from apeportal.notices.models import Channel, Notice
+from apeportal.trail.models import Entry
 from evidence.impact.advisories import add_advisories, decide_label
 from evidence.impact.incidents import close_incident, held_logs
 from evidence.impact.models import Advisory, Snapshot
@@ -148,3 +149,4 @@ def test_the_final_report_on_a_vulnerability_is_due_14_days_after_the_fix(portal
     portal.pages("auditor").post(incident.get_absolute_url(), {"fix_available_at": f"{fixed:%Y-%m-%dT%H:%M}"})
     assert clock() == ("overdue", f"{fixed + timedelta(days=14):%Y-%m-%dT%H:%M}:00Z")
     assert "exploited vulnerability" in portal.pages("auditor").get("/").text
+    assert Entry.objects.filter(action="incident.fix-available").count() == 1
