@@ -1,11 +1,11 @@
-"""Revocations, and moves of the portal's key to an HSM or a KMS, kept in the ledger's folder.
+"""Revocations, retirements, changes of trust and moves of the portal's key to an HSM or a KMS, in the ledger's folder.
 
-A restore takes the database back, and must not trust a stolen key again, nor sign with one that was left behind.
+A restore takes the database back, and must not trust a key for more again, nor sign with one that was left behind.
 Entries are encrypted under the root secret, so whoever can only write to the log store cannot add one.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from uuid import UUID, uuid4
 
@@ -29,15 +29,32 @@ class KeyEntry(msgspec.Struct):
     pem: str
     signer: Json | None
     is_revoked: bool
+    # None leaves them as they are.
+    purposes: list[str] | None = None
+    repositories: list[str] | None = None
+    retired_at: datetime | None = None
+    # The digests of the envelopes that had arrived by then, if this entry is for the retirement.
+    arrived: list[str] = []
 
 
 def _folder(workspace: Workspace) -> str:
     return f"{ownership.LEDGER}/{workspace.name}/keys"
 
 
-def append(workspace: Workspace, key: TrustedKey) -> None:
+def append(workspace: Workspace, key: TrustedKey, arrived: Iterable[str] = ()) -> None:
     """Writes it once the change has committed. A log store that is away must not hold up a revocation."""
-    entry = KeyEntry(workspace.uuid, timezone.now(), key.fingerprint, key.pem, key.signer, bool(key.revoked_at))
+    entry = KeyEntry(
+        workspace=workspace.uuid,
+        at=timezone.now(),
+        fingerprint=key.fingerprint,
+        pem=key.pem,
+        signer=key.signer,
+        is_revoked=bool(key.revoked_at),
+        purposes=key.purposes,
+        repositories=key.repositories,
+        retired_at=key.retired_at,
+        arrived=list(arrived),
+    )
     files = {f"{_folder(workspace)}/{uuid4()}": secrets.conceal(msgspec.json.encode(entry))}
     transaction.on_commit(lambda: store.write(files), robust=True)
 

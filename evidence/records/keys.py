@@ -16,6 +16,7 @@ from apeportal.db.locks import writing, writing_if_free
 from apeportal.errors import Conflict, Invalid
 from apeportal.storage import secrets
 from apeportal.trail.chain import record
+from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
@@ -109,6 +110,7 @@ def change_key(
         workspace.revise()
         was = {f"was_{term}": value for term, value in before.items()}
         record(actor, "trust.change", name, fingerprint=key.fingerprint, **terms, **was)
+        key_ledger.append(workspace, key)
     return key
 
 
@@ -124,12 +126,20 @@ def revoke_key(actor: Actor, name: str) -> int:
     return changed
 
 
+def _envelopes_of(key: TrustedKey) -> set[str]:
+    signed = Envelope.objects.of(key.workspace).filter(statement__signers__contains=[key.pk])
+    return set(signed.values_list("digest", flat=True))
+
+
 def retire_key(actor: Actor, name: str) -> None:
     """Retires a key. What has already arrived keeps counting; what arrives later does not."""
     with actor.acting(Role.ADMIN):
         key = TrustedKey.objects.of(actor.workspace).find(name=name)
-        key.retired_at = key.retired_at or timezone.now()
-        key.save()
+        if key.retired_at is None:
+            key.retired_at = timezone.now()
+            key.save()
+            if not key.is_own:  # a restored portal has no later key of its own to sign with
+                key_ledger.append(actor.workspace, key, _envelopes_of(key))
         record(actor, "trust.retire", name, fingerprint=key.fingerprint)
 
 
@@ -227,15 +237,32 @@ def use_signer(actor: Actor, uri: str) -> TrustedKey:
     return key
 
 
-def reapply_key_ledger(workspace: Workspace) -> None:
-    """Revokes again, and goes back to the HSM or KMS, where a restore has undone that. It calls no signer.
+def _reapply_terms(actor: Actor, key: TrustedKey, entries: list[key_ledger.KeyEntry]) -> None:
+    """Brings a key of somebody else's to where these entries, oldest first, leave it."""
+    changes = Entry.objects.of(actor.workspace).filter(action="trust.change", target=key.name)
+    latest = entries[-1]
+    if not changes.filter(at__gt=latest.at).exists():  # the log store may have missed a change that the backup has
+        change_key(actor, key.name, latest.purposes, None if key.identity else latest.repositories)
+    if key.retired_at is None and (retirement := next((entry for entry in entries if entry.retired_at), None)):
+        awaited = sorted(set(retirement.arrived) - _envelopes_of(key))
+        TrustedKey.objects.filter(pk=key.pk).update(retired_at=retirement.retired_at, awaited=awaited)
+        record(actor, "trust.retire", key.name, fingerprint=key.fingerprint)
 
-    The restored key is not retired, or what it signed after the backup would not count when a registry brings it back.
+
+def reapply_key_ledger(workspace: Workspace) -> None:
+    """Changes, retires and revokes again, and goes back to the HSM or KMS, where a restore has undone that.
+
+    It calls no signer. The portal's restored key is not retired, or what it signed after the backup would not count
+    when a registry brings it back.
     """
     actor = Actor.portal(workspace)
     keys = TrustedKey.objects.of(workspace)
     with actor.acting():
-        for entry in key_ledger.entries(workspace):
+        entries = key_ledger.entries(workspace)
+        for changeable in filter(is_changeable, keys.all()):
+            if since := [e for e in entries if e.fingerprint == changeable.fingerprint and e.at > changeable.added_at]:
+                _reapply_terms(actor, changeable, since)
+        for entry in entries:
             key = keys.filter(fingerprint=entry.fingerprint).first()
             if entry.is_revoked:
                 if key and not key.revoked_at and key.added_at < entry.at:

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
+from django.utils import timezone
+
 from apeportal.core.text import printable
 from apeportal.db.prepared import select
 from apeportal.errors import Invalid
@@ -55,11 +57,11 @@ def _as_keyless(envelope: dsse.Envelope) -> keyless.KeylessBundle | None:
         return None
 
 
-def _why_key_does_not_count(key: TrustedKey, claims: Claims | None, *, is_new: bool) -> str:
+def _why_key_does_not_count(key: TrustedKey, envelope: dsse.Envelope, claims: Claims | None, *, is_new: bool) -> str:
     signed = f"It is signed by the {'identity' if key.identity else 'key'} {key.name}"
     if key.revoked_at:
         return f"{signed}, which is revoked."
-    if key.retired_at and is_new:
+    if is_new and key.is_too_late(envelope.digest, timezone.now()):
         return f"{signed}, which was retired before it arrived."
     if claims and purposes_for(claims).isdisjoint(key.purposes):
         return f"{signed}, which is not trusted for this kind of evidence."
@@ -140,7 +142,7 @@ class Keyring:
             for key in known:
                 needed = (key, witness) if witness and key.identity else (key,)
                 if purposes.isdisjoint(key.purposes) or any(
-                    k.retired_at and received_at > k.retired_at for k in needed
+                    k.is_too_late(envelope.digest, received_at) for k in needed
                 ):
                     continue
                 if not any(k.revoked_at for k in needed) and not statement.revoked_in:
@@ -187,8 +189,8 @@ class Keyring:
         if witness and not signers:
             return UNVERIFIED, "The portal signed it for a CI job whose identity is not known here."
         if signers:
-            lapse = _why_key_does_not_count(witness, None, is_new=is_new) if witness else ""
-            reasons = [_why_key_does_not_count(key, claims, is_new=is_new) or lapse for key in signers]
+            lapse = _why_key_does_not_count(witness, envelope, None, is_new=is_new) if witness else ""
+            reasons = [_why_key_does_not_count(key, envelope, claims, is_new=is_new) or lapse for key in signers]
             return (UNVERIFIED, reasons[0]) if all(reasons) else None
         if not envelope.signatures:
             return UNVERIFIED, "It has no signature."

@@ -1,5 +1,6 @@
 """Whose signatures count."""
 
+from datetime import datetime
 from functools import cached_property
 
 from django.contrib.postgres.fields import ArrayField
@@ -51,6 +52,8 @@ class TrustedKey(WorkspaceModel):
     added_at = models.DateTimeField(auto_now_add=True)
     retired_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
+    # The envelopes that had arrived before it was retired, and that a restore discarded. They count if they return.
+    awaited = ArrayField(DigestField(), default=list, db_default=[])
 
     class Meta:
         verbose_name = "key"
@@ -67,6 +70,14 @@ class TrustedKey(WorkspaceModel):
     def is_own(self) -> bool:
         """Whether the portal signs with it, or once did."""
         return Purpose.PORTAL in self.purposes
+
+    @cached_property
+    def _awaited(self) -> frozenset[str]:
+        return frozenset(self.awaited)
+
+    def is_too_late(self, envelope: str, received_at: datetime) -> bool:
+        """Whether the envelope with this digest first arrived after the key was retired."""
+        return self.retired_at is not None and received_at > self.retired_at and envelope not in self._awaited
 
     @property
     def state(self) -> str:

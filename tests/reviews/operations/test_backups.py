@@ -6,12 +6,13 @@ from django.db import connection
 
 from apeportal.storage import ownership, store
 from evidence.records import workings
-from evidence.records.models import Log, Working
+from evidence.records.models import Log, TrustedKey, Working
 from reviews.operations import backup_files
 from reviews.operations.backups import EMPTY_THE_DATABASE
 from reviews.retention.erasure import preview
 from reviews.retention.erasure.letter import write_letter
 from reviews.retention.models import Erasure
+from tests.portal import ORDERS, a_run
 from tests.reviews.retention.officers import Officers, mentioning, state
 
 
@@ -105,6 +106,26 @@ def test_a_key_that_was_revoked_after_the_backup_stays_revoked(portal, settings,
     shutil.rmtree(settings.HOME / "logs")
     portal.command("restore", tmp_path / "monday", "--replace", "--ledger-from", tmp_path / "tuesday")
     assert portal.gate(commit)[0] == "block"
+    assert portal.command("audit")["problems"] == []
+
+
+def test_a_key_stays_changed_and_retired_and_what_arrived_in_time_counts_again(portal, tmp_path):
+    def attested(name):
+        run, commit = a_run(), name * 40
+        files = {"log": run.data, "evidence": portal.producer.sign(portal.statement([run], commit))}
+        return commit, portal.registry(files, name)
+
+    portal.command("backup", tmp_path / "monday")
+    (in_time, first), (too_late, second) = attested("a"), attested("b")
+    portal.command("import", first)
+    portal.command("trust", "change", "collector", "--for", "process", "--repository", ORDERS)
+    portal.command("trust", "retire", "collector")
+    portal.command("restore", tmp_path / "monday", "--replace")
+    key = TrustedKey.objects.get(name="collector")
+    assert (key.state, key.purposes, key.repositories) == ("retired", ["process"], [ORDERS])
+    for folder in (first, second):
+        portal.command("import", folder)
+    assert [portal.gate(commit, ORDERS)[0] for commit in (in_time, too_late)] == ["pass", "block"]
     assert portal.command("audit")["problems"] == []
 
 
