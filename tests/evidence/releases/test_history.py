@@ -235,6 +235,21 @@ def test_a_squash_is_found_though_its_branch_has_gone_on(ci, clone, tmp_path):
     assert [ci.where(commit).merged for commit in commits] == [True, True, False]
 
 
+def test_a_squash_that_resolved_a_conflict_is_found_by_most_of_its_lines(ci, clone):
+    clone.commit("shared", "one\n")
+    clone.git("switch", "--create", "rival")
+    rival = clone.commit("own", "a\nx\ny\nz\n")
+    clone.git("switch", "--create", "topic", "main")
+    squashed = [clone.commit("shared", "two\n"), clone.commit("own", "a\nb\nc\n")]
+    later = clone.commit()
+    clone.git("switch", "main")
+    clone.commit("shared", "three\n")
+    clone.git("merge", "--squash", "--strategy-option=ours", "topic~")
+    clone.commit("shared", "two and three\n", tag="v1")
+    ci.history(clone)
+    assert [ci.where(commit).releases for commit in (*squashed, later, rival)] == [["v1"], ["v1"], [], []]
+
+
 def test_evidence_for_a_squash_ties_it_to_commits_that_no_clone_has(portal, ci, clone):
     gone, squash = "a" * 40, clone.commit(tag="v1")
     ci.history(clone)
