@@ -20,7 +20,7 @@ from evidence.records.forms import check_process_type
 from reviews.retention.erasure.search import start_returning
 from reviews.retention.expiry import due, rules_in_force
 from reviews.retention.holds import FLOOR_MONTHS, covered, kept_from_expiry
-from reviews.retention.inputs import LONGEST_NAME, read_digests, write_reason
+from reviews.retention.inputs import LONGEST_NAME, read_digests, read_reason, write_reason
 from reviews.retention.models import Hold, Rule
 from reviews.retention.registry_copies import count_erasable_copies
 
@@ -32,6 +32,8 @@ MOST_MONTHS = 1200
 LISTED = 100
 SOON = timedelta(days=30)
 PREVIEW_LASTS = timedelta(days=1)
+# Later than this, the same words may be about another case, whose hold must outlast the first.
+RETRIED_WITHIN = timedelta(minutes=10)
 PENDING = (Rule.State.DRAFT, Rule.State.ENDING)
 
 
@@ -45,7 +47,10 @@ def place_hold(
     last_day: date | None = None,
     due_on: date | None = None,
 ) -> Hold:
-    """Keeps the sessions of these logs and commits, and of these repositories within the period, from deletion."""
+    """Keeps the sessions of these logs and commits, and of these repositories within the period, from deletion.
+
+    A retry gets the hold that the first try placed.
+    """
     actor.require(*HOLDERS)
     scope = {
         "logs": read_digests(logs, "log", "sha256"),
@@ -59,6 +64,10 @@ def place_hold(
     if first_day and last_day and last_day < first_day:
         raise Invalid("The period ends before it starts.")
     with actor.acting(*HOLDERS, on=()):
+        recent = Hold.objects.of(actor.workspace).filter(placed_at__gt=timezone.now() - RETRIED_WITHIN)
+        for same in recent.filter(placed_by=actor.name, released_at=None, due_on=due_on, **scope):
+            if same.reason.text == read_reason(reason):
+                return same
         note = write_reason(actor.workspace, reason)
         hold = Hold.objects.create(workspace=actor.workspace, reason=note, placed_by=actor.name, due_on=due_on, **scope)
         if not actor.may_on([hold], *HOLDERS):

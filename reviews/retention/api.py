@@ -56,7 +56,10 @@ class Holds(Endpoint):
 
     @extend_schema(request=NewHoldSerializer, responses={201: HoldSerializer})
     def post(self, request: Request) -> Response:
-        """Keep whole sessions from deletion, including logs that arrive later. A period narrows the repositories."""
+        """Keep whole sessions from deletion, including logs that arrive later. A period narrows the repositories.
+
+        The same request again, within ten minutes, gets the same hold.
+        """
         return Response(HoldSerializer(place_hold(self.actor, **self.read(NewHoldSerializer))).data, 201)
 
 

@@ -17,7 +17,7 @@ from reviews.retention import expiry
 from reviews.retention.actions import confirm_change, draft_rule, place_hold
 from reviews.retention.erasure import tasks
 from reviews.retention.holds import kept_by
-from reviews.retention.models import Deletion, Rule
+from reviews.retention.models import Deletion, Hold, Rule
 from tests.portal import OWNER, a_run
 from tests.reviews.retention.officers import OLD, predicate, state
 
@@ -34,6 +34,21 @@ def commit_in(portal, repository, run, **claims):
 
 def rule(portal, months, *options):
     return portal.command("retention", "add", "--months", months, *options, "--confirm")
+
+
+def test_a_retried_hold_is_placed_once(portal, officers):
+    logs = ["a" * 64]
+    first = officers.hold(logs=logs)
+    assert officers.hold(logs=logs) == first
+    others = [
+        officers.hold(logs=logs, reason="Another case."),
+        officers.hold(logs=[*logs, "b" * 64]),
+        officers.second.post("holds/", {"reason": "A regulator asked.", "logs": logs}).json()["id"],
+    ]
+    officers.release(first)
+    others.append(officers.hold(logs=logs))
+    Hold.objects.update(placed_at=timezone.now() - timedelta(hours=1))
+    assert len({first, *others, officers.hold(logs=logs)}) == 6
 
 
 def test_holds_cover_logs_that_arrive_later(portal, officers):
