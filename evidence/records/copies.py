@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.functions import Concat
 from django.utils.crypto import salted_hmac
 
 from apeportal.core.text import storable
@@ -92,6 +93,20 @@ def sharing_side_files(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, s
             if other.session_id != log.session_id:
                 found[log].add(other)
     return dict(found)
+
+
+def side_files_elsewhere(workspace: Workspace, logs: QuerySet[Log]) -> dict[Log, set[int]]:
+    """The stored side files that these logs' sessions wrote too, though another has them: each with those sessions."""
+    sessions = set(logs.values_list("session", flat=True))
+    loose = Log.objects.of(workspace).filter(is_loose=True, state=Log.State.PRESENT).exclude(parent_id="")
+    copies = Copy.objects.of(workspace).filter(digest=OuterRef("digest"))
+    own_folder = Concat(OuterRef("parent_id"), Value("/"), output_field=TextField())
+    in_other_folders = loose.filter(Exists(copies.exclude(path__contains=own_folder)))
+    found = {
+        side_file: sessions.intersection(log.session_id for log in others)
+        for side_file, others in sharing_side_files(workspace, list(in_other_folders)).items()
+    }
+    return {side_file: writers for side_file, writers in found.items() if writers}
 
 
 def at_cited_places(workspace: Workspace, logs: QuerySet[Log], citations: Q = VOUCHED_FOR) -> dict[int, list[Copy]]:

@@ -23,6 +23,7 @@ from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.records.copies import side_files_elsewhere
 from evidence.records.facts import PARSING
 from evidence.records.logs import analyse
 from evidence.records.models import Citation, Log, Statement
@@ -32,7 +33,7 @@ from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_events
 from reviews.retention.erasure.mentions import Closeness, Found, MentionCounter
 from reviews.retention.erasure.preview import keep_tally, rows
-from reviews.retention.erasure.unlisted import logs_to_erase, unlisted_session_logs
+from reviews.retention.erasure.unlisted import all_that_sessions_left, logs_to_erase, unlisted_session_logs
 from reviews.retention.log_analysis import Ties, ties_of
 from reviews.retention.models import Erasure, Item, Survey
 
@@ -70,20 +71,26 @@ def session_items(erasure: Erasure, going: QuerySet[Log] | Sequence[Log]) -> lis
     if not isinstance(going, QuerySet):
         going = Log.objects.filter(pk__in=[log.pk for log in going])
     unlisted = unlisted_session_logs(erasure, going).exclude(pk__in=going.values("pk"))
-    items = []
-    for sessions in batches(list(unlisted.values_list("session", flat=True).distinct())):
+    shared = side_files_elsewhere(erasure.workspace, going)
+    sources: dict[Log, Item.Source] = {}
+    for sessions in batches({*unlisted.values_list("session", flat=True).distinct()}.union(*shared.values())):
         going_by_session = defaultdict(list)
         others_by_session = defaultdict(list)
         for log in going.filter(session__in=sessions):
             going_by_session[log.session_id].append(log)
         for log in unlisted.filter(session__in=sessions):
             others_by_session[log.session_id].append(log)
+        for log in unlisted.filter(pk__in=[log.pk for log in shared]):
+            for session in shared[log].intersection(sessions):
+                others_by_session[session].append(log)
         for session, others in others_by_session.items():
             tied = _tied(going_by_session[session], others)
             for log in others:
-                source = Item.Source.SESSION if log in tied else Item.Source.CLAIM
-                items.append(Item(workspace=erasure.workspace, log=log, source=source, choice=Item.default_for(source)))
-    return items
+                sources[log] = Item.Source.SESSION if log in tied else sources.get(log, Item.Source.CLAIM)
+    return [
+        Item(workspace=erasure.workspace, log=log, source=source, choice=Item.default_for(source))
+        for log, source in sources.items()
+    ]
 
 
 def add_session_items(erasure: Erasure, items: Sequence[Item]) -> None:
@@ -95,10 +102,11 @@ def add_session_items(erasure: Erasure, items: Sequence[Item]) -> None:
 def keep_rest_of_sessions(erasure: Erasure, spared: Sequence[str], decided: Sequence[str]) -> None:
     """Logs that were listed only for the sake of a log that is now spared stay too, unless they are in `decided`."""
     to_erase = erasure.items.filter(choice=Item.Choice.ERASE)
-    sessions = Log.objects.of(erasure.workspace).filter(digest__in=spared).values("session")
-    still_going = to_erase.exclude(source=Item.Source.SESSION).values("log__session")
-    followers = to_erase.filter(source=Item.Source.SESSION, log__session__in=sessions).exclude(log__digest__in=decided)
-    followers.exclude(log__session__in=still_going).update(choice=Item.Choice.KEEP)
+    logs = Log.objects.of(erasure.workspace)
+    staying = all_that_sessions_left(erasure.workspace, logs.filter(digest__in=spared))
+    leaders = logs.filter(pk__in=to_erase.exclude(source=Item.Source.SESSION).values("log"))
+    followers = to_erase.filter(source=Item.Source.SESSION, log__in=staying).exclude(log__digest__in=decided)
+    followers.exclude(log__in=all_that_sessions_left(erasure.workspace, leaders)).update(choice=Item.Choice.KEEP)
 
 
 def mentions_of(pk: int) -> list[str]:

@@ -164,6 +164,24 @@ def test_a_side_file_that_two_sessions_wrote_is_kept_for_either(portal):
     assert (state(claude_folder()["s1.jsonl"]), state(OUTPUT)) == ("erased", "present")
 
 
+def test_a_side_file_that_two_sessions_wrote_is_erased_with_the_later_one_too(portal):
+    first, officers = claude_folder(), Officers(portal)
+    second = first["s1.jsonl"].replace(b'"s1"', b'"s2"').replace(b'"uuid": "', b'"uuid": "2')
+    portal.command("import", portal.registry(first))
+    folder = portal.registry({"s2.jsonl": second, "s2/tool-results/c.txt": OUTPUT})
+    portal.command("import", folder)
+    number = officers.propose(logs=[sha256(second)])
+
+    def choices():
+        return {log["digest"]: log["choice"] for log in officers.read(number)["logs"]}
+
+    assert choices() == {sha256(second): "erase", sha256(OUTPUT): "erase"}
+    officers.choose(number, choices={sha256(second): "keep"})
+    assert set(choices().values()) == {"keep"}
+    officers.approve(officers.propose(logs=[sha256(second)]), floor_ground="They asked.")
+    assert (state(first["s1.jsonl"]), state(OUTPUT), portal.command("grep", NAME)["logs"]) == ("present", "erased", [])
+
+
 def test_moving_a_cited_log_among_side_files_hides_nothing(portal):
     forced = lines(claude_row("assistant", tool_use("Bash", command="git push --force origin main")))
     wrapped = side_files.wrapped("s1", OUTPUT)
