@@ -65,10 +65,12 @@ class Call:
     size: int
     # A lower cap on processor time, for a caller that cannot wait for the whole budget.
     most_seconds: float = float("inf")
+    # For a function that opens several inputs one after another: how many. `size` is then the largest one's.
+    inputs: int = 1
 
     @property
     def seconds(self) -> float:
-        return min(BASE_SECONDS + SECONDS_PER_MB * self.size / MB, self.most_seconds)
+        return min(BASE_SECONDS + SECONDS_PER_MB * self.inputs * self.size / MB, self.most_seconds)
 
 
 def _size_of(calls: Sequence[Call]) -> int:

@@ -2,13 +2,11 @@
 
 import contextlib
 import gc
-import multiprocessing
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Executor, Future
+from typing import TypeVar
 
 MOST_PROCESSES = 8
 TASKS_AHEAD = 20
@@ -34,23 +32,8 @@ def collecting_hardly_ever() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-def _end_with(parent: Any) -> None:
-    parent.join()
-    os._exit(1)
-
-
-def _start() -> None:
-    collect_rarely()
-    threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
-
-
 def cores() -> int:
     return min(os.cpu_count() or 1, MOST_PROCESSES)
-
-
-def process_pool() -> Executor:
-    """A pool whose processes start afresh, without Django, and end with this one even if it is killed."""
-    return ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn"), _start)
 
 
 def map_ahead(

@@ -18,6 +18,8 @@ class Piece(NamedTuple):
     key: Key
     prefix_id: int | None = None
     prefix_length: int | None = None
+    # Of the whole log's content, where the reader needs it.
+    size: int = 0
 
     @property
     def start(self) -> int:

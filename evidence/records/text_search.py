@@ -9,8 +9,9 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db.models import QuerySet
 
-from apeportal.core.processes import map_ahead, process_pool
-from apeportal.errors import Gone, TooLarge
+from apeportal.core import budget
+from apeportal.core.processes import cores, map_ahead
+from apeportal.errors import Gone, Refusal, TooLarge
 from apeportal.jobs.names import function_named, name_of
 from apeportal.jobs.parts import has_helpers, spread
 from apeportal.storage import store
@@ -23,12 +24,12 @@ from evidence.records.models import Log
 from evidence.records.pieces import Piece
 from evidence.records.text_scan import Batch, Counting, Scanned, counts_in, scan_stored
 
-# From this many logs on, a scan is worth starting processes for.
+# From this many logs on, a scan is worth helper processes.
 WORTH_PROCESSES = 1000
 THREADS = 4
 FEWEST_BATCHES = 8
 LARGEST_BATCH = 2500
-STORED = ("pk", "blob", "key", "prefix", "prefix_length")
+STORED = ("pk", "blob", "key", "prefix", "prefix_length", "size")
 
 
 class StoredTerms(NamedTuple):
@@ -77,12 +78,23 @@ def _scan_on_workers(actor: Actor, terms: StoredTerms, batches: Iterable[list[Pi
     return spread(actor, scan_part, (alike | {"logs": [log.log_id for log in batch]} for batch in batches))
 
 
+def _in_helper(scan_batch: Callable[[Batch], Scanned], batch: Batch) -> Scanned:
+    """If the helper fails, each of the logs gets a second try."""
+    largest = max((log.size for log in batch.logs), default=0)
+    (outcome,) = budget.run_each(scan_batch, [budget.Call((batch,), largest, inputs=len(batch.logs))])
+    if isinstance(outcome, Refusal):
+        return len(batch.logs), [(log.log_id, None) for log in batch.logs]
+    return outcome
+
+
 def _scan_here(
     terms: list[str], finder: type[Counting], batches: Iterable[list[Piece]], total: int
 ) -> Iterator[Scanned]:
-    pool = process_pool() if total >= WORTH_PROCESSES and store.is_local() else ThreadPoolExecutor(THREADS)
     scan_batch = functools.partial(scan_stored, store.reader(), terms, finder_class=finder)
-    return map_ahead(pool, scan_batch, map(_with_earlier, batches))
+    tasks = map(_with_earlier, batches)
+    if total >= WORTH_PROCESSES and store.is_local():
+        return map_ahead(ThreadPoolExecutor(cores()), functools.partial(_in_helper, scan_batch), tasks)
+    return map_ahead(ThreadPoolExecutor(THREADS), scan_batch, tasks)
 
 
 def _second_try(log: Log, finder: Counting) -> dict[str, int] | None:

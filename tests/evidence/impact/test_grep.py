@@ -4,6 +4,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from apeportal.core import budget
 from apeportal.jobs import runner
 from apeportal.jobs.models import Job, JobFile
 from apeportal.storage import store
@@ -36,6 +37,15 @@ def test_grep_finds_text_and_says_what_it_could_not_search(portal, monkeypatch, 
     assert "1,000" in portal.command("grep", " ", status=2)["error"]
     with pytest.raises(Damaged):
         list(text_search.scan(portal.operator, ["x"], Log.objects.all()))
+
+
+def test_grep_misses_nothing_when_a_helper_is_stopped(portal, monkeypatch):
+    portal.commit(run := a_run().prompt("Ask Jürgen"), a_run())
+    monkeypatch.setattr(text_search, "WORTH_PROCESSES", 1)
+    monkeypatch.setattr(budget, "run_each", lambda function, calls: [budget.Interrupted("Stopped.") for _ in calls])
+    answer = portal.command("grep", "jürgen")
+    assert answer["logs"] == [run.digest]
+    assert (answer["coverage"]["searched"], answer["coverage"]["not_searched"]["damaged"]) == (2, 0)
 
 
 def test_grep_takes_a_text_that_starts_with_a_hyphen(portal):
