@@ -14,7 +14,7 @@ from evidence.formats.values import Json, timestamp
 from evidence.offline.bundles import EVIDENCE, KEYS, MANIFEST
 from evidence.records.keys import own_key, require_signer
 from evidence.records.models import Envelope, TrustedKey
-from reviews.reports.archive import HOW_TO_VERIFY, RECORDS_AT_ONCE, SignedZip
+from reviews.reports.signed_zip import HOW_TO_VERIFY, RECORDS_AT_ONCE, SignedZip
 from reviews.shipping.cyclonedx import bill_of_materials
 from reviews.shipping.record import Record, record_of
 from reviews.shipping.selectors import find_release

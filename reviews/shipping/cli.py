@@ -37,7 +37,8 @@ def release(actor: Actor, name: str, repository: str, out: Path | None) -> Comma
     if out.suffix.lower() == ".zip":
         _, pieces = export_bundle(actor, name, repository)
     elif out.suffix.lower() == ".json":
-        pieces = iter(export_bill(actor, name, repository)[1:])
+        _, bill = export_bill(actor, name, repository)
+        pieces = iter([bill])
     else:
         raise Invalid("--out ends in .zip for the signed bundle, or in .json for CycloneDX.")
     with out.open("wb") as file:

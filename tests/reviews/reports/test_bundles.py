@@ -26,6 +26,7 @@ from evidence.offline.bundles import BUNDLE, MANIFEST, SUMS
 from evidence.records.keys import own_key, sign_statement
 from evidence.records.models import Log
 from reviews.reports import archive as bundling
+from reviews.reports import signed_zip
 from reviews.reports.actions import add_schedule, run_schedules
 from reviews.reports.models import Export, Schedule
 from tests.portal import a_run
@@ -197,7 +198,7 @@ def test_the_api_keeps_the_register_of_systems(portal):
 
 
 def test_a_large_zip_lists_its_records_in_a_file_that_the_manifest_covers(portal, export, key, tmp_path, monkeypatch):
-    monkeypatch.setattr(bundling, "MOST_IN_MANIFEST", 1)
+    monkeypatch.setattr(signed_zip, "MOST_IN_MANIFEST", 1)
     monkeypatch.setattr(exports, "PIECE_SIZE", 1000)
     portal.commit(run := a_run())
     report, log = export("ai-act", "--with-logs"), f"logs/{run.digest}.log"
@@ -218,7 +219,7 @@ def test_a_large_zip_lists_its_records_in_a_file_that_the_manifest_covers(portal
 def test_a_zip_written_in_groups_opens_whole_with_or_without_zip64(tmp_path, groups):
     path = tmp_path / "many.zip"
     with path.open("wb") as file:
-        streamed = bundling.StreamedZip(file.write)
+        streamed = signed_zip.StreamedZip(file.write)
         for group in range(groups):
             with streamed.group() as archive:
                 for member in range(500):
