@@ -4,13 +4,13 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from importlib.metadata import version
 
 import msgspec
 from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from apeportal import __version__
 from apeportal.core.batching import batches
 from apeportal.db.sight import whole
 from apeportal.trail.chain import head
@@ -167,7 +167,7 @@ def _about(export: Export, period: Period, key: TrustedKey) -> About:
         time=utc(timezone.now()),
         exported_by=export.author,
         recipient=export.recipient,
-        software=f"apeportal {version('apeportal')}",
+        software=f"apeportal {__version__}",
         trail=AboutTrail(sequence, last_hash, checkpoint.sequence if checkpoint else None),
         last_audit=AboutAudit(utc(audit.at), audit.details["problems"]) if audit else None,
         key=key.fingerprint,

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Min, Q
-from django.db.models.functions import Greatest
+from django.db.models import BooleanField, Min, Q
+from django.db.models.expressions import RawSQL
 
 from apeportal.accounts.models import Membership
 from apeportal.core.batching import batches
@@ -22,7 +22,7 @@ from evidence.records.models import Statement, StatementSubject, Subject
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.gate.evaluation import subjects_by_id
 from reviews.gate.models import Outcome, Review, Verdict
-from reviews.gate.verdicts import judge_again
+from reviews.gate.verdicts import IS_FRESH, judge_again
 from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.policies.signed_decisions import EXCEPT
 from reviews.reports import rows
@@ -38,7 +38,7 @@ JUDGED_AT_ONCE = 250
 def _current_verdicts(workspace: Workspace, subjects: Collection[int]) -> dict[int, Any]:
     """One current verdict for each subject: the one that its pipeline gets, else the latest."""
     current = Verdict.objects.of(workspace).filter(subject__in=subjects, current=True)
-    dated = current.annotate(fresh=Q(clock__gte=Greatest("subject__revision", "workspace__revision")))
+    dated = current.annotate(fresh=RawSQL(IS_FRESH, [], BooleanField()))
     fields = ("subject", "repository", "outcome", "observed", "rules", "fresh", "derived")
     ordered = dated.order_by("shown", "pk").values_list(*fields, named=True)
     return {verdict.subject: verdict for verdict in ordered}
