@@ -1,11 +1,10 @@
-from typing import Any
-
 from allauth.mfa.webauthn.forms import AddWebAuthnForm
 from django import forms
 from django.contrib.postgres.forms import SimpleArrayField
 
 from apeportal.accounts.actions import DEFAULT_DAYS, LONGEST_LABEL, MOST_DAYS
 from apeportal.accounts.models import TEAM_ROLES
+from apeportal.web.fields import LinesField
 from apeportal.workspaces.actors import Role
 
 ROLES = {
@@ -15,18 +14,6 @@ ROLES = {
     Role.COLLECTOR.value: "Collector: uploads evidence and logs, and reads nothing",
     Role.ADMIN.value: "Admin: reads, and manages people, keys, registries and policies",
 }
-
-
-class LinesField(forms.CharField):
-    """A list, typed one entry a line."""
-
-    widget = forms.Textarea({"rows": 3})
-
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
-
-    def clean(self, value: Any) -> list[str]:
-        return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
 
 
 def _limit_field() -> LinesField:
@@ -47,6 +34,7 @@ class TeamForm(forms.Form):
     members = LinesField(required=False, help_text="Sign-in names, one a line.")
     groups = LinesField(
         label="Single sign-on groups",
+        separators="",  # a directory's name for a group has commas
         required=False,
         help_text="One a line. People join and leave the team by these, each time they sign in.",
     )

@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet
 
 from apeportal.errors import Invalid, NotFound
+from apeportal.web.fields import DayField
 from apeportal.web.lists import ListFilter
 from apeportal.workspaces.models import Workspace
 from evidence.findings.catalogue import RULES
@@ -59,11 +60,9 @@ class PolicyForm(forms.Form):
         widget=forms.Textarea({"rows": 4}),
         help_text="The evaluator sees only this and the log, so paste in any guideline that it refers to.",
     )
-    since = forms.DateField(
+    since = DayField(
         label="For logs received since",
         required=False,
-        input_formats=["%Y-%m-%d"],
-        widget=forms.DateInput({"type": "date"}),
         help_text="Without a date, it applies to new logs and to those that the evaluator may already read. "
         "An earlier date sends older logs out too, and each escalates until it is judged.",
     )
@@ -83,11 +82,9 @@ class EvaluatorForm(forms.Form):
         widget=forms.PasswordInput({"autocomplete": "new-password", "maxlength": LONGEST_KEY}),
         help_text="Stored encrypted and never shown. Left empty, it is kept as long as the address stays the same.",
     )
-    earlier_logs = forms.DateField(
+    earlier_logs = DayField(
         label="Also send logs received since",
         required=False,
-        input_formats=["%Y-%m-%d"],
-        widget=forms.DateInput({"type": "date"}),
         help_text="Without a date, no log from before the evaluator was first set is sent.",
     )
     sends_personal_data = forms.BooleanField(

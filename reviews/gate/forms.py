@@ -1,12 +1,10 @@
 """The forms of the policy and of forges, and the filters of the Gate page."""
 
-import re
-from typing import Any
-
 import django_filters
 from django import forms
 from django.db.models import Q, QuerySet
 
+from apeportal.web.fields import LinesField
 from evidence.formats.addresses import repository_name
 from evidence.records.forms import PatternInput, PatternLines
 from evidence.records.repositories import filter_patterns, within
@@ -16,34 +14,20 @@ from reviews.policies.policy import MOST_HOURS, MOST_REVIEWERS
 from reviews.policies.reasons import Severity
 
 
-class Lines(forms.CharField):
-    """A list, typed one entry per line, or separated by commas or semicolons."""
-
-    def __init__(self, **options: Any) -> None:
-        options.setdefault("widget", forms.Textarea({"rows": 3, "spellcheck": "false"}))
-        super().__init__(**options)
-
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
-
-    def clean(self, value: Any) -> list[str]:
-        return [entry.strip() for entry in re.split(r"[,;\r\n]", super().clean(value)) if entry.strip()]
-
-
 def _hours(label: str, help_text: str = "") -> forms.IntegerField:
     widget = forms.NumberInput({"min": 1, "max": MOST_HOURS})
     return forms.IntegerField(label=label, help_text=help_text, widget=widget)
 
 
 class SettingsForm(forms.Form):
-    observe = Lines(
+    observe = LinesField(
         label="Repositories in observe mode",
         widget=PatternLines(),
         required=False,
         help_text="One per line, such as github.com/acme/*. There the gate records its verdict and stops nothing.",
     )
     require_passkeys = forms.BooleanField(label="Require a passkey for every sign-off", required=False)
-    exceptions_by = Lines(
+    exceptions_by = LinesField(
         label="Who can make an emergency exception",
         required=False,
         help_text="Logins, one per line. While this is empty, the admins can.",
@@ -81,13 +65,13 @@ class RuleForm(forms.Form):
     reviewers = forms.IntegerField(
         label="Approvals needed", initial=1, widget=forms.NumberInput({"min": 1, "max": MOST_REVIEWERS})
     )
-    repositories = Lines(
+    repositories = LinesField(
         label="Only in these repositories",
         required=False,
         widget=PatternLines(),
         help_text="One per line, such as github.com/acme/*",
     )
-    process_types = Lines(
+    process_types = LinesField(
         label="Only for these process types", required=False, help_text="One per line, such as code-development"
     )
     enabled = forms.BooleanField(label="Switched on", required=False, initial=True)
@@ -96,7 +80,7 @@ class RuleForm(forms.Form):
         """Replaces the expression's field with one for each of a ready rule's parameters."""
         del self.fields["when"]
         for parameter in ready.parameters:
-            field = forms.IntegerField if isinstance(parameter.default, int) else Lines
+            field = forms.IntegerField if isinstance(parameter.default, int) else LinesField
             self.fields[PARAMETER + parameter.name] = field(
                 label=parameter.label,
                 help_text=parameter.help,

@@ -1,4 +1,3 @@
-import re
 import secrets
 from datetime import timedelta
 from typing import Any
@@ -8,13 +7,13 @@ from django import forms
 from django.db.models import Q, QuerySet
 
 from apeportal.core.text import printable
+from apeportal.web.fields import DayField, LinesField
 from apeportal.web.models import Memo
 from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident
 from evidence.records.forms import PatternLines
 from reviews.reports.commit_lists import DATE_ORDERS, LARGEST_LIST
 from reviews.reports.models import Export, Schedule, System
-from reviews.retention.forms import day
 
 LIST_KEPT_FOR = timedelta(hours=1)
 
@@ -27,24 +26,12 @@ class ExportFilter(django_filters.FilterSet):
         return exports.filter(Q(scope__icontains=words) | Q(recipient__icontains=words))
 
 
-class LinesField(forms.CharField):
-    """A list of names, typed one to a line or with commas."""
-
-    widget = forms.Textarea(attrs={"rows": 3})
-
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
-
-    def clean(self, value: Any) -> list[str]:
-        return re.split("[\n,;]", super().clean(value))
-
-
 class PeopleField(LinesField):
     """A list of people. A comma separates addresses, but in `Müller, Anna` it is part of the name."""
 
     def clean(self, value: Any) -> list[str]:
         people = []
-        for line in re.split("[\n;]", forms.CharField.clean(self, value)):
+        for line in super().clean(value):
             parts = [part for part in line.split(",") if part.strip()]
             people += parts if all("@" in part for part in parts) else [line]
         return people
@@ -57,6 +44,7 @@ class SystemForm(forms.Form):
     risk = forms.ChoiceField(label="Risk class", choices=System.Risk.choices, initial=System.Risk.UNDECIDED)
     overseers = PeopleField(
         label="Assigned overseers",
+        separators=";",
         required=False,
         help_text="Logins, e-mail addresses or names, one on each line. A report marks decisions by anyone else.",
     )
@@ -105,8 +93,8 @@ class ExportForm(WorkspaceForm):
 
 
 class PeriodForm(SystemChoiceForm, ExportForm):
-    first_day = day("From", required=True)
-    last_day = day("To", "UTC days, both included.", required=True)
+    first_day = DayField(label="From")
+    last_day = DayField(label="To", help_text="UTC days, both included.")
     commit_list = forms.FileField(
         label="Independent list of commits or deployments",
         required=False,

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django_filters import ChoiceFilter, FilterSet
 
 from apeportal.accounts.credentials import ApprovalForm
+from apeportal.web.fields import DayField
 from evidence.records.forms import PatternInput, PatternLines
 from evidence.records.models import Log
 from reviews.retention.actions import MOST_MONTHS
@@ -24,19 +25,6 @@ class Words(forms.CharField):
 
     def clean(self, value: Any) -> list[str]:
         return words(super().clean(value))
-
-
-def day(label: str, help_text: str = "", *, required: bool = False) -> forms.DateField:
-    widget = forms.DateInput({"type": "date"}, "%Y-%m-%d")
-    errors = {"invalid": "Give the day as year-month-day, such as 2027-01-31."}
-    return forms.DateField(
-        label=label,
-        help_text=help_text,
-        required=required,
-        input_formats=["%Y-%m-%d"],
-        widget=widget,
-        error_messages=errors,
-    )
 
 
 def note(label: str = "Reason", help_text: str = "", *, required: bool = True) -> forms.CharField:
@@ -60,7 +48,9 @@ class Proposal(forms.Form):
         ),
     )
     logs = Words("Log digests", "Logs to include whether or not they contain that text.")
-    received_on = day("Received on", "Today if empty. The answer is due one month later.")
+    received_on = DayField(
+        label="Received on", required=False, help_text="Today if empty. The answer is due one month later."
+    )
     identity_confirmed = forms.BooleanField(
         label="I have confirmed who is asking", required=False, help_text="The approving officer sees this."
     )
@@ -86,7 +76,7 @@ class Extension(forms.Form):
 
 class Keeping(forms.Form):
     ground = note("Ground for keeping them", "Such as Art. 17(3)(e). The letter quotes it, so name nobody.")
-    review_on = day("Review on", required=True)
+    review_on = DayField(label="Review on")
 
 
 class NewHold(forms.Form):
@@ -96,9 +86,17 @@ class NewHold(forms.Form):
     repositories = Words(
         "Repositories", "Such as git.example.com/shop/orders, or git.example.com/shop/*.", PatternLines()
     )
-    first_day = day("From")
-    last_day = day("To", "UTC days, both included. A period narrows the repositories, or with none covers them all.")
-    due_on = day("Answer due", "If a regulator or a court has asked, the day by which you must answer.")
+    first_day = DayField(label="From", required=False)
+    last_day = DayField(
+        label="To",
+        required=False,
+        help_text="UTC days, both included. A period narrows the repositories, or with none covers them all.",
+    )
+    due_on = DayField(
+        label="Answer due",
+        required=False,
+        help_text="If a regulator or a court has asked, the day by which you must answer.",
+    )
 
 
 class Release(ApprovalForm):
