@@ -46,7 +46,7 @@ def new_secret() -> str:
     return secrets.token_urlsafe(48)
 
 
-def flush(path: Path) -> None:
+def flush(path: Path | str) -> None:
     """Waits until a file, or a folder's list of names, is on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -18,6 +18,7 @@ from django.core.files.storage import FileSystemStorage, storages
 from apeportal.errors import Unavailable
 from apeportal.storage import cipher
 from apeportal.storage.cipher import Key, Opener, Reader, read_blob, read_file
+from apeportal.storage.secrets import flush
 
 # The file that says whose store this is.
 LABEL = "portal.json"
@@ -56,8 +57,7 @@ class FolderStorage(FileSystemStorage):
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
                 return
         for path in (*paths, *folders, root):
-            with _opened(path) as descriptor:
-                os.fsync(descriptor)
+            flush(path)
 
     def overwrite(self, name: str, data: bytes) -> None:
         """Writes in place, so that a reader or a crash never loses the bytes that stay the same."""

@@ -16,6 +16,7 @@ import msgspec
 from django.conf import settings
 from django.db import connection
 
+from apeportal.core.batching import groups
 from apeportal.core.home import scratch_folder
 from apeportal.db.locks import exclusively
 from apeportal.errors import Conflict, Invalid, Unavailable
@@ -35,7 +36,7 @@ from reviews.reports.checkpoints import broken_checkpoints
 from reviews.retention.deletion import finish_reading_before_reapply, reapply_ledger
 
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
-BYTES_PER_WRITE = 64 * 2**20
+FILES_PER_WRITE = 100_000
 DEFAULT_WORKSPACE_ROW = re.compile(r"^\d+\t([0-9a-f-]{36})\tdefault\t", re.MULTILINE)
 NAMED_IN_A_REFUSAL = 5
 
@@ -62,17 +63,7 @@ def _record_everywhere(action: str, **details: object) -> None:
 
 
 def _batches_by_size(files: Iterable[tuple[str, bytes]]) -> Iterator[dict[str, bytes]]:
-    batch: dict[str, bytes] = {}
-    size = 0
-    for name, data in files:
-        batch[name] = data
-        size += len(data)
-        if size > BYTES_PER_WRITE:
-            yield batch
-            batch = {}
-            size = 0
-    if batch:
-        yield batch
+    return map(dict, groups(files, FILES_PER_WRITE, lambda file: len(file[1])))
 
 
 def _read_stored(names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
