@@ -9,10 +9,10 @@ from apeportal.errors import Conflict, Invalid
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
-from apeportal.workspaces.actors import Actor, Role
+from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.records.revisions import revise
 from reviews.desk.models import Comment
-from reviews.desk.selectors import find_own_too, is_decided, owners_addresses, owns, refuse_owner
+from reviews.desk.selectors import find_own_too, is_decided, owners_addresses, owning_members, owns, refuse_owner
 from reviews.gate.askers import require_basis_seen
 from reviews.gate.cases import load_signed
 from reviews.gate.models import Review
@@ -52,6 +52,13 @@ def _add_to_thread(actor: Actor, review: Review, kind: Comment.Kind, text: str, 
         people,
     )
     return entry
+
+
+def _followers_addresses(review: Review) -> list[str]:
+    """Those of the people who have written in its thread, and can still read it."""
+    authors = set(review.comments.values_list("author", flat=True))
+    readers = [member.user for member in Audience(review).members(*READERS)] + owning_members(review)
+    return [user.email for user in readers if user.pk in authors]
 
 
 def claim(actor: Actor, review: Review) -> None:
@@ -101,7 +108,7 @@ def comment(actor: Actor, review: Review, text: str, question: bool = False) -> 
     text = required_text(text, "A comment")
     with actor.acting():
         review = find_own_too(actor, review.pk)
-        people = list(review.comments.filter(author__is_active=True).values_list("author__email", flat=True))
+        people = _followers_addresses(review)
         if review.assignee:
             people.append(review.assignee.email)
         if owns(actor, review):

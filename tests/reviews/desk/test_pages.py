@@ -5,9 +5,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from apeportal.accounts.actions import change_member, remove_member
 from apeportal.notices.actions import add_channel
 from apeportal.notices.models import Notice
 from reviews.demo.producer import alignment_statement
+from reviews.desk.actions import comment
 from reviews.desk.tasks import announce_overdue
 from reviews.gate.models import Review, SignOff
 from tests.portal import a_run
@@ -68,6 +70,19 @@ def test_claiming_and_handing_over(portal):
     assert [notice.recipient for notice in Notice.objects.all()] == ["bo@example.com"]
     act(bo, review, "release")
     assert listed(bo, "view=mine") == []
+
+
+def test_a_thread_is_mailed_only_to_those_who_can_still_read_it(portal):
+    add_channel(portal.operator, "mail", "mailto://localhost?from=portal@example.com", personal=True)
+    review = waiting(portal, owner="dev@example.com")
+    portal.member("dev", "collector")
+    for name in ("dev", "stays", "leaves", "moves"):
+        comment(portal.actor(name, "reviewer"), review, "Hm.")
+    remove_member(portal.operator, portal.member("leaves"))
+    change_member(portal.operator, portal.member("moves"), ["reviewer"], [], repositories=["git.example.com/other"])
+    Notice.objects.all().delete()
+    comment(portal.actor("reviewer"), review, "And?")
+    assert sorted(notice.recipient for notice in Notice.objects.all()) == ["dev@example.com", "stays@example.com"]
 
 
 def test_time_running_out_tells_people_once_and_approves_nothing(portal):
