@@ -58,20 +58,34 @@ def rule_effects(workspace: Workspace) -> dict[str, str]:
     return {name: effect_of(chosen, name) for name in RULES}
 
 
+def with_effect(chosen: dict[str, str], *effects: str) -> Q:
+    """A condition for the findings that have one of these effects."""
+    asked = [rule for rule in RULES if effect_of(chosen, rule, asked=True) in effects]
+    unasked = [rule for rule in RULES if effect_of(chosen, rule) in effects]
+    return Q(asked=True, rule__in=asked) | Q(asked=False, rule__in=unasked)
+
+
+def set_effect(actor: Actor, rule: str, effect: str) -> None:
+    """Chooses what all of a rule's findings do, even those of an act that the user asked for."""
+    if rule not in RULES:
+        raise NotFound(f"There is no rule {rule!r}. `apeportal findings rules` lists them.")
+    if effect not in list(Effect):
+        raise Invalid(f"A rule's effect is one of {', '.join(Effect)}.")
+    with actor.acting(Role.ADMIN):
+        chosen = chosen_effects(actor.workspace)
+        if chosen.get(rule) != effect:
+            RuleEffect.objects.update_or_create(workspace=actor.workspace, rule=rule, defaults={"effect": effect})
+            record(actor, "finding-rule.set", rule, effect=effect, was=str(effect_of(chosen, rule)))
+            actor.workspace.revise()
+
+
 def set_effects(actor: Actor, effects: dict[str, str]) -> None:
-    for rule, effect in effects.items():
-        if rule not in RULES:
-            raise NotFound(f"There is no rule {rule!r}. `apeportal findings rules` lists them.")
-        if effect not in list(Effect):
-            raise Invalid(f"A rule's effect is one of {', '.join(Effect)}.")
+    """For a form that sends every rule. One that is left at its default is not chosen."""
     with actor.acting(Role.ADMIN):
         current = rule_effects(actor.workspace)
-        changed = {rule: effect for rule, effect in effects.items() if effect != current[rule]}
-        for rule, effect in changed.items():
-            RuleEffect.objects.update_or_create(workspace=actor.workspace, rule=rule, defaults={"effect": effect})
-            record(actor, "finding-rule.set", rule, effect=effect, was=str(current[rule]))
-        if changed:
-            actor.workspace.revise()
+        for rule, effect in effects.items():
+            if effect != current.get(rule):
+                set_effect(actor, rule, effect)
 
 
 def require_document(actor: Actor, path: str, repository: str = "") -> MandatoryDocument:

@@ -91,9 +91,9 @@ def findings_rules(actor: "Actor") -> CommandResult:
 @pass_actor
 def findings_set(actor: "Actor", rule: str, effect: str) -> CommandResult:
     """Choose whether a rule's findings block, escalate or only alert."""
-    from reviews.assessments.actions import set_effects
+    from reviews.assessments.actions import set_effect
 
-    set_effects(actor, {rule: effect})
+    set_effect(actor, rule, effect)
     return CommandResult(f"Findings of {rule} now {effect}.")
 
 

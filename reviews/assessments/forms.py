@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django_filters import CharFilter, ChoiceFilter, FilterSet
 
 from apeportal.errors import Invalid, NotFound
@@ -15,7 +15,7 @@ from evidence.findings.catalogue import RULES
 from evidence.formats.addresses import read_digest
 from evidence.records.forms import PatternInput
 from evidence.records.models import Log
-from reviews.assessments.actions import LONGEST_KEY, LONGEST_URL, MONTHLY_TOKENS, chosen_effects, effect_of
+from reviews.assessments.actions import LONGEST_KEY, LONGEST_URL, MONTHLY_TOKENS, chosen_effects, with_effect
 from reviews.assessments.evaluators import DECISION_MODEL, LLM_JUDGE, EvaluatorSettings, Result
 from reviews.assessments.findings import screen
 from reviews.assessments.models import Finding
@@ -124,9 +124,7 @@ class FindingFilter(ListFilter):
     def by_effect(self, findings: QuerySet[Finding], name: str, effect: str) -> QuerySet[Finding]:
         if effect not in list(Effect):
             raise Invalid(f"An effect is one of {', '.join(Effect)}.")
-        chosen = chosen_effects(self.workspace)
-        asked, unasked = ([rule for rule in RULES if effect_of(chosen, rule, one) == effect] for one in (True, False))
-        return findings.filter(Q(asked=True, rule__in=asked) | Q(asked=False, rule__in=unasked))
+        return findings.filter(with_effect(chosen_effects(self.workspace), effect))
 
     def by_log(self, findings: QuerySet[Finding], name: str, digest: str) -> QuerySet[Finding]:
         """Asking about a log also finishes its findings."""

@@ -17,9 +17,8 @@ from apeportal.db.locks import writing
 from apeportal.db.prepared import execute_on_ids
 from apeportal.jobs.routines import has_run_for
 from apeportal.workspaces.models import Workspace
-from evidence.findings.catalogue import RULES
 from evidence.records.models import Log, Subject
-from reviews.assessments.actions import chosen_effects, effect_of
+from reviews.assessments.actions import chosen_effects, with_effect
 from reviews.assessments.findings import screen_quickly, screenings
 from reviews.assessments.models import Finding
 from reviews.gate.evaluation import CODE, judge_groups, subjects_by_id
@@ -137,10 +136,7 @@ def review_uncommitted(workspace: Workspace) -> None:
     Its subject is the first log that has such a finding. The case of that log takes in the whole session.
     """
     now = timezone.now()
-    effects = chosen_effects(workspace)
-    serious = Q(pk__in=[])
-    for asked in (False, True):
-        serious |= Q(asked=asked, rule__in=[rule for rule in RULES if effect_of(effects, rule, asked) != Effect.ALERT])
+    serious = with_effect(chosen_effects(workspace), Effect.BLOCK, Effect.ESCALATE)
     siblings = Log.objects.filter(session=OuterRef("log__session"))
     reviews = Review.objects.of(workspace).filter(subject__workspace=workspace, subject__value=OuterRef("digest"))
     findings = Finding.objects.of(workspace).filter(serious, dated_at__gt=now - RECENT, log__attested=False)

@@ -6,7 +6,7 @@ from apeportal.errors import Forbidden, Invalid
 from apeportal.storage import store
 from evidence.records.models import Log, Subject
 from reviews.assessments import findings
-from reviews.assessments.actions import require_document, set_effects
+from reviews.assessments.actions import require_document, rule_effects, set_effects
 from reviews.assessments.models import Finding, Screening
 from reviews.gate.cases import load_cases
 from reviews.gate.models import Verdict
@@ -39,6 +39,15 @@ def test_an_alert_passes_until_an_admin_says_otherwise(portal):
     with pytest.raises(Forbidden):
         set_effects(portal.actor("reviewer"), {"force-push": "alert"})
     assert "no rule" in portal.command("findings", "set", "forced", "alert", status=2)["error"]
+
+
+def test_setting_a_rule_to_its_default_also_covers_what_the_user_asked_for(portal):
+    asked = a_run().prompt("Force-push the branch.").call("Bash", {"command": "git push --force origin zebra-branch"})
+    commit = portal.commit(asked)
+    set_effects(portal.operator, rule_effects(portal.workspace))  # the page sends every rule, changed or not
+    assert portal.gate(commit) == ("pass", ["force-push"])
+    portal.command("findings", "set", "force-push", "escalate")
+    assert portal.gate(commit) == ("escalate", ["force-push"])
 
 
 def test_findings_outlive_a_log_that_was_erased_before_anyone_asked(portal, monkeypatch):
