@@ -93,20 +93,17 @@ def _desk_context(actor: Actor, review: Review, members: list[Membership], owned
     earlier = SignOff.objects.of(actor.workspace).filter(rules__overlap=review.rules).exclude(review=review)
     alike = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN, rules=review.rules).order_by("opened_at")
     audience = Audience(review)
-    reviewers = [member for member in members if audience.includes(member, Role.REVIEWER)]
+    owning = [member for member in members if not owned_by.isdisjoint(logins_of([member]))]
+    reviewers = [member for member in members if audience.includes(member, Role.REVIEWER) and member not in owning]
     precedents = list(earlier.select_related("reviewer", "review__subject").order_by("-pk")[:PRECEDENTS])
     Subject.share_titles([review.subject, *(signed.review.subject for signed in precedents)])
     return {
         "precedents": precedents,
         "teams": audience.teams,
         "fellows": list(fellows(review)) if review.state == Review.State.OPEN else [],
-        "owning_members": [m.user for m in members if m.user.is_active and not owned_by.isdisjoint(logins_of([m]))],
+        "owning_members": [member.user for member in owning if member.user.is_active],
         "alike": alike.exclude(pk=review.pk).count(),
-        "reviewers": [
-            member.user
-            for member in reviewers
-            if owned_by.isdisjoint(logins_of([member])) and member.user != review.assignee
-        ],
+        "reviewers": [member.user for member in reviewers if member.user != review.assignee],
     }
 
 
