@@ -4,14 +4,11 @@ A feature is a module in benchmarks/features with `measure(bench)`, which return
 """
 
 import argparse
-import contextlib
 import importlib
 import json
 import pkgutil
-import signal
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +30,6 @@ COUNT_SESSIONS = "from evidence.records.models import Session; print(Session.obj
 def show(feature: str, figures: dict[str, Any]) -> None:
     for name, figure in figures.items():
         print(f"{feature}: {name}: {json.dumps(figure)}", flush=True)
-
-
-@contextlib.contextmanager
-def database_running(apeportal: Installation) -> Iterator[None]:
-    """Otherwise each command would start and stop PostgreSQL."""
-    holder = apeportal.start("shell", "--no-imports", "-c", "import signal; signal.pause()")
-    try:
-        yield
-    finally:
-        holder.send_signal(signal.SIGINT)
-        holder.wait()
 
 
 def add_user(apeportal: Installation) -> None:
@@ -84,7 +70,7 @@ def main() -> None:
         if not source.exists():
             workload.write(source, args.sessions, args.events)
         if not (folder / "home").exists():
-            with database_running(apeportal):
+            with apeportal.database_running():
                 fill(apeportal, folder, source)
         began = time.perf_counter()
         with apeportal.up() as up:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.__main__ import JUDGE_EVERYTHING, add_user, database_running, show, stored_bytes
+from benchmarks.__main__ import JUDGE_EVERYTHING, add_user, show, stored_bytes
 from benchmarks.findings import attest_copy
 from benchmarks.harness import PASSWORD, Bench, measure_command, timed
 from tests.programs import Installation
@@ -127,7 +127,7 @@ def main() -> None:
             for clone in args.folders:
                 attest_copy(apeportal, clone.resolve(), folder)
             registries, key = [folder / "registry"], folder / "ci.pub"
-        with database_running(apeportal):
+        with apeportal.database_running():
             _take_in(apeportal, folder / "home", registries, key)
         if not args.no_features:
             with apeportal.up() as up:

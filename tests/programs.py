@@ -75,11 +75,20 @@ class Installation:
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)
 
-    def start(self, *words, stderr=None):
+    def start(self, *words, **options):
         """A process in a group of its own, which `kill` ends whole."""
         return subprocess.Popen(
-            self.command(*words), env=self.environment, stdout=subprocess.DEVNULL, stderr=stderr, start_new_session=True
+            self.command(*words), env=self.environment, stdout=subprocess.DEVNULL, start_new_session=True, **options
         )
+
+    @contextlib.contextmanager
+    def database_running(self):
+        """Otherwise each command would start and stop PostgreSQL."""
+        holder = self.start("shell", "--no-imports", "-c", "import sys; sys.stdin.read()", stdin=subprocess.PIPE)
+        try:
+            yield
+        finally:
+            holder.communicate()
 
     @contextlib.contextmanager
     def up(self, *words):
