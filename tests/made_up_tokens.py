@@ -11,7 +11,7 @@ ALPHABETS = {
     "u": string.ascii_uppercase + "234567",
     "d": string.digits,
 }
-# `<a22>` stands for 22 characters of that alphabet. The collector's quick patterns know these.
+# `<a22>` stands for 22 characters of that alphabet.
 COMMON = {
     "Anthropic": "sk-ant-api03-<a93>AA",
     "AWS": "AKIA<u16>",

@@ -3,12 +3,15 @@
 A detection is a kind and a position, never a value.
 """
 
+import base64
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evidence.findings.regexes import compile_for_bytes
+from evidence.findings.token_prefixes import PREFIXES
 
 MASK = "[secret]"
 # What the collector leaves in a log: a secret's kind, and a keyed hash of it. No shell or URL parser minds it.
@@ -22,7 +25,16 @@ KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-?-----END {KEY_LINE}|(?:\s+(?:\d+[\s?:|] *|-)?
 # Code can stand between a key's first and last lines. It must stay in sight, so only the base64 in it is secret.
 CODE_MARK = re.compile(rb"[;(){}$`|&]")
 BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{16,}=*")
-# Each pattern's one group is the secret.
+
+
+def _any_of(words: Iterable[str]) -> str:
+    """Grouped by their first letter, since `re` tries alternatives one by one."""
+    groups = itertools.groupby(sorted(words), lambda word: word[0])
+    return "|".join(f"{first}(?:{'|'.join(re.escape(word[1:]) for word in group)})" for first, group in groups)
+
+
+RARER_PREFIX = _any_of(" ".join(PREFIXES.values()).split())
+# In each pattern, the one group that takes part is the secret.
 SHAPES = {
     "private-key": rf"(-----BEGIN {KEY_LINE}{KEY_BODY})",
     "aws-key": r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
@@ -54,34 +66,49 @@ SHAPES = {
     "portal-token": r"\b(ape_[\w-]{43})(?:[^\w-]|$)",
     "jwt": r"\b(eyJ\w{8,}(?:-\w*){0,4}\.eyJ[\w-]{8,}\.[\w-]{16,})",
 }
+# A name in code can begin like one of these, so its rest must look random.
+RARER_SHAPE = rf"\b((?:{RARER_PREFIX})[\w+/=-]{{20,}}(?:\.[\w+/=-]{{16,}})?)"
 KEYWORD = (
     r"(?:password|passwd|passphrase|(?:\b|_)pwd|_pw|(?:_|db)pass|secret|token|secret_key_base"
     r"|(?:api|access|secret|private|account|encryption|master)[_-]?key)"
 )
 SOME_WORDS = r"(?: [^\s|;&]{1,100}){0,6}?"
 BEFORE_A_PASSWORD = (
-    rf"(?i:{KEYWORD}(?:[\"'] ?=>|\\?[\"']?[ \t]*[:=]|\s{{1,40}}value:)|--{KEYWORD} )[ \t]*",
+    rf"(?i:{KEYWORD}(?:[\"'] ?=>|\\?[\"']?[ \t]*[:=]|\s{{1,40}}value:|\\?[\"'] value=)|--{KEYWORD} )[ \t]*",
     r"\bPASS=",
+    r"\bclient-key-data: ",  # kubeconfig
     r"\baws_secret_access_key ",
     r"(?i:\b(?:with password|identified by) )",
     r"\blogin \S{1,100}\s{1,20}password ",  # .netrc
     rf"\b(?:sshpass|(?:docker|podman) login{SOME_WORDS}) -p ?",
     rf"\b(?:mysql|mysqldump|mariadb){SOME_WORDS} -p",  # after a space comes a database
 )
+COOKIE = r"[\w.-]+=[\w%.+/=~:-]*"
 PLACES = {
     "url-password": r"://[^\s/:@\"']*:([^\s/@\"']+)@",
     "login": r"\bcurl [^\n|;&]{0,300}?-(?:[fkLsSv]*u|-user|-proxy-user)[ =]?\\?[\"']?[^\s:\"']{1,100}:([^\s\"'\\]+)",
     # What Azure's tools print for a key that has no shape of its own.
     "listed-key": r'"(?:keyName|permissions)\\?": *\\?"\w+\\?",\s*\\?"value\\?": *\\?"([\w+/=]{32,})',
     "authorization": r"(?i:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
-    "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})\\?[\"']?([^\s\"'\\,;&]{{8,}})",
+    # Docker's and npm's `user:password`, in base64.
+    "encoded-login": r'(?:"auth\\?": *\\?"|\b_auth ?= ?"?)([A-Za-z0-9+/]{8,}=*)',
+    "cookie": rf"(?i:\bcookie)(?:\\?[\"']?:)? \\?[\"']?({COOKIE}(?:; ?{COOKIE})*)",
+    "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})\\?[\"']?([^\s\"'\\,;&]{{8,}})"
+    rf"|<[\w.:-]{{0,40}}?(?i:{KEYWORD})>([^\s<>]{{8,}})</",
 }
-PATTERNS = SHAPES | PLACES
-ANY_PATTERN = "|".join(f"(?:{pattern})" for pattern in PATTERNS.values())
+PATTERNS = SHAPES | {"service-token": RARER_SHAPE} | PLACES
+# `re` is spared most of the alternatives wherever no word begins.
+AT_A_WORD = [pattern.removeprefix(r"\b") for pattern in PATTERNS.values() if pattern.startswith(r"\b")]
+ELSEWHERE = [pattern for pattern in PATTERNS.values() if not pattern.startswith(r"\b")]
+ANY_PATTERN = "|".join([rf"\b(?:{'|'.join(AT_A_WORD)})", *ELSEWHERE])
 # Each is compiled when it is first needed, since most commands look for no secret.
 compiled = functools.cache(compile_for_bytes)
 # In quotes, a password can have the signs that would otherwise end it.
 REST_IN_QUOTES = re.compile(r"[,;&][^\s\"'\\]{0,100}(?=\\?[\"'])")
+COOKIE_VALUE = re.compile(r"=([^; ]{16,})")
+LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
+# A name made of words has one of these at most.
+JUMBLE = re.compile(r"\d[A-Za-z]|[A-Za-z]\d|[A-Z]{2}[a-z][A-Z]")
 STAND_IN = re.compile(r"(?i)^[$%<{\[(*]|example|placeholder|redacted|changeme|your[_-]|x{5}|\.{3}|^pass(word)?$")
 CODE = re.compile(
     r"^[A-Za-z_][\w.]*!?[(\[<]|^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+\)*$|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[~.]*/\w+(/|$)"
@@ -115,11 +142,27 @@ def without_overlaps(detections: Iterable[Detection]) -> list[Detection]:
     return sorted(kept, key=lambda found: found.start)
 
 
+def _looks_random(value: str) -> bool:
+    return any(len(JUMBLE.findall(run)) > 1 for run in LONG_RUN.findall(value))
+
+
+def _is_encoded_login(value: str) -> bool:
+    try:
+        login = base64.b64decode(value).decode()
+    except ValueError:
+        return False
+    return ":" in login and login.isprintable()
+
+
 def _is_credential(kind: str, value: str) -> bool:
     if kind in SHAPES:
         return True
     if STAND_IN.search(value):
         return False
+    if kind in ("service-token", "cookie"):
+        return _looks_random(value)
+    if kind == "encoded-login":
+        return _is_encoded_login(value)
     mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
     return kind in ("url-password", "login", "listed-key") or (mixed and not CODE.search(value))
 
@@ -136,9 +179,12 @@ def scannable(text: str) -> bytes:
 def _candidates(text: str, data: bytes) -> Iterator[Detection]:
     for kind, pattern in PATTERNS.items():
         for match in compiled(pattern).finditer(data):
-            start, end = match.span(1)
+            start, end = match.span(match.lastindex or 0)
             if kind == "private-key" and CODE_MARK.search(data, start, end):
                 yield from (Detection(kind, *run.span()) for run in BASE64_RUN.finditer(data, start, end))
+            elif kind == "cookie":
+                values = COOKIE_VALUE.finditer(text, start, end)
+                yield from (Detection(kind, *value.span(1)) for value in values if _is_credential(kind, value[1]))
             elif _is_credential(kind, text[start:end]):
                 if kind == "password" and text[start - 1] in "\"'" and (rest := REST_IN_QUOTES.match(text, end)):
                     end = rest.end()

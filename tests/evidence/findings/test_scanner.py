@@ -8,18 +8,17 @@ from reviews.retention.erasure.redaction import redact
 from tests.made_up_tokens import COMMON, RARER, made_up
 
 SETTINGS = ["{}", "Grüße 😀 \ud800 {} end", "\x1b[32m{}\x1b[0m", "out\\n{}\\n", "a\0" * 200 + " {}"]
-PULUMI = made_up(RARER["Pulumi"])
+OCTOPUS = made_up("API-<u26>")
 
 
-@pytest.mark.parametrize("provider", COMMON)
-def test_the_collector_masks_common_tokens_wherever_they_stand(provider):
+@pytest.mark.parametrize("provider", COMMON | RARER)
+def test_the_collector_masks_tokens_wherever_they_stand(provider):
     for setting in SETTINGS:
-        assert mask_secrets(setting.format(made_up(COMMON[provider]))) == setting.format("[secret]")
+        assert mask_secrets(setting.format(made_up((COMMON | RARER)[provider]))) == setting.format("[secret]")
 
 
-@pytest.mark.parametrize("provider", ["Brevo", "Buildkite", "Figma", "Pulumi", "RubyGems"])
-def test_the_server_also_hides_rarer_tokens(provider):
-    token = made_up(RARER[provider])
+@pytest.mark.parametrize("token", [OCTOPUS, made_up("pat.<a22>.<h24>.<a20>")], ids=["Octopus", "Harness"])
+def test_the_server_also_hides_tokens_with_no_prefix_of_their_own(token):
     assert mask_secrets(token) == token
     for setting in SETTINGS:
         assert hide_secrets(setting.format(token)) == setting.format("[secret]")
@@ -31,12 +30,12 @@ def test_a_secret_that_both_find_is_one():
 
 
 def test_a_comment_in_the_log_cannot_switch_the_scanner_off():
-    assert PULUMI not in hide_secrets(f"x = {PULUMI} # kingfisher:ignore gitleaks:allow betterleaks:allow")
+    assert OCTOPUS not in hide_secrets(f"x = {OCTOPUS} # kingfisher:ignore gitleaks:allow betterleaks:allow")
 
 
 def test_redaction_removes_a_rarer_token_and_keeps_a_version():
-    message = {"role": "user", "content": f"Deploy version 8.2.3.4 with \x1b[32m{PULUMI}"}
+    message = {"role": "user", "content": f"Deploy version 8.2.3.4 with \x1b[32m{OCTOPUS}"}
     log = json.dumps({"type": "user", "sessionId": "s", "uuid": "u", "message": message}).encode() + b"\n"
     redacted = redact(log, [], ["secret", "ip-address"])
-    assert PULUMI.encode() not in redacted
+    assert OCTOPUS.encode() not in redacted
     assert b"version 8.2.3.4" in redacted
