@@ -66,7 +66,8 @@ def _buffer(actor: Actor, parts: dict[str, Part], deliveries: dict[str, Delivery
 def receive(actor: Actor, body: bytes, signal: str, is_json: bool) -> None:
     """Stores all the records of an OTLP request, or none. They are on disk when it returns."""
     actor.require(Role.COLLECTOR)
-    found = budget.run(split, body, signal, is_json, timezone.now().date().isoformat())
+    masking_key = keyed_hash(["placeholders", str(actor.workspace.uuid)]).encode()
+    found = budget.run(split, body, signal, is_json, timezone.now().date().isoformat(), masking_key)
     parts = {stream_of(actor, part.name): part for part in found}
     if not parts:
         return

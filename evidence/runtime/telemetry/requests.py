@@ -20,6 +20,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from apeportal.errors import Invalid, TooLarge
+from evidence.collector.masking import Masker
+from evidence.findings.detection import detect_secrets
 from evidence.formats.logs.otlp_export import session_of
 from evidence.formats.values import Json, mapping, text
 
@@ -140,8 +142,15 @@ def _dumped(value: Json) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 
 
-def _line(records: list[Placed], signal: Signal) -> bytes:
-    """A request with only these records."""
+def _masked(request: Json, masking_key: bytes) -> bytes:
+    line = _dumped(request)
+    # One search clears most lines. JSON inside a string has its quotes escaped twice.
+    has_secret = detect_secrets(line.replace(rb"\\\"", rb"\"").decode())
+    return Masker(masking_key).log(line) if has_secret else line
+
+
+def _line(records: list[Placed], signal: Signal, masking_key: bytes) -> bytes:
+    """A request with only these records, and with placeholders for their secrets."""
     resources: list[Json] = []
     previous = None
     for placed in records:
@@ -152,10 +161,10 @@ def _line(records: list[Placed], signal: Signal) -> bytes:
             scopes.append(placed.scope | {signal.records: []})
         scopes[-1][signal.records].append(placed.record)
         previous = placed
-    return _dumped({signal.resources: resources}) + b"\n"
+    return _masked({signal.resources: resources}, masking_key) + b"\n"
 
 
-def split(body: bytes, signal_name: str, is_json: bool, day: str) -> list[Part]:
+def split(body: bytes, signal_name: str, is_json: bool, day: str, masking_key: bytes) -> list[Part]:
     """Records go by their session, or else by their trace. Those with neither go by their resource and the day."""
     signal = SIGNALS[signal_name]
     records = list(_placed(_document(body, signal, is_json), signal))
@@ -172,7 +181,7 @@ def split(body: bytes, signal_name: str, is_json: bool, day: str) -> list[Part]:
     parts = {}
     size = 0
     for name, members in groups.items():
-        parts[name] = Part(name, _line(members, signal), len(members))
+        parts[name] = Part(name, _line(members, signal, masking_key), len(members))
         size += len(parts[name].line)
         if size > LARGEST_AS_LINES:
             raise TooLarge(f"As JSON, this is over the limit of {LARGEST_AS_LINES >> 20} MB. Send smaller batches.")

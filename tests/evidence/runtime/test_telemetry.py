@@ -26,6 +26,7 @@ from evidence.runtime.models import Delivery, Execution
 from evidence.runtime.telemetry import intake, sealing
 from evidence.runtime.telemetry.requests import LARGEST_REQUEST, split
 from tests.damage import damaged_json
+from tests.made_up_tokens import COMMON, made_up
 from tests.reviews.retention.officers import ADDRESS, Officers
 
 TRACES = "otlp/v1/traces"
@@ -80,6 +81,17 @@ def exporter(portal):
 
 def calls():
     return list(Log.objects.order_by("pk").values_list("tool_calls", flat=True))
+
+
+def test_secrets_are_masked_before_they_are_stored(exporter):
+    token = made_up(COMMON["GitHub"])
+    spans = [span(1, said=f"out\n{token}"), span(2, said=json.dumps(json.dumps({"password": "k3ep0ut99"})))]
+    for sent in (*spans, spans[0]):
+        exporter.send(sent)
+    exporter.wait()
+    stored = body(Log.objects.get()).decode()
+    assert token not in stored and "k3ep0ut99" not in stored
+    assert (stored.count("SECRET~github-token~"), stored.count("SECRET~password~"), calls()) == (1, 1, [2])
 
 
 @pytest.mark.parametrize("compression", [Compression.NoCompression, Compression.Gzip])
@@ -308,14 +320,14 @@ def test_protobuf_becomes_the_json_that_the_protocol_defines(words, whole, real,
     expected = MessageToDict(request, use_integers_for_enums=True)
     sent.trace_id = bytes(range(16))
     expected["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"] = bytes(range(16)).hex()
-    [part] = split(request.SerializeToString(), "traces", False, "today")
+    [part] = split(request.SerializeToString(), "traces", False, "today", b"key")
     assert json.loads(part.line) == expected
 
 
 @given(damaged_json(json.loads(export(span(1), span(2, session="")))))
 def test_a_damaged_request_is_refused_or_split(data):
     try:
-        parts = split(data, "traces", True, "today")
+        parts = split(data, "traces", True, "today", b"key")
     except Refusal:
         return
     assert all(json.loads(part.line)["resourceSpans"] and part.line.count(b"\n") == 1 for part in parts)
