@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from apeportal.commandline import warn
+from apeportal.core.text import printable
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from evidence.collector import bindings, entire, git
 from evidence.collector.attribution import (
@@ -39,9 +42,10 @@ from evidence.formats.addresses import repository_name, spellings
 from evidence.formats.changes import CUT_NOTES
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log
+from evidence.formats.prefixes import prefixes_named
 from evidence.formats.values import Json, sha256
 from evidence.registries.lookup import make_if_folder
-from evidence.registries.protocol import EVIDENCE, LOGS
+from evidence.registries.protocol import EVIDENCE, LOGS, log_path
 
 # The trailer of Copilot's cloud agent.
 CLOUD_LOG = re.compile(r"^Agent-Logs-Url:", re.IGNORECASE | re.MULTILINE)
@@ -259,7 +263,7 @@ class Attester:
 
     def _logs_of(self, commit: git.Commit, bound: Sequence[Citation]) -> list[Citation]:
         """The logs bound to a commit, or else the recorded sessions that worked on it; and Entire's if asked."""
-        logs = list(bound)
+        logs = self._brought_here(commit, bound)
         if self.repository and not bound:
             for path in self._recorded_sessions(commit):
                 taken = snapshot(self.state, self.repository, path, masks=self.masks)
@@ -267,6 +271,22 @@ class Attester:
         if self.options.entire:
             logs += self._upload_logs(self._masked([transcript] for transcript in entire.transcripts_of(commit)))
         return logs
+
+    def _brought_here(self, commit: git.Commit, bound: Sequence[Citation]) -> list[Citation]:
+        """Uploads those of the bound logs that went to another registry, if they were recorded on this machine."""
+        places = {log.sha256: self.registry.address(log_path(log.sha256)) for log in bound}
+        # Every folder gives a log the same place.
+        is_another = self.repository and self.repository.to != self.registry.url
+        elsewhere = {log.sha256 for log in bound if is_another or log.uri != places[log.sha256]}
+        if self.repository and elsewhere:
+            for path in self._recorded_sessions(commit):
+                for grown in snapshot(self.state, self.repository, path, masks=self.masks).logs:
+                    for digest, data in prefixes_named(grown, elsewhere).items():
+                        self._upload(LOGS, data)
+                        elsewhere.remove(digest)
+        if uri := next((log.uri for log in bound if log.sha256 in elsewhere), ""):
+            warn(f"Logs of {commit.id[:10]} went to another registry, which the portal must import: {printable(uri)}")
+        return [log if log.sha256 in elsewhere else replace(log, uri=places[log.sha256]) for log in bound]
 
     def _refuse_if_agent(self, commit: git.Commit) -> None:
         if bindings.bound_logs([commit])[commit.id] or self._recorded_sessions(commit):

@@ -1,7 +1,8 @@
 """Logs that begin with the same bytes, as the snapshots of a growing file do."""
 
 import hashlib
-from collections.abc import Iterable
+import io
+from collections.abc import Collection, Iterable
 
 import msgspec
 
@@ -21,6 +22,18 @@ def longest_prefix(data: bytes, candidates: Iterable[tuple[int, str]]) -> str | 
             done = length
             if running.hexdigest() == digest:
                 found = digest
+    return found
+
+
+def prefixes_named(data: bytes, digests: Collection[str]) -> dict[str, bytes]:
+    """By sha256, those of the data's beginnings that have one of these. Each ends with a line, or with the data."""
+    lines = io.BytesIO(data)
+    running = hashlib.sha256()
+    found = {}
+    for line in lines:
+        running.update(line)
+        if (digest := running.hexdigest()) in digests:
+            found[digest] = data[: lines.tell()]
     return found
 
 

@@ -38,6 +38,23 @@ def shell(laptop, session, command, **fields):
     laptop.event("PreToolUse", session, tool_name="Bash", tool_input={"command": command}, **fields)
 
 
+def test_attesting_to_another_registry_brings_the_bound_logs_there(laptop, work, capsys):
+    laptop.edit("a.py", LINE)
+    assert work({"a.py": LINE}) == ["s1"]
+    bound = laptop.uploaded()
+    laptop.edit("b.py", "later = True")
+
+    laptop.store = laptop.folder / "second"
+    answer = laptop.attest()
+    assert {digest: laptop.uploaded()[digest] for digest in answer["logs"]} == bound
+    assert "another registry" not in capsys.readouterr().err
+
+    next(laptop.state.folder.glob("sessions/*/*.jsonl")).unlink()
+    laptop.store = laptop.folder / "third"
+    assert laptop.attest()["logs"] == list(bound)
+    assert "went to another registry" in capsys.readouterr().err
+
+
 def test_sessions_that_wrote_named_or_committed_the_files_are_bound_with_their_subagents(laptop, work):
     laptop.edit(str(laptop.tree / "src/größe.py"), session="wrote")
     laptop.event("Stop", "child", parent_conversation_id="wrote")
