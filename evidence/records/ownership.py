@@ -5,6 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from django.http import HttpRequest, HttpResponseBase
@@ -18,13 +19,40 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest, spellings
 from evidence.formats.statements import EvidenceKind
 from evidence.records.copies import VOUCHED_FOR
-from evidence.records.models import Citation, Log, Statement
+from evidence.records.models import ERASED, Citation, Log, Statement
+
+# A collector sends a session's first files within this time of each other, in any order.
+SENT_TOGETHER = timedelta(minutes=10)
 
 
 def names_here(actor: Actor) -> set[str]:
     """What an admin of this workspace says the person is called. These names give access."""
     member = Membership.objects.of(actor.workspace).select_related("user").get(user=actor.person)
     return {name for identity in member.identities for name in spellings(identity)}
+
+
+def _with_unclaimed_agent(workspace: Workspace, sessions: Collection[int], names: set[str]) -> set[int]:
+    """The sessions with an id that is not theirs by evidence, nor by the label or the parent of its first logs.
+
+    So a later log that only repeats an id, or names it as its parent, gains its uploader nothing.
+    """
+    logs = Log.objects.of(workspace).filter(session__in=sessions, state=Log.State.PRESENT).order_by("received_at")
+    columns = ("session", "claimed_id", "parent_id", "owner", "attested", "received_at")
+    first_seen = {}
+    theirs = []
+    children = defaultdict(list)
+    for log in logs.exclude(claimed_id__in=("", ERASED)).values_list(*columns, named=True):
+        agent = (log.session, log.claimed_id)
+        is_among_first = log.received_at - first_seen.setdefault(agent, log.received_at) <= SENT_TOGETHER
+        if log.attested or (is_among_first and names & spellings(log.owner)):
+            theirs.append(agent)
+        elif is_among_first:
+            children[log.session, log.parent_id].append(agent)
+    while theirs:
+        agent = theirs.pop()
+        first_seen.pop(agent, None)
+        theirs += children.pop(agent, [])
+    return {session for session, _ in first_seen}
 
 
 @whole()
@@ -47,7 +75,8 @@ def owned_sessions(workspace: Workspace, sessions: Collection[int], names: set[s
     labels = list(labelled.values_list("session", "owner").distinct())
     claims += [(session, {label}) for session, label in labels]
     others = {session for session, owners in claims if not (owners and all(names & spellings(o) for o in owners))}
-    return (attested | {session for session, _ in labels}) - others
+    owned = (attested | {session for session, _ in labels}) - others
+    return owned - _with_unclaimed_agent(workspace, owned, names) if owned else owned
 
 
 def _own_session(actor: Actor, digest: str) -> int | None:

@@ -105,6 +105,22 @@ def test_a_developer_reads_their_own_sessions_and_no_others(portal):
             assert pages.get(f"/sessions/{run.digest}/timeline/").status_code == refusal
 
 
+def test_knowing_the_id_of_an_unsigned_session_does_not_give_it_away(portal):
+    portal.member("dev", "collector")
+    pages = portal.pages("dev")
+    named, labelled, mine = a_run(), a_run(), a_run()
+    portal.take(named.data, labelled.data, mine.data)
+    Log.objects.filter(digest=mine.digest).update(owner="dev")
+    Log.objects.update(received_at=timezone.now() - timedelta(hours=1))
+    claims = [a_run(parent=named), a_run(parent=mine)]
+    portal.take(*(claim.data for claim in claims))
+    Log.objects.filter(digest=claims[0].digest).update(owner="dev")
+    portal.commit(a_run(parent=labelled), owner="dev")
+
+    runs = (named, labelled, mine, claims[1])
+    assert [pages.get(f"/sessions/{run.digest}/timeline/").status_code for run in runs] == [403, 403, 200, 200]
+
+
 def test_neither_a_label_nor_revoked_evidence_gives_away_an_attested_session(portal):
     portal.member("dev", "collector")
     pages, key = portal.pages("dev"), PrivateKey.generate()
