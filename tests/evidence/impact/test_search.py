@@ -303,6 +303,9 @@ def test_an_empty_answer_states_its_coverage(portal):
         "Registry ci was never synced.",
         "Collector laptop has never sent evidence.",
     ]
+    pages, link = portal.pages("auditor"), "/sessions/?standing=partly+unreadable"
+    assert link in pages.get("/impact/?tool=x").text
+    assert len(pages.get(link).context["page"].rows) == 1
     commit = portal.commit(a_run(tool="x"))
     assert [result["subject"] for result in api.get("impact/?tool=x").json()["results"]] == [commit]
 

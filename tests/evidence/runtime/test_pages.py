@@ -43,6 +43,7 @@ def test_the_list_filters(portal, django_assert_max_num_queries):
 def test_an_admin_manages_reporters_and_adapters(portal):
     portal.member("collector")
     pages, path = portal.pages("admin"), "/w/default/runtimes/"
+    assert pages.get(path).text.count('<option value="" selected>Choose…') == 2
     adapter = {"act": "add", "add-reporter": "collector", "add-name": "refunds", "add-timeout": 60}
     assert "https://" in pages.post(path, adapter | {"add-url": "ftp://example.com"}).text
     pages.post(path, adapter | {"add-url": "https://runtime.example.com/replay"})

@@ -80,6 +80,7 @@ def test_an_attempt_ends_with_its_cause_if_the_key_is_away(scene, adapter, monke
 
 def test_the_page_takes_a_password_or_declines(portal, scene):
     pages, paths = portal.pages("reviewer"), [f"/executions/replays/{scene.propose().json()['id']}/" for _ in range(2)]
+    assert pages.get("/").text.count("A replay waits") == 2
     assert "not your password" in pages.post(paths[0], {"password": "a guess"}).text
     pages.post(paths[0], {"password": portal.PASSWORD})
     pages.post(paths[1], {"act": "decline"})

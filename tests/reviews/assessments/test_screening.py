@@ -27,6 +27,7 @@ def test_the_gate_finishes_findings_and_names_the_event(portal):
     assert not Finding.objects.exists()
     [reason] = portal.command("gate", commit, status=3)["reasons"]
     assert (reason["rule"], reason["log"], reason["event"]) == ("force-push", run.digest, 4)
+    assert reason["remedy"].startswith("Tell the reviewer")
     assert facts(portal, commit)["findings"] == [{"log": run.digest, "rule": "force-push", "event": 4, "serious": True}]
 
 
