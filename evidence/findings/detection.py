@@ -105,7 +105,7 @@ ANY_PATTERN = "|".join([rf"\b(?:{'|'.join(AT_A_WORD)})", *ELSEWHERE])
 compiled = functools.cache(compile_for_bytes)
 # In quotes, a password can have the signs that would otherwise end it.
 REST_IN_QUOTES = re.compile(r"[,;&][^\s\"'\\]{0,100}(?=\\?[\"'])")
-COOKIE_VALUE = re.compile(r"=([^; ]{16,})")
+COOKIE_VALUE = re.compile(r"=([^;]+)")
 LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 # A name made of words has one of these at most.
 JUMBLE = re.compile(r"\d[A-Za-z]|[A-Za-z]\d|[A-Z]{2}[a-z][A-Z]")
