@@ -22,7 +22,7 @@ from evidence.records.parse import read_evidence
 from evidence.registries.protocol import Outcome
 from evidence.sync.models import Connection
 from reviews.retention import ledger
-from reviews.retention.inputs import ON_REQUEST
+from reviews.retention.erasure.grounds import ON_REQUEST
 from reviews.retention.models import Deletion, Erasure, Redaction
 
 LOGS_PER_RECORD = 1000

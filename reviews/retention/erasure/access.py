@@ -19,7 +19,8 @@ from evidence.records.models import Log
 from evidence.runtime.models import Execution
 from reviews.retention.erasure.actions import changing
 from reviews.retention.erasure.executions import events_rows, unlogged_texts
-from reviews.retention.erasure.mentions import Closeness, Passage, leaves, list_passages, passages_in
+from reviews.retention.erasure.mentions import Closeness, leaves
+from reviews.retention.erasure.passages import Passage, list_passages, passages_in
 from reviews.retention.models import AbstractItem, Erasure, Item
 
 PREVIEWED = 50

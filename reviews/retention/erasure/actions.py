@@ -24,6 +24,7 @@ from evidence.records.logs import analyse
 from evidence.records.models import ERASED, Log, Note
 from reviews.retention import ledger
 from reviews.retention.deletion import destroy
+from reviews.retention.erasure.grounds import legal_wording
 from reviews.retention.erasure.mentions import replace
 from reviews.retention.erasure.preview import Preview, is_large, preview, recount
 from reviews.retention.erasure.redaction import KINDS, redact
@@ -40,7 +41,7 @@ from reviews.retention.erasure.spellings import read_terms
 from reviews.retention.erasure.tasks import carry_out
 from reviews.retention.erasure.unlisted import unlisted_session_logs
 from reviews.retention.holds import impose, lift_for_request
-from reviews.retention.inputs import legal_wording, read_digests, read_reason, write_reason
+from reviews.retention.inputs import read_digests, read_reason, write_reason
 from reviews.retention.models import Erasure, Item, Restriction
 
 State = Erasure.State

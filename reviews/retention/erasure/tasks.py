@@ -35,22 +35,17 @@ from evidence.records.sessions import join
 from evidence.runtime.models import Execution
 from evidence.sync.models import Drift
 from reviews.retention import ledger
-from reviews.retention.deletion import (
-    destroy,
-    finish_reading,
-    reapply_ledger,
-    remove_bodies,
-)
+from reviews.retention.deletion import destroy, finish_reading, reapply_ledger, remove_bodies
 from reviews.retention.deletion_records import lacks_record, sign_deletions, sign_leftovers, sign_without_logs
 from reviews.retention.erasure.elsewhere import find_traces
 from reviews.retention.erasure.executions import events_rows, list_late_events
+from reviews.retention.erasure.grounds import ON_REQUEST
 from reviews.retention.erasure.mentions import Closeness, mentions_any
 from reviews.retention.erasure.preview import keep_tally
 from reviews.retention.erasure.redaction import redact
 from reviews.retention.erasure.search import is_unfinished, mentioning, return_waiting
 from reviews.retention.erasure.unlisted import other_snapshots
 from reviews.retention.holds import cited_as, impose, kept_by
-from reviews.retention.inputs import ON_REQUEST
 from reviews.retention.models import Deletion, Erasure, Item, Redaction, Restriction
 from reviews.retention.registry_copies import NEVER_ASKED, PENDING, REFUSED, delete_copies
 from reviews.retention.successors import Marks, marks_of

@@ -11,10 +11,10 @@ from evidence.formats.keys import PrivateKey
 from evidence.formats.logs.events import EventKind
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import Finder
+from reviews.retention.erasure.grounds import legal_wording
 from reviews.retention.erasure.mentions import MentionFinder
 from reviews.retention.erasure.redaction import redact
 from reviews.retention.erasure.spellings import read_terms, split_pasted
-from reviews.retention.inputs import legal_wording
 from tests.reviews.retention.officers import NAME, mentioning
 
 FILLER = st.text('"\\\n/{}[]: xé😀\ud800', max_size=6)
