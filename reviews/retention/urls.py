@@ -1,6 +1,6 @@
 from django.urls import path
 
-from reviews.retention.views import holds, requests
+from reviews.retention.views import holds, logs, requests, rules
 
 urlpatterns = [
     path("erasures/", requests.requests, name="erasures"),
@@ -13,10 +13,10 @@ urlpatterns = [
     path("holds/new/", holds.new_hold, name="hold-new"),
     path("holds/<int:pk>/", holds.one_hold, name="hold"),
     path("holds/<int:pk>/logs/", holds.held_logs, name="held-logs"),
-    path("retention/", holds.rules, name="retention"),
-    path("retention/rules/<int:pk>/", holds.one_rule, name="retention-rule"),
-    path("retention/deleted/", holds.deleted, name="deleted-logs"),
-    path("retention/restricted/", holds.restricted, name="restricted-logs"),
-    path("retention/personal-data/", holds.personal_data, name="personal-data"),
-    path("sessions/<str:digest>/standing/", holds.log_panel, name="log-standing"),
+    path("retention/", rules.rules, name="retention"),
+    path("retention/rules/<int:pk>/", rules.one_rule, name="retention-rule"),
+    path("retention/deleted/", logs.deleted, name="deleted-logs"),
+    path("retention/restricted/", logs.restricted, name="restricted-logs"),
+    path("retention/personal-data/", logs.personal_data, name="personal-data"),
+    path("sessions/<str:digest>/standing/", logs.log_panel, name="log-standing"),
 ]
