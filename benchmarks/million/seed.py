@@ -39,8 +39,8 @@ from reviews.demo.producer import Run, commit_subject, process_statement, provid
 from reviews.desk.credentials import Password
 from reviews.desk.signing import MOST_TOGETHER, sign_together
 from reviews.gate.actions import ask
-from reviews.gate.forges import post_statuses
 from reviews.gate.models import Review
+from reviews.gate.statuses import post_statuses
 from reviews.gate.tasks import judge_changed
 from reviews.gate.verdicts import refresh_review
 from reviews.reports.actions import export_subject

@@ -24,7 +24,7 @@ class GateConfig(features.PortalAppConfig):
         "reviews.gate.tasks.judge_ahead": 3,
         "reviews.gate.tasks.review_uncommitted": 30,
         "reviews.gate.actions.record_deferred": 3,
-        "reviews.gate.forges.post_statuses": 3,
+        "reviews.gate.statuses.post_statuses": 3,
     }
 
     def ready(self) -> None:

@@ -51,7 +51,7 @@ class LocalGate:
 
         answer = ask(self.actor, subject, self.repository)
         if self.repository:
-            from reviews.gate.forges import post_from_command
+            from reviews.gate.statuses import post_from_command
 
             post_from_command(self.actor.workspace, self.repository)
         return answer

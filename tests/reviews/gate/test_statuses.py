@@ -8,9 +8,10 @@ from apeportal.errors import Invalid
 from apeportal.jobs.models import Routine
 from apeportal.jobs.names import dotted_path
 from apeportal.jobs.queues import PROMPT
-from reviews.gate import forges
-from reviews.gate.forges import connect_forge, forge_for, post_statuses
+from reviews.gate import statuses
+from reviews.gate.forges import connect_forge, forge_for
 from reviews.gate.models import Forge, GateRequest, Review
+from reviews.gate.statuses import post_statuses
 from reviews.gate.tasks import judge_ahead, judge_changed
 from tests.fakes import serving
 from tests.programs import eventually
@@ -94,7 +95,7 @@ def test_a_secondary_rate_limit_stops_the_batch_for_a_minute_and_then_longer(por
 
 
 def test_a_missing_right_pauses_nothing_and_a_long_batch_is_paced(portal, forge, monkeypatch):
-    monkeypatch.setattr(forges, "GITHUB_POSTS_A_MINUTE", 3)
+    monkeypatch.setattr(statuses, "GITHUB_POSTS_A_MINUTE", 3)
     connect_forge(portal.operator, "github", "git.example.com", "secret", forge.url)
     for number in range(5):
         portal.gate(f"{number:040}", REPOSITORY)
@@ -190,7 +191,7 @@ def test_the_gate_command_leaves_a_hanging_forge_to_the_worker(portal, monkeypat
         released.wait(60)
         return 201, {}
 
-    monkeypatch.setattr(forges, "COMMAND_WAITS_SECONDS", 0.1)
+    monkeypatch.setattr(statuses, "COMMAND_WAITS_SECONDS", 0.1)
     Routine.objects.create(workspace=portal.workspace, function="a sign of life", queue=PROMPT.name)
     with serving(hanging_forge) as host:
         connect_forge(portal.operator, "github", "git.example.com/shop", "secret", f"http://{host}")

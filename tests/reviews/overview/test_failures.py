@@ -3,7 +3,8 @@ from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import add_channel, deliver, notify
 from apeportal.notices.models import Topic
 from evidence.sync.actions import sync_all
-from reviews.gate.forges import connect_forge, post_statuses
+from reviews.gate.forges import connect_forge
+from reviews.gate.statuses import post_statuses
 from tests.job_samples import give_names
 from tests.reviews.desk_support import Listener
 
