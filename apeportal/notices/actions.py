@@ -5,27 +5,18 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
-from django.db.models import F, QuerySet
-from django.urls import reverse
 from django.utils import timezone
 
-from apeportal.accounts.actions import describe_end, ending_tokens
-from apeportal.core.batching import in_batches
 from apeportal.core.retry import backoff
 from apeportal.core.text import printable
 from apeportal.db.prepared import select
 from apeportal.errors import Conflict, Invalid, Unavailable
-from apeportal.jobs.routines import hand_off
-from apeportal.notices.models import Channel, Notice, Topic
+from apeportal.notices.models import Channel, Notice
 from apeportal.storage import secrets
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 
-# Hourly, for a month. Today shows the failing channel all that time.
-MOST_ATTEMPTS = 30 * 24
-MOST_IN_ONE_MESSAGE = 20
 LONGEST_NAME = 100
 LONGEST_ADDRESS = 2000
 
@@ -92,35 +83,6 @@ def send(channel: Channel, title: str, body: str, recipient: str = "") -> bool:
     return sent
 
 
-def _merged(notices: list[Notice]) -> tuple[str, str]:
-    if len(notices) == 1:
-        return notices[0].title, notices[0].body
-    return f"{len(notices)} notices from apeportal", "\n\n".join(f"{notice.title}\n{notice.body}" for notice in notices)
-
-
-def _deliver_to(channel: Channel, recipient: str, due: QuerySet[Notice]) -> None:
-    """Sends one recipient's due notices. A burst goes as a few long messages, so that it floods nobody."""
-    for notices in in_batches(due, MOST_IN_ONE_MESSAGE):
-        if not send(channel, *_merged(notices), recipient):
-            attempts = min(notice.attempts for notice in notices) + 1
-            due.filter(attempts__gte=MOST_ATTEMPTS).delete()
-            due.update(attempts=F("attempts") + 1, due_at=next_attempt(attempts))
-            return
-        Notice.objects.filter(pk__in=[notice.pk for notice in notices]).delete()
-
-
-def deliver_through(workspace: Workspace, channel_id: int) -> None:
-    if channel := Channel.objects.of(workspace).filter(pk=channel_id).first():
-        due = channel.notices.filter(due_at__lte=timezone.now())
-        for recipient in due.values_list("recipient", flat=True).distinct():
-            _deliver_to(channel, recipient, due.filter(recipient=recipient))
-
-
-def deliver(workspace: Workspace) -> None:
-    for channel in Channel.objects.of(workspace).filter(notices__due_at__lte=timezone.now()).distinct():
-        hand_off(deliver_through, channel)
-
-
 def add_channel(actor: Actor, name: str, address: str, topics: Iterable[str] = (), personal: bool = False) -> Channel:
     actor.require(Role.ADMIN)
     if not 0 < len(name) <= LONGEST_NAME:
@@ -157,15 +119,3 @@ def try_channel(actor: Actor, channel: Channel) -> None:
     recipient = actor.person.email if channel.personal else ""
     if not send(channel, "A test from apeportal", f"Notices of workspace {actor.workspace} arrive here.", recipient):
         raise Unavailable(f"{channel.name} could not be reached, or refused the message. Check its address.")
-
-
-def announce_ending_tokens(workspace: Workspace) -> None:
-    """Sends one notice for each token that will soon end. A sign-in that renews a token gives it a new end."""
-    for token in ending_tokens(workspace):
-        if token.announced_end == token.ends_at:
-            continue
-        page = reverse("home") if token.lapses_first else reverse("member", args=[token.member_id])
-        with transaction.atomic():
-            token.announced_end = token.ends_at
-            token.save(update_fields=["announced_end"])
-            notify(workspace, Topic.TOKENS, describe_end(token), token.remedy, page, [token.member.user.email])

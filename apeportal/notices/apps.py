@@ -5,4 +5,4 @@ from apeportal.workspaces.actors import Role
 class NoticesConfig(features.PortalAppConfig):
     name = "apeportal.notices"
     links = (features.Link("Settings", 70, "Notifications", "channels", (Role.ADMIN,)),)
-    schedule = {"apeportal.notices.actions.deliver": 15, "apeportal.notices.actions.announce_ending_tokens": 3600}
+    schedule = {"apeportal.notices.tasks.deliver": 15, "apeportal.notices.tasks.announce_ending_tokens": 3600}

@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from apeportal.accounts.actions import change_member
 from apeportal.accounts.models import Token, User
-from apeportal.notices.actions import announce_ending_tokens
 from apeportal.notices.models import Channel, Notice
+from apeportal.notices.tasks import announce_ending_tokens
 from reviews.desk.actions import claim
 from reviews.gate.models import Review
 from tests.apeportal.accounts.test_people import UNKNOWN, shown_secret

@@ -7,8 +7,9 @@ import pytest
 from django.utils import timezone
 
 from apeportal.errors import Invalid
-from apeportal.notices.actions import add_channel, deliver, notify, service_at
+from apeportal.notices.actions import add_channel, notify, service_at
 from apeportal.notices.models import Channel, Notice, Topic
+from apeportal.notices.tasks import deliver
 from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 from tests.reviews.desk_support import Listener, always, use_policy

@@ -1,7 +1,8 @@
 from apeportal.errors import Unavailable
 from apeportal.jobs.runner import start_job
-from apeportal.notices.actions import add_channel, deliver, notify
+from apeportal.notices.actions import add_channel, notify
 from apeportal.notices.models import Topic
+from apeportal.notices.tasks import deliver
 from evidence.sync.actions import sync_all
 from reviews.gate.forges import connect_forge
 from reviews.gate.statuses import post_statuses
