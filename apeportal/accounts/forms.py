@@ -1,11 +1,16 @@
+from datetime import datetime
+from typing import Any
+
 from allauth.mfa.webauthn.forms import AddWebAuthnForm
 from django import forms
 from django.contrib.postgres.forms import SimpleArrayField
+from django.http import HttpRequest
 
 from apeportal.accounts.actions import DEFAULT_DAYS, LONGEST_LABEL, MOST_DAYS
+from apeportal.accounts.credentials import CHALLENGE_KEY, PasskeyAnswer, passkeys, site_of
 from apeportal.accounts.models import TEAM_ROLES
 from apeportal.web.fields import LinesField
-from apeportal.workspaces.actors import Role
+from apeportal.workspaces.actors import Actor, Role
 
 ROLES = {
     Role.REVIEWER.value: "Reviewer: reads, and signs off on escalations",
@@ -83,3 +88,31 @@ class AddPasskeyForm(AddWebAuthnForm):
         initial=True,
         help_text="Sign in with this passkey alone. Untick it for a security key that follows your password.",
     )
+
+
+class ApprovalForm(forms.Form):
+    """Cleans to its own fields and `credential`, which is for `credentials.confirm`."""
+
+    assertion = forms.JSONField(required=False, widget=forms.HiddenInput)
+
+    def __init__(self, request: HttpRequest, actor: Actor, data: Any = None, **options: Any) -> None:
+        super().__init__(data, **options)
+        self.request = request
+        self.actor = actor
+
+    @property
+    def has_passkey(self) -> bool:
+        return bool(passkeys(self.actor))
+
+    @property
+    def needs_passkey(self) -> bool:
+        return not self.actor.person.has_usable_password()
+
+    def clean(self) -> dict[str, Any]:
+        if not (assertion := self.cleaned_data.pop("assertion", None)):
+            return self.cleaned_data | {"credential": self.data.get("password", "")}
+        if not (asked := self.request.session.pop(CHALLENGE_KEY, None)):
+            raise forms.ValidationError("That passkey answer was already used. Try again.")
+        challenge = bytes.fromhex(asked["challenge"])
+        asked_at = datetime.fromisoformat(asked["at"])
+        return self.cleaned_data | {"credential": PasskeyAnswer(assertion, site_of(self.request), challenge, asked_at)}

@@ -3,7 +3,7 @@ from csp.constants import SELF
 from csp.decorators import csp_update
 from django.urls import path, re_path
 
-from apeportal.accounts import credentials, views
+from apeportal.accounts import views
 from apeportal.web.pages import not_found
 
 urlpatterns = [
@@ -16,7 +16,7 @@ urlpatterns = [
     path("teams/", views.teams, name="teams"),
     path("teams/<int:pk>/", views.team, name="team"),
     path("teams/<int:pk>/remove/", views.disband, name="team-remove"),
-    path("approval-challenge/", credentials.approval_challenge, name="approval-challenge"),
+    path("approval-challenge/", views.approval_challenge, name="approval-challenge"),
     # Its QR code is a data: image.
     path("accounts/2fa/totp/activate/", csp_update({"img-src": [SELF, "data:"]})(activate_totp)),
     # An address decides whose work is one's own, so nobody changes theirs. An admin resets passwords.

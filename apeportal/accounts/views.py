@@ -1,17 +1,20 @@
-"""An admin's pages for people, their tokens and teams."""
+"""An admin's pages for people, their tokens and teams, and the challenge that a passkey approves with."""
 
+import secrets
 from collections import Counter
 from functools import partial
 
 from django.contrib import messages
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils import timezone
 from django.views.decorators.http import require_POST
 from django_filters import CharFilter, FilterSet
 
 from apeportal.accounts import actions
+from apeportal.accounts.credentials import CHALLENGE_KEY, request_options, site_of
 from apeportal.accounts.forms import MemberForm, PersonForm, TeamForm, TokenForm
 from apeportal.accounts.models import Membership, Team
 from apeportal.accounts.teams import described, remove_team, save_team
@@ -137,3 +140,12 @@ def disband(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     remove_team(actor, row)
     messages.success(request, f"Removed the team {row.name}.")
     return redirect("teams")
+
+
+@require_POST
+@page()
+def approval_challenge(request: HttpRequest, actor: Actor) -> HttpResponse:
+    challenge = secrets.token_bytes(32)
+    options = request_options(actor, site_of(request), challenge)
+    request.session[CHALLENGE_KEY] = {"challenge": challenge.hex(), "at": timezone.now().isoformat()}
+    return JsonResponse(options)

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
-from apeportal.accounts.credentials import ApprovalForm
+from apeportal.accounts.forms import ApprovalForm
 from apeportal.accounts.models import members_with
 from apeportal.core.text import storable
 from apeportal.errors import Conflict, Refusal

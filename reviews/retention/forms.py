@@ -6,7 +6,7 @@ from django import forms
 from django.db.models import QuerySet
 from django_filters import ChoiceFilter, FilterSet
 
-from apeportal.accounts.credentials import ApprovalForm
+from apeportal.accounts.forms import ApprovalForm
 from apeportal.web.fields import DayField
 from evidence.records.forms import PatternInput, PatternLines
 from evidence.records.models import Log
