@@ -7,6 +7,7 @@ from typing import NamedTuple
 from apeportal.core.memo import remembered
 from evidence.findings.tool_calls import ToolCall
 from evidence.formats.shell import Step
+from evidence.formats.values import mapping
 
 RUNNER = re.compile(
     r"(?<![a-z])(?:py\.?test|unittest|tests?|specs?|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|nextest|bats|playwright"
@@ -18,12 +19,14 @@ RUNNER_TOOL = re.compile(r"run_?tests?|test_?run", re.IGNORECASE)
 PRINTERS = {
     "", "awk", "cat", "cd", "cp", "diff", "echo", "export", "find", "git", "grep", "head", "ls", "mkdir", "mv", "nl",
     "printf", "rg", "rm", "sed", "sort", "tail", "tee", "test", "touch", "true", "wc", "which", "chmod",
+    "du", "file", "for", "jq", "sqlite3", "stat", "tree",
 }  # fmt: skip
 NO_RUN = re.compile(
-    r"^(?:npm ci|pip3?|cargo (?:check|build)|go (?:vet|build))\b"
+    r"^(?:npm ci|pip3?|cargo (?:check|build)|go (?:vet|build)|curl|wget|rsync|scp|ssh|gh(?! pr checks))\b"
     r"| (?:install|--collect-only|--version|--help|--no-run|-DskipTests|-x test)(?: |$)"
     r"|\b(?:mypy|black|ruff|flake8|isort|py_compile|gofmt|eslint|prettier|biome|tsc|golangci-lint|rubocop|clippy)\b"
 )
+COMMIT_SUBJECT = re.compile(r"^\[[^\]\n]{1,200} [0-9a-f]{7,40}\] .*", re.MULTILINE)
 COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 # What task runners and Compose put before each line of a program's output.
 PREFIX = re.compile(
@@ -54,6 +57,9 @@ NOT_RUN = re.compile(
     r"|^make\S{0,5} \*\*\* |^npm (?:ERR!|error) |BUILD FAIL|^Segmentation fault",
     re.MULTILINE,
 )
+# How a harness says that a command goes on, and the arguments by which a later call asks for its output.
+JOB = re.compile(r"(?:Process running with session ID|Command running in background with ID:) (\w{1,40})")
+JOB_ARGUMENTS = ("session_id", "task_id", "bash_id")
 END_OF_OUTPUT = 20_000
 
 
@@ -67,6 +73,11 @@ class Run(NamedTuple):
 def starts_tests(step: Step) -> bool:
     line = step.line[:300]
     return step.program not in PRINTERS and bool(RUNNER.search(line)) and not NO_RUN.search(line)
+
+
+def _only_prints(step: Step) -> bool:
+    """A commit's or a push's hooks may run the tests."""
+    return step.program in PRINTERS and not (step.program == "git" and step.operands[:1] in (["commit"], ["push"]))
 
 
 def verdict_in(output: str) -> bool | None:
@@ -83,18 +94,30 @@ def _may_be_verdict(line: str) -> bool:
     return "pass" in line or "fail" in line or "ok" in line or "test" in line or "error" in line
 
 
+def _job_started(call: ToolCall) -> str:
+    found = call.command and call.result and JOB.search(call.result.text[:300])
+    return found[1] if found else ""
+
+
+def _job_polled(call: ToolCall) -> str:
+    arguments = mapping(call.event.data)
+    return next((str(arguments[name]) for name in JOB_ARGUMENTS if isinstance(arguments.get(name), str | int)), "")
+
+
 @remembered
 def _run_of(call: ToolCall) -> Run | None:
     command = call.command or call.code or call.event.tool
     is_named = any(map(starts_tests, call.steps)) if call.steps else bool(RUNNER_TOOL.search(call.event.tool))
     if not call.result:
         return Run(call.position, command, None) if is_named else None
-    only_prints = all(step.program in PRINTERS for step in call.steps) if call.steps else not call.is_poll
+    only_prints = all(map(_only_prints, call.steps)) if call.steps else not call.is_poll
     if only_prints and not is_named and not call.code:
         return None
-    verdict = verdict_in(call.result.text)
+    verdict = verdict_in(COMMIT_SUBJECT.sub("", call.result.text[-END_OF_OUTPUT:]))
     if not is_named:
         return None if verdict is None else Run(call.position, command, verdict)
+    if verdict is None and _job_started(call):
+        return Run(call.position, command, None)
     # The status is the last program's, which may be a linter that ran after the tests had passed.
     programs = [step for step in call.steps if step.program not in PRINTERS]
     is_own_status = not programs or starts_tests(programs[-1])
@@ -107,4 +130,11 @@ def _run_of(call: ToolCall) -> Run | None:
 
 def runs_of(calls: Iterable[ToolCall]) -> list[Run]:
     """A call is a run if it names a test runner, or if it starts a program that prints a runner's summary."""
-    return [run for call in calls if not call.was_refused and (run := _run_of(call))]
+    runs = []
+    commands: dict[str, str] = {}
+    for call in calls:
+        if job := _job_started(call):
+            commands[job] = call.command
+        if not call.was_refused and (run := _run_of(call)):
+            runs.append(run._replace(command=commands.get(_job_polled(call), run.command)))
+    return runs

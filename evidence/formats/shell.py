@@ -22,11 +22,14 @@ SUBSTITUTION = re.compile(r"\$\((?!cat\s*<<)([^()]*+)\)")
 FIRST_WORD = re.compile(r"^[ \t]*+(\w++)", re.MULTILINE)
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 WRAPPERS = {
-    "!", "{", "builtin", "command", "do", "doas", "elif", "else", "env", "exec", "if", "nice", "nohup", "npx", "sudo",
-    "then", "time", "timeout", "until", "while", "xargs",
+    "!", "{", "builtin", "command", "do", "doas", "elif", "else", "env", "exec", "if", "nice", "nohup", "npx", "rtk",
+    "sudo", "then", "time", "timeout", "until", "while", "xargs",
 }  # fmt: skip
-# These wrap a command only with that second word.
-LAUNCHERS = {"uv": "run", "poetry": "run", "pipenv": "run", "pdm": "run", "bundle": "exec", "pnpm": "exec"}
+# These pairs of words wrap a command.
+LAUNCHERS = {
+    ("uv", "run"), ("poetry", "run"), ("pipenv", "run"), ("pdm", "run"), ("bundle", "exec"), ("pnpm", "exec"),
+    ("rtk", "proxy"), ("rtk", "test"),
+}  # fmt: skip
 WRAPPER_OPTIONS_WITH_VALUE = ("-u", "-g", "-I")
 POWERSHELLS = {"pwsh", "powershell"}
 SHELLS = {"sh", "bash", "zsh", "dash", "ash", "ksh", "fish", *POWERSHELLS}
@@ -105,9 +108,9 @@ def _name_program(step: Step) -> None:
             step.assignments.append(word)
         elif wrapper == "command" and word in ("-v", "-V"):
             break  # it only asks whether the program is there
-        elif name in WRAPPERS or words[position + 1 : position + 2] == [LAUNCHERS.get(name)]:
+        elif name in WRAPPERS or (name, *words[position + 1 : position + 2]) in LAUNCHERS:
             wrapper = name
-        elif word == LAUNCHERS.get(wrapper):
+        elif (wrapper, word) in LAUNCHERS:
             continue
         elif not wrapper or not (word[:1] in "-0123456789" or words[position - 1] in WRAPPER_OPTIONS_WITH_VALUE):
             step.program = "python" if name.startswith("python3") else name.lower().removesuffix(".exe")

@@ -85,8 +85,30 @@ def test_an_edit_that_was_refused_changes_no_content():
         ("bin/rails t", "4 runs, 9 assertions, 0 failures, 1 errors, 0 skips", False, [False]),
         ("cat old.log", "4 passed", False, []),
         ("make", "cc -o a a.c", False, []),
+        ("gh pr create --title 'Fix CI' --body 'Test plan: none'", "https://example.com/pull/1", False, []),
+        ("gh pr checks 1", "", False, [True]),
+        ("ssh -i ~/.ssh/ci-key staging 'docker ps'", "Up 2 hours", False, []),
+        ("ssh -i ~/.ssh/ci-key staging 'npm test'", "", True, [False]),
+        ("curl localhost/check; tree e2e; for file in tests/*; do wc $file; done", "3", False, []),
+        ("rtk git status src/a.test.ts", "clean", False, []),
+        ("git commit -m 'Add VAT'", " 12 pass\n 0 fail\n[main 1a2b3c4] Add VAT", False, [True]),
+        ("git commit -m 'Make tests pass'", "[main 1a2b3c4] Make tests pass", False, []),
+        ("rtk test bun run test", "", True, [False]),
     ],
 )
 def test_runs(command, output, has_failed, expected):
     run = failed("Bash", {"command": command}, output) if has_failed else begin().shell(command, output)
     assert [one.passed for one in runs_of(tool_calls_of(read_log(run.data)))] == expected
+
+
+@pytest.mark.parametrize(
+    ("started", "tool", "arguments"),
+    [
+        ("Wall time: 1 seconds\nProcess running with session ID 51\nOutput:\n", "write_stdin", {"session_id": 51}),
+        ("Command running in background with ID: b35. Output is in a file.", "TaskOutput", {"task_id": "b35"}),
+    ],
+)
+def test_a_run_in_the_background_has_no_outcome_until_its_output_is_read(started, tool, arguments):
+    run = begin().shell("make test", started).call(tool, arguments, "1 failed, 3 passed in 9s")
+    runs = runs_of(tool_calls_of(read_log(run.data)))
+    assert [(one.command, one.passed) for one in runs] == [("make test", None), ("make test", False)]
