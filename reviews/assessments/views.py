@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import Exists, OuterRef
 from django.forms import model_to_dict
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
@@ -53,6 +54,10 @@ def findings(request: HttpRequest, actor: Actor) -> HttpResponse:
     except Refusal as refusal:
         found = Finding.objects.none()
         problem = str(refusal)
+    if not request.GET.get("log"):
+        # Each snapshot repeats the findings of the one before it.
+        repeats = found.filter(log__prefix=OuterRef("log"), rule=OuterRef("rule"), event=OuterRef("event"))
+        found = found.filter(~Exists(repeats))
     shown = listing(request, found, {"date": "dated_at"}, "-date")
     subjects = subjects_citing(actor.workspace, [finding.log for finding in shown.rows])
     chosen = actions.chosen_effects(actor.workspace)

@@ -3,8 +3,11 @@ import re
 from playwright.sync_api import expect
 
 from apeportal.workspaces.actors import Role
+from evidence.formats.values import sha256
+from reviews.assessments.findings import catch_up
 from reviews.assessments.models import Evaluator, MandatoryDocument, ProsePolicy, RuleEffect
 from reviews.assessments.tasks import assess_due
+from tests.log_samples import claude_row, lines, tool_use
 from tests.portal import a_run
 
 FINDINGS = "/w/default/findings/"
@@ -37,6 +40,20 @@ def test_a_chain_is_shown_and_a_request_only_alerts(portal):
     assert re.findall(r'event=(\d+)">(\w[\w ]*) at event', escalating) == [("4", "Read"), ("6", "Sent")]
     assert "The user asked for it." in alerting
     assert "The user asked for it." not in escalating
+
+
+def test_a_finding_that_snapshots_repeat_is_listed_once(portal):
+    pushes = [claude_row("assistant", tool_use("Bash", name, command="git push -f"), name) for name in "ab"]
+    first, second = lines(pushes[0]), lines(*pushes)
+    portal.take(first, second)
+    catch_up(portal.workspace)
+    pages = portal.pages("reviewer")
+
+    def listed(**filters):
+        return [(found.log.digest, found.event) for found in pages.get(FINDINGS, filters).context["page"].rows]
+
+    assert sorted(listed()) == [(sha256(second), 0), (sha256(second), 1)]
+    assert listed(log=sha256(first)) == [(sha256(first), 0)]
 
 
 def test_an_admin_sets_everything_up_in_the_browser(portal, server, visit, llm):
