@@ -53,6 +53,19 @@ document.addEventListener("keydown", (event) => {
   if (control.matches("a, button, summary, [type=radio], [type=checkbox]")) control.click();
 });
 
+// On a narrow screen a table's rows are stacked, so each cell carries its column's name.
+function labelCells() {
+  for (const row of document.querySelectorAll(".table tbody tr")) {
+    const headings = row.closest("table").tHead?.rows[0].cells ?? [];
+    let column = headings.length; // from the right, since a row's first cells may be those of the row above
+    for (const cell of [...row.cells].reverse()) {
+      const heading = headings[(column -= cell.colSpan)];
+      if (heading && cell.colSpan === 1 && !heading.querySelector(".unseen")) cell.dataset.label = heading.textContent;
+    }
+  }
+}
+htmx.onLoad(labelCells);
+
 for (const zone of document.querySelectorAll("[data-drop]")) {
   const input = zone.querySelector("input");
   zone.addEventListener("dragover", (event) => {

@@ -19,7 +19,8 @@ PROBLEMS = """async (only) => {
     const exclude = location.pathname === "/" ? [] : ["#menu"];  // it is the same on every page
     const { violations } = await axe.run({ exclude }, { ...only, resultTypes: ["violations"], preload: false });
     const problems = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)}`);
-    return document.documentElement.scrollWidth > innerWidth ? [...problems, "it scrolls sideways"] : problems;
+    const boxes = [document.documentElement, ...document.querySelectorAll(".table")];
+    return boxes.some((box) => box.scrollWidth > box.clientWidth) ? [...problems, "it scrolls sideways"] : problems;
 }"""
 IS_LOADED = "!document.querySelector('.htmx-request, .htmx-settling, [hx-trigger=load]:empty:not([data-answered])')"
 NOTE_ANSWERS = "document.addEventListener('htmx:afterRequest', ({ target }) => target.dataset.answered = 1)"

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 from datetime import UTC
 
 from django.db import models
@@ -41,6 +42,11 @@ class Entry(WorkspaceModel):
     @property
     def noun(self) -> str:
         return self.action.partition(".")[0]
+
+    @property
+    def has_digest(self) -> bool:
+        """Whether its target is a commit's id or a sha256."""
+        return bool(re.fullmatch("[0-9a-f]{40,}", self.target))
 
     @property
     def time(self) -> str:

@@ -37,8 +37,11 @@ def thread_context(actor: Actor, review: Review) -> dict[str, Any]:
     thread = _thread(actor, review)
     answers = [entry.comment for entry in thread if entry.comment and entry.comment.kind == Comment.Kind.ANSWER]
     exceptions = [entry.exception for entry in thread if entry.exception]
+    # The decisions and reopenings, of which the last says why the review stands as it does.
+    turns = [one for one in thread if one.signed or (one.comment and one.comment.kind == Comment.Kind.REOPENING)]
     return {
         "thread": thread,
+        "turn": turns[-1] if turns else None,
         "answer": answers[-1] if answers and review.state == Review.State.OPEN else None,
         "exception": exceptions[-1] if exceptions and review.has_exception else None,
     }

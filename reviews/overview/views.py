@@ -140,11 +140,12 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page(*READERS)
 def verdict_chart(request: HttpRequest, actor: Actor) -> HttpResponse:
     """A fragment of Today: the commits that ended in each day, week or month, by their verdict now."""
-    days = request.GET.get("days", "")
-    if days not in CHART_SPANS:
-        days = "30"
+    asked = request.GET.get("days", "")
+    for days in [asked] if asked in CHART_SPANS else CHART_SPANS:  # unless asked, the shortest that has commits
+        counts, counted_at = chart_counts(actor.workspace, int(days)).read()
+        if any(counts.values()):
+            break
     period = chart_period(int(days))
-    counts, counted_at = chart_counts(actor.workspace, int(days)).read()
     context = {
         "chart": BarChart(
             period.first_day, period.last_day, *(Series(name, name, by_day) for name, by_day in counts.items())

@@ -1,5 +1,6 @@
 """The reasons that rules give about a case, and the basis: those of them that a reviewer signs."""
 
+import re
 from enum import StrEnum
 
 import msgspec
@@ -9,6 +10,8 @@ from evidence.formats.values import Json, canonical, sha256
 
 MISALIGNED = "misaligned"
 NO_SESSION = "no-session"
+# How a message about findings ends.
+SUMMED_UP = re.compile(r"\(Log (?P<log>\w{10}), event (?P<event>\d{1,9})(?: and (?P<more>\d{1,9}) more)?\.\)$")
 
 
 class Effect(StrEnum):
@@ -57,6 +60,11 @@ class Reason(msgspec.Struct, frozen=True):
     # How many people must approve an escalation.
     reviewers: int = 1
     findings: tuple[BasisFinding, ...] = ()
+
+    @property
+    def gist(self) -> str:
+        """The message without its log and event, for lists."""
+        return SUMMED_UP.sub("", self.message).rstrip()
 
     @property
     def as_signed(self) -> "BasisReason":

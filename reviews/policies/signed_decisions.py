@@ -1,6 +1,5 @@
 """A sign-off or an emergency exception as a plain value: what its signer saw, and what it was given for."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ import msgspec
 
 from evidence.formats.addresses import spellings
 from evidence.formats.values import Json, items, mapping, mappings, sha256, text
-from reviews.policies.reasons import MISALIGNED, NO_SESSION, BasisFinding, Reason
+from reviews.policies.reasons import MISALIGNED, NO_SESSION, SUMMED_UP, BasisFinding, Reason
 
 if TYPE_CHECKING:
     from reviews.policies.case import Case
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 APPROVE = "approve"
 REJECT = "reject"
 EXCEPT = "exception"
-SUMMED_UP = re.compile(r"\(Log (?P<log>\w{10}), event (?P<event>\d{1,9})(?: and (?P<more>\d{1,9}) more)?\.\)$")
 # A reason as stored sign-offs name it, by the rule and message that it has now.
 FORMER_REASONS = {
     (NO_SESSION, "No agent session was recorded for this commit."): {

@@ -42,6 +42,12 @@ def test_each_role_sees_what_it_needs(portal):
     assert sum(portal.pages("auditor").get("/verdict-chart/?days=365").context["totals"].values()) == 5
 
 
+def test_the_chart_starts_on_the_shortest_span_that_has_commits(portal):
+    portal.commit(a_run(days_ago=100))
+    chart = portal.pages("auditor").get("/verdict-chart/").context
+    assert (chart["days"], sum(chart["totals"].values())) == ("180", 1)
+
+
 def test_an_officer_registers_a_system_reports_on_it_and_audits(portal, server, visit, tmp_path):
     a_busy_day(portal)
     portal.member("officer", "compliance", "reviewer")
