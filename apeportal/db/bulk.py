@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import connection, models
-from django.db.models import DEFERRED
 
-from apeportal.db.prepared import execute, execute_on_ids
+from apeportal.db.prepared import execute, execute_on_ids, instance_of
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -59,18 +58,18 @@ def _stored_fields(model: type[models.Model]) -> list[models.Field]:
 
 @functools.cache
 def _defaults(model: type[models.Model]) -> dict[str, Any]:
-    """Each column's default, in the order of the model's positional arguments."""
-    fields = model._meta.concrete_fields
-    return {field.attname: DEFERRED if field.generated else field.get_default() for field in fields}
+    return {field.attname: field.get_default() for field in _stored_fields(model)}
 
 
 def new_row(model: type[Row], **columns: Any) -> Row:
-    """Makes a row for `save_many`, in half the time of `model(**columns)`. Give a foreign key as `NAME_id`.
+    """Makes a row for `save_many`, in a fraction of the time of `model(**columns)`. Give a foreign key as `NAME_id`.
 
     Rows share their defaults: replace a list, never add to it.
     """
-    values = _defaults(model) | columns
-    return model(*values.values())
+    defaults = _defaults(model)
+    if unknown := columns.keys() - defaults.keys():
+        raise TypeError(f"{model.__name__} has no column {min(unknown)}.")
+    return instance_of(model, defaults | columns, is_stored=False)
 
 
 def copy_rows(model: type[models.Model], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

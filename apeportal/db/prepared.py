@@ -3,11 +3,12 @@
 import functools
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import psycopg
 from django.db import connection, connections, models
+from django.db.models.base import ModelState
 
 from apeportal.db.sight import narrowed
 
@@ -59,6 +60,17 @@ def execute_on_ids(sql: str, **values: Collection[int] | int) -> list[tuple[Any,
     return cursor.fetchall() if cursor.description else []
 
 
+def instance_of(model: type[Row], columns: dict[str, Any], *, is_stored: bool) -> Row:
+    """An object with these columns, made as unpickling makes it. `model(...)` takes ten times as long."""
+    row = model.__new__(model)
+    row.__dict__ = columns
+    row._state = ModelState()
+    if is_stored:
+        row._state.adding = False
+        row._state.db = "default"
+    return row
+
+
 class _Columns:
     """A model's columns in a SELECT, and how to make an object of their values."""
 
@@ -67,15 +79,13 @@ class _Columns:
         self.model = model
         self.names = [field.attname for field in fields]
         self.sql = ", ".join(f'{model._meta.db_table}."{field.column}"' for field in fields)
-        self.converters = {
-            at: field.from_db_value for at, field in enumerate(fields) if hasattr(field, "from_db_value")
-        }
+        self.converters = {field.attname: field.from_db_value for field in fields if hasattr(field, "from_db_value")}
 
-    def instance(self, row: Sequence[Any]) -> Any:
-        values = list(row)
-        for at, convert in self.converters.items():
-            values[at] = convert(values[at], None, connection)
-        return self.model.from_db("default", self.names, values)
+    def instance(self, row: Iterable[Any], annotations: Iterable[str] = ()) -> Any:
+        values = dict(zip([*self.names, *annotations], row, strict=True))
+        for name, convert in self.converters.items():
+            values[name] = convert(values[name], None, connection)
+        return instance_of(self.model, values, is_stored=True)
 
 
 _columns = functools.cache(_Columns)
@@ -95,14 +105,8 @@ def select(
     """
     columns = _columns(model, defer)
     selected = ", ".join([columns.sql, *annotations.values()])
-    width = len(columns.names)
-    found = []
-    for row in execute(f"SELECT {selected} FROM {model._meta.db_table} {rest}", values).fetchall():
-        instance = columns.instance(row[:width])
-        for name, value in zip(annotations, row[width:], strict=True):
-            setattr(instance, name, value)
-        found.append(instance)
-    return found
+    rows = execute(f"SELECT {selected} FROM {model._meta.db_table} {rest}", values).fetchall()
+    return [columns.instance(row, annotations) for row in rows]
 
 
 def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequence[Any]) -> list[Any] | None:
@@ -112,4 +116,4 @@ def one_of_each(kinds: tuple[type[models.Model], ...], rest: str, values: Sequen
     if (row := execute(sql, values).fetchone()) is None:
         return None
     remaining = iter(row)
-    return [part.instance(list(itertools.islice(remaining, len(part.names)))) for part in parts]
+    return [part.instance(itertools.islice(remaining, len(part.names))) for part in parts]
