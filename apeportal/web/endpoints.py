@@ -5,7 +5,8 @@ from typing import Any, cast
 
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
-from django.http import HttpRequest, HttpResponseBase, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
+from django.urls import Resolver404, resolve
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,8 +14,27 @@ from rest_framework.views import APIView, exception_handler
 
 from apeportal.db.sight import Sight, seeing
 from apeportal.errors import Refusal, TooLarge, Unavailable
-from apeportal.web.pages import content_length, keeping_sight
+from apeportal.web.pages import Handler, content_length, keeping_sight
 from apeportal.workspaces.actors import READERS, Actor
+
+API_POLICY = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
+
+
+def call_api_directly(handle: Handler) -> Handler:
+    """Middleware that takes an API call straight to its view. The later middleware is for browsers."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if not request.path_info.startswith("/api/"):
+            return handle(request)
+        try:
+            match = request.resolver_match = resolve(request.path_info)
+        except Resolver404:
+            return handle(request)
+        response = match.func(request, *match.args, **match.kwargs)
+        response["Content-Security-Policy"] = API_POLICY
+        return response.render() if isinstance(response, Response) else response
+
+    return middleware
 
 
 class Endpoint(APIView):

@@ -1,13 +1,15 @@
 """Paging for the API. Every list takes `limit`, and answers with `results` and the URL of the `next` page or null."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
 
 from django.db.models import QuerySet
+from django.utils.encoding import escape_uri_path
 from rest_framework import serializers
 from rest_framework.request import Request
-from rest_framework.utils.urls import remove_query_param, replace_query_param
 
 Row = TypeVar("Row")
 
@@ -45,14 +47,18 @@ class Page(Generic[Row]):
     next: str | None
 
 
+@functools.cache
+def _reader(shape: type[LimitQuery]) -> LimitQuery:
+    """Making a serializer takes several times as long as validating with it."""
+    return shape()
+
+
 class Paginator:
     def __init__(self, request: Request) -> None:
         self.request = request
 
     def _read(self, shape: type[LimitQuery]) -> dict[str, int]:
-        query = shape(data=self.request.query_params)
-        query.is_valid(raise_exception=True)
-        return query.validated_data
+        return _reader(shape).run_validation(self.request.query_params)
 
     @property
     def limit(self) -> int:
@@ -60,7 +66,10 @@ class Paginator:
 
     def url(self, parameter: str, value: object) -> str:
         """This call's URL, going on from another place."""
-        return replace_query_param(remove_query_param(self.request.build_absolute_uri(), "offset"), parameter, value)
+        query = dict(self.request.query_params.lists()) | {parameter: [str(value)]}
+        query.pop("offset", None)
+        address = self.request.build_absolute_uri(escape_uri_path(self.request.path))
+        return f"{address}?{urlencode(sorted(query.items()), doseq=True)}"
 
     def after(self, rows: QuerySet[Any], key: str = "pk") -> Page[Any]:
         """In the order of a column of unique numbers. The last page costs no more than the first."""
