@@ -23,7 +23,7 @@ from reviews.reports.models import System
 from reviews.reports.systems import save_system
 from reviews.retention.actions import draft_rule, place_hold
 from reviews.retention.erasure.actions import propose
-from reviews.retention.holds import restrict
+from reviews.retention.restrictions import restrict
 from tests.portal import a_run
 from tests.reviews.desk_support import Reviewer, always, use_policy
 from tests.shipping import Clone, Pipeline

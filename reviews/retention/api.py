@@ -18,9 +18,9 @@ from reviews.retention.erasure import access, actions, preview
 from reviews.retention.erasure.executions import events_rows
 from reviews.retention.erasure.letter import write_letter
 from reviews.retention.erasure.unlisted import other_snapshots
-from reviews.retention.holds import lift, restrict
 from reviews.retention.inputs import MOST_NAMED
 from reviews.retention.models import Erasure, Hold, Rule
+from reviews.retention.restrictions import lift, restrict
 from reviews.retention.serializers import (
     ErasureApprovalSerializer,
     ErasureChoicesSerializer,

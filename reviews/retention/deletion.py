@@ -36,8 +36,9 @@ from reviews.retention import ledger
 from reviews.retention.deletion_records import restore_record, sign_leftovers
 from reviews.retention.erasure.elsewhere import remove_traces
 from reviews.retention.erasure.executions import erase_with_logs
-from reviews.retention.holds import held, impose
+from reviews.retention.holds import held
 from reviews.retention.models import AppliedEntry, Deletion, Erasure, Inventory, Restriction
+from reviews.retention.restrictions import impose
 from reviews.retention.vacuum import purge
 
 logger = logging.getLogger(__name__)

@@ -1,17 +1,14 @@
-"""What keeps a log from deletion, or from being read: legal holds, the six-month floor and restrictions."""
+"""What keeps a log from deletion: legal holds, open reviews and incidents, requests, and the six-month floor."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, time, timedelta
 
 from dateutil.relativedelta import relativedelta
-from django.db.models import Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 
-from apeportal.core.batching import batches
 from apeportal.jobs.models import Job
-from apeportal.trail.chain import record
-from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.impact import incidents
@@ -20,7 +17,7 @@ from evidence.records.models import Citation, Log, Statement
 from evidence.records.repositories import within
 from evidence.records.sessions import whole_sessions
 from reviews.gate.reviews import held_by_reviews
-from reviews.retention.models import Erasure, Hold, Item, Redaction, Restriction
+from reviews.retention.models import Erasure, Hold, Item, Redaction
 
 FLOOR_MONTHS = 6
 
@@ -206,56 +203,3 @@ def kept_by(workspace: Workspace, logs: Sequence[Log]) -> dict[Log, str | None]:
         else:
             keepers[log] = None
     return keepers
-
-
-def _stored_digests(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[int, str]:
-    rows = Log.objects.of(actor.workspace).filter(pk__in=[log.pk for log in logs], state=Log.State.PRESENT)
-    return dict(rows.filter(restricted=restricted).values_list("pk", "digest"))
-
-
-def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause, request: Erasure | None = None) -> int:
-    """Restricts logs from reading, and returns how many were readable. Call under the write lock.
-
-    A log that only other requests restrict gets a row too, so that it stays restricted if those are withdrawn.
-    """
-    readable = _stored_digests(actor, logs, restricted=False)
-    restricted = _stored_digests(actor, logs, restricted=True)
-    lasting = Restriction.objects.filter(Q(erasure=None) | Q(erasure=request), log__in=restricted, lifted_at=None)
-    lacking = restricted.keys() - set(lasting.values_list("log", flat=True))
-    Restriction.objects.bulk_create(
-        Restriction(workspace=actor.workspace, log_id=pk, cause=cause, placed_by=actor.name, erasure=request)
-        for pk in (*readable, *lacking)
-    )
-    if readable:
-        Log.objects.filter(pk__in=readable).update(restricted=True)
-        record(actor, "log.restrict", cause=cause, logs=sorted(readable.values()))
-    return len(readable)
-
-
-def lift_for_request(actor: Actor, request: Erasure) -> None:
-    """Lifts the restrictions that a request placed, and no others. Call under the write lock."""
-    in_force = Restriction.objects.of(actor.workspace).filter(lifted_at=None)
-    own = in_force.filter(erasure=request)
-    only_own = own.filter(~Exists(in_force.filter(log=OuterRef("log")).exclude(erasure=request)))
-    for batch in batches(list(only_own.values_list("log", flat=True)), 2000):
-        lift(actor, [Log(pk=pk) for pk in batch])
-    own.update(lifted_at=timezone.now())
-
-
-def restrict(actor: Actor, logs: Collection[Log]) -> int:
-    """An officer's act: restricts logs from reading. Returns how many were readable."""
-    with actor.acting(Role.COMPLIANCE, on=logs):
-        return impose(actor, logs, Restriction.Cause.OFFICER)
-
-
-def lift(actor: Actor, logs: Collection[Log]) -> int:
-    """An officer's act: lets logs be read again. Returns how many were restricted."""
-    with actor.acting(Role.COMPLIANCE, on=logs):
-        if restricted := _stored_digests(actor, logs, restricted=True):
-            in_force = Restriction.objects.filter(log__in=restricted, lifted_at=None)
-            if in_force.exclude(cause=Restriction.Cause.OFFICER, erasure=None).exists():
-                actor.require_everywhere(Role.COMPLIANCE)  # it follows from an erasure
-            Log.objects.filter(pk__in=restricted).update(restricted=False)
-            in_force.update(lifted_at=timezone.now())
-            record(actor, "log.unrestrict", logs=sorted(restricted.values()))
-    return len(restricted)

@@ -23,10 +23,10 @@ from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.records.prepared import PreparedLog
 from evidence.records.sessions import whole_sessions
-from reviews.retention.holds import impose
 from reviews.retention.ledger import mark
 from reviews.retention.log_analysis import openings, own_opening
 from reviews.retention.models import Deletion, Redaction, Restriction
+from reviews.retention.restrictions import impose
 
 SAME_START = timedelta(minutes=5)
 OPENING_MARK_LENGTH = 8

@@ -40,9 +40,9 @@ from reviews.retention.erasure.search import (
 from reviews.retention.erasure.spellings import read_terms
 from reviews.retention.erasure.tasks import carry_out
 from reviews.retention.erasure.unlisted import unlisted_session_logs
-from reviews.retention.holds import impose, lift_for_request
 from reviews.retention.inputs import read_digests, read_reason, write_reason
 from reviews.retention.models import Erasure, Item, Restriction
+from reviews.retention.restrictions import impose, lift_for_request
 
 State = Erasure.State
 MOST_EXTRA_MONTHS = 2

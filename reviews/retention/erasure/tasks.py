@@ -45,9 +45,10 @@ from reviews.retention.erasure.preview import keep_tally
 from reviews.retention.erasure.redaction import redact
 from reviews.retention.erasure.search import is_unfinished, mentioning, return_waiting
 from reviews.retention.erasure.unlisted import other_snapshots
-from reviews.retention.holds import cited_as, impose, kept_by
+from reviews.retention.holds import cited_as, kept_by
 from reviews.retention.models import Deletion, Erasure, Item, Redaction, Restriction
 from reviews.retention.registry_copies import NEVER_ASKED, PENDING, REFUSED, delete_copies
+from reviews.retention.restrictions import impose
 from reviews.retention.successors import Marks, marks_of
 from reviews.retention.vacuum import note_residue, purge
 

@@ -18,9 +18,10 @@ from reviews.retention.actions import HOLDERS, OVERSEERS
 from reviews.retention.erasure.redaction import KINDS
 from reviews.retention.expiry import expiries, rules_in_force
 from reviews.retention.forms import DeletionFilter, InventoryFilter, RestrictionFilter
-from reviews.retention.holds import held, kept_for_requests, lift, restrict
+from reviews.retention.holds import held, kept_for_requests
 from reviews.retention.inventory import backlog
 from reviews.retention.models import Deletion, Inventory, Redaction, Restriction
+from reviews.retention.restrictions import lift, restrict
 
 
 def log_table(request: HttpRequest, actor: Actor, logs: QuerySet[Log]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from evidence.records.models import Caption, Log, Subject
 from reviews.assessments.models import Finding
 from reviews.demo.producer import Producer
 from reviews.retention.expiry import start_sweep
-from reviews.retention.holds import lift, restrict
+from reviews.retention.restrictions import lift, restrict
 from tests.made_up_tokens import RARER, made_up
 from tests.portal import a_run
 from tests.reviews.retention.officers import Officers

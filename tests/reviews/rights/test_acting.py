@@ -18,8 +18,8 @@ from evidence.impact.search.query import Query
 from evidence.records.models import Log
 from reviews.demo.producer import commit_subject
 from reviews.gate.models import GateRequest, Review
-from reviews.retention.holds import impose
 from reviews.retention.models import Hold, Restriction
+from reviews.retention.restrictions import impose
 from tests.furnished import PAYROLL
 from tests.portal import ORDERS, a_run
 from tests.reviews.desk_support import Reviewer, always, use_policy
