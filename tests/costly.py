@@ -42,15 +42,15 @@ def costly_upload(data):
     return facts.read_facts(data)
 
 
-def costly_import(entry, content, *rest):
+def costly_import(last, entry, content, *rest):
     _misbehave(content if isinstance(content, bytes) else content.fetch(entry.path))
-    return pipeline._examine_file(entry, content, *rest)
+    return pipeline._examine_file(last, entry, content, *rest)
 
 
-def crash_on_private(entry, content, *rest):
+def crash_on_private(last, entry, content, *rest):
     if content == b"private":
         raise KeyError(content)
-    return pipeline._examine_file(entry, content, *rest)
+    return pipeline._examine_file(last, entry, content, *rest)
 
 
 def import_with_no_readers(*arguments):

@@ -2,9 +2,10 @@
 
 from apeportal.storage import store
 from evidence.formats.values import sha256
-from evidence.records.ingest import receive_log
+from evidence.records.ingest import Import, receive_log
 from evidence.records.logs import body
 from evidence.records.models import Leftover, Log
+from evidence.registries.folder import Folder
 from reviews.retention import ledger
 from reviews.retention.deletion import destroy, remove_bodies
 
@@ -16,6 +17,10 @@ def row(data):
 def upload(portal, *logs):
     for data in logs:
         receive_log(portal.operator, data, sha256(data))
+
+
+def import_folder(portal, *logs):
+    return Import(portal.operator, Folder(portal.registry({sha256(data): data for data in logs}))).run()
 
 
 def files():

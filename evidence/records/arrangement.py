@@ -108,13 +108,15 @@ def _stored_kin(workspace: Workspace, logs: Sequence[Log | LogFacts]) -> dict[ob
     return kin
 
 
+def _is_sound(prefix: _Snapshot) -> bool:
+    """A damaged prefix would take a sound log down with it."""
+    return prefix.row is None or bodies.is_intact(prefix.row.pk)
+
+
 def _prefix_among(kin: Mapping[str, _Snapshot], data: bytes) -> _Snapshot | None:
-    """The longest of the kin with which the data begins. A damaged one would take a sound log down with it."""
+    """The longest of the kin with which the data begins."""
     digest = longest_prefix(data, ((other.length, other.digest) for other in kin.values()))
-    if digest is None:
-        return None
-    found = kin[digest]
-    return found if found.row is None or bodies.is_intact(found.row.pk) else None
+    return kin[digest] if digest and _is_sound(kin[digest]) else None
 
 
 def _piece_of(snapshot: _Snapshot) -> bytes:
@@ -144,6 +146,19 @@ def _slot_in(kin: dict[str, _Snapshot], new: _Snapshot, data: bytes) -> bytes:
     return piece
 
 
+def _slot_in_new(kin: dict[str, _Snapshot], log: PreparedLog) -> None:
+    """As `_slot_in`, but without the log's bytes if it has no kin, or is known to follow the longest."""
+    new = _Snapshot(log.digest, log.length)
+    kin.pop(log.digest, None)  # another import has just stored it
+    longest = max(kin.values(), key=lambda other: other.length, default=None)
+    if longest and longest.digest == log.follows and (log.beginning is None or _is_sound(longest)):
+        new.prefix, new.start = longest.digest, longest.length
+    elif longest:
+        piece = _slot_in(kin, new, log.data())
+        new.piece = None if new.start == log.start else piece
+    kin[log.digest] = new
+
+
 def _cut(snapshot: _Snapshot, *, compact: bool) -> Cut:
     assert snapshot.piece is not None
     key = cipher.new_key()
@@ -153,10 +168,15 @@ def _cut(snapshot: _Snapshot, *, compact: bool) -> Cut:
     return Cut(store.new_name(), key, ciphertext, snapshot.prefix, start, snapshot.length, compact or is_small)
 
 
-def _whole(log: PreparedLog) -> Cut:
-    key = log.key or cipher.new_key()
-    ciphertext = log.body if log.key else cipher.encrypt(log.body, key)
-    return Cut(store.new_name(), key, ciphertext, None, None, log.length, log.length < WORTH_COMPACTING)
+def _cut_new(log: PreparedLog, place: _Snapshot | None) -> Cut:
+    """It keeps the ciphertext that a helper has made, if that starts at the right byte."""
+    prefix, start = (place.prefix, place.start) if place else (None, 0)
+    key, ciphertext = log.key, log.body
+    if key is None or start != log.start:
+        key = cipher.new_key()
+        ciphertext = cipher.encrypt(log.data()[start:], key)
+    is_small = log.length - start < WORTH_COMPACTING
+    return Cut(store.new_name(), key, ciphertext, prefix, start or None, log.length, is_small)
 
 
 def _add_cuts(plan: Plan, snapshots: Iterable[_Snapshot], compact: Callable[[_Snapshot], bool]) -> None:
@@ -175,17 +195,16 @@ def plan_for_new(workspace: Workspace, logs: Sequence[PreparedLog]) -> Plan:
         if log.facts.claimed_id:
             arrivals[recording_key(log.facts)].append(log)
     stored = _stored_kin(workspace, [log.facts for log in logs]) if arrivals else {}
+    places: dict[str, _Snapshot] = {}
     for key, arrived in arrivals.items():
         kin = stored.get(key, {})
         if not kin and len(arrived) == 1:
             continue
         for log in sorted(arrived, key=lambda log: log.length):
-            new = _Snapshot(log.digest, log.length)
-            kin.pop(log.digest, None)  # another import has just stored it
-            piece = _slot_in(kin, new, log.data())
-            new.piece = piece if new.prefix else None
+            _slot_in_new(kin, log)
+        places |= kin
         _add_cuts(plan, kin.values(), lambda _: False)
-    plan.cuts |= {log.digest: _whole(log) for log in logs if log.digest not in plan.cuts}
+    plan.cuts |= {log.digest: _cut_new(log, places.get(log.digest)) for log in logs if log.digest not in plan.cuts}
     return plan
 
 

@@ -102,7 +102,9 @@ def receive_log(actor: Actor, data: bytes, digest: str, ticket: str = "") -> tup
     actual = read_digest(digest) if ticket else sha256(data)  # `completed` has checked it
     if actual != read_digest(digest):
         raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
-    with staging(actor, [prepare_log(data, actual)], *IMPORTERS) as staged:
+    prepared = prepare_log(data, actual)
+    prepared.follows = tickets.digest_in(ticket)
+    with staging(actor, [prepared], *IMPORTERS) as staged:
         if ticket:
             tickets.log_of_ticket(actor, ticket)  # it may have been erased or restricted meanwhile
         if new := store_logs(actor, staged):

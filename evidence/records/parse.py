@@ -28,7 +28,7 @@ from evidence.formats.logs.readers import recognise, unknown_log
 from evidence.formats.packing import SQLITE_JOURNALS, TABLE, unpacked
 from evidence.formats.statements import Claims, read_claims
 from evidence.formats.values import Json, sha256
-from evidence.records.facts import facts_of, read_facts
+from evidence.records.facts import LogFacts, facts_of, read_facts
 from evidence.records.limits import refuse_crowded, refuse_excessive
 from evidence.records.prepared import PreparedLog, encrypted
 from evidence.registries.protocol import Entry
@@ -72,18 +72,20 @@ def _log_in(records: list[Record], read: Callable[[list[Record]], ParsedLog | No
 class LastFile:
     """The large file that a helper has just parsed. The next may be a longer snapshot of it."""
 
-    def __init__(self) -> None:
-        self.data = b""
-        self.log = GrowingLog()
+    data = b""
+    log: GrowingLog
+    prepared: PreparedLog | None
 
-    def continued_by(self, data: bytes) -> ParsedLog | None:
-        session = self.log.go_on(data) if data.startswith(self.data) else None
-        self.data, self.log = (data, self.log) if session else (b"", GrowingLog())
-        return session
-
-    def begin(self, data: bytes, records: list[Record]) -> ParsedLog | None:
+    def turn_to(self, data: bytes) -> ParsedLog | None:
+        """Returns the next file's log, if its parsing could go on from the last one's."""
+        if not (0 < len(self.data) < len(data) and data.startswith(self.data)):
+            self.log, self.prepared = GrowingLog(), None
         self.data = data
-        return self.log.begin(data, records)
+        return self.log.go_on(data)
+
+    def encrypted(self, data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
+        self.prepared = encrypted(data, digest, facts, self.prepared)
+        return self.prepared
 
 
 class CarriesTranscript(Invalid):
@@ -166,13 +168,14 @@ def examine(
     found = Examined(entry, sha256(data))
     path = f"{folder}/{entry.path}"
     last = last if content is data and len(data) >= WORTH_FOLLOWING else None
-    if last and (session := last.continued_by(data)) and session.tool_calls:
-        found.log = encrypted(data, found.digest, facts_of(session, len(data)))
+    prepare = last.encrypted if last else encrypted
+    if last and (session := last.turn_to(data)) and session.tool_calls:
+        found.log = prepare(data, found.digest, facts_of(session, len(data)))
         return found
     records = read_records(content)
     if not cited:
         _refuse_as_a_log(content, records)
-    session = _log_in(records, functools.partial(last.begin, data) if last else recognise)
+    session = _log_in(records, functools.partial(last.log.begin, data) if last else recognise)
     # A log with calls is read as what it is, or moving it would hide them.
     if not (session and session.tool_calls) and content.strip() and (parent_id := session_of_side_file(path)):
         found.log = encrypted(data, found.digest, read_facts(side_files.wrapped(as_id(parent_id), content)))
@@ -187,7 +190,7 @@ def examine(
     if session:
         place(session, path)
     if session or cited:
-        found.log = encrypted(data, found.digest, facts_of(session or unknown_log(content), len(content)))
+        found.log = prepare(data, found.digest, facts_of(session or unknown_log(content), len(content)))
     elif not found.evidence and not found.refusals:
         found.refusals.append(_why_unknown(data, records))
     return found

@@ -25,6 +25,9 @@ REMOTE_THREADS = 8
 OPENING = 500
 MOST_SORTED = 5000
 
+# Files that may be snapshots of one log, shortest first. One helper reads them in turn.
+Series = list[Entry]
+
 
 def _why_failed(error: Exception) -> str:
     if isinstance(error, Refusal):
@@ -35,18 +38,18 @@ def _why_failed(error: Exception) -> str:
 
 
 def _examine_file(
+    last: LastFile,
     entry: Entry,
     content: bytes | Folder,
     ape_types: Collection[str],
     keys: list[PublicKey],
     cited: bool,
-    last: LastFile,
     size: int,
 ) -> Examined | int:
     """Examines one file in a helper, and checks its signatures there, so that the importer need not.
 
-    The helper reads a folder's file itself. The files of one task share `keys` and `last`. For a compressed file that
-    holds more than the `size` that its budget is for, it returns how much.
+    The helper reads a folder's file itself. The files of one task share `keys`, and those of one series `last`. For a
+    compressed file that holds more than the `size` that its budget is for, it returns how much.
     """
     data = content if isinstance(content, bytes) else content.fetch(entry.path)
     if is_compressed(data) and (held := len(decompressed(data))) > size:
@@ -76,36 +79,37 @@ def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
 
 
 def fetch_and_examine(
-    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, entries: list[Entry]
+    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, task: list[Series]
 ) -> list[Examined]:
     """Fetches these files and has a helper examine them. One bad file never stops the rest."""
     examined: dict[Entry, Examined] = {}
-    contents: dict[Entry, bytes | Folder] = {}
-    for entry in entries:
-        try:
-            refuse_oversize(entry.size)
-            contents[entry] = source if isinstance(source, Folder) else source.fetch(entry.path)
-        except Exception as error:
-            examined[entry] = _refused(entry, error)
     calls = []
-    last = LastFile()
-    for entry, content in contents.items():
-        size = len(content) if isinstance(content, bytes) else entry.size
-        calls.append(budget.Call((entry, content, ape_types, keys, cited, last, size), size))
-    for entry, call, outcome in zip(contents, calls, budget.run_each(_examine_file, calls), strict=True):
+    for series in task:
+        last = LastFile()  # as their first argument, it makes them one input: the longest
+        for entry in series:
+            try:
+                refuse_oversize(entry.size)
+                content = source if isinstance(source, Folder) else source.fetch(entry.path)
+            except Exception as error:
+                examined[entry] = _refused(entry, error)
+                continue
+            size = len(content) if isinstance(content, bytes) else entry.size
+            calls.append(budget.Call((last, entry, content, ape_types, keys, cited, size), size))
+    for call, outcome in zip(calls, budget.run_each(_examine_file, calls), strict=True):
+        _, entry, content, *_ = call.arguments
         while isinstance(outcome, int):
             (outcome,) = budget.run_each(_examine_file, [budget.Call((*call.arguments[:-1], outcome), outcome)])
         if isinstance(outcome, budget.OverBudget):
-            examined[entry] = _over_budget(entry, contents[entry])
+            examined[entry] = _over_budget(entry, content)
         elif isinstance(outcome, Refusal):
             examined[entry] = _refused(entry, outcome)
         else:
             examined[entry] = outcome
-    return [examined[entry] for entry in entries]
+    return [examined[entry] for series in task for entry in series]
 
 
-def _snapshots_together(folder: Folder, entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Large files that open alike move up to the first of them, shortest first."""
+def _snapshots_together(folder: Folder, entries: Iterable[Entry]) -> Iterator[Series]:
+    """Large files that open alike move up to the first of them."""
     for batch in batches(entries, MOST_SORTED):
         alike: dict[bytes | str, list[Entry]] = defaultdict(list)
         for entry in batch:
@@ -115,7 +119,12 @@ def _snapshots_together(folder: Folder, entries: Iterable[Entry]) -> Iterator[En
                 opening = entry.path
             alike[opening].append(entry)
         for group in alike.values():
-            yield from sorted(group, key=lambda entry: entry.size)
+            group.sort(key=lambda entry: entry.size)
+            yield from groups(group, FILES_PER_TASK, lambda entry: entry.size)
+
+
+def _bytes_in(series: Series) -> int:
+    return sum(entry.size for entry in series)
 
 
 def examine_all(
@@ -136,8 +145,8 @@ def examine_all(
     else:
         threads = 2
     files_per_task = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
-    entries = _snapshots_together(source, entries) if isinstance(source, Folder) else entries
-    tasks = groups(entries, files_per_task, lambda entry: entry.size, BYTES_PER_TASK)
+    series = _snapshots_together(source, entries) if isinstance(source, Folder) else batches(entries, 1)
+    tasks = groups(series, files_per_task, _bytes_in, BYTES_PER_TASK)
     run = functools.partial(fetch_and_examine, source, ape_types, keys, cited)
-    for examined in map_ahead(ThreadPoolExecutor(threads), run, tasks, lambda task: sum(entry.size for entry in task)):
+    for examined in map_ahead(ThreadPoolExecutor(threads), run, tasks, lambda task: sum(map(_bytes_in, task))):
         yield from examined

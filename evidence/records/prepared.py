@@ -22,7 +22,7 @@ class PreparedLog:
     """A log that has been read, and is ready to be stored."""
 
     digest: str
-    # Its bytes, encrypted if it has a key. An import's helpers do that ahead, on every core.
+    # Its bytes after `beginning`, encrypted if it has a key. An import's helpers do that ahead, on every core.
     key: bytes | None
     body: bytes
     facts: LogFacts
@@ -32,18 +32,29 @@ class PreparedLog:
     # None if it could not be read.
     openings: dict[int, str | None] = field(default_factory=dict)
     is_loose: bool = False
+    # The digest of a log with which it is known to begin. That is `beginning`, or has just been read from the store.
+    follows: str = ""
+    beginning: "PreparedLog | None" = None
 
     @property
     def size(self) -> int:
         return self.facts.size
 
+    @property
+    def start(self) -> int:
+        """Of its `body`."""
+        return self.beginning.length if self.beginning else 0
+
     def data(self) -> bytes:
-        return cipher.decrypt(self.body, self.key) if self.key else self.body
+        own = cipher.decrypt(self.body, self.key) if self.key else self.body
+        return self.beginning.data() + own if self.beginning else own
 
 
-def encrypted(data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
+def encrypted(data: bytes, digest: str, facts: LogFacts, beginning: PreparedLog | None = None) -> PreparedLog:
     key = cipher.new_key()
-    return PreparedLog(digest, key, cipher.encrypt(data, key), facts, len(data))
+    follows, start = (beginning.digest, beginning.length) if beginning else ("", 0)
+    body = cipher.encrypt(data[start:], key)
+    return PreparedLog(digest, key, body, facts, len(data), follows=follows, beginning=beginning)
 
 
 def _read_opening(opening: bytes, path: str) -> LogFacts:

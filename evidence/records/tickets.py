@@ -25,10 +25,14 @@ def ticket_for(actor: Actor, digest: str) -> str:
     return f"{digest}.{salted_hmac('evidence.records.tickets', claim, algorithm='sha256').hexdigest()}"
 
 
+def digest_in(ticket: str) -> str:
+    return ticket.partition(".")[0]
+
+
 @whole()
 def log_of_ticket(actor: Actor, ticket: str) -> Log:
     """Refuses a ticket that is not the actor's, or whose log may no longer be read."""
-    digest = ticket.partition(".")[0]
+    digest = digest_in(ticket)
     if not (ticket.isascii() and constant_time_compare(ticket, ticket_for(actor, digest))):
         raise Conflict(SEND_IT_WHOLE)
     readable = Log.objects.of(actor.workspace).filter(digest=digest, state=Log.State.PRESENT, restricted=False)

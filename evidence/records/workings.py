@@ -4,7 +4,6 @@ None is part of the record: whoever finds one missing, damaged or outdated reads
 """
 
 import contextlib
-import hmac
 from collections.abc import Collection, Mapping
 from datetime import timedelta
 
@@ -22,12 +21,12 @@ from evidence.records.models import Leftover, Log, Working
 
 KEPT_FOR = timedelta(days=1)
 CODE = source_digest("apeportal", "evidence", "reviews")
-SEAL_LENGTH = 32
 
 
-def _seal(log_id: int, name: str, data: bytes) -> bytes:
-    """Workings are pickles, and decide findings. So one counts only if this code made it, under this root secret."""
-    return salted_hmac(f"evidence.records.workings {CODE} {log_id} {name}", data, algorithm="sha256").digest()
+def _file_key(working: Working) -> bytes:
+    """Workings are pickles, and decide findings. So one opens only if this code made it, under this root secret."""
+    purpose = f"evidence.records.workings {CODE} {working.log_id} {working.name}"
+    return salted_hmac(purpose, bytes(working.key), algorithm="sha256").digest()
 
 
 def save(log: Log, workings: Mapping[str, bytes]) -> None:
@@ -36,7 +35,7 @@ def save(log: Log, workings: Mapping[str, bytes]) -> None:
     blobs = {}
     for name, data in workings.items():
         row = Working(workspace_id=log.workspace_id, log=log, name=name, blob=store.new_name(), key=cipher.new_key())
-        blobs[row.blob] = cipher.encrypt(_seal(log.pk, name, data) + data, bytes(row.key))
+        blobs[row.blob] = cipher.encrypt(data, _file_key(row))
         rows.append(row)
     with contextlib.suppress(Unavailable):
         try:
@@ -55,11 +54,9 @@ def save(log: Log, workings: Mapping[str, bytes]) -> None:
 
 def read(working: Working) -> bytes | None:
     try:
-        sealed = store.get(working.blob, working.key)
+        return store.get(working.blob, _file_key(working))
     except cipher.Damaged:
         return None
-    seal, data = sealed[:SEAL_LENGTH], sealed[SEAL_LENGTH:]
-    return data if hmac.compare_digest(seal, _seal(working.log_id, working.name, data)) else None
 
 
 def load(log: Log, name: str) -> bytes | None:

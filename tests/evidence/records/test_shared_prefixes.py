@@ -17,9 +17,12 @@ from apeportal.storage import cipher, store
 from evidence.formats.matching import Finder
 from evidence.formats.values import sha256
 from evidence.records import arrangement, bodies, compaction, text_scan, text_search
+from evidence.records.ingest import receive_log
 from evidence.records.logs import body
 from evidence.records.models import Log
+from evidence.records.prepared import PreparedLog
 from evidence.records.text_search import scan
+from evidence.records.tickets import ticket_for
 from reviews.operations import backups, recovery
 from reviews.retention.deletion import remove_bodies
 from reviews.retention.erasure.mentions import MentionCounter, MentionFinder
@@ -28,7 +31,7 @@ from reviews.retention.erasure.tasks import follow_up
 from reviews.retention.models import Erasure
 from tests.reviews.retention.officers import NAME, Officers, state
 from tests.snapshots import Growing
-from tests.stored_logs import assert_holds_only, delete, files, forget, pieces, row, upload
+from tests.stored_logs import assert_holds_only, delete, files, forget, import_folder, pieces, row, upload
 
 
 def elsewhere(function, *arguments):
@@ -71,6 +74,41 @@ def test_each_byte_is_stored_once_in_whatever_order_snapshots_come_and_go(portal
             stored = [data for data in stored if data not in going]
             assert keys.isdisjoint(bytes(log.key) for log in Log.objects.exclude(key=None))
         assert_holds_only(*stored)
+
+
+def test_a_folders_snapshots_are_stored_as_their_helper_cut_them(portal, monkeypatch):
+    snapshots = Growing(words=15_000).turns(4)
+    monkeypatch.setattr(PreparedLog, "data", None)
+    assert import_folder(portal, *snapshots).logs.new == 4
+    assert_holds_only(*snapshots)
+
+
+def test_a_helpers_cut_yields_to_what_is_stored_or_deleted(portal):
+    first, second, third, fourth, fifth, sixth = Growing(words=15_000).turns(6)
+    upload(portal, second, fourth)
+    delete(portal, second)
+    import_folder(portal, first, second, third, fifth, sixth)
+    assert_holds_only(first, third, fourth, fifth, sixth)
+
+
+def test_a_helpers_cut_does_not_build_on_a_damaged_copy(portal):
+    first, second = Growing(words=15_000).turns(2)
+    upload(portal, first)
+    store.delete(row(first).blob)
+    import_folder(portal, first, second)
+    assert (row(second).prefix, body(row(second))) == (None, second)
+
+
+def test_an_upload_with_a_ticket_fetches_each_earlier_piece_once(portal, monkeypatch):
+    *earlier, last = Growing().turns(4)
+    upload(portal, *earlier)
+    fetched, read = [], store.read
+    monkeypatch.setattr(store, "read", lambda name: fetched.append(name) or read(name))
+    receive_log(
+        portal.operator, last[len(earlier[-1]) :], sha256(last), ticket_for(portal.operator, sha256(earlier[-1]))
+    )
+    assert [name for name in fetched if name in files()] == [row(data).blob for data in earlier]
+    assert_holds_only(*earlier, last)
 
 
 def test_a_claimed_id_is_only_a_hint(portal):
