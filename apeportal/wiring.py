@@ -83,7 +83,7 @@ def admit_new_logs(actor: Actor, logs: Sequence["Log"], prepared: Mapping[str, "
     """Queues their findings, and restricts those that repeat an erased session. Call it in the import's transaction."""
     from reviews.assessments.findings import queue_new_logs
 
-    queue_new_logs(actor, logs)
+    queue_new_logs(actor, logs, prepared)
     if _has_erased(actor.workspace):
         from reviews.retention.successors import restrict_repeats
 

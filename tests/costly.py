@@ -47,6 +47,11 @@ def costly_import(last, entry, content, *rest):
     return pipeline._examine_file(last, entry, content, *rest)
 
 
+def screen_for_ever(last):
+    if last.session:
+        _misbehave(SPINS.encode())
+
+
 def crash_on_private(last, entry, content, *rest):
     if content == b"private":
         raise KeyError(content)

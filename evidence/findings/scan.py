@@ -146,6 +146,10 @@ class Screener:
             session = self.log.read(data)
             return _screened(session, self.calls.of(session))
 
+    def screen_parsed(self, session: ParsedLog) -> Screened:
+        with self.memo.one_pass():
+            return _screened(session, self.calls.of(session))
+
     def shrink(self) -> bool:
         """Drops what no rule reads, and tells whether the rest is worth saving."""
         events: list[Event] = self.log.reader.session.events if self.log.reader else []

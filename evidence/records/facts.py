@@ -17,6 +17,9 @@ MOST_COUNTED = 2**31 - 1
 PARSING = "parsing"
 FINDINGS = "findings"
 DETECTION = "detection"
+# The findings of a log that is larger, or takes more processor time, are left to a task of their own.
+LARGEST_QUICK = 16 * 2**20
+QUICK_SECONDS = 0.5
 
 
 class LogFacts(msgspec.Struct):

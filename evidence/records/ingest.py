@@ -295,6 +295,7 @@ class Import:
             cited=cited,
             remote=not isinstance(self.source, Folder | Uploads),
             on_every_core=on_every_core,
+            screens=not self._is_known_source(),  # otherwise most of its logs may be stored already
         )
         for batch in groups(files, FILES_PER_BATCH, lambda file: file.entry.size):
             for item in (item for file in batch for item in file.evidence):

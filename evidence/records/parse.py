@@ -4,7 +4,6 @@ This half of an import needs no database and no Django, so it runs in helper pro
 """
 
 import codecs
-import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -22,13 +21,13 @@ from evidence.formats.dsse import (
 from evidence.formats.json_records import Record, mend_document, read_records
 from evidence.formats.logs import opencode, side_files
 from evidence.formats.logs.events import ParsedLog
-from evidence.formats.logs.growing import GrowingLog
 from evidence.formats.logs.places import place, session_of_side_file
 from evidence.formats.logs.readers import recognise, unknown_log
 from evidence.formats.packing import SQLITE_JOURNALS, TABLE, unpacked
 from evidence.formats.statements import Claims, read_claims
 from evidence.formats.values import Json, sha256
-from evidence.records.facts import LogFacts, facts_of, read_facts
+from evidence.records.facts import facts_of, read_facts
+from evidence.records.last_file import LastFile
 from evidence.records.limits import refuse_crowded, refuse_excessive
 from evidence.records.prepared import PreparedLog, encrypted
 from evidence.registries.protocol import Entry
@@ -67,25 +66,6 @@ def _log_in(records: list[Record], read: Callable[[list[Record]], ParsedLog | No
     """Ordinary evidence is not shown to every reader."""
     is_evidence = all(isinstance(record.value, dict) and record.value.keys() <= EVIDENCE_KEYS for record in records)
     return None if is_evidence else read(records)
-
-
-class LastFile:
-    """The large file that a helper has just parsed. The next may be a longer snapshot of it."""
-
-    data = b""
-    log: GrowingLog
-    prepared: PreparedLog | None
-
-    def turn_to(self, data: bytes) -> ParsedLog | None:
-        """Returns the next file's log, if its parsing could go on from the last one's."""
-        if not (0 < len(self.data) < len(data) and data.startswith(self.data)):
-            self.log, self.prepared = GrowingLog(), None
-        self.data = data
-        return self.log.go_on(data)
-
-    def encrypted(self, data: bytes, digest: str, facts: LogFacts) -> PreparedLog:
-        self.prepared = encrypted(data, digest, facts, self.prepared)
-        return self.prepared
 
 
 class CarriesTranscript(Invalid):
@@ -175,7 +155,7 @@ def examine(
     records = read_records(content)
     if not cited:
         _refuse_as_a_log(content, records)
-    session = _log_in(records, functools.partial(last.log.begin, data) if last else recognise)
+    session = _log_in(records, last.begin if last else recognise)
     # A log with calls is read as what it is, or moving it would hide them.
     if not (session and session.tool_calls) and content.strip() and (parent_id := session_of_side_file(path)):
         found.log = encrypted(data, found.digest, read_facts(side_files.wrapped(as_id(parent_id), content)))

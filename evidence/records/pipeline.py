@@ -2,8 +2,9 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from apeportal.core import budget
 from apeportal.core.batching import batches, groups
@@ -12,7 +13,9 @@ from apeportal.errors import Invalid, Refusal
 from evidence.formats.json_records import refuse_oversize
 from evidence.formats.keys import PublicKey
 from evidence.formats.packing import decompressed, is_compressed
-from evidence.records.parse import WORTH_FOLLOWING, Examined, LastFile, examine
+from evidence.records.facts import LARGEST_QUICK, QUICK_SECONDS
+from evidence.records.last_file import LastFile
+from evidence.records.parse import WORTH_FOLLOWING, Examined, examine
 from evidence.records.prepared import prepare_unread
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import Entry, Source
@@ -65,6 +68,11 @@ def _examine_file(
     return found
 
 
+def _take_step(last: LastFile, step: Callable[..., Any], *arguments: Any) -> Any:
+    """Parsing a file and screening it share a trip to a helper, but not a budget."""
+    return step(last, *arguments)
+
+
 def _refused(entry: Entry, error: Exception) -> Examined:
     """A file that could not be read. It gets no stamp, so that the next sync tries it again."""
     return Examined(entry._replace(stamp=""), refusals=[_why_failed(error)])
@@ -79,7 +87,7 @@ def _over_budget(entry: Entry, content: bytes | Folder) -> Examined:
 
 
 def fetch_and_examine(
-    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, task: list[Series]
+    source: Source, ape_types: Collection[str], keys: list[PublicKey], cited: bool, screens: bool, task: list[Series]
 ) -> list[Examined]:
     """Fetches these files and has a helper examine them. One bad file never stops the rest."""
     examined: dict[Entry, Examined] = {}
@@ -94,11 +102,15 @@ def fetch_and_examine(
                 examined[entry] = _refused(entry, error)
                 continue
             size = len(content) if isinstance(content, bytes) else entry.size
-            calls.append(budget.Call((last, entry, content, ape_types, keys, cited, size), size))
-    for call, outcome in zip(calls, budget.run_each(_examine_file, calls), strict=True):
-        _, entry, content, *_ = call.arguments
+            calls.append(budget.Call((last, _examine_file, entry, content, ape_types, keys, cited, size), size))
+            if screens and WORTH_FOLLOWING <= size <= LARGEST_QUICK:
+                calls.append(budget.Call((last, LastFile.screen), size, QUICK_SECONDS))
+    for call, outcome in zip(calls, budget.run_each(_take_step, calls), strict=True):
+        if call.arguments[1] is LastFile.screen:  # if it failed, the log is screened later, like any other
+            continue
+        entry, content = call.arguments[2:4]
         while isinstance(outcome, int):
-            (outcome,) = budget.run_each(_examine_file, [budget.Call((*call.arguments[:-1], outcome), outcome)])
+            (outcome,) = budget.run_each(_take_step, [budget.Call((*call.arguments[:-1], outcome), outcome)])
         if isinstance(outcome, budget.OverBudget):
             examined[entry] = _over_budget(entry, content)
         elif isinstance(outcome, Refusal):
@@ -136,8 +148,12 @@ def examine_all(
     cited: bool,
     remote: bool,
     on_every_core: bool,
+    screens: bool = False,
 ) -> Iterator[Examined]:
-    """Examines the files on several threads, each with one helper, and yields what they are."""
+    """Examines the files on several threads, each with one helper, and yields what they are.
+
+    If it `screens`, large logs come with their findings, which spares parsing them again.
+    """
     if remote:
         threads = REMOTE_THREADS
     elif on_every_core:
@@ -147,6 +163,6 @@ def examine_all(
     files_per_task = REMOTE_FILES_PER_TASK if remote else FILES_PER_TASK
     series = _snapshots_together(source, entries) if isinstance(source, Folder) else batches(entries, 1)
     tasks = groups(series, files_per_task, _bytes_in, BYTES_PER_TASK)
-    run = functools.partial(fetch_and_examine, source, ape_types, keys, cited)
+    run = functools.partial(fetch_and_examine, source, ape_types, keys, cited, screens)
     for examined in map_ahead(ThreadPoolExecutor(threads), run, tasks, lambda task: sum(map(_bytes_in, task))):
         yield from examined

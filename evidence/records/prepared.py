@@ -1,6 +1,7 @@
 """Making a log ready to be stored: read within its budget, and encrypted."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from apeportal.core import budget
 from apeportal.storage import cipher
@@ -12,6 +13,9 @@ from evidence.formats.values import sha256
 from evidence.records.contents import content_of_file
 from evidence.records.facts import PARSING, LogFacts, facts_of, read_facts
 from evidence.records.limits import refuse_crowded
+
+if TYPE_CHECKING:  # the rules are slow to load
+    from evidence.findings.scan import Screened
 
 # How many bytes of a log that is over its budget are read for its ids, try by try.
 OPENINGS = (200_000, 10_000)
@@ -35,6 +39,8 @@ class PreparedLog:
     # The digest of a log with which it is known to begin. That is `beginning`, or has just been read from the store.
     follows: str = ""
     beginning: "PreparedLog | None" = None
+    # Its findings, if they were worked out while it was parsed.
+    screened: "Screened | None" = None
 
     @property
     def size(self) -> int:

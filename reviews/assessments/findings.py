@@ -7,7 +7,7 @@ Results are saved under the lock of each log's `Screening` row, not the write lo
 """
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -34,9 +34,10 @@ from apeportal.workspaces.models import Workspace
 from evidence.findings.marks import mark, marked_content
 from evidence.findings.scan import Screened, Screener, document_name, screen_log
 from evidence.formats.values import sha256
-from evidence.records.facts import FINDINGS
+from evidence.records.facts import FINDINGS, LARGEST_QUICK, QUICK_SECONDS
 from evidence.records.logs import NEEDED_TO_READ, analyse_each
 from evidence.records.models import Log
+from evidence.records.prepared import PreparedLog
 from evidence.records.revisions import revise
 from evidence.records.snapshots import analyse_snapshots
 from reviews.assessments.models import Finding, MandatoryDocument, Screening
@@ -46,11 +47,8 @@ logger = logging.getLogger(__name__)
 # After any change to a rule or a reader, the stored logs are read again. 0 is for a log that has not been read yet.
 VERSION = 1 + int(source_digest("evidence/findings", "evidence/formats")[:7], 16)
 BATCH = 250
-# A log that is larger, or takes more processor time, is deferred.
+# A log with more bytes than this after its prefix is deferred.
 QUICK_SIZE = 4 * MB
-QUICK_SECONDS = 0.5
-# A snapshot counts by its new part, up to this size.
-QUICK_SNAPSHOT_SIZE = 16 * MB
 NOT_NEEDED = all_but(Log, *NEEDED_TO_READ, "dated_at")
 SAVED = ("version", "failed", "deferred", "over_budget", "final", "documents")
 # `save_many` deletes and inserts, and whoever was waiting for the lock of such a row would then not find it.
@@ -110,7 +108,7 @@ def _finding_rows(workspace: Workspace, log: Log, screened: Screened) -> Iterato
         )
 
 
-def _save_outcomes(workspace: Workspace, outcomes: dict[Log, Screened | Refusal | None]) -> None:
+def _save_outcomes(workspace: Workspace, outcomes: Mapping[Log, Screened | Refusal | None]) -> None:
     """Saves what the rules found in each log, or why they could not read it. An outcome of None defers the log."""
     logs = {log.pk: log for log in outcomes}
     with transaction.atomic():
@@ -186,7 +184,7 @@ def screen_quickly(workspace: Workspace, rows: Iterable[Screening]) -> None:
         lost = [row for row in batch if row.pk is None and row.log_id in stored]
         Screening.objects.bulk_create(lost, ignore_conflicts=True)
         outcomes: dict[Log, Screened | Refusal | None] = dict.fromkeys(logs)
-        small = [log for log in logs if log.size <= min(QUICK_SIZE + (log.prefix_length or 0), QUICK_SNAPSHOT_SIZE)]
+        small = [log for log in logs if log.size <= min(QUICK_SIZE + (log.prefix_length or 0), LARGEST_QUICK)]
         for log, outcome in analyse_snapshots(small, screen_log, Screener, QUICK_SECONDS):
             outcomes[log] = None if isinstance(outcome, OverBudget) else outcome
         if outcomes:
@@ -271,8 +269,11 @@ def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
     return wrong
 
 
-def queue_new_logs(actor: Actor, logs: Sequence[Log]) -> None:
+def queue_new_logs(actor: Actor, logs: Sequence[Log], prepared: Mapping[str, PreparedLog]) -> None:
+    """Findings that came with a log are saved once the write lock is free. If that fails, they are found again."""
     save_many([new_row(Screening, workspace_id=actor.workspace.pk, log_id=log.pk) for log in logs])
+    if outcomes := {log: screened for log in logs if (screened := prepared[log.digest].screened)}:
+        transaction.on_commit(lambda: _save_outcomes(actor.workspace, outcomes), robust=True)
 
 
 def queue_again(actor: Actor, logs: Sequence[Log]) -> None:

@@ -14,7 +14,8 @@ from apeportal.storage import cipher, store
 from evidence.explorer import kept
 from evidence.findings.scan import Screener, screen_log
 from evidence.formats.values import sha256
-from evidence.records import compaction, snapshots, workings
+from evidence.records import compaction, pipeline, snapshots, workings
+from evidence.records.last_file import LastFile
 from evidence.records.models import Log, Working
 from evidence.records.pipeline import examine_all
 from evidence.registries.folder import Folder
@@ -26,8 +27,8 @@ from reviews.retention.log_analysis import Detector, detect_in_log
 from reviews.retention.models import Inventory
 from tests import costly
 from tests.evidence.findings.test_snapshots import any_transcript
-from tests.evidence.records.test_shared_prefixes import delete, files, row, upload
 from tests.log_samples import claude_row, lines, tool_result, tool_use
+from tests.stored_logs import delete, files, import_folder, row, upload
 
 
 def turns(count, size=100):
@@ -108,6 +109,23 @@ def test_a_folders_snapshots_are_parsed_one_after_another(portal):
         ("b", 30),
         ("c", 1),
     ]
+
+
+def test_a_first_import_finds_what_reading_each_large_log_again_would(portal):
+    first, second = turns(30, 1000), turns(40, 1000)
+    large = [first, second, second + turns(2), first.replace(b'"s1"', b'"s2"')]
+    import_folder(portal, *large, turns(1), gzip.compress(random.Random(0).randbytes(2**17)))
+    assert set(Log.objects.exclude(pk__in=findings.unscreened(portal.workspace).values("log"))) == set(map(row, large))
+    assert Finding.objects.filter(log=row(second)).count() == 14
+    assert findings.misreported(portal.workspace, [row(data).pk for data in large]) == []
+
+
+def test_an_import_stores_a_log_as_read_though_its_findings_take_too_long(portal, monkeypatch):
+    monkeypatch.setattr(pipeline, "QUICK_SECONDS", 0.05)
+    monkeypatch.setattr(LastFile, "screen", costly.screen_for_ever)
+    import_folder(portal, data := turns(30, 1000))
+    assert (row(data).tool_calls, row(data).over_budget) == (30, "")
+    assert findings.unscreened(portal.workspace).get().log == row(data)
 
 
 def test_any_order_of_arrival_with_forks_packed_copies_and_deletions(portal, eager):
