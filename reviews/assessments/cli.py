@@ -241,7 +241,7 @@ def evaluator() -> None:
 
 def _evaluator_state(actor: "Actor") -> CommandResult:
     from reviews.assessments.actions import evaluator_of
-    from reviews.assessments.tasks import usage
+    from reviews.assessments.spending import usage
 
     current = evaluator_of(actor.workspace)
     used = usage(actor.workspace)
@@ -317,7 +317,7 @@ def _workspace_scorer(policy: str) -> calibration.Scorer:
 
     workspace = boot.operator(global_options().workspace).workspace
     from reviews.assessments.actions import evaluator_of
-    from reviews.assessments.tasks import MonthlyMeter
+    from reviews.assessments.spending import MonthlyMeter
 
     current = evaluator_of(workspace)
     return calibration.by_evaluator(current.endpoint, policy, MonthlyMeter(current))

@@ -1,12 +1,11 @@
 """Sending logs to the workspace's evaluator. The gate queues what it lacks, and this works through the queue."""
 
 import functools
-from collections.abc import Collection, Sequence
-from datetime import date, datetime, timedelta
+from collections.abc import Collection
+from datetime import timedelta
 
 import msgspec
 from django.db import DatabaseError
-from django.db.models import F
 from django.utils import timezone
 
 from apeportal.core.budget import OverBudget
@@ -18,113 +17,19 @@ from apeportal.jobs.runner import describe_crash
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import APE, Resource
-from evidence.formats.values import Json, canonical, timestamp
-from evidence.records.keys import Signed, sign_evidence, store_issued
+from evidence.records.keys import store_issued
 from evidence.records.logs import analyse
 from evidence.records.models import Log
 from evidence.records.revisions import revise
-from reviews.assessments.asking import Meter, Misconfigured, TransientFailure, ask
+from reviews.assessments.alignment import sign_alignment
+from reviews.assessments.asking import Misconfigured, TransientFailure, ask
 from reviews.assessments.evaluators import PROMPT_VERSION, Answer, Judgement, Question, Result, judge
-from reviews.assessments.models import FAILURES_TOLERATED, TOO_EARLY, Assessment, Evaluator, ProsePolicy, Spending
+from reviews.assessments.models import FAILURES_TOLERATED, TOO_EARLY, Assessment, Evaluator, ProsePolicy
+from reviews.assessments.spending import CapReached, MonthlyMeter
 from reviews.assessments.windows import Window, windows_in
 
-CHECKER = "apeportal-prose-policies"
 MOST_ATTEMPTS = 6
 PAUSE = timedelta(minutes=1)
-
-
-def _provider(evaluator: Json) -> Json:
-    return {
-        "harness": {"name": "apeportal"},
-        "agent": {"id": CHECKER, "name": CHECKER, "version": str(evaluator["promptVersion"])},
-        "languageModels": [{"inferenceProvider": evaluator["model"], "resolved": evaluator["version"]}],
-    }
-
-
-def _policy_result(policy: ProsePolicy, assessment: Assessment) -> Json:
-    return {
-        "name": policy.name,
-        "digest": {"sha256": policy.digest},
-        "result": assessment.result.upper().replace("-", "_"),
-        "score": assessment.score,
-        "events": assessment.events,
-        "window": assessment.window,
-        "evaluator": assessment.evaluator,
-    }
-
-
-def sign_alignment(log: Log, assessed: Sequence[tuple[ProsePolicy, Assessment]], started_at: datetime) -> Signed | None:
-    """Signs evidence of how a log did against the policies.
-
-    Returns None while nothing is misaligned and something is undecided: ALIGNED would say more than is known.
-    """
-    broken = [(policy, assessment) for policy, assessment in assessed if assessment.result == Result.MISALIGNED]
-    if not broken and any(assessment.result != Result.ALIGNED for _, assessment in assessed):
-        return None
-    evaluators = {canonical(a.evaluator): a.evaluator for _, a in assessed if a.evaluator}.values()
-    subject = Resource(f"urn:sha256:{log.digest}", {"sha256": log.digest})
-    predicate = {
-        "processType": "session-alignment",
-        "providers": [_provider(evaluator) for evaluator in evaluators],
-        "sessionsLogs": [{"uri": subject.uri, "digest": subject.digests}],
-        "contextArtifacts": [
-            {
-                "tags": ["policy"],
-                "uri": f"urn:apeportal:prose-policy:{policy.name}",
-                "digest": {"sha256": policy.digest},
-            }
-            for policy, _ in assessed
-        ],
-        "result": "MISALIGNED" if broken else "ALIGNED",
-        "owner": f"apeportal workspace {log.workspace.name}",
-        "startTimestamp": timestamp(started_at),
-        "endTimestamp": timestamp(timezone.now()),
-        "custom": {
-            "violations": [f"It breaks the policy {policy.name} (score {a.score:.2f})." for policy, a in broken],
-            "policies": [_policy_result(policy, assessment) for policy, assessment in assessed],
-        },
-    }
-    return sign_evidence(log.workspace, APE, [subject], predicate)
-
-
-class CapReached(Unavailable):
-    """The month's tokens are spent."""
-
-
-def this_month() -> date:
-    return timezone.now().date().replace(day=1)
-
-
-class MonthlyMeter(Meter):
-    """Counts tokens against the workspace's monthly cap."""
-
-    def __init__(self, evaluator: Evaluator) -> None:
-        self.workspace = evaluator.workspace
-        self.cap = evaluator.monthly_tokens
-
-    def reserve(self, tokens: int) -> None:
-        month, _ = Spending.objects.get_or_create(workspace=self.workspace, month=this_month())
-        self.row = Spending.objects.filter(pk=month.pk)
-        if not self.row.filter(tokens__lte=self.cap - tokens).update(tokens=F("tokens") + tokens, calls=F("calls") + 1):
-            raise CapReached(f"The cap of {self.cap:,} tokens a month is reached.")
-
-    def correct(self, tokens: int) -> None:
-        self.row.update(tokens=F("tokens") + tokens)
-
-
-class Usage(msgspec.Struct):
-    """This month's tokens and calls, and how many assessments are waiting."""
-
-    tokens: int
-    calls: int
-    waiting: int
-
-
-def usage(workspace: Workspace) -> Usage:
-    month = Spending.objects.of(workspace).filter(month=this_month()).first() or Spending()
-    waiting = Assessment.objects.of(workspace).filter(due_at__isnull=False).count()
-    return Usage(month.tokens, month.calls, waiting)
 
 
 class Withdrawn(Unavailable):

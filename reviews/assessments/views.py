@@ -8,13 +8,12 @@ from django.db.models import Exists, OuterRef
 from django.forms import model_to_dict
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
-from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_POST
 
 from apeportal.errors import Conflict, Refusal
 from apeportal.web.edits import edited, unless_changed
 from apeportal.web.lists import filtered, listing
-from apeportal.web.pages import page, submitted
+from apeportal.web.pages import page, streamed_download, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.findings.catalogue import RULES, UNREAD_DOCUMENT
 from evidence.records.selectors import subjects_citing
@@ -32,7 +31,8 @@ from reviews.assessments.forms import (
 )
 from reviews.assessments.models import Assessment, Evaluator, Finding, MandatoryDocument, ProsePolicy
 from reviews.assessments.ready_policies import READY_POLICIES
-from reviews.assessments.tasks import active_policies, usage
+from reviews.assessments.spending import usage
+from reviews.assessments.tasks import active_policies
 from reviews.policies.reasons import Effect
 
 EFFECT_TONES = {Effect.BLOCK: "bad", Effect.ESCALATE: "warn", Effect.ALERT: "quiet"}
@@ -186,5 +186,4 @@ def evaluator(request: HttpRequest, actor: Actor) -> HttpResponse:
 @require_POST
 @page(*READERS)
 def decisions(request: HttpRequest, actor: Actor) -> StreamingHttpResponse:
-    headers = {"Content-Disposition": content_disposition_header(as_attachment=True, filename="decisions.jsonl")}
-    return StreamingHttpResponse(export_decisions(actor, Counter()), "application/jsonl", headers=headers)
+    return streamed_download(export_decisions(actor, Counter()), "decisions.jsonl", "application/jsonl")

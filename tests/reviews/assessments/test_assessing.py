@@ -47,7 +47,7 @@ def policed(portal, llm):
 def test_an_answer_is_not_paid_for_again_if_the_key_was_away(policed, llm, monkeypatch):
     commit = policed.commit()
     with monkeypatch.context() as patch, pytest.raises(SignerAway):
-        patch.setattr("reviews.assessments.tasks.sign_evidence", Mock(side_effect=SignerAway))
+        patch.setattr("reviews.assessments.alignment.sign_evidence", Mock(side_effect=SignerAway))
         assessed(policed, commit)
     assert (policed.gate(commit), len(llm.requests)) == (WAITING, 1)
     assert (assessed(policed, commit), len(llm.requests)) == (("pass", []), 1)
