@@ -241,7 +241,7 @@ def reopen(actor: Actor, erasure: Erasure) -> None:
         items.exclude(kept=Item.Kept.UNREDACTABLE).update(kept="", approved=False)
     erasure.waiting = False
     erasure.returned_at = timezone.now()
-    erasure.approver = None  # type: ignore[assignment]
+    erasure.approver = None
     erasure.ran_at = None
     erasure.tally_json = {}
     record(actor, "erasure.return", erasure.pk)

@@ -112,8 +112,9 @@ def _still_to_delete(erasure: Erasure) -> QuerySet[Item]:
 
 def _make_copies(actor: Actor, erasure: Erasure, items: Sequence[Item]) -> None:
     """Stores the redacted copies. Each is committed before its original is deleted, so that no crash loses both."""
-    for item, keeper in zip(items, kept_by(actor.workspace, [item.log for item in items]).values(), strict=True):
-        if not _why_kept(erasure, keeper) and not store_redacted_copy(actor, erasure, item.log):
+    keepers = kept_by(actor.workspace, [item.log for item in items])
+    for item in items:
+        if not _why_kept(erasure, keepers[item.log]) and not store_redacted_copy(actor, erasure, item.log):
             with actor.acting():
                 _still_to_delete(erasure).filter(pk=item.pk).update(kept=Item.Kept.UNREDACTABLE)
                 impose(actor, [item.log], Restriction.Cause.REQUEST)
