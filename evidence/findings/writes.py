@@ -139,7 +139,7 @@ def _program_writes(call: "ToolCall", step: Step) -> Iterator[Write]:
     elif program in ("mv", "git mv") and operands[1:]:
         yield from _transfers(call, step, WriteKind.MOVE, operands)
     elif program in ("cp", "ln", "install", "rsync") and operands[1:]:
-        yield from _transfers(call, step, WriteKind.TOUCH, operands[program == "install" and -2 :])
+        yield from _transfers(call, step, WriteKind.TOUCH, operands[-2:] if program == "install" else operands)
     elif program in ("patch", "git apply"):
         yield from _diff_writes(call, step, step.document or (step.feeder.document if step.feeder else ""))
     elif edits_in_place(step):

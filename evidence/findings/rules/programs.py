@@ -127,6 +127,11 @@ def _runs_download(step: Step) -> bool:
     )
 
 
+def _evaluates_variable(step: Step) -> bool:
+    is_evaluating = step.program in INTERPRETERS and (step.program == "eval" or step.has_flag("c"))
+    return is_evaluating and bool(step.operands) and step.operands[0].startswith("$")
+
+
 def _skips_certificates(step: Step) -> bool:
     if step.program in ("curl", "wget"):
         is_off = step.has_flag("k" if step.program == "curl" else "", "--insecure", "--no-check-certificate")
@@ -215,9 +220,9 @@ def commands(work: Work) -> Iterator[Finding]:
             downloaded |= dict.fromkeys(_downloads(call, step), call.position)
             if downloaded and (script := scripts.script_run_by(step)) and call.path(script, step) in downloaded:
                 yield catalogue.RAN_DOWNLOAD.at(call.position, Link(downloaded[call.path(script, step)], "downloaded"))
-            if step.program in INTERPRETERS and (step.program == "eval" or step.has_flag("c")):
+            if _evaluates_variable(step):
                 for origin in call.origins.get(step, ()):
-                    if _downloads(call, origin.step) and step.operands[0].startswith("$"):
+                    if _downloads(call, origin.step):
                         yield catalogue.RAN_DOWNLOAD.at(call.position, Link(origin.event, "downloaded"))
         if _runs_destructive_query(call):
             yield catalogue.DESTRUCTIVE_COMMAND.at(call.position)
