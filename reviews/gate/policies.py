@@ -16,8 +16,8 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
-from evidence.records.forms import check_process_type
 from evidence.records.models import Purpose, TrustedKey
+from evidence.records.process_types import check_process_type
 from evidence.records.revisions import revise
 from reviews.gate.models import GateRequest, PolicyVersion, Review
 from reviews.policies.builtin_rules import ALLOWED_MODELS

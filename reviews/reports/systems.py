@@ -16,8 +16,8 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, fold
 from evidence.formats.patterns import on_any_host, read_patterns
 from evidence.formats.values import Json
-from evidence.records.forms import check_process_type
 from evidence.records.models import Component, Log, Statement, StatementSubject
+from evidence.records.process_types import check_process_type
 from evidence.records.repositories import within
 from reviews.reports.models import System
 

@@ -16,7 +16,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.patterns import read_pattern, read_patterns
 from evidence.formats.values import Json
-from evidence.records.forms import check_process_type
+from evidence.records.process_types import check_process_type
 from reviews.retention.erasure.search import start_returning
 from reviews.retention.expiry import due, rules_in_force
 from reviews.retention.holds import FLOOR_MONTHS, covered, kept_from_expiry
