@@ -62,7 +62,8 @@ def read(log: Log, start: int = 0) -> bytes:
         except Damaged:
             if deleted := Log.objects.filter(pk=log.pk, state__in=Log.DELETED).only("state").first():
                 raise Gone(f"This log was {deleted.state}. Its evidence stays.") from None
-            if chain == (chain := _chain_of(log.pk)):
+            tried, chain = chain, _chain_of(log.pk)
+            if chain == tried:
                 raise
 
 
@@ -71,9 +72,10 @@ def is_intact(log_id: int) -> bool:
     chain: list[Piece] = []
     while True:
         try:
-            if chain == (chain := _chain_of(log_id)):
-                return False
+            tried, chain = chain, _chain_of(log_id)
         except Damaged:
+            return False
+        if chain == tried:
             return False
         try:
             store.get_each([(piece.blob, piece.key) for piece in chain], unseal)

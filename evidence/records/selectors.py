@@ -16,7 +16,7 @@ from apeportal.db.sight import whole
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import is_digest, read_digest, spellings
-from evidence.formats.components import Kind
+from evidence.formats.components import Kind, Use
 from evidence.formats.statements import EvidenceKind, Resource
 from evidence.records.models import Component, Log, Statement, StatementSubject, Subject
 
@@ -179,18 +179,18 @@ def components_by_id(workspace: Workspace, ids: Iterable[int]) -> dict[int, Comp
 
 def _as_used(component: Component) -> Component:
     used = copy.copy(component)
-    used.use = "used"
+    used.use = Use.USED
     return used
 
 
 def grouped(components: Iterable[Component]) -> list[tuple[str, list[Component]]]:
     """Components by kind, for display. Each appears once for each version, and without one only if it has none."""
     things: dict[tuple[str, str], dict[str, Component]] = defaultdict(dict)
-    for component in sorted(components, key=lambda c: (c.key, c.use != "used", c.pk)):
+    for component in sorted(components, key=lambda c: (c.key, c.use != Use.USED, c.pk)):
         things[component.kind, component.key].setdefault(component.version, component)
     shown = []
     for versions in things.values():
-        if "" in versions and versions[""].use == "used":  # a call names no version: the settings do, as connected
+        if "" in versions and versions[""].use == Use.USED:  # a call names no version: the settings do, as connected
             versions = {version: _as_used(component) for version, component in versions.items()}
         shown += [component for version, component in versions.items() if version or len(versions) == 1]
     groups = [(label, [c for c in shown if c.kind == kind]) for kind, label in KIND_LABELS.items()]

@@ -20,7 +20,7 @@ from apeportal.errors import NotFound, Refusal
 from apeportal.jobs.parts import has_helpers, spread
 from apeportal.workspaces.actors import Actor
 from evidence.formats.changes import CHANGE_FORMAT
-from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, hidden_path, note_copies
+from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, erased_among, hidden_path, note_copies
 from evidence.records.ingest import Import, Tally
 from evidence.records.models import ERASED, Copy, Log, Origin
 from evidence.records.parse import Examined
@@ -38,10 +38,7 @@ THREADS = 8
 
 def _latecomers(connection: Connection, files: list[Examined]) -> set[str]:
     """The digests of those files that are erased logs, if this registry allows erasing."""
-    if not connection.erases:
-        return set()
-    erased = Log.objects.of(connection.workspace).filter(state__in=(Log.State.ERASED, Log.State.REDACTED))
-    return set(erased.filter(digest__in=[file.digest for file in files]).values_list("digest", flat=True))
+    return erased_among(connection.workspace_id, files) if connection.erases else set()
 
 
 def note_drift_of_import(actor: Actor, origin: Origin, files: list[Examined]) -> None:
