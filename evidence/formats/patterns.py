@@ -19,9 +19,8 @@ LONGEST_PATTERN = 300
 MOST_PATTERNS = 200
 EXAMPLES = "github.com/acme/orders, github.com/acme or github.com/acme/pay-*"
 # `matches` for PostgreSQL. Querysets use it through `evidence.records.repositories.within`.
-SQL_MATCH = (
-    "({column} || '/') LIKE ANY({patterns}::text[])"  # `as_like` for one stored pattern, which has no backslash.
-)
+SQL_MATCH = "({column} || '/') LIKE ANY({patterns}::text[])"
+# `as_like` for one stored pattern, which has no backslash.
 SQL_AS_LIKE = "replace(replace(replace({pattern}, chr(37), '\\' || chr(37)), '_', '\\_') || '/*', '*', chr(37))"
 
 QUERY_OF_URL = re.compile(r"\?\w+=\S*$")
@@ -116,8 +115,8 @@ def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def like(name: str, patterns: Iterable[str]) -> bool:
-    """Whether the name matches one of the globs.
+    """Whether the name matches one of the globs, in any letter case.
 
-    In any letter case. Only * and ? are special: names of models hold brackets.
+    Only * and ? are special: names of models hold brackets.
     """
     return bool(_expression(tuple(patterns)).match(fold(name)))

@@ -185,7 +185,7 @@ class Claims:
     def change_class(self) -> str:
         """A review's class of change.
 
-        An object with a classification in the specification's examples, a bare word in the paper.
+        It is an object with a classification in the specification's examples, and a bare word in the paper.
         """
         profile = self.custom.get("changeProfile")
         return text(mapping(profile).get("classification", profile)).upper()
@@ -289,7 +289,6 @@ def _note_departures(claims: Claims, statement: Json) -> None:
         required["custom.changeProfile"] = claims.custom.get("changeProfile")
     if claims.profile == Profile.SUPPORT:
         required["custom.ticket"] = claims.custom.get("ticket")
-        required["custom.orderId"] = claims.custom.get("orderId")
         required["custom.orderId"] = claims.custom.get("orderId")
     claims.notes.extend(f"{name} is missing or unreadable." for name, value in required.items() if not value)
     if claims.started_at and claims.ended_at and claims.ended_at < claims.started_at:

@@ -99,3 +99,11 @@ def normalized(form: Literal["NFC", "NFD", "NFKC"], words: str) -> str:
             start = end
     parts.append(unicodedata.normalize(form, words[start:]))
     return "".join(parts)
+
+
+def first_of(row: Json, names: tuple[str, ...]) -> Any:
+    """The value of the first of these members that is there and is not null."""
+    for name in names:
+        if (value := row.get(name)) is not None:
+            return value
+    return None

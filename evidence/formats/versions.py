@@ -112,7 +112,9 @@ class Versions:
         if self.is_everything:
             return True
         answers = {interval.holds(version, ecosystem) for interval in self.intervals}
-        return True if True in answers else None if None in answers or self.incomplete else False
+        if True in answers:
+            return True
+        return None if None in answers or self.incomplete else False
 
     def __str__(self) -> str:
         if self.is_everything:

@@ -5,11 +5,11 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evidence.formats.logs.events import Event, EventKind
 from evidence.formats.shell import steps_of
-from evidence.formats.values import Json, items, mapping, mappings, text
+from evidence.formats.values import Json, first_of, items, mapping, mappings, text
 
 COMMAND_KEYS = ("command", "cmd", "commands", "commandLine", "CommandLine", "keystrokes", "chars")
 # These tools have a `command` argument that no shell sees.
@@ -61,13 +61,6 @@ class Edit(NamedTuple):
     new: str
 
 
-def _first(arguments: Json, keys: tuple[str, ...]) -> Any:
-    for key in keys:
-        if (value := arguments.get(key)) is not None:
-            return value
-    return None
-
-
 @functools.lru_cache(1024)
 def _runs_no_shell(tool: str) -> bool:
     return bool(NOT_SHELLS.search(tool))
@@ -79,7 +72,7 @@ def _runs_commands(tool: str) -> bool:
 
 
 def path_of(event: Event) -> str:
-    return text(_first(mapping(event.data), PATH_KEYS))
+    return text(first_of(mapping(event.data), PATH_KEYS))
 
 
 def _command_in_cut_json(arguments: str) -> str:
@@ -96,9 +89,9 @@ def command_of(event: Event) -> str:
         if not (SHELL_TOOLS.search(event.tool) or _runs_commands(event.tool)):
             return ""
         return _command_in_cut_json(event.data) if CUT_JSON.match(event.data) else event.data
-    command = _first(mapping(event.data), COMMAND_KEYS)
+    command = first_of(mapping(event.data), COMMAND_KEYS)
     if command is None and _runs_commands(event.tool):
-        command = _first(mapping(event.data), OTHER_COMMAND_KEYS)
+        command = first_of(mapping(event.data), OTHER_COMMAND_KEYS)
     if not command or _runs_no_shell(event.tool):
         return ""
     if not isinstance(command, list):
@@ -162,17 +155,19 @@ def edits_of(event: Event) -> list[Edit]:
             if isinstance(piece, str) and PATCH_START in piece and not path_of(event):
                 return list(_patch_edits(piece))
     if not (path := path_of(event)):
-        several = [(text(_first(one, PATH_KEYS)), one) for one in mappings(arguments.get("replacements"))]
-        edits = [Edit(path, text(_first(one, OLD_KEYS)), text(_first(one, NEW_KEYS))) for path, one in several if path]
+        several = [(text(first_of(one, PATH_KEYS)), one) for one in mappings(arguments.get("replacements"))]
+        edits = [
+            Edit(path, text(first_of(one, OLD_KEYS)), text(first_of(one, NEW_KEYS))) for path, one in several if path
+        ]
         return edits or list(_change_edits(mapping(arguments.get("changes"))))
     if SEARCH_MARK.search(diff := text(arguments.get("diff"))):
         return list(_replacement_edits(path, diff))
     changes = [
-        Edit(path, text(_first(change, OLD_KEYS)), text(new))
+        Edit(path, text(first_of(change, OLD_KEYS)), text(new))
         for change in mappings(arguments.get("edits")) or [arguments]
-        if (new := _first(change, NEW_KEYS)) is not None or _first(change, OLD_KEYS) is not None
+        if (new := first_of(change, NEW_KEYS)) is not None or first_of(change, OLD_KEYS) is not None
     ]
-    if not changes and WRITERS.search(event.tool) and isinstance(content := _first(arguments, CONTENT_KEYS), str):
+    if not changes and WRITERS.search(event.tool) and isinstance(content := first_of(arguments, CONTENT_KEYS), str):
         return [Edit(path, "", content)]
     return changes
 

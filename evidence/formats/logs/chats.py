@@ -4,8 +4,8 @@ import re
 
 from evidence.formats.json_records import Record
 from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of, since_epoch, unquoted
-from evidence.formats.logs.messages import CALLS, RESULTS, events_of, first_of, is_message, messages_in, tokens_in
-from evidence.formats.values import Json, mapping, mappings, moment, text
+from evidence.formats.logs.messages import CALLS, RESULTS, events_of, is_message, messages_in, tokens_in
+from evidence.formats.values import Json, first_of, mapping, mappings, moment, text
 
 CURSOR = "cursor"
 BOOKKEEPING = ("turn_ended",)

@@ -99,7 +99,7 @@ class Reader:
             event.kind = EventKind.RESULT
             event.call_id = text(block.get("tool_use_id"))
             event.is_error = bool(block.get("is_error"))
-            (event.text, event.images) = content_of(block.get("content"))
+            event.text, event.images = content_of(block.get("content"))
             if event.is_error:  # otherwise the command itself printed that line
                 event.exited(status_before(event.text))
             return self.session.add_result(event)
@@ -173,7 +173,7 @@ class Reader:
     def add_relayed(self, row: Json, data: Json) -> None:
         """Adds a turn that a subagent relayed.
 
-        A subagent's turn. `normalizedMessages` repeats its history, and may hold steps that were not relayed.
+        `normalizedMessages` repeats its history, and may hold steps that were not relayed.
         """
         call_id = text(row.get("parentToolUseID"))
         agent = text(data.get("agentId")) or call_id or UNNAMED_AGENT
@@ -218,7 +218,7 @@ class Reader:
             event.is_error = row.get("level") == "error"
         if detail == "queued_command":  # typed while the agent was working
             event.data = None
-            (event.text, event.images) = content_of(attachment.get("prompt"))
+            event.text, event.images = content_of(attachment.get("prompt"))
             event.kind = EventKind.CONTEXT if event.text.startswith(NOT_TYPED) else EventKind.PROMPT
 
     def sidechain_of(self, row: Json) -> str:

@@ -262,7 +262,7 @@ class Reader:
     def add_row(self, row: Json) -> None:
         session = self.session
         at = moment(row.get("timestamp"))
-        (label, item) = _unwrapped(row)
+        label, item = _unwrapped(row)
         first = len(session.events)
         self.note_time(at)
         if label == "session_meta":

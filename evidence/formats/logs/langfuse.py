@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from evidence.formats.json_records import Record
 from evidence.formats.logs import otlp
 from evidence.formats.logs.events import LONGEST_SHARED_NAME, ParsedLog, rows_of, unquoted
-from evidence.formats.logs.messages import first_of
 from evidence.formats.logs.otlp_export import Span
-from evidence.formats.values import Json, mapping, mappings, moment, text
+from evidence.formats.values import Json, first_of, mapping, mappings, moment, text
 
 
 def _is_observation(row: Json) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from evidence.formats.logs.events import Event, EventKind, content_of, output_of, unquoted
-from evidence.formats.values import Json, as_text, count, items, mapping, mappings, text
+from evidence.formats.values import Json, as_text, count, first_of, items, mapping, mappings, text
 
 ROLES = {
     **dict.fromkeys(("user", "human"), EventKind.PROMPT),
@@ -40,13 +40,6 @@ USAGES = (
     ("prompt_tokens", "completion_tokens"), ("promptTokens", "completionTokens"), ("inputTokens", "outputTokens"),
     ("input", "output", "cacheRead", "cacheWrite"),
 )  # fmt: skip
-
-
-def first_of(row: Json, names: tuple[str, ...]) -> Any:
-    for name in names:
-        if (value := row.get(name)) is not None:
-            return value
-    return None
 
 
 def tokens_in(usage: Any) -> int:

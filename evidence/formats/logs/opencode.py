@@ -72,7 +72,8 @@ class Reader:
         name = text(part.get("tool") or part.get("name"))
         if "_" in name and name not in OWN_TOOLS:
             session.saw(Component(Kind.MCP_SERVER, name.partition("_")[0], use=Use.GUESSED))
-            session.saw(*[UNNAMED_SERVER] * (name.count("_") > 1))
+            if name.count("_") > 1:
+                session.saw(UNNAMED_SERVER)
         call = replace(like, kind=EventKind.CALL, tool=name, call_id=text(part.get("callID") or part.get("id")))
         session.add_call(replace(call, data=state.get("input"), at=since_epoch(times.get("start"), 1000) or like.at))
         session.spawned(text(metadata.get("sessionId")), call.call_id)
