@@ -1,6 +1,5 @@
 """A CI job that shows the portal its OIDC token, in place of a stored token and a key."""
 
-import fcntl
 import hmac
 import json
 import os
@@ -33,13 +32,7 @@ def _http(base: str, token: str) -> "Http":
 
 def _machine_secret() -> bytes:
     """Together with a job's token it gives the job's secret. Neither is any use alone, once the job has signed in."""
-    folder = State().folder
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with os.fdopen(os.open(folder / "ci-secret", os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        if not (secret := file.read()):
-            file.write(secret := secrets.token_bytes(32))
-        return secret
+    return State().secret("ci-secret")
 
 
 class CiJob:

@@ -81,9 +81,13 @@ def commits_at(ids: Collection[str]) -> list[Commit]:
     return _commits("--no-walk", *ids) if ids else []
 
 
+def is_shallow() -> bool:
+    return git("rev-parse", "--is-shallow-repository") == "true"
+
+
 def commits_in(span: str) -> list[Commit]:
     """The commits of a range, oldest first."""
-    if git("rev-parse", "--is-shallow-repository") == "true":
+    if is_shallow():
         raise Invalid("This clone is shallow, so the range could miss commits. Run `git fetch --unshallow`.")
     commits = _commits("--reverse", "--end-of-options", span)
     if not commits:
@@ -121,8 +125,8 @@ def moves_since(second: int, most: int) -> list[Move]:
     options = (f"-{most}", "--walk-reflogs", "--date=unix", "--format=%H %gD %gs", "--no-notes", "-z")
     moves = []
     for entry in git("log", *options, "--all", may_fail=True).split("\0"):
-        if found := MOVE.match(entry):
-            moves += [Move(found[1], found[2], found[4])] if int(found[3]) >= second else []
+        if (found := MOVE.match(entry)) and int(found[3]) >= second:
+            moves.append(Move(found[1], found[2], found[4]))
     return moves[::-1]
 
 

@@ -74,15 +74,11 @@ def default_branch(given: str) -> tuple[str, str]:
     raise Invalid(f"This clone has no branch {name!r} with a commit. Fetch it, or give --branch.")
 
 
-def _is_shallow() -> bool:
-    return git.git("rev-parse", "--is-shallow-repository") == "true"
-
-
 def unnamed_repository(head: str) -> str:
     """By its first commit. A shallow clone lacks that, so it asks the folder that it was cloned from."""
     first_commit = ("rev-list", "--max-parents=0", "--first-parent")
     first = git.git(*first_commit, head)
-    if _is_shallow() and (remote := _remote()):
+    if git.is_shallow() and (remote := _remote()):
         folder = unquote(git.git("remote", "get-url", remote).removeprefix("file://"))
         first = git.git("-C", folder, *first_commit, first, may_fail=True) or first
     return UNNAMED + first[:12]
@@ -179,7 +175,7 @@ def find_news(repository: str, branch: str, head: str, sent: Sent) -> News:
     unwanted = [f"^{commit}" for commit in known]
     # The default branch goes first, and so gets one run of numbers in the portal.
     commits = _with_hidden_parents(_listed([head, *unwanted]) + _listed([*wanted, f"^{head}", *unwanted]))
-    is_shallow = _is_shallow()
+    is_shallow = git.is_shallow()
     if is_shallow:
         tips = sent.tips
     else:

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import secrets
 import shutil
 import time
 from pathlib import Path
@@ -35,18 +34,6 @@ class Snapshot(NamedTuple):
     sizes: dict[str, int]
     # One of the session's files could not be read.
     lacks_file: bool
-
-
-def masking_key(state: State) -> bytes:
-    """This machine's key for placeholders. It never leaves the machine."""
-    path = state.folder / "masking.key"
-    with path.open("a+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        if not path.stat().st_size:
-            path.chmod(0o600)
-            file.write(secrets.token_bytes(32))
-        file.seek(0)
-        return file.read()
 
 
 def recorded(repository: RecordedRepository) -> list[Path]:
@@ -89,7 +76,7 @@ def snapshot(state: State, repository: RecordedRepository, path: Path, *, masks:
             state.note_error("snapshot", error)
             lacks_file = True
     if masks:
-        masker = Masker(masking_key(state))
+        masker = Masker(state.secret("masking.key"))
         progress = path.with_suffix(".masked")
         logs = {name: mask_growing_log(log, masker, progress / sha256(os.fsencode(name))) for name, log in logs.items()}
     return Snapshot(list(logs.values()), sizes, lacks_file)
@@ -133,7 +120,10 @@ def _delete_old(repository: RecordedRepository) -> None:
             path.unlink()
     for path in repository.sessions.glob("*"):
         if path.lstat().st_mtime < oldest and not path.with_suffix(".jsonl").exists():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 def queue_ended(state: State, ended: str = "") -> None:

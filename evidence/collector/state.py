@@ -1,6 +1,7 @@
 """The collector's folder, outside every working tree. This module uses only the standard library."""
 
 import contextlib
+import fcntl
 import json
 import os
 import sys
@@ -87,6 +88,16 @@ class State:
         if value is None:
             del entries[key]
         replace_file(self.folder / f"{name}.json", json.dumps(entries, indent=2).encode())
+
+    def secret(self, name: str) -> bytes:
+        """The random bytes in one of the folder's files. They are made at first use, and stay on the machine."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with os.fdopen(os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not (secret := file.read()):
+                secret = os.urandom(32)
+                file.write(secret)
+            return secret
 
     def repositories(self) -> dict[str, RecordedRepository]:
         return {git: RecordedRepository(self, git, settings) for git, settings in self.read("repositories").items()}
