@@ -12,8 +12,8 @@ from django.urls import reverse
 
 from apeportal.web.templatetags.portal import TONES, shown
 from apeportal.workspaces.models import Workspace
+from evidence.explorer.commit_marks import SPAWN_TIME
 from evidence.explorer.layout import GAP, URGENCY, Badge, Column, Node
-from evidence.explorer.rows import SPAWN_TIME
 from evidence.formats.components import Kind, Use
 from evidence.formats.statements import PORTAL_PREFIX, EvidenceKind
 from evidence.formats.values import mapping, text

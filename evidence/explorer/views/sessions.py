@@ -13,8 +13,9 @@ from apeportal.errors import Refusal
 from apeportal.web.lists import long_listing
 from apeportal.web.pages import download, page
 from apeportal.workspaces.actors import READERS, Actor
+from evidence.explorer.commit_marks import commit_marks
 from evidence.explorer.filters import STANDINGS, SessionFilter, listed_sessions
-from evidence.explorer.rows import commit_marks, duration
+from evidence.explorer.rows import duration
 from evidence.explorer.search import harnesses_and_models
 from evidence.explorer.task_names import task_of, tasks_of
 from evidence.explorer.views.timeline import timeline_context

@@ -18,7 +18,8 @@ from evidence.explorer.blocks import Block, blocks_of, written_out
 from evidence.explorer.kept import timeline_of
 from evidence.explorer.rows import TimelinePage, shortened
 from evidence.explorer.sittings import note_reading
-from evidence.explorer.timeline import Timeline, TimelineFilter, strip_of
+from evidence.explorer.strip import strip_of
+from evidence.explorer.timeline import Timeline, TimelineFilter
 from evidence.formats.logs.events import Event, ParsedLog
 from evidence.formats.logs.readers import read_log
 from evidence.formats.matching import read_term
