@@ -19,6 +19,7 @@ from tests.programs import Installation
 LONG_SESSION = 50 * 2**20
 WRITE = {"tool_name": "Write", "tool_input": {"file_path": "a.py", "content": "x = 1\n" * 500}}
 COMMIT = {"tool_name": "Bash", "tool_input": {"command": "git commit -m A"}}
+PUSH = {"tool_name": "Bash", "tool_input": {"command": "git push"}}
 # Long enough for the work that an event starts in the background to end.
 PAUSE_SECONDS = 0.5
 EVENTS = {
@@ -26,7 +27,7 @@ EVENTS = {
     "before a call": {"hook_event_name": "PreToolUse"} | WRITE,
     "after a call": {"hook_event_name": "PostToolUse", "tool_response": "Done."} | WRITE,
     "before a commit": {"hook_event_name": "PreToolUse"} | COMMIT,
-    "after a push": {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"command": "git push"}},
+    "after a push that skipped git's hooks": {"hook_event_name": "PostToolUse"} | PUSH,
 }
 
 
@@ -40,6 +41,8 @@ class Laptop:
         places = {"HOME": folder, "APEPORTAL_HOME": folder / "data", "APEPORTAL_SYSTEM_ROOT": folder / "system"}
         self.apeportal.environment = {"PATH": os.environ["PATH"]} | {name: str(path) for name, path in places.items()}
         self.run("git", "init", "-q")
+        self.run("git", "init", "-q", "--bare", str(folder / "remote"))
+        self.run("git", "remote", "add", "origin", str(folder / "remote"))
         self.apeportal.run("hook", "install", "claude-code", "--to", folder / "store", cwd=self.tree)
         (self.tree / ".mcp.json").write_text('{"mcpServers": {"mail": {"command": "npx", "args": ["mail-mcp@1.0.0"]}}}')
 
@@ -58,9 +61,10 @@ class Laptop:
         transcript = Transcript(secrets.randbits(32), str(self.tree)).grow_to(size)
         session = transcript.session_id
         self.transcript_of(session).write_bytes(transcript.data)
+        self.fire(session, {"hook_event_name": "SessionStart", "source": "startup"})
         self.fire(session, EVENTS["after a call"])
         (log,) = self.state.folder.glob(f"sessions/*/*{session}.jsonl")
-        row = json.loads(log.read_bytes())
+        row = json.loads(log.read_bytes().splitlines()[-1])
         with log.open("a") as file:
             while file.tell() < size:
                 file.write(json.dumps(row | {"tool_use_id": secrets.token_hex(8)}) + "\n")
@@ -90,6 +94,9 @@ def _session(laptop: Laptop, size: int) -> dict[str, Any]:
         ended = partial(laptop.fire, session, {"hook_event_name": "PostToolUse"} | COMMIT)
         figures[f"hook after the {which} commit"] = timed(ended, 1)
         time.sleep(4 * PAUSE_SECONDS)
+    figures["git push"] = timed(partial(laptop.run, "git", "push", "-q", "origin", "HEAD"), 1)
+    figures["hook after that push"] = timed(partial(laptop.fire, session, {"hook_event_name": "PostToolUse"} | PUSH), 1)
+    time.sleep(4 * PAUSE_SECONDS)
     if laptop.state.errors.exists():
         raise RuntimeError(laptop.state.errors.read_text())
     return figures

@@ -22,8 +22,10 @@ UNRECORDED = "Unrecorded"
 MAY_COMMIT = r"git\b.{0,300}?\b(?:commit|cherry-pick|revert|am)\b"
 MAY_PUSH = r"git\b.{0,300}?\bpush\b|\b(?:gh pr|glab mr) create"
 CATCH_UP_SECONDS = 20
+# An empty file beside a repository's sessions. Git's own hook has pushed the notes, at the time of this file.
+PUSHED = "last.pushed"
 TRANSCRIPT_TAIL = 2**18
-MODEL = re.compile(rb'(?<!\\)"model": ?"([\w.:/@-]{1,100})"')
+MODEL = re.compile(rb'"model"(?<!\\"model"): ?"([\w.:/@-]{1,100})"')
 LONGEST_NOTE = 5000
 COPILOT_OUTPUT = re.compile(r"Saved to: (/[^\n]*/\d+-copilot-tool-output-[\w-]+\.txt)")
 
@@ -57,10 +59,10 @@ def _append(path: Path, row: dict) -> None:
         file.write(json.dumps(row, separators=(",", ":")).encode() + b"\n")
 
 
-def _is_freshly_bound(path: Path) -> bool:
-    """Whether git's own hook has bound this session to a commit since its last event."""
+def _is_fresh(mark: Path, log: Path) -> bool:
+    """Whether git's own hook has left this mark since the session's last event."""
     try:
-        return path.with_suffix(BOUND).stat().st_mtime_ns > path.stat().st_mtime_ns
+        return mark.stat().st_mtime_ns > log.stat().st_mtime_ns
     except FileNotFoundError:
         return False
 
@@ -160,11 +162,12 @@ class Recording:
         """Adds the row, and starts the work that it calls for."""
         state = self.state
         tree = tree if tree.is_dir() else state.folder
-        was_bound = _is_freshly_bound(path)
+        marks = {MAY_COMMIT: path.with_suffix(BOUND), MAY_PUSH: path.with_name(PUSHED)}
+        due = [mark for act, mark in marks.items() if self.event in CALL_ENDS and re.search(act, self.arguments)]
+        is_done = all(_is_fresh(mark, path) for mark in due)
         _append(path, row)
-        if self.event in CALL_ENDS and re.search(f"{MAY_COMMIT}|{MAY_PUSH}", self.arguments):
+        if due:
             # Git's hooks may not have run. Then the agent waits, since its next call may open the pull request.
-            is_done = was_bound and not re.search(MAY_PUSH, self.arguments)
             path.with_suffix(MORE).touch()
             state.start("catch-up", str(path), folder=tree, wait=0 if is_done else CATCH_UP_SECONDS)
         elif self.event in TURN_ENDS or self.event == "sessionend":

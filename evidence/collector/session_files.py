@@ -13,7 +13,8 @@ from evidence.formats.values import Json, mapping, text
 
 # A subagent names its parent within its first rows.
 HEAD = 2**20
-WORKING_FOLDER = re.compile(rb'(?<!\\)"cwd": ?("(?:[^"\\]|\\.)+")')
+# It looks behind only once it has found the name, which is many times quicker.
+WORKING_FOLDER = re.compile(rb'"cwd"(?<!\\"cwd"): ?("(?:[^"\\]|\\.)+")')
 TRANSCRIPT_MEMBERS = ("transcript_path", "agent_transcript_path")
 
 

@@ -12,7 +12,8 @@ from evidence.collector.attribution import contributing_sessions
 from evidence.collector.citations import Citation, cite_together
 from evidence.collector.enrolment import enrol_here
 from evidence.collector.outbox import Outbox, open_destination
-from evidence.collector.state import BOUND, MORE, RecordedRepository, State
+from evidence.collector.recorder import PUSHED
+from evidence.collector.state import BOUND, MORE, RecordedRepository, State, replace_file
 from evidence.formats.json_records import read_records
 from evidence.formats.values import EARLIEST, mapping, moment, sha256
 from evidence.registries.folder import Folder
@@ -150,5 +151,6 @@ def run(state: State, action: str, argument: str = "", pid: str = "") -> None:
         try:
             _bind_missed(state, repository)
             bindings.push(argument)
+            replace_file(repository.sessions / PUSHED, b"")
         finally:
             send(state, only=repository.to)

@@ -163,17 +163,24 @@ def test_with_gits_hooks_off_notes_still_go_where_the_agent_pushed_and_nowhere_e
 
 
 @pytest.mark.parametrize(
-    ("command", "git_runs_hooks", "waits"),
-    [("git commit", True, False), ("git commit", False, True), ("git commit && git push", True, True)],
+    ("command", "hooks", "waits"),
+    [
+        ("git commit", ["post-commit"], False),
+        ("git commit", [], True),
+        ("git commit && git push", ["post-commit"], True),
+        ("git commit && git push", ["post-commit", "pre-push"], False),
+        ("git push && git commit", ["pre-push"], True),
+    ],
 )
-def test_the_agent_waits_after_a_commit_unless_gits_hook_has_bound_it(dev, monkeypatch, command, git_runs_hooks, waits):
+def test_the_agent_waits_after_a_commit_or_push_unless_gits_hooks_have_run(dev, monkeypatch, command, hooks, waits):
     started, ended = [], {"session_id": "s1", "cwd": str(dev.tree), "hook_event_name": "PostToolUse"}
     monkeypatch.setattr(State, "start", lambda _, action, *__, wait=0, **___: started.append((action, wait > 0)))
     dev.edit("a.py")
     dev.commit({"a.py": "1"})
-    if git_runs_hooks:
-        tasks.run(dev.state, "post-commit")
-    for expected in (waits, True):  # that hook says nothing of the next commit
+    dev.git("init", "-q", "--bare", remote := dev.folder / "remote")
+    for hook in hooks:
+        tasks.run(dev.state, hook, str(remote))
+    for expected in (waits, True):  # those hooks say nothing of the next call
         record(dev.state, "claude-code", json.dumps(ended | {"tool_input": {"command": command}}).encode())
         assert started[-1] == ("catch-up", expected)
 
