@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.harness import Bench, disk_bytes, timed
 from evidence.formats.values import sha256
@@ -15,14 +15,21 @@ TURNS_PER_COMMIT = 10
 WORDS_PER_TURN = 1000
 
 
-def _commit(bench: Bench, portal: Portal, producer: Producer, session: Growing) -> None:
+class Commit(NamedTuple):
+    id: str
+    # Of the session's snapshot.
+    length: int
+    path: str
+    envelope: bytes
+
+
+def _commit(producer: Producer, session: Growing) -> Commit:
     data = session.turns(TURNS_PER_COMMIT)[-1]
     commit = secrets.token_hex(20)
-    cited = [{"uri": log_path(sha256(data)), "digest": {"sha256": sha256(data)}}]
+    path = log_path(digest := sha256(data))
+    cited = [{"uri": path, "digest": {"sha256": digest}}]
     envelope = producer.sign(process_statement(commit_subject(commit), [Run(session.time)], sessionsLogs=cited))
-    portal.publish(log_path(sha256(data)), data)
-    portal.publish(evidence_path(sha256(envelope)), envelope)
-    bench.api.get(f"gate/{commit}/")
+    return Commit(commit, len(data), path, envelope)
 
 
 def _session(bench: Bench, producer: Producer, commits: int) -> dict[str, Any]:
@@ -31,10 +38,13 @@ def _session(bench: Bench, producer: Producer, commits: int) -> dict[str, Any]:
     portal.http.client.event_hooks["request"].append(lambda request: sent.append(len(request.content)))
     session = Growing(secrets.randbits(64), days_ago=1, words=WORDS_PER_TURN)
     since = session.time
+    made = [_commit(producer, session) for _ in range(commits)]
     before = disk_bytes(bench.folder / "home/logs")
     began = time.perf_counter()
-    for _ in range(commits):
-        _commit(bench, portal, producer, session)
+    for commit in made:
+        portal.publish(commit.path, session.data[: commit.length])
+        portal.publish(evidence_path(sha256(commit.envelope)), commit.envelope)
+        bench.api.get(f"gate/{commit.id}/")
     seconds = time.perf_counter() - began
     filters = {"from": since.isoformat()}
     return {
