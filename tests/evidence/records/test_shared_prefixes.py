@@ -253,6 +253,7 @@ def test_an_erasure_is_neither_done_nor_signed_for_while_a_backup_keeps_a_key_al
         try:
             assert officers.approve(number)["state"] == "incomplete"
         finally:
+            backup.submit(lock.__exit__, None, None, None).result()
             backup.submit(lambda: connection.close()).result()
     assert row(named).key
     assert Erasure.objects.get(pk=number).receipt is None
