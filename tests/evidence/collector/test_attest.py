@@ -44,6 +44,13 @@ def test_a_folder_that_is_named_is_made(laptop, log, form):
     assert len(list(laptop.folder.rglob(f"{answer['evidence']}.json"))) == 1
 
 
+def test_a_model_is_resolved_where_the_log_has_its_providers_answer(laptop, log):
+    answered = claude_row("assistant", [{"type": "text", "text": "Done."}])
+    answered["message"]["model"] = "claude-opus-4-6"
+    log.write_bytes(lines([answered]))
+    assert '"resolved": "claude-opus-4-6"' in json.dumps(laptop.claims(laptop.attest(log)).predicate)
+
+
 def test_text_in_the_place_of_a_name_stays_out_of_the_statement(laptop, log):
     names = ["search (github MCP Server)", 'Bash(command="mail Ada Lovelace")', "ghp_" + "a1" * 18, "a b c d e f g"]
     run = a_run()

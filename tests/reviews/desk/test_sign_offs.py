@@ -13,6 +13,7 @@ from evidence.records.ingest import Import, Uploads
 from evidence.records.keys import own_key, revoke_key, trust_key
 from evidence.records.models import Log
 from reviews.demo.producer import alignment_statement, commit_subject
+from reviews.desk.actions import required_text
 from reviews.gate.models import Review, SignOff
 from reviews.gate.tasks import judge_changed
 from reviews.retention.holds import kept_by
@@ -71,6 +72,10 @@ def test_each_refusal_has_its_status_and_signs_nothing(portal):
     use_policy(portal, require_passkeys=True)
     assert reviewer.sign(review).status_code == 403
     assert not SignOff.objects.exists()
+
+
+def test_a_line_break_counts_once_in_a_reasons_length():
+    assert required_text("x\r\n" * 2000, "A reason") == "\n".join("x" * 2000)
 
 
 def test_owners_cannot_decide_under_any_name(portal):
