@@ -17,7 +17,7 @@ from evidence.collector.line_facts import add_line_facts
 from evidence.findings.detection import Detection, detect_secrets, mask_secrets, masked
 from evidence.formats import changes
 from evidence.formats.changes import Change, Cut, File, Hunk, RangeCommit
-from evidence.formats.values import sha256
+from evidence.formats.values import sha256, timestamp
 
 DIFF = ("diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--no-relative", "--ignore-submodules=none")
 LISTING = ("-z", "--raw", "--no-abbrev")
@@ -201,6 +201,7 @@ def change_of(commit: git.Commit, replaced: Sequence[git.Commit] = ()) -> Change
     tree, *parents = (found.decode() for found in re.findall(rb"^(?:tree|parent) (\w+)$", header, re.MULTILINE))
     base = range_base(commit, replaced)
     change = Change(commit.id, parents, tree, _message(commit), next(iter(parents), "") if base is None else base)
+    change.committed_at = timestamp(commit.committed_at)
     change.commits = [RangeCommit(member.id, _message(member)) for member in replaced[-changes.MOST_COMMITS :]]
     if change.base:
         change.base_tree = git.git("rev-parse", "--verify", f"{change.base}^{{tree}}", may_fail=True)

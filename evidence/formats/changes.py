@@ -169,6 +169,8 @@ class Change(msgspec.Struct, omit_defaults=True, tag_field="_type", tag=CHANGE_T
     commits: list[RangeCommit] = []
     cut: Cut | None = None
     files: list[File] = []
+    # Without it, the change and the packages that it locks are dated by their arrival.
+    committed_at: str = ""
 
     @property
     def title(self) -> str:

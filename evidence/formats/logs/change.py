@@ -6,7 +6,7 @@ from evidence.formats.changes import CHANGE_FORMAT, CHANGE_TYPE, Change, File
 from evidence.formats.json_records import Record
 from evidence.formats.lock_files import locked_packages
 from evidence.formats.logs.events import Event, EventKind, ParsedLog, rows_of
-from evidence.formats.values import Json
+from evidence.formats.values import Json, moment
 
 
 def _messages(change: Change) -> list[str]:
@@ -41,7 +41,7 @@ def read(records: list[Record]) -> ParsedLog:
             return
         log.saw(*locked_packages(change))
         for message in _messages(change):
-            log.add(Event(EventKind.NOTICE, message, label="message"))
+            log.add(Event(EventKind.NOTICE, message, moment(change.committed_at), label="message"))
         for file in change.files:
             log.add(Event(EventKind.NOTICE, diff_text(file)[0], label="diff"))
 
