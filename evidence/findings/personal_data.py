@@ -22,6 +22,8 @@ PERSONAL_KINDS = {
 MAIL_DOMAIN = re.compile(r"@(?:[^\W_][\w-]{0,62}\.){1,8}([^\W\d_]{2,24})(?![\w-])")
 MAILBOX_BACKWARDS = re.compile(r"[\w.%+'-]{0,63}\w")
 ESCAPED_SPACE = re.compile(r"\\[nrt]")
+# A clone address, and what an agent signs its commits with.
+NOBODY = {"git", "noreply", "no-reply"}
 NOT_DOMAINS = {"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "ts", "tsx", "css", "json", "service", "patch"}
 # Issuers' prefixes with their lengths. None begins as a time in milliseconds does, save JCB's fifteen digits.
 CARD_NUMBER = re.compile(
@@ -60,7 +62,7 @@ def _emails(text: str) -> Iterator[Detection]:
     for domain in MAIL_DOMAIN.finditer(text):
         at = domain.start()
         mailbox = MAILBOX_BACKWARDS.match(ESCAPED_SPACE.split(text[max(at - 66, 0) : at])[-1][::-1])
-        if mailbox and mailbox[0] != "tig" and domain[1].lower() not in NOT_DOMAINS:  # git@host is a clone address
+        if mailbox and mailbox[0][::-1].lower() not in NOBODY and domain[1].lower() not in NOT_DOMAINS:
             yield Detection("email", at - mailbox.end(), domain.end())
 
 
