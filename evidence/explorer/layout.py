@@ -28,6 +28,7 @@ SLIM_HEIGHT = 24
 LINE_HEIGHT = 17
 PADDING = 10
 CHARACTER_WIDTH = 6.7
+BOLD_WIDTH = 7.4
 
 # A word and its tone.
 Badge = tuple[str, str]
@@ -74,11 +75,15 @@ class Column(NamedTuple):
     gap: int = GAP
 
 
-def _fitted(words: str, width: float) -> str:
-    """The words, shortened to this width. The middle goes, since names of models and tools differ at their ends."""
-    most = max(int(width / CHARACTER_WIDTH), 3)
+def _fitted(words: str, width: float, character_width: float = CHARACTER_WIDTH) -> str:
+    """The words, shortened to this width. A name loses its middle, since models and tools differ at their ends."""
+    most = max(int(width / character_width), 3)
+    if len(words) <= most:
+        return words
+    if words.count(" ") > 2:
+        return f"{words[: most - 1].rstrip()}…"
     start = most // 3
-    return words if len(words) <= most else f"{words[:start]}…{words[start + 1 - most :]}"
+    return f"{words[:start]}…{words[start + 1 - most :]}"
 
 
 class Line(NamedTuple):
@@ -119,7 +124,7 @@ class Box:
     @property
     def title(self) -> str:
         corner = len(self.corner) + 1 if self.corner else 0
-        return _fitted(self.node.title, self.width - 2 * PADDING - corner * CHARACTER_WIDTH)
+        return _fitted(self.node.title, self.width - 2 * PADDING - corner * CHARACTER_WIDTH, BOLD_WIDTH)
 
     @property
     def lines(self) -> list[Line]:

@@ -277,6 +277,8 @@ def attention(totals: Totals, system: System | None, *, lacks_commit_list: bool,
     points += _points(totals, GAPS, serious=True)
     if not totals.processes:
         points.append(Point("There is no verified process in this scope.", "Logging", serious=True))
+    if totals.changes_undecided == totals.changes_waiting_unasked:  # the gap has said it all
+        totals = msgspec.structs.replace(totals, changes_undecided=0)
     points += _points(totals, NOTES, serious=False)
     if system and not system.overseers:
         points.append(Point("The system has no assigned overseer.", "Human oversight", serious=False))

@@ -1,6 +1,7 @@
 from collections import defaultdict
 from typing import Any
 
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -37,8 +38,9 @@ def _environments_by_digest(workspace: Workspace) -> dict[str, list[str]]:
 
 
 def _tags_by_commit(workspace: Workspace, commits: list[str]) -> dict[str, str]:
-    tags = Tag.objects.of(workspace).filter(commit__in=commits).order_by("name")
-    return dict(tags.values_list("commit", "name"))
+    tags = Tag.objects.of(workspace).filter(commit__in=commits).values("commit")
+    names = tags.annotate(names=ArrayAgg("name", distinct=True)).values_list("commit", "names")
+    return {commit: ", ".join(sorted(own)) for commit, own in names}
 
 
 @page(*READERS)

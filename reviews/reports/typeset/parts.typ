@@ -60,10 +60,11 @@
 ))
 
 // Each column is a heading, a width, the row's field, and the function that prints it.
+// One that is empty in every row is left out.
 #let rows(excerpt, empty: none, ..columns) = if excerpt.count == 0 {
   if empty != none { block(text(fill: quiet, empty)) }
 } else {
-  let columns = columns.pos()
+  let columns = columns.pos().filter(column => excerpt.rows.any(row => row.at(column.at(2)) != ""))
   set text(size: 7.8pt)
   set par(leading: 0.5em)
   set table.cell(breakable: false)

@@ -251,7 +251,8 @@ Verdicts, reviews and the states of logs are as they stood when it was prepared.
 #let changes(excerpt) = rows(
   excerpt,
   ("Commit", auto, "subject", short),
-  ("Title", 1.6fr, "title", words),
+  ("Repository", 1fr, "repository", words),
+  ("Title", 1.2fr, "title", words),
   ("Owner", 1fr, "owner", words),
   ("Ended", auto, "ended", day),
   ("Gate", auto, "verdict", words),

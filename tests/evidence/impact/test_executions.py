@@ -76,4 +76,4 @@ def test_an_execution_that_counts_at_no_gate_is_not_counted_as_blocked(portal):
     Running(portal).call(SEND)
     used(portal, "1.0.16")
     page = portal.pages("auditor").get(f"/impact/summary/?tool={SEND}&incident").text
-    assert ">1</span>will be blocked" in page
+    assert ">1</span>commit will be blocked" in page

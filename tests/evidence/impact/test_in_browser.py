@@ -25,7 +25,7 @@ def test_from_a_pasted_advisory_to_an_exported_list_and_a_cleared_incident(porta
     assert {row["Subject"]: row["Status"] for row in rows} == {affected: "affected", possible: "possible"}
 
     page.get_by_role("link", name="Open an incident…").click()
-    expect(main).to_contain_text("1will be blocked")
+    expect(main).to_contain_text("1commit will be blocked")
     assert portal.gate(affected)[0] == "pass"
     page.get_by_role("button", name="Open the incident").click()
     page.get_by_label("Choose every commit on this page").check()
