@@ -41,13 +41,14 @@ def map_ahead(
     function: Callable[[Task], Result],
     tasks: Iterable[Task],
     size: Callable[[Task], int] = lambda task: 0,
+    ahead: int = TASKS_AHEAD,
 ) -> Iterator[Result]:
     """As `pool.map`, but only so far ahead of its reader that memory stays flat. Shuts the pool down."""
     waiting: deque[tuple[Future[Result], int]] = deque()
     try:
         for task in tasks:
             waiting.append((pool.submit(function, task), size(task)))
-            while len(waiting) > TASKS_AHEAD or sum(task_size for _, task_size in waiting) > BYTES_AHEAD:
+            while len(waiting) > ahead or sum(task_size for _, task_size in waiting) > BYTES_AHEAD:
                 yield waiting.popleft()[0].result()
         while waiting:
             yield waiting.popleft()[0].result()

@@ -1,20 +1,18 @@
 """Judging what has changed before anyone asks, so that lists, the queue and commit statuses are up to date."""
 
-import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from operator import attrgetter
 
-from django.db import connection
 from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 
 from apeportal.core.processes import map_ahead
 from apeportal.db.locks import writing
 from apeportal.db.prepared import execute_on_ids
+from apeportal.db.threads import connected_pool
 from apeportal.jobs.routines import has_run_for
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Log, Subject
@@ -29,6 +27,8 @@ from reviews.gate.verdicts import fresh_verdicts, renew_verdicts, requests_about
 from reviews.policies.reasons import Effect
 
 BATCH = 250
+# With one, the helpers would rest while its findings are saved. With many, judging would be left to finish alone.
+BATCHES_AHEAD = 2
 LONG_SWEEP = timedelta(seconds=3)
 NEWEST_AHEAD = 50
 # How long a session with no commit is given to make one.
@@ -79,11 +79,19 @@ def _batches_of_ids(workspace: Workspace, chosen: Q) -> Iterator[list[int]]:
         yield [pk for _, pk in batch]
 
 
-def _screen_sessions_of(workspace: Workspace, subjects: list[int]) -> list[int]:
-    """Finishes the quick findings of these subjects' sessions, and returns the subjects. For a thread of its own."""
-    with contextlib.closing(connection):
-        logs = [pk for (pk,) in execute_on_ids(LOGS_OF_SESSIONS, subjects=subjects)]
-        screen_quickly(workspace, screenings(workspace, logs).values())
+def _with_new_logs(batches: Iterable[list[int]]) -> Iterator[tuple[list[int], set[int]]]:
+    """Each batch of subjects with those logs of their sessions that no earlier batch had, so none is read twice."""
+    seen: set[int] = set()
+    for subjects in batches:
+        logs = {pk for (pk,) in execute_on_ids(LOGS_OF_SESSIONS, subjects=subjects)} - seen
+        seen |= logs
+        yield subjects, logs
+
+
+def _screen_for(workspace: Workspace, batch: tuple[list[int], set[int]]) -> list[int]:
+    """Finishes the quick findings of the batch's logs, and returns its subjects."""
+    subjects, logs = batch
+    screen_quickly(workspace, screenings(workspace, sorted(logs)).values())
     return subjects
 
 
@@ -92,8 +100,10 @@ def _judge_all(workspace: Workspace, chosen: Q) -> None:
     batches = _batches_of_ids(workspace, chosen)
     if first := next(batches, None):
         _judge(workspace, _in_order(workspace, first))
-    for ids in map_ahead(ThreadPoolExecutor(1), functools.partial(_screen_sessions_of, workspace), batches):
-        _judge(workspace, _in_order(workspace, ids))
+    screen = functools.partial(_screen_for, workspace)
+    with connected_pool(BATCHES_AHEAD) as pool:
+        for ids in map_ahead(pool, screen, _with_new_logs(batches), ahead=BATCHES_AHEAD):
+            _judge(workspace, _in_order(workspace, ids))
 
 
 def judge_changed(workspace: Workspace) -> None:
@@ -117,7 +127,8 @@ def judge_changed(workspace: Workspace) -> None:
         if sweep.revision < revision:
             _judge_all(workspace, Q(reviews__state=Review.State.OPEN))
             sweep.revision = revision
-            sweep.backlog = (subjects.aggregate(last=Max("pk"))["last"] or 0) + 1
+            swept = subjects.filter(revision__lte=sweep.clock)  # the others are judged next in any case
+            sweep.backlog = (swept.aggregate(last=Max("pk"))["last"] or 0) + 1
         if sweep.clock < clock:
             _judge_all(workspace, Q(revision__gt=sweep.clock, revision__lte=clock))
             sweep.clock = clock

@@ -47,3 +47,21 @@ def test_a_long_sweep_screens_ahead_and_misses_no_finding(portal, monkeypatch):
     tasks.judge_changed(portal.workspace)
     assert dict(Verdict.objects.filter(current=True).values_list("subject__value", "rules")) == expected
     assert savers == [True, True, False, False, False]
+
+
+def test_a_session_that_spans_a_sweeps_batches_is_screened_once(portal, monkeypatch):
+    monkeypatch.setattr(tasks, "BATCH", 1)
+    portal.commit()
+    run = a_run()
+    for number in range(3):
+        portal.commit(run.prompt(f"Step {number}"))
+    asked, screen = [], tasks.screen_quickly
+
+    def noted(workspace, rows):
+        asked.extend(row.log_id for row in rows)
+        screen(workspace, rows)
+
+    monkeypatch.setattr(tasks, "screen_quickly", noted)
+    tasks.judge_changed(portal.workspace)
+    assert sorted(asked) == list(Log.objects.order_by("pk").values_list("pk", flat=True))[1:]
+    assert Verdict.objects.filter(current=True, outcome="pass").count() == 4
