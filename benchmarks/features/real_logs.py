@@ -30,6 +30,8 @@ def _through_each_interface(bench: Bench, name: str, data: bytes, runs: int) -> 
         "page, first view of its findings": timed(lambda: bench.pages.get(f"{page}timeline/overview/"), 1),
         "page, later views at any event": timed(lambda: bench.pages.get(f"{page}?event={chance.randrange(events)}")),
         "page, later views of its findings": timed(lambda: bench.pages.get(f"{page}timeline/overview/"), 5),
+        "page, first record behind an event": timed(lambda: bench.pages.get(f"{page}timeline/text/?event=1"), 1),
+        "page, later records": timed(lambda: bench.pages.get(f"{page}timeline/text/?event={chance.randrange(events)}")),
     }
     file.write_bytes(data + b"\n")
     figures["command, import"] = bench.command("import", file)

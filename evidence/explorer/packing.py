@@ -1,6 +1,7 @@
 """Cutting a large log's timeline into parts that can be loaded one by one. It runs in a budget helper."""
 
 import pickle
+from typing import Any
 
 import msgspec
 
@@ -13,14 +14,27 @@ BYTES_PER_PART = 2 * 2**20
 NOT_KEPT = "not kept"
 
 
-def pack_timeline(data: bytes) -> dict[str, bytes]:
-    """By name: the timeline without its events, and each part of those."""
+def _packed(name: str, head: object, things: list[Any], size: int) -> dict[str, bytes]:
+    """Under the name, the head and how many things a part has. Under "NAME 0" and on, those parts."""
+    in_part = max(len(things) * BYTES_PER_PART // size, 1)
+    parts = {f"{name} {start // in_part}": things[start : start + in_part] for start in range(0, len(things), in_part)}
+    with room_to_pickle():
+        return {key: pickle.dumps(part) for key, part in (parts | {name: (head, in_part)}).items()}
+
+
+def pack_events(data: bytes) -> dict[str, bytes]:
+    """The timeline without its events, and then those."""
     timeline = Timeline(read_log(data))
     events = timeline.session.events
     timeline.session = msgspec.structs.replace(timeline.session, events=[], calls={}, waiting={}, source=None)
     for event in events:
         event.source = None if event.source is None else NOT_KEPT
-    in_part = max(len(events) * BYTES_PER_PART // len(data), 1)
-    parts = {f"events {start // in_part}": events[start : start + in_part] for start in range(0, len(events), in_part)}
-    with room_to_pickle():
-        return {name: pickle.dumps(part) for name, part in (parts | {"timeline": (timeline, in_part)}).items()}
+    return _packed("events", timeline, events, len(data))
+
+
+def pack_records(data: bytes) -> dict[str, bytes]:
+    """For each event the number of the record behind it, and then those records. Many events can share one."""
+    events = read_log(data).events
+    records = {id(event.source): event.source for event in events}
+    numbers = {identity: number for number, identity in enumerate(records)}
+    return _packed("records", [numbers[id(event.source)] for event in events], list(records.values()), len(data))

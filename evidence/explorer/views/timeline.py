@@ -1,6 +1,7 @@
 """The timeline and its pieces. No text stays in memory between requests, where an erasure could not reach it."""
 
 import base64
+from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -15,15 +16,14 @@ from apeportal.web.templatetags.portal import visible
 from apeportal.workspaces.actors import Actor
 from evidence.explorer.block_text import BlockText
 from evidence.explorer.blocks import Block, blocks_of, written_out
-from evidence.explorer.kept import timeline_of
+from evidence.explorer.kept import records_behind, timeline_of
 from evidence.explorer.rows import TimelinePage, shortened
 from evidence.explorer.sittings import note_reading
 from evidence.explorer.strip import strip_of
 from evidence.explorer.timeline import Timeline, TimelineFilter
-from evidence.formats.logs.events import Event, ParsedLog
-from evidence.formats.logs.readers import read_log
+from evidence.formats.logs.events import Event
 from evidence.formats.matching import read_term
-from evidence.records.logs import analyse, find_log, require_readable
+from evidence.records.logs import find_log, require_readable
 from evidence.records.models import Log, TrustedKey
 from evidence.records.ownership import session_page
 
@@ -37,14 +37,6 @@ def _timeline(actor: Actor, log: Log) -> Timeline:
     timeline = timeline_of(log)
     note_reading(actor, log)
     return timeline
-
-
-def _with_records(actor: Actor, log: Log) -> ParsedLog:
-    """A large log's timeline lacks the records behind its events."""
-    require_readable(actor, log)
-    session = analyse(log, read_log)
-    note_reading(actor, log)
-    return session
 
 
 def _term(request: HttpRequest) -> str:
@@ -122,10 +114,10 @@ def _item(things: Any, number: int | None) -> Any:
     return things[number]
 
 
-def _record_block(session: ParsedLog, event: Event) -> Block:
-    result = event if event.pair is None else session.events[event.pair]
-    sources = [event.source] if result.source is event.source else [event.source, result.source]
-    return Block("json", "\n".join(map(written_out, sources)))
+def _record_block(log: Log, events: Sequence[Event], position: int) -> Block:
+    pair = events[position].pair
+    records = records_behind(log, events, [position] if pair is None else [position, pair])
+    return Block("json", "\n".join(map(written_out, records)))
 
 
 @session_page
@@ -134,9 +126,10 @@ def text(request: HttpRequest, actor: Actor, digest: str) -> HttpResponse:
     log = find_log(actor.workspace, digest)
     position = number_in(request, "event")
     number = number_in(request, "block")
-    session = _with_records(actor, log) if number is None else _timeline(actor, log).session
-    event = _item(session.events, position)
-    block = _record_block(session, event) if number is None else _item(blocks_of(event), number)
+    events = _timeline(actor, log).session.events
+    event = _item(events, position)
+    assert position is not None
+    block = _record_block(log, events, position) if number is None else _item(blocks_of(event), number)
     address = f"{reverse('timeline-text', args=[log.digest])}?event={position}&block={'' if number is None else number}"
     excerpt = BlockText(block, address, _term(request))
     place = number_in(request, "secret")

@@ -219,17 +219,17 @@ def test_a_kept_timeline_shows_what_a_fresh_one_does_without_reading_the_log(por
 
     def views():
         asked = ["", "?event=170", "?kind=finding", "?tool=Bash", "overview/", "text/?event=170&block=0"]
+        asked += ["text/?event=169", "text/?event=0"]
         answers = [*(client.get(page + one) for one in asked), client.post(f"{page}rows/", {"q": "output 57"})]
         return [answer.text for answer in answers]
 
-    fresh, record = views(), client.get(f"{page}text/?event=169").text
+    fresh = views()
     assert "output 56" in fresh[1]
     monkeypatch.setattr(kept, "LARGEST_READ_AFRESH", 1000)
     assert views() == fresh
     with monkeypatch.context() as patch:
         patch.setattr(kept, "analyse", None)
         assert views() == fresh
-    assert client.get(f"{page}text/?event=169").text == record
     store.delete(Working.objects.get(name="events 1").blob)
     assert client.get(f"{page}?event=170").text == fresh[1]
     Log.objects.update(restricted=True)
