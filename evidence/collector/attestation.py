@@ -12,14 +12,8 @@ from apeportal.commandline import warn
 from apeportal.core.text import printable
 from apeportal.errors import Invalid, NotFound, Refusal, Unavailable
 from evidence.collector import bindings, entire, git
-from evidence.collector.attribution import (
-    LONGEST_CALL,
-    SECOND,
-    agent_named,
-    contributing_sessions,
-    harness_named,
-    is_program,
-)
+from evidence.collector.attribution import LONGEST_CALL, SECOND, contributing_sessions
+from evidence.collector.authors import agent_named, harness_named, is_program
 from evidence.collector.change import change_of, document_of
 from evidence.collector.citations import Citation, cite_together
 from evidence.collector.masking import Masker, mask_log

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from apeportal.errors import Invalid, Refusal
 from evidence.collector import bindings, git, git_hooks, mcp, sessions
-from evidence.collector.attribution import agent_named, contributing_sessions
+from evidence.collector.attribution import contributing_sessions
+from evidence.collector.authors import agent_named
 from evidence.collector.enrolment import current_fleet, enrol_here
 from evidence.collector.harnesses import HARNESSES
 from evidence.collector.obstacles import Hook, installed_hooks, is_left_behind, obstacles

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from apeportal.db.bulk import with_ids
 from apeportal.workspaces.models import Workspace
-from evidence.collector.attribution import is_program
+from evidence.collector.authors import is_program
 from evidence.collector.statement import DEVELOPMENT, NO_AGENT
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Kind, fold

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from evidence.collector.attribution import agent_named
+from evidence.collector.authors import agent_named
 from evidence.collector.git import Commit
 from evidence.formats.components import Kind
 from evidence.formats.logs.readers import read_log

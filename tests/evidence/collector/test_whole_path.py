@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from evidence.collector.attribution import is_program
+from evidence.collector.authors import is_program
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.statements import SIGN_OFF
 from evidence.records.models import Statement
