@@ -75,6 +75,12 @@ def rank(version: str, scheme: str) -> Any:
         return None
 
 
+def oldest_first(version: str) -> tuple[Any, ...]:
+    """A key for sorting. Those that have no order come last."""
+    order = rank(version, "")
+    return order is None, order or (), version
+
+
 class Interval(NamedTuple):
     """Comparisons that all hold. With no `scheme`, the version's own ecosystem orders it."""
 

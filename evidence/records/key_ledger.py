@@ -1,20 +1,17 @@
-"""Revocations, retirements, changes of trust and moves of the portal's key to an HSM or a KMS, in the ledger's folder.
+"""Revocations, retirements, changes of trust and the portal's new keys, kept in the ledger's folder.
 
-A restore takes the database back, and must not trust a key for more again, nor sign with one that was left behind.
-Entries are encrypted under the root secret, so whoever can only write to the log store cannot add one.
+A restore takes the database back. It must not trust a key for more again, sign with one that was left behind, or
+disown what the portal signed since.
 """
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
-from uuid import UUID, uuid4
+from uuid import UUID
 
 import msgspec
-from django.db import transaction
 from django.utils import timezone
 
-from apeportal.storage import ownership, secrets, store
-from apeportal.storage.cipher import Damaged
+from apeportal.storage import journal, ownership
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.records.models import TrustedKey
@@ -42,7 +39,6 @@ def _folder(workspace: Workspace) -> str:
 
 
 def append(workspace: Workspace, key: TrustedKey, arrived: Iterable[str] = ()) -> None:
-    """Writes it once the change has committed. A log store that is away must not hold up a revocation."""
     entry = KeyEntry(
         workspace=workspace.uuid,
         at=timezone.now(),
@@ -55,17 +51,10 @@ def append(workspace: Workspace, key: TrustedKey, arrived: Iterable[str] = ()) -
         retired_at=key.retired_at,
         arrived=list(arrived),
     )
-    files = {f"{_folder(workspace)}/{uuid4()}": secrets.conceal(msgspec.json.encode(entry))}
-    transaction.on_commit(lambda: store.write(files), robust=True)
-
-
-def _readable(workspace: Workspace) -> Iterator[KeyEntry]:
-    for name in store.listing(_folder(workspace))[1]:
-        with contextlib.suppress(Damaged):  # forged, cut short, or from under a lost root secret
-            yield msgspec.json.decode(secrets.reveal(store.read(f"{_folder(workspace)}/{name}")), type=KeyEntry)
+    journal.append(_folder(workspace), entry)
 
 
 def entries(workspace: Workspace) -> list[KeyEntry]:
     """Oldest first."""
-    own = (entry for entry in _readable(workspace) if entry.workspace == workspace.uuid)
+    own = (entry for entry in journal.read(_folder(workspace), KeyEntry) if entry.workspace == workspace.uuid)
     return sorted(own, key=lambda entry: entry.at)

@@ -167,6 +167,7 @@ def _generate_own_key(workspace: Workspace) -> TrustedKey:
     private = PrivateKey.generate()
     key = _add_own_key(workspace, private.public, secret=secrets.conceal(private.pem))
     record(Actor.portal(workspace), "trust.generate", key.name, fingerprint=key.fingerprint)
+    key_ledger.append(workspace, key)
     return key
 
 
@@ -253,7 +254,7 @@ def reapply_key_ledger(workspace: Workspace) -> None:
     """Changes, retires and revokes again, and goes back to the HSM or KMS, where a restore has undone that.
 
     It calls no signer. The portal's restored key is not retired, or what it signed after the backup would not count
-    when a registry brings it back.
+    when a registry brings it back. For the same reason, a key that it generated since gets its public half back.
     """
     actor = Actor.portal(workspace)
     keys = TrustedKey.objects.of(workspace)
@@ -272,6 +273,10 @@ def reapply_key_ledger(workspace: Workspace) -> None:
                 key = key or _add_own_key(workspace, PublicKey.from_pem(entry.pem.encode()))
                 keys.filter(pk=key.pk).update(signer=entry.signer, added_at=min(key.added_at, entry.at))
                 record(actor, "trust.signer", key.name, fingerprint=key.fingerprint, signer=entry.signer["uri"])
+            elif key is None and Purpose.PORTAL in (entry.purposes or ()):
+                key = _add_own_key(workspace, PublicKey.from_pem(entry.pem.encode()))
+                keys.filter(pk=key.pk).update(added_at=entry.at)
+                record(actor, "trust.add", key.name, fingerprint=key.fingerprint, purposes=key.purposes)
 
 
 def _private_half(key: TrustedKey) -> SigningKey:

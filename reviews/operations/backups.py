@@ -34,6 +34,7 @@ from reviews.operations import backup_files
 from reviews.operations.backup_files import ARCHIVE, BLOB_NAME, DUMP, LOGS, MANIFEST, Backup, owned_blobs
 from reviews.reports.checkpoints import broken_checkpoints
 from reviews.retention.deletion import finish_reading_before_reapply, reapply_ledger
+from reviews.retention.keeping_ledger import reapply_keeping_ledger
 
 EMPTY_THE_DATABASE = "DROP SCHEMA IF EXISTS public, pgmq CASCADE; CREATE SCHEMA public"
 FILES_PER_WRITE = 100_000
@@ -317,6 +318,7 @@ def restore(
     boot.start_database()
     for workspace in Workspace.objects.all():
         reapply_ledger(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries
+        reapply_keeping_ledger(workspace)
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     _record_everywhere("restore")

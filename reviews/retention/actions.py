@@ -19,8 +19,9 @@ from evidence.formats.values import Json
 from evidence.records.process_types import check_process_type
 from reviews.retention.erasure.search import start_returning
 from reviews.retention.expiry import due, rules_in_force
-from reviews.retention.holds import FLOOR_MONTHS, covered, kept_from_expiry
+from reviews.retention.holds import FLOOR_MONTHS, covered, kept_for_long
 from reviews.retention.inputs import LONGEST_NAME, read_digests, read_reason, write_reason
+from reviews.retention.keeping_ledger import note_hold, note_rules
 from reviews.retention.models import Hold, Rule
 from reviews.retention.registry_copies import count_erasable_copies
 
@@ -74,6 +75,7 @@ def place_hold(
             note.destroy()
             raise NotFound("A hold of yours can cover only your repositories, and the logs and commits that you see.")
         record(actor, "hold.place", hold.pk, **{name: value for name, value in scope.items() if value})
+        note_hold(actor.workspace, hold)
     return hold
 
 
@@ -102,6 +104,7 @@ def release_hold(actor: Actor, hold: Hold, reason: str, credential: str | Passke
         hold.released_at = timezone.now()
         hold.save()
         record(actor, "hold.release", hold.pk)
+        note_hold(actor.workspace, hold)
         start_returning(actor)
 
 
@@ -136,7 +139,7 @@ def preview(job: Job) -> Json:
         after.append(rule)
     found = RulePreview(basis=[other.pk for other in in_force])
     for batch in due(workspace, after, now + SOON):
-        kept = kept_from_expiry(workspace, list(batch))
+        kept = kept_for_long(workspace, list(batch))
         going = [log for log, expiry in batch.items() if expiry.at <= now and log not in kept]
         found.logs += len(going)
         found.bytes += sum(log.size for log in going)
@@ -219,6 +222,7 @@ def confirm_change(actor: Actor, rule: Rule) -> None:
         if rule.removes_copies:
             scope["removes_copies"] = True
         record(actor, "retention.start" if starting else "retention.end", rule.pk, due=previewed.logs, **scope)
+        note_rules(actor.workspace, now)
 
 
 def abandon_change(actor: Actor, rule: Rule) -> None:

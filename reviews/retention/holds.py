@@ -136,16 +136,17 @@ def held(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     return {log for log in logs if log in found or not found.isdisjoint(sharing.get(log, ()))}
 
 
+def _open_access_requests(workspace: Workspace) -> QuerySet[Erasure]:
+    return Erasure.objects.of(workspace).filter(kind=Erasure.Kind.ACCESS).exclude(state__in=Erasure.CLOSED)
+
+
 def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     """Those whose session an open access request needs, or in which officers keep a log on a legal ground.
 
     A review date that has passed ends nothing: the officers decide, by erasing the log.
     """
-    requests = Erasure.objects.of(workspace)
-    access = requests.filter(kind=Erasure.Kind.ACCESS).exclude(state__in=Erasure.CLOSED)
-    if access.filter(state=Erasure.State.SEARCHING, job__state__in=Job.UNFINISHED).exists():
-        return set(logs)  # it may yet find any of them
-    grounded = requests.exclude(keep_ground=None).exclude(state=Erasure.State.WITHDRAWN)
+    access = _open_access_requests(workspace)
+    grounded = Erasure.objects.of(workspace).exclude(keep_ground=None).exclude(state=Erasure.State.WITHDRAWN)
     stays = Q(choice=Item.Choice.KEEP) | ~Q(kept="")
     members = list(whole_sessions(workspace, logs))
     items = Item.objects.filter(Q(erasure__in=access) | Q(stays, erasure__in=grounded))
@@ -154,6 +155,12 @@ def kept_for_requests(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
 
 
 def kept_from_expiry(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
+    """As `kept_for_long`, but all of them while an access request is searching, since it may yet find any."""
+    searching = _open_access_requests(workspace).filter(state=Erasure.State.SEARCHING, job__state__in=Job.UNFINISHED)
+    return set(logs) if logs and searching.exists() else kept_for_long(workspace, logs)
+
+
+def kept_for_long(workspace: Workspace, logs: Sequence[Log]) -> set[Log]:
     """Those of the logs that are held, or that a request or another session needs."""
     if not logs:
         return set()

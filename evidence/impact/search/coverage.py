@@ -13,6 +13,7 @@ from apeportal.db import prepared
 from apeportal.db.sight import current_limit, whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json, sha256
+from evidence.formats.versions import oldest_first
 from evidence.impact.search.hits import Search
 from evidence.impact.search.matches import Gap, VersionMatch
 from evidence.impact.search.query import FILTERS, SELECTORS
@@ -45,7 +46,7 @@ SOURCES = """
 SELECT 0, name::text, synced_at, error FROM sync_connection WHERE workspace_id = %s
 UNION ALL
 SELECT id, name, added_at, '' FROM records_trustedkey
- WHERE workspace_id = %s AND secret IS NULL AND retired_at IS NULL AND revoked_at IS NULL
+ WHERE workspace_id = %s AND 'portal' <> ALL(purposes) AND retired_at IS NULL AND revoked_at IS NULL
    AND 'process' = ANY(purposes)
  ORDER BY 2
 """
@@ -327,7 +328,7 @@ def _searched(search: Search) -> Searched:
         parameters=search.query.parameters,
         matched_names=names[:MOST_LISTED],
         matched_name_count=len(names),
-        versions_outside=sorted(outside)[:MOST_LISTED],
+        versions_outside=sorted(outside, key=oldest_first)[:MOST_LISTED],
         read_as=str(search.query.range) if search.query.versions else None,
     )
 

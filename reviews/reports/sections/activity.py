@@ -14,7 +14,7 @@ from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.events import rows_of
 from evidence.formats.values import items, mapping, text
-from evidence.formats.versions import rank
+from evidence.formats.versions import oldest_first
 from evidence.records.models import Citation, Component, Log, Statement, StatementSubject, TrustedKey
 from evidence.records.payloads import Payloads
 from evidence.runtime.documents import PROCESS_TYPE as REPORTED
@@ -102,12 +102,6 @@ class LogTable(Spool[rows.SessionLog]):
         counted = self._calls.get(agent) or 0
         self._calls.append(max(log.tool_calls, counted), agent)
         return max(log.tool_calls - counted, 0)
-
-
-def _version_order(version: str) -> tuple[Any, ...]:
-    """Sorts the oldest first, and those that have no order last."""
-    order = rank(version, "")
-    return order is None, order or (), version
 
 
 @dataclass
@@ -289,6 +283,6 @@ class Activity:
         found = []
         for (kind, _), usage in self._usage.items():
             named = {self._components[pk].version for pk in usage.component_ids} - {""}
-            versions = ", ".join(sorted(named, key=_version_order))
+            versions = ", ".join(sorted(named, key=oldest_first))
             found.append(rows.UsedComponent(kind, usage.name, versions, usage.processes, usage.first, usage.last))
         return sorted(found, key=lambda used: (KINDS.index(Kind(used.kind)), -used.processes, used.name))

@@ -75,6 +75,7 @@ def test_finds(kind, before, value, after):
 @pytest.mark.parametrize(
     "text",
     [
+        "Co-Authored-By: Agent <noreply@agent.example>",
         "git@github.com:org/repo.git logo@2x.png react@18.2.0 @types/node \\n@pytest.fixture",
         "127.0.0.1 10.0.0.7 0.0.0.0 1.2.3.4.5 v1.2.3.4 12:30:45 std::vec::Vec",
         "4111111111111112 1735689600006 0.4111111111111111 123e4567-e89b-12d3-a456-501864667909",

@@ -8,6 +8,7 @@ import pytest
 from django.utils import timezone
 
 from apeportal.errors import Conflict, Forbidden, Invalid
+from apeportal.jobs.models import Job
 from apeportal.storage import store
 from evidence.formats.values import timestamp
 from evidence.records.models import Log
@@ -17,7 +18,7 @@ from reviews.retention import expiry
 from reviews.retention.actions import confirm_change, draft_rule, place_hold
 from reviews.retention.erasure import tasks
 from reviews.retention.holds import kept_by
-from reviews.retention.models import Deletion, Hold, Rule
+from reviews.retention.models import Deletion, Erasure, Hold, Rule
 from tests.portal import OWNER, a_run
 from tests.reviews.retention.officers import OLD, predicate, state
 
@@ -34,6 +35,15 @@ def commit_in(portal, repository, run, **claims):
 
 def rule(portal, months, *options):
     return portal.command("retention", "add", "--months", months, *options, "--confirm")
+
+
+def test_a_preview_counts_what_a_running_search_keeps_only_for_now(portal, officers):
+    portal.commit(run := a_run(OLD))
+    request = Erasure.objects.filter(pk=officers.propose(mentions=["Nobody Here"], kind="access"))
+    request.update(state="searching")
+    Job.objects.filter(pk=request.get().job_id).update(state="running")
+    assert rule(portal, 12)["listed"] == [run.digest]
+    assert portal.command("retention", "sweep") == {"expired": 0}
 
 
 def test_a_retried_hold_is_placed_once(portal, officers):
