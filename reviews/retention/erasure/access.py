@@ -16,6 +16,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.logs import analyse
 from evidence.records.models import Log
+from evidence.records.selectors import subjects_citing
 from evidence.runtime.models import Execution
 from reviews.retention.erasure.actions import changing
 from reviews.retention.erasure.executions import events_rows, unlogged_texts
@@ -70,6 +71,8 @@ def _event_rows(erasure: Erasure) -> Iterator[tuple]:
 
 
 def _rows(job: Job, erasure: Erasure, items: list[Item]) -> Iterator[tuple]:
+    """A passage that a session's snapshots repeat is given once, for the first."""
+    given: set[tuple] = set()
     for done, item in enumerate(items):
         job.progress(done, len(items))
         log = item.log
@@ -77,8 +80,12 @@ def _rows(job: Job, erasure: Erasure, items: list[Item]) -> Iterator[tuple]:
             found = analyse(log, list_passages, erasure.mentions, EXPORT_CONTEXT, _exported_matches(item))
         except OverBudget as error:
             raise Conflict(f"Log {log.digest[:10]} cannot be exported, so leave it out. {error}") from None
-        for event, *text in found:
-            yield log.digest, log.ended_at, log.repository, event, "".join(text)
+        cited_in = (subject.repository for subject in subjects_citing(job.workspace, [log])[log.pk])
+        repository = log.repository or next(cited_in, "")
+        recording = (log.session_id, log.claimed_id)
+        passages = [(event, "".join(text)) for event, *text in found]
+        yield from ((log.digest, log.ended_at, repository, *one) for one in passages if (recording, one) not in given)
+        given.update((recording, one) for one in passages)
 
 
 def _included(erasure: Erasure) -> QuerySet[Item]:

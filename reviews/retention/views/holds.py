@@ -71,5 +71,5 @@ def held_logs(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     found = listing_in_memory(request, list(enumerate(covered.logs)), {"ended": itemgetter(0)}, "-ended")
     logs = Log.objects.of(actor.workspace).in_bulk([pk for _, pk in found.rows])
     found.rows = [logs[pk] for _, pk in found.rows if pk in logs]
-    counts = {"sessions": covered.sessions, "stored": covered.stored, "counted_at": counted_at, "hold": hold}
+    counts = {"covered": covered, "counted_at": counted_at, "hold": hold}
     return render(request, "retention/held_logs.html", log_rows(actor, found) | counts)

@@ -91,9 +91,10 @@ def personal_data(request: HttpRequest, actor: Actor) -> HttpResponse:
     rows = Inventory.objects.of(actor.workspace).filter(kinds__overlap=list(KINDS))
     rows = filtered(InventoryFilter(request.GET, rows))
     found = listing(request, rows.select_related("log"), {"arrived": "log_id"}, "-arrived")
+    subjects = subjects_citing(actor.workspace, [inventory.log for inventory in found.rows])
     context = {
         "page": found,
-        "rows": [(inventory.log, _detected_kinds(inventory)) for inventory in found.rows],
+        "rows": [(inventory.log, _detected_kinds(inventory), subjects[inventory.log_id]) for inventory in found.rows],
         "kinds": KINDS,
         "unscanned": backlog(actor.workspace),
     }
