@@ -5,7 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.http import HttpRequest, HttpResponseBase
@@ -38,7 +38,7 @@ def _with_unclaimed_agent(workspace: Workspace, sessions: Collection[int], names
     """
     logs = Log.objects.of(workspace).filter(session__in=sessions, state=Log.State.PRESENT).order_by("received_at")
     columns = ("session", "claimed_id", "parent_id", "owner", "attested", "received_at")
-    first_seen = {}
+    first_seen: dict[tuple[int, str], datetime] = {}
     theirs = []
     children = defaultdict(list)
     for log in logs.exclude(claimed_id__in=("", ERASED)).values_list(*columns, named=True):
