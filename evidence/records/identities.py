@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 
 from django.utils import timezone
 
-from apeportal.core.urls import read_receiver_url
 from apeportal.db.locks import READER_PATIENCE, writing_if_free
 from apeportal.errors import Conflict, Invalid
 from apeportal.trail.chain import record
@@ -78,6 +77,8 @@ def trust_identity(
     usual = [Purpose.PROCESS if trusted_root is None else Purpose.BUILD]
     terms = read_terms(purposes or usual, [identity.repository], is_identity=True)
     if trusted_root is None:
+        from apeportal.core.urls import read_receiver_url  # slow to load, and every import needs this module
+
         read_receiver_url(identity.issuer, "issuer")
     else:
         read_roots(trusted_root)
