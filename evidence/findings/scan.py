@@ -141,17 +141,17 @@ class Screener:
         self.calls = GrowingCalls()
         self.memo = Memo()
 
-    def screen(self, data: bytes) -> Screened:
+    def read_and_screen(self, data: bytes) -> tuple[ParsedLog, Screened]:
         with self.memo.one_pass():
             session = self.log.read(data)
-            return _screened(session, self.calls.of(session))
+            return session, _screened(session, self.calls.of(session))
 
     def screen_parsed(self, session: ParsedLog) -> Screened:
         with self.memo.one_pass():
             return _screened(session, self.calls.of(session))
 
     def shrink(self) -> bool:
-        """Drops what no rule reads, and tells whether the rest is worth saving."""
+        """Drops what neither a rule nor a log's facts need, and tells whether the rest is worth saving."""
         events: list[Event] = self.log.reader.session.events if self.log.reader else []
         for event in events:
             if event.kind is EventKind.NOTICE:
@@ -164,6 +164,6 @@ class Screener:
 def screen_log(data: bytes, earlier: Screener | None = None) -> Screened:
     """Reads a log and applies the rules. It runs within a budget."""
     if earlier:
-        return earlier.screen(data)
+        return earlier.read_and_screen(data)[1]
     session = read_log(data)
     return _screened(session, tool_calls_of(session))

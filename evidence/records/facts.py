@@ -1,6 +1,7 @@
 """What the database keeps from reading a log. This needs no Django, so it runs in helper processes."""
 
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -9,6 +10,9 @@ from evidence.formats.components import Component
 from evidence.formats.logs.captions import caption_of
 from evidence.formats.logs.events import ParsedLog
 from evidence.formats.logs.readers import read_log
+
+if TYPE_CHECKING:  # the rules are slow to load
+    from evidence.findings.scan import Screened, Screener
 
 LONGEST_ID = 300
 # Some logs state their own totals, and a column has to hold them.
@@ -88,3 +92,9 @@ def facts_of(log: ParsedLog, size: int) -> LogFacts:
 def read_facts(data: bytes) -> LogFacts:
     """Parses a log's content and sums it up. Run it within a budget."""
     return facts_of(read_log(data), len(data))
+
+
+def facts_and_findings(data: bytes, earlier: "Screener") -> tuple[LogFacts, "Screened"]:
+    """As `read_facts` and `screen_log`, from one parsing."""
+    log, screened = earlier.read_and_screen(data)
+    return facts_of(log, len(data)), screened

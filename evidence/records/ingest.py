@@ -97,19 +97,23 @@ def receive_log(actor: Actor, data: bytes, digest: str, ticket: str = "") -> tup
     """
     actor.require(*IMPORTERS)
     if ticket:
-        data = tickets.completed(actor, ticket, data, read_digest(digest))
-    refuse_crowded(data)
-    actual = read_digest(digest) if ticket else sha256(data)  # `completed` has checked it
-    if actual != read_digest(digest):
-        raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
-    prepared = prepare_log(data, actual)
-    prepared.follows = tickets.digest_in(ticket)
+        prefix = tickets.log_of_ticket(actor, ticket)
+        data = tickets.completed(prefix, data, read_digest(digest))
+        refuse_crowded(data)
+        prepared, keep_progress = tickets.prepare_completed(prefix, data, read_digest(digest))
+    else:
+        refuse_crowded(data)
+        if (actual := sha256(data)) != read_digest(digest):
+            raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
+        prepared = prepare_log(data, actual)
     with staging(actor, [prepared], *IMPORTERS) as staged:
         if ticket:
             tickets.log_of_ticket(actor, ticket)  # it may have been erased or restricted meanwhile
         if new := store_logs(actor, staged):
-            record(actor, "log.upload", actual)
-    log = new[0] if new else find_log(actor.workspace, actual)
+            record(actor, "log.upload", prepared.digest)
+    if new and ticket:
+        keep_progress(new[0])
+    log = new[0] if new else find_log(actor.workspace, prepared.digest)
     if log.state in Log.DELETED:
         raise Gone(f"This log was {log.state}, and cannot be brought back.")
     return log, bool(new)

@@ -58,6 +58,8 @@ class Chain:
     logs: list[Log]
     # The ids of the shortest and of the logs with which that begins, longest first.
     beginnings: list[int]
+    # Of the kind of progress.
+    name: str
     resumed: Working | None = None
     calls: list[budget.Call] = field(default_factory=list)
 
@@ -67,8 +69,14 @@ class Chain:
         unsaved = size - (self.resumed.log.size if self.resumed else 0)
         return unsaved >= max(LEAST_UNSAVED, size * LEAST_UNSAVED_SHARE)
 
+    def save(self, log: Log, progress: bytes | None) -> None:
+        """Keeps the progress up to this log, in place of any on its beginnings."""
+        if progress:
+            workings.discard(Working.objects.filter(name=self.name, log__in=self.beginnings))
+            workings.save(log, {self.name: progress})
 
-def _chains(logs: Sequence[Log]) -> list[Chain]:
+
+def _chains(logs: Sequence[Log], name: str) -> list[Chain]:
     """The longest come first. A log that begins with no other, and that no other here begins with, is in none."""
     free = {log.pk: log for log in logs if log.length and not log.is_loose and log.over_budget != PARSING}
     prefixes = prefixes_of([log.pk for log in free.values() if log.prefix_id])
@@ -77,7 +85,7 @@ def _chains(logs: Sequence[Log]) -> list[Chain]:
         if log.pk in free and log.pk in prefixes:
             line = [log.pk, *prefixes[log.pk]]
             members = [free.pop(pk) for pk in line if pk in free][::-1]
-            chains.append(Chain(members, line[line.index(members[0].pk) :]))
+            chains.append(Chain(members, line[line.index(members[0].pk) :], name))
     return chains
 
 
@@ -94,6 +102,10 @@ def _prepare(chain: Chain, relay: Relay, may_save: bool, most_seconds: float) ->
         longest = body(chain.logs[-1])
     except Refusal:
         return chain
+    return _with_calls(chain, longest, relay, may_save, most_seconds)
+
+
+def _with_calls(chain: Chain, longest: bytes, relay: Relay, may_save: bool, most_seconds: float) -> Chain:
     if is_packed(longest):
         return chain
     relay.saved = workings.read(chain.resumed) if chain.resumed else None
@@ -119,8 +131,8 @@ def analyse_snapshots(
 ) -> Iterator[tuple[Log, Result | Refusal]]:
     """As `analyse_each`, in any order. Beside a snapshot's content, the function gets the progress on a shorter one."""
     alone = dict.fromkeys(logs)
-    chains = _chains(list(alone))
     name = begin.__name__
+    chains = _chains(list(alone), name)
     if chains:
         _find_progress(chains, name)
     may_save = len(chains) <= MOST_CHAINS_SAVED
@@ -129,8 +141,23 @@ def analyse_snapshots(
         for log, outcome in zip(chain.logs, outcomes, strict=False):
             del alone[log]
             result, progress = (outcome, None) if isinstance(outcome, Refusal) else outcome
-            if progress:
-                workings.discard(Working.objects.filter(name=name, log__in=chain.beginnings))
-                workings.save(log, {name: progress})
+            chain.save(log, progress)
             yield log, result
     yield from analyse_each(alone, function, most_seconds=most_seconds)
+
+
+def analyse_arrival(
+    data: bytes, prefix: Log, function: Callable[..., Result], begin: type[Progress], most_seconds: float
+) -> tuple[Result, Callable[[Log], None]] | None:
+    """As `analyse_snapshots`, for a log that is not stored yet and begins with one that is. None if that fails.
+
+    With the result comes a function that keeps the progress, once the log has a row.
+    """
+    beginnings = [prefix.pk, *prefixes_of([prefix.pk]).get(prefix.pk, ())]
+    chain = Chain([Log(size=len(data), length=len(data))], beginnings, begin.__name__)
+    _find_progress([chain], chain.name)
+    _, outcomes = _run(_with_calls(chain, data, Relay(function, begin), True, most_seconds))
+    if not outcomes or isinstance(outcomes[0], Refusal):
+        return None
+    result, progress = outcomes[0]
+    return result, lambda log: chain.save(log, progress)

@@ -11,6 +11,7 @@ from evidence.formats import json_records
 from evidence.formats.logs.growing import GrowingLog
 from evidence.formats.logs.readers import read_log
 from evidence.records import parse
+from evidence.records.facts import facts_and_findings, read_facts
 from evidence.registries.protocol import Entry
 from tests.evidence.findings.sessions import TOKEN, begin
 from tests.evidence.findings.test_rules import EDITS, FRAGMENTS
@@ -78,7 +79,7 @@ def assert_as_alone(chance, data):
     growing, screener = GrowingLog(), Screener()
     for snapshot in snapshots(chance, data):
         assert growing.read(snapshot) == read_log(snapshot)
-        assert screen_log(snapshot, screener) == screen_log(snapshot)
+        assert facts_and_findings(snapshot, screener) == (read_facts(snapshot), screen_log(snapshot))
         if chance.random() < 0.4 and screener.shrink():
             screener = pickle.loads(pickle.dumps(screener))
 

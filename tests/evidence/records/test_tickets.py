@@ -40,8 +40,8 @@ def test_a_ticket_ends_when_its_log_may_no_longer_be_read(portal, monkeypatch, c
     first, second = Growing().turns(2)
     collector = portal.api("collector")
     ticket = put(collector, first).json()["ticket"]
-    prepare = ingest.prepare_log
-    monkeypatch.setattr(ingest, "prepare_log", lambda *given: Log.objects.update(**change) and prepare(*given))
+    prepare = tickets.prepare_completed
+    monkeypatch.setattr(tickets, "prepare_completed", lambda *given: Log.objects.update(**change) and prepare(*given))
     if not late:
         Log.objects.update(**change)
     assert put(collector, second, ticket, len(first)).status_code == 409

@@ -1,6 +1,7 @@
 """Work that is kept for a longer snapshot or the next view changes no answer, and goes with its log."""
 
 import gzip
+import itertools
 import random
 import re
 from datetime import timedelta
@@ -14,10 +15,12 @@ from apeportal.storage import cipher, store
 from evidence.explorer import kept
 from evidence.findings.scan import Screener, screen_log
 from evidence.formats.values import sha256
-from evidence.records import compaction, pipeline, snapshots, workings
+from evidence.records import compaction, pipeline, snapshots, tickets, workings
+from evidence.records.ingest import receive_log
 from evidence.records.last_file import LastFile
 from evidence.records.models import Log, Working
 from evidence.records.pipeline import examine_all
+from evidence.records.tickets import ticket_for
 from evidence.registries.folder import Folder
 from reviews.assessments import findings
 from reviews.assessments.models import Finding
@@ -88,6 +91,18 @@ def test_snapshots_share_a_trip_and_later_ones_go_on_from_saved_progress(portal,
     assert set(Working.objects.values_list("log", "name")) == {(row(turns(8)).pk, n) for n in ("Screener", "Detector")}
     assert len(files()) == 4 + 2
     assert_as_alone(portal)
+
+
+def test_an_upload_with_a_ticket_is_parsed_once_and_only_where_it_is_new(portal, eager, trips, monkeypatch):
+    logs = [turns(count) for count in (2, 4, 7)]
+    upload(portal, logs[0])
+    monkeypatch.setattr(tickets, "prepare_log", None)
+    for earlier, data in itertools.pairwise(logs):
+        receive_log(portal.operator, data[len(earlier) :], sha256(data), ticket_for(portal.operator, sha256(earlier)))
+    assert trips == [(1, False), (1, True)]
+    assert (Working.objects.get().log, row(logs[2]).tool_calls) == (row(logs[2]), 7)
+    assert Finding.objects.filter(log=row(logs[2])).count() == 3
+    assert findings.misreported(portal.workspace, [row(data).pk for data in logs]) == []
 
 
 def test_a_large_snapshot_with_little_that_is_new_is_not_deferred(portal, monkeypatch):
