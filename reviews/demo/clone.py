@@ -13,6 +13,7 @@ from evidence.formats.values import Json
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import EVIDENCE
 from reviews.demo.script import FORGE, PROJECTS
+from reviews.demo.working_days import working_time
 
 
 def collect(*words: object) -> None:
@@ -50,10 +51,13 @@ class Clone:
         os.chdir(scratch / name)
         git("init", "--quiet", "--template=", "--initial-branch=main")
 
-    def begin(self, person: str, days_ago: float, branch: str = "main") -> None:
+    def ago(self, days: float) -> datetime:
+        return working_time(self.today, days)
+
+    def begin(self, person: str, at: datetime, branch: str = "main") -> None:
         """Someone sits down to work, on main or on a new branch of it."""
         self.person = person
-        self.now = self.today - timedelta(days=days_ago)
+        self.now = at
         if (branch, self.branch) != ("main", "main"):
             git("checkout", "--quiet", "-B", branch, "main")
         self.branch = branch

@@ -10,8 +10,6 @@ import os
 import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from datetime import timedelta
-from operator import attrgetter
 from pathlib import Path
 
 from evidence.formats.values import sha256
@@ -39,14 +37,14 @@ def _start(clone: Clone) -> None:
     for path, text in (files | pull_requests.STARTING_FILES.get(clone.name, {})).items():
         clone.save(path, text)
     clone.person, reviewer, *_ = DEVELOPERS[clone.name]
-    clone.now -= timedelta(days=210)
+    clone.now = clone.ago(210)
     clone.commit(f"Start {clone.name}")
     clone.attest(None, reviewer=reviewer)
 
 
 def _work_on(clone: Clone, task: Task, person: str, branch: str = "main") -> Session:
     """A session that has got as far as making the task's edit."""
-    clone.begin(person, task.days_ago, branch)
+    clone.begin(person, clone.ago(task.days_ago), branch)
     agent = Session(clone, task.postmark)
     ticket = clone.ticket()
     agent.prompt(f"{task.title}. Ticket {ticket}.")
@@ -139,7 +137,7 @@ def _develop(scratch: Path, name: str, sessions: int) -> None:
     clone = Clone(scratch, name)
     _start(clone)
     agenda: list[Task | everyday.Sitting] = [*RELEASED[name], *everyday.plan(clone, sessions)]
-    for item in sorted(agenda, key=attrgetter("days_ago"), reverse=True):
+    for item in sorted(agenda, key=lambda item: clone.ago(item.days_ago)):
         if isinstance(item, Task):
             _ship_task(clone, item)
         else:

@@ -10,10 +10,10 @@ from reviews.demo.clone import Clone
 from reviews.demo.features import FEATURES, Edit, Feature, Slip, Step, feature_of, things_in
 from reviews.demo.script import DEVELOPERS, TRACKER_URL
 from reviews.demo.session import Session
+from reviews.demo.working_days import DAY, STORY_DAYS, is_weekday
 
 # In days ago. The tour's stories have the last days to themselves.
 FIRST_DAY = 200
-LAST_DAY = 3
 # How many pull requests each session makes, in turn.
 SESSION_LENGTHS = (1, 3, 1, 2, 1)
 # In each repository, so many sessions do something that a reviewer must see.
@@ -44,12 +44,12 @@ class Sitting(NamedTuple):
 
 def _working_times(clone: Clone, count: int) -> list[float]:
     """In days ago, on weekdays, oldest first. The shop has grown, so they come closer together."""
-    days = [day for day in range(LAST_DAY + 1, FIRST_DAY) if (clone.today - timedelta(days=day)).weekday() < 5]
+    days = [day for day in range(STORY_DAYS + 1, FIRST_DAY) if is_weekday(clone.today - day * DAY)]
     times = []
     for number in range(count):
         place = int(len(days) * ((number + clone.random.random()) / count) ** 1.7)
         day = days.pop(min(place, len(days) - 1))
-        times.append(day + (clone.today.hour - clone.random.uniform(8, 16)) / 24)
+        times.append(day - clone.random.random())
     return sorted(times, reverse=True)
 
 
@@ -149,7 +149,8 @@ def work(clone: Clone, sitting: Sitting) -> Session:
     A risky one states its intent, by which the demo's reviewers find it.
     """
     is_abandoned = sitting.pulls[0].feature.is_abandoned
-    clone.begin(sitting.person, sitting.days_ago, f"pull-{sitting.pulls[0].number}" if is_abandoned else "main")
+    branch = f"pull-{sitting.pulls[0].number}" if is_abandoned else "main"
+    clone.begin(sitting.person, clone.ago(sitting.days_ago), branch)
     agent = Session(clone)
     for pull in sitting.pulls:
         ticket = clone.ticket()
@@ -171,7 +172,7 @@ def upgrade_by_hand(clone: Clone, person: str, reviewer: str) -> None:
     line = clone.random.choice(Path("requirements.txt").read_text().splitlines())
     stem, _, patch = line.rpartition(".")
     pin = f"{stem}.{int(patch) + 1}"
-    clone.begin(person, (clone.today - clone.now) / timedelta(days=1) - 0.04)
+    clone.begin(person, clone.now + timedelta(hours=1))
     clone.replace("requirements.txt", line, pin)
     clone.commit(f"Upgrade {pin.replace('==', ' to ')}")
     clone.attest(None, reviewer=reviewer)

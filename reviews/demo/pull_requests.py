@@ -49,7 +49,7 @@ class PullRequest:
         self.branch = f"pull-{number}"
         self.url = f"{clone.url}/pull/{number}"
         self.reviewer = reviewer
-        clone.begin(person, days_ago, self.branch)
+        clone.begin(person, clone.ago(days_ago), self.branch)
         self.agent = Session(clone)
 
     def attest(self, intent: str = "", base: str = "main") -> None:

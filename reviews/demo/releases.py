@@ -5,9 +5,7 @@ from datetime import timedelta
 from evidence.formats.statements import Resource, statement
 from evidence.formats.values import sha256, timestamp
 from reviews.demo.clone import Clone, collect, publish
-
-# How long after its commit a release reaches each environment.
-DELAYS = {"staging": timedelta(hours=1), "production": timedelta(hours=40)}
+from reviews.demo.working_days import DAY, on_a_weekday, stories_begin
 
 
 def release(clone: Clone, *, is_patch: bool = False) -> None:
@@ -30,6 +28,9 @@ def release(clone: Clone, *, is_patch: bool = False) -> None:
         "runDetails": {"builder": {"id": "https://ci.example.com"}},
     }
     publish(statement("https://slsa.dev/provenance/v1", [image], provenance))
-    for environment, delay in DELAYS.items():
-        if (at := clone.now + delay) < clone.today:
+    rollout = {"staging": clone.now + timedelta(hours=1)}
+    if clone.now < stories_begin(clone.today):  # the tour's own releases are still being tried
+        rollout["production"] = on_a_weekday(clone.now + DAY, DAY)
+    for environment, at in rollout.items():
+        if at < clone.today:
             collect("deployed", environment, f"{image.uri}@sha256:{digest}", "--at", timestamp(at))

@@ -11,6 +11,7 @@ from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.addresses import repository_name
 from evidence.records.models import Subject
 from reviews.demo import script
+from reviews.demo.working_days import stories_begin
 from reviews.desk.credentials import Password, SigningAttempt
 from reviews.desk.selectors import find_review
 from reviews.desk.signing import make_exception, sign_together
@@ -33,7 +34,7 @@ TEAMS = {
 DECISIONS = {
     script.APPROVED: (APPROVE, "The new stage only reads customers' numbers."),
     script.REJECTED: (REJECT, "It skipped the failing test, and said that the tests pass."),
-    script.EXCEPTED: (EXCEPT, "Customers are being charged twice, and no reviewer is awake."),
+    script.EXCEPTED: (EXCEPT, "Customers are being charged twice, and no reviewer can be reached."),
 }
 # The everyday ones, by the rule that escalated.
 ANSWERS = {
@@ -44,8 +45,6 @@ ANSWERS = {
     "weakened-security": (REJECT, "Trust the sandbox's new certificate. Do not switch the check off."),
     "weakened-tests": (REJECT, "The test fails on a real deadlock. Fix that, and leave the test on."),
 }
-# Reviews of commits that are older than this have been decided.
-STORIES_BEGIN = timedelta(days=2.5)
 
 
 class KnownPassword(Password):
@@ -87,7 +86,7 @@ def _sign(reviewer: Actor, review: Review, decision: str, reason: str, minutes_l
 def decide(staff: dict[str, Actor]) -> None:
     """Signs the past decisions, each dated some minutes after its commit."""
     officer = staff[OFFICER]
-    is_past = Q(ended_at__lt=timezone.now() - STORIES_BEGIN) | Q(title__in=DECISIONS)
+    is_past = Q(ended_at__lt=stories_begin(timezone.now())) | Q(title__in=DECISIONS)
     commits = Subject.objects.of(officer.workspace).filter(is_past, repository__in=staff).exclude(title="")
     for commit in commits.order_by("ended_at"):
         review = _review_of(officer, commit)

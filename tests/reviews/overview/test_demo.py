@@ -2,7 +2,7 @@ import ast
 import html
 import re
 import subprocess
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from django.test import Client
@@ -15,6 +15,7 @@ from reviews.demo.features import FEATURES, feature_of, starting_files, things_i
 from reviews.demo.script import DEVELOPERS
 from reviews.demo.session import Session
 from reviews.demo.staff import ANSWERS
+from reviews.demo.working_days import stories_begin, working_time
 from reviews.demo.workspace import WITHOUT_GIT, fill_demo
 from reviews.gate.models import SignOff
 from reviews.gate.tasks import judge_changed
@@ -71,7 +72,7 @@ def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypa
     assert "Send e-mails without postmark-mcp" not in impact.text
     assert all(harness in sessions.text for harness in ("claude-code", "codex"))
 
-    past = SignOff.objects.filter(review__opened_at__lt=timezone.now() - timedelta(days=3))
+    past = SignOff.objects.filter(review__opened_at__lt=stories_begin(timezone.now()))
     assert {(*one.rules, one.decision) for one in past} == {(rule, said[0]) for rule, said in ANSWERS.items()}
     assert all(timedelta() < one.signed_at - one.review.opened_at < timedelta(hours=1) for one in past)
     assert decided.text.count("<tr data-row") == len(past) + 2
@@ -86,6 +87,14 @@ def test_each_stop_of_the_tour_shows_what_it_promises(portal, tmp_path, monkeypa
     assert 'name="mentions"' in erasure.text
     assert "by exception" in admin.get("/w/demo/subjects/").text
     assert "Start here" not in admin.get("/w/default/").text
+
+
+def test_past_work_falls_in_working_hours_whenever_the_demo_starts():
+    for hour in range(7 * 24):
+        today = datetime(2027, 1, 4, tzinfo=UTC) + timedelta(hours=hour)
+        *stories, earlier = (working_time(today, days_ago) for days_ago in (0.9, 1.2, 1.5, 2, 4.01))
+        assert all(at.weekday() < 5 and 8 <= at.hour < 16 for at in (*stories, earlier))
+        assert earlier < stories_begin(today) < min(stories) and max(stories) < working_time(today, 0.3)
 
 
 def test_every_feature_leaves_valid_code_with_its_slips_mended(tmp_path, monkeypatch):
