@@ -32,6 +32,8 @@ def worker(queue_name: str, scheduler: str = "") -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     # kombu hides this warning of its own call in a way that fails when two threads connect at once.
     warnings.filterwarnings("ignore", r"list_queues\(\) now returns")
+    # That also undoes the filter which requests adds, if another thread imports it meanwhile.
+    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     queue = QUEUES[queue_name]
     process = app.Worker(
