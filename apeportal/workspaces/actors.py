@@ -98,6 +98,10 @@ class Actor:
             return None
         return tuple(sorted({pattern for role in held for pattern in self.limits[role]}))
 
+    @property
+    def is_reader(self) -> bool:
+        return self.may(*READERS)
+
     def may_everywhere(self, *roles: str) -> bool:
         return self.may(*roles) and self.limit(*roles) is None
 

@@ -72,6 +72,9 @@ def change_context(
 
     found = authorship_of(actor, dossier, counts, whole_range=True)
     context = _context(actor, found) if found.size <= LARGEST_IN_PAGE else {"authorship": found}
+    if (summary := context.get("summary")) and summary.behind:
+        asked, _ = summary.behind[0]  # a long session may have done much else first
+        context["focus"] = {"log": asked.log.digest, "event": asked.event}
     return context | {"recordings": _recordings(logs)}
 
 

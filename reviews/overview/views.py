@@ -126,7 +126,7 @@ def home(request: HttpRequest, actor: Actor) -> HttpResponse:
         "audit": last_audit(workspace) if actor.may_everywhere(*TRAIL_READERS) else None,
         "is_reviewer": actor.may(Role.REVIEWER),
         "is_admin": actor.may(Role.ADMIN),
-        "is_supervisor": actor.may(*SUPERVISORS),
+        "is_supervisor": actor.may_everywhere(*SUPERVISORS),
         "is_officer": actor.may(*EXPORTERS),
     }
     if context["is_officer"]:

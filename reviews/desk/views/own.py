@@ -16,6 +16,7 @@ from apeportal.web.pages import page
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.explorer.task_names import tasks_of
 from evidence.formats.changes import CHANGE_FORMAT
+from evidence.formats.values import EARLIEST
 from evidence.records.models import Citation, Log, Subject
 from evidence.records.ownership import names_here, owned_sessions
 from evidence.records.selectors import owned_by_any
@@ -67,7 +68,9 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
     mentioned = Q()
     for name in names:
         mentioned |= Q(search_text__contains=Upper(Value(name)))
-    recent = Subject.objects.of(workspace).filter(mentioned, listed=True, ended_at__gt=timezone.now() - OWN_PERIOD)
+    shows_all = request.GET.get("view") == "all"
+    since = EARLIEST if shows_all else timezone.now() - OWN_PERIOD
+    recent = Subject.objects.of(workspace).filter(mentioned, listed=True, ended_at__gt=since)
     found = listing(request, owned_by_any(recent, names).defer("components"), {"ended": "ended_at"}, "-ended")
     Subject.share_titles(found.rows)
     judged = pipeline_verdicts(workspace, found.rows)
@@ -82,6 +85,7 @@ def my_processes(request: HttpRequest, actor: Actor) -> HttpResponse:
         "questions": questions_for(actor, names),
         "names": sorted(names),
         "readable": _readable(actor, found.rows),
-        "sessions": _own_sessions(actor, names, found.rows, timezone.now() - OWN_PERIOD),
+        "sessions": _own_sessions(actor, names, found.rows, since),
+        "shows_all": shows_all,
     }
     return render(request, "desk/mine.html", context)

@@ -18,7 +18,8 @@ from apeportal.web.submissions import redirect_carrying, take_carried
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.attribution.views import change_context
 from evidence.formats.statements import EvidenceKind
-from evidence.records.models import Subject, TrustedKey
+from evidence.records.models import Log, Subject, TrustedKey
+from evidence.records.ownership import names_here, owned_sessions
 from evidence.records.selectors import all_names, dossiers
 from reviews.desk import actions
 from reviews.desk.novelty import Novelty, since_approval, since_seen
@@ -78,11 +79,12 @@ def _evidence_context(
         processes.append((claims, [keys[key].name for key in statement.valid_signers], self_reviewed))
     names = [named for statement in counted for named in with_twins[0].resources(statement)]
     has_forge = any(named.is_commit for named in names) and forge_for(actor.workspace, review.place)
-    return change_context(actor, with_twins[0], logs, verdict.basis.statements) | {
+    change = change_context(actor, with_twins[0], logs, verdict.basis.statements)
+    return change | {
         "processes": processes,
         "novelty": new,
         "new_statements": [s for s in counted if new and s.digest in new.statements],
-        "focus": _focus(verdict, new),
+        "focus": _focus(verdict, new) or change.get("focus"),
         "commit_page": next((named.uri for named in names if named.is_commit and named.uri), ""),
         "forge_diff": reverse("review-diff", args=[review.pk]) if has_forge else "",
     }
@@ -124,8 +126,16 @@ def review(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         return _review_page(request, actor, review, is_reader=False)
 
 
+def _own_logs(actor: Actor, verdict: Verdict) -> set[str]:
+    """The digests of the reasons' logs that an owner can open."""
+    logs = Log.objects.of(actor.workspace).filter(digest__in=[reason.log for reason in verdict.reasons])
+    sessions = dict(logs.values_list("digest", "session"))
+    owned = owned_sessions(actor.workspace, set(sessions.values()), names_here(actor))
+    return {digest for digest, session in sessions.items() if session in owned}
+
+
 def _review_page(request: HttpRequest, actor: Actor, review: Review, *, is_reader: bool) -> HttpResponse:
-    """An owner who is no reader of it gets only its verdict and thread."""
+    """An owner who is no reader of it gets only its verdict and thread, with links to their own sessions."""
     previous, following = neighbours(actor, review, request.GET) if is_reader else (None, None)
     form, signed = sign_if_posted(request, actor)
     if signed:
@@ -137,7 +147,7 @@ def _review_page(request: HttpRequest, actor: Actor, review: Review, *, is_reade
     context = {"review": review, "verdict": verdict, "is_owner": is_owner} | thread_context(actor, review)
     context["unsent"] = take_carried(request)
     if not is_reader:
-        return render(request, "desk/own_review.html", context)
+        return render(request, "desk/own_review.html", context | {"own_logs": _own_logs(actor, verdict)})
     members = list(Membership.objects.of(actor.workspace).select_related("user").order_by("user__username"))
     context |= _evidence_context(
         actor, review, verdict, Directory(logins=logins_of(members)), _novelty(request, review, verdict)

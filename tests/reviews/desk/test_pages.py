@@ -98,6 +98,35 @@ def test_time_running_out_tells_people_once_and_approves_nothing(portal):
     assert portal.gate(review.subject.value)[0] == "escalate"
 
 
+def test_a_developer_can_look_further_back_than_a_month(portal):
+    portal.commit(a_run(days_ago=90), owner="dev@example.com", intents=["Old change"])
+    developer = portal.pages("dev", "collector")
+    assert ["Old change" in developer.get(f"/mine/{query}").text for query in ("", "?view=all")] == [False, True]
+
+
+def test_a_developer_goes_from_a_reason_to_the_event_only_in_a_session_of_their_own(portal):
+    run, developer = a_run().call("Bash", {"command": "git push -f"}), portal.pages("dev", "collector")
+    portal.gate(portal.commit(run, owner="dev@example.com"))
+    link = f"/sessions/{run.digest}/?event=4"
+    assert link in developer.get("/reviews/1/").text
+    session = developer.get(link).text
+    assert "git push -f" in session and "/subjects/" not in session and "/impact/" not in session
+    portal.commit(run, owner="other@example.com")
+    assert link not in developer.get("/reviews/1/").text
+
+
+def test_a_reviewer_reads_why_it_was_decided_or_reopened_before_the_diff(portal):
+    review, reviewer = waiting(portal), Reviewer(portal)
+
+    def top():
+        return portal.pages("auditor").get(f"/reviews/{review.pk}/").text.partition('id="summary"')[0]
+
+    reviewer.decide(review.subject.value)
+    assert f"“{review.sign_offs.get().reason}”" in top()
+    reviewer.reopen(review.subject.value)
+    assert f"“{review.comments.get().text}”" in top() and review.sign_offs.get().reason not in top()
+
+
 def test_a_developer_sees_only_their_own_and_answers_a_question(portal):
     mine = waiting(portal, owner="Dev <DEV@example.com>", intents=["My change"])
     theirs = waiting(portal, intents=["Their change"])

@@ -42,6 +42,11 @@ def test_each_role_sees_what_it_needs(portal):
     assert sum(portal.pages("auditor").get("/verdict-chart/?days=365").context["totals"].values()) == 5
 
 
+def test_a_limited_reader_is_told_nothing_of_registries(portal):
+    portal.limited("lee", "auditor")
+    assert "#registries" not in portal.pages("lee").get("/").text
+
+
 def test_the_chart_starts_on_the_shortest_span_that_has_commits(portal):
     portal.commit(a_run(days_ago=100))
     chart = portal.pages("auditor").get("/verdict-chart/").context
