@@ -4,6 +4,7 @@ import csv
 
 import pytest
 
+from apeportal.accounts.actions import change_member, remove_member, revoke_token
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.values import sha256
 from evidence.records.models import Log
@@ -103,6 +104,23 @@ def test_a_restore_deletes_nothing_that_officers_have_kept_since_the_backup(port
     portal.command("retention", "add", "--months", 12, "--confirm")
     portal.command("retention", "sweep")
     assert [state(run) for run in (erased, on_hold, released, other)] == ["erased", "present", "expired", "expired"]
+
+
+def test_a_restore_gives_back_no_access_that_was_taken_away_since(portal, officers, tmp_path):
+    restricted, lifted = mentioning(), mentioning()
+    portal.commit(restricted, lifted)
+    apis = {name: portal.api(name, "auditor", "compliance") for name in ("revoked", "left", "demoted", "stays")}
+    portal.command("backup", tmp_path / "backup")
+    revoke_token(portal.operator, portal.member("revoked").tokens.get().pk)
+    remove_member(portal.operator, portal.member("left"))
+    change_member(portal.operator, portal.member("demoted"), ["auditor"], [], repositories=[ORDERS])
+    for run in (restricted, lifted):
+        officers.first.put(f"logs/{run.digest}/restriction/")
+    officers.first.delete(f"logs/{lifted.digest}/restriction/")
+    portal.command("restore", tmp_path / "backup", "--replace")
+    assert [api.get("erasures/").status_code for api in apis.values()] == [401, 401, 403, 200]
+    assert portal.member("demoted").repositories == [ORDERS]
+    assert [Log.objects.get(digest=run.digest).restricted for run in (restricted, lifted)] == [True, False]
 
 
 def test_an_access_request_gives_a_passage_once_however_many_snapshots_have_it(portal, officers):

@@ -12,9 +12,11 @@ from django.db import models, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apeportal.accounts import access_ledger
 from apeportal.accounts.models import Membership, Token, User, full_admins
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.trail.chain import record
+from apeportal.trail.models import Entry
 from apeportal.wiring import apply_rights, read_limit
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
@@ -202,9 +204,17 @@ def change_member(
             aliases=member.aliases,
             **_limit_in_trail(member),
         )
+        access_ledger.note_member(actor.workspace, member)
         apply_rights(actor, member.user)
         if email and email.lower() != member.user.email.lower():
             _change_email(actor, member, email.lower())
+
+
+def _remove(actor: Actor, member: Membership) -> None:
+    member.delete()
+    record(actor, "member.remove", member.user.username)
+    apply_rights(actor, member.user)
+    close_if_unused(member.user)
 
 
 def remove_member(actor: Actor, member: Membership) -> None:
@@ -212,10 +222,8 @@ def remove_member(actor: Actor, member: Membership) -> None:
     with actor.acting(Role.ADMIN):
         _require_current(member)
         _require_another_admin(actor, member)
-        member.delete()
-        record(actor, "member.remove", member.user.username)
-        apply_rights(actor, member.user)
-        close_if_unused(member.user)
+        _remove(actor, member)
+        access_ledger.note_member(actor.workspace, member)
 
 
 def reset_password(actor: Actor, member: Membership) -> str:
@@ -256,6 +264,40 @@ def revoke_token(actor: Actor, token_id: int) -> None:
         token.revoked_at = token.revoked_at or timezone.now()
         token.save()
         record(actor, "token.revoke", token.member.user.username, token=token.pk)
+        access_ledger.note_token(actor.workspace, token)
+
+
+def reapply_access_ledger(workspace: Workspace) -> None:
+    """Takes away again the tokens, memberships and roles that a restore has given back, and sets later limits.
+
+    That may leave no admin, since one who was added after the backup is lost. `user add` makes another.
+    """
+    actor = Actor.portal(workspace)
+    trail = Entry.objects.of(workspace).filter(action__in=("member.add", "member.change"))
+    with actor.acting():
+        for token in tokens_of(workspace).filter(revoked_at=None, hash__in=access_ledger.revoked_hashes(workspace)):
+            revoke_token(actor, token.pk)
+        entries = access_ledger.member_entries(workspace)
+        for member in Membership.objects.of(workspace).select_related("user"):
+            name = member.user.username
+            known_until = trail.filter(target=name).values_list("at", flat=True).order_by("sequence").last()
+            since = [entry for entry in entries if entry.name == name and (not known_until or entry.at > known_until)]
+            if any(entry.roles is None for entry in since):
+                _remove(actor, member)
+            elif since:
+                _narrow(actor, member, since[-1])
+
+
+def _narrow(actor: Actor, member: Membership, entry: access_ledger.MemberEntry) -> None:
+    roles = [role for role in member.roles if role in (entry.roles or ())]
+    limit = (entry.repositories or member.repositories) if roles else []
+    if entry.roles and not roles and not member.team_ids:  # with no role, a token could ask the gate anywhere
+        _remove(actor, member)
+    elif (roles, limit) != (member.roles, member.repositories):
+        member.roles, member.repositories = roles, limit
+        member.save()
+        record(actor, "member.change", member.user.username, roles=roles, **_limit_in_trail(member))
+        apply_rights(actor, member.user)
 
 
 def tokens_of(workspace: Workspace) -> QuerySet[Token]:

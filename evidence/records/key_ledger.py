@@ -6,22 +6,16 @@ disown what the portal signed since.
 
 from collections.abc import Iterable
 from datetime import datetime
-from uuid import UUID
 
-import msgspec
-from django.utils import timezone
-
-from apeportal.storage import journal, ownership
+from apeportal.workspaces import journal
 from apeportal.workspaces.models import Workspace
 from evidence.formats.values import Json
 from evidence.records.models import TrustedKey
 
 
-class KeyEntry(msgspec.Struct):
-    """A key as it was just after the change. Every later release must read these fields."""
+class KeyEntry(journal.Entry):
+    """A key as it was just after the change."""
 
-    workspace: UUID
-    at: datetime
     fingerprint: str
     pem: str
     signer: Json | None
@@ -34,14 +28,9 @@ class KeyEntry(msgspec.Struct):
     arrived: list[str] = []
 
 
-def _folder(workspace: Workspace) -> str:
-    return f"{ownership.LEDGER}/{workspace.name}/keys"
-
-
 def append(workspace: Workspace, key: TrustedKey, arrived: Iterable[str] = ()) -> None:
     entry = KeyEntry(
         workspace=workspace.uuid,
-        at=timezone.now(),
         fingerprint=key.fingerprint,
         pem=key.pem,
         signer=key.signer,
@@ -51,10 +40,9 @@ def append(workspace: Workspace, key: TrustedKey, arrived: Iterable[str] = ()) -
         retired_at=key.retired_at,
         arrived=list(arrived),
     )
-    journal.append(_folder(workspace), entry)
+    journal.append(workspace, "keys", entry)
 
 
 def entries(workspace: Workspace) -> list[KeyEntry]:
     """Oldest first."""
-    own = (entry for entry in journal.read(_folder(workspace), KeyEntry) if entry.workspace == workspace.uuid)
-    return sorted(own, key=lambda entry: entry.at)
+    return journal.read(workspace, "keys", KeyEntry)

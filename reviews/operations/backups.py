@@ -16,6 +16,7 @@ import msgspec
 from django.conf import settings
 from django.db import connection
 
+from apeportal.accounts.actions import reapply_access_ledger
 from apeportal.core.batching import groups
 from apeportal.core.home import scratch_folder
 from apeportal.db.locks import exclusively
@@ -319,6 +320,7 @@ def restore(
     for workspace in Workspace.objects.all():
         reapply_ledger(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries
         reapply_keeping_ledger(workspace)
+        reapply_access_ledger(workspace)
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     _record_everywhere("restore")

@@ -1,11 +1,9 @@
 """Holds, and changes to the retention rules, kept in the ledger's folder.
 
 A restore takes the database back, and the next sweep must not delete what officers have decided to keep since.
-Every later release must read these entries' fields.
 """
 
 from datetime import date, datetime
-from uuid import UUID
 
 import msgspec
 from django.db.models import Q
@@ -14,12 +12,13 @@ from django.utils import timezone
 
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
-from apeportal.storage import journal, ownership
 from apeportal.trail.chain import record
+from apeportal.workspaces import journal
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.models import Note
 from reviews.retention.models import Hold, Rule
+from reviews.retention.restrictions import restrict_again
 
 LOST_REASON = "It was placed after the backup that the portal was restored from, so its reason is lost."
 
@@ -36,41 +35,29 @@ class HoldTerms(msgspec.Struct):
     placed_by: str
 
 
-class HoldEntry(msgspec.Struct):
-    workspace: UUID
+class HoldEntry(journal.Entry):
     # It tells one hold from another, since a restored database gives their numbers out again.
     placed_at: datetime
     # None if the hold was released.
     terms: HoldTerms | None
 
 
-class RulesEntry(msgspec.Struct):
-    """A rule started or ended."""
-
-    workspace: UUID
-    at: datetime
-
-
-def _folder(workspace: Workspace, name: str) -> str:
-    return f"{ownership.LEDGER}/{workspace.name}/{name}"
-
-
 def note_hold(workspace: Workspace, hold: Hold) -> None:
     terms = None if hold.released_at else msgspec.convert(hold, HoldTerms, from_attributes=True)
-    journal.append(_folder(workspace, "holds"), HoldEntry(workspace.uuid, hold.placed_at, terms))
+    journal.append(workspace, "holds", HoldEntry(hold.placed_at, terms, workspace=workspace.uuid))
 
 
 def note_rules(workspace: Workspace, changed_at: datetime) -> None:
-    journal.append(_folder(workspace, "rules"), RulesEntry(workspace.uuid, changed_at))
+    journal.append(workspace, "rules", journal.Entry(workspace=workspace.uuid, at=changed_at))
 
 
 def _place_lost_holds(actor: Actor) -> None:
     """A hold that the backup has stays in force, even if it was released since."""
     workspace = actor.workspace
-    entries = [e for e in journal.read(_folder(workspace, "holds"), HoldEntry) if e.workspace == workspace.uuid]
+    entries = journal.read(workspace, "holds", HoldEntry)
     settled = {entry.placed_at for entry in entries if entry.terms is None}
     settled.update(Hold.objects.of(workspace).values_list("placed_at", flat=True))
-    for entry in sorted(entries, key=lambda entry: entry.placed_at):
+    for entry in entries:
         if entry.terms and entry.placed_at not in settled:
             terms = msgspec.structs.asdict(entry.terms)
             hold = Hold.objects.create(workspace=workspace, reason=Note.write(workspace, LOST_REASON), **terms)
@@ -81,7 +68,7 @@ def _place_lost_holds(actor: Actor) -> None:
 def _end_outdated_rules(actor: Actor) -> None:
     """With no rule nothing expires, so the officers lose nothing while they set the rules again."""
     workspace = actor.workspace
-    changes = [e.at for e in journal.read(_folder(workspace, "rules"), RulesEntry) if e.workspace == workspace.uuid]
+    changes = [entry.at for entry in journal.read(workspace, "rules", journal.Entry)]
     rules = Rule.objects.of(workspace)
     if not changes or rules.filter(Q(started_at__gte=max(changes)) | Q(ended_at__gte=max(changes))).exists():
         return
@@ -98,3 +85,4 @@ def reapply_keeping_ledger(workspace: Workspace) -> None:
     with actor.acting():
         _place_lost_holds(actor)
         _end_outdated_rules(actor)
+        restrict_again(actor)

@@ -7,9 +7,21 @@ from django.utils import timezone
 
 from apeportal.core.batching import batches
 from apeportal.trail.chain import record
+from apeportal.workspaces import journal
 from apeportal.workspaces.actors import Actor, Role
 from evidence.records.models import Log
 from reviews.retention.models import Erasure, Restriction
+
+
+class RestrictionEntry(journal.Entry):
+    logs: list[str]
+    # None if their restrictions were lifted.
+    cause: str | None
+
+
+def _note(actor: Actor, digests: Collection[str], cause: str | None) -> None:
+    entry = RestrictionEntry(sorted(digests), cause, workspace=actor.workspace.uuid)
+    journal.append(actor.workspace, "restrictions", entry)
 
 
 def _stored_digests(actor: Actor, logs: Collection[Log], *, restricted: bool) -> dict[int, str]:
@@ -33,6 +45,7 @@ def impose(actor: Actor, logs: Collection[Log], cause: Restriction.Cause, reques
     if readable:
         Log.objects.filter(pk__in=readable).update(restricted=True)
         record(actor, "log.restrict", cause=cause, logs=sorted(readable.values()))
+        _note(actor, readable.values(), cause.value)
     return len(readable)
 
 
@@ -62,4 +75,14 @@ def lift(actor: Actor, logs: Collection[Log]) -> int:
             Log.objects.filter(pk__in=restricted).update(restricted=False)
             in_force.update(lifted_at=timezone.now())
             record(actor, "log.unrestrict", logs=sorted(restricted.values()))
+            _note(actor, restricted.values(), None)
     return len(restricted)
+
+
+def restrict_again(actor: Actor) -> None:
+    """Restricts what a restore has made readable. Call under the write lock."""
+    entries = journal.read(actor.workspace, "restrictions", RestrictionEntry)
+    latest = {digest: entry.cause for entry in entries for digest in entry.logs}
+    readable = Log.objects.of(actor.workspace).filter(restricted=False).only("pk")
+    for cause in Restriction.Cause:
+        impose(actor, list(readable.filter(digest__among=[log for log in latest if latest[log] == cause])), cause)
