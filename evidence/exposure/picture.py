@@ -6,7 +6,17 @@ from django.urls import reverse
 from django.utils.text import Truncator
 
 from evidence.explorer.layout import Column, Layout, Node
-from evidence.exposure.spread import CLEAR, EXPOSED, POSSIBLE, UNKNOWN, Environment, Release, Spread, Suspect
+from evidence.exposure.spread import (
+    CLEAR,
+    COMMITS_DRAWN,
+    EXPOSED,
+    POSSIBLE,
+    UNKNOWN,
+    Environment,
+    Release,
+    Spread,
+    Suspect,
+)
 from evidence.impact.models import Incident, Triage
 from evidence.impact.search.query import SELECTORS, Query
 from evidence.impact.triage import UNTRIAGED
@@ -18,7 +28,6 @@ TONES = {EXPOSED: "bad", POSSIBLE: "warn", UNKNOWN: "warn", CLEAR: "good"}
 # As a release or an artifact is said to be.
 HOLDING = {EXPOSED: "affected", POSSIBLE: "possible", UNKNOWN: UNKNOWN, CLEAR: CLEAR}
 LONGEST_TITLE = 23
-MOST_COMMITS = 6
 MOST_REPOSITORIES = 4
 MOST_ENVIRONMENTS = 10
 
@@ -53,7 +62,7 @@ class Picture:
             is_cleared = hit.triage == Triage.State.CLEARED
             return is_cleared, hit.commit not in running, hit.commit not in tracer.known_merged
 
-        drawn = heapq.nsmallest(MOST_COMMITS, self.spread.risks.hits, key=rank)
+        drawn = heapq.nsmallest(COMMITS_DRAWN, self.spread.risks.hits, key=rank)
         subjects = list(Subject.objects.of(self.incident.workspace).filter(value__in=[hit.commit for hit in drawn]))
         Subject.share_titles(subjects)
         titles = {subject.value: subject.shown_title for subject in subjects}
@@ -126,7 +135,7 @@ class Picture:
         of_incident = f"?incident={self.incident.pk}"
         more_artifacts = len(set(spread.artifacts) - self.artifacts.keys())
         columns = {
-            "Commits": [*self.commits.values(), *_more(len(spread.risks.hits) - len(self.commits), "commit", page)],
+            "Commits": [*self.commits.values(), *_more(spread.commit_count - len(self.commits), "commit", page)],
             "Releases": [
                 *(node for _, node in releases),
                 *_more(undrawn, "release", reverse("releases") + of_incident),

@@ -3,15 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import msgspec
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import Count, OuterRef, Q, QuerySet
+from django.db.models.lookups import Exact
 
+from apeportal.db.bulk import with_ids
+from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident, Status, Triage
 from evidence.impact.triage import triage_list
+from evidence.records.models import BY_REPOSITORY, INDEXED_LENGTH, Repository
 from evidence.releases.deployments import Deployed, timelines
 from evidence.releases.graph import Graph
-from evidence.releases.holdings import Holdings, Tagged, subjects_within_reach
+from evidence.releases.holdings import Holdings, Tagged, within_reach
 from evidence.releases.whereabouts import Tracer
 
 EXPOSED = "exposed"
@@ -20,6 +26,8 @@ UNKNOWN = "unknown"
 CLEAR = "clear"
 # The gravest first.
 STATES = (EXPOSED, POSSIBLE, UNKNOWN, CLEAR)
+OLDEST_FIRST = ("ended_at", "subject")
+COMMITS_DRAWN = 6
 
 
 class Suspect(msgspec.Struct, gc=False):
@@ -31,6 +39,31 @@ class Suspect(msgspec.Struct, gc=False):
     triage: str
 
 
+def _hits(incident: Incident) -> QuerySet:
+    return triage_list(incident).exclude(subject=None)
+
+
+def _within_reach(rows: QuerySet, workspace: Workspace, shipped: Collection[str] | None = None) -> QuerySet:
+    first, *rest = (rows.filter(condition) for condition in within_reach(workspace, shipped))
+    return first.union(*rest)
+
+
+def _worth_tracing(incident: Incident, deployed: list[Deployed]) -> Q:
+    """Where nothing shipped can hold a repository's hits, they all give the same answer. The oldest stand for them."""
+    workspace = incident.workspace
+    reached = set(_within_reach(incident.matches.values_list("repository", flat=True), workspace))
+    repositories = Repository.objects.of(workspace)
+    unreached = [
+        name
+        for name in repositories.values_list("name", flat=True)
+        if name not in reached and len(name) < INDEXED_LENGTH and not any(one.may_be_of([name]) for one in deployed)
+    ]
+    own = _hits(incident).filter(Exact(BY_REPOSITORY, OuterRef("name"))).order_by(*OLDEST_FIRST).values("pk")
+    oldest = (ArraySubquery(hits[:COMMITS_DRAWN]) for hits in (own, own.exclude(triage=Triage.State.CLEARED)))
+    stand_ins = repositories.filter(name__in=unreached).values_list(*oldest)
+    return ~Q(repository__in=unreached) | with_ids([pk for row in stand_ins for pk in chain(*row)])
+
+
 class Risks:
     """What shipped commits hold of an incident. Make and use it within `histories.consistently`.
 
@@ -38,14 +71,22 @@ class Risks:
     """
 
     def __init__(
-        self, incident: Incident, also_fixes: Collection[str] = (), *, only_in: Collection[str] | None = None
+        self,
+        incident: Incident,
+        also_fixes: Collection[str] = (),
+        *,
+        only_in: Collection[str] | None = None,
+        chosen: Q | None = None,
     ) -> None:
-        """With `only_in`, it answers for those shipped commits alone, and leaves out hits that they cannot hold."""
-        rows = triage_list(incident).exclude(subject=None).order_by("subject__ended_at", "subject")
-        if only_in is not None:
-            rows = rows.filter(subject__in=subjects_within_reach(incident.workspace, only_in))
-        columns = ("subject__value", "subject__repository", "status", "triage")
-        self.hits = [Suspect(*row) for row in rows.values_list(*columns)]
+        """It has the `chosen` hits, or else those that a shipped commit may hold.
+
+        With `only_in`, it answers for those shipped commits alone.
+        """
+        if chosen is None:
+            ids = _within_reach(incident.matches.values_list("pk", flat=True), incident.workspace, only_in)
+            chosen = with_ids(list(ids))
+        rows = _hits(incident).filter(chosen).order_by(*OLDEST_FIRST)
+        self.hits = [Suspect(*row) for row in rows.values_list("commit", "repository", "status", "triage")]
         self.suspects = [hit for hit in self.hits if hit.triage != Triage.State.CLEARED]
         fixes = [*incident.fixes.values_list("commit", flat=True), *also_fixes]
         self.holdings = holdings = Holdings(incident.workspace, {*(hit.commit for hit in self.hits), *fixes})
@@ -123,14 +164,17 @@ class Spread:
     """Make and use it within `histories.consistently`."""
 
     def __init__(self, incident: Incident) -> None:
-        self.risks = risks = Risks(incident)
+        places = timelines(incident.workspace)
+        self.risks = risks = Risks(incident, chosen=_worth_tracing(incident, [now for now, *_ in places]))
+        counts = incident.matches.aggregate(hits=Count("*"), commits=Count("subject"))
+        self.commit_count = counts["commits"]
         self.tracer = tracer = Tracer(
             incident.workspace, {hit.commit: hit.repository for hit in risks.hits}, risks.holdings
         )
         # There can be very many, so one stands for all that are alike.
         commits = [group[0] for group in tracer.alike(filter(tracer.is_commit, (hit.commit for hit in risks.suspects)))]
         self.gaps = list(dict.fromkeys(gap for commit in commits for gap in tracer.gaps(commit)))
-        if uncited := incident.matches.filter(subject=None).count():
+        if uncited := counts["hits"] - self.commit_count:
             self.gaps.append(f"No evidence ties {uncited:,} of the hits to a commit, so they cannot be followed.")
         self.is_counting = not incident.closed_at and not incident.search.is_current
         if self.is_counting:
@@ -144,7 +188,7 @@ class Spread:
         groups = tracer.alike(hit.commit for hit in risks.hits)
         self._repositories = set().union(*(tracer.repositories_of(group[0]) for group in groups))
         self.lines = self._lines(risks.holdings.tags)
-        found = filter(None, map(self._environment, timelines(incident.workspace)))
+        found = filter(None, map(self._environment, places))
         self.environments = sorted(found, key=lambda one: (STATES.index(one.state), one.name, one.repository))
         builds = risks.holdings.builds
         self.artifacts = sorted({b.artifact for b in builds if b.artifact and risks.unmended(b.commit)})

@@ -51,9 +51,9 @@ class MatchFilter(ListFilter):
     q = CharFilter(method="filter_repository")
 
     def filter_repository(self, matches: QuerySet, name: str, text: str) -> QuerySet:
-        """By their names, from which PostgreSQL can tell how many subjects that is."""
+        """By their names, from which PostgreSQL can tell how many matches that is."""
         names = Repository.objects.of(self.workspace).filter(name__icontains=text).values_list("name", flat=True)
-        return matches.filter(subject__repository__in=list(names))
+        return matches.filter(repository__in=list(names))
 
     def filter_triage(self, matches: QuerySet, name: str, state: str) -> QuerySet:
         if state in Triage.State.values:  # so that the query starts from the few decisions

@@ -3,7 +3,9 @@
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -137,7 +139,26 @@ def run_freeze(job: Job) -> None:
 def _read(snapshot: Snapshot, column: str) -> bytes:
     """In binary, since Django has these megabytes sent as hexadecimal text."""
     ((stored,),) = execute(f"SELECT {column} FROM impact_snapshot WHERE id = %s", [snapshot.pk], binary=True)
-    return stored or b""
+    return stored
+
+
+class Kept:
+    """A snapshot's megabytes, which never change and have nothing that an erasure must reach."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.entries = msgspec.json.decode(_read(snapshot, "result"), type=Result).results
+
+    @cached_property
+    def reasons(self) -> dict[str, msgspec.Raw]:
+        listed = msgspec.json.decode(_read(self._snapshot, "reasons"), type=list[msgspec.Raw])
+        return {entry.key: reasons for entry, reasons in zip(self.entries, listed, strict=True)}
+
+
+@lru_cache(1)
+def _kept(snapshot: Snapshot, frozen_at: datetime) -> Kept:
+    """Whoever reads a result goes on to its next page. The time is in the key, since a restore reuses ids."""
+    return Kept(snapshot)
 
 
 class FrozenResult:
@@ -152,7 +173,7 @@ class FrozenResult:
 
     @classmethod
     def of_snapshot(cls, snapshot: Snapshot) -> Self:
-        return cls(snapshot.search, msgspec.json.decode(_read(snapshot, "result"), type=Result).results, snapshot)
+        return cls(snapshot.search, _kept(snapshot, snapshot.frozen_at).entries, snapshot)
 
     @classmethod
     def of_incident(cls, incident: Incident) -> Self:
@@ -162,7 +183,7 @@ class FrozenResult:
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(entry.status for entry in self.entries)
+        return Counter(map(attrgetter("status"), self.entries))
 
     @property
     def coverage(self) -> Coverage:
@@ -177,10 +198,9 @@ class FrozenResult:
 
     @cached_property
     def _reasons(self) -> dict[str, msgspec.Raw]:
-        if not (self.snapshot and (kept := _read(self.snapshot, "reasons"))):
+        if not (self.snapshot and self.snapshot.messages_id):  # an earlier release kept none
             return {}
-        listed = msgspec.json.decode(kept, type=list[msgspec.Raw])
-        return {entry.key: reasons for entry, reasons in zip(self.entries, listed, strict=True)}
+        return _kept(self.snapshot, self.snapshot.frozen_at).reasons
 
     def _reasons_of(self, entry: Entry, verified: bool) -> list[HitReason]:
         if entry.key not in self._reasons:

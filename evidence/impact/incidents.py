@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain
-from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, prefetch_related_objects
 from django.utils import timezone
@@ -21,7 +20,7 @@ from apeportal.workspaces.models import Workspace
 from evidence.impact.frozen import FrozenResult, freeze
 from evidence.impact.models import Incident, Match, SavedSearch, Snapshot, Status, Triage
 from evidence.impact.reporting import require_past
-from evidence.impact.saved_searches import RESPONDERS, match_key, read_words, rerun, rerun_if_quick, search_of
+from evidence.impact.saved_searches import RESPONDERS, match_of, read_words, rerun, rerun_if_quick, search_of
 from evidence.impact.search.candidates import Narrowing
 from evidence.impact.search.hits import Hit
 from evidence.impact.triage import LONGEST_NOTE, require_person, triage_list
@@ -76,13 +75,10 @@ def _require_all_cleared(incident: Incident, saved: SavedSearch) -> None:
 
 
 def _final_matches(incident: Incident, snapshot: Snapshot) -> list[Match]:
-    matches = []
-    for _, hits in FrozenResult.of_snapshot(snapshot).batches():
-        for hit in hits:
-            subject, log, execution = match_key(hit)
-            match = Match(workspace_id=incident.workspace_id, incident_id=incident.pk, status=hit.status, logs=hit.logs)
-            match.subject_id, match.log_id, match.execution_id = subject, log, UUID(execution) if execution else None
-            matches.append(match)
+    batches = FrozenResult.of_snapshot(snapshot).batches()
+    matches = [match_of(incident.workspace_id, hit) for _, hits in batches for hit in hits]
+    for match in matches:
+        match.incident_id = incident.pk
     return matches
 
 

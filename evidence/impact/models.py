@@ -9,9 +9,11 @@ from django.urls import reverse
 
 from apeportal.errors import Conflict
 from apeportal.jobs.models import Job
-from apeportal.workspaces.models import WorkspaceModel
-from evidence.records.models import ERASED, UNCHECKED, Envelope, Log, Note, Subject
+from apeportal.workspaces.models import DigestField, WorkspaceModel
+from evidence.records.models import BY_REPOSITORY, ERASED, UNCHECKED, Envelope, Log, Note, Subject
 from evidence.runtime.models import Execution
+
+BY_PLACE = (BY_REPOSITORY, "ended_at", "subject")
 
 
 class Status(models.TextChoices):
@@ -130,11 +132,19 @@ class Match(WorkspaceModel):
     execution = models.ForeignKey(Execution, null=True, related_name="+", **UNCHECKED)
     status = models.TextField(choices=Status)
     logs = ArrayField(models.TextField())
+    # As the hit has them, so that very many matches can be sorted and traced without reading their subjects.
+    # The first two are empty unless it is a subject.
+    commit = DigestField(blank=True)
+    repository = models.TextField(blank=True, db_collation="C")
+    ended_at = models.DateTimeField()
 
     class Meta:
         indexes = [
             models.Index("search", "subject", "log", name="match_subject"),
             models.Index("search", "status", "id", name="match_status"),
+            models.Index("commit", name="match_commit"),
+            models.Index("search", *BY_PLACE, name="match_repository"),
+            models.Index("incident", *BY_PLACE, name="match_final_repository", condition=Q(incident__isnull=False)),
             models.Index("incident", "subject", name="match_incident", condition=Q(incident__isnull=False)),
         ]
 

@@ -46,6 +46,22 @@ def match_key(hit: Hit) -> MatchKey:
     return (hit.id, None, None) if hit.subject else (None, hit.id, None)
 
 
+def match_of(workspace_id: int, hit: Hit) -> Match:
+    """Not stored, and of no search or incident yet."""
+    subject, log, execution = match_key(hit)
+    return Match(
+        workspace_id=workspace_id,
+        subject_id=subject,
+        log_id=log,
+        execution_id=execution and UUID(execution),
+        status=hit.status,
+        logs=hit.logs,
+        commit=hit.subject or "",
+        repository=hit.repository if hit.subject else "",
+        ended_at=hit.ended_at,
+    )
+
+
 def search_of(saved: SavedSearch, *, catching_up: bool = False) -> Search:
     """The search, with the commits that its open incident has found compromised.
 
@@ -121,7 +137,7 @@ class SearchRun:
         is_whole = not saved.ran_at or saved.basis != self.search.basis
         self.narrowing = EVERYWHERE if is_whole else Narrowing(changed_after=saved.clock)
         self.difference = Difference(workspace=saved.workspace, search=saved, new=0, changed=0, gone=0, examples=[])
-        # Not yet stored: matches to add, by subject and log, and the ids of those to delete.
+        # Not yet stored: matches to add or replace, by subject and log, and the ids of those to delete.
         self.fresh: dict[MatchKey, Match] = {}
         self.outdated: list[int] = []
 
@@ -155,25 +171,21 @@ class SearchRun:
         rows = self.saved.matches.filter(Q(subject__in=subjects) | Q(others, subject=None))
         stored = {match.key: match for match in rows}
         for key, hit in keyed.items():
-            subject, log, execution = key
             old = stored.get(key)
-            if old and (old.status, set(old.logs)) == (hit.status, set(hit.logs)):
+            new = match_of(self.saved.workspace_id, hit)
+            new.search_id = self.saved.pk
+            if old and (old.status, set(old.logs)) == (new.status, set(new.logs)):
+                if (old.repository, old.ended_at) != (new.repository, new.ended_at):
+                    new.pk = old.pk  # nobody need look at it again
+                    self.fresh[key] = new
                 continue
-            self.fresh[key] = Match(
-                workspace_id=self.saved.workspace_id,
-                search_id=self.saved.pk,
-                subject_id=subject,
-                log_id=log,
-                execution_id=execution and UUID(execution),
-                status=hit.status,
-                logs=hit.logs,
-            )
+            self.fresh[key] = new
             if old:
                 self.outdated.append(old.pk)
                 self.difference.changed += 1
             else:
                 self.difference.new += 1
-            self._add_example(hit.subject, hit.logs, execution, old.status if old else None, hit.status)
+            self._add_example(hit.subject, hit.logs, hit.execution, old.status if old else None, hit.status)
         return [match.pk for match in stored.values()]
 
     def _store(self) -> bool:

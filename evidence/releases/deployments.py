@@ -73,7 +73,8 @@ def _trace(workspace: Workspace, found: list[Deployed]) -> list[Deployed]:
         return found
     subjects = {one.subject for one in found}
     builds = defaultdict(list)
-    for build in Build.objects.of(workspace).filter(digest__among=subjects).order_by("pk"):
+    rows = Build.objects.of(workspace).filter(digest__among=subjects).order_by("pk")
+    for build in rows.values_list("digest", "commit", "name", named=True):
         builds[build.digest].append(build)
     tags = Tag.objects.of(workspace).filter(object__in=subjects - builds.keys())
     peeled = dict(tags.values_list("object", "commit"))

@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apeportal.db.prepared import execute
 from apeportal.workspaces.models import Workspace
-from evidence.records.models import Subject
 from evidence.releases.graph import Graph
-from evidence.releases.models import Build, Commit, History, Rewrite, Tag
+from evidence.releases.models import Build, Commit, Deployment, History, Rewrite, Tag
 from evidence.releases.spans import Spans
 
 REACHES = "SELECT commit, bounds, size, has_gap FROM releases_reach WHERE history_id = %s AND top > %s"
@@ -37,15 +36,22 @@ def with_copies(workspace: Workspace, commits: Collection[str]) -> dict[str, tup
     return carriers
 
 
-def subjects_within_reach(workspace: Workspace, shipped: Collection[str]) -> QuerySet[Any]:
-    """The ids of all the subjects that these may hold: themselves, those of their histories, and any with a copy."""
+def within_reach(workspace: Workspace, shipped: Collection[str] | None = None) -> list[Q]:
+    """Conditions on a row's `commit`. These shipped commits, or else any at all, hold none that meets no condition.
+
+    They are apart, since PostgreSQL plans each well alone.
+    """
+
+    def named_in(rows: QuerySet[Any], column: str) -> Q:
+        return Q(Exists(rows.filter(Q((column, OuterRef("commit"))))))
+
     commits = Commit.objects.of(workspace)
+    copied = named_in(Rewrite.objects.of(workspace), "original")
+    if shipped is None:
+        built = named_in(Build.objects.of(workspace), "commit")
+        return [named_in(commits, "value"), copied, built, named_in(Deployment.objects.of(workspace), "subject")]
     histories = list(commits.filter(value__among=shipped).values_list("history", flat=True))
-    subjects = Subject.objects.of(workspace).values("pk")
-    return subjects.filter(value__among=shipped).union(
-        subjects.filter(value__among=commits.filter(history__in=histories).values("value")),
-        subjects.filter(value__in=Rewrite.objects.of(workspace).values("original")),
-    )
+    return [named_in(commits.filter(history__in=histories), "value"), copied, Q(commit__among=shipped)]
 
 
 class Built(NamedTuple):
@@ -79,7 +85,8 @@ class Holdings:
         self.histories = {history.pk: history for history in History.objects.of(workspace)}
         # By commit, its bits: one for each history that has numbered it, or else one of its own.
         self._places: dict[str, tuple[int, ...]] = defaultdict(tuple)
-        self._known_to: dict[str, set[int]] = defaultdict(set)
+        # By commit, the ids of the histories that have it, each with its number there.
+        self._known_to: dict[str, dict[int, int | None]] = defaultdict(dict)
         # By shipped commit, the bits of its ancestors.
         self._inside: dict[str, int] = defaultdict(int)
         self._sizes: dict[str, int] = {}
@@ -91,7 +98,7 @@ class Holdings:
         numbered = defaultdict(list)
         rows = Commit.objects.of(workspace).filter(value__among=wanted, history__in=self.histories)
         for history, number, value in rows.values_list("history", "number", "value"):
-            self._known_to[value].add(history)
+            self._known_to[value][history] = number
             if number is not None:
                 numbered[history].append((number, value))
         for history, members in numbered.items():
@@ -146,19 +153,27 @@ class Holdings:
 
     def trace(self, graph: Graph, commit: str) -> None:
         """Makes `inside` right for a commit of this graph that was never tagged, built or deployed."""
-        known = [value for value, histories in self._known_to.items() if graph.history.pk in histories]
-        graph.load(known)
-        self._inside[commit] |= self._bits_of(value for value in known if graph.contains(commit, value))
+        history = graph.history.pk
+        known = {value: numbers[history] for value, numbers in self._known_to.items() if history in numbers}
+        graph.load(value for value, number in known.items() if number is None)
+        ancestors = graph.ancestry(commit).numbers
+        self._inside[commit] |= self._bits_of(
+            value
+            for value, number in known.items()
+            if (graph.contains(commit, value) if number is None else number in ancestors)
+        )
+
+    @cached_property
+    def found_in(self) -> dict[str, tuple[int, ...]]:
+        """By commit of interest, the ids of the histories that have it or a copy of it, if any do."""
+        found = {commit: tuple(sorted(ids)) for commit, ids in self._known_to.items() if commit in self.carriers}
+        for commit in self._copied:
+            if ids := {pk for carrier in self.carriers[commit] for pk in self._known_to.get(carrier, ())}:
+                found[commit] = tuple(sorted(ids))
+        return found
 
     def histories_of(self, commit: str) -> list[History]:
-        """The histories that have the commit or a copy of it."""
-        ids = set().union(*(self._known_to.get(carrier, ()) for carrier in self.carriers[commit]))
-        return [self.histories[pk] for pk in sorted(ids)]
-
-    @property
-    def in_histories(self) -> set[str]:
-        """The commits of interest for which `histories_of` gives any."""
-        return {commit for commit, carriers in self.carriers.items() if not self._known_to.keys().isdisjoint(carriers)}
+        return [self.histories[pk] for pk in self.found_in.get(commit, ())]
 
     @property
     def holders(self) -> set[str]:

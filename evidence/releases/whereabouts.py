@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import cached_property
 from itertools import compress
 
 import msgspec
@@ -24,6 +25,7 @@ MERGING = {True: "merged", False: "not merged", None: "merge unknown"}
 NO_HISTORY = "No history of {} has arrived."
 OFF_BRANCHES = "Some commits are on no branch of {}. They may be newer than its history, or were squashed or rebased."
 # Goes down from the tips to what the default branch holds, and stops once it has met all that are wanted.
+# IS TRUE keeps the last test a look-up in a hash table: as a join, it might walk to the end first.
 ON_BRANCHES = """
 WITH RECURSIVE reached (value) AS (
     SELECT unnest(tips) FROM releases_history WHERE id = %s
@@ -32,7 +34,7 @@ WITH RECURSIVE reached (value) AS (
            SELECT parents, number FROM releases_commit
             WHERE history_id = %s AND value = reached.value COLLATE "C" LIMIT 1) c
      WHERE c.number IS NULL OR mod(width_bucket(c.number, %s::int[]), 2) = 0)
-SELECT value FROM reached WHERE value = ANY(%s::text[]) LIMIT %s
+SELECT value FROM reached WHERE (value IN (SELECT unnest(%s::text[]))) IS TRUE LIMIT %s
 """
 ANY_RELEASES = """
 SELECT EXISTS (SELECT FROM releases_history WHERE workspace_id = %s)
@@ -106,24 +108,15 @@ class Holders:
 
 
 class Tracer:
-    """Answers for a batch of commits, each given with the repository that its evidence names."""
+    """Answers for a batch of commits, each given with the repository that its evidence names.
+
+    Make and use it within `histories.consistently`.
+    """
 
     def __init__(self, workspace: Workspace, commits: Mapping[str, str], holdings: Holdings) -> None:
         self.repositories = commits
         self.holdings = holdings
         self.named = {history.repository: history for history in holdings.histories.values()}
-        # By commit, the ids of the histories that have it or a copy, if any do.
-        self._found_in = {
-            commit: tuple(history.pk for history in holdings.histories_of(commit)) for commit in holdings.in_histories
-        }
-        self.running = last_reported(workspace)
-        self.releases = Holders((tag.name, tag.holds) for tag in holdings.tags)
-        # For each different holding, the oldest release that has it, oldest first.
-        self.first_releases: dict[int, str] = {}
-        for tag in holdings.tags:
-            self.first_releases.setdefault(tag.holds, tag.name)
-        self.artifacts = Holders((build.artifact, holdings.inside(build.commit)) for build in holdings.builds)
-        self.environments = Holders((r.environment, holdings.inside(*r.shipped)) for r in self.running)
         heads = Reach.objects.of(workspace).filter(commit__among=[h.head for h in self.named.values()], has_gap=False)
         heads = heads.filter(history__in=holdings.histories)
         # By history, the numbers that its head holds, if all those are known.
@@ -135,20 +128,53 @@ class Tracer:
         self.known_merged = self._known_merged()
         # Neither merged nor on a branch or in a tag, so a squash or a rebase of them would have gone unseen.
         self.lost = self._lost([c for c in commits if c not in self.known_merged and self.is_commit(c)])
+
+    @cached_property
+    def running(self) -> list[Deployed]:
+        return last_reported(self.holdings.workspace)
+
+    @cached_property
+    def releases(self) -> Holders:
+        return Holders((tag.name, tag.holds) for tag in self.holdings.tags)
+
+    @cached_property
+    def first_releases(self) -> dict[int, str]:
+        """For each different holding, the oldest release that has it, oldest first."""
+        found: dict[int, str] = {}
+        for tag in self.holdings.tags:
+            found.setdefault(tag.holds, tag.name)
+        return found
+
+    @cached_property
+    def artifacts(self) -> Holders:
+        return Holders((build.artifact, self.holdings.inside(build.commit)) for build in self.holdings.builds)
+
+    @cached_property
+    def environments(self) -> Holders:
+        return Holders((one.environment, self.holdings.inside(*one.shipped)) for one in self.running)
+
+    @cached_property
+    def begun_at(self) -> dict[str, datetime | None]:
+        """For the lost commits that something running may hold."""
         in_doubt = [
             commit
             for group in self.alike(self.lost)
             if any(one.may_be_of(self.repositories_of(group[0])) for one in self.running)
             for commit in group
         ]
-        self.begun_at = _begun_at(workspace, in_doubt) if in_doubt else {}
+        return _begun_at(self.holdings.workspace, in_doubt) if in_doubt else {}
 
     def _known_merged(self) -> set[str]:
         merged = set()
+        found_in = self.holdings.found_in
         for history in self.holdings.histories.values():
             if bits := self.holdings.inside(history.head):
                 held = self.holdings.among(bits) & self.repositories.keys()
-                merged |= {commit for commit in held if history in self.histories(commit)}
+                merged |= {
+                    commit
+                    for commit in held
+                    if self.repositories[commit] == history.repository or history.pk in found_in.get(commit, ())
+                }
         return merged
 
     def _lost(self, unmerged: list[str]) -> set[str]:
@@ -157,7 +183,7 @@ class Tracer:
         untagged = [commit for commit in unmerged if commit not in tagged]
         wanted: dict[int, set[str]] = defaultdict(set)
         for commit in untagged:
-            for pk in self._found_in.get(commit, ()):
+            for pk in self.holdings.found_in.get(commit, ()):
                 wanted[pk].update(carriers[commit])
         seen: set[str] = set()
         for pk, values in wanted.items():
@@ -166,7 +192,7 @@ class Tracer:
         return {commit for commit in untagged if seen.isdisjoint(carriers[commit])}
 
     def histories(self, commit: str) -> list[History]:
-        found_in = [self.holdings.histories[pk] for pk in self._found_in.get(commit, ())]
+        found_in = self.holdings.histories_of(commit)
         named = self.named.get(self.repositories[commit])
         return list(dict.fromkeys([named, *found_in])) if named else found_in
 
@@ -174,7 +200,7 @@ class Tracer:
         """In groups that have the same repositories, histories and gaps, in the order given."""
         groups = defaultdict(list)
         for commit in commits:
-            groups[self.repositories[commit], self._found_in.get(commit), commit in self.lost].append(commit)
+            groups[self.repositories[commit], self.holdings.found_in.get(commit), commit in self.lost].append(commit)
         return list(groups.values())
 
     def repositories_of(self, commit: str) -> set[str]:

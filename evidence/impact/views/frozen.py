@@ -1,5 +1,7 @@
 """The pages for frozen results."""
 
+from operator import attrgetter
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -26,7 +28,7 @@ def new_frozen(request: HttpRequest, actor: Actor) -> HttpResponse:
 def frozen(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     snapshot = Snapshot.objects.of(actor.workspace).defer("result", "reasons").find(pk=pk)
     result = FrozenResult.of_snapshot(snapshot)
-    found = listing_in_memory(request, result.entries, {"status": lambda entry: entry.status}, "status")
+    found = listing_in_memory(request, result.entries, {"status": attrgetter("status")}, "status")
     context = {
         "snapshot": snapshot,
         "query": result.query,

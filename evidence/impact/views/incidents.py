@@ -218,7 +218,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     result = result_of(row)
     matches = triage_list(row)
     filters = MatchFilter(workspace, request.GET, matches)
-    sorts = {"status": "status", "triage": "triage", "ended": "subject__ended_at"}
+    sorts = {"status": "status", "triage": "triage", "ended": "ended_at"}
     found = listing(request, filters.qs, sorts, "status")
     # Counted from the decisions and the saved totals, since there can be very many matches.
     counts = Counter(affected=saved.affected, possible=saved.possible) if isinstance(result, Search) else result.counts

@@ -4,10 +4,15 @@ import csv
 import json
 
 import pytest
+from django.utils import timezone
 from playwright.sync_api import expect
 
 from apeportal.errors import Forbidden, Invalid
 from evidence.exposure.actions import name_fix
+from evidence.impact.incidents import open_incident
+from evidence.impact.saved_searches import rerun, save_search
+from evidence.impact.search.query import Query
+from evidence.impact.triage import triage_by_digest
 from evidence.records.keys import revoke_key
 from tests.evidence.impact.scenes import osv
 from tests.portal import a_run
@@ -123,6 +128,38 @@ def test_of_many_hits_on_no_branch_the_earliest_puts_a_deployment_in_doubt(porta
     found = portal.api("auditor").get(f"incidents/{shop.open_incident().pk}/exposure/").json()
     states = {one["name"]: one["state"] for one in found["environments"]}
     assert states == {"production": "exposed", "staging": "clear", "edge": "unknown"}
+
+
+def test_the_oldest_hits_of_a_repository_that_ships_nothing_stand_for_the_rest(portal):
+    ci, auditor = Pipeline(portal, repository="git.example.com/shop/wiki"), portal.actor("auditor")
+    commits = [f"{number:040}" for number in range(1, 10)]
+    for day, commit in enumerate(commits, 1):
+        ci.attest(commit, run=a_run(tool=Shop.TOOL), endTimestamp=f"2026-03-0{day}T00:00:00Z")
+    saved = save_search(auditor, Query.read({"tool": Shop.TOOL}))
+    incident = open_incident(auditor, saved, "Copied mail", timezone.now())
+    triage_by_digest(auditor, incident, set(commits[:7]), "cleared", "I looked.")
+
+    def exposure():
+        context = portal.pages("auditor").get(f"/incidents/{incident.pk}/exposure/").context
+        drawn = [node.url.split("/")[-2] for node in context["layout"].columns[1].nodes[:-1]]
+        return context["spread"].gaps, drawn, context["layout"].columns[1].nodes[-1].title
+
+    gap = "No history of git.example.com/shop/wiki has arrived."
+    assert exposure() == ([gap], commits[7:] + commits[:4], "3 more")
+    triage_by_digest(auditor, incident, set(commits[7:]), "cleared", "I looked.")
+    assert exposure() == ([], commits[:6], "3 more")
+
+
+def test_a_match_follows_its_commits_time_and_repository_and_stays_the_same_match(portal):
+    run, commit = a_run(tool=Shop.TOOL), "a" * 40
+    Pipeline(portal).attest(commit, run=run, endTimestamp="2026-03-01T00:00:00Z")
+    saved = save_search(portal.actor("auditor"), Query.read({"tool": Shop.TOOL}))
+    first = saved.matches.get()
+    assert (first.commit, first.repository, first.ended_at.day) == (commit, ORDERS, 1)
+    Pipeline(portal, "moved", "git.example.com/shop/wiki").attest(commit, run=run, endTimestamp="2026-03-02T00:00:00Z")
+    later = rerun(saved).matches.get()
+    assert (later.pk, later.repository, later.ended_at.day) == (first.pk, "git.example.com/shop/wiki", 2)
+    assert not saved.differences.exists()
 
 
 def test_from_a_pasted_advisory_to_the_environment_at_risk_and_on_to_its_clearing(portal, shop, server, visit):
