@@ -14,7 +14,7 @@ from django.db.models.lookups import In, IsNull
 from apeportal.db.bulk import with_ids
 from apeportal.db.distinct import distinct_values
 from apeportal.db.prepared import execute
-from apeportal.db.sight import whole
+from apeportal.db.sight import current_limit, whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.formats.components import Kind, Use
@@ -25,6 +25,8 @@ SHORTEST_ID = 4
 RANDOM_ID = re.compile("[0-9a-f-]{32,}")
 # A stretch ends when it has this many logs, or this many subjects.
 STRETCH = 20_000
+# For a limited reader, whose rows lie among hidden ones and are each tested.
+LIMITED_STRETCH = 4000
 # A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up
 # first pays only if they are few. For any other search, such as for a retired repository, it pays for many more.
 COMMON = 40
@@ -44,8 +46,9 @@ def harnesses_and_models(workspace: Workspace) -> QuerySet[Component]:
 
 
 def _ids_unless_common(workspace: Workspace, subjects: QuerySet[Subject]) -> list[int] | None:
-    latest = Subject.objects.of(workspace).filter(listed=True).order_by("-ended_at").values("pk")[:LATEST]
-    most = FEW if subjects.filter(pk__in=latest).count() >= COMMON else MANY
+    latest = Subject.objects.of(workspace).filter(listed=True).order_by("-ended_at").values_list("pk", flat=True)
+    # By their ids: given a subquery, PostgreSQL may run it again for each subject.
+    most = FEW if subjects.filter(with_ids(list(latest[:LATEST]))).count() >= COMMON else MANY
     ids = list(subjects.values_list("pk", flat=True)[: most + 1])
     return ids if len(ids) <= most else None
 
@@ -95,7 +98,8 @@ class ListSearch:
 
     def _start_of_stretch(self, rows: QuerySet[Log] | QuerySet[Subject], field: str) -> datetime | None:
         times = rows.filter(**{f"{field}__lt": self.until}) if self.until else rows
-        edge = list(times.order_by(f"-{field}").values_list(field, flat=True)[STRETCH - 1 : STRETCH + 1])
+        length = STRETCH if current_limit() is None else LIMITED_STRETCH
+        edge = list(times.order_by(f"-{field}").values_list(field, flat=True)[length - 1 : length + 1])
         return edge[0] if len(edge) == 2 else None
 
     def _read_stretch(self, *, only_changes: bool) -> list[int]:
@@ -124,8 +128,12 @@ class ListSearch:
             return self.subjects.filter(with_ids(titled), listed=True)
         found = with_ids(titled)
         for start, column in ((BY_REPOSITORY, "repository"), (BY_OWNER, "owner")):
-            if names := self._values("records_subject", f"left({column}, {INDEXED_LENGTH})", "listed", INDEXED_LENGTH):
-                found |= Q(In(start, names), (f"{column}__icontains", self.text))
+            names = self._values("records_subject", f"left({column}, {INDEXED_LENGTH})", "listed", INDEXED_LENGTH)
+            if entire := [name for name in names if len(name) < INDEXED_LENGTH]:
+                found |= Q(In(start, entire))
+            # Only where it is needed, since PostgreSQL takes such a test to pass next to nothing.
+            if cut := [name for name in names if len(name) == INDEXED_LENGTH]:
+                found |= Q(In(start, cut), (f"{column}__icontains", self.text))
         return self.subjects.filter(Q(found, listed=True) | _starting_with("value", self.text))
 
     def matching_subjects(self) -> QuerySet[Subject]:

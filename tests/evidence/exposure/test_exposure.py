@@ -141,8 +141,8 @@ def test_the_oldest_hits_of_a_repository_that_ships_nothing_stand_for_the_rest(p
 
     def exposure():
         context = portal.pages("auditor").get(f"/incidents/{incident.pk}/exposure/").context
-        drawn = [node.url.split("/")[-2] for node in context["layout"].columns[1].nodes[:-1]]
-        return context["spread"].gaps, drawn, context["layout"].columns[1].nodes[-1].title
+        _, *drawn, rest = (box.node for box in context["layout"].boxes)
+        return context["spread"].gaps, [node.url.split("/")[-2] for node in drawn], rest.title
 
     gap = "No history of git.example.com/shop/wiki has arrived."
     assert exposure() == ([gap], commits[7:] + commits[:4], "3 more")
