@@ -8,17 +8,17 @@ from django_filters import CharFilter, ChoiceFilter, IsoDateTimeFilter
 
 from apeportal.web.lists import ListFilter
 from apeportal.workspaces.models import Workspace
-from evidence.explorer.search import ListSearch, cited_for, harnesses_and_models
+from evidence.explorer.search import ListSearch, cited_for, claiming_repositories, harnesses_and_models
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.records.models import Log, Session
-from evidence.records.repositories import filter_patterns, subjects_in, within
+from evidence.records.repositories import filter_patterns, subjects_in
 
 STANDINGS = ["attested", "unattested", "partly unreadable"]
 
 
 def logs_in_repositories(workspace: Workspace, patterns: list[str]) -> Q:
     """Those that claim one of these repositories, or that are cited for a subject in one."""
-    return within("repository", patterns) | cited_for(workspace, subjects_in(workspace, patterns))
+    return claiming_repositories(workspace, patterns) | cited_for(workspace, subjects_in(workspace, patterns))
 
 
 def _has_log(*conditions: Q, **lookups: object) -> Q:

@@ -18,8 +18,10 @@ from apeportal.db.sight import current_limit, whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import HEX, is_digest, read_digest
 from evidence.formats.components import Kind, Use
+from evidence.formats.patterns import matches
 from evidence.records.captions import ChangeTitles, logs_captioned, subjects_changed_by
 from evidence.records.models import BY_OWNER, BY_REPOSITORY, INDEXED_LENGTH, Component, Log, Subject
+from evidence.records.repositories import within
 
 SHORTEST_ID = 4
 RANDOM_ID = re.compile("[0-9a-f-]{32,}")
@@ -61,6 +63,30 @@ def cited_for(workspace: Workspace, subjects: QuerySet[Subject]) -> Q:
     # Given EXISTS, the planner would look all their logs up after all.
     citing = subjects.filter(about__statement__citations__log=OuterRef("pk"))
     return Q(IsNull(Subquery(citing.values("pk")[:1]), False))
+
+
+@whole()
+def _labels(workspace: Workspace, holding: str = "") -> list[str]:
+    """The values of logs' `search_text`. They only filter what is seen."""
+    return distinct_values(workspace.pk, "records_log", "search_text", rows=r"search_text > E'\n'", holding=holding)
+
+
+def _labelled(labels: list[str]) -> Q:
+    return Q(search_text__in=labels, search_text__gt="\n")
+
+
+def claiming_repositories(workspace: Workspace, patterns: list[str]) -> Q:
+    """Matches the logs that claim one of these repositories. It goes by labels, since no index answers a pattern."""
+    if matches("", patterns):
+        return within("repository", patterns)
+    certain, doubtful = [], []
+    for label in _labels(workspace):
+        name, line_end, _ = label.partition("\n")
+        if not (line_end and name.isascii()):  # it was cut, or its spelling cannot be told from its capitals
+            doubtful.append(label)
+        elif matches(name.lower(), patterns):
+            certain.append(label)
+    return _labelled(certain) | (_labelled(doubtful) & within("repository", patterns))
 
 
 def _could_be_id(digest: str) -> bool:
@@ -112,9 +138,12 @@ class ListSearch:
         return logs_captioned(self.workspace.pk, self.text, self.stopped_at, self.until, only_changes=only_changes)
 
     @whole()
-    def _values(self, table: str, column: str, rows: str, cut_at: int = 0) -> list[str]:
+    def _names(self, column: str) -> list[str]:
         """They only filter what is seen. Hopping along an index needs the table itself."""
-        return distinct_values(self.workspace.pk, table, column, rows=rows, holding=self.text, cut_at=cut_at)
+        start = f"left({column}, {INDEXED_LENGTH})"
+        return distinct_values(
+            self.workspace.pk, "records_subject", start, rows="listed", holding=self.text, cut_at=INDEXED_LENGTH
+        )
 
     def _subjects(self, captioned: list[int]) -> QuerySet[Subject]:
         stretch = self.subjects.filter(listed=True)
@@ -128,7 +157,7 @@ class ListSearch:
             return self.subjects.filter(with_ids(titled), listed=True)
         found = with_ids(titled)
         for start, column in ((BY_REPOSITORY, "repository"), (BY_OWNER, "owner")):
-            names = self._values("records_subject", f"left({column}, {INDEXED_LENGTH})", "listed", INDEXED_LENGTH)
+            names = self._names(column)
             if entire := [name for name in names if len(name) < INDEXED_LENGTH]:
                 found |= Q(In(start, entire))
             # Only where it is needed, since PostgreSQL takes such a test to pass next to nothing.
@@ -156,8 +185,7 @@ class ListSearch:
         if self.until:
             return found
         found |= Q(claimed_id__startswith=self.text) & ~Q(claimed_id="") | _starting_with("digest", self.text)
-        labels = self._values("records_log", "search_text", r"search_text > E'\n'")
-        found |= Q(search_text__in=labels, search_text__gt="\n")
+        found |= _labelled(_labels(self.workspace, self.text))
         named = harnesses_and_models(self.workspace).filter(name__icontains=self.text)
         if ids := list(named.values_list("pk", flat=True)):
             found |= Q(components__overlap=ids)

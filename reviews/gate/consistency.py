@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from django.db.models import Exists, F, OuterRef
 
 from apeportal.core.waiting import turn_to_wait
+from apeportal.db.bulk import with_ids
 from apeportal.db.locks import writing
 from apeportal.errors import Unavailable
 from apeportal.workspaces.models import Workspace
@@ -67,7 +68,9 @@ def _statements_bearing_on(workspace: Workspace, case: Case) -> list[int]:
     signed = Statement.objects.of(workspace).exclude(signers=[])
     linked = signed.filter(about__subject__workspace=workspace, about__subject__value__in=values)
     ids = set(linked.values_list("pk", flat=True))
-    for statement in signed.filter(~Exists(StatementSubject.objects.filter(statement=OuterRef("pk")))).iterator():
+    # Of every workspace, since two indexes then answer it without reading a row.
+    unlinked = Statement.objects.filter(~Exists(StatementSubject.objects.filter(statement=OuterRef("pk"))))
+    for statement in signed.filter(with_ids(list(unlinked.values_list("pk", flat=True)))).iterator():
         if any(values.intersection(resource.digests.values()) for resource in statement.claims.subjects):
             ids.add(statement.pk)
     return list(ids)

@@ -24,6 +24,7 @@ from evidence.impact.search.query import SIGNER, Query
 from evidence.impact.search.sql import CandidateFinder
 
 BATCH = 2000
+SMALL_BATCH = 400
 # How many subjects and logs can be looked at while a person waits for a page.
 AT_ONCE = 2000
 EVERYWHERE = Narrowing()
@@ -226,7 +227,9 @@ class Search:
         status = read_status(status)
         found: list[Hit] = []
         looked_at = 0
-        for batch, hits in self.batches(narrowing, after, limit + 1, min(effort or BATCH, BATCH)):
+        # Hits can begin after many misses, as at the edge of a time window. All of that batch is then classified.
+        largest = min(effort, BATCH, max(limit, SMALL_BATCH)) if effort else BATCH
+        for batch, hits in self.batches(narrowing, after, limit + 1, largest):
             found += [hit for hit in hits if status in ("", hit.status)]
             if len(found) > limit:
                 last = found[limit - 1]

@@ -264,6 +264,6 @@ class CandidateFinder:
         """
         with connection.cursor() as cursor:
             sql = f"SELECT id FROM {table} WHERE workspace_id = %(workspace)s AND {condition} LIMIT {FEW}"
-            cursor.execute(sql, self.parameters)
-            ids = [pk for (pk,) in cursor]
+            cursor.execute(f"SELECT ARRAY({sql})", self.parameters)
+            (ids,) = cursor.fetchone()
         return f"id = ANY('{_array(ids)}'::bigint[])" if len(ids) < FEW else condition
