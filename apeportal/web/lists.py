@@ -63,7 +63,28 @@ def listing_in_memory(
     return _numbered_page(request, sorted(rows, key=sorts[sort.removeprefix("-")], reverse=sort.startswith("-")), sort)
 
 
-def _numbered_page(request: HttpRequest, ordered: QuerySet[Any] | list[Any], sort: str) -> Listing:
+@dataclass
+class _Chained:
+    parts: list[QuerySet[Any]]
+
+    def __getitem__(self, wanted: slice) -> list[Any]:
+        skipped, length = wanted.start, wanted.stop - wanted.start
+        found: list[Any] = []
+        for part in self.parts:
+            rows = list(part[skipped : skipped + length - len(found)])
+            skipped = skipped - part.count() if skipped and not rows else 0
+            found += rows
+        return found
+
+
+def listing_in_parts(request: HttpRequest, parts: list[QuerySet[Any]], sort: str) -> Listing:
+    """As `listing`, by a costly key that has few values. Each part has the rows of one value, the least first."""
+    is_reversed = sort.startswith("-")
+    ordered = [part.order_by("-pk" if is_reversed else "pk") for part in parts]
+    return _numbered_page(request, _Chained(ordered[::-1] if is_reversed else ordered), sort)
+
+
+def _numbered_page(request: HttpRequest, ordered: QuerySet[Any] | list[Any] | _Chained, sort: str) -> Listing:
     number = number_in(request, PAGE) or 1
     start = (number - 1) * PAGE_SIZE
     found = list(ordered[start : start + PAGE_SIZE + 1])

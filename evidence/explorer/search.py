@@ -26,7 +26,7 @@ from evidence.records.repositories import within
 SHORTEST_ID = 4
 RANDOM_ID = re.compile("[0-9a-f-]{32,}")
 # A stretch ends when it has this many logs, or this many subjects.
-STRETCH = 20_000
+STRETCH = 10_000
 # For a limited reader, whose rows lie among hidden ones and are each tested.
 LIMITED_STRETCH = 4000
 # A search that finds COMMON of the LATEST subjects soon fills a page on the way down the list. Looking its logs up

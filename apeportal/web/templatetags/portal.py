@@ -64,21 +64,18 @@ def status(word: str, tone: str = "") -> SafeString:
     """An icon and a word. `tone` is good, bad, warn or quiet; common words have their own."""
     tone = tone or TONES.get(str(word).lower(), "quiet")
     label = visible(shown(word))
-    return format_html('<span class="status {}"><span aria-hidden="true">{}</span> {}</span>', tone, ICONS[tone], label)
+    return mark_safe(f'<span class="status {tone}"><span aria-hidden="true">{ICONS[tone]}</span> {label}</span>')
 
 
 @register.simple_tag
 def digest(value: str, url_name: str = "") -> SafeString:
     """The start of a digest, with a button that copies all of it. With a URL name, it is a link."""
-    short = format_html('<code title="{}">{}</code>', value, value[:10])
+    entire, start = escape(value), escape(value[:10])  # a list has hundreds, and `format_html` is slow
+    short = f'<code title="{entire}">{start}</code>'
     if url_name:
-        short = format_html('<a href="{}">{}</a>', reverse(url_name, args=[value]), short)
-    return format_html(
-        '<span class="digest">{}<button type="button" data-copy="{}" aria-label="Copy {}"></button></span>',
-        short,
-        value,
-        value[:10],
-    )
+        short = f'<a href="{escape(reverse(url_name, args=[value]))}">{short}</a>'
+    button = f'<button type="button" data-copy="{entire}" aria-label="Copy {start}"></button>'
+    return mark_safe(f'<span class="digest">{short}{button}</span>')
 
 
 @register.simple_tag

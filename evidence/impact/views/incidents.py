@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from apeportal.errors import Conflict, Invalid, Refusal
 from apeportal.web.edits import precondition, unless_changed
-from apeportal.web.lists import listing
+from apeportal.web.lists import listing, listing_in_parts
 from apeportal.web.numbers import read_number
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor
@@ -48,6 +48,8 @@ from evidence.impact.search.query import Query, read_time
 from evidence.impact.secret_scan import start_secret_scan
 from evidence.impact.triage import MOST_TRIAGED, UNTRIAGED, count_cleared, latest_decisions, triage, triage_list
 
+TRIAGE_FILTERS = [UNTRIAGED, *Triage.State.values]
+TOTALS = ("search__affected", "search__possible")
 AWARENESS = "the time of becoming aware"
 FIX_TIME = "the time of the fix"
 LEFT_AS_DECIDED = "Left as they were decided: {:,}. To change those too, tick the box under the button."
@@ -205,7 +207,8 @@ def _match_rows(
 @page(*READERS)
 def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     workspace = actor.workspace
-    row = Incident.objects.of(workspace).select_related("search").find(pk=pk)
+    # The totals are read below. For a limited reader, that means counting.
+    row = Incident.objects.of(workspace).select_related("search").defer(*TOTALS).find(pk=pk)
     if request.method == "POST":
         actor.require(*RESPONDERS)
         try:
@@ -218,8 +221,11 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     result = result_of(row)
     matches = triage_list(row)
     filters = MatchFilter(workspace, request.GET, matches)
-    sorts = {"status": "status", "triage": "triage", "ended": "ended_at"}
-    found = listing(request, filters.qs, sorts, "status")
+    if (sort := request.GET.get("sort")) in ("triage", "-triage"):
+        parts = [filters.filter_triage(filters.qs, "triage", state) for state in sorted(TRIAGE_FILTERS)]
+        found = listing_in_parts(request, parts, sort)
+    else:
+        found = listing(request, filters.qs, {"status": "status", "ended": "ended_at"}, "status")
     # Counted from the decisions and the saved totals, since there can be very many matches.
     counts = Counter(affected=saved.affected, possible=saved.possible) if isinstance(result, Search) else result.counts
     total = counts.total() - row.matches.filter(subject=None).count()
@@ -239,7 +245,7 @@ def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "waiting": total - cleared,
         "statuses": Status.values,
         "states": Triage.State.values,
-        "triage_filters": [UNTRIAGED, *Triage.State.values],
+        "triage_filters": TRIAGE_FILTERS,
         "clocks": reporting_clocks(row),
         "clock_settings": _clock_settings(row),
         "decided": _latest_decision(row.triages.all()),

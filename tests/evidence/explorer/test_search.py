@@ -73,6 +73,23 @@ def test_a_whole_id_and_a_short_list_are_searched_in_full(portal, history, monke
     assert len(pages) == 1
 
 
+def test_the_repository_filter_finds_what_logs_claim_however_it_is_spelled(portal):
+    names = [
+        "example.com/shop/pay",
+        "example.com/shop/payroll",
+        "example.com/shop/straße",
+        "example.com/a/" + "b" * 700,
+    ]
+    logs = [add_commit(portal, day)[1] for day in range(1, 5)]
+    for log, name in zip(logs, names, strict=True):
+        Log.objects.filter(digest=log).update(repository=name)
+    expected = {"shop/pay": logs[:1], "shop/pay*": logs[:2], "shop/straße": logs[2:3], "example.com/a": logs[3:]}
+    for pattern, wanted in (expected | {"shop/none": [], "*": logs}).items():
+        assert (
+            found_in([portal.pages("auditor").get("/sessions/", {"repository": pattern}).text], "/sessions/") == wanted
+        )
+
+
 def test_logs_of_one_moment_do_not_stall_it(portal, history):
     Log.objects.update(dated_at=timezone.now())
     assert history["old"][1] in found_in(pages_of(portal.pages("auditor"), "/sessions/", "?q=plant"), "/sessions/")

@@ -8,11 +8,12 @@ from django.utils import timezone
 from playwright.sync_api import expect
 
 from apeportal.errors import Forbidden, Invalid
+from apeportal.web import lists
 from evidence.exposure.actions import name_fix
 from evidence.impact.incidents import open_incident
 from evidence.impact.saved_searches import rerun, save_search
 from evidence.impact.search.query import Query
-from evidence.impact.triage import triage_by_digest
+from evidence.impact.triage import triage_by_digest, triage_list
 from evidence.records.keys import revoke_key
 from tests.evidence.impact.scenes import osv
 from tests.portal import a_run
@@ -148,6 +149,23 @@ def test_the_oldest_hits_of_a_repository_that_ships_nothing_stand_for_the_rest(p
     assert exposure() == ([gap], commits[7:] + commits[:4], "3 more")
     triage_by_digest(auditor, incident, set(commits[7:]), "cleared", "I looked.")
     assert exposure() == ([], commits[:6], "3 more")
+
+
+def test_an_incidents_hits_are_paged_in_the_order_of_their_triage(portal, monkeypatch):
+    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
+    auditor, commits = portal.actor("auditor"), [f"{number:040}" for number in range(1, 6)]
+    Pipeline(portal).attest(*commits, run=a_run(tool=Shop.TOOL))
+    incident = open_incident(auditor, save_search(auditor, Query.read({"tool": Shop.TOOL})), "Mail", timezone.now())
+    triage_by_digest(auditor, incident, {commits[3]}, "cleared", "I looked.")
+    triage_by_digest(auditor, incident, {commits[0], commits[4]}, "investigating")
+
+    def listed(sort):
+        pages = (
+            portal.pages("auditor").get(f"/incidents/{incident.pk}/", {"sort": sort, "page": n}) for n in (1, 2, 3)
+        )
+        return [match for page in pages for match in page.context["page"].rows]
+
+    assert listed("triage") == listed("-triage")[::-1] == list(triage_list(incident).order_by("triage", "pk"))
 
 
 def test_a_match_follows_its_commits_time_and_repository_and_stays_the_same_match(portal):
