@@ -9,6 +9,7 @@ from apeportal.workspaces.actors import READERS, Actor
 from evidence.exposure.actions import name_fix, withdraw_fix
 from evidence.exposure.picture import TONES, Picture
 from evidence.exposure.spread import CLEAR, Spread
+from evidence.impact.incidents import find_incident
 from evidence.impact.models import Incident
 from evidence.impact.saved_searches import RESPONDERS
 from evidence.releases.histories import consistently
@@ -27,7 +28,7 @@ def _act(request: HttpRequest, actor: Actor, incident: Incident) -> str:
 def exposure(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     """A fragment of the incident's page."""
     workspace = actor.workspace
-    incident = Incident.objects.of(workspace).select_related("search", "workspace").find(pk=pk)
+    incident = find_incident(workspace, pk)
     if request.method == "POST":
         try:
             messages.success(request, _act(request, actor, incident))

@@ -36,6 +36,12 @@ def open_incidents(workspace: Workspace) -> list[Incident]:
     return incidents
 
 
+def find_incident(workspace: Workspace, pk: int) -> Incident:
+    """With its search, but not that one's totals, which for a limited reader are counted on each reading."""
+    incidents = Incident.objects.of(workspace).select_related("search", "workspace")
+    return incidents.defer("search__affected", "search__possible").find(pk=pk)
+
+
 def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: datetime) -> Incident:
     title = read_words(title, "a title")
     require_past(aware_at)

@@ -29,7 +29,7 @@ from reviews.gate.askers import is_hidden
 from reviews.gate.models import Outcome, Verdict
 from reviews.gate.policies import current_policy
 from reviews.gate.verdicts import verdicts
-from reviews.policies.case import Effect, Reason
+from reviews.policies.reasons import Effect, Reason
 
 WORST_FIRST: list[str] = [Outcome.BLOCK, Outcome.ESCALATE, Outcome.PASS]
 INCIDENT = "incident"

@@ -20,7 +20,7 @@ from apeportal.workspaces.actors import READERS, Actor
 from evidence.impact.exports import TYPES
 from evidence.impact.filters import INCIDENT_STATES, IncidentFilter, MatchFilter
 from evidence.impact.frozen import FrozenResult, coverage_of, entries_of, result_of, start_freeze
-from evidence.impact.incidents import close_incident, hits_since_closing, open_incident
+from evidence.impact.incidents import close_incident, find_incident, hits_since_closing, open_incident
 from evidence.impact.models import Incident, Match, SavedSearch, Status, Triage
 from evidence.impact.reporting import (
     DUTIES,
@@ -49,7 +49,6 @@ from evidence.impact.secret_scan import start_secret_scan
 from evidence.impact.triage import MOST_TRIAGED, UNTRIAGED, count_cleared, latest_decisions, triage, triage_list
 
 TRIAGE_FILTERS = [UNTRIAGED, *Triage.State.values]
-TOTALS = ("search__affected", "search__possible")
 AWARENESS = "the time of becoming aware"
 FIX_TIME = "the time of the fix"
 LEFT_AS_DECIDED = "Left as they were decided: {:,}. To change those too, tick the box under the button."
@@ -207,8 +206,7 @@ def _match_rows(
 @page(*READERS)
 def incident(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     workspace = actor.workspace
-    # The totals are read below. For a limited reader, that means counting.
-    row = Incident.objects.of(workspace).select_related("search").defer(*TOTALS).find(pk=pk)
+    row = find_incident(workspace, pk)
     if request.method == "POST":
         actor.require(*RESPONDERS)
         try:
