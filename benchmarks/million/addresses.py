@@ -22,7 +22,7 @@ ARGUMENT = re.compile(r"<[^>]+>")
 # Files to download. `$` stands for a route's end.
 DOWNLOADS = ("/export/", "/exports/", "/zip/", "/bundle/", "/cyclonedx/", "/letter/", ">/summary/", "frozen/<int:pk>/$")
 SEARCHES = ("nothing", "developer17@", "service21", "example", "rounded+twice", "part+998", commit_id(1)[:7])
-REPOSITORIES = ("repository=git.example.com/shop/service7", "repository=git.example.com/*")
+REPOSITORIES = ("repository=git.example.com/shop/service7", "repository=git.example.com/*", "repository=nothing")
 
 
 def _routes(resolver: URLResolver, prefix: str = "") -> Iterator[str]:
@@ -86,9 +86,10 @@ def _queries(workspace: Workspace) -> dict[str, list[str]]:
         "impact/suggestions/": ["q=tool1"],
         "incidents/new/": [common],
         "incidents/1/": [
-            *("sort=-ended", "sort=triage", "status=possible", "triage=cleared", "triage=untriaged"),
+            *("sort=-ended", "sort=triage", "sort=-triage", "status=possible", "triage=cleared", "triage=untriaged"),
             *("triage=compromised", "q=service7", "q=nothing", "page=100"),
         ],
+        "releases/": ["incident=1"],
         "erasures/2/": ["sort=-matches"],
         "reviews/": ["view=mine", "view=overdue", "view=decided", "view=all", "q=nothing", *REPOSITORIES, "page=20"],
         "findings/": ["effect=escalate", "rule=edited-ci", "page=100"],

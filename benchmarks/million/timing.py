@@ -14,6 +14,7 @@ from django.test import Client
 
 from apeportal import wiring
 from apeportal.accounts.models import Membership, User
+from apeportal.core.processes import collect_rarely
 from apeportal.db.sight import narrowed
 from apeportal.workspaces.actors import Actor
 from benchmarks.million import multiply, seed
@@ -97,6 +98,7 @@ def time_pages(operator: Actor, user: str, only: str, runs: int, *, explain: boo
     with _step("count ahead, as the scheduler does"):
         for count in COUNTED_AHEAD:
             count(operator.workspace)
+    collect_rarely()  # as the web server does
     client = Client(SERVER_NAME="localhost", raise_request_exception=False)
     client.force_login(User.objects.get(username=user))
     medians, untimed = {}, []

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
+import msgspec
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apeportal.db.prepared import execute
@@ -54,14 +56,14 @@ def within_reach(workspace: Workspace, shipped: Collection[str] | None = None) -
     return [named_in(commits.filter(history__in=histories), "value"), copied, Q(commit__among=shipped)]
 
 
-class Built(NamedTuple):
+class Built(msgspec.Struct, gc=False):
     artifact: str
     commit: str
     tag: str
     repository: str
 
 
-class Tagged(NamedTuple):
+class Tagged(msgspec.Struct, gc=False):
     name: str
     commit: str
     repository: str
@@ -184,7 +186,7 @@ class Holdings:
     def builds(self) -> list[Built]:
         """The builds that hold any of the commits."""
         rows = Build.objects.of(self.workspace).filter(commit__among=self.holders)
-        return list(map(Built._make, rows.order_by("artifact").values_list(*Built._fields)))
+        return [Built(*row) for row in rows.order_by("artifact").values_list(*Built.__struct_fields__)]
 
     @cached_property
     def tags(self) -> list[Tagged]:
@@ -199,4 +201,4 @@ class Holdings:
             Tagged(name, commit, repository, self._sizes.get(commit, 0), self.inside(commit), commit in self._whole)
             for (name, commit), repository in found.items()
         ]
-        return sorted(tags, key=lambda tag: (tag.size, tag.name))
+        return sorted(tags, key=attrgetter("size", "name"))

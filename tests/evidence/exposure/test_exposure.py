@@ -141,6 +141,7 @@ def test_the_oldest_hits_of_a_repository_that_ships_nothing_stand_for_the_rest(p
     triage_by_digest(auditor, incident, set(commits[:7]), "cleared", "I looked.")
 
     def exposure():
+        rerun(saved)
         context = portal.pages("auditor").get(f"/incidents/{incident.pk}/exposure/").context
         _, *drawn, rest = (box.node for box in context["layout"].boxes)
         return context["spread"].gaps, [node.url.split("/")[-2] for node in drawn], rest.title
