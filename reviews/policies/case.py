@@ -8,7 +8,6 @@ from evidence.formats.addresses import spellings
 from evidence.formats.statements import ChangeClaim, Claims, EvidenceKind, Profile, Resource
 from evidence.formats.values import items, mapping, text
 from reviews.policies.facts import Facts
-from reviews.policies.reasons import Effect as Effect
 from reviews.policies.reasons import Reason
 from reviews.policies.signed_decisions import SignedDecision
 
