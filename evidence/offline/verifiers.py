@@ -133,6 +133,8 @@ def _signed_delegation(evidence: Path, expected: ExpectedChain) -> Delegation | 
 
 
 def _stated_delegation(expected: ExpectedChain) -> Delegation:
+    if expected.orchestrator_key or expected.session:
+        raise Refusal("--orchestrator-key and --session go with --delegation.")
     terms = expected.stated_terms
     if expected.result:
         terms["result"] = sha256(expected.result.read_bytes())
@@ -203,7 +205,7 @@ VERIFIERS = (
 
 def verify_file(path: Path, keys: Keys, expected: ExpectedChain) -> CommandResult:
     # Whatever the file looks like, or another kind of file would pass with those expectations unchecked.
-    if expected.delegation or expected.result or expected.stated_terms:
+    if expected != NOTHING_EXPECTED:
         return verify_receipt_chain(path, keys, expected)
     for verifier in VERIFIERS:
         if verifier.recognises(path):

@@ -222,6 +222,8 @@ class TestCommand:
             ("chain --delegation evidence --orchestrator-key orchestrator.pub --result chain", 1, None),
             ("chain --delegation evidence --orchestrator-key subagent.pub", 1, None),
             ("chain --delegation evidence", 2, None),
+            ("chain --orchestrator-key orchestrator.pub", 2, None),
+            ("evidence --key orchestrator.pub --session other", 2, None),
             ("chain --task short", 2, None),
         ],
     )
