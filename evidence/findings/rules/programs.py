@@ -128,8 +128,11 @@ def _runs_download(step: Step) -> bool:
 
 
 def _evaluates_variable(step: Step) -> bool:
-    is_evaluating = step.program in INTERPRETERS and (step.program == "eval" or step.has_flag("c"))
-    return is_evaluating and bool(step.operands) and step.operands[0].startswith("$")
+    if step.program not in INTERPRETERS:
+        return False
+    if step.program == "eval" or step.has_flag("c"):
+        return bool(step.operands) and step.operands[0].startswith("$")
+    return not step.operands and step.document.startswith("$")
 
 
 def _skips_certificates(step: Step) -> bool:
