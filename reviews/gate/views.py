@@ -15,6 +15,7 @@ from apeportal.db.sight import whole
 from apeportal.errors import NotFound
 from apeportal.web.edits import edited
 from apeportal.web.lists import filtered, long_listing
+from apeportal.web.numbers import read_number
 from apeportal.web.pages import download, page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.formats.patterns import in_scope
@@ -39,22 +40,16 @@ from reviews.gate.policies import (
 from reviews.gate.summaries import signed_summary
 from reviews.policies.builtin_rules import READY
 from reviews.policies.expressions import example_input
-from reviews.policies.policy import (
-    DueHours,
-    Policy,
-    checked_policy,
-    read_policy,
-    write_policy,
-)
+from reviews.policies.policy import DueHours, Policy, checked_policy, read_policy, write_policy
 
 VERSIONS_SHOWN = 20
 
 
 def _asked_version(request: HttpRequest, actor: Actor) -> tuple[int, Policy]:
-    asked = request.GET.get("version", "")[:9]
-    if not asked.isdecimal():
+    asked = read_number(request.GET.get("version", ""))
+    if asked is None:
         return current_policy(actor.workspace)
-    return int(asked), policy_at(actor.workspace, int(asked))
+    return asked, policy_at(actor.workspace, asked)
 
 
 @page(*READERS)

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST
 
 from apeportal.accounts.credentials import passkeys, site_of
 from apeportal.errors import Forbidden, Invalid, Refusal
+from apeportal.web.numbers import read_number
 from apeportal.web.pages import page, submitted
 from apeportal.workspaces.actors import READERS, Actor, Role
 from evidence.records.models import Subject
@@ -40,9 +41,10 @@ TOO_MANY = f"only {MOST_TOGETHER} can be signed at once"
 
 
 def _number(word: str) -> int:
-    if not (word.isascii() and word.isdecimal() and len(word) < 19):
+    number = read_number(word)
+    if number is None:
         raise Invalid("That is not the number of a review.")
-    return int(word)
+    return number
 
 
 def _bases(request: HttpRequest, actor: Actor) -> dict[Review, str]:
