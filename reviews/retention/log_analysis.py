@@ -122,22 +122,46 @@ def _hash(*parts: str) -> str:
     return sha256(canonical(parts))[:24]
 
 
-def ties_of(data: bytes) -> Ties:
-    log = read_log(data)
+def _ties_in(event: Event) -> Ties:
+    text = event_text(event)
     events = set()
     arguments: set[str] = set()
-    for event in log.events:
-        if event.kind not in SPOKEN:
-            continue
-        text = event_text(event)
-        if len(text) >= (1 if event.at else SHORTEST_UNTIMED_TEXT):
-            events.add(_hash(event.kind, str(event.at), text))
-        if len(event.call_id) >= SHORTEST_CALL_ID:
-            events.add(_hash(event.call_id))
-        if event.kind == EventKind.CALL:
-            arguments.update(_hash(leaf.strip()) for leaf in leaves(event.data))
-        elif event.kind == EventKind.RESULT and (opening := side_files.opening_in(event)):
-            arguments.add(_hash(opening))
+    if len(text) >= (1 if event.at else SHORTEST_UNTIMED_TEXT):
+        events.add(_hash(event.kind, str(event.at), text))
+    if len(event.call_id) >= SHORTEST_CALL_ID:
+        events.add(_hash(event.call_id))
+    if event.kind == EventKind.CALL:
+        arguments.update(_hash(leaf.strip()) for leaf in leaves(event.data))
+    elif event.kind == EventKind.RESULT and (opening := side_files.opening_in(event)):
+        arguments.add(_hash(opening))
+    return Ties(frozenset(events), frozenset(arguments))
+
+
+class GrowingTies:
+    """What finding the ties of one snapshot leaves for a longer one."""
+
+    def __init__(self) -> None:
+        self.log = GrowingLog()
+        self.known: dict[int, tuple[Event, Ties]] = {}
+
+    def of(self, position: int, event: Event) -> Ties:
+        if position not in self.known or self.known[position][0] is not event:
+            self.known[position] = event, _ties_in(event)
+        return self.known[position][1]
+
+    def shrink(self) -> bool:
+        return False
+
+
+def ties_of(data: bytes, earlier: GrowingTies | None = None) -> Ties:
+    log = earlier.log.read(data) if earlier else read_log(data)
+    events: set[str] = set()
+    arguments: set[str] = set()
+    for position, event in enumerate(log.events):
+        if event.kind in SPOKEN:
+            ties = earlier.of(position, event) if earlier else _ties_in(event)
+            events |= ties.events
+            arguments |= ties.arguments
     task = next((event.text.strip() for event in log.events if event.kind == EventKind.PROMPT), "")
     if log.format == side_files.SIDE_FILE:
         task = side_files.opening(log.events[0].text)

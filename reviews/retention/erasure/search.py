@@ -15,7 +15,6 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apeportal.core.batching import batches, in_batches
-from apeportal.errors import Refusal
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.notices.actions import notify
@@ -25,8 +24,8 @@ from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.records.copies import side_files_elsewhere
 from evidence.records.facts import PARSING
-from evidence.records.logs import analyse
 from evidence.records.models import Citation, Log, Statement
+from evidence.records.snapshots import analyse_snapshots
 from evidence.records.text_search import StoredTerms, scan
 from reviews.retention.erasure.altered_copies import find_altered_copies
 from reviews.retention.erasure.elsewhere import find_traces
@@ -34,22 +33,21 @@ from reviews.retention.erasure.executions import events_rows, list_events
 from reviews.retention.erasure.mentions import Closeness, Found, MentionCounter
 from reviews.retention.erasure.preview import keep_tally, rows
 from reviews.retention.erasure.unlisted import all_that_sessions_left, logs_to_erase, unlisted_session_logs
-from reviews.retention.log_analysis import Ties, ties_of
+from reviews.retention.log_analysis import GrowingTies, Ties, ties_of
 from reviews.retention.models import Erasure, Item, Survey
 
 State = Erasure.State
 
 
-def _ties(log: Log) -> Ties:
-    try:
-        return analyse(log, ties_of)
-    except Refusal:  # missing, deleted or unreadable, so that only evidence can tie it
-        return Ties()
+def _ties(logs: Sequence[Log]) -> dict[Log, Ties]:
+    """A log that is missing, deleted or unreadable has none, so that only evidence can tie it."""
+    outcomes = analyse_snapshots((log for log in logs if log.state == Log.State.PRESENT), ties_of, GrowingTies)
+    return dict.fromkeys(logs, Ties()) | {log: ties for log, ties in outcomes if isinstance(ties, Ties)}
 
 
 def _tied(going: Sequence[Log], others: Sequence[Log]) -> set[Log]:
     """Those of the others that are tied to a log that goes, directly or through each other."""
-    ties = {log: _ties(log) for log in (*going, *others)}
+    ties = _ties([*going, *others])
     citations = Citation.objects.filter(log__in=list(ties), statement__trust=Statement.Trust.VERIFIED)
     statements = defaultdict(set)
     for log_id, statement_id in citations.values_list("log", "statement"):

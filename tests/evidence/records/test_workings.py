@@ -26,10 +26,11 @@ from reviews.assessments import findings
 from reviews.assessments.models import Finding
 from reviews.operations.backups import back_up
 from reviews.retention import inventory, log_analysis
-from reviews.retention.log_analysis import Detector, detect_in_log
+from reviews.retention.log_analysis import Detector, GrowingTies, detect_in_log, ties_of
 from reviews.retention.models import Inventory
 from tests import costly
 from tests.evidence.findings.test_snapshots import any_transcript
+from tests.evidence.findings.test_snapshots import snapshots as cut_anywhere
 from tests.log_samples import claude_row, lines, tool_result, tool_use
 from tests.stored_logs import delete, files, import_folder, row, upload
 
@@ -168,6 +169,18 @@ def test_detection_searches_only_the_blocks_that_are_new(monkeypatch):
     assert re.findall(r"output (\d+)", "".join(searched)) == ["9", "10", "11"]
     assert found == detect_in_log(longer)
     assert [event for _, event, _, _ in found.positions] == list(range(0, 36, 3))
+
+
+def test_an_erasure_hashes_each_event_of_a_sessions_snapshots_once(monkeypatch):
+    chance = random.Random(5)
+    for data in (any_transcript(chance) for _ in range(5)):
+        earlier = GrowingTies()
+        assert all(ties_of(snapshot, earlier) == ties_of(snapshot) for snapshot in cut_anywhere(chance, data))
+    ties_of(turns(10), earlier := GrowingTies())
+    hashed, event_text = [], log_analysis.event_text
+    monkeypatch.setattr(log_analysis, "event_text", lambda event: hashed.append(event) or event_text(event))
+    ties_of(turns(11), earlier)
+    assert len(hashed) == 3
 
 
 def test_a_costly_snapshot_does_not_condemn_those_before_it(portal, monkeypatch):
