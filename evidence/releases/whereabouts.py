@@ -22,7 +22,7 @@ from evidence.releases.models import History, Reach
 
 # By `Whereabouts.merged`.
 MERGING = {True: "merged", False: "not merged", None: "merge unknown"}
-NO_HISTORY = "No history of {} has arrived."
+NO_HISTORY = "No trusted history of {} has arrived."
 OFF_BRANCHES = "Some commits are on no branch of {}. They may be newer than its history, or were squashed or rebased."
 # Goes down from the tips to what the default branch holds, and stops once it has met all that are wanted.
 # IS TRUE keeps the last test a look-up in a hash table: as a join, it might walk to the end first.

@@ -146,7 +146,7 @@ def test_the_oldest_hits_of_a_repository_that_ships_nothing_stand_for_the_rest(p
         _, *drawn, rest = (box.node for box in context["layout"].boxes)
         return context["spread"].gaps, [node.url.split("/")[-2] for node in drawn], rest.title
 
-    gap = "No history of git.example.com/shop/wiki has arrived."
+    gap = "No trusted history of git.example.com/shop/wiki has arrived."
     assert exposure() == ([gap], commits[7:] + commits[:4], "3 more")
     triage_by_digest(auditor, incident, set(commits[7:]), "cleared", "I looked.")
     assert exposure() == ([], commits[:6], "3 more")

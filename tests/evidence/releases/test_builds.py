@@ -202,7 +202,7 @@ def test_with_no_history_a_commit_runs_where_it_was_deployed(portal, ci):
     billing.deploy("production", OTHER)
     found = ci.where(COMMIT)
     assert (found.merged, found.environments) == (None, ["production"])
-    assert found.gaps == [f"No history of {ORDERS} has arrived."]
+    assert found.gaps == [f"No trusted history of {ORDERS} has arrived."]
 
 
 def test_builds_and_deployments_count_only_while_a_key_for_builds_vouches(portal, ci, clone):
