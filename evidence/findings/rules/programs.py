@@ -128,11 +128,9 @@ def _runs_download(step: Step) -> bool:
 
 
 def _evaluates_variable(step: Step) -> bool:
-    if step.program not in INTERPRETERS:
+    if step.program not in INTERPRETERS or not step.operands or not step.operands[0].startswith("$"):
         return False
-    if step.program == "eval" or step.has_flag("c"):
-        return bool(step.operands) and step.operands[0].startswith("$")
-    return not step.operands and step.document.startswith("$")
+    return step.program == "eval" or step.has_flag("c") or len(step.operands) == 1  # a here-string is an operand
 
 
 def _skips_certificates(step: Step) -> bool:
