@@ -59,6 +59,8 @@ def _post(workspace: Workspace, forge: Forge, request: GateRequest) -> bool:
     """Returns whether there was a status to post."""
     subject, verdict = judge_in_background(workspace, request.value, request.repository)
     status = f"would {verdict.outcome}" if verdict.observed else verdict.outcome
+    if verdict.exception:
+        status += " by exception"  # so that a later approval replaces its words
     if status != request.posted and _is_commit(subject, request.value):
         row = GateRequest.objects.filter(pk=request.pk)
         row.update(posted="")  # if no answer comes, nobody knows what the forge has

@@ -11,11 +11,14 @@ from evidence.formats import dsse
 from evidence.records.keys import own_key
 from reviews.demo.producer import commit_subject
 from reviews.gate.actions import ask
+from reviews.gate.forges import connect_forge
 from reviews.gate.models import EmergencyException, Review, SignOff
+from reviews.gate.statuses import post_statuses
 from reviews.gate.summaries import signed_summary
+from reviews.gate.tasks import judge_changed
 from tests.portal import a_run
 from tests.reviews.branches import force_push, snapshot
-from tests.reviews.desk_support import REPOSITORY, SIGN_OFF_SCHEMA, Reviewer, use_policy
+from tests.reviews.desk_support import REPOSITORY, SIGN_OFF_SCHEMA, Listener, Reviewer, use_policy
 
 
 def let_through(portal, commit, name="admin", **changes):
@@ -26,6 +29,19 @@ def let_through(portal, commit, name="admin", **changes):
 
 def content(envelope):
     return json.loads(dsse.parse_envelope(envelope).payload)
+
+
+def test_a_later_approval_replaces_an_exceptions_commit_status(portal):
+    commit = portal.commit(force_push(a_run()))
+    portal.gate(commit, REPOSITORY)
+    let_through(portal, commit)
+    with Listener() as forge:
+        connect_forge(portal.operator, "github", "git.example.com", "secret", forge.url)
+        post_statuses(portal.workspace)
+        Reviewer(portal).decide(commit, repository=REPOSITORY)
+        judge_changed(portal.workspace)
+        post_statuses(portal.workspace)
+    assert forge.sent("description") == ["Emergency exception: the review is still open", "Approved by a reviewer"]
 
 
 def test_an_exception_lets_one_commit_through_and_leaves_its_review_open(portal, tmp_path):
