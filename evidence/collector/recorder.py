@@ -12,7 +12,7 @@ from pathlib import Path
 from apeportal.errors import Invalid
 from evidence.collector.fleet import enrol
 from evidence.collector.scope import is_foreign, mentions
-from evidence.collector.state import BOUND, GUEST, MORE, RecordedRepository, State, locate, replace_file
+from evidence.collector.state import BOUND, GUEST, MORE, PUSHED, RecordedRepository, State, locate, replace_file
 
 TURN_ENDS = ("stop", "afteragent", "stopfailure")
 CALL_ENDS = ("posttooluse", "posttoolusefailure", "aftertool")
@@ -22,8 +22,6 @@ UNRECORDED = "Unrecorded"
 MAY_COMMIT = r"git\b.{0,300}?\b(?:commit|cherry-pick|revert|am)\b"
 MAY_PUSH = r"git\b.{0,300}?\bpush\b|\b(?:gh pr|glab mr) create"
 CATCH_UP_SECONDS = 20
-# An empty file beside a repository's sessions. Git's own hook has pushed the notes, at the time of this file.
-PUSHED = "last.pushed"
 TRANSCRIPT_TAIL = 2**18
 MODEL = re.compile(rb'"model"(?<!\\"model"): ?"([\w.:/@-]{1,100})"')
 LONGEST_NOTE = 5000
@@ -158,12 +156,20 @@ class Recording:
             self.state.note_error("record", error)
         self.append(path, self.payload | {"apeportal": ours}, tree)
 
+    def marks_due(self, path: Path) -> list[Path]:
+        """What git's own hooks leave if they ran, for a call that has ended and may have committed or pushed."""
+        marks = []
+        if self.event in CALL_ENDS and re.search(MAY_COMMIT, self.arguments):
+            marks.append(path.with_suffix(BOUND))
+        if self.event in CALL_ENDS and re.search(MAY_PUSH, self.arguments):
+            marks.append(path.with_name(PUSHED))
+        return marks
+
     def append(self, path: Path, row: dict, tree: Path) -> None:
         """Adds the row, and starts the work that it calls for."""
         state = self.state
         tree = tree if tree.is_dir() else state.folder
-        marks = {MAY_COMMIT: path.with_suffix(BOUND), MAY_PUSH: path.with_name(PUSHED)}
-        due = [mark for act, mark in marks.items() if self.event in CALL_ENDS and re.search(act, self.arguments)]
+        due = self.marks_due(path)
         is_done = all(_is_fresh(mark, path) for mark in due)
         _append(path, row)
         if due:

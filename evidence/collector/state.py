@@ -19,6 +19,8 @@ GUEST = ".guest"
 MORE = ".more"
 # Git's own hook has bound it to a commit, at the time of this file:
 BOUND = ".bound"
+# An empty file beside a repository's sessions. Git's own hook has pushed the notes, at the time of this file.
+PUSHED = "last.pushed"
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:

@@ -12,8 +12,7 @@ from evidence.collector.attribution import contributing_sessions
 from evidence.collector.citations import Citation, cite_together
 from evidence.collector.enrolment import enrol_here
 from evidence.collector.outbox import Outbox, open_destination
-from evidence.collector.recorder import PUSHED
-from evidence.collector.state import BOUND, MORE, RecordedRepository, State, replace_file
+from evidence.collector.state import BOUND, MORE, PUSHED, RecordedRepository, State, replace_file
 from evidence.formats.json_records import read_records
 from evidence.formats.values import EARLIEST, mapping, moment, sha256
 from evidence.registries.folder import Folder
