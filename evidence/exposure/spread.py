@@ -11,8 +11,8 @@ from django.db.models import Count, OuterRef, Q, QuerySet
 from django.db.models.lookups import Exact
 
 from apeportal.db.bulk import with_ids
-from apeportal.workspaces.models import Workspace
 from evidence.impact.models import Incident, Status, Triage
+from evidence.impact.selectors import in_repositories
 from evidence.impact.triage import triage_list
 from evidence.records.models import BY_REPOSITORY, INDEXED_LENGTH, Repository
 from evidence.releases.deployments import Deployed, timelines
@@ -43,25 +43,25 @@ def _hits(incident: Incident) -> QuerySet:
     return triage_list(incident).exclude(subject=None)
 
 
-def _within_reach(rows: QuerySet, workspace: Workspace, shipped: Collection[str] | None = None) -> QuerySet:
-    first, *rest = (rows.filter(condition) for condition in within_reach(workspace, shipped))
-    return first.union(*rest)
+def _within_reach(incident: Incident, shipped: Collection[str] | None = None) -> Q:
+    ids = incident.matches.values_list("pk", flat=True)
+    first, *rest = (ids.filter(condition) for condition in within_reach(incident.workspace, shipped))
+    return with_ids(list(first.union(*rest)))
 
 
-def _worth_tracing(incident: Incident, deployed: list[Deployed]) -> Q:
+def _worth_tracing(incident: Incident, names: Collection[str], deployed: list[Deployed]) -> Q:
     """Where nothing shipped can hold a repository's hits, they all give the same answer. The oldest stand for them."""
-    workspace = incident.workspace
-    reached = set(_within_reach(incident.matches.values_list("repository", flat=True), workspace))
-    repositories = Repository.objects.of(workspace)
+    reached = set(incident.matches.filter(_within_reach(incident)).values_list("repository", flat=True).distinct())
     unreached = [
         name
-        for name in repositories.values_list("name", flat=True)
+        for name in names
         if name not in reached and len(name) < INDEXED_LENGTH and not any(one.may_be_of([name]) for one in deployed)
     ]
     own = _hits(incident).filter(Exact(BY_REPOSITORY, OuterRef("name"))).order_by(*OLDEST_FIRST).values("pk")
     oldest = (ArraySubquery(hits[:COMMITS_DRAWN]) for hits in (own, own.exclude(triage=Triage.State.CLEARED)))
-    stand_ins = repositories.filter(name__in=unreached).values_list(*oldest)
-    return ~Q(repository__in=unreached) | with_ids([pk for row in stand_ins for pk in chain(*row)])
+    rows = list(Repository.objects.of(incident.workspace).filter(name__in=unreached).values_list("name", *oldest))
+    traced = set(names).difference(name for name, *_ in rows)
+    return in_repositories(traced) | with_ids([pk for _, *ids in rows for pk in chain(*ids)])
 
 
 class Risks:
@@ -82,10 +82,7 @@ class Risks:
 
         With `only_in`, it answers for those shipped commits alone.
         """
-        if chosen is None:
-            ids = _within_reach(incident.matches.values_list("pk", flat=True), incident.workspace, only_in)
-            chosen = with_ids(list(ids))
-        rows = _hits(incident).filter(chosen).order_by(*OLDEST_FIRST)
+        rows = _hits(incident).filter(chosen or _within_reach(incident, only_in)).order_by(*OLDEST_FIRST)
         self.hits = [Suspect(*row) for row in rows.values_list("commit", "repository", "status", "triage")]
         self.suspects = [hit for hit in self.hits if hit.triage != Triage.State.CLEARED]
         fixes = [*incident.fixes.values_list("commit", flat=True), *also_fixes]
@@ -165,16 +162,16 @@ class Spread:
 
     def __init__(self, incident: Incident) -> None:
         places = timelines(incident.workspace)
-        self.risks = risks = Risks(incident, chosen=_worth_tracing(incident, [now for now, *_ in places]))
-        counts = incident.matches.aggregate(hits=Count("*"), commits=Count("subject"))
-        self.commit_count = counts["commits"]
+        counts = dict(incident.matches.exclude(subject=None).values_list("repository").annotate(count=Count("*")))
+        self.commit_count = sum(counts.values())
+        self.risks = risks = Risks(incident, chosen=_worth_tracing(incident, counts, [now for now, *_ in places]))
         self.tracer = tracer = Tracer(
             incident.workspace, {hit.commit: hit.repository for hit in risks.hits}, risks.holdings
         )
         # There can be very many, so one stands for all that are alike.
         commits = [group[0] for group in tracer.alike(filter(tracer.is_commit, (hit.commit for hit in risks.suspects)))]
         self.gaps = list(dict.fromkeys(gap for commit in commits for gap in tracer.gaps(commit)))
-        if uncited := counts["hits"] - self.commit_count:
+        if uncited := incident.matches.filter(subject=None).count():
             self.gaps.append(f"No evidence ties {uncited:,} of the hits to a commit, so they cannot be followed.")
         self.is_counting = not incident.closed_at and not incident.search.is_current
         if self.is_counting:

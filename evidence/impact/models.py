@@ -142,7 +142,7 @@ class Match(WorkspaceModel):
         indexes = [
             models.Index("search", "subject", "log", name="match_subject"),
             models.Index("search", "status", "id", name="match_status"),
-            models.Index("commit", name="match_commit"),
+            models.Index("search", "commit", "id", name="match_commit"),
             models.Index("search", *BY_PLACE, name="match_repository"),
             models.Index("incident", *BY_PLACE, name="match_final_repository", condition=Q(incident__isnull=False)),
             models.Index("incident", "subject", name="match_incident", condition=Q(incident__isnull=False)),

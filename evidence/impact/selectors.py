@@ -1,11 +1,19 @@
 """What people have decided in open incidents, as searches and the gate need it."""
 
-from django.db.models import F, QuerySet
+from collections.abc import Collection
+
+from django.db.models import F, Q, QuerySet
+from django.db.models.lookups import In
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats.statements import EvidenceKind
 from evidence.impact.models import SavedSearch, Triage
-from evidence.records.models import Statement, StatementSubject
+from evidence.records.models import BY_REPOSITORY, INDEXED_LENGTH, Statement, StatementSubject
+
+
+def in_repositories(names: Collection[str]) -> Q:
+    """The matches in these repositories. Their index has only the start of each name."""
+    return Q(In(BY_REPOSITORY, [name[:INDEXED_LENGTH] for name in names]), repository__in=names)
 
 
 def second_digests(workspace: Workspace) -> QuerySet:

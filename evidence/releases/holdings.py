@@ -47,13 +47,16 @@ def within_reach(workspace: Workspace, shipped: Collection[str] | None = None) -
     def named_in(rows: QuerySet[Any], column: str) -> Q:
         return Q(Exists(rows.filter(Q((column, OuterRef("commit"))))))
 
-    commits = Commit.objects.of(workspace)
-    copied = named_in(Rewrite.objects.of(workspace), "original")
+    histories = History.objects.of(workspace)
     if shipped is None:
-        built = named_in(Build.objects.of(workspace), "commit")
-        return [named_in(commits, "value"), copied, built, named_in(Deployment.objects.of(workspace), "subject")]
-    histories = list(commits.filter(value__among=shipped).values_list("history", flat=True))
-    return [named_in(commits.filter(history__in=histories), "value"), copied, Q(commit__among=shipped)]
+        builds, deployments = Build.objects.of(workspace), Deployment.objects.of(workspace)
+        themselves = [named_in(builds, "commit"), named_in(deployments, "subject")]
+    else:
+        histories = histories.filter(commits__value__among=shipped)
+        themselves = [Q(commit__among=shipped)]
+    # By the histories' ids alone, which the index of commits has.
+    commits = Commit.objects.filter(history__in=list(histories.values_list("pk", flat=True)))
+    return [*themselves, named_in(commits, "value"), named_in(Rewrite.objects.of(workspace), "original")]
 
 
 class Built(msgspec.Struct, gc=False):

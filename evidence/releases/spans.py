@@ -44,6 +44,6 @@ class Spans:
     def among(self, numbers: Sequence[int]) -> int:
         """Which of these sorted numbers it has, as a bit for each place in the list."""
         bits = 0
-        for start, end in self.runs():
-            bits |= (1 << bisect_left(numbers, end)) - (1 << bisect_left(numbers, start))
+        for bound in self.bounds:  # each flips all that lie below it
+            bits ^= (1 << bisect_left(numbers, bound)) - 1
         return bits

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
-from django.db.models.lookups import In
 
 from apeportal.core.batching import batches
 from apeportal.db.sight import whole
@@ -17,8 +16,9 @@ from evidence.impact.incidents import open_incidents
 from evidence.impact.models import Incident, Triage
 from evidence.impact.saved_searches import rerun_if_quick, search_of
 from evidence.impact.search.candidates import Narrowing
+from evidence.impact.selectors import in_repositories
 from evidence.impact.triage import triage_list
-from evidence.records.models import BY_REPOSITORY, INDEXED_LENGTH, Subject
+from evidence.records.models import Subject
 from evidence.records.selectors import full_digest
 from evidence.releases.contents import MOST_COMMITS, Contents
 from evidence.releases.histories import consistently
@@ -124,8 +124,7 @@ def _uncounted_suspects(incident: Incident) -> dict[str, str]:
 
 
 def _counted_suspects(incident: Incident, repositories: set[str]) -> dict[str, str]:
-    starts = [name[:INDEXED_LENGTH] for name in repositories]
-    rows = triage_list(incident).filter(In(BY_REPOSITORY, starts), repository__in=repositories)
+    rows = triage_list(incident).filter(in_repositories(repositories))
     rows = rows.exclude(triage__in=(Triage.State.CLEARED, Triage.State.REMEDIATED))
     return dict(rows.values_list("commit", "repository"))
 

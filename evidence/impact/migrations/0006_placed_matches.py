@@ -27,7 +27,9 @@ class Migration(migrations.Migration):
         migrations.AddField("match", "ended_at", models.DateTimeField(null=True)),
         migrations.RunSQL([FILL, CHECK_NOW]),
         migrations.AlterField("match", "ended_at", models.DateTimeField()),
-        migrations.AddIndex("match", models.Index(models.F("commit"), name="match_commit")),
+        migrations.AddIndex(
+            "match", models.Index(models.F("search"), models.F("commit"), models.F("id"), name="match_commit")
+        ),
         migrations.AddIndex("match", models.Index(models.F("search"), *BY_PLACE, name="match_repository")),
         migrations.AddIndex(
             "match",
