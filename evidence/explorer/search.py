@@ -167,8 +167,11 @@ class ListSearch:
 
     def matching_subjects(self) -> QuerySet[Subject]:
         """By the start of their id, and by title, repository or owner."""
-        named = self._subject_named()
-        return self._subjects(self._read_stretch(only_changes=True)) if named is None else named
+        if (named := self._subject_named()) is not None:
+            return named
+        found = self._subjects(self._read_stretch(only_changes=True))
+        ids = _ids_unless_common(self.workspace, found)
+        return found if ids is None else self.subjects.filter(with_ids(ids))
 
     def matching_logs(self) -> Q:
         """By digest, session id, first prompt, repository, owner, harness or model, and by the subjects citing them."""
