@@ -24,6 +24,7 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import READERS, Actor
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import read_digest
+from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.logs import side_files
 from evidence.records import arrangement, bodies, compaction
 from evidence.records.captions import save_captions
@@ -107,8 +108,10 @@ def _apply_facts(log: Log, facts: LogFacts) -> None:
     log.parent_id = facts.parent_id
     log.repository = facts.repository
     log.owner = facts.owner
-    log.started_at = facts.started_at
-    log.ended_at = facts.ended_at
+    # A commit can be made or rebased long after the work, so its time only orders a change in lists.
+    is_change = facts.format == CHANGE_FORMAT
+    log.started_at = None if is_change else facts.started_at
+    log.ended_at = None if is_change else facts.ended_at
     log.dated_at = facts.ended_at or log.received_at or log.dated_at
     log.events = facts.events
     log.tool_calls = facts.tool_calls

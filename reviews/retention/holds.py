@@ -192,7 +192,8 @@ def counted_from(workspace: Workspace, logs: Sequence[Log], *, unverified_too: b
             dated.add(log_id)
     found = {}
     for log, original in originals.items():
-        own = [original.dated_at] if original.ended_at or original.pk not in dated else []
+        since = original.ended_at or original.received_at or original.dated_at
+        own = [since] if original.ended_at or original.pk not in dated else []
         found[log] = max(own + ends[original.pk])
     return found
 

@@ -77,7 +77,7 @@ class Log(WorkspaceModel):
     owner = models.TextField(blank=True)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
-    # Its end or, where it has no times, when the portal learned of it.
+    # Its end, a change's commit time or, where it has no times, when the portal learned of it.
     dated_at = models.DateTimeField()
     events = models.IntegerField(default=0)
     tool_calls = models.IntegerField(default=0)
