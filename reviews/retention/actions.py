@@ -13,14 +13,15 @@ from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.jobs.models import Job
 from apeportal.jobs.runner import start_job
 from apeportal.trail.chain import record
+from apeportal.trail.models import Entry
 from apeportal.workspaces.actors import Actor, Role
 from evidence.formats.patterns import read_pattern, read_patterns
-from evidence.formats.values import Json
+from evidence.formats.values import Json, sha256
 from evidence.records.process_types import check_process_type
 from reviews.retention.erasure.search import start_returning
 from reviews.retention.expiry import due, rules_in_force
 from reviews.retention.holds import FLOOR_MONTHS, covered, kept_for_long
-from reviews.retention.inputs import LONGEST_NAME, read_digests, read_reason, write_reason
+from reviews.retention.inputs import LONGEST_NAME, read_digests, write_reason
 from reviews.retention.keeping_ledger import note_hold, note_rules
 from reviews.retention.models import Hold, Rule
 from reviews.retention.registry_copies import count_erasable_copies
@@ -33,9 +34,18 @@ MOST_MONTHS = 1200
 LISTED = 100
 SOON = timedelta(days=30)
 PREVIEW_LASTS = timedelta(days=1)
-# Later than this, the same words may be about another case, whose hold must outlast the first.
-RETRIED_WITHIN = timedelta(minutes=10)
 PENDING = (Rule.State.DRAFT, Rule.State.ENDING)
+
+
+def _placed_with(actor: Actor, key: str, terms: Json) -> Hold | None:
+    placings = Entry.objects.of(actor.workspace).filter(action="hold.place", actor=actor.name)
+    if (entry := placings.filter(details__key=key).first()) is None:
+        return None
+    if (
+        hold := Hold.objects.of(actor.workspace).filter(pk=int(entry.target), released_at=None, **terms).first()
+    ) is None:
+        raise Conflict(f"That Idempotency-Key placed hold {entry.target}, which differs or has been released.")
+    return hold
 
 
 def place_hold(
@@ -47,10 +57,11 @@ def place_hold(
     first_day: date | None = None,
     last_day: date | None = None,
     due_on: date | None = None,
+    idempotency_key: str = "",
 ) -> Hold:
     """Keeps the sessions of these logs and commits, and of these repositories within the period, from deletion.
 
-    A retry gets the hold that the first try placed.
+    Only its key marks a retry: the same words may be about another case, whose hold must outlast the first.
     """
     actor.require(*HOLDERS)
     scope = {
@@ -65,16 +76,15 @@ def place_hold(
     if first_day and last_day and last_day < first_day:
         raise Invalid("The period ends before it starts.")
     with actor.acting(*HOLDERS, on=()):
-        recent = Hold.objects.of(actor.workspace).filter(placed_at__gt=timezone.now() - RETRIED_WITHIN)
-        for same in recent.filter(placed_by=actor.name, released_at=None, due_on=due_on, **scope):
-            if same.reason.text == read_reason(reason):
-                return same
+        key = sha256(idempotency_key.encode()) if idempotency_key else ""
+        if key and (first_try := _placed_with(actor, key, scope | {"due_on": due_on})):
+            return first_try
         note = write_reason(actor.workspace, reason)
         hold = Hold.objects.create(workspace=actor.workspace, reason=note, placed_by=actor.name, due_on=due_on, **scope)
         if not actor.may_on([hold], *HOLDERS):
             note.destroy()
             raise NotFound("A hold of yours can cover only your repositories, and the logs and commits that you see.")
-        record(actor, "hold.place", hold.pk, **{name: value for name, value in scope.items() if value})
+        record(actor, "hold.place", hold.pk, **{name: value for name, value in (scope | {"key": key}).items() if value})
         note_hold(actor.workspace, hold)
     return hold
 

@@ -3,7 +3,7 @@
 from django.http import HttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -54,13 +54,19 @@ class Holds(Endpoint):
         serializer = HoldPageSerializer if self.actor.may_wherever_they_read(*HOLDERS) else HoldOutlinePageSerializer
         return Response(serializer(Paginator(request).by_offset(holds)).data)
 
-    @extend_schema(request=NewHoldSerializer, responses={201: HoldSerializer})
+    @extend_schema(
+        request=NewHoldSerializer,
+        parameters=[OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)],
+        responses={201: HoldSerializer},
+    )
     def post(self, request: Request) -> Response:
         """Keep whole sessions from deletion, including logs that arrive later. A period narrows the repositories.
 
-        The same request again, within ten minutes, gets the same hold.
+        A retry with the same `Idempotency-Key` gets the same hold; 409 if that covers something else, or has ended.
         """
-        return Response(HoldSerializer(place_hold(self.actor, **self.read(NewHoldSerializer))).data, 201)
+        key = request.headers.get("Idempotency-Key", "")
+        hold = place_hold(self.actor, idempotency_key=key, **self.read(NewHoldSerializer))
+        return Response(HoldSerializer(hold).data, 201)
 
 
 class OneHold(Endpoint):

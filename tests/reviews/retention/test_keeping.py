@@ -18,7 +18,7 @@ from reviews.retention import expiry
 from reviews.retention.actions import confirm_change, draft_rule, place_hold
 from reviews.retention.erasure import tasks
 from reviews.retention.holds import kept_by
-from reviews.retention.models import Deletion, Erasure, Hold, Rule
+from reviews.retention.models import Deletion, Erasure, Rule
 from tests.portal import OWNER, a_run
 from tests.reviews.retention.officers import OLD, predicate, state
 
@@ -46,19 +46,15 @@ def test_a_preview_counts_what_a_running_search_keeps_only_for_now(portal, offic
     assert portal.command("retention", "sweep") == {"expired": 0}
 
 
-def test_a_retried_hold_is_placed_once(portal, officers):
-    logs = ["a" * 64]
-    first = officers.hold(logs=logs)
-    assert officers.hold(logs=logs) == first
-    others = [
-        officers.hold(logs=logs, reason="Another case."),
-        officers.hold(logs=[*logs, "b" * 64]),
-        officers.second.post("holds/", {"reason": "A regulator asked.", "logs": logs}).json()["id"],
-    ]
-    officers.release(first)
-    others.append(officers.hold(logs=logs))
-    Hold.objects.update(placed_at=timezone.now() - timedelta(hours=1))
-    assert len({first, *others, officers.hold(logs=logs)}) == 6
+def test_a_retried_hold_is_placed_once(officers):
+    def place(key, log="a", by=officers.first):
+        hold = {"reason": "A dispute.", "logs": [log * 64]}
+        answer = by.post("holds/", hold, headers={"Idempotency-Key": key})
+        return answer.json().get("id", answer.status_code)
+
+    assert [place("one"), place("one"), place("two"), place("one", by=officers.second)] == [1, 1, 2, 3]
+    officers.release(2)
+    assert (place("one", log="b"), place("two")) == (409, 409)
 
 
 def test_holds_cover_logs_that_arrive_later(portal, officers):
