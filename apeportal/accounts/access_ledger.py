@@ -14,6 +14,8 @@ class MemberEntry(journal.Entry):
     # None if they were removed.
     roles: list[str] | None
     repositories: list[str]
+    team_ids: list[int]
+    aliases: list[str]
 
 
 def note_token(workspace: Workspace, token: Token) -> None:
@@ -22,7 +24,9 @@ def note_token(workspace: Workspace, token: Token) -> None:
 
 def note_member(workspace: Workspace, member: Membership) -> None:
     roles = member.roles if member.pk else None
-    entry = MemberEntry(member.user.username, roles, member.repositories, workspace=workspace.uuid)
+    entry = MemberEntry(
+        member.user.username, roles, member.repositories, member.team_ids, member.aliases, workspace=workspace.uuid
+    )
     journal.append(workspace, "members", entry)
 
 

@@ -268,7 +268,7 @@ def revoke_token(actor: Actor, token_id: int) -> None:
 
 
 def reapply_access_ledger(workspace: Workspace) -> None:
-    """Takes away again the tokens, memberships and roles that a restore has given back, and sets later limits.
+    """Takes away again the tokens, memberships, roles and aliases that a restore has given back, and sets limits.
 
     That may leave no admin, since one who was added after the backup is lost. `user add` makes another.
     """
@@ -283,20 +283,29 @@ def reapply_access_ledger(workspace: Workspace) -> None:
             known_until = trail.filter(target=name).values_list("at", flat=True).order_by("sequence").last()
             since = [entry for entry in entries if entry.name == name and (not known_until or entry.at > known_until)]
             if any(entry.roles is None for entry in since):
-                _remove(actor, member)
+                _remove_again(actor, member, since[-1])
             elif since:
                 _narrow(actor, member, since[-1])
 
 
+def _remove_again(actor: Actor, member: Membership, entry: access_ledger.MemberEntry) -> None:
+    """Single sign-on may let them back in, and must then find their limit."""
+    member.user.former_limits[actor.workspace.name] = entry.repositories or member.repositories
+    member.user.save(update_fields=["former_limits"])
+    _remove(actor, member)
+
+
 def _narrow(actor: Actor, member: Membership, entry: access_ledger.MemberEntry) -> None:
     roles = [role for role in member.roles if role in (entry.roles or ())]
-    limit = (entry.repositories or member.repositories) if roles else []
-    if entry.roles and not roles and not member.team_ids:  # with no role, a token could ask the gate anywhere
-        _remove(actor, member)
-    elif (roles, limit) != (member.roles, member.repositories):
-        member.roles, member.repositories = roles, limit
+    limit = entry.repositories or (member.repositories if roles else [])
+    team_ids = [pk for pk in member.team_ids if pk in entry.team_ids]
+    aliases = [alias for alias in member.aliases if alias in entry.aliases]
+    if (entry.roles or entry.team_ids) and not (roles or team_ids):  # with no role, a token could ask the gate anywhere
+        _remove_again(actor, member, entry)
+    elif (roles, limit, team_ids, aliases) != (member.roles, member.repositories, member.team_ids, member.aliases):
+        member.roles, member.repositories, member.team_ids, member.aliases = roles, limit, team_ids, aliases
         member.save()
-        record(actor, "member.change", member.user.username, roles=roles, **_limit_in_trail(member))
+        record(actor, "member.change", member.user.username, roles=roles, aliases=aliases, **_limit_in_trail(member))
         apply_rights(actor, member.user)
 
 

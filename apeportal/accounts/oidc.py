@@ -12,6 +12,7 @@ from django.db import transaction
 from django.http import HttpRequest
 from django.utils import timezone
 
+from apeportal.accounts import access_ledger
 from apeportal.accounts.actions import close_if_unused
 from apeportal.accounts.models import Membership, Team, User
 from apeportal.errors import Forbidden
@@ -73,6 +74,7 @@ def _grant(actor: Actor, member: Membership, granted: Granted) -> None:
         member.save()
         teams = {"teams": [team.name for team in member.teams]} if member.team_ids else {}
         record(actor, "member.change", member.user.username, roles=member.roles, by="oidc", **teams)
+        access_ledger.note_member(actor.workspace, member)
         apply_rights(actor, member.user)
 
 
@@ -87,6 +89,7 @@ def _apply(user: User, granted: dict[str, Granted]) -> None:
                 user.former_limits[workspace.name] = member.repositories
                 member.delete()
                 record(actor, "member.remove", user.username, by="oidc")
+                access_ledger.note_member(workspace, member)
                 apply_rights(actor, user)
         else:
             limit = user.former_limits.pop(workspace.name, [])

@@ -11,6 +11,7 @@ from django.db import connection, transaction
 from django.db.models import F
 from werkzeug import Response
 
+from apeportal.accounts.access_ledger import member_entries
 from apeportal.accounts.actions import add_token
 from apeportal.accounts.models import Membership, User
 from tests.portal import ORDERS
@@ -97,6 +98,7 @@ def test_groups_decide_roles_at_each_sign_in(portal):
             assert call().status_code == 401
             assert roles_with("leads") == (200, {"default": ["reviewer"]})
             assert Membership.objects.get(user=sam).actor("page").limits == {"reviewer": (ORDERS,)}
+            assert [entry.roles for entry in member_entries(portal.workspace)[-2:]] == [None, ["reviewer"]]
 
 
 def test_the_upgrade_starts_the_clock_of_those_who_use_single_sign_on(portal):
