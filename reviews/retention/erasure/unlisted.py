@@ -1,6 +1,6 @@
 """The logs of a request's sessions that are not in the request."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from django.db.models import QuerySet
 
@@ -36,8 +36,12 @@ def unlisted_session_logs(erasure: Erasure, logs: QuerySet[Log] | Sequence[Log])
     return stored.filter(erasure.lacks()).exclude(digest__in=own_copies.values("copy"))
 
 
-def other_snapshots(erasure: Erasure) -> QuerySet[Log]:
-    """Logs outside the request that belong to a session which it erases, as those do that arrive after its search."""
+def other_snapshots(erasure: Erasure, sessions: Collection[int] | None = None) -> QuerySet[Log]:
+    """Logs outside the request that belong to a session which it erases, as those do that arrive after its search.
+
+    With `sessions`, it looks only at those.
+    """
     if erasure.kind != Erasure.Kind.ERASURE:
         return Log.objects.none()
-    return unlisted_session_logs(erasure, logs_to_erase(erasure))
+    logs = logs_to_erase(erasure)
+    return unlisted_session_logs(erasure, logs if sessions is None else logs.filter(session__in=sessions))

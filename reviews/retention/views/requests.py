@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 from django.contrib import messages
-from django.db.models import F, Q
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -130,12 +130,10 @@ def _sessions(actor: Actor, rows: list[preview.Row]) -> list[SessionRows]:
 
 def _offered(erasure: Erasure, shown: list[preview.Row], tally: Tally | None) -> list[Log]:
     """For a large request, those that its count found and those of the sessions that are shown."""
-    others = other_snapshots(erasure)
-    if preview.is_large(erasure):
-        sessions = {row.item.log.session_id for row in shown}
-        others = others.filter(Q(pk__in=tally.others if tally else []) | Q(session__in=sessions))
+    sessions = {row.item.log.session_id for row in shown} if preview.is_large(erasure) else None
+    counted = Log.objects.filter(erasure.lacks(), pk__in=tally.others if tally else [], state=Log.State.PRESENT)
     # Given a limit, PostgreSQL would go through every log in the hope of finding enough.
-    return list(others)[:MOST_OFFERED]
+    return list(dict.fromkeys([*counted, *other_snapshots(erasure, sessions)]))[:MOST_OFFERED]
 
 
 def _details(request: HttpRequest, actor: Actor, erasure: Erasure) -> dict[str, Any]:
