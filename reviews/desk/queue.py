@@ -81,13 +81,11 @@ def items(actor: Actor, rows: QuerySet[Review]) -> QuerySet[Review]:
     )
 
 
-def item_counts(actor: Actor, query: QueryDict) -> dict[str, int]:
-    """For each view of open reviews, how many of its items match the other filters."""
-    others = query.copy()
-    others["view"] = "open"
+def item_counts(actor: Actor, open_reviews: QuerySet[Review]) -> dict[str, int]:
+    """For each view of open reviews, how many items it has among these."""
     views = {name: chosen for name, chosen in view_filters(actor).items() if name not in PAST_VIEWS}
     counts = {name: Count(ITEM, distinct=True, filter=chosen) for name, chosen in views.items()}
-    found = filtered_reviews(actor, others).aggregate(**{f"{name}_count": count for name, count in counts.items()})
+    found = open_reviews.aggregate(**{f"{name}_count": count for name, count in counts.items()})
     return {name: found[f"{name}_count"] for name in views}
 
 

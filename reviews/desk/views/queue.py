@@ -39,7 +39,10 @@ def queue(request: HttpRequest, actor: Actor) -> HttpResponse:
             )
     Subject.share_titles(row.subject for row in found.rows)
     waiting = Review.objects.of(actor.workspace).filter(state=Review.State.OPEN)
-    counts = item_counts(actor, request.GET)
+    all_open = request.GET.copy()
+    all_open["view"] = "open"
+    # A search decrypts every title, so the rows are reused where they can be.
+    counts = item_counts(actor, rows if view == "open" else filtered_reviews(actor, all_open))
     rules = {rule for rules in waiting.values_list("rules", flat=True).distinct() for rule in rules}
     context = {
         "page": found,
