@@ -194,7 +194,7 @@ def test_a_long_diff_comes_in_parts_with_its_secrets_hidden(portal, shop, monkey
     token = made_up(next(iter(RARER.values())), 1)
     shop.type("a.txt", f"one\ntwo\u202e\n<b>\nkey {token}\nfive\n")
     commit, pages = shop.save(), portal.pages("auditor")
-    shop.attest(portal)
+    shop.attest(portal, "--no-mask-secrets")
     assert "Loading the diff" in text(pages, f"/subjects/{commit}/")
     first = text(pages, f"/subjects/{commit}/change/")
     assert all(part in first for part in ("U+202E", "&lt;b&gt;", "2 lines left")) and "five" not in first
