@@ -53,6 +53,10 @@ document.addEventListener("keydown", (event) => {
   if (control.matches("a, button, summary, [type=radio], [type=checkbox]")) control.click();
 });
 
+// An admin's menu is taller than a laptop's screen.
+const here = document.querySelector(".sidebar [aria-current]");
+here?.closest(".sidebar").scrollTo(0, here.offsetTop + 3 * here.offsetHeight - innerHeight);
+
 // On a narrow screen a table's rows are stacked, so each cell carries its column's name.
 function labelCells() {
   for (const row of document.querySelectorAll(".table tbody tr")) {

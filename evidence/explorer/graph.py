@@ -106,7 +106,7 @@ class Graph:
     @property
     def columns(self) -> list[Column]:
         return [
-            Column("Commit", 164, [*self.bases, self.root, *self.sign_offs], gap=2 * GAP),
+            Column("Commit", 220, [*self.bases, self.root, *self.sign_offs], gap=2 * GAP),
             Column("Evidence", 160, self.evidence),
             Column("Sessions", 200, self.sessions),
             Column("Components", 196, self.components),
