@@ -71,7 +71,7 @@ def change_context(
         return statements is None or cited.statement.digest in statements
 
     found = authorship_of(actor, dossier, counts, whole_range=True)
-    context = _context(actor, found) if found.size <= LARGEST_IN_PAGE else {"authorship": found}
+    context: dict[str, Any] = _context(actor, found) if found.size <= LARGEST_IN_PAGE else {"authorship": found}
     if (summary := context.get("summary")) and summary.behind:
         asked, _ = summary.behind[0]  # a long session may have done much else first
         context["focus"] = {"log": asked.log.digest, "event": asked.event}
