@@ -41,9 +41,8 @@ def _placed_with(actor: Actor, key: str, terms: Json) -> Hold | None:
     placings = Entry.objects.of(actor.workspace).filter(action="hold.place", actor=actor.name)
     if (entry := placings.filter(details__key=key).first()) is None:
         return None
-    if (
-        hold := Hold.objects.of(actor.workspace).filter(pk=int(entry.target), released_at=None, **terms).first()
-    ) is None:
+    hold = Hold.objects.of(actor.workspace).filter(pk=int(entry.target), released_at=None, **terms).first()
+    if hold is None:
         raise Conflict(f"That Idempotency-Key placed hold {entry.target}, which differs or has been released.")
     return hold
 
