@@ -31,6 +31,18 @@ LEADING_BYTES = codecs.BOM_UTF8 + b" \t\r\n"
 STRUCTURE = re.compile(r"(?:.*_)?(?:id|uuid|type|model|version|cwd|timestamp)|.*(?:Id|Uuid)")
 
 
+def _name_of(member: str, parent: dict, outer_name: str) -> str:
+    """OpenTelemetry names a string by its attribute's key: {"key": "password", "value": {"stringValue": "..."}}."""
+    if member == "value" and isinstance(parent.get("key"), str):
+        return parent["key"]
+    return outer_name if member in ("stringValue", "arrayValue", "values") else member
+
+
+def _name_of_item(item: Any, outer_name: str) -> str:
+    """A list's own strings have none, since they may be the lines of one private key."""
+    return outer_name if isinstance(item, dict) else ""
+
+
 def _strings(value: Any, found: list[str], name: str = "") -> list[str]:
     """Each string with its member's name, which is all that marks some secrets: {"password": "..."}."""
     if isinstance(value, str):
@@ -38,10 +50,10 @@ def _strings(value: Any, found: list[str], name: str = "") -> list[str]:
     elif isinstance(value, dict):
         found += value
         for key, member in value.items():
-            _strings(member, found, key)
+            _strings(member, found, _name_of(key, value, name))
     elif isinstance(value, list):
         for item in value:
-            _strings(item, found)
+            _strings(item, found, _name_of_item(item, name))
     return found
 
 
@@ -90,9 +102,9 @@ class Masker:
 
     def value(self, value: Any, name: str = "") -> Any:
         if isinstance(value, dict):
-            return {self.text(key): self.value(member, key) for key, member in value.items()}
+            return {self.text(key): self.value(member, _name_of(key, value, name)) for key, member in value.items()}
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self.value(item, _name_of_item(item, name)) for item in value]
         return self.text(value, name) if isinstance(value, str) else value
 
     def plain(self, data: bytes) -> bytes:

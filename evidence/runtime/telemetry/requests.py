@@ -21,7 +21,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from apeportal.errors import Invalid, TooLarge
 from evidence.collector.masking import Masker
-from evidence.findings.detection import detect_secrets
+from evidence.formats.json_records import Record
 from evidence.formats.logs.otlp_export import session_of
 from evidence.formats.values import Json, mapping, text
 
@@ -142,13 +142,6 @@ def _dumped(value: Json) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 
 
-def _masked(request: Json, masking_key: bytes) -> bytes:
-    line = _dumped(request)
-    # One search clears most lines. JSON inside a string has its quotes escaped twice.
-    has_secret = detect_secrets(line.replace(rb"\\\"", rb"\"").decode())
-    return Masker(masking_key).log(line) if has_secret else line
-
-
 def _line(records: list[Placed], signal: Signal, masking_key: bytes) -> bytes:
     """A request with only these records, and with placeholders for their secrets."""
     resources: list[Json] = []
@@ -161,7 +154,8 @@ def _line(records: list[Placed], signal: Signal, masking_key: bytes) -> bytes:
             scopes.append(placed.scope | {signal.records: []})
         scopes[-1][signal.records].append(placed.record)
         previous = placed
-    return _masked({signal.resources: resources}, masking_key) + b"\n"
+    request = {signal.resources: resources}
+    return Masker(masking_key).record(Record(request, _dumped(request), 1)) + b"\n"
 
 
 def split(body: bytes, signal_name: str, is_json: bool, day: str, masking_key: bytes) -> list[Part]:

@@ -94,6 +94,19 @@ def test_secrets_are_masked_before_they_are_stored(exporter):
     assert (stored.count("SECRET~github-token~"), stored.count("SECRET~password~"), calls()) == (1, 1, [2])
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("db.password", {"stringValue": "k3ep0ut99"}),
+        ("http.request.header.x-api-key", {"arrayValue": {"values": [{"stringValue": "k3ep0ut99"}]}}),
+        ("gen_ai.tool.call.result", {"stringValue": json.dumps({"out": "- name: DB_PASSWORD\n  value: k3ep0ut99"})}),
+    ],
+)
+def test_a_secret_is_masked_by_its_attribute_s_key_or_inside_json(key, value):
+    [part] = split(export(span(1) | {"attributes": [{"key": key, "value": value}]}), "traces", True, "today", b"key")
+    assert b"k3ep0ut99" not in part.line and part.line.count(b"SECRET~password~") == 1
+
+
 @pytest.mark.parametrize("compression", [Compression.NoCompression, Compression.Gzip])
 def test_the_real_sdk_needs_only_an_endpoint_and_a_token(portal, server, exporter, monkeypatch, compression):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"{server}/api/v1/otlp")
