@@ -24,6 +24,7 @@ COVERED = (
 )
 NOT_CALLED = {
     "evidence.findings.detection.placeholder",
+    "evidence.findings.scan.screen_parsed",
     "evidence.formats.logs.change.first_diff_event",
     "evidence.findings.catalogue.in_words",
     "evidence.findings.writes.writes_of",
