@@ -1,13 +1,12 @@
-"""What someone who is limited to certain repositories, or has no role, may ask the gate."""
+"""What someone who is limited to certain repositories may ask the gate."""
 
 from apeportal.db.prepared import execute
 from apeportal.db.sight import seeing, whole
 from apeportal.errors import Forbidden
 from apeportal.workspaces.actors import READERS, Actor
 from evidence.formats.patterns import matches
-from evidence.records.models import Log, Subject
-from evidence.records.ownership import names_here
-from evidence.records.selectors import find_subject, owned_by_any
+from evidence.records.models import Log
+from evidence.records.selectors import find_subject
 from evidence.records.uploaders import require_within
 from reviews.gate.models import Verdict
 
@@ -28,10 +27,7 @@ def is_hidden(actor: Actor, digest: str, repository: str) -> bool:
     """Whether the gate must answer as if it had never heard of this digest. Another's repository is refused.
 
     What is in no repository yet can be asked about for one's own, so that a pipeline learns what its evidence lacks.
-    Someone with no role can ask only about their own commits.
     """
-    if not actor.roles:
-        return not owned_by_any(Subject.objects.of(actor.workspace).filter(value=digest), names_here(actor)).exists()
     if (limit := actor.limit()) is None:
         return False
     if repository:

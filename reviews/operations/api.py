@@ -8,14 +8,13 @@ from rest_framework.request import Request
 
 from apeportal.jobs.models import Job
 from apeportal.web.endpoints import Endpoint
-from apeportal.workspaces.actors import Role
 from evidence.records.models import Log
 from evidence.sync.models import Connection
 from reviews.gate.models import Review, Sweep
 
 
 class Metrics(Endpoint):
-    roles = tuple(Role)
+    roles = ()
 
     @extend_schema(responses={(200, "text/plain"): OpenApiTypes.STR})
     def get(self, request: Request) -> HttpResponse:

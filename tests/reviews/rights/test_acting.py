@@ -186,14 +186,12 @@ def test_leaving_the_last_team_does_not_open_the_gate_to_every_repository(portal
     assert api.get(f"gate/{other}/").status_code == 401
 
 
-def test_a_token_with_no_role_asks_only_about_its_own_commits(portal):
-    own, other = portal.commit(owner="ada@example.com"), portal.commit()
+def test_a_pipelines_token_needs_no_role_to_ask_the_gate_or_read_metrics(portal):
+    commit = portal.commit()
     change_member(portal.operator, portal.member("ada", "reviewer"), [], [])
     api = portal.api("ada")
-    assert api.get(f"gate/{own}/").json()["verdict"] == "pass"
-    for asked in ("", f"?repository={ORDERS}"):
-        assert [reason["rule"] for reason in api.get(f"gate/{other}/{asked}").json()["reasons"]] == ["no-evidence"]
-    assert api.get("metrics/").status_code == 403
+    assert api.get(f"gate/{commit}/").json()["verdict"] == "pass"
+    assert (api.get("metrics/").status_code, api.get(f"subjects/{commit}/").status_code) == (200, 403)
 
 
 def test_an_admin_sets_limits_and_a_limited_one_cannot(portal):
