@@ -1,10 +1,10 @@
 """tests/stored/ holds a backup made by each released format. Every later version must open them whole."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
 
-import pytest
 from django.db import connection
 
 from tests.programs import Installation
@@ -13,6 +13,13 @@ LIST_LOGS = """
 import json
 from evidence.records.models import Log
 print(json.dumps(list(Log.objects.values_list("session", "claimed_id", "parent_id"))))
+"""
+DESCRIBE_STORE = """
+import json
+from evidence.records.captions import captions_of
+from evidence.records.models import Log
+logs = Log.objects.values_list("pk", flat=True)
+print(json.dumps({"titles": len(captions_of(logs)), "continuing": logs.exclude(prefix=None).count()}))
 """
 # All but the columns' order, and the names that PostgreSQL makes up. It respells one of allauth's indexes in a dump.
 TABLES = """
@@ -33,29 +40,44 @@ print(json.dumps([line for (line,) in connection.cursor().execute({TABLES!r})]))
 """
 
 
-@pytest.mark.parametrize("version", ["0.1.0"])
-def test_a_stored_portal_opens_whole(version, portal, tmp_path):
-    stored, apeportal = Path(__file__).parent / "stored" / version, Installation(tmp_path / "restored")
+def printed(apeportal, script):
+    return json.loads(apeportal.run("shell", "-v0", "-c", script).stdout)
+
+
+@contextlib.contextmanager
+def opened_whole(version, folder):
+    """Each backup is of that release's demo, after one customer's erasure. Yields the portal, and what it held."""
+    stored, apeportal = Path(__file__).parent / "stored" / version, Installation(folder / "restored")
     expected = json.loads((stored / "expected.json").read_text())
-    apeportal.run("restore", shutil.copytree(stored, tmp_path / "backup"))
-    # A new database's tables are made without the migrations.
-    migrated = json.loads(apeportal.run("shell", "-v0", "-c", PRINT_TABLES).stdout)
-    assert set(migrated) == {line for (line,) in connection.cursor().execute(TABLES)}
+    apeportal.run("restore", shutil.copytree(stored, folder / "backup"))
 
     def ask(*words, status=0):
         return apeportal.json(*words, "--workspace=demo", status=status)
 
-    assert ask("audit")["problems"] == []
-    assert ask("trust", "export")["pem"] == expected["key"]
-    for subject, verdict in expected["verdicts"].items():
-        assert ask("gate", subject, status={"pass": 0, "block": 1, "escalate": 3}[verdict])["verdict"] == verdict
-    assert sorted(hit["subject"] for hit in ask("impact", "--tool", "OrderLookup")["results"]) == expected["cases"]
-    assert [len(ask("grep", name)["logs"]) for name in ("Mara Exemple", "Beispiel")] == [1, 0]
-    ask("report", "ai-act", "--from=2020-01-01", "--to=2027-01-02", "--out", tmp_path / "report.zip")
-    logs = json.loads(apeportal.run("shell", "-v0", "-c", LIST_LOGS).stdout)
+    with apeportal.database_running():
+        # A new database's tables are made without the migrations.
+        assert set(printed(apeportal, PRINT_TABLES)) == {line for (line,) in connection.cursor().execute(TABLES)}
+        assert ask("audit")["problems"] == []
+        assert ask("trust", "export")["pem"] == expected["key"]
+        for subject, verdict in expected["verdicts"].items():
+            assert ask("gate", subject, status={"pass": 0, "block": 1, "escalate": 3}[verdict])["verdict"] == verdict
+        assert sorted(hit["subject"] for hit in ask("impact", "--tool", "OrderLookup")["results"]) == expected["cases"]
+        assert [len(ask("grep", name)["logs"]) for name in ("Mara Exemple", "Beispiel")] == [1, 0]
+        ask("report", "ai-act", "--from=2020-01-01", "--to=2027-01-02", "--out", folder / "report.zip")
+        (folder / "key.pub").write_text(expected["key"])
+        assert ask("verify", folder / "report.zip", "--key", folder / "key.pub")["verified"]
+        yield apeportal, expected
+
+
+def test_a_portal_of_0_1_0_opens_whole_and_its_logs_gain_sessions(portal, tmp_path):
+    with opened_whole("0.1.0", tmp_path) as (apeportal, _):
+        logs = printed(apeportal, LIST_LOGS)
     sessions = {claimed_id: session for session, claimed_id, _ in logs}
     subagents = [(session, parent_id) for session, _, parent_id in logs if parent_id]
     assert subagents and all(session == sessions[parent_id] for session, parent_id in subagents)
     assert len({session for session, *_ in logs}) == len(logs) - len(subagents)
-    (tmp_path / "key.pub").write_text(expected["key"])
-    assert ask("verify", tmp_path / "report.zip", "--key", tmp_path / "key.pub")["verified"]
+
+
+def test_a_portal_of_0_2_0_opens_whole_with_its_titles_and_shared_bytes(portal, tmp_path):
+    with opened_whole("0.2.0", tmp_path) as (apeportal, expected):
+        assert printed(apeportal, DESCRIBE_STORE) == expected["store"]
