@@ -16,6 +16,7 @@ from django.db import connection
 
 from apeportal.db.bulk import as_array, copy_rows
 from apeportal.db.prepared import ANY_ID, execute, execute_on_ids
+from apeportal.errors import Unavailable
 from apeportal.workspaces.models import Workspace
 from evidence.findings.scanner import hide_secrets
 from evidence.formats.changes import CHANGE_FORMAT
@@ -126,9 +127,16 @@ class ChangeTitles:
         titles = dict(_opened(row[1:] for row in rows))
         return {subject_id: titles.get(log_id, "") for subject_id, log_id, *_ in rows}
 
+    @cached_property
+    def _shown(self) -> dict[int, str]:
+        try:
+            return self._by_subject
+        except Unavailable:  # a list does without titles while the log store is away; a search must not
+            return {}
+
     def holding(self, text: str) -> list[int]:
         """The ids of the subjects that have this text in their change's title."""
         return _holding(text, self._by_subject.items())
 
     def of(self, subject_id: int) -> str:
-        return hide_secrets(self._by_subject.get(subject_id, ""))
+        return hide_secrets(self._shown.get(subject_id, ""))

@@ -2,9 +2,10 @@ import shutil
 
 import pytest
 
+from apeportal.errors import Unavailable
 from evidence.records import caption_keys
-from evidence.records.captions import captions_of
-from evidence.records.models import Caption, Log
+from evidence.records.captions import ChangeTitles, captions_of
+from evidence.records.models import Caption, Citation, Log, Subject
 from tests.reviews.retention.officers import Officers, mentioning
 
 
@@ -40,3 +41,16 @@ def test_reindex_brings_back_captions_whose_keys_are_lost(portal, runs, settings
     assert len(portal.command("audit", status=1)["problems"]) == 3
     portal.command("reindex")
     assert captions() == ["Refund Ann", "Refund Bo", "Refund Cy"]
+
+
+def test_lists_open_while_the_log_store_is_away_and_a_search_says_that_it_is(portal, runs, settings):
+    pages, subject = portal.pages("auditor"), Subject.objects.get(value=portal.commit(runs[0]))
+    assert "Refund Ann" in pages.get("/sessions/").text
+    shutil.rmtree(sheets := settings.HOME / "logs" / "captions")
+    sheets.touch()
+    assert runs[0].digest in pages.get("/sessions/").text
+    Citation.objects.update(as_change=True)
+    Caption.objects.update(of_change=True)
+    assert ChangeTitles([subject.pk]).of(subject.pk) == ""
+    with pytest.raises(Unavailable):
+        ChangeTitles([subject.pk]).holding("Refund")
