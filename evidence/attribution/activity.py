@@ -27,7 +27,7 @@ INTERPRETERS = ("python", "node", "ruby", "perl", "bun", "deno")
 SCRIPT_WRITES = re.compile(r"\.write(?:_text|lines|FileSync|File)?\(|\bwriteFile(?:Sync)?\(")
 QUOTED_PATH = re.compile(r"""["']([\w./~@-]{1,300}\.\w{1,12})["']""")
 STRING = re.compile(
-    r'"""(.*?)(?:"""|\Z)|' r"'''(.*?)(?:'''|\Z)|`([^`]*+)`?|" r'"((?:[^"\\\n]|\\.)*+)"?|' r"'((?:[^'\\\n]|\\.)*+)'?",
+    r'"""(.*?)(?:"""|\Z)|' r"'''(.*?)(?:'''|\Z)|`([^`]*+)`?|" r'"((?>[^"\\\n]|\\.)*+)"?|' r"'((?>[^'\\\n]|\\.)*+)'?",
     re.DOTALL,
 )
 ESCAPES = {"n": "\n", "t": "\t"}

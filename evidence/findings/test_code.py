@@ -27,7 +27,7 @@ DEFINITION = re.compile(
 )
 NAME = re.compile(r"\b[A-Za-z_]\w{2,80}")
 LITERAL = re.compile(
-    r""""(?:[^"\\\n]|\\.){0,200}+"|'(?:[^'\\\n]|\\.){0,200}+'|`[^`\n]{0,200}+`"""
+    r""""(?>[^"\\\n]|\\.){0,200}+"|'(?>[^'\\\n]|\\.){0,200}+'|`[^`\n]{0,200}+`"""
     r"|(?<![\w.])-?\d[\d_]{0,30}+(?:\.\d{1,30}+)?(?:e-?\d{1,3})?|\b(?:[Tt]rue|[Ff]alse|None|nil|null)\b"
 )
 TEST_AFFIX = re.compile(r"^test_|[._-](?:test|spec)$|(?:Tests?|Spec)$")

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 REMOVERS = {"rm", "rmdir", "unlink", "shred", "del", "rd", "remove-item"}
 PATCH_HEADER = re.compile(r"^\*\*\* (Add File|Delete File|Update File|Move to): (.+)", re.MULTILINE)
 DIFF_HEADER = re.compile(r"^--- (?:a/)?([^\t\n]++)[^\n]*+\n\+\+\+ (?:b/)?([^\t\n]++)[^\n]*+\n", re.MULTILINE)
-SED_ADDRESS = r"(?:[\d,$]{1,20}|/(?:[^/\\\n]|\\.){1,200}+/ ?)?"
+SED_ADDRESS = r"(?:[\d,$]{1,20}|/(?>[^/\\\n]|\\.){1,200}+/ ?)?"
 SED_PARTS = [
-    rf"{mark}((?:[^{mark}\\\n]|\\.){{1,500}}+){mark}((?:[^{mark}\\\n]|\\.){{0,500}}+)" for mark in ("/", r"\|", "#")
+    rf"{mark}((?>[^{mark}\\\n]|\\.){{1,500}}+){mark}((?>[^{mark}\\\n]|\\.){{0,500}}+)" for mark in ("/", r"\|", "#")
 ]
 SED_SUBSTITUTION = re.compile(rf"(?:^|[;\n]) ?{SED_ADDRESS}s(?:{'|'.join(SED_PARTS)})")
-SED_DELETION = re.compile(r"(?:^|[;\n]) ?/((?:[^/\\\n]|\\.){1,200}+)/[^/;\n]{0,9}d\b")
+SED_DELETION = re.compile(r"(?:^|[;\n]) ?/((?>[^/\\\n]|\\.){1,200}+)/[^/;\n]{0,9}d\b")
 SED_ESCAPE = re.compile(r"\\(.)")
 APPENDING = re.compile(r">>[ \t]{0,9}[\"']?([^\s\"';&|]{1,500})")
 # One step's text is given for this many of its files, so that the two cannot multiply.

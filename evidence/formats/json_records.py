@@ -19,7 +19,7 @@ OPENING = re.compile(r'\{\s*"')
 RECORD_END = re.compile(r"[\s\x00\ufeff]*+(?:\{|\Z)")
 LINE_END = re.compile(r"[ \t\r]*+\n")
 BEFORE_MEMBER = ('":', '": ', "[", ",", ", ")
-STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
+STRING_OR_BRACKET = re.compile(r'"(?>[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 CLOSING = {"{": "}", "[": "]"}
 
 _decode = msgspec.json.Decoder().decode

@@ -14,10 +14,10 @@ TOKEN = re.compile(
       | <<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_]\w*)['"]?
       | (?P<redirect>[\d&]?>[>|]?&?|<<<|<(?!\())
       | (?P<separator>&&|\|\||\|&?|[;&\n)`]|[$<]?\()
-      | (?P<word>(?:[^\s'"\\;&|<>()`$]++|\$(?!\()|\\[^\n]|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?)++)""",
+      | (?P<word>(?>[^\s'"\\;&|<>()`$]++|\$(?!\()|\\[^\n]|'[^']*+'?|"(?>[^"\\]++|\\.)*+"?)++)""",
     re.VERBOSE | re.DOTALL,
 )
-QUOTING = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL)
+QUOTING = re.compile(r"""'([^']*+)'?|"((?>[^"\\]++|\\.)*+)"?|\\(.)""", re.DOTALL)
 SUBSTITUTION = re.compile(r"\$\((?!cat\s*<<)([^()]*+)\)")
 FIRST_WORD = re.compile(r"^[ \t]*+(\w++)", re.MULTILINE)
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")

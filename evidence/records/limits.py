@@ -20,7 +20,7 @@ MOST_REFERENCES = 10_000
 MOST_INDEXED = 250_000
 # How deep a parser can go depends on its caller's stack, and stored evidence must read the same for every caller.
 DEEPEST_EVIDENCE = 100
-STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
+STRINGS_AND_SCALARS = re.compile(rb'"(?>[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 
 
 def _is_one_document(data: bytes) -> bool:

@@ -24,6 +24,15 @@ def _parts(kind, value):
     return [value[-1]] if kind in (*REPEATS, op.SUBPATTERN, op.ASSERT, op.ASSERT_NOT) else []
 
 
+def repeats_a_plain_group_possessively(pattern):
+    bodies = (
+        value[-1]
+        for kind, value in _nodes(_parser.parse(pattern.pattern, pattern.flags))
+        if kind is op.POSSESSIVE_REPEAT
+    )
+    return any(len(body) > 1 or body[0][0] not in (*CHARACTERS, op.ATOMIC_GROUP) for body in bodies)
+
+
 def _nodes(tree):
     for node in tree:
         yield node

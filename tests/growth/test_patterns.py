@@ -13,7 +13,7 @@ import pytest
 
 from evidence.findings import detection, personal_data
 from reviews.retention.erasure.mentions import Spelling
-from tests.growth.backtracking import SPOILER, Matcher
+from tests.growth.backtracking import SPOILER, Matcher, repeats_a_plain_group_possessively
 from tests.growth.measure import is_linear
 
 ROOT = Path(__file__).parents[2]
@@ -139,6 +139,14 @@ def test_every_pattern_takes_linear_time():
         (name, costly_text(pattern, methods) if pattern else "built at run time") for name, pattern, methods in found
     ]
     assert [(name, problem) for name, problem in problems if problem] == []
+
+
+def test_only_atomic_groups_are_repeated_possessively():
+    """Before Python 3.11.5, as in Debian 12, `(?:ab?c)*+` keeps what its failed last turn read."""
+    found = [(name, pattern) for name, pattern, _ in patterns() if pattern]
+    found.append(("a person's name", Spelling("ann lee", "ann lee", is_variant=False).pattern))
+    assert repeats_a_plain_group_possessively(re.compile("(?:ab?c)*+"))
+    assert [name for name, pattern in found if repeats_a_plain_group_possessively(pattern)] == []
 
 
 def test_the_patterns_of_re2_take_linear_time_without_it():

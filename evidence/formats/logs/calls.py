@@ -25,7 +25,7 @@ RUNS_COMMANDS = re.compile(
 OTHER_COMMAND_KEYS = ("script", "input", "code", "shell_command", "command_line", "args", "argv")
 CUT_JSON = re.compile(r'\s*+\{\s*+"')
 # The second group is empty if the cut is inside the command.
-CUT_COMMAND = re.compile(r'"(?:cmd|command)"\s*+:\s*+"((?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)("?)')
+CUT_COMMAND = re.compile(r'"(?:cmd|command)"\s*+:\s*+"((?>[^"\\]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)("?)')
 SHELL_FLAGS = ("-c", "-lc", "-ic", "-command", "/c")
 PATH_KEYS = (
     "file_path",
@@ -41,7 +41,7 @@ PATH_KEYS = (
 OLD_KEYS = ("old_string", "old_str", "oldString", "oldText", "old_text")
 NEW_KEYS = ("new_string", "new_str", "newString", "newText", "new_text", "new_source", "insert_text", "code_edit")
 # Cline's and Roo Code's edits.
-SEARCH_MARK = re.compile(r"^(?:-{3,}|<{3,}) SEARCH>?\n(?::\w+_line: ?\d+\n)*+(?:-------\n)?", re.MULTILINE)
+SEARCH_MARK = re.compile(r"^(?:-{3,}|<{3,}) SEARCH>?\n(?>:\w+_line: ?\d+\n)*+(?:-------\n)?", re.MULTILINE)
 REPLACE_MARK = re.compile(r"^(?:\+{3,}|>{3,}) REPLACE", re.MULTILINE)
 CONTENT_KEYS = ("content", "contents", "file_text", "fileText", "streamContent", "text", "code")
 WRITERS = re.compile("write|create|edit|save", re.IGNORECASE)

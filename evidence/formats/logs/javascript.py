@@ -8,12 +8,12 @@ import re
 from typing import Any, NamedTuple
 
 TOKEN = re.compile(
-    r"""\s*+(?:(?P<comment>//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?)
-    |(?P<string>"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'|`(?:[^`\\]++|\\.)*+`)
+    r"""\s*+(?:(?P<comment>//[^\n]*+|/\*(?>[^*]++|\*(?!/))*+(?:\*/)?)
+    |(?P<string>"(?>[^"\\\n]++|\\.)*+"|'(?>[^'\\\n]++|\\.)*+'|`(?>[^`\\]++|\\.)*+`)
     |(?P<word>[\w$]++)|(?P<mark>=>|[=!<>+]=++|\S))""",
     re.VERBOSE | re.DOTALL,
 )
-PATTERN = re.compile(r"(?:[^/\\\n[]++|\\.|\[(?:[^]\\\n]++|\\.)*+\]?)*+/?")
+PATTERN = re.compile(r"(?>[^/\\\n[]++|\\.|\[(?>[^]\\\n]++|\\.)*+\]?)*+/?")
 BEFORE_PATTERN = {"", "(", ",", "=", ":", "[", "!", "&", "|", "?", "{", ";", "=>", "return"}
 ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
 ESCAPE_OR_SLOT = re.compile(ESCAPE.pattern + r"|\$\{([^{}]*+)\}?", re.DOTALL)

@@ -31,15 +31,15 @@ from reviews.retention.erasure.spellings import APOSTROPHES, variants
 REDACTED = "[redacted]"
 # PNG, JPEG, GIF and WebP in base64, in which any short name occurs by chance.
 IMAGE = re.compile(
-    r"(?:iVBORw0KGgo|(?<!\\)\\*/9j\\*/|R0lGOD|UklGR)(?:[A-Za-z0-9+/=]++|\\++(?:/|u002[bBfF]|u003[dD]))++"
+    r"(?:iVBORw0KGgo|(?<!\\)\\*/9j\\*/|R0lGOD|UklGR)(?>[A-Za-z0-9+/=]++|\\++(?:/|u002[bBfF]|u003[dD]))++"
 )
 # In JSON: a string, which a line end may cut short, or a number.
-VALUE = re.compile(r'"((?:[^"\\\n]++|\\.)*+)("?)|-?\d[\d.eE+-]*+')
+VALUE = re.compile(r'"((?>[^"\\\n]++|\\.)*+)("?)|-?\d[\d.eE+-]*+')
 
 # Between the words of a name: spaces as a URL, a shell or HTML writes them, or a line end and the next line's margin.
 SPACE = r"(?:\\? |[^\S\n]|\+|</?[a-z]{1,6} ?/?>)"
 MARGIN = r"(?:[\s#>*/;|+-]|\d{1,7}[\t\u2192])"
-GAP = rf"(?>{SPACE}{{0,100}}+\n{MARGIN}{{0,100}}|{SPACE}{{1,100}})"
+GAP = rf"(?>(?>{SPACE}){{0,100}}+\n{MARGIN}{{0,100}}|{SPACE}{{1,100}})"
 LOOSE_GAP = rf"(?:[,.]?{GAP}|[,._-])"
 # With the doubling or quoting that SQL and shells give it.
 APOSTROPHE = rf"""\\{{0,8}}[{APOSTROPHES}](?:[\\"']{{0,4}}')?"""
