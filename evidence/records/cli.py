@@ -1,6 +1,7 @@
 """The commands `import` and `trust`."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json
 from evidence.records.identities import trust_identity
-from evidence.records.ingest import Import, some_of
+from evidence.records.ingest import Doubt, Import, some_of
 from evidence.records.keys import (
     DEFAULT_PURPOSES,
     GRANTABLE_PURPOSES,
@@ -33,6 +34,7 @@ from evidence.records.verification import identity_of
 from evidence.registries.lookup import READABLE_FORMS, open_registry
 
 MOST_DOUBTS_PRINTED = 50
+MOST_DOUBTS_OF_ONE_CAUSE = 10
 
 
 def _show_files_read(files: int) -> None:
@@ -50,6 +52,20 @@ def _what_was_read(job: Import) -> Iterator[str]:
         yield f"With records that were not understood: {some_of(unknown)}."
 
 
+def _doubts_in_words(doubts: list[Doubt]) -> Iterator[str]:
+    """A line for each file, unless many have one cause, as when their key is not trusted yet."""
+    sources = defaultdict(list)
+    for doubt in doubts:
+        sources[doubt.status, doubt.reason].append(doubt.source)
+    lines = []
+    for (status, reason), paths in sources.items():
+        names = paths if len(paths) <= MOST_DOUBTS_OF_ONE_CAUSE else [some_of(paths)]
+        lines += [f"{status.capitalize()} {name}: {reason}" for name in names]
+    yield from lines[:MOST_DOUBTS_PRINTED]
+    if len(lines) < len(doubts) or len(lines) > MOST_DOUBTS_PRINTED:
+        yield f"{len(doubts):,} in all are altered or unverified. --json lists them."
+
+
 @click.command("import", cls=Command)
 @click.argument("source", help=f"A file, or a registry: {READABLE_FORMS}.")
 @click.option("--repository", default="", metavar="URL", help="The repository that its logs worked on.")
@@ -62,15 +78,12 @@ def import_(actor: Actor, source: str, repository: str, owner: str) -> CommandRe
         job = Import(actor, open_registry(source), progress=_show_files_read, labels=labels)
         tally = job.run()
     doubts = job.doubts()
-    lines = [f"{doubt.status.capitalize()} {doubt.source}: {doubt.reason}" for doubt in doubts[:MOST_DOUBTS_PRINTED]]
-    if len(doubts) > len(lines):
-        lines.append(f"{len(doubts) - len(lines):,} more are altered or unverified. --json lists them all.")
     data = dataclasses.asdict(tally)
     if doubts:
         data["doubts"] = [dataclasses.asdict(doubt) for doubt in doubts]
     if job.partly_read:
         data["partly_read"] = [dataclasses.asdict(log) for log in job.partly_read]
-    return CommandResult("\n".join([*_what_was_read(job), *lines, str(tally)]), data)
+    return CommandResult("\n".join([*_what_was_read(job), *_doubts_in_words(doubts), str(tally)]), data)
 
 
 @click.group(cls=Group)

@@ -4,6 +4,7 @@ import json
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
+from apeportal import cli
 from evidence.records.keys import retire_key, revoke_key, trust_key
 from reviews.demo.producer import Producer
 from tests.portal import a_run
@@ -75,3 +76,12 @@ def test_an_import_says_why_each_envelope_does_not_count(portal):
         "kind": "It is signed by the key kind, which is not trusted for this kind of evidence.",
         "stranger": "No trusted key signed these bytes. Its key is not trusted here, or it changed after signing.",
     }
+
+
+def test_import_names_one_cause_once_for_many_files(portal, capsys):
+    stranger = Producer()
+    files = {f"{number:02}.json": stranger.sign(portal.statement([a_run()], "a" * 40)) for number in range(12)}
+    assert cli.execute(["import", str(portal.registry(files))]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("No trusted key signed") == 1
+    assert "Unverified 12 files (00.json, 01.json, 02.json and 9 more)" in printed
