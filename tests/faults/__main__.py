@@ -75,7 +75,8 @@ def problems(machine, users):
     audit = subprocess.run(
         machine.apeportal.command("audit", "--json"), env=machine.apeportal.environment, capture_output=True
     )
-    yield from json.loads(audit.stdout)["problems"]
+    answer = json.loads(audit.stdout)
+    yield from [f"audit could not run: {answer['error']}"] if "error" in answer else answer["problems"]
 
 
 def main():
@@ -118,6 +119,8 @@ def main():
             users.working = False
     for job in working:
         job.result()
+    if args.small_disk:  # `audit` writes each wide envelope's rows again before it rolls them back
+        subprocess.run(["mount", "-o", "remount,size=4g", folder / "disk"], check=True)
     machine.recover()
     found, commits = list(problems(machine, users)), users.acknowledged
     done = {"commits": len(commits) + len(users.in_registry), "sign-offs": sum(c.approved for c in commits)}
