@@ -46,7 +46,8 @@ def test_reading_a_session(portal, server, visit):
     page.get_by_role("button", name="Clear").click()
     page.get_by_label("Tool").select_option("Grep")
     expect(page.locator(".tally")).to_contain_text("150 of")
-    page.get_by_role("button", name="Show later rows").scroll_into_view_if_needed()
+    # The button is replaced as soon as it shows, so the scroll aims at the row before it.
+    page.locator(".row").nth(39).evaluate("row => row.scrollIntoView()")
     expect(page.locator(".row")).to_have_count(80)
     assert page.url.endswith("?tool=Grep")
     page.set_viewport_size({"width": 360, "height": 700})
