@@ -16,8 +16,9 @@ from apeportal.accounts.actions import add_member, add_token, add_workspace
 from apeportal.accounts.models import Membership
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
-from evidence.records.ingest import Import, Uploads
+from evidence.records.ingest import Import
 from evidence.records.keys import trust_key
+from evidence.records.uploads import Uploads
 from evidence.registries.folder import Folder
 from reviews.demo.producer import Producer, Run, commit_subject, process_statement
 from reviews.gate.actions import ask

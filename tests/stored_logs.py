@@ -2,9 +2,10 @@
 
 from apeportal.storage import store
 from evidence.formats.values import sha256
-from evidence.records.ingest import Import, receive_log
+from evidence.records.ingest import Import
 from evidence.records.logs import body
 from evidence.records.models import Leftover, Log
+from evidence.records.uploads import receive_log
 from evidence.registries.folder import Folder
 from reviews.retention import ledger
 from reviews.retention.deletion import destroy, remove_bodies

@@ -29,9 +29,10 @@ from evidence.impact.saved_searches import rerun, save_search
 from evidence.impact.search.query import Query, Scope
 from evidence.impact.text_search import start_text_search
 from evidence.impact.triage import triage
-from evidence.records.ingest import Import, Uploads
+from evidence.records.ingest import Import
 from evidence.records.keys import DEFAULT_PURPOSES, trust_key
 from evidence.records.models import Log, Purpose, Subject
+from evidence.records.uploads import Uploads
 from evidence.runtime import executions
 from evidence.runtime.actions import allow_reporter
 from reviews.assessments.findings import catch_up

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from django.core.cache import caches
 
-from apeportal.errors import Unavailable
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
 from evidence.explorer.rows import shortened
 from evidence.explorer.sittings import SITTING_SECONDS
 from evidence.explorer.timeline import Timeline
-from evidence.records.captions import captions_of
+from evidence.records.captions import captions_of, unless_store_is_away
 from evidence.records.models import Log
 
 LONGEST_NAME = 90
@@ -23,10 +22,7 @@ def task_of(timeline: Timeline) -> str:
 
 def tasks_of(actor: Actor, logs: Sequence[Log]) -> dict[Log, str]:
     """For those of the logs that may be read and have a prompt. The trail records who saw them, once a sitting."""
-    try:
-        captions = captions_of([log.pk for log in logs])
-    except Unavailable:  # the list still opens while the log store is away
-        captions = {}
+    captions = unless_store_is_away(lambda: captions_of([log.pk for log in logs]))
     tasks = {log: shortened(captions[log.pk], LONGEST_NAME) for log in logs if log.pk in captions}
     sittings = {f"preview-{actor.name}-{log.pk}": log.digest for log in tasks}
     if unrecorded := sorted(sittings.keys() - caches["process"].get_many(sittings).keys()):

@@ -12,13 +12,13 @@ from evidence.formats.dsse import LARGEST_ENVELOPE
 from evidence.formats.json_records import LARGEST_FILE
 from evidence.records.ci_api import TokenOrJob
 from evidence.records.downloads import file_name
-from evidence.records.ingest import receive_envelope, receive_log
 from evidence.records.logs import find_log, read_body
 from evidence.records.models import Envelope
 from evidence.records.ownership import reading_session
 from evidence.records.selectors import dossiers, find_subject
 from evidence.records.serializers import DossierSerializer, StoredEvidenceSerializer, StoredLogSerializer
 from evidence.records.uploaders import IMPORTERS
+from evidence.records.uploads import receive_envelope, receive_log, receive_rest_of_log
 from evidence.records.verification import Keyring
 
 BYTES = OpenApiTypes.BINARY
@@ -72,7 +72,10 @@ class LogBytes(Endpoint):
     )
     def put(self, request: Request, digest: str) -> Response:
         """Store a log under the sha256 of its bytes; 200 if it was known, 410 if it was deleted."""
-        log, new = receive_log(self.actor, request.body, digest, request.headers.get(TICKET.name, ""))
+        if ticket := request.headers.get(TICKET.name):
+            log, new = receive_rest_of_log(self.actor, request.body, digest, ticket)
+        else:
+            log, new = receive_log(self.actor, request.body, digest)
         return Response(StoredLogSerializer(log, context={"uploader": self.actor}).data, 201 if new else 200)
 
 

@@ -5,7 +5,7 @@ It stands in the database so that a list, or a search of every caption, opens no
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache, cached_property
 
@@ -87,6 +87,14 @@ def captions_of(log_ids: Collection[int]) -> dict[int, str]:
     return dict(_opened(execute(OF_LOGS, [list(log_ids)]))) if log_ids else {}
 
 
+def unless_store_is_away(read: Callable[[], dict[int, str]]) -> dict[int, str]:
+    """A list does without captions while their keys are out of reach. A search must not."""
+    try:
+        return read()
+    except Unavailable:
+        return {}
+
+
 def _holding(text: str, captions: Iterable[tuple[int, str]]) -> list[int]:
     term = fold(" ".join(text.split()))
     return [key for key, caption in captions if term in fold(caption)]
@@ -129,10 +137,7 @@ class ChangeTitles:
 
     @cached_property
     def _shown(self) -> dict[int, str]:
-        try:
-            return self._by_subject
-        except Unavailable:  # a list does without titles while the log store is away; a search must not
-            return {}
+        return unless_store_is_away(lambda: self._by_subject)
 
     def holding(self, text: str) -> list[int]:
         """The ids of the subjects that have this text in their change's title."""

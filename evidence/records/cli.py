@@ -1,7 +1,6 @@
 """The commands `import` and `trust`."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ from apeportal.errors import Invalid
 from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import repository_name
 from evidence.formats.values import Json
+from evidence.records.doubts import doubts_in_words
 from evidence.records.identities import trust_identity
-from evidence.records.ingest import Doubt, Import, some_of
+from evidence.records.ingest import Import
 from evidence.records.keys import (
     DEFAULT_PURPOSES,
     GRANTABLE_PURPOSES,
@@ -30,11 +30,9 @@ from evidence.records.keys import (
 )
 from evidence.records.models import Purpose, TrustedKey
 from evidence.records.remote_keys import SIGNER_FORMS
+from evidence.records.tally import some_of
 from evidence.records.verification import identity_of
 from evidence.registries.lookup import READABLE_FORMS, open_registry
-
-MOST_DOUBTS_PRINTED = 50
-MOST_DOUBTS_OF_ONE_CAUSE = 10
 
 
 def _show_files_read(files: int) -> None:
@@ -50,20 +48,6 @@ def _what_was_read(job: Import) -> Iterator[str]:
         yield f"Partly or wholly unreadable: {some_of(unreadable)}."
     if unknown:
         yield f"With records that were not understood: {some_of(unknown)}."
-
-
-def _doubts_in_words(doubts: list[Doubt]) -> Iterator[str]:
-    """A line for each file, unless many have one cause, as when their key is not trusted yet."""
-    sources = defaultdict(list)
-    for doubt in doubts:
-        sources[doubt.status, doubt.reason].append(doubt.source)
-    lines = []
-    for (status, reason), paths in sources.items():
-        names = paths if len(paths) <= MOST_DOUBTS_OF_ONE_CAUSE else [some_of(paths)]
-        lines += [f"{status.capitalize()} {name}: {reason}" for name in names]
-    yield from lines[:MOST_DOUBTS_PRINTED]
-    if len(lines) < len(doubts) or len(lines) > MOST_DOUBTS_PRINTED:
-        yield f"{len(doubts):,} in all are altered or unverified. --json lists them."
 
 
 @click.command("import", cls=Command)
@@ -83,7 +67,7 @@ def import_(actor: Actor, source: str, repository: str, owner: str) -> CommandRe
         data["doubts"] = [dataclasses.asdict(doubt) for doubt in doubts]
     if job.partly_read:
         data["partly_read"] = [dataclasses.asdict(log) for log in job.partly_read]
-    return CommandResult("\n".join([*_what_was_read(job), *_doubts_in_words(doubts), str(tally)]), data)
+    return CommandResult("\n".join([*_what_was_read(job), *doubts_in_words(doubts), str(tally)]), data)
 
 
 @click.group(cls=Group)

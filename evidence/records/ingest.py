@@ -1,4 +1,4 @@
-"""Importing envelopes and logs: one upload, or everything in a folder or registry.
+"""Importing every envelope and log in a folder, a registry or a set of uploaded files.
 
 `Import.run` is the whole path. For each batch of files:
 
@@ -11,38 +11,24 @@
 """
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from django.conf import settings
 from django.db import connection
 
 from apeportal import wiring
-from apeportal.core import budget
 from apeportal.core.batching import batches, groups
 from apeportal.core.text import storable
-from apeportal.errors import Gone, Invalid
 from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor
-from apeportal.workspaces.models import Workspace
-from evidence.formats.addresses import read_digest
 from evidence.formats.changes import CHANGE_FORMAT
-from evidence.formats.values import sha256
-from evidence.records import tickets
-from evidence.records.copies import (
-    UPLOADS,
-    VANISHED,
-    erased_among,
-    mark_altered,
-    note_copies,
-    stand_ins,
-)
+from evidence.records.copies import VANISHED, erased_among, mark_altered, note_copies
+from evidence.records.doubts import Doubt, altered_logs, doubtful_envelopes
 from evidence.records.identities import pin_repositories
 from evidence.records.index import store_evidence
-from evidence.records.limits import refuse_crowded
-from evidence.records.logs import find_log, staging, store_logs
+from evidence.records.logs import staging, store_logs
 from evidence.records.models import (
     Citation,
     Component,
@@ -55,185 +41,18 @@ from evidence.records.models import (
     StatementSubject,
     Subject,
 )
-from evidence.records.parse import Examined, evidence_in
+from evidence.records.parse import Examined
 from evidence.records.pipeline import examine_all
-from evidence.records.prepared import prepare_log
 from evidence.records.revocation import revoke_evidence
+from evidence.records.tally import Count, PartlyRead, Rejection, Tally
 from evidence.records.uploaders import IMPORTERS, require_own_repositories
-from evidence.records.verification import ALTERED, Keyring
+from evidence.records.uploads import Uploads
+from evidence.records.verification import Keyring
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import REVOKED, Entry, Source
 
 FILES_PER_BATCH = 1000
 ENTRIES_PER_LOOKUP = 5000
-# In the summary of an import.
-MOST_PATHS = 3
-MOST_REASONS = 10
-
-
-def receive_envelope(actor: Actor, data: bytes) -> tuple[Envelope, bool]:
-    """Stores one uploaded envelope. Returns its row, and whether it is new."""
-    actor.require(*IMPORTERS)
-    workspace = actor.workspace
-    evidence = budget.run(evidence_in, data, settings.APE_PREDICATE_TYPES)
-    require_own_repositories(actor, [evidence.claims])
-    keyring = Keyring(workspace)
-    keyring.signers(evidence.envelope)  # the arithmetic is remembered, and so done outside the lock
-    pin_repositories(actor, keyring)
-    with actor.acting(*IMPORTERS, on=()):
-        if new := store_evidence(workspace, [evidence]):
-            (envelope,) = new
-            mark_altered(workspace, Log.objects.filter(citations__statement=envelope.statement))
-            record(actor, "evidence.upload", envelope.digest)
-            return envelope, True
-    return Envelope.objects.of(workspace).get(digest=evidence.envelope.digest), False
-
-
-def receive_log(actor: Actor, data: bytes, digest: str, ticket: str = "") -> tuple[Log, bool]:
-    """Stores one uploaded log. Returns its row, and whether it is new.
-
-    Any format is taken, since the evidence that cites it comes after. With a `ticket`, the data is what follows
-    that ticket's log.
-    """
-    actor.require(*IMPORTERS)
-    if ticket:
-        prefix = tickets.log_of_ticket(actor, ticket)
-        data = tickets.completed(prefix, data, read_digest(digest))
-        refuse_crowded(data)
-        prepared, keep_progress = tickets.prepare_completed(prefix, data, read_digest(digest))
-    else:
-        refuse_crowded(data)
-        if (actual := sha256(data)) != read_digest(digest):
-            raise Invalid(f"The sha256 of these bytes is {actual}, not {digest}.")
-        prepared = prepare_log(data, actual)
-    with staging(actor, [prepared], *IMPORTERS) as staged:
-        if ticket:
-            tickets.log_of_ticket(actor, ticket)  # it may have been erased or restricted meanwhile
-        if new := store_logs(actor, staged):
-            record(actor, "log.upload", prepared.digest)
-    if new and ticket:
-        keep_progress(new[0])
-    log = new[0] if new else find_log(actor.workspace, prepared.digest)
-    if log.state in Log.DELETED:
-        raise Gone(f"This log was {log.state}, and cannot be brought back.")
-    return log, bool(new)
-
-
-class Uploads:
-    """Uploaded files, by name, as a source to import from."""
-
-    url = UPLOADS
-
-    def __init__(self, files: Iterable[tuple[str, bytes]]) -> None:
-        self.files: dict[str, bytes] = {}
-        for name, data in files:
-            # Files from different folders may share a name.
-            self.files[f"{name} ({len(self.files) + 1})" if name in self.files else name] = data
-
-    def list(self) -> Iterator[Entry]:
-        return (Entry(name, "", len(data)) for name, data in self.files.items())
-
-    def fetch(self, path: str) -> bytes:
-        return self.files[path]
-
-
-@dataclass
-class Count:
-    new: int = 0
-    known: int = 0
-
-    def __add__(self, other: "Count") -> "Count":
-        return Count(self.new + other.new, self.known + other.known)
-
-    def __str__(self) -> str:
-        return f"{self.new} new, {self.known} known"
-
-
-@dataclass
-class Rejection:
-    source: str
-    reason: str
-
-
-def some_of(paths: Sequence[str]) -> str:
-    if len(paths) <= MOST_PATHS:
-        return ", ".join(paths)
-    return f"{len(paths):,} files ({', '.join(paths[:MOST_PATHS])} and {len(paths) - MOST_PATHS:,} more)"
-
-
-@dataclass
-class PartlyRead:
-    """A log that was stored, though its reader could not make out all of it."""
-
-    source: str
-    unreadable_records: int
-    unknown_records: int
-
-
-@dataclass
-class Tally:
-    """What an import took and rejected. Its fields are the JSON that commands print."""
-
-    evidence: Count = field(default_factory=Count)
-    logs: Count = field(default_factory=Count)
-    rejected: list[Rejection] = field(default_factory=list)
-    changes: Count = field(default_factory=Count)
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.evidence + other.evidence,
-            self.logs + other.logs,
-            self.rejected + other.rejected,
-            self.changes + other.changes,
-        )
-
-    def __str__(self) -> str:
-        by_reason = defaultdict(list)
-        for file in self.rejected:
-            by_reason[file.reason].append(file.source)
-        lines = [f"Rejected {some_of(sources)}: {reason}" for reason, sources in by_reason.items()][:MOST_REASONS]
-        if len(by_reason) > MOST_REASONS:
-            lines.append(f"There are {len(by_reason) - MOST_REASONS:,} more reasons. --json lists them all.")
-        changes = f" Changes: {self.changes}." if self.changes != Count() else ""
-        lines.append(f"Evidence: {self.evidence}. Logs: {self.logs}.{changes} Rejected: {len(self.rejected)}.")
-        return "\n".join(lines)
-
-
-@dataclass(frozen=True, order=True)
-class Doubt:
-    """A file that was imported, but is altered or unverified. Altered ones sort first."""
-
-    status: str
-    source: str
-    reason: str
-
-
-def _doubtful_envelopes(workspace: Workspace, files: Sequence[Examined], new: Collection[str]) -> Iterator[Doubt]:
-    """The envelopes in these files that are not verified. `new` has the digests of those that had not come before."""
-    if not any(file.evidence for file in files):
-        return
-    keyring = Keyring(workspace)
-    for file in files:
-        for number, item in enumerate(file.evidence, 1):
-            if cause := keyring.why_unverified(item.envelope, item.claims, is_new=item.envelope.digest in new):
-                status, reason = cause
-                which = f"Envelope {number}: " if len(file.evidence) > 1 else ""
-                yield Doubt(status, storable(file.entry.path), which + reason)
-
-
-def _altered_logs(origin: Origin, paths: Collection[str]) -> Iterator[Doubt]:
-    """Those of these files that are in the place of a log which evidence cites with other bytes."""
-    altered = Log.objects.of(origin.workspace).filter(state=Log.State.ALTERED)
-    digests = dict(altered.values_list("pk", "digest"))
-    if not digests:
-        return
-    for log_id, copies in stand_ins(origin.workspace, altered).items():
-        reason = (
-            f"Evidence cites log {digests[log_id][:10]} by this name, but these are other bytes. Send the original."
-        )
-        for path in {copy.path for copy in copies if copy.origin_id == origin.pk and copy.stamp != VANISHED}:
-            if path in paths:
-                yield Doubt(ALTERED, path, reason)
 
 
 class Import:
@@ -340,7 +159,7 @@ class Import:
         known_changes = changes - new_changes
         self.tally.changes += Count(new=new_changes, known=known_changes)
         self.tally.logs += Count(new=len(new_logs) - new_changes, known=len(logs) - len(new_logs) - known_changes)
-        self._doubts += _doubtful_envelopes(workspace, batch, new_envelopes)
+        self._doubts += doubtful_envelopes(workspace, batch, new_envelopes)
         for file in batch:
             path = storable(file.entry.path)
             self._paths.add(path)
@@ -364,7 +183,7 @@ class Import:
 
     def doubts(self) -> list[Doubt]:
         """The files of this pass that are altered or unverified. Call it after `run`."""
-        logs = _altered_logs(self.origin, self._paths) if self._is_known_source() else ()
+        logs = altered_logs(self.origin, self._paths) if self._is_known_source() else ()
         return sorted({*self._doubts, *logs})
 
     @functools.cached_property

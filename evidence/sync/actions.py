@@ -21,8 +21,8 @@ from apeportal.trail.chain import record
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED
-from evidence.records.ingest import Tally
 from evidence.records.models import Log
+from evidence.records.tally import Tally
 from evidence.registries.lookup import is_folder, open_registry
 from evidence.registries.protocol import Ability, Credentials, Registry, Throttled
 from evidence.sync.failures import note_failure

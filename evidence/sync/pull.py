@@ -21,10 +21,11 @@ from apeportal.jobs.parts import has_helpers, spread
 from apeportal.workspaces.actors import Actor
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.records.copies import TO_BE_READ_AGAIN, VANISHED, erased_among, hidden_path, note_copies
-from evidence.records.ingest import Import, Tally
+from evidence.records.ingest import Import
 from evidence.records.models import ERASED, Copy, Log, Origin
 from evidence.records.parse import Examined
 from evidence.records.revocation import revoke_evidence
+from evidence.records.tally import Tally
 from evidence.registries.folder import Folder
 from evidence.registries.protocol import REVOKED, Entry
 from evidence.sync.drift import announce, note_changes, note_vanished

@@ -14,9 +14,10 @@ from evidence.formats.addresses import read_digest
 from evidence.formats.dsse import parse_envelope
 from evidence.formats.json_records import read_records
 from evidence.formats.values import as_text
-from evidence.records.ingest import Import, Uploads
+from evidence.records.ingest import Import
 from evidence.records.models import Envelope, TrustedKey
 from evidence.records.uploaders import IMPORTERS
+from evidence.records.uploads import Uploads
 from evidence.records.verification import Keyring
 
 LARGEST_INDENTED = 2**20  # indenting can make a payload a hundred times as long

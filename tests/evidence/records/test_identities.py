@@ -135,6 +135,7 @@ def test_an_import_verifies_before_it_takes_the_lock(portal, monkeypatch):
 
     trust(portal)
     monkeypatch.setattr("evidence.records.ingest.store_evidence", store)
+    monkeypatch.setattr("evidence.records.uploads.store_evidence", store)
     portal.take(SIGSTORE.sign(provenance(ARTIFACT, COMMIT)))
     portal.api("collector").post("evidence/", SIGSTORE.sign(provenance("b" * 64, COMMIT)))
     assert Build.objects.count() == 2

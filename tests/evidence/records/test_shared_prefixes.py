@@ -17,12 +17,12 @@ from apeportal.storage import cipher, store
 from evidence.formats.matching import Finder
 from evidence.formats.values import sha256
 from evidence.records import arrangement, bodies, compaction, text_scan, text_search
-from evidence.records.ingest import receive_log
 from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.records.prepared import PreparedLog
 from evidence.records.text_search import scan
 from evidence.records.tickets import ticket_for
+from evidence.records.uploads import receive_rest_of_log
 from reviews.operations import backups, recovery
 from reviews.retention.deletion import remove_bodies
 from reviews.retention.erasure.mentions import MentionCounter, MentionFinder
@@ -104,7 +104,7 @@ def test_an_upload_with_a_ticket_fetches_each_earlier_piece_once(portal, monkeyp
     upload(portal, *earlier)
     fetched, read = [], store.read
     monkeypatch.setattr(store, "read", lambda name: fetched.append(name) or read(name))
-    receive_log(
+    receive_rest_of_log(
         portal.operator, last[len(earlier[-1]) :], sha256(last), ticket_for(portal.operator, sha256(earlier[-1]))
     )
     assert [name for name in fetched if name in files()] == [row(data).blob for data in earlier]

@@ -5,7 +5,7 @@ import pytest
 from evidence.collector.outbox import Outbox, deliver, open_destination
 from evidence.collector.state import State
 from evidence.formats.values import sha256
-from evidence.records import api, ingest, tickets
+from evidence.records import api, tickets, uploads
 from evidence.records.logs import body
 from evidence.records.models import Log
 from evidence.registries.protocol import LOGS
@@ -65,7 +65,8 @@ def test_a_collector_sends_each_byte_once_over_many_runs(portal, server, tmp_pat
     snapshots = Growing().turns(7)
     state, sent = State(str(tmp_path / "collector")), []
     state.put("credentials", server, ["", portal.token("collector")])
-    monkeypatch.setattr(api, "receive_log", lambda *given: sent.append(given[1]) or ingest.receive_log(*given))
+    for receive in (uploads.receive_log, uploads.receive_rest_of_log):
+        monkeypatch.setattr(api, receive.__name__, lambda *given, to=receive: sent.append(given[1]) or to(*given))
     for data in snapshots[:5]:
         Outbox(state).put(server, LOGS, data)
     assert Outbox(state).send() == []

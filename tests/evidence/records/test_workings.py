@@ -16,11 +16,11 @@ from evidence.explorer import kept
 from evidence.findings.scan import Screener, screen_log
 from evidence.formats.values import sha256
 from evidence.records import compaction, pipeline, snapshots, tickets, workings
-from evidence.records.ingest import receive_log
 from evidence.records.last_file import LastFile
 from evidence.records.models import Log, Working
 from evidence.records.pipeline import examine_all
 from evidence.records.tickets import ticket_for
+from evidence.records.uploads import receive_rest_of_log
 from evidence.registries.folder import Folder
 from reviews.assessments import findings
 from reviews.assessments.models import Finding
@@ -99,7 +99,9 @@ def test_an_upload_with_a_ticket_is_parsed_once_and_only_where_it_is_new(portal,
     upload(portal, logs[0])
     monkeypatch.setattr(tickets, "prepare_log", None)
     for earlier, data in itertools.pairwise(logs):
-        receive_log(portal.operator, data[len(earlier) :], sha256(data), ticket_for(portal.operator, sha256(earlier)))
+        receive_rest_of_log(
+            portal.operator, data[len(earlier) :], sha256(data), ticket_for(portal.operator, sha256(earlier))
+        )
     assert trips == [(1, False), (1, True)]
     assert (Working.objects.get().log, row(logs[2]).tool_calls) == (row(logs[2]), 7)
     assert Finding.objects.filter(log=row(logs[2])).count() == 3

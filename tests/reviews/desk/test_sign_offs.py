@@ -9,9 +9,10 @@ from django.db import connection
 from evidence.formats import dsse
 from evidence.formats.keys import PrivateKey
 from evidence.formats.values import sha256
-from evidence.records.ingest import Import, Uploads
+from evidence.records.ingest import Import
 from evidence.records.keys import own_key, revoke_key, trust_key
 from evidence.records.models import Log
+from evidence.records.uploads import Uploads
 from reviews.demo.producer import alignment_statement, commit_subject
 from reviews.desk.actions import required_text
 from reviews.gate.models import Review, SignOff
