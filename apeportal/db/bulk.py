@@ -89,6 +89,17 @@ def _column(field: models.Field, rows: Sequence[models.Model]) -> Iterable[Any]:
     return values
 
 
+def changed(rows: Sequence[Row]) -> list[Row]:
+    """Those of the rows that differ from what is stored, and so are worth saving."""
+    if not rows:
+        return []
+    model = type(rows[0])
+    names = [field.attname for field in _stored_fields(model)]
+    found = model._base_manager.filter(with_ids([row.pk for row in rows])).values_list("pk", *names)
+    stored = {pk: values for pk, *values in found}
+    return [row for row in rows if stored.get(row.pk) != [getattr(row, name) for name in names]]
+
+
 def save_many(rows: Sequence[models.Model]) -> None:
     """Inserts new rows and replaces stored ones by COPY, which spares compiling an SQL expression for each value.
 

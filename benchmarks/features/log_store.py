@@ -5,9 +5,11 @@ from typing import Any
 from benchmarks.harness import Bench, disk_bytes
 
 COMPACT = """
+from datetime import timedelta
 from apeportal.workspaces.models import Workspace
-from evidence.records.compaction import compact_all
-compact_all(Workspace.named("default"))
+from evidence.records import compaction
+compaction.SETTLED_AFTER, compaction.SECONDS_PER_RUN = timedelta(), 3600
+compaction.compact_when_idle(Workspace.named("default"))
 """
 
 

@@ -107,22 +107,15 @@ def part_from_deleted(workspace: Workspace) -> None:
     remove_leftovers(workspace)
 
 
-def _uncompacted(workspace: Workspace) -> QuerySet[Log]:
-    return Log.objects.of(workspace).filter(state=Log.State.PRESENT, is_compact=False)
-
-
-def compact_all(workspace: Workspace) -> None:
-    """Cuts each log after its longest prefix, and compresses large ones further. Each is done once."""
-    for logs in _steps(_uncompacted(workspace)):
-        _cut_anew(workspace, logs, compact=True)
-        remove_leftovers(workspace)
-
-
 def compact_when_idle(workspace: Workspace) -> None:
-    """Finishes what a crash or a backup has held up, and then compacts for a limited time."""
+    """Finishes what a crash or a backup has held up, and then compacts for a limited time.
+
+    That cuts each log after its longest prefix, and compresses large ones further. Each is done once.
+    """
     part_from_deleted(workspace)
     deadline = time.monotonic() + SECONDS_PER_RUN
-    for logs in _steps(_uncompacted(workspace).filter(received_at__lt=timezone.now() - SETTLED_AFTER)):
+    uncompacted = Log.objects.of(workspace).filter(state=Log.State.PRESENT, is_compact=False)
+    for logs in _steps(uncompacted.filter(received_at__lt=timezone.now() - SETTLED_AFTER)):
         if time.monotonic() > deadline or Job.objects.of(workspace).filter(state=Job.State.RUNNING).exists():
             return
         _cut_anew(workspace, logs, compact=True)

@@ -1,7 +1,7 @@
 """Storing evidence, and indexing it and the components that it names. Call these under the write lock."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
@@ -27,6 +27,8 @@ from evidence.records.sessions import save_in_sessions
 from evidence.records.verification import Keyring
 
 BATCH = 500
+ABOUT = ("workspace_id", "statement_id", "subject_id", "algorithm", "uri", "repository", "is_primary")
+CITATION = ("workspace_id", "statement_id", "log_id", "uri", "as_subject", "as_change")
 
 SEEN = ("kind", "name", "version", "use", "key", "identity", "first_seen", "last_seen")
 CATALOGUE = """
@@ -121,7 +123,7 @@ def _named_subjects(statements: Sequence[Statement]) -> dict[tuple[Statement, st
     return named
 
 
-def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> None:
+def _subject_links(workspace: Workspace, statements: Sequence[Statement]) -> list[tuple]:
     named = _named_subjects(statements)
     subjects = Subject.objects.of(workspace)
     ids = dict(subjects.filter(value__among={value for _, value in named}).values_list("value", "pk"))
@@ -145,12 +147,8 @@ def _link_subjects(workspace: Workspace, statements: Sequence[Statement]) -> Non
         links.append(
             (workspace.pk, statement.pk, ids[value], algorithm, storable(resource.uri), repository, is_primary)
         )
-    copy_rows(
-        StatementSubject,
-        ("workspace_id", "statement_id", "subject_id", "algorithm", "uri", "repository", "is_primary"),
-        links,
-    )
     note_repositories(workspace, repositories, in_evidence=True)
+    return links
 
 
 def _cited_logs(statements: Sequence[Statement]) -> dict[tuple[Statement, str], tuple[Resource, bool]]:
@@ -175,7 +173,7 @@ def _is_change(statement: Statement, digest: str) -> bool:
     return is_named and all(log.sha256 != digest for log in claims.logs)
 
 
-def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
+def _log_links(workspace: Workspace, statements: Sequence[Statement]) -> list[tuple]:
     cited = _cited_logs(statements)
     ids = dict(
         Log.objects.of(workspace).filter(digest__among={digest for _, digest in cited}).values_list("digest", "pk")
@@ -196,17 +194,28 @@ def _link_logs(workspace: Workspace, statements: Sequence[Statement]) -> None:
     }
     save_in_sessions(workspace, list(awaited.values()))
     ids |= {digest: log.pk for digest, log in awaited.items()}
-    links = (
+    return [
         (workspace.pk, statement.pk, ids[digest], storable(resource.uri), as_subject, _is_change(statement, digest))
         for (statement, digest), (resource, as_subject) in cited.items()
-    )
-    copy_rows(Citation, ("workspace_id", "statement_id", "log_id", "uri", "as_subject", "as_change"), links)
+    ]
 
 
 def link_statements(workspace: Workspace, statements: Sequence[Statement]) -> None:
     """Ties saved statements to their subjects and logs, and adds a row for each of those that is new."""
-    _link_subjects(workspace, statements)
-    _link_logs(workspace, statements)
+    copy_rows(StatementSubject, ABOUT, _subject_links(workspace, statements))
+    copy_rows(Citation, CITATION, _log_links(workspace, statements))
+
+
+def relink_statements(workspace: Workspace, statements: Sequence[Statement]) -> None:
+    """As `link_statements`, for those that have been linked before. Links that are all right are left alone."""
+    for model, columns, links in (
+        (StatementSubject, ABOUT, _subject_links(workspace, statements)),
+        (Citation, CITATION, _log_links(workspace, statements)),
+    ):
+        stored = model.objects.filter(statement__in=statements)
+        if Counter(stored.values_list(*columns)) != Counter(links):
+            stored.delete()
+            copy_rows(model, columns, links)
 
 
 def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[Envelope]:

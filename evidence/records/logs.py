@@ -125,8 +125,8 @@ def _apply_facts(log: Log, facts: LogFacts) -> None:
     log.over_budget = facts.over_budget
 
 
-def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> None:
-    """Saves each log with the facts that reading it gave, and carries the change to its session and subjects."""
+def describe_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> None:
+    """Fills each log's columns from the facts that reading it gave. The caller saves them."""
     for log, facts in read:
         _apply_facts(log, facts)
     ids = catalogue(workspace, ((facts.components, log.dated_at) for log, facts in read))
@@ -134,6 +134,11 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> No
         log.components = [ids[component] for component in facts.components]
         last = max(log.events - 1, 0)
         log.component_events = [position if position < last else last for position in facts.components.values()]
+
+
+def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> None:
+    """Saves each log with the facts that reading it gave, and carries the change to its session and subjects."""
+    describe_logs(workspace, read)
     logs = [log for log, _ in read]
     note_repositories(workspace, (log.repository for log in logs))
     save_in_sessions(workspace, logs)

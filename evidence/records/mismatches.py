@@ -3,6 +3,8 @@
 Each `check_` function runs one step of `reindex` on a few rows, compares them before and after, and rolls the step
 back. So no second copy of the logic exists, and `reindex` mends whatever a check finds. The step holds the write lock,
 so no other write can come between the two pictures. Logs are read before the lock is taken.
+
+A step must write only the rows that differ, since a row that is rolled back still takes its room on the disk.
 """
 
 import itertools
@@ -15,13 +17,14 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from apeportal.core.budget import OverBudget
+from apeportal.db.bulk import changed
 from apeportal.db.locks import writing
 from apeportal.errors import Refusal
 from apeportal.workspaces.models import Workspace
 from evidence.formats import components
 from evidence.records.captions import captions_of
 from evidence.records.facts import PARSING, read_facts
-from evidence.records.logs import READER, analyse_each
+from evidence.records.logs import READER, analyse_each, describe_logs
 from evidence.records.models import (
     Caption,
     Citation,
@@ -33,8 +36,8 @@ from evidence.records.models import (
     StatementSubject,
     SubjectPlacement,
 )
-from evidence.records.reindex import linked_subjects, rebuild_logs, rebuild_statements, regroup_logs
-from evidence.records.revisions import revise
+from evidence.records.reindex import linked_subjects, rebuild_logs, rebuild_statements, regroup_logs, with_facts
+from evidence.records.revisions import mark_cited, mend_subjects
 
 # By a row's digest, its values by name.
 Picture = dict[str, dict[str, Any]]
@@ -118,6 +121,7 @@ def check_statements(workspace: Workspace, ids: Collection[int]) -> list[Mismatc
         batch = list(statements.prefetch_related("envelopes"))
         Statement.share_payloads(batch)
         rebuild_statements(workspace, batch)
+        mark_cited(ids)
 
     return _try_out(workspace, picture, step)
 
@@ -140,16 +144,23 @@ def check_logs(workspace: Workspace, logs: Iterable[Log]) -> list[Mismatch]:
     # A log that was stored before captions were has none until `reindex`, which is no damage.
     captioned = set(Caption.objects.filter(log__in=present.filter(restricted=False)).values_list("log", flat=True))
 
+    def miscaptioned() -> set[int]:
+        captions = captions_of(captioned)
+        return {pk for pk in captioned if captions.get(pk) != readings[pk].caption.encode(errors="replace").decode()}
+
     def picture() -> Picture:
         rows = _spell_components(_columns(present, "digest", ["session", "over_budget"]))
-        captions = captions_of(captioned)
+        wrong = miscaptioned()
         for row in rows.values():
-            expected = readings[row["id"]].caption.encode(errors="replace").decode()
-            row["caption"] = row["id"] not in captioned or captions.get(row["id"]) == expected  # never the text itself
+            row["caption"] = row["id"] not in wrong  # never the text itself
         return rows
 
     def step() -> None:
-        rebuild_logs(workspace, list(present.all()), readings)
+        rows = list(present.all())
+        describe_logs(workspace, with_facts(rows, readings))
+        wrong = miscaptioned().union(log.pk for log in changed(rows))
+        if suspects := [log for log in rows if log.pk in wrong]:
+            rebuild_logs(workspace, suspects, readings)
 
     return mismatches + _try_out(workspace, picture, step)
 
@@ -183,4 +194,4 @@ def check_subjects(workspace: Workspace, ids: Collection[int]) -> list[Mismatch]
             row["components"] = set(row["components"])
         return rows
 
-    return _try_out(workspace, picture, lambda: revise(workspace, subjects=list(subjects.values_list("pk", flat=True))))
+    return _try_out(workspace, picture, lambda: mend_subjects(workspace, list(subjects.values_list("pk", flat=True))))

@@ -5,22 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, Model, OuterRef, QuerySet
 from django.db.models.expressions import RawSQL
 
 from apeportal.core.batching import in_batches
 from apeportal.core.budget import OverBudget
 from apeportal.core.text import storable
-from apeportal.db.bulk import save_many
+from apeportal.db.bulk import changed, save_many, with_ids
 from apeportal.errors import Invalid, Refusal
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
 from evidence.formats import dsse
 from evidence.formats.logs.places import PLACED_FORMATS
 from evidence.formats.statements import EvidenceKind
-from evidence.records.compaction import compact_all
 from evidence.records.facts import PARSING, LogFacts, read_facts
-from evidence.records.index import index_claims, link_statements, with_envelopes
+from evidence.records.index import index_claims, relink_statements, with_envelopes
 from evidence.records.logs import READER, analyse_each, index_logs
 from evidence.records.models import (
     Citation,
@@ -34,7 +33,7 @@ from evidence.records.models import (
 )
 from evidence.records.placements import place
 from evidence.records.repositories import note_repositories
-from evidence.records.revisions import revise
+from evidence.records.revisions import mend_subjects, revise
 from evidence.records.sessions import save_in_sessions
 from evidence.records.verification import Keyring
 
@@ -73,36 +72,34 @@ def _copy_payload(statement: Statement, envelope: dsse.Envelope) -> None:
     statement.payload = envelope.payload
 
 
+def _save_changed(rows: Sequence[Model]) -> None:
+    save_many(changed(rows))
+
+
 def rebuild_statements(workspace: Workspace, batch: Sequence[Statement]) -> None:
     """Indexes and verifies statements again. Their envelopes must be sound.
 
     Call this and the other steps under the write lock.
     """
-    ids = [statement.pk for statement in batch]
     index_claims(workspace, batch)
     keyring = Keyring(workspace)
     for statement in batch:
         keyring.verify_again(statement)  # a statement of another kind needs a key for that purpose
-    save_many(batch)
-    StatementSubject.objects.filter(statement__in=ids).delete()
-    Citation.objects.filter(statement__in=ids).delete()
-    link_statements(workspace, batch)
-    revise(workspace, statements=ids)
+    _save_changed(batch)
+    relink_statements(workspace, batch)
 
 
 def _restore_sessions(logs: Sequence[Log]) -> None:
     """Brings back a session's row if it was lost. Saving its logs then sums it up."""
-    rows = {
-        log.session_id: Session(pk=log.session_id, workspace_id=log.workspace_id, dated_at=log.dated_at) for log in logs
-    }
-    Session.objects.bulk_create(rows.values(), ignore_conflicts=True)
+    members = {log.session_id: log for log in logs}
+    lost = members.keys() - Session.objects.filter(with_ids(list(members))).values_list("pk", flat=True)
+    Session.objects.bulk_create(
+        Session(pk=pk, workspace_id=members[pk].workspace_id, dated_at=members[pk].dated_at) for pk in lost
+    )
 
 
-def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, LogFacts]) -> None:
-    """Indexes logs again, from the facts that reading them gave, by id."""
-    _restore_sessions(logs)
-    has_statement = Exists(Statement.objects.filter(pk=OuterRef("statement_id")))
-    Citation.objects.filter(~has_statement, log__in=logs).delete()
+def with_facts(logs: Sequence[Log], readings: dict[int, LogFacts]) -> list[tuple[Log, LogFacts]]:
+    """Each log with the facts that reading it gave, by id, and those that only its import could give."""
     read = []
     for log in logs:
         facts = readings[log.pk]
@@ -114,7 +111,15 @@ def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, 
             facts.claimed_id = facts.claimed_id or log.claimed_id
             facts.parent_id = log.parent_id
         read.append((log, facts))
-    index_logs(workspace, read)
+    return read
+
+
+def rebuild_logs(workspace: Workspace, logs: Sequence[Log], readings: dict[int, LogFacts]) -> None:
+    """Indexes logs again, from the facts that reading them gave, by id."""
+    _restore_sessions(logs)
+    has_statement = Exists(Statement.objects.filter(pk=OuterRef("statement_id")))
+    Citation.objects.filter(~has_statement, log__in=logs).delete()
+    index_logs(workspace, with_facts(logs, readings))
 
 
 def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
@@ -126,7 +131,7 @@ def regroup_logs(workspace: Workspace, logs: Sequence[Log]) -> None:
             log.cited = False
             log.attested = False
     _restore_sessions(logs)
-    save_in_sessions(workspace, logs)
+    save_in_sessions(workspace, logs, _save_changed)
     note_repositories(workspace, (log.repository for log in logs))
     place(workspace, statements=(), logs=[log.pk for log in logs], subjects=())
 
@@ -234,6 +239,7 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object], after_rereadi
     def reindex_statements(batch: list[Statement]) -> None:
         sound = list(_with_sound_envelopes(batch, done))
         rebuild_statements(workspace, sound)
+        revise(workspace, statements=[statement.pk for statement in sound])
         done.statements += len(sound)
         progress(done)
 
@@ -241,7 +247,9 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object], after_rereadi
         regroup_logs(workspace, logs)
 
     def sum_up(subjects: list[Subject]) -> None:
-        revise(workspace, subjects=[subject.pk for subject in subjects])
+        ids = [subject.pk for subject in subjects]
+        mend_subjects(workspace, ids)
+        Subject.objects.filter(with_ids(ids)).update(revision=workspace.tick())
 
     with actor.acting(Role.ADMIN):
         renamed_repositories(workspace).delete()
@@ -254,5 +262,4 @@ def reindex(actor: Actor, progress: Callable[[Reindexed], object], after_rereadi
     _under_lock(actor, in_batches(linked_subjects(workspace).only("pk"), BATCH), sum_up)
     with actor.acting(Role.ADMIN):
         empty_sessions(workspace).delete()
-    compact_all(workspace)
     return done

@@ -56,8 +56,8 @@ UPDATE records_subject SET revision = %(revision)s
     SELECT (SELECT s.id FROM records_subject s WHERE s.workspace_id = logs.workspace_id AND s.value = logs.digest)
       FROM logs))
 """
-# Fills subjects' rows from their evidence. A statement's logs are summed up once, however many subjects it has.
-SUM_UP = """
+# A statement's logs are summed up once, however many subjects it has.
+WITH_SUMMED = """
 WITH vouching AS MATERIALIZED (
     SELECT links.subjects, links.repositories, s.kind = 'process' AS is_process,
            s.trust <> 'verified' OR s.ended_at IS NULL AS is_doubtful,
@@ -74,42 +74,60 @@ WITH vouching AS MATERIALIZED (
 ), summed AS (
     SELECT about.subject_id,
            -- No aggregate joins arrays of different lengths, and a row for each component would cost more than this.
-           string_to_array(string_agg(nullif(array_to_string(components, ','), ''), ','), ',')::integer[] AS components,
+           string_to_array(string_agg(nullif(array_to_string(components, ','), ''), ','), ',')::integer[] AS used,
            coalesce(bool_or(is_doubtful) FILTER (WHERE is_process)
                     OR min(about.repository) FILTER (WHERE is_process)
                        <> max(about.repository) FILTER (WHERE is_process)
                     OR max(last) FILTER (WHERE is_process) - min(first) FILTER (WHERE is_process) > interval '1 day',
-                    true) AS needs_scope_check
+                    true) AS is_spread
       FROM vouching CROSS JOIN unnest(subjects, repositories) about (subject_id, repository)
      GROUP BY 1)
-UPDATE records_subject subject SET
-    revision = %(revision)s,
-    (algorithm, uri, repository, title, owner, process_type, verified, ended_at, listed) = (
-        SELECT a.algorithm, a.uri, a.repository, s.title, s.owner, s.process_type,
-               s.trust = 'verified' AND s.kind = 'process', coalesce(s.ended_at, s.received_at),
-               bool_or(a.is_primary) OVER ()
-          FROM records_about a JOIN records_statement s ON s.id = a.statement_id
-         WHERE a.subject_id = subject.id
-         ORDER BY s.kind = 'process' DESC, s.trust = 'verified' DESC, s.trust = 'revoked' DESC,
-                  EXISTS (SELECT FROM records_trustedkey k
-                           WHERE k.id = ANY(s.valid_signers) AND k.repositories = '{}') DESC,
-                  s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
-                  a.is_primary DESC, s.ended_at DESC NULLS LAST, s.id
-         LIMIT 1),
-    needs_scope_check = summed.needs_scope_check,
-    -- A subject can be a log itself.
-    components = ARRAY(
-        SELECT DISTINCT unnest(summed.components || ARRAY(
+"""
+COLUMNS = """
+(algorithm, uri, repository, title, owner, process_type, verified, ended_at, listed, needs_scope_check, components)
+"""
+SUMS = """
+(SELECT a.algorithm, a.uri, a.repository, s.title, s.owner, s.process_type,
+        s.trust = 'verified' AND s.kind = 'process', coalesce(s.ended_at, s.received_at),
+        bool_or(a.is_primary) OVER (), summed.is_spread,
+        -- A subject can be a log itself.
+        ARRAY(SELECT DISTINCT unnest(summed.used || ARRAY(
             SELECT unnest(l.components) FROM records_log l
              WHERE l.workspace_id = subject.workspace_id AND l.digest = subject.value AND l.cited
                AND EXISTS (SELECT FROM records_citation c JOIN records_statement s ON s.id = c.statement_id
                             WHERE c.log_id = l.id AND c.as_subject AND s.kind = 'process'))))
+   FROM records_about a JOIN records_statement s ON s.id = a.statement_id
+  WHERE a.subject_id = subject.id
+  ORDER BY s.kind = 'process' DESC, s.trust = 'verified' DESC, s.trust = 'revoked' DESC,
+           EXISTS (SELECT FROM records_trustedkey k WHERE k.id = ANY(s.valid_signers) AND k.repositories = '{}') DESC,
+           s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
+           a.is_primary DESC, s.ended_at DESC NULLS LAST, s.id
+  LIMIT 1)
+"""
+# Both fill subjects' rows from their evidence. The first stamps each, and the second writes only those that differ.
+SUM_UP = f"""
+{WITH_SUMMED} UPDATE records_subject subject SET revision = %(revision)s, {COLUMNS} = {SUMS}
   FROM summed WHERE subject.id = summed.subject_id
+"""
+MEND = f"""
+{WITH_SUMMED} UPDATE records_subject subject SET {COLUMNS} = {SUMS}
+  FROM summed WHERE subject.id = summed.subject_id AND {COLUMNS} <> {SUMS}
 """
 # Most statements are the process evidence of one commit, which higher packages do not index.
 SPECIAL = """
 SELECT id FROM records_statement WHERE id = ANY(%(statements)s::bigint[]) AND (kind <> 'process' OR is_range)
 """
+
+
+def mark_cited(statements: Collection[int]) -> list[int]:
+    return [log_id for (log_id,) in execute_on_ids(MARK_CITED, statements=statements)]
+
+
+def mend_subjects(workspace: Workspace, subjects: Collection[int]) -> None:
+    """Sums these subjects up again. Unlike `revise`, it writes only rows that differ, and makes no verdict stale."""
+    execute_on_ids(MEND, subjects=subjects)
+    index_uncited_components(subjects)
+    place(workspace, statements=(), logs=(), subjects=subjects)
 
 
 def revise(
@@ -123,7 +141,7 @@ def revise(
     revision = workspace.tick()
     changed_logs = list(logs)
     if statements:
-        changed_logs += [log_id for (log_id,) in execute_on_ids(MARK_CITED, statements=statements)]
+        changed_logs += mark_cited(statements)
     beside = statements_beside(changed_logs)
     found = execute_on_ids(AFFECTED_SUBJECTS, statements=[*statements, *beside], logs=logs)
     affected = [*subjects, *(subject_id for (subject_id,) in found)]

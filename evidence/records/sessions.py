@@ -8,7 +8,7 @@ An id is a claim that any uploader can make. So belonging may add a hold, a hit 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -29,12 +29,17 @@ Relation = Literal["parent", "child", "same-session"]
 # ATIF writers often give every file the same placeholder for an id. A generated id is this long, and has a digit.
 SHORTEST_GENERATED_ID = 16
 SUM_UP = """
-UPDATE records_session session SET (log_count, dated_at, events, tool_calls) = (
+UPDATE records_session old
+   SET (log_count, dated_at, events, tool_calls) = (new.log_count, new.dated_at, new.events, new.tool_calls)
+  FROM unnest(%(sessions)s::bigint[]) session (id), LATERAL (
     SELECT sum(log_count), max(dated_at), least(sum(events), 2147483647), least(sum(tool_calls), 2147483647)
       FROM (SELECT count(*) AS log_count, max(dated_at) AS dated_at, max(events) AS events,
                    max(tool_calls) AS tool_calls
-              FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents)
- WHERE id = ANY(%(sessions)s::bigint[])
+              FROM records_log WHERE session_id = session.id GROUP BY claimed_id) agents
+  ) new (log_count, dated_at, events, tool_calls)
+ WHERE old.id = ANY(%(sessions)s::bigint[]) AND old.id = session.id
+   AND (old.log_count, old.dated_at, old.events, old.tool_calls)
+       <> (new.log_count, new.dated_at, new.events, new.tool_calls)
 """
 NAMED = f"""
 SELECT DISTINCT session_id, claimed_id, parent_id, format, CASE WHEN format = 'atif' THEN started_at END
@@ -131,7 +136,9 @@ def _new_session(log: Log) -> Session:
     )
 
 
-def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
+def save_in_sessions(
+    workspace: Workspace, logs: Sequence[Log], save: Callable[[Sequence[Log]], None] = save_many
+) -> None:
     """Saves new or reread logs, each in its session. Call under the write lock, with rows that were read under it."""
     groups = _group(workspace, logs)
     new = {members[0].digest: _new_session(members[0]) for members, stored in groups if not stored}
@@ -148,7 +155,7 @@ def save_in_sessions(workspace: Workspace, logs: Sequence[Log]) -> None:
             log.session_id = session_id
         if stored or len(members) > 1:
             changed.append(session_id)
-    save_many(logs)
+    save(logs)
     _sum_up(changed)
     if moved:
         revise(workspace, logs=moved)

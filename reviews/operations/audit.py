@@ -9,7 +9,7 @@ from django.db.models import Case, Exists, F, OuterRef, TextField, When
 from django.db.models.fields.json import KT
 from django.db.models.functions import Collate
 
-from apeportal.core.batching import batches, in_batches
+from apeportal.core.batching import groups, in_batches
 from apeportal.core.text import storable
 from apeportal.db.locks import writing
 from apeportal.errors import Gone, Invalid, Refusal
@@ -57,8 +57,10 @@ from reviews.retention.models import Deletion
 
 KEPT_PROBLEMS = 200
 LISTED_PROBLEMS = 10_000
-# How many rows are derived each time that the write lock is taken.
-ROWS_A_STEP = 100
+LOGS_A_STEP = 100
+# How many rows are derived each time that the write lock is taken, and from how many bytes of envelopes.
+ROWS_A_STEP = 500
+BYTES_A_STEP = 2**19
 # The acts whose target is an envelope. Others name one in their details.
 ON_AN_ENVELOPE = ("evidence.upload", "deletion.sign")
 RESTORE = "Only `apeportal restore` of an earlier backup mends this."
@@ -99,9 +101,9 @@ def _evidence_problems(workspace: Workspace, progress: Progress) -> Iterator[str
             if found := list(_envelope_problems(workspace, statement)):
                 yield from found
             else:
-                sound.append(statement.pk)
-        for ids in batches(sound, ROWS_A_STEP):
-            yield from _statement_index_problems(workspace, ids)
+                sound.append(statement)
+        for group in groups(sound, ROWS_A_STEP, lambda row: len(row.envelopes.all()[0].body), BYTES_A_STEP):
+            yield from _statement_index_problems(workspace, [statement.pk for statement in group])
         progress(len(batch))
 
 
@@ -162,7 +164,7 @@ def _log_problem(log: Log) -> str:
 
 def _stored_log_problems(workspace: Workspace, progress: Progress) -> Iterator[str]:
     present = Log.objects.of(workspace).filter(state=Log.State.PRESENT)
-    for batch in in_batches(present.only(*NEEDED_TO_READ, "reader"), ROWS_A_STEP):
+    for batch in in_batches(present.only(*NEEDED_TO_READ, "reader"), LOGS_A_STEP):
         sound = []
         for log in batch:
             if not (problem := _log_problem(log)):

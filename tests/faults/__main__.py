@@ -119,8 +119,6 @@ def main():
             users.working = False
     for job in working:
         job.result()
-    if args.small_disk:  # `audit` writes each wide envelope's rows again before it rolls them back
-        subprocess.run(["mount", "-o", "remount,size=4g", folder / "disk"], check=True)
     machine.recover()
     found, commits = list(problems(machine, users)), users.acknowledged
     done = {"commits": len(commits) + len(users.in_registry), "sign-offs": sum(c.approved for c in commits)}

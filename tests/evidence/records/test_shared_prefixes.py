@@ -195,7 +195,8 @@ def test_an_import_does_not_build_on_what_is_deleted_or_cut_while_it_waits(porta
     assert_holds_only(second, fifth)
     once_before(monkeypatch, store, "write", lambda: upload(portal, fourth))
     upload(portal, third)
-    compaction.compact_all(portal.workspace)
+    monkeypatch.setattr(compaction, "SETTLED_AFTER", timedelta())
+    compaction.compact_when_idle(portal.workspace)
     assert [body(row(data)) for data in (second, third, fourth, fifth)] == [second, third, fourth, fifth]
     assert files() == {row(data).blob for data in (second, third, fourth, fifth)}
 
@@ -327,7 +328,7 @@ def test_logs_of_an_earlier_release_are_cut_and_compressed_further(portal, monke
     assert_holds_only(*snapshots)
     assert len(store.read(row(snapshots[0]).blob)) < 0.95 * len(cipher.encrypt(snapshots[0], cipher.new_key()))
     monkeypatch.setattr(arrangement, "plan_for_stored", None)
-    portal.command("reindex")
+    compaction.compact_when_idle(portal.workspace)
 
 
 @pytest.mark.parametrize("finder", [Finder, MentionCounter])

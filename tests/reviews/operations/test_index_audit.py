@@ -70,6 +70,22 @@ def test_each_damage_to_the_index_is_found_and_mended(portal):
         catch_up(portal.workspace)
 
 
+def rows_written():
+    """By table, with those that were rolled back."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_stat_force_next_flush()")
+        cursor.execute("SELECT relname, n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables")
+        return dict(cursor.fetchall())
+
+
+def test_an_audit_of_a_sound_index_writes_no_row(portal):
+    portal.take(a_run().data)
+    portal.gate(portal.commit(forcing(), tools=[{"name": "Lookup", "version": "1.0"}]))
+    portal.commit(sessionsLogs=[{"uri": "lost.json", "digest": {"sha256": "0" * 64}}])
+    before = rows_written()
+    assert (found(portal), rows_written()) == ("", before)
+
+
 def test_a_passed_summary_is_never_signed_from_an_edited_index(portal):
     commit, api = portal.commit(forcing()), portal.api("collector")
     portal.gate(commit)
