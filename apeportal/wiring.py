@@ -1,4 +1,4 @@
-"""The only calls from a lower package up into a higher one: at start-up, for people's rights, and inside an import.
+"""The only calls from a lower package up into a higher one: at start-up, for rights and incidents, and in an import.
 
 They are written out here, where a signal would be switched off in silence by a rename. Each imports its package when
 called, since that package imports the caller, and so that a command loads only what it needs.
@@ -15,6 +15,7 @@ from apeportal.workspaces.models import Workspace
 
 if TYPE_CHECKING:
     from apeportal.accounts.models import User
+    from evidence.impact.models import Incident
     from evidence.records.models import Log, Origin
     from evidence.records.parse import Examined
     from evidence.records.prepared import PreparedLog
@@ -109,6 +110,13 @@ def revise_for_new_components(workspace: Workspace) -> None:
     from evidence.impact.incidents import revise_for_incidents
 
     revise_for_incidents(workspace)
+
+
+def note_incident(incident: "Incident") -> None:
+    """Lets what an open incident keeps outlast a restore. Call it inside the act that opens or closes it."""
+    from reviews.retention import keeping_ledger
+
+    keeping_ledger.note_incident(incident)
 
 
 def note_drift(actor: Actor, origin: "Origin", files: list["Examined"]) -> None:

@@ -3,13 +3,17 @@
 import csv
 
 import pytest
+from django.utils import timezone
 
 from apeportal.accounts.actions import change_member, remove_member, revoke_token
 from evidence.formats.changes import CHANGE_FORMAT
 from evidence.formats.values import sha256
+from evidence.impact.incidents import close_incident, open_incident
+from evidence.impact.saved_searches import save_search
+from evidence.impact.search.query import Query
 from evidence.records.models import Log
 from reviews.retention.erasure import tasks
-from reviews.retention.models import Deletion, Erasure
+from reviews.retention.models import Deletion, Erasure, Hold
 from tests.portal import ORDERS
 from tests.reviews.retention.officers import NAME, Officers, mentioning, predicate, state
 from tests.shipping import Pipeline, Shop
@@ -104,6 +108,23 @@ def test_a_restore_deletes_nothing_that_officers_have_kept_since_the_backup(port
     portal.command("retention", "add", "--months", 12, "--confirm")
     portal.command("retention", "sweep")
     assert [state(run) for run in (erased, on_hold, released, other)] == ["erased", "present", "expired", "expired"]
+
+
+def test_a_restore_holds_every_log_for_an_incident_that_it_loses(portal, officers, tmp_path):
+    def incident_on(tool):
+        return open_incident(auditor, save_search(auditor, Query.read({"tool": tool})), "A leak", timezone.now())
+
+    auditor = portal.actor("auditor")
+    portal.commit(mentioning())
+    portal.command("retention", "add", "--months", 12, "--confirm")
+    incident_on("in-the-backup")
+    portal.command("backup", tmp_path / "backup")
+    close_incident(auditor, incident_on("closed"), "Nothing was hit.")
+    incident_on("lost")
+    portal.command("restore", tmp_path / "backup", "--replace")
+    assert portal.command("retention", "sweep") == {"expired": 0}
+    officers.release(Hold.objects.get().pk)
+    assert portal.command("retention", "sweep") == {"expired": 1}
 
 
 def test_a_restore_gives_back_no_access_that_was_taken_away_since(portal, officers, tmp_path):

@@ -16,7 +16,6 @@ from apeportal.accounts import access_ledger
 from apeportal.accounts.models import Membership, Token, User, full_admins
 from apeportal.errors import Conflict, Forbidden, Invalid, NotFound
 from apeportal.trail.chain import record
-from apeportal.trail.models import Entry
 from apeportal.wiring import apply_rights, read_limit
 from apeportal.workspaces.actors import Actor, Role
 from apeportal.workspaces.models import Workspace
@@ -35,7 +34,7 @@ def _validate(row: models.Model) -> None:
         raise Invalid(" ".join(error.messages)) from None
 
 
-def _replace_credentials(user: User, password: str | None, *, issued: bool = False) -> int:
+def replace_credentials(user: User, password: str | None, *, issued: bool = False) -> int:
     """Sets a new password, removes the passkeys and one-time codes, and returns how many of those went.
 
     Sessions are bound to the password's hash, so they end too. Even an unusable password has a new hash each time.
@@ -61,7 +60,7 @@ def close_if_unused(user: User) -> None:
     """Removes every way into an account that belongs to no workspace. The row stays, since sign-offs name it."""
     _lock_account(user)
     if not user.memberships.exists():
-        _replace_credentials(user, None)
+        replace_credentials(user, None)
 
 
 def add_workspace(name: str, *, is_demo: bool = False) -> Workspace:
@@ -79,7 +78,7 @@ def _read_limit(roles: list[str], repositories: Iterable[str]) -> list[str]:
     return limit
 
 
-def _limit_in_trail(member: Membership) -> dict[str, list[str]]:
+def limit_in_trail(member: Membership) -> dict[str, list[str]]:
     return {"repositories": member.repositories} if member.repositories else {}
 
 
@@ -110,11 +109,13 @@ def add_member(
             raise Conflict(f"The name {name} is taken by an account with another e-mail address.")
         _lock_account(user)
         if not user.memberships.exists():
-            _replace_credentials(user, password, issued=actor.via == "page")
+            replace_credentials(user, password, issued=actor.via == "page")
         member = Membership(workspace=actor.workspace, user=user, roles=sorted(set(roles)), aliases=list(aliases))
         member.repositories = _read_limit(member.roles, repositories)
         member.save()
-        record(actor, "member.add", user.username, roles=member.roles, **_limit_in_trail(member))
+        record(actor, "member.add", user.username, roles=member.roles, **limit_in_trail(member))
+        if user.vouched_at:  # single sign-on would add them again after a restore
+            access_ledger.note_member(actor.workspace, member)
     return member
 
 
@@ -202,7 +203,7 @@ def change_member(
             member.user.username,
             roles=member.roles,
             aliases=member.aliases,
-            **_limit_in_trail(member),
+            **limit_in_trail(member),
         )
         access_ledger.note_member(actor.workspace, member)
         apply_rights(actor, member.user)
@@ -210,7 +211,15 @@ def change_member(
             _change_email(actor, member, email.lower())
 
 
-def _remove(actor: Actor, member: Membership) -> None:
+def keep_limit(user: User, workspace: Workspace, repositories: list[str]) -> None:
+    """Single sign-on may let someone back in, and must then find their limit."""
+    _lock_account(user)
+    user.former_limits[workspace.name] = repositories
+    user.save(update_fields=["former_limits"])
+
+
+def end_membership(actor: Actor, member: Membership) -> None:
+    keep_limit(member.user, actor.workspace, member.repositories)
     member.delete()
     record(actor, "member.remove", member.user.username)
     apply_rights(actor, member.user)
@@ -222,7 +231,7 @@ def remove_member(actor: Actor, member: Membership) -> None:
     with actor.acting(Role.ADMIN):
         _require_current(member)
         _require_another_admin(actor, member)
-        _remove(actor, member)
+        end_membership(actor, member)
         access_ledger.note_member(actor.workspace, member)
 
 
@@ -233,7 +242,7 @@ def reset_password(actor: Actor, member: Membership) -> str:
             raise Forbidden("Change your own under Password, in the menu.")
         _require_admin_of_all_their_workspaces(actor, member, "Use `apeportal changepassword`.")
         password = new_password()
-        removed = _replace_credentials(member.user, password, issued=True)
+        removed = replace_credentials(member.user, password, issued=True)
         record(actor, "member.reset-password", member.user.username, authenticators=removed)
     return password
 
@@ -265,48 +274,6 @@ def revoke_token(actor: Actor, token_id: int) -> None:
         token.save()
         record(actor, "token.revoke", token.member.user.username, token=token.pk)
         access_ledger.note_token(actor.workspace, token)
-
-
-def reapply_access_ledger(workspace: Workspace) -> None:
-    """Takes away again the tokens, memberships, roles and aliases that a restore has given back, and sets limits.
-
-    That may leave no admin, since one who was added after the backup is lost. `user add` makes another.
-    """
-    actor = Actor.portal(workspace)
-    trail = Entry.objects.of(workspace).filter(action__in=("member.add", "member.change"))
-    with actor.acting():
-        for token in tokens_of(workspace).filter(revoked_at=None, hash__in=access_ledger.revoked_hashes(workspace)):
-            revoke_token(actor, token.pk)
-        entries = access_ledger.member_entries(workspace)
-        for member in Membership.objects.of(workspace).select_related("user"):
-            name = member.user.username
-            known_until = trail.filter(target=name).values_list("at", flat=True).order_by("sequence").last()
-            since = [entry for entry in entries if entry.name == name and (not known_until or entry.at > known_until)]
-            if any(entry.roles is None for entry in since):
-                _remove_again(actor, member, since[-1])
-            elif since:
-                _narrow(actor, member, since[-1])
-
-
-def _remove_again(actor: Actor, member: Membership, entry: access_ledger.MemberEntry) -> None:
-    """Single sign-on may let them back in, and must then find their limit."""
-    member.user.former_limits[actor.workspace.name] = entry.repositories or member.repositories
-    member.user.save(update_fields=["former_limits"])
-    _remove(actor, member)
-
-
-def _narrow(actor: Actor, member: Membership, entry: access_ledger.MemberEntry) -> None:
-    roles = [role for role in member.roles if role in (entry.roles or ())]
-    limit = entry.repositories or (member.repositories if roles else [])
-    team_ids = [pk for pk in member.team_ids if pk in entry.team_ids]
-    aliases = [alias for alias in member.aliases if alias in entry.aliases]
-    if (entry.roles or entry.team_ids) and not (roles or team_ids):  # with no role, a token could ask the gate anywhere
-        _remove_again(actor, member, entry)
-    elif (roles, limit, team_ids, aliases) != (member.roles, member.repositories, member.team_ids, member.aliases):
-        member.roles, member.repositories, member.team_ids, member.aliases = roles, limit, team_ids, aliases
-        member.save()
-        record(actor, "member.change", member.user.username, roles=roles, aliases=aliases, **_limit_in_trail(member))
-        apply_rights(actor, member.user)
 
 
 def tokens_of(workspace: Workspace) -> QuerySet[Token]:

@@ -15,6 +15,7 @@ from django.utils import timezone
 from apeportal.accounts import access_ledger
 from apeportal.accounts.actions import close_if_unused
 from apeportal.accounts.models import Membership, Team, User
+from apeportal.accounts.restoring import former_limit
 from apeportal.errors import Forbidden
 from apeportal.trail.chain import record
 from apeportal.web.pages import refusal_page
@@ -92,8 +93,8 @@ def _apply(user: User, granted: dict[str, Granted]) -> None:
                 access_ledger.note_member(workspace, member)
                 apply_rights(actor, user)
         else:
-            limit = user.former_limits.pop(workspace.name, [])
-            member = member or Membership(workspace=workspace, user=user, repositories=limit)
+            member = member or Membership(workspace=workspace, user=user, repositories=former_limit(workspace, user))
+            user.former_limits.pop(workspace.name, None)
             _grant(actor, member, granted[workspace.name])
     user.vouched_at = timezone.now()
     user.save(update_fields=["vouched_at", "former_limits"])

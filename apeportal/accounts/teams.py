@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from apeportal import wiring
+from apeportal.accounts import access_ledger
 from apeportal.accounts.actions import member_named, revoke_token
 from apeportal.accounts.models import TEAM_ROLES, Membership, Team
 from apeportal.errors import Conflict, Invalid, NotFound
@@ -51,6 +52,7 @@ def _set_members(actor: Actor, team: Team, members: list[Membership]) -> None:
         others = [pk for pk in member.team_ids if pk != team.pk]
         member.team_ids = sorted([*others, team.pk] if member in members else others)
         member.save(update_fields=["team_ids"])
+        access_ledger.note_member(actor.workspace, member)
         wiring.apply_rights(actor, member.user)
         if not member.roles and not member.team_ids:
             # With no role there is no limit either, and any token can ask the gate.
@@ -85,6 +87,7 @@ def save_team(
         _set_members(actor, team, [member_named(workspace, login) for login in members])
         details = described(team)
         record(actor, action, details.pop("name"), **details)
+        access_ledger.note_team(workspace, team)
     return team
 
 
@@ -94,4 +97,6 @@ def remove_team(actor: Actor, team: Team) -> None:
         team = Team.objects.of(actor.workspace).find(pk=team.pk)
         _set_members(actor, team, [])
         record(actor, "team.remove", team.name)
+        team.roles = []
+        access_ledger.note_team(actor.workspace, team)
         team.delete()

@@ -15,6 +15,7 @@ from apeportal.errors import Conflict, Forbidden
 from apeportal.notices.actions import notify
 from apeportal.notices.models import Topic
 from apeportal.trail.chain import record
+from apeportal.wiring import note_incident
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
 from evidence.impact.frozen import FrozenResult, freeze
@@ -65,6 +66,7 @@ def open_incident(actor: Actor, saved: SavedSearch, title: str, aware_at: dateti
             hits = "Hits are being counted"
         actor.workspace.revise()
         record(actor, "incident.open", incident.pk, search=saved.pk, aware_at=aware_at, **counts)
+        note_incident(incident)
         body = f"{hits}. Opened by {actor.name}."
         notify(actor.workspace, Topic.INCIDENTS, f"Incident {incident.pk}: {title}", body, incident.get_absolute_url())
     return incident
@@ -116,6 +118,7 @@ def close_incident(actor: Actor, incident: Incident, conclusion: str) -> None:
         actor.workspace.revise()
         evidence = snapshot.envelope.digest
         record(actor, "incident.close", incident.pk, note_id=incident.conclusion_note_id, evidence=evidence)
+        note_incident(incident)
         title = f"Incident {incident.pk} is closed: {incident.title}"
         notify(actor.workspace, Topic.INCIDENTS, title, f"Closed by {actor.name}.", incident.get_absolute_url())
 

@@ -16,7 +16,7 @@ import msgspec
 from django.conf import settings
 from django.db import connection
 
-from apeportal.accounts.actions import reapply_access_ledger
+from apeportal.accounts.restoring import reapply_access_ledger
 from apeportal.core.batching import groups
 from apeportal.core.home import scratch_folder
 from apeportal.db.locks import exclusively
@@ -274,6 +274,8 @@ class Restored:
     lost: int
     # Workspaces whose trail was signed for past the backup's end.
     cut_trails: list[str]
+    # People whose credentials had changed since the backup, and who need a new password.
+    locked_out: list[str]
 
 
 def restore(
@@ -317,12 +319,13 @@ def restore(
         reapply_key_ledger(workspace)  # before start-up signs or verifies any record of a deletion
         finish_reading_before_reapply(workspace)
     boot.start_database()
+    locked_out = []
     for workspace in Workspace.objects.all():
         reapply_ledger(workspace)  # the whole ledger of deletions: start-up looks only at its newest entries
         reapply_keeping_ledger(workspace)
-        reapply_access_ledger(workspace)
+        locked_out += reapply_access_ledger(workspace)
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     _record_everywhere("restore")
     cut_trails = [workspace.name for workspace in Workspace.objects.all() if broken_checkpoints(workspace)]
-    return Restored(_remove_orphans(discarded, prune=prune), len(lost), cut_trails)
+    return Restored(_remove_orphans(discarded, prune=prune), len(lost), cut_trails, locked_out)

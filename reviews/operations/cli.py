@@ -179,6 +179,11 @@ def restore(
         )
     if restored.lost:
         warn(f"Files that could not be restored: {restored.lost:,}. `apeportal audit` says what they contained.")
+    for name in restored.locked_out:
+        warn(
+            f"{name} cannot sign in, since their password or second factor had changed after this backup. "
+            f"Set a password under People, or with `apeportal changepassword {name}`."
+        )
     for name in restored.cut_trails:
         warn(
             f"The trail of workspace {name} was signed for past this backup's end. "

@@ -1,4 +1,4 @@
-"""Holds, and changes to the retention rules, kept in the ledger's folder.
+"""Holds, incidents and changes to the retention rules, kept in the ledger's folder.
 
 A restore takes the database back, and the next sweep must not delete what officers have decided to keep since.
 """
@@ -16,11 +16,14 @@ from apeportal.trail.chain import record
 from apeportal.workspaces import journal
 from apeportal.workspaces.actors import Actor
 from apeportal.workspaces.models import Workspace
+from evidence.formats.patterns import EVERYTHING
+from evidence.impact.models import Incident
 from evidence.records.models import Note
 from reviews.retention.models import Hold, Rule
 from reviews.retention.restrictions import restrict_again
 
 LOST_REASON = "It was placed after the backup that the portal was restored from, so its reason is lost."
+LOST_INCIDENT = "A restore has lost an incident that was opened after its backup. Open it again, then release the hold."
 
 
 class HoldTerms(msgspec.Struct):
@@ -40,11 +43,20 @@ class HoldEntry(journal.Entry):
     placed_at: datetime
     # None if the hold was released.
     terms: HoldTerms | None
+    is_incident: bool = False
 
 
 def note_hold(workspace: Workspace, hold: Hold) -> None:
     terms = None if hold.released_at else msgspec.convert(hold, HoldTerms, from_attributes=True)
     journal.append(workspace, "holds", HoldEntry(hold.placed_at, terms, workspace=workspace.uuid))
+
+
+def note_incident(incident: Incident) -> None:
+    """As a hold on every log, since a restore can also lose the advisories and labels that its search goes by."""
+    workspace = incident.workspace
+    terms = None if incident.closed_at else HoldTerms([], [], [EVERYTHING], None, None, None, incident.opened_by)
+    entry = HoldEntry(incident.opened_at, terms, is_incident=True, workspace=workspace.uuid)
+    journal.append(workspace, "holds", entry)
 
 
 def note_rules(workspace: Workspace, changed_at: datetime) -> None:
@@ -57,12 +69,18 @@ def _place_lost_holds(actor: Actor) -> None:
     entries = journal.read(workspace, "holds", HoldEntry)
     settled = {entry.placed_at for entry in entries if entry.terms is None}
     settled.update(Hold.objects.of(workspace).values_list("placed_at", flat=True))
+    settled.update(Incident.objects.of(workspace).values_list("opened_at", flat=True))
     for entry in entries:
         if entry.terms and entry.placed_at not in settled:
             terms = msgspec.structs.asdict(entry.terms)
-            hold = Hold.objects.create(workspace=workspace, reason=Note.write(workspace, LOST_REASON), **terms)
+            reason = LOST_INCIDENT if entry.is_incident else LOST_REASON
+            hold = Hold.objects.create(workspace=workspace, reason=Note.write(workspace, reason), **terms)
             Hold.objects.filter(pk=hold.pk).update(placed_at=entry.placed_at)
             record(actor, "hold.place", hold.pk, **{name: value for name, value in terms.items() if value})
+            if entry.is_incident:
+                notify(
+                    workspace, Topic.INCIDENTS, "Every log is held for a lost incident", reason, hold.get_absolute_url()
+                )
 
 
 def _end_outdated_rules(actor: Actor) -> None:
