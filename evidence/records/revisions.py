@@ -95,7 +95,7 @@ SUMS = """
             SELECT unnest(l.components) FROM records_log l
              WHERE l.workspace_id = subject.workspace_id AND l.digest = subject.value AND l.cited
                AND EXISTS (SELECT FROM records_citation c JOIN records_statement s ON s.id = c.statement_id
-                            WHERE c.log_id = l.id AND c.as_subject AND s.kind = 'process'))))
+                            WHERE c.log_id = l.id AND c.as_subject AND s.kind = 'process'))) ORDER BY 1)
    FROM records_about a JOIN records_statement s ON s.id = a.statement_id
   WHERE a.subject_id = subject.id
   ORDER BY s.kind = 'process' DESC, s.trust = 'verified' DESC, s.trust = 'revoked' DESC,

@@ -128,14 +128,19 @@ def analyse_snapshots(
     function: Callable[..., Result],
     begin: type[Progress],
     most_seconds: float = float("inf"),
+    *,
+    afresh: bool = False,
 ) -> Iterator[tuple[Log, Result | Refusal]]:
-    """As `analyse_each`, in any order. Beside a snapshot's content, the function gets the progress on a shorter one."""
+    """As `analyse_each`, in any order. Beside a snapshot's content, the function gets the progress on a shorter one.
+
+    With `afresh`, no working is read or saved.
+    """
     alone = dict.fromkeys(logs)
     name = begin.__name__
     chains = _chains(list(alone), name)
-    if chains:
+    if chains and not afresh:
         _find_progress(chains, name)
-    may_save = len(chains) <= MOST_CHAINS_SAVED
+    may_save = not afresh and len(chains) <= MOST_CHAINS_SAVED
     tasks = (_prepare(chain, Relay(function, begin), may_save, most_seconds) for chain in chains)
     for chain, outcomes in map_ahead(ThreadPoolExecutor(2), _run, tasks, lambda chain: chain.logs[-1].size):
         for log, outcome in zip(chain.logs, outcomes, strict=False):

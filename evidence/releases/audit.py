@@ -1,15 +1,16 @@
-"""Checks that this index is what the statements give, by rebuilding it and rolling that back."""
+"""Checks that this index is what the statements give, by building it again in temporary tables."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from django.db import transaction
+from django.apps import apps
 
-from apeportal.db.locks import writing
+from apeportal.db.sight import whole
+from apeportal.db.snapshots import snapshot, stand_in_for
 from apeportal.workspaces.models import Workspace
-from evidence.releases.index import rebuild
+from evidence.releases.index import rebuild, relevant
 from evidence.releases.models import Build, Deployment, History, Reach, Rewrite
 from evidence.releases.spans import Spans
 
@@ -44,7 +45,8 @@ def _picture(workspace: Workspace) -> dict[str, Any]:
     picture: dict[str, Any] = {}
     for name, model in (("The artifacts", Build), ("The deployments", Deployment), ("The rewritten commits", Rewrite)):
         columns = [field.attname for field in model._meta.concrete_fields if not field.primary_key]
-        picture[name] = sorted(model.objects.of(workspace).values_list(*columns))
+        if rows := sorted(model.objects.of(workspace).values_list(*columns)):
+            picture[name] = rows
     shipped = {
         *Build.objects.of(workspace).values_list("commit", flat=True),
         *Deployment.objects.of(workspace).values_list("subject", flat=True),
@@ -59,12 +61,20 @@ def _picture(workspace: Workspace) -> dict[str, Any]:
     return picture
 
 
+def _derived_picture(workspace: Workspace) -> dict[str, Any]:
+    if not relevant(workspace).exists():
+        return {}
+    stand_in = Workspace.objects.get(pk=workspace.pk)
+    stand_in_for([Workspace, *apps.get_app_config("releases").get_models()])
+    Workspace.objects.bulk_create([stand_in])  # building advances its clock
+    rebuild(stand_in)
+    return _picture(stand_in)
+
+
 def differences(workspace: Workspace) -> Iterator[str]:
-    with writing(workspace):
+    with whole(), snapshot(read_only=False):
         stored = _picture(workspace)
-        rebuild(workspace)
-        derived = _picture(workspace)
-        transaction.set_rollback(True)
+        derived = _derived_picture(workspace)
     for name in sorted({*stored, *derived}):
         if stored.get(name) != derived.get(name):
             yield f"{name} differ from their evidence."

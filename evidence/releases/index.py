@@ -58,7 +58,7 @@ SELECT c.history_id, c.value FROM (
 """
 
 
-def _relevant(workspace: Workspace) -> QuerySet[Statement]:
+def relevant(workspace: Workspace) -> QuerySet[Statement]:
     of_releases = Q(predicate_type__in=(HISTORY, DEPLOYMENT, *PROVENANCE_TYPES))
     squashes = Q(kind=EvidenceKind.PROCESS, is_range=True)
     return Statement.objects.of(workspace).filter(of_releases | squashes)
@@ -223,7 +223,7 @@ def _index(workspace: Workspace, rows: QuerySet[Statement]) -> None:
 
 def index_statements(workspace: Workspace, statements: Collection[int]) -> None:
     """Call it with the ids of statements that are new, or whose trust may have changed."""
-    _index(workspace, _relevant(workspace).filter(pk__in=statements))
+    _index(workspace, relevant(workspace).filter(pk__in=statements))
 
 
 def rebuild(workspace: Workspace) -> None:
@@ -231,4 +231,4 @@ def rebuild(workspace: Workspace) -> None:
         histories.drop(history)
     for model in (Rewrite, Build, Deployment):
         model.objects.of(workspace).delete()
-    _index(workspace, _relevant(workspace))
+    _index(workspace, relevant(workspace))

@@ -35,7 +35,7 @@ from evidence.findings.marks import mark, marked_content
 from evidence.findings.scan import Screened, Screener, document_name, screen_log
 from evidence.formats.values import sha256
 from evidence.records.facts import FINDINGS, LARGEST_QUICK, QUICK_SECONDS
-from evidence.records.logs import NEEDED_TO_READ, analyse_each
+from evidence.records.logs import NEEDED_TO_READ
 from evidence.records.models import Log
 from evidence.records.prepared import PreparedLog
 from evidence.records.revisions import revise
@@ -259,7 +259,7 @@ def misreported(workspace: Workspace, log_ids: Collection[int]) -> list[Log]:
     rows = screenings(workspace, log_ids)
     logs = _stored(workspace, [pk for pk, row in rows.items() if is_finished(row) and not row.over_budget])
     wrong = []
-    for log, screened in analyse_each(logs, screen_log):
+    for log, screened in analyse_snapshots(logs, screen_log, Screener, afresh=True):
         if isinstance(screened, Screened) and _findings_differ(workspace, log, rows[log.pk], screened):
             with transaction.atomic():  # it may have been deleted or reindexed while it was read
                 row = Screening.objects.select_for_update().filter(log=log).first()

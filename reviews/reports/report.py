@@ -1,18 +1,17 @@
 """Reading everything that a report says from one snapshot of the database."""
 
-import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
-from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
 from apeportal import __version__
 from apeportal.core.batching import batches
 from apeportal.db.sight import whole
+from apeportal.db.snapshots import snapshot
 from apeportal.trail.chain import head
 from apeportal.trail.models import Entry
 from apeportal.workspaces.models import Workspace
@@ -107,14 +106,6 @@ class Report:
     envelopes: Ids
     logs: Ids
     keys: dict[str, str]
-
-
-@contextlib.contextmanager
-def _snapshot() -> Iterator[None]:
-    """A read-only transaction in which every query sees the database as the first one did."""
-    with transaction.atomic(durable=True), connection.cursor() as cursor:
-        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        yield
 
 
 def _policy_changes(workspace: Workspace, period: Period) -> list[rows.PolicyChange]:
@@ -244,6 +235,6 @@ def _gather(export: Export, listed: Iterable[ListedCommit] | None, signing_key: 
 
 def gather(export: Export, listed: Iterable[ListedCommit] | None, signing_key: TrustedKey) -> Report:
     """Reads all that a report says. `listed` is the independent list of commits, if one was given."""
-    with _snapshot():
+    with snapshot():
         current = Export.objects.select_related("workspace", "system").get(pk=export.pk)
         return _gather(current, listed, signing_key)

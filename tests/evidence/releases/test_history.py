@@ -8,13 +8,17 @@ from pathlib import Path
 import pytest
 from django.db import connection
 
+from apeportal.db.locks import writing
+from apeportal.db.threads import connected_pool
 from evidence.collector import history
 from evidence.formats.statements import HISTORY, Resource
 from evidence.records.keys import revoke_key, trust_key
 from evidence.records.models import Statement
 from evidence.releases import graph
+from evidence.releases.audit import differences
 from evidence.releases.models import Commit
 from evidence.releases.whereabouts import whereabouts
+from tests.reviews.operations.test_index_audit import rows_written
 from tests.shipping import ORDERS, Clone, Pipeline
 
 
@@ -308,6 +312,20 @@ def test_a_malformed_history_is_noted_and_a_cycle_ends(portal, ci):
     assert Commit.objects.count() == 0
     ci.sign(HISTORY, subject, said | {"commits": [f"{a} {b}", f"{b} {a}"]})
     assert ci.where(a).releases == ["v1"]
+
+
+def test_an_audit_writes_no_row_and_waits_for_no_writer(portal, ci, clone):
+    first = clone.commit(tag="v1")
+    ci.history(clone)
+    ci.deploy("production", first)
+    before = rows_written()
+    assert (list(differences(portal.workspace)), rows_written()) == ([], before)
+    with connected_pool(1) as pool, writing(portal.workspace):
+        portal.workspace.tick()
+        assert pool.submit(list, differences(portal.workspace)).result(timeout=60) == []
+    second = clone.commit(tag="v2")
+    ci.history(clone)
+    assert (ci.where(second).releases, list(differences(portal.workspace))) == (["v2"], [])
 
 
 @pytest.mark.parametrize(
