@@ -31,7 +31,9 @@ class Listed(NamedTuple):
 COMMANDS = {
     "adapter": Listed("evidence.runtime.cli:adapter", "Manage the adapters that replay executions."),
     "advisory": Listed("evidence.impact.cli:advisory", "Add OSV advisories, or watch a feed of them."),
-    "attest": Listed("evidence.collector.cli:attest", "Sign and upload evidence for a commit.", imports_models=False),
+    "attest": Listed(
+        "evidence.collector.attest_cli:attest", "Sign and upload evidence for a commit.", imports_models=False
+    ),
     "audit": Listed("reviews.operations.cli:audit", "Check everything that is stored."),
     "backup": Listed("reviews.operations.cli:backup", "Copy the database and the log store."),
     "calibrate": Listed("reviews.assessments.cli:calibrate", "Score the rules or an evaluator.", imports_models=False),
@@ -51,7 +53,7 @@ COMMANDS = {
     "import": Listed("evidence.records.cli:import_", "Import a file, a folder or a registry, once."),
     "init": Listed("reviews.operations.cli:init", "Make the first account."),
     "inspect": Listed("evidence.offline.cli:inspect", "Say what a log contains.", imports_models=False),
-    "keygen": Listed("evidence.collector.cli:keygen", "Make a signing key.", imports_models=False),
+    "keygen": Listed("evidence.collector.attest_cli:keygen", "Make a signing key.", imports_models=False),
     "policy": Listed("reviews.gate.cli:policy", "Export, import or try out the policy.", imports_models=False),
     "prose": Listed("reviews.assessments.cli:prose", "Manage the policies in plain language.", imports_models=False),
     "recover": Listed("reviews.operations.cli:recover", "Go on without a part that is lost for good."),

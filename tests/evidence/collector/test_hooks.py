@@ -191,7 +191,7 @@ def test_each_harness_has_its_own_list_of_servers(laptop, harness, file, content
 
 
 def test_the_collector_loads_neither_django_nor_a_registrys_libraries():
-    modules = "apeportal.cli, evidence.collector.cli"
+    modules = "apeportal.cli, evidence.collector.cli, evidence.collector.attest_cli"
     code = f"import sys, {modules}; print(sorted({{'django', 'botocore', 'httpx'}} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
