@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 
@@ -164,6 +165,14 @@ def _parent_ids(session: ParsedLog) -> set[str]:
     return {session.parent_id, *map(text, named)} - {"", session.session_id}
 
 
+def _readings(rows: bytes) -> Iterator[ParsedLog]:
+    """A long log's latest rows, which mostly show that it contributed, and only then all of it."""
+    if len(rows) > 2 * SCREENED_TAIL:
+        first = rows[: rows.find(b"\n") + 1]  # it names the session
+        yield read_log(first + rows[-SCREENED_TAIL:].partition(b"\n")[2])
+    yield read_log(rows)
+
+
 def contributing_sessions(repository: RecordedRepository, commit: Commit) -> list[Path]:
     """The recorded sessions that worked on a commit, and their subagents, where those have files of their own."""
     attribution = Attribution(commit)
@@ -174,10 +183,11 @@ def contributing_sessions(repository: RecordedRepository, commit: Commit) -> lis
         rows = read_rows(path)
         if not attribution.may_have_contributed(rows, path.stat().st_mtime):
             continue
-        session = read_log(rows)
-        session_ids[path] = session.session_id
-        if attribution.contributed(session):
-            chosen.append(path)
+        for session in _readings(rows):
+            session_ids[path] = session.session_id
+            if attribution.contributed(session):
+                chosen.append(path)
+                break
         else:
             parents_of_others[path] = _parent_ids(session)
     while True:

@@ -7,6 +7,7 @@ masked by what its first holds.
 
 import codecs
 import contextlib
+import hashlib
 import hmac
 import json
 import re
@@ -19,7 +20,6 @@ from evidence.collector.state import replace_file
 from evidence.findings.detection import PLACEHOLDER, Detection, detect_secrets, placeholder, scannable, without_overlaps
 from evidence.formats.json_records import Record, read_records
 from evidence.formats.packing import unpacked
-from evidence.formats.values import sha256
 
 MOST_REMEMBERED = 500
 # A value that is worth looking for again. `postgres` is also a word, and `base64Encoded` a name in code.
@@ -161,10 +161,14 @@ def mask_growing_log(data: bytes, masker: Masker, path: Path) -> bytes:
     """
     before = msgspec.msgpack.decode(path.read_bytes(), type=Progress) if path.exists() else Progress()
     is_continued = len(data) == before.size or before.masked.endswith(b"\n")
-    if not is_continued or sha256(data[: before.size]) != before.digest:
+    hashed = hashlib.sha256(memoryview(data)[: before.size])
+    if not is_continued or hashed.hexdigest() != before.digest:
         before = Progress()
+        hashed = hashlib.sha256()
     masker.kinds |= before.kinds
-    masked = before.masked + masker.log(data[before.size :])
-    if len(data) > before.size:
-        replace_file(path, msgspec.msgpack.encode(Progress(len(data), sha256(data), masked, masker.kinds)))
+    rest = data[before.size :]
+    masked = before.masked + masker.log(rest)
+    if rest:
+        hashed.update(rest)
+        replace_file(path, msgspec.msgpack.encode(Progress(len(data), hashed.hexdigest(), masked, masker.kinds)))
     return masked

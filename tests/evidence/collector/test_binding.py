@@ -5,6 +5,7 @@ import time
 import pytest
 
 from evidence.collector import git
+from evidence.collector.attribution import SCREENED_TAIL
 from evidence.collector.bindings import bound_logs, own_ref
 from evidence.collector.state import State
 from evidence.formats.logs.readers import read_log
@@ -64,6 +65,16 @@ def test_sessions_that_wrote_named_or_committed_the_files_are_bound_with_their_s
     laptop.edit("other.py", session="other-file")
     laptop.edit("/elsewhere/src/größe.py", session="other-tree")
     assert work({"src/größe.py": "1"}) == ["child", "committed", "sed", "wrote"]
+
+
+def test_a_long_session_is_bound_for_early_work_as_for_its_latest(laptop, work):
+    laptop.edit("a.py", session="early")
+    for session in ("early", "late", "other"):
+        laptop.edit("b.py", "# not a.py\n" * (SCREENED_TAIL // 5), session=session)
+        laptop.edit("c.py", session=session)
+    laptop.edit("a.py", session="late")
+    laptop.event("Stop", "child", parent_conversation_id="late")
+    assert work({"a.py": "1"}) == ["child", "early", "late"]
 
 
 @pytest.mark.parametrize("script", ["echo 2 > src/a.py", "rm src/a.py"])
