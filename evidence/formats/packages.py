@@ -7,7 +7,6 @@ An install that does not name its packages gives a stand-in, by which a search c
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from evidence.formats.components import FROM_A_FILE, PYPI, UNREADABLE, Component, Kind, Use, package_key, stand_in
@@ -87,13 +86,14 @@ def _at_address(ecosystem: Ecosystem, spec: str) -> Iterator[Component]:
         yield stand_in(ecosystem.name, UNREADABLE)
 
 
-@dataclass
 class Call:
     """One call of a package manager, taken apart."""
 
-    verb: str = ""
-    specs: list[str] = field(default_factory=list)
-    options: dict[str, str] = field(default_factory=dict)
+    # Not a dataclass, whose import would slow a session's first hook.
+    def __init__(self) -> None:
+        self.verb = ""
+        self.specs: list[str] = []
+        self.options: dict[str, str] = {}
 
 
 def _read_call(program: str, arguments: Iterable[str]) -> Call | None:

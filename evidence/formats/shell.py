@@ -7,7 +7,6 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
@@ -47,25 +46,28 @@ DEEPEST = 4
 LONGEST_FOLDER = 1000
 
 
-@dataclass(eq=False, slots=True)
 class Step:
     """One program that a command runs."""
 
-    program: str = ""
-    arguments: list[str] = field(default_factory=list)
-    assignments: list[str] = field(default_factory=list)
-    # The files that `>` and `<` name, and the text of its here-document.
-    outputs: list[str] = field(default_factory=list)
-    inputs: list[str] = field(default_factory=list)
-    document: str = ""
-    # The step whose output it takes, by a pipe or a substitution.
-    feeder: "Step | None" = None
-    # Where the `cd`s before it have led, from the folder that the command began in.
-    folder: str = "."
-    # All its words as they were typed, with assignments and wrappers such as `sudo`.
-    words: list[str] = field(default_factory=list)
-    # It hands a command to another shell, and that command's steps follow it.
-    is_unwrapped: bool = False
+    # Not a dataclass, whose import would slow a session's first hook.
+    def __init__(
+        self, program: str = "", arguments: list[str] | None = None, *, feeder: "Step | None" = None, folder: str = "."
+    ) -> None:
+        self.program = program
+        self.arguments = arguments or []
+        self.assignments: list[str] = []
+        # The files that `>` and `<` name, and the text of its here-document.
+        self.outputs: list[str] = []
+        self.inputs: list[str] = []
+        self.document = ""
+        # The step whose output it takes, by a pipe or a substitution.
+        self.feeder = feeder
+        # Where the `cd`s before it have led, from the folder that the command began in.
+        self.folder = folder
+        # All its words as they were typed, with assignments and wrappers such as `sudo`.
+        self.words: list[str] = []
+        # It hands a command to another shell, and that command's steps follow it.
+        self.is_unwrapped = False
 
     @property
     def line(self) -> str:
