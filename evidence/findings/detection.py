@@ -21,7 +21,7 @@ COLOUR_CODE = re.compile(rb"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e)(?:\[[\d;]{0,3
 KEY_LINE = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 # The body is the one that is closed within a key's length or, where the output was cut, all that looks like one.
 # Each line may follow its number or a diff's sign.
-KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-?-----END {KEY_LINE}|(?:\s+(?:\d+[\s?:|] *|-)?[A-Za-z0-9+/=]{{16,}})+)"
+KEY_BODY = rf"(?:(?:[^-]|-[^-])*?-?-----END {KEY_LINE}|(?:[\s\\]+(?:\d+[\s?:|] *|-)?[A-Za-z0-9+/=]{{16,}})+)"
 # Code can stand between a key's first and last lines. It must stay in sight, so only the base64 in it is secret.
 CODE_MARK = re.compile(rb"[;(){}$`|&]")
 BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{16,}=*")
@@ -73,8 +73,9 @@ KEYWORD = (
     r"|(?:api|access|secret|private|account|encryption|master)[_-]?key)"
 )
 SOME_WORDS = r"(?: [^\s|;&]{1,100}){0,6}?"
+# Any number of backslashes may come before a quote or a line end, since JSON in a JSON string is escaped again.
 BEFORE_A_PASSWORD = (
-    rf"(?i:{KEYWORD}(?:[\"'] ?=>|\\?[\"']?[ \t]*[:=]|\s{{1,40}}value:|\\?[\"'] value=)|--{KEYWORD} )[ \t]*",
+    rf"(?i:{KEYWORD}(?:\\*[\"'] ?=>|\\*[\"']?[ \t]*[:=]|[\s\\]{{1,40}}value:|\\*[\"'] value=)|--{KEYWORD} )[ \t]*",
     r"\bPASS=",
     r"\bclient-key-data: ",  # kubeconfig
     r"\baws_secret_access_key ",
@@ -86,14 +87,14 @@ BEFORE_A_PASSWORD = (
 COOKIE = r"[\w.-]+=[\w%.+/=~:-]*"
 PLACES = {
     "url-password": r"://[^\s/:@\"']*:([^\s/@\"']+)@",
-    "login": r"\bcurl [^\n|;&]{0,300}?-(?:[fkLsSv]*u|-user|-proxy-user)[ =]?\\?[\"']?[^\s:\"']{1,100}:([^\s\"'\\]+)",
+    "login": r"\bcurl [^\n|;&]{0,300}?-(?:[fkLsSv]*u|-user|-proxy-user)[ =]?\\*[\"']?[^\s:\"']{1,100}:([^\s\"'\\]+)",
     # What Azure's tools print for a key that has no shape of its own.
-    "listed-key": r'"(?:keyName|permissions)\\?": *\\?"\w+\\?",\s*\\?"value\\?": *\\?"([\w+/=]{32,})',
-    "authorization": r"(?i:\bbearer|authorization\W{1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
+    "listed-key": r'"(?:keyName|permissions)\\*": *\\*"\w+\\*",[\s\\]*"value\\*": *\\*"([\w+/=]{32,})',
+    "authorization": r"(?i:\bbearer|authorization(?:\\*[^\w\\]){1,6}(?:basic|token)) +([\w.~+/=-]{16,})",
     # Docker's and npm's `user:password`, in base64.
-    "encoded-login": r'(?:"auth\\?": *\\?"|\b_auth ?= ?"?)([A-Za-z0-9+/]{8,}=*)',
-    "cookie": rf"(?i:\bcookie)(?:\\?[\"']?:)? \\?[\"']?({COOKIE}(?:; ?{COOKIE})*)",
-    "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})\\?[\"']?([^\s\"'\\,;&]{{8,}})"
+    "encoded-login": r'(?:"auth\\*": *\\*"|\b_auth ?= ?\\*"?)([A-Za-z0-9+/]{8,}=*)',
+    "cookie": rf"(?i:\bcookie)(?:\\*[\"']?:)? \\*[\"']?({COOKIE}(?:; ?{COOKIE})*)",
+    "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})\\*[\"']?([^\s\"'\\,;&]{{8,}})"
     rf"|<[\w.:-]{{0,40}}?(?i:{KEYWORD})>([^\s<>]{{8,}})</",
 }
 PATTERNS = SHAPES | {"service-token": RARER_SHAPE} | PLACES
@@ -104,7 +105,7 @@ ANY_PATTERN = "|".join([rf"\b(?:{'|'.join(AT_A_WORD)})", *ELSEWHERE])
 # Each is compiled when it is first needed, since most commands look for no secret.
 compiled = functools.cache(compile_for_bytes)
 # In quotes, a password can have the signs that would otherwise end it.
-REST_IN_QUOTES = re.compile(r"[,;&][^\s\"'\\]{0,100}(?=\\?[\"'])")
+REST_IN_QUOTES = re.compile(r"[,;&][^\s\"'\\]{0,100}(?=\\*[\"'])")
 COOKIE_VALUE = re.compile(r"=([^;]+)")
 LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 # A name made of words has one of these at most.

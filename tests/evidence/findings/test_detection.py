@@ -117,3 +117,23 @@ def test_recall_and_precision_on_the_labelled_set(corpus):
         wanted, got = ({span for span in spans if span[0] in kinds} for spans in (labelled, detected))
         print(sorted(kinds), f"{len(wanted & got)} of {len(wanted)} found, {len(got - wanted)} false")
         assert len(wanted & got) >= max(recall * len(wanted), precision * len(got))
+
+
+@pytest.mark.parametrize(
+    ("document", "secret"),
+    [
+        ('{"password": "@"}', "hunter2Xk9,pQ7"),
+        ('"password" => "@"', "hunter2Xk9pQ7"),
+        ('curl -u "bob:@" example.com', "hunter2"),
+        ("- name: DB_PASSWORD\n  value: @\n", "hunter2Xk9pQ7"),
+        ('{"auth": "@"}', "dXNlcjpwYXNzd29yZDEyMw=="),
+        ('{"Authorization": "Basic @"}', "dXNlcjpwYXNzd29yZDEyMw=="),
+        ('{"Cookie": "sid=@"}', "a8Fk29dLq0Zx71Bc"),
+        ('{"keyName": "key1",\n "value": "@"}', "a1B2" * 10),
+    ],
+)
+def test_a_secret_is_found_however_often_json_has_escaped_it(document, secret):
+    text = document.replace("@", secret)
+    for _ in range(4):
+        assert mask_secrets(text) == text.replace(secret, "[secret]")
+        text = json.dumps(text)
