@@ -135,9 +135,18 @@ class Identity:
         """The same workflow, on any ref and in any environment."""
         return replace(self, workflow=self.workflow.partition("@")[0], environment="")
 
+    @property
+    def _ending(self) -> str:
+        """The pattern of what follows a workflow's file in its address."""
+        _, at, ref = self.workflow.partition("@")
+        return "@" + ".*".join(map(re.escape, ref.split("*"))) if at else ANY_REF
+
+    def is_called_from_elsewhere(self, signer: Signer) -> bool:
+        """Whether the run began on another ref, which chose this workflow's inputs and what it checks out."""
+        return self.has_ref and not re.fullmatch("[^@]*" + self._ending, signer.workflow)
+
     def _is_workflow(self, signer: Signer) -> bool:
-        file, at, ref = self.workflow.partition("@")
-        ending = "@" + ".*".join(map(re.escape, ref.split("*"))) if at else ANY_REF
+        file = self.workflow.partition("@")[0]
         if "://" in file:
             # A repository's name is the same in any case, and a file's is not.
             place = IN_REPOSITORY.sub("", file)
@@ -146,7 +155,7 @@ class Identity:
         else:  # GitLab puts two slashes after the project
             start, addresses = f"https?://(?i:{re.escape(self.repository)})//?", [signer.workflow]
             addresses = [re.sub(r"^(https?://[^/:]+):\d+/", r"\1/", address) for address in addresses]
-        return any(re.fullmatch(start + re.escape(file) + ending, address) for address in addresses)
+        return any(re.fullmatch(start + re.escape(file) + self._ending, address) for address in addresses)
 
     def difference(self, signer: Signer) -> str:
         """Which term the signer does not meet, or nothing. Whoever may run any workflow may also make a release."""

@@ -81,6 +81,8 @@ def _why_not_signing(key: TrustedKey, job: Signer, run: Json) -> str:
         return "is trusted only --for gate"
     if term := identity.difference(job):
         return f"has another {'ref' if term == 'workflow' else term}"
+    if identity.is_called_from_elsewhere(job):
+        return "names a workflow that this run only called, from another ref. Trust the calling workflow instead"
     # An environment is no proof: a forge makes one, open to every branch, as soon as a job names it.
     if not identity.has_ref and not has_protected_steps(job, run):
         return "names no workflow with a ref, and a branch could have edited this job"

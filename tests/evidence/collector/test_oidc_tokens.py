@@ -186,6 +186,11 @@ def test_who_may_only_ask(forge):
     forge.trust("--environment", "apeportal", name="guarded", workflow="other.yml@refs/heads/main")
     assert not signs(github_claims("other.yml@refs/heads/main"))
     assert signs(github_claims("other.yml@refs/heads/main", environment="Apeportal"))
+    reusable = "Shop/Orders/.github/workflows/release.yml@refs/heads/main"
+    forge.trust(name="reusable", workflow=f"https://git.example.com/{reusable}")
+    assert signs(github_claims("caller.yml@refs/heads/main", job_workflow_ref=reusable))
+    for branch in ("mine", "mine@refs/heads/main"):
+        assert not signs(github_claims(f"caller.yml@refs/heads/{branch}", job_workflow_ref=reusable))
 
 
 def test_an_identity_with_no_ref_signs_for_no_file_that_a_branch_could_edit(forge, portal):
