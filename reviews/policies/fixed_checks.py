@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from evidence.findings.catalogue import RULES as FINDING_RULES
 from evidence.formats.statements import Profile
 from evidence.formats.values import items, mappings, text
 from reviews.policies.case import Attested, Case, CitedLog
@@ -18,7 +19,6 @@ NO_COMMIT = "no-commit"
 EXCEPTION = "emergency-exception"
 EVIDENCE_DAMAGED = "evidence-damaged"
 MOST_NAMED = 12
-# No rule of a policy can take one of these names.
 FIXED_RULES = (
     "bad-result",
     CHANGE_REJECTED,
@@ -47,6 +47,14 @@ FIXED_RULES = (
     "unknown-process-type",
     "unknown-result",
 )
+# The gate's other reasons: of its checks, of releases, and of reported executions.
+GATE_RULES = (
+    *("findings-pending", "incident", "not-evaluated", "prose-policy", "receipt-inconsistent", "reported-only"),
+    *("history-gap", "more", "release-too-large"),
+    *("events-lost", "never-completed", "repeated-errors", "sequence-gap", "tool-after-denial"),
+)
+# No rule of a policy can take one of these names, or its reasons would pass for the portal's own.
+RESERVED_NAMES = frozenset([*FIXED_RULES, *GATE_RULES, *FINDING_RULES])
 
 
 def _block(rule: str, message: str, remedy: str, log: str = "") -> Reason:

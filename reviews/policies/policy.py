@@ -15,7 +15,7 @@ from evidence.formats.patterns import in_scope, read_patterns
 from evidence.formats.values import Json, canonical, sha256
 from reviews.policies import expressions
 from reviews.policies.builtin_rules import READY, ReadyRule, expression_of
-from reviews.policies.fixed_checks import FIXED_RULES
+from reviews.policies.fixed_checks import RESERVED_NAMES
 from reviews.policies.reasons import Effect, Severity
 
 NAME = re.compile("[a-z0-9][a-z0-9-]{0,59}")
@@ -164,8 +164,10 @@ def _params(given: Json, ready: ReadyRule) -> Json:
 
 def _checked_rule(rule: Rule) -> Rule:
     """Validates a rule, and fills in what it leaves to its ready rule."""
-    if not NAME.fullmatch(rule.name) or rule.name in FIXED_RULES:
-        raise Invalid("Its name must be up to 60 lower-case letters, digits and hyphens, and not a fixed check's.")
+    if not NAME.fullmatch(rule.name):
+        raise Invalid("Its name must be up to 60 lower-case letters, digits and hyphens.")
+    if rule.name in RESERVED_NAMES:
+        raise Invalid("A fixed check, a finding or another of the portal's own reasons has that name. Choose another.")
     if bool(rule.ready) == bool(rule.when.strip()):
         raise Invalid("It needs either `when`, an expression, or `ready`, the name of a ready rule.")
     if rule.ready:

@@ -9,9 +9,11 @@ import pytest
 import yaml
 
 from evidence.collector.gate_client import RemoteGate
+from evidence.runtime.findings import MESSAGES
 from reviews.gate import cli
+from reviews.gate.findings import PENDING
 from reviews.policies.builtin_rules import READY
-from reviews.policies.fixed_checks import FIXED_RULES
+from reviews.policies.fixed_checks import FIXED_RULES, RESERVED_NAMES
 from reviews.policies.policy import read_policy
 from tests.portal import a_run
 from tests.programs import MANAGE, Installation, program
@@ -142,3 +144,10 @@ def test_the_docs_name_every_rule_and_their_policy_is_valid():
     assert len(read_policy(re.search("```yaml\n(.*?)```", policies, re.DOTALL)[1].encode()).rules) == 2
     assert [name for name in READY if f"`{name}`" not in policies] == []
     assert [name for name in FIXED_RULES if f"`{name}`" not in policies] == []
+
+
+def test_no_rule_of_a_policy_can_be_named_like_a_reason_of_the_gate():
+    code = "".join(path.read_text() for app in ("gate", "policies") for path in (ROOT / "reviews" / app).glob("*.py"))
+    names = set(re.findall(r'\b(?:Reason|_block|_escalate)\(\s*"([\w-]+)"', code))
+    assert "incident" in names
+    assert {*names, PENDING, *MESSAGES} <= RESERVED_NAMES

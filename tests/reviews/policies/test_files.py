@@ -68,6 +68,8 @@ def test_a_file_is_read_in_one_spelling_and_written_back():
         (rule(message=""), "message"),
         (rule(message='"a\\0"'), "not text"),
         (rule(name="rejected"), "fixed check"),
+        (rule(name="incident"), "has that name"),
+        (rule(name="unread-document"), "has that name"),
         (rule(reviewers=2), "escalates"),
         (rule(when="1 +"), "not CEL"),
         (rule(when="1 + 1"), "true or false"),
