@@ -13,7 +13,7 @@ from reviews.retention.erasure.preview import preview
 from reviews.retention.models import Erasure
 from reviews.retention.registry_copies import count_expired_copies
 
-# By fate, in the letter's order. Each follows "3 session logs are".
+# By fate, in the letter's order. Each follows "3 task records are".
 REASONS = {
     "hold": "under a legal hold: needed for a legal matter, an investigation or a review that is still open",
     "freed": "due to be erased once we have approved that, as our reason for waiting has ended",
@@ -35,7 +35,7 @@ WENT = {
 STAYS = {
     Staying.FILES: "Reports, saved searches and staff notes that mention you or a similar name",
     Staying.COMPONENTS: "Names of software tools that include your details, and that other records relied on",
-    Staying.COLUMNS: "Names of sessions or projects that include your details, and that other records relied on",
+    Staying.COLUMNS: "Names of tasks or projects that include your details, and that other records relied on",
     Staying.LABELS: "Names of other files, their owners or their sources that include your details",
     Staying.NOTES: "Staff notes that mention you, and that were needed for a legal matter or another request",
 }
@@ -65,8 +65,8 @@ def write_letter(erasure: Erasure) -> str:
         raise Conflict("The letter is written once an erasure has run.")
     found = preview(erasure)
     is_open = erasure.state not in Erasure.CLOSED
-    kept_logs = _kept_by_reason(found.log_fates, is_open=is_open)
-    kept_events = _kept_by_reason(found.event_fates, is_open=is_open)
+    fates = found.log_fates + found.event_fates  # to its reader, either is the record of a task
+    kept = _kept_by_reason(fates, is_open=is_open)
     outcomes: Counter[str] = Counter()
     for (_, outcome), count in found.copies.items():
         outcomes[outcome] += count
@@ -75,11 +75,10 @@ def write_letter(erasure: Erasure) -> str:
         "today": timezone.now(),
         "is_open": is_open,
         "will_go_on": is_open and bool(erasure.reason.key),
-        "fates": dict(found.log_fates),
-        "event_fates": dict(found.event_fates),
-        "kept_logs": list(kept_logs.items()),
-        "kept_events": list(kept_events.items()),
-        "kept_count": sum(kept_logs.values()) + sum(kept_events.values()),
+        "fates": dict(fates),
+        "has_events": bool(found.event_fates),
+        "kept": list(kept.items()),
+        "kept_count": sum(kept.values()),
         "floor_ends": found.floor_ends and date.fromisoformat(found.floor_ends),
         "went": _in_plain_words(erasure.went, dict(WENT.items())),
         "stays": _in_plain_words(erasure.survey.staying or {}, dict(STAYS.items())),

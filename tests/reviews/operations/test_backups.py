@@ -53,7 +53,7 @@ def test_a_letter_after_a_restore_is_not_written_from_the_previews_counts(portal
     portal.command("backup", tmp_path / "backup")
     officers.approve(number)
     portal.command("restore", tmp_path / "backup", "--replace")
-    assert "Session logs erased: 2." in write_letter(Erasure.objects.get(pk=number))
+    assert "Task records erased: 2." in write_letter(Erasure.objects.get(pk=number))
 
 
 def test_the_folder_alone_reveals_nothing(portal, settings, tmp_path):

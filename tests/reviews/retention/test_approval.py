@@ -93,7 +93,7 @@ def test_a_request_waits_for_a_hold_and_the_floor_and_comes_back_for_each(portal
     assert "under a legal hold" in officers.first.get(f"erasures/{number}/letter/").text
     officers.release(hold)
     letter = officers.first.get(f"erasures/{number}/letter/").text
-    assert ("hold" in letter, "2 session logs are due to be erased" in letter) == (False, True)
+    assert ("hold" in letter, "2 task records are due to be erased" in letter) == (False, True)
     assert "Can go on. Waits for your approval" in portal.pages("bo").get("/", follow=True).text
     assert "can go on" in portal.pages("bo").get("/erasures/").text
     back = officers.read(number)

@@ -41,7 +41,7 @@ def test_a_request_from_search_to_letter(portal, officers):
     assert officers.first.get(f"logs/{old.digest}/").status_code == 410
     assert portal.api("collector").put(f"logs/{old.digest}/", old.data).status_code == 410
     letter = officers.first.get(f"erasures/{number}/letter/").text
-    for words in ("Session logs erased: 1", "legal hold", "six months", "laptops", done["receipt"]):
+    for words in ("Task records erased: 1", "legal hold", "six months", "laptops", done["receipt"]):
         assert words in letter
 
 

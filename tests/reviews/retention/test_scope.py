@@ -155,7 +155,7 @@ def test_unsealed_events_have_a_choice_a_floor_and_holds(portal, officers):
     assert (signed["executions"], signed["ground"]) == ([free], "GDPR Art. 17")
 
 
-def test_the_letter_counts_execution_events_apart_from_session_logs(portal, officers):
+def test_the_letter_counts_logs_and_execution_events_in_plain_words(portal, officers):
     runtime = Runtime(portal)
     runtime.start(ADDRESS)
     runtime.start(f"{ADDRESS} 2", "b" * 40)
@@ -164,10 +164,9 @@ def test_the_letter_counts_execution_events_apart_from_session_logs(portal, offi
     number = officers.propose(mentions=[ADDRESS])
     officers.approve(number, floor_ground="GDPR Art. 17")
     letter = officers.first.get(f"erasures/{number}/letter/").text
-    assert "Session logs erased: 1." in letter
-    assert "Activity records erased: 1." in letter
-    assert "1 activity record is under a legal hold" in letter
-    assert "session log is" not in letter
+    assert "Task records erased: 2." in letter
+    assert "1 task record is under a legal hold" in letter
+    assert [word for word in ("session", " log", "execution", "event") if word in letter.lower()] == []
 
 
 def test_an_access_request_exports_unsealed_events_unless_they_are_left_out(portal, officers):
