@@ -45,7 +45,7 @@ POLICY_NOUNS = {
     "trust": "Key",
 }
 # Actions that start in the same way, but change no policy.
-NO_CHANGES = ("evaluator.retry", "retention.abandon", "retention.draft", "retention.expire")
+NO_CHANGES = ("evaluator.retry", "retention.abandon", "retention.draft", "retention.expire", "retention.preview")
 
 
 class AboutWorkspace(msgspec.Struct):

@@ -198,6 +198,7 @@ def preview_change(actor: Actor, rule: Rule) -> None:
         if rule.state == Rule.State.ACTIVE:
             rule.state = Rule.State.ENDING
         _start_preview(actor, rule)
+        record(actor, "retention.preview", rule.pk, state=rule.state)
 
 
 def _require_pending(rule: Rule) -> None:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from apeportal.errors import Conflict, Forbidden, Invalid
 from apeportal.jobs.models import Job
 from apeportal.storage import store
+from apeportal.trail.models import Entry
 from evidence.formats.values import timestamp
 from evidence.records.models import Log
 from evidence.registries.folder import Folder
@@ -218,6 +219,7 @@ def test_rules_are_previewed_and_the_longer_wins(portal, officers, monkeypatch):
     assert predicate(Deletion.objects.get().record.digest)["ground"] == "Retention period of 12 months"
     assert portal.gate(commits[0])[0] == "pass"
     assert portal.command("retention", "end", long_rule)["listed"] == [longer.digest]
+    assert Entry.objects.get(action="retention.preview").details == {"state": "ending"}
     assert len(officers.first.get("retention-rules/").json()["results"]) == 2
     assert portal.command("retention", "sweep") == {"expired": 0}
 
