@@ -282,3 +282,10 @@ def test_the_graph_gives_the_chain_in_order_with_what_stands(portal):
     assert chain() == [("rejected", "bad"), ("superseded", "quiet")]
     reviewer.decide(commit)
     assert chain() == [("approved", "good"), ("superseded", "quiet"), ("superseded", "quiet")]
+
+
+def test_the_change_comes_before_the_decision(portal):
+    commit = portal.commit(reviewers=None)
+    portal.gate(commit)
+    page = portal.pages("reviewer").get(Review.objects.get().get_absolute_url()).text
+    assert page.index("What the agent did") < page.index("Your decision")
