@@ -88,13 +88,11 @@ def _narrow_member(actor: Actor, member: Membership, entry: MemberEntry) -> None
 
 def _narrow_team(actor: Actor, team: Team, entry: TeamEntry) -> None:
     roles = [role for role in team.roles if role in entry.roles]
-    restored = described(team)
-    narrowed = restored | {"roles": roles, "repositories": entry.repositories or team.repositories}
-    narrowed["groups"] = entry.groups
+    limit = entry.repositories or team.repositories
     if not roles:
         remove_team(actor, team)
-    elif narrowed != restored:
-        save_team(actor, team, **narrowed)
+    elif (roles, limit, entry.groups) != (team.roles, team.repositories, team.groups):
+        save_team(actor, team, team.name, roles, limit, entry.groups, described(team)["members"])
 
 
 def _void_outdated_credentials(actor: Actor, known_until: dict[str, datetime]) -> list[str]:
