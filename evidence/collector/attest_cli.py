@@ -12,8 +12,9 @@ from apeportal.errors import Conflict
 from evidence.collector.attestation import Attested, Attester, AttestOptions
 from evidence.collector.signing import KEY_HELP
 from evidence.collector.state import locate, replace_file
-from evidence.collector.statement import DEVELOPMENT, NO_AGENT, REVIEW, SUPPORT
+from evidence.collector.statement import DEVELOPMENT, REVIEW, SUPPORT
 from evidence.formats.keys import PrivateKey
+from evidence.formats.statements import NO_AGENT_SESSION
 
 PROCESS_TYPES = {"development": DEVELOPMENT, "review": REVIEW, "support": SUPPORT}
 RESULTS = ("COMPLETED", "FAILED", "CANCELLED", "APPROVED", "REJECTED")
@@ -28,8 +29,8 @@ def _read_process_type(word: str) -> str:
 
 
 def _attested_line(attested: Attested) -> str:
-    cited = "no agent session recorded" if attested.type == NO_AGENT else f"logs cited: {len(attested.logs)}"
-    if attested.type != NO_AGENT and not attested.logs:
+    cited = "no agent session recorded" if attested.type == NO_AGENT_SESSION else f"logs cited: {len(attested.logs)}"
+    if attested.type != NO_AGENT_SESSION and not attested.logs:
         cited = "an agent worked here, and its log is unavailable"
     return f"Evidence {attested.evidence} for {(attested.commit or 'the log')[:10]} ({cited})."
 

@@ -25,7 +25,6 @@ from evidence.collector.signing import open_signer
 from evidence.collector.state import State
 from evidence.collector.statement import (
     DEVELOPMENT,
-    NO_AGENT,
     REVIEW,
     SUPPORT,
     Process,
@@ -37,6 +36,7 @@ from evidence.formats.changes import CUT_NOTES
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.readers import UNKNOWN_FORMAT, read_log
 from evidence.formats.prefixes import prefixes_named
+from evidence.formats.statements import NO_AGENT_SESSION
 from evidence.formats.values import Json, sha256
 from evidence.registries.lookup import make_if_folder
 from evidence.registries.protocol import EVIDENCE, LOGS, log_path
@@ -347,7 +347,7 @@ class Attester:
         logs = list({log.sha256: log for log in work.logs}.values())
         change = {"change": self._upload_change(commit, replaced)} if commit else {}
         process = Process(
-            type=options.process_type if work.has_agent else NO_AGENT,
+            type=options.process_type if work.has_agent else NO_AGENT_SESSION,
             result=options.result or "COMPLETED",
             owner=options.owner.strip(),
             reviewers=self._reviewers_of(work, commit),

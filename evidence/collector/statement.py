@@ -27,7 +27,6 @@ def cite_change(change: Change, data: bytes, registry: Registry) -> Json:
 DEVELOPMENT = "code-development"
 REVIEW = "code-review"
 SUPPORT = "support-process"
-NO_AGENT = "no-agent-session"
 
 
 @dataclass

@@ -13,11 +13,11 @@ from django.utils import timezone
 from apeportal.db.bulk import with_ids
 from apeportal.workspaces.models import Workspace
 from evidence.collector.authors import is_program
-from evidence.collector.statement import DEVELOPMENT, NO_AGENT
+from evidence.collector.statement import DEVELOPMENT
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Kind, fold
 from evidence.formats.logs.readers import FORMATS
-from evidence.formats.statements import EvidenceKind
+from evidence.formats.statements import NO_AGENT_SESSION, EvidenceKind
 from evidence.records.models import Citation, Log, Statement, StatementSubject, Subject
 from evidence.records.selectors import components_by_id
 from evidence.records.totals import Total
@@ -126,7 +126,7 @@ def developers(workspace: Workspace, sessions: dict[int, int] | None = None) -> 
     """Everyone whose hooks have sent a session lately, or who owns a recent commit. `sessions` is `latest_logs`."""
     people: dict[str, Developer] = {}
     _add_sessions(workspace, people, _latest_logs(workspace) if sessions is None else sessions)
-    commits = _recent_commits(workspace).filter(process_type__in=(DEVELOPMENT, NO_AGENT)).exclude(owner="")
+    commits = _recent_commits(workspace).filter(process_type__in=(DEVELOPMENT, NO_AGENT_SESSION)).exclude(owner="")
     for owner, last in commits.values_list("owner").annotate(last=Max("ended_at")).order_by("last"):
         if not is_program(owner):
             people.setdefault(name := _person(owner), Developer(name)).last_commit = last

@@ -63,6 +63,9 @@ PROFILES = {
     "session-alignment": Profile.ALIGNMENT,
     "alignment": Profile.ALIGNMENT,
 }
+# The process types that are the portal's own. The collector and the executions API sign them.
+NO_AGENT_SESSION = "no-agent-session"
+RUNTIME_EXECUTION = "runtime-execution"
 # Each accepted predicate type, with the process type that it implies in the generation that had one for each.
 APE_TYPES = {
     APE: "",

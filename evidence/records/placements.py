@@ -12,6 +12,7 @@ from apeportal.db.prepared import execute_on_ids
 from apeportal.db.sight import whole
 from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import SQL_AS_LIKE, SQL_MATCH
+from evidence.formats.statements import RUNTIME_EXECUTION
 from evidence.records.models import Repository, SessionPlacement, SubjectPlacement
 from evidence.records.repositories import matching
 
@@ -19,7 +20,7 @@ KEYS_PATTERNS = f"ARRAY(SELECT {SQL_AS_LIKE.format(pattern='pattern')} FROM unne
 # Each repository that the statements in `links` name with a key that counts there, and whether it still vouches.
 NAMED = f"""
 named AS MATERIALIZED (
-    SELECT st.id AS statement_id, a.repository AS name, st.process_type = 'runtime-execution' AS is_reported,
+    SELECT st.id AS statement_id, a.repository AS name, st.process_type = '{RUNTIME_EXECUTION}' AS is_reported,
            k.id = ANY(st.valid_signers) AS is_verified,
            (SELECT id FROM records_repository WHERE workspace_id = st.workspace_id
                AND identity = encode(sha256(convert_to(a.repository, 'UTF8')), 'hex') COLLATE "C") AS repository_id

@@ -4,13 +4,12 @@ import difflib
 
 from apeportal.errors import Invalid
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import PROFILES, EvidenceKind, Profile
+from evidence.formats.statements import NO_AGENT_SESSION, PROFILES, RUNTIME_EXECUTION, EvidenceKind, Profile
 from evidence.records.models import Statement
 
 # Alignment evidence is about a log, and is no process of a commit's.
 STANDARD_TYPES = [name for name, profile in PROFILES.items() if profile != Profile.ALIGNMENT]
-# The collector and the executions API sign these.
-OWN_TYPES = ["no-agent-session", "runtime-execution"]
+OWN_TYPES = [NO_AGENT_SESSION, RUNTIME_EXECUTION]
 # How alike `difflib` must find a name and a known type for the name to count as misspelt.
 MISSPELT = 0.88
 

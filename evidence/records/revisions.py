@@ -5,6 +5,7 @@ from collections.abc import Collection
 from apeportal import wiring
 from apeportal.db.prepared import execute_on_ids
 from apeportal.workspaces.models import Workspace
+from evidence.formats.statements import RUNTIME_EXECUTION
 from evidence.records.placements import place
 from evidence.records.uncited import index_uncited_components, statements_beside
 
@@ -86,7 +87,7 @@ WITH vouching AS MATERIALIZED (
 COLUMNS = """
 (algorithm, uri, repository, title, owner, process_type, verified, ended_at, listed, needs_scope_check, components)
 """
-SUMS = """
+SUMS = f"""
 (SELECT a.algorithm, a.uri, a.repository, s.title, s.owner, s.process_type,
         s.trust = 'verified' AND s.kind = 'process', coalesce(s.ended_at, s.received_at),
         bool_or(a.is_primary) OVER (), summed.is_spread,
@@ -99,8 +100,8 @@ SUMS = """
    FROM records_about a JOIN records_statement s ON s.id = a.statement_id
   WHERE a.subject_id = subject.id
   ORDER BY s.kind = 'process' DESC, s.trust = 'verified' DESC, s.trust = 'revoked' DESC,
-           EXISTS (SELECT FROM records_trustedkey k WHERE k.id = ANY(s.valid_signers) AND k.repositories = '{}') DESC,
-           s.process_type <> 'runtime-execution' DESC, lower(s.process_type) = 'code-development' DESC,
+           EXISTS (SELECT FROM records_trustedkey k WHERE k.id = ANY(s.valid_signers) AND k.repositories = '{{}}') DESC,
+           s.process_type <> '{RUNTIME_EXECUTION}' DESC, lower(s.process_type) = 'code-development' DESC,
            a.is_primary DESC, s.ended_at DESC NULLS LAST, s.id
   LIMIT 1)
 """

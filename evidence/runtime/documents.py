@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from evidence.formats.statements import Claims, Resource
+from evidence.formats.statements import RUNTIME_EXECUTION, Claims, Resource
 from evidence.formats.values import Json, count, mapping, timestamp
 from evidence.runtime.events import Event, EventType, plain
 from evidence.runtime.models import Execution, session_id_of
 
 # No profile knows this type, so evidence that has it passes nowhere until the gate has admitted its reporter.
-PROCESS_TYPE = "runtime-execution"
 ROW_NAMES = {
     EventType.STARTED: "sessionStart",
     EventType.MODEL_CALL: "modelCall",
@@ -103,7 +102,7 @@ def predicate_of(execution: Execution, events: Sequence[Event], log: str) -> Jso
         "costBearer": replay.cost_bearer,
     }
     return {
-        "processType": PROCESS_TYPE,
+        "processType": RUNTIME_EXECUTION,
         "processSummary": f"{'Replay' if replay else 'Execution'} of {execution.agent_name}, "
         f"reported by {execution.reporter.username}",
         "providers": [_provider(execution, events)],
@@ -128,4 +127,4 @@ def predicate_of(execution: Execution, events: Sequence[Event], log: str) -> Jso
 
 def report_in(claims: Claims) -> Json | None:
     """What signed evidence says about the execution behind it, or None if there is none."""
-    return mapping(claims.custom.get("execution")) if claims.process_type == PROCESS_TYPE else None
+    return mapping(claims.custom.get("execution")) if claims.process_type == RUNTIME_EXECUTION else None

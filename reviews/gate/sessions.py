@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from apeportal.db.prepared import ANY_ID, ANY_TEXT, execute, select
 from apeportal.workspaces.models import Workspace
-from evidence.formats.statements import EvidenceKind
+from evidence.formats.statements import RUNTIME_EXECUTION, EvidenceKind
 from evidence.formats.values import EARLIEST
 from evidence.records.models import Log, Statement
-from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.assessments.models import Finding
 from reviews.policies.approvals import current_approvals
 from reviews.policies.case import Attested, Case
@@ -34,7 +33,7 @@ SELECT s.id, s.kind, s.valid_signers, cited.logs, about.subjects, about.digests,
   FROM (SELECT statement_id, array_agg(log_id) AS logs FROM records_citation
          WHERE log_id = {ANY_ID} AND NOT as_change GROUP BY 1) cited
   JOIN records_statement s ON s.id = cited.statement_id
-   AND (s.kind = 'process' AND s.trust <> 'unverified' AND s.process_type <> '{REPORTED}'
+   AND (s.kind = 'process' AND s.trust <> 'unverified' AND s.process_type <> '{RUNTIME_EXECUTION}'
         OR {SAYS_MISALIGNED.format("s")}),
        LATERAL (SELECT array_agg(subject.id) AS subjects, array_agg(subject.value) AS digests,
                        coalesce(array_agg(subject.id) FILTER (WHERE {IS_SIGNED_OFF}), '{{}}') AS signed_off

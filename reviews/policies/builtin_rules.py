@@ -11,8 +11,8 @@ from apeportal.errors import Invalid
 from evidence.formats.addresses import is_digest, read_digest
 from evidence.formats.components import Kind, fold, key_of
 from evidence.formats.patterns import like
+from evidence.formats.statements import NO_AGENT_SESSION
 from evidence.formats.values import Json
-from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.policies.reasons import Effect
 
 # Allowing all of a provider's models, with a pattern such as `anthropic/*`, `us.anthropic.*` or `openai:*`.

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from evidence.findings.catalogue import RULES as FINDING_RULES
-from evidence.formats.statements import Profile
+from evidence.formats.statements import NO_AGENT_SESSION, Profile
 from evidence.formats.values import items, mappings, text
 from reviews.policies.case import Attested, Case, CitedLog
 from reviews.policies.reasons import MISALIGNED, NO_SESSION, BasisFinding, Effect, Reason, Severity
 
 GOOD_RESULTS = ("COMPLETED", "APPROVED")
 BAD_RESULTS = ("FAILED", "CANCELLED", "REJECTED")
-NO_AGENT_SESSION = "no-agent-session"
 REJECTED = "rejected"
 REOPENED = "reopened"
 SESSION_REJECTED = "session-rejected"

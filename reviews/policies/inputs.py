@@ -10,10 +10,9 @@ import msgspec
 from apeportal.core.text import storable
 from evidence.formats.addresses import spellings
 from evidence.formats.components import Component, key_of
-from evidence.formats.statements import Claims, Profile
+from evidence.formats.statements import NO_AGENT_SESSION, Claims, Profile
 from evidence.formats.values import Json, text, timestamp
 from reviews.policies.case import Attested, Case, CitedLog
-from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.policies.signed_decisions import SignedDecision
 
 DEEPEST = 24

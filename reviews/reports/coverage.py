@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from django.db import connection
 
-from evidence.runtime.documents import PROCESS_TYPE as REPORTED
-from reviews.policies.fixed_checks import NO_AGENT_SESSION
+from evidence.formats.statements import NO_AGENT_SESSION, RUNTIME_EXECUTION
 from reviews.reports import rows
 from reviews.reports.commit_lists import ListedCommit
 from reviews.reports.models import Export
@@ -55,7 +54,7 @@ def coverage_of(export: Export, listed: Iterable[ListedCommit] | None) -> Spool[
         evidence = defaultdict(list)
         with connection.cursor() as cursor:
             ids = [entry.id for entry in batch]
-            cursor.execute(EVIDENCE_FOR, {"ids": ids, "workspace": export.workspace_id, "reported": REPORTED})
+            cursor.execute(EVIDENCE_FOR, {"ids": ids, "workspace": export.workspace_id, "reported": RUNTIME_EXECUTION})
             for commit, *statement in cursor.fetchall():
                 evidence[commit].append(tuple(statement))
         for entry in batch:

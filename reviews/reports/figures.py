@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from evidence.formats.statements import NO_AGENT_SESSION
 from evidence.records.models import Log
 from reviews.gate.models import Outcome, Review
-from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.policies.signed_decisions import EXCEPT
 from reviews.reports.models import System
 from reviews.reports.rows import OUTSIDE_PERIOD, UNCOVERED, Change, Covered, HumanReview, SessionLog, Tables

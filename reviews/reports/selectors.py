@@ -8,12 +8,11 @@ from django.utils import timezone
 
 from apeportal.workspaces.models import Workspace
 from evidence.formats.changes import CHANGE_FORMAT
-from evidence.formats.statements import EvidenceKind
+from evidence.formats.statements import RUNTIME_EXECUTION, EvidenceKind
 from evidence.formats.values import sha256
 from evidence.records.models import Log, Statement, StatementSubject, Subject
 from evidence.records.sessions import whole_sessions
 from evidence.records.uncited import uncited_logs
-from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.reports import rows
 from reviews.reports.models import Export
 from reviews.reports.rows import Period
@@ -89,7 +88,7 @@ def _sample(export: Export, statements: QuerySet[Statement], listed: Iterable[ro
     """Selects a sample. An independent list, if given, is the population, so commits with no evidence can be drawn."""
     if listed is None:
         counted = statements.filter(trust=Statement.Trust.VERIFIED, ended_at__isnull=False)
-        counted = counted.exclude(process_type=REPORTED)
+        counted = counted.exclude(process_type=RUNTIME_EXECUTION)
         about = StatementSubject.objects.of(export.workspace).filter(is_primary=True, statement__in=counted)
         changes = about.values_list("subject__value", flat=True).iterator()
     else:

@@ -11,12 +11,12 @@ from apeportal.web.charts import BarChart, Series
 from apeportal.workspaces.models import Workspace
 from evidence.explorer.layout import Column, Layout, Node
 from evidence.formats.patterns import matches
+from evidence.formats.statements import RUNTIME_EXECUTION
 from evidence.impact.search.classify import AFFECTED, POSSIBLE
 from evidence.impact.search.details import HitDetails
 from evidence.impact.search.hits import Search
 from evidence.impact.search.query import SELECTORS, Query
 from evidence.records.models import Log, Subject
-from evidence.runtime.documents import PROCESS_TYPE
 from evidence.runtime.models import Allowance
 
 # The page sums up only this many of the newest subjects and logs, and says so.
@@ -54,7 +54,7 @@ class Exposure:
 
 def _at_no_gate(workspace: Workspace, subjects: list[int]) -> set[int]:
     """Those of the subjects for which only executions vouch, from a reporter that their gate does not allow."""
-    reported = Subject.objects.of(workspace).filter(pk__in=subjects, process_type=PROCESS_TYPE)
+    reported = Subject.objects.of(workspace).filter(pk__in=subjects, process_type=RUNTIME_EXECUTION)
     allowances = list(Allowance.objects.of(workspace).values_list("reporter__username", "repository"))
     return {
         pk

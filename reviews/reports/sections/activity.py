@@ -13,11 +13,11 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.components import Kind, Use
 from evidence.formats.json_records import read_records
 from evidence.formats.logs.events import rows_of
+from evidence.formats.statements import RUNTIME_EXECUTION
 from evidence.formats.values import items, mapping, text
 from evidence.formats.versions import oldest_first
 from evidence.records.models import Citation, Component, Log, Statement, StatementSubject, TrustedKey
 from evidence.records.payloads import Payloads
-from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.reports import rows
 from reviews.reports.rows import utc
 from reviews.reports.selectors import Selection
@@ -195,7 +195,7 @@ class Activity:
         for row in statements.values_list(*STATEMENT_FIELDS, named=True):
             if row.trust in NOT_VERIFIED or not row.ended_at:
                 self._add_uncounted(row, subjects[row.pk])
-            elif row.process_type == REPORTED:
+            elif row.process_type == RUNTIME_EXECUTION:
                 self.reported.append(self._process(row, subjects[row.pk], cited[row.pk], ()))
                 self.subjects.update(subjects[row.pk])
                 for log in cited[row.pk]:

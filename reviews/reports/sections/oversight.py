@@ -16,14 +16,12 @@ from apeportal.core.text import storable
 from apeportal.workspaces.models import Workspace
 from evidence.formats.addresses import spellings
 from evidence.formats.components import fold
-from evidence.formats.statements import EXCEPTION, EvidenceKind
+from evidence.formats.statements import EXCEPTION, NO_AGENT_SESSION, RUNTIME_EXECUTION, EvidenceKind
 from evidence.formats.values import mapping, moment, text
 from evidence.records.models import Statement, StatementSubject, Subject
-from evidence.runtime.documents import PROCESS_TYPE as REPORTED
 from reviews.gate.evaluation import subjects_by_id
 from reviews.gate.models import Outcome, Review, Verdict
 from reviews.gate.verdicts import IS_FRESH, judge_again
-from reviews.policies.fixed_checks import NO_AGENT_SESSION
 from reviews.policies.signed_decisions import EXCEPT
 from reviews.reports import rows
 from reviews.reports.models import System
@@ -149,7 +147,7 @@ class Oversight:
                 others.append((subject, statement))
         wanted = Q(kind__in=(EvidenceKind.PROCESS, EvidenceKind.SIGN_OFF)) | Q(predicate_type=EXCEPTION)
         verified = Statement.objects.filter(wanted, trust=Statement.Trust.VERIFIED)
-        statements = verified.exclude(process_type=REPORTED).in_bulk({statement for _, statement in others})
+        statements = verified.exclude(process_type=RUNTIME_EXECUTION).in_bulk({statement for _, statement in others})
         Statement.share_payloads(statements.values())
         for subject, pk in others:
             row = statements.get(pk)
