@@ -1,7 +1,9 @@
 """Each test that asks for `portal` gets its own database and log store, and commits for real."""
 
+import contextlib
+import gc
 import os
-import shutil
+import threading
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,8 +24,8 @@ from apeportal.storage.secrets import keep_secret
 from evidence.formats import dsse
 from evidence.formats.statements import read_claims
 from tests.portal import Portal
-from tests.programs import program
-from tests.visitor import Visitor
+from tests.programs import eventually
+from tests.visitor import Visitor, launch_chromium
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -32,6 +34,14 @@ hypothesis_settings.load_profile("seeded")
 
 # Few tests, and long ones. Started last, they would leave the other workers idle.
 LONGEST = ("tests/faults/", "tests/growth/", "tests/harnesses/", "tests/test_")
+
+
+def pytest_configure():
+    collect_rarely()  # as every process of the portal does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # modules and tests are never garbage
 
 
 def pytest_collection_modifyitems(items):
@@ -45,8 +55,7 @@ def use_database(name):
 
 @pytest.fixture(scope="session")
 def cluster(django_db_blocker):
-    collect_rarely()  # as every process of the portal does
-    postgres.SETTINGS |= {"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB"}
+    postgres.SETTINGS |= {"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB", "autovacuum": "off"}
     postgres.join()
     host = connection.settings_dict["HOST"]
     with django_db_blocker.unblock(), psycopg.connect(host=host, user="postgres", autocommit=True) as admin:
@@ -103,19 +112,33 @@ def corpus():
 @pytest.fixture
 def server(portal, settings):
     """The address of a web server in this process, on the test's database."""
-    thread = LiveServerThread("localhost", static_handler=lambda application: application)
+    answering = set()
+
+    def counted(application):
+        def answer(environment, start_response):
+            answering.add(threading.current_thread())
+            try:
+                with contextlib.closing(application(environment, start_response)) as response:
+                    yield from response
+            finally:
+                answering.remove(threading.current_thread())
+
+        return answer
+
+    thread = LiveServerThread("localhost", static_handler=counted)
     thread.daemon = True
     thread.start()
     thread.is_ready.wait()
     settings.PUBLIC_URL = f"http://localhost:{thread.port}"
     yield settings.PUBLIC_URL
     thread.terminate()
+    eventually(lambda: not answering)  # or a request that a page left behind would go on in the next test's database
 
 
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium-browser") or program("chromium"))
+        browser = launch_chromium(playwright)
         yield browser
         browser.close()
 

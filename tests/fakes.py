@@ -33,6 +33,10 @@ def serving(answer):
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else body)
 
+        def handle(self):
+            with contextlib.suppress(ConnectionError):  # the client has hung up
+                super().handle()
+
         do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = respond
 
         def log_message(self, *_):
@@ -156,7 +160,7 @@ class HostedRegistry:
     PLACEHOLDER = "repository:user/image:pull"
 
     def __init__(self, upstream):
-        self.upstream = httpx.Client(base_url=f"http://{upstream}")
+        self.upstream = httpx.Client(base_url=f"http://{upstream}", timeout=60)
         self.tokens, self.referrers, self.requests = {}, {}, []
 
     def sign_in(self, request):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -15,6 +16,10 @@ import httpx
 import pytest
 
 MANAGE = Path(__file__).parent.parent / "manage.py"
+# Above those that browsers refuse. With 10,000 added, still below those that the kernel hands out.
+PORTS = range(12000, 22000)
+# UDP sockets, which tell the other test processes that a number is taken and leave its TCP port free.
+_reservations = []
 
 
 def program(name):
@@ -24,9 +29,19 @@ def program(name):
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_port(offsets=()):
+    """A port that nothing else in the suite takes, however late it is used. So are those that far above it."""
+    while True:
+        port, reservation = random.SystemRandom().choice(PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            for offset in (0, *offsets):
+                socket.create_server(("127.0.0.1", port + offset)).close()
+        except OSError:
+            reservation.close()
+        else:
+            _reservations.append(reservation)
+            return port
 
 
 def eventually(condition, seconds=90):

@@ -3,8 +3,6 @@
 import contextlib
 import json
 import os
-import random
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -23,6 +21,7 @@ S3_ENVIRONMENT = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+# SeaweedFS also listens this far above each of its ports.
 GRPC_OFFSET = 10000
 
 
@@ -40,17 +39,6 @@ def running(command, folder, answers):
             process.kill()
 
 
-def _seaweed_ports():
-    """Four free ports. SeaweedFS also listens 10,000 above each, which must stay below the ephemeral range."""
-    while True:
-        ports = random.SystemRandom().sample(range(12000, 22000), 4)
-        with contextlib.suppress(OSError):
-            for port in ports:
-                socket.create_server(("127.0.0.1", port)).close()
-                socket.create_server(("127.0.0.1", port + GRPC_OFFSET)).close()
-            return ports
-
-
 def s3_client(endpoint):
     config = botocore.config.Config(s3={"addressing_style": "path"}, retries={"total_max_attempts": 1})
     keys = {"aws_access_key_id": S3_KEY, "aws_secret_access_key": S3_SECRET}
@@ -60,7 +48,7 @@ def s3_client(endpoint):
 @contextlib.contextmanager
 def seaweedfs(*buckets):
     """Yields the endpoint of an S3 server that takes S3_KEY and S3_SECRET, and has these buckets."""
-    master, volume, filer, s3 = _seaweed_ports()
+    master, volume, filer, s3 = (free_port([GRPC_OFFSET]) for _ in range(4))
     client = s3_client(endpoint := f"http://127.0.0.1:{s3}")
 
     def takes_writes():

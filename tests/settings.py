@@ -6,7 +6,10 @@ from pathlib import Path
 
 from apeportal.storage.secrets import keep_secret, new_secret
 
-home = tempfile.mkdtemp(prefix="apeportal-test-")
+# Most tests copy a database and drop it, which takes half the time in memory.
+memory = Path("/dev/shm")
+has_room = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 4 * 2**30
+home = tempfile.mkdtemp(prefix="apeportal-test-", dir=memory if has_room else None)
 atexit.register(shutil.rmtree, home, ignore_errors=True)
 for name in ("DATABASE_URL", "CELERY_BROKER_URL", "APEPORTAL_LOG_STORE", "APEPORTAL_URL", "APEPORTAL_SECRET"):
     os.environ.pop(name, None)

@@ -2,7 +2,6 @@
 
 import re
 
-from axe_playwright_python.base import AXE_SCRIPT
 from django.urls import resolve
 
 from apeportal.workspaces.actors import Role
@@ -15,15 +14,8 @@ VARIANTS = [
 ]
 # The rules whose results depend on the colours or the width.
 VISUAL_RULES = ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
-PROBLEMS = """async (only) => {
-    const exclude = location.pathname === "/" ? [] : ["#menu"];  // it is the same on every page
-    const { violations } = await axe.run({ exclude }, { ...only, resultTypes: ["violations"], preload: false });
-    const problems = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)}`);
-    const boxes = [document.documentElement, ...document.querySelectorAll(".table")];
-    return boxes.some((box) => box.scrollWidth > box.clientWidth) ? [...problems, "it scrolls sideways"] : problems;
-}"""
-IS_LOADED = "!document.querySelector('.htmx-request, .htmx-settling, [hx-trigger=load]:empty:not([data-answered])')"
-NOTE_ANSWERS = "document.addEventListener('htmx:afterRequest', ({ target }) => target.dataset.answered = 1)"
+SCROLLS_SIDEWAYS = """[document.documentElement, ...document.querySelectorAll(".table")]
+    .some((box) => box.scrollWidth > box.clientWidth)"""
 
 
 def one_page_of_each_kind(client, candidates):
@@ -42,11 +34,12 @@ def test_every_page(portal, server, visit):
     assert {"/", "/reviews/1/", "/incidents/1/", "/reports/1/", f"/sessions/{furnished[1]}/"} <= set(pages)
     visitor, problems = visit(server, "everything"), {}
     page = visitor.page
-    page.add_init_script(f"{AXE_SCRIPT};{NOTE_ANSWERS}")
     for address in (*pages, *VARIANTS):
-        visitor.open(address).wait_for_function(f"() => {IS_LOADED}")
+        visitor.open(address)
+        exclude = [] if address == "/" else ["#menu"]  # it is the same on every page
         for scheme, width, rules in (("light", 1400, {}), ("dark", 390, {"runOnly": VISUAL_RULES})):
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 900})
-            problems[address, scheme] = page.evaluate(PROBLEMS, rules)
+            problems[address, scheme] = visitor.accessibility_problems(exclude, **rules)
+            problems[address, scheme] += ["it scrolls sideways"] * page.evaluate(SCROLLS_SIDEWAYS)
     assert {where: found for where, found in problems.items() if found} == {}

@@ -16,8 +16,6 @@ from reviews.demo.producer import Producer, commit_subject, process_statement
 from tests.portal import a_run
 from tests.programs import Installation, program
 
-expect.set_options(timeout=60_000)
-
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
@@ -114,7 +112,8 @@ def test_with_a_real_transcript_and_the_real_cosign(running, visit, tmp_path, co
     walk(running, visit, tmp_path, commit, sha256(transcript), "mcp:ide/getDiagnostics", "getDiagnostics")
 
     token = running.json("token", "add", "admin", "--workspace=demo")["token"]
-    api = httpx.Client(base_url=running.url.replace("/w/demo", "/api/v1"), headers={"Authorization": f"Bearer {token}"})
+    headers = {"Authorization": f"Bearer {token}"}
+    api = httpx.Client(base_url=running.url.replace("/w/demo", "/api/v1"), headers=headers, timeout=60)
     evidence = {entry["kind"]: entry for entry in api.get(f"/subjects/{commit}/").json()["evidence"]}
     assert all(evidence[kind]["verified"] for kind in ("process", "sign-off", "deletion"))
     (tmp_path / "sign-off.json").write_bytes(api.get(f"/evidence/{evidence['sign-off']['digest']}/").content)
@@ -129,9 +128,11 @@ def test_every_page_in_the_menu_passes_axe_and_fits_a_phone(running, visit):
     page = admin.page
     page.emulate_media(color_scheme="dark")
     page.set_viewport_size({"width": 390, "height": 900})
+    admin.wait_for_rest()
     addresses = page.locator("#menu nav a, .account a").evaluate_all("links => links.map(link => link.href)")
     for address in addresses:
         page.goto(address)
+        admin.wait_for_rest()
         overflows = page.evaluate("document.documentElement.scrollWidth > innerWidth")
         problems[address] = admin.accessibility_problems() + ["it scrolls sideways"] * overflows
     assert len(addresses) > 20

@@ -57,7 +57,7 @@ def test_a_crash_comes_back_without_its_message():
 def test_a_helper_is_used_again_until_it_falls_idle(monkeypatch):
     assert budget.run(behave, b"fine") == budget.run(behave, b"fine")
     monkeypatch.setattr(budget, "_idle", [])
-    monkeypatch.setattr(budget, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(budget, "IDLE_SECONDS", 2)
     first = budget.run(behave, b"fine")
     assert budget._idle[0].process.wait(30) == 0
     assert budget.run(behave, b"fine") != first

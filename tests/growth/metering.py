@@ -15,7 +15,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 PACKAGES = ("evidence.findings", "evidence.formats")
-SCANNED = (str, bytes, bytearray, list, tuple, deque)
+TEXTS = (str, bytes, bytearray)
+SCANNED = (*TEXTS, list, tuple, deque)
 SIZED = (*SCANNED, dict, set, frozenset)
 # One step of Python takes about as long as C takes over this many characters.
 STEP = 20
@@ -30,7 +31,7 @@ READ_ARGUMENTS_ONLY = {"extend", "update", "isdisjoint", "intersection"}
 def _size(value, kinds=SIZED):
     if not isinstance(value, kinds):
         return 0
-    return len(value) if isinstance(value, str | bytes | bytearray) else STEP * len(value)
+    return len(value) if isinstance(value, TEXTS) else STEP * len(value)
 
 
 class Meter:
@@ -40,9 +41,8 @@ class Meter:
         # Each function that was loaded and has not yet run.
         self.unused = set()
 
-    def step(self, function=None):
+    def step(self):
         self.work += STEP
-        self.unused.discard(function)
         return True
 
     def scanned(self, container):
@@ -100,17 +100,28 @@ def _charge(method, *arguments, named=()):
 
 
 class Rewriter(ast.NodeTransformer):
+    """The commonest charges are written out and the free calls left alone, since a call of the meter is slow."""
+
     def __init__(self, meter, module):
         self.meter, self.module = meter, module
+        self.own_names = set()
+
+    def visit_Module(self, node):
+        for statement in node.body:
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                self.own_names.add(statement.name)
+            elif isinstance(statement, ast.ImportFrom) and statement.module.startswith(PACKAGES):
+                self.own_names.update(name.asname or name.name for name in statement.names)
+        return self.generic_visit(node)
 
     def visit_FunctionDef(self, node):
         name = f"{self.module}.{node.name}"
         self.meter.unused.add(name)
-        self.generic_visit(node).body.insert(0, ast.Expr(_charge("step", ast.Constant(name))))
+        self.generic_visit(node).body[:0] = ast.parse(f"meter.work += {STEP}; meter.unused.discard({name!r})").body
         return node
 
     def visit_For(self, node):
-        self.generic_visit(node).body.insert(0, ast.Expr(_charge("step")))
+        self.generic_visit(node).body[:0] = ast.parse(f"meter.work += {STEP}").body
         return node
 
     visit_While = visit_For
@@ -151,7 +162,11 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, node):
         if ast.unparse(node.func) == "super":
             return node
-        self.generic_visit(node)
+        match self.generic_visit(node).func:
+            case ast.Name(id=name) if name in self.own_names:
+                return node
+            case ast.Name(id=name) | ast.Attribute(attr=name) if name in FIXED_COST:
+                return node
         return _charge("call", node.func, *node.args, named=node.keywords)
 
 

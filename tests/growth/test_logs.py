@@ -1,5 +1,6 @@
 """Reading a log and applying the rules to it take work and memory in proportion to its size."""
 
+import functools
 import sys
 import tracemalloc
 import unicodedata
@@ -43,12 +44,13 @@ NOT_CALLED = {
 def test_work_grows_no_faster_than_the_log():
     names = ("findings.scan", "findings.detection", "findings.personal_data")
     meter, (scan, detection, personal_data) = metered(*(f"evidence.{name}" for name in names))
+    scan.read_log = functools.cache(scan.read_log)
 
     def work(data):
         clear_caches(meter.modules)
         meter.work = 0
         scan.screen_log(data)
-        text = read_log(data).events[-1].text  # screening has just measured the readers
+        text = scan.read_log(data).events[-1].text  # as screening has just read it
         detection.mask_secrets(text)
         personal_data.detect_personal_data(text)
         return meter.work

@@ -132,8 +132,13 @@ def costly_text(pattern, methods):
     return None
 
 
-def test_every_pattern_takes_linear_time():
-    found = [(name, pattern, methods) for name, pattern, methods in patterns() if name not in EXEMPT]
+@pytest.fixture(scope="module")
+def every_pattern():
+    return list(patterns())
+
+
+def test_every_pattern_takes_linear_time(every_pattern):
+    found = [(name, pattern, methods) for name, pattern, methods in every_pattern if name not in EXEMPT]
     assert len(found) > 150
     problems = [
         (name, costly_text(pattern, methods) if pattern else "built at run time") for name, pattern, methods in found
@@ -141,9 +146,9 @@ def test_every_pattern_takes_linear_time():
     assert [(name, problem) for name, problem in problems if problem] == []
 
 
-def test_only_atomic_groups_are_repeated_possessively():
+def test_only_atomic_groups_are_repeated_possessively(every_pattern):
     """Before Python 3.11.5, as in Debian 12, `(?:ab?c)*+` keeps what its failed last turn read."""
-    found = [(name, pattern) for name, pattern, _ in patterns() if pattern]
+    found = [(name, pattern) for name, pattern, _ in every_pattern if pattern]
     found.append(("a person's name", Spelling("ann lee", "ann lee", is_variant=False).pattern))
     assert repeats_a_plain_group_possessively(re.compile("(?:ab?c)*+"))
     assert [name for name, pattern in found if repeats_a_plain_group_possessively(pattern)] == []

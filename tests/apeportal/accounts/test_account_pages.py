@@ -39,8 +39,8 @@ def test_a_passkey_added_with_the_defaults_works_at_the_address_that_up_prints(p
         page.get_by_label("Password").fill(portal.PASSWORD)
         page.get_by_role("button", name="Sign in", exact=True).click()
         page.get_by_role("button", name="Use your passkey").wait_for()
-        assert not page.get_by_label("code").is_visible()
         assert visitor.accessibility_problems() == []
+        assert not page.get_by_label("code").is_visible()
         page.get_by_role("button", name="Use your passkey").click()
         page.get_by_role("link", name="Passkeys").click()
         page.get_by_text("You have 1 passkey").wait_for()

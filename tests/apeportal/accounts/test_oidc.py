@@ -48,7 +48,8 @@ def test_groups_decide_roles_at_each_sign_in(portal):
         with portal.installation(**{f"APEPORTAL_OIDC_{name}": value for name, value in environment.items()}).up() as up:
 
             def roles_with(*groups):
-                httpx.put(f"{issuer}/users/u1", json={"email": "sam@example.com", "groups": groups}).raise_for_status()
+                claims = {"email": "sam@example.com", "groups": groups}
+                httpx.put(f"{issuer}/users/u1", json=claims, timeout=60).raise_for_status()
                 status = sign_in(up.url, "u1").status_code
                 members = Membership.objects.filter(user__email="sam@example.com")
                 return status, dict(members.values_list("workspace__name", "roles"))
@@ -61,7 +62,7 @@ def test_groups_decide_roles_at_each_sign_in(portal):
             assert roles_with("leads") == (200, {"default": ["reviewer"]}) and not sam.get().teams
 
             def answer_to(subject, **claims):
-                httpx.put(f"{issuer}/users/{subject}", json=claims).raise_for_status()
+                httpx.put(f"{issuer}/users/{subject}", json=claims, timeout=60).raise_for_status()
                 return sign_in(up.url, subject)
 
             vouched_at = User.objects.get(email="sam@example.com").vouched_at

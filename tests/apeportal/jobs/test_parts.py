@@ -41,6 +41,8 @@ def test_each_part_is_done_once_and_answers_in_order(actor, monkeypatch):
     def deliver(pk):
         helpers.append(helper := threading.Thread(target=help_with, args=[pk]))
         helper.start()
+        if len(helpers) == 1:
+            helper.join()  # the others race with the offerer, who may win every time
 
     monkeypatch.setattr(tasks.part_task, "delay", deliver)
     assert list(parts.spread(actor, square, range(40))) == [number * number for number in range(40)]

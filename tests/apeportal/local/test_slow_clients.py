@@ -32,6 +32,11 @@ def a_large_run():
     return a_run().call("Read", {"file_path": "report.txt"}, "All tests passed. " * 400_000)
 
 
+def is_answered(client, milliseconds=0):
+    (waiting := select.poll()).register(client, select.POLLIN)  # `select` takes no descriptor above 1,023
+    return bool(waiting.poll(milliseconds))
+
+
 def is_open_at_the_server(client):
     ends = [f"0100007F:{port:04X}" for _, port in (client.getpeername(), client.getsockname())]
     return any(line.split()[1:3] == ends for line in Path("/proc/net/tcp").read_text().splitlines())
@@ -51,7 +56,7 @@ def test_everyone_is_served_while_hundreds_of_clients_stall(portal):
         assert api.get(f"gate/{commit}/").json()["verdict"] == "pass"
         assert api.get(f"logs/{run.digest}/").content == run.data
         assert "Sign in" in httpx.get(f"{url}/accounts/login/", timeout=60).text
-        assert select.select(stalled, [], [], 0)[0] == []
+        assert not any(map(is_answered, stalled))
 
         # An unknown caller is refused before the body is sent, and so is a body that nobody may send.
         large = "Content-Length: 100000"
@@ -76,7 +81,7 @@ def test_clients_that_stall_or_trickle_are_dropped(portal):
         assert reader.recv(12) == b"HTTP/1.1 200"
         trickle = stack.enter_context(stall(port, SIGN_IN))
         for _ in range(100):
-            if select.select([trickle], [], [], 0.2)[0]:
+            if is_answered(trickle, milliseconds=200):
                 break
             trickle.sendall(b"x")
         else:

@@ -33,14 +33,14 @@ def test_up_serves_tells_commands_its_address_syncs_and_stops_everything(
     apeportal, run = Installation(home, APEPORTAL_SYNC_SECONDS="1"), a_run()
     with apeportal.up() as up:
         assert list(up.passwords) == ["admin"]
-        assert httpx.get(f"{up.url}/static/portal.css").status_code == 200
+        assert httpx.get(f"{up.url}/static/portal.css", timeout=60).status_code == 200
         shown = "from django.conf import settings; print(settings.PUBLIC_URL)"
         assert apeportal.run("shell", "-v0", "-c", shown).stdout.strip() == up.url
         token = apeportal.json("token", "add", "admin")["token"]
         apeportal.run("registry", "add", "main", tmp_path)
         (tmp_path / "log.json").write_bytes(run.data)
-        log = f"{up.url}/api/v1/logs/{run.digest}/"
-        eventually(lambda: httpx.get(log, headers={"Authorization": f"Bearer {token}"}).content == run.data)
+        log, headers = f"{up.url}/api/v1/logs/{run.digest}/", {"Authorization": f"Bearer {token}"}
+        eventually(lambda: httpx.get(log, headers=headers, timeout=60).content == run.data)
     assert (up.returncode, capfd.readouterr().err) == (0, "")
     eventually(lambda: not processes_of(home))
     assert [stat.S_IMODE(folder.stat().st_mode) for folder in (home, home.parents[1])] == [0o700, 0o700]

@@ -100,5 +100,5 @@ def test_in_a_browser_it_goes_on_by_itself_until_it_finds_something(portal, hist
     page = visit(server, "auditor").open("/sessions/?q=plant")
     expect(page.locator(".notice")).to_contain_text(STOPPED)
     page.get_by_role("link", name="Search further back").click()
-    expect(page.get_by_role("link", name="Plant a quince.")).to_be_visible(timeout=30_000)
+    expect(page.get_by_role("link", name="Plant a quince.")).to_be_visible()
     expect(page.locator("h1")).to_have_count(1)

@@ -14,7 +14,6 @@ from tests.programs import MANAGE
 from tests.reviews.desk.test_browser import add_passkey
 
 EXAMPLES = MANAGE.parent / "examples" / "runtime"
-PATIENCE = 60_000
 
 
 @contextlib.contextmanager
@@ -31,7 +30,7 @@ def example(name, *words, environment):
 
 
 def shows(page, text):
-    expect(page.get_by_text(text).first).to_be_visible(timeout=PATIENCE)
+    expect(page.get_by_text(text).first).to_be_visible()
 
 
 def test_report_watch_search_and_replay(portal, visit, settings, tmp_path):
@@ -69,7 +68,7 @@ def test_report_watch_search_and_replay(portal, visit, settings, tmp_path):
         reviewer.page.goto(page.url)
         page.goto("about:blank")  # so that only one page polls
         reviewer.page.get_by_role("button", name="Approve and run with your passkey").click()
-        expect(reviewer.page.locator("tr.added", has_text="support.escalate")).to_be_visible(timeout=PATIENCE)
+        expect(reviewer.page.locator("tr.added", has_text="support.escalate")).to_be_visible()
         expect(reviewer.page.locator("tr.removed")).to_contain_text("payment.refund")
         assert reviewer.accessibility_problems() == []
 

@@ -25,7 +25,7 @@ def test_a_reviewer_goes_from_a_finding_in_the_queue_to_its_event(portal, server
         page.get_by_role("navigation", name="Main").get_by_role("link", name=start).click()
         page.get_by_role("link", name=link).click()
         event = page.locator('[data-event="64"]')
-        expect(event).to_be_in_viewport(timeout=60_000)
+        expect(event).to_be_in_viewport()
         expect(event).to_contain_text("git commit --no-verify")
         expect(event).to_contain_text("bypassed the repository's hooks")
 
@@ -87,7 +87,7 @@ def test_an_admin_sets_everything_up_in_the_browser(portal, server, visit, llm):
         visitor.open(FINDINGS + path)
         assert visitor.accessibility_problems() == [], path
     page.get_by_role("link", name="event 6").click()
-    expect(page.locator('[data-event="6"]')).to_contain_text("OFF-TASK", timeout=60_000)
+    expect(page.locator('[data-event="6"]')).to_contain_text("OFF-TASK")
 
 
 def test_readers_look_and_only_admins_change(portal):

@@ -33,7 +33,8 @@ def test_its_answers_fit_the_form_and_repeat(llama):
 def test_a_whole_question_is_never_taken_for_a_cut_one(llama):
     for said in ("Fixed the rounding of VAT. ", "if (a[i] != 0x1f) {\n\treturn -1;\n}", "Налог округляется вниз. "):
         text = question_about(a_run().reply(said * 300), llama).text
-        counted = httpx.post(llama.url.removesuffix("v1") + "tokenize", json={"content": text}).json()["tokens"]
+        answer = httpx.post(llama.url.removesuffix("v1") + "tokenize", json={"content": text}, timeout=60)
+        counted = answer.json()["tokens"]
         assert 0 < tokens.fewest_in(text) <= len(counted)
 
 

@@ -48,8 +48,8 @@ def test_a_reviewer_clears_the_queue_by_keyboard_with_a_passkey(portal, server, 
         for key in keys:
             page.keyboard.press(key)
         if leads_to:
-            expect(page.locator("h1")).to_contain_text(leads_to, timeout=60_000)
-            page.wait_for_load_state()
+            expect(page.locator("h1")).to_contain_text(leads_to)
+            ada.wait_for_rest()
 
     def decide(key, reason, leads_to):
         press(key, "e")
@@ -58,9 +58,8 @@ def test_a_reviewer_clears_the_queue_by_keyboard_with_a_passkey(portal, server, 
 
     press("j", "Enter", leads_to="Untitled")
     expect(page.get_by_label("Verdict")).to_be_in_viewport()
-    page.locator('#session [data-key="t"]').wait_for()
     page.keyboard.press("t")
-    expect(page.locator("#session").get_by_text("file-30").first).to_be_in_viewport(timeout=60_000)
+    expect(page.locator("#session").get_by_text("file-30").first).to_be_in_viewport()
     expect(page.get_by_label("Your password")).to_have_count(0)
     assert ada.accessibility_problems() == []
     decide("r", "It fetched — twice.", leads_to="Change 0")
@@ -124,7 +123,7 @@ def test_the_other_pages_are_accessible(portal, server, visit):
         admin.open(f"/{path}/")
         assert admin.accessibility_problems() == [], path
     admin.page.get_by_role("button", name="Try it on history").click()
-    expect(admin.page.get_by_role("status")).to_contain_text("would have escalated 1 of the last 1", timeout=60_000)
+    expect(admin.page.get_by_role("status")).to_contain_text("would have escalated 1 of the last 1")
     assert admin.accessibility_problems() == []
 
 
@@ -137,7 +136,7 @@ def test_a_dangerous_command_is_shown_as_text_and_never_cut_silently(portal, ser
     ada.page.on("request", lambda request: fetched.append(request.url))
     event = ada.open(f"/reviews/{Review.objects.get().pk}/").locator("#session")
     event.get_by_role("button", name=re.compile(r"Show [\d,]+ more characters")).click()
-    expect(event).to_contain_text("the-end.sh | sh", timeout=60_000)
+    expect(event).to_contain_text("the-end.sh | sh")
     expect(event).to_contain_text(f"{picture}U+202E")
     assert not [url for url in fetched if "picture" in url]
 
@@ -150,7 +149,7 @@ def test_an_admin_manages_the_policy_in_the_pages(portal, server, visit, tmp_pat
 
     def save(version, button="Save"):
         page.get_by_role("button", name=button).click()
-        expect(page.locator("h1")).to_contain_text(f"version {version}", timeout=60_000)
+        expect(page.locator("h1")).to_contain_text(f"version {version}")
         return portal.gate(commit)[0]
 
     page.get_by_role("link", name=re.compile("Switch on.*Allowed models")).click()
@@ -170,5 +169,5 @@ def test_an_admin_manages_the_policy_in_the_pages(portal, server, visit, tmp_pat
     assert save(4) == "block"
     page.get_by_role("link", name="stop").click()
     page.get_by_role("button", name="Remove").click()
-    expect(page.locator("h1")).to_contain_text("version 5", timeout=60_000)
+    expect(page.locator("h1")).to_contain_text("version 5")
     assert portal.gate(commit)[0] == "pass"

@@ -60,7 +60,7 @@ def test_an_officer_registers_a_system_reports_on_it_and_audits(portal, server, 
     page = officer.page
 
     def is_accessible_with(text):
-        expect(page.locator("main")).to_contain_text(text, timeout=60_000)
+        expect(page.locator("main")).to_contain_text(text)
         assert officer.accessibility_problems() == []
 
     is_accessible_with("2 escalate")

@@ -14,6 +14,7 @@ from reviews.retention.models import Inventory
 from tests.portal import a_run
 from tests.reviews.desk.test_browser import add_passkey
 from tests.reviews.retention.officers import ADDRESS, NAME, OLD, mentioning, state
+from tests.reviews.retention.test_request_page import choice_for, until_shown_anew
 
 
 def test_an_officers_week(portal, officers, server, visit):
@@ -41,7 +42,8 @@ def test_an_officers_week(portal, officers, server, visit):
     assert ada.accessibility_problems() == []
     stale = visit(server, "bo").page
     stale.goto(page.url)
-    page.get_by_label(f"Choice for log {redacted.digest[:10]}").select_option("redact")
+    with until_shown_anew(page):
+        choice_for(page, redacted).select_option("redact")
     press("Restrict these logs now")
     expect(page.get_by_role("status")).to_contain_text("restricted from reading: 3")
 

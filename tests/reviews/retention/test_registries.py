@@ -30,7 +30,7 @@ def test_every_version_goes_and_clean_up_is_watched_for_a_time(
     outcomes = {copy["place"]: copy["outcome"] for copy in predicate(done["receipt"])["logs"][0]["copies"]}
     assert outcomes == {"(portal)": "gone", "s3": "gone", "oci": "awaiting the registry's clean-up"}
     assert not client.list_object_versions(Bucket=bucket).get("Versions")
-    assert httpx.get(f"http://{oci_host}/v2/{bucket}/blobs/sha256:{run.digest}").status_code == 404
+    assert httpx.get(f"http://{oci_host}/v2/{bucket}/blobs/sha256:{run.digest}", timeout=60).status_code == 404
     assert "has still to clear away: 1" in officers.first.get(f"erasures/{done['id']}/letter/").text
 
     asked, delete = [], Oci.delete

@@ -3,12 +3,18 @@
 import pytest
 from playwright.sync_api import expect
 
+from apeportal.db.locks import writing
 from apeportal.web import lists
 from tests.reviews.retention.officers import NAME, mentioning
 
 
 def choice_for(page, run):
     return page.get_by_label(f"Choice for log {run.digest[:10]}")
+
+
+def until_shown_anew(page):
+    """For a choice: once it is saved, the page fetches and replaces all that it shows."""
+    return page.expect_request(lambda sent: sent.headers.get("hx-trigger") == "request")
 
 
 def saved(officers, number, run):
@@ -22,14 +28,16 @@ def test_a_choice_is_saved_when_it_is_made(portal, officers, server, visit, monk
     number = officers.propose(mentions=[NAME])
     ada = visit(server, "ada")
     page = ada.open(f"/erasures/{number}/")
-    for choice in ("keep", "erase", "keep"):
-        choice_for(page, runs[0]).select_option(choice)
-    page.get_by_role("link", name="Next").click()
+    with writing(portal.workspace):  # so that none is saved before the click
+        for choice in ("keep", "erase", "keep"):
+            choice_for(page, runs[0]).select_option(choice)
+        page.get_by_role("link", name="Next").click()
     choice_for(page, runs[2]).select_option("keep")
     expect(page.locator(".tiles")).to_contain_text("2 kept by choice")
     page.get_by_text("Record a ground").click()
     page.get_by_label("Ground for keeping them").fill("Art. 17(3)(e)")
-    page.get_by_label("E-mail").check()
+    with until_shown_anew(page):
+        page.get_by_label("E-mail").check()
     page.get_by_label("Review on").fill("2099-01-01")
     assert ada.accessibility_problems() == []
     page.get_by_role("button", name="Record", exact=True).click()
@@ -51,8 +59,9 @@ def test_an_export_pressed_right_after_a_choice_follows_it(portal, officers, ser
     portal.take(own.data, theirs.data)
     number = officers.propose(mentions=[NAME], kind="access")
     page = visit(server, "ada").open(f"/erasures/{number}/")
-    choice_for(page, theirs).select_option("keep")
-    page.get_by_role("button", name="Export the passages").click()
+    with writing(portal.workspace):  # so that it is not saved before the click
+        choice_for(page, theirs).select_option("keep")
+        page.get_by_role("button", name="Export the passages").click()
     expect(page.get_by_role("link", name="Download the passages")).to_be_visible()
     export = officers.first.get(f"erasures/{number}/export/").content
     assert (b"Refund" in export, b"Bonn" in export) == (True, False)
