@@ -45,10 +45,12 @@ def free_port(offsets=()):
 
 
 def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    """Asks ever less often, since asking takes processor time from what is awaited."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.1 + waited / 5, 1))
     return result
 
 
