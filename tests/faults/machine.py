@@ -110,11 +110,15 @@ class Machine:
     def drop_registries(self):
         self.remote.dropped.clear()
         self.remote.dropping = True
-        eventually(self.remote.dropped.is_set)
+        # After a slow sync the workers rest several times as long. Then somebody asks for one.
+        asked = None if self.remote.dropped.wait(3) else self.apeportal.start("registry", "sync")
+        eventually(self.remote.dropped.is_set, 300)
         away = self.registry.rename(self.registry.with_name("away"))
         time.sleep(1 + 4 * self.pause)  # sometimes within a client's retries, and sometimes past them
         away.rename(self.registry)
         self.remote.dropping = False
+        if asked:
+            asked.wait()
 
     def suffer(self, fault, pause):
         self.pause = pause
