@@ -4,7 +4,7 @@
 
 1. `pipeline.examine_all` fetches and reads them in helper processes, with no lock; a folder's in `reading_order`.
 2. `logs.staging` writes the logs' encrypted bodies to the log store, and takes the write lock.
-3. In one transaction under the write lock, `logs.store_logs` and `index.store_evidence` save and index them,
+3. In one transaction under the write lock, `logs` and `index` save and index them,
    `revisions.revise` carries the change to their subjects, and `copies.note_copies` records where they came from.
 
 `apeportal.wiring` has what higher packages add to these steps.
@@ -27,7 +27,7 @@ from evidence.formats.changes import CHANGE_FORMAT
 from evidence.records.copies import VANISHED, erased_among, mark_altered, note_copies
 from evidence.records.doubts import Doubt, altered_logs, doubtful_envelopes
 from evidence.records.identities import pin_repositories
-from evidence.records.index import store_evidence
+from evidence.records.index import index_evidence, save_evidence
 from evidence.records.logs import staging, store_logs
 from evidence.records.models import (
     Citation,
@@ -147,8 +147,10 @@ class Import:
 
         require_own_repositories(self.actor, (item.claims for item in evidence))
         with staging(self.actor, logs, *IMPORTERS) as staged:
-            new_logs = store_logs(self.actor, staged)
-            new_envelopes = {envelope.digest for envelope in store_evidence(workspace, evidence)}
+            saved = save_evidence(workspace, evidence)
+            new_logs = store_logs(self.actor, staged, saved.new_statements)
+            index_evidence(workspace, saved)
+            new_envelopes = {envelope.digest for envelope in saved.envelopes}
             if revoked := [item.envelope.digest for f in batch if f.entry.stamp == REVOKED for item in f.evidence]:
                 revoke_evidence(self.actor, self.source.url, revoked)
             self.note_files(batch)
