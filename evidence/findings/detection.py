@@ -84,6 +84,9 @@ BEFORE_A_PASSWORD = (
     rf"\b(?:sshpass|(?:docker|podman) login{SOME_WORDS}) -p ?",
     rf"\b(?:mysql|mysqldump|mariadb){SOME_WORDS} -p",  # after a space comes a database
 )
+# Between quotes, a password can have the signs that would otherwise end it.
+QUOTED_PASSWORD = r"\\*[\"']([^\s\"'\\,;&][^\s\"'\\]{7,})\\*[\"']"
+BARE_PASSWORD = r"\\*[\"']?([^\s\"'\\,;&]{8,})"
 COOKIE = r"[\w.-]+=[\w%.+/=~:-]*"
 PLACES = {
     "url-password": r"://[^\s/:@\"']*:([^\s/@\"']+)@",
@@ -94,7 +97,7 @@ PLACES = {
     # Docker's and npm's `user:password`, in base64.
     "encoded-login": r'(?:"auth\\*": *\\*"|\b_auth ?= ?\\*"?)([A-Za-z0-9+/]{8,}=*)',
     "cookie": rf"(?i:\bcookie)(?:\\*[\"']?:)? \\*[\"']?({COOKIE}(?:; ?{COOKIE})*)",
-    "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})\\*[\"']?([^\s\"'\\,;&]{{8,}})"
+    "password": rf"(?:{'|'.join(BEFORE_A_PASSWORD)})(?:{QUOTED_PASSWORD}|{BARE_PASSWORD})"
     rf"|<[\w.:-]{{0,40}}?(?i:{KEYWORD})>([^\s<>]{{8,}})</",
 }
 PATTERNS = SHAPES | {"service-token": RARER_SHAPE} | PLACES
@@ -104,8 +107,6 @@ ELSEWHERE = [pattern for pattern in PATTERNS.values() if not pattern.startswith(
 ANY_PATTERN = "|".join([rf"\b(?:{'|'.join(AT_A_WORD)})", *ELSEWHERE])
 # Each is compiled when it is first needed, since most commands look for no secret.
 compiled = functools.cache(compile_for_bytes)
-# In quotes, a password can have the signs that would otherwise end it.
-REST_IN_QUOTES = re.compile(r"[,;&][^\s\"'\\]{0,100}(?=\\*[\"'])")
 COOKIE_VALUE = re.compile(r"=([^;]+)")
 LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 # A name made of words has one of these at most.
@@ -187,8 +188,6 @@ def _candidates(text: str, data: bytes) -> Iterator[Detection]:
                 values = COOKIE_VALUE.finditer(text, start, end)
                 yield from (Detection(kind, *value.span(1)) for value in values if _is_credential(kind, value[1]))
             elif _is_credential(kind, text[start:end]):
-                if kind == "password" and text[start - 1] in "\"'" and (rest := REST_IN_QUOTES.match(text, end)):
-                    end = rest.end()
                 yield Detection(kind, start, end)
 
 

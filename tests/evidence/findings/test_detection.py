@@ -123,6 +123,7 @@ def test_recall_and_precision_on_the_labelled_set(corpus):
     ("document", "secret"),
     [
         ('{"password": "@"}', "hunter2Xk9,pQ7"),
+        ('{"password": "@"}', "hu,ter2;Xk9&pQ7"),
         ('"password" => "@"', "hunter2Xk9pQ7"),
         ('curl -u "bob:@" example.com', "hunter2"),
         ("- name: DB_PASSWORD\n  value: @\n", "hunter2Xk9pQ7"),
