@@ -10,15 +10,17 @@ from apeportal.db.locks import writing
 from apeportal.jobs.models import Job
 from apeportal.workspaces.models import Workspace
 from evidence.records.facts import DETECTION
+from evidence.records.logs import LOGS_PER_TRIP
 from evidence.records.models import Log
 from evidence.records.snapshots import analyse_snapshots
 from reviews.retention.log_analysis import Detected, Detector, detect_in_log
 from reviews.retention.models import Inventory
 
-BATCH = 100
+# Nobody waits for this scan, so it keeps to one helper and leaves the other cores to those who do.
+BATCH = LOGS_PER_TRIP
 BACKLOG_COUNTED = 1000
 # It shares the worker with the gate, so each run stops after this long, or once a job is running.
-SECONDS_PER_RUN = 15
+SECONDS_PER_RUN = 30
 
 
 def _unscanned(workspace: Workspace) -> QuerySet[Log]:
