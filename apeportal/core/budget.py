@@ -31,6 +31,8 @@ BASE_MEMORY = 512 * MB
 # The findings of a log of nothing but short shell commands take about 30.
 MEMORY_PER_BYTE = 40
 IDLE_SECONDS = 60
+# Helpers hold no lock and can fill every core, so they give way to requests and to whoever stores their results.
+NICENESS = 5
 # Python gives little memory back, so a helper that was given more input than this is not used again.
 LARGEST_KEPT = 16 * MB
 
@@ -272,6 +274,7 @@ def serve(descriptor: int, idle_seconds: float) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would be a copy of a log that erasure cannot find
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.nice(NICENESS)
     collect_rarely()
     connection = socket.socket(fileno=descriptor)
     requests = select.poll()
