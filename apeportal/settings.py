@@ -178,8 +178,8 @@ if CELERY_BROKER_URL == "pgmq://localhost":
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "init_extension": False,
         "conn_string": make_conninfo(**connection | database.get("OPTIONS", {}), dbname=database["NAME"]),
-        "wait_time_seconds": 2,
-        "poll_interval_ms": 25,
+        # A long poll holds a lock on the queue, for which a sender's first message on each connection would wait.
+        "wait_time_seconds": 0,
         "polling_interval": 0.05,
         "pool_size": 2,
     }
