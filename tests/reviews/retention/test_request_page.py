@@ -93,4 +93,5 @@ def test_choices_passages_and_a_refused_approval_are_in_view(portal, officers, s
     page = visit(server, "bo").open(path)
     page.get_by_label("Your password").fill("wrong")
     page.get_by_role("button", name="Approve and erase").click()
-    expect(page.get_by_role("alert").filter(has_text="Not approved")).to_be_in_viewport()
+    expect(page.get_by_role("alert").filter(has_text="Not approved")).to_be_visible()
+    expect(page.locator("[data-problem]").filter(has_text="not your password")).to_be_in_viewport()
