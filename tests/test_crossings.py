@@ -1,6 +1,7 @@
 """Features that meet: each test does one thing in the middle of another."""
 
 import csv
+from datetime import timedelta
 
 import pytest
 from django.utils import timezone
@@ -13,6 +14,7 @@ from evidence.impact.saved_searches import save_search
 from evidence.impact.search.query import Query
 from evidence.records.models import Log
 from reviews.retention.erasure import tasks
+from reviews.retention.erasure.actions import close, justify_keeping, propose
 from reviews.retention.models import Deletion, Erasure, Hold
 from tests.portal import ORDERS
 from tests.reviews.retention.officers import NAME, Officers, mentioning, predicate, state
@@ -125,6 +127,28 @@ def test_a_restore_holds_every_log_for_an_incident_that_it_loses(portal, officer
     assert portal.command("retention", "sweep") == {"expired": 0}
     officers.release(Hold.objects.get().pk)
     assert portal.command("retention", "sweep") == {"expired": 1}
+
+
+def test_a_restore_holds_every_log_for_each_request_that_kept_some(portal, officers, tmp_path):
+    def access_request():
+        return propose(ada, reason="They asked.", mentions=[NAME], kind=Erasure.Kind.ACCESS)
+
+    ada = portal.actor("compliance")
+    portal.commit(run := mentioning())
+    access_request()
+    grounded_later = propose(ada, [run.digest], "They asked.")
+    portal.command("backup", tmp_path / "backup")
+    close(ada, access_request())
+    propose(ada, [run.digest], "It keeps nothing.")
+    access_request()
+    for ground in ("A claim.", "A legal claim."):
+        justify_keeping(ada, grounded_later, ground, timezone.now().date() + timedelta(days=30))
+    portal.command("restore", tmp_path / "backup", "--replace")
+    lost = [(hold.repositories, hold.reason.text.partition(",")[0]) for hold in Hold.objects.order_by("pk")]
+    assert lost == [
+        (["*"], "A restore has lost an access request"),
+        (["*"], "A restore has lost an erasure request's legal ground"),
+    ]
 
 
 def test_a_restore_gives_back_no_access_that_was_taken_away_since(portal, officers, tmp_path):

@@ -1,4 +1,4 @@
-"""Holds, incidents and changes to the retention rules, kept in the ledger's folder.
+"""Holds, incidents, requests that keep logs, and changes to the retention rules, kept in the ledger's folder.
 
 A restore takes the database back, and the next sweep must not delete what officers have decided to keep since.
 """
@@ -6,7 +6,7 @@ A restore takes the database back, and the next sweep must not delete what offic
 from datetime import date, datetime
 
 import msgspec
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
@@ -19,11 +19,11 @@ from apeportal.workspaces.models import Workspace
 from evidence.formats.patterns import EVERYTHING
 from evidence.impact.models import Incident
 from evidence.records.models import Note
-from reviews.retention.models import Hold, Rule
+from reviews.retention.models import Erasure, Hold, Rule
 from reviews.retention.restrictions import restrict_again
 
 LOST_REASON = "It was placed after the backup that the portal was restored from, so its reason is lost."
-LOST_INCIDENT = "A restore has lost an incident that was opened after its backup. Open it again, then release the hold."
+LOST_KEEPER = "A restore has lost {}, which kept logs since its backup. Enter that again, then release the hold."
 
 
 class HoldTerms(msgspec.Struct):
@@ -43,7 +43,8 @@ class HoldEntry(journal.Entry):
     placed_at: datetime
     # None if the hold was released.
     terms: HoldTerms | None
-    is_incident: bool = False
+    # What it stands in for, if that is no hold: "an incident", say.
+    keeper: str = ""
 
 
 def note_hold(workspace: Workspace, hold: Hold) -> None:
@@ -51,12 +52,26 @@ def note_hold(workspace: Workspace, hold: Hold) -> None:
     journal.append(workspace, "holds", HoldEntry(hold.placed_at, terms, workspace=workspace.uuid))
 
 
+def _note_keeper(workspace: Workspace, keeper: str, since: datetime, by: str, *, has_ended: bool) -> None:
+    """As a hold on every log, since a restore can also lose what its search goes by."""
+    terms = None if has_ended else HoldTerms([], [], [EVERYTHING], None, None, None, by)
+    journal.append(workspace, "holds", HoldEntry(since, terms, keeper, workspace=workspace.uuid))
+
+
 def note_incident(incident: Incident) -> None:
-    """As a hold on every log, since a restore can also lose the advisories and labels that its search goes by."""
-    workspace = incident.workspace
-    terms = None if incident.closed_at else HoldTerms([], [], [EVERYTHING], None, None, None, incident.opened_by)
-    entry = HoldEntry(incident.opened_at, terms, is_incident=True, workspace=workspace.uuid)
-    journal.append(workspace, "holds", entry)
+    has_ended = incident.closed_at is not None
+    _note_keeper(incident.workspace, "an incident", incident.opened_at, incident.opened_by, has_ended=has_ended)
+
+
+def note_request(actor: Actor, erasure: Erasure, *, has_ended: bool = False) -> None:
+    """Does nothing for a request that keeps no log."""
+    if _keeping_requests(actor.workspace).filter(pk=erasure.pk).exists():
+        keeper = "an access request" if erasure.kind == Erasure.Kind.ACCESS else "an erasure request's legal ground"
+        _note_keeper(actor.workspace, keeper, erasure.created_at, actor.name, has_ended=has_ended)
+
+
+def _keeping_requests(workspace: Workspace) -> QuerySet[Erasure]:
+    return Erasure.objects.of(workspace).filter(Q(kind=Erasure.Kind.ACCESS) | Q(keep_ground__isnull=False))
 
 
 def note_rules(workspace: Workspace, changed_at: datetime) -> None:
@@ -70,17 +85,17 @@ def _place_lost_holds(actor: Actor) -> None:
     settled = {entry.placed_at for entry in entries if entry.terms is None}
     settled.update(Hold.objects.of(workspace).values_list("placed_at", flat=True))
     settled.update(Incident.objects.of(workspace).values_list("opened_at", flat=True))
+    settled.update(_keeping_requests(workspace).values_list("created_at", flat=True))
     for entry in entries:
         if entry.terms and entry.placed_at not in settled:
+            settled.add(entry.placed_at)
             terms = msgspec.structs.asdict(entry.terms)
-            reason = LOST_INCIDENT if entry.is_incident else LOST_REASON
+            reason = LOST_KEEPER.format(entry.keeper) if entry.keeper else LOST_REASON
             hold = Hold.objects.create(workspace=workspace, reason=Note.write(workspace, reason), **terms)
             Hold.objects.filter(pk=hold.pk).update(placed_at=entry.placed_at)
             record(actor, "hold.place", hold.pk, **{name: value for name, value in terms.items() if value})
-            if entry.is_incident:
-                notify(
-                    workspace, Topic.INCIDENTS, "Every log is held for a lost incident", reason, hold.get_absolute_url()
-                )
+            if entry.keeper:
+                notify(workspace, Topic.RETENTION, "Every log is held since a restore", reason, hold.get_absolute_url())
 
 
 def _end_outdated_rules(actor: Actor) -> None:

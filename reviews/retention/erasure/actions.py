@@ -41,6 +41,7 @@ from reviews.retention.erasure.spellings import read_terms
 from reviews.retention.erasure.tasks import carry_out
 from reviews.retention.erasure.unlisted import unlisted_session_logs
 from reviews.retention.inputs import read_digests, read_reason, write_reason
+from reviews.retention.keeping_ledger import note_request
 from reviews.retention.models import Erasure, Item, Restriction
 from reviews.retention.restrictions import impose, lift_for_request
 
@@ -129,6 +130,7 @@ def propose(
         erasure.reason = write_reason(actor.workspace, reason)
         erasure.terms = Note.write(actor.workspace, "\n".join(terms)) if terms else None
         erasure.save()
+        note_request(actor, erasure)
         _pick(erasure, picked)
         add_session_items(erasure, rest_of_sessions)
         if needs_job:
@@ -238,6 +240,7 @@ def justify_keeping(actor: Actor, erasure: Erasure, ground: str, review_on: date
         if erasure.state == State.PROPOSED and erasure.tally is None:  # a count under way is of the earlier revision
             _start_count(actor, erasure)
         erasure.save()
+        note_request(actor, erasure)
         if earlier:
             destroy(actor, ledger.Entry(blobs=[earlier.blob]))
         record(actor, "erasure.keep", erasure.pk, review_on=review_on)
@@ -371,6 +374,7 @@ def close(actor: Actor, erasure: Erasure, *, answered: bool = False) -> None:
         state = State.DONE if answered else State.WITHDRAWN
         if not answered:
             lift_for_request(actor, erasure)
+        note_request(actor, erasure, has_ended=True)
         blobs = erasure.private_blobs()
         if erasure.keep_ground and not erasure.receipt:  # once it has run, the letter quotes that ground
             blobs.append(erasure.keep_ground.blob)
