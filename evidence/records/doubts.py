@@ -5,14 +5,8 @@ from dataclasses import dataclass
 
 from apeportal.core.text import storable
 from apeportal.workspaces.models import Workspace
-from evidence.records.copies import (
-    VANISHED,
-    stand_ins,
-)
-from evidence.records.models import (
-    Log,
-    Origin,
-)
+from evidence.records.copies import VANISHED, stand_ins
+from evidence.records.models import Log, Origin
 from evidence.records.parse import Examined
 from evidence.records.tally import lines_by_cause
 from evidence.records.verification import ALTERED, Keyring

@@ -25,22 +25,26 @@ def _cited_paths(file: Examined) -> Iterator[str]:
             yield claims.change.resource.uri
 
 
-def _after_their_logs(files: list[Examined], unread: dict[str, Entry], examine: Examiner) -> Iterator[Examined]:
-    """These files, and the logs that they cite, which are taken out of `unread`."""
-    awaited = {path: unread.pop(path) for file in files for path in _cited_paths(file) if path in unread}
+def _after_their_logs(files: list[Examined], logs: dict[str, Entry], examine: Examiner) -> Iterator[Examined]:
+    """The logs, given by path, and among them each of the files once those that it cites have come."""
+    awaited = set(logs)
     waiting = deque(files)
-    for log in examine(list(awaited.values())):
+    for log in examine(logs.values()):
         yield log
-        del awaited[log.entry.path]
-        while waiting and awaited.keys().isdisjoint(_cited_paths(waiting[0])):
+        awaited.remove(log.entry.path)
+        while waiting and awaited.isdisjoint(_cited_paths(waiting[0])):
             yield waiting.popleft()
     yield from waiting
 
 
 def examine_in_order(entries: Iterable[Entry], examine: Examiner) -> Iterator[Examined]:
-    """What `examine` makes of each entry. Files that no evidence cites come last."""
+    """What `examine` makes of each entry."""
     unread = {entry.path: entry for entry in entries}
     evidence = [unread.pop(path) for path in list(unread) if path.startswith(f"{EVIDENCE}/")]
-    for group in groups(evidence, MOST_WAITING, lambda entry: entry.size, MOST_WAITING_BYTES):
-        yield from _after_their_logs(list(examine(group)), unread, examine)
-    yield from examine(unread.values())
+    rounds = list(groups(evidence, MOST_WAITING, lambda entry: entry.size, MOST_WAITING_BYTES)) or [[]]
+    for group in rounds:
+        files = list(examine(group))
+        logs = {path: unread.pop(path) for file in files for path in _cited_paths(file) if path in unread}
+        if group is rounds[-1]:  # what nothing cites can still bear on a verdict, so it comes as soon as it is known
+            logs = unread | logs
+        yield from _after_their_logs(files, logs, examine)

@@ -11,18 +11,12 @@ from apeportal.workspaces.actors import Actor
 from evidence.formats.addresses import read_digest
 from evidence.formats.values import sha256
 from evidence.records import tickets
-from evidence.records.copies import (
-    UPLOADS,
-    mark_altered,
-)
+from evidence.records.copies import UPLOADS, mark_altered
 from evidence.records.identities import pin_repositories
 from evidence.records.index import store_evidence
 from evidence.records.limits import refuse_crowded
 from evidence.records.logs import Staged, find_log, staging, store_logs
-from evidence.records.models import (
-    Envelope,
-    Log,
-)
+from evidence.records.models import Envelope, Log
 from evidence.records.parse import evidence_in
 from evidence.records.prepared import PreparedLog, prepare_log
 from evidence.records.uploaders import IMPORTERS, require_own_repositories

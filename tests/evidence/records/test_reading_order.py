@@ -27,6 +27,12 @@ def test_each_file_is_read_once_and_evidence_follows_its_logs(monkeypatch):
         "evidence/2",
         "logs/d",
         "evidence/3",
-        "evidence/4",
         "logs/b",
+        "evidence/4",
     ]
+
+
+def test_with_one_round_of_evidence_the_logs_that_nothing_cites_come_first():
+    entries = (Entry(path, "", 1) for path in ("logs/c", "logs/d", "evidence/4"))
+    order = [file.entry.path for file in reading_order.examine_in_order(entries, examine)]
+    assert order == ["logs/d", "logs/c", "evidence/4"]
