@@ -4,7 +4,6 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 from django.db.models import QuerySet
@@ -167,12 +166,6 @@ def _cited_logs(statements: Sequence[Statement]) -> dict[tuple[Statement, str], 
     return cited
 
 
-def first_marks(statements: Sequence[Statement]) -> dict[str, dict[str, bool]]:
-    """By digest, the columns with which a log that these statements cite can start, so that `revise` leaves it be."""
-    processes = [statement for statement in statements if statement.kind == EvidenceKind.PROCESS]
-    return {digest: {"cited": True, "attested": statement.verified} for statement, digest in _cited_logs(processes)}
-
-
 def _is_change(statement: Statement, digest: str) -> bool:
     """A session's log does not stop being one by being cited as the change too."""
     claims = statement.claims
@@ -185,7 +178,6 @@ def _log_links(workspace: Workspace, statements: Sequence[Statement]) -> list[tu
     ids = dict(
         Log.objects.of(workspace).filter(digest__among={digest for _, digest in cited}).values_list("digest", "pk")
     )
-    marks = first_marks(statements)
     awaited = {
         digest: new_row(
             Log,
@@ -194,7 +186,8 @@ def _log_links(workspace: Workspace, statements: Sequence[Statement]) -> list[tu
             state=Log.State.MISSING.value,
             format=CHANGE_FORMAT if _is_change(statement, digest) else "",
             dated_at=statement.ended_at or statement.received_at,
-            **marks.get(digest, {}),
+            cited=statement.kind == EvidenceKind.PROCESS,
+            attested=statement.kind == EvidenceKind.PROCESS and statement.verified,
         )
         for statement, digest in cited
         if digest not in ids
@@ -225,21 +218,13 @@ def relink_statements(workspace: Workspace, statements: Sequence[Statement]) -> 
             copy_rows(model, columns, links)
 
 
-class Saved(NamedTuple):
-    """Envelopes that have just been stored and verified, but are not yet tied to subjects and logs."""
-
-    envelopes: list[Envelope]
-    # Of the statements that they carry, those that no earlier envelope did.
-    new_statements: list[Statement]
-
-
-def save_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> Saved:
-    """Stores and verifies the envelopes that were not stored before. `index_evidence` must follow."""
+def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[Envelope]:
+    """Stores, verifies and indexes the envelopes that were not stored before, and returns those."""
     arrivals = {item.envelope.digest: item for item in evidence}
     for digest in Envelope.objects.of(workspace).filter(digest__among=arrivals).values_list("digest", flat=True):
         del arrivals[digest]
     if not arrivals:
-        return Saved([], [])
+        return []
     now = timezone.now()
     # Several envelopes can carry one statement.
     carried = defaultdict(list)
@@ -265,6 +250,7 @@ def save_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> Saved:
     for digest, statement in statements.items():
         keyring.verify(statement, ((item.envelope, now) for item in carried[digest]))
     save_many(list(statements.values()))
+    link_statements(workspace, new)
     envelopes = [
         new_row(
             Envelope,
@@ -280,20 +266,8 @@ def save_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> Saved:
     save_many(envelopes)
     for envelope, item in zip(envelopes, arrivals.values(), strict=True):
         envelope.statement = statements[item.envelope.statement_digest]
-    return Saved(envelopes, new)
-
-
-def index_evidence(workspace: Workspace, saved: Saved) -> None:
-    if saved.envelopes:
-        link_statements(workspace, saved.new_statements)
-        revise(workspace, statements={envelope.statement_id for envelope in saved.envelopes})
-
-
-def store_evidence(workspace: Workspace, evidence: Iterable[Evidence]) -> list[Envelope]:
-    """Stores, verifies and indexes the envelopes that were not stored before, and returns those."""
-    saved = save_evidence(workspace, evidence)
-    index_evidence(workspace, saved)
-    return saved.envelopes
+    revise(workspace, statements=[statement.pk for statement in statements.values()])
+    return envelopes
 
 
 def with_envelopes(statements: QuerySet[Statement]) -> Iterator[list[Statement]]:

@@ -2,9 +2,9 @@
 
 `Import.run` is the whole path. For each batch of files:
 
-1. `pipeline.examine_all` fetches and reads them in helper processes, with no lock; a folder's in `reading_order`.
+1. `pipeline.examine_all` fetches and reads them in helper processes, with no lock.
 2. `logs.staging` writes the logs' encrypted bodies to the log store, and takes the write lock.
-3. In one transaction under the write lock, `logs` and `index` save and index them,
+3. In one transaction under the write lock, `logs.store_logs` and `index.store_evidence` save and index them,
    `revisions.revise` carries the change to their subjects, and `copies.note_copies` records where they came from.
 
 `apeportal.wiring` has what higher packages add to these steps.
@@ -27,7 +27,7 @@ from evidence.formats.changes import CHANGE_FORMAT
 from evidence.records.copies import VANISHED, erased_among, mark_altered, note_copies
 from evidence.records.doubts import Doubt, altered_logs, doubtful_envelopes
 from evidence.records.identities import pin_repositories
-from evidence.records.index import index_evidence, save_evidence
+from evidence.records.index import store_evidence
 from evidence.records.logs import staging, store_logs
 from evidence.records.models import (
     Citation,
@@ -43,7 +43,6 @@ from evidence.records.models import (
 )
 from evidence.records.parse import Examined
 from evidence.records.pipeline import examine_all
-from evidence.records.reading_order import examine_in_order
 from evidence.records.revocation import revoke_evidence
 from evidence.records.tally import Count, PartlyRead, Rejection, Tally
 from evidence.records.uploaders import IMPORTERS, require_own_repositories
@@ -106,22 +105,21 @@ class Import:
         return entries
 
     def take_all(self, entries: Iterable[Entry]) -> None:
-        self.take(entries, is_whole_folder=isinstance(self.source, Folder))
+        self.take(entries, on_every_core=isinstance(self.source, Folder))
 
-    def take(self, entries: Iterable[Entry], *, cited: bool = False, is_whole_folder: bool = False) -> None:
+    def take(self, entries: Iterable[Entry], *, cited: bool = False, on_every_core: bool = False) -> None:
         """Reads these files and stores them, batch by batch. With `cited`, each is a log whatever it holds."""
         keyring = Keyring(self.actor.workspace)
-        examine = functools.partial(
-            examine_all,
+        files = examine_all(
             self.source,
-            ape_types=settings.APE_PREDICATE_TYPES,
-            keys=keyring.public_keys,
+            entries,
+            settings.APE_PREDICATE_TYPES,
+            keyring.public_keys,
             cited=cited,
             remote=not isinstance(self.source, Folder | Uploads),
-            on_every_core=is_whole_folder,
+            on_every_core=on_every_core,
             screens=not self._is_known_source(),  # otherwise most of its logs may be stored already
         )
-        files = examine_in_order(entries, examine) if is_whole_folder else examine(entries)
         for batch in groups(files, FILES_PER_BATCH, lambda file: file.entry.size):
             for item in (item for file in batch for item in file.evidence):
                 keyring.identities(item.envelope)  # remembered, and so done outside the lock
@@ -147,10 +145,8 @@ class Import:
 
         require_own_repositories(self.actor, (item.claims for item in evidence))
         with staging(self.actor, logs, *IMPORTERS) as staged:
-            saved = save_evidence(workspace, evidence)
-            new_logs = store_logs(self.actor, staged, saved.new_statements)
-            index_evidence(workspace, saved)
-            new_envelopes = {envelope.digest for envelope in saved.envelopes}
+            new_logs = store_logs(self.actor, staged)
+            new_envelopes = {envelope.digest for envelope in store_evidence(workspace, evidence)}
             if revoked := [item.envelope.digest for f in batch if f.entry.stamp == REVOKED for item in f.evidence]:
                 revoke_evidence(self.actor, self.source.url, revoked)
             self.note_files(batch)

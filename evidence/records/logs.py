@@ -30,8 +30,8 @@ from evidence.records import arrangement, bodies, compaction
 from evidence.records.captions import save_captions
 from evidence.records.contents import content_of_file
 from evidence.records.facts import PARSING, LogFacts
-from evidence.records.index import catalogue, first_marks
-from evidence.records.models import Log, Statement
+from evidence.records.index import catalogue
+from evidence.records.models import Log
 from evidence.records.pieces import NotOpened, WholeFile, on_content
 from evidence.records.pipeline import BYTES_PER_TASK
 from evidence.records.prepared import PreparedLog
@@ -146,10 +146,10 @@ def index_logs(workspace: Workspace, read: Sequence[tuple[Log, LogFacts]]) -> No
     revise(workspace, logs=[log.pk for log in logs])
 
 
-def store_logs(actor: Actor, staged: Staged, citing: Sequence[Statement] = ()) -> list[Log]:
+def store_logs(actor: Actor, staged: Staged) -> list[Log]:
     """Stores the staged logs, and returns those that are new. A deleted log stays deleted.
 
-    Call it under the write lock. `citing` has statements that the same transaction is about to index.
+    Call it under the write lock.
     """
     workspace = actor.workspace
     now = timezone.now()
@@ -157,9 +157,8 @@ def store_logs(actor: Actor, staged: Staged, citing: Sequence[Statement] = ()) -
     arrived = []
     cuts = []
     known = {log.digest: log for log in Log.objects.of(workspace).filter(digest__among=staged.logs)}
-    marks = first_marks(citing)
     for digest, prepared in staged.logs.items():
-        log = known.get(digest) or new_row(Log, workspace_id=workspace.pk, digest=digest, **marks.get(digest, {}))
+        log = known.get(digest) or new_row(Log, workspace_id=workspace.pk, digest=digest)
         if log.state in Log.ABSENT:
             cuts.append((log, plan.cuts.pop(digest)))
             arrangement.point_at(*cuts[-1])

@@ -11,7 +11,7 @@ from apeportal.trail.models import Entry
 from evidence.formats import keyless
 from evidence.formats.dsse import parse_envelope
 from evidence.records.identities import trust_identity
-from evidence.records.index import save_evidence
+from evidence.records.index import store_evidence
 from evidence.records.models import Envelope, Statement, TrustedKey
 from evidence.releases.models import Build
 from reviews.demo.producer import commit_subject, process_statement
@@ -128,14 +128,14 @@ def test_a_root_is_renewed_and_the_reason_is_given_until_then(portal):
 
 
 def test_an_import_verifies_before_it_takes_the_lock(portal, monkeypatch):
-    def save(workspace, evidence):
+    def store(workspace, evidence):
         with monkeypatch.context() as patch:
             patch.delattr(keyless.KeylessBundle, "problem")
-            return save_evidence(workspace, evidence)
+            return store_evidence(workspace, evidence)
 
     trust(portal)
-    monkeypatch.setattr("evidence.records.ingest.save_evidence", save)
-    monkeypatch.setattr("evidence.records.index.save_evidence", save)
+    monkeypatch.setattr("evidence.records.ingest.store_evidence", store)
+    monkeypatch.setattr("evidence.records.uploads.store_evidence", store)
     portal.take(SIGSTORE.sign(provenance(ARTIFACT, COMMIT)))
     portal.api("collector").post("evidence/", SIGSTORE.sign(provenance("b" * 64, COMMIT)))
     assert Build.objects.count() == 2
